@@ -1,0 +1,107 @@
+"""The contract between those who ask a model and the providers that speak to one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+
+from ._errors import HostError
+from ._events import ModelDelta, Usage
+from ._surface import Message, SurfaceItem
+from ._tools import ToolSpec
+
+FailureKind: TypeAlias = Literal[
+    "auth", "quota", "rate_limit", "overload", "network", "window_exceeded", "bad_request"
+]
+
+
+class ModelError(HostError):
+    """A model request failed. The Host retries `rate_limit`, `overload` and `network`."""
+
+    def __init__(self, kind: FailureKind, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message, kind=kind)
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRoute:
+    """Where a session's model requests go. It holds secrets, so it is never logged."""
+
+    provider: str
+    """The name of the entry under `[model_providers]`."""
+    wire_api: str
+    """The name under which a plugin registered the provider that speaks to it."""
+    model: str
+    base_url: str = ""
+    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    query: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The session's environment, for its proxy and CA variables."""
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    reasoning_effort: str | None = None
+    idle_timeout: float = 300.0
+    """Seconds of silence after which a stream counts as broken."""
+    max_retries: int = 4
+
+    @property
+    def origin(self) -> str:
+        return f"{self.wire_api}:{self.provider}:{self.model}"
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    route: ModelRoute
+    instructions: str
+    surface: Sequence[SurfaceItem]
+    tools: Sequence[ToolSpec] = ()
+    cache_key: str | None = None
+    """The same for all requests that share a prefix."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelResponse:
+    message: Message
+    """Each of its calls has an id that no earlier call on the surface has."""
+    usage: Usage = field(default_factory=Usage)
+    truncated: bool = False
+    """The model ran into its output limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """What a provider knows of a route without making a request."""
+
+    context_window: int | None = None
+    notice: str | None = None
+    """A line that the user should read before relying on this model."""
+    consent: str | None = None
+    """A yes-or-no question to ask at a terminal before the first request, such as to download."""
+
+
+OnDelta: TypeAlias = Callable[[ModelDelta], None]
+
+
+class Provider(ABC):
+    """Speaks one wire format."""
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        """Make one attempt, and raise `ModelError` if it fails. Retrying is the Host's job."""
+
+    async def describe(self, route: ModelRoute) -> ModelInfo:
+        """Called before each turn, so it must be quick."""
+        return ModelInfo()
+
+
+class Models(Protocol):
+    """The Host's `models` service."""
+
+    async def route(self, session_id: str | None = None) -> ModelRoute:
+        """The route of a session, or the Host's default one."""
+
+    async def complete(
+        self, request: ModelRequest, on_delta: OnDelta | None = None
+    ) -> ModelResponse:
+        """Ask the route's provider, and retry passing failures."""

@@ -1,0 +1,186 @@
+"""Tools, what a call to one is about to do, and what the gate may say to that."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+from ._surface import Image
+
+if TYPE_CHECKING:
+    from ._bridge import RuntimeBridge
+    from ._events import PlanUpdated
+    from ._process import Process, Stdio
+
+SandboxMode: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
+ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]
+Decision: TypeAlias = Literal["allow", "ask", "deny"]
+
+_SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def tool_alias(name: str) -> str:
+    """A stable name that every provider accepts. Such a name is its own alias."""
+    if _SAFE_NAME.fullmatch(name):
+        return name
+    plain = name.replace(".", "__")
+    if _SAFE_NAME.fullmatch(plain) and plain.count("__") == 1 and "___" not in plain:
+        return plain
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', plain)[:55]}_{digest}"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as it is offered."""
+
+    name: str
+    description: str
+    input_schema: Mapping[str, Any]
+
+    @property
+    def alias(self) -> str:
+        """The name that the model sees."""
+        return tool_alias(self.name)
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What a session's actions may touch. All paths are absolute, with symlinks resolved."""
+
+    mode: SandboxMode
+    writable: tuple[Path, ...] = ()
+    read_only: tuple[Path, ...] = ()
+    """Exceptions within `writable`."""
+    unreadable: tuple[Path, ...] = ()
+
+    def can_read(self, path: Path) -> bool:
+        return self.mode == "danger-full-access" or not _within(path, self.unreadable)
+
+    def can_write(self, path: Path) -> bool:
+        return self.mode == "danger-full-access" or (
+            _within(path, self.writable) and not _within(path, self.read_only + self.unreadable)
+        )
+
+
+def _within(path: Path, roots: Sequence[Path]) -> bool:
+    return any(map(path.resolve().is_relative_to, roots))
+
+
+@dataclass(frozen=True, slots=True)
+class Effects:
+    """What a call is about to do, as rules see it and as an approval shows it."""
+
+    kind: Literal["internal", "command", "patch", "external"] = "internal"
+    """Where no rule speaks, this picks the default. `external` sends data off the machine."""
+    command: tuple[str, ...] | str | None = None
+    """An argv, or a line for the shell."""
+    cwd: Path | None = None
+    reads: tuple[Path, ...] = ()
+    writes: tuple[Path, ...] = ()
+    hosts: tuple[str, ...] = ()
+    diff: str | None = None
+    escalate: bool = False
+    """The caller asks to run outside the sandbox."""
+    justification: str | None = None
+    group: str | None = None
+    """Names a set of tools that one approval may cover, such as a server's read-only ones."""
+    note: str | None = None
+    """What the approver and the audit record should also know."""
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A call on its way through the gate."""
+
+    session_id: str
+    call_id: str
+    tool: str
+    arguments: Mapping[str, Any]
+    effects: Effects
+    turn_id: str | None = None
+    agent: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    decision: Decision
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    """What a tool returns when a string is not enough."""
+
+    text: str
+    failed: bool = False
+    images: tuple[Image, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON for people's eyes, such as `exit_code` or `diff`: logged, but not sent to the model."""
+
+
+class ToolContext(Protocol):
+    """The session as one call sees it. A tool asks for it by annotating a parameter."""
+
+    @property
+    def session_id(self) -> str: ...
+
+    @property
+    def call_id(self) -> str: ...
+
+    @property
+    def cwd(self) -> Path: ...
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """The environment for commands: the client's, without provider keys."""
+
+    @property
+    def limits(self) -> Limits:
+        """Widened to what was approved, for a call that was allowed out of the sandbox."""
+
+    @property
+    def temp_dir(self) -> Path:
+        """A folder of the session's own, which its commands can read and write."""
+
+    @property
+    def output_limit(self) -> int:
+        """How many characters of output the model gets. The gate cuts the middle of more."""
+
+    @property
+    def bridge(self) -> RuntimeBridge:
+        """The call's own scope, which closes when the call ends."""
+
+    def progress(self, text: str) -> None:
+        """Stream output to whoever watches the session."""
+
+    def emit(self, event: PlanUpdated) -> None: ...
+
+    async def open_process(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path | None = None,
+        stdin: Stdio = "null",
+        stderr: Stdio = "stdout",
+        grace: float = 1.0,
+    ) -> Process:
+        """Start a process under `limits`, with `env`. It ends with the call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool with a schema of its own. `RuntimeBridge.add_tool` makes one from a function."""
+
+    spec: ToolSpec
+    run: Callable[[Mapping[str, Any], ToolContext], Awaitable[ToolOutput]]
+    inspect: Callable[[Mapping[str, Any], ToolContext], Awaitable[Effects]]
+    """Checks the arguments and says what `run` would do, without doing it."""
+    essential: bool = False
+    """Offered even to a model with a small window."""
+    deferred: bool = False
+    """Callable and listed, but not offered to the model: it finds the tool by searching."""
