@@ -1,0 +1,104 @@
+"""A command's output in bounded memory: both ends for the model, more in a file."""
+
+import codecs
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from .files import MIB
+
+MAX_SPILLED_BYTES = 16 * MIB
+MAX_STREAMED_CHARACTERS = 1_000_000
+
+
+class Capture:
+    """Keeps the first and last `limit` characters, and streams them as they come."""
+
+    def __init__(self, limit: int, spill_folder: Path, progress: Callable[[str], None]) -> None:
+        self._limit = limit
+        self._progress = progress
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._spill = _Spill(spill_folder)
+        self._head = self._tail = ""
+        self._length = 0
+
+    def feed(self, data: bytes, *, final: bool = False) -> None:
+        text = self._decoder.decode(data, final)
+        self._stream(text)
+        self._length += len(text)
+        self._head += text[: self._limit - len(self._head)]
+        self._tail = (self._tail + text)[-self._limit :]
+        self._spill.add(data)
+        if self._length > self._limit:
+            self._spill.flush()
+
+    def finish(self, footer: str) -> str:
+        """The output and then `footer`, in no more than `limit` characters."""
+        self.feed(b"", final=True)
+        if footer and self._tail and not self._tail.endswith("\n"):
+            footer = f"\n{footer}"
+        if self._length + len(footer) <= self._limit:
+            return self._head + footer
+
+        self._spill.flush()
+        half = max(0, self._limit - len(footer) - len(self._marker(self._length))) // 2
+        head, tail = self._head[:half], self._tail[len(self._tail) - half :]
+        # Cut between lines, unless that would give up most of the room.
+        if (end := head.rfind("\n", half // 2)) >= 0:
+            head = head[: end + 1]
+        tail = tail[tail.find("\n", 0, half // 2) + 1 :]
+        return head + self._marker(self._length - len(head) - len(tail)) + tail + footer
+
+    def close(self) -> None:
+        self._spill.close()
+
+    def _marker(self, omitted: int) -> str:
+        return f"\n[... {omitted:,} characters omitted; {self._spill.describe()} ...]\n"
+
+    def _stream(self, text: str) -> None:
+        room = MAX_STREAMED_CHARACTERS - self._length
+        if text and room >= len(text):
+            self._progress(text)
+        elif text and room >= 0:
+            self._progress(f"{text[:room]}\n[... too much output to show live ...]\n")
+
+
+class _Spill:
+    """The raw output, up to a cap. No file is made until the first `flush`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._pending = bytearray()
+        self._size = 0
+        self._path: str | None = None
+        self._descriptor: int | None = None
+        self._failure: str | None = None
+
+    def add(self, data: bytes) -> None:
+        if not self._failure:
+            self._pending += data[: max(0, MAX_SPILLED_BYTES - self._size)]
+        self._size += len(data)
+
+    def flush(self) -> None:
+        try:
+            while self._pending:
+                if self._descriptor is None:
+                    # Commands can write to this folder, so the file is never opened by name again.
+                    self._descriptor, self._path = tempfile.mkstemp(".log", "output-", self._folder)
+                del self._pending[: os.write(self._descriptor, self._pending)]
+        except OSError as error:
+            self._failure = error.strerror or str(error)
+            self._pending.clear()
+
+    def describe(self) -> str:
+        if self._failure:
+            return f"the output could not be saved: {self._failure}"
+        if self._size > MAX_SPILLED_BYTES:
+            return f"the first {MAX_SPILLED_BYTES // MIB} MiB are in {self._path}"
+        return f"the whole output is in {self._path}"
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None

@@ -1,0 +1,55 @@
+"""File access for the tools that run inside the Host, where no sandbox stands guard."""
+
+import os
+import stat
+from pathlib import Path
+
+from runtime_bridge import HostError, InvalidArguments, Limits
+
+MIB = 1024 * 1024
+
+
+def check_system_text(text: str, what: str) -> None:
+    """Refuse what JSON can carry but a system call cannot."""
+    try:
+        if b"\0" in os.fsencode(text):
+            raise InvalidArguments(f"The {what} holds a NUL character. Remove it.")
+    except UnicodeEncodeError:
+        raise InvalidArguments(f"The {what} is not valid Unicode.") from None
+
+
+def resolve(cwd: Path, name: str | Path) -> Path:
+    """The absolute path that `name` leads to. Unlike `Path.resolve`, a link loop is no error."""
+    check_system_text(str(name), "path")
+    return Path(os.path.realpath(cwd / name))
+
+
+def check_readable(path: Path, limits: Limits) -> None:
+    try:
+        allowed = limits.can_read(path)
+    except RuntimeError:  # how pathlib reports a loop before Python 3.13
+        raise HostError(f"{path} is a loop of symbolic links.") from None
+    if not allowed:
+        raise HostError(f"The sandbox does not allow reading {path}.", kind="outside_limits")
+
+
+def read_file(path: Path, max_bytes: int) -> bytes:
+    """Read a regular file at a resolved path. A FIFO or a device is refused without waiting."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise HostError(f"{path} is not a regular file.")
+            with open(descriptor, "rb", closefd=False) as file:
+                content = file.read(max_bytes + 1)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise HostError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > max_bytes:
+        raise HostError(
+            f"{path} is larger than this tool's limit of {max_bytes / MIB:g} MiB. "
+            "Work on it with a shell command.",
+            kind="too_large",
+        )
+    return content

@@ -1,0 +1,173 @@
+"""A patch applied in memory, over the files on disk. Each operation sees those before it."""
+
+import os
+import stat
+from pathlib import Path
+
+from runtime_bridge import Limits
+
+from ..files import MIB, check_readable, check_system_text, read_file, resolve
+from .commit import Change
+from .diff import unified_diff
+from .edits import Document, Edit
+from .syntax import Add, Delete, Operation, PatchError, Update
+
+MAX_FILE_BYTES = 16 * MIB
+_MAX_SHOWN_DELETION = MIB
+
+
+class Draft:
+    def __init__(self, cwd: Path, limits: Limits) -> None:
+        self._cwd = resolve(cwd, ".")
+        self._limits = limits
+        self._changes: dict[Path, Change] = {}
+        self._diffs: list[str] = []
+        self._summary: list[str] = []
+
+    @property
+    def changes(self) -> list[Change]:
+        return list(self._changes.values())
+
+    @property
+    def writes(self) -> tuple[Path, ...]:
+        """Resolved paths. To remove a link is to write to its folder, not to where it leads."""
+        paths = (c.path.parent if _is_link(c.found) else c.path for c in self.changes)
+        return tuple(dict.fromkeys(paths))
+
+    @property
+    def diff(self) -> str:
+        return "".join(self._diffs)
+
+    @property
+    def summary(self) -> str:
+        return "\n".join(self._summary)
+
+    def apply(self, operation: Operation) -> None:
+        match operation:
+            case Add():
+                self._add(operation)
+            case Delete():
+                self._delete(operation)
+            case Update():
+                self._update(operation)
+
+    def _add(self, add: Add) -> None:
+        path = self._entry(add.path)
+        lines = [f"{line}\n".encode() for line in add.lines]
+        self._create(path, b"".join(lines))
+        edits = [Edit(0, 0, lines)] if lines else []
+        self._diffs.append(unified_diff(None, self._name(path), [], edits))
+        self._summary.append(f"Added {self._name(path)} (+{len(lines)})")
+
+    def _delete(self, delete: Delete) -> None:
+        change = self._existing(self._entry(delete.path))
+        name = self._name(change.path)
+        lines = self._shown_content(change).splitlines(keepends=True)
+        edits = [Edit(0, len(lines))] if lines else []
+        self._diffs.append(unified_diff(name, None, lines, edits))
+        self._summary.append(f"Deleted {name}")
+        change.content, change.exists = None, False
+
+    def _update(self, update: Update) -> None:
+        path = self._entry(update.path)
+        if path not in self._changes and _is_link(_lstat(path)):
+            if update.move_to:
+                raise PatchError(f"{update.path} is a symbolic link. Move it with mv.")
+            path = resolve(self._cwd, path)
+        change = self._existing(path)
+        if update.hunks and change.content is None and not os.access(path, os.W_OK):
+            raise PatchError(f"{update.path} is read-only. Change its mode first.")
+        target = self._entry(update.move_to) if update.move_to else path
+        old_name, new_name = self._name(path), self._name(target)
+
+        content = read_file(path, MAX_FILE_BYTES) if change.content is None else change.content
+        lines: list[bytes] = []
+        edits: list[Edit] = []
+        if update.hunks:
+            document = Document(old_name, content)
+            lines, edits = document.lines, document.edits(update.hunks)
+            content = document.edited(edits)
+
+        if target == path:
+            change.content = content
+        else:
+            self._create(target, content).like = change.like
+            change.content, change.exists = None, False
+        self._diffs.append(unified_diff(old_name, new_name, lines, edits))
+        self._summary.append(_describe(update, old_name, new_name, edits))
+
+    def _entry(self, name: str) -> Path:
+        """The folder entry that `name` means: all links but the last are resolved."""
+        check_system_text(name, "path")
+        path = self._cwd / name
+        if name.endswith("/") or path.name in ("", ".."):
+            raise PatchError(f"{name} names a folder, not a file.")
+        entry = resolve(self._cwd, path.parent) / path.name
+        check_readable(entry.parent, self._limits)
+        check_readable(entry, self._limits)
+        return entry
+
+    def _change(self, path: Path) -> Change:
+        if path not in self._changes:
+            found = _lstat(path)
+            self._changes[path] = Change(path, found, found is not None, path if found else None)
+        return self._changes[path]
+
+    def _existing(self, path: Path) -> Change:
+        change = self._change(path)
+        if not change.exists:
+            raise PatchError(f"{self._name(path)} does not exist. Paths start at {self._cwd}.")
+        if change.found and not (stat.S_ISREG(change.found.st_mode) or _is_link(change.found)):
+            raise PatchError(f"{self._name(path)} is not a regular file.")
+        return change
+
+    def _create(self, path: Path, content: bytes) -> Change:
+        change = self._change(path)
+        if change.exists:
+            raise PatchError(
+                f"{self._name(path)} already exists. Update it, or to replace it, "
+                f"put '*** Delete File: {self._name(path)}' earlier in the same patch."
+            )
+        change.content, change.exists = content, True
+        if _is_link(change.found) and change.like == path:
+            change.like = None
+        return change
+
+    def _shown_content(self, change: Change) -> bytes:
+        """What the diff shows of a file that is deleted."""
+        if change.content is not None or change.found is None:
+            return change.content or b""
+        if _is_link(change.found):
+            return b"(a symbolic link to %s)\n" % bytes(change.path.readlink())
+        if change.found.st_size <= _MAX_SHOWN_DELETION:
+            content = read_file(change.path, _MAX_SHOWN_DELETION)
+            if b"\0" not in content:
+                return content
+        return f"({change.found.st_size:,} bytes, not shown)\n".encode()
+
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self._cwd) if path.is_relative_to(self._cwd) else path)
+
+
+def _describe(update: Update, old_name: str, new_name: str, edits: list[Edit]) -> str:
+    what = f"Updated {old_name}" if old_name == new_name else f"Moved {old_name} to {new_name}"
+    added, removed = sum(len(e.lines) for e in edits), sum(e.stop - e.start for e in edits)
+    notes = (
+        f"\n  Hunk {number} has no context lines, so it went to the end of the file."
+        for number, hunk in enumerate(update.hunks, 1)
+        if not hunk.old_lines and not hunk.at_end
+    )
+    return f"{what} (+{added} -{removed}){''.join(notes)}"
+
+
+def _lstat(path: Path) -> os.stat_result | None:
+    try:
+        return path.lstat()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise PatchError(f"Cannot use {path}: {error.strerror}.") from None
+
+
+def _is_link(found: os.stat_result | None) -> bool:
+    return found is not None and stat.S_ISLNK(found.st_mode)
