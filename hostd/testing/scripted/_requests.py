@@ -70,7 +70,7 @@ class Request:
                 tools += [{**inner, "namespace": tool["name"]} for inner in tool["tools"]]
             else:
                 tools.append(tool.get("function", tool))
-        return {tool.get("name", tool.get("type")): tool for tool in tools}
+        return {tool.get("name") or tool["type"]: tool for tool in tools}
 
     @cached_property
     def _entries(self) -> list[_Entry]:

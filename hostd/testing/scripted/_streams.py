@@ -203,7 +203,7 @@ def _anthropic(answer: Answer) -> Iterator[Frame]:
             yield _event("content_block_delta", "thinking" not in start, index=index, delta=delta)
         yield _event("content_block_stop", index=index)
 
-    message = {
+    message: dict[str, Any] = {
         "id": f"msg_{answer.id}",
         "type": "message",
         "role": "assistant",

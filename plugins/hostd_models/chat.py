@@ -1,0 +1,226 @@
+"""Chat Completions: the format that nearly every server speaks, each in its own dialect."""
+
+from collections.abc import Iterator, Sequence, Set
+from itertools import groupby
+from typing import Any
+
+from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult, Usage
+
+from .assembly import Assembly, Block, Kind, count
+from .failures import Failure, filtered
+from .history import Answer, data_url, history, is_object, schema_of
+from .wire import NO_CACHE_KEY, NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
+
+NO_USAGE = Concession("no usage", r"stream_options|include_usage")
+NEW_LIMIT = Concession("max_completion_tokens", r"max_completion_tokens")
+ALTERNATE = Concession("merged user messages", r"must alternate|successive user")
+# DeepSeek wants reasoning with every call, even with one that another model made.
+BLANK_REASONING = Concession(
+    "blank reasoning", r"missing.{0,20}reasoning_content|reasoning_content.{0,60}(must|missing)"
+)
+
+
+def body(request: ModelRequest, made: Set[Concession]) -> Json:
+    route = request.route
+    functions = [
+        {"name": tool.alias, "description": tool.description, "parameters": schema_of(tool)}
+        for tool in request.tools
+    ]
+    # More servers know the older name, and those that do not say so.
+    limit = "max_completion_tokens" if NEW_LIMIT in made else "max_tokens"
+    return {
+        "model": route.model,
+        "stream": True,
+        **present(
+            stream_options=NO_USAGE not in made and {"include_usage": True},
+            tools=[{"type": "function", "function": function} for function in functions],
+            reasoning_effort=route.reasoning_effort,
+            prompt_cache_key=NO_CACHE_KEY not in made and (request.cache_key or "")[-64:],
+            **{limit: route.max_output_tokens},
+        ),
+        "messages": list(_messages(request, made)),
+    }
+
+
+def _messages(request: ModelRequest, made: Set[Concession]) -> Iterator[Json]:
+    if request.instructions:
+        yield {"role": "system", "content": request.instructions}
+    items = history(request, images=NO_IMAGES not in made, replay=NO_REPLAY not in made)
+    for _, run in groupby(items, type):
+        waiting: list[Part] = []  # For one user message at the end of this run.
+        for item in run:
+            if isinstance(item, Answer):
+                yield _assistant(item, made)
+            elif isinstance(item, ToolResult):
+                text = item.text or "(an image, which follows)"
+                yield {"role": "tool", "tool_call_id": item.call_id, "content": text}
+                if images := [part for part in item.parts if isinstance(part, Image)]:
+                    waiting += [Text(f"The image from tool call {item.call_id}:"), *images]
+            elif ALTERNATE in made:
+                waiting += item.parts
+            else:
+                yield _user(item.parts)
+        if waiting:
+            yield _user(waiting)
+
+
+def _user(parts: Sequence[Part]) -> Json:
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    if len(texts) == len(parts):  # Servers for text-only models take only a string.
+        return {"role": "user", "content": "\n".join(texts)}
+    content = [
+        {"type": "text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "image_url", "image_url": {"url": data_url(part)}}
+        for part in parts
+    ]
+    return {"role": "user", "content": content}
+
+
+def _assistant(answer: Answer, made: Set[Concession]) -> Json:
+    texts, calls = [], []
+    reasoning: Json = {}
+    for value, keep in answer.blocks:
+        match value:
+            case Text(text):
+                texts.append(text)
+            case ToolCall(call_id, name, arguments):
+                function = {"name": name, "arguments": arguments}
+                calls.append({"id": call_id, "type": "function", "function": function, **keep})
+            case None:
+                reasoning |= keep
+    if BLANK_REASONING in made:
+        reasoning.setdefault("reasoning_content", "")
+    message = {"role": "assistant", "content": "\n".join(texts)}
+    return message | reasoning | present(tool_calls=calls)
+
+
+class ChatAssembly(Assembly):
+    def __init__(self, request: ModelRequest) -> None:
+        super().__init__(request)
+        self._single: dict[Kind, Block] = {}
+        self._reasoning_field = ""
+        self._details: list[Json] = []
+        self._by_index: dict[int, Block] = {}
+        self._by_id: dict[str, Block] = {}
+        self._last_call: Block | None = None
+        self._echoes: list[Block] = []
+
+    def on_event(self, event: Json) -> None:
+        if usage := event.get("usage"):
+            self.usage = Usage(
+                count(usage, "prompt_tokens"),
+                count(usage, "completion_tokens"),
+                count(usage, "prompt_tokens_details", "cached_tokens")
+                or count(usage, "prompt_cache_hit_tokens"),
+                count(usage, "completion_tokens_details", "reasoning_tokens"),
+            )
+        for choice in (event.get("choices") or ())[:1]:
+            # A server that does not stream sends one `message` instead.
+            self._on_delta(choice.get("delta") or choice.get("message") or {})
+            if reason := choice.get("finish_reason"):
+                self._on_finish(reason)
+
+    def on_done(self) -> None:
+        self.complete = True
+
+    def settle(self) -> None:
+        unused = {id(block) for block in self._echoes if not block.pieces}
+        self.blocks = [block for block in self.blocks if id(block) not in unused]
+        # Reasoning goes first, even where it came last, so that it counts as leading somewhere.
+        self.blocks.sort(key=lambda block: block.kind != "reasoning")
+        if block := self._single.get("reasoning"):
+            text = {self._reasoning_field: block.text} if self._reasoning_field else {}
+            block.keep = present(**text, reasoning_details=_joined(self._details))
+
+    def _block(self, kind: Kind) -> Block:
+        return self._single.get(kind) or self._single.setdefault(kind, self.open(kind))
+
+    def _on_delta(self, delta: Json) -> None:
+        for name in ("reasoning_content", "reasoning"):
+            if delta.get(name):
+                self._reasoning_field = name
+                self.write(self._block("reasoning"), delta[name])
+                break
+        if details := delta.get("reasoning_details"):
+            self._block("reasoning")
+            self._details += map(dict, details)
+        if content := delta.get("content") or delta.get("refusal"):
+            if isinstance(content, list):
+                content = "".join(part.get("text") or "" for part in content)
+            self.write(self._block("text"), content)
+        for piece in delta.get("tool_calls") or ():
+            self._on_call(piece)
+
+    def _on_call(self, piece: Json) -> None:
+        """Servers leave out `index` or `id`, repeat them, or give one to several calls."""
+        function = piece.get("function") or {}
+        index, call_id = piece.get("index"), str(piece.get("id") or "")
+        name, arguments = str(function.get("name") or ""), function.get("arguments")
+        call = self._last_call if index is None else self._by_index.get(index)
+        if call_id in self._by_id and (index is None or (call and call.call_id != call_id)):
+            call = self._by_id[call_id]
+        if call is None or (name and self._begins_another(call, call_id, name, arguments)):
+            previous, call = call, self.open("call")
+            if previous and previous.name == name and call_id in ("", previous.call_id):
+                self._echoes.append(call)  # A call of its own only if arguments follow.
+        call.call_id = call.call_id or call_id
+        call.name = name if name == call.name else call.name + name
+        call.add_arguments(arguments)
+        call.keep |= present(extra_content=piece.get("extra_content"))  # Gemini's signature.
+        self._last_call = call
+        if index is not None:
+            self._by_index[index] = call
+        if call_id:
+            self._by_id[call_id] = call
+
+    def _begins_another(self, call: Block, call_id: str, name: str, arguments: Any) -> bool:
+        if not call.name:
+            return False
+        if call_id and call_id != call.call_id:
+            return True
+        if name != call.name:
+            joined = call.name + name  # The name itself may come in pieces.
+            offered = any(tool.alias.startswith(joined) for tool in self.request.tools)
+            return bool(call.pieces) or not offered
+        opens = not isinstance(arguments, str) or arguments.lstrip()[:1] in ("", "{")
+        closed = call.pieces and call.pieces[-1].rstrip().endswith("}")
+        return bool(opens and closed and is_object(call.text))
+
+    def _on_finish(self, reason: str) -> None:
+        if reason == "content_filter":
+            raise filtered()
+        if reason in ("error", "abort", "insufficient_system_resource"):
+            raise Failure("overload", "gave up on the answer", said=reason)
+        self.truncated = reason == "length"
+        self.complete = True
+
+
+def _joined(details: list[Json]) -> list[Json]:
+    """OpenRouter streams each of its reasoning details in pieces, and wants them back whole."""
+    whole: list[Json] = []
+    for (kind, _), run in groupby(details, lambda piece: (piece.get("type"), piece.get("index"))):
+        pieces = list(run)
+        if key := {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(kind)):
+            fields = {k: v for piece in pieces for k, v in piece.items() if v not in (None, "")}
+            pieces = [fields | {key: "".join(str(piece.get(key) or "") for piece in pieces)}]
+        whole += pieces
+    return whole
+
+
+WIRE = Wire(
+    name="chat",
+    path=lambda base: f"{base.removesuffix('/chat/completions')}/chat/completions",
+    headers=bearer,
+    body=body,
+    concessions=(
+        NO_USAGE,
+        NO_CACHE_KEY,
+        NEW_LIMIT,
+        ALTERNATE,
+        BLANK_REASONING,
+        NO_REPLAY,
+        NO_IMAGES,
+    ),
+    assembly=ChatAssembly,
+)

@@ -1,0 +1,127 @@
+"""The surface, made acceptable to every vendor.
+
+A model may write any name and any arguments, and another provider may have made the ids. A vendor
+that refuses one such item refuses every later request too, so all are mended on the way out. The
+mending depends on nothing that comes later, which keeps the prefix stable for prompt caches.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runtime_bridge import (
+    Image,
+    Message,
+    ModelRequest,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    tool_alias,
+)
+
+SAFE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    parts: list[Part]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    blocks: list[tuple[Text | ToolCall | None, Mapping[str, Any]]]
+    """In the model's own order, each with what its provider wants back. None is reasoning."""
+
+
+def history(
+    request: ModelRequest, *, images: bool = True, replay: bool = True
+) -> Iterator[Question | Answer | ToolResult]:
+    """No item is empty, no text is blank, and each call's arguments are a JSON object."""
+    ids: dict[str, str] = {}
+    taken: set[str] = set()
+    for item in request.surface:
+        if isinstance(item, ToolResult):
+            parts = _parts(item.parts, images) or [Text(f"({item.status}, with no output)")]
+            yield ToolResult(ids.get(item.call_id, item.call_id), item.status, tuple(parts))
+        elif item.role == "user":
+            if parts := _parts(item.parts, images):
+                yield Question(parts)
+        else:
+            calls = []
+            for call in item.calls:
+                ids[call.call_id] = call_id = _safe_id(call.call_id, taken)
+                taken.add(call_id)
+                calls.append(ToolCall(call_id, tool_alias(call.name), _as_object(call.arguments)))
+            answer = _answer(item, calls, request.route.origin if replay else None)
+            if answer.blocks:
+                yield answer
+
+
+def schema_of(tool: ToolSpec) -> dict[str, Any]:
+    """Vendors insist on these two keys, which a tool without parameters may leave out."""
+    return {"type": "object", "properties": {}, **tool.input_schema}
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def is_object(text: str) -> bool:
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999; vendors do not.
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(value, dict)
+
+
+def _answer(message: Message, calls: list[ToolCall], origin: str | None) -> Answer:
+    data = message.provider_data
+    layout = data.data.get("blocks", ()) if data and data.origin == origin else ()
+    texts = (part for part in message.parts if isinstance(part, Text))
+    sources: dict[str, Iterator[Text | ToolCall]] = {"text": texts, "call": iter(calls)}
+    blocks: list[tuple[Text | ToolCall | None, Mapping[str, Any]]] = []
+    for entry in layout:
+        if entry["kind"] == "reasoning":
+            if entry["keep"]:
+                blocks.append((None, entry["keep"]))
+        elif value := next(sources[entry["kind"]], None):
+            blocks.append((value, entry["keep"]))
+    blocks += [(value, {}) for rest in sources.values() for value in rest]
+    blocks = [block for block in blocks if not _is_blank(block[0])]
+    while blocks and blocks[-1][0] is None:  # Vendors refuse reasoning that led to nothing.
+        blocks.pop()
+    return Answer(blocks)
+
+
+def _parts(parts: tuple[Part, ...], images: bool) -> list[Part]:
+    return [
+        Text(f"[An image ({part.media_type}) was left out: this model's server does not take it.]")
+        if isinstance(part, Image) and not (images and part.media_type in _IMAGE_TYPES)
+        else part
+        for part in parts
+        if not _is_blank(part)
+    ]
+
+
+def _is_blank(value: object) -> bool:
+    return isinstance(value, Text) and not value.text.strip()
+
+
+def _safe_id(call_id: str, taken: set[str]) -> str:
+    while call_id in taken or not SAFE_CALL_ID.fullmatch(call_id):
+        seed = f"{len(taken)}:{call_id}".encode(errors="replace")
+        call_id = f"call_{hashlib.sha256(seed).hexdigest()[:24]}"
+    return call_id
+
+
+def _as_object(arguments: str) -> str:
+    if is_object(arguments):
+        return arguments
+    return json.dumps({"invalid_arguments": arguments}) if arguments.strip() else "{}"

@@ -1,0 +1,149 @@
+"""One request to a model over HTTP: send it, adapt it if it is refused, and read the stream."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from base64 import b64encode
+from collections.abc import Callable, Set
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, unquote_to_bytes, urlencode, urlsplit
+
+import anyio
+
+from runtime_bridge import ModelError, ModelRequest, ModelResponse, ModelRoute, OnDelta, Provider
+
+from .assembly import Assembly
+from .failures import Failure, failure_of
+from .pool import Pool
+from .wire import Concession, Wire
+
+if TYPE_CHECKING:
+    import httpx2
+
+_MAX_ERROR_BYTES = 64 * 1024
+_LINGER = 1.0
+"""Seconds to wait, once the answer is whole, for its usage and for the stream's end."""
+
+
+class HttpProvider(Provider):
+    def __init__(self, wire: Wire, pool: Pool, log: Callable[..., object]) -> None:
+        self._wire = wire
+        self._pool = pool
+        self._log = log
+        self._learned: dict[tuple[str, str], Set[Concession]] = {}
+
+    async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        route = request.route
+        url = self._url(route)
+        server = (route.base_url, route.model)
+        made = self._learned.get(server, frozenset())
+        while True:
+            try:
+                response = await self._ask(url, request, made, on_delta)
+            except Failure as failure:
+                concession = self._concession(failure, request, made)
+                if concession is None:
+                    shown = f"{url.scheme}://{url.netloc}{url.path}"
+                    raise failure.explain(route, shown) from None
+                self._log("request adapted", model=route.model, change=concession.name)
+                made = made | {concession}
+            else:
+                if made:
+                    self._learned[server] = {each for each in made if each.lasting}
+                return response
+
+    async def _ask(
+        self,
+        url: SplitResult,
+        request: ModelRequest,
+        made: Set[Concession],
+        on_delta: OnDelta,
+    ) -> ModelResponse:
+        body = json.dumps(self._wire.body(request, made), ensure_ascii=False, separators=(",", ":"))
+        content = body.encode(errors="replace")  # Vendors refuse lone surrogates.
+        headers = self._headers(request.route)
+        assembly = self._wire.assembly(request)
+        try:
+            async with self._pool.post(url, headers, content, request.route) as response:
+                if not response.is_success:
+                    raise failure_of(response.status_code, response.headers, await _head(response))
+                await _stream(response, assembly, on_delta)
+        except Failure as failure:
+            # Once the answer is whole, it no longer matters how the connection ends.
+            if not (assembly.complete and failure.kind == "network"):
+                raise
+        for delta in assembly.close():
+            on_delta(delta)
+        return assembly.response()
+
+    def _concession(
+        self, failure: Failure, request: ModelRequest, made: Set[Concession]
+    ) -> Concession | None:
+        """One that answers a refusal and changes the request. llama.cpp refuses with 500."""
+        if failure.status not in (400, 404, 422, 500):
+            return None
+        if failure.kind not in ("bad_request", "overload"):
+            return None
+        sent = self._wire.body(request, made)
+        for each in self._wire.concessions:
+            if each.answers(failure.said) and self._wire.body(request, made | {each}) != sent:
+                return each
+        return None
+
+    def _url(self, route: ModelRoute) -> SplitResult:
+        try:
+            base = urlsplit(route.base_url.strip())
+            valid = base.scheme in ("http", "https") and base.hostname and base.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ModelError(
+                "bad_request",
+                f"base_url in [model_providers.{route.provider}] must be an http or https URL, "
+                'such as "http://localhost:11434/v1".',
+            )
+        query = "&".join(filter(None, [base.query, urlencode(route.query)]))
+        path = self._wire.path(base.path.rstrip("/"))
+        return SplitResult(base.scheme, base.netloc.rpartition("@")[2], path, query, "")
+
+    def _headers(self, route: ModelRoute) -> dict[str, str]:
+        headers = {
+            "content-type": "application/json",
+            "accept": "text/event-stream",
+            "user-agent": "hostd",
+            **self._wire.headers(route),
+        }
+        if login := urlsplit(route.base_url).netloc.rpartition("@")[0]:
+            headers["authorization"] = f"Basic {b64encode(unquote_to_bytes(login)).decode()}"
+        headers |= {name.lower(): value.strip() for name, value in route.headers.items()}
+        for name, value in headers.items():
+            # Checked here, because the HTTP library's own complaint would quote the value.
+            if not re.fullmatch(r"[!#-'*+.^-z|~0-9-]+", name) or re.search(r"[^ -~]", value):
+                what = f"cannot be sent the header {name!r}, for a character that HTTP forbids"
+                hint = "Look for a line break or a curly quote in the API key or in http_headers."
+                raise Failure("auth", what, hint)
+        return headers
+
+
+async def _stream(response: httpx2.Response, assembly: Assembly, on_delta: OnDelta) -> None:
+    with anyio.CancelScope() as linger:
+        async with aclosing(response.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                events = assembly.events
+                for delta in assembly.feed(chunk):
+                    on_delta(delta)
+                if assembly.complete and (assembly.events > events or linger.deadline == math.inf):
+                    linger.deadline = anyio.current_time() + _LINGER
+
+
+async def _head(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) >= _MAX_ERROR_BYTES:
+                break
+    return bytes(body[:_MAX_ERROR_BYTES])

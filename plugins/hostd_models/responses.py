@@ -1,0 +1,203 @@
+"""OpenAI's Responses API, used without server-side state: the session's log is the only history."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from typing import Any
+
+from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult, Usage
+
+from .assembly import Assembly, Block, Kind, count
+from .failures import failure_in, filtered
+from .history import Question, data_url, history, schema_of
+from .wire import NO_CACHE_KEY, NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
+
+NO_INCLUDE = Concession("no encrypted reasoning", r"\binclude\b|encrypted content is not supp")
+NO_SUMMARY = Concession("no reasoning summary", r"reasoning.summar|['\"`]reasoning['\"`.](?! item)")
+
+_KINDS: dict[str, Kind] = {"reasoning": "reasoning", "message": "text", "function_call": "call"}
+_DELTAS: dict[str, Kind] = {
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "text",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.reasoning_text.delta": "reasoning",
+    "response.function_call_arguments.delta": "call",
+}
+
+
+def body(request: ModelRequest, made: Set[Concession]) -> Json:
+    route = request.route
+    tools = [
+        {
+            "type": "function",
+            "name": tool.alias,
+            "description": tool.description,
+            "parameters": schema_of(tool),
+            "strict": False,  # Strict mode would make every optional parameter required.
+        }
+        for tool in request.tools
+    ]
+    return {
+        "model": route.model,
+        "stream": True,
+        "store": False,
+        **present(
+            instructions=request.instructions,
+            tools=tools,
+            reasoning=present(
+                effort=route.reasoning_effort, summary=NO_SUMMARY not in made and "auto"
+            ),
+            include=NO_INCLUDE not in made and ["reasoning.encrypted_content"],
+            max_output_tokens=route.max_output_tokens,
+            prompt_cache_key=NO_CACHE_KEY not in made and (request.cache_key or "")[-64:],
+        ),
+        "input": list(_input(request, made)),
+    }
+
+
+def _input(request: ModelRequest, made: Set[Concession]) -> Iterator[Json]:
+    for item in history(request, images=NO_IMAGES not in made, replay=NO_REPLAY not in made):
+        if isinstance(item, Question):
+            yield {"type": "message", "role": "user", "content": list(map(_part, item.parts))}
+        elif isinstance(item, ToolResult):
+            rich = any(isinstance(part, Image) for part in item.parts)
+            output = list(map(_part, item.parts)) if rich else item.text
+            yield {"type": "function_call_output", "call_id": item.call_id, "output": output}
+        else:
+            yield from ({**_block(value), **keep} for value, keep in item.blocks)
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+
+
+def _block(value: Text | ToolCall | None) -> Json:
+    match value:
+        case Text(text):
+            return {"type": "message", "role": "assistant", "content": text}
+        case ToolCall(call_id, name, arguments):
+            return {
+                "type": "function_call",
+                "call_id": call_id,
+                "name": name,
+                "arguments": arguments,
+            }
+    return {"type": "reasoning"}
+
+
+@dataclass(slots=True)
+class _Unfinished:
+    block: Block
+    item_id: str | None
+    index: int | None
+
+    def is_at(self, item_id: str | None, index: int | None) -> bool:
+        """Servers leave out the id, the index or both, and some gateways vary the id."""
+        if item_id and item_id == self.item_id:
+            return True
+        if index is not None and self.index is not None:
+            return index == self.index
+        return not (item_id and self.item_id)
+
+
+class ResponsesAssembly(Assembly):
+    def __init__(self, request: ModelRequest) -> None:
+        super().__init__(request)
+        self._unfinished: list[_Unfinished] = []
+        self._finished: set[Kind] = set()
+
+    def on_event(self, event: Json) -> None:
+        name, index = event.get("type", ""), event.get("output_index")
+        if kind := _DELTAS.get(name):
+            block = self._find(kind, event.get("item_id"), index).block
+            if kind == "call":
+                block.add_arguments(event["delta"])
+            else:
+                self.write(block, event["delta"])
+        elif name == "response.reasoning_summary_part.added" and event.get("summary_index"):
+            self.write(self._find("reasoning", event.get("item_id"), index).block, "\n\n")
+        elif name == "response.output_item.added":
+            if kind := _KINDS.get(event["item"]["type"]):
+                _describe(self._begin(kind, event["item"].get("id"), index).block, event["item"])
+        elif name == "response.output_item.done":
+            self._finish(event["item"], index)
+        elif name in ("response.completed", "response.incomplete", "response.failed"):
+            self._end(event.get("response") or {}, name.removeprefix("response."))
+        elif event.get("object") == "response":  # The server did not stream.
+            self._end(event, event.get("status"))
+
+    def _begin(self, kind: Kind, item_id: str | None, index: int | None) -> _Unfinished:
+        self._unfinished.append(_Unfinished(self.open(kind), item_id, index))
+        return self._unfinished[-1]
+
+    def _find(self, kind: Kind, item_id: str | None, index: int | None) -> _Unfinished:
+        found = [u for u in self._unfinished if u.block.kind == kind and u.is_at(item_id, index)]
+        if len(found) > 1:
+            found = [u for u in found if item_id and u.item_id == item_id] or found
+        return found[-1] if found else self._begin(kind, item_id, index)
+
+    def _finish(self, item: Json, index: int | None) -> None:
+        if not (kind := _KINDS.get(item["type"])):
+            return
+        call_id = item.get("call_id")
+        named = (u for u in self._unfinished if call_id and u.block.call_id == call_id)
+        found = next(named, None) or self._find(kind, item.get("id"), index)
+        self._unfinished = [each for each in self._unfinished if each is not found]
+        self._finished.add(kind)
+        block = found.block
+        _describe(block, item)
+        if kind != "call":
+            whole = _text(item.get("summary"), "\n\n") or _text(item.get("content"), "")
+            streamed = block.text
+            if whole.startswith(streamed):
+                self.write(block, whole[len(streamed) :])
+        elif item.get("arguments") not in (None, ""):
+            block.pieces.clear()
+            block.add_arguments(item["arguments"])
+        # With nothing stored, an id alone would refer to an item that the server does not have.
+        if kind == "reasoning" and (item.get("encrypted_content") or item.get("content")):
+            fields = {key: item.get(key) for key in ("id", "content", "encrypted_content")}
+            block.keep = {"summary": item.get("summary") or [], **present(**fields)}
+
+    def _end(self, response: Json, status: str | None) -> None:
+        if status == "failed" or response.get("error"):
+            raise failure_in({"error": response.get("error") or "the response failed"})
+        if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+            raise filtered()
+        finished = set(self._finished)
+        for index, item in enumerate(response.get("output") or ()):
+            if _KINDS.get(item["type"]) not in finished:
+                self._finish(item, index)
+        usage = response.get("usage")
+        self.usage = Usage(
+            count(usage, "input_tokens"),
+            count(usage, "output_tokens"),
+            count(usage, "input_tokens_details", "cached_tokens"),
+            count(usage, "output_tokens_details", "reasoning_tokens"),
+        )
+        self.truncated = "incomplete" in (status, response.get("status"))
+        self.complete = True
+
+
+def _describe(block: Block, item: Json) -> None:
+    block.call_id = str(item.get("call_id") or block.call_id)
+    block.name = str(item.get("name") or block.name)
+    if block.kind == "text":
+        block.keep |= present(phase=item.get("phase"))
+
+
+def _text(parts: Any, separator: str) -> str:
+    if isinstance(parts, str):
+        return parts
+    return separator.join(part.get("text") or part.get("refusal") or "" for part in parts or ())
+
+
+WIRE = Wire(
+    name="responses",
+    path=lambda base: f"{base.removesuffix('/responses')}/responses",
+    headers=bearer,
+    body=body,
+    concessions=(NO_CACHE_KEY, NO_INCLUDE, NO_SUMMARY, NO_REPLAY, NO_IMAGES),
+    assembly=ResponsesAssembly,
+)

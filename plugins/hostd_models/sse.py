@@ -1,0 +1,47 @@
+"""Server-sent events, read from bytes however they are chunked.
+
+httpx2 has a reader, but it insists on the content type and drops lines that are no fields.
+Those lines are where servers put an error, or a whole answer that they did not stream.
+"""
+
+from codecs import BOM_UTF8
+
+
+class EventDecoder:
+    def __init__(self) -> None:
+        self.stray = bytearray()
+        """The lines that belong to no event."""
+        self._partial = bytearray()
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of each event that this chunk completes."""
+        if not chunk:
+            return []
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._partial:
+            lines[0] = bytes(self._partial) + lines[0]
+            self._partial.clear()
+        self._partial += rest
+        events = []
+        for line in lines:
+            line = line.removeprefix(BOM_UTF8)
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].removeprefix(b" "))
+            elif not line and self._data:
+                events.append(b"\n".join(self._data))
+                self._data.clear()
+            elif line and not line.startswith((b"event:", b":", b"id:", b"retry:")):
+                self.stray += line + b"\n"
+        return events
+
+    def close(self) -> list[bytes]:
+        """The last event, if the server left out the blank line after it."""
+        self._after_cr = False
+        return self.feed(b"\n\n")
