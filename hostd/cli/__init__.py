@@ -1,0 +1,48 @@
+"""The `hostd` command. It must start in tens of milliseconds, so it imports one subcommand only."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from io import TextIOWrapper
+
+from hostd.cli.dispatch import dispatch
+from hostd.client import ClientError, UsageError
+from hostd.client.terminal import warn
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _prepare_stdio()
+    try:
+        try:
+            return dispatch(sys.argv[1:] if argv is None else argv)
+        except ClientError as error:
+            warn(str(error))
+            return 2 if isinstance(error, UsageError) else 1
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _discard_output()
+        return 128 + signal.SIGPIPE
+    except OSError as error:  # a full disk behind stdout, say
+        warn(str(error))
+        _discard_output()
+        return 1
+
+
+def _prepare_stdio() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        stream = getattr(sys, name)
+        if stream is None:  # closed by the caller: the socket must not take its number
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+        elif isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+
+
+def _discard_output() -> None:
+    """Keep the interpreter from trying again, and complaining, as it exits."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)

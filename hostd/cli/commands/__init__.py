@@ -1,0 +1,1 @@
+"""One module for each built-in subcommand. `hostd.cli.dispatch` lists them."""

@@ -1,0 +1,74 @@
+"""Do one task. Progress goes to stderr and the answer to stdout.
+
+examples:
+  hostd run "fix the failing test"
+  git diff | hostd run "review this" > review.md
+  hostd run --session notes "what did we decide?"
+  hostd run --no-daemon --json --approval never "update the changelog"
+
+Exits with 0 if the turn completed, 1 if it failed, 2 for wrong usage and 130 if it was aborted.
+"""
+
+import argparse
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from hostd.cli import options
+from hostd.cli.conversation import say_how_to_resume
+from hostd.cli.questions import open_terminal
+from hostd.cli.task import gather
+from hostd.cli.turns import Turns
+from hostd.client import RpcError, SyncClient, UsageError, connect, private_host
+from hostd.client.terminal import warn
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("task", nargs="*", metavar="TASK", help="what to do; piped input is added, `-` awaits it")
+    options.add_folder_option(parser)
+    add("--session", metavar="ID", help="go on with this session, or begin one by this name")
+    options.add_session_options(parser)
+    add("-i", "--image", action="append", default=[], metavar="FILE", help="attach a picture")
+    add("--json", action="store_true", help="print events as JSON lines, in place of the answer")
+    add("--no-daemon", action="store_true", help="use a private Host that ends with this command")
+
+
+def run(args: argparse.Namespace) -> int:
+    cwd = options.folder(args.cwd)
+    with ExitStack() as stack:
+        terminal = stack.enter_context(open_terminal())
+        task = gather(args.task, args.image, attended=terminal is not None)
+        client = stack.enter_context(
+            SyncClient(stack.enter_context(private_host())) if args.no_daemon else connect()
+        )
+        known = bool(args.session) and _reopen(client, args, cwd)
+        session_id = args.session if known else _create(client, args, cwd)
+        turns = Turns(client, session_id, terminal, as_json=args.json, verbose=args.verbose)
+        code = turns.run(task, after=None if known else 0)
+    say_how_to_resume(session_id)
+    return code
+
+
+def _reopen(client: SyncClient, args: argparse.Namespace, cwd: Path) -> bool:
+    try:
+        session = client.get_session(args.session)
+    except RpcError as error:
+        if error.kind != "not_found":
+            raise
+        warn(f"Beginning a new session named {args.session}.")
+        return False
+    if args.cwd and Path(session["cwd"]) != cwd:
+        raise UsageError(f"That session works in {session['cwd']}. Leave out --cwd or --session.")
+    if Path(session["cwd"]) != cwd:
+        warn(f"This session works in {session['cwd']}.")
+    for damage in session["damage"]:
+        warn(damage)
+    options.apply_settings(client, args.session, args)
+    return True
+
+
+def _create(client: SyncClient, args: argparse.Namespace, cwd: Path) -> str:
+    settings = options.settings(args)
+    created = client.create_session(cwd, session_id=args.session, env=os.environ, **settings)
+    return created["session_id"]

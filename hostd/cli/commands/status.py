@@ -1,0 +1,52 @@
+"""Show the daemon's state, without starting it.
+
+Exits with 0 if it is running and 1 if it is not.
+"""
+
+import argparse
+import os
+
+from hostd.build import build_id
+from hostd.cli.describe import age, plural
+from hostd.client import Disconnected, RpcError, SyncClient
+from hostd.client.terminal import plain, to_json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        with SyncClient(start=False) as client:
+            info = client.call("host.info", timeout=30)
+            plugins = client.list_plugins()["plugins"]
+            model = _model(client)
+    except Disconnected as error:
+        hint = f"{error} Any command that needs it starts it."
+        print(to_json({"running": False}) if args.json else plain(hint))
+        return 1
+    if args.json:
+        print(to_json({"running": True, **info, "plugins": plugins}, indent=2))
+        return 0
+    outdated = "" if info["build"] == build_id() else ", of another build: run `hostd restart`"
+    states = (p["name"] + ("" if p["state"] == "active" else f" ({p['state']})") for p in plugins)
+    for label, value in (
+        ("daemon", f"running as process {info['pid']}, started {age(info['started'])}"),
+        ("version", f"{info['version']}{outdated}"),
+        ("home", info["home"]),
+        ("model", model),
+        ("work", f"{plural(info['turns'], 'turn')}, {plural(info['clients'], 'client')}"),
+        ("plugins", ", ".join(states)),
+        *(("warning", warning) for warning in info["warnings"]),
+    ):
+        print(plain(f"{label:<9}{value}"))
+    return 0
+
+
+def _model(client: SyncClient) -> str:
+    try:
+        model = client.describe_model(env=os.environ)
+    except RpcError as error:
+        return str(error)
+    return f"{model['model']} ({model['provider']})"

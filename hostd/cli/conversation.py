@@ -1,0 +1,51 @@
+"""Takes tasks line by line: typed at a prompt, or piped in."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from hostd.cli.turns import Turns
+from hostd.client import RpcError
+from hostd.client.terminal import plain, warn
+
+
+def typed_tasks() -> Iterator[str]:
+    """Until the input ends, or the user leaves."""
+    prompt = "\n> " if sys.stdin.isatty() else ""
+    editable = sys.stdin.isatty() and sys.stdout.isatty()
+    if editable:
+        with suppress(ImportError):
+            import readline  # noqa: F401 (importing it gives `input` editing and history)
+    while True:
+        try:
+            if not editable:
+                print(prompt, end="", file=sys.stderr, flush=True)
+            line = input(prompt if editable else "").strip()
+        except (EOFError, KeyboardInterrupt) as ending:
+            if not prompt and isinstance(ending, KeyboardInterrupt):
+                raise
+            print(prompt[:1], end="", file=sys.stderr)
+            return
+        if line in ("/exit", "/quit"):
+            return
+        if line:
+            yield line
+
+
+def converse(turns: Turns, tasks: Iterable[str]) -> int:
+    """A person goes on after a turn that did not complete. A script stops there, with its code."""
+    attended = sys.stdin.isatty()
+    for task in tasks:
+        try:
+            code = turns.run(task)
+        except RpcError as error:
+            warn(str(error))
+            code = 1
+        if code and not attended:
+            return code
+    return 0
+
+
+def say_how_to_resume(session_id: str) -> None:
+    if sys.stderr.isatty():
+        print(f"Go on with: hostd resume {plain(session_id)}", file=sys.stderr)

@@ -1,0 +1,88 @@
+"""Puts calls, diffs and figures into words. Nothing here prints, or makes text safe to print."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hostd.cli.screen import Style
+
+if TYPE_CHECKING:
+    from hostd.client.types import Call, Command, Progress, Usage
+
+_BAR_CELLS = 20
+
+
+def command_line(command: Command) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+def headline(call: Call) -> str:
+    if command := call.get("command"):
+        return f"$ {command_line(command)}"
+    if diff := call.get("diff"):
+        return f"{call['tool']} {', '.join(changed_files(diff))}".strip()
+    arguments = call["arguments"]
+    return f"{call['tool']} {json.dumps(arguments, ensure_ascii=False) if arguments else ''}"
+
+
+def changed_files(diff: str) -> list[str]:
+    names = (
+        line[4:].removeprefix("a/" if line[0] == "-" else "b/")
+        for line, style in styled_diff(diff)
+        if style == "bold" and line.startswith(("--- ", "+++ "))
+    )
+    return [name for name in dict.fromkeys(names) if name != "/dev/null"]
+
+
+def styled_diff(diff: str) -> Iterator[tuple[str, Style]]:
+    """Each line with its colour. A hunk's counts tell a removed `-- x` from a file's header."""
+    styles: dict[str, Style] = {"+": "green", "-": "red"}
+    left = 0
+    for line in diff.removesuffix("\n").split("\n"):
+        if line.startswith("@@"):
+            left = sum(_count(span) for span in line.split()[1:3])
+            yield line, "cyan"
+        elif left <= 0 and line.startswith(("--- ", "+++ ")):
+            yield line, "bold"
+        else:
+            left -= {" ": 2, "+": 1, "-": 1}.get(line[:1], 0)
+            yield line, styles.get(line[:1])
+
+
+def _count(span: str) -> int:
+    count = span.partition(",")[2]
+    return int(count) if count.isdecimal() else 1
+
+
+def progress_bar(progress: Progress) -> str:
+    """The bar comes first, so that a narrow terminal cuts the label."""
+    label, done, total = progress["label"], progress["done"], progress.get("total")
+    if not total:
+        return f"{label} ({done:,})" if done else f"{label}…"
+    share = max(0.0, min(done / total, 1.0))
+    return f"[{'#' * int(share * _BAR_CELLS):-<{_BAR_CELLS}}] {int(share * 100):3}% {label}"
+
+
+def tokens(usage: Usage) -> str:
+    read, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
+    cached = f" ({usage['cached_tokens']:,} cached)" if usage.get("cached_tokens") else ""
+    return f"{read:,} tokens in{cached}, {written:,} out" if read or written else ""
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def age(moment: str) -> str:
+    """How long ago an ISO 8601 time was, in its largest unit."""
+    from datetime import datetime
+
+    then = datetime.fromisoformat(moment)
+    seconds = int((datetime.now(then.tzinfo) - then).total_seconds())
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= length:
+            return f"{seconds // length} {unit} ago"
+    return "just now"

@@ -1,0 +1,133 @@
+"""Finds the module of a subcommand and runs it.
+
+A subcommand is a module with `configure(parser)` and `run(args) -> int`. Its docstring is its
+help: the first line a summary, the rest examples. Plugins add theirs through entry points, which
+are slow to list, so they are looked at only for help and for names that are not built in.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Protocol, cast
+
+from hostd.build import VERSION
+from hostd.client import ClientError, UsageError
+from hostd.client.terminal import columns, table
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+# Each is the module of that name in hostd.cli.commands.
+COMMANDS = {
+    "run": "Do one task and print the answer",
+    "chat": "Take one task after another in this folder (the default)",
+    "resume": "Go on with an earlier session",
+    "sessions": "List sessions, newest first",
+    "status": "Show the daemon's state",
+    "serve": "Run the daemon in the foreground",
+    "stop": "Stop the daemon",
+    "restart": "Stop the daemon and start it again",
+    "call": "Call any RPC method",
+    "rpc": "Bridge stdin and stdout to the daemon's socket",
+}
+
+_EXAMPLES = """\
+examples:
+  hostd run "fix the failing test"
+  git diff | hostd run "review this"
+  hostd resume --last "now commit it"
+  hostd call plugin.list
+
+`hostd COMMAND --help` says more. Files are kept in $HOSTD_HOME, by default ~/.hostd."""
+
+
+class Subcommand(Protocol):
+    def configure(self, parser: argparse.ArgumentParser) -> None: ...
+
+    def run(self, args: argparse.Namespace) -> int: ...
+
+
+def dispatch(argv: Sequence[str]) -> int:
+    match list(argv):
+        case ["-V" | "--version"]:
+            print(f"hostd {VERSION}")
+            return 0
+        case ["-h" | "--help", *_] | ["help"]:
+            _print_help()
+            return 0
+        case ["help", name, *_]:
+            return _run(name, ["--help"])
+        case [name, *rest] if not name.startswith("-"):
+            return _run(name, rest)
+        case options:
+            return _run("chat", options)
+
+
+def _run(name: str, argv: list[str]) -> int:
+    command = _load(name)
+    summary, _, examples = (command.__doc__ or "").partition("\n")
+    parser = argparse.ArgumentParser(
+        prog=f"hostd {name}",
+        description=summary,
+        epilog=examples.strip("\n"),
+        allow_abbrev=False,
+        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(
+            prog, max_help_position=28, width=min(columns(sys.stdout) or 100, 100)
+        ),
+    )
+    command.configure(parser)
+    return command.run(_parse(parser, argv))
+
+
+def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    args, left_over = parser.parse_known_args(argv)
+    if not left_over:
+        return args
+    try:
+        return parser.parse_intermixed_args(argv)  # as in `resume ID --model M TASK`
+    except TypeError:  # which a parser with subcommands of its own does not support
+        return parser.parse_args(argv)
+
+
+def _load(name: str) -> Subcommand:
+    if name in COMMANDS:
+        return cast("Subcommand", import_module(f"hostd.cli.commands.{name}"))
+    added = _added_by_plugins()
+    if name in added:
+        return _load_added(added[name])
+    from difflib import get_close_matches
+
+    if near := get_close_matches(name, [*COMMANDS, *added], n=1):
+        raise UsageError(f"There is no command {name!r}. Did you mean `hostd {near[0]}`?")
+    raise UsageError(
+        f"There is no command {name!r}. Give a task with `hostd run TASK`, or see `hostd --help`."
+    )
+
+
+def _added_by_plugins() -> dict[str, EntryPoint]:
+    from importlib.metadata import entry_points
+
+    found = entry_points(group="hostd.commands")
+    return {entry.name: entry for entry in found if entry.name not in COMMANDS}
+
+
+def _load_added(entry: EntryPoint) -> Subcommand:
+    try:
+        return cast("Subcommand", entry.load())
+    except Exception as error:
+        raise ClientError(f"Cannot load {entry.value}: {error!r}") from error
+
+
+def _print_help() -> None:
+    summaries = dict(COMMANDS)
+    for name, entry in sorted(_added_by_plugins().items()):
+        try:
+            summaries[name] = (_load_added(entry).__doc__ or "").partition("\n")[0].rstrip(".")
+        except ClientError as error:
+            summaries[name] = str(error)
+    print("usage: hostd [COMMAND] [OPTIONS]\n       hostd --version\n\ncommands:")
+    table(("", name, summary) for name, summary in summaries.items())
+    print(f"\n{_EXAMPLES}")

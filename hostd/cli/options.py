@@ -1,0 +1,54 @@
+"""The options that every command which runs turns has in common."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hostd.client import SyncClient, UsageError
+
+if TYPE_CHECKING:
+    from hostd.client.types import SessionSettings
+
+_POLICIES = ("untrusted", "on-request", "never")
+_MODES = ("read-only", "workspace-write", "danger-full-access")
+
+
+def add_folder_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-C", "--cwd", metavar="DIR", help="work in DIR, not in this folder")
+
+
+def add_session_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--agent", metavar="NAME", help="a named preset")
+    add("--runtime", metavar="NAME", help="what runs the turn, such as native")
+    add("-m", "--model", metavar="NAME", help="the model, in place of the configured one")
+    add("-a", "--approval", choices=_POLICIES, metavar="POLICY", help=", ".join(_POLICIES))
+    add("-s", "--sandbox", choices=_MODES, metavar="MODE", help=", ".join(_MODES))
+    add("-v", "--verbose", action="store_true", help="show reasoning, output and diffs in full")
+
+
+def settings(args: argparse.Namespace) -> SessionSettings:
+    return {
+        "agent": args.agent,
+        "runtime": args.runtime,
+        "model": args.model,
+        "approval_policy": args.approval,
+        "sandbox_mode": args.sandbox,
+    }
+
+
+def apply_settings(client: SyncClient, session_id: str, args: argparse.Namespace) -> None:
+    if any(settings(args).values()):
+        client.update_session(session_id, **settings(args))
+
+
+def folder(name: str | None) -> Path:
+    try:
+        path = Path(name or ".").resolve()
+    except FileNotFoundError:
+        raise UsageError("The current folder no longer exists. Change to one that does.") from None
+    if not path.is_dir():
+        raise UsageError(f"{name} is not a folder.")
+    return path

@@ -1,0 +1,117 @@
+"""Asks the user on /dev/tty, which is there even when stdin and stderr are pipes.
+
+What is asked about is shown whole, with nothing stripped: each line behind a bar, so that none can
+pose as part of the question, and each invisible character spelled out.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TextIO
+
+from hostd.cli.describe import command_line, plural, styled_diff
+from hostd.cli.screen import Screen, Style
+from hostd.client.terminal import visible
+
+if TYPE_CHECKING:
+    from hostd.client.types import Approval, Decision
+
+_ANSWERS: dict[str, Decision] = {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"}
+_LASTING_ANSWERS: dict[str, Decision] = {
+    "s": "allow_session",
+    "session": "allow_session",
+    "a": "allow_always",
+    "always": "allow_always",
+}
+
+
+class Terminal:
+    def __init__(self, device: TextIO) -> None:
+        self._device = device
+        self.screen = Screen(device)
+
+    def fileno(self) -> int:
+        return self._device.fileno()
+
+    def prompt(self, question: str) -> None:
+        termios.tcflush(self, termios.TCIFLUSH)  # what was typed ahead was no answer to this
+        self.screen.end_line()
+        self.screen.write(f"{question} ", "yellow")
+
+    def read(self) -> str | None:
+        """The line that was typed, or None for Ctrl-D."""
+        typed = os.read(self.fileno(), 4096).decode(errors="replace")
+        if not typed.endswith("\n"):
+            self.screen.end_line()
+            return None
+        self.screen.line_was_typed()
+        return typed.strip()
+
+    def confirm(self, question: str) -> bool:
+        self.prompt(f"{question} [y/N]")
+        return _ANSWERS.get((self.read() or "").lower()) == "allow"
+
+    def present(self, approval: Approval) -> None:
+        self.screen.line(f"Approval needed: {_inline(approval['reason'])}", "yellow")
+        for line, style in _subject(approval):
+            self.screen.line(f"  │ {visible(line)}", style)
+        for label, text in (
+            ("In", approval.get("cwd")),
+            ("The model says", approval.get("justification")),
+            ("Note", approval.get("note")),
+            ("`s` and `a` allow", approval.get("saves")),
+        ):
+            if text:
+                self.screen.line(f"  {label}: {_inline(text)}")
+
+
+@contextmanager
+def open_terminal() -> Iterator[Terminal | None]:
+    """The controlling terminal, or None where there is nobody to ask."""
+    try:
+        descriptor = os.open("/dev/tty", os.O_RDWR)
+    except OSError:
+        yield None
+        return
+    with os.fdopen(descriptor, "w", errors="backslashreplace") as device:
+        yield Terminal(device)
+
+
+def question(approval: Approval) -> str:
+    """It counts the lines, in case the first have scrolled out of sight."""
+    lines = len(_subject(approval))
+    size = f" all {plural(lines, 'line')}" if lines > 10 else ""
+    lasting = " [s]ession, [a]lways," if approval.get("saves") else ""
+    return f"Allow{size}? [y]es,{lasting} [n]o (and say why):"
+
+
+def parse_answer(approval: Approval, typed: str | None) -> tuple[Decision, str | None] | None:
+    """The decision and its reason, or None to ask again. Only a refusal takes further words."""
+    if typed is None:
+        return "deny", None
+    word, _, reason = typed.partition(" ")
+    choices = _ANSWERS | _LASTING_ANSWERS if approval.get("saves") else _ANSWERS
+    decision = choices.get(word.lower().rstrip(",.:"))
+    if decision is None or (reason and decision != "deny"):
+        return None
+    return decision, reason.strip() or None
+
+
+def _subject(approval: Approval) -> list[tuple[str, Style]]:
+    lines: list[tuple[str, Style]] = []
+    if command := approval.get("command"):
+        lines += [(line, "bold") for line in f"$ {command_line(command)}".split("\n")]
+    if diff := approval.get("diff"):
+        lines += styled_diff(diff)
+    if not lines:
+        arguments = json.dumps(approval["arguments"], ensure_ascii=False, indent=2)
+        lines += [(line, None) for line in f"{approval['tool']} {arguments}".split("\n")]
+    return lines
+
+
+def _inline(text: str) -> str:
+    return visible(text).replace("\n", r"\n")

@@ -1,0 +1,226 @@
+"""Draws a session's events for a person: the plan, commands with their output, diffs, answers.
+
+Deltas are a preview that may have gaps, so what was drawn from them is always checked against the
+logged event that follows.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hostd.cli.describe import headline, plural, progress_bar, styled_diff
+from hostd.cli.screen import Screen, Style
+from hostd.client.terminal import fit, one_line
+
+if TYPE_CHECKING:
+    from hostd.client import types
+
+_HEAD_LINES = 8
+_TAIL_LINES = 12
+_DIFF_LINES = 200
+_LINE_CELLS = 400
+_STEPS: dict[str, tuple[str, Style]] = {
+    "completed": ("[x]", "dim"),
+    "in_progress": ("[>]", "cyan"),
+    "pending": ("[ ]", None),
+}
+
+
+class _Card:
+    """What has been drawn of one call."""
+
+    def __init__(self, title: str, diff: str | None = None) -> None:
+        self.title = title
+        self.diff = diff
+        self.shown: list[str] = []
+        self.partial = ""
+
+
+class Transcript:
+    """With `answers`, it streams the answer too. Without, that is left for the caller to print."""
+
+    def __init__(self, screen: Screen, *, answers: bool, verbose: bool = False) -> None:
+        self._screen = screen
+        self._answers = answers
+        self._verbose = verbose
+        self._streamed: list[str] = []
+        self._held = ""  # a message that is the answer, unless more work follows
+        self._thought = ""
+        self._thought_shown = False
+        self._label = ""
+        self._cards: dict[str, _Card] = {}
+        self._current: _Card | None = None
+
+    def show(self, event: types.Event) -> None:
+        if draw := getattr(self, f"_on_{event['type'].replace('.', '_')}", None):
+            draw(event)
+
+    def replay(self, events: list[types.LoggedEvent]) -> None:
+        """Draw the past, in which the user's own words and every answer belong."""
+        answers, self._answers = self._answers, True
+        for event in events:
+            if event["type"] == "message" and event["role"] == "user" and not event.get("source"):
+                self._screen.line()
+                self._screen.line(f"> {fit(one_line(event['text'][:2000]), _LINE_CELLS)}", "bold")
+            elif event["type"] == "turn.finished" and event["status"] != "completed":
+                self._screen.line(event.get("error") or "The turn was aborted.", "red")
+            else:
+                self.show(event)
+        self._answers = answers
+        self._screen.end_line()
+
+    def reviewed(self, call_id: str) -> None:
+        """The user has just seen this call's diff in a question, so it is not drawn again."""
+        if card := self._cards.get(call_id):
+            card.diff = None
+
+    def _on_turn_started(self, event: types.TurnStarted) -> None:
+        self._screen.status("Working…")
+
+    def _on_turn_finished(self, event: types.TurnFinished) -> None:
+        if self._held != event.get("text"):
+            self._release()
+        self._held = self._thought = self._label = ""
+        self._streamed.clear()
+        self._cards.clear()
+        self._screen.end_line()
+
+    def _on_progress(self, event: types.Progress) -> None:
+        if self._screen.can_redraw:
+            self._screen.status(progress_bar(event))
+        elif event["label"] != self._label:
+            self._label = event["label"]
+            self._screen.line(f"{self._label}…")
+
+    def _on_model_retrying(self, event: types.Retrying) -> None:
+        self._streamed.clear()
+        self._thought = ""
+        self._screen.line(
+            f"{event['message']} Trying again in {event['delay']:.1f} s "
+            f"({event['attempt']} of {event['max_attempts']}).",
+            "yellow",
+        )
+
+    def _on_reasoning_delta(self, event: types.ReasoningDelta) -> None:
+        if self._verbose:
+            self._thought_shown = True
+            self._screen.write(event["text"], "dim")
+        else:
+            self._thought = (self._thought + event["text"])[:_LINE_CELLS]
+            self._screen.status(f"Thinking: {self._thought}")
+
+    def _on_text_delta(self, event: types.TextDelta) -> None:
+        if self._answers:
+            if not self._streamed:
+                self._begin_message(self._thought)
+            self._streamed.append(event["text"])
+            self._screen.write(event["text"])
+
+    def _on_message(self, event: types.Message) -> None:
+        if event["role"] != "assistant":
+            return
+        text, streamed = event["text"], "".join(self._streamed)
+        if not streamed:
+            self._begin_message(event.get("reasoning") or "")
+        self._streamed.clear()
+        self._thought, self._thought_shown = "", False
+        if not (self._answers or event.get("calls")):
+            self._held = text
+        elif text.startswith(streamed):
+            self._screen.write(text[len(streamed) :])
+        elif text.strip() != streamed.strip():
+            self._screen.line("(Some of that was skipped. In full:)", "dim")
+            self._screen.write(text)
+        self._screen.end_line()
+
+    def _begin_message(self, thought: str) -> None:
+        self._release()
+        self._current = None
+        self._screen.end_line()
+        if thought.strip() and not self._thought_shown:
+            brief = thought if self._verbose else fit(one_line(thought[:_LINE_CELLS]), 160)
+            self._screen.line(f"Thinking: {brief}", "dim")
+
+    def _release(self) -> None:
+        if self._held:
+            self._screen.line(self._held.rstrip("\n"))
+            self._held = ""
+
+    def _on_plan_updated(self, event: types.PlanUpdated) -> None:
+        self._release()
+        self._current = None
+        explanation = event.get("explanation")
+        self._screen.line(f"Plan: {one_line(explanation)}" if explanation else "Plan", "bold")
+        for step in event["plan"]:
+            box, style = _STEPS.get(step["status"], _STEPS["pending"])
+            self._screen.line(f"  {box} {one_line(step['step'])}", style)
+
+    def _on_tool_started(self, event: types.ToolStarted) -> None:
+        self._release()
+        card = self._cards[event["call_id"]] = _Card(headline(event), event.get("diff"))
+        if event["tool"] != "update_plan":  # the plan speaks for itself
+            self._turn_to(card)
+
+    def _on_tool_delta(self, event: types.ToolDelta) -> None:
+        if not (card := self._cards.get(event["call_id"])):
+            return
+        *lines, partial = (card.partial + event["text"]).split("\n")
+        card.partial = partial[-8 * _LINE_CELLS :]
+        for line in lines if self._verbose else lines[: _HEAD_LINES - len(card.shown)]:
+            card.shown.append(line)
+            self._output(card, line)
+        hidden = lines[-1] if lines and len(card.shown) >= _HEAD_LINES else ""
+        self._screen.status(_last_drawn(card.partial or hidden))
+
+    def _on_tool_finished(self, event: types.ToolFinished) -> None:
+        card = self._cards.pop(event["call_id"], None) or _Card(event["tool"])
+        completed = event["status"] == "completed"
+        if completed and card.diff:
+            self._diff(card, card.diff)
+        elif not (completed and event["tool"] == "update_plan"):
+            self._rest_of_output(card, event["output"])
+        if not completed:
+            self._turn_to(card)
+            self._screen.line(f"  {event['status']}", "red")
+        self._screen.status("Working…")
+
+    def _rest_of_output(self, card: _Card, output: str) -> None:
+        lines = output.rstrip("\n").split("\n") if output.strip() else []
+        pairs = enumerate(zip(lines, card.shown, strict=False))
+        same = next((n for n, (line, shown) in pairs if line != shown), len(card.shown))
+        head = max(same, _HEAD_LINES)
+        skipped = len(lines) - head - _TAIL_LINES
+        if skipped > 1 and not self._verbose:
+            lines[head:-_TAIL_LINES] = [f"… {plural(skipped, 'line')} more …"]
+        for line in lines[same:]:
+            self._output(card, line)
+
+    def _output(self, card: _Card, line: str) -> None:
+        self._turn_to(card)
+        self._screen.line(f"  {self._clip(_last_drawn(line))}", "dim")
+
+    def _diff(self, card: _Card, diff: str) -> None:
+        self._turn_to(card)
+        lines = list(styled_diff(diff))
+        shown = lines if self._verbose else lines[:_DIFF_LINES]
+        for line, style in shown:
+            self._screen.line(f"  {self._clip(line)}", style)
+        if len(shown) < len(lines):
+            self._screen.line(f"  … {plural(len(lines) - len(shown), 'line')} more …", "dim")
+
+    def _turn_to(self, card: _Card) -> None:
+        """Head what follows with its call, unless the lines above are that call's already."""
+        if card is not self._current:
+            self._current = card
+            lines = card.title.rstrip().split("\n")
+            if len(lines) > _HEAD_LINES and not self._verbose:
+                lines[_HEAD_LINES:] = ["…"]
+            self._screen.line("\n  ".join(map(self._clip, lines)), "bold")
+
+    def _clip(self, line: str) -> str:
+        return line if self._verbose else fit(line, _LINE_CELLS)
+
+
+def _last_drawn(line: str) -> str:
+    """What would be left of a line that redraws itself, as a progress bar does."""
+    return line.rstrip("\r").rpartition("\r")[2]

@@ -1,0 +1,236 @@
+"""Sees a turn through at the terminal: draws its events, asks its questions, cancels on Ctrl-C.
+
+One `select` waits for the Host, the keyboard and Ctrl-C together, so a question is withdrawn the
+moment that another client answers it.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from hostd.cli.describe import headline, tokens
+from hostd.cli.questions import Terminal, parse_answer, question
+from hostd.cli.screen import Screen
+from hostd.cli.transcript import Transcript
+from hostd.client import ClientError, Reply, RpcError, SyncClient
+from hostd.client.terminal import fit, one_line, to_json
+
+if TYPE_CHECKING:
+    from hostd.client.types import Approval, Event, Input, TurnResult
+
+_EXIT_CODES = {"completed": 0, "failed": 1, "aborted": 130}
+_LAST_EVENT_WITHIN = 5.0  # after the result; it never comes if the log could not be written
+
+
+class Turns:
+    """Runs the turns of one session. Each method that runs one returns its exit code."""
+
+    def __init__(
+        self,
+        client: SyncClient,
+        session_id: str,
+        terminal: Terminal | None,
+        *,
+        as_json: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self._client = client
+        self._session_id = session_id
+        self._terminal = terminal
+        self._as_json = as_json
+        self._backlog = client.backlog(session_id)
+        self._screen = Screen(sys.stderr)
+        # Whether text is the answer is known only at its end. Where both streams are the terminal
+        # that makes no difference, and it can be shown as it comes.
+        self._streaming = self._screen.is_terminal and sys.stdout.isatty()
+        self.transcript = Transcript(self._screen, answers=self._streaming, verbose=verbose)
+        self._introduced = False
+        self._cancelled = False
+        self._ctrl_c = -1
+
+    def run(self, task: Input, *, after: int | None = None) -> int:
+        """Run a turn that ends with this process, should that be killed."""
+        self._introduce_model()
+        with self._watching(after):
+            approvals = "wait" if self._terminal else "deny"
+            params = {"input": task, "env": os.environ, "approvals": approvals}
+            result = self._follow(self._send("turn.run", **params))
+        return self._report(result)
+
+    def attach(self, turn_id: str, *, after: int, waiting: Iterable[Approval]) -> int:
+        """Follow a turn that another client started."""
+        with self._watching(after):
+            for approval in waiting:
+                self._approve(approval)
+            while True:
+                event = self._next_event()
+                if event and event["type"] == "turn.finished" and event["turn_id"] == turn_id:
+                    break
+        return self._report(event)
+
+    def _introduce_model(self) -> None:
+        if self._introduced:
+            return
+        try:
+            model = self._client.describe_model(self._session_id, env=os.environ)
+        except RpcError:
+            return  # if the turn needs this model, it fails with the same words, and is logged
+        if notice := model["notice"]:
+            self._screen.line(notice, "dim")
+        if consent := model["consent"]:
+            if not self._terminal:
+                self._screen.line(f"{consent} Going on: there is no terminal to ask at.")
+            elif not self._terminal.confirm(consent):
+                raise ClientError("Declined, so nothing ran. docs/models.md lists other models.")
+        self._introduced = True
+
+    @contextmanager
+    def _watching(self, after: int | None) -> Iterator[None]:
+        self._backlog.clear()
+        self._cancelled = False
+        self._client.subscribe(self._session_id, after=after)
+        try:
+            with _catch_first_ctrl_c() as self._ctrl_c:
+                yield
+        finally:
+            self._screen.end_line()
+        self._client.unsubscribe(self._session_id)
+
+    def _follow(self, reply: Reply) -> TurnResult:
+        finished = None
+        while not reply.done:
+            if (event := self._next_event()) and event["type"] == "turn.finished":
+                finished = event["turn_id"]
+        result: TurnResult = reply.result()
+        while finished != result["turn_id"] and (
+            self._backlog or self._client.receive(_LAST_EVENT_WITHIN)
+        ):
+            if self._backlog and (event := self._next_event()) and event["type"] == "turn.finished":
+                finished = event["turn_id"]
+        return result
+
+    def _next_event(self) -> Event | None:
+        """Handle one event, or else wait for something to happen."""
+        if not self._backlog:
+            self._wait()
+            return None
+        event = self._backlog.popleft()
+        if self._as_json:
+            print(to_json(event), flush=True)
+        else:
+            self.transcript.show(event)
+        if event["type"] == "approval.requested":
+            self._approve(event)
+        elif event["type"] == "turn.started" and self._cancelled:
+            self._send("turn.cancel")  # the first one came before there was a turn
+        return event
+
+    def _wait(self, *keyboard: Terminal) -> bool:
+        """True if a line has been typed."""
+        watched: list[Terminal | SyncClient | int] = [self._client, self._ctrl_c, *keyboard]
+        ready = select.select(watched, [], [])[0]
+        if self._ctrl_c in ready:
+            os.read(self._ctrl_c, 1)
+            self._cancelled = True
+            self._send("turn.cancel")
+            self._screen.status("Cancelling… (Ctrl-C again to leave at once)")
+        elif self._client in ready:
+            self._client.receive(0)
+        else:
+            return True
+        return False
+
+    def _approve(self, approval: Approval) -> None:
+        if not self._is_open(approval):
+            return
+        if not (terminal := self._terminal):
+            params = to_json({"approval_id": approval["approval_id"], "decision": "allow"})
+            self._screen.line(f"Waiting for approval: hostd call approval.respond '{params}'")
+            return
+        self._screen.end_line()
+        terminal.present(approval)
+        self.transcript.reviewed(approval["call_id"])
+        answer = None
+        while not answer:
+            terminal.prompt(question(approval))
+            if not self._wait_for_answer(terminal, approval):
+                terminal.screen.line("" if self._cancelled else "Answered elsewhere.", "dim")
+                return
+            answer = parse_answer(approval, terminal.read())
+        try:
+            self._client.respond(approval["approval_id"], *answer)
+        except RpcError as error:
+            terminal.screen.line(str(error), "yellow")
+
+    def _wait_for_answer(self, terminal: Terminal, approval: Approval) -> bool:
+        while self._is_open(approval):
+            self._drop_deltas()
+            if self._wait(terminal):
+                return True
+        return False
+
+    def _drop_deltas(self) -> None:
+        """A question may stay open for hours, while another call goes on printing."""
+        logged = [event for event in self._backlog if "seq" in event]
+        self._backlog.clear()
+        self._backlog.extend(logged)
+
+    def _is_open(self, approval: Approval) -> bool:
+        return not self._cancelled and not any(
+            event["type"] == "turn.finished"
+            or (
+                event["type"] == "approval.resolved"
+                and event["approval_id"] == approval["approval_id"]
+            )
+            for event in self._backlog
+        )
+
+    def _send(self, method: str, **params: object) -> Reply:
+        return self._client.send(method, {"session_id": self._session_id, **params})
+
+    def _report(self, result: TurnResult) -> int:
+        screen, status = self._screen, result["status"]
+        if result["text"] and not (self._streaming or self._as_json):
+            answer = Screen(sys.stdout)
+            answer.write(result["text"])
+            answer.end_line()
+        if result["denied"] and not self._terminal:
+            screen.line("Denied:", "yellow")
+            for denial in result["denied"]:
+                screen.line(f"  {fit(one_line(headline(denial)), 200)}")
+                screen.line(f"    {one_line(denial['reason'])}", "dim")
+            screen.line(
+                "There was no terminal to ask at. Run this at one, or let calls run unasked with "
+                "`--approval never --sandbox danger-full-access`."
+            )
+        if status != "completed":
+            screen.line(f"hostd: {result['error'] or f'The turn was {status}.'}", "red")
+        if screen.is_terminal and (spent := tokens(result.get("usage") or {})):
+            screen.line(spent, "dim")
+        return _EXIT_CODES[status]
+
+
+@contextmanager
+def _catch_first_ctrl_c() -> Iterator[int]:
+    """A descriptor that the first Ctrl-C makes readable. The second one raises as usual."""
+    readable, writable = os.pipe()
+
+    def note(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    os.set_blocking(writable, False)
+    earlier_descriptor = signal.set_wakeup_fd(writable)
+    earlier_handler = signal.signal(signal.SIGINT, note)
+    try:
+        yield readable
+    finally:
+        signal.signal(signal.SIGINT, earlier_handler)
+        signal.set_wakeup_fd(earlier_descriptor)
+        os.close(readable)
+        os.close(writable)

@@ -1,0 +1,37 @@
+"""Talks to a Host, starting it if need be. This is all that a plugin's subcommand may import.
+
+`types` describes results and events, and `terminal` prints them safely.
+"""
+
+from typing import TYPE_CHECKING
+
+from ._connect import connect
+from ._errors import ClientError, Disconnected, RpcError, UsageError
+from ._lifecycle import open_socket, private_host
+from ._protocol import Reply
+from ._sync import SyncClient, stop_daemon
+
+if TYPE_CHECKING:
+    from ._async import Client
+
+__all__ = [
+    "Client",
+    "ClientError",
+    "Disconnected",
+    "Reply",
+    "RpcError",
+    "SyncClient",
+    "UsageError",
+    "connect",
+    "open_socket",
+    "private_host",
+    "stop_daemon",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name != "Client":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ._async import Client  # anyio takes longer to import than a command takes to run
+
+    return Client

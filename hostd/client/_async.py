@@ -1,0 +1,129 @@
+"""The async client.
+
+It has no background task, so it needs no task group and wraps no exception in a group. Of the
+tasks that wait, one reads the socket for all, and hands that job on when it is done or cancelled.
+"""
+
+from __future__ import annotations
+
+import socket
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
+
+from ._errors import ClientError, Disconnected
+from ._lifecycle import HomePath, open_socket
+from ._methods import Methods
+from ._protocol import READ_SIZE, Exchange
+
+if TYPE_CHECKING:
+    from .types import Event, Notification, Params
+
+T = TypeVar("T")
+
+
+class Client(Methods):
+    """A connection to the daemon of a home, open within `async with`. Tasks may share it."""
+
+    def __init__(self, home: HomePath = None, *, start: bool = True) -> None:
+        self._home = home
+        self._start = start
+        self._connection: socket.socket | None = None
+        self._exchange = Exchange()
+        self._unsent = bytearray()  # outlives a cancelled sender, so no line is left half written
+        self._sending = anyio.Lock(fast_acquire=True)
+        self._reading = False
+        self._waiters: dict[anyio.Event, Callable[[], object]] = {}
+
+    async def __aenter__(self) -> Self:
+        self._connection = await anyio.to_thread.run_sync(
+            lambda: open_socket(self._home, start=self._start)
+        )
+        self._connection.setblocking(False)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Hang up. This aborts a pending `run_turn`, but not a turn begun by `start_turn`."""
+        self._exchange.end(Disconnected("This client is closed."))
+        if connection := self._connection:
+            self._connection = None
+            anyio.notify_closing(connection)
+            connection.close()
+
+    async def call(self, method: str, params: Params | None = None) -> Any:
+        """Call any method. If the caller is cancelled, the Host still goes on with the call."""
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        line, reply = self._exchange.request(method, params)
+        await self._send(line)
+        await self._wait_until(lambda: reply.done)
+        return reply.result()
+
+    def events(self, session_id: str) -> AsyncIterator[Event]:
+        """The events of a session that this client has subscribed to, as they come."""
+        return self._drain(self._exchange.events[session_id])
+
+    def notifications(self) -> AsyncIterator[Notification]:
+        """Every notification that is not a session's event, as it comes."""
+        return self._drain(self._exchange.notifications)
+
+    @property
+    def _socket(self) -> socket.socket:
+        self._exchange.check_open()
+        if self._connection is None:
+            raise ClientError("This client is not connected: use it in `async with`.")
+        return self._connection
+
+    async def _drain(self, queue: deque[T]) -> AsyncIterator[T]:
+        while True:
+            await self._wait_until(lambda: queue)
+            yield queue.popleft()
+
+    async def _send(self, line: bytes) -> None:
+        async with self._sending:
+            self._unsent += line
+            try:
+                while self._unsent:
+                    try:
+                        del self._unsent[: self._socket.send(self._unsent)]
+                    except BlockingIOError:
+                        await anyio.wait_writable(self._socket)
+            except (ConnectionError, anyio.ClosedResourceError):
+                self._unsent.clear()  # reading will tell why
+
+    async def _wait_until(self, ready: Callable[[], object]) -> None:
+        try:
+            while not ready():
+                await (self._sleep_until(ready) if self._reading else self._read())
+        finally:
+            if self._waiters and not self._reading:
+                next(iter(self._waiters)).set()
+
+    async def _sleep_until(self, ready: Callable[[], object]) -> None:
+        woken = anyio.Event()
+        self._waiters[woken] = ready
+        try:
+            await woken.wait()
+        finally:
+            del self._waiters[woken]
+
+    async def _read(self) -> None:
+        self._reading = True
+        try:
+            await anyio.wait_readable(self._socket)
+            self._exchange.feed(self._socket.recv(READ_SIZE))
+        except BlockingIOError:
+            pass
+        except (ConnectionError, anyio.ClosedResourceError):
+            self._exchange.feed(b"")
+        finally:
+            self._reading = False
+        for woken, ready in self._waiters.items():
+            if ready():
+                woken.set()

@@ -1,0 +1,183 @@
+"""Finds the daemon of a home, or starts it.
+
+Two locks keep this simple. The daemon holds `hostd.lock` for as long as it lives. Whoever starts
+one holds `start.lock` meanwhile, so that ten commands at once start one interpreter.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from hostd.home import Home
+
+from ._errors import ClientError, Disconnected
+
+HomePath: TypeAlias = str | os.PathLike[str] | None
+"""None means `$HOSTD_HOME`, or else `~/.hostd`."""
+
+PATIENCE = 60.0
+"""Seconds that a daemon may take to start or to stop."""
+
+# Runs its arguments as an orphan, which no caller has to reap, and undoes the ignoring of SIGHUP,
+# SIGINT and SIGQUIT that `nohup` or `&` would hand down to every command of every session.
+_DETACH = "import os, sys; os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, setsigdef=(1,2,3))"
+
+
+def open_socket(home: HomePath = None, *, start: bool = True) -> socket.socket:
+    """A connection to the home's daemon, which is started unless `start` is false."""
+    place = Home(home)
+    try:
+        connection = _dial(place) or (_start(place) if start else None)
+    except OSError as error:
+        raise ClientError(
+            f"Cannot use {place.path} as hostd's home: {error.strerror or error}. "
+            "Set HOSTD_HOME to a folder of your own."
+        ) from error
+    if connection is None:
+        raise Disconnected(f"No daemon is running in {place.path}.")
+    return connection
+
+
+@contextmanager
+def private_host(home: HomePath = None) -> Iterator[socket.socket]:
+    """A connection to a Host that serves nobody else, and is gone when the block ends."""
+    import subprocess
+
+    place = Home(home)
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs, _open_output(place) as output:
+            host = subprocess.Popen(
+                _daemon_command(place, "--connection-fd", str(theirs.fileno())),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd="/",
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the client, which cancels the turn
+            )
+        try:
+            yield ours
+        except Disconnected as error:
+            raise Disconnected(f"{error} See {_output_path(place)}.") from error
+        finally:
+            ours.close()
+            try:
+                host.wait(PATIENCE)
+            finally:
+                host.kill()
+                host.wait()
+
+
+def is_alive(home: Home) -> bool:
+    """Whether a daemon exists, even one that does not listen yet, or any more."""
+    try:
+        with home.lock.open("rb") as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def attempts(failure: str) -> Iterator[None]:
+    """Paces a loop that waits for another process, and raises once that has taken too long."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(0.01)
+    raise ClientError(failure)
+
+
+def _dial(home: Home) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with home.socket_address() as address:
+            connection.connect(address)
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            return None
+        raise
+    return connection
+
+
+def _start(home: Home) -> socket.socket | None:
+    home.create()
+    with (home.path / "start.lock").open("ab") as turn_to_start:
+        for _ in attempts(
+            f"No daemon listened on {home.socket} within {PATIENCE:.0f} s. "
+            f"See {home.logs}, and end the process that holds {home.lock}."
+        ):
+            if connection := _dial(home):
+                return connection
+            if _try_lock(turn_to_start, fcntl.LOCK_EX) and not is_alive(home):
+                _spawn(home)
+    return None
+
+
+def _spawn(home: Home) -> None:
+    """Start a daemon, and wait until it listens or has found that another one does."""
+    import subprocess
+
+    listener, speaker = os.pipe()
+    with os.fdopen(listener, "rb") as ready:
+        with os.fdopen(speaker, "wb"), _open_output(home) as output:
+            earlier_output = output.tell()
+            daemon = _daemon_command(home, "--on-demand", "--ready-fd", str(speaker))
+            subprocess.call(
+                [sys.executable, "-I", "-S", "-c", _DETACH, *daemon],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd="/",
+                pass_fds=[speaker],
+                start_new_session=True,
+            )
+        answer = _first_words(ready)
+    if answer not in ("ready", "busy"):
+        said = _output_path(home).read_bytes()[earlier_output:].decode(errors="replace")
+        cause = answer or said.strip().rpartition("\n")[2] or "it exited without a word"
+        raise ClientError(f"The daemon did not start: {cause}\nSee {home.logs}.")
+
+
+def _first_words(pipe: BinaryIO) -> str:
+    import selectors
+
+    with selectors.DefaultSelector() as selector:
+        selector.register(pipe, selectors.EVENT_READ)
+        if not selector.select(PATIENCE):
+            return f"it was not ready after {PATIENCE:.0f} s"
+    return os.read(pipe.fileno(), 1 << 16).decode(errors="replace").strip()
+
+
+def _daemon_command(home: Home, *flags: str) -> list[str]:
+    return [sys.executable, "-P", "-m", "hostd.daemon", "--home", str(home.path), *flags]
+
+
+def _output_path(home: Home) -> Path:
+    return home.logs / "daemon.out"
+
+
+def _open_output(home: Home) -> BinaryIO:
+    """The file for what bypasses the daemon's own log, such as a crash at import."""
+    home.create()
+    home.logs.mkdir(mode=0o700, exist_ok=True)
+    path = _output_path(home)
+    if path.exists() and path.stat().st_size > 1 << 20:
+        path.replace(f"{path}.1")
+    return path.open("ab")
+
+
+def _try_lock(file: BinaryIO, mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,123 @@
+"""The blocking client. It has no thread: it reads the socket only while its caller waits."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from hostd.home import Home
+
+from ._errors import Disconnected
+from ._lifecycle import PATIENCE, HomePath, attempts, is_alive, open_socket
+from ._methods import Methods
+from ._protocol import READ_SIZE, Exchange, Reply
+
+if TYPE_CHECKING:
+    from .types import Event, Notification, Params
+
+T = TypeVar("T")
+
+
+class SyncClient(Methods):
+    """A connection to the daemon of a home, or over a given socket, for one thread at a time."""
+
+    def __init__(self, home: HomePath | socket.socket = None, *, start: bool = True) -> None:
+        self._socket = home if isinstance(home, socket.socket) else open_socket(home, start=start)
+        self._exchange = Exchange()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Hang up. This aborts a pending `run_turn`, but not a turn begun by `start_turn`."""
+        self._exchange.end(Disconnected("This client is closed."))
+        self._socket.close()
+
+    def call(
+        self, method: str, params: Params | None = None, *, timeout: float | None = None
+    ) -> Any:
+        """Call any method. Past `timeout`, raise `TimeoutError`; the Host goes on with the call."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        reply = self.send(method, params)
+        while not reply.done:
+            if not self.receive(None if deadline is None else max(0, deadline - time.monotonic())):
+                raise TimeoutError(f"The Host did not answer {method} within {timeout:g} s.")
+        return reply.result()
+
+    def events(self, session_id: str) -> Iterator[Event]:
+        """The events of a session that this client has subscribed to, as they come."""
+        return self._drain(self.backlog(session_id))
+
+    def notifications(self) -> Iterator[Notification]:
+        """Every notification that is not a session's event, as it comes."""
+        return self._drain(self._exchange.notifications)
+
+    # The rest is for a caller with a `select` loop of its own.
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, method: str, params: Params | None = None) -> Reply:
+        """Make a call without waiting. A later `receive` fills in the reply."""
+        line, reply = self._exchange.request(method, params)
+        self._socket.settimeout(None)
+        with suppress(ConnectionError):  # reading will tell why
+            self._socket.sendall(line)
+        return reply
+
+    def receive(self, timeout: float | None = None) -> bool:
+        """Read from the socket once. False if nothing came in time."""
+        self._exchange.check_open()
+        self._socket.settimeout(timeout)
+        try:
+            self._exchange.feed(self._socket.recv(READ_SIZE))
+        except (TimeoutError, BlockingIOError):
+            return False
+        except ConnectionError:
+            self._exchange.feed(b"")
+        return True
+
+    def backlog(self, session_id: str) -> deque[Event]:
+        """The session's events that have been received, for the caller to take from the left."""
+        return self._exchange.events[session_id]
+
+    def _drain(self, queue: deque[T]) -> Iterator[T]:
+        while True:
+            while queue:
+                yield queue.popleft()
+            self.receive()
+
+
+def stop_daemon(home: HomePath = None) -> bool:
+    """Stop the daemon, and return once it has gone. False if none was running."""
+    place = Home(home)
+    if not is_alive(place):
+        return False
+    asked = None
+    for _ in attempts(
+        f"The daemon has not stopped after {PATIENCE:.0f} s. "
+        f"See {place.logs}, and end the process that holds {place.lock}."
+    ):
+        listening = _socket_identity(place)
+        if not is_alive(place) or (asked and listening not in (None, asked)):
+            break  # a new socket is a successor's, which another command has started already
+        if not asked:
+            with suppress(Disconnected, TimeoutError), SyncClient(home, start=False) as client:
+                asked = listening
+                client.call("host.shutdown", timeout=PATIENCE)
+    return True
+
+
+def _socket_identity(home: Home) -> tuple[int, int] | None:
+    try:
+        status = home.socket.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_mtime_ns
