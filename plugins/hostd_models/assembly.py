@@ -87,7 +87,9 @@ class Assembly(ABC):
         """The stream has ended. Raises `Failure` unless the answer is whole."""
         last = self._decoder.close()
         streamed = self.events or last
-        stray = bytes(self._decoder.stray).removeprefix(b"error:").strip()
+        stray = bytes(self._decoder.stray).strip()
+        if stray.startswith(b"error:"):  # A field of llama.cpp's own.
+            stray = b'{"error":%b}' % stray.removeprefix(b"error:")
         for data in [*last, stray]:
             if data == b"[DONE]" or _is_json(data):  # Else it was cut off, or is no event at all.
                 self._read(data)

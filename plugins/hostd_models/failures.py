@@ -12,9 +12,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
 from runtime_bridge import FailureKind, ModelError, ModelRoute
+
+from .network import basic_token
 
 _MAX_QUOTED = 600
 _WINDOW = re.compile(
@@ -159,7 +161,9 @@ def _classify(status: int | None, said: str, codes: str) -> FailureKind:
 
 def _quotable(said: str, route: ModelRoute) -> str:
     """One short line, without secrets or control characters."""
-    values = [*route.headers.values(), *route.query.values()]
+    base = urlsplit(route.base_url)
+    values = [*route.headers.values(), *route.query.values(), *dict(parse_qsl(base.query)).values()]
+    values += [basic_token(base), base.password or ""]
     secrets = {word for value in values for word in value.split() if len(word) >= 8}
     secrets |= set((route.api_key or "").split())
     spellings = {s for x in secrets for s in (x, quote(x), quote_plus(x))}

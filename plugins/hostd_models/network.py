@@ -5,10 +5,11 @@ and httpx2, which read `os.environ`, are of no use here.
 """
 
 import ipaddress
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,25 @@ class Egress:
     tls: bool = False
     ca_file: str | None = None
     ca_dir: str | None = None
+
+
+def parse_url(text: str, *schemes: str) -> SplitResult | None:
+    with suppress(ValueError):
+        url = urlsplit(text.strip())
+        if url.scheme in schemes and url.hostname and url.port != 0:
+            url.hostname.encode("idna")
+            return url
+    return None
+
+
+def address_of(url: SplitResult) -> str:
+    """The host and port, without any user name and password."""
+    return url.netloc.rpartition("@")[2]
+
+
+def basic_token(url: SplitResult) -> str:
+    """The URL's user name and password as HTTP sends them, or nothing."""
+    return b64encode(unquote_to_bytes(url.netloc.rpartition("@")[0])).decode()
 
 
 def egress_for(url: SplitResult, env: Mapping[str, str]) -> Egress:

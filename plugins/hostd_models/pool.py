@@ -19,7 +19,7 @@ import anyio.to_thread
 from runtime_bridge import ModelRoute
 
 from .failures import Failure
-from .network import Egress, egress_for
+from .network import Egress, address_of, egress_for, parse_url
 
 if TYPE_CHECKING:
     import httpx2
@@ -85,17 +85,16 @@ def _transport(egress: Egress) -> httpx2.AsyncHTTPTransport:
         max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEP_ALIVE
     )
     what = "cannot be reached through the proxy"
+    proxy = None
+    if egress.proxy:
+        if not (url := parse_url(egress.proxy, "http", "https", "socks5", "socks5h")):
+            hint = "HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take an http, https or socks5 URL."
+            raise Failure("bad_request", what, hint)
+        proxy = httpx2.Proxy(url.geturl(), ssl_context=context if url.scheme == "https" else None)
     try:
-        proxy = None
-        if egress.proxy:
-            secure = egress.proxy.startswith("https:")
-            proxy = httpx2.Proxy(egress.proxy, ssl_context=context if secure else None)
         return httpx2.AsyncHTTPTransport(verify=context, proxy=proxy, limits=limits)
     except ImportError:
         raise Failure("bad_request", what, "For SOCKS, run: pip install socksio") from None
-    except (ValueError, httpx2.InvalidURL):
-        hint = "HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take an http, https or socks5 URL."
-        raise Failure("bad_request", what, hint) from None
 
 
 def _ssl_context(egress: Egress) -> ssl.SSLContext:
@@ -135,7 +134,7 @@ def _failure(error: Exception, egress: Egress, route: ModelRoute) -> Failure:
     if not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         return Failure("network", "broke off the connection", said=said)
     if egress.proxy:
-        proxy = urlsplit(egress.proxy).netloc.rpartition("@")[2]
+        proxy = address_of(urlsplit(egress.proxy))
         what = f"could not be reached through the proxy {proxy}"
         if said.startswith("407"):
             return Failure("auth", what, said=said, status=407)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 import math
 import re
-from base64 import b64encode
 from collections.abc import Callable, Set
 from contextlib import aclosing
 from typing import TYPE_CHECKING
-from urllib.parse import SplitResult, unquote_to_bytes, urlencode, urlsplit
+from urllib.parse import SplitResult, urlencode, urlsplit
 
 import anyio
 
@@ -17,6 +16,7 @@ from runtime_bridge import ModelError, ModelRequest, ModelResponse, ModelRoute, 
 
 from .assembly import Assembly
 from .failures import Failure, failure_of
+from .network import address_of, basic_token, parse_url
 from .pool import Pool
 from .wire import Concession, Wire
 
@@ -94,12 +94,8 @@ class HttpProvider(Provider):
         return None
 
     def _url(self, route: ModelRoute) -> SplitResult:
-        try:
-            base = urlsplit(route.base_url.strip())
-            valid = base.scheme in ("http", "https") and base.hostname and base.port != 0
-        except ValueError:
-            valid = False
-        if not valid:
+        base = parse_url(route.base_url, "http", "https")
+        if base is None:
             raise ModelError(
                 "bad_request",
                 f"base_url in [model_providers.{route.provider}] must be an http or https URL, "
@@ -107,7 +103,7 @@ class HttpProvider(Provider):
             )
         query = "&".join(filter(None, [base.query, urlencode(route.query)]))
         path = self._wire.path(base.path.rstrip("/"))
-        return SplitResult(base.scheme, base.netloc.rpartition("@")[2], path, query, "")
+        return SplitResult(base.scheme, address_of(base), path, query, "")
 
     def _headers(self, route: ModelRoute) -> dict[str, str]:
         headers = {
@@ -116,8 +112,8 @@ class HttpProvider(Provider):
             "user-agent": "hostd",
             **self._wire.headers(route),
         }
-        if login := urlsplit(route.base_url).netloc.rpartition("@")[0]:
-            headers["authorization"] = f"Basic {b64encode(unquote_to_bytes(login)).decode()}"
+        if login := basic_token(urlsplit(route.base_url)):
+            headers["authorization"] = f"Basic {login}"
         headers |= {name.lower(): value.strip() for name, value in route.headers.items()}
         for name, value in headers.items():
             # Checked here, because the HTTP library's own complaint would quote the value.

@@ -6,6 +6,8 @@ Those lines are where servers put an error, or a whole answer that they did not 
 
 from codecs import BOM_UTF8
 
+_OTHER_FIELDS = (b"event:", b":", b"id:", b"retry:")
+
 
 class EventDecoder:
     def __init__(self) -> None:
@@ -37,11 +39,13 @@ class EventDecoder:
             elif not line and self._data:
                 events.append(b"\n".join(self._data))
                 self._data.clear()
-            elif line and not line.startswith((b"event:", b":", b"id:", b"retry:")):
+            elif line and not line.startswith(_OTHER_FIELDS):
                 self.stray += line + b"\n"
         return events
 
     def close(self) -> list[bytes]:
         """The last event, if the server left out the blank line after it."""
+        if any(field.startswith(self._partial) for field in (b"data:", *_OTHER_FIELDS)):
+            self._partial.clear()  # Cut off within a field's name.
         self._after_cr = False
         return self.feed(b"\n\n")
