@@ -1,0 +1,24 @@
+"""The programs that run as children, so that the daemon never imports numpy, the hub or llama.cpp.
+
+Each reads one job from its first line of input, and writes one JSON report a line.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+OnProgress: TypeAlias = Callable[[int, int], None]
+"""Takes the bytes that are done, and their total."""
+
+
+class Refusal(Exception):
+    """The job cannot be done. The message is for the user."""
+
+
+def read_job() -> Any:
+    return json.loads(sys.stdin.readline())
+
+
+def report(**fields: object) -> None:
+    print(json.dumps(fields), flush=True)

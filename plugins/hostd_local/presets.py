@@ -1,0 +1,50 @@
+"""Models that hostd knows by name. They are small, and call tools well only with some help."""
+
+from dataclasses import dataclass, replace
+from importlib.resources import files
+
+from runtime_bridge import ToolSpec
+
+from .sources import HubModel
+
+
+@dataclass(frozen=True, slots=True)
+class Preset:
+    repository: str
+    download_bytes: int
+    template_file: str
+
+    @property
+    def template(self) -> str:
+        return (files(__package__) / "templates" / self.template_file).read_text("utf-8")
+
+    @property
+    def notice(self) -> str:
+        return (
+            f"The local model {self.repository.partition('/')[2]} is small: it can answer simple "
+            "questions, and makes mistakes. For real work set OPENAI_API_KEY or "
+            "ANTHROPIC_API_KEY, or choose a larger model (docs/local-model.md)."
+        )
+
+
+DEFAULT = Preset("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_424_887_180, "smollm2.jinja")
+PRESETS = (DEFAULT, Preset("HuggingFaceTB/SmolLM3-3B", 6_167_501_701, "smollm3.jinja"))
+
+
+def preset_of(source: object) -> Preset | None:
+    name = source.repository.lower() if isinstance(source, HubModel) else None
+    return next((preset for preset in PRESETS if preset.repository.lower() == name), None)
+
+
+def simplified(tool: ToolSpec) -> ToolSpec:
+    """Only the required arguments, each in its first form.
+
+    A small model invents a value for whatever it is offered, and reads slowly.
+    """
+    required = tool.input_schema.get("required", [])
+    properties = {
+        name: schema["anyOf"][0] if isinstance(schema, dict) and "anyOf" in schema else schema
+        for name, schema in tool.input_schema.get("properties", {}).items()
+        if name in required
+    }
+    return replace(tool, input_schema={**tool.input_schema, "properties": properties})

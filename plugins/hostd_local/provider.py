@@ -1,0 +1,153 @@
+"""The `local` provider: it brings a model up, and lets the `chat` provider do the talking."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import anyio
+from pydantic import BaseModel, Field
+
+from runtime_bridge import (
+    HostError,
+    ModelError,
+    ModelInfo,
+    ModelRequest,
+    ModelResponse,
+    ModelRoute,
+    Models,
+    OnDelta,
+    Provider,
+    RuntimeBridge,
+)
+
+from . import sources
+from .children import Child
+from .presets import DEFAULT, Preset, preset_of, simplified
+from .server import Server, ServerOptions
+from .sources import HubModel
+
+DEFAULT_WINDOW = 8192
+EXTRA_MODULES = ("xllamacpp", "gguf", "numpy", "huggingface_hub")
+HUB_VARIABLES = ("HF_", "HUGGING_FACE_", "SSL_CERT_", "XDG_CACHE_HOME", "HOME")
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+SIZE_TIMEOUT = 10.0
+
+
+class Settings(BaseModel):
+    cache_dir: str | None = Field(None, description="Where downloaded models are kept.")
+    idle_seconds: float = Field(300, gt=0, description="How long an unused model stays in memory.")
+    threads: int | None = Field(None, ge=1, le=512, description="Processor threads for the model.")
+
+
+class LocalProvider(Provider):
+    def __init__(self, bridge: RuntimeBridge, models: Models, settings: Settings) -> None:
+        self._bridge = bridge
+        self._models = models
+        self._settings = settings
+        self._servers: dict[ServerOptions, Server] = {}
+
+    async def describe(self, route: ModelRoute) -> ModelInfo:
+        source = source_of(route)
+        consent = None
+        if isinstance(source, HubModel) and not source.stored(cache := self._cache(route)):
+            size = await self._download_size(source, route)
+            consent = f"Download {source.repository} ({size}) from Hugging Face to {cache}?"
+        preset = preset_of(source)
+        return ModelInfo(window_of(route), preset.notice if preset else None, consent)
+
+    async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        route = request.route
+        source = source_of(route)
+        path = await self._file(source, route, on_delta)
+        if preset := preset_of(source):
+            request = replace(request, tools=[simplified(tool) for tool in request.tools])
+        async with self._server(path, preset, window_of(route)).use(on_delta) as endpoint:
+            # No env, so that no proxy comes between the daemon and its own child.
+            served = ModelRoute(
+                provider=route.provider,
+                wire_api="chat",
+                model=path.stem,
+                base_url=endpoint.url,
+                api_key=endpoint.key,
+                context_window=window_of(route),
+                # A small model can repeat itself until the window is full.
+                max_output_tokens=route.max_output_tokens or window_of(route) // 4,
+                idle_timeout=route.idle_timeout,
+                max_retries=0,
+            )
+            return await self._models.complete(replace(request, route=served), on_delta)
+
+    def _server(self, path: Path, preset: Preset | None, window: int) -> Server:
+        options = ServerOptions(str(path), window, self._settings.threads)
+        if preset:
+            options = replace(options, template=preset.template, temperature=0.0)
+        if options not in self._servers:
+            self._servers[options] = Server(self._bridge, options, self._settings.idle_seconds)
+        return self._servers[options]
+
+    async def _file(self, source: Path | HubModel, route: ModelRoute, on_delta: OnDelta) -> Path:
+        if isinstance(source, Path):
+            return source
+        cache = self._cache(route)
+        while not (path := source.stored(cache)):
+            await self._fetch(source, route, source.folder(cache), on_delta)
+        return path
+
+    async def _download_size(self, source: HubModel, route: ModelRoute) -> str:
+        if preset := preset_of(source):
+            return readable(preset.download_bytes)
+        with anyio.move_on_after(SIZE_TIMEOUT):
+            try:
+                return readable(await self._fetch(source, route, None, lambda delta: None))
+            except ModelError as error:
+                if error.kind != "network":
+                    raise
+        return "of unknown size"
+
+    async def _fetch(
+        self, source: HubModel, route: ModelRoute, folder: Path | None, on_delta: OnDelta
+    ) -> int:
+        job = asdict(source) | {"folder": folder and str(folder)}
+        async with self._bridge.child("download") as scope:
+            child = await Child.start(scope, "fetch", job, hub_variables(env_of(route)))
+            return int(await child.result(f"Could not get {source.repository}", on_delta))
+
+    def _cache(self, route: ModelRoute) -> Path:
+        return sources.cache_of(env_of(route), self._settings.cache_dir)
+
+
+def source_of(route: ModelRoute) -> Path | HubModel:
+    """The route's model, or an error if it could never be served."""
+    if not all(find_spec(module) for module in EXTRA_MODULES):
+        raise HostError(
+            "The built-in model needs hostd's `local` extra. In hostd's checkout run "
+            "`make install`, or `pip install '.[local]'`. To use a hosted model instead, "
+            "set OPENAI_API_KEY or ANTHROPIC_API_KEY.",
+            kind="missing_extra",
+        )
+    source = sources.parse(route.model or DEFAULT.repository, sources.home_of(env_of(route)))
+    if isinstance(source, Path) and not os.path.isfile(source):  # noqa: PTH113 (it never raises)
+        raise ModelError("bad_request", f"There is no model file at {source}.")
+    return source
+
+
+def env_of(route: ModelRoute) -> Mapping[str, str]:
+    return route.env or os.environ
+
+
+def window_of(route: ModelRoute) -> int:
+    return route.context_window or DEFAULT_WINDOW
+
+
+def hub_variables(env: Mapping[str, str]) -> dict[str, str]:
+    return {"HF_HUB_DISABLE_TELEMETRY": "1"} | {
+        name: value
+        for name, value in env.items()
+        if name.startswith(HUB_VARIABLES) or name.lower() in PROXY_VARIABLES
+    }
+
+
+def readable(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

@@ -1,0 +1,108 @@
+"""A model's server: started by the first request, and stopped once none has come for a while.
+
+A model takes gigabytes of memory, which an idle daemon should not hold.
+"""
+
+import math
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass, field
+
+import anyio
+
+from runtime_bridge import ModelError, OnDelta, Progress, RuntimeBridge
+
+from .children import Child
+
+START_TIMEOUT = 600.0
+EXIT_TIMEOUT = 0.5
+"""How long after a broken connection the server's exit may take to be seen."""
+
+
+@dataclass(frozen=True, slots=True)
+class ServerOptions:
+    path: str
+    window: int
+    threads: int | None
+    template: str | None = None
+    temperature: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    url: str
+    key: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One life of the server. `idle` is cancelled by its deadline, which requests put off."""
+
+    child: Child
+    endpoint: Endpoint
+    idle: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+    @property
+    def usable(self) -> bool:
+        return self.child.running and not self.idle.cancel_called
+
+
+class Server:
+    def __init__(self, bridge: RuntimeBridge, options: ServerOptions, idle_seconds: float) -> None:
+        self._bridge = bridge
+        self._options = options
+        self._idle_seconds = idle_seconds
+        self._starting = anyio.Lock()
+        self._run: Run | None = None
+        self._requests = 0
+
+    @asynccontextmanager
+    async def use(self, on_delta: OnDelta) -> AsyncIterator[Endpoint]:
+        """Keep the server running for one request."""
+        async with self._starting:
+            if not (self._run and self._run.usable):
+                self._run = await self._start(on_delta)
+            run = self._run
+        self._requests += 1
+        run.idle.deadline = math.inf
+        try:
+            yield run.endpoint
+        except ModelError as error:
+            if error.kind == "network":
+                await raise_if_crashed(run.child)
+            raise
+        finally:
+            self._requests -= 1
+            if not self._requests:
+                self._run.idle.deadline = anyio.current_time() + self._idle_seconds
+
+    async def _start(self, on_delta: OnDelta) -> Run:
+        on_delta(Progress("Loading the local model"))
+        failure = f"llama.cpp could not load {self._options.path}"
+        key = secrets.token_urlsafe(32)
+        scope = self._bridge.child("server")
+        try:
+            with anyio.move_on_after(START_TIMEOUT):
+                child = await Child.start(scope, "serve", asdict(self._options) | {"key": key}, {})
+                address = await child.result(failure, on_delta)
+                run = Run(child, Endpoint(f"{address}/v1", key))
+                scope.spawn(close_when_unused, scope, run)
+                return run
+            raise ModelError("bad_request", f"{failure} within {START_TIMEOUT:.0f} s.")
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await scope.aclose()
+            raise
+
+
+async def close_when_unused(scope: RuntimeBridge, run: Run) -> None:
+    with run.idle:
+        await run.child.wait()
+    scope.release()
+
+
+async def raise_if_crashed(child: Child) -> None:
+    with anyio.move_on_after(EXIT_TIMEOUT):
+        await child.wait()
+        raise ModelError("network", f"The local model stopped: {child.last_words()}")
