@@ -109,6 +109,7 @@ class HttpProvider(Provider):
         headers = {
             "content-type": "application/json",
             "accept": "text/event-stream",
+            "accept-encoding": "identity",  # A compressing proxy would hold deltas back.
             "user-agent": "hostd",
             **self._wire.headers(route),
         }

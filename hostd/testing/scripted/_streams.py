@@ -5,13 +5,14 @@ Arguments always come in two deltas, so that clients have to join them and `Cut`
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from ._replies import Call, Fail, Say
 from ._requests import Request
 
+_HOLE = "\0"
 _ANTHROPIC_ERRORS = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -78,6 +79,12 @@ def _halves(text: str) -> tuple[str, str]:
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 
+def _repeat(template: Frame, *columns: Iterable[str]) -> Iterator[Frame]:
+    """Fill the holes from columns of JSON texts. Far quicker than encoding each delta whole."""
+    form = template.data.replace("%", "%%").replace(json.dumps(_HOLE), "%s")
+    return (Frame(form % row, content=True) for row in zip(*columns, strict=False))
+
+
 def _event(kind: str, carries: bool = False, /, **fields: Any) -> Frame:
     return Frame(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n", carries)
 
@@ -125,8 +132,10 @@ def _responses(answer: Answer) -> Iterator[Frame]:
         at = within(item, content_index=0)
         yield added(item, status="in_progress", content=[])
         yield event("content_part.added", part=part | {"text": ""}, **at)
-        for chunk in answer.chunks:
-            yield event("output_text.delta", True, delta=chunk, logprobs=[], **at)
+        delta = _event(
+            "response.output_text.delta", delta=_HOLE, sequence_number=_HOLE, logprobs=[], **at
+        )
+        yield from _repeat(delta, map(json.dumps, answer.chunks), map(str, numbers))
         yield event("output_text.done", text=part["text"], logprobs=[], **at)
         yield event("content_part.done", part=part, **at)
         yield done(item | {"status": "completed", "content": [part]})
@@ -175,8 +184,7 @@ def _chat(answer: Answer) -> Iterator[Frame]:
     yield chunk(role="assistant", content="")
     if answer.reasoning:
         yield chunk(reasoning_content=answer.reasoning)
-    for text in answer.chunks:
-        yield chunk(True, content=text)
+    yield from _repeat(chunk(content=_HOLE), map(json.dumps, answer.chunks))
     for index, call in enumerate(answer.calls):
         opening = {"index": index, "id": call.call_id, "type": "function"}
         yield chunk(tool_calls=[opening | {"function": {"name": call.name, "arguments": ""}}])
@@ -223,8 +231,10 @@ def _anthropic(answer: Answer) -> Iterator[Frame]:
             ],
         )
     if answer.chunks:
-        deltas = [{"type": "text_delta", "text": text} for text in answer.chunks]
-        yield from block({"type": "text", "text": ""}, deltas)
+        start, delta, end = block(
+            {"type": "text", "text": ""}, [{"type": "text_delta", "text": _HOLE}]
+        )
+        yield from (start, *_repeat(delta, map(json.dumps, answer.chunks)), end)
     for call in answer.calls:
         yield from block(
             {"type": "tool_use", "id": call.call_id, "name": call.name, "input": {}},
