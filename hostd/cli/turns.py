@@ -155,7 +155,8 @@ class Turns:
             return
         self._screen.end_line()
         terminal.present(approval)
-        self.transcript.reviewed(approval["call_id"])
+        if self._screen.is_terminal:
+            self.transcript.reviewed(approval["call_id"])
         answer = None
         while not answer:
             terminal.prompt(question(approval))

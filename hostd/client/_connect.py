@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from hostd.build import build_id
 
-from ._errors import ClientError, Disconnected
+from ._errors import ClientError
 from ._lifecycle import HomePath, attempts
-from ._sync import SyncClient
+from ._sync import SyncClient, unless_leaving
 from .terminal import warn
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def connect(home: HomePath = None) -> SyncClient:
         warn("The daemon is of another build, and busy. Run `hostd restart` when its work is done.")
         return client
     warn("Restarting the daemon, which is of another build.")
-    with client, suppress(Disconnected):
+    with client, unless_leaving():
         client.shutdown()
     return _greet(home, leaving=info["pid"])[0]
 
@@ -40,16 +40,12 @@ def _greet(home: HomePath, leaving: int | None = None) -> tuple[SyncClient, Host
     tries = attempts("The daemon keeps closing the connection. Its home has logs/.")
     while True:
         next(tries)
-        client = SyncClient(home)
-        try:
-            info = client.call("host.info", timeout=_ANSWER_WITHIN)
-        except Disconnected:
-            info = None
-        except BaseException as error:
-            client.close()
-            if isinstance(error, TimeoutError):
+        with unless_leaving(), ExitStack() as unwanted:
+            client = unwanted.enter_context(SyncClient(home))
+            try:
+                info = client.call("host.info", timeout=_ANSWER_WITHIN)
+            except TimeoutError as error:
                 raise ClientError(f"{error} Is the daemon suspended?") from None
-            raise
-        if info and info["pid"] != leaving:
-            return client, info
-        client.close()
+            if info["pid"] != leaving:
+                unwanted.pop_all()
+                return client, info

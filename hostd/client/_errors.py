@@ -30,4 +30,6 @@ class RpcError(ClientError):
         return self.data.get("kind") if isinstance(self.data, dict) else None
 
     def __str__(self) -> str:
-        return self.message
+        # JSON-RPC fixes the wording of its own errors, so their cause comes separately.
+        detail = self.data.get("detail") if isinstance(self.data, dict) else None
+        return f"{self.message}: {detail}" if detail else self.message

@@ -6,12 +6,12 @@ import socket
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from hostd.home import Home
 
-from ._errors import Disconnected
+from ._errors import Disconnected, RpcError
 from ._lifecycle import PATIENCE, HomePath, attempts, is_alive, open_socket
 from ._methods import Methods
 from ._protocol import READ_SIZE, Exchange, Reply
@@ -109,10 +109,22 @@ def stop_daemon(home: HomePath = None) -> bool:
         if not is_alive(place) or (asked and listening not in (None, asked)):
             break  # a new socket is a successor's, which another command has started already
         if not asked:
-            with suppress(Disconnected, TimeoutError), SyncClient(home, start=False) as client:
+            with unless_leaving(), SyncClient(home, start=False) as client:
                 asked = listening
                 client.call("host.shutdown", timeout=PATIENCE)
     return True
+
+
+@contextmanager
+def unless_leaving() -> Iterator[None]:
+    """Skip the rest of the block if the daemon turns out to have gone, or to be stopping."""
+    try:
+        yield
+    except Disconnected:
+        pass
+    except RpcError as error:
+        if error.kind != "scope_closed":
+            raise
 
 
 def _socket_identity(home: Home) -> tuple[int, int] | None:

@@ -198,8 +198,8 @@ class SessionCreated(Logged):
 class TurnStarted(Logged, TurnRef):
     type: Literal["turn.started"]
     runtime: str
-    model: str | None
-    provider: str | None
+    model: NotRequired[str | None]
+    provider: NotRequired[str | None]
 
 
 class Message(InTurn):

@@ -2,7 +2,7 @@
 
 examples:
   hostd resume                        choose from this folder's sessions
-  hostd resume 7f3a                   the start of an ID is enough
+  hostd resume 7f3a                   a part of an ID is enough
   hostd resume --last "now commit it"
 """
 
@@ -67,7 +67,7 @@ def _find(client: SyncClient, name: str) -> Session:
         if error.kind not in ("not_found", "invalid_params"):
             raise
     known = (session["session_id"] for session in client.list_sessions(limit=100_000)["sessions"])
-    match [session_id for session_id in known if session_id.startswith(name)]:
+    match [session_id for session_id in known if name in session_id]:
         case [only]:
             return client.get_session(only)
         case []:
@@ -76,7 +76,7 @@ def _find(client: SyncClient, name: str) -> Session:
                 "and `hostd resume --last TASK` needs no ID."
             )
         case several:
-            raise UsageError(f"Several sessions begin with {name!r}: {', '.join(several[:5])}.")
+            raise UsageError(f"Several sessions match {name!r}: {', '.join(several[:5])}.")
 
 
 def _choose(client: SyncClient, terminal: Terminal | None, *, last: bool) -> str:

@@ -49,4 +49,4 @@ def _model(client: SyncClient) -> str:
         model = client.describe_model(env=os.environ)
     except RpcError as error:
         return str(error)
-    return f"{model['model']} ({model['provider']})"
+    return f"{model['model'] or 'the default'} ({model['provider']})"
