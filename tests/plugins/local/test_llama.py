@@ -26,7 +26,7 @@ def serving(path, template):
         try:
             print(json.dumps(job | {"template": template}), file=process.stdin, flush=True)
             url = json.loads(process.stdout.readline())["result"]
-            headers = {"Authorization": "Bearer secret"}
+            headers = {"Authorization": "Bearer secret", "Connection": "close"}
             with httpx2.Client(
                 base_url=url, headers=headers, verify=False, trust_env=False, timeout=60
             ) as client:
