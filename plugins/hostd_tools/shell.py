@@ -80,8 +80,8 @@ async def inspect_shell(
 
 def read_command(command: str | list[str]) -> Command:
     """What the model meant. It depends on the text alone, so what is judged is what runs."""
-    if isinstance(command, str):
-        command = _json_argv(command) or command
+    if isinstance(command, str) and (argv := _json_argv(command)) is not None:
+        command = argv
     words = [command] if isinstance(command, str) else command
     if not words or not words[0].strip():
         raise InvalidArguments("The command is empty.")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hostd_tools.capture import Capture
 
 
-@settings(max_examples=50, derandomize=True, database=None, deadline=None)
+@settings(max_examples=50)
 @given(st.text("aé查😀\n", min_size=1, max_size=8), st.integers(0, 300), st.integers(1, 50))
 def test_output_in_any_chunks_fits_the_limit_and_loses_nothing(tmp_path_factory, unit, times, size):
     text, streamed = unit * times, []

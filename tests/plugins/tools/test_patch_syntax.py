@@ -14,7 +14,7 @@ from hostd_tools.patch.syntax import (
     parse,
 )
 
-quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
+quick = settings(max_examples=60)
 
 LOOKALIKES = ["", " ", "@@", "*** End Patch", "*** Add File: x", "*** End of File", "EOF", "+", "-"]
 texts = st.sampled_from([*LOOKALIKES, "a = 1", "\tü\u2028\x0c"])
