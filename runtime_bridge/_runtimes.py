@@ -3,19 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from ._events import ModelDelta, PlanUpdated, ToolDelta, Usage
 from ._models import ModelRoute
-from ._surface import Message, SurfaceItem, ToolCall, ToolResult
+from ._surface import Message, SurfaceItem, ToolCall, ToolResult, ToolStatus
 from ._tools import ApprovalPolicy, Effects, Limits, ToolSpec
 
 if TYPE_CHECKING:
     from ._bridge import RuntimeBridge
 
-TurnEvent: TypeAlias = ModelDelta | ToolDelta | PlanUpdated | Usage | Message
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted:
+    """The runtime runs a tool by itself. People get a card, and the model an observation."""
+
+    call_id: str
+    tool: str
+    arguments: Mapping[str, Any]
+    effects: Effects = field(default_factory=Effects)
+    card_only: bool = False
+    """A remote harness keeps the history, so no observation is written."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished:
+    """Ends a `ToolStarted`. The Host ends those that are left when the turn does."""
+
+    call_id: str
+    status: ToolStatus
+    output: str = ""
+    error: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+TurnEvent: TypeAlias = (
+    ModelDelta | ToolDelta | ToolStarted | ToolFinished | PlanUpdated | Usage | Message
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +84,9 @@ class TurnInfo(Protocol):
     def compact(self) -> bool:
         """The model's window is small: keep prompts short."""
 
+    @property
+    def runtime(self) -> str: ...
+
 
 class Turn(TurnInfo, Protocol):
     """A turn as its runtime sees it."""
@@ -71,7 +100,15 @@ class Turn(TurnInfo, Protocol):
         """The environment for commands: the client's, without provider keys."""
 
     @property
-    def route(self) -> ModelRoute: ...
+    def temp_dir(self) -> Path:
+        """A folder of the session's own, which its commands can read and write."""
+
+    @property
+    def model(self) -> str | None:
+        """The model that the user named, if any."""
+
+    async def route(self) -> ModelRoute:
+        """Where this turn's model requests go. A runtime with a model of its own never asks."""
 
     @property
     def instructions(self) -> str:
@@ -92,13 +129,16 @@ class Turn(TurnInfo, Protocol):
     async def ask_model(self, instructions: str) -> Message:
         """Send the surface and the tools to the model; emit its deltas, usage and message."""
 
+    async def make_room(self) -> bool:
+        """Compact the surface after the model refused it as too long. False if nothing shrank."""
+
     async def call_tool(self, call: ToolCall) -> ToolResult:
         """Take a call, by name or alias, through the whole gate. A bad call is a failed result."""
 
     async def authorize(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
     ) -> Authorization:
-        """Get the verdict, and any approval, for something that the runtime runs itself."""
+        """Get the verdict, and any approval, for a `ToolStarted` that has not run yet."""
 
 
 Runtime: TypeAlias = Callable[[Turn], Awaitable[None]]

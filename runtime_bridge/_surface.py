@@ -48,6 +48,8 @@ class Message:
     provider_data: ProviderData | None = None
     source: str | None = None
     """Who wrote a user-role message, where that is not the user."""
+    truncated: bool = False
+    """The model ran into its output limit."""
 
     @property
     def text(self) -> str:

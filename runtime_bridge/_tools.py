@@ -165,11 +165,12 @@ class ToolContext(Protocol):
         argv: Sequence[str],
         *,
         cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
         stdin: Stdio = "null",
         stderr: Stdio = "stdout",
         grace: float = 1.0,
     ) -> Process:
-        """Start a process under `limits`, with `env`. It ends with the call."""
+        """Start a process under `limits`; it ends with the call. `env` adds to the session's."""
 
 
 @dataclass(frozen=True, slots=True)

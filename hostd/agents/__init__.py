@@ -1,0 +1,1 @@
+"""Agents: named presets of runtime, model, instructions, tools and policy."""

@@ -1,0 +1,42 @@
+"""What an agent's file says."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from runtime_bridge.kernel import Table
+
+from ..config.schema import LenientApprovalPolicy, LenientSandboxMode
+
+
+class Preset(BaseModel):
+    """A key that is left out leaves the matter to config.toml."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    name: str
+    description: str = ""
+    instructions: str = ""
+    runtime: str | None = None
+    model: str | None = None
+    model_provider: str | None = None
+    approval_policy: LenientApprovalPolicy | None = None
+    sandbox_mode: LenientSandboxMode | None = None
+    tools: list[str] | None = None
+    """Patterns of the tools that it may use."""
+    mcp_servers: list[str] | None = None
+    """The servers whose tools it may use. If given, it decides for those tools, not `tools`."""
+    rules: list[dict[str, Any]] = []
+    """As in policy.toml."""
+    budget: dict[str, Any] = {}
+
+    def may_use(self, tool: str) -> bool:
+        server, dot, _ = tool.partition(".")
+        if dot and self.mcp_servers is not None:
+            return server in self.mcp_servers
+        return self.tools is None or any(fnmatchcase(tool, pattern) for pattern in self.tools)
+
+
+MODEL_ROUTES: Table[Preset] = Table("model route")
+"""Each agent's scope binds its name here, so a session sees only the published revision."""

@@ -1,0 +1,94 @@
+"""The keys of config.toml. They are Codex's where Codex has one, so that its file works here."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+from runtime_bridge import ApprovalPolicy, SandboxMode
+
+_SYNONYMS = {"on-failure": "on-request", "unless-trusted": "untrusted"}
+
+
+def _keyword(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    word = value.strip().lower().replace("_", "-")
+    return _SYNONYMS.get(word, word)
+
+
+LenientApprovalPolicy = Annotated[ApprovalPolicy, BeforeValidator(_keyword)]
+LenientSandboxMode = Annotated[SandboxMode, BeforeValidator(_keyword)]
+
+
+class Section(BaseModel):
+    """Keeps unknown keys, so that they can be warned about."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
+
+
+class TokenCommand(Section):
+    command: str
+    args: list[str] = []
+    timeout_ms: PositiveInt = 5_000
+    refresh_interval_ms: NonNegativeInt = 300_000
+
+
+class ProviderConfig(Section):
+    name: str | None = None
+    base_url: str = ""
+    env_key: str | None = None
+    experimental_bearer_token: str | None = Field(None, repr=False)
+    requires_openai_auth: bool = False
+    auth: TokenCommand | None = None
+    wire_api: str = "responses"
+    http_headers: dict[str, str] = Field({}, repr=False)
+    env_http_headers: dict[str, str] = {}
+    query_params: dict[str, str] = Field({}, repr=False)
+    request_max_retries: Annotated[int, Field(ge=0, le=100)] | None = None
+    stream_max_retries: Annotated[int, Field(ge=0, le=100)] | None = None
+    stream_idle_timeout_ms: PositiveInt = 300_000
+
+
+class WorkspaceWrite(Section):
+    writable_roots: list[str] = []
+    network_access: bool = False
+
+
+class Config(Section):
+    model: str | None = None
+    model_provider: str | None = None
+    model_context_window: PositiveInt | None = None
+    model_max_output_tokens: PositiveInt | None = None
+    model_auto_compact_token_limit: PositiveInt | None = None
+    model_reasoning_effort: str | None = None
+    approval_policy: LenientApprovalPolicy = "on-request"
+    sandbox_mode: LenientSandboxMode = "workspace-write"
+    sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
+    runtime: str = "native"
+    developer_instructions: str | None = None
+    project_doc_max_bytes: NonNegativeInt = 65_536
+    profile: str | None = None
+    profiles: dict[str, dict[str, Any]] = {}
+    projects: dict[str, dict[str, Any]] = {}
+    model_providers: dict[str, ProviderConfig] = {}
+    # Each of these is checked by the plugin that reads it.
+    mcp_servers: dict[str, Any] = {}
+    harnesses: dict[str, Any] = {}
+    plugins: dict[str, dict[str, Any]] = {}
+
+
+def unknown_keys(section: object, prefix: str = "") -> Iterator[str]:
+    """A warning for each key that means nothing here, with the nearest one that does."""
+    if isinstance(section, dict):
+        for key, value in section.items():
+            yield from unknown_keys(value, f"{prefix}{key}.")
+    elif isinstance(section, Section):
+        known = list(type(section).model_fields)
+        for key in section.model_extra or ():
+            near = difflib.get_close_matches(key.lower(), known, n=1)
+            hint = f" Did you mean {near[0]}?" if near else ""
+            yield f"The key {prefix}{key} is unknown, and is ignored.{hint}"
+        for key in known:
+            yield from unknown_keys(getattr(section, key), f"{prefix}{key}.")

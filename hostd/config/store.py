@@ -1,0 +1,148 @@
+"""The configuration in force: a company's defaults, the user's file over them, then a profile."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from runtime_bridge import HostError, InvalidArguments, RuntimeBridge
+from runtime_bridge.kernel import Scope, explain
+
+from ..files import Stamp, invalid, parse_toml, read_text, stamp, write_atomically
+from .editing import split_key, with_value
+from .redaction import HIDDEN, redacted
+from .schema import Config, unknown_keys
+
+POLL_INTERVAL = 0.25
+
+
+class ConfigStore:
+    """A bad file raises at the start. Later it changes nothing, and is named in `error`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._system = Path(os.environ.get("HOSTD_SYSTEM_CONFIG") or "/etc/hostd/config.toml")
+        self._scope: Scope | None = None
+        self._loaded = self._polled = self._stamps()
+        self._tables, self.current = self._parse(read_text(path))
+        self.error: str | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        kept = [f"{self.error}. The last good settings stay in force."] if self.error else []
+        return kept + [f"{self._path.name}: {warning}" for warning in unknown_keys(self.current)]
+
+    def section(self, path: Sequence[str]) -> Mapping[str, Any]:
+        table = self._tables
+        for key in path:
+            table = table.get(key, {})
+        if path[0] == "plugins":  # these two keys are the loader's
+            return {key: value for key, value in table.items() if key not in ("enabled", "path")}
+        return table
+
+    def serve(self, scope: Scope) -> None:
+        self._scope = scope
+        bridge = RuntimeBridge(scope)
+        bridge.add_method("config.get", self.get)
+        bridge.add_method("config.set", self.set)
+        bridge.add_method("config.reload", self.reload)
+        # Two stats a tick see through symlinks, renames and network mounts, and need no thread.
+        bridge.every(POLL_INTERVAL, self._poll)
+
+    def refresh(self) -> Config:
+        """The configuration, with any edit that was saved a moment ago."""
+        if self._stamps() != self._loaded:
+            try:
+                self.reload()
+            except HostError as error:
+                assert self._scope
+                RuntimeBridge(self._scope).log.warning("config refused", error=str(error))
+        return self.current
+
+    def get(self, key: str | None = None) -> dict[str, Any]:
+        """The settings in force, with secrets hidden. With a dotted `key`, also its `value`."""
+        defaults = self.refresh().model_dump(include={"approval_policy", "sandbox_mode", "runtime"})
+        value = shown = redacted(self._tables | defaults)
+        result = {"config": shown, "path": self._path, "warnings": self.warnings}
+        if key is None:
+            return result | {"error": self.error}
+        for part in split_key(key):
+            value = value.get(part) if isinstance(value, dict) else None
+        return result | {"error": self.error, "value": value}
+
+    def set(self, key: str, value: Any) -> dict[str, Any]:
+        """Write one dotted key to config.toml, and apply it. A null value removes the key."""
+        if HIDDEN in repr(value):
+            raise InvalidArguments(f"The value holds {HIDDEN}, which would overwrite a secret.")
+        text = read_text(self._path)
+        parse_toml(text, self._path)
+        edited = with_value(text, split_key(key), value)
+        self._parse(edited)
+        write_atomically(self._path, edited)
+        return self.reload()
+
+    def reload(self) -> dict[str, Any]:
+        """Read config.toml now. Returns the keys that changed."""
+        self._loaded = self._stamps()
+        try:
+            tables, self.current = self._parse(read_text(self._path))
+        except HostError as error:
+            self.error = str(error)
+            raise
+        changed = _changed_keys(self._tables, tables)
+        self._tables, self.error = tables, None
+        if changed and self._scope:
+            self._scope.kernel.emit({"type": "config.changed", "keys": changed})
+        return {"changed": changed, "warnings": self.warnings}
+
+    def _poll(self) -> None:
+        earlier, self._polled = self._polled, self._stamps()
+        if self._polled == earlier:  # else an editor may be halfway through saving
+            self.refresh()
+
+    def _stamps(self) -> tuple[Stamp, Stamp]:
+        return stamp(self._system), stamp(self._path)
+
+    def _parse(self, text: str) -> tuple[dict[str, Any], Config]:
+        defaults = parse_toml(read_text(self._system), self._system)
+        if defaults:
+            _checked(defaults, self._system)
+        tables = _merged(defaults, parse_toml(text, self._path))
+        config = _checked(tables, self._path)
+        if config.profile is None:
+            return tables, config
+        if config.profile not in config.profiles:
+            raise invalid(self._path, f"profile: there is no [profiles.{config.profile}]")
+        tables = _merged(tables, config.profiles[config.profile])
+        return tables, _checked(tables, self._path)
+
+
+def _checked(tables: dict[str, Any], path: Path) -> Config:
+    try:
+        return Config.model_validate(tables)
+    except ValidationError as error:
+        raise invalid(path, explain(error)) from None
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merged(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in over.items()
+    }
+
+
+def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """The top-level keys that differ; for a table, its members: `model`, `plugins.memory`."""
+    changed = []
+    for key in sorted(old.keys() | new.keys()):
+        before, after = old.get(key, {}), new.get(key, {})
+        if isinstance(before, dict) and isinstance(after, dict):
+            names = sorted(before.keys() | after.keys())
+            changed += [f"{key}.{name}" for name in names if before.get(name) != after.get(name)]
+        elif before != after:
+            changed.append(key)
+    return changed

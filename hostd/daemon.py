@@ -1,0 +1,155 @@
+"""The daemon's process: one per home, from taking the lock to exiting."""
+
+import argparse
+import asyncio
+import fcntl
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import structlog
+import uvloop
+
+from runtime_bridge import HostError
+
+from . import logs
+from .home import Home
+from .host import Host
+
+IDLE_EXIT_SECONDS = 30 * 60.0
+SHUTDOWN_SECONDS = 60
+
+Announce = Callable[[str], None]
+
+
+def serve(home: Home) -> NoReturn:
+    """Run in the foreground until a signal or `host.shutdown`."""
+
+    def announce(state: str) -> None:
+        wording = {
+            "ready": f"serving on {home.socket}",
+            "busy": f"a daemon already serves {home.path}. `hostd stop` stops it.",
+        }
+        print(f"hostd: {wording.get(state, state)}", file=sys.stderr, flush=True)
+
+    _run(home, announce, foreground=True)
+
+
+def _run(
+    home: Home,
+    announce: Announce,
+    *,
+    foreground: bool = False,
+    idle_exit: float | None = None,
+    connection: socket.socket | None = None,
+) -> NoReturn:
+    code = 1
+    try:
+        home.create()
+        if connection or _take_lock(home):
+            logs.configure(home, also_to_terminal=foreground)
+            uvloop.new_event_loop().run_until_complete(_live(home, announce, idle_exit, connection))
+            code = 0
+        else:
+            announce("busy")
+    except (HostError, OSError) as error:
+        announce(f"cannot start: {error}")
+    except Exception:
+        structlog.get_logger().exception("the daemon crashed")
+        announce(f"crashed; see {home.logs}")
+    finally:
+        # Not sys.exit: that waits for threads, and a plugin may have left one that never ends.
+        os._exit(code)
+
+
+def _take_lock(home: Home) -> bool:
+    """The lock is held until the process ends, however it does."""
+    descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    for _ in range(20):  # a client that only probes the lock holds it for a moment
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.register_at_fork(after_in_child=lambda: _close_quietly(descriptor))
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def _close_quietly(descriptor: int) -> None:
+    with suppress(OSError):
+        os.close(descriptor)
+
+
+async def _live(
+    home: Home, announce: Announce, idle_exit: float | None, connection: socket.socket | None
+) -> None:
+    host = Host(home)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, host.stop_requested.set)
+    async with host:
+        _allow_many_descriptors()
+        if connection:
+            await host.listener.adopt(connection, host.stop_requested.set)
+        else:
+            await host.listen()
+        if idle_exit:
+            _exit_when_idle(host, idle_exit)
+        host.bridge.log.info("started", pid=os.getpid())
+        announce("ready")
+        await host.stop_requested.wait()
+        host.bridge.log.info("stopping")
+        signal.alarm(SHUTDOWN_SECONDS)  # fatal, even if a plugin blocks the loop
+    host.bridge.log.info("stopped")
+
+
+def _allow_many_descriptors() -> None:
+    """After the fork server's start, so that commands keep the limit that programs expect."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _exit_when_idle(host: Host, seconds: float) -> None:
+    def check() -> None:
+        if host.clients or host.busy:
+            host.listener.last_active = time.monotonic()
+        idle_for = time.monotonic() - host.listener.last_active
+        if idle_for >= seconds or not host.home.socket.exists():  # nobody could reach it again
+            host.stop_requested.set()
+
+    host.bridge.every(min(seconds / 4, 5.0), check)
+
+
+def main() -> NoReturn:
+    parser = argparse.ArgumentParser(description="The daemon, as hostd's commands start it.")
+    parser.add_argument("--home")
+    parser.add_argument("--on-demand", action="store_true", help="exit when idle")
+    parser.add_argument("--ready-fd", type=int, help="where to say ready, busy or an error")
+    parser.add_argument("--connection-fd", type=int, help="serve only this socket")
+    args = parser.parse_args()
+
+    def announce(state: str) -> None:
+        if args.ready_fd is not None:
+            with suppress(OSError), os.fdopen(args.ready_fd, "w") as pipe:
+                args.ready_fd = None
+                pipe.write(f"{state}\n")
+        elif state != "ready":
+            print(f"hostd: {state}", file=sys.stderr, flush=True)
+
+    idle_exit = float(os.environ.get("HOSTD_IDLE_EXIT") or IDLE_EXIT_SECONDS)
+    _run(
+        Home(args.home),
+        announce,
+        idle_exit=idle_exit if args.on_demand else None,
+        connection=None if args.connection_fd is None else socket.socket(fileno=args.connection_fd),
+    )
+
+
+if __name__ == "__main__":
+    main()

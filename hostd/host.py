@@ -1,0 +1,162 @@
+"""The Host: puts the parts together under one root scope, and takes them down in order."""
+
+import asyncio
+import os
+from collections import deque
+from dataclasses import asdict
+from typing import Any, Self
+
+import anyio
+import structlog
+
+from runtime_bridge import Caller, Check, Event, Problem, RuntimeBridge
+from runtime_bridge.kernel import DEADLINE, Kernel, Scope, describe
+
+from .build import VERSION, build_id
+from .config.store import ConfigStore
+from .credentials import CredentialStore
+from .gate.gate import Gate
+from .home import Home
+from .hooks import call_hooks
+from .models.routes import provider_keys
+from .models.service import ModelService
+from .plugins.loader import Loader
+from .rpc.connection import RpcService
+from .rpc.discovery import openrpc_document
+from .rpc.dispatch import Dispatcher
+from .rpc.listener import SocketListener
+from .sessions.log import now
+from .sessions.methods import SessionMethods
+from .sessions.setup import Setup
+from .sessions.store import SessionStore
+from .sessions.turn_methods import TurnMethods
+
+
+class Host:
+    """Make one inside a running event loop, and use it with `async with`."""
+
+    def __init__(self, home: Home, *, deadline: float = DEADLINE) -> None:
+        home.create()
+        self.home = home
+        self.config = ConfigStore(home.config)
+        self.stop_requested = asyncio.Event()
+        self.problems: deque[Event] = deque(maxlen=100)
+        self.kernel = Kernel(home.plugin_data, self.config.section, self._on_problem, deadline)
+        self.bridge = RuntimeBridge(self.kernel.root)
+        self._identity = {"version": VERSION, "build": build_id(), "pid": os.getpid()}
+        self._started = now()
+        self._kept_alive: dict[RuntimeBridge, str] = {}
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start()
+        except BaseException:
+            await self.kernel.root.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _start(self) -> None:
+        root, registry = self.kernel.root, self.kernel.registry
+        self.kernel.fork_server.start()
+        self.config.serve(root)
+        credentials = CredentialStore(self.home.auth, lambda: provider_keys(self.config.current))
+        credentials.serve(root)
+        models = ModelService(root, self.config, credentials)
+        gate = Gate(root, self.config)
+
+        # These close in the opposite order: clients, then sessions, then what both were using.
+        self.plugins = root.child("plugins")
+        self._sessions = root.child("sessions")
+        self.connections = root.child("connections")
+
+        sessions = SessionStore(self._sessions, self.home.sessions)
+        self.setup = Setup(self.home, registry, self.config, credentials, models, gate, sessions)
+        SessionMethods(self.setup).serve(self.bridge)
+        self._turns = TurnMethods(self.setup)
+        self._turns.serve(self.bridge)
+
+        dispatcher = Dispatcher(registry)
+        self.listener = SocketListener(self.connections, dispatcher)
+        self.bridge.provide("models", models)
+        self.bridge.provide("rpc", RpcService(self.connections, dispatcher))
+        self.bridge.add_method("rpc.discover", self.discover)
+        self.bridge.add_method("host.info", self.info)
+        self.bridge.add_method("host.shutdown", self.shutdown)
+        self.bridge.add_method("host.resources", self.resources)
+        self.bridge.add_method("host.doctor", self.doctor)
+        self.bridge.add_method("host.keep_alive", self.keep_alive)
+
+        self.loader = Loader(self.plugins, self.config, self.home.path)
+        await self.loader.start(self.bridge)
+
+    async def listen(self) -> None:
+        await self.listener.listen(self.connections.child("socket"), self.home)
+
+    async def aclose(self) -> list[Problem]:
+        """End the turns while their callers can still be answered, then close in order."""
+        problems = []
+        with anyio.CancelScope(shield=True):
+            await self._turns.cancel_all()
+            for scope in (self._sessions, self.connections, self.plugins, self.kernel.root):
+                problems += await scope.aclose()
+        return problems
+
+    @property
+    def clients(self) -> int:
+        return sum(held.name.startswith("connection:") for held in self.connections.stack)
+
+    @property
+    def busy(self) -> bool:
+        """It does or holds something that stopping it would end."""
+        by_hand = any(plugin.by_hand for plugin in self.loader.plugins.values())
+        return bool(self._turns.running() or self._kept_alive or by_hand)
+
+    def discover(self) -> dict[str, Any]:
+        """An OpenRPC document of the methods that can be called now."""
+        return openrpc_document(self.kernel.registry)
+
+    def info(self) -> dict[str, Any]:
+        """Which hostd this is, what it is doing, and what is wrong with its configuration."""
+        self.config.refresh()
+        failed = [plugin for plugin in self.loader.plugins.values() if plugin.state == "failed"]
+        return self._identity | {
+            "home": self.home.path,
+            "started": self._started,
+            "busy": self.busy,
+            "turns": len(self._turns.running()),
+            "clients": self.clients,
+            "kept_alive_by": sorted(self._kept_alive.values()),
+            "warnings": self.config.warnings + [plugin.describe()["reason"] for plugin in failed],
+        }
+
+    def shutdown(self) -> dict[str, Any]:
+        """Abort the turns, unload the plugins, and exit."""
+        self.stop_requested.set()
+        return {}
+
+    def resources(self) -> dict[str, Any]:
+        """The census: all that the Host owns, depth first, and the latest problems."""
+        return self.kernel.census() | {"problems": list(self.problems)}
+
+    async def doctor(self) -> dict[str, list[Event]]:
+        """Each plugin's checks of what it depends on."""
+        checks: list[Check] = []
+        async for owner, result in call_hooks(self.kernel.registry, "hostd_doctor", timeout=30):
+            failed = isinstance(result, Exception)
+            checks += [Check(owner, "error", describe(result))] if failed else result or ()
+        return {"checks": [asdict(check) for check in checks]}
+
+    def keep_alive(self, caller: Caller, reason: str) -> dict[str, Any]:
+        """Keep an on-demand daemon from exiting, for as long as this subscription lasts."""
+        subscription = caller.bridge.child("subscription:keep-alive")
+        subscription.defer(lambda: self._kept_alive.pop(subscription))
+        self._kept_alive[subscription] = reason
+        return {}
+
+    def _on_problem(self, scope: Scope, problem: Problem, error: BaseException | None) -> None:
+        owner = {"owner": scope.activation.owner, "generation": scope.activation.generation}
+        self.problems.append({"time": now(), **owner, **asdict(problem)})
+        structlog.get_logger().error(str(problem), scope=scope.path, exc_info=error)

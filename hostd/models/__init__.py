@@ -1,0 +1,1 @@
+"""Choosing a model, and asking it until it answers or must be given up."""

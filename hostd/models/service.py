@@ -1,0 +1,98 @@
+"""The `models` service. Retrying lives here, so every provider gets it and no tool is in reach."""
+
+import itertools
+import os
+import random
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+
+import anyio
+
+from runtime_bridge import (
+    ModelError,
+    ModelInfo,
+    ModelRequest,
+    ModelResponse,
+    ModelRoute,
+    NotFound,
+    OnDelta,
+    Provider,
+    Retrying,
+)
+from runtime_bridge.kernel import PROVIDERS, Entry, Scope
+
+from ..config.store import ConfigStore
+from ..credentials import CredentialStore
+from .routes import Choice, provider_config, resolve
+from .tokens import CommandTokens
+
+_PASSING = frozenset({"rate_limit", "overload", "network"})
+_FIRST_DELAY = 0.25
+_MAX_DELAY = 30.0
+_MAX_RETRY_AFTER = 120.0
+
+
+class ModelService:
+    def __init__(self, scope: Scope, config: ConfigStore, credentials: CredentialStore) -> None:
+        self._registry = scope.kernel.registry
+        self._config = config
+        self._credentials = credentials
+        self._tokens = CommandTokens(scope)
+        self.session_route: Callable[[str], Awaitable[ModelRoute]] | None = None
+        self.admit: Callable[[ModelRoute], None] = lambda route: None
+        """Raises if policy forbids a route."""
+
+    async def route(self, session_id: str | None = None) -> ModelRoute:
+        if session_id and self.session_route:
+            return await self.session_route(session_id)
+        return (await self.describe(Choice(), os.environ))[0]
+
+    async def describe(
+        self, choice: Choice, env: Mapping[str, str]
+    ) -> tuple[ModelRoute, ModelInfo]:
+        config = self._config.refresh()
+        route, notice = resolve(config, choice, env, lambda name: self._credentials.get(name, env))
+        self.admit(route)
+        if command := provider_config(config, route.provider, env).auth:
+            route = replace(route, api_key=await self._tokens.get(command, env))
+        provider = await self._provider(route)
+        info = await provider.scope.call(provider.value.describe, route)
+        route = replace(route, context_window=route.context_window or info.context_window)
+        return route, replace(info, notice=info.notice or notice)
+
+    async def complete(
+        self, request: ModelRequest, on_delta: OnDelta | None = None
+    ) -> ModelResponse:
+        on_delta = on_delta or (lambda delta: None)
+        attempts = request.route.max_retries + 1
+        for attempt in itertools.count(1):
+            provider = await self._provider(request.route)
+            try:
+                return await provider.scope.call(provider.value.complete, request, on_delta)
+            except ModelError as error:
+                delay = retry_delay(error, attempt, attempts)
+                if delay is None:
+                    if attempt > 1:
+                        error.args = (f"{error} (gave up after {attempt} attempts)",)
+                    raise
+                on_delta(Retrying(error.kind, str(error), attempt, attempts, delay))
+            await anyio.sleep(delay)
+        raise AssertionError("unreachable")
+
+    async def _provider(self, route: ModelRoute) -> Entry[Provider]:
+        if provider := await self._registry.find(PROVIDERS, route.wire_api):
+            return provider
+        known = ", ".join(sorted(entry.name for entry in self._registry.all(PROVIDERS))) or "none"
+        raise NotFound(
+            f"No loaded plugin speaks the wire_api {route.wire_api!r} (there are: {known})."
+            " Mend config.toml, or see `hostd plugin list`."
+        )
+
+
+def retry_delay(error: ModelError, attempt: int, attempts: int) -> float | None:
+    """Seconds until the next attempt, or None to give up."""
+    if error.kind not in _PASSING or attempt >= attempts:
+        return None
+    if error.retry_after is not None:
+        return error.retry_after if error.retry_after <= _MAX_RETRY_AFTER else None
+    return min(_FIRST_DELAY * 2.0 ** (attempt - 1), _MAX_DELAY) * random.uniform(0.9, 1.1)

@@ -1,0 +1,1 @@
+"""Finding plugins, importing their code afresh, and taking them through their lifecycle."""

@@ -1,0 +1,125 @@
+"""Answers one JSON-RPC message.
+
+jsonrpcserver dispatches each request and shapes its response. Parsing, validation and batches are
+done here: its own batch code breaks anyio's shields, and one bad member rejects the whole batch.
+"""
+
+import inspect
+import math
+from typing import Any
+
+import anyio
+import structlog
+from jsonrpcserver import Error, Result, Success
+from jsonrpcserver.async_dispatcher import dispatch_request
+from jsonrpcserver.dispatcher import create_request, to_response
+from jsonrpcserver.response import to_serializable_one
+
+from runtime_bridge import Caller, HostError
+from runtime_bridge.kernel import Params, Registry, call_method
+
+from ..wire import decode_line, encode_line
+
+MAX_LINE = 64 << 20
+MAX_BATCH = 10_000
+FRAMING = "hostd speaks JSON-RPC 2.0 as newline-delimited JSON: one JSON text a line, no headers."
+
+_APPLICATION_ERROR = -32000
+# The specification's examples fix these messages, so the cause goes in `data.detail`.
+_STANDARD = {
+    "parse_error": (-32700, "Parse error"),
+    "invalid_request": (-32600, "Invalid Request"),
+    "method_not_found": (-32601, "Method not found"),
+}
+_CODES = {"invalid_params": -32602, "internal": -32603}
+
+Response = dict[str, Any]
+
+
+def refusal(kind: str, detail: str, request_id: object = None) -> Response:
+    code, message, data = _error_fields(HostError(detail, kind=kind))
+    error = {"code": code, "message": message, "data": data}
+    return {"jsonrpc": "2.0", "error": error, "id": request_id}
+
+
+def _error_fields(error: HostError) -> tuple[int, str, dict[str, Any]]:
+    data = {**error.details, "kind": error.kind}
+    if error.kind in _STANDARD:
+        return *_STANDARD[error.kind], data | {"detail": str(error)}
+    return _CODES.get(error.kind, _APPLICATION_ERROR), str(error), data
+
+
+class Dispatcher:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    async def answer(self, line: bytes, caller: Caller) -> bytes | None:
+        """The line to send back, if any."""
+        try:
+            message = decode_line(line)
+        except ValueError as error:
+            return encode_line(refusal("parse_error", f"{error}. {FRAMING}"))
+        if not isinstance(message, list):
+            return await self._answer_request(message, caller)
+        if not 0 < len(message) <= MAX_BATCH:
+            return encode_line(refusal("invalid_request", f"A batch has 1 to {MAX_BATCH} members."))
+        answers: list[bytes | None] = [None] * len(message)
+
+        async def answer_member(index: int) -> None:
+            answers[index] = await self._answer_request(message[index], caller)
+
+        async with anyio.create_task_group() as members:
+            for index in range(len(message)):
+                members.start_soon(answer_member, index)
+        lines = [answer.rstrip() for answer in answers if answer]
+        return b"[%s]\n" % b",".join(lines) if lines else None
+
+    async def _answer_request(self, message: Any, caller: Caller) -> bytes | None:
+        if flaw := _flaw(message):
+            request_id = message.get("id") if isinstance(message, dict) else None
+            return encode_line(refusal("invalid_request", flaw, _valid_id(request_id)))
+        request = create_request(message)
+        context = self._registry, request.method, request.params, caller
+        _, result = await dispatch_request({request.method: _invoke}, context, request)
+        if "id" not in message:
+            return None
+        try:
+            return encode_line(to_serializable_one(to_response(request, result)))
+        except (TypeError, ValueError, RecursionError) as error:
+            detail = f"{request.method} returned something that is not JSON: {error}"
+            return encode_line(refusal("internal", detail, request.id))
+
+
+async def _invoke(context: tuple[Registry, str, Params, Caller], /, *_: Any, **__: Any) -> Result:
+    try:
+        return Success(await call_method(*context))
+    except HostError as error:
+        return Error(*_error_fields(error))
+    except Exception as error:  # its text may hold a secret, so only the log gets it
+        structlog.get_logger().exception("method failed", method=context[1])
+        message = f"{context[1]} failed with {type(error).__name__}. The daemon's log has the rest."
+        return Error(*_error_fields(HostError(message, kind="internal")))
+
+
+# jsonrpcserver would otherwise work the signature out again for every request.
+_invoke.__signature__ = inspect.signature(_invoke)  # type: ignore[attr-defined]
+
+
+def _flaw(message: Any) -> str | None:
+    if not isinstance(message, dict):
+        return "A request is a JSON object."
+    if message.get("jsonrpc") != "2.0":
+        return 'A request has "jsonrpc": "2.0".'
+    if not isinstance(message.get("method"), str):
+        return 'A request has a "method", which is a string.'
+    if not isinstance(message.get("params", []), dict | list):
+        return '"params" is an object or an array, or is left out.'
+    if _valid_id(message.get("id")) is not message.get("id"):
+        return '"id" is a string, a number or null.'
+    return None
+
+
+def _valid_id(value: object) -> object:
+    """`value` if it may be an id, and else None."""
+    finite = type(value) is float and math.isfinite(value)
+    return value if finite or type(value) in (str, int) else None

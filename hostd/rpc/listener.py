@@ -1,0 +1,149 @@
+"""The unix socket: who may connect, how bytes become lines, and what a close means."""
+
+import asyncio
+import select
+import socket
+import time
+from collections.abc import Callable
+from typing import cast
+
+import anyio
+
+from runtime_bridge.kernel import Scope
+
+from ..home import Home
+from ..wire import encode_line
+from .connection import CONGESTED_BYTES, STOP_READING_BYTES, Connection
+from .dispatch import FRAMING, MAX_LINE, Dispatcher, refusal
+from .peers import peer_of, refusal_reason
+
+_HANGUP_POLL = 0.05
+_FLUSH_TIMEOUT = 2.0
+
+
+class SocketListener:
+    def __init__(self, connections: Scope, dispatcher: Dispatcher) -> None:
+        self._connections = connections
+        self._dispatcher = dispatcher
+        self._loop = connections.kernel.loop
+        self.last_active = time.monotonic()
+
+    async def listen(self, scope: Scope, home: Home) -> None:
+        """The caller holds the home's lock, so a socket that is already there is a stale one."""
+        home.socket.unlink(missing_ok=True)
+        listening = socket.socket(socket.AF_UNIX)
+        scope.defer(listening.close)
+        scope.defer(lambda: home.socket.unlink(missing_ok=True))
+        with home.socket_address() as address:
+            listening.bind(address)
+        home.socket.chmod(0o600)  # before it listens, so that nobody can have connected
+        server = await self._loop.create_unix_server(self._protocol, sock=listening, backlog=1024)
+        scope.defer(server.close)
+
+    async def adopt(self, connected: socket.socket, on_close: Callable[[], None]) -> None:
+        """Serve a socket that is already connected, as a private Host does."""
+        await self._loop.connect_accepted_socket(lambda: self._protocol(on_close), connected)
+
+    def _protocol(self, on_close: Callable[[], None] = lambda: None) -> asyncio.Protocol:
+        self.last_active = time.monotonic()
+        return _Lines(self._connections, self._dispatcher, on_close)
+
+
+class _Lines(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(
+        self, connections: Scope, dispatcher: Dispatcher, on_close: Callable[[], None]
+    ) -> None:
+        self._connections = connections
+        self._dispatcher = dispatcher
+        self._on_close = on_close
+        self._connection: Connection | None = None
+        self._partial = bytearray()
+        self._skipping = False
+        self._lost = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        peer = peer_of(transport.get_extra_info("socket"))
+        stopping = self._connections.closing
+        reason = "The daemon is stopping." if stopping else refusal_reason(peer)
+        if reason:
+            self._write(encode_line(refusal("scope_closed" if stopping else "refused", reason)))
+            transport.close()
+            return
+        self._transport.set_write_buffer_limits(high=CONGESTED_BYTES)
+        scope = self._connections.child(f"connection:{peer.pid}")
+        scope.defer(self._close)
+        self._connection = Connection(scope, self._dispatcher, str(peer), self._write)
+
+    def data_received(self, data: bytes) -> None:
+        if (connection := self._connection) is None:
+            return
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            if not self._skipping:
+                connection.receive(bytes(self._partial) + end)
+            self._partial.clear()
+            self._skipping = False
+        if not self._skipping:
+            self._partial += rest
+            self._refuse_hopeless_line(connection)
+        if self._transport.get_write_buffer_size() > STOP_READING_BYTES:
+            self._transport.pause_reading()
+
+    def _refuse_hopeless_line(self, connection: Connection) -> None:
+        """Answer now where waiting for the end of the line would be waiting in vain."""
+        if len(self._partial) > MAX_LINE:
+            connection.refuse_long_line()
+        elif b"\0" in self._partial[:8]:
+            connection.refuse("parse_error", f"That looks like a length prefix. {FRAMING}")
+        else:
+            return
+        self._partial.clear()
+        self._skipping = True
+
+    def eof_received(self) -> bool:
+        if self._connection and not self._connection.scope.closing:
+            self._connection.receive(bytes(self._partial))
+            self._connection.scope.spawn(self._linger, self._connection)
+        return True
+
+    async def _linger(self, connection: Connection) -> None:
+        """After a half-close, go on answering and notifying. A full close ends everything."""
+        hangup = select.poll()
+        hangup.register(self._transport.get_extra_info("socket").fileno(), select.POLLHUP)
+        while not hangup.poll(0):
+            with anyio.move_on_after(_HANGUP_POLL):
+                await connection.all_answered()
+                subscribed = any(isinstance(held, Scope) for held in connection.scope.stack)
+                if not subscribed and not self._transport.get_write_buffer_size():
+                    break
+                await anyio.sleep_forever()
+        connection.scope.release()
+
+    def pause_writing(self) -> None:
+        if self._connection:
+            self._connection.set_congested(True)
+
+    def resume_writing(self) -> None:
+        if self._connection:
+            self._connection.set_congested(False)
+            self._transport.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost.set()
+        if self._connection:
+            self._connection.scope.release()
+        self._on_close()
+
+    def _write(self, line: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(line)
+
+    async def _close(self) -> None:
+        self._transport.close()
+        with anyio.move_on_after(_FLUSH_TIMEOUT):
+            await self._lost.wait()
+        if not self._lost.is_set():
+            self._transport.abort()

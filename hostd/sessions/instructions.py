@@ -1,0 +1,55 @@
+"""Assembles what the model is told besides the history: the same text for as long as possible."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from runtime_bridge import Limits
+
+from ..files import decode
+
+_NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
+
+
+@cache
+def prompt(name: str) -> str:
+    return (Path(__file__).parents[1] / "prompts" / f"{name}.md").read_text("utf-8").strip()
+
+
+def repository_root(cwd: Path) -> Path:
+    """The nearest folder with a `.git`, or else `cwd` itself."""
+    return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+
+
+def project_notes(home: Path, cwd: Path, limits: Limits, max_bytes: int) -> list[str]:
+    """AGENTS.md from the home, then from the repository's root down to `cwd`.
+
+    Past `max_bytes` the most general ones are cut, since the nearest matter most.
+    """
+    notes = []
+    for path in reversed([*_notes_in([home]), *filter(limits.can_read, _notes_in(_down_to(cwd)))]):
+        try:
+            with path.open("rb") as file:
+                data = file.read(max_bytes + 1)
+        except OSError as error:
+            notes.append(f"# Instructions from {path}\n\n[Cannot be read: {error.strerror}.]")
+            continue
+        text = decode(data[:max_bytes], "replace").replace("\r\n", "\n").strip()
+        if len(data) > max_bytes:
+            text += "\n\n[Cut off here. Read the file for the rest.]"
+        max_bytes = max(max_bytes - len(data), 0)
+        if text:
+            notes.append(f"# Instructions from {path}\n\n{text}")
+    return notes[::-1]
+
+
+def _down_to(cwd: Path) -> list[Path]:
+    root = repository_root(cwd)
+    return [folder for folder in (*reversed(cwd.parents), cwd) if folder.is_relative_to(root)]
+
+
+def _notes_in(folders: list[Path]) -> Iterator[Path]:
+    for folder in folders:
+        candidates = (folder / spelling for name in _NAMES for spelling in (name, name.lower()))
+        if found := next(filter(Path.is_file, candidates), None):
+            yield found

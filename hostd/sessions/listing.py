@@ -1,0 +1,50 @@
+"""Lists stored sessions from the first lines of their logs, however long those are."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from runtime_bridge import Event
+
+from .log import FILE_NAME, parse_event
+from .state import State
+
+_HEAD_BYTES = 16 << 10
+
+
+def newest_first(folder: Path) -> Iterator[tuple[Path, float]]:
+    logs = []
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                path = f"{entry.path}/{FILE_NAME}"
+                logs.append((os.stat(path).st_mtime_ns, path))  # noqa: PTH116 (ten thousand times)
+    return ((Path(path), modified / 1e9) for modified, path in sorted(logs, reverse=True))
+
+
+def summary(session_id: str, state: State, modified: float) -> Event:
+    updated = datetime.fromtimestamp(modified, UTC).isoformat(timespec="milliseconds")
+    return {
+        "session_id": session_id,
+        "cwd": state.settings.cwd,
+        "title": state.title,
+        "agent": state.settings.agent,
+        "parent": state.settings.parent,
+        "origin": state.settings.origin,
+        "created": state.created,
+        "updated": updated.replace("+00:00", "Z"),
+    }
+
+
+def state_from_head(path: Path) -> State:
+    state = State()
+    with suppress(OSError), path.open("rb") as file:
+        for line in file.read(_HEAD_BYTES).split(b"\n"):
+            with suppress(KeyError, TypeError, AttributeError):
+                if event := parse_event(line):
+                    state.apply(event)
+            if state.title:
+                break
+    return state

@@ -1,0 +1,56 @@
+"""The checked shapes of what clients send about sessions."""
+
+import base64
+import binascii
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from runtime_bridge import Image, InvalidArguments, Message, Text
+
+MAX_INPUT_CHARACTERS = 16 << 20
+MAX_IMAGE_BYTES = 20 << 20
+
+Environment = Annotated[dict[str, str], Field(max_length=10_000)]
+Name = Annotated[str, Field(max_length=4_096)]
+
+
+def _base64(data: str) -> str:
+    try:
+        size = len(base64.b64decode(data, validate=True))
+    except binascii.Error:
+        raise ValueError("it must be base64, with no data: prefix") from None
+    if size > MAX_IMAGE_BYTES:
+        raise ValueError(f"an image may have {MAX_IMAGE_BYTES >> 20} MiB")
+    return data
+
+
+class TextPart(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    type: Literal["text"]
+    text: str
+
+
+class ImagePart(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    type: Literal["image"]
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: Annotated[str, AfterValidator(_base64)]
+
+
+Input = str | list[Annotated[TextPart | ImagePart, Field(discriminator="type")]]
+
+
+def user_message(given: Input) -> Message:
+    parts = [TextPart.model_construct(text=given)] if isinstance(given, str) else given
+    text = "\n".join(part.text for part in parts if isinstance(part, TextPart))
+    images = [Image(part.media_type, part.data) for part in parts if isinstance(part, ImagePart)]
+    if not (text.strip() or images):
+        raise InvalidArguments("The input is empty. Say what the agent should do.")
+    if len(text) > MAX_INPUT_CHARACTERS:
+        raise InvalidArguments(
+            f"The input may have {MAX_INPUT_CHARACTERS} characters. Put it in a file instead."
+        )
+    return Message("user", (Text(text), *images) if text else tuple(images))

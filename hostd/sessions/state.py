@@ -1,0 +1,106 @@
+"""What the Host needs to know of a session besides its surface, as a fold over the log."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal
+
+from runtime_bridge import ApprovalPolicy, Event, SandboxMode, ToolStatus
+
+from .surface import OUTCOME_UNKNOWN
+
+Approvals = Literal["wait", "deny"]
+
+INTERRUPTED = "Interrupted: the call was cancelled. It may have taken effect in part."
+
+_MAX_TITLE = 80
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What was chosen for one session. None leaves it to the agent, and then the configuration."""
+
+    cwd: str = ""
+    agent: str | None = None
+    runtime: str | None = None
+    model: str | None = None
+    approval_policy: ApprovalPolicy | None = None
+    sandbox_mode: SandboxMode | None = None
+    approvals: Approvals = "wait"
+    parent: str | None = None
+    """The session whose turn started this one as a sub-agent."""
+    origin: str | None = None
+    """Where a session came from, if no client began it here: an import or a job, say."""
+
+
+_SETTINGS = [setting.name for setting in fields(Settings)]
+
+
+@dataclass(slots=True)
+class State:
+    settings: Settings = field(default_factory=Settings)
+    title: str = ""
+    created: str | None = None
+    plan: list[Event] = field(default_factory=list)
+    window_used: int = 0
+    """The tokens of the last model request, or 0 if the surface was replaced since."""
+    open_turn: str | None = None
+    open_calls: dict[str, Event] = field(default_factory=dict)
+    open_approvals: dict[str, Event] = field(default_factory=dict)
+    bare_cards: set[tuple[str | None, str]] = field(default_factory=set)
+    """The turn and call of each card that has no observation."""
+
+    def apply(self, event: Event) -> None:
+        match event["type"]:
+            case "session.created" | "session.updated":
+                chosen = {name: event[name] for name in _SETTINGS if name in event}
+                self.settings = replace(self.settings, **chosen)
+                self.created = self.created or event.get("time")
+                self.title = event.get("title") or self.title
+            case "turn.started":
+                self.open_turn = event["turn_id"]
+                self.title = self.title or event.get("title", "")
+                if not self.settings.cwd:  # the first line is damaged
+                    self.settings = replace(self.settings, cwd=event["cwd"])
+            case "turn.finished":
+                self.open_turn = None
+                self.window_used = event.get("window_used", 0)
+            case "message" if not self.title and event["role"] == "user":
+                self.title = title_of(event["text"])
+            case "plan.updated":
+                self.plan = event["plan"]
+            case "surface.replaced" if event.get("reason") != "observation":
+                self.window_used = 0
+            case _:
+                self._track_open(event)
+
+    def _track_open(self, event: Event) -> None:
+        match event["type"]:
+            case "tool.started":
+                self.open_calls[event["call_id"]] = event
+                if event.get("observed"):
+                    self.bare_cards.add((event["turn_id"], event["call_id"]))
+            case "message" | "surface.replaced" if "call_id" in event:
+                self.bare_cards.discard((event["turn_id"], event["call_id"]))
+            case "tool.finished":
+                self.open_calls.pop(event["call_id"], None)
+            case "approval.requested":
+                self.open_approvals[event["approval_id"]] = event
+            case "approval.resolved":
+                self.open_approvals.pop(event["approval_id"], None)
+
+    def endings(self, status: ToolStatus, turn_id: str | None = None) -> list[Event]:
+        """The events that end the open approvals and calls: one turn's, or all."""
+        output = INTERRUPTED if status == "interrupted" else OUTCOME_UNKNOWN
+        resolved = {"type": "approval.resolved", "decision": "cancelled"}
+        finished = {"type": "tool.finished", "status": status, "output": output}
+        carried = ("turn_id", "call_id", "approval_id", "tool", "observed")
+        return [
+            ending | {name: opening[name] for name in carried if name in opening}
+            for ending, openings in ((resolved, self.open_approvals), (finished, self.open_calls))
+            for opening in openings.values()
+            if turn_id in (None, opening.get("turn_id"))
+        ]
+
+
+def title_of(text: str) -> str:
+    words = " ".join(text.strip()[: 4 * _MAX_TITLE].partition("\n")[0].split())
+    return words if len(words) <= _MAX_TITLE else words[: _MAX_TITLE - 1] + "…"

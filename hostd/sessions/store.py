@@ -1,0 +1,157 @@
+"""All of a home's sessions. A stored one opens on first use, and an idle one leaves memory."""
+
+import os
+import re
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from runtime_bridge import Conflict, HostError, InvalidArguments, NotFound, RuntimeBridge
+from runtime_bridge.kernel import Scope
+
+from . import observations
+from .log import FILE_NAME, FORMAT
+from .session import Session
+from .state import Settings
+
+IDLE_SECONDS = 60.0
+MAX_IDLE_SESSIONS = 64
+MAX_ENVIRONMENTS = 10_000
+
+_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+_HOST_STOPPED = "The Host stopped in the middle of this turn. Nothing was run again."
+
+
+class SessionStore:
+    def __init__(self, scope: Scope, folder: Path) -> None:
+        self.folder = folder
+        self.open_sessions: dict[str, Session] = {}
+        self._scope = scope
+        self._opening = anyio.Lock(fast_acquire=True)
+        self._environments: OrderedDict[str, Mapping[str, str]] = OrderedDict()
+        scope.timer(IDLE_SECONDS / 4, self._evict, repeat=True)
+
+    def path_of(self, session_id: str) -> Path:
+        if not _ID.fullmatch(session_id):
+            raise InvalidArguments(
+                "A session id has up to 128 letters, digits, dots, dashes and underscores,"
+                " and does not start with a dot or a dash."
+            )
+        return self.folder / session_id / FILE_NAME
+
+    def create(self, settings: Settings, session_id: str | None = None) -> Session:
+        if session_id is None:
+            session_id = f"{time.strftime('%y%m%d')}-{secrets.token_hex(5)}"
+        path = self.path_of(session_id)
+        if path.exists():
+            raise Conflict(f"The session {session_id} exists. Use it, or choose another id.")
+        session = self._attach(path)
+        chosen = {name: value for name, value in asdict(settings).items() if value is not None}
+        try:
+            session.record({"type": "session.created", "format": FORMAT, **chosen})
+        except HostError:
+            session.scope.release()
+            with suppress(OSError):
+                path.unlink()
+                path.parent.rmdir()
+            raise
+        return self._keep(session)
+
+    async def get(self, session_id: str) -> Session:
+        """Use the result before the next await, or hold it with something in its scope."""
+        while (session := self.open_sessions.get(session_id)) is None or session.scope.closing:
+            if session:
+                await session.scope.wait_ended()
+                self._forget(session)
+            else:
+                await self._scope.detached(self._open, session_id)
+        session.last_used = self._scope.kernel.loop.time()
+        return session
+
+    async def close(self, session_id: str) -> None:
+        self._environments.pop(session_id, None)
+        if session := self.open_sessions.get(session_id):
+            await session.scope.aclose()
+            self._forget(session)
+        else:
+            self.stored_path(session_id)
+
+    def stored_path(self, session_id: str) -> Path:
+        if not (path := self.path_of(session_id)).is_file():
+            raise NotFound(f"There is no session {session_id}. `hostd sessions` lists them.")
+        return path
+
+    def environment(self, session: Session) -> Mapping[str, str]:
+        """The last one that a client gave for this session, or else the daemon's."""
+        for session_id in (session.id, session.state.settings.parent):
+            if session_id and session_id in self._environments:
+                return self._environments[session_id]
+        return os.environ
+
+    def set_environment(self, session: Session, env: Mapping[str, str] | None) -> None:
+        if env is None:
+            return
+        latest = next(reversed(self._environments.values()), None)
+        self._environments[session.id] = latest if latest and latest == env else env
+        self._environments.move_to_end(session.id)
+        if len(self._environments) > MAX_ENVIRONMENTS:
+            self._environments.popitem(last=False)
+
+    async def _open(self, session_id: str) -> None:
+        async with self._opening:
+            if session_id in self.open_sessions:
+                return
+            session = self._attach(self.stored_path(session_id))
+            try:
+                await anyio.to_thread.run_sync(session.replay)
+            except BaseException:
+                await session.scope.aclose()
+                raise
+            for note in session.log.damage:
+                RuntimeBridge(session.scope).log.warning("damaged session log", damage=note)
+            _end_what_a_crash_left(session)
+            self._keep(session)
+
+    def _attach(self, path: Path) -> Session:
+        scope = self._scope.child(f"session:{path.parent.name}", session=path.parent.name)
+        try:
+            return Session(scope, path)
+        except BaseException:
+            scope.release()
+            raise
+
+    def _keep(self, session: Session) -> Session:
+        self.open_sessions[session.id] = session
+        if len(self.open_sessions) % MAX_IDLE_SESSIONS == 0:
+            self._evict()
+        return session
+
+    def _forget(self, session: Session) -> None:
+        if self.open_sessions.get(session.id) is session:
+            del self.open_sessions[session.id]
+
+    def _evict(self) -> None:
+        for ended in [session for session in self.open_sessions.values() if session.scope.ended]:
+            self._forget(ended)
+        idle = [session for session in self.open_sessions.values() if session.idle]
+        idle.sort(key=lambda session: -session.last_used)
+        horizon = self._scope.kernel.loop.time() - IDLE_SECONDS
+        for rank, session in enumerate(idle):
+            if rank >= MAX_IDLE_SESSIONS or session.last_used < horizon:
+                session.scope.release()
+
+
+def _end_what_a_crash_left(session: Session) -> None:
+    turn_id = session.state.open_turn
+    observations.end_open_calls(session, "unknown")
+    if turn_id:
+        ending = {"type": "turn.finished", "turn_id": turn_id, "status": "failed", "text": ""}
+        cause = {"error": _HOST_STOPPED, "error_kind": "host_stopped", "denied": [], "usage": {}}
+        session.record_eventually([ending | cause])

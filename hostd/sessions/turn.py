@@ -1,0 +1,158 @@
+"""A turn from its start to its one end. The Host writes both; the runtime only works in between.
+
+Every way to end a turn is the closing of its scope, and the scope's last disposer writes
+`turn.finished`. So the end is written once, after all that the turn started is gone.
+"""
+
+import asyncio
+import secrets
+from dataclasses import asdict
+
+import anyio
+import structlog
+
+from runtime_bridge import Event, HostError, Message, NotFound, Runtime, ScopeClosed
+from runtime_bridge.kernel import RUNTIMES, Entry, describe
+
+from ..hooks import call_hooks
+from . import observations
+from .codec import encode_item
+from .session import Session
+from .setup import Setup
+from .state import Approvals, title_of
+from .turn_handle import TurnHandle
+
+BEFORE_TURN_TIMEOUT = 120.0
+MAX_STEERING = 100
+
+
+class RunningTurn:
+    def __init__(
+        self,
+        setup: Setup,
+        session: Session,
+        message: Message,
+        runtime: str | None = None,
+        approvals: Approvals | None = None,
+    ) -> None:
+        if session.turn:
+            raise HostError(
+                f"The session {session.id} is in a turn. Steer it, cancel it, or wait for its end.",
+                kind="busy",
+                turn_id=session.turn.id,
+            )
+        self.id: str = f"turn-{secrets.token_hex(5)}"
+        self._setup = setup
+        self._session = session
+        self._ending: Event = {"status": "aborted", "error": None, "error_kind": None}
+        self._result: Event = {}
+        self._finished = asyncio.Event()
+        settings = setup.effective(session.state.settings)
+        runtime = runtime or settings.runtime or ""
+
+        self._scope = scope = session.scope.child(f"turn:{self.id}", turn=self.id)
+        try:
+            terms = setup.terms(session, scope, self.id, approvals)
+        except BaseException:
+            scope.release()
+            raise
+        self._handle = TurnHandle(setup, terms, message, runtime, settings.model)
+        session.turn = self
+        scope.defer(self._finish)
+        started = terms.event(
+            "turn.started", runtime=runtime, model=settings.model, cwd=settings.cwd
+        )
+        if not session.state.title:  # here, so that listing need not read a long first message
+            started["title"] = title_of(message.text)
+        try:
+            observations.backfill(session)
+            session.record(started)
+            terms.record("message", **encode_item(message))
+        except HostError as error:
+            self._fail(error)
+            scope.release()
+        else:
+            scope.spawn(self._run)
+
+    async def result(self) -> Event:
+        await self._finished.wait()
+        return self._result
+
+    def cancel(self, cause: HostError | None = None) -> None:
+        """End the turn as aborted, or with a `cause` as failed."""
+        if cause and not self._scope.closing:
+            self._fail(cause)
+        self._scope.release()
+
+    def steer(self, message: Message) -> None:
+        if self._scope.closing:
+            raise HostError("The turn is ending. Start a new one instead.", kind="no_turn")
+        if len(self._handle.steering) >= MAX_STEERING:
+            raise HostError(f"{MAX_STEERING} messages wait for this turn already.", kind="busy")
+        self._handle.steer(message)
+
+    async def _run(self) -> None:
+        try:
+            await self._scope.call(self._work)  # as a call, so that closing cancels it first
+            if not self._scope.closing:
+                self._ending = {"status": "completed", "error": None, "error_kind": None}
+        except ScopeClosed as error:
+            if not self._scope.closing:  # a plugin that the turn was using was unloaded
+                self._ending |= {"error": str(error), "error_kind": error.kind}
+        except HostError as error:
+            self._fail(error)
+        except Exception as error:
+            structlog.get_logger().exception("turn failed")
+            self._fail(HostError(f"The runtime failed: {describe(error)}", kind="internal"))
+        finally:
+            self._scope.release()
+
+    async def _work(self) -> None:
+        handle = self._handle
+        await self._runtime()
+        await handle.prepare()
+        async for owner, result in call_hooks(
+            self._setup.registry, "hostd_before_turn", timeout=BEFORE_TURN_TIMEOUT, turn=handle
+        ):
+            if isinstance(result, HostError) and not isinstance(result, ScopeClosed):
+                raise result
+            if isinstance(result, Exception):
+                structlog.get_logger().error("hook failed", owner=owner, exc_info=result)
+        runtime = await self._runtime()
+        await runtime.scope.call(runtime.value, handle)
+
+    async def _runtime(self) -> Entry[Runtime]:
+        registry, name = self._setup.registry, self._handle.runtime
+        if runtime := await registry.find(RUNTIMES, name):
+            return runtime
+        known = ", ".join(sorted(entry.name for entry in registry.all(RUNTIMES))) or "none"
+        raise NotFound(
+            f"There is no runtime {name!r} (there are: {known}). See `hostd plugin list`."
+        )
+
+    def _fail(self, error: HostError) -> None:
+        self._ending = {"status": "failed", "error": str(error), "error_kind": error.kind}
+
+    async def _finish(self) -> None:
+        session, handle = self._session, self._handle
+        try:
+            logged = session.state.open_turn == self.id
+            aborted = self._ending["status"] == "aborted"
+            observations.end_open_calls(session, "interrupted" if aborted else "unknown", self.id)
+            session.record_eventually(handle.close(keep_partial_text=aborted))
+            self._result = self._ending | {
+                "turn_id": self.id,
+                "text": handle.answer,
+                "denied": handle.terms.denied,
+                "usage": asdict(handle.usage),
+                "window_used": handle.window_used,
+            }
+            finished = {"type": "turn.finished", **self._result}
+            session.turn = None
+            if not logged:
+                session.live(finished)
+            elif session.record_eventually([finished]):
+                with anyio.CancelScope(shield=True):
+                    await session.log.sync()
+        finally:
+            self._finished.set()

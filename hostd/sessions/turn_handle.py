@@ -1,0 +1,228 @@
+"""The `Turn` that a runtime works with: its view of the session, and its way to act on it."""
+
+import asyncio
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from runtime_bridge import (
+    Authorization,
+    Effects,
+    Event,
+    HostError,
+    Message,
+    ModelError,
+    ModelRequest,
+    ModelRoute,
+    PlanUpdated,
+    Progress,
+    ReasoningDelta,
+    Retrying,
+    RuntimeBridge,
+    ScopeClosed,
+    SurfaceItem,
+    Text,
+    TextDelta,
+    ToolCall,
+    ToolDelta,
+    ToolFinished,
+    ToolResult,
+    ToolSpec,
+    ToolStarted,
+    TurnEvent,
+    Usage,
+)
+
+from ..gate.terms import COMPACT_OUTPUT_LIMIT, Terms
+from ..hooks import call_hooks
+from . import observations
+from .codec import encode_item
+from .compaction import Compaction
+from .instructions import project_notes, prompt
+from .setup import Setup
+
+SMALL_WINDOW = 16_384
+SMALL_WINDOW_NOTES = 2_000
+
+
+class TurnHandle:
+    def __init__(
+        self, setup: Setup, terms: Terms, message: Message, runtime: str, model: str | None
+    ) -> None:
+        assert terms.turn_id
+        self.id = terms.turn_id
+        self.session_id = terms.session.id
+        self.cwd = terms.cwd
+        self.env = terms.env
+        self.limits = terms.limits
+        self.approval_policy = terms.approval_policy
+        self.bridge = RuntimeBridge(terms.scope)
+        self.input = message
+        self.runtime = runtime
+        self.model = model
+        self.instructions = ""
+        self.compact = False
+
+        self.terms = terms
+        self.answer = ""
+        self.usage = Usage()
+        self.window_used = terms.session.state.window_used
+        self.steering: list[Message] = []
+
+        self._setup = setup
+        self._session = terms.session
+        self._route: ModelRoute | None = None
+        self._steered = asyncio.Event()
+        self._partial_text: list[str] = []
+        self._closed = False
+        self._text_delta = terms.event("text.delta")
+        self._reasoning_delta = terms.event("reasoning.delta")
+
+    @property
+    def surface(self) -> Sequence[SurfaceItem]:
+        return self._session.surface.items
+
+    @property
+    def temp_dir(self) -> Path:
+        return self._session.temp_dir()
+
+    async def route(self) -> ModelRoute:
+        if self._route is None:
+            self._route, _ = await self._setup.route(self._session)
+        return self._route
+
+    def tools(self) -> Sequence[ToolSpec]:
+        tools = self._setup.gate.tools(self.terms)
+        return [t.spec for t in tools if not t.deferred and (t.essential or not self.compact)]
+
+    def take_steering(self) -> Sequence[Message]:
+        taken = []
+        while self.steering:
+            self.emit(self.steering[0])
+            taken.append(self.steering.pop(0))
+        self._steered.clear()
+        return taken
+
+    async def wait_for_steering(self) -> None:
+        await self._steered.wait()
+
+    def emit(self, event: TurnEvent) -> None:
+        if self._closed:
+            raise ScopeClosed(f"{self.id} has finished")
+        match event:
+            case TextDelta(text):
+                self._partial_text.append(text)
+                self._session.live(self._text_delta, text)
+            case ReasoningDelta(text):
+                self._session.live(self._reasoning_delta, text)
+            case ToolDelta(call_id, text):
+                self._session.live(self.terms.event("tool.delta", call_id=call_id), text)
+            case Progress():
+                self._session.live(self.terms.event("progress", **asdict(event)))
+            case Retrying():
+                self._partial_text.clear()
+                self._session.live(self.terms.event("model.retrying", **asdict(event)))
+            case Usage():
+                self.usage += event
+                self.window_used = event.input_tokens + event.output_tokens
+            case _:
+                self._log(event)
+
+    async def ask_model(self, instructions: str) -> Message:
+        route = await self.route()
+        await self._compaction(route).run_if_near_window(self.window_used)
+        while True:
+            request = ModelRequest(route, instructions, self.surface, self.tools(), self.session_id)
+            try:
+                response = await self._setup.models.complete(request, self.emit)
+                break
+            except ModelError as error:
+                if error.kind != "window_exceeded" or not await self.make_room():
+                    raise
+        self.emit(response.message)
+        self.emit(response.usage)
+        return replace(response.message, truncated=response.truncated)
+
+    async def make_room(self) -> bool:
+        return await self._compaction(await self.route()).run()
+
+    async def call_tool(self, call: ToolCall) -> ToolResult:
+        if not self._session.surface.awaits(call.call_id):
+            self.emit(Message("assistant", calls=(call,)))
+        return await self._setup.gate.call(self.terms, call)
+
+    async def authorize(
+        self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
+    ) -> Authorization:
+        action = self.terms.action(call_id, tool, arguments, effects)
+        return await self._setup.gate.authorize(self.terms, action)
+
+    # The Host's side
+
+    async def prepare(self) -> None:
+        with suppress(HostError):  # a runtime that needs the route asks, and gets the error then
+            window = (await self.route()).context_window
+            self.compact = window is not None and window <= SMALL_WINDOW
+        if self.compact:
+            self.terms.output_limit = COMPACT_OUTPUT_LIMIT
+        self.instructions = "\n\n".join(dict.fromkeys(filter(None, await self._instructions())))
+
+    def steer(self, message: Message) -> None:
+        self.steering.append(message)
+        self._steered.set()
+
+    def close(self, *, keep_partial_text: bool) -> list[Event]:
+        """Refuse further events, and return those that keep what would otherwise be lost."""
+        self._closed = True
+        unsaid = list(self.steering)
+        if keep_partial_text and (text := "".join(self._partial_text)):
+            self.answer = text
+            unsaid.insert(0, Message("assistant", (Text(text),)))
+        return [self.terms.event("message", **encode_item(message)) for message in unsaid]
+
+    def _log(self, event: Message | PlanUpdated | ToolStarted | ToolFinished) -> None:
+        gate, terms = self._setup.gate, self.terms
+        match event:
+            case Message():
+                terms.record("message", **encode_item(event))
+                if event.role == "assistant":
+                    self.answer = event.text or self.answer
+                    self._partial_text.clear()
+            case PlanUpdated():
+                terms.record("plan.updated", **asdict(event))
+            case ToolStarted(call_id, tool, arguments, effects, card_only):
+                card = gate.observe_start(terms, terms.action(call_id, tool, arguments, effects))
+                if not card_only:
+                    observations.begin(self._session, card)
+            case ToolFinished(call_id):
+                if started := self._session.state.open_calls.get(call_id):
+                    finished = gate.observe_end(terms, started["tool"], event)
+                    self._session.record_eventually(observations.replacement(started, finished))
+            case _:
+                raise TypeError(f"a turn cannot emit a {type(event).__name__}")
+
+    def _compaction(self, route: ModelRoute) -> Compaction:
+        return Compaction(self._setup, self._session, route, self)
+
+    async def _instructions(self) -> list[str | None]:
+        setup, agent = self._setup, self.terms.agent
+        config = setup.config.current
+        budget = SMALL_WINDOW_NOTES if self.compact else config.project_doc_max_bytes
+        sections = [
+            prompt("environment").format(cwd=self.cwd, system=platform.system()),
+            None if self.compact else await setup.gate.statement(self.terms),
+            config.developer_instructions,
+            agent.instructions if agent else None,
+            *project_notes(setup.home.path, self.cwd, self.limits, budget),
+        ]
+        async for owner, result in call_hooks(setup.registry, "hostd_instructions", turn=self):
+            if isinstance(result, Exception):
+                structlog.get_logger().error("hook failed", owner=owner, exc_info=result)
+            elif isinstance(result, str):
+                sections.append(result)
+        return sections

@@ -1,0 +1,93 @@
+"""A real Host in the test's own event loop, reached over its real socket."""
+
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+
+from runtime_bridge import Event, RuntimeBridge
+from runtime_bridge.kernel import DEADLINE
+
+from ..client import Client
+from ..home import Home
+from ..host import Host
+from .scripted import ScriptedModel
+
+_PATIENCE = 30.0
+
+
+class ScratchHost:
+    """Keeps its home and a workspace under `folder`. Entering it again is a restart.
+
+    `config` is TOML that is added to a configuration in which `model` is the provider.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        model: ScriptedModel,
+        config: str = "",
+        *,
+        wire_api: str = "responses",
+        deadline: float = DEADLINE,
+    ) -> None:
+        self.home = folder / "home"
+        self.workspace = folder / "workspace"
+        self._deadline = deadline
+        self._exit = AsyncExitStack()
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.workspace.mkdir(exist_ok=True)
+        (self.home / "config.toml").write_text(
+            f'model = "scripted"\nmodel_provider = "scripted"\n{config}\n'
+            f'[model_providers.scripted]\nbase_url = "{model.url}"\nwire_api = "{wire_api}"\n'
+        )
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            host = Host(Home(self.home), deadline=self._deadline)
+            self._host = await stack.enter_async_context(host)
+            await host.listen()
+            self.client = await stack.enter_async_context(Client(self.home, start=False))
+            self._exit = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exit.aclose()
+
+    async def call(self, method: str, /, **params: Any) -> Any:
+        return await self.client.call(method, params)
+
+    async def session(self, **settings: Any) -> str:
+        """A new session, in the workspace unless `cwd` says otherwise."""
+        created = await self.call("session.create", **{"cwd": str(self.workspace)} | settings)
+        return str(created["session_id"])
+
+    async def run(self, text: str, session_id: str | None = None, **params: Any) -> Event:
+        """The result of one turn, in a new session unless one is given."""
+        session_id = session_id or await self.session()
+        return dict(await self.call("turn.run", session_id=session_id, input=text, **params))
+
+    async def events(self, session_id: str, event_type: str | None = None) -> list[Event]:
+        page = await self.call("session.events", session_id=session_id, limit=100_000)
+        return [event for event in page["events"] if event_type in (None, event["type"])]
+
+    async def wait_for(self, session_id: str, event_type: str, after: int = 0) -> Event:
+        """The first event of a type past `after`, whether it is in the log or still to come."""
+        with anyio.fail_after(_PATIENCE):
+            async with Client(self.home, start=False) as watcher:
+                await watcher.subscribe(session_id, after=after)
+                events = watcher.events(session_id)
+                while (event := await anext(events))["type"] != event_type:
+                    pass
+                return dict(event)
+
+    async def counts(self) -> dict[str, int]:
+        """How many resources of each kind the Host owns."""
+        return dict((await self.call("host.resources"))["counts"])
+
+    def bridge(self, name: str = "test") -> RuntimeBridge:
+        """The bridge of a plugin that has no file: register on it what the test needs."""
+        scope = self._host.kernel.activate(self._host.plugins, f"plugin:{name}")
+        self._host.kernel.publish(scope)
+        return RuntimeBridge(scope)

@@ -1,0 +1,51 @@
+"""Looks for what a block of code left behind, by asking the loop and the system, not the census."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+import psutil
+
+_SETTLE_SECONDS = 2.0
+_POOLED_THREADS = ("AnyIO worker thread", "asyncio_", "pytest_timeout")
+
+
+@asynccontextmanager
+async def assert_no_leaks(settle: float = _SETTLE_SECONDS) -> AsyncIterator[None]:
+    """Fails if a new task, timer, thread, descriptor or child is still there after the block.
+
+    What is on its way out gets `settle` seconds to go.
+    """
+    before = _held()
+    yield
+    give_up = anyio.current_time() + settle
+    while left := [what for key, what in _held().items() if key not in before]:
+        if anyio.current_time() > give_up:
+            raise AssertionError("left behind:\n  " + "\n  ".join(left))
+        await anyio.sleep(0.01)
+
+
+def _held() -> dict[object, str]:
+    held: dict[object, str] = {}
+    for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        if "TestRunner" not in getattr(task.get_coro(), "__qualname__", ""):
+            held[task] = f"task {task!r}"
+    for timer in getattr(asyncio.get_running_loop(), "_scheduled", ()):
+        if not timer.cancelled():
+            held[timer] = f"timer {timer!r}"
+    for thread in threading.enumerate():
+        if not thread.name.startswith(_POOLED_THREADS):
+            held[thread] = f"thread {thread.name}"
+    for descriptor in Path("/dev/fd").iterdir():
+        with suppress(OSError):  # such as the listing's own
+            status = os.fstat(int(descriptor.name))
+            target = descriptor.readlink() if descriptor.is_symlink() else ""
+            held[descriptor.name, status.st_ino] = f"descriptor {descriptor.name} {target}"
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            held["child", child.pid] = f"child {child.pid} {child.name()}"
+    return held

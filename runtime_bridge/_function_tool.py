@@ -1,0 +1,38 @@
+"""Makes a `Tool` of a plain function."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from ._signature import Signature
+from ._tasks import resolved
+from ._tools import Effects, Tool, ToolContext, ToolOutput, ToolSpec
+
+
+def function_tool(
+    name: str,
+    function: Callable[..., Any],
+    inspect: Callable[..., Any] | None,
+    *,
+    essential: bool,
+) -> Tool:
+    signature = Signature(function, ToolContext)
+    inspector = Signature(inspect, ToolContext) if inspect else None
+
+    async def effects(arguments: Mapping[str, Any], context: ToolContext) -> Effects:
+        signature.bind(arguments, context)
+        return await resolved(inspector.bind(arguments, context)()) if inspector else Effects()
+
+    async def run(arguments: Mapping[str, Any], context: ToolContext) -> ToolOutput:
+        result = await resolved(signature.bind(arguments, context)())
+        if isinstance(result, ToolOutput):
+            return result
+        if result is None or isinstance(result, str):
+            return ToolOutput(result or "")
+        return ToolOutput(json.dumps(to_jsonable_python(result), ensure_ascii=False))
+
+    run.__qualname__ = effects.__qualname__ = name  # as the census shows a running call
+    spec = ToolSpec(name, signature.description, signature.input_schema)
+    return Tool(spec, run, effects, essential)

@@ -1,0 +1,274 @@
+"""The fork server through which every child process starts. It runs as `python -I -S`.
+
+For each child it forks a keeper, which is a subreaper: whatever the child spawns stays the
+keeper's descendant, also after `setsid` or a double fork. When the Host asks, or dies, the keeper
+kills and reaps until it has no children. The server is a subreaper too, in case a keeper is killed.
+
+The Host sends the server one byte with descriptors: a channel to the keeper, then the child's.
+On the channel it sends a request, and later TERMINATE or KILL. The keeper answers in lines
+(`started PID KEEPER`, `failed STEP ERRNO`, `exited CODE LEFT`), and closes it once all are gone.
+"""
+
+# pathlib and contextlib would slow the start and swell every fork.
+# ruff: noqa: PTH110, PTH123, PTH208, SIM105
+import ctypes
+import fcntl
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import warnings  # noqa: F401 (os.execvpe imports it, which a confined child could not)
+
+TERMINATE, KILL = b"T", b"K"
+MAX_DESCRIPTORS = 64
+
+_LINUX = sys.platform == "linux"
+_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_SYS_LANDLOCK_RESTRICT_SELF = 446  # on every architecture
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class _SeccompProgram(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def serve(control: socket.socket, host_pid: int) -> None:
+    # After a plain fork in the Host, its sockets stay open when it dies; a pidfd still tells.
+    try:
+        host = [os.pidfd_open(host_pid)]
+    except (AttributeError, OSError):
+        host = []
+    child_ended = _become_reaper()
+    keepers: set[int] = set()
+    while os.getppid() == host_pid:
+        ready = select.select([control.fileno(), child_ended, *host], [], [])[0]
+        if child_ended in ready:
+            os.read(child_ended, 4096)
+            ended = _reap()[0]
+            orphans_possible = any(pid not in keepers or code for pid, code in ended.items())
+            keepers.difference_update(ended)
+            if orphans_possible:
+                _signal(_descendants(os.getpid(), sparing=keepers), signal.SIGKILL)
+        if control.fileno() in ready:
+            order, descriptors, _, _ = socket.recv_fds(control, 1, MAX_DESCRIPTORS)
+            if order in (b"", KILL):
+                break
+            keepers.add(_fork_keeper(control, descriptors, host))
+    if _LINUX:  # elsewhere only a keeper knows its tree, so it must be left to kill it
+        _kill_all(child_ended, None)
+
+
+def _fork_keeper(control: socket.socket, descriptors: list[int], host: list[int]) -> int:
+    try:
+        pid = os.fork()
+    except OSError:
+        pid = -1  # the Host sees the channel close
+    if pid == 0:
+        try:
+            control.close()
+            _keep(socket.socket(fileno=descriptors[0]), descriptors[1:], host)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    return pid
+
+
+def _keep(channel: socket.socket, descriptors: list[int], host: list[int]) -> None:
+    child_ended = _become_reaper()
+    channel.set_inheritable(False)
+    size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL), "big")
+    child = _start(marshal.loads(channel.recv(size, socket.MSG_WAITALL)), descriptors, channel)
+    try:
+        while True:
+            ready = select.select([channel.fileno(), child_ended, *host], [], [])[0]
+            if child_ended in ready:
+                os.read(child_ended, 4096)
+                ended, more = _reap()
+                if child in ended:
+                    left = len(_descendants(os.getpid())) if more else 0
+                    channel.sendall(b"exited %d %d\n" % (ended[child], left))
+                if not more:
+                    return
+            elif channel.fileno() in ready and channel.recv(1) == TERMINATE:
+                tree = _descendants(os.getpid()) if _LINUX else [-child]
+                _signal(tree, signal.SIGTERM)
+                _signal(tree, signal.SIGCONT)  # a stopped process would not hear it
+            else:
+                return
+    finally:
+        if (code := _kill_all(child_ended, child)) is not None:
+            channel.sendall(b"exited %d 0\n" % code)
+
+
+def _start(request: "dict[str, object]", descriptors: list[int], channel: socket.socket) -> int:
+    failure_out, failure_in = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            _execute(descriptors, failure_in, **request)  # type: ignore[arg-type]
+        finally:
+            os._exit(127)
+    for descriptor in (failure_in, *descriptors):
+        os.close(descriptor)
+    channel.sendall(os.read(failure_out, 100) or b"started %d %d\n" % (pid, os.getpid()))
+    os.close(failure_out)
+    return pid
+
+
+def _execute(
+    descriptors: list[int],
+    failure: int,
+    argv: list[bytes],
+    cwd: bytes,
+    env: dict[bytes, bytes],
+    landlock: bool,
+    seccomp: bytes,
+) -> None:
+    step = b"setup"
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (
+            signal.SIGPIPE,
+            signal.SIGXFSZ,
+            signal.SIGINT,
+            signal.SIGQUIT,
+            signal.SIGHUP,
+        ):
+            signal.signal(number, signal.SIG_DFL)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        # Move all out of the way first: a source may have the number of another's target.
+        failure, *descriptors = (
+            fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS)
+            for descriptor in (failure, *descriptors)
+        )
+        ruleset = descriptors.pop() if landlock else None
+        for target, descriptor in enumerate(descriptors):
+            os.dup2(descriptor, target)
+        step = b"cwd"
+        os.chdir(cwd)
+        step = b"confine"
+        _confine(ruleset, seccomp)
+        step = b"exec"
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        os.write(failure, b"failed %s %d\n" % (step, error.errno or 0))
+
+
+def _confine(ruleset: int | None, seccomp: bytes) -> None:
+    if ruleset is not None or seccomp:
+        _check(_prctl(_PR_SET_NO_NEW_PRIVS, 1))
+    if ruleset is not None:
+        _check(_libc.syscall(*map(ctypes.c_long, (_SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0))))
+    if seccomp:
+        program = _SeccompProgram(len(seccomp) // 8, seccomp)
+        _check(_prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program)))
+
+
+def _prctl(option: int, first: int, second: int = 0) -> int:
+    return int(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))))
+
+
+def _check(result: int) -> None:
+    if result != 0:
+        raise OSError(ctypes.get_errno(), "")
+
+
+def _become_reaper() -> int:
+    """Adopt orphans from now on. Returns a descriptor that is readable after a child has ended."""
+    if _LINUX:
+        _check(_prctl(_PR_SET_CHILD_SUBREAPER, 1))
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    # `pkill python` must not leave a tree unkept: only the Host's end ends a reaper.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    return readable
+
+
+def _reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of the children that have ended, and whether any others are left."""
+    ended: dict[int, int] = {}
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return ended, False
+        if pid == 0:
+            return ended, True
+        ended[pid] = os.waitstatus_to_exitcode(status)
+
+
+def _kill_all(child_ended: int, child: int | None) -> int | None:
+    """Kill and reap every descendant. Returns the exit code of `child`, if it was among them."""
+    if child and not _LINUX:
+        _signal([-child], signal.SIGKILL)
+    code = None
+    while True:
+        ended, more = _reap()
+        code = ended.get(child or 0, code)
+        if not more:
+            return code
+        _signal(_descendants(os.getpid()), signal.SIGKILL)
+        if select.select([child_ended], [], [], 0.05)[0]:
+            os.read(child_ended, 4096)
+
+
+def _signal(pids: list[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except OSError:
+            pass
+
+
+def _descendants(root: int, sparing: "set[int] | None" = None) -> list[int]:
+    if not _LINUX:
+        return []
+    by_parent = None if os.path.exists("/proc/thread-self/children") else _all_by_parent()
+    found = [root]
+    for pid in found:
+        children = _children(pid) if by_parent is None else by_parent.get(pid, [])
+        found += [child for child in children if child not in (sparing or ())]
+    return found[1:]
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    lists = (_read(f"/proc/{pid}/task/{thread}/children") for thread in threads)
+    return [int(child) for listed in lists for child in listed.split()]
+
+
+def _all_by_parent() -> dict[int, list[int]]:
+    """The slow way, for a kernel built without lists of children."""
+    children: dict[int, list[int]] = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        if fields := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split():
+            children.setdefault(int(fields[1]), []).append(int(pid))
+    return children
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+if __name__ == "__main__":
+    control_socket = socket.socket(fileno=int(sys.argv[1]))
+    control_socket.set_inheritable(False)
+    serve(control_socket, int(sys.argv[2]))

@@ -1,0 +1,70 @@
+"""Delivers events to a plugin's callback: in order, in its scope, never holding up the sender."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ._resource import Problem, Resource, calling_site, describe, name_of
+from ._tasks import resolved
+
+if TYPE_CHECKING:
+    from ._bridge import RuntimeBridge
+    from ._events import Event
+    from ._scope import Scope
+
+_CONGESTED = 1_000
+_MAX_BACKLOG = 100_000
+
+
+class Listener:
+    def __init__(self, scope: Scope, callback: Callable[[Event], object]) -> None:
+        self._scope = scope
+        self._callback = callback
+        self._site = calling_site()
+        self._backlog: deque[Event] = deque()
+        self._delivery: Resource | None = None
+
+    @property
+    def congested(self) -> bool:
+        return len(self._backlog) >= _CONGESTED
+
+    def send(self, event: Event) -> None:
+        if self._scope.closing:
+            return
+        if len(self._backlog) >= _MAX_BACKLOG:
+            self._backlog.clear()
+            self._report(f"fell {_MAX_BACKLOG} events behind; they were dropped")
+        self._backlog.append(event)
+        if self._delivery is None:
+            self._delivery = self._scope.spawn(self._deliver)
+
+    async def drained(self) -> None:
+        if self._delivery:
+            await self._delivery.wait_ended()
+
+    async def _deliver(self) -> None:
+        try:
+            while self._backlog:
+                try:
+                    await resolved(self._callback(self._backlog.popleft()))
+                except Exception as error:
+                    self._report(describe(error), error)
+        finally:
+            self._delivery = None
+
+    def _report(self, message: str, error: Exception | None = None) -> None:
+        self._scope.report(Problem("listener", name_of(self._callback), self._site, message), error)
+
+
+class PluginCaller(Listener):
+    """A plugin as the caller of a method."""
+
+    def __init__(self, bridge: RuntimeBridge, scope: Scope, callback: Callable[[Event], object]):
+        super().__init__(scope, callback)
+        self.bridge = bridge
+        self.name = scope.activation.owner
+
+    def notify(self, method: str, params: Event) -> None:
+        self.send(params)

@@ -1,0 +1,46 @@
+"""Calling a method by name. The socket, the web app and plugins all come through here."""
+
+from __future__ import annotations
+
+import difflib
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ._errors import NotFound
+from ._tables import METHODS
+
+if TYPE_CHECKING:
+    from ._bridge import RuntimeBridge
+    from ._events import Event
+    from ._registry import Registry
+    from ._signature import Params
+
+
+class Caller(Protocol):
+    """Whoever called a method. A method asks for it by annotating a parameter."""
+
+    @property
+    def name(self) -> str:
+        """Who it is, as the audit record says it."""
+
+    @property
+    def bridge(self) -> RuntimeBridge:
+        """A scope that closes when the caller goes away: the place for a subscription."""
+
+    @property
+    def congested(self) -> bool:
+        """The caller is behind with reading. Send no more until `drained` returns."""
+
+    def notify(self, method: str, params: Event) -> None:
+        """Send a notification, without waiting."""
+
+    async def drained(self) -> None: ...
+
+
+async def call_method(registry: Registry, name: str, params: Params, caller: Caller) -> Any:
+    entry = await registry.find(METHODS, name)
+    if entry is None:
+        known = [method.name for method in registry.all(METHODS)]
+        near = difflib.get_close_matches(name[:100], known, n=1)
+        hint = f"Did you mean {near[0]}?" if near else "rpc.discover lists them all."
+        raise NotFound(f"There is no method {name[:100]!r}. {hint}", kind="method_not_found")
+    return await entry.scope.call(entry.value.bind(params, caller))

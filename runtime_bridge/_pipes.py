@@ -1,0 +1,90 @@
+"""The Host's ends of a child's pipes, as anyio byte streams."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import ByteReceiveStream, ByteSendStream
+
+_MAX_PIPE_SIZE = 1 << 20
+
+
+class _PipeEnd:
+    """A descriptor that can be closed from anywhere, which wakes whoever waits on it."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self._descriptor: int | None = descriptor
+        self._loop = asyncio.get_running_loop()
+        self._ready = asyncio.Event()
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            self._unwatch()
+            os.close(self._descriptor)
+            self._descriptor = None
+            self._ready.set()
+
+    async def aclose(self) -> None:
+        self.close()
+
+    async def _wait(self, watch: Callable[[int, Callable[[], None]], object]) -> None:
+        assert self._descriptor is not None
+        self._ready.clear()
+        watch(self._descriptor, self._ready.set)
+        try:
+            await self._ready.wait()
+        finally:
+            self._unwatch()
+
+    def _unwatch(self) -> None:
+        if self._descriptor is not None:
+            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_writer(self._descriptor)
+
+
+class PipeReader(_PipeEnd, ByteReceiveStream):
+    _rest = b""
+
+    async def receive(self, max_bytes: int = 65536) -> bytes:
+        await anyio.lowlevel.checkpoint()  # a flood of output must not starve the loop
+        while self._descriptor is not None:
+            try:
+                if data := os.read(self._descriptor, max_bytes):
+                    return data
+                self.close()
+            except BlockingIOError:
+                await self._wait(self._loop.add_reader)
+        if not self._rest:
+            raise anyio.EndOfStream
+        data, self._rest = self._rest[:max_bytes], self._rest[max_bytes:]
+        return data
+
+    def finish(self) -> None:
+        """The writers are gone: keep what they left, and give the descriptor back."""
+        if self._descriptor is not None:
+            with suppress(BlockingIOError):
+                self._rest = os.read(self._descriptor, _MAX_PIPE_SIZE)
+            self.close()
+
+
+class PipeWriter(_PipeEnd, ByteSendStream):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._lock = anyio.Lock()  # two senders' bytes must not interleave
+
+    async def send(self, item: bytes) -> None:
+        rest = memoryview(item)
+        async with self._lock:
+            while rest:
+                if self._descriptor is None:
+                    raise anyio.BrokenResourceError("the process's input is closed")
+                try:
+                    rest = rest[os.write(self._descriptor, rest) :]
+                except BlockingIOError:
+                    await self._wait(self._loop.add_writer)
+                except ConnectionError:
+                    self.close()

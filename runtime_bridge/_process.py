@@ -1,0 +1,267 @@
+"""A child process with all its descendants, as one resource. This is the one spawn path."""
+
+from __future__ import annotations
+
+import asyncio
+import marshal
+import os
+import signal
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+
+import anyio
+
+from ._errors import SpawnError
+from ._fork_server import KILL, TERMINATE
+from ._pipes import PipeReader, PipeWriter
+from ._resource import Resource
+
+if TYPE_CHECKING:
+    from ._scope import Scope
+
+Stdio: TypeAlias = Literal["pipe", "null", "stdout"] | int
+"""A pipe, /dev/null, the same as stdout (for stderr), or a descriptor that stays the caller's."""
+
+_KILL_TIMEOUT = 1.0
+_BASE_VARIABLES = frozenset(
+    {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
+)
+
+
+def base_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variables that any program needs, and that hold no secret."""
+    return {
+        name: value
+        for name, value in env.items()
+        if name in _BASE_VARIABLES or name.startswith(("LC_", "XDG_"))
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    """Linux restrictions that the child takes on just before it executes its program."""
+
+    landlock_ruleset: int | None = None
+    """A descriptor, which stays the caller's."""
+    seccomp_filter: bytes = b""
+    """A classic BPF program."""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    argv: Sequence[str | os.PathLike[str]]
+    cwd: str | os.PathLike[str]
+    env: Mapping[str, str]
+    stdio: tuple[Stdio, Stdio, Stdio]
+    pass_fds: Sequence[int]
+    confinement: Confinement
+
+    def encode(self) -> bytes:
+        argv = [os.fsencode(word) for word in self.argv]
+        cwd = os.fsencode(os.path.abspath(self.cwd))  # noqa: PTH100
+        env = {os.fsencode(name): os.fsencode(value) for name, value in self.env.items()}
+        if any(b"\0" in text for text in (*argv, cwd, *env, *env.values())):
+            raise SpawnError("A command, its folder and its environment cannot hold a NUL byte.")
+        request = marshal.dumps(
+            {
+                "argv": argv,
+                "cwd": cwd,
+                "env": {name: value for name, value in env.items() if name and b"=" not in name},
+                "landlock": self.confinement.landlock_ruleset is not None,
+                "seccomp": self.confinement.seccomp_filter,
+            }
+        )
+        return len(request).to_bytes(4, "big") + request
+
+    def explain(self, step: str, errno: int) -> str:
+        program, cause = os.fspath(self.argv[0]), os.strerror(errno)
+        if step == "cwd":
+            return f"Cannot run {program!r} in {os.fspath(self.cwd)}: {cause}."
+        if step == "exec" and isinstance(OSError(errno, cause), FileNotFoundError):
+            return f"Cannot run {program!r}: not found. Install it, or give its full path."
+        return f"Cannot {'confine' if step == 'confine' else 'run'} {program!r}: {cause}."
+
+
+class Process(Resource):
+    """Closing it closes stdin and sends SIGTERM to the whole tree, then SIGKILL after the grace.
+
+    It leaves its scope by itself once the whole tree has exited. Output that nobody has read by
+    then can still be read.
+    """
+
+    pid: int = 0
+    returncode: int | None = None
+    """The exit code of the first process, or minus the signal that killed it."""
+    left_running: int = 0
+    """How many of its descendants were alive when it exited."""
+    stdin: PipeWriter | None = None
+    stdout: PipeReader | None = None
+    stderr: PipeReader | None = None
+
+    def __init__(self, scope: Scope, name: str, grace: float) -> None:
+        super().__init__(scope, "process", name)
+        self._grace = grace
+        self._channel: socket.socket | None = None
+        self._keeper_pid = 0
+        self._unread = b""
+        self._failure: tuple[str, int] | None = None
+        self._answered = asyncio.Event()
+        self._exited = asyncio.Event()
+        self._next_step: asyncio.TimerHandle | None = None
+
+    async def wait(self) -> int:
+        """Wait for the first process to exit; not for its descendants, nor for its pipes."""
+        await self._exited.wait()
+        assert self.returncode is not None
+        return self.returncode
+
+    def release(self) -> None:
+        if self.ended or self._next_step:
+            return
+        if self.stdin:
+            self.stdin.close()
+        if self._answered.is_set():
+            self._tell(TERMINATE)
+            self._next_step = self.scope.kernel.call_later(self._grace, self._kill)
+        else:  # the request may be half sent, so only the channel's end can be understood
+            self._shut_channel()
+            self._next_step = self.scope.kernel.call_later(_KILL_TIMEOUT, self._give_up)
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await super().aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def holds_process(self) -> bool:
+        return True
+
+    async def _start(self, launch: Launch) -> None:
+        kernel = self.scope.kernel
+        request = launch.encode()
+        with ExitStack() as lent:
+            channel, theirs = socket.socketpair()
+            self._channel = channel
+            channel.setblocking(False)
+            descriptors = [lent.enter_context(theirs).fileno(), *self._open_stdio(launch, lent)]
+            descriptors += launch.pass_fds
+            if launch.confinement.landlock_ruleset is not None:
+                descriptors.append(launch.confinement.landlock_ruleset)
+            kernel.context.copy().run(kernel.loop.add_reader, channel.fileno(), self._on_readable)
+            await kernel.fork_server.fork_keeper(descriptors)
+        if self._channel:
+            with suppress(anyio.BrokenResourceError):  # then the keeper is gone, unanswered
+                async with PipeWriter(os.dup(channel.fileno())) as writer:
+                    await writer.send(request)
+        await self._answered.wait()
+        self.scope.ensure_open()
+        if self._failure:
+            raise SpawnError(launch.explain(*self._failure))
+        if not self.pid:
+            raise SpawnError(f"Cannot run {self.name!r}: the system refused another process.")
+
+    def _open_stdio(self, launch: Launch, lent: ExitStack) -> list[int]:
+        descriptors: list[int] = []
+        for stream, how in zip(("stdin", "stdout", "stderr"), launch.stdio, strict=True):
+            if isinstance(how, int):
+                descriptors.append(how)
+                continue
+            if how == "stdout" and stream == "stderr":
+                descriptors.append(descriptors[1])
+                continue
+            if how == "null":
+                theirs = os.open(os.devnull, os.O_RDWR)
+            elif stream == "stdin":
+                theirs, ours = os.pipe()
+                self.stdin = PipeWriter(ours)
+            else:
+                ours, theirs = os.pipe()
+                setattr(self, stream, PipeReader(ours))
+            lent.callback(os.close, theirs)
+            descriptors.append(theirs)
+        return descriptors
+
+    def _on_readable(self) -> None:
+        assert self._channel
+        try:
+            data = self._channel.recv(4096)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._end()
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            match line.decode().split():
+                case ["started", pid, keeper]:
+                    self.pid, self._keeper_pid = int(pid), int(keeper)
+                    self.name = f"{self.name} (pid {pid})"
+                case ["failed", step, errno]:
+                    self._failure = step, int(errno)
+                case ["exited", code, left]:
+                    self.returncode, self.left_running = int(code), int(left)
+                    self._exited.set()
+            self._answered.set()
+
+    def _tell(self, order: bytes) -> None:
+        if self._channel:
+            with suppress(OSError):
+                self._channel.send(order)
+
+    def _shut_channel(self) -> None:
+        if self._channel:
+            with suppress(OSError):
+                self._channel.shutdown(socket.SHUT_WR)
+
+    def _kill(self) -> None:
+        self._tell(KILL)
+        self._next_step = self.scope.kernel.call_later(_KILL_TIMEOUT, self._give_up)
+
+    def _give_up(self) -> None:
+        self._report("is still there after SIGKILL")
+        if self._keeper_pid:  # perhaps it was stopped; the fork server inherits its tree
+            with suppress(OSError):
+                os.kill(self._keeper_pid, signal.SIGKILL)
+        self._end()
+
+    def _end(self) -> None:
+        if self._next_step:
+            self._next_step.cancel()
+        if self._channel:
+            self.scope.kernel.loop.remove_reader(self._channel.fileno())
+            self._channel.close()
+            self._channel = None
+        if self.stdin:
+            self.stdin.close()
+        for reader in filter(None, (self.stdout, self.stderr)):
+            reader.finish()
+        if self.returncode is None:
+            self.returncode = -signal.SIGKILL
+        self._answered.set()
+        self._exited.set()
+        super()._end()
+
+
+async def open_process(scope: Scope, launch: Launch, grace: float) -> Process:
+    if isinstance(launch.argv, str) or not launch.argv or not launch.argv[0]:
+        raise SpawnError("A command is a list of words, with the program first.")
+    process = Process(scope, os.path.basename(launch.argv[0]), grace)  # noqa: PTH119
+    scope.hold(process)
+    try:
+        await process._start(launch)
+    except BaseException as error:
+        if process._channel is None and not process.ended:
+            process._end()
+        await process.aclose()
+        if isinstance(error, OSError):
+            raise SpawnError(f"Cannot run {process.name!r}: {error.strerror}.") from error
+        raise
+    return process

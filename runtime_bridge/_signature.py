@@ -1,0 +1,131 @@
+"""Turns a function's signature and docstring into a schema, and JSON into a checked call."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic.errors import PydanticUserError
+from pydantic.json_schema import GenerateJsonSchema
+
+from ._errors import InvalidArguments
+from ._resource import name_of
+
+Params = Mapping[str, Any] | Sequence[Any]
+
+_MAX_ERRORS_SHOWN = 5
+
+
+class Signature:
+    """`injected` is the annotation of a parameter that the Host fills in, not the caller."""
+
+    def __init__(self, function: Callable[..., Any], injected: type) -> None:
+        self.function = function
+        self._injected = injected
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(getattr(self.function, "func", self.function)) or ""
+
+    @cached_property
+    def input_schema(self) -> dict[str, Any]:
+        return self._model.model_json_schema(schema_generator=_Untitled)
+
+    @cached_property
+    def result_schema(self) -> dict[str, Any]:
+        try:
+            adapter: TypeAdapter[Any] = TypeAdapter(self._hints.get("return", Any))
+            return adapter.json_schema(schema_generator=_Untitled, mode="serialization")
+        except PydanticUserError:
+            return {}
+
+    def bind(self, params: Params, injection: object) -> partial[Any]:
+        """The call that `params` describe. Raises `InvalidArguments`."""
+        named = params if isinstance(params, Mapping) else self._by_name(params)
+        try:
+            checked = self._model.model_validate(named)
+        except ValidationError as error:
+            raise InvalidArguments(explain(error)) from None
+        args: list[Any] = []
+        kwargs = dict(checked.model_extra or {})
+        for index, parameter in enumerate(self._parameters):
+            value = checked.__dict__.get(f"p{index}", injection)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                args += value
+            elif parameter.kind is parameter.KEYWORD_ONLY:
+                kwargs[parameter.name] = value
+            elif parameter.kind is not parameter.VAR_KEYWORD:
+                args.append(value)
+        return partial(self.function, *args, **kwargs)
+
+    def _by_name(self, values: Sequence[Any]) -> dict[str, Any]:
+        named: dict[str, Any] = {}
+        for position, parameter in enumerate(self._given.values()):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                return named | {parameter.name: values[position:]}
+            if position < len(values):
+                named[parameter.name] = values[position]
+        if len(values) > len(named):
+            raise InvalidArguments(f"expected at most {len(named)} parameters, got {len(values)}")
+        return named
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        function = getattr(self.function, "func", self.function)
+        target = function if inspect.isroutine(function) else type(function).__call__
+        try:
+            return get_type_hints(target, include_extras=True)
+        except NameError as error:
+            raise TypeError(
+                f"cannot read the annotations of {name_of(self.function)}: {error}."
+                " Import that name at the top of the module."
+            ) from None
+
+    @cached_property
+    def _given(self) -> dict[str, inspect.Parameter]:
+        """The parameters that a caller gives, under field names that cannot shadow pydantic's."""
+        return {
+            f"p{index}": parameter
+            for index, parameter in enumerate(self._parameters)
+            if self._hints.get(parameter.name) is not self._injected
+            and parameter.kind is not parameter.VAR_KEYWORD
+        }
+
+    @cached_property
+    def _model(self) -> type[BaseModel]:
+        fields: dict[str, Any] = {}
+        for field, parameter in self._given.items():
+            hint = self._hints.get(parameter.name, Any)
+            default: Any = ... if parameter.default is parameter.empty else parameter.default
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                hint, default = list[hint], []  # type: ignore[valid-type]
+            fields[field] = (hint, Field(default, alias=parameter.name))
+        open_ended = any(each.kind is each.VAR_KEYWORD for each in self._parameters)
+        config = ConfigDict(extra="allow" if open_ended else "forbid")
+        return create_model("Parameters", __config__=config, **fields)
+
+
+class _Untitled(GenerateJsonSchema):
+    """Leaves out the titles that pydantic makes up: they would only cost tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().model_schema(schema)
+        described.pop("title", None)
+        return described
+
+
+def explain(error: ValidationError) -> str:
+    """Names each wrong field and why, never its value, which may be a secret."""
+    reasons = [
+        f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}".removeprefix(": ")
+        for detail in error.errors(include_url=False, include_input=False)[:_MAX_ERRORS_SHOWN]
+    ]
+    return "; ".join(reasons)

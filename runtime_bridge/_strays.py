@@ -1,0 +1,158 @@
+"""Notices the tasks and timers that a plugin makes behind its bridge's back.
+
+They join its scope as strays: shown in the census, and ended and reported if they are still there
+when all else has closed. Most are harmless and gone long before, such as the timer of a `sleep`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from types import CoroutineType, FrameType
+from typing import TYPE_CHECKING, Any
+
+from ._context import current_scope
+from ._resource import Resource, name_of
+from ._tasks import Leash, Task
+
+if TYPE_CHECKING:
+    from ._scope import Scope
+    from .kernel import Kernel
+
+_LEAKED = "was made behind the bridge's back and left running"
+_PLUMBING = ("asyncio", "anyio", "contextlib", "runtime_bridge", "uvloop")
+
+
+class StrayTask(Task):
+    def __init__(self, scope: Scope, task: asyncio.Task[Any], name: str) -> None:
+        super().__init__(scope, "stray task", name, task.cancel, stray_site(scope))
+        self._watch(task)
+
+    def release(self) -> None:
+        if self._task and not self._task.done() and not self._deadline:
+            self._report(f"{_LEAKED}; use bridge.spawn")
+            self._task.cancel()
+            self._end_in_time()
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        self._end()  # its result belongs to whoever made it
+
+
+class StrayTimer(Resource):
+    handle: asyncio.TimerHandle
+
+    def fire(self, callback: Callable[..., object], *args: object) -> None:
+        self._end()
+        callback(*args)
+
+    def release(self) -> None:
+        if not self.end_if_cancelled():
+            self._report(f"{_LEAKED}; use bridge.after or bridge.every")
+            self.handle.cancel()
+            self._end()
+
+    def end_if_cancelled(self) -> bool:
+        if self.handle.cancelled():
+            self._end()
+        return self.ended
+
+
+class LoopWatch:
+    """A loop's task factory and timer source for as long as any Host runs on it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.kernels: list[Kernel] = []
+        self._loop = loop
+        self._factory: Any = loop.get_task_factory()
+        # Each kind of loop builds one of the two timer methods on the other.
+        self._timer_method = "call_at" if isinstance(loop, asyncio.BaseEventLoop) else "call_later"
+        self._schedule = getattr(loop, self._timer_method)
+        self._timers_until_pruning = 0
+
+    @classmethod
+    def of(cls, loop: asyncio.AbstractEventLoop) -> LoopWatch:
+        factory = loop.get_task_factory()
+        return factory if isinstance(factory, cls) else cls(loop)
+
+    def attach(self, kernel: Kernel) -> None:
+        if not self.kernels:
+            self._loop.set_task_factory(self)
+            setattr(self._loop, self._timer_method, self._make_timer)
+        self.kernels.append(kernel)
+
+    def detach(self, kernel: Kernel) -> None:
+        self.kernels.remove(kernel)
+        if not self.kernels:
+            self._loop.set_task_factory(self._factory)
+            delattr(self._loop, self._timer_method)
+
+    def __call__(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        scope = watched_scope(options.get("context"))
+        # The loop finalises async generators in tasks too, in whichever context is current.
+        if scope is None or not isinstance(coroutine, CoroutineType):
+            return self._make_task(coroutine, options)
+        task = self._make_task(Leash(coroutine), options)
+        adopt(StrayTask(scope, task, coroutine.__qualname__.rpartition("<locals>.")[2]))
+        return task
+
+    def _make_task(self, coroutine: Coroutine[Any, Any, Any], options: Any) -> asyncio.Task[Any]:
+        if self._factory:
+            return self._factory(self._loop, coroutine, **options)  # type: ignore[no-any-return]
+        return asyncio.Task(coroutine, loop=self._loop, **options)
+
+    def _make_timer(
+        self, when: float, callback: Callable[..., object], *args: Any, context: Any = None
+    ) -> Any:
+        scope = watched_scope(context)
+        if scope is None:
+            return self._schedule(when, callback, *args, context=context)
+        self._timers_until_pruning -= 1
+        if self._timers_until_pruning < 0:
+            self._timers_until_pruning = 1_000 + sum(
+                prune_timers(kernel.root) for kernel in self.kernels
+            )
+        timer = StrayTimer(scope, "stray timer", name_of(callback), stray_site(scope))
+        timer.handle = self._schedule(when, timer.fire, callback, *args, context=context)
+        adopt(timer)
+        return timer.handle
+
+
+def prune_timers(root: Scope) -> int:
+    """Drop the cancelled timers, which tell nobody. Returns how many resources it looked at."""
+    resources = list(root.walk())
+    for resource in resources:
+        if isinstance(resource, StrayTimer):
+            resource.end_if_cancelled()
+    return len(resources)
+
+
+def watched_scope(context: Context | None = None) -> Scope | None:
+    """The plugin's scope that answers for what the running code makes, if a plugin's is running."""
+    scope = current_scope.get() if context is None else context.get(current_scope)
+    if scope is None or scope.activation is scope.kernel.root.activation:
+        return None
+    while scope.ended and scope.parent and scope.parent.activation is scope.activation:
+        scope = scope.parent
+    return scope
+
+
+def adopt(stray: Resource) -> None:
+    stray.scope.strays[stray] = None
+    if stray.scope.ended:
+        stray.release()
+
+
+def stray_site(scope: Scope) -> str:
+    """The nearest line of the plugin's own, or else of the library that acted for it."""
+    frame: FrameType | None = sys._getframe(1)
+    source, nearest = scope.activation.source, None
+    while frame:
+        file = frame.f_code.co_filename
+        if source and file.startswith(source):
+            return f"{file}:{frame.f_lineno}"
+        if not nearest and frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
+            nearest = f"{file}:{frame.f_lineno}"
+        frame = frame.f_back
+    return nearest or "unknown"

@@ -1,0 +1,25 @@
+"""The kinds of thing that the registry holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ._registry import Table
+
+if TYPE_CHECKING:
+    from ._hooks import Hook
+    from ._listeners import Listener
+    from ._models import Provider
+    from ._runtimes import Runtime
+    from ._signature import Signature
+    from ._tools import Tool
+
+METHODS: Table[Signature] = Table("method")
+ROUTES: Table[Callable[..., Any]] = Table("route")
+TOOLS: Table[Tool] = Table("tool")
+RUNTIMES: Table[Runtime] = Table("runtime")
+PROVIDERS: Table[Provider] = Table("provider")
+SERVICES: Table[object] = Table("service")
+HOOKS: Table[Hook] = Table("hook", exclusive=False)
+LISTENERS: Table[Listener] = Table("listener", exclusive=False)

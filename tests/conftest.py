@@ -1,0 +1,30 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+pytest_plugins = ["hostd.testing.fixtures"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+KEPT_VARIABLES = ("PATH", "LANG", "LC_", "TERM", "CI", "PYTEST_", "LD_LIBRARY_PATH", "PYENV_")
+
+
+@pytest.fixture(autouse=True)
+def isolated(no_leaks, monkeypatch, tmp_path_factory):
+    """No test sees the user's home, keys or proxies, and none leaves anything behind."""
+    tmp_path_factory.getbasetemp()  # settled before TMPDIR changes
+    scratch = os.path.realpath(tempfile.mkdtemp(prefix="hostd-test-"))
+    for name in list(os.environ):
+        if not name.startswith(KEPT_VARIABLES):
+            monkeypatch.delenv(name)
+    for name in ("HOME", "TMPDIR"):
+        os.mkdir(f"{scratch}/{name.lower()}")  # noqa: PTH102
+        monkeypatch.setenv(name, f"{scratch}/{name.lower()}")
+    monkeypatch.setenv("HOSTD_SYSTEM_CONFIG", f"{scratch}/no-system-config.toml")
+    monkeypatch.setattr(tempfile, "tempdir", f"{scratch}/tmpdir")
+    yield
+    shutil.rmtree(scratch, ignore_errors=True)
