@@ -26,11 +26,17 @@ START_PATIENCE = 5.0
 """Seconds that the Host's start waits for its plugins. A slower one goes on loading."""
 
 
+async def _always(name: str, path: Path) -> bool:
+    return True
+
+
 class Loader:
     def __init__(self, scope: Scope, config: ConfigStore, home: Path) -> None:
         self.plugins: dict[str, Plugin] = {}
         self.admit: Callable[[str, Source], None] = lambda name, source: None
         """Raises if policy forbids a plugin."""
+        self.approve_watched_reload: Callable[[str, Path], Awaitable[bool]] = _always
+        """Awaited before each reload that a saved file causes, as an agent may have saved it."""
         self._scope = scope
         self._config = config
         self._home = home
