@@ -16,7 +16,8 @@ import pluggy
 if TYPE_CHECKING:
     from ._bridge import RuntimeBridge
     from ._runtimes import TurnInfo
-    from ._tools import Action, Verdict
+    from ._surface import ToolCall
+    from ._tools import Action, ToolContext, Verdict
 
 hookimpl = pluggy.HookimplMarker("hostd")
 _hookspec = pluggy.HookspecMarker("hostd")
@@ -36,6 +37,14 @@ class HookSpecs:
     @_hookspec
     def hostd_setup(self, bridge: RuntimeBridge) -> None:
         """Acquire and register all that the plugin needs."""
+
+    @_hookspec
+    def hostd_resolve_call(
+        self, bridge: RuntimeBridge, call: ToolCall, context: ToolContext
+    ) -> ToolCall | None:
+        """Before the gate looks a tool up: wait until it exists, or return the call that this one
+        stands for, which passes the gate in its place. A `HostError` fails the call.
+        """
 
     @_hookspec
     def hostd_verdict(self, bridge: RuntimeBridge, action: Action) -> Verdict | None:
