@@ -1,7 +1,7 @@
 """What an agent's file says."""
 
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,12 +9,18 @@ from runtime_bridge.kernel import Table
 
 from ..config.schema import LenientApprovalPolicy, LenientSandboxMode
 
+FORMAT = 1
+
+# These only lead to MCP tools, each of which is checked under its own name.
+_MCP_DOORS = ("mcp_search", "mcp_call")
+
 
 class Preset(BaseModel):
     """A key that is left out leaves the matter to config.toml."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
+    format: Literal[1] = 1
     name: str
     description: str = ""
     instructions: str = ""
@@ -32,6 +38,8 @@ class Preset(BaseModel):
     budget: dict[str, Any] = {}
 
     def may_use(self, tool: str) -> bool:
+        if tool in _MCP_DOORS:
+            return self.mcp_servers != []
         server, dot, _ = tool.partition(".")
         if dot and self.mcp_servers is not None:
             return server in self.mcp_servers

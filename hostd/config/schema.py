@@ -8,6 +8,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 from runtime_bridge import ApprovalPolicy, SandboxMode
 
+DEFAULT_RUNTIME = "native"
+
 _SYNONYMS = {"on-failure": "on-request", "unless-trusted": "untrusted"}
 
 
@@ -66,7 +68,9 @@ class Config(Section):
     approval_policy: LenientApprovalPolicy = "on-request"
     sandbox_mode: LenientSandboxMode = "workspace-write"
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
-    runtime: str = "native"
+    runtime: str = DEFAULT_RUNTIME
+    http_host: str = "127.0.0.1"
+    http_port: Annotated[int, Field(ge=0, le=65_535)] = 0
     developer_instructions: str | None = None
     project_doc_max_bytes: NonNegativeInt = 65_536
     profile: str | None = None

@@ -1,12 +1,132 @@
-"""Makes the surface fit the window, by replacing its older part with a summary."""
+"""Makes the surface fit the window, by replacing its older blocks with a summary.
+
+The history may be past the window already, so it is summarised in pieces. What must survive does
+not depend on the model: the user's task and the plan are carried over word for word.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from runtime_bridge import (
+    Image,
+    Message,
+    ModelError,
+    ModelRequest,
+    ModelRoute,
+    Models,
+    OnDelta,
+    Progress,
+    SurfaceItem,
+    Text,
+    Usage,
+)
+
+from ..text import clipped
+from .codec import encode_item
+from .instructions import prompt
+from .session import Session
+from .surface import Block
+from .transcript import as_text, plan_as_markdown
+
+SOURCE = "hostd/compaction"
+
+NEAR_WINDOW = 0.8
+# Shares of the window.
+_RECENT, _PIECE, _SUMMARY, _USER_MESSAGE = 0.2, 0.5, 0.15, 0.08
+_BYTES_PER_TOKEN = 3.5
+_IMAGE_TOKENS = 1_500
+_UNKNOWN_WINDOW = 64_000
+_SMALLEST_PIECE = 500
 
 
+def estimate_tokens(items: Iterable[SurfaceItem]) -> int:
+    size = 0.0
+    for item in items:
+        texts = [part.text for part in item.parts if isinstance(part, Text)]
+        texts += [call.arguments for call in item.calls] if isinstance(item, Message) else []
+        size += sum(len(t) if t.isascii() else len(t.encode(errors="replace")) for t in texts) + 16
+        size += (
+            sum(isinstance(part, Image) for part in item.parts) * _IMAGE_TOKENS * _BYTES_PER_TOKEN
+        )
+    return int(size / _BYTES_PER_TOKEN)
+
+
+def older_part(blocks: Sequence[Block], keep_tokens: float) -> Sequence[Block]:
+    """All but the most recent blocks that fit in `keep_tokens`."""
+    end = len(blocks)
+    while end and (keep_tokens := keep_tokens - estimate_tokens(blocks[end - 1].items)) >= 0:
+        end -= 1
+    return blocks[:end]
+
+
+def carried_over(items: Sequence[SurfaceItem], limit: int) -> list[Message]:
+    """The user's first message, which is the task, and their latest."""
+    said = [
+        item.text
+        for item in items
+        if isinstance(item, Message) and item.role == "user" and item.text and not item.source
+    ]
+    kept = dict.fromkeys(said[:1] + said[-1:])
+    return [Message("user", (Text(clipped(text, limit)),)) for text in kept]
+
+
+@dataclass(slots=True)
 class Compaction:
-    def __init__(self, *parts: object) -> None:
-        pass
+    models: Models
+    session: Session
+    route: ModelRoute
+    on_delta: OnDelta = lambda delta: None
+    usage: Usage = field(default_factory=Usage)
 
-    async def run_if_near_window(self, window_used: int) -> None:
-        pass
+    async def run(self, *, everything: bool = False, refused: bool = False) -> bool:
+        """Whether the surface shrank. `refused` says that it is known not to fit as it is."""
+        surface = self.session.surface
+        before = estimate_tokens(surface.items)
+        window = self.route.context_window or _UNKNOWN_WINDOW
+        if refused:
+            window = min(window, before)
+        blocks = list(older_part(surface.blocks, 0 if everything else window * _RECENT))
+        items = [item for block in blocks for item in block.items]
+        if not items or (not everything and estimate_tokens(items) < window * _SUMMARY):
+            return False  # a summary would be no shorter
+        characters = max(window * _BYTES_PER_TOKEN, 2_000)
+        summary = await self._summarise("\n\n".join(map(as_text, items)), characters)
+        notes = prompt("compacted").format(summary=summary)
+        if plan := self.session.state.plan:
+            notes += f"\n\nThe plan:\n{plan_as_markdown(plan)}"
+        kept = carried_over(items, int(characters * _USER_MESSAGE))
+        new_items = [*kept, Message("user", (Text(notes),), source=SOURCE)]
+        self.session.record(
+            {
+                "type": "surface.replaced",
+                "reason": "compaction",
+                "replaces": [block.seq for block in blocks],
+                "items": [encode_item(item) for item in new_items],
+            }
+        )
+        return estimate_tokens(surface.items) < before
 
-    async def run(self) -> bool:
-        return False
+    async def _summarise(self, history: str, window_characters: float) -> str:
+        summary, done = "", 0
+        while done < len(history):
+            self.on_delta(Progress("Compacting the history", done, len(history)))
+            piece = history[done : done + int(window_characters * _PIECE)]
+            notes = clipped(summary, int(window_characters * _SUMMARY))
+            try:
+                summary = await self._ask(notes, piece) or summary
+                done += len(piece)
+            except ModelError as error:
+                if error.kind != "window_exceeded" or len(piece) <= _SMALLEST_PIECE:
+                    raise
+                window_characters = len(piece) / _PIECE / 2
+        self.on_delta(Progress("Compacting the history", done, done))
+        if not summary:
+            raise ModelError("bad_request", "The model wrote no summary, so nothing was compacted.")
+        return clipped(summary, int(window_characters * _SUMMARY))
+
+    async def _ask(self, notes: str, piece: str) -> str:
+        text = f"Notes so far:\n{notes or '(none)'}\n\nNext part of the history:\n{piece}"
+        request = ModelRequest(self.route, prompt("compaction"), [Message("user", (Text(text),))])
+        response = await self.models.complete(request)
+        self.usage += response.usage
+        return response.message.text.strip()

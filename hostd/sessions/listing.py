@@ -1,4 +1,4 @@
-"""Lists stored sessions from the first lines of their logs, however long those are."""
+"""Finds stored sessions without opening them. Listing reads only the first lines of each log."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from .log import FILE_NAME, parse_event
 from .state import State
 
 _HEAD_BYTES = 16 << 10
+_SNIPPET = 160
 
 
 def newest_first(folder: Path) -> Iterator[tuple[Path, float]]:
@@ -48,3 +49,24 @@ def state_from_head(path: Path) -> State:
             if state.title:
                 break
     return state
+
+
+def search(folder: Path, query: str) -> Iterator[Event]:
+    words = query.casefold().split()
+    for path, modified in newest_first(folder):
+        with suppress(OSError):
+            texts = (text for text in _said_in(path) if all(w in text.casefold() for w in words))
+            if text := next(texts, None):
+                start = max(text.casefold().find(words[0] if words else "") - _SNIPPET // 3, 0)
+                snippet = " ".join(text[start : start + _SNIPPET].split())
+                yield summary(path.parent.name, state_from_head(path), modified) | {
+                    "snippet": snippet
+                }
+
+
+def _said_in(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        for line in file:
+            wanted = b'"message"' in line[:100] or b'"session.' in line[:100]
+            if wanted and (event := parse_event(line)) and not event.get("source"):
+                yield str(event.get("text") or event.get("title") or "")

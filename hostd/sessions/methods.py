@@ -9,7 +9,16 @@ from typing import Annotated, Any
 import anyio.to_thread
 from pydantic import Field, NonNegativeInt
 
-from runtime_bridge import Caller, Event, HostError, ModelRoute, RuntimeBridge
+from runtime_bridge import (
+    Caller,
+    Event,
+    HostError,
+    Message,
+    ModelRequest,
+    ModelRoute,
+    RuntimeBridge,
+    Text,
+)
 
 from ..config.schema import LenientApprovalPolicy, LenientSandboxMode
 from ..models.routes import Choice
@@ -36,6 +45,7 @@ class SessionMethods:
         bridge.add_method("session.subscribe", self.subscribe)
         bridge.add_method("session.unsubscribe", self.unsubscribe)
         bridge.add_method("model.describe", self.describe_model)
+        bridge.add_method("model.test", self.test_model)
         self._setup.models.session_route = self._route
 
     def create(
@@ -50,11 +60,12 @@ class SessionMethods:
         approvals: Approvals = "wait",
         env: Environment | None = None,
         origin: Name | None = None,
+        parent: str | None = None,
     ) -> dict[str, str]:
         """Begin a session in a folder. With `approvals` set to deny, there is nobody to ask."""
         folder = str(working_folder(cwd))
         settings = Settings(
-            folder, agent, runtime, model, approval_policy, sandbox_mode, approvals, origin=origin
+            folder, agent, runtime, model, approval_policy, sandbox_mode, approvals, parent, origin
         )
         self._setup.effective(settings)
         session = self._sessions.create(settings, session_id)
@@ -75,6 +86,7 @@ class SessionMethods:
             "turn_id": session.turn.id if session.turn else None,
             "seq": session.log.seq,
             "plan": state.plan,
+            "turns": list(state.turns),
             "window_used": state.window_used,
             "damage": session.log.damage,
         }
@@ -167,6 +179,19 @@ class SessionMethods:
             route, info = await self._setup.models.describe(Choice(), env or os.environ)
         known = {"provider": route.provider, "model": route.model, "wire_api": route.wire_api}
         return asdict(info) | known | {"context_window": route.context_window}
+
+    async def test_model(self, model: Name | None = None) -> dict[str, Any]:
+        """Send one tiny request, without retries. `model` may name a provider: `ollama:qwen3`."""
+        route, info = await self._setup.models.describe(Choice(model), os.environ)
+        if info.consent:
+            raise HostError(f"The model is not ready. Run a turn first. {info.consent}")
+        started = anyio.current_time()
+        question = [Message("user", (Text("Say OK."),))]
+        request = ModelRequest(replace(route, max_retries=0, idle_timeout=30), "", question)
+        response = await self._setup.models.complete(request)
+        seconds = round(anyio.current_time() - started, 3)
+        answer = {"text": response.message.text, "seconds": seconds}
+        return {"provider": route.provider, "model": route.model, **answer}
 
     async def _route(self, session_id: str) -> ModelRoute:
         return (await self._setup.route(await self._sessions.get(session_id)))[0]

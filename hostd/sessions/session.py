@@ -31,6 +31,8 @@ class Session:
         self.state = State()
         self.surface = Surface()
         self.turn: RunningTurn | None = None
+        self.activity: str | None = None
+        """What it is doing instead of a turn, such as being compacted."""
         self.last_used = scope.kernel.loop.time()
         self.subscriptions: dict[Caller, Subscription] = {}
         self._owed: list[Event] = []
@@ -56,6 +58,18 @@ class Session:
             raise HostError(f"{folder.parent} is not this user's folder. Remove it, or set TMPDIR.")
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder
+
+    def ensure_free(self) -> None:
+        if self.turn:
+            raise HostError(
+                f"The session {self.id} is in a turn. Steer it, cancel it, or wait for its end.",
+                kind="busy",
+                turn_id=self.turn.id,
+            )
+        if self.activity:
+            raise HostError(
+                f"The session {self.id} is {self.activity}. Wait for that.", kind="busy"
+            )
 
     def replay(self) -> None:
         for event in self.log.replay():

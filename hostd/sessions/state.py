@@ -42,6 +42,8 @@ class State:
     plan: list[Event] = field(default_factory=list)
     window_used: int = 0
     """The tokens of the last model request, or 0 if the surface was replaced since."""
+    turns: dict[str, None] = field(default_factory=dict)
+    """The turns that count, in order: all but those that were rewound."""
     open_turn: str | None = None
     open_calls: dict[str, Event] = field(default_factory=dict)
     open_approvals: dict[str, Event] = field(default_factory=dict)
@@ -54,21 +56,25 @@ class State:
                 chosen = {name: event[name] for name in _SETTINGS if name in event}
                 self.settings = replace(self.settings, **chosen)
                 self.created = self.created or event.get("time")
-                self.title = event.get("title") or self.title
+                self.title = self.title or event.get("title", "")
             case "turn.started":
                 self.open_turn = event["turn_id"]
+                self.turns[event["turn_id"]] = None
                 self.title = self.title or event.get("title", "")
                 if not self.settings.cwd:  # the first line is damaged
                     self.settings = replace(self.settings, cwd=event["cwd"])
             case "turn.finished":
                 self.open_turn = None
                 self.window_used = event.get("window_used", 0)
-            case "message" if not self.title and event["role"] == "user":
+            case "message" if not self.title and event["role"] == "user" and "source" not in event:
                 self.title = title_of(event["text"])
             case "plan.updated":
                 self.plan = event["plan"]
             case "surface.replaced" if event.get("reason") != "observation":
                 self.window_used = 0
+                switched = dict.fromkeys(event.get("turns", ()))
+                either = self.turns | switched
+                self.turns = {t: None for t in either if (t in self.turns) != (t in switched)}
             case _:
                 self._track_open(event)
 

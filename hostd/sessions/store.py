@@ -19,7 +19,7 @@ from runtime_bridge.kernel import Scope
 from . import observations
 from .log import FILE_NAME, FORMAT
 from .session import Session
-from .state import Settings
+from .state import Settings, title_of
 
 IDLE_SECONDS = 60.0
 MAX_IDLE_SESSIONS = 64
@@ -46,14 +46,18 @@ class SessionStore:
             )
         return self.folder / session_id / FILE_NAME
 
-    def create(self, settings: Settings, session_id: str | None = None) -> Session:
-        if session_id is None:
-            session_id = f"{time.strftime('%y%m%d')}-{secrets.token_hex(5)}"
-        path = self.path_of(session_id)
+    def new_id(self) -> str:
+        return f"{time.strftime('%y%m%d')}-{secrets.token_hex(5)}"
+
+    def create(
+        self, settings: Settings, session_id: str | None = None, title: str | None = None
+    ) -> Session:
+        path = self.path_of(self.new_id() if session_id is None else session_id)
         if path.exists():
             raise Conflict(f"The session {session_id} exists. Use it, or choose another id.")
         session = self._attach(path)
-        chosen = {name: value for name, value in asdict(settings).items() if value is not None}
+        fields = asdict(settings) | {"title": title and title_of(title)}
+        chosen = {name: value for name, value in fields.items() if value is not None}
         try:
             session.record({"type": "session.created", "format": FORMAT, **chosen})
         except HostError:
@@ -96,7 +100,7 @@ class SessionStore:
         return os.environ
 
     def set_environment(self, session: Session, env: Mapping[str, str] | None) -> None:
-        if env is None:
+        if env is None or env is os.environ:
             return
         latest = next(reversed(self._environments.values()), None)
         self._environments[session.id] = latest if latest and latest == env else env

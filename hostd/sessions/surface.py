@@ -77,10 +77,13 @@ class Surface:
         block.items[index] = result
 
     def _replace(self, event: Event) -> None:
-        """Put `items` where the first of `replaces` was; with none to replace, after `after`."""
+        """Put `items` where the first of `replaces` was, or else after `after`, or else last."""
         items = [decode_item(fields) for fields in event["items"]]
         new = [Block(event["seq"], event.get("turn_id"), items)] if items else []
         replaced = set(event["replaces"])
+        if not replaced and "after" not in event:
+            self.blocks += new
+            return
         wanted = len(replaced) or 1
         found: list[int] = []
         for index in reversed(range(len(self.blocks))):  # most replacements are near the end

@@ -35,12 +35,7 @@ class RunningTurn:
         runtime: str | None = None,
         approvals: Approvals | None = None,
     ) -> None:
-        if session.turn:
-            raise HostError(
-                f"The session {session.id} is in a turn. Steer it, cancel it, or wait for its end.",
-                kind="busy",
-                turn_id=session.turn.id,
-            )
+        session.ensure_free()
         self.id: str = f"turn-{secrets.token_hex(5)}"
         self._setup = setup
         self._session = session

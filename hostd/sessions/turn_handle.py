@@ -1,6 +1,8 @@
 """The `Turn` that a runtime works with: its view of the session, and its way to act on it."""
 
 import asyncio
+import itertools
+import math
 import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -38,16 +40,18 @@ from runtime_bridge import (
     Usage,
 )
 
+from ..config.schema import DEFAULT_RUNTIME
 from ..gate.terms import COMPACT_OUTPUT_LIMIT, Terms
 from ..hooks import call_hooks
 from . import observations
 from .codec import encode_item
-from .compaction import Compaction
+from .compaction import NEAR_WINDOW, Compaction, estimate_tokens
 from .instructions import project_notes, prompt
 from .setup import Setup
 
 SMALL_WINDOW = 16_384
 SMALL_WINDOW_NOTES = 2_000
+MAX_COMPACTIONS = 4
 
 
 class TurnHandle:
@@ -76,6 +80,7 @@ class TurnHandle:
 
         self._setup = setup
         self._session = terms.session
+        self._measured_items = len(self.surface) if self.window_used else 0
         self._route: ModelRoute | None = None
         self._steered = asyncio.Event()
         self._partial_text: list[str] = []
@@ -130,26 +135,28 @@ class TurnHandle:
             case Usage():
                 self.usage += event
                 self.window_used = event.input_tokens + event.output_tokens
+                self._measured_items = self._length_up_to_last_reply() if self.window_used else 0
             case _:
                 self._log(event)
 
     async def ask_model(self, instructions: str) -> Message:
         route = await self.route()
-        await self._compaction(route).run_if_near_window(self.window_used)
-        while True:
+        await self._compact_if_near_window(route)
+        for attempt in itertools.count(1):
             request = ModelRequest(route, instructions, self.surface, self.tools(), self.session_id)
             try:
                 response = await self._setup.models.complete(request, self.emit)
                 break
             except ModelError as error:
-                if error.kind != "window_exceeded" or not await self.make_room():
+                too_long = error.kind == "window_exceeded" and attempt <= MAX_COMPACTIONS
+                if not (too_long and await self.make_room()):
                     raise
         self.emit(response.message)
         self.emit(response.usage)
         return replace(response.message, truncated=response.truncated)
 
     async def make_room(self) -> bool:
-        return await self._compaction(await self.route()).run()
+        return await self._compact(await self.route(), refused=True)
 
     async def call_tool(self, call: ToolCall) -> ToolResult:
         if not self._session.surface.awaits(call.call_id):
@@ -165,9 +172,9 @@ class TurnHandle:
     # The Host's side
 
     async def prepare(self) -> None:
-        with suppress(HostError):  # a runtime that needs the route asks, and gets the error then
-            window = (await self.route()).context_window
-            self.compact = window is not None and window <= SMALL_WINDOW
+        if route := await self._route_in_use():
+            self.compact = (route.context_window or math.inf) <= SMALL_WINDOW
+            await self._compact_if_near_window(route)
         if self.compact:
             self.terms.output_limit = COMPACT_OUTPUT_LIMIT
         self.instructions = "\n\n".join(dict.fromkeys(filter(None, await self._instructions())))
@@ -184,6 +191,14 @@ class TurnHandle:
             self.answer = text
             unsaid.insert(0, Message("assistant", (Text(text),)))
         return [self.terms.event("message", **encode_item(message)) for message in unsaid]
+
+    async def _route_in_use(self) -> ModelRoute | None:
+        """None where the runtime may have a model of its own. If it has not, it gets the error."""
+        with suppress(HostError):
+            route = await self.route()
+            by_default = route.provider == "local" and not self._setup.config.current.model_provider
+            return None if by_default and self.runtime != DEFAULT_RUNTIME else route
+        return None
 
     def _log(self, event: Message | PlanUpdated | ToolStarted | ToolFinished) -> None:
         gate, terms = self._setup.gate, self.terms
@@ -206,8 +221,30 @@ class TurnHandle:
             case _:
                 raise TypeError(f"a turn cannot emit a {type(event).__name__}")
 
-    def _compaction(self, route: ModelRoute) -> Compaction:
-        return Compaction(self._setup, self._session, route, self)
+    def _length_up_to_last_reply(self) -> int:
+        """How much of the surface the last request's usage covers: not the results still to come."""
+        surface = self.surface
+        end = len(surface)
+        while end and isinstance(surface[end - 1], ToolResult):
+            end -= 1
+        return end
+
+    async def _compact_if_near_window(self, route: ModelRoute) -> None:
+        limit = self._setup.config.current.model_auto_compact_token_limit
+        if limit := limit or (route.context_window or 0) * NEAR_WINDOW:
+            added = estimate_tokens(self.surface[self._measured_items :])
+            if self.window_used + added > limit:
+                await self._compact(replace(route, context_window=int(limit / NEAR_WINDOW)))
+
+    async def _compact(self, route: ModelRoute, *, refused: bool = False) -> bool:
+        compaction = Compaction(self._setup.models, self._session, route, self.emit)
+        try:
+            shrank = await compaction.run(refused=refused)
+        finally:
+            self.usage += compaction.usage
+        if shrank:
+            self.window_used = self._measured_items = 0
+        return shrank
 
     async def _instructions(self) -> list[str | None]:
         setup, agent = self._setup, self.terms.agent

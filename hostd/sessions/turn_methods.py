@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 
 from runtime_bridge import Event, HostError, RuntimeBridge, ScopeClosed, ToolCall
+from runtime_bridge.kernel import RUNTIMES
 
 from .codec import encode_images
 from .params import Environment, Input, Name, user_message
@@ -28,6 +29,7 @@ class TurnMethods:
         bridge.add_method("turn.steer", self.steer)
         bridge.add_method("turn.cancel", self.cancel)
         bridge.add_method("turn.cancel_all", self.cancel_all)
+        bridge.add_method("runtime.list", self.list_runtimes)
         bridge.add_method("tool.list", self.list_tools)
         bridge.add_method("tool.call", self.call_tool)
 
@@ -87,6 +89,11 @@ class TurnMethods:
         for turn in turns:
             await turn.result()
         return {"cancelled": len(turns)}
+
+    def list_runtimes(self) -> dict[str, list[Event]]:
+        """The runtimes that a session can use."""
+        entries = sorted(self._setup.registry.all(RUNTIMES), key=lambda entry: entry.name)
+        return {"runtimes": [{"name": e.name, "owner": e.scope.activation.owner} for e in entries]}
 
     async def list_tools(self, session_id: str) -> dict[str, list[Event]]:
         """The tools that a session may call."""

@@ -1,0 +1,210 @@
+"""The agents of a home: one file each, one scope each, and every earlier revision."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveInt, ValidationError
+
+from runtime_bridge import Event, HostError, InvalidArguments, NotFound, RuntimeBridge
+from runtime_bridge.kernel import Scope, explain
+
+from ..config.editing import with_value
+from ..files import Stamp, invalid, parse_toml, read_text, stamp, write_atomically
+from .preset import FORMAT, MODEL_ROUTES, Preset
+
+POLL_INTERVAL = 0.5
+
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+@dataclass(slots=True)
+class Agent:
+    loaded: Stamp = None
+    scope: Scope | None = None
+    preset: Preset | None = None
+    revision: int = 0
+    error: str | None = None
+
+
+class AgentStore:
+    """An edit, by RPC or in an editor, is a new generation. A bad file keeps the last good one."""
+
+    def __init__(self, scope: Scope, folder: Path) -> None:
+        self._scope = scope
+        self._folder = folder
+        self._agents: dict[str, Agent] = {}
+        self._polled: dict[str, Stamp] = {}
+        bridge = RuntimeBridge(scope)
+        bridge.add_method("agent.list", self.list_agents)
+        bridge.add_method("agent.get", self.get)
+        bridge.add_method("agent.save", self.save)
+        bridge.add_method("agent.revisions", self.revisions)
+        bridge.add_method("agent.restore", self.restore)
+        bridge.add_method("agent.delete", self.delete)
+        bridge.every(POLL_INTERVAL, self._poll)
+        self.refresh()
+
+    def preset(self, name: str) -> Preset:
+        """The published revision, after any edit that was saved a moment ago."""
+        self._follow_file(name)
+        if entry := self._scope.kernel.registry.get(MODEL_ROUTES, name):
+            return entry.value
+        if agent := self._agents.get(name):
+            raise HostError(agent.error or "", kind="invalid_config")
+        raise self._not_found(name)
+
+    def refresh(self) -> None:
+        for name in self._stamps() | dict.fromkeys(self._agents):
+            self._follow_file(name)
+
+    def list_agents(self) -> dict[str, list[Event]]:
+        """Every agent, with the revision in force and what is wrong with its file, if anything."""
+        self.refresh()
+        return {"agents": [self._describe(name) for name in sorted(self._agents)]}
+
+    def get(self, name: str, revision: PositiveInt | None = None) -> Event:
+        """An agent's settings and the text of its file: as in force, or at an earlier revision."""
+        revision = revision or self._current_revision(name)
+        text = read_text(path := self._revision_path(name, revision))
+        if not path.exists():
+            raise NotFound(f"The agent {name} has no revision {revision}. See agent.revisions.")
+        preset = _parsed(name, text, path).model_dump(
+            exclude={"name", "format"}, exclude_unset=True
+        )
+        return {"name": name, "revision": revision, "preset": preset, "text": text}
+
+    def save(self, name: str, preset: dict[str, Any]) -> Event:
+        """Create an agent, or give it these settings and no others. Comments are kept."""
+        text = read_text(path := self._path(name))
+        try:
+            old = parse_toml(text, path)
+        except HostError:
+            self._keep_revision(name, text)  # so that the broken text is not lost
+            text, old = "", {}
+        new = {"format": FORMAT, **preset, "name": None}
+        for key in new | old:
+            if new.get(key) != old.get(key):
+                text = with_value(text, [key], new.get(key))
+        return self._write(name, text)
+
+    def revisions(self, name: str) -> dict[str, list[Event]]:
+        """An agent's revisions, oldest first. They outlast its deletion."""
+        self._follow_file(name)
+        if not (numbers := self._revision_numbers(name)):
+            raise self._not_found(name)
+        return {"revisions": [{"revision": n, "time": self._saved_at(name, n)} for n in numbers]}
+
+    def restore(self, name: str, revision: PositiveInt) -> Event:
+        """Put an earlier revision in force again, as a new one."""
+        return self._write(name, self.get(name, revision)["text"])
+
+    def delete(self, name: str) -> dict[str, Any]:
+        """Remove an agent. agent.restore brings it back."""
+        self._follow_file(name)
+        if name not in self._agents:
+            raise self._not_found(name)
+        self._path(name).unlink()
+        self._follow_file(name)
+        return {}
+
+    def _write(self, name: str, text: str) -> Event:
+        _parsed(name, text, self._path(name))
+        write_atomically(self._path(name), text)
+        self._follow_file(name, force=True)
+        return self._describe(name)
+
+    def _poll(self) -> None:
+        earlier, self._polled = self._polled, self._stamps()
+        if self._polled == earlier:  # else an editor may be halfway through saving
+            self.refresh()
+
+    def _follow_file(self, name: str, *, force: bool = False) -> None:
+        now = stamp(path := self._path(name))
+        agent = self._agents.get(name) or Agent()
+        if now == agent.loaded and not force:
+            return
+        agent.loaded = now
+        if now is None:
+            del self._agents[name]
+            if agent.scope:
+                agent.scope.release()
+        else:
+            self._agents[name] = agent
+            try:
+                self._activate(name, agent, read_text(path))
+            except HostError as error:
+                agent.error = str(error)
+        self._scope.kernel.emit({"type": "agent.changed", "name": name, "revision": agent.revision})
+
+    def _activate(self, name: str, agent: Agent, text: str) -> None:
+        preset = _parsed(name, text, self._path(name))
+        revision = self._keep_revision(name, text)
+        agent.error = None
+        if revision == agent.revision:
+            return
+        kernel, old = self._scope.kernel, agent.scope
+        agent.scope = kernel.activate(self._scope, f"agent:{name}")
+        kernel.registry.add(agent.scope, MODEL_ROUTES, name, preset)
+        kernel.publish(agent.scope)
+        agent.preset, agent.revision = preset, revision
+        if old:
+            old.release()
+
+    def _keep_revision(self, name: str, text: str) -> int:
+        last = max(self._revision_numbers(name), default=0)
+        if last and read_text(self._revision_path(name, last)) == text:
+            return last
+        write_atomically(self._revision_path(name, last + 1), text)
+        return last + 1
+
+    def _describe(self, name: str) -> Event:
+        agent = self._agents[name]
+        return {
+            "name": name,
+            "description": agent.preset.description if agent.preset else "",
+            "revision": agent.revision,
+            "generation": agent.scope.activation.generation if agent.scope else None,
+            "error": agent.error,
+        }
+
+    def _current_revision(self, name: str) -> int:
+        self.preset(name)
+        return self._agents[name].revision
+
+    def _stamps(self) -> dict[str, Stamp]:
+        with suppress(OSError):
+            files = self._folder.glob("*.toml")
+            return {file.stem: stamp(file) for file in files if _NAME.fullmatch(file.stem)}
+        return {}
+
+    def _path(self, name: str) -> Path:
+        if not _NAME.fullmatch(name):
+            raise InvalidArguments("An agent's name has up to 64 letters, digits, dots and dashes.")
+        return self._folder / f"{name}.toml"
+
+    def _revision_path(self, name: str, revision: int) -> Path:
+        return self._folder / "revisions" / self._path(name).stem / f"{revision}.toml"
+
+    def _revision_numbers(self, name: str) -> list[int]:
+        files = self._revision_path(name, 0).parent.glob("*.toml")
+        return sorted(int(file.stem) for file in files if file.stem.isdecimal())
+
+    def _saved_at(self, name: str, revision: int) -> str:
+        modified = self._revision_path(name, revision).stat().st_mtime
+        return datetime.fromtimestamp(modified, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def _not_found(self, name: str) -> NotFound:
+        known = ", ".join(sorted(self._stamps())) or "none"
+        return NotFound(f"There is no agent {name!r} in {self._folder} (there are: {known}).")
+
+
+def _parsed(name: str, text: str, path: Path) -> Preset:
+    try:
+        return Preset.model_validate(parse_toml(text, path) | {"name": name})
+    except ValidationError as error:
+        keys = ", ".join(key for key in Preset.model_fields if key != "name")
+        raise invalid(path, f"{explain(error)}. An agent's keys are: {keys}.") from None

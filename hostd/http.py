@@ -1,0 +1,160 @@
+"""The HTTP listener. It runs while any route exists, and comes back on the same port."""
+
+import socket
+from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
+from functools import partial
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from runtime_bridge import HostError, RuntimeBridge, ScopeClosed
+from runtime_bridge.kernel import ROUTES, Scope
+
+from .config.store import ConfigStore
+from .files import write_atomically
+
+_MAX_WEBSOCKET_MESSAGE = 64 << 20
+_MAX_ROUTE_DEPTH = 16
+
+Asgi = MutableMapping[str, Any]
+Send = Callable[[Asgi], Awaitable[None]]
+
+
+class HttpListener:
+    def __init__(self, scope: Scope, config: ConfigStore, home: Path) -> None:
+        self._scope = scope
+        self._registry = scope.kernel.registry
+        self._config = config
+        self._port_file = home / "http.port"
+        self._listening: Scope | None = None
+        self._url = ""
+        self._lock = anyio.Lock()
+        self._registry.watch(scope, ROUTES, self._on_routes_changed)
+        RuntimeBridge(scope).add_method("http.url", self.url)
+
+    async def url(self) -> dict[str, str]:
+        """Where the routes that plugins have added are served."""
+        await self._scope.detached(self._follow_routes)
+        if self._listening is None:
+            raise HostError("HTTP is off, since no plugin has added a route.", kind="not_found")
+        return {"url": self._url}
+
+    def _on_routes_changed(self) -> None:
+        if not self._scope.closing and self._wanted() != (self._listening is not None):
+            self._scope.spawn(self._follow_routes)
+
+    def _wanted(self) -> bool:
+        return self._registry.has_any(ROUTES)
+
+    async def _follow_routes(self) -> None:
+        async with self._lock:
+            while self._wanted() != (self._listening is not None):
+                if self._listening:
+                    listening, self._listening = self._listening, None
+                    await listening.aclose()
+                else:
+                    await self._listen()
+
+    async def _listen(self) -> None:
+        scope = self._scope.child("http")
+        try:
+            await self._serve(scope, self._bind(scope))
+        except BaseException:
+            await scope.aclose()
+            raise
+        self._listening = scope
+
+    def _bind(self, scope: Scope) -> socket.socket:
+        config = self._config.current
+        host = config.http_host
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        kept = 0
+        with suppress(OSError, ValueError):
+            kept = int(self._port_file.read_text()) % 65_536
+        for port in [config.http_port] if config.http_port else [kept, 0]:
+            try:
+                listening = socket.create_server((host, port), family=family)
+                break
+            except OSError as error:
+                cause = error.strerror
+        else:
+            raise HostError(
+                f"Cannot serve HTTP on {host}, port {port}: {cause}."
+                " Change http_host or http_port in config.toml."
+            )
+        scope.defer(listening.close)
+        if (port := listening.getsockname()[1]) != kept:
+            write_atomically(self._port_file, f"{port}\n")
+        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self._url = f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
+        return listening
+
+    async def _serve(self, scope: Scope, listening: socket.socket) -> None:
+        """uvicorn's protocols without its `Server`, which would take over signals and tick."""
+        from uvicorn import Config
+        from uvicorn.server import ServerState
+
+        config = Config(
+            self._dispatch,
+            interface="asgi3",
+            ws="websockets-sansio",
+            ws_max_size=_MAX_WEBSOCKET_MESSAGE,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+        )
+        config.load()
+        state = ServerState()
+
+        async def end_connections() -> None:
+            for connection in list(state.connections):
+                connection.transport.abort()
+            while state.tasks or state.connections:
+                await anyio.sleep(0.01)
+
+        scope.defer(end_connections)
+        protocol: Any = config.http_protocol_class
+        factory = partial(protocol, config=config, server_state=state, app_state={})
+        server = await scope.kernel.loop.create_server(factory, sock=listening)
+        scope.defer(server.close)
+
+    async def _dispatch(self, request: Asgi, receive: Any, send: Send) -> None:
+        segments = request["path"].split("/", _MAX_ROUTE_DEPTH)
+        for depth in range(len(segments), 0, -1):
+            if route := await self._registry.find(ROUTES, "/".join(segments[:depth]) or "/"):
+                break
+        else:
+            return await _refuse(request, send, 404, "Not found")
+        answered = False
+
+        async def watched_send(message: Asgi) -> None:
+            nonlocal answered
+            answered = True
+            await send(message)
+
+        try:
+            await route.scope.call(_as_app(route.value), request, receive, watched_send)
+        except ScopeClosed:
+            if not answered:
+                await _refuse(request, send, 503, "The plugin behind this route was unloaded")
+
+
+def _as_app(endpoint: Callable[..., Any]) -> Callable[..., Any]:
+    if len(signature(endpoint).parameters) != 1:
+        return endpoint
+    from starlette.routing import request_response
+
+    return request_response(endpoint)
+
+
+async def _refuse(request: Asgi, send: Send, status: int, text: str) -> None:
+    if request["type"] == "websocket":
+        return await send({"type": "websocket.close"})
+    headers = [(b"content-type", b"text/plain; charset=utf-8")]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": f"{text}.\n".encode()})

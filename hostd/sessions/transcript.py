@@ -1,0 +1,54 @@
+"""A session as plain text: for a summary by the model, and as Markdown for people. Pure."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+
+from runtime_bridge import Event, Image, SurfaceItem, ToolResult
+
+_CHECKS = {"completed": "[x]", "in_progress": "[ ] (in progress)", "pending": "[ ]"}
+
+
+def as_text(item: SurfaceItem) -> str:
+    images = " [image]" * sum(isinstance(part, Image) for part in item.parts)
+    if isinstance(item, ToolResult):
+        return f"Tool result ({item.status}): {item.text}{images}"
+    calls = "".join(f"\nCalls {call.name} {call.arguments}" for call in item.calls)
+    speaker = "Note" if item.source else item.role.title()
+    return f"{speaker}: {item.text}{images}{calls}"
+
+
+def plan_as_markdown(plan: Iterable[Event]) -> str:
+    return "\n".join(f"- {_CHECKS.get(step['status'], '[ ]')} {step['step']}" for step in plan)
+
+
+def as_markdown(title: str, events: Iterable[Event]) -> str:
+    sections = (section for event in events for section in _sections(event))
+    return "\n\n".join([f"# {title}", *sections]) + "\n"
+
+
+def _sections(event: Event) -> Iterator[str]:
+    match event:
+        case {"type": "message", "role": role, "text": text} if text and "source" not in event:
+            yield f"## {role.title()}\n\n{text}"
+        case {"type": "plan.updated", "plan": plan}:
+            yield plan_as_markdown(plan)
+        case {"type": "tool.started", "command": command}:
+            yield _fenced(f"$ {command if isinstance(command, str) else shlex.join(command)}", "sh")
+        case {"type": "tool.started", "diff": diff}:
+            yield _fenced(diff, "diff")
+        case {"type": "tool.started", "tool": tool} if tool != "update_plan":
+            yield _fenced(f"{tool} {json.dumps(event.get('arguments'), ensure_ascii=False)}")
+        case {"type": "tool.finished", "status": status} if event.get("tool") != "update_plan":
+            label = "" if status == "completed" else f"*{status}*\n\n"
+            yield label + _fenced(event.get("output") or "(no output)")
+        case {"type": "surface.replaced", "reason": "compaction" | "rewind" | "restore" as reason}:
+            yield f"*The history changed here: {reason}.*"
+        case {"type": "turn.finished", "status": "failed" | "aborted" as status}:
+            yield f"*The turn ended as {status}.* {event.get('error') or ''}".strip()
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
