@@ -57,6 +57,12 @@ class Limits:
     read_only: tuple[Path, ...] = ()
     """Exceptions within `writable`."""
     unreadable: tuple[Path, ...] = ()
+    watched: tuple[Path, ...] = ()
+    """What may later run outside the sandbox, such as git's hooks: a change is reported."""
+    temp: Path | None = None
+    """Becomes TMPDIR. It is among `writable`, and the caller makes it."""
+    cache: Path | None = None
+    """Where tools are told to cache. It is among `writable`, and the sandbox makes it."""
 
     def can_read(self, path: Path) -> bool:
         return self.mode == "danger-full-access" or not _within(path, self.unreadable)
