@@ -12,12 +12,14 @@ import structlog
 from runtime_bridge import Caller, Check, Event, Problem, RuntimeBridge
 from runtime_bridge.kernel import DEADLINE, Kernel, Scope, describe
 
+from .agents.store import AgentStore
 from .build import VERSION, build_id
 from .config.store import ConfigStore
 from .credentials import CredentialStore
-from .gate.gate import Gate
+from .gate.guard import Guard
 from .home import Home
 from .hooks import call_hooks
+from .http import HttpListener
 from .models.routes import provider_keys
 from .models.service import ModelService
 from .plugins.loader import Loader
@@ -25,6 +27,7 @@ from .rpc.connection import RpcService
 from .rpc.discovery import openrpc_document
 from .rpc.dispatch import Dispatcher
 from .rpc.listener import SocketListener
+from .sessions.history_methods import HistoryMethods
 from .sessions.log import now
 from .sessions.methods import SessionMethods
 from .sessions.setup import Setup
@@ -65,16 +68,21 @@ class Host:
         credentials = CredentialStore(self.home.auth, lambda: provider_keys(self.config.current))
         credentials.serve(root)
         models = ModelService(root, self.config, credentials)
-        gate = Gate(root, self.config)
+        self.guard = Guard(root, self.home, self.config, credentials, models)
 
         # These close in the opposite order: clients, then sessions, then what both were using.
         self.plugins = root.child("plugins")
+        agents = AgentStore(root.child("agents"), self.home.agents)
         self._sessions = root.child("sessions")
         self.connections = root.child("connections")
 
         sessions = SessionStore(self._sessions, self.home.sessions)
-        self.setup = Setup(self.home, registry, self.config, credentials, models, gate, sessions)
+        self.setup = Setup(
+            self.home, registry, self.config, credentials, models, self.guard.gate, sessions, agents
+        )
         SessionMethods(self.setup).serve(self.bridge)
+        HistoryMethods(self.setup).serve(self.bridge)
+        HttpListener(self.connections, self.config, self.home.path)
         self._turns = TurnMethods(self.setup)
         self._turns.serve(self.bridge)
 

@@ -33,15 +33,17 @@ from runtime_bridge import (
 from runtime_bridge.kernel import TOOLS, Entry, Scope, describe
 
 from ..config.store import ConfigStore
+from ..home import Home
 from ..hooks import call_hooks
 from ..sessions.codec import encode_images
-from ..sessions.instructions import prompt, repository_root
+from ..sessions.instructions import prompt
 from ..sessions.session import Session
 from ..sessions.state import INTERRUPTED
 from ..text import clipped
 from ..wire import decode_line
 from .approvals import Approvals, shown
 from .context import CallContext
+from .limits import session_limits
 from .terms import Terms
 from .verdicts import decide, why_outside
 
@@ -51,17 +53,29 @@ class Denied(HostError):
 
 
 class Gate:
-    def __init__(self, scope: Scope, config: ConfigStore) -> None:
+    def __init__(self, scope: Scope, config: ConfigStore, home: Home) -> None:
+        self._home = home
         self._registry = scope.kernel.registry
         self._config = config
         self._approvals = Approvals(scope)
 
-    def limits(self, session: Session, cwd: Path, mode: SandboxMode) -> Limits:
-        if mode != "workspace-write":
-            return Limits(mode)
-        configured = self._config.current.sandbox_workspace_write.writable_roots
-        roots = (Path(root).expanduser().resolve() for root in configured)
-        return Limits(mode, (repository_root(cwd), session.temp_path, *roots))
+    def limits(
+        self, session: Session, cwd: Path, mode: SandboxMode, env: Mapping[str, str]
+    ) -> Limits:
+        roots = self._config.current.sandbox_workspace_write.writable_roots
+        return session_limits(
+            self._home, cwd, mode, temp_dir=session.temp_path, env=env, writable=roots
+        )
+
+    async def _resolve(self, call: ToolCall, context: CallContext) -> ToolCall:
+        async for _, result in call_hooks(
+            self._registry, "hostd_resolve_call", timeout=600, call=call, context=context
+        ):
+            if isinstance(result, ToolCall):
+                call = replace(result, call_id=call.call_id)
+            elif isinstance(result, HostError) and not isinstance(result, ScopeClosed):
+                raise result
+        return call
 
     async def statement(self, terms: Terms) -> str:
         """Tells the model what the gate will let it do."""
@@ -90,7 +104,7 @@ class Gate:
                 structlog.get_logger().exception("tool failed", tool=call.name)
                 status, output = "failed", ToolOutput(describe(error))
             except asyncio.CancelledError:
-                if not terms.turn_id:  # a turn ends its own calls
+                if not (terms.turn_id and terms.scope.closing):  # a turn ends its own calls
                     self._finish(terms, call, status, output)
                 raise
         return self._finish(terms, call, status, output)
@@ -121,6 +135,7 @@ class Gate:
         )
 
     async def _pass(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolOutput:
+        call = await self._resolve(call, context)
         action = await self._inspect(terms, call, context)
         terms.record("tool.started", **shown(action))
         while True:

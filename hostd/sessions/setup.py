@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime_bridge import HostError, ModelInfo, ModelRoute, NotFound
+from runtime_bridge import HostError, ModelInfo, ModelRoute
 from runtime_bridge.kernel import Registry, Scope
 
-from ..agents.preset import MODEL_ROUTES, Preset
+from ..agents.preset import Preset
+from ..agents.store import AgentStore
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
 from ..gate.gate import Gate
@@ -33,14 +34,10 @@ class Setup:
     models: ModelService
     gate: Gate
     sessions: SessionStore
+    agents: AgentStore
 
     def agent(self, name: str | None) -> Preset | None:
-        if name is None:
-            return None
-        if entry := self.registry.get(MODEL_ROUTES, name):
-            return entry.value
-        known = ", ".join(sorted(entry.name for entry in self.registry.all(MODEL_ROUTES)))
-        raise NotFound(f"There is no agent {name!r}. Known: {known or 'none'}.")
+        return self.agents.preset(name) if name else None
 
     def effective(self, own: Settings) -> Settings:
         config, agent = self.config.refresh(), self.agent(own.agent) or _NO_AGENT
@@ -74,7 +71,9 @@ class Setup:
             self.agent(settings.agent),
             cwd,
             self.credentials.without_keys(self.sessions.environment(session)),
-            self.gate.limits(session, cwd, settings.sandbox_mode),
+            self.gate.limits(
+                session, cwd, settings.sandbox_mode, self.sessions.environment(session)
+            ),
             settings.approval_policy,
             approvals or settings.approvals,
         )

@@ -1,0 +1,105 @@
+"""Reads the audit folder: records by filter, and what they add up to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from runtime_bridge import Event
+
+from ..wire import decode_line
+from .log import last_link, lines_backwards
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Times are in UTC, written as the records have them, so they compare as text."""
+
+    patterns: Sequence[tuple[str, str]] = ()
+    """Each names a field, and the glob that it must match."""
+    text: str = ""
+    since: str = ""
+    until: str = "~"
+    after: int = 0
+    before: int | None = None
+
+    def matches(self, record: Event) -> bool:
+        return (
+            self.after < record["seq"]
+            and (self.before is None or record["seq"] < self.before)
+            and self.since <= record["time"] < self.until
+            and all(fnmatchcase(str(record.get(name, "")), glob) for name, glob in self.patterns)
+        )
+
+
+def select(files: Sequence[Path], wanted: Filter, *, newest_first: bool = False) -> Iterator[Event]:
+    """Lines that are no records are passed over: finding those is `verify`'s job."""
+    text = wanted.text.lower()
+    for file in reversed(files) if newest_first else files:
+        with suppress(FileNotFoundError):  # retention took it meanwhile
+            if file.stem < wanted.since[:10] or _ends_by(file, wanted.after):
+                continue
+            for line in lines_backwards(file) if newest_first else _lines(file, wanted.after):
+                if text and text not in line.decode(errors="replace").lower():
+                    continue
+                with suppress(ValueError, KeyError, TypeError):
+                    if wanted.matches(record := decode_line(line)):
+                        yield record
+
+
+def summarize(records: Iterator[Event]) -> dict[str, Any]:
+    kinds: Counter[str] = Counter()
+    hosts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    last_seen: dict[str, str] = {}
+    use: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for record in records:
+        kind = record.get("kind", "")
+        kinds[kind] += 1
+        outcome = "denied" if record.get("decision", "allow") != "allow" else "allowed"
+        if kind == "connection" and (host := str(record.get("host", ""))):
+            hosts[host][outcome] += 1
+            last_seen[host] = record["time"]
+        elif kind in ("action", "observed", "turn"):
+            counts = use[record["time"][:10], record.get("agent", "")]
+            if kind == "turn":
+                counts.update({name: record.get(name, 0) for name in _SPENT}, turns=1)
+            else:
+                counts.update(actions=1, denied=outcome == "denied", asked="answer" in record)
+    return {
+        "records": kinds.total(),
+        "kinds": dict(kinds),
+        "hosts": [
+            {"host": host, "allowed": seen["allowed"], "denied": seen["denied"]}
+            | {"last": last_seen[host]}
+            for host, seen in sorted(hosts.items(), key=lambda item: -item[1].total())
+        ],
+        "usage": [
+            {"day": day, "agent": agent or None} | {name: round(counts[name], 1) for name in _USE}
+            for (day, agent), counts in sorted(use.items())
+        ],
+    }
+
+
+_SPENT = ("input_tokens", "output_tokens", "seconds")
+_USE = ("turns", *_SPENT, "actions", "asked", "denied")
+
+
+def _ends_by(file: Path, seq: int) -> bool:
+    return bool(seq and (link := last_link(file)) and link.seq <= seq)
+
+
+def _lines(file: Path, after: int) -> Iterator[bytes]:
+    """From a line no later than record `after` + 1, found by halving, so paging stays linear."""
+    with file.open("rb") as stream:
+        low, high = 0, file.stat().st_size if after else 0
+        while high - low > 1 << 16:
+            middle = stream.seek((low + high) // 2)
+            stream.readline()
+            seq = stream.readline(32).removeprefix(b'{"seq":').partition(b",")[0]
+            low, high = (middle, high) if seq.isdigit() and int(seq) <= after else (low, middle)
+        if stream.seek(low):
+            stream.readline()
+        yield from stream

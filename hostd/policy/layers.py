@@ -1,0 +1,133 @@
+"""One source of policy, and all the sources that apply to a session, taken together. Pure."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from runtime_bridge import HostError
+
+from .schema import Allowance, Allowed, Document, Required, Rule
+
+Author = Literal["administrator", "user", "agent", "project", "session"]
+
+_EVERYONES = frozenset({"rules", "budget", "approvals"})
+_SECTIONS: Mapping[Author, frozenset[str]] = {
+    "administrator": _EVERYONES | {"audit", "retention", "require", "allowed"},
+    "user": _EVERYONES | {"audit", "retention"},
+}
+
+
+class Forbidden(HostError):
+    kind = "forbidden"
+
+
+@dataclass(frozen=True, slots=True)
+class Cited:
+    """A rule, and where it stands."""
+
+    rule: Rule
+    author: Author
+    source: str
+    number: int
+
+    def __str__(self) -> str:
+        if self.author == "session":
+            return f"an answer for this session: {self.rule.subject}"
+        return f"rule {self.number} of {self.source}: {self.rule.decision} {self.rule.subject}"
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    author: Author
+    source: str
+    document: Document | None = None
+    rules: tuple[Cited, ...] = ()
+    error: str | None = None
+
+    @classmethod
+    def parse(cls, author: Author, source: str, tables: Mapping[str, Any]) -> "Layer":
+        if not tables:
+            return cls(author, source)
+        try:
+            document = Document.model_validate(tables)
+        except ValidationError as error:
+            return cls(author, source, error=f"{source}: {_explain(error)}")
+        if misplaced := sorted(document.model_fields_set - _SECTIONS.get(author, _EVERYONES)):
+            cause = (
+                f"[{misplaced[0]}] is not the {author}'s to set; move it to /etc/hostd/policy.toml"
+            )
+            return cls(author, source, error=f"{source}: {cause}")
+        rules = (Cited(rule, author, source, n) for n, rule in enumerate(document.rules, 1))
+        return cls(author, source, document, tuple(rules))
+
+    def only_tightening(self) -> "Layer":
+        return replace(self, rules=tuple(c for c in self.rules if c.rule.decision != "allow"))
+
+
+@dataclass(frozen=True, slots=True)
+class Rulebook:
+    """No layer overrides another: all speak, and the strictest wins."""
+
+    layers: tuple[Layer, ...]
+    project: Path | None = None
+
+    @property
+    def error(self) -> str | None:
+        return next((layer.error for layer in self.layers if layer.error), None)
+
+    def ensure_readable(self) -> None:
+        if error := self.error:
+            raise Forbidden(f"Nothing runs until the policy is mended. {error}")
+
+    @property
+    def rules(self) -> list[Cited]:
+        return [cited for layer in self.layers for cited in layer.rules if self._holds(cited.rule)]
+
+    @property
+    def allowed(self) -> list[tuple[str, Allowed]]:
+        return [(source, doc.allowed) for source, doc in self._documents() if doc.allowed]
+
+    @property
+    def required(self) -> list[tuple[str, Required]]:
+        return [(source, doc.require) for source, doc in self._documents() if doc.require]
+
+    def allowances(self, period: Literal["turn", "day"]) -> list[tuple[str, Allowance]]:
+        budgets = ((source, doc.budget) for source, doc in self._documents() if doc.budget)
+        return [(source, own) for source, budget in budgets if (own := getattr(budget, period))]
+
+    @property
+    def approval_timeout(self) -> float | None:
+        timeouts = (doc.approvals.timeout_seconds for _, doc in self._documents() if doc.approvals)
+        return min(filter(None, timeouts), default=None)
+
+    @property
+    def syslog_addresses(self) -> list[str]:
+        return [doc.audit.syslog for _, doc in self._documents() if doc.audit and doc.audit.syslog]
+
+    def days_kept(self, what: Literal["audit", "sessions", "spill"]) -> float | None:
+        """Neither longer nor shorter is stricter, so the first to say decides."""
+        tables = (doc.retention for _, doc in self._documents() if doc.retention)
+        return next(filter(None, (getattr(table, f"{what}_days") for table in tables)), None)
+
+    def _documents(self) -> Iterator[tuple[str, Document]]:
+        return ((layer.source, layer.document) for layer in self.layers if layer.document)
+
+    def _holds(self, rule: Rule) -> bool:
+        if rule.project is None or self.project is None:
+            return rule.project is None
+        named = Path(rule.project)
+        return named == self.project or named.expanduser().resolve() == self.project
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors(include_input=False)[0]
+    match first["loc"]:
+        case ("rules", int(index), *keys):
+            place = ", ".join([f"rule {index + 1}", *map(str, keys[:1])])
+        case keys:
+            place = ".".join(key for key in keys[:3] if isinstance(key, str) and key.isidentifier())
+    cause = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
+    return f"{place}: {cause}" if place else cause

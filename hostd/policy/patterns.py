@@ -1,0 +1,104 @@
+"""Whether a host, a URL or a path is one that a rule names."""
+
+import ipaddress
+import os
+import re
+import socket
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_WILDCARD = re.compile(r"(\[[*?[]\]|\*\*/|\*\*|\*|\?)")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def canonical_host(host: str) -> str:
+    """One spelling for each host, so that no other slips past a rule."""
+    host = host.strip().lower().strip("[]").rstrip(".")
+    with suppress(UnicodeError):
+        host = host if host.isascii() else host.encode("idna").decode().rstrip(".")
+    with suppress(ValueError):
+        address = ipaddress.IPv6Address(host)
+        return str(address.ipv4_mapped or f"[{address}]")
+    with suppress(OSError, ValueError):
+        return socket.inet_ntoa(socket.inet_aton(host))  # 0x7f.1 is 127.0.0.1
+    return host
+
+
+def host_matches(pattern: str, host: str, port: int | None = None) -> bool:
+    """`host` is canonical. Where the port is not known, a pattern's port does not count."""
+    name, colon, wanted = pattern.rpartition(":")
+    if not (colon and wanted.isdecimal()):
+        name = pattern
+    elif port not in (None, int(wanted)):
+        return False
+    return host.endswith(name[1:]) if name.startswith("*") else host == canonical_host(name)
+
+
+def url_within(prefix: str, url: str) -> bool:
+    """The same scheme, host and port, and a path at or below the prefix's."""
+    try:
+        ours, theirs = urlsplit(prefix), urlsplit(url)
+        ports = {part.port or _DEFAULT_PORTS.get(part.scheme) for part in (ours, theirs)}
+    except ValueError:
+        return False
+    return (
+        bool(ours.hostname and theirs.hostname)
+        and ours.scheme == theirs.scheme
+        and len(ports) == 1
+        and "\\" not in url
+        and host_matches(ours.hostname or "", canonical_host(theirs.hostname or ""))
+        and ".." not in unquote(theirs.path).split("/")
+        and f"{theirs.path}/".startswith(ours.path.rstrip("/") + "/")
+    )
+
+
+def path_matches(pattern: str, path: Path, project: Path | None, *, anywhere: bool = False) -> bool:
+    """As in .gitignore: a bare name matches at any depth, and a folder covers what is in it.
+
+    A bare name holds in the project, or with `anywhere` outside it too.
+    """
+    if _is_bare(pattern):
+        root = Path("/") if anywhere else project
+        pattern = f"**/{pattern.rstrip('/')}"
+    else:
+        root, pattern = _split(pattern, project)
+    if root is None or not path.is_relative_to(root):
+        return False
+    return not pattern or bool(_compiled(pattern).fullmatch(f"{path.relative_to(root)}/"))
+
+
+def literal_path(pattern: str, project: Path | None) -> Path | None:
+    """The one path that a pattern without wildcards names, for the sandbox to enforce."""
+    root, rest = _split(pattern.removesuffix("/**"), project)
+    return None if rest else root
+
+
+def escaped(path: Path) -> str:
+    return re.sub(r"([*?[])", r"[\1]", str(path))
+
+
+def _is_bare(pattern: str) -> bool:
+    return "/" not in pattern.rstrip("/") and pattern.rstrip("/") not in ("~", ".", "..", "")
+
+
+def _split(pattern: str, project: Path | None) -> tuple[Path | None, str]:
+    """The folder before the first wildcard, with links resolved, and the pattern below it."""
+    parts = Path(os.path.expanduser(pattern)).parts  # noqa: PTH111 (no error for an unknown user)
+    plain = next((n for n, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
+    root = Path(*parts[:plain])
+    if project is None and not root.is_absolute():
+        return None, ""
+    return Path(os.path.realpath((project or Path()) / root)), "/".join(parts[plain:])
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    pieces = _WILDCARD.split(re.sub(r"(\*\*/)+", "**/", pattern))
+    body = "".join(
+        _WILDCARDS.get(piece) or re.escape(piece[1] if index % 2 else piece)
+        for index, piece in enumerate(pieces)
+    )
+    return re.compile(f"{body}/.*", re.DOTALL)

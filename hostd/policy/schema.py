@@ -1,0 +1,189 @@
+"""The keys of policy.toml. An unknown one is an error, since a misspelt rule would guard nothing."""
+
+import difflib
+import re
+import shlex
+from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    model_validator,
+)
+
+from runtime_bridge import Decision
+
+from ..config.schema import LenientApprovalPolicy, LenientSandboxMode
+
+MAX_RULES = 10_000
+
+T = TypeVar("T")
+
+_HOST = re.compile(r"(\*|(\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])(:\d{1,5})?")
+_SUBJECTS = ("command", "line", "tool", "group", "path", "host")
+
+
+def _keyword(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _words(value: object) -> object:
+    """`"git push"` and `["git push"]` both mean `["git", "push"]`."""
+    match _listed(value):
+        case [str(text)] if not text.startswith("/") or isinstance(value, str):
+            return shlex.split(text)
+        case _:
+            return value
+
+
+def _host(text: str) -> str:
+    pattern = text.lower().removesuffix(".")
+    if not _HOST.fullmatch(pattern):
+        raise ValueError("write a host as pypi.org, *.example.com or example.com:443, not a URL")
+    return pattern if pattern.isascii() else pattern.encode("idna").decode()
+
+
+def _syslog(address: str) -> str:
+    url = urlsplit(address)
+    if not (address.startswith("/") or (url.scheme == "udp" and url.hostname and url.port != 0)):
+        raise ValueError("write the path of a socket, such as /dev/log, or udp://HOST:PORT")
+    return address
+
+
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Words = Annotated[tuple[Text, ...], BeforeValidator(_words), Field(min_length=1)]
+HostPattern = Annotated[Text, AfterValidator(_host)]
+Amount = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                near = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                hint = f"did you mean {near[0]}?" if near else f"use {', '.join(cls.model_fields)}"
+                raise ValueError(f"the key {key!r} is unknown; {hint}")
+        return given
+
+
+class Rule(Table):
+    command: Words | None = None
+    """The first words of a command."""
+    line: Text | None = None
+    """One whole command line, to the letter."""
+    tool: Text | None = None
+    group: Text | None = None
+    path: Text | None = None
+    host: HostPattern | None = None
+
+    decision: Annotated[Decision, BeforeValidator(_keyword)]
+    reason: str = ""
+    project: Text | None = None
+    """The rule holds only in this repository."""
+    access: Annotated[Literal["read", "write"], BeforeValidator(_keyword)] | None = None
+    sandbox: bool = True
+    redirects: Many[Text] = ()
+    variables: Many[Text] = ()
+    substitutions: bool = False
+    saved: bool = False
+    """A standing answer to a question, so it also settles an `ask` that is no more specific."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(getattr(self, subject) is not None for subject in _SUBJECTS) != 1:
+            raise ValueError(f"a rule names exactly one of {', '.join(_SUBJECTS)}")
+        if self.access and not self.path:
+            raise ValueError("access belongs to a rule on a path")
+        if (self.redirects or self.variables or self.substitutions) and not self.command:
+            raise ValueError("redirects, variables and substitutions belong to a rule on a command")
+        liftable = self.decision == "allow" and (self.command or self.line or self.path)
+        if not self.sandbox and not liftable:
+            raise ValueError("sandbox = false belongs to a rule that allows a command or a path")
+        if self.project and not self.project.startswith(("/", "~")):
+            raise ValueError("project is the absolute path of a repository")
+        return self
+
+    @property
+    def subject(self) -> str:
+        if self.command:
+            return f"command `{shlex.join(self.command)}`"
+        name = next(subject for subject in _SUBJECTS if getattr(self, subject))
+        return f"{name} `{getattr(self, name)}`"
+
+
+class Allowance(Table):
+    tokens: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    seconds: Amount | None = None
+
+
+class Budget(Table):
+    turn: Allowance | None = None
+    day: Allowance | None = None
+    """For each agent, and for the sessions without one together."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_keys_are_a_turns(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "turn" in given:
+            return given
+        bare = {key: value for key, value in given.items() if key in Allowance.model_fields}
+        rest = {key: value for key, value in given.items() if key not in bare}
+        return rest | {"turn": bare} if bare else given
+
+
+class ApprovalSettings(Table):
+    timeout_seconds: Amount | None = None
+
+
+class AuditSettings(Table):
+    syslog: Annotated[Text, AfterValidator(_syslog)] | None = None
+
+
+class Retention(Table):
+    audit_days: Amount | None = None
+    sessions_days: Amount | None = None
+    spill_days: Amount | None = None
+
+
+class Required(Table):
+    plugins: Many[Text] = ()
+    sandbox: Many[Annotated[Text, BeforeValidator(_keyword)]] = ()
+    """One of these back ends must be in force."""
+
+
+class Allowed(Table):
+    """A list that is left out allows everything, and an empty one nothing."""
+
+    escalation: bool = True
+    approval_policies: Many[LenientApprovalPolicy] | None = None
+    sandbox_modes: Many[LenientSandboxMode] | None = None
+    runtimes: Many[Text] | None = None
+    hosts: Many[HostPattern] | None = None
+    providers: Many[Text] | None = None
+    mcp_servers: tuple[Text | Annotated[tuple[Text, ...], Field(min_length=1)], ...] | None = None
+    plugins: Many[Text] | None = None
+
+
+class Document(Table):
+    rules: Annotated[tuple[Rule, ...], Field(max_length=MAX_RULES)] = ()
+    budget: Budget | None = None
+    approvals: ApprovalSettings | None = None
+    audit: AuditSettings | None = None
+    retention: Retention | None = None
+    require: Required | None = None
+    allowed: Allowed | None = None

@@ -1,0 +1,139 @@
+"""The policy files. They are looked at for each action, so an edit counts from the next one."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from runtime_bridge import HostError
+
+from ..agents.preset import Preset
+from ..files import Stamp, invalid, parse_toml, read_text, stamp, write_atomically
+from ..home import Home
+from .layers import Author, Layer, Rulebook
+from .schema import Rule
+
+SYSTEM_POLICY = Path("/etc/hostd/policy.toml")
+PROJECT_POLICY = ".hostd/policy.toml"
+
+
+class PolicyStore:
+    def __init__(self, home: Home) -> None:
+        self.user_file = home.policy
+        self.on_change: Callable[[Mapping[str, object]], None] = lambda fields: None
+        """Hears of each version of the administrator's and the user's files, once."""
+        self._home = home
+        named = os.environ.get("HOSTD_SYSTEM_POLICY")
+        self._named = Path(named).expanduser().absolute() if named else None
+        self._cached = lru_cache(maxsize=256)(self._read)
+        self._agents: dict[str, tuple[Preset, Layer]] = {}
+        self._digests: dict[Path, str] = {}
+
+    def administrators(self) -> Rulebook:
+        files = filter(None, (SYSTEM_POLICY, self._named))
+        return Rulebook(tuple(self._layer("administrator", file) for file in files))
+
+    def book(
+        self,
+        project: Path | None = None,
+        agent: Preset | None = None,
+        session_id: str | None = None,
+    ) -> Rulebook:
+        layers = [*self.administrators().layers, self._layer("user", self.user_file)]
+        if agent:
+            layers.append(self._agent_layer(agent))
+        if project:
+            layers += self._project_layers(project)
+        if session_id:
+            layers.append(self._layer("session", self._answers_file(session_id)))
+        return Rulebook(tuple(layers), project)
+
+    def replace_user_file(self, text: str) -> None:
+        if error := parse("user", self.user_file, text).error:
+            raise HostError(error, kind="invalid_config")
+        write_atomically(self.user_file, text)
+
+    def save(self, rules: Sequence[Rule], session_id: str | None) -> None:
+        """Add standing answers: to a session's own, or else to the user's file, after its text."""
+        file = self._answers_file(session_id) if session_id else self.user_file
+        write_atomically(file, _with_rules(read_text(file), rules))
+
+    def trusted_copy(self, project: Path) -> Path:
+        """Holds the text that the user was shown, and trusted."""
+        digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:32]
+        return self._home.path / "trusted" / f"{digest}.toml"
+
+    def _project_layers(self, project: Path) -> list[Layer]:
+        file = project / PROJECT_POLICY
+        if file == self.user_file:
+            return []
+        current, trusted = (
+            self._layer("project", file),
+            self._layer("project", self.trusted_copy(project)),
+        )
+        if current.document == trusted.document:
+            return [current]
+        # The agent can write the file, so an edit must not shed what was trusted to restrain it.
+        return [current.only_tightening(), trusted.only_tightening()]
+
+    def _agent_layer(self, agent: Preset) -> Layer:
+        known = self._agents.get(agent.name)
+        if known is None or known[0] is not agent:
+            tables = {"rules": agent.rules, "budget": agent.budget}
+            given = {name: table for name, table in tables.items() if table}
+            known = agent, Layer.parse("agent", f"the agent {agent.name}", given)
+            self._agents[agent.name] = known
+        return known[1]
+
+    def _answers_file(self, session_id: str) -> Path:
+        return self._home.sessions / session_id / "answers.toml"
+
+    def _layer(self, author: Author, file: Path) -> Layer:
+        version = stamp(file)
+        layer, digest = self._cached(author, file, version, bool(version) or os.path.lexists(file))
+        if author in ("administrator", "user") and self._digests.get(file, "") != digest:
+            self._digests[file] = digest
+            self.on_change({"file": file, "sha256": digest, "error": layer.error})
+        return layer
+
+    def _read(self, author: Author, file: Path, version: Stamp, listed: bool) -> tuple[Layer, str]:
+        try:
+            if not version and (listed or file == self._named):
+                raise invalid(file, "it is named as a policy file, but is not there")
+            text = read_policy(file)
+        except HostError as error:
+            return Layer(author, str(file), error=str(error)), "unreadable"
+        return parse(author, file, text), digest_of(text) if text else ""
+
+
+def parse(author: Author, file: Path, text: str) -> Layer:
+    try:
+        return Layer.parse(author, str(file), parse_toml(text, file))
+    except HostError as error:
+        return Layer(author, str(file), error=str(error))
+
+
+def read_policy(file: Path) -> str:
+    if os.path.isfile(file.parent):  # noqa: PTH113 (pathlib raises where it may not look)
+        return ""
+    if os.path.exists(file) and not os.path.isfile(file):  # noqa: PTH110, PTH113
+        raise invalid(file, "it is not a regular file")  # reading a pipe would never end
+    return read_text(file)
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def _with_rules(text: str, rules: Sequence[Rule]) -> str:
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    for rule in rules:
+        entry = json.loads(rule.model_dump_json(exclude_defaults=True))
+        present = document.setdefault("rules", tomlkit.aot())
+        if entry not in present.unwrap():
+            present.append(entry)
+    return tomlkit.dumps(document)
