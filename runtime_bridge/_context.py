@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,16 @@ current_scope: ContextVar[Scope | None] = ContextVar("current_scope", default=No
 
 origin_scope: ContextVar[Scope | None] = ContextVar("origin_scope", default=None)
 """The scope that the work is done for. A call into a plugin keeps it."""
+
+
+@contextmanager
+def running_as(scope: Scope) -> Iterator[None]:
+    token = current_scope.set(scope)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # an abandoned coroutine is closed from another context
+            current_scope.reset(token)
 
 
 def log_fields() -> dict[str, str]:

@@ -45,7 +45,7 @@ class Registry:
     def __init__(self) -> None:
         self._tables: defaultdict[str, dict[str, list[Entry[Any]]]] = defaultdict(dict)
         self._watchers: defaultdict[str, dict[Resource, Callable[[], None]]] = defaultdict(dict)
-        self._held: dict[tuple[str, str], tuple[str, asyncio.Event]] = {}
+        self._held: dict[asyncio.Event, dict[tuple[str, str], Entry[Any]]] = {}
 
     def add(self, scope: Scope, table: Table[T], key: str, value: T) -> Entry[T]:
         scope.ensure_open()
@@ -79,31 +79,41 @@ class Registry:
 
     async def find(self, table: Table[T], key: str) -> Entry[T] | None:
         """As `get`, but waits while the key's owner restarts."""
-        while held := self._held.get((table.kind, key)):
-            owner, restarted = held
-            caller = current_scope.get()
-            if caller and caller.activation.owner == owner:
-                break
-            await restarted.wait()
+        while self._held and (held := self.held(table, key)):
+            await held[1].wait()
         return self.get(table, key)
+
+    def held(self, table: Table[T], key: str) -> tuple[Entry[T], asyncio.Event] | None:
+        """The entry from before a restart that the caller has to wait for, and that one's end."""
+        caller = current_scope.get()
+        for restarted, entries in self._held.items():
+            entry = entries.get((table.kind, key))
+            if entry and not (caller and caller.activation.owner == entry.scope.activation.owner):
+                return entry, restarted
+        return None
 
     @contextmanager
     def holding(self, scope: Scope) -> Iterator[None]:
         """Make `find` wait for each key that `scope` has now, until the block ends."""
-        keys = {(entry.kind, entry.name) for entry in scope.walk() if isinstance(entry, Entry)}
-        hold = scope.activation.owner, asyncio.Event()
-        self._held.update(dict.fromkeys(keys, hold))
+        restarted = asyncio.Event()
+        self._held[restarted] = {
+            (entry.kind, entry.name): entry for entry in scope.walk() if isinstance(entry, Entry)
+        }
         try:
             yield
         finally:
-            self._held = {key: other for key, other in self._held.items() if other is not hold}
-            hold[1].set()
+            del self._held[restarted]
+            restarted.set()
 
     def all(self, table: Table[T], key: str | None = None) -> list[Entry[T]]:
         """The visible entries of a table, or those of one key."""
         keys = self._tables[table.kind]
         groups = keys.values() if key is None else [keys.get(key, [])]
         return [entry for group in groups for entry in group if entry.scope.activation.published]
+
+    def has_any(self, table: Table[Any]) -> bool:
+        """Whether the table has an entry, visible or not."""
+        return bool(self._tables[table.kind])
 
     def claims(self, table: Table[T], key: str) -> list[Entry[T]]:
         """The entries for a key that are visible, or will be once their setup ends."""

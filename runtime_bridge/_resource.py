@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING, Protocol
@@ -88,7 +87,7 @@ def calling_site() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def name_of(function: Callable[..., object]) -> str:
+def name_of(function: object) -> str:
     function = getattr(function, "func", function)  # see through functools.partial
     name: str = getattr(function, "__qualname__", type(function).__qualname__)
     return name.rpartition("<locals>.")[2]

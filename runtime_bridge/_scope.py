@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self, TypeVar, TypeVarTuple
 
 import anyio
 
-from ._context import current_scope, origin_scope
+from ._context import current_scope, origin_scope, running_as
 from ._errors import ScopeClosed
 from ._resource import Problem, Resource, name_of
 from ._tasks import Call, Disposer, Entered, Task, Timer, resolved
@@ -124,8 +124,9 @@ class Scope(Resource):
     async def call(self, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
         """Run `work` under both this scope and the caller: the end of either cancels it."""
         self.ensure_open()
-        if self.parent is None:  # every caller is under the root already
-            return await resolved(work(*args))
+        if self.parent is None:  # every caller is under the root already, so it needs no task
+            with running_as(self):
+                return await resolved(work(*args))
         call: Call[T] = Call(self, "call", name_of(work), partial(work, *args))
         self.calls[call] = None
         return await call.result()
@@ -162,8 +163,8 @@ class Scope(Resource):
     async def aclose(self) -> list[Problem]:
         """Close, and return what went wrong. From inside the scope it only starts the closing."""
         self.release()
-        caller = current_scope.get()
-        if not self.ended and not (caller and self in caller.lineage()):
+        callers = filter(None, (current_scope.get(), origin_scope.get()))
+        if not self.ended and not any(self in caller.lineage() for caller in callers):
             with anyio.CancelScope(shield=True):
                 await self.wait_ended()
         return list(self.problems)
@@ -227,6 +228,8 @@ class Scope(Resource):
             self.parent.problems += self.problems
         self._teardown = None
         super()._end()
+        for stray in list(self.strays):  # made by the last ones as they ended
+            stray.release()
 
     def forget(self, resource: Resource) -> None:
         for held in (self.registrations, self.calls, self.stack, self.strays):

@@ -33,6 +33,8 @@ class ServiceHandle:
         provider, method = self.__method(attribute)
         if inspect.iscoroutinefunction(method):
             return self.__invoke_async(attribute, args, kwargs)
+        if provider.ended:  # only an async call can wait for the restart
+            raise self.__missing()
         return provider.scope.context().run(method, *args, **kwargs)
 
     async def __invoke_async(self, attribute: str | None, args: Any, kwargs: Any) -> Any:
@@ -47,7 +49,12 @@ class ServiceHandle:
     def __provider(self) -> Entry[object]:
         if provider := self.__registry.get(SERVICES, self.__name):
             return provider
-        raise NotFound(
+        if held := self.__registry.held(SERVICES, self.__name):
+            return held[0]
+        raise self.__missing()
+
+    def __missing(self) -> NotFound:
+        return NotFound(
             f"No plugin provides the service {self.__name!r} now. Load the one that does.",
             kind="service_missing",
         )
@@ -56,7 +63,12 @@ class ServiceHandle:
 class Wait(Resource):
     """A `require` that has no provider yet, as the census and the plugin's state show it."""
 
+    def __init__(self, scope: Scope, name: str) -> None:
+        super().__init__(scope, "wait", name)
+        self.changed = asyncio.Event()
+
     def release(self) -> None:
+        self.changed.set()
         self._end()
 
 
@@ -64,17 +76,16 @@ async def require(scope: Scope, name: str) -> ServiceHandle:
     scope.ensure_open()
     registry = scope.kernel.registry
     if registry.get(SERVICES, name) is None:
-        wait = Wait(scope, "wait", name)
+        wait = Wait(scope, name)
         scope.register(wait)
-        changed = asyncio.Event()
-        watch = registry.watch(scope, SERVICES, changed.set)
+        watch = registry.watch(scope, SERVICES, wait.changed.set)
         scope.kernel.emit({"type": "service.waiting", "owner": scope.activation.owner})
         try:
             while registry.get(SERVICES, name) is None:
                 scope.ensure_open()
                 _refuse_cycle(scope, name)
-                await changed.wait()
-                changed.clear()
+                await wait.changed.wait()
+                wait.changed.clear()
         finally:
             watch.release()
             wait.release()
@@ -87,7 +98,8 @@ def _refuse_cycle(scope: Scope, name: str) -> None:
     waits = {
         wait.scope.activation.owner: wait.name
         for wait in kernel.root.walk()
-        if isinstance(wait, Wait) and not wait.scope.activation.published
+        if isinstance(wait, Wait)
+        and not (wait.scope.activation.published or wait.scope.activation.retired)
     }
     me = owner = scope.activation.owner
     chain = []

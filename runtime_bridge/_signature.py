@@ -3,11 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.errors import PydanticUserError
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticUndefined
 
 from ._errors import InvalidArguments
 from ._resource import name_of
@@ -104,6 +106,8 @@ class Signature:
             default: Any = ... if parameter.default is parameter.empty else parameter.default
             if parameter.kind is parameter.VAR_POSITIONAL:
                 hint, default = list[hint], []  # type: ignore[valid-type]
+            if isinstance(default, FieldInfo):
+                hint, default = Annotated[hint, default], PydanticUndefined
             fields[field] = (hint, Field(default, alias=parameter.name))
         open_ended = any(each.kind is each.VAR_KEYWORD for each in self._parameters)
         config = ConfigDict(extra="allow" if open_ended else "forbid")

@@ -1,7 +1,7 @@
 """Notices the tasks and timers that a plugin makes behind its bridge's back.
 
 They join its scope as strays: shown in the census, and ended and reported if they are still there
-when all else has closed. Most are harmless and gone long before, such as the timer of a `sleep`.
+when all else has closed. Most are harmless, and gone long before.
 """
 
 from __future__ import annotations
@@ -21,18 +21,22 @@ if TYPE_CHECKING:
     from ._scope import Scope
     from .kernel import Kernel
 
-_LEAKED = "was made behind the bridge's back and left running"
-_PLUMBING = ("asyncio", "anyio", "contextlib", "runtime_bridge", "uvloop")
+LEAKED = "was made behind the bridge's back and left running"
+_PLUMBING = ("asyncio", "anyio", "contextlib", "runtime_bridge", "subprocess", "uvloop")
+_ANYIO = "anyio._backends._asyncio"
+_TASK_GROUPS = (_ANYIO, "asyncio.taskgroups")
+_SLEEPS_AND_TIMEOUTS = (_ANYIO, "asyncio.futures", "asyncio.tasks", "asyncio.timeouts")
 
 
 class StrayTask(Task):
     def __init__(self, scope: Scope, task: asyncio.Task[Any], name: str) -> None:
-        super().__init__(scope, "stray task", name, task.cancel, stray_site(scope))
+        kind = "task" if _made_by_task_group() else "stray task"
+        super().__init__(scope, kind, name, task.cancel, stray_site(scope))
         self._watch(task)
 
     def release(self) -> None:
         if self._task and not self._task.done() and not self._deadline:
-            self._report(f"{_LEAKED}; use bridge.spawn")
+            self._report(f"{LEAKED}; use bridge.spawn")
             self._task.cancel()
             self._end_in_time()
 
@@ -40,7 +44,19 @@ class StrayTask(Task):
         self._end()  # its result belongs to whoever made it
 
 
-class StrayTimer(Resource):
+class Polled(Resource):
+    """A stray that tells nobody when it goes, and so has to be asked."""
+
+    def end_if_gone(self) -> bool:
+        if not self.ended and self._gone():
+            self._end()
+        return self.ended
+
+    def _gone(self) -> bool:
+        raise NotImplementedError
+
+
+class StrayTimer(Polled):
     handle: asyncio.TimerHandle
 
     def fire(self, callback: Callable[..., object], *args: object) -> None:
@@ -48,15 +64,13 @@ class StrayTimer(Resource):
         callback(*args)
 
     def release(self) -> None:
-        if not self.end_if_cancelled():
-            self._report(f"{_LEAKED}; use bridge.after or bridge.every")
+        if not self.end_if_gone():
+            self._report(f"{LEAKED}; use bridge.after or bridge.every")
             self.handle.cancel()
             self._end()
 
-    def end_if_cancelled(self) -> bool:
-        if self.handle.cancelled():
-            self._end()
-        return self.ended
+    def _gone(self) -> bool:
+        return self.handle.cancelled()
 
 
 class LoopWatch:
@@ -69,7 +83,7 @@ class LoopWatch:
         # Each kind of loop builds one of the two timer methods on the other.
         self._timer_method = "call_at" if isinstance(loop, asyncio.BaseEventLoop) else "call_later"
         self._schedule = getattr(loop, self._timer_method)
-        self._timers_until_pruning = 0
+        self._strays_until_pruning = 0
 
     @classmethod
     def of(cls, loop: asyncio.AbstractEventLoop) -> LoopWatch:
@@ -88,13 +102,21 @@ class LoopWatch:
             self._loop.set_task_factory(self._factory)
             delattr(self._loop, self._timer_method)
 
+    def adopt(self, stray: Resource) -> None:
+        self._strays_until_pruning -= 1
+        if self._strays_until_pruning < 0:
+            self._strays_until_pruning = 100 + sum(prune(kernel.root) for kernel in self.kernels)
+        stray.scope.strays[stray] = None
+        if stray.scope.ended:
+            stray.release()
+
     def __call__(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         scope = watched_scope(options.get("context"))
         # The loop finalises async generators in tasks too, in whichever context is current.
         if scope is None or not isinstance(coroutine, CoroutineType):
             return self._make_task(coroutine, options)
         task = self._make_task(Leash(coroutine), options)
-        adopt(StrayTask(scope, task, coroutine.__qualname__.rpartition("<locals>.")[2]))
+        self.adopt(StrayTask(scope, task, coroutine.__qualname__.rpartition("<locals>.")[2]))
         return task
 
     def _make_task(self, coroutine: Coroutine[Any, Any, Any], options: Any) -> asyncio.Task[Any]:
@@ -106,25 +128,21 @@ class LoopWatch:
         self, when: float, callback: Callable[..., object], *args: Any, context: Any = None
     ) -> Any:
         scope = watched_scope(context)
-        if scope is None:
+        # The timer of a sleep or of a timeout ends with its task.
+        if scope is None or getattr(callback, "__module__", None) in _SLEEPS_AND_TIMEOUTS:
             return self._schedule(when, callback, *args, context=context)
-        self._timers_until_pruning -= 1
-        if self._timers_until_pruning < 0:
-            self._timers_until_pruning = 1_000 + sum(
-                prune_timers(kernel.root) for kernel in self.kernels
-            )
         timer = StrayTimer(scope, "stray timer", name_of(callback), stray_site(scope))
         timer.handle = self._schedule(when, timer.fire, callback, *args, context=context)
-        adopt(timer)
+        self.adopt(timer)
         return timer.handle
 
 
-def prune_timers(root: Scope) -> int:
-    """Drop the cancelled timers, which tell nobody. Returns how many resources it looked at."""
+def prune(root: Scope) -> int:
+    """Drop the strays that have gone. Returns how many resources it looked at."""
     resources = list(root.walk())
     for resource in resources:
-        if isinstance(resource, StrayTimer):
-            resource.end_if_cancelled()
+        if isinstance(resource, Polled):
+            resource.end_if_gone()
     return len(resources)
 
 
@@ -138,10 +156,11 @@ def watched_scope(context: Context | None = None) -> Scope | None:
     return scope
 
 
-def adopt(stray: Resource) -> None:
-    stray.scope.strays[stray] = None
-    if stray.scope.ended:
-        stray.release()
+def _made_by_task_group() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__") in (__name__, "asyncio.base_events"):
+        frame = frame.f_back
+    return bool(frame and frame.f_globals.get("__name__") in _TASK_GROUPS)
 
 
 def stray_site(scope: Scope) -> str:

@@ -202,10 +202,10 @@ class Entered(Task, Generic[T]):
     """Holds an async context manager in a task of its own: anyio wants one task for both ends."""
 
     def __init__(self, scope: Scope, manager: AbstractAsyncContextManager[T]) -> None:
-        super().__init__(scope, "context", type(manager).__name__, lambda: self._hold(manager))
+        name = name_of(getattr(manager, "gen", manager))  # see through asynccontextmanager
+        super().__init__(scope, "context", name, lambda: self._hold(manager))
         self._entered: asyncio.Future[T] = scope.kernel.loop.create_future()
         self._leave = asyncio.Event()
-        self._inside = False
 
     async def value(self) -> T:
         self.start()
@@ -218,17 +218,16 @@ class Entered(Task, Generic[T]):
 
     def release(self) -> None:
         self._leave.set()
-        if not self._inside:
-            self._cancel()
-        self._end_in_time()
+        super().release()
 
     async def _hold(self, manager: AbstractAsyncContextManager[T]) -> None:
-        async with manager as value:
-            if not (self.scope.closing or self._entered.done()):
-                self._inside = True
-                self.scope.hold(self)  # back on top, above whatever entering acquired
-                self._entered.set_result(value)
-                await self._leave.wait()
+        with anyio.CancelScope() as leaving:
+            async with manager as value:
+                leaving.shield = True  # only entering is cancelled
+                if not (self.scope.closing or self._entered.done()):
+                    self.scope.hold(self)  # back on top, above whatever entering acquired
+                    self._entered.set_result(value)
+                    await self._leave.wait()
 
     def _failed(self, error: BaseException) -> None:
         if self._entered.done():
@@ -286,7 +285,7 @@ def begin(resource: Resource, callback: Callable[[], object]) -> Awaitable[objec
     """Run a callback in its scope's context, and return what is left to await."""
     try:
         result = resource.scope.context().run(callback)
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
         resource._report(describe(error), error)
         return None
     return result if inspect.isawaitable(result) else None

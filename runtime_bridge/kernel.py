@@ -10,6 +10,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ from ._registry import Entry, Registry, Table
 from ._resource import DEADLINE, Problem, Resource, describe
 from ._scope import Activation, Scope
 from ._signature import Params, Signature, explain
-from ._strays import LoopWatch, prune_timers
+from ._stray_system import watch_threads_and_processes
+from ._strays import LoopWatch, prune
 from ._tables import HOOKS, LISTENERS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
-from ._tasks import Timer
+from ._tasks import Timer, resolved
 
 __all__ = [
     "DEADLINE",
@@ -49,6 +51,7 @@ __all__ = [
     "describe",
     "explain",
     "log_fields",
+    "resolved",
 ]
 
 ReadConfig = Callable[[Sequence[str]], Mapping[str, Any]]
@@ -77,9 +80,10 @@ class Kernel:
         self.root = Scope(self, None, "host", Activation("host", 0, published=True))
         self.context: Context = self.root.context()
 
-        watch = LoopWatch.of(self.loop)
-        self.root.defer(lambda: watch.detach(self))
-        watch.attach(self)
+        self.watch = LoopWatch.of(self.loop)
+        self.root.defer(partial(self.watch.detach, self))
+        self.watch.attach(self)
+        watch_threads_and_processes()
         self.root.defer(self.fork_server.aclose)
 
     def activate(self, parent: Scope, owner: str, source: str = "") -> Scope:
@@ -90,9 +94,10 @@ class Kernel:
         """Switch lookups to this generation and start its tasks and timers, in one step."""
         scope.ensure_open()
         activation = scope.activation
-        if old := self._published.get(activation.owner):
-            if old.activation.generation >= activation.generation:
-                raise RuntimeError(f"{activation.owner} has published a newer generation")
+        old = self._published.get(activation.owner)
+        if activation.retired or (old and old.activation.generation >= activation.generation):
+            raise RuntimeError(f"{activation.owner} has published a newer generation")
+        if old:
             self._stop_serving(old)
         activation.published = True
         self._published[activation.owner] = scope
@@ -112,6 +117,7 @@ class Kernel:
             del self._published[activation.owner]
         activation.published, activation.retired = False, True
         activation.staged.clear()
+        activation.settings_model = None  # a context that outlives it must not keep its code
         for timer in [held for held in scope.walk() if isinstance(held, Timer)]:
             timer.release()
 
@@ -126,7 +132,7 @@ class Kernel:
         return self.loop.call_later(seconds, callback, *args, context=self.context.copy())
 
     def census(self) -> dict[str, Any]:
-        prune_timers(self.root)
+        prune(self.root)
         items = [
             {
                 "kind": resource.kind,

@@ -1,0 +1,45 @@
+import pytest
+
+from runtime_bridge import RuntimeBridge
+from runtime_bridge.kernel import Kernel
+
+
+class Rig:
+    """A bare kernel, and the problems that it has reported."""
+
+    def __init__(self, folder):
+        self.problems = []
+        self.kernel = Kernel(
+            folder, lambda path: {}, lambda scope, problem, error: self.problems.append(problem)
+        )
+        self.host = RuntimeBridge(self.kernel.root)
+
+    def impatient(self):
+        self.kernel.deadline = 0.05
+
+    def staged(self, name="demo"):
+        return RuntimeBridge(self.kernel.activate(self.kernel.root, f"plugin:{name}"))
+
+    def publish(self, bridge):
+        self.kernel.publish(bridge._scope)
+        return bridge
+
+    def plugin(self, name="demo"):
+        return self.publish(self.staged(name))
+
+    def restarting(self, bridge):
+        return self.kernel.registry.holding(bridge._scope)
+
+    def items(self, owner="plugin:demo"):
+        items = self.kernel.census()["items"]
+        return [item for item in items if item["owner"] == owner and item["kind"] != "scope"]
+
+    def kinds(self):
+        return [item["kind"] for item in self.items()]
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    rig = Rig(tmp_path)
+    yield rig
+    await rig.kernel.root.aclose()
