@@ -1,0 +1,56 @@
+# Needs only Python 3.11 to 3.13 and make. All else goes into .tools/ and .venv/.
+PYTHON ?= python3
+UV := $(or $(shell command -v uv 2>/dev/null),.tools/uv/bin/uv)
+BIN := .venv/bin
+TASK ?= How many files are in this folder?
+EXTRAS ?= local
+
+.PHONY: help run install demo test lint format verify clean setup setup-dev
+
+help: ## List these targets
+	@grep -E '^[a-z%-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+
+run: export HOSTD_TASK = $(TASK)
+run: setup ## Have a real model answer TASK in this folder
+	@$(BIN)/hostd run "$$HOSTD_TASK"
+
+install: $(UV) ## Put hostd on PATH, with EXTRAS (local, codex, desktop, fleet, telemetry)
+	$(UV) tool install --compile-bytecode --reinstall-package hostd '.[$(EXTRAS)]'
+
+demo: setup ## Play a whole job offline, with a scripted model
+	@$(BIN)/python -m verify.demo
+
+test: setup-dev ## Run the tests
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: setup-dev ## Check style, types and imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup-dev ## Mend style
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+verify: setup-dev ## Run every acceptance script; reports go to .artifacts/
+	$(BIN)/python -m verify
+
+verify-%: setup-dev ## Run one of them, as in verify-lifecycle
+	$(BIN)/python -m verify.$*
+
+clean: ## Remove all that make has made
+	rm -rf .venv .tools .artifacts dist
+
+setup: $(UV)
+	@test -x $(BIN)/hostd || echo "Installing hostd into .venv ..."
+	@$(UV) sync --quiet --frozen --inexact --no-dev --extra local
+
+setup-dev: $(UV)
+	@test -x $(BIN)/pytest || echo "Installing hostd and its development tools into .venv ..."
+	@$(UV) sync --quiet --frozen --inexact --all-extras --no-extra desktop
+
+.tools/uv/bin/uv:
+	@command -v $(PYTHON) >/dev/null || { echo "hostd needs Python: sudo apt install python3 python3-venv"; exit 1; }
+	@$(PYTHON) -m venv .tools/uv || { echo "Python's venv is missing: sudo apt install python3-venv"; exit 1; }
+	@.tools/uv/bin/pip install --quiet uv
