@@ -129,7 +129,8 @@ class HttpListener:
             if route := await self._registry.find(ROUTES, "/".join(segments[:depth]) or "/"):
                 break
         else:
-            return await _refuse(request, send, 404, "Not found")
+            await _refuse(request, send, 404, "Not found")
+            return
         answered = False
 
         async def watched_send(message: Asgi) -> None:
@@ -154,7 +155,8 @@ def _as_app(endpoint: Callable[..., Any]) -> Callable[..., Any]:
 
 async def _refuse(request: Asgi, send: Send, status: int, text: str) -> None:
     if request["type"] == "websocket":
-        return await send({"type": "websocket.close"})
+        await send({"type": "websocket.close"})
+        return
     headers = [(b"content-type", b"text/plain; charset=utf-8")]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": f"{text}.\n".encode()})

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hostd.cli.screen import Style
 
 if TYPE_CHECKING:
-    from hostd.client.types import Call, Command, Progress, Usage
+    from hostd.client.types import Call, Command, Progress, SurfaceReplaced, Usage
 
 _BAR_CELLS = 20
 
@@ -70,6 +71,21 @@ def tokens(usage: Usage) -> str:
     read, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
     cached = f" ({usage['cached_tokens']:,} cached)" if usage.get("cached_tokens") else ""
     return f"{read:,} tokens in{cached}, {written:,} out" if read or written else ""
+
+
+def replacement(event: SurfaceReplaced) -> str | None:
+    """What happened to the history, unless it is only bookkeeping."""
+    turns = plural(len(event.get("turns", ())), "turn")
+    return {
+        "compaction": "Compacted: the model now sees a summary of the older history.",
+        "rewind": f"Rewound the conversation by {turns}.",
+        "restore": f"Undid a rewind of {turns}.",
+    }.get(event.get("reason", ""))
+
+
+def abbreviated(path: str) -> str:
+    home = Path.home()
+    return str("~" / Path(path).relative_to(home)) if Path(path).is_relative_to(home) else path
 
 
 def plural(count: int, noun: str) -> str:

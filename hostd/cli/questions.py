@@ -55,19 +55,6 @@ class Terminal:
         self.prompt(f"{question} [y/N]")
         return _ANSWERS.get((self.read() or "").lower()) == "allow"
 
-    def present(self, approval: Approval) -> None:
-        self.screen.line(f"Approval needed: {_inline(approval['reason'])}", "yellow")
-        for line, style in _subject(approval):
-            self.screen.line(f"  │ {visible(line)}", style)
-        for label, text in (
-            ("In", approval.get("cwd")),
-            ("The model says", approval.get("justification")),
-            ("Note", approval.get("note")),
-            ("`s` and `a` allow", approval.get("saves")),
-        ):
-            if text:
-                self.screen.line(f"  {label}: {_inline(text)}")
-
 
 @contextmanager
 def open_terminal() -> Iterator[Terminal | None]:
@@ -81,12 +68,29 @@ def open_terminal() -> Iterator[Terminal | None]:
         yield Terminal(device)
 
 
+def present(screen: Screen, approval: Approval) -> None:
+    screen.line(f"Approval needed: {_inline(approval['reason'])}", "yellow")
+    for line, style in _subject(approval):
+        screen.line(f"  │ {visible(line)}", style)
+    for label, text in (
+        ("In", approval.get("cwd")),
+        ("The model says", approval.get("justification")),
+        ("Note", approval.get("note")),
+        ("`s` and `a` allow", approval.get("saves")),
+    ):
+        if text:
+            screen.line(f"  {label}: {_inline(text)}")
+
+
 def question(approval: Approval) -> str:
+    lasting = " [s]ession, [a]lways," if approval.get("saves") else ""
+    return f"{may_i(approval)} [y]es,{lasting} [n]o (and say why):"
+
+
+def may_i(approval: Approval) -> str:
     """It counts the lines, in case the first have scrolled out of sight."""
     lines = len(_subject(approval))
-    size = f" all {plural(lines, 'line')}" if lines > 10 else ""
-    lasting = " [s]ession, [a]lways," if approval.get("saves") else ""
-    return f"Allow{size}? [y]es,{lasting} [n]o (and say why):"
+    return f"Allow all {plural(lines, 'line')}?" if lines > 10 else "Allow?"
 
 
 def parse_answer(approval: Approval, typed: str | None) -> tuple[Decision, str | None] | None:

@@ -18,7 +18,7 @@ class Screen:
         self._stream = stream
         self.is_terminal = stream.isatty()
         self.can_redraw = self.is_terminal and os.environ.get("TERM") != "dumb"
-        self._coloured = self.can_redraw and not os.environ.get("NO_COLOR")
+        self.coloured = self.can_redraw and not os.environ.get("NO_COLOR")
         self._status = ""
         self._mid_line = False
 
@@ -26,7 +26,7 @@ class Screen:
         """Go on from where the last text ended."""
         if text := plain(text):
             self.status("")
-            self._send(self._paint(text, style))
+            self._send(self.paint(text, style))
             self._mid_line = not text.endswith("\n")
 
     def line(self, text: str = "", style: Style = None) -> None:
@@ -47,10 +47,10 @@ class Screen:
         if not self.can_redraw or self._mid_line or not (text or self._status):
             return
         self._status = fit(one_line(text[:1000]), (columns(self._stream) or 80) - 1)
-        self._send(f"\r\x1b[K{self._paint(self._status, 'dim')}")
+        self._send(f"\r\x1b[K{self.paint(self._status, 'dim')}")
 
-    def _paint(self, text: str, style: Style) -> str:
-        if not (style and text and self._coloured):
+    def paint(self, text: str, style: Style) -> str:
+        if not (style and text and self.coloured):
             return text
         body = text.removesuffix("\n")
         return f"\x1b[{_CODES[style]}m{body}\x1b[0m{text[len(body) :]}"

@@ -33,7 +33,7 @@ _IMAGE_SIGNATURES = {
 def gather(words: Sequence[str], images: Sequence[str] = (), *, attended: bool) -> Input:
     """`attended` means that somebody at a terminal can see that stdin is being waited for."""
     task = os.fsencode(" ".join(word for word in words if word != "-")).decode(errors="replace")
-    pictures = [_read_image(Path(name)) for name in images]
+    pictures = [read_image(Path(name)) for name in images]
     piped = ""
     if "-" in words or not sys.stdin.isatty():
         optional = bool(task) and "-" not in words and not attended
@@ -83,7 +83,7 @@ def _readable(descriptor: int, within: float | None) -> bool:
     return bool(select.select([descriptor], [], [], within)[0])
 
 
-def _read_image(path: Path) -> ImagePart:
+def read_image(path: Path) -> ImagePart:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_IMAGE + 1)

@@ -6,19 +6,20 @@ logged event that follows.
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
-from hostd.cli.describe import headline, plural, progress_bar, styled_diff
+from hostd.cli.describe import headline, plural, progress_bar, replacement, styled_diff
 from hostd.cli.screen import Screen, Style
 from hostd.client.terminal import fit, one_line
 
 if TYPE_CHECKING:
     from hostd.client import types
 
-_HEAD_LINES = 8
-_TAIL_LINES = 12
+_TITLE_LINES = 8
 _DIFF_LINES = 200
 _LINE_CELLS = 400
+_ENDING = r"\[(exit code|killed by signal|timed out)|Denied: |Interrupted: "
 _STEPS: dict[str, tuple[str, Style]] = {
     "completed": ("[x]", "dim"),
     "in_progress": ("[>]", "cyan"),
@@ -39,10 +40,12 @@ class _Card:
 class Transcript:
     """With `answers`, it streams the answer too. Without, that is left for the caller to print."""
 
+    head_lines, tail_lines = 8, 12
+
     def __init__(self, screen: Screen, *, answers: bool, verbose: bool = False) -> None:
         self._screen = screen
         self._answers = answers
-        self._verbose = verbose
+        self.verbose = verbose
         self._streamed: list[str] = []
         self._held = ""  # a message that is the answer, unless more work follows
         self._thought = ""
@@ -102,7 +105,7 @@ class Transcript:
         )
 
     def _on_reasoning_delta(self, event: types.ReasoningDelta) -> None:
-        if self._verbose:
+        if self.verbose:
             self._thought_shown = True
             self._screen.write(event["text"], "dim")
         else:
@@ -135,11 +138,14 @@ class Transcript:
 
     def _begin_message(self, thought: str) -> None:
         self._release()
+        self._begin_block()
+        if thought.strip() and not self._thought_shown:
+            brief = thought if self.verbose else fit(one_line(thought[:_LINE_CELLS]), 160)
+            self._screen.line(f"Thinking: {brief}", "dim")
+
+    def _begin_block(self) -> None:
         self._current = None
         self._screen.end_line()
-        if thought.strip() and not self._thought_shown:
-            brief = thought if self._verbose else fit(one_line(thought[:_LINE_CELLS]), 160)
-            self._screen.line(f"Thinking: {brief}", "dim")
 
     def _release(self) -> None:
         if self._held:
@@ -148,12 +154,15 @@ class Transcript:
 
     def _on_plan_updated(self, event: types.PlanUpdated) -> None:
         self._release()
-        self._current = None
-        explanation = event.get("explanation")
-        self._screen.line(f"Plan: {one_line(explanation)}" if explanation else "Plan", "bold")
-        for step in event["plan"]:
-            box, style = _STEPS.get(step["status"], _STEPS["pending"])
-            self._screen.line(f"  {box} {one_line(step['step'])}", style)
+        self._begin_block()
+        for line, style in plan_lines(event):
+            self._screen.line(line, style)
+
+    def _on_surface_replaced(self, event: types.SurfaceReplaced) -> None:
+        if words := replacement(event):
+            self._release()
+            self._begin_block()
+            self._screen.line(words, "yellow")
 
     def _on_tool_started(self, event: types.ToolStarted) -> None:
         self._release()
@@ -166,59 +175,76 @@ class Transcript:
             return
         *lines, partial = (card.partial + event["text"]).split("\n")
         card.partial = partial[-8 * _LINE_CELLS :]
-        for line in lines if self._verbose else lines[: _HEAD_LINES - len(card.shown)]:
+        for line in lines if self.verbose else lines[: self.head_lines - len(card.shown)]:
             card.shown.append(line)
             self._output(card, line)
-        hidden = lines[-1] if lines and len(card.shown) >= _HEAD_LINES else ""
+        hidden = lines[-1] if lines and len(card.shown) >= self.head_lines else ""
         self._screen.status(_last_drawn(card.partial or hidden))
 
     def _on_tool_finished(self, event: types.ToolFinished) -> None:
         card = self._cards.pop(event["call_id"], None) or _Card(event["tool"])
         completed = event["status"] == "completed"
-        if completed and card.diff:
-            self._diff(card, card.diff)
-        elif not (completed and event["tool"] == "update_plan"):
-            self._rest_of_output(card, event["output"])
+        output = "\n".join(filter(None, (event["output"].rstrip("\n"), event.get("error"))))
         if not completed:
-            self._turn_to(card)
-            self._screen.line(f"  {event['status']}", "red")
+            before, _, last = output.rpartition("\n")
+            explains_itself = re.match(_ENDING, last)
+            self._rest_of_output(card, before if explains_itself else output)
+            self._output(card, last if explains_itself else event["status"], "red")
+        elif card.diff:
+            self._diff(card, card.diff)
+        elif event["tool"] != "update_plan":
+            self._rest_of_output(card, output)
         self._screen.status("Working…")
 
     def _rest_of_output(self, card: _Card, output: str) -> None:
         lines = output.rstrip("\n").split("\n") if output.strip() else []
         pairs = enumerate(zip(lines, card.shown, strict=False))
         same = next((n for n, (line, shown) in pairs if line != shown), len(card.shown))
-        head = max(same, _HEAD_LINES)
-        skipped = len(lines) - head - _TAIL_LINES
-        if skipped > 1 and not self._verbose:
-            lines[head:-_TAIL_LINES] = [f"… {plural(skipped, 'line')} more …"]
+        head = max(same, self.head_lines)
+        skipped = len(lines) - head - self.tail_lines
+        if skipped > 1 and not self.verbose:
+            lines[head:-self.tail_lines] = [self._fold(skipped)]
         for line in lines[same:]:
             self._output(card, line)
 
-    def _output(self, card: _Card, line: str) -> None:
+    def _output(self, card: _Card, line: str, style: Style = "dim") -> None:
         self._turn_to(card)
-        self._screen.line(f"  {self._clip(_last_drawn(line))}", "dim")
+        self._screen.line(f"  {self._clip(_last_drawn(line))}", style)
 
     def _diff(self, card: _Card, diff: str) -> None:
         self._turn_to(card)
         lines = list(styled_diff(diff))
-        shown = lines if self._verbose else lines[:_DIFF_LINES]
+        shown = lines if self.verbose else lines[:_DIFF_LINES]
         for line, style in shown:
             self._screen.line(f"  {self._clip(line)}", style)
         if len(shown) < len(lines):
-            self._screen.line(f"  … {plural(len(lines) - len(shown), 'line')} more …", "dim")
+            self._screen.line(f"  {self._fold(len(lines) - len(shown))}", "dim")
 
     def _turn_to(self, card: _Card) -> None:
         """Head what follows with its call, unless the lines above are that call's already."""
         if card is not self._current:
+            self._begin_block()
             self._current = card
             lines = card.title.rstrip().split("\n")
-            if len(lines) > _HEAD_LINES and not self._verbose:
-                lines[_HEAD_LINES:] = ["…"]
+            if len(lines) > _TITLE_LINES and not self.verbose:
+                lines[_TITLE_LINES:] = ["…"]
             self._screen.line("\n  ".join(map(self._clip, lines)), "bold")
 
+    def _fold(self, lines: int) -> str:
+        return f"… {plural(lines, 'line')} more …"
+
     def _clip(self, line: str) -> str:
-        return line if self._verbose else fit(line, _LINE_CELLS)
+        return line if self.verbose else fit(line, _LINE_CELLS)
+
+
+def plan_lines(event: types.PlanUpdated) -> list[tuple[str, Style]]:
+    explanation = event.get("explanation")
+    heading = f"Plan: {one_line(explanation)}" if explanation else "Plan"
+    lines: list[tuple[str, Style]] = [(heading, "bold")]
+    for step in event["plan"]:
+        box, style = _STEPS.get(step["status"], _STEPS["pending"])
+        lines.append((f"  {box} {one_line(step['step'])}", style))
+    return lines
 
 
 def _last_drawn(line: str) -> str:

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hostd.cli.describe import headline, tokens
-from hostd.cli.questions import Terminal, parse_answer, question
+from hostd.cli.questions import Terminal, parse_answer, present, question
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
 from hostd.client import ClientError, Reply, RpcError, SyncClient
@@ -154,7 +154,7 @@ class Turns:
             self._screen.line(f"Waiting for approval: hostd call approval.respond '{params}'")
             return
         self._screen.end_line()
-        terminal.present(approval)
+        present(terminal.screen, approval)
         if self._screen.is_terminal:
             self.transcript.reviewed(approval["call_id"])
         answer = None

@@ -84,11 +84,14 @@ class SessionSummary(SessionRef):
     created: str
     updated: str
     running: bool
+    parent: str | None
 
 
 class Session(SessionSummary, SessionSettings):
     seq: int
     turn_id: str | None
+    turns: list[str]
+    window_used: int
     damage: list[str]
 
 
@@ -195,6 +198,10 @@ class SessionCreated(Logged):
     format: int
 
 
+class SessionUpdated(Logged, SessionSettings):
+    type: Literal["session.updated"]
+
+
 class TurnStarted(Logged, TurnRef):
     type: Literal["turn.started"]
     runtime: str
@@ -242,10 +249,14 @@ class ToolFinished(InTurn, ToolResult):
     type: Literal["tool.finished"]
     call_id: str
     tool: str
+    error: NotRequired[str]
 
 
 class SurfaceReplaced(InTurn):
     type: Literal["surface.replaced"]
+    reason: NotRequired[str]
+    turns: NotRequired[list[str]]
+    """Those that a rewind took off, or that undoing it put back."""
 
 
 class TurnFinished(Logged, TurnResult):
@@ -286,6 +297,7 @@ class Retrying(TypedDict):
 
 LoggedEvent: TypeAlias = (
     SessionCreated
+    | SessionUpdated
     | TurnStarted
     | Message
     | PlanUpdated
@@ -302,3 +314,4 @@ Event: TypeAlias = LoggedEvent | TextDelta | ReasoningDelta | ToolDelta | Progre
 
 class Events(TypedDict):
     events: list[LoggedEvent]
+    more: bool

@@ -59,10 +59,10 @@ def resolve(
 ) -> tuple[ModelRoute, str | None]:
     """The route, and a notice if it was chosen for the user."""
     name, model = choice.provider or config.model_provider, choice.model
-    if model and (prefixed := _split_provider(model, config)):
-        name, model = prefixed
     if model is None and name == config.model_provider:
         model = config.model
+    if model and (prefixed := _split_provider(model, config)):
+        name, model = prefixed
     guessed = name is None
     name = name or _guess_provider(config, model, secret)
     provider = provider_config(config, name, env)

@@ -222,7 +222,7 @@ class TurnHandle:
                 raise TypeError(f"a turn cannot emit a {type(event).__name__}")
 
     def _length_up_to_last_reply(self) -> int:
-        """How much of the surface the last request's usage covers: not the results still to come."""
+        """What the last request's usage covers: not the results that are still to come."""
         surface = self.surface
         end = len(surface)
         while end and isinstance(surface[end - 1], ToolResult):
@@ -230,8 +230,8 @@ class TurnHandle:
         return end
 
     async def _compact_if_near_window(self, route: ModelRoute) -> None:
-        limit = self._setup.config.current.model_auto_compact_token_limit
-        if limit := limit or (route.context_window or 0) * NEAR_WINDOW:
+        configured = self._setup.config.current.model_auto_compact_token_limit
+        if limit := configured or (route.context_window or 0) * NEAR_WINDOW:
             added = estimate_tokens(self.surface[self._measured_items :])
             if self.window_used + added > limit:
                 await self._compact(replace(route, context_window=int(limit / NEAR_WINDOW)))

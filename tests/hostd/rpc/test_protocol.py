@@ -1,0 +1,248 @@
+"""JSON-RPC on the real socket, with raw bytes."""
+
+import json
+
+import anyio
+import jsonschema
+import pytest
+from anyio.streams.buffered import BufferedByteReceiveStream
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from hostd.client import RpcError
+from hostd.home import Home
+from hostd.testing import Hold
+from runtime_bridge import HostError
+
+
+async def dial(host):
+    with Home(host.home).socket_address() as address:
+        return await anyio.connect_unix(address)
+
+
+async def exchange(host, *chunks):
+    """Send, half-close, and read to the end, as `echo | socat` does."""
+    async with await dial(host) as stream:
+        for chunk in chunks:
+            await stream.send(chunk.encode() if isinstance(chunk, str) else chunk)
+        await stream.send_eof()
+        received = b"".join([data async for data in stream])
+    return [json.loads(line) for line in received.splitlines()]
+
+
+def request(method, params=None, **id_member):
+    given = {} if params is None else {"params": params}
+    return {"jsonrpc": "2.0", "method": method, **given, **id_member}
+
+
+def result(value, request_id):
+    return {"jsonrpc": "2.0", "result": value, "id": request_id}
+
+
+def error(code, message, request_id=None):
+    return {"jsonrpc": "2.0", "error": {"code": code, "message": message}, "id": request_id}
+
+
+def without_data(answer):
+    if isinstance(answer, list):
+        return [without_data(member) for member in answer]
+    answer.get("error", {}).pop("data", None)
+    return answer
+
+
+INVALID = error(-32600, "Invalid Request")
+UNPARSED = error(-32700, "Parse error")
+
+
+@pytest.fixture
+def heard(host):
+    """Serves the methods that the specification's examples call."""
+    bridge, notes = host.bridge(), []
+
+    def subtract(minuend: int, subtrahend: int) -> int:
+        return minuend - subtrahend
+
+    def total(*numbers: int) -> int:
+        return sum(numbers)
+
+    bridge.add_method("subtract", subtract)
+    bridge.add_method("sum", total)
+    bridge.add_method("get_data", lambda: ["hello", 5])
+    for name in ("update", "notify_hello", "notify_sum"):
+        bridge.add_method(name, lambda *values: notes.append(values))
+    return notes
+
+
+async def test_every_example_in_the_specification_holds(host, heard):
+    mixed = [
+        request("sum", [1, 2, 4], id="1"),
+        request("notify_hello", [7]),
+        request("subtract", [42, 23], id="2"),
+        {"foo": "boo"},
+        request("foo.get", {"name": "myself"}, id="5"),
+        request("get_data", id="9"),
+    ]
+    mixed_answer = [
+        result(7, "1"),
+        result(19, "2"),
+        INVALID,
+        error(-32601, "Method not found", "5"),
+        result(["hello", 5], "9"),
+    ]
+    examples = [
+        (request("subtract", [42, 23], id=1), [result(19, 1)]),
+        (request("subtract", [23, 42], id=2), [result(-19, 2)]),
+        (request("subtract", {"subtrahend": 23, "minuend": 42}, id=3), [result(19, 3)]),
+        (request("subtract", {"minuend": 42, "subtrahend": 23}, id=4), [result(19, 4)]),
+        (request("update", [1, 2, 3, 4, 5]), []),
+        (request("foobar"), []),
+        (request("foobar", id="1"), [error(-32601, "Method not found", "1")]),
+        ('{"jsonrpc": "2.0", "method": "foobar, "params": "bar", "baz]', [UNPARSED]),
+        (request(1, "bar"), [INVALID]),
+        (json.dumps([request("sum", [1], id="1")])[:-1] + ', {"jsonrpc", "method"]', [UNPARSED]),
+        ([], [INVALID]),
+        ([1], [[INVALID]]),
+        ([1, 2, 3], [[INVALID] * 3]),
+        (mixed, [mixed_answer]),
+        ([request("notify_sum", [1, 2, 4]), request("notify_hello", [7])], []),
+    ]
+    for message, expected in examples:
+        line = message if isinstance(message, str) else json.dumps(message)
+        assert without_data(await exchange(host, line + "\n")) == expected, line
+    assert sorted(heard) == [(1, 2, 3, 4, 5), (1, 2, 4), (7,), (7,)]
+
+
+async def test_an_id_is_echoed_only_if_it_may_be_one(host, heard):
+    line = '{"jsonrpc": "2.0", "method": "get_data", "id": %s}\n'
+    for text, expected in [("null", None), ("0", 0), ('""', ""), ("1.5", 1.5)]:
+        assert await exchange(host, line % text) == [result(["hello", 5], expected)]
+    for text in ["true", "{}", "1e999"]:
+        assert without_data(await exchange(host, line % text)) == [INVALID]
+    assert without_data(await exchange(host, line % "NaN")) == [UNPARSED]
+
+
+async def test_wrong_parameters_are_named_without_their_values(host, heard):
+    with pytest.raises(RpcError) as refused:
+        await host.call("subtract", minuend="hunter2", extra=1)
+    assert (refused.value.code, refused.value.kind) == (-32602, "invalid_params")
+    assert all(name in str(refused.value) for name in ("minuend", "subtrahend", "extra"))
+    assert "hunter2" not in str(refused.value)
+
+
+@pytest.mark.parametrize("failure", [ValueError("hunter2"), SystemExit("hunter2")])
+async def test_a_bug_in_a_method_tells_the_client_nothing_and_harms_nothing(host, failure):
+    def broken():
+        raise failure
+
+    host.bridge().add_method("broken", broken)
+    with pytest.raises(RpcError) as refused:
+        await host.call("broken")
+    assert refused.value.code == -32603
+    assert "hunter2" not in str(refused.value)
+    assert (await host.call("host.info"))["pid"]
+
+
+async def test_an_application_error_carries_its_kind_and_a_bad_result_is_an_error(host):
+    def refuse():
+        raise HostError("Out of tea.", kind="no_tea", cups=0)
+
+    bridge = host.bridge()
+    bridge.add_method("refuse", refuse)
+    bridge.add_method("odd", lambda: object())
+    with pytest.raises(RpcError, match="Out of tea") as refused:
+        await host.call("refuse")
+    assert refused.value.data == {"kind": "no_tea", "cups": 0}
+    with pytest.raises(RpcError, match="not JSON"):
+        await host.call("odd")
+
+
+async def test_requests_on_one_connection_run_side_by_side(host):
+    bridge, opened = host.bridge(), anyio.Event()
+
+    async def wait():
+        await opened.wait()
+
+    bridge.add_method("wait", wait)
+    bridge.add_method("open", lambda: opened.set())
+    lines = [json.dumps(request(name, id=name)) + "\n" for name in ("wait", "open")]
+    assert {answer["id"] for answer in await exchange(host, *lines)} == {"wait", "open"}
+
+
+async def test_lines_may_be_long_split_blank_or_unterminated(host):
+    host.bridge().add_method("echo", lambda text: text)
+    text = "é\u2028\udc80" + "x" * 5_000_000
+    line = json.dumps(request("echo", [text], id=1))
+    last = json.dumps(request("echo", ["last"], id=2))
+    answers = await exchange(host, "\ufeff" + line[:9], line[9:] + "\r\n\r\n", last)
+    assert answers == [result(text, 1), result("last", 2)]
+
+
+async def test_a_line_past_the_limit_is_refused_and_the_next_one_answered(host, monkeypatch):
+    for module in ("listener", "connection"):
+        monkeypatch.setattr(f"hostd.rpc.{module}.MAX_LINE", 100_000)
+    good = json.dumps(request("host.info", id=1))
+    refused, answered = await exchange(host, "[" + " " * 1_000_000 + "]\n", good)
+    assert refused["error"]["data"]["kind"] == "too_large"
+    assert answered["id"] == 1
+
+
+@pytest.mark.parametrize(
+    "opening", [b"Content-Length: 2\r\n\r\n", b"\0\0\0\2{}", b"GET / HTTP/1.1\n"]
+)
+async def test_another_framing_is_told_about_this_one(host, opening):
+    async with await dial(host) as stream:
+        await stream.send(opening)
+        answer = await BufferedByteReceiveStream(stream).receive_until(b"\n", 10_000)
+    assert b"one JSON text a line" in answer
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.binary(max_size=60) | st.just(b"[" * 100_000))
+async def test_any_bytes_get_valid_errors_and_leave_the_connection_usable(host, junk):
+    *refusals, last = await exchange(host, junk + b"\n", json.dumps(request("host.info", id=1)))
+    assert last["id"] == 1
+    assert all("error" in json.dumps(refusal) for refusal in refusals)
+
+
+async def test_a_full_close_aborts_turn_run_but_not_turn_start(host, model):
+    for method, ending in (("turn.run", "aborted"), ("turn.start", "completed")):
+        model.script(hold := Hold(then="done"))
+        session = await host.session()
+        async with await dial(host) as stream:
+            params = {"session_id": session, "input": "go"}
+            await stream.send(json.dumps(request(method, params, id=1)).encode() + b"\n")
+            await anyio.to_thread.run_sync(hold.started.wait)
+        if method == "turn.start":
+            hold.release()
+        assert (await host.wait_for(session, "turn.finished"))["status"] == ending
+
+
+async def test_discovery_describes_the_live_methods_with_valid_schemas(host, heard):
+    document = await host.call("rpc.discover")
+    methods = {method["name"]: method for method in document["methods"]}
+    assert [param["name"] for param in methods["subtract"]["params"]] == ["minuend", "subtrahend"]
+    assert [name for name, method in methods.items() if not method["description"]] == [
+        name for name, method in methods.items() if method["x-owner"] == "plugin:test"
+    ]
+    given = next(param for param in methods["turn.run"]["params"] if param["name"] == "input")
+    validator = jsonschema.Draft202012Validator(document | given["schema"])
+    assert validator.is_valid([{"type": "text", "text": "hi"}])
+    assert not validator.is_valid([{"type": "text"}])
+
+
+async def test_a_plugin_can_serve_the_same_methods_on_a_stream_of_its_own(host):
+    rpc, sent = await host.bridge().require("rpc"), []
+
+    async def requests():
+        yield json.dumps(request("host.info", id=1)).encode()
+
+    async def send(line):
+        sent.append(json.loads(line))
+
+    await rpc.serve("web", requests(), send)
+    assert sent[0]["result"]["home"] == str(host.home)
+
+
+async def test_the_socket_and_the_home_are_private(host):
+    assert (host.home / "hostd.sock").stat().st_mode & 0o777 == 0o600
+    assert host.home.stat().st_mode & 0o777 == 0o700

@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+from hostd.testing import Call, Fail, ScratchHost
+
+WINDOW = 4_000
+PLAN = [{"step": "paint the shed", "status": "in_progress"}]
+
+
+def is_summary_request(request):
+    return "working notes" in request.instructions
+
+
+def small_model(answer, window=WINDOW):
+    """Refuses whatever is past its window, as a real one does."""
+
+    def reply(request):
+        if len(json.dumps(request.body)) > 4 * window:
+            return Fail(400, "maximum context length exceeded", code="context_length_exceeded")
+        return "notes on the work" if is_summary_request(request) else answer(request)
+
+    return reply
+
+
+@pytest.mark.parametrize("wire_api", ["responses", "chat", "anthropic"])
+async def test_a_history_past_the_window_is_compacted_in_pieces(tmp_path, model, wire_api):
+    async with ScratchHost(tmp_path, model, wire_api=wire_api) as host:
+        host.bridge().add_tool("read", lambda: "data " * 2_000)
+        model.script(Call("update_plan", {"plan": PLAN}), *[Call("read")] * 12, "paused")
+        await host.run("TASK: paint it green", session := await host.session())
+        model.default = small_model(lambda request: "went on", window=8_000)
+        result = await host.run("go on", session)
+        assert (result["status"], result["text"]) == ("completed", "went on")
+    pieces = [request for request in model.requests if is_summary_request(request)]
+    assert len(pieces) > 3
+    assert "notes on the work" in pieces[-1].text
+    assert not any(request.refusal for request in model.requests)
+    for survivor in ("TASK: paint it green", "paint the shed", "notes on the work", "go on"):
+        assert survivor in model.requests[-1].text
+
+
+async def test_a_500_turn_session_with_a_small_window_keeps_its_task(tmp_path, model):
+    model.default = small_model(lambda request: "Done with that part. " * 12)
+    async with ScratchHost(tmp_path, model, f"model_context_window = {WINDOW}") as host:
+        await host.run("TASK: paint it green", session := await host.session())
+        for number in range(499):
+            assert (await host.run(f"part {number}", session))["status"] == "completed"
+        compactions = await host.events(session, "surface.replaced")
+    answered = [request for request in model.requests if not is_summary_request(request)]
+    assert len(answered) == 500, "it compacts before the model has to refuse"
+    assert 10 < len(compactions) < 50
+    assert all(request.text.count("TASK: paint it green") == 1 for request in answered)
+
+
+async def test_compacting_on_request_only_appends_and_outlasts_reopening(host, model):
+    model.script("the long answer", "short notes", "ok")
+    await host.run("the task", session := await host.session())
+    before = await host.events(session)
+    assert (await host.call("session.compact", session_id=session))["compacted"]
+    await host.call("session.close", session_id=session)
+    await host.run("next", session)
+    assert (await host.events(session))[: len(before)] == before
+    assert "short notes" in model.requests[-1].text
+    assert "the long answer" not in model.requests[-1].text
+
+
+async def test_a_model_that_refuses_everything_fails_the_turn_and_loses_nothing(host, model):
+    model.default = small_model(None, window=1)
+    result = await host.run("word " * 5_000, session := await host.session())
+    assert (result["status"], result["error_kind"]) == ("failed", "window_exceeded")
+    assert not await host.events(session, "surface.replaced")

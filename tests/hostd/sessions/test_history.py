@@ -1,0 +1,94 @@
+import anyio
+import pytest
+
+from hostd.client import RpcError
+from hostd.testing import Call
+
+
+async def three_turns(host, model):
+    model.default = lambda request: f"heard {request.last_user}"
+    session = await host.session()
+    return session, [(await host.run(word, session))["turn_id"] for word in ("ant", "bee", "cat")]
+
+
+async def remembered(host, model, session):
+    await host.call("session.close", session_id=session)
+    await host.run("?", session)
+    return [word for word in ("ant", "bee", "cat") if f"heard {word}" in model.requests[-1].text]
+
+
+async def test_a_rewind_takes_turns_off_and_can_be_undone(host, model):
+    session, turns = await three_turns(host, model)
+    rewound = await host.call("session.rewind", session_id=session, turn_id=turns[1])
+    assert rewound["turns"] == turns[1:]
+    assert await remembered(host, model, session) == ["ant"]
+    await host.call("session.restore", session_id=session, seq=rewound["seq"])
+    assert (await host.call("session.get", session_id=session))["turns"] == turns
+    assert await remembered(host, model, session) == ["ant", "bee", "cat"]
+
+
+async def test_a_rewind_reaches_behind_a_compaction(host, model):
+    session, turns = await three_turns(host, model)
+    model.script("notes")
+    await host.call("session.compact", session_id=session)
+    await host.call("session.rewind", session_id=session, turn_id=turns[2])
+    assert await remembered(host, model, session) == ["ant", "bee"]
+
+
+async def test_a_fork_has_the_history_up_to_its_point_and_a_life_of_its_own(host, model):
+    session, turns = await three_turns(host, model)
+    fork = await host.call("session.fork", session_id=session, before_turn=turns[2])
+    assert await remembered(host, model, fork["session_id"]) == ["ant", "bee"]
+    whole = await host.call("session.fork", session_id=session)
+    assert await remembered(host, model, whole["session_id"]) == ["ant", "bee", "cat"]
+    assert len(await host.events(session, "turn.finished")) == 3
+
+
+async def test_sessions_are_listed_and_found_by_their_words(host, model):
+    model.default = "Die Straße ist grün"
+    await host.run("Paint the shed\n" + "long " * 20_000, painted := await host.session())
+    await host.call("session.close", session_id=painted)
+    await host.session(cwd=str(host.home))
+    [listed] = (await host.call("session.list", cwd=str(host.workspace)))["sessions"]
+    assert (listed["session_id"], listed["title"]) == (painted, "Paint the shed")
+    [found] = (await host.call("session.search", query="GRÜN strasse"))["sessions"]
+    assert (found["session_id"], found["snippet"]) == (painted, "Die Straße ist grün")
+    assert await host.call("session.search", query="turn_id") == {"sessions": []}
+
+
+async def test_an_export_keeps_tool_output_inside_its_fence(host, model):
+    host.bridge().add_tool("peek", lambda: "```\n# not a heading")
+    model.script(Call("peek"), "All *good*.")
+    await host.run("Look", session := await host.session())
+    markdown = (await host.call("session.export", session_id=session))["markdown"]
+    assert markdown.startswith("# Look\n\n## User\n\nLook\n")
+    assert markdown.endswith("````\n```\n# not a heading\n````\n\n## Assistant\n\nAll *good*.\n")
+
+
+async def test_deleting_a_session_removes_it_and_tells_the_plugins(host, model):
+    session, _ = await three_turns(host, model)
+    told = anyio.Event()
+    host.bridge().listen("session.deleted", lambda event: told.set())
+    await host.call("session.delete", session_id=session)
+    await told.wait()
+    assert not (host.home / "sessions" / session).exists()
+    with pytest.raises(RpcError, match="no session"):
+        await host.events(session)
+
+
+async def test_an_imported_conversation_goes_on_even_with_loose_ends(host, model):
+    calls = [{"call_id": name, "name": "exec", "arguments": "{}"} for name in "ab"]
+    items = [
+        {"role": "user", "text": "old task"},
+        {"role": "assistant", "text": "", "calls": calls},
+        {"role": "tool", "call_id": "a", "status": "completed", "text": "old output"},
+        {"role": "tool", "call_id": "stray", "status": "completed", "text": "?"},
+    ]
+    params = {"cwd": str(host.workspace), "origin": "import:other"}
+    session = (await host.call("session.import", items=items, **params))["session_id"]
+    model.script("ok")
+    assert (await host.run("go on", session))["status"] == "completed"
+    assert model.requests[0].tool_results[0] == "old output"
+    with pytest.raises(RpcError, match=r"items\.0"):
+        await host.call("session.import", items=[{"role": "user"}], **params)
+    assert len((await host.call("session.list"))["sessions"]) == 1
