@@ -23,7 +23,7 @@ def test_the_work_goes_to_stderr_and_only_the_answer_to_stdout(hostd, model):
     assert (done.returncode, done.stdout) == (0, "Fixed it.\n")
     assert (
         "I will look.\nPlan\n  [x] Read\n  [>] Fix\n"
-        "$ cat a.txt; exit 3\n  old\n  [exit code 3]\n  failed\napply_patch a.txt\n"
+        "$ cat a.txt; exit 3\n  old\n  [exit code 3]\napply_patch a.txt\n"
     ) in done.stderr
     assert done.stderr.endswith("  -old\n  +new\n")
     assert model.requests[0].last_user == "fix it"
