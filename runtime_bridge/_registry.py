@@ -31,8 +31,8 @@ class Table(Generic[T]):
 
 
 class Entry(Resource, Generic[T]):
-    def __init__(self, scope: Scope, table: Table[T], key: str, value: T) -> None:
-        super().__init__(scope, table.kind, key)
+    def __init__(self, scope: Scope, table: Table[T], key: str, value: T, site: str | None) -> None:
+        super().__init__(scope, table.kind, key, site)
         self.value = value
 
     def release(self) -> None:
@@ -47,7 +47,9 @@ class Registry:
         self._watchers: defaultdict[str, dict[Resource, Callable[[], None]]] = defaultdict(dict)
         self._held: dict[asyncio.Event, dict[tuple[str, str], Entry[Any]]] = {}
 
-    def add(self, scope: Scope, table: Table[T], key: str, value: T) -> Entry[T]:
+    def add(
+        self, scope: Scope, table: Table[T], key: str, value: T, site: str | None = None
+    ) -> Entry[T]:
         scope.ensure_open()
         mine = scope.activation
         if table.exclusive and not mine.retired:
@@ -58,7 +60,7 @@ class Registry:
                         f"{mine.owner} cannot add the {table.kind} {key!r}: {theirs.owner} added it"
                         f" at {claim.site}. Rename one of them, or unload the other."
                     )
-        entry = Entry(scope, table, key, value)
+        entry = Entry(scope, table, key, value, site)
         scope.register(entry)
         self._tables[table.kind].setdefault(key, []).append(entry)
         self._changed(table.kind)

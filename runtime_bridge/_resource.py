@@ -87,6 +87,11 @@ def calling_site() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def defining_site(function: object) -> str | None:
+    code = getattr(function, "__code__", None)
+    return code and f"{code.co_filename}:{code.co_firstlineno}"
+
+
 def name_of(function: object) -> str:
     function = getattr(function, "func", function)  # see through functools.partial
     name: str = getattr(function, "__qualname__", type(function).__qualname__)

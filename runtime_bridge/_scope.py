@@ -44,6 +44,9 @@ class Activation:
     """Two generations cannot run side by side, so a reload closes this one first."""
     settings_model: type[BaseModel] | None = None
 
+    def wrote(self, file: str) -> bool:
+        return bool(self.source) and f"{file}/".startswith(f"{self.source}/")
+
 
 class Scope(Resource):
     def __init__(

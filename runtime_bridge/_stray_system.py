@@ -83,7 +83,7 @@ class StrayProcess(_Lingering):
 def watch_threads_and_processes() -> None:
     """Once, and for good: outside a plugin's context the wrappers do nothing."""
     _notice(threading.Thread, "start", StrayThread, unless_by=_POOLS)
-    _notice(subprocess.Popen, "__init__", StrayProcess, unless_by=_POOLS)
+    _notice(subprocess.Popen, "__init__", StrayProcess, unless_by=("asyncio", "runtime_bridge"))
     _notice(asyncio.subprocess.Process, "__init__", StrayProcess, unless_by=())
 
 

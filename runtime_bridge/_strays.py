@@ -166,10 +166,10 @@ def _made_by_task_group() -> bool:
 def stray_site(scope: Scope) -> str:
     """The nearest line of the plugin's own, or else of the library that acted for it."""
     frame: FrameType | None = sys._getframe(1)
-    source, nearest = scope.activation.source, None
+    nearest = None
     while frame:
         file = frame.f_code.co_filename
-        if source and file.startswith(source):
+        if scope.activation.wrote(file):
             return f"{file}:{frame.f_lineno}"
         if not nearest and frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
             nearest = f"{file}:{frame.f_lineno}"

@@ -20,7 +20,7 @@ from ._fork_server import ForkServer
 from ._hooks import Hook, checked_hooks
 from ._methods import call_method
 from ._registry import Entry, Registry, Table
-from ._resource import DEADLINE, Problem, Resource, describe
+from ._resource import DEADLINE, Problem, Resource, defining_site, describe
 from ._scope import Activation, Scope
 from ._signature import Params, Signature, explain
 from ._stray_system import watch_threads_and_processes
@@ -48,6 +48,7 @@ __all__ = [
     "Table",
     "call_method",
     "checked_hooks",
+    "defining_site",
     "describe",
     "explain",
     "log_fields",

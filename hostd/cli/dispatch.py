@@ -27,6 +27,8 @@ COMMANDS = {
     "resume": "Go on with an earlier session",
     "sessions": "List sessions, newest first",
     "status": "Show the daemon's state",
+    "plugin": "List, load, install, write and check plugins",
+    "resources": "Draw all that the daemon owns",
     "serve": "Run the daemon in the foreground",
     "stop": "Stop the daemon",
     "restart": "Stop the daemon and start it again",

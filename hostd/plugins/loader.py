@@ -1,7 +1,10 @@
 """The set of plugins: which exist, which should be loaded, and the methods that change that."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +12,7 @@ from typing import Any
 import anyio
 
 from runtime_bridge import (
+    Caller,
     Conflict,
     Event,
     HostError,
@@ -19,11 +23,16 @@ from runtime_bridge import (
 from runtime_bridge.kernel import Scope
 
 from ..config.store import ConfigStore
+from .generation import Generation
 from .plugin import Plugin
-from .sources import PathSource, Source, installed
+from .sources import EntryPointSource, PathSource, Source, follow_path_files, installed
+from .watchdog import Watchdog
+from .watching import Approve, Watch
 
 START_PATIENCE = 5.0
-"""Seconds that the Host's start waits for its plugins. A slower one goes on loading."""
+"""Seconds that the Host's start waits for one more plugin. A slower one goes on loading."""
+
+_NAME = re.compile(r"\w[\w .+@-]{0,99}")
 
 
 async def _always(name: str, path: Path) -> bool:
@@ -35,60 +44,84 @@ class Loader:
         self.plugins: dict[str, Plugin] = {}
         self.admit: Callable[[str, Source], None] = lambda name, source: None
         """Raises if policy forbids a plugin."""
-        self.approve_watched_reload: Callable[[str, Path], Awaitable[bool]] = _always
+        self.approve_watched_reload: Approve = _always
         """Awaited before each reload that a saved file causes, as an agent may have saved it."""
         self._scope = scope
         self._config = config
         self._home = home
-        self._progress = asyncio.Event()
+        self._imports = asyncio.Lock()
+        self._installations: dict[str, int] = {}
+        self._scanned = time.time()
 
     async def start(self, core: RuntimeBridge) -> None:
         core.add_method("plugin.list", self.list_plugins)
         core.add_method("plugin.load", self.load)
         core.add_method("plugin.reload", self.reload)
         core.add_method("plugin.unload", self.unload)
+        core.add_method("plugin.watch", self.watch)
+        core.add_method("plugin.rescan", self.rescan)
         core.add_method("plugin.settings", self.settings)
-        core.listen("service.waiting", lambda _: self._wake())
+        core.listen("service.waiting", self._on_waiting)
         core.listen("config.changed", self._on_config_changed)
-        self._discover()
-        with anyio.move_on_after(START_PATIENCE):
+        self._scope.defer(self._forget_fresh_imports)
+        Watchdog(self._scope, lambda: [each.scope for each in self._generations()]).start()
+        self._installations = _installations(self._discover())
+        with anyio.move_on_after(START_PATIENCE) as patience:
+
+            async def follow(name: str) -> None:
+                await self._follow_config(name)
+                patience.deadline = anyio.current_time() + START_PATIENCE
+
             async with anyio.create_task_group() as starting:
                 for name in {**self.plugins, **self._config.current.plugins}:
-                    starting.start_soon(self._follow_config, name)
+                    starting.start_soon(follow, name)
 
-    def list_plugins(self) -> dict[str, list[dict[str, Any]]]:
-        """Every known plugin with its state, and the reason for it."""
-        return {"plugins": [plugin.describe() for _, plugin in sorted(self.plugins.items())]}
+    def list_plugins(self) -> dict[str, Any]:
+        """Every known plugin with its state and the reason for it, and the Host's Python."""
+        plugins = [plugin.describe() for _, plugin in sorted(self.plugins.items())]
+        return {"plugins": plugins, "python": sys.executable}
 
-    async def load(self, name: str | None = None, path: str | None = None) -> dict[str, Any]:
+    async def load(self, name: str | None = None, path: Path | None = None) -> dict[str, Any]:
         """Load an installed plugin by `name`, or a .py file or a package by absolute `path`."""
         if path is not None:
-            source = PathSource.at(path)
-            plugin = self._with_source(name or source.path.stem, source)
+            plugin = self._at(name, path)
         elif name is not None:
             plugin = self._named(name)
         else:
             raise InvalidArguments("Give the name of an installed plugin, or a path.")
-        if plugin.state not in ("active", "waiting"):
-            await self._until_settled(plugin, self._load_unless_active)
-            plugin.by_hand = True
+        plugin.asked_for |= plugin.state != "active"
+        await plugin.load(again=False)
         return plugin.describe()
 
     async def reload(self, name: str) -> dict[str, Any]:
         """Switch to the plugin's newest code. If that fails, the old code goes on serving."""
         plugin = self._named(name)
-        if plugin.waiting_for:
-            plugin.cancel_setup()
-        await self._until_settled(plugin, self._load)
+        await plugin.load(again=True)
         return plugin.describe()
 
     async def unload(self, name: str) -> dict[str, list[str]]:
         """Cancel the plugin's calls, and end all that it owns. Returns what did not end cleanly."""
+        return {"problems": [str(problem) for problem in await self._named(name).unload()]}
+
+    def watch(self, caller: Caller, name: str) -> dict[str, Any]:
+        """While this connection lasts, reload a plugin on each save, and send plugin.changed."""
         plugin = self._named(name)
-        plugin.by_hand = False
-        plugin.cancel_setup()
-        problems = await self._scope.detached(self._in_turn, plugin, Plugin.unload)
-        return {"problems": [str(problem) for problem in problems]}
+        Watch(plugin, caller, lambda name, path: self.approve_watched_reload(name, path))
+        return plugin.describe()
+
+    async def rescan(self) -> dict[str, list[dict[str, Any]]]:
+        """Load, reload or unload the plugins whose packages have been installed or removed."""
+        present = self._discover()
+        before, self._installations = self._installations, _installations(present)
+        changed = sorted({name for name, _ in before.items() ^ self._installations.items()})
+        plugins = [self.plugins[name] for name in changed if name in self.plugins]
+        for plugin in plugins:
+            if plugin.name in present:
+                plugin.source, plugin.asked_for = present[plugin.name], False
+                await self._follow_config(plugin.name)
+            elif isinstance(plugin.source, EntryPointSource):
+                await plugin.unload("its package was removed")
+        return {"plugins": [plugin.describe() for plugin in plugins]}
 
     def settings(self, name: str) -> dict[str, Any]:
         """The JSON schema of an active plugin's settings, or null if it has none."""
@@ -96,43 +129,9 @@ class Loader:
         model = serving.scope.activation.settings_model if serving else None
         return {"schema": model.model_json_schema() if model else None}
 
-    async def _load(self, plugin: Plugin) -> None:
-        self.admit(plugin.name, plugin.source)
-        await plugin.load()
-
-    async def _load_unless_active(self, plugin: Plugin) -> None:
-        if plugin.state != "active":
-            await self._load(plugin)
-
-    async def _in_turn(self, plugin: Plugin, change: Callable[[Plugin], Awaitable[Any]]) -> Any:
-        async with plugin.lock:
-            return await change(plugin)
-
-    async def _until_settled(
-        self, plugin: Plugin, change: Callable[[Plugin], Awaitable[None]]
-    ) -> None:
-        """Make a change that outlives its caller. Return early if it waits for a service."""
-        outcome: list[HostError | None] = []
-
-        async def run() -> None:
-            try:
-                outcome.append(await self._in_turn(plugin, change))
-            except HostError as error:
-                outcome.append(error)
-            finally:
-                outcome.append(HostError(f"Loading {plugin.name} was cut short; see the log."))
-                self._wake()
-
-        self._scope.spawn(run)
-        await self._progress.wait()
-        while not (outcome or plugin.waiting_for):
-            await self._progress.wait()
-        if outcome and outcome[0]:
-            raise outcome[0]
-
-    def _wake(self) -> None:
-        self._progress.set()
-        self._progress = asyncio.Event()
+    def _on_waiting(self, event: Event) -> None:
+        if plugin := self.plugins.get(event["owner"].removeprefix("plugin:")):
+            plugin.look_again()
 
     def _on_config_changed(self, event: Event) -> None:
         for key in event["keys"]:
@@ -142,40 +141,82 @@ class Loader:
     async def _follow_config(self, name: str) -> None:
         """Bring one plugin in line with its table in config.toml. Its state tells any failure."""
         table = self._config.current.plugins.get(name, {})
-        plugin = self.plugins.get(name)
+        try:
+            plugin = self._configured(name, table)
+        except HostError as error:
+            RuntimeBridge(self._scope).log.warning(f"[plugins.{name}] is ignored: {error}")
+            return
         with suppress(HostError):
-            if "path" in table:
-                source = PathSource((self._home / Path(str(table["path"])).expanduser()).resolve())
-                plugin = self.plugins.setdefault(name, Plugin(self._scope, name, source))
-                plugin.source = source
-            if plugin is None:
-                return
-            dropped = isinstance(plugin.source, PathSource) and not (
-                "path" in table or plugin.by_hand
-            )
-            if dropped or str(table.get("enabled", True)).lower() == "false":
-                await self.unload(name)
+            if str(table.get("enabled", True)).lower() == "false":
+                await plugin.unload("it is disabled in config.toml")
+            elif isinstance(plugin.source, PathSource) and not (
+                "path" in table or plugin.asked_for
+            ):
+                await plugin.unload("config.toml names no path for it")
             else:
-                await self.reload(name)
+                await plugin.load(again=True)
 
-    def _discover(self) -> None:
-        for name, source in installed().items():
-            self.plugins.setdefault(name, Plugin(self._scope, name, source))
+    def _configured(self, name: str, table: dict[str, Any]) -> Plugin:
+        if "path" not in table:
+            return self._named(name)
+        source = PathSource(self._home / Path(str(table["path"])).expanduser())
+        with suppress(HostError):  # then its import fails, and the plugin shows why
+            source = PathSource.at(source.root)
+        plugin = self._known(name, source)
+        plugin.source = source
+        return plugin
+
+    def _at(self, name: str | None, path: Path) -> Plugin:
+        if "\0" in str(path) or not (path := path.expanduser()).is_absolute():
+            raise InvalidArguments("The path of a plugin must be absolute.")
+        source = PathSource.at(path)
+        named_by = path if path.name not in ("__init__.py", "..") else source.root
+        plugin = self._known(name or named_by.stem, source)
+        if plugin.state in ("unloaded", "failed"):
+            plugin.source = source
+        elif plugin.source.root != source.root:
+            raise Conflict(
+                f"A plugin named {plugin.name!r} is loaded from {plugin.source}. Unload it first."
+            )
+        return plugin
 
     def _named(self, name: str) -> Plugin:
         if name not in self.plugins:
             self._discover()
         if name not in self.plugins:
-            raise NotFound(
-                f"There is no plugin {name!r}. Known: {', '.join(sorted(self.plugins))}."
-            )
+            known = ", ".join(sorted(self.plugins))
+            raise NotFound(f"There is no plugin {name[:100]!r} (there are: {known}).")
         return self.plugins[name]
 
-    def _with_source(self, name: str, source: Source) -> Plugin:
-        plugin = self.plugins.setdefault(name, Plugin(self._scope, name, source))
-        if plugin.source != source and plugin.state not in ("unloaded", "failed"):
-            raise Conflict(
-                f"A plugin named {name!r} is loaded from {plugin.source}. Unload it first."
-            )
-        plugin.source = source
-        return plugin
+    def _known(self, name: str, source: Source) -> Plugin:
+        if name not in self.plugins:
+            if not _NAME.fullmatch(name):
+                raise InvalidArguments("A plugin's name has up to 100 letters, digits and dashes.")
+            self.plugins[name] = Plugin(self._scope, name, source, self._admit, self._imports)
+        return self.plugins[name]
+
+    def _admit(self, name: str, source: Source) -> None:
+        self.admit(name, source)
+
+    def _discover(self) -> dict[str, EntryPointSource]:
+        since, self._scanned = self._scanned, time.time()
+        follow_path_files(since - 1)  # a file's times come from a coarser clock
+        present = installed()
+        for name, source in present.items():
+            with suppress(InvalidArguments):
+                self._known(name, source)
+        return present
+
+    def _generations(self) -> Iterator[Generation]:
+        for plugin in list(self.plugins.values()):
+            yield from plugin.generations
+
+    def _forget_fresh_imports(self) -> None:
+        """Another Host in this process may use an ordinary import, and must not find any other."""
+        for generation in self._generations():
+            if generation.modules.fresh:
+                generation.modules.forget()
+
+
+def _installations(sources: dict[str, EntryPointSource]) -> dict[str, int]:
+    return {name: source.installation() for name, source in sources.items()}

@@ -58,6 +58,24 @@ class ScratchHost:
     async def call(self, method: str, /, **params: Any) -> Any:
         return await self.client.call(method, params)
 
+    async def load(self, path: Path, name: str | None = None) -> str:
+        """Load a plugin in place of any of its name, and return the name.
+
+        Leaving the Host unloads it, and fails if any of its tasks, timers or disposers did badly.
+        """
+        name = name or path.resolve().stem
+        if name in self._host.loader.plugins:
+            await self.call("plugin.unload", name=name)
+        await self.call("plugin.load", name=name, path=str(path.absolute()))
+        self._exit.push_async_callback(self._unload_cleanly, name)
+        return name
+
+    async def _unload_cleanly(self, name: str) -> None:
+        await self._host.loader.unload(name)
+        if problems := [each for each in self._host.problems if each["owner"] == f"plugin:{name}"]:
+            lines = ["{kind} {name} ({site}): {message}".format_map(each) for each in problems]
+            raise AssertionError("\n  ".join([f"the plugin {name} had problems:", *lines]))
+
     async def session(self, **settings: Any) -> str:
         """A new session, in the workspace unless `cwd` says otherwise."""
         created = await self.call("session.create", **{"cwd": str(self.workspace)} | settings)

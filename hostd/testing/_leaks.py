@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import stat
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -20,16 +21,17 @@ async def assert_no_leaks(settle: float = _SETTLE_SECONDS) -> AsyncIterator[None
 
     What is on its way out gets `settle` seconds to go.
     """
-    before = _held()
+    before = held_now()
     yield
     give_up = anyio.current_time() + settle
-    while left := [what for key, what in _held().items() if key not in before]:
+    while left := [what for key, what in held_now().items() if key not in before]:
         if anyio.current_time() > give_up:
             raise AssertionError("left behind:\n  " + "\n  ".join(left))
         await anyio.sleep(0.01)
 
 
-def _held() -> dict[object, str]:
+def held_now() -> dict[object, str]:
+    """Each task, timer, thread, descriptor and child of this process, with words for it."""
     held: dict[object, str] = {}
     for task in asyncio.all_tasks() - {asyncio.current_task()}:
         if "TestRunner" not in getattr(task.get_coro(), "__qualname__", ""):
@@ -44,7 +46,9 @@ def _held() -> dict[object, str]:
         with suppress(OSError):  # such as the listing's own
             status = os.fstat(int(descriptor.name))
             target = descriptor.readlink() if descriptor.is_symlink() else ""
-            held[descriptor.name, status.st_ino] = f"descriptor {descriptor.name} {target}"
+            held[int(descriptor.name), stat.S_IFMT(status.st_mode)] = (
+                f"descriptor {descriptor.name} {target}"
+            )
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             held["child", child.pid] = f"child {child.pid} {child.name()}"

@@ -1,0 +1,89 @@
+"""The actions that are one call to the daemon."""
+
+import argparse
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hostd.client import RpcError, SyncClient, connect
+from hostd.client.terminal import one_line, plain, table, to_json, warn
+
+
+def list_plugins(args: argparse.Namespace) -> int:
+    """Show each plugin's state, and the reason for it."""
+    with connect() as client:
+        plugins = client.call("plugin.list")["plugins"]
+    if args.json:
+        print(to_json({"plugins": plugins}, indent=2))
+        return 0
+    rows = [
+        (each["name"], _state(each), each["generation"] or "", each["source"]) for each in plugins
+    ]
+    table([("NAME", "STATE", "GENERATION", "SOURCE"), *rows])
+    if reasons := [f"{each['name']}: {each['reason']}" for each in plugins if each["reason"]]:
+        print("", *map(one_line, reasons), sep="\n")
+    return 0
+
+
+def load(args: argparse.Namespace) -> int:
+    """Load a plugin into the running daemon."""
+    plugin = name_or_path(args.plugin)
+    params = {"path": str(plugin)} if isinstance(plugin, Path) else {"name": plugin}
+    with connect() as client:
+        try:
+            loaded = client.call("plugin.load", params)
+        except RpcError as error:
+            if not (args.watch and error.kind == "plugin_failed"):
+                raise
+            loaded = {"name": error.data["plugin"], "state": "failed", "reason": str(error)}
+        if args.watch:
+            return _watch(client, loaded)
+    print(summary(loaded))
+    return 0
+
+
+def reload(args: argparse.Namespace) -> int:
+    """Switch to a plugin's newest code. If that fails, the old code goes on."""
+    with connect() as client:
+        print(summary(client.call("plugin.reload", {"name": args.name})))
+    return 0
+
+
+def unload(args: argparse.Namespace) -> int:
+    """End all that a plugin owns. Exits with 1 if something did not end cleanly."""
+    with connect() as client:
+        problems = client.unload_plugin(args.name)["problems"]
+    print(plain(f"{args.name}: unloaded"), flush=True)
+    for problem in problems:
+        warn(problem)
+    return int(bool(problems))
+
+
+def name_or_path(word: str) -> str | Path:
+    """A bare word is a name, unless a folder of that name holds a plugin."""
+    path = Path(word).expanduser()
+    holds_code = any((path / file).exists() for file in ("__init__.py", "pyproject.toml"))
+    if "/" in word or word.endswith(".py") or holds_code:
+        return path.resolve() if path.name in ("", "..", "__init__.py") else path.absolute()
+    return word
+
+
+def summary(plugin: Mapping[str, Any]) -> str:
+    generation = f", generation {plugin['generation']}" if plugin["state"] == "active" else ""
+    reason = f". {plugin['reason'][0].upper()}{plugin['reason'][1:]}" if plugin["reason"] else ""
+    return plain(f"{plugin['name']}: {plugin['state']}{generation}{reason}")
+
+
+def _state(plugin: Mapping[str, Any]) -> str:
+    draining = ", ".join(map(str, plugin["draining"]))
+    return f"{plugin['state']} ({draining} draining)" if draining else str(plugin["state"])
+
+
+def _watch(client: SyncClient, loaded: Mapping[str, Any]) -> int:
+    source = client.call("plugin.watch", {"name": loaded["name"]})["source"]
+    print(summary(loaded), flush=True)
+    warn(f"Watching {source}. Ctrl-C stops watching, and leaves the plugin loaded.")
+    for notification in client.notifications():
+        print(time.strftime("%H:%M:%S"), summary(notification["params"]), flush=True)
+    return 0

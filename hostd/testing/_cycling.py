@@ -1,0 +1,163 @@
+"""`hostd plugin check`: cycles a plugin in a scratch Host, and finds the line behind each leak.
+
+The Host names the tasks, timers, threads and processes that it saw. This adds what it cannot see:
+descriptors, other children, and code that something outside still refers to. It takes over the
+process, which must exit afterwards.
+"""
+
+import gc
+import os
+import sys
+import traceback
+import typing
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import anyio
+
+from runtime_bridge import HostError
+
+from ..home import Home
+from ..host import Host
+from ..plugins.plugin import Plugin
+from ._leaks import held_now
+
+CYCLES = 20
+
+_TIME_TO_RUN = 0.03  # for the tasks and timers that start when a setup ends
+_OPENS_A_DESCRIPTOR = frozenset({"open", "socket.__new__", "sqlite3.connect"})
+_STARTS_A_CHILD = frozenset({"os.fork", "os.posix_spawn"})
+
+Calls = Sequence[tuple[str, Any]]
+
+
+async def find_leaks(home: Path, plugin: str | Path, calls: Calls) -> tuple[int, list[str]]:
+    """How many cycles ran, and each leak. A plugin that does not load raises `HostError`."""
+    async with Host(Home(home)) as host:
+        name = plugin.stem if isinstance(plugin, Path) else plugin
+        with suppress(HostError):
+            await host.loader.unload(name)
+        if isinstance(plugin, Path):
+            await host.loader.load(name, plugin)
+        cycler = _Cycler(host, name, calls)
+        await cycler.cycle(reload=True)  # what a library sets up only once is no leak
+        origins = _Origins(host.loader.plugins[name])
+        before, cycles = held_now(), 1
+        while cycles < CYCLES and not cycler.was_slow:
+            await cycler.cycle(reload=False)
+            cycles += 1
+        leaks = list(cycler.problems.values())
+        if not leaks:  # those hold code and descriptors too, which would only repeat them
+            leaks += _code_still_held(origins.root)
+        await anyio.sleep(_TIME_TO_RUN)
+        gc.collect()
+        return cycles, list(dict.fromkeys(leaks + origins.explain_growth(before, bool(leaks))))
+
+
+class _Cycler:
+    def __init__(self, host: Host, name: str, calls: Calls) -> None:
+        self.problems: dict[tuple[str, str], str] = {}
+        self.was_slow = False
+        """Something ran into its deadline, as it would in each further cycle."""
+        self._host = host
+        self._name = name
+        self._calls = calls
+
+    async def cycle(self, *, reload: bool) -> None:
+        host, loader = self._host, self._host.loader
+        loaded = await loader.load(self._name)
+        if loaded["state"] != "active":
+            raise HostError(f"The plugin {self._name} does not start: {loaded['reason']}.")
+        if reload:
+            await loader.reload(self._name)
+        async with host.bridge.child("check") as caller:
+            for method, params in self._calls:
+                await caller.call(method, params)
+        await anyio.sleep(_TIME_TO_RUN)
+        await loader.unload(self._name)
+        while host.problems:
+            problem = host.problems.popleft()
+            if problem["owner"] == f"plugin:{self._name}":
+                line = "{site}: {kind} {name}: {message}".format_map(problem)
+                self.problems.setdefault((problem["site"], problem["kind"]), line)
+                self.was_slow |= "abandoned" in problem["message"]
+
+
+class _Origins:
+    """Remembers which of the plugin's lines opened each descriptor, or started a child."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        self.root = plugin.source.root
+        self._descriptors: dict[int, str | None] = {}
+        self._children: dict[str, None] = {}
+        self._probe = os.open(os.devnull, os.O_RDONLY)
+        sys.addaudithook(self._hear)
+
+    def explain_growth(self, before: dict[object, str], named_only: bool) -> list[str]:
+        leaks = []
+        for key, what in held_now().items():
+            kind, _, rest = what.partition(" ")
+            if key in before or kind not in ("descriptor", "child", "thread"):
+                continue
+            number, _, target = rest.partition(" ")
+            if kind == "descriptor":
+                site = self._descriptors.get(int(number))
+                target = target.partition(":[")[0]  # without the number of a socket or pipe
+                message = f"descriptor of {target}: never closed; use bridge.enter"
+            elif kind == "child":
+                site = next(iter(self._children), None)
+                message = f"process {target}: never ended and reaped; use bridge.open_process"
+            else:
+                site, message = None, "a thread was left running; end it in a disposer"
+            if site or not named_only:
+                leaks.append(f"{site or self.root}: {message}")
+        return leaks
+
+    def _hear(self, event: str, args: tuple[object, ...]) -> None:
+        if event in _OPENS_A_DESCRIPTOR:
+            with suppress(OSError):  # the event comes first; the lowest free number is the next
+                os.close(lowest := os.dup(self._probe))
+                self._descriptors[lowest] = self._own_line()
+        elif event in _STARTS_A_CHILD and (site := self._own_line()):
+            self._children[site] = None
+
+    def _own_line(self) -> str | None:
+        for frame, line in traceback.walk_stack(sys._getframe(1)):
+            if Path(file := frame.f_code.co_filename).is_relative_to(self.root):
+                return f"{file}:{line}"
+        return None
+
+
+def _code_still_held(root: Path) -> list[str]:
+    """The functions that outlive most of their imports.
+
+    One function keeps its whole module. So the modules are emptied, and those that live on are the
+    ones that something outside refers to.
+    """
+    for clear_cache in getattr(typing, "_cleanups", ()):  # they are bounded, and so no leak
+        clear_cache()
+    modules = {id(function.__globals__): function.__globals__ for function in _functions_of(root)}
+    files = [module.get("__file__") for module in modules.values()]
+    if all(files.count(file) <= CYCLES // 2 for file in files):
+        return []
+    while modules:
+        modules.popitem()[1].clear()
+    sites = {
+        f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}: function"
+        f" {function.__name__}: something outside still refers to it, so each load stays in"
+        " memory; take it back in a disposer"
+        for function in _functions_of(root)
+    }
+    return sorted(sites) or [f"{root}: something outside keeps each load of it in memory"]
+
+
+def _functions_of(root: Path) -> list[FunctionType]:
+    gc.collect()
+    return [
+        each
+        for each in gc.get_objects()
+        if type(each) is FunctionType and f"{each.__code__.co_filename}/".startswith(f"{root}/")
+    ]
