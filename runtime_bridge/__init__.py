@@ -1,6 +1,7 @@
 """All that a hostd plugin imports. Start with `RuntimeBridge` and `hookimpl`."""
 
 from ._bridge import RuntimeBridge, current_bridge
+from ._database import open_database
 from ._errors import Conflict, HostError, InvalidArguments, NotFound, ScopeClosed, SpawnError
 from ._events import (
     Event,
@@ -14,6 +15,7 @@ from ._events import (
     ToolDelta,
     Usage,
 )
+from ._files import read_text, write_atomically
 from ._guard import Audit, Network, Policy, Sandbox, SandboxStatus
 from ._hooks import Check, hookimpl
 from ._host_services import Credentials, Rpc
@@ -29,7 +31,7 @@ from ._models import (
     OnDelta,
     Provider,
 )
-from ._process import Confinement, Process, Stdio, base_environment
+from ._process import Confinement, Process, Reach, Stdio, base_environment
 from ._resource import Handle, Problem
 from ._runtimes import Authorization, Runtime, ToolFinished, ToolStarted, Turn, TurnEvent, TurnInfo
 from ._surface import (
@@ -97,6 +99,7 @@ __all__ = [
     "Progress",
     "Provider",
     "ProviderData",
+    "Reach",
     "ReasoningDelta",
     "Retrying",
     "Rpc",
@@ -129,5 +132,8 @@ __all__ = [
     "base_environment",
     "current_bridge",
     "hookimpl",
+    "open_database",
+    "read_text",
     "tool_alias",
+    "write_atomically",
 ]

@@ -10,8 +10,8 @@ On the channel it sends a request, and later TERMINATE or KILL. The keeper answe
 """
 
 # pathlib and contextlib would slow the start and swell every fork.
-# ruff: noqa: PTH110, PTH123, PTH208, SIM105
-import ctypes
+# ruff: noqa: PTH110, PTH120, PTH123, PTH208, SIM105
+import _thread
 import fcntl
 import marshal
 import os
@@ -21,20 +21,20 @@ import socket
 import sys
 import warnings  # noqa: F401 (os.execvpe imports it, which a confined child could not)
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from . import _broker, _confine
+else:  # as plain modules: their package would bring the whole kernel with it
+    sys.path.append(os.path.dirname(__file__))
+    import _broker
+    import _confine
+
 TERMINATE, KILL = b"T", b"K"
 MAX_DESCRIPTORS = 64
 
 _LINUX = sys.platform == "linux"
-_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
-_PR_SET_CHILD_SUBREAPER = 36
-_PR_SET_NO_NEW_PRIVS = 38
-_SYS_LANDLOCK_RESTRICT_SELF = 446  # on every architecture
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-class _SeccompProgram(ctypes.Structure):
-    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
 def serve(control: socket.socket, host_pid: int) -> None:
@@ -92,7 +92,7 @@ def _keep(channel: socket.socket, descriptors: list[int], host: list[int]) -> No
                 os.read(child_ended, 4096)
                 ended, more = _reap()
                 if child in ended:
-                    left = len(_descendants(os.getpid())) if more else 0
+                    left = sum(map(_is_at_work, _descendants(os.getpid()))) if more else 0
                     channel.sendall(b"exited %d %d\n" % (ended[child], left))
                 if not more:
                     return
@@ -107,29 +107,35 @@ def _keep(channel: socket.socket, descriptors: list[int], host: list[int]) -> No
             channel.sendall(b"exited %d 0\n" % code)
 
 
-def _start(request: "dict[str, object]", descriptors: list[int], channel: socket.socket) -> int:
-    failure_out, failure_in = os.pipe()
+def _start(request: "dict[str, Any]", descriptors: list[int], channel: socket.socket) -> int:
+    reach = request.pop("reach")
+    ours, theirs = socket.socketpair()
     pid = os.fork()
     if pid == 0:
         try:
-            _execute(descriptors, failure_in, **request)  # type: ignore[arg-type]
+            _execute(descriptors, theirs.detach(), brokered=bool(reach), **request)
         finally:
             os._exit(127)
-    for descriptor in (failure_in, *descriptors):
+    for descriptor in (theirs.detach(), *descriptors):
         os.close(descriptor)
-    channel.sendall(os.read(failure_out, 100) or b"started %d %d\n" % (pid, os.getpid()))
-    os.close(failure_out)
+    with ours:  # the child's end closes when it executes its program
+        failure, listeners, _, _ = socket.recv_fds(ours, 100, 1)
+        if listeners:
+            _thread.start_new_thread(_broker.Broker(listeners[0], *reach).serve, ())
+            failure = ours.recv(100)
+    channel.sendall(failure or b"started %d %d\n" % (pid, os.getpid()))
     return pid
 
 
 def _execute(
     descriptors: list[int],
-    failure: int,
+    report: int,
     argv: list[bytes],
     cwd: bytes,
     env: dict[bytes, bytes],
     landlock: bool,
     seccomp: bytes,
+    brokered: bool,
 ) -> None:
     step = b"setup"
     try:
@@ -146,9 +152,9 @@ def _execute(
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         # Move all out of the way first: a source may have the number of another's target.
-        failure, *descriptors = (
+        report, *descriptors = (
             fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS)
-            for descriptor in (failure, *descriptors)
+            for descriptor in (report, *descriptors)
         )
         ruleset = descriptors.pop() if landlock else None
         for target, descriptor in enumerate(descriptors):
@@ -156,36 +162,19 @@ def _execute(
         step = b"cwd"
         os.chdir(cwd)
         step = b"confine"
-        _confine(ruleset, seccomp)
+        if (listener := _confine.confine(ruleset, seccomp, brokered=brokered)) is not None:
+            with socket.socket(fileno=os.dup(report)) as keeper:
+                socket.send_fds(keeper, [b"L"], [listener])
         step = b"exec"
         os.execvpe(argv[0], argv, env)
     except OSError as error:
-        os.write(failure, b"failed %s %d\n" % (step, error.errno or 0))
-
-
-def _confine(ruleset: int | None, seccomp: bytes) -> None:
-    if ruleset is not None or seccomp:
-        _check(_prctl(_PR_SET_NO_NEW_PRIVS, 1))
-    if ruleset is not None:
-        _check(_libc.syscall(*map(ctypes.c_long, (_SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0))))
-    if seccomp:
-        program = _SeccompProgram(len(seccomp) // 8, seccomp)
-        _check(_prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program)))
-
-
-def _prctl(option: int, first: int, second: int = 0) -> int:
-    return int(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))))
-
-
-def _check(result: int) -> None:
-    if result != 0:
-        raise OSError(ctypes.get_errno(), "")
+        os.write(report, b"failed %s %d\n" % (step, error.errno or 0))
 
 
 def _become_reaper() -> int:
     """Adopt orphans from now on. Returns a descriptor that is readable after a child has ended."""
     if _LINUX:
-        _check(_prctl(_PR_SET_CHILD_SUBREAPER, 1))
+        _confine.adopt_orphans()
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
     signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
@@ -240,6 +229,13 @@ def _descendants(root: int, sparing: "set[int] | None" = None) -> list[int]:
         children = _children(pid) if by_parent is None else by_parent.get(pid, [])
         found += [child for child in children if child not in (sparing or ())]
     return found[1:]
+
+
+def _is_at_work(pid: int) -> bool:
+    """Not yet ended, and not the idle first process of a pid namespace, as bubblewrap leaves."""
+    status = dict(line.partition(b":")[::2] for line in _read(f"/proc/{pid}/status").splitlines())
+    ids = status.get(b"NSpid", b"").split()
+    return b"Z" not in status.get(b"State", b"Z") and ids[-1:] != [b"1"]
 
 
 def _children(pid: int) -> list[int]:

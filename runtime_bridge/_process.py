@@ -41,13 +41,32 @@ def base_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
 
 
 @dataclass(frozen=True, slots=True)
+class Reach:
+    """What a confined tree may connect to, besides the servers that it starts itself."""
+
+    network: bool = False
+    """Every IP address."""
+    proxy_port: int = 0
+    """An HTTP proxy on 127.0.0.1. Connections to other local servers are tunnelled through it."""
+    folders: Sequence[os.PathLike[str]] = ()
+    """The unix sockets in these."""
+    except_folders: Sequence[os.PathLike[str]] = ()
+
+    def encode(self) -> tuple[object, ...]:
+        folders = (list(map(os.fsencode, paths)) for paths in (self.folders, self.except_folders))
+        return self.network, self.proxy_port, *folders
+
+
+@dataclass(frozen=True, slots=True)
 class Confinement:
     """Linux restrictions that the child takes on just before it executes its program."""
 
     landlock_ruleset: int | None = None
-    """A descriptor, which stays the caller's."""
+    """A descriptor, which stays the caller's. Root also loses all but its powers over files."""
     seccomp_filter: bytes = b""
     """A classic BPF program."""
+    reach: Reach | None = None
+    """Judges the `connect` and `listen` calls for which the filter returns USER_NOTIF."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +91,7 @@ class Launch:
                 "env": {name: value for name, value in env.items() if name and b"=" not in name},
                 "landlock": self.confinement.landlock_ruleset is not None,
                 "seccomp": self.confinement.seccomp_filter,
+                "reach": self.confinement.reach and self.confinement.reach.encode(),
             }
         )
         return len(request).to_bytes(4, "big") + request
@@ -97,13 +117,15 @@ class Process(Resource):
     """The exit code of the first process, or minus the signal that killed it."""
     left_running: int = 0
     """How many of its descendants were alive when it exited."""
+    grace: float
+    """Seconds between SIGTERM and SIGKILL. It can be changed until the closing starts."""
     stdin: PipeWriter | None = None
     stdout: PipeReader | None = None
     stderr: PipeReader | None = None
 
     def __init__(self, scope: Scope, name: str, grace: float) -> None:
         super().__init__(scope, "process", name)
-        self._grace = grace
+        self.grace = grace
         self._channel: socket.socket | None = None
         self._keeper_pid = 0
         self._unread = b""
@@ -125,7 +147,7 @@ class Process(Resource):
             self.stdin.close()
         if self._answered.is_set():
             self._tell(TERMINATE)
-            self._next_step = self.scope.kernel.call_later(self._grace, self._kill)
+            self._next_step = self.scope.kernel.call_later(self.grace, self._kill)
         else:  # the request may be half sent, so only the channel's end can be understood
             self._shut_channel()
             self._next_step = self.scope.kernel.call_later(_KILL_TIMEOUT, self._give_up)

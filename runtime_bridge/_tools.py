@@ -21,6 +21,14 @@ ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]
 Decision: TypeAlias = Literal["allow", "ask", "deny"]
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_CACHES = {
+    "XDG_CACHE_HOME": "",
+    "UV_CACHE_DIR": "uv",
+    "PIP_CACHE_DIR": "pip",
+    "npm_config_cache": "npm",
+    "YARN_CACHE_FOLDER": "yarn",
+    "GOCACHE": "go-build",
+}
 
 
 def tool_alias(name: str) -> str:
@@ -63,6 +71,13 @@ class Limits:
     """Becomes TMPDIR. It is among `writable`, and the caller makes it."""
     cache: Path | None = None
     """Where tools are told to cache. It is among `writable`, and the sandbox makes it."""
+
+    def variables(self) -> dict[str, str]:
+        """The environment variables that point programs at `temp` and `cache`."""
+        variables = {name: str(self.temp) for name in ("TMPDIR", "TMP", "TEMP") if self.temp}
+        if self.cache:
+            variables |= {name: str(self.cache / folder) for name, folder in _CACHES.items()}
+        return variables
 
     def can_read(self, path: Path) -> bool:
         return self.mode == "danger-full-access" or not _within(path, self.unreadable)
@@ -161,6 +176,10 @@ class ToolContext(Protocol):
     def bridge(self) -> RuntimeBridge:
         """The call's own scope, which closes when the call ends."""
 
+    @property
+    def session_bridge(self) -> RuntimeBridge:
+        """The session's scope. Make a child of it for what must outlast the call."""
+
     def progress(self, text: str) -> None:
         """Stream output to whoever watches the session."""
 
@@ -175,8 +194,12 @@ class ToolContext(Protocol):
         stdin: Stdio = "null",
         stderr: Stdio = "stdout",
         grace: float = 1.0,
+        owner: RuntimeBridge | None = None,
     ) -> Process:
-        """Start a process under `limits`; it ends with the call. `env` adds to the session's."""
+        """Start a process under `limits`, which ends with `owner`, or else with the call.
+
+        `env` adds to the session's.
+        """
 
 
 @dataclass(frozen=True, slots=True)

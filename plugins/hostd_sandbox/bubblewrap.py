@@ -1,0 +1,90 @@
+"""bubblewrap: the machine's files mounted read-only, with processes and a network of its own."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from runtime_bridge import Confinement, SandboxStatus
+
+from . import seccomp
+from .backend import Command, Start, Unavailable, is_real, outermost, way_to, within
+
+# Not the user's PATH, which may lead into a workspace.
+_SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
+_CAP_SYS_ADMIN = 1 << 21
+
+
+class Bubblewrap:
+    def __init__(self, *, brokered: bool) -> None:
+        if not (program := shutil.which("bwrap", path=_SYSTEM_PATH)):
+            raise Unavailable("bwrap is not installed")
+        self._program = program
+        self._identity = _identity()
+        self._brokered = brokered
+        self._filter = seccomp.program(platform.machine(), seccomp.Filter(brokered, True))
+        gaps = ("a git control file that does not exist yet can be made (the gate reports it)",)
+        self.status = SandboxStatus("bubblewrap", brokered, gaps)
+
+    def prepare(self, command: Command, lent: ExitStack) -> Start:
+        options = [*self._identity, "--unshare-pid", "--unshare-ipc"]
+        options += [] if command.network else ["--unshare-net"]
+        options += [*_mounts(command), "--chdir", str(command.cwd)]
+        # bwrap itself is not confined, so a variable such as LD_PRELOAD must not apply to it.
+        for name, value in _without_tracking(command.env).items():
+            if name and "=" not in name:
+                options += ["--setenv", name, value]
+        if any("\0" in option for option in options):
+            raise ValueError("its folder or its environment holds a NUL byte")
+        file = os.memfd_create("bwrap-options")
+        lent.callback(os.close, file)
+        os.pwrite(file, os.fsencode("\0".join(options) + "\0"), 0)
+        reach = command.reach() if self._brokered else None
+        argv = self._program, "--args", "3", "--", *command.argv
+        return Start(argv, {}, [file], Confinement(None, self._filter, reach))
+
+
+def _identity() -> list[str]:
+    """Root keeps only what it needs in a workspace that another user owns."""
+    if os.geteuid():
+        return ["--unshare-user"]
+    held = int(Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0], 16)
+    options = ["--cap-drop", "ALL"] + ([] if held & _CAP_SYS_ADMIN else ["--unshare-user"])
+    for capability in ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER"):
+        options += ["--cap-add", capability]
+    return options
+
+
+def _mounts(command: Command) -> Iterator[str]:
+    writable = command.writable()
+    hidden = [path for path in outermost(command.limits.unreadable) if is_real(path)]
+    fixed = [path for path in command.limits.read_only if within(path, writable) and is_real(path)]
+    yield from ("--ro-bind", "/", "/")
+    # A mount point cannot be renamed.
+    writable += way_to([*fixed, *(path for path in hidden if within(path, writable))], writable)
+    binds = [("--bind", path) for path in writable] + [("--ro-bind", path) for path in fixed]
+    # /dev and /proc cover what was bound before them, and a workspace can be in /dev/shm.
+    yield from (word for how, path in binds if path == Path("/") for word in (how, "/", "/"))
+    yield from ("--dev", "/dev", "--proc", "/proc")
+    for how, path in binds:
+        if path != Path("/"):
+            yield from (how, str(path), str(path))
+    for path in hidden:
+        if path.is_dir():
+            yield from ("--tmpfs", str(path), "--remount-ro", str(path))
+        else:  # the mount forbids devices, so opening it fails
+            yield from ("--ro-bind", os.devnull, str(path))
+
+
+def _without_tracking(env: Mapping[str, str]) -> dict[str, str]:
+    """`git switch` to a remote's branch would fail at noting its upstream in .git/config."""
+    count = env.get("GIT_CONFIG_COUNT", "")
+    index = int(count) if count.isdecimal() and len(count) < 6 else 0
+    return {
+        **env,
+        "GIT_CONFIG_COUNT": str(index + 1),
+        f"GIT_CONFIG_KEY_{index}": "branch.autoSetupMerge",
+        f"GIT_CONFIG_VALUE_{index}": "false",
+    }

@@ -1,0 +1,81 @@
+"""Picks the first back end under which a trial run works."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from runtime_bridge import Limits, RuntimeBridge, SpawnError
+
+from .backend import Backend, Command, Unavailable
+from .bubblewrap import Bubblewrap
+from .landlock import Landlock
+from .seatbelt import Seatbelt
+from .seccomp import ARCHITECTURES
+from .settings import Settings
+
+_PATIENCE = 20.0
+# Takes every step that the broker needs the kernel's leave for.
+_BROKER_TRIAL = """
+from _socket import *
+server = socket(); server.bind(("127.0.0.1", 0)); server.listen()
+socket().connect(server.getsockname())
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    backend: Backend | None
+    passed_over: dict[str, str]
+    """Why each back end that was preferred to it does not work."""
+
+
+async def choose(bridge: RuntimeBridge, settings: Settings) -> Choice:
+    passed_over = {}
+    for name, make in _candidates(settings):
+        if settings.backend not in ("auto", name):
+            continue
+        try:
+            backend = make()
+            await _try(bridge, backend)
+        except (Unavailable, SpawnError, OSError) as error:
+            passed_over[name] = str(error).rstrip(".")
+        else:
+            passed_over.pop(name, None)
+            return Choice(backend, passed_over)
+    here = f"there is none for {platform.system()} on {platform.machine()}"
+    return Choice(None, passed_over or {settings.backend: here})
+
+
+def _candidates(settings: Settings) -> Iterator[tuple[str, Callable[[], Backend]]]:
+    if platform.system() == "Darwin":
+        yield "sandbox-exec", Seatbelt
+    elif platform.system() == "Linux" and platform.machine() in ARCHITECTURES:
+        for brokered in (True, False):
+            yield "bubblewrap", partial(Bubblewrap, brokered=brokered)
+        for brokered in (True, False):
+            yield "landlock", partial(Landlock, settings.landlock_abi, brokered=brokered)
+
+
+async def _try(bridge: RuntimeBridge, backend: Backend) -> None:
+    brokered = backend.status.enforces_hosts and not isinstance(backend, Seatbelt)
+    argv = (sys.executable, "-I", "-S", "-c", _BROKER_TRIAL if brokered else "")
+    env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+    with ExitStack() as lent:
+        start = backend.prepare(Command(argv, Path("/"), env, Limits("read-only")), lent)
+        process = await start.open(bridge, Path("/"), stdin="null", stderr="stdout", grace=0)
+    async with process:
+        assert process.stdout
+        with anyio.move_on_after(_PATIENCE):
+            output = b"".join([chunk async for chunk in process.stdout])
+            if code := await process.wait():
+                last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
+                raise Unavailable(last_line or f"a trial run ended with exit code {code}")
+            return
+    raise Unavailable(f"a trial run did not end in {_PATIENCE:g} s")

@@ -1,0 +1,43 @@
+"""Tells the model when a failure looks like the sandbox's doing, and what it can do about it."""
+
+import re
+from pathlib import Path
+
+from runtime_bridge import Limits
+
+_PROMPTS = Path(__file__).with_name("prompts")
+_NETWORK = re.compile(
+    r"could not resolve|unable to resolve|name resolution|name or service not known|no such host"
+    r"|network is unreachable|enetunreach|eai_again|enotfound|dns error|error connecting to"
+    r"|hostd's sandbox|tunnel (connection )?failed|403 from proxy|proxyerror|tunnel error"
+    r"|couldn't connect to server|failed to connect to"
+)
+_CREDENTIALS = re.compile(
+    r"gh auth login|permission denied \(publickey|could not read username|host key verification"
+    r"|unable to locate credentials|authentication failed for|gpg failed to sign"
+)
+_FILES = re.compile(
+    r"read-only file system|permission denied|operation not permitted|erofs|eacces|eperm\b"
+    r"|device or resource busy|could not (write|lock) config file|cross-device link"
+    r"|unable to create temporary object directory"
+)
+
+
+def explain(output: str, limits: Limits) -> str | None:
+    text = output.lower()
+    if _CREDENTIALS.search(text) or any(_names(output, path) for path in limits.unreadable):
+        return _prompt("credentials")
+    if _NETWORK.search(text):
+        return _prompt("network")
+    if _FILES.search(text):
+        writable = ", ".join(str(path) for path in limits.writable if path != limits.cache)
+        return _prompt("files").format(mode=limits.mode, writable=writable or "nothing")
+    return None
+
+
+def _names(output: str, path: Path) -> bool:
+    return bool(re.search(rf"{re.escape(str(path))}(?![\w.-])", output))
+
+
+def _prompt(name: str) -> str:
+    return (_PROMPTS / f"{name}.md").read_text().strip()

@@ -1,0 +1,45 @@
+"""What `hostd doctor` says about the sandbox."""
+
+from collections.abc import Iterator
+
+from runtime_bridge import Check
+
+from .choice import Choice
+from .landlock import Landlock
+
+_GET_BUBBLEWRAP = (
+    "Install bubblewrap. Ubuntu 24.04 also needs an AppArmor profile that allows it `userns`,"
+    " and a container must allow user namespaces."
+)
+
+
+def checks(choice: Choice) -> Iterator[Check]:
+    if not (backend := choice.backend):
+        detail = f"None works, so every command asks to run unconfined: {why_none(choice)}."
+        yield Check("sandbox", "error", detail, _GET_BUBBLEWRAP)
+        return
+    status = backend.status
+    version = f" ABI {backend.abi}" if isinstance(backend, Landlock) else ""
+    passed_over = f" Not usable: {why_none(choice)}." if choice.passed_over else ""
+    yield Check("sandbox", "ok", f"{status.backend}{version} is in force.{passed_over}")
+    detail = f"Not enforced: {'; '.join(status.not_enforced)}."
+    if status.backend == "bubblewrap":
+        yield Check("sandbox limits", "ok", detail)
+    else:
+        fix = _GET_BUBBLEWRAP if "bubblewrap" in choice.passed_over else None
+        yield Check("sandbox limits", "warning", detail, fix)
+    if isinstance(backend, Landlock) and backend.abi == 1:
+        detail = "Commands cannot move or link a file to another folder; some fall back to copying."
+        yield Check("sandbox renames", "warning", detail, "Use Linux 5.19 or later.")
+    if not status.enforces_hosts:
+        yield Check(
+            "sandbox network",
+            "warning",
+            "Connections cannot be brokered, so commands get no allowed hosts and no unix sockets."
+            " One that needs them asks to run outside.",
+            "It takes Linux 5.14 and pidfd_getfd, which Docker allows with --cap-add SYS_PTRACE.",
+        )
+
+
+def why_none(choice: Choice) -> str:
+    return "; ".join(f"{name} ({cause})" for name, cause in choice.passed_over.items())

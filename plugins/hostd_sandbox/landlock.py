@@ -1,0 +1,145 @@
+"""Landlock: the kernel checks each access against a list, and nothing needs to be installed.
+
+The list can only grant. To leave one path out, all that lies beside the way to it is granted.
+"""
+
+import ctypes
+import errno
+import os
+import platform
+import stat
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from enum import IntFlag, auto
+from pathlib import Path
+
+from runtime_bridge import Confinement, SandboxStatus
+
+from . import seccomp
+from .backend import Command, Start, Unavailable, outermost, within
+
+
+class Access(IntFlag):
+    EXECUTE = auto()
+    WRITE_FILE = auto()
+    READ_FILE = auto()
+    READ_DIR = auto()
+    REMOVE_DIR = auto()
+    REMOVE_FILE = auto()
+    MAKE_CHAR = auto()
+    MAKE_DIR = auto()
+    MAKE_REG = auto()
+    MAKE_SOCK = auto()
+    MAKE_FIFO = auto()
+    MAKE_BLOCK = auto()
+    MAKE_SYM = auto()
+    REFER = auto()  # ABI 2
+    TRUNCATE = auto()  # ABI 3
+
+
+_READ = int(Access.EXECUTE | Access.READ_FILE)
+_WRITE = int(~(Access.MAKE_CHAR | Access.MAKE_BLOCK))
+_ON_FILES = int(_READ | Access.WRITE_FILE | Access.TRUNCATE)
+# Not all of /dev: root could read every file through the disk.
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
+_SHARED_MEMORY = _ON_FILES | Access.MAKE_REG | Access.REMOVE_FILE
+
+_SYS_CREATE_RULESET, _SYS_ADD_RULE = 444, 445  # on every architecture
+_GET_ABI, _PATH_BENEATH = 1, 1
+_SCOPE_SIGNALS = 1 << 1  # ABI 6
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Landlock:
+    def __init__(self, highest_abi: int | None, *, brokered: bool) -> None:
+        try:
+            abi = _syscall(_SYS_CREATE_RULESET, None, 0, _GET_ABI)
+        except OSError as error:
+            off = error.errno == errno.EOPNOTSUPP
+            cause = "it is not among the kernel's lsm= modules" if off else "it needs Linux 5.13"
+            raise Unavailable(cause) from None
+        self.abi = min(abi, highest_abi or abi)
+        self._brokered = brokered
+        self._handled = (1 << {1: 13, 2: 14}.get(self.abi, 15)) - 1
+        self.status = SandboxStatus("landlock", brokered, tuple(self._gaps()))
+
+    def prepare(self, command: Command, lent: ExitStack) -> Start:
+        scoped = _SCOPE_SIGNALS if self.abi >= 6 else 0
+        attributes = struct.pack("=QQQ", self._handled, 0, scoped)
+        ruleset = _syscall(_SYS_CREATE_RULESET, attributes, len(attributes), 0)
+        lent.callback(os.close, ruleset)
+        for path, access in _grants(command):
+            _grant(ruleset, path, access & self._handled)
+        wanted = seccomp.Filter(self._brokered, command.network, guard_truncation=self.abi < 3)
+        program = seccomp.program(platform.machine(), wanted)
+        reach = command.reach() if self._brokered else None
+        return Start(command.argv, command.env, (), Confinement(ruleset, program, reach))
+
+    def _gaps(self) -> Iterator[str]:
+        yield "git's hooks and config and .hostd can be changed (the gate reports it)"
+        yield "the mode, owner and times of files outside the workspace can be changed"
+        yield "the names of the files in an unreadable folder can be listed"
+        yield "/dev/shm, System V IPC, terminals and the list of processes are shared"
+        if self.abi < 6:
+            yield "the user's other processes can be signalled (Linux 6.12 stops that)"
+
+
+def _grants(command: Command) -> Iterator[tuple[str, int]]:
+    hidden = outermost(command.limits.unreadable)
+    yield "/", int(Access.READ_DIR)
+    yield from ((path, _READ) for path in _around(Path("/"), [*hidden, Path("/dev")]))
+    yield from ((f"/dev/{name}", _ON_FILES) for name in _DEVICES)
+    yield from ((path, int(_SHARED_MEMORY)) for path in _around(Path("/dev/shm"), hidden))
+    for folder in command.writable():
+        # A folder that is split takes no new entries, so split it only for what is there.
+        present = [path for path in hidden if within(path, [folder]) and os.path.lexists(path)]
+        yield from ((path, _WRITE) for path in _around(folder, present))
+
+
+def _around(root: Path, holes: Sequence[Path]) -> Iterator[str]:
+    """The fewest paths that cover all of `root` but the holes."""
+    if within(root, holes):
+        return
+    inside = [hole for hole in holes if within(hole, [root])]
+    above = {folder for hole in inside for folder in hole.parents[: -len(root.parents) or None]}
+    skipped = set(map(str, [*inside, *above]))
+    if not inside:
+        yield str(root)
+    for folder in above:
+        if not within(folder, inside):
+            yield from (path for path in _entries(folder) if path not in skipped)
+
+
+def _entries(folder: Path) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.path for entry in entries if not entry.is_symlink()]
+    except NotADirectoryError:
+        return [str(folder)]
+    except OSError:
+        return []
+
+
+def _grant(ruleset: int, path: str, access: int) -> None:
+    try:
+        target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    except OSError:
+        return  # gone, or out of this user's reach anyway
+    try:
+        if access & ~_ON_FILES and not stat.S_ISDIR(os.fstat(target).st_mode):
+            access &= _ON_FILES
+        _syscall(_SYS_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", access, target), 0)
+    except OSError as error:
+        if error.errno != errno.EBADFD:  # the kernel's own file systems take no rules
+            raise
+    finally:
+        os.close(target)
+
+
+def _syscall(*arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(word) if isinstance(word, int) else word for word in arguments)
+    if (result := int(_libc.syscall(*words))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

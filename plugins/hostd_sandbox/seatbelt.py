@@ -1,0 +1,62 @@
+"""sandbox-exec, on macOS. It has not been run there yet; a trial run decides whether it is used."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from runtime_bridge import SandboxStatus
+
+from .backend import Command, Start, way_to
+
+_BASE = Path(__file__).with_name("seatbelt.sb")
+
+
+class Seatbelt:
+    status = SandboxStatus(
+        "sandbox-exec",
+        enforces_hosts=True,
+        not_enforced=(
+            "this back end has not been tested on macOS",
+            "a descendant that calls setsid outlives its command",
+        ),
+    )
+
+    def prepare(self, command: Command, lent: ExitStack) -> Start:
+        paths: list[Path] = []
+
+        def rule(action: str, match: str, targets: Iterable[Path]) -> list[str]:
+            """Paths go in as parameters, so that no name can change the profile."""
+            first = len(paths)
+            paths.extend(targets)
+            names = (f'(param "P{number}")' for number in range(first, len(paths)))
+            return [f"({action} {match.format(name)})" for name in names]
+
+        limits, writable = command.limits, command.writable()
+        fixed = way_to([*limits.read_only, *limits.unreadable], writable)
+        # A later rule overrides an earlier one.
+        rules = [
+            _BASE.read_text(),
+            *rule("allow file-write*", "(subpath {})", writable),
+            *rule("allow network-bind", "(local unix-socket (subpath {}))", writable),
+            *rule("allow network-outbound", "(remote unix-socket (subpath {}))", writable),
+            *rule("deny file-write*", "(subpath {})", limits.read_only),
+            *rule("deny file-write-unlink", "(literal {})", fixed),
+            *rule("deny file-read* file-write*", "(subpath {})", limits.unreadable),
+            *rule("deny network-outbound", "(remote unix-socket (subpath {}))", limits.unreadable),
+            *_network_rules(command),
+        ]
+        parameters = (f"-DP{number}={path}" for number, path in enumerate(paths))
+        argv = "/usr/bin/sandbox-exec", "-p", "\n".join(rules), *parameters, "--", *command.argv
+        return Start(argv, command.env)
+
+
+def _network_rules(command: Command) -> list[str]:
+    if command.network:
+        return [
+            "(allow network-outbound (remote ip))",
+            "(allow network-bind network-inbound (local ip))",
+            '(allow network-outbound (literal "/private/var/run/mDNSResponder"))',
+        ]
+    if command.proxy_port:
+        return [f'(allow network-outbound (remote tcp "localhost:{command.proxy_port}"))']
+    return []

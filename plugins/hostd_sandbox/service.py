@@ -1,0 +1,123 @@
+"""The `sandbox` service."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import anyio
+
+from runtime_bridge import (
+    Check,
+    Limits,
+    Network,
+    Process,
+    RuntimeBridge,
+    SandboxStatus,
+    SpawnError,
+    Stdio,
+    hookimpl,
+)
+
+from .backend import Command
+from .choice import Choice, choose
+from .denials import explain
+from .doctor import checks, why_none
+from .proxy import Proxy, proxy_variables
+from .settings import Settings
+
+
+class SandboxService:
+    def __init__(self, bridge: RuntimeBridge, settings: Settings) -> None:
+        self._bridge = bridge
+        self._settings = settings
+        self._choice: Choice | None = None
+        self._choosing = anyio.Lock()
+
+    async def status(self) -> SandboxStatus:
+        backend = (await self._chosen()).backend
+        return backend.status if backend else SandboxStatus(None)
+
+    async def open_process(
+        self,
+        bridge: RuntimeBridge,
+        argv: Sequence[str],
+        *,
+        limits: Limits,
+        network: Network,
+        cwd: Path,
+        env: Mapping[str, str],
+        stdin: Stdio = "pipe",
+        stdout: Stdio = "pipe",
+        stderr: Stdio = "pipe",
+        grace: float = 5.0,
+    ) -> Process:
+        choice = await self._chosen()
+        if not (backend := choice.backend):
+            raise SpawnError(f"No sandbox works here: {why_none(choice)}. See `hostd doctor`.")
+        _ensure_found(argv, cwd, env)
+        env = {**_kept_downloads(env), **env, **limits.variables()}
+        proxy = None
+        with ExitStack() as lent, ExitStack() as on_failure:
+            try:
+                if limits.cache and not limits.cache.is_dir():
+                    _make_cache(limits.cache)
+                if callable(network) and backend.status.enforces_hosts:
+                    proxy = Proxy(bridge.child("proxy"), network, env)
+                    on_failure.callback(proxy.release)
+                    env |= proxy_variables(proxy.port)
+                command = Command(
+                    argv, cwd, env, limits, network == "open", proxy.port if proxy else 0
+                )
+                start = backend.prepare(command, lent)
+            except (OSError, ValueError) as error:
+                raise SpawnError(f"Cannot confine {argv[0]!r}: {error}.") from error
+            process = await start.open(
+                bridge, cwd, stdin=stdin, stdout=stdout, stderr=stderr, grace=grace
+            )
+            on_failure.pop_all()
+        process.name = f"{Path(argv[0]).name} (pid {process.pid}, {backend.status.backend})"
+        if proxy:
+            proxy.serve_for(process)
+        return process
+
+    def explain(self, output: str, limits: Limits) -> str | None:
+        return explain(output, limits)
+
+    @hookimpl
+    async def hostd_doctor(self) -> list[Check]:
+        if self._choice and not self._choice.backend:
+            self._choice = None  # the user may have mended it
+        return list(checks(await self._chosen()))
+
+    async def _chosen(self) -> Choice:
+        if not self._choice:
+            async with self._choosing:
+                self._choice = self._choice or await choose(self._bridge, self._settings)
+        return self._choice
+
+
+def _ensure_found(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+    """So that a missing program reads the same, whether or not a back end wraps it."""
+    if isinstance(argv, str) or not argv or not argv[0]:
+        raise SpawnError("A command is a list of words, with the program first.")
+    if "/" in argv[0]:
+        found = os.access(cwd / argv[0], os.F_OK)
+    else:
+        path = os.pathsep.join(os.path.join(cwd, entry) for entry in os.get_exec_path(env))  # noqa: PTH118
+        found = shutil.which(argv[0], os.F_OK, path) is not None
+    if not found:
+        raise SpawnError(f"Cannot run {argv[0]!r}: not found. Install it, or give its full path.")
+
+
+def _make_cache(folder: Path) -> None:
+    """With a home that cannot be written, commands still run: most can do without a cache."""
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def _kept_downloads(env: Mapping[str, str]) -> dict[str, str]:
+    """Playwright keeps its browsers in the user's cache, which commands are pointed away from."""
+    browsers = Path(env.get("XDG_CACHE_HOME") or f"{env.get('HOME')}/.cache", "ms-playwright")
+    return {"PLAYWRIGHT_BROWSERS_PATH": str(browsers)} if os.access(browsers, os.F_OK) else {}

@@ -1,0 +1,243 @@
+"""Connects sockets for a confined tree. It runs in the tree's keeper, and only on Linux.
+
+A seccomp filter cannot read an address, so it hands each `connect` and `listen` to the broker. The
+broker never lets such a call go on, since another thread could change the address after the check.
+It takes a copy of the caller's socket, and makes the call itself with the address that it checked.
+"""
+
+# pathlib would slow the start of the fork server and swell every fork.
+# ruff: noqa: PTH115, PTH118, PTH123
+import _thread
+import ctypes
+import errno
+import fcntl
+import os
+import select
+import socket
+import struct
+
+_NOTIFICATION = struct.Struct("=QIIiIQ6Q")
+_RECEIVE, _RESPOND, _STILL_WAITING, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
+_REPLACE_FD = 1
+_SYS_PIDFD_GETFD = 438  # on every architecture
+_SYS_LISTEN = (50, 201)  # x86-64 and arm64; neither number is `connect` on the other
+_SO_NETNS_COOKIE = 71
+_MAX_ADDRESS = 128
+_MAPPED = bytes(10) + b"\xff\xff"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Call:
+    """One system call, whose thread waits for the answer."""
+
+    def __init__(self, listener: int, notification: bytes) -> None:
+        self._listener = listener
+        self._id, self.thread, _, self.number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+        self.descriptor: int = ctypes.c_int(arguments[0]).value
+        self.second, self.third = arguments[1:3]
+
+    def copy_socket(self) -> socket.socket:
+        process = os.pidfd_open(int(self._field("status", b"Tgid:")))
+        try:
+            self._ensure_waiting()
+            arguments = map(ctypes.c_long, (_SYS_PIDFD_GETFD, process, self.descriptor, 0))
+            copy = _checked(_libc.syscall(*arguments))
+        finally:
+            os.close(process)
+        try:
+            return socket.socket(fileno=copy)
+        except OSError:
+            os.close(copy)
+            raise
+
+    def address(self) -> bytes:
+        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+            self._ensure_waiting()
+            size = min(self.third & 0xFFFFFFFF, _MAX_ADDRESS)
+            return os.pread(memory.fileno(), size, self.second)
+
+    def replace_socket(self, new: socket.socket) -> None:
+        flags = int(self._field(f"fdinfo/{self.descriptor}", b"flags:"), 8)
+        new.setblocking(not flags & os.O_NONBLOCK)
+        order = self._id, _REPLACE_FD, new.fileno(), self.descriptor, flags & os.O_CLOEXEC
+        fcntl.ioctl(self._listener, _ADD_FD, struct.pack("=QIIII", *order))
+
+    def answer(self, error: int) -> None:
+        try:  # noqa: SIM105
+            fcntl.ioctl(self._listener, _RESPOND, struct.pack("=QqiI", self._id, 0, -error, 0))
+        except OSError:
+            pass  # it was killed meanwhile
+
+    def _ensure_waiting(self) -> None:
+        """If it is, its id has not passed to another process."""
+        fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("=Q", self._id))
+
+    def _field(self, file: str, name: bytes) -> bytes:
+        with open(f"/proc/{self.thread}/{file}", "rb") as lines:
+            return next(line for line in lines if line.startswith(name)).split()[1]
+
+
+class Broker:
+    """The arguments after `listener` are the fields of `Reach`."""
+
+    def __init__(
+        self,
+        listener: int,
+        network: bool,
+        proxy_port: int,
+        folders: list[bytes],
+        except_folders: list[bytes],
+    ) -> None:
+        self._listener = listener
+        self._network = network
+        self._proxy_port = proxy_port
+        self._folders = folders
+        self._except_folders = except_folders
+        self._own_names: set[object] = set()
+        self._own_ports: set[int] = set()
+        self._own_inodes: set[int] = set()
+
+    def serve(self) -> None:
+        """Returns when the tree has ended. Each call gets a thread, since `connect` can block."""
+        poller = select.poll()
+        poller.register(self._listener, select.POLLIN)
+        while poller.poll()[0][1] & select.POLLIN:
+            try:
+                received = fcntl.ioctl(self._listener, _RECEIVE, bytes(_NOTIFICATION.size))
+            except OSError:
+                continue  # the caller was interrupted
+            call = Call(self._listener, received)
+            try:
+                _thread.start_new_thread(self._answer, (call,))
+            except RuntimeError:
+                call.answer(errno.EAGAIN)
+
+    def _answer(self, call: Call) -> None:
+        try:
+            with call.copy_socket() as theirs:
+                if call.number in _SYS_LISTEN:
+                    self._listen(theirs, ctypes.c_int(call.second).value)
+                else:
+                    self._connect(call, theirs, call.address())
+        except Exception as error:
+            call.answer(getattr(error, "errno", None) or errno.EINVAL)
+        else:
+            call.answer(0)
+
+    def _listen(self, theirs: socket.socket, backlog: int) -> None:
+        if theirs.family == socket.AF_UNIX:
+            theirs.listen(backlog)
+            self._own_names.add(theirs.getsockname())
+            return
+        exposed = not self._network and not _is_private(theirs)
+        device = socket.SOL_SOCKET, socket.SO_BINDTODEVICE
+        if exposed and theirs.getsockopt(*device, 16) != b"lo\0":
+            theirs.setsockopt(*device, b"lo")  # no other machine can connect to it
+        theirs.listen(backlog)
+        self._own_ports.add(theirs.getsockname()[1])
+        self._own_inodes.add(os.fstat(theirs.fileno()).st_ino)
+
+    def _connect(self, call: Call, theirs: socket.socket, address: bytes) -> None:
+        if theirs.family == socket.AF_UNIX:
+            self._connect_unix(call, theirs, address[2:])
+        elif self._network or theirs.type != socket.SOCK_STREAM:
+            _connect(theirs, address)  # the filter allows datagrams only where they are harmless
+        else:
+            self._connect_tcp(call, theirs, address)
+
+    def _connect_unix(self, call: Call, theirs: socket.socket, name: bytes) -> None:
+        family = struct.pack("=H", socket.AF_UNIX)
+        if name.startswith(b"\0"):
+            if name not in self._own_names and not _is_private(theirs):
+                raise OSError(errno.EACCES, "")
+            _connect(theirs, family + name)
+            return
+        cwd = os.readlink(b"/proc/%d/cwd" % call.thread)
+        file = os.open(os.path.join(cwd, name.partition(b"\0")[0]), os.O_PATH)
+        try:
+            pinned = b"/proc/self/fd/%d" % file
+            path = os.readlink(pinned)
+            if not _within(path, self._folders) or _within(path, self._except_folders):
+                raise OSError(errno.EACCES, "")
+            _connect(theirs, family + pinned)
+        finally:
+            os.close(file)
+
+    def _connect_tcp(self, call: Call, theirs: socket.socket, address: bytes) -> None:
+        host, port = _loopback(address)
+        if port == self._proxy_port and port:
+            self._hand_over_proxy(call, theirs, None)
+        elif _is_private(theirs) and port in self._own_ports:
+            _connect(theirs, address)
+        elif not (servers := _listening_on(port)):
+            raise OSError(errno.ECONNREFUSED, "")
+        elif servers <= self._own_inodes:
+            _connect(theirs, address)
+        elif self._proxy_port:
+            self._hand_over_proxy(call, theirs, f"{host}:{port}")
+        else:
+            raise OSError(errno.EACCES, "")
+
+    def _hand_over_proxy(self, call: Call, theirs: socket.socket, tunnel_to: str | None) -> None:
+        """The caller's socket may be in another network namespace, so it gets a new one."""
+        proxy = "127.0.0.1" if theirs.family == socket.AF_INET else "::ffff:127.0.0.1"
+        with socket.socket(theirs.family) as ours:
+            ours.connect((proxy, self._proxy_port))
+            if tunnel_to:
+                ours.sendall(f"CONNECT {tunnel_to} HTTP/1.1\r\n\r\n".encode())
+                head = b""
+                while not head.endswith(b"\r\n\r\n") and (byte := ours.recv(1)):
+                    head += byte  # the server's own first bytes must stay unread
+                if not head.startswith(b"HTTP/1.1 200"):
+                    raise OSError(errno.EACCES if b" 403 " in head else errno.ECONNREFUSED, "")
+            call.replace_socket(ours)
+
+
+def _loopback(address: bytes) -> tuple[str, int]:
+    """The host and port of an address on this machine. Any other raises."""
+    family, port = struct.unpack_from("=H", address)[0], int.from_bytes(address[2:4], "big")
+    raw = address[8:24] if family == socket.AF_INET6 else _MAPPED + address[4:8]
+    if family in (socket.AF_INET, socket.AF_INET6) and len(raw) == 16:
+        if raw in (bytes(16), bytes(15) + b"\1"):
+            return "[::1]", port
+        if raw == _MAPPED + bytes(4):
+            return "127.0.0.1", port
+        if raw.startswith(_MAPPED + b"\x7f"):
+            return socket.inet_ntoa(raw[12:]), port
+    raise OSError(errno.ENETUNREACH, "")
+
+
+def _listening_on(port: int) -> set[int]:
+    """The inodes of the sockets that listen on a port, in the Host's network."""
+    inodes = set()
+    for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(table, "rb") as rows:
+            next(rows)
+            for fields in map(bytes.split, rows):
+                if fields[3] != b"0A":  # those that listen come first
+                    break
+                if fields[1].endswith(b":%04X" % port):
+                    inodes.add(int(fields[9]))
+    return inodes
+
+
+def _is_private(theirs: socket.socket) -> bool:
+    """Whether it belongs to another network namespace than the Host's."""
+    option = socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8
+    with socket.socket(socket.AF_UNIX) as ours:
+        return ours.getsockopt(*option) != theirs.getsockopt(*option)
+
+
+def _within(path: bytes, folders: list[bytes]) -> bool:
+    return any((path + b"/").startswith(folder.rstrip(b"/") + b"/") for folder in folders)
+
+
+def _connect(theirs: socket.socket, address: bytes) -> None:
+    _checked(_libc.connect(theirs.fileno(), address, len(address)))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), "")
+    return result

@@ -1,0 +1,73 @@
+"""What a child takes on between fork and exec. It runs in the fork server, and only on Linux."""
+
+import ctypes
+import os
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_SYS_LANDLOCK_RESTRICT_SELF = 446  # on every architecture
+_SYS_SECCOMP = {"x86_64": 317, "aarch64": 277}
+_SET_MODE_FILTER = 1
+_NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
+_CAPABILITY_VERSION = 0x20080522
+_FILE_CAPABILITIES = 0b1011  # CAP_CHOWN, CAP_DAC_OVERRIDE and CAP_FOWNER
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class _SeccompProgram(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+_CapabilityHeader = ctypes.c_uint32 * 2
+_CapabilitySets = ctypes.c_uint32 * 6
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER)
+
+
+def confine(ruleset: int | None, seccomp: bytes, *, brokered: bool) -> int | None:
+    """If `brokered`, returns the descriptor on which the filter hands calls over."""
+    if ruleset is not None or seccomp:
+        _prctl(_PR_SET_NO_NEW_PRIVS)
+    if ruleset is not None:
+        _drop_capabilities()
+        _syscall(_SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    if not seccomp:
+        return None
+    if not brokered:
+        _install(seccomp, 0)
+        return None
+    try:  # a signal must not restart a call that the broker has already made
+        return _install(seccomp, _NEW_LISTENER | _WAIT_KILLABLE)
+    except OSError:  # before Linux 5.19
+        return _install(seccomp, _NEW_LISTENER)
+
+
+def _install(seccomp: bytes, flags: int) -> int:
+    program = _SeccompProgram(len(seccomp) // 8, seccomp)
+    number = _SYS_SECCOMP[os.uname().machine]
+    return _syscall(number, _SET_MODE_FILTER, flags, ctypes.addressof(program))
+
+
+def _drop_capabilities() -> None:
+    """Root keeps what it needs in a workspace that another user owns, as in a container."""
+    header, held = _CapabilityHeader(_CAPABILITY_VERSION, 0), _CapabilitySets()
+    _checked(_libc.capget(header, held))
+    kept = held[0] & _FILE_CAPABILITIES
+    _checked(_libc.capset(header, _CapabilitySets(kept, kept)))
+
+
+def _prctl(option: int) -> None:
+    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+
+
+def _syscall(*arguments: int) -> int:
+    return _checked(_libc.syscall(*map(ctypes.c_long, arguments)))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), "")
+    return result
