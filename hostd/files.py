@@ -1,98 +1,27 @@
 """Reading files as people save them, and writing files so that a crash leaves old or new."""
 
-import codecs
-import os
-import stat
-import tempfile
-import tomllib
-from pathlib import Path
-from typing import Any
+from runtime_bridge._files import (
+    MAX_TEXT_FILE,
+    Stamp,
+    decode,
+    invalid,
+    parse_toml,
+    read_text,
+    stamp,
+    storage_error,
+    sync_folder,
+    write_atomically,
+)
 
-from runtime_bridge import HostError
-
-MAX_TEXT_FILE = 4 << 20
-
-Stamp = tuple[int, int, int] | None
-
-
-def stamp(path: Path) -> Stamp:
-    """A value that changes whenever the file is saved, replaced or removed."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
-
-
-def decode(data: bytes, errors: str = "strict") -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8-sig", errors)
-
-
-def read_text(path: Path) -> str:
-    """The text of a file that a user wrote. A missing one is empty."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_TEXT_FILE + 1)
-        if len(data) > MAX_TEXT_FILE:
-            raise invalid(path, f"it is larger than {MAX_TEXT_FILE >> 20} MiB")
-        return decode(data)
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        raise invalid(path, f"it cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise invalid(path, f"line {line} is not UTF-8; save the file as UTF-8") from None
-
-
-def parse_toml(text: str, path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        last_line = f"at line {len(text.splitlines())}, the end of the file"
-        raise invalid(path, str(error).replace("at end of document", last_line)) from None
-    except RecursionError:
-        raise invalid(path, "it is nested too deeply") from None
-
-
-def invalid(path: Path, cause: str) -> HostError:
-    return HostError(f"{path}: {cause}", kind="invalid_config")
-
-
-def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
-    """Replace a file in one step. It keeps its mode unless one is given, and a symlink stays."""
-    path = path.resolve()
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if mode is None:
-            mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o600
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                os.fchmod(descriptor, mode)
-                file.write(text.encode())
-                file.flush()
-                os.fsync(descriptor)
-            Path(draft).replace(path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        sync_folder(path.parent)
-    except OSError as error:
-        raise storage_error(path, error) from None
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def storage_error(path: Path, error: OSError) -> HostError:
-    return HostError(
-        f"Cannot write {path}: {error.strerror}. What was stored before is whole;"
-        " make room or mend the cause, and try again.",
-        kind="storage",
-    )
+__all__ = [
+    "MAX_TEXT_FILE",
+    "Stamp",
+    "decode",
+    "invalid",
+    "parse_toml",
+    "read_text",
+    "stamp",
+    "storage_error",
+    "sync_folder",
+    "write_atomically",
+]

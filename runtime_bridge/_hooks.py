@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ._bridge import RuntimeBridge
     from ._runtimes import TurnInfo
     from ._surface import ToolCall
-    from ._tools import Action, ToolContext, Verdict
+    from ._tools import Action, Limits, ToolContext, Verdict
 
 hookimpl = pluggy.HookimplMarker("hostd")
 _hookspec = pluggy.HookspecMarker("hostd")
@@ -49,6 +49,10 @@ class HookSpecs:
     @_hookspec
     def hostd_verdict(self, bridge: RuntimeBridge, action: Action) -> Verdict | None:
         """Allow, ask about or deny a call, or say nothing. Raising or timing out denies."""
+
+    @_hookspec
+    def hostd_before_call(self, bridge: RuntimeBridge, action: Action, limits: Limits) -> None:
+        """Act just before an allowed call runs. It cannot stop the call."""
 
     @_hookspec
     def hostd_instructions(self, bridge: RuntimeBridge, turn: TurnInfo) -> str | None:

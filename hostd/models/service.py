@@ -4,11 +4,13 @@ import itertools
 import os
 import random
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import anyio
 
 from runtime_bridge import (
+    Event,
+    HostError,
     ModelError,
     ModelInfo,
     ModelRequest,
@@ -34,6 +36,7 @@ _MAX_RETRY_AFTER = 120.0
 
 class ModelService:
     def __init__(self, scope: Scope, config: ConfigStore, credentials: CredentialStore) -> None:
+        self._kernel = scope.kernel
         self._registry = scope.kernel.registry
         self._config = config
         self._credentials = credentials
@@ -66,9 +69,8 @@ class ModelService:
         on_delta = on_delta or (lambda delta: None)
         attempts = request.route.max_retries + 1
         for attempt in itertools.count(1):
-            provider = await self._provider(request.route)
             try:
-                return await provider.scope.call(provider.value.complete, request, on_delta)
+                return await self._attempt(request, on_delta)
             except ModelError as error:
                 delay = retry_delay(error, attempt, attempts)
                 if delay is None:
@@ -78,6 +80,25 @@ class ModelService:
                 on_delta(Retrying(error.kind, str(error), attempt, attempts, delay))
             await anyio.sleep(delay)
         raise AssertionError("unreachable")
+
+    async def _attempt(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        """Plugins hear of each as `model.finished`, which is not logged."""
+        route, started = request.route, anyio.current_time()
+        provider = await self._provider(route)
+        outcome: Event = {"error_kind": "cancelled", "usage": None}
+        try:
+            response: ModelResponse = await provider.scope.call(
+                provider.value.complete, request, on_delta
+            )
+            outcome = {"error_kind": None, "usage": asdict(response.usage)}
+            return response
+        except HostError as error:
+            outcome["error_kind"] = error.kind
+            raise
+        finally:
+            where = {"provider": route.provider, "wire_api": route.wire_api, "model": route.model}
+            outcome |= {"session_id": request.cache_key, "seconds": anyio.current_time() - started}
+            self._kernel.emit({"type": "model.finished", **where, **outcome})
 
     async def _provider(self, route: ModelRoute) -> Entry[Provider]:
         if provider := await self._registry.find(PROVIDERS, route.wire_api):

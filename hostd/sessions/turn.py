@@ -57,6 +57,8 @@ class RunningTurn:
         started = terms.event(
             "turn.started", runtime=runtime, model=settings.model, cwd=settings.cwd
         )
+        if settings.agent:
+            started["agent"] = settings.agent
         if not session.state.title:  # here, so that listing need not read a long first message
             started["title"] = title_of(message.text)
         try:

@@ -2,6 +2,7 @@
 
 from runtime_bridge import RuntimeBridge, hookimpl
 
+from .background import BackgroundTools
 from .image import inspect_image, view_image
 from .patch import PatchTool
 from .plan import update_plan
@@ -15,3 +16,4 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_tool("apply_patch", patch.apply, inspect=patch.inspect)
     bridge.add_tool("update_plan", update_plan)
     bridge.add_tool("view_image", view_image, inspect=inspect_image)
+    BackgroundTools(bridge)

@@ -21,7 +21,7 @@ DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
 
 # Nobody is there to quit a pager, save in an editor or type a password.
-_UNATTENDED = {
+UNATTENDED = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "GH_PAGER": "cat",
@@ -49,7 +49,7 @@ async def shell(
     """Run a command and return its output. It gets no input, and background jobs end with it."""
     timeout = min(timeout_ms or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS) / 1000
     process = await context.open_process(
-        _argv(read_command(command)), cwd=_folder(context, cwd), env=_UNATTENDED
+        argv_of(read_command(command)), cwd=working_folder(context, cwd), env=UNATTENDED
     )
     with closing(Capture(context.output_limit, context.temp_dir, context.progress)) as capture:
         code = await _run(process, capture, timeout)
@@ -72,7 +72,7 @@ async def inspect_shell(
     return Effects(
         kind="command",
         command=read_command(command),
-        cwd=_folder(context, cwd),
+        cwd=working_folder(context, cwd),
         escalate=escalate,
         justification=justification,
     )
@@ -102,7 +102,7 @@ def _json_argv(text: str) -> list[str] | None:
     return None
 
 
-def _argv(command: Command) -> tuple[str, ...]:
+def argv_of(command: Command) -> tuple[str, ...]:
     match command:
         case str():
             # The system's own shell: the client's PATH may lead into the workspace.
@@ -114,7 +114,7 @@ def _argv(command: Command) -> tuple[str, ...]:
             return command
 
 
-def _folder(context: ToolContext, cwd: str | None) -> Path:
+def working_folder(context: ToolContext, cwd: str | None) -> Path:
     folder = resolve(context.cwd, cwd or ".")
     if not os.path.isdir(folder):  # noqa: PTH112 (pathlib raises for a name that is too long)
         raise InvalidArguments(f"{folder} is not a folder. Leave cwd out to run in {context.cwd}.")

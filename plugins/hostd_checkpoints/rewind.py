@@ -1,0 +1,160 @@
+"""The `rewind.*` methods: take the files, the conversation or both back to before a turn."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runtime_bridge import Audit, Event, HostError, InvalidArguments, NotFound, RuntimeBridge
+
+from .shadow import Shadow
+from .store import Checkpoint, Store
+
+MAX_TURN_TEXT = 2_000
+
+
+@dataclass(slots=True)
+class PastTurn:
+    turn_id: str
+    time: str
+    text: str = ""
+    acted: bool = False
+
+
+class Rewind:
+    def __init__(self, bridge: RuntimeBridge, store: Store, audit: Audit) -> None:
+        self._bridge = bridge
+        self._store = store
+        self._audit = audit
+        for method in (self.turns, self.preview, self.apply, self.undo, self.diff):
+            bridge.add_method(f"rewind.{method.__name__}", method)
+
+    async def turns(self, session_id: str) -> dict[str, list[Event]]:
+        """The turns that one can go back to, the oldest first."""
+        turns = await self._turns(session_id)
+        return {"turns": [{"turn_id": t.turn_id, "time": t.time, "text": t.text} for t in turns]}
+
+    async def preview(
+        self, session_id: str, turn_id: str, conversation: bool = True, files: bool = True
+    ) -> Event:
+        """What rewind.apply would change now."""
+        turns, checkpoint = await self._plan(session_id, turn_id, conversation, files)
+        return {"turns": turns, **await self._compare(checkpoint, backwards=True)}
+
+    async def apply(
+        self, session_id: str, turn_id: str, conversation: bool = True, files: bool = True
+    ) -> Event:
+        """Go back to before a turn. Every change to the files since then goes, whoever made it."""
+        turns, checkpoint = await self._plan(session_id, turn_id, conversation, files)
+        await self._ensure_idle(session_id)
+        changed, replaced = await self._restore(session_id, checkpoint)
+        if conversation:
+            point = {"session_id": session_id, "turn_id": turn_id}
+            seq = (await self._bridge.call("session.rewind", point))["seq"]
+            self._store.put(_undo(session_id), session_id, replace(replaced, seq=seq))
+        return {"turns": turns, **changed}
+
+    async def undo(self, session_id: str) -> Event:
+        """Bring back what the last rewind replaced. Undoing again brings the rewind back."""
+        await self._ensure_idle(session_id)
+        if not (checkpoint := self._store.get(_undo(session_id))):
+            raise NotFound("The session has no rewind to undo.")
+        changed, replaced = await self._restore(session_id, checkpoint)
+        if checkpoint.seq:
+            point = {"session_id": session_id, "seq": checkpoint.seq}
+            seq = (await self._bridge.call("session.restore", point))["seq"]
+            self._store.put(_undo(session_id), session_id, replace(replaced, seq=seq))
+        return changed
+
+    async def diff(self, session_id: str, turn_id: str | None = None) -> Event:
+        """How the files have changed since before a turn, by default the first."""
+        turns = await self._turns(session_id, since=turn_id)
+        return await self._compare(self._first_checkpoint(turns), backwards=False)
+
+    async def _plan(
+        self, session_id: str, turn_id: str, conversation: bool, files: bool
+    ) -> tuple[int, Checkpoint | None]:
+        if not (conversation or files):
+            raise InvalidArguments("Choose the conversation, the files or both.")
+        turns = await self._turns(session_id, since=turn_id)
+        return len(turns) * conversation, self._first_checkpoint(turns) if files else None
+
+    def _first_checkpoint(self, turns: list[PastTurn]) -> Checkpoint | None:
+        """A turn that ran no tool has none, and changed nothing: the next one's stands for it."""
+        for turn in turns:
+            checkpoint = self._store.get(turn.turn_id)
+            if checkpoint and checkpoint.snapshot:
+                return checkpoint
+            if checkpoint or turn.acted:
+                cause = checkpoint.problem if checkpoint else "It was pruned, or never taken."
+                raise HostError(
+                    f"The files have no checkpoint from before that turn. {cause}"
+                    " The conversation alone can still go back.",
+                    kind="no_checkpoint",
+                )
+        return None
+
+    async def _compare(self, checkpoint: Checkpoint | None, *, backwards: bool) -> Event:
+        if not (checkpoint and checkpoint.snapshot):
+            return {"files": [], "diff": ""}
+        async with self._store.shadow(checkpoint.root) as shadow:
+            trees = (
+                checkpoint.snapshot.tree,
+                (await shadow.comparable_with(checkpoint.snapshot)).tree,
+            )
+            return await _describe(shadow, *(trees[::-1] if backwards else trees))
+
+    async def _restore(
+        self, session_id: str, checkpoint: Checkpoint | None
+    ) -> tuple[Event, Checkpoint]:
+        """What changed, and what was there. That is stored first, so nothing is ever lost."""
+        if not (checkpoint and checkpoint.snapshot):
+            return {"files": [], "diff": ""}, Checkpoint(Path(), None)
+        async with self._store.shadow(checkpoint.root) as shadow:
+            now, then = await shadow.comparable_with(checkpoint.snapshot), checkpoint.snapshot
+            changed = await _describe(shadow, now.tree, then.tree)
+            self._audit.record("rewind", session_id=session_id, files=len(changed["files"]))
+            replaced = Checkpoint(checkpoint.root, now)
+            self._store.put(_undo(session_id), session_id, replaced)
+            await shadow.switch(now.tree, then.tree)
+        return changed, replaced
+
+    async def _ensure_idle(self, session_id: str) -> None:
+        if (await self._bridge.call("session.get", {"session_id": session_id}))["running"]:
+            raise HostError(
+                "The session is in a turn. Cancel it, or wait for its end.", kind="busy"
+            )
+
+    async def _turns(self, session_id: str, since: str | None = None) -> list[PastTurn]:
+        counted = set((await self._bridge.call("session.get", {"session_id": session_id}))["turns"])
+        if since is not None and since not in counted:
+            raise NotFound(f"The session has no turn {since[:100]}. rewind.turns lists them.")
+        turns: dict[str, PastTurn] = {}
+        page: Event = {"more": True, "events": [{"seq": 0}]}
+        while page["more"]:
+            after = {"session_id": session_id, "after": page["events"][-1]["seq"]}
+            page = await self._bridge.call("session.events", after)
+            for event in (event for event in page["events"] if event.get("turn_id") in counted):
+                _note(
+                    turns.setdefault(event["turn_id"], PastTurn(event["turn_id"], event["time"])),
+                    event,
+                )
+        return list(turns.values())[list(turns).index(since) if since else 0 :]
+
+
+def _note(turn: PastTurn, event: Event) -> None:
+    if event["type"] == "message" and event["role"] == "user" and not turn.text:
+        turn.text = event["text"][:MAX_TURN_TEXT]
+    elif event["type"] == "tool.finished" and event["status"] == "completed":
+        turn.acted = True
+
+
+async def _describe(shadow: Shadow, old: str, new: str) -> Event:
+    files = [
+        {"path": os.fsencode(path).decode(errors="replace"), "change": change}
+        for path, change in (await shadow.changes(old, new)).items()
+    ]
+    return {"files": files, "diff": await shadow.diff(old, new)}
+
+
+def _undo(session_id: str) -> str:
+    return f"undo:{session_id}"

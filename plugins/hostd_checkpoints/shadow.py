@@ -1,0 +1,169 @@
+"""A git repository of hostd's own, whose work tree is the user's folder. A snapshot is a tree.
+
+It borrows the objects and the stat cache of the user's repository, so a snapshot copies only
+what is not committed. It never runs `git add` or `git status`: they would enter nested
+repositories, whose configuration the agent can write.
+"""
+
+import fcntl
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from runtime_bridge import HostError, RuntimeBridge
+
+from .git import Git
+from .survey import Repository, among, sort_out, unlike_their_blobs
+
+MAX_DIFF = 1 << 20
+
+_CHANGES = {"A": "added", "D": "deleted"}
+_EXACT_BYTES = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    tree: str
+    left_out: Sequence[str]
+    """Files and folders that it does not cover: hidden from the agent, or too large."""
+
+
+class Shadow:
+    def __init__(self, bridge: RuntimeBridge, folder: Path, root: Path) -> None:
+        self._bridge = bridge
+        self._folder = folder
+        self._root = root
+        self._git = Git(bridge, folder, root)
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Needed around all else: another generation of the plugin, or Host, may be at work."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self._folder / "lock").open("w") as lock:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                await anyio.sleep(0.02)
+            (self._folder / "index.lock").unlink(missing_ok=True)  # of a git that was killed
+            yield
+
+    async def snapshot(self, hidden: Sequence[str]) -> Snapshot:
+        repository = Repository.at(self._root)
+        if not (self._folder / "ready").exists():
+            await self._create(repository)
+        excludes = [f"--exclude-from={path}" for path in repository.excludes] if repository else []
+        touched = _by_path(await self._git.paths("diff-files", "-z", "--name-status"))
+        changed = [path for path, change in touched.items() if change != "deleted"]
+        new = await self._git.paths("ls-files", "-z", "--others", "--exclude-standard", *excludes)
+        wanted, too_large = await anyio.to_thread.run_sync(
+            sort_out, self._root, changed, new, hidden, abandon_on_cancel=True
+        )
+        await self._forget(set(touched).difference(wanted))
+        if wanted:
+            update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+            await self._git.paths(*update, given=wanted)
+        return Snapshot(await self._write_tree(), [*hidden, *too_large])
+
+    async def comparable_with(self, then: Snapshot) -> Snapshot:
+        """The folder now, less the files that `then` lacks only because it passed over them."""
+        now = await self.snapshot(then.left_out)
+        changes = await self.changes(then.tree, now.tree)
+        added = [path for path, change in changes.items() if change == "added"]
+        passed_over = list(filter(among(then.left_out), added))
+        if any(Path(path).name == ".gitignore" for path in changes):
+            passed_over += await self._ignored_in(then.tree, added)
+        await self._forget(passed_over)
+        return Snapshot(await self._write_tree(), [*now.left_out, *passed_over])
+
+    async def changes(self, old: str, new: str) -> dict[str, str]:
+        return _by_path(await self._git.paths("diff-tree", "-r", "-z", "--name-status", old, new))
+
+    async def diff(self, old: str, new: str) -> str:
+        patch = await self._git.run("diff-tree", "-r", "-p", old, new, limit=MAX_DIFF)
+        ending = "\n[The diff is cut off.]\n" if len(patch) == MAX_DIFF else ""
+        return patch.decode(errors="replace") + ending
+
+    async def switch(self, now: str, then: str) -> None:
+        """Make the files those of `then`. It changes nothing if one has changed since `now`."""
+        changes = await self.changes(now, then)
+        await self._ensure_stored(now, then)
+        modes = {
+            self._root / path: status.st_mode
+            for path, change in changes.items()
+            if change == "modified"
+            and stat.S_ISREG((status := (self._root / path).lstat()).st_mode)
+        }
+        await self._git.run("read-tree", "-m", "-u", now, then)
+        for path, mode in modes.items():  # git knows only of the run bit
+            if (mode ^ (restored := path.lstat().st_mode)) & 0o100 == 0 and stat.S_ISREG(restored):
+                path.chmod(stat.S_IMODE(mode))
+
+    async def prune(self, trees: Iterable[str]) -> None:
+        await self._git.run("prune", "--", *trees)
+
+    async def _create(self, repository: Repository | None) -> None:
+        for name in ("objects/info", "refs", "info"):
+            (self._folder / name).mkdir(parents=True, exist_ok=True)
+        (self._folder / "HEAD").write_text("ref: refs/heads/none\n")
+        (self._folder / "config").write_text("[core]\nquotePath = false\nlooseCompression = 1\n")
+        (self._folder / "info" / "attributes").write_text(_EXACT_BYTES)
+        if repository:
+            try:
+                await self._borrow(repository)
+            except (HostError, OSError):  # a split index, say: then every file is copied
+                (self._folder / "index").unlink(missing_ok=True)
+        (self._folder / "ready").touch()
+
+    async def _borrow(self, repository: Repository) -> None:
+        alternates = self._folder / "objects" / "info" / "alternates"
+        alternates.write_bytes(os.fsencode(repository.objects) + b"\n")
+        shutil.copy2(repository.index, self._folder / "index")  # its time tells what may be stale
+        entries = await self._git.paths("ls-files", "-z", "--stage", "-v")
+        blobs = "".join(entry.split(" ", 3)[2] + "\n" for entry in entries)
+        sizes = await self._git.run("cat-file", "--batch-check=%(objectsize)", given=blobs.encode())
+        unlike = await anyio.to_thread.run_sync(
+            unlike_their_blobs, self._root, entries, sizes.decode().splitlines()
+        )
+        await self._forget(unlike)
+
+    async def _ignored_in(self, tree: str, paths: Sequence[str]) -> list[str]:
+        names = await self._git.paths("ls-tree", "-r", "-z", "--name-only", tree)
+        with tempfile.TemporaryDirectory(dir=self._folder) as past:
+            for name in (name for name in names if Path(name).name == ".gitignore"):
+                if (file := Path(past, name).resolve()).is_relative_to(Path(past).resolve()):
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(await self._git.run("cat-file", "blob", f"{tree}:{name}"))
+            git = Git(self._bridge, self._folder, Path(past))
+            literal = (f"./{path}" for path in paths)
+            found = await git.paths(
+                "check-ignore", "--no-index", "-z", "--stdin", given=literal, accept=1
+            )
+        return [path.removeprefix("./") for path in found]
+
+    async def _ensure_stored(self, now: str, then: str) -> None:
+        """git removes a file before it finds that the replacement is gone."""
+        fields = await self._git.paths("diff-tree", "-r", "-z", "--diff-filter=d", now, then)
+        blobs = "".join(field.split()[3] + "\n" for field in fields[::2])
+        if b" missing" in await self._git.run("cat-file", "--batch-check", given=blobs.encode()):
+            raise HostError("This checkpoint needs objects that git has pruned from the project.")
+
+    async def _forget(self, paths: Iterable[str]) -> None:
+        if paths := list(paths):
+            await self._git.paths("update-index", "--force-remove", "-z", "--stdin", given=paths)
+
+    async def _write_tree(self) -> str:
+        return (await self._git.run("write-tree", "--missing-ok")).decode().strip()
+
+
+def _by_path(fields: Sequence[str]) -> dict[str, str]:
+    pairs = zip(fields[::2], fields[1::2], strict=True)
+    return {path: _CHANGES.get(status, "modified") for status, path in pairs}

@@ -1,0 +1,94 @@
+"""Looks at a folder, without git, to decide what a snapshot takes."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from runtime_bridge import HostError, read_text
+
+MAX_NEW_FILE = 20 << 20
+MAX_COPIED_FILES = 20_000
+MAX_COPIED_BYTES = 512 << 20
+
+
+class TooLarge(HostError):
+    kind = "too_large"
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    """The user's own, which is only ever read."""
+
+    index: Path
+    objects: Path
+    excludes: Sequence[Path]
+
+    @classmethod
+    def at(cls, root: Path) -> Self | None:
+        own = root / ".git"
+        if own.is_file():  # a linked worktree, or a submodule
+            own = root / read_text(own).removeprefix("gitdir:").strip()
+        if not (own / "index").is_file():
+            return None
+        common = own
+        if (own / "commondir").is_file():
+            common = own / read_text(own / "commondir").strip()
+        excludes = [path for path in [common / "info" / "exclude"] if path.is_file()]
+        return cls(own / "index", (common / "objects").resolve(), excludes)
+
+
+def root_of(cwd: Path) -> Path:
+    return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+
+
+def among(places: Iterable[str]) -> Callable[[str], bool]:
+    """Tells whether a path is one of these, or inside one."""
+    prefixes = tuple(f"{place}/" for place in places)
+    return lambda path: f"{path}/".startswith(prefixes)
+
+
+def sort_out(
+    root: Path, changed: Sequence[str], new: Sequence[str], hidden: Iterable[str]
+) -> tuple[list[str], list[str]]:
+    """The files to copy, and the new ones that are too large. Nested repositories are neither."""
+    is_hidden = among(hidden)
+    wanted, too_large, total = [], [], 0
+    for index, path in enumerate([*changed, *new]):
+        size = None if is_hidden(path) else _size_of_file(f"{root}/{path}")
+        if size is None:
+            continue
+        if size > MAX_NEW_FILE and index >= len(changed):
+            too_large.append(path)
+            continue
+        wanted.append(path)
+        total += size
+        if len(wanted) > MAX_COPIED_FILES or total > MAX_COPIED_BYTES:
+            raise TooLarge(
+                f"{root} has over {MAX_COPIED_FILES:,} files or {MAX_COPIED_BYTES >> 20} MiB that"
+                " git does not hold. Commit them, or name them in a .gitignore."
+            )
+    return wanted, too_large
+
+
+def unlike_their_blobs(root: Path, entries: Sequence[str], sizes: Sequence[str]) -> list[str]:
+    """The index entries that cannot stand for the file: conflicts, submodules, flagged entries,
+    and files that git changed on the way in (line endings, LFS), which shows in their size.
+    """
+    described = (entry.split("\t", 1) for entry in entries)
+    return [
+        path
+        for (facts, path), size in zip(described, sizes, strict=True)
+        if not facts.startswith("H ") or size != str(_size_of_file(f"{root}/{path}"))
+    ]
+
+
+def _size_of_file(path: str) -> int | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    readable = stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK)
+    return status.st_size if readable or stat.S_ISLNK(status.st_mode) else None

@@ -1,0 +1,42 @@
+"""Long-term memory: MEMORY.md goes into prompts, and idle sessions add to it."""
+
+from pathlib import Path
+
+from runtime_bridge import Event, RuntimeBridge, hookimpl
+
+from .learner import Learner
+from .memory import Memory
+from .settings import Settings
+
+
+@hookimpl
+async def hostd_setup(bridge: RuntimeBridge) -> None:
+    bridge.restart_on_reload()  # two generations must not both learn from one session
+    settings = bridge.settings(Settings)
+    home = Path((await bridge.call("host.info"))["home"])
+    memory = Memory(home / "memories" / "MEMORY.md", settings.prompt_characters)
+    models, policy = await bridge.require("models"), await bridge.require("policy")
+    learner = Learner(bridge, memory, settings, models, policy)
+
+    def status() -> dict[str, int]:
+        """How many sessions wait to be learned from, and today's tokens."""
+        spent = {
+            "tokens_today": learner.backlog.spent_today(),
+            "daily_tokens": settings.daily_tokens,
+        }
+        return {"waiting": len(learner.backlog), **spent}
+
+    def forget_session(event: Event) -> None:
+        learner.backlog.remove(event["session_id"])
+        memory.forget_session(event["session_id"])
+
+    bridge.add_hooks(memory)
+    bridge.add_method("memory.get", memory.get)
+    bridge.add_method("memory.set", memory.set)
+    bridge.add_method("memory.forget", memory.forget)
+    bridge.add_method("memory.status", status)
+    bridge.listen("session.deleted", forget_session)
+    if settings.learn:
+        bridge.listen("turn.started", learner.note_activity)
+        bridge.listen("turn.finished", learner.note_activity)
+        bridge.spawn(learner.run)

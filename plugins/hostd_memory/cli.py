@@ -1,0 +1,94 @@
+"""Show, edit or forget what hostd remembers, or switch its memory off.
+
+examples:
+  hostd memory
+  hostd memory edit
+  hostd memory forget 3f9c01ab
+  hostd memory off
+"""
+
+import argparse
+import itertools
+import json
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hostd.client import ClientError, RpcError, SyncClient
+from hostd.client.terminal import visible
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the facts as JSON")
+    actions = parser.add_subparsers(dest="action", metavar="ACTION")
+    actions.add_parser("show", help="list the facts (the default)")
+    actions.add_parser("edit", help="open MEMORY.md in $EDITOR")
+    actions.add_parser("forget", help="remove facts").add_argument("ids", nargs="+", metavar="ID")
+    actions.add_parser("off", help="neither use nor add to the memory; the file stays")
+    actions.add_parser("on", help="switch it on again")
+
+
+def run(args: argparse.Namespace) -> int:
+    with SyncClient() as client:
+        match args.action:
+            case "on" | "off":
+                setting = {"key": "plugins.memory.enabled", "value": args.action == "on"}
+                client.call("config.set", setting)
+                print(f"Memory is {args.action}.")
+            case "edit":
+                _edit(client)
+            case "forget":
+                _call(client, "memory.forget", ids=args.ids)
+                print("Forgotten.")
+            case _ if args.json:
+                print(json.dumps(_call(client, "memory.get")["facts"]))
+            case _:
+                _show(_call(client, "memory.get"), _call(client, "memory.status"))
+    return 0
+
+
+def _call(client: SyncClient, method: str, **params: object) -> Any:
+    try:
+        return client.call(method, params)
+    except RpcError as error:
+        if error.kind == "method_not_found":
+            raise ClientError("Memory is off. `hostd memory on` switches it on.") from None
+        raise
+
+
+def _show(memory: dict[str, Any], status: dict[str, int]) -> None:
+    def place(fact: dict[str, Any]) -> str:
+        return str(fact["project"] or "")
+
+    for project, facts in itertools.groupby(sorted(memory["facts"], key=place), key=place):
+        print(visible(project or "Everywhere"))
+        for fact in facts:
+            source = f"  (session {fact['session_id']})" if fact["session_id"] else ""
+            print(visible(f"  {fact['id']}  {fact['text']}{source}"))
+        print()
+    if not memory["facts"]:
+        print("Nothing is remembered yet. Tell the agent what you prefer, or: hostd memory edit")
+    print(
+        f"Sessions to learn from: {status['waiting']}."
+        f" Tokens today: {status['tokens_today']:,} of {status['daily_tokens']:,}."
+    )
+
+
+def _edit(client: SyncClient) -> None:
+    """On a copy, because the Host may add to the file meanwhile."""
+    memory = _call(client, "memory.get")
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    descriptor, name = tempfile.mkstemp("-MEMORY.md")
+    with os.fdopen(descriptor, "wb") as copy:
+        copy.write(memory["text"].encode())
+    try:
+        subprocess.run([*shlex.split(editor), name], check=True)
+        text = Path(name).read_bytes().decode("utf-8-sig")
+        client.call("memory.set", {"text": text, "revision": memory["revision"]})
+    except (OSError, ValueError, subprocess.CalledProcessError, ClientError) as error:
+        raise ClientError(f"Not saved: {error} Your copy is {name}.") from None
+    Path(name).unlink()
+    print(f"Saved {memory['path']}.")

@@ -1,0 +1,181 @@
+"""Learns from idle sessions, one at a time: phase 1 extracts facts, and phase 2 merges them."""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from runtime_bridge import (
+    Event,
+    HostError,
+    Message,
+    ModelRequest,
+    ModelRoute,
+    Models,
+    NotFound,
+    Policy,
+    RuntimeBridge,
+    Text,
+)
+
+from .backlog import Backlog, Pending
+from .document import Fact, facts_in, with_facts, without
+from .memory import Memory, prompt
+from .recall import holding_in, most_relevant, project_of
+from .screening import facts_from, list_in, said_by_user
+from .settings import Settings
+
+MAX_READ = 48_000
+"""The characters of a session, or of known facts, in one request."""
+MAX_ANSWER_TOKENS = 4_000
+MAX_FAILURES = 5
+RETRY_SECONDS = 3_600.0
+
+
+class _OverBudget(Exception):
+    pass
+
+
+class Learner:
+    def __init__(
+        self,
+        bridge: RuntimeBridge,
+        memory: Memory,
+        settings: Settings,
+        models: Models,
+        policy: Policy,
+    ) -> None:
+        self._bridge = bridge
+        self._memory = memory
+        self._settings = settings
+        self._models = models
+        self._policy = policy
+        self._changed = asyncio.Event()
+
+    @cached_property
+    def backlog(self) -> Backlog:
+        return Backlog(self._bridge)
+
+    def note_activity(self, event: Event) -> None:
+        due = time.time() + self._settings.idle_seconds
+        self.backlog.note_activity(event["session_id"], event.get("seq", 0), due)
+        self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            self._changed.clear()
+            pending = self.backlog.next()
+            if pending and pending.due <= time.time():
+                await self._handle(pending)
+                continue
+            with anyio.move_on_after(pending.due - time.time() if pending else None):
+                await self._changed.wait()
+
+    async def _handle(self, pending: Pending) -> None:
+        try:
+            await self._learn(pending)
+        except _OverBudget:
+            self.backlog.postpone(pending, time.time() + RETRY_SECONDS)
+        except HostError as error:
+            self._bridge.log.warning("not learned", session=pending.session_id, cause=str(error))
+            if pending.failures + 1 < MAX_FAILURES:
+                self.backlog.postpone(pending, time.time() + RETRY_SECONDS, failed=True)
+            else:
+                self.backlog.remove(pending.session_id)
+
+    async def _learn(self, pending: Pending) -> None:
+        session_id = pending.session_id
+        try:
+            session = await self._bridge.call("session.get", {"session_id": session_id})
+        except NotFound:
+            return self.backlog.remove(session_id)
+        if session["running"]:
+            return self.backlog.postpone(pending, time.time() + self._settings.idle_seconds + 1)
+        if session["origin"] or session["parent"]:  # no person wrote these messages here
+            return self.backlog.finish(pending)
+        route = await self._models.route(session_id)
+        if route.wire_api == "local":  # it answers one request at a time, so a turn would wait
+            return self.backlog.finish(pending)
+
+        route = replace(route, model=self._settings.model or route.model)
+        project = project_of(Path(session["cwd"]))
+        facts = [*pending.facts, *await self._extract(route, session, project, pending.after)]
+        if self.backlog.advance(session_id, session["seq"], facts) and facts:
+            dropped = await self._superseded(route, project, facts)
+            if self.backlog.advance(session_id, session["seq"], facts):
+                self._memory.edit(partial(_merged, new=facts, dropped=dropped))
+                self.backlog.advance(session_id, session["seq"], [])
+        return self.backlog.finish(pending)
+
+    async def _extract(
+        self, route: ModelRoute, session: Event, project: str, after: int
+    ) -> list[Fact]:
+        session_id, turns = session["session_id"], set(session["turns"])
+        mask = partial(self._policy.mask, session_id=session_id)
+        said: list[str] = []
+        while after < session["seq"]:
+            page = await self._bridge.call(
+                "session.events", {"session_id": session_id, "after": after}
+            )
+            events = [event for event in page["events"] if event["seq"] <= session["seq"]]
+            said += said_by_user((event for event in events if event.get("turn_id") in turns), mask)
+            after = page["events"][-1]["seq"]
+        facts = []
+        for messages in _pieces(said, _room(route)):
+            answer = await self._ask(route, "extract", {"project": project, "messages": messages})
+            facts += facts_from(answer, session_id, project, mask)
+        return facts
+
+    async def _superseded(self, route: ModelRoute, project: str, new: Sequence[Fact]) -> set[str]:
+        topic = " ".join(fact.text for fact in new)
+        known = most_relevant(holding_in(self._memory.facts(), project), topic, _room(route))
+        if not known:
+            return set()
+        question = {
+            "known": {fact.id: self._policy.mask(fact.text) for fact in known},
+            "new": {f"new-{fact.id}": fact.text for fact in new},
+        }
+        return set(map(str, list_in(await self._ask(route, "merge", question), "drop")))
+
+    async def _ask(self, route: ModelRoute, task: str, material: dict[str, Any]) -> str:
+        instructions, text = prompt(task), json.dumps(material, ensure_ascii=False)
+        most = len((instructions + text).encode()) // 3 + MAX_ANSWER_TOKENS
+        if self.backlog.spent_today() + most > self._settings.daily_tokens:
+            raise _OverBudget
+        self.backlog.spend(most)  # up front, so that a request that breaks off counts too
+        route = replace(route, max_output_tokens=MAX_ANSWER_TOKENS)
+        request = ModelRequest(route, instructions, [Message("user", (Text(text),))])
+        response = await self._models.complete(request)
+        if used := response.usage.input_tokens + response.usage.output_tokens:
+            self.backlog.spend(used - most)
+        return response.message.text
+
+
+def _merged(text: str, new: Sequence[Fact], dropped: set[str]) -> str:
+    kept = [fact for fact in new if f"new-{fact.id}" not in dropped]
+    # One project's session may not unlearn what holds everywhere, unless it says so of everywhere.
+    scopes = {fact.project for fact in kept}
+    replaceable = {f.id for f in facts_in(text) if f.learned and (f.project or None in scopes)}
+    return with_facts(without(text, dropped & replaceable), kept)
+
+
+def _room(route: ModelRoute) -> int:
+    return min(route.context_window or MAX_READ, MAX_READ)
+
+
+def _pieces(messages: Sequence[str], room: int) -> list[list[str]]:
+    pieces: list[list[str]] = []
+    left = 0
+    for message in messages:
+        if len(message) > left or not pieces:
+            pieces.append([])
+            left = room
+        pieces[-1].append(message)
+        left -= len(message)
+    return pieces

@@ -1,0 +1,88 @@
+"""The file MEMORY.md, its RPC methods, and its part of the prompt."""
+
+import hashlib
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from runtime_bridge import (
+    Conflict,
+    Message,
+    NotFound,
+    TurnInfo,
+    hookimpl,
+    read_text,
+    write_atomically,
+)
+
+from .document import Fact, facts_in, without
+from .recall import holding_in, most_relevant, project_of
+
+MAX_CHARACTERS = 1_000_000
+SMALL_WINDOW_CHARACTERS = 600
+
+
+def prompt(name: str) -> str:
+    return read_text(Path(__file__).parent / "prompts" / f"{name}.md").strip()
+
+
+class Memory:
+    def __init__(self, path: Path, prompt_characters: int) -> None:
+        self._path = path
+        self._budget = prompt_characters
+        self._parse = lru_cache(maxsize=1)(facts_in)
+
+    def facts(self) -> list[Fact]:
+        return self._parse(read_text(self._path))
+
+    def edit(self, change: Callable[[str], str]) -> None:
+        """Read and write in one step, so that what the user saved meanwhile stays."""
+        text = read_text(self._path)
+        if (changed := change(text)) != text:
+            write_atomically(self._path, changed)
+
+    def get(self) -> dict[str, Any]:
+        """MEMORY.md, and the facts in it."""
+        text = read_text(self._path)
+        facts = [
+            {"id": f.id, "text": f.text, "project": f.project, "session_id": f.session_id}
+            for f in self._parse(text)
+        ]
+        return {"path": self._path, "text": text, "revision": _revision(text), "facts": facts}
+
+    def set(
+        self, text: Annotated[str, Field(max_length=MAX_CHARACTERS)], revision: str | None = None
+    ) -> dict[str, Any]:
+        """Replace MEMORY.md; with a `revision`, only if it has not changed since that was read."""
+        if revision not in (None, _revision(read_text(self._path))):
+            raise Conflict("The memory has changed since you read it. Read it again, then edit.")
+        write_atomically(self._path, text)
+        return self.get()
+
+    def forget(self, ids: list[str]) -> dict[str, Any]:
+        """Remove facts."""
+        if unknown := sorted({*ids} - {fact.id for fact in self.facts()}):
+            raise NotFound(f"There is no fact {unknown[0][:100]}. `hostd memory` lists them.")
+        self.edit(lambda text: without(text, frozenset(ids)))
+        return self.get()
+
+    def forget_session(self, session_id: str) -> None:
+        self.forget([fact.id for fact in self.facts() if fact.session_id == session_id])
+
+    @hookimpl
+    def hostd_instructions(self, turn: TurnInfo) -> str | None:
+        if not (facts := self.facts()):
+            return None
+        # The session's first message, not this turn's: the prompt must stay the same.
+        first = next((item for item in turn.surface if isinstance(item, Message)), turn.input)
+        budget = min(self._budget, SMALL_WINDOW_CHARACTERS) if turn.compact else self._budget
+        chosen = most_relevant(holding_in(facts, project_of(turn.cwd)), first.text, budget)
+        lines = "\n".join(f"- {fact.text}" for fact in chosen)
+        return f"{prompt('recall')}\n\n{lines}" if chosen else None
+
+
+def _revision(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

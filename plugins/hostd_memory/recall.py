@@ -1,0 +1,50 @@
+"""Chooses the facts that go into a prompt."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from .document import Fact
+
+_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|\w{3,}")  # CJK has no spaces between words
+
+
+def project_of(cwd: Path) -> str:
+    root = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+    return " ".join(str(root).splitlines())
+
+
+def holding_in(facts: Sequence[Fact], project: str) -> list[Fact]:
+    projects = {fact.project for fact in facts if fact.project}
+    same = {name for name in projects if _folder(name) == Path(project)}
+    return [fact for fact in facts if fact.project is None or fact.project in same]
+
+
+def most_relevant(facts: Sequence[Fact], topic: str, budget: int) -> list[Fact]:
+    """In their own order. Past the budget, those that share rare words with `topic`, then newer."""
+    if sum(len(fact.text) + 3 for fact in facts) <= budget:
+        return list(facts)
+    wanted = _words(topic[:10_000])
+    shared = [_words(fact.text) & wanted for fact in facts]
+    spread = Counter(word for words in shared for word in words)
+
+    def rank(index: int) -> tuple[float, bool, int]:
+        score = math.fsum(math.log(len(facts) / spread[word]) for word in shared[index])
+        return score, not facts[index].learned, index
+
+    chosen = []
+    for index in sorted(range(len(facts)), key=rank, reverse=True):
+        if (size := len(facts[index].text) + 3) <= budget:
+            chosen.append(index)
+            budget -= size
+    return [facts[index] for index in sorted(chosen)]
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text.casefold()))
+
+
+def _folder(name: str) -> Path:
+    return Path.home() / name[2:] if name.startswith("~/") else Path(name)

@@ -1,0 +1,64 @@
+"""Decides what the model may read of a session, and what of its answer may be remembered."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from runtime_bridge import Event, HostError
+
+from .document import Fact
+
+MAX_MESSAGE = 4_000
+MAX_FACT = 500
+MAX_FACTS = 20
+
+_HIDDEN = "[secret]"
+_SECRET = re.compile(
+    r"""
+    -----BEGIN[ A-Z]*PRIVATE\ KEY-----[^-]*
+    | \b(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox\w|hf|npm)[-_][\w-]{16,}
+    | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b
+    | (?<=://)[^\s/:@]{1,200}:[^\s/@]{1,200}(?=@)
+    | (?i:password|passwd|passphrase|secret|token|api[ _-]?key)["']?\s{0,9}(?:[:=]|\bis\b)\s{0,9}
+      (?=\S{0,99}[\d!@$%^&*+])\S{6,}
+    | \b(?=[\w+]{0,99}\d)(?=[\w+]{0,99}[A-Za-z])[A-Za-z0-9+]{32,}
+    """,
+    re.VERBOSE,
+)
+
+
+def said_by_user(events: Iterable[Event], mask: Callable[[str], str]) -> list[str]:
+    """Nothing else is read: tool output, and answers that echo it, can hold anyone's words."""
+    return [
+        _SECRET.sub(_HIDDEN, mask(event["text"])[:MAX_MESSAGE])
+        for event in events
+        if event["type"] == "message" and event["role"] == "user" and not event.get("source")
+    ]
+
+
+def facts_from(
+    answer: str, session_id: str, project: str, mask: Callable[[str], str]
+) -> list[Fact]:
+    facts = []
+    for entry in list_in(answer, "facts")[:MAX_FACTS]:
+        fields = entry if isinstance(entry, dict) else {"text": entry}
+        text = " ".join(str(fields.get("text") or "").replace("<!--", "").split())
+        if 0 < len(text) <= MAX_FACT and text.isprintable() and not _has_secret(text, mask):
+            facts.append(Fact(text, None if fields.get("scope") == "user" else project, session_id))
+    return facts
+
+
+def list_in(answer: str, key: str) -> list[Any]:
+    """Models wrap JSON in fences and remarks."""
+    try:
+        found = json.loads(answer[answer.index("{") : answer.rindex("}") + 1])[key]
+    except (ValueError, KeyError, RecursionError):
+        found = None
+    if not isinstance(found, list):
+        raise HostError(f"The model did not answer with JSON that has a list of {key!r}.")
+    return found
+
+
+def _has_secret(text: str, mask: Callable[[str], str]) -> bool:
+    return _HIDDEN in text or mask(text) != text or bool(_SECRET.search(text))

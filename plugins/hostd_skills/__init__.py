@@ -1,0 +1,95 @@
+"""Skills: the model sees each one's description, and loads its instructions when it needs them."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from runtime_bridge import (
+    Check,
+    HostError,
+    Limits,
+    NotFound,
+    RuntimeBridge,
+    ToolContext,
+    TurnInfo,
+    hookimpl,
+    read_text,
+)
+
+from .catalog import Catalog, Reader, project_folders, split
+
+INDEX_CHARACTERS = 16_000
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    folders: list[str] = Field(["~/.agents/skills"], description="More folders of skills.")
+
+
+@hookimpl
+async def hostd_setup(bridge: RuntimeBridge) -> None:
+    home = Path((await bridge.call("host.info"))["home"])
+    more = (home / Path(folder).expanduser() for folder in bridge.settings(Settings).folders)
+    skills = Skills([home / "skills", *more])
+    bridge.add_hooks(skills)
+    bridge.add_tool("skill", skills.load)
+    bridge.add_method("skill.list", skills.list_skills)
+
+
+class Skills:
+    def __init__(self, own_folders: list[Path]) -> None:
+        self._own_folders = own_folders
+        self._reader = Reader()
+
+    def list_skills(self, cwd: str | None = None) -> dict[str, Any]:
+        """The user's skills, and with `cwd` that project's; and why any were left out."""
+        catalog = self._catalog(Path(cwd) if cwd else None)
+        skills = [
+            {"name": skill.name, "description": skill.description, "path": skill.path}
+            for skill in catalog.skills.values()
+        ]
+        return {"skills": skills, "problems": catalog.problems}
+
+    def load(
+        self,
+        context: ToolContext,
+        name: str,
+        file: Annotated[str | None, Field(description="Another file of the skill.")] = None,
+    ) -> str:
+        """Load a skill's instructions."""
+        skills = self._catalog(context.cwd, context.limits).skills
+        if not (skill := skills.get(name)):
+            near = ", ".join(difflib.get_close_matches(name[:100], skills, 10, 0)) or "none"
+            raise NotFound(f"There is no skill {name[:100]!r}. The nearest are: {near}.")
+        folder = skill.path.parent.resolve()
+        if file is None:
+            return f"# Skill {name}, in {folder}\n\n{split(read_text(skill.path))[1]}"
+        path = (folder / file).resolve()
+        own = skill.path.parents[1] in self._own_folders
+        if not (path.is_relative_to(folder) and (own or context.limits.can_read(path))):
+            raise HostError(f"{file[:200]} is not among the skill's files.")
+        if not path.is_file():
+            raise NotFound(f"The skill has no file {file[:200]}.")
+        return read_text(path)
+
+    @hookimpl
+    def hostd_instructions(self, turn: TurnInfo) -> str | None:
+        if turn.compact or not (skills := self._catalog(turn.cwd, turn.limits).skills):
+            return None
+        share = INDEX_CHARACTERS // len(skills)
+        lines = (f"- {name}: {skills[name].description[:share]}" for name in sorted(skills))
+        return "\n".join([read_text(Path(__file__).parent / "prompts" / "index.md"), *lines])
+
+    @hookimpl
+    def hostd_doctor(self) -> list[Check]:
+        return [Check("skills", "warning", problem) for problem in self._catalog(None).problems]
+
+    def _catalog(self, cwd: Path | None, limits: Limits | None = None) -> Catalog:
+        catalog = Catalog()
+        if cwd:  # the agent can write here, so a link must not lead it to a hidden file
+            self._reader.add(catalog, project_folders(cwd), limits.can_read if limits else bool)
+        self._reader.add(catalog, self._own_folders, bool)
+        return catalog

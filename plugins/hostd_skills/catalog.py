@@ -1,0 +1,92 @@
+"""Finds the folders that hold a SKILL.md, and reads its front matter."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from runtime_bridge import HostError, read_text
+
+PROJECT_FOLDERS = (".agents/skills", ".hostd/skills", ".codex/skills", ".claude/skills")
+MAX_SKILLS = 1_000
+MAX_NAME = 64
+MAX_DESCRIPTION = 1_024
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.{0,16384}?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
+_FIELD = re.compile(r"^(\w+)[ \t]*:[ \t]*(.*)$", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+    path: Path
+
+
+@dataclass(slots=True)
+class Catalog:
+    skills: dict[str, Skill] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def project_folders(cwd: Path) -> Iterator[Path]:
+    """From `cwd` up to its repository's root, the nearest first."""
+    upwards = [cwd, *cwd.parents]
+    top = next((index for index, folder in enumerate(upwards) if (folder / ".git").exists()), 0)
+    return (folder / name for folder in upwards[: top + 1] for name in PROJECT_FOLDERS)
+
+
+class Reader:
+    """Parses a file again only when it has changed."""
+
+    def __init__(self) -> None:
+        self._read = lru_cache(maxsize=4 * MAX_SKILLS)(lambda path, _stamp: _read_skill(path))
+
+    def add(
+        self, catalog: Catalog, folders: Iterable[Path], may_read: Callable[[Path], bool]
+    ) -> None:
+        """Of two skills with one name, the first stays."""
+        for path in filter(may_read, (path for folder in folders for path in _files_in(folder))):
+            if len(catalog.skills) == MAX_SKILLS:
+                catalog.problems.append(f"{path}: past the limit of {MAX_SKILLS} skills")
+                return
+            try:
+                skill = self._read(path, path.stat().st_ctime_ns)
+                catalog.skills.setdefault(skill.name, skill)
+            except (HostError, OSError) as error:
+                catalog.problems.append(str(error))
+
+
+def split(text: str) -> tuple[dict[str, str], str]:
+    """The front matter's text fields, and the body."""
+    import yaml
+
+    text = text.replace("\r\n", "\n")
+    if not (found := _FRONT_MATTER.match(text)):
+        return {}, text.strip()
+    try:
+        pairs = yaml.load(found[1], yaml.BaseLoader).items()  # this loader makes only strings
+    except (yaml.YAMLError, AttributeError, RecursionError):
+        pairs = _FIELD.findall(found[1])  # people write "description: Use when: ...", unquoted
+    fields = {
+        key.lower(): " ".join(value.split()) for key, value in pairs if isinstance(value, str)
+    }
+    return fields, text[found.end() :].strip()
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        for skill in sorted(folder.iterdir()):
+            spellings = (skill / name for name in ("SKILL.md", "skill.md", "Skill.md", "SKILL.MD"))
+            if path := next(filter(Path.is_file, spellings), None):
+                yield path
+
+
+def _read_skill(path: Path) -> Skill:
+    fields, _ = split(read_text(path))
+    if not fields.get("description"):
+        raise HostError(f"{path}: start it with three lines: ---, description: WHEN TO USE IT, ---")
+    name = fields.get("name") or path.parent.name
+    return Skill(name[:MAX_NAME], fields["description"][:MAX_DESCRIPTION], path)
