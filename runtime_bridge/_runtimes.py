@@ -142,4 +142,7 @@ class Turn(TurnInfo, Protocol):
 
 
 Runtime: TypeAlias = Callable[[Turn], Awaitable[None]]
-"""Does one turn's work, and returns when done. A `HostError` fails the turn with its message."""
+"""Does one turn's work, and returns when done. A `HostError` fails the turn with its message.
+
+One whose attribute `keeps_history` is true is remote: no card gains an observation for its sake.
+"""

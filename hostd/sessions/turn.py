@@ -47,7 +47,7 @@ class RunningTurn:
 
         self._scope = scope = session.scope.child(f"turn:{self.id}", turn=self.id)
         try:
-            terms = setup.terms(session, scope, self.id, approvals)
+            self.terms = terms = setup.terms(session, scope, self.id, approvals)
         except BaseException:
             scope.release()
             raise
@@ -62,7 +62,9 @@ class RunningTurn:
         if not session.state.title:  # here, so that listing need not read a long first message
             started["title"] = title_of(message.text)
         try:
-            observations.backfill(session)
+            found = setup.registry.get(RUNTIMES, runtime)
+            if not (found and getattr(found.value, "keeps_history", False)):
+                observations.backfill(session)
             session.record(started)
             terms.record("message", **encode_item(message))
         except HostError as error:
@@ -106,6 +108,7 @@ class RunningTurn:
 
     async def _work(self) -> None:
         handle = self._handle
+        self._setup.guard.begin_turn(self.terms, handle.runtime, self.cancel)
         await self._runtime()
         await handle.prepare()
         async for owner, result in call_hooks(
@@ -144,6 +147,8 @@ class RunningTurn:
                 "usage": asdict(handle.usage),
                 "window_used": handle.window_used,
             }
+            if self.terms.meter:
+                self.terms.meter.finish(self._ending | {"runtime": handle.runtime})
             finished = {"type": "turn.finished", **self._result}
             session.turn = None
             if not logged:
