@@ -1,0 +1,117 @@
+"""What a harness says about one of its tool calls, in the gate's terms. Pure."""
+
+import difflib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+from acp import schema
+
+from runtime_bridge import Effects
+
+Change: TypeAlias = schema.ToolCallStart | schema.ToolCallUpdate
+
+SERVER_NAME = "hostd"
+
+_SHELLS = frozenset({"bash", "sh", "shell", "exec_command", "run_shell_command"})
+_HOST_TOOL = re.compile(rf"(?:mcp__)?{SERVER_NAME}(?:__|[_/.])([\w-]+)")
+_MAX_COMPARED_LINES = 5_000  # difflib is quadratic
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Each field has the name that the protocol's models give it."""
+
+    title: str = ""
+    name: str = ""
+    kind: str = "other"
+    status: str = "pending"
+    raw_input: Any = None
+    raw_output: Any = None
+    content: list[Any] = field(default_factory=list)
+    locations: list[schema.ToolCallLocation] = field(default_factory=list)
+
+    def updated(self, change: Change) -> "Call":
+        """An update carries only what has changed."""
+        given = {name: getattr(change, name) for name in self.__dataclass_fields__}
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
+
+    @property
+    def tool(self) -> str:
+        """A command goes by `shell` whoever runs it, so that one rule covers all runtimes."""
+        return "shell" if self.command else (self.name or self.title or self.kind)[:200]
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        if isinstance(self.raw_input, dict):
+            return self.raw_input
+        return {} if self.raw_input is None else {"input": self.raw_input}
+
+    @property
+    def host_tool(self) -> str | None:
+        """The alias of the tool of hostd's that this looks like a call to."""
+        found = _HOST_TOOL.fullmatch(self.name or self.title)
+        return found[1] if found and self.kind == "other" else None
+
+    @property
+    def command(self) -> tuple[str, ...] | str | None:
+        if self.kind != "execute" and (self.name or self.title).lower() not in _SHELLS:
+            return None
+        match self.arguments.get("command") or self.arguments.get("cmd"):
+            case str(line):
+                return line
+            case list(words):
+                return tuple(map(str, words))
+        return None
+
+    @property
+    def output(self) -> str:
+        blocks = [part.content for part in self.content if part.type == "content"]
+        if texts := [block.text for block in blocks if block.type == "text"]:
+            return "\n".join(texts)
+        if self.raw_output is None or isinstance(self.raw_output, str):
+            return self.raw_output or ""
+        return json.dumps(self.raw_output, ensure_ascii=False)
+
+    @property
+    def diff(self) -> str | None:
+        edits = (part for part in self.content if part.type == "diff")
+        return "".join(unified_diff(e.path, e.old_text, e.new_text) for e in edits) or None
+
+    def effects(self, cwd: Path) -> Effects:
+        if command := self.command:
+            reason = self.arguments.get("justification")
+            return Effects("command", command, cwd, justification=reason and str(reason))
+        edited = [part.path for part in self.content if part.type == "diff"]
+        named = dict.fromkeys([*edited, *(location.path for location in self.locations)])
+        paths = tuple(cwd / path for path in named if "\0" not in path)
+        if paths and (edited or self.kind in ("edit", "delete", "move")):
+            return Effects("patch", writes=paths, diff=self.diff)
+        if self.kind in ("read", "search", "think"):
+            return Effects(reads=paths)
+        if self.kind == "fetch":
+            return Effects("external", hosts=_hosts(self.arguments.get("url")))
+        return Effects("external", note="The harness does not say what this call touches.")
+
+
+def unified_diff(path: str, old: str | None, new: str) -> str:
+    before, after = (old or "").splitlines(), new.splitlines()
+    names = ["--- " + ("/dev/null" if old is None else path), f"+++ {path}"]
+    if max(len(before), len(after)) > _MAX_COMPARED_LINES:
+        span = f"@@ -1,{len(before)} +1,{len(after)} @@"
+        hunks = [span, *(f"-{line}" for line in before), *(f"+{line}" for line in after)]
+    else:
+        hunks = list(difflib.unified_diff(before, after, lineterm=""))[2:]
+    return "\n".join([*names, *hunks, ""])
+
+
+def _hosts(url: object) -> tuple[str, ...]:
+    try:
+        host = urlsplit(str(url)).hostname
+    except ValueError:
+        return ()
+    return (host,) if host else ()

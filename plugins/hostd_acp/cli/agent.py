@@ -1,0 +1,177 @@
+"""The agent's side of ACP. An ACP session is a hostd session, under the same id."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, cast
+
+import acp
+import anyio
+from acp import RequestError, schema
+
+from hostd.client import Client, ClientError, RpcError
+from hostd.client.types import SessionSettings
+
+from .content import turn_input
+from .prompt import Prompt
+from .updates import Updates
+
+_MAX_LINE = 64 << 20
+_PAGE = 100
+_MODES = {
+    "read-only": ("Read only", "Commands can read, and must ask to write"),
+    "workspace-write": ("Workspace", "Commands can write in this project"),
+    "danger-full-access": ("Full access", "Commands run with no sandbox"),
+}
+_CODES = {"not_found": -32002, "invalid_params": -32602}
+
+
+@asynccontextmanager
+async def _host() -> AsyncIterator[Client]:
+    """A connection for each request, so that an editor outlives a restart of the daemon."""
+    try:
+        async with Client() as client:
+            yield client
+    except ClientError as error:
+        kind = error.kind if isinstance(error, RpcError) else None
+        raise RequestError(_CODES.get(kind or "", -32603), str(error)) from None
+
+
+class Agent:
+    """The package calls these methods by name, with a request's fields as keywords."""
+
+    def __init__(self, version: str, settings: SessionSettings) -> None:
+        self._version = version
+        self._settings = settings
+        self._prompts: dict[str, anyio.Event] = {}
+        """For each running prompt, what cancels it."""
+
+    async def serve(self) -> None:
+        await acp.run_agent(cast("acp.Agent", self), stdio_buffer_limit_bytes=_MAX_LINE)
+
+    def on_connect(self, editor: acp.Client) -> None:
+        self._editor = editor
+
+    async def initialize(self, **_: object) -> schema.InitializeResponse:
+        return schema.InitializeResponse.model_validate(
+            {
+                "protocolVersion": acp.PROTOCOL_VERSION,
+                "agentInfo": {"name": "hostd", "version": self._version},
+                "authMethods": [],
+                "agentCapabilities": {
+                    "loadSession": True,
+                    "promptCapabilities": {"image": True, "embeddedContext": True},
+                    "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
+                },
+            }
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: object
+    ) -> schema.NewSessionResponse:
+        _decline(mcp_servers)
+        async with _host() as host:
+            created = await host.call("session.create", {"cwd": cwd, **self._settings})
+            session_id = created["session_id"]
+            modes = await _modes(host, session_id)
+        return schema.NewSessionResponse(session_id=session_id, modes=modes)
+
+    async def resume_session(
+        self, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: object
+    ) -> schema.ResumeSessionResponse:
+        _decline(mcp_servers)
+        async with _host() as host:
+            return schema.ResumeSessionResponse(modes=await _modes(host, session_id))
+
+    async def load_session(
+        self, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: object
+    ) -> schema.LoadSessionResponse:
+        _decline(mcp_servers)
+        async with _host() as host:
+            updates = Updates((await host.get_session(session_id))["cwd"], replaying=True)
+            after, more = 0, True
+            while more:
+                page = await host.read_events(session_id, after=after)
+                for event in page["events"]:
+                    after = event["seq"]
+                    for update in updates.of(event):
+                        await self._editor.session_update(session_id=session_id, update=update)
+                more = page["more"]
+            return schema.LoadSessionResponse(modes=await _modes(host, session_id))
+
+    async def list_sessions(
+        self, cwd: str | None = None, cursor: str | None = None, **_: object
+    ) -> schema.ListSessionsResponse:
+        if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+            raise RequestError(-32602, "That cursor is not one of hostd's.")
+        start = int(cursor or 0)
+        end = start + _PAGE
+        async with _host() as host:
+            found = (await host.list_sessions(cwd=cwd, limit=end + 1))["sessions"]
+        sessions = [
+            schema.SessionInfo(
+                session_id=s["session_id"], cwd=s["cwd"], title=s["title"], updated_at=s["updated"]
+            )
+            for s in found[start:end]
+        ]
+        following = str(end) if len(found) > end else None
+        return schema.ListSessionsResponse(sessions=sessions, next_cursor=following)
+
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: object) -> None:
+        async with _host() as host:
+            await host.call("session.update", {"session_id": session_id, "sandbox_mode": mode_id})
+
+    async def close_session(self, session_id: str, **_: object) -> None:
+        async with _host() as host:
+            await host.close_session(session_id)
+
+    async def prompt(
+        self, session_id: str, prompt: Sequence[object], **_: object
+    ) -> schema.PromptResponse:
+        if session_id in self._prompts:
+            raise RequestError(-32603, "The session has a turn. Wait for it, or cancel it.")
+        cancelled = self._prompts[session_id] = anyio.Event()
+        try:
+            async with _host() as host:
+                running = Prompt(host, self._editor, session_id, cancelled)
+                result = await running.run(turn_input(prompt), os.environ)
+        finally:
+            del self._prompts[session_id]
+        if result["status"] == "failed" and not cancelled.is_set():
+            raise RequestError(-32603, result["error"] or "The turn failed.")
+        used = result["usage"]
+        read, written = used.get("input_tokens", 0), used.get("output_tokens", 0)
+        usage = schema.Usage(
+            total_tokens=read + written,
+            input_tokens=read,
+            output_tokens=written,
+            thought_tokens=used.get("reasoning_tokens"),
+            cached_read_tokens=used.get("cached_tokens"),
+        )
+        done = result["status"] == "completed" and not cancelled.is_set()
+        return schema.PromptResponse(stop_reason="end_turn" if done else "cancelled", usage=usage)
+
+    async def cancel(self, session_id: str, **_: object) -> None:
+        if cancelled := self._prompts.get(session_id):
+            cancelled.set()
+
+
+async def _modes(host: Client, session_id: str) -> schema.SessionModeState:
+    session = await host.get_session(session_id)
+    return schema.SessionModeState(
+        current_mode_id=session["sandbox_mode"] or "workspace-write",
+        available_modes=[
+            schema.SessionMode(id=mode, name=name, description=description)
+            for mode, (name, description) in _MODES.items()
+        ],
+    )
+
+
+def _decline(servers: Sequence[Any] | None) -> None:
+    if servers:
+        names = ", ".join(repr(server.name) for server in servers)
+        print(
+            f"hostd: not using the editor's MCP servers ({names}). Add them with `hostd mcp`.",
+            file=sys.stderr,
+        )

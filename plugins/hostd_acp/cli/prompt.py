@@ -1,0 +1,94 @@
+"""One prompt: runs the turn, shows its events in the editor, and asks there for its approvals."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import acp
+import anyio
+from acp import RequestError, schema
+from anyio.abc import TaskGroup
+
+from hostd.client import Client, ClientError, RpcError
+from hostd.client.types import ApprovalRequested, Decision, Input, TurnResult
+
+from .updates import Updates
+
+
+class Prompt:
+    def __init__(
+        self, host: Client, editor: acp.Client, session_id: str, cancelled: anyio.Event
+    ) -> None:
+        self._host = host
+        self._editor = editor
+        self._session_id = session_id
+        self._cancelled = cancelled
+        self._questions: dict[str, anyio.CancelScope] = {}
+        self._shown = anyio.Event()
+
+    async def run(self, given: Input, env: Mapping[str, str]) -> TurnResult:
+        """With `turn.run`, so that the turn is aborted if this process dies."""
+        updates = Updates((await self._host.get_session(self._session_id))["cwd"])
+        await self._host.subscribe(self._session_id)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._follow, updates, tasks)
+                result = await self._host.run_turn(
+                    self._session_id, given, env=dict(env), approvals="wait"
+                )
+                await self._shown.wait()
+                tasks.cancel_scope.cancel()
+        except* ClientError as errors:
+            raise errors.exceptions[0] from None
+        return result
+
+    async def _follow(self, updates: Updates, tasks: TaskGroup) -> None:
+        async for event in self._host.events(self._session_id):
+            for update in updates.of(event):
+                await self._editor.session_update(session_id=self._session_id, update=update)
+            if event["type"] == "turn.started":
+                tasks.start_soon(self._cancel_when_told, event["turn_id"])
+            elif event["type"] == "approval.requested":
+                question = self._questions[event["approval_id"]] = anyio.CancelScope()
+                tasks.start_soon(self._ask, event, updates, question)
+            elif event["type"] == "approval.resolved":  # perhaps by another client
+                self._questions.pop(event["approval_id"], anyio.CancelScope()).cancel()
+            elif event["type"] == "turn.finished":
+                self._shown.set()
+
+    async def _cancel_when_told(self, turn_id: str) -> None:
+        await self._cancelled.wait()
+        await self._host.call("turn.cancel", {"session_id": self._session_id, "turn_id": turn_id})
+
+    async def _ask(
+        self, approval: ApprovalRequested, updates: Updates, question: anyio.CancelScope
+    ) -> None:
+        options = _options(approval.get("saves"))
+        decision: Decision = "deny"
+        with question:
+            with suppress(RequestError, ValueError):  # an editor that cannot ask says no
+                answer = await self._editor.request_permission(
+                    session_id=self._session_id,
+                    tool_call=updates.question(approval),
+                    options=list(options.values()),
+                )
+                chosen = getattr(answer.outcome, "option_id", None)
+                decision = next((option for option in options if option == chosen), "deny")
+            if not self._cancelled.is_set():
+                with suppress(RpcError):  # another client was quicker
+                    await self._host.respond(approval["approval_id"], decision)
+
+
+def _options(saves: str | None) -> dict[Decision, schema.PermissionOption]:
+    offered: list[tuple[Decision, str, schema.PermissionOptionKind]] = [
+        ("allow", "Allow", "allow_once"),
+        ("deny", "Deny", "reject_once"),
+    ]
+    if saves:
+        offered[1:1] = [
+            ("allow_session", f"Allow {saves} in this session", "allow_always"),
+            ("allow_always", f"Always allow {saves} in this project", "allow_always"),
+        ]
+    return {
+        decision: schema.PermissionOption(option_id=decision, name=name, kind=kind)
+        for decision, name, kind in offered
+    }

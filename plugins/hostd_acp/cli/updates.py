@@ -1,0 +1,132 @@
+"""A session's events as ACP's `session/update` notifications. No I/O."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import acp
+from acp import schema
+
+from hostd.client import types
+
+from .diffs import edits
+
+Update: TypeAlias = (
+    schema.UserMessageChunk
+    | schema.AgentMessageChunk
+    | schema.AgentThoughtChunk
+    | schema.ToolCallStart
+    | schema.ToolCallProgress
+    | schema.AgentPlanUpdate
+)
+
+_KINDS: dict[str, schema.ToolKind] = {
+    "view_image": "read",
+    "read_file": "read",
+    "web_search": "fetch",
+    "update_plan": "think",
+}
+_MAX_LIVE_OUTPUT = 16_000  # each update repeats all of a call's output
+
+
+class Updates:
+    def __init__(self, cwd: str, *, replaying: bool = False) -> None:
+        self._cwd = cwd
+        self._replaying = replaying
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._edits: dict[str, list[Any]] = {}
+        self._output: dict[str, str] = {}
+        self._progress = ""
+
+    def of(self, event: types.Event) -> Iterator[Update]:
+        if event["type"] == "text.delta":
+            self._text.append(event["text"])
+            yield acp.update_agent_message_text(event["text"])
+        elif event["type"] == "reasoning.delta":
+            self._reasoning.append(event["text"])
+            yield acp.update_agent_thought_text(event["text"])
+        elif event["type"] == "message":
+            yield from self._message(event)
+        elif event["type"] == "plan.updated":
+            yield acp.update_plan(
+                acp.plan_entry(s["step"], status=s["status"]) for s in event["plan"]
+            )
+        elif event["type"] == "model.retrying":
+            yield from self._retrying(event)
+        elif event["type"] == "progress" and event["label"] != self._progress:
+            self._progress = event["label"]
+            yield acp.update_agent_thought_text(f"{event['label']}\n")
+        else:
+            yield from self._of_call(event)
+
+    def question(self, approval: types.ApprovalRequested) -> schema.ToolCallUpdate:
+        why = [approval["reason"], approval.get("justification"), approval.get("note")]
+        content = [*self._shown_edits(approval), *_text(" ".join(filter(None, why)))]
+        return schema.ToolCallUpdate(
+            tool_call_id=approval["call_id"], content=content, **_described(approval)
+        )
+
+    def _of_call(self, event: types.Event) -> Iterator[Update]:
+        if event["type"] == "tool.started":
+            content = self._edits[event["call_id"]] = self._shown_edits(event)
+            paths = dict.fromkeys(edit.path for edit in content)
+            yield schema.ToolCallStart(
+                tool_call_id=event["call_id"],
+                status="in_progress",
+                content=content,
+                locations=[schema.ToolCallLocation(path=path) for path in paths],
+                **_described(event),
+            )
+        elif event["type"] == "tool.delta":
+            output = (self._output.get(event["call_id"], "") + event["text"])[-_MAX_LIVE_OUTPUT:]
+            self._output[event["call_id"]] = output
+            yield schema.ToolCallProgress(tool_call_id=event["call_id"], content=_text(output))
+        elif event["type"] == "tool.finished":
+            self._output.pop(event["call_id"], None)
+            output = "\n".join(filter(None, (event["output"], event.get("error"))))
+            yield schema.ToolCallProgress(
+                tool_call_id=event["call_id"],
+                status="completed" if event["status"] == "completed" else "failed",
+                content=[*self._edits.pop(event["call_id"], ()), *_text(output)],
+            )
+
+    def _message(self, message: types.Message) -> Iterator[Update]:
+        if message["role"] == "user":
+            if self._replaying and message["text"] and not message.get("source"):
+                yield acp.update_user_message_text(message["text"])
+            return
+        if reasoning := _unsent(message.get("reasoning", ""), self._reasoning):
+            yield acp.update_agent_thought_text(reasoning)
+        if text := _unsent(message["text"], self._text):
+            yield acp.update_agent_message_text(text)
+
+    def _retrying(self, event: types.Retrying) -> Iterator[Update]:
+        """What was sent cannot be taken back, so say that it is void."""
+        notice = f"\n\n[{event['message']} Trying again.]\n\n"
+        yield (acp.update_agent_message_text if self._text else acp.update_agent_thought_text)(
+            notice
+        )
+        self._text.clear()
+        self._reasoning.clear()
+
+    def _shown_edits(self, call: types.Call) -> list[Any]:
+        return list(edits(call.get("diff") or "", self._cwd))
+
+
+def _unsent(whole: str, deltas: list[str]) -> str:
+    """Deltas may be dropped for a slow reader, and a replay has none. This empties `deltas`."""
+    sent = "".join(deltas)
+    deltas.clear()
+    return whole[len(sent) :] if whole.startswith(sent) else f"\n\n{whole}" * bool(whole)
+
+
+def _described(call: types.Call) -> dict[str, Any]:
+    tool, command = call["tool"], call.get("command")
+    kind = "execute" if command else "edit" if call.get("diff") else _KINDS.get(tool, "other")
+    title = shlex.join(command) if isinstance(command, list) else command or tool
+    return {"name": tool, "title": title, "kind": kind, "raw_input": call["arguments"]}
+
+
+def _text(text: str) -> list[Any]:
+    return [acp.tool_content(acp.text_block(text))] if text else []

@@ -1,0 +1,116 @@
+"""Serves what a harness asks for during one turn. Each request passes the gate."""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import anyio
+from acp import RequestError, schema
+
+from runtime_bridge import Effects, HostError, Sandbox, ToolCall, ToolResult, Turn
+
+from .actions import Actions
+from .calls import Call
+from .files import Files
+from .launch import Launch
+from .peer import Json
+from .report import Report, new_call_id
+from .terminals import Terminals
+
+T = TypeVar("T")
+
+_CANCELLED = {"outcome": {"outcome": "cancelled"}}
+
+
+class TurnOver(HostError):
+    pass
+
+
+class Desk:
+    def __init__(self, turn: Turn, launch: Launch, sandbox: Sandbox | None) -> None:
+        self.report = Report(turn, launch)
+        self.actions = Actions(turn, self.report, sandbox)
+        self._turn = turn
+        self._launch = launch
+        self._closed = False
+        self._serving: dict[anyio.CancelScope, anyio.Event] = {}
+        self._handlers: dict[str, Callable[[Json], Awaitable[Json]]] = {
+            "session/request_permission": self._permission
+        }
+        if not launch.entry.remote:
+            files, terminals = Files(self.actions), Terminals(self.actions)
+            self._handlers |= {
+                "fs/read_text_file": files.read,
+                "fs/write_text_file": files.write,
+                "terminal/create": terminals.create,
+                "terminal/output": terminals.output,
+                "terminal/wait_for_exit": terminals.wait_for_exit,
+                "terminal/kill": terminals.kill,
+                "terminal/release": terminals.release,
+            }
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._serving) or self.report.busy
+
+    async def answer(self, method: str, params: Json) -> Json:
+        if method not in self._handlers:
+            raise RequestError.method_not_found(method)
+        try:
+            return await self._serve(self._handlers[method], params)
+        except TurnOver:
+            if method == "session/request_permission":
+                return _CANCELLED
+            raise
+
+    async def call_tool(self, name: str, arguments: object) -> ToolResult:
+        self.report.end_message()
+        call = ToolCall(new_call_id(), name, json.dumps(arguments))
+        return await self._serve(self._turn.call_tool, call)
+
+    async def close(self) -> None:
+        """Cancel what is being served, and wait until it has stopped."""
+        self._closed = True
+        serving = list(self._serving.items())
+        for scope, _ in serving:
+            scope.cancel()
+        for _, stopped in serving:
+            await stopped.wait()
+
+    async def _serve(self, work: Callable[[Any], Awaitable[T]], argument: object) -> T:
+        """Requests come in the harness's scope, which outlives the turn."""
+        if not self._closed:
+            with anyio.CancelScope() as scope:
+                self._serving[scope] = anyio.Event()
+                try:
+                    return await work(argument)
+                finally:
+                    self._serving.pop(scope).set()
+        raise TurnOver("The turn has ended.")
+
+    async def _permission(self, params: Json) -> Json:
+        request = schema.RequestPermissionRequest.model_validate(params)
+        card = self.report.card(request.tool_call)
+        if card.call_id or not self.report.is_echo(card.call):  # hostd's tools ask when called
+            call, call_id = card.call, self.report.show(card)
+            effects = self._effects(call)
+            if (denial := self.actions.hidden(effects)) is None:
+                verdict = await self._turn.authorize(call_id, call.tool, call.arguments, effects)
+                denial = None if verdict.allowed else verdict.reason
+            card.denial = denial
+        # `once` first: after an `always`, the harness would stop asking the gate.
+        answer = "allow" if card.denial is None else "reject"
+        for kind in (f"{answer}_once", f"{answer}_always"):
+            for option in request.options:
+                if option.kind == kind:
+                    return {"outcome": {"outcome": "selected", "optionId": option.option_id}}
+        return _CANCELLED
+
+    def _effects(self, call: Call) -> Effects:
+        effects = call.effects(self._turn.cwd)
+        if self._launch.entry.remote:
+            # The far side wants a person's word, and no sandbox of this Host's holds it.
+            note = f"It runs on the far side of the harness {self._launch.name}."
+            return Effects("external", effects.command, diff=effects.diff, escalate=True, note=note)
+        return effects if self.actions.sandbox else replace(effects, escalate=True)

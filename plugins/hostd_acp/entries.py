@@ -1,0 +1,79 @@
+"""The `[harnesses.NAME]` entries of config.toml. A wrong one harms no other."""
+
+import difflib
+import re
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+
+from runtime_bridge import HostError, RuntimeBridge
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+RESERVED = ("native", "codex")
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(
+        extra="allow", frozen=True, defer_build=True, coerce_numbers_to_str=True
+    )
+
+    command: Annotated[str, Field(pattern=r"\S")]
+    args: list[str] = []
+    env: dict[str, str] = Field({}, repr=False)
+    writable_roots: list[str] = []
+    options: dict[str, bool | str] = {}
+    remote: bool = False
+    cwd: str | None = None
+    startup_timeout_sec: PositiveFloat = 60
+    silence_timeout_sec: PositiveFloat = 600
+
+    @property
+    def argv(self) -> list[str]:
+        """`command` may hold the whole command line, unless it is a path with spaces in it."""
+        if self.args or shutil.which(Path(self.command).expanduser()):
+            return [self.command, *self.args]
+        try:
+            return shlex.split(self.command)
+        except ValueError:
+            return [self.command]
+
+    def warnings(self) -> list[str]:
+        found = []
+        for key in self.model_extra or ():
+            near = difflib.get_close_matches(key.lower(), list(Entry.model_fields), n=1)
+            found.append(f"The key {key} is unknown." + "".join(f" Try {word}." for word in near))
+        if self.cwd and not self.remote:
+            found.append("The key cwd is ignored without remote = true.")
+        return found
+
+
+class _Tables(BaseModel):
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+
+def tables(bridge: RuntimeBridge) -> dict[str, Any]:
+    return bridge.settings(_Tables, "harnesses").model_extra or {}
+
+
+def read_entry(bridge: RuntimeBridge, name: str) -> Entry:
+    if name in RESERVED:
+        problem = "that name is a built-in runtime's"
+    elif not _NAME.fullmatch(name):
+        problem = "a name has up to 64 letters, digits, dots, dashes and underscores"
+    else:
+        try:
+            return Entry.model_validate(tables(bridge).get(name))
+        except ValidationError as error:
+            problem = first_problem(error)
+    raise HostError(
+        f"[harnesses.{name}] in config.toml is wrong: {problem}.", kind="invalid_config"
+    )
+
+
+def first_problem(error: ValidationError) -> str:
+    """Without the value, which may be a secret."""
+    problem = error.errors()[0]
+    return ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"])))

@@ -1,0 +1,102 @@
+"""`fs/read_text_file` and `fs/write_text_file`.
+
+A sandboxed process does the reading and writing. The harness runs meanwhile, so if the Host did
+it, a folder could be swapped for a link between the check and the use.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from acp import RequestError, schema
+
+from runtime_bridge import Effects, HostError, base_environment
+
+from .actions import Actions, Permit
+from .calls import unified_diff
+from .peer import Json
+
+MAX_FILE = 16 << 20
+_PATIENCE = 30.0
+_WRITE = 'mkdir -p -- "${1%/*}/" && cat > "$1"'
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+class Files:
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+
+    async def read(self, params: Json) -> Json:
+        request = schema.ReadTextFileRequest.model_validate(params)
+        path = self._resolve(request.path)
+        if self._actions.turn.limits.can_read(path) and not os.path.lexists(path):
+            raise RequestError.resource_not_found(request.path)
+        permit = await self._actions.permit(
+            "read_file", {"path": str(path)}, Effects(reads=(path,))
+        )
+        try:
+            lines = _LINE.findall(await self._text(permit, path))
+        except HostError as error:
+            self._actions.report.finish(permit.call_id, "failed", str(error))
+            raise
+        lines = lines[max((request.line or 1) - 1, 0) :][: request.limit]
+        self._actions.report.finish(permit.call_id, "completed", f"Lines read: {len(lines)}.")
+        return {"content": "".join(lines)}
+
+    async def write(self, params: Json) -> Json:
+        request = schema.WriteTextFileRequest.model_validate(params)
+        path, data = self._resolve(request.path), request.content.encode(errors="replace")
+        if len(data) > MAX_FILE:
+            raise HostError(f"A file that is written this way may have {MAX_FILE >> 20} MiB.")
+        old = None
+        if self._actions.turn.limits.can_read(path) and os.path.lexists(path):
+            old = await self._text(Permit("", sandboxed=True), path)
+        diff = unified_diff(str(path), old, request.content)
+        effects = Effects("patch", reads=(path,), writes=(path,), diff=diff)
+        permit = await self._actions.permit("write_file", {"path": str(path)}, effects)
+        try:
+            await self._run(permit, ["/bin/sh", "-c", _WRITE, "sh", str(path)], data)
+        except HostError as error:
+            self._actions.report.finish(permit.call_id, "failed", str(error))
+            raise
+        self._actions.report.finish(permit.call_id, "completed", f"Wrote {path}.", diff=diff)
+        return {}
+
+    def _resolve(self, path: str) -> Path:
+        try:
+            return Path(os.path.realpath(self._actions.turn.cwd / path))
+        except ValueError:
+            raise HostError(f"{path[:200]!r} cannot be the path of a file.") from None
+
+    async def _text(self, permit: Permit, path: Path) -> str:
+        if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises for a name that is too long)
+            raise HostError(f"{path} is not a file.")
+        data = await self._run(permit, ["head", "-c", str(MAX_FILE + 1), "--", str(path)])
+        if len(data) > MAX_FILE:
+            raise HostError(f"{path} has more than {MAX_FILE >> 20} MiB. Use a command on it.")
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            raise HostError(f"{path} is not UTF-8 text. Use a command on it.") from None
+
+    async def _run(self, permit: Permit, argv: Sequence[str], given: bytes = b"") -> bytes:
+        turn = self._actions.turn
+        env = base_environment(turn.env) | {"PATH": os.defpath}  # no program of the workspace's
+        process = await self._actions.open_process(
+            turn.bridge, permit, argv, cwd=turn.cwd, env=env, stdin="pipe"
+        )
+        assert process.stdin
+        assert process.stdout
+        async with process:
+            with anyio.move_on_after(_PATIENCE):
+                with suppress(anyio.BrokenResourceError):  # its output says why
+                    await process.stdin.send(given)
+                process.stdin.close()
+                output = b"".join([chunk async for chunk in process.stdout])
+                if await process.wait():
+                    raise HostError(output[-1_000:].decode(errors="replace").strip())
+                return output
+        raise HostError(f"{argv[-1]} did not answer within {_PATIENCE:g} s.")

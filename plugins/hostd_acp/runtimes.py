@@ -1,0 +1,82 @@
+"""Keeps one runtime registered for each entry, and checks the entries for `hostd doctor`."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from importlib import import_module
+
+import anyio.to_thread
+
+from runtime_bridge import Check, Conflict, Handle, HostError, RuntimeBridge, Turn, hookimpl
+
+from .bookmarks import Bookmarks
+from .entries import RESERVED, read_entry, tables
+from .launch import expand, usable_sandbox
+from .pool import Pool
+
+
+@dataclass(frozen=True, slots=True)
+class HarnessRuntime:
+    bridge: RuntimeBridge
+    name: str
+    pool: Pool
+    bookmarks: Bookmarks
+
+    @property
+    def keeps_history(self) -> bool:
+        try:
+            return read_entry(self.bridge, self.name).remote
+        except HostError:
+            return False
+
+    async def __call__(self, turn: Turn) -> None:
+        entry = read_entry(self.bridge, self.name)
+        # Importing the protocol's models would stall every other session for half a second.
+        await anyio.to_thread.run_sync(import_module, "acp.schema")
+        from .turns import run_turn
+
+        await run_turn(self.bridge, self.name, entry, turn, self.pool, self.bookmarks)
+
+
+class Runtimes:
+    def __init__(self, bridge: RuntimeBridge) -> None:
+        self._bridge = bridge
+        self._pool = Pool(bridge)
+        self._bookmarks = Bookmarks(bridge)
+        self._registered: dict[str, Handle] = {}
+
+    def follow_config(self) -> None:
+        """A wrong entry is registered too, so that its turns fail with the cause."""
+        names = tables(self._bridge).keys() - RESERVED
+        for name in self._registered.keys() - names:
+            self._registered.pop(name).release()
+        for name in names - self._registered.keys():
+            runtime = HarnessRuntime(self._bridge, name, self._pool, self._bookmarks)
+            try:
+                self._registered[name] = self._bridge.add_runtime(name, runtime)
+            except Conflict as error:
+                self._bridge.log.warning("harness not added", cause=str(error))
+
+    @hookimpl
+    async def hostd_doctor(self) -> list[Check]:
+        return [await self._check(name) for name in tables(self._bridge)]
+
+    async def _check(self, name: str) -> Check:
+        title, edit = f"harness {name}", f"Edit [harnesses.{name}] in config.toml."
+        try:
+            entry = read_entry(self._bridge, name)
+        except HostError as error:
+            return Check(title, "error", str(error), edit)
+        try:
+            argv, env = expand(name, entry, os.environ, await self._bridge.require("credentials"))
+        except HostError as error:  # a client may still bring the variable
+            return Check(title, "warning", str(error))
+        if not (program := shutil.which(argv[0], path=env.get("PATH"))):
+            return Check(title, "error", f"{argv[0]} was not found.", f"Install it. Or: {edit}")
+        if name not in self._registered:
+            return Check(title, "error", "Another plugin has a runtime of that name.", edit)
+        if warnings := entry.warnings():
+            return Check(title, "warning", " ".join(warnings), edit)
+        if not (entry.remote or await usable_sandbox(self._bridge)):
+            return Check(title, "warning", "With no sandbox, each start of it needs an approval.")
+        return Check(title, "ok", f"{program}, {'remote' if entry.remote else 'confined'}")

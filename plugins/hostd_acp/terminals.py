@@ -1,0 +1,148 @@
+"""The `terminal/*` requests: commands that hostd runs for a harness. They end with the turn."""
+
+import codecs
+import os
+import re
+import shutil
+import signal
+from contextlib import suppress
+from functools import partial
+
+import anyio
+from acp import schema
+
+from runtime_bridge import Effects, HostError, Network, Process, ToolDelta
+
+from .actions import Actions
+from .peer import Json
+
+MAX_OUTPUT = 1 << 20
+MAX_TERMINALS = 64
+
+
+class Terminal:
+    def __init__(self, process: Process, limit: int) -> None:
+        self.process = process
+        self.ended = anyio.Event()
+        self._limit = limit
+        self._kept = bytearray()
+        self._truncated = False
+
+    def append(self, chunk: bytes) -> None:
+        self._kept += chunk
+        if (excess := len(self._kept) - self._limit) > 0:
+            while excess < len(self._kept) and self._kept[excess] & 0xC0 == 0x80:
+                excess += 1  # to the start of a character
+            del self._kept[:excess]
+            self._truncated = True
+
+    @property
+    def exit_status(self) -> Json:
+        code = self.process.returncode
+        if code is None or code >= 0:
+            return {"exitCode": code}
+        with suppress(ValueError):
+            return {"signal": signal.Signals(-code).name}
+        return {"signal": str(-code)}
+
+    def output(self) -> Json:
+        ending = {"exitStatus": self.exit_status} if self.ended.is_set() else {}
+        text = self._kept.decode(errors="replace")
+        return {"output": text, "truncated": self._truncated, **ending}
+
+
+class Terminals:
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+        self._terminals: dict[str, Terminal] = {}
+
+    async def create(self, params: Json) -> Json:
+        request = schema.CreateTerminalRequest.model_validate(params)
+        if len(self._terminals) >= MAX_TERMINALS:
+            raise HostError(f"{MAX_TERMINALS} terminals are open. Release one first.")
+        turn, argv = self._actions.turn, _argv(request)
+        cwd = turn.cwd / (request.cwd or ".")
+        # A plain command line is shown and judged as it was written.
+        command = request.command if argv[1:] == ("-c", request.command) else argv
+        effects = Effects("command", command, cwd)
+        permit = await self._actions.permit("shell", {"command": command}, effects)
+        try:
+            network = await self._network(permit.call_id)
+            process = await self._actions.open_process(
+                turn.bridge, permit, argv, cwd=cwd, env=turn.env, network=network
+            )
+        except HostError as error:
+            self._actions.report.finish(permit.call_id, "failed", str(error))
+            raise
+        limit = MAX_OUTPUT if request.output_byte_limit is None else request.output_byte_limit
+        terminal = self._terminals[permit.call_id] = Terminal(process, min(limit, MAX_OUTPUT))
+        turn.bridge.spawn(self._follow, permit.call_id, terminal)
+        return {"terminalId": permit.call_id}
+
+    async def output(self, params: Json) -> Json:
+        return self._find(params).output()
+
+    async def wait_for_exit(self, params: Json) -> Json:
+        terminal = self._find(params)
+        await terminal.ended.wait()
+        return terminal.exit_status
+
+    async def kill(self, params: Json) -> Json:
+        terminal = self._find(params)
+        terminal.process.release()
+        await terminal.ended.wait()
+        return {}
+
+    async def release(self, params: Json) -> Json:
+        await self.kill(params)
+        self._terminals.pop(params["terminalId"], None)
+        return {}
+
+    def _find(self, params: Json) -> Terminal:
+        if terminal := self._terminals.get(str(params.get("terminalId"))):
+            return terminal
+        raise HostError("There is no such terminal: it was released, or its turn has ended.")
+
+    async def _network(self, call_id: str) -> Network:
+        turn = self._actions.turn
+        config = (await turn.bridge.call("config.get"))["config"]
+        opened = config.get("sandbox_workspace_write", {}).get("network_access")
+        if opened and turn.limits.mode == "workspace-write":
+            return "open"
+        return partial(self._may_connect, call_id)
+
+    async def _may_connect(self, call_id: str, host: str, port: int) -> bool:
+        effects = Effects("external", hosts=(host,), escalate=True)
+        arguments = {"host": host, "port": port}
+        return (await self._actions.turn.authorize(call_id, "network", arguments, effects)).allowed
+
+    async def _follow(self, call_id: str, terminal: Terminal) -> None:
+        process = terminal.process
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._read, call_id, terminal)
+            code = await process.wait()
+            await process.aclose()
+        terminal.ended.set()
+        output = terminal.output()["output"]
+        self._actions.report.finish(
+            call_id, "failed" if code else "completed", output, exit_code=code
+        )
+
+    async def _read(self, call_id: str, terminal: Terminal) -> None:
+        assert terminal.process.stdout
+        decoder, streamed = codecs.getincrementaldecoder("utf-8")("replace"), 0
+        async for chunk in terminal.process.stdout:
+            terminal.append(chunk)
+            if (streamed := streamed + len(chunk)) <= MAX_OUTPUT:
+                self._actions.turn.emit(ToolDelta(call_id, decoder.decode(chunk)))
+
+
+def _argv(request: schema.CreateTerminalRequest) -> tuple[str, ...]:
+    """Variables become part of the command, so that rules and approvers see them."""
+    argv = (request.command, *(request.args or ()))
+    if not request.args and re.search(r"[\s|&;<>$`]", request.command):
+        argv = (shutil.which("bash", path=os.defpath) or "/bin/sh", "-c", request.command)
+    variables = [f"{variable.name}={variable.value}" for variable in request.env or ()]
+    if not all(re.match(r"[A-Za-z_]\w*=", variable) for variable in variables):
+        raise HostError("The name of a variable has only letters, digits and underscores.")
+    return ("env", *variables, *argv) if variables else argv
