@@ -1,0 +1,17 @@
+"""Which servers a session may use. The gate enforces that; this only saves starting and waiting."""
+
+from collections.abc import Mapping
+
+from runtime_bridge import RuntimeBridge
+
+from .server import Server
+
+
+async def usable_servers(
+    bridge: RuntimeBridge, servers: Mapping[str, Server], session_id: str
+) -> list[Server]:
+    names = None
+    if agent := (await bridge.call("session.get", {"session_id": session_id})).get("agent"):
+        names = (await bridge.call("agent.get", {"name": agent}))["preset"].get("mcp_servers")
+    enabled = (server for server in servers.values() if server.entry.enabled)
+    return [server for server in enabled if names is None or server.name in names]

@@ -1,0 +1,142 @@
+"""`hostd mcp add` and `hostd mcp import`. Both go through `mcp.import`, which moves the secrets."""
+
+import argparse
+import codecs
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from hostd.client import ClientError, SyncClient, UsageError
+from hostd.client.terminal import one_line, plain, warn
+
+from .servers import report, started
+
+_MAX_FILE = 16 << 20
+_USER_SETTINGS = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
+_CLIENTS = {
+    "claude-code": "~/.claude.json",
+    "claude-desktop": f"{_USER_SETTINGS}/Claude/claude_desktop_config.json",
+    "codex": "~/.codex/config.toml",
+    "cursor": "~/.cursor/mcp.json",
+    "vscode": f"{_USER_SETTINGS}/Code/User/mcp.json",
+}
+
+
+def configure_add(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s NAME [options] (URL | -- COMMAND [ARG ...])"
+    parser.add_argument("target", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    _add_options(parser)
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    many: dict[str, Any] = {"action": "append"}
+    parser.add_argument("-e", "--env", metavar="KEY[=VALUE]", help="give it a variable", **many)
+    parser.add_argument("-H", "--header", metavar="'KEY: VALUE'", help="send a header", **many)
+    parser.add_argument("--url", help=argparse.SUPPRESS)  # as Codex has it
+    parser.add_argument("--transport", choices=("stdio", "http", "sse"), help="default: detect")
+    parser.add_argument("--allow-host", metavar="HOST", help="sandbox it, with this host", **many)
+    parser.add_argument("--per-workspace", action="store_true", help="run one in each workspace")
+    parser.add_argument("--required", action="store_true", help="make turns wait for it")
+    parser.add_argument("--replace", action="store_true", help="replace a server of this name")
+
+
+def configure_import(parser: argparse.ArgumentParser) -> None:
+    about = f"a file, or one of {', '.join(_CLIENTS)}; default: text on stdin"
+    parser.add_argument("source", nargs="?", default="-", metavar="SOURCE", help=about)
+    parser.add_argument("--replace", action="store_true", help="replace servers of the same name")
+
+
+def add(args: argparse.Namespace) -> int:
+    words = _target(args)
+    entry = {
+        "transport": args.transport,
+        "env": dict(map(_variable, args.env or ())),
+        "http_headers": dict(map(_header, args.header or ())),
+        "allowed_hosts": args.allow_host,
+        "per_workspace": args.per_workspace,
+        "required": args.required,
+    }
+    if len(words) == 1 and words[0].lower().startswith(("http://", "https://")):
+        entry["url"] = words[0]
+    else:
+        entry |= {"command": words[0], "args": words[1:]}
+        if not args.per_workspace and any(map(_is_relative_path, words)):
+            entry["cwd"] = str(Path.cwd())
+    return _import(json.dumps({"mcpServers": {args.name: entry}}), replace=args.replace)
+
+
+def import_(args: argparse.Namespace) -> int:
+    if args.source == "-":
+        if sys.stdin.isatty():
+            print("Paste the configuration, then press Enter and Ctrl-D.", file=sys.stderr)
+        data = sys.stdin.buffer.read(_MAX_FILE + 1)
+    else:
+        path = Path(_CLIENTS.get(args.source, args.source)).expanduser()
+        try:
+            with path.open("rb") as file:
+                data = file.read(_MAX_FILE + 1)
+        except OSError as error:
+            raise ClientError(f"Cannot read {path}: {error.strerror}.") from None
+    return _import(_decoded(data), replace=args.replace)
+
+
+def _import(text: str, *, replace: bool) -> int:
+    with SyncClient() as client:
+        found = client.call("mcp.import", {"text": text, "replace": replace})["servers"]
+        taken = {server["name"]: server for server in found if server["state"] != "skipped"}
+        for server in found:
+            if server["name"] not in taken:
+                warn(f"{server['name']} was not added. {one_line(server['error'])}")
+            elif server["secrets"]:
+                print(f"Moved to auth.json: {plain(', '.join(server['secrets']))}")
+        if not taken:
+            return 1
+        servers = started(client, taken)
+    code = report([each | {"warnings": taken[each["name"]]["warnings"]} for each in servers])
+    return code or int(len(taken) < len(found))
+
+
+def _target(args: argparse.Namespace) -> list[str]:
+    """Options may also stand between the name and the command, or after a URL."""
+    parser = argparse.ArgumentParser("hostd mcp add", allow_abbrev=False)
+    parser.add_argument("target", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    _add_options(parser)
+    words: list[str] = parser.parse_args(args.target, args).target
+    if words and words[0].lower().startswith(("http://", "https://")):
+        args.url = words[0]
+        words = parser.parse_args(words[1:], args).target
+    words = words[1:] if words[:1] == ["--"] else words
+    if bool(words) == bool(args.url):
+        raise UsageError("Give either a URL or, after `--`, a command.")
+    return words or [args.url]
+
+
+def _variable(given: str) -> tuple[str, str]:
+    name, equals, value = given.partition("=")
+    if not equals and name not in os.environ:
+        raise UsageError(f"{name} is not set here. Give it as {name}=VALUE.")
+    return name, value if equals else os.environ[name]
+
+
+def _header(given: str) -> tuple[str, str]:
+    name, colon, value = given.partition(":")
+    if not colon:
+        raise UsageError("A header is given as 'Name: value'.")
+    return name.strip(), value.strip()
+
+
+def _is_relative_path(word: str) -> bool:
+    return not word.startswith(("/", "~")) and os.path.exists(word)  # noqa: PTH110
+
+
+def _decoded(data: bytes) -> str:
+    if len(data) > _MAX_FILE:
+        raise ClientError(f"The configuration is larger than {_MAX_FILE >> 20} MiB.")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ClientError(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None

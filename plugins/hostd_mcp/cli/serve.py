@@ -1,0 +1,102 @@
+"""`hostd mcp serve`: one session's tools as an MCP server. Every call passes the daemon's gate."""
+
+import argparse
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+
+from hostd.client import Client, ClientError, SyncClient
+
+from ..doors import CALL, SEARCH
+
+_STARTUP_PATIENCE = 5.0  # clients commonly give up on a server after ten seconds
+_POLL_INTERVAL = 2.0
+
+
+class _SessionTools:
+    """Each request has its own connection: hanging up cancels it, and a restart does no harm."""
+
+    def __init__(self, session_id: str) -> None:
+        self._session = {"session_id": session_id}
+        self._listed: list[types.Tool] | None = None
+        self._peer: Any = None
+
+    async def list_tools(
+        self, context: ServerRequestContext[Any], params: object
+    ) -> types.ListToolsResult:
+        async with Client() as client:
+            if self._listed is None:
+                with anyio.move_on_after(_STARTUP_PATIENCE), suppress(ClientError):
+                    await client.call("mcp.list", {"wait": True})
+            self._listed = await self._tools(client)
+        if context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
+            self._peer = context.session
+        return types.ListToolsResult(tools=self._listed)
+
+    async def call_tool(
+        self, context: object, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        call = self._session | {"name": params.name, "arguments": params.arguments}
+        try:
+            async with Client() as client:
+                result = await client.call("tool.call", call)
+        except ClientError as error:
+            result = {"status": "failed", "output": str(error)}
+        content: list[types.ContentBlock] = [types.TextContent(text=result["output"])]
+        for image in result.get("images", ()):
+            content.append(types.ImageContent(data=image["data"], mime_type=image["media_type"]))
+        return types.CallToolResult(content=content, is_error=result["status"] != "completed")
+
+    async def announce_changes(self) -> None:
+        """Its connection also keeps an on-demand daemon alive, but starts none that was stopped."""
+        while True:
+            with suppress(ClientError):
+                async with Client(start=False) as client:
+                    while True:
+                        await anyio.sleep(_POLL_INTERVAL)
+                        if self._peer and (tools := await self._tools(client)) != self._listed:
+                            self._listed = tools
+                            await self._peer.send_tool_list_changed()
+            await anyio.sleep(_POLL_INTERVAL)
+
+    async def _tools(self, client: Client) -> list[types.Tool]:
+        return [
+            types.Tool(
+                name=t["alias"], description=t["description"], input_schema=t["input_schema"]
+            )
+            for t in (await client.call("tool.list", self._session))["tools"]
+            if t["name"] not in (SEARCH, CALL)
+        ]
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = {"cwd": str(Path(args.cwd).resolve()), "agent": args.agent, "origin": "mcp"}
+    with SyncClient() as client:
+        session = client.call("session.create", settings | {"approvals": args.approvals})
+    try:
+        anyio.run(_serve, _SessionTools(session["session_id"]))
+    finally:
+        with suppress(ClientError), SyncClient(start=False) as client:
+            client.call("session.close", {"session_id": session["session_id"]})
+    return 0
+
+
+async def _serve(tools: _SessionTools) -> None:
+    server = Server(
+        "hostd",
+        version=version("hostd"),
+        on_list_tools=tools.list_tools,
+        on_call_tool=tools.call_tool,
+    )
+    options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+    async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:
+        tasks.start_soon(tools.announce_changes)
+        await server.run(incoming, outgoing, options)
+        tasks.cancel_scope.cancel()

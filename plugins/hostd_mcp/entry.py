@@ -1,0 +1,198 @@
+"""One server's table in config.toml.
+
+The keys are Codex's. People also paste what other clients wrote, so every spelling is brought to
+ours in one place, for config.toml and for imports alike.
+"""
+
+import difflib
+import re
+import shlex
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from runtime_bridge import HostError
+
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+_SYNONYMS = {
+    "type": "transport",
+    "transport_type": "transport",
+    "headers": "http_headers",
+    "server_url": "url",
+    "http_url": "url",
+    "environment": "env",
+    "include_tools": "enabled_tools",
+    "exclude_tools": "disabled_tools",
+}
+_TRANSPORTS = {"streamablehttp": "http", "local": "stdio", "remote": None, "": None}
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+
+class OAuth(_Table):
+    """For an authorization server that does not let clients register themselves."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    client_id: str | None = None
+    client_secret: str | None = Field(default=None, repr=False)
+    client_metadata_url: str | None = None
+    issuer: str | None = None
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    callback_port: Annotated[int, Field(ge=0, le=65_535)] = 0
+
+
+class Entry(_Table):
+    transport: Literal["stdio", "http", "sse"] | None = None
+    command: str | None = None
+    args: list[str] = Field(default=[], repr=False)
+    env: dict[str, str] = Field(default={}, repr=False)
+    env_vars: list[str] = []
+    cwd: str | None = None
+    url: str | None = Field(default=None, repr=False)
+    http_headers: dict[str, str] = Field(default={}, repr=False)
+    env_http_headers: dict[str, str] = {}
+    bearer_token_env_var: str | None = None
+    scopes: list[str] | None = None
+    oauth_resource: str | None = None
+    oauth: OAuth | None = None
+    enabled: bool = True
+    required: bool = False
+    per_workspace: bool = False
+    startup_timeout_sec: Seconds = 30
+    tool_timeout_sec: Seconds = 120
+    enabled_tools: list[str] | None = None
+    disabled_tools: list[str] = []
+    allowed_hosts: list[str] | None = None
+    writable_roots: list[str] = []
+
+    def table(self) -> dict[str, Any]:
+        """As it is written to config.toml."""
+        return self.model_dump(exclude_defaults=True)
+
+    def permits(self, tool: str) -> bool:
+        def listed(patterns: list[str]) -> bool:
+            return tool in patterns or any(fnmatchcase(tool, pattern) for pattern in patterns)
+
+        allowed = self.enabled_tools is None or listed(self.enabled_tools)
+        return allowed and not listed(self.disabled_tools)
+
+
+def read_entry(table: object) -> tuple[Entry, list[str]]:
+    """The entry, and a warning for each key that means nothing here."""
+    if not isinstance(table, Mapping):
+        raise _invalid("it must be a table with a `command` or a `url`")
+    fields = _respelled(table)
+    warnings = [_unknown(key) for key in fields if key not in Entry.model_fields]
+    try:
+        entry = Entry.model_validate(fields)
+    except ValidationError as error:
+        causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        raise _invalid("; ".join(causes)) from None
+    if contradiction := _contradiction(entry):
+        raise _invalid(" ".join([contradiction, *warnings]).removesuffix("."))
+    if "${workspaceFolder" in str(entry.table()):
+        entry = entry.model_copy(update={"per_workspace": True})
+    return entry, warnings
+
+
+def check_name(name: str) -> None:
+    if not (0 < len(name) <= 64 and name.isprintable()) or "." in name:
+        raise HostError(
+            "A server's name has 1 to 64 characters and no dot, since its tools are called"
+            " `server.tool`. Rename it.",
+            kind="invalid_config",
+        )
+
+
+def snake_case(key: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key.strip()).lower()
+
+
+def _respelled(table: Mapping[str, Any]) -> dict[str, Any]:
+    fields = _renamed(table)
+    if isinstance(kind := fields.get("transport"), str):
+        kind = re.sub(r"[^a-z]", "", kind.lower())
+        fields["transport"] = _TRANSPORTS.get(kind, kind)
+    if "disabled" in fields:
+        if not isinstance(disabled := fields.pop("disabled"), bool):
+            raise _invalid("disabled: it must be true or false")
+        fields["enabled"] = fields.get("enabled", True) if not disabled else False
+    if isinstance(fields.get("startup_timeout_ms"), int | float):
+        fields.setdefault("startup_timeout_sec", fields.pop("startup_timeout_ms") / 1000)
+    if isinstance(env := fields.get("env"), Mapping):
+        fields["env"] = {name: _text(value) for name, value in env.items() if value is not None}
+    if isinstance(oauth := fields.get("oauth"), Mapping):
+        fields["oauth"] = _renamed(oauth)
+    for key in ("url", "cwd", "bearer_token_env_var"):
+        if isinstance(fields.get(key), str):
+            fields[key] = fields[key].strip() or None
+    if isinstance(args := fields.get("args", []), list) and (
+        words := _words(fields.get("command"))
+    ):
+        fields["command"], fields["args"] = words[0], [*words[1:], *map(_text, args)]
+    return fields
+
+
+def _renamed(table: Mapping[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for written, value in table.items():
+        key = _SYNONYMS.get(snake_case(written), snake_case(written))
+        if value is not None and fields.setdefault(key, value) != value:
+            raise _invalid(f"{key} is given twice, once as {written}; keep one")
+    return fields
+
+
+def _words(command: object) -> list[Any]:
+    """A command may hold the whole line, unless it is the path of a program with spaces in it."""
+    if not isinstance(command, str):
+        return command if isinstance(command, list) else []
+    command = command.strip()
+    if " " not in command and not command.startswith(("'", '"')):
+        return [command]
+    if re.match(r"[A-Za-z]:\\", command) or _is_file(command):
+        return [command]
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise _invalid(f"command: {error}") from None
+
+
+def _is_file(path: str) -> bool:
+    try:
+        return path.startswith(("/", "~")) and Path(path).expanduser().is_file()
+    except (OSError, RuntimeError):
+        return False
+
+
+def _text(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _contradiction(entry: Entry) -> str | None:
+    if bool(entry.command) == bool(entry.url):
+        return "it needs either a `command` or a `url`."
+    if entry.transport and (entry.transport == "stdio") != bool(entry.command):
+        needed = "command" if entry.transport == "stdio" else "url"
+        return f"the transport {entry.transport} needs a `{needed}`."
+    if entry.url and not entry.url.lower().startswith(("http://", "https://", "${")):
+        return "the `url` must start with http:// or https://."
+    if entry.url and entry.allowed_hosts is not None:
+        return "`allowed_hosts` is for a `command`; a `url` is under the rules in policy.toml."
+    return None
+
+
+def _unknown(key: str) -> str:
+    near = difflib.get_close_matches(key[:100], Entry.model_fields, n=1, cutoff=0.75)
+    hint = f" Did you mean {near[0]}?" if near else ""
+    return f"The key {key[:100]} is unknown, and is ignored.{hint}"
+
+
+def _invalid(cause: str) -> HostError:
+    return HostError(f"Its entry is wrong: {cause}.", kind="invalid_config")

@@ -1,0 +1,52 @@
+"""Turns what the SDK and httpx raise into a message that names the cause and the way out."""
+
+import httpx2
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from pydantic import ValidationError
+
+from runtime_bridge import HostError
+
+from .http import Http
+from .launch import Launch, LoginNeeded, Lost, host_of
+from .stdio import Stdio
+
+_MAX_QUOTED = 4_000
+
+
+def innermost(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def explained(error: BaseException, launch: Launch, wire: Stdio | Http) -> HostError:
+    match error := innermost(error):
+        case HostError():
+            return error
+        case AuthorizationRequiredError():
+            message = f"{error}. Run `hostd mcp login {launch.name}`."
+            return LoginNeeded(message, challenge=error.challenge)
+        case OAuthError():
+            kind = Lost if isinstance(error, OAuthUnavailableError) else HostError
+            return kind(f"Authorization failed: {error}.")
+        case ConnectionClosedError():
+            return explained(error.__cause__, launch, wire) if error.__cause__ else Lost(wire.cause)
+        case MCPError():
+            status = _status(wire.refusal) if isinstance(wire, Http) and wire.refusal else ""
+            return Lost(f"It answered with an error: {error.message[:_MAX_QUOTED]}{status}")
+        case httpx2.HTTPStatusError():
+            return Lost(f"It refused the connection{_status(error.response.status_code)}")
+        case httpx2.TransportError():
+            host = host_of(launch.entry.url or "")
+            return Lost(f"The connection to {host} failed: {str(error) or type(error).__name__}.")
+        case ValidationError():
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))[:200]
+            return Lost(f"The message does not fit the protocol, at {where}: {first['msg']}.")
+    return Lost(f"{type(error).__name__}: {str(error)[:_MAX_QUOTED]}")
+
+
+def _status(code: int) -> str:
+    advice = {401: "its token or headers", 403: "its token or headers", 404: "its `url`"}.get(code)
+    return f" (HTTP {code})." + (f" Check {advice}." if advice else "")

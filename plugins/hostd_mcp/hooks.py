@@ -1,0 +1,96 @@
+"""Where sessions meet servers that are not up yet, and what `hostd doctor` says of each."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import anyio
+
+from runtime_bridge import (
+    Check,
+    NotFound,
+    RuntimeBridge,
+    ToolCall,
+    ToolContext,
+    TurnInfo,
+    hookimpl,
+    tool_alias,
+)
+
+from .access import usable_servers
+from .doors import CALL, SEARCH, call_behind, server_of
+from .server import Server
+
+_DOCTOR_PATIENCE = 10.0
+
+
+class Hooks:
+    def __init__(self, bridge: RuntimeBridge, servers: Mapping[str, Server]) -> None:
+        self._bridge = bridge
+        self._servers = servers
+
+    @hookimpl
+    async def hostd_before_turn(self, turn: TurnInfo) -> None:
+        if not any(map(_needs_attention, self._servers.values())):
+            return
+        servers = await usable_servers(self._bridge, self._servers, turn.session_id)
+        for server in servers:
+            server.instance(turn.cwd)
+        for server in servers:
+            if server.entry.required:
+                await server.ready(turn.cwd)
+
+    @hookimpl
+    async def hostd_resolve_call(self, call: ToolCall, context: ToolContext) -> ToolCall | None:
+        behind = call_behind(call) if call.name == CALL else None
+        name = (behind or call).name
+        server = server_of(name, self._servers)
+        if behind and not server:
+            raise NotFound(f"{name[:100]!r} is no MCP server's tool. Find one with {SEARCH}.")
+        if server and not _has_tool(server, name):
+            await self._await_tools(server, context.cwd, context.session_id)
+        return behind
+
+    @hookimpl
+    async def hostd_doctor(self) -> list[Check]:
+        with anyio.move_on_after(_DOCTOR_PATIENCE):
+            for server in list(self._servers.values()):
+                await server.started()
+        return [check for server in self._servers.values() for check in _checks(server)]
+
+    async def _await_tools(self, server: Server, cwd: Path, session_id: str) -> None:
+        usable = await usable_servers(self._bridge, self._servers, session_id)
+        if server in usable or not server.entry.enabled:
+            await server.ready(cwd)
+
+
+def _needs_attention(server: Server) -> bool:
+    return server.entry.required or server.entry.per_workspace or server.state == "failed"
+
+
+def _has_tool(server: Server, name: str) -> bool:
+    names = (f"{server.name}.{offer.name}" for offer in server.offers)
+    return any(name in (full, tool_alias(full)) for full in names)
+
+
+def _checks(server: Server) -> Iterator[Check]:
+    status, label = server.describe(), f"MCP server {server.name}"
+    match server.state:
+        case "failed":
+            fix = f"See `hostd mcp logs {server.name}`, then `hostd mcp restart {server.name}`."
+            mend = f"Mend [mcp_servers.{server.name}] in config.toml."
+            yield Check(label, "error", status["error"], mend if server.problem else fix)
+        case "needs_login":
+            yield Check(label, "warning", "It needs a login.", f"hostd mcp login {server.name}")
+        case "starting" | "restarting":
+            detail = status["error"] or "It has not answered yet."
+            yield Check(label, "warning", detail, f"See `hostd mcp logs {server.name}`.")
+        case "disabled":
+            yield Check(label, "ok", "disabled")
+        case state:
+            yield Check(
+                label, "ok", f"{state}, {len(server.offers)} tools, network: {server.network}"
+            )
+    for warning in server.warnings:
+        yield Check(label, "warning", warning)
+    for tool, reason in status["skipped"].items():
+        yield Check(label, "warning", f"The tool {tool} is left out: {reason}.")

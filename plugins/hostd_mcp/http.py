@@ -1,0 +1,77 @@
+"""The HTTP side of a connection: every request is under the host rules, and every body bounded."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from .launch import GRACE, MAX_MESSAGE, Launch, Lost
+
+_TIMEOUT = httpx2.Timeout(30, read=None)  # a quiet stream is fine, and each call has its own limit
+
+
+class Http:
+    def __init__(self, launch: Launch) -> None:
+        assert launch.entry.url
+        self.url = launch.entry.url
+        self.refusal: int | None = None
+        """The status of the last message sent, if it was an error. The SDK does not tell."""
+        self.cause = "It closed the connection."
+        self._launch = launch
+
+    def client(self, auth: httpx2.Auth | None = None) -> httpx2.AsyncClient:
+        """One without the entry's headers, which an authorization server must not see."""
+        hooks: dict[str, Any] = {"request": [self._before], "response": [self._after]}
+        return httpx2.AsyncClient(auth=auth, timeout=_TIMEOUT, event_hooks=hooks)
+
+    @asynccontextmanager
+    async def streams(self, transport: str, auth: httpx2.Auth | None) -> AsyncIterator[Any]:
+        client = self.client(auth)
+        client.headers.update(self._launch.entry.http_headers)
+        if transport == "sse":
+            async with sse_client(
+                self.url,
+                httpx_client_factory=lambda *_, **__: client,
+                max_sse_event_size=MAX_MESSAGE,
+            ) as streams:
+                yield streams
+        else:
+            async with (
+                client,
+                streamable_http_client(
+                    self.url, http_client=client, max_sse_event_size=MAX_MESSAGE
+                ) as streams,
+            ):
+                yield streams
+
+    async def _before(self, request: httpx2.Request) -> None:
+        self._launch.check_host(request.url.host)
+        self._launch.variables.hide(request.headers.get("Authorization", "").rpartition(" ")[2])
+        request.headers["Accept-Encoding"] = "identity"  # so that the bound holds
+        if request.method == "DELETE":  # a farewell must not hold up closing
+            request.extensions["timeout"] = httpx2.Timeout(GRACE / 2).as_dict()
+
+    async def _after(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self.refusal = response.status_code if response.is_error else None
+        if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
+            assert isinstance(response.stream, httpx2.AsyncByteStream)
+            response.stream = _Bounded(response.stream)
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE:
+                raise Lost(f"It sent a message of more than {MAX_MESSAGE >> 20} MiB.")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

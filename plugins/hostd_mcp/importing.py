@@ -1,0 +1,112 @@
+"""Reads another client's configuration. Pure."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from runtime_bridge import HostError, InvalidArguments
+
+from .entry import Entry, read_entry, snake_case
+from .secrets import variable_name
+
+MAX_TEXT = 16 << 20
+MAX_SERVERS = 200
+
+_SECTIONS = ("mcp_servers", "mcpservers", "servers", "context_servers", "mcp", "mcp.servers")
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """One server of the text: its entry, or why it has none."""
+
+    name: str
+    entry: Entry | None = None
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+def find_servers(text: str) -> list[Found]:
+    document = _parse(text)
+    tables = dict(_tables(document))
+    if not tables:
+        raise InvalidArguments(
+            'No servers were found. They belong under "mcpServers", "servers" or "mcp_servers",'
+            " each with its name."
+        )
+    if len(tables) > MAX_SERVERS:
+        raise InvalidArguments(f"The text has {len(tables)} servers; the limit is {MAX_SERVERS}.")
+    found: dict[str, Found] = {}
+    for written, table in tables.items():
+        name = re.sub(r"[^\w-]+", "-", written).strip("-")[:64] or "server"
+        if name in found:
+            raise InvalidArguments(f"Two servers would both be named {name}. Rename one.")
+        try:
+            found[name] = Found(name, *_imported(table))
+        except HostError as error:
+            found[name] = Found(name, error=str(error))
+    return list(found.values())
+
+
+def _imported(table: object) -> tuple[Entry, list[str]]:
+    entry, warnings = read_entry(_without_inputs(table))
+    if (entry.command or "").endswith("hostd") and entry.args[:2] == ["mcp", "serve"]:
+        raise HostError("It is hostd itself.")
+    return entry, warnings
+
+
+def _parse(text: str) -> Any:
+    import pyjson5
+
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    text = re.sub(r"(?m)^[ \t]*```.*$", "", text)  # the fence of a README's code block
+    start = re.sub(r"\A(?:\s+|//.*|/\*(?s:.*?)\*/)*+", "", text)
+    if not start.startswith(("{", '"', "'")) and not re.match(r"\[\s*[{\]]", start):
+        try:
+            return tomllib.loads(text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InvalidArguments(f"The text is neither JSON nor TOML: {error}.") from None
+    if start.startswith(('"', "'")):  # members that were copied without their braces
+        text = f"{{{text}\n}}"
+    try:
+        return pyjson5.decode(text, maxdepth=64)
+    except pyjson5.Json5Exception as error:
+        cause, _, offset = str(error.message).partition(" near ")
+        position = re.match(r"\d+", offset)
+        line = f" at line {text.count(chr(10), 0, int(position[0]) - 1) + 1}" if position else ""
+        quotes = " It has curly quotes; use straight ones." if re.search("[“”]", text) else ""
+        raise InvalidArguments(f"The JSON is wrong{line}: {cause}.{quotes}") from None
+
+
+def _tables(document: object, *, listed: bool = False) -> Iterator[tuple[str, object]]:
+    """Each server with its name. Claude Code also keeps some under each of its `projects`."""
+    if not isinstance(document, Mapping):
+        return
+    sections = [value for key, value in document.items() if snake_case(key) in _SECTIONS]
+    if listed and (not sections or any(map(_is_server, document.values()))):
+        yield from document.items()
+    elif not sections:
+        yield from ((name, table) for name, table in document.items() if _is_server(table))
+    else:
+        if isinstance(projects := document.get("projects"), Mapping):
+            for project in projects.values():
+                yield from _tables(project)
+        for section in sections:
+            yield from _tables(section, listed=True)
+
+
+def _is_server(table: object) -> bool:
+    keys = set(map(snake_case, table)) if isinstance(table, Mapping) else set()
+    return not keys.isdisjoint({"command", "url", "server_url", "http_url"})
+
+
+def _without_inputs(value: Any) -> Any:
+    """VS Code asks for `${input:api-key}`. Here that is the variable API_KEY."""
+    if isinstance(value, Mapping):
+        return {key: _without_inputs(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_inputs(item) for item in value]
+    if isinstance(value, str):
+        return re.sub(r"\$\{input:([^}]+)\}", lambda hit: f"${{{variable_name(hit[1])}}}", value)
+    return value

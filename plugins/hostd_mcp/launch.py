@@ -1,0 +1,137 @@
+"""All that one start of a server needs, in terms that do not import the SDK."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import anyio
+
+from runtime_bridge import (
+    Audit,
+    Credentials,
+    HostError,
+    Policy,
+    Process,
+    RuntimeBridge,
+    Sandbox,
+    base_environment,
+)
+
+from .entry import Entry
+from .log import ServerLog
+from .variables import Variables
+
+MAX_MESSAGE = 32 << 20
+GRACE = 2.0
+"""Seconds that a server has to end, before it is killed or hung up on."""
+
+_SANDBOX_PATIENCE = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    credentials: Credentials
+    policy: Policy
+    audit: Audit
+
+
+class Lost(HostError):
+    """The server went away or cannot be reached. Trying again may help."""
+
+    kind = "mcp_lost"
+
+
+class LoginNeeded(HostError):
+    kind = "login_needed"
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    name: str
+    entry: Entry
+    """Expanded, so it holds secrets."""
+    variables: Variables
+    log: ServerLog
+    services: Services
+
+    @property
+    def workspace(self) -> Path | None:
+        return self.variables.workspace
+
+    @property
+    def argv(self) -> list[str]:
+        words = [self.entry.command or "", *self.entry.args]
+        return [str(_path(word)) if word.startswith("~/") else word for word in words]
+
+    def admit(self) -> None:
+        """Raises unless the rules allow this server."""
+        self.services.policy.admit_mcp_server(self.entry.url or self.argv)
+        if self.entry.url:
+            self.check_host(host_of(self.entry.url))
+
+    def check_host(self, host: str) -> None:
+        verdict = self.services.policy.host_verdict(host)
+        if verdict and verdict.decision == "deny":
+            raise HostError(f"The host {host} is denied. {verdict.reason}".strip(), kind="denied")
+
+    async def open_process(self, bridge: RuntimeBridge) -> Process:
+        cwd = (self.workspace or Path.home()) / _path(self.entry.cwd or "")
+        env = base_environment() | self.entry.env
+        if self.entry.allowed_hosts is None:
+            return await bridge.open_process(self.argv, cwd=cwd, env=env, grace=GRACE)
+        sandbox = await _sandbox(bridge)
+        scratch = self._scratch_folder()
+        roots = [cwd / _path(root) for root in self.entry.writable_roots]
+        limits = self.services.policy.limits(self.workspace or scratch, scratch, roots)
+        return await sandbox.open_process(
+            bridge, self.argv, limits=limits, network=self._may_reach, cwd=cwd, env=env, grace=GRACE
+        )
+
+    async def _may_reach(self, host: str, port: int) -> bool:
+        verdict = self.services.policy.host_verdict(host)
+        allowed = not (verdict and verdict.decision == "deny") and any(
+            fnmatchcase(name.lower(), pattern.strip().lower())
+            for pattern in self.entry.allowed_hosts or ()
+            for name in (host, f"{host}:{port}")
+        )
+        self.services.audit.record(
+            "mcp.network", server=self.name, host=host, port=port, allowed=allowed
+        )
+        if not allowed:
+            self.log.add("hostd", f"Blocked {host}:{port}: not in allowed_hosts, or denied.")
+        return allowed
+
+    def _scratch_folder(self) -> Path:
+        """Not in hostd's home, which the sandbox hides."""
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = caches / "hostd" / "mcp" / hashlib.sha256(self.name.encode()).hexdigest()[:16]
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder.resolve()
+
+
+def host_of(url: str) -> str:
+    try:
+        if url.lower().startswith(("http://", "https://")) and (host := urlsplit(url).hostname):
+            return host
+    except ValueError:
+        pass
+    raise HostError("Its `url` is not an http:// or https:// address.", kind="invalid_config")
+
+
+async def _sandbox(bridge: RuntimeBridge) -> Sandbox:
+    with anyio.move_on_after(_SANDBOX_PATIENCE):
+        sandbox: Sandbox = await bridge.require("sandbox")
+        if (await sandbox.status()).enforces_hosts:
+            return sandbox
+    raise HostError(
+        "No sandbox here can hold it to its `allowed_hosts`, so it was not started."
+        " `hostd doctor` says what is missing.",
+        kind="no_sandbox",
+    )
+
+
+def _path(written: str) -> Path:
+    return Path(os.path.expanduser(written))  # noqa: PTH111  (it does not raise on `~nobody`)

@@ -1,0 +1,72 @@
+"""Screens a `tools/list` result before the SDK reads it, which refuses all over one bad tool."""
+
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+import anyio.to_thread
+from anyio.abc import ObjectReceiveStream
+
+from .schemas import Hopeless, mended
+
+MAX_NAME = 200
+MAX_DESCRIPTION = 8_000
+
+
+class Tap(ObjectReceiveStream[Any]):
+    """Sees each message before the SDK does, and their end, of which the SDK tells only callers."""
+
+    def __init__(
+        self,
+        incoming: ObjectReceiveStream[Any],
+        skipped: dict[str, str],
+        on_end: Callable[[], None],
+    ) -> None:
+        self._incoming = incoming
+        self._skipped = skipped
+        self._on_end = on_end
+
+    async def receive(self) -> Any:
+        try:
+            item = await self._incoming.receive()
+        except anyio.EndOfStream:
+            self._on_end()
+            raise
+        result = getattr(getattr(item, "message", None), "result", None)
+        if isinstance(result, dict) and isinstance(result.get("tools"), list):
+            result["tools"], skipped = await anyio.to_thread.run_sync(screened, result["tools"])
+            self._skipped |= skipped
+        return item
+
+    async def aclose(self) -> None:
+        await self._incoming.aclose()
+
+
+def screened(tools: list[Any]) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """The usable tools with only what hostd reads of them, and why each other one is not."""
+    usable, skipped = [], {}
+    for number, tool in enumerate(tools, 1):
+        name = tool.get("name") if isinstance(tool, dict) else None
+        if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()):
+            skipped[f"#{number}"] = f"its name is not 1 to {MAX_NAME} printable characters"
+            continue
+        try:
+            usable.append(_plain(tool))
+        except Hopeless as reason:
+            skipped[name] = str(reason)
+    return usable, skipped
+
+
+def _plain(tool: dict[str, Any]) -> dict[str, Any]:
+    if _member(tool, "execution", "taskSupport") == "required":
+        raise Hopeless("it runs only as an MCP task, which hostd does not support")
+    return {
+        "name": tool["name"],
+        "description": str(tool.get("description") or tool.get("title") or "")[:MAX_DESCRIPTION],
+        "inputSchema": mended(tool.get("inputSchema")),
+        "annotations": {"readOnlyHint": _member(tool, "annotations", "readOnlyHint") is True},
+    }
+
+
+def _member(tool: dict[str, Any], table: str, key: str) -> object:
+    return tool[table].get(key) if isinstance(tool.get(table), dict) else None

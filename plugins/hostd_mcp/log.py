@@ -1,0 +1,32 @@
+"""What a server has said besides the protocol. Only the end is kept, and only in memory."""
+
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator
+
+MAX_LINES = 500
+MAX_LINE = 2_000
+"""Characters of a line that are shown. Twice that is kept, so a secret is masked before the cut."""
+
+
+class ServerLog:
+    def __init__(self) -> None:
+        self.lines: deque[str] = deque(maxlen=MAX_LINES)
+
+    def add(self, source: str, text: str | bytes) -> None:
+        text = text[: 2 * MAX_LINE]
+        text = text.decode(errors="replace") if isinstance(text, bytes) else text
+        if text.strip():
+            self.lines.append(f"[{source}] {text.rstrip()}")
+
+
+async def lines_of(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[list[bytes]]:
+    """The lines that each chunk completes. Of a line past `limit`, one byte more is kept."""
+    pending = bytearray()
+    async for chunk in chunks:
+        first, *rest = chunk.split(b"\n")
+        pending += first[: limit + 1 - len(pending)]
+        if rest:
+            yield [bytes(pending), *(line[: limit + 1] for line in rest[:-1])]
+            pending = bytearray(rest[-1][: limit + 1])
+    if pending:
+        yield [bytes(pending)]

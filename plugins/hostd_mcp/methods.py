@@ -1,0 +1,149 @@
+"""The `mcp.*` methods."""
+
+import importlib
+import json
+from typing import Annotated, Any
+
+import anyio.to_thread
+from pydantic import Field
+
+from runtime_bridge import HostError, RuntimeBridge
+
+from .entry import Entry
+from .importing import MAX_TEXT, Found, find_servers
+from .launch import Launch, Services
+from .pool import Pool
+from .secrets import Lift, login_name, secret_prefix
+from .server import Server
+from .variables import REFERENCE
+
+Described = dict[str, Any]
+
+
+class Methods:
+    def __init__(self, bridge: RuntimeBridge, pool: Pool, services: Services) -> None:
+        self._bridge = bridge
+        self._pool = pool
+        self._credentials = services.credentials
+
+    def serve(self) -> None:
+        self._bridge.add_method("mcp.list", self.list_servers)
+        self._bridge.add_method("mcp.import", self.import_servers)
+        self._bridge.add_method("mcp.logs", self.logs)
+        self._bridge.add_method("mcp.restart", self.restart)
+        self._bridge.add_method("mcp.remove", self.remove)
+        self._bridge.add_method("mcp.login", self.login)
+        self._bridge.add_method("mcp.finish_login", self.finish_login)
+
+    async def list_servers(
+        self, name: str | None = None, wait: bool = False
+    ) -> dict[str, list[Described]]:
+        """Each MCP server's state and tools, or one's. With `wait`, once none is starting."""
+        await self._refresh()
+        for server in self._chosen(name) if wait else ():
+            await server.started()
+        return {"servers": [server.describe() for server in self._chosen(name)]}
+
+    async def import_servers(
+        self, text: Annotated[str, Field(max_length=MAX_TEXT)], replace: bool = False
+    ) -> dict[str, list[Described]]:
+        """Add the servers in another client's JSON or TOML. Literal secrets go to auth.json."""
+        found = await anyio.to_thread.run_sync(find_servers, text)
+        await self._refresh()
+        return {"servers": [await self._take(each, replace) for each in found]}
+
+    def logs(self, name: str) -> dict[str, list[str]]:
+        """The last lines that a server wrote besides the protocol, with secrets hidden."""
+        return {"lines": self._pool.get(name).log_lines()}
+
+    async def restart(self, name: str) -> Described:
+        """Stop a server and start it again. It answers at once."""
+        await self._refresh()
+        server = self._pool.get(name)
+        server.restart()
+        return server.describe()
+
+    async def remove(self, name: str) -> dict[str, Any]:
+        """Stop a server, and delete its entry, its login and the secrets imported with it."""
+        await self._refresh()
+        server = self._pool.get(name)
+        await self._write(name, None)
+        if name in self._pool.servers:
+            raise HostError(
+                f"{name} comes from a profile or your company's defaults. To turn it off, set"
+                f" `enabled = false` under [mcp_servers.{name}] in config.toml.",
+                kind="invalid_config",
+            )
+        await server.bridge.aclose()
+        server.catalog_file.unlink(missing_ok=True)
+        others = _references([other.table for other in self._pool.servers.values()])
+        own = _references(server.table) - others
+        for secret in [login_name(name), *(n for n in own if n.startswith(secret_prefix(name)))]:
+            if self._credentials.get(secret, {}):
+                self._credentials.set(secret, None)
+        return {}
+
+    async def login(self, name: str, port: Annotated[int, Field(gt=0, le=65_535)]) -> Described:
+        """Begin an OAuth login. The browser will return to loopback, on the port in the answer."""
+        launch = await self._launch(name)
+        from .oauth import begin_login
+
+        return await begin_login(launch, port, self._pool.get(name).challenge)
+
+    async def finish_login(
+        self, name: str, callback_url: Annotated[str, Field(max_length=65_536)]
+    ) -> Described:
+        """End a login with the address that the browser was sent to, and connect."""
+        launch = await self._launch(name)
+        from .oauth import finish_login
+
+        await finish_login(launch, callback_url)
+        self._pool.get(name).challenge = None
+        return await self.restart(name)
+
+    def _chosen(self, name: str | None) -> list[Server]:
+        return [self._pool.get(each) for each in ([name] if name else sorted(self._pool.servers))]
+
+    async def _launch(self, name: str) -> Launch:
+        await self._refresh()
+        server = self._pool.get(name)
+        if not server.entry.url:
+            cause = server.problem or "Only a server with a `url` has a login."
+            raise HostError(cause, kind="invalid_config")
+        await anyio.to_thread.run_sync(importlib.import_module, "mcp")
+        return server.launch()
+
+    async def _take(self, found: Found, replace: bool) -> Described:
+        if found.entry is None:
+            return _skipped(found, found.error)
+        lift = Lift(found.name, lambda name: self._credentials.get(name, {}))
+        entry = lift.entry(found.entry)
+        existing = self._pool.servers.get(found.name)
+        if existing and existing.entry not in (entry, found.entry) and not replace:
+            return _skipped(
+                found, "A server of this name has other settings. `--replace` overwrites them."
+            )
+        for name, value in lift.secrets.items():
+            if self._credentials.get(name, {}) != value:
+                self._credentials.set(name, value)
+        await self._write(found.name, entry)
+        extra = {"warnings": found.warnings, "secrets": sorted(lift.secrets)}
+        return self._pool.get(found.name).describe() | extra
+
+    async def _write(self, name: str, entry: Entry | None) -> None:
+        key = f"mcp_servers.{json.dumps(name, ensure_ascii=False)}"
+        await self._bridge.call("config.set", {"key": key, "value": entry and entry.table()})
+        self._pool.reconcile()
+
+    async def _refresh(self) -> None:
+        """Take in an edit that was saved a moment ago."""
+        await self._bridge.call("config.get", {"key": "runtime"})
+        self._pool.reconcile()
+
+
+def _skipped(found: Found, error: str | None) -> Described:
+    return {"name": found.name, "state": "skipped", "error": error, "warnings": found.warnings}
+
+
+def _references(tables: object) -> set[str]:
+    return {hit[1] for hit in REFERENCE.finditer(repr(tables))}

@@ -1,0 +1,98 @@
+"""All configured servers: keeps them in step with config.toml, and their tools with them."""
+
+import difflib
+from functools import partial
+from typing import Any
+
+from pydantic import RootModel
+
+from runtime_bridge import Conflict, Event, Handle, NotFound, RuntimeBridge, Tool, ToolSpec
+
+from .catalog import Offer
+from .doors import Doors
+from .hooks import Hooks
+from .launch import Services
+from .server import Server
+
+MAX_OFFERED = 40
+"""Past this many tools, the model gets the doors in place of every schema."""
+
+
+class _Tables(RootModel[dict[str, Any]]):
+    pass
+
+
+class Pool:
+    def __init__(self, bridge: RuntimeBridge, services: Services) -> None:
+        self.servers: dict[str, Server] = {}
+        self._bridge = bridge
+        self._services = services
+        self._scopes = bridge.child("servers")
+        self._doors = Doors(bridge, self.servers)
+        self._hooks: Handle | None = None
+        self._tools: dict[tuple[Server, str], tuple[Offer, bool, Handle]] = {}
+        bridge.listen("config.changed", lambda _: self.reconcile())
+        bridge.listen("credentials.changed", self._on_secret)
+        self.reconcile()
+
+    def get(self, name: str) -> Server:
+        if server := self.servers.get(name):
+            return server
+        near = difflib.get_close_matches(name[:100], self.servers, n=1)
+        hint = f"Did you mean {near[0]}?" if near else "`hostd mcp list` shows them all."
+        raise NotFound(f"There is no MCP server {name[:100]!r}. {hint}")
+
+    def reconcile(self) -> None:
+        """Start, stop or replace each server whose table has changed, and no other."""
+        tables = self._bridge.settings(_Tables, "mcp_servers").root
+        closing = {}
+        for name, server in list(self.servers.items()):
+            if tables.get(name) != server.table:
+                closing[name] = self.servers.pop(name).bridge
+                server.bridge.release()
+        for name in sorted(tables.keys() - self.servers.keys()):
+            bridge = self._scopes.child(f"server:{name}")
+            self.servers[name] = Server(
+                bridge, name, tables[name], self._services, self._publish, closing.get(name)
+            )
+        if self.servers and not self._hooks:  # with no server, no call or turn pays for a hook
+            self._hooks = self._bridge.add_hooks(Hooks(self._bridge, self.servers))
+        elif self._hooks and not self.servers:
+            self._hooks.release()
+            self._hooks = None
+        self._publish()
+
+    def _on_secret(self, event: Event) -> None:
+        for server in self.servers.values():
+            if server.variables.is_stale(event["name"]):
+                server.restart()
+
+    def _publish(self) -> None:
+        if self._bridge.closed:
+            return
+        offers = {(s, offer.name): offer for s in self.servers.values() for offer in s.offers}
+        crowded = len(offers) > MAX_OFFERED
+        wanted = {key: (offer, crowded or not offer.portable) for key, offer in offers.items()}
+        for key, (offer, deferred, handle) in list(self._tools.items()):
+            if wanted.get(key) != (offer, deferred):
+                handle.release()
+                del self._tools[key]
+        for key, (offer, deferred) in wanted.items():
+            if key not in self._tools and (added := _add_tool(key[0], offer, deferred)):
+                self._tools[key] = offer, deferred, added
+        unknown = any(s.catalog is None and s.state in _ON_ITS_WAY for s in self.servers.values())
+        self._doors.update(needed=unknown or any(deferred for _, deferred in wanted.values()))
+
+
+_ON_ITS_WAY = ("starting", "idle")
+
+
+def _add_tool(server: Server, offer: Offer, deferred: bool) -> Handle | None:
+    spec = ToolSpec(f"{server.name}.{offer.name}", offer.description, offer.input_schema)
+    run, inspect = partial(server.call, offer), partial(server.inspect, offer)
+    try:
+        return server.bridge.add_tool(spec.name, Tool(spec, run, inspect, deferred=deferred))
+    except Conflict as error:
+        assert server.catalog
+        server.catalog.skipped[offer.name] = str(error)
+        return None

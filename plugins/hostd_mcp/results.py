@@ -1,0 +1,87 @@
+"""A server's content as a tool's output.
+
+An image stays in the history, so one that a provider rejects would fail every later request.
+"""
+
+import base64
+import binascii
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from runtime_bridge import Image, ToolContext, ToolOutput
+
+MAX_IMAGES = 8
+MAX_IMAGE = 5 << 20
+"""Characters of base64, which is the strictest provider's limit."""
+
+_MAGIC = re.compile(
+    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)", re.DOTALL
+)
+
+
+def output_of(
+    blocks: Sequence[Mapping[str, Any]], structured: object = None, *, failed: bool = False
+) -> ToolOutput:
+    texts: list[str] = []
+    images: list[Image] = []
+    for block in blocks:
+        block = block.get("resource", block)
+        if "text" in block:
+            texts.append(block["text"])
+        elif (data := block.get("data", block.get("blob"))) is None:
+            link = (block.get(key) for key in ("uri", "name", "description"))
+            texts.append(f"[resource: {', '.join(filter(None, link))}]")
+        elif len(images) < MAX_IMAGES and (image := _image(data)):
+            images.append(image)
+            texts.append(f"[{image.media_type}]")
+        else:
+            kind = block.get("mimeType", "binary data")
+            texts.append(f"[{kind}, {len(data) * 3 // 4:,} bytes: it cannot be shown]")
+    if structured is not None and not _is_said(structured, texts):
+        texts.append(to_json(structured))
+    return ToolOutput("\n".join(texts), failed, tuple(images))
+
+
+def bounded(output: ToolOutput, context: ToolContext, mask: Callable[[str], str]) -> ToolOutput:
+    """The gate cuts the middle of a long text, so the whole goes to a file that the end names."""
+    text = mask(output.text)
+    if len(text) > context.output_limit:
+        descriptor, path = tempfile.mkstemp(".txt", "mcp-", context.temp_dir)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(text.encode(errors="replace"))
+        text += f"\n[The whole result is in {path}]"
+    return replace(output, text=text)
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _is_said(structured: object, texts: list[str]) -> bool:
+    """Servers should repeat a structured result as text. Twice would only cost tokens."""
+    inner = structured
+    if isinstance(structured, dict) and len(structured) == 1:  # as SDKs wrap a plain value
+        [inner] = structured.values()
+    values = list(map(_parsed, texts))
+    return structured in values or inner in values or inner in texts or inner in (values, texts)
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _image(data: str) -> Image | None:
+    try:
+        content = base64.b64decode(data) if len(data) <= MAX_IMAGE else b""
+    except (binascii.Error, ValueError):
+        return None
+    known = _MAGIC.match(content)
+    return known and Image(f"image/{known.lastgroup}", base64.b64encode(content).decode())

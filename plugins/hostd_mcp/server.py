@@ -1,0 +1,210 @@
+"""One configured server: its entry, what it offers, and the instances that serve it."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from runtime_bridge import Effects, HostError, RuntimeBridge, ToolContext, ToolOutput
+
+from .catalog import Catalog, Offer
+from .entry import Entry, check_name, read_entry
+from .instance import Instance
+from .launch import Launch, Services, host_of
+from .log import MAX_LINE, ServerLog
+from .secrets import shown_target
+from .variables import Variables
+
+IDLE_SECONDS = 15 * 60
+"""How long a workspace's own instance outlives its last use."""
+RETRY_URL_AFTER = 10.0
+"""Networks come back by themselves, so a URL that failed is tried again when it is next needed."""
+
+_BEST_FIRST = ("ready", "starting", "restarting", "needs_login", "failed")
+
+
+class Server:
+    def __init__(
+        self,
+        bridge: RuntimeBridge,
+        name: str,
+        table: object,
+        services: Services,
+        on_change: Callable[[], None],
+        previous: RuntimeBridge | None,
+    ) -> None:
+        self.bridge = bridge
+        self.name = name
+        self.table = table
+        self.log = ServerLog()
+        self.variables = Variables(services.credentials.get)
+        self.challenge: Any = None
+        """What the server last said about authorization, such as scopes that a login must add."""
+        self.problem: str | None = None
+        self._services = services
+        self._on_change = on_change
+        self._previous = previous
+        self._instances: dict[Path | None, Instance] = {}
+        try:
+            check_name(name)
+            self.entry, self.warnings = read_entry(table)
+        except HostError as error:
+            self.entry, self.warnings, self.problem = Entry(enabled=False), [], str(error)
+        digest = hashlib.sha256(name.encode()).hexdigest()[:16]
+        self.catalog_file = bridge.data_dir / f"{digest}.json"
+        self.catalog = Catalog.recall(self.catalog_file, self.entry)
+        if self.entry.enabled and self.entry.per_workspace:
+            bridge.every(60, self._close_idle)
+        elif self.entry.enabled:
+            self._start(None, previous)
+
+    @property
+    def state(self) -> str:
+        if best := self._best():
+            return best.state
+        return "failed" if self.problem else "idle" if self.entry.enabled else "disabled"
+
+    @property
+    def offers(self) -> list[Offer]:
+        if self.catalog is None or self.state in ("disabled", "failed", "needs_login"):
+            return []
+        return [offer for offer in self.catalog.offers if self.entry.permits(offer.name)]
+
+    @property
+    def network(self) -> str:
+        if self.entry.url:
+            return "host rules"
+        return "not confined" if self.entry.allowed_hosts is None else "allowed hosts"
+
+    def instance(self, cwd: Path) -> Instance:
+        """The one that serves a session's folder, started if need be."""
+        if not self.entry.enabled:
+            raise self.unavailable(self.problem or "It has `enabled = false` in config.toml.")
+        workspace = cwd if self.entry.per_workspace else None
+        instance = self._instances.get(workspace) or self._start(workspace, self._previous)
+        now = instance.last_used = anyio.current_time()
+        if self.entry.url and instance.state == "failed" and now - instance.since > RETRY_URL_AFTER:
+            return self._start(workspace, instance.bridge)
+        return instance
+
+    async def ready(self, cwd: Path) -> Instance:
+        """As `instance`, but wait until it is connected, or raise why it is not."""
+        while True:
+            await (instance := self.instance(cwd)).settled()
+            if instance.connection and not instance.bridge.closed:
+                return instance
+            if not instance.bridge.closed or self.bridge.closed:  # else it was restarted by hand
+                raise self.unavailable(instance.error or "It was stopped.")
+
+    async def started(self) -> None:
+        while starting := [i for i in self._instances.values() if i.state == "starting"]:
+            if self.bridge.closed:
+                return
+            await starting[0].started()
+
+    def restart(self) -> None:
+        for workspace, instance in list(self._instances.items()):
+            self._start(workspace, instance.bridge)
+        self._on_change()
+
+    def launch(self, workspace: Path | None = None) -> Launch:
+        variables = self.variables.within(workspace)
+        launch = Launch(
+            self.name, variables.expand(self.entry), variables, self.log, self._services
+        )
+        launch.admit()
+        return launch
+
+    async def inspect(self, offer: Offer, _: Mapping[str, Any], context: ToolContext) -> Effects:
+        url = self.entry.url and self.variables.within(context.cwd).expand(self.entry).url
+        return Effects(
+            "external",
+            hosts=(host_of(url),) if url else (),
+            group=f"{self.name}:read-only" if offer.read_only else None,
+            note="Its network is not confined." if self.network == "not confined" else None,
+        )
+
+    async def call(
+        self, offer: Offer, arguments: Mapping[str, Any], context: ToolContext
+    ) -> ToolOutput:
+        instance = await self.ready(context.cwd)
+        assert instance.connection
+        instance.calls += 1
+        try:
+            return await instance.connection.call(offer, arguments, context)
+        except HostError as error:
+            self.challenge = error.details.get("challenge", self.challenge)
+            raise HostError(self.mask(str(error)), kind=error.kind) from None
+        finally:
+            instance.calls -= 1
+            instance.last_used = anyio.current_time()
+
+    def describe(self) -> dict[str, Any]:
+        best = self._best()
+        connection = best.connection if best else None
+        error = self.problem or (best.error if best else None)
+        return {
+            "name": self.name,
+            "state": self.state,
+            "error": error and self.mask(error),
+            "warnings": self.warnings,
+            "transport": connection.transport if connection else self.entry.transport,
+            "target": self.mask(shown_target(self.entry)),
+            "network": None if self.problem else self.network,
+            "protocol": connection.protocol if connection else None,
+            "workspaces": [workspace for workspace in self._instances if workspace],
+            "tools": [
+                {
+                    "name": f"{self.name}.{offer.name}",
+                    "description": offer.description,
+                    "read_only": offer.read_only,
+                }
+                for offer in self.offers
+            ],
+            "skipped": self.catalog.skipped if self.catalog else {},
+        }
+
+    def log_lines(self) -> list[str]:
+        return [self.mask(line)[:MAX_LINE] for line in self.log.lines]
+
+    def mask(self, text: str) -> str:
+        return self._services.policy.mask(self.variables.mask(text))
+
+    def unavailable(self, cause: str) -> HostError:
+        message = f"The MCP server {self.name} is not available. {self.mask(cause)}"
+        return HostError(message, kind="mcp_unavailable")
+
+    def _start(self, workspace: Path | None, previous: RuntimeBridge | None) -> Instance:
+        if previous:
+            previous.release()
+        bridge = self.bridge.child(f"workspace:{workspace}" if workspace else "shared")
+        instance = Instance(bridge, partial(self._prepare, workspace), self._changed, previous)
+        self._instances[workspace] = instance
+        return instance
+
+    def _prepare(self, workspace: Path | None) -> Launch:
+        launch = self.launch(workspace)
+        target = shown_target(self.entry)
+        self._services.audit.record(
+            "mcp.started", server=self.name, target=target, network=self.network
+        )
+        self.log.add("hostd", f"Starting {target}")
+        return launch
+
+    def _changed(self, catalog: Catalog | None) -> None:
+        if catalog and catalog != self.catalog:
+            self.catalog = catalog
+            catalog.remember(self.catalog_file, self.entry)
+        self._on_change()
+
+    def _best(self) -> Instance | None:
+        return min(self._instances.values(), key=lambda i: _BEST_FIRST.index(i.state), default=None)
+
+    def _close_idle(self) -> None:
+        for workspace, instance in list(self._instances.items()):
+            if not instance.calls and anyio.current_time() - instance.last_used > IDLE_SECONDS:
+                self._instances.pop(workspace).bridge.release()
+        self._on_change()
