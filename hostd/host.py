@@ -23,10 +23,12 @@ from .http import HttpListener
 from .models.routes import provider_keys
 from .models.service import ModelService
 from .plugins.loader import Loader
+from .policy.methods import PolicyMethods
 from .rpc.connection import RpcService
 from .rpc.discovery import openrpc_document
 from .rpc.dispatch import Dispatcher
 from .rpc.listener import SocketListener
+from .rpc.peers import Peer, refusal_reason
 from .sessions.history_methods import HistoryMethods
 from .sessions.log import now
 from .sessions.methods import SessionMethods
@@ -38,7 +40,10 @@ from .sessions.turn_methods import TurnMethods
 class Host:
     """Make one inside a running event loop, and use it with `async with`."""
 
-    def __init__(self, home: Home, *, deadline: float = DEADLINE) -> None:
+    def __init__(
+        self, home: Home, *, deadline: float = DEADLINE, owns_process: bool = False
+    ) -> None:
+        """With `owns_process`, every child of this process counts as the Host's."""
         home.create()
         self.home = home
         self.config = ConfigStore(home.config)
@@ -48,6 +53,7 @@ class Host:
         self.bridge = RuntimeBridge(self.kernel.root)
         self._identity = {"version": VERSION, "build": build_id(), "pid": os.getpid()}
         self._started = now()
+        self._owns_process = owns_process
         self._kept_alive: dict[RuntimeBridge, str] = {}
 
     async def __aenter__(self) -> Self:
@@ -68,7 +74,6 @@ class Host:
         credentials = CredentialStore(self.home.auth, lambda: provider_keys(self.config.current))
         credentials.serve(root)
         models = ModelService(root, self.config, credentials)
-        self.guard = Guard(root, self.home, self.config, credentials, models)
 
         # These close in the opposite order: clients, then sessions, then what both were using.
         self.plugins = root.child("plugins")
@@ -77,17 +82,19 @@ class Host:
         self.connections = root.child("connections")
 
         sessions = SessionStore(self._sessions, self.home.sessions)
+        self.guard = Guard(root, self.home, self.config, credentials, models, sessions)
         self.setup = Setup(
-            self.home, registry, self.config, credentials, models, self.guard.gate, sessions, agents
+            self.home, registry, self.config, credentials, models, self.guard, sessions, agents
         )
         SessionMethods(self.setup).serve(self.bridge)
         HistoryMethods(self.setup).serve(self.bridge)
+        PolicyMethods(self.setup).serve(self.bridge)
         HttpListener(self.connections, self.config, self.home.path)
         self._turns = TurnMethods(self.setup)
         self._turns.serve(self.bridge)
 
         dispatcher = Dispatcher(registry)
-        self.listener = SocketListener(self.connections, dispatcher)
+        self.listener = SocketListener(self.connections, dispatcher, self._refusal)
         self.bridge.provide("models", models)
         self.bridge.provide("rpc", RpcService(self.connections, dispatcher))
         self.bridge.add_method("rpc.discover", self.discover)
@@ -98,7 +105,9 @@ class Host:
         self.bridge.add_method("host.keep_alive", self.keep_alive)
 
         self.loader = Loader(self.plugins, self.config, self.home.path)
+        self.guard.oversee(self.loader)
         await self.loader.start(self.bridge)
+        self.guard.retention.start()
 
     async def listen(self) -> None:
         await self.listener.listen(self.connections.child("socket"), self.home)
@@ -137,7 +146,11 @@ class Host:
             "turns": len(self._turns.running()),
             "clients": self.clients,
             "kept_alive_by": sorted(self._kept_alive.values()),
-            "warnings": self.config.warnings + [plugin.describe()["reason"] for plugin in failed],
+            "warnings": [
+                *self.config.warnings,
+                *self.guard.warnings,
+                *(plugin.describe()["reason"] for plugin in failed),
+            ],
         }
 
     def shutdown(self) -> dict[str, Any]:
@@ -163,6 +176,12 @@ class Host:
         subscription.defer(lambda: self._kept_alive.pop(subscription))
         self._kept_alive[subscription] = reason
         return {}
+
+    def _refusal(self, peer: Peer) -> str | None:
+        ancestor = os.getpid() if self._owns_process else None
+        if reason := refusal_reason(peer, ancestor):
+            self.guard.audit.note("refused", {"peer": str(peer), "reason": reason})
+        return reason
 
     def _on_problem(self, scope: Scope, problem: Problem, error: BaseException | None) -> None:
         owner = {"owner": scope.activation.owner, "generation": scope.activation.generation}

@@ -32,6 +32,9 @@ class Policy(Protocol):
     def host_verdict(self, host: str) -> Verdict | None:
         """What the administrator's and the user's rules say about a host, if anything."""
 
+    def limits(self, cwd: Path, temp_dir: Path, writable: Sequence[Path] = ()) -> Limits:
+        """What a workspace-write session in `cwd` may touch: for a process that a plugin owns."""
+
     def mask(self, text: str, session_id: str | None = None) -> str:
         """`text` without the value of any known secret."""
 

@@ -55,6 +55,7 @@ def summarize(records: Iterator[Event]) -> dict[str, Any]:
     hosts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     last_seen: dict[str, str] = {}
     use: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    observed: set[tuple[object, ...]] = set()
     for record in records:
         kind = record.get("kind", "")
         kinds[kind] += 1
@@ -64,10 +65,14 @@ def summarize(records: Iterator[Event]) -> dict[str, Any]:
             last_seen[host] = record["time"]
         elif kind in ("action", "observed", "turn"):
             counts = use[record["time"][:10], record.get("agent", "")]
+            call = record.get("session_id"), record.get("turn_id"), record.get("call_id")
             if kind == "turn":
                 counts.update({name: record.get(name, 0) for name in _SPENT}, turns=1)
-            else:
-                counts.update(actions=1, denied=outcome == "denied", asked="answer" in record)
+            else:  # a runtime's own call is observed first, and judged only if the runtime asks
+                counts.update(denied=outcome == "denied", asked="answer" in record)
+                counts["actions"] += call not in observed
+                if kind == "observed":
+                    observed.add(call)
     return {
         "records": kinds.total(),
         "kinds": dict(kinds),

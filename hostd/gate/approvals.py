@@ -3,13 +3,15 @@
 import asyncio
 import secrets
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
+import anyio
 from pydantic import Field
 
-from runtime_bridge import Action, Caller, Event, NotFound, RuntimeBridge
-from runtime_bridge.kernel import Scope
+from runtime_bridge import Caller, Event, NotFound, RuntimeBridge
 
+from ..audit.trail import AuditTrail
 from .terms import Terms
 
 Choice = Literal["allow", "allow_session", "allow_always", "deny"]
@@ -17,55 +19,43 @@ Choice = Literal["allow", "allow_session", "allow_always", "deny"]
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    decision: Choice
-    reason: str | None
-    by: str
+    decision: Choice | Literal["cancelled", "expired"]
+    reason: str | None = None
+    by: str | None = None
 
-
-def shown(action: Action) -> Event:
-    """What people see of an action."""
-    effects = action.effects
-    optional = {
-        "command": effects.command,
-        "cwd": effects.cwd and str(effects.cwd),
-        "diff": effects.diff,
-        "justification": effects.justification,
-        "note": effects.note,
-    }
-    fields = {"call_id": action.call_id, "tool": action.tool, "arguments": action.arguments}
-    return fields | {name: value for name, value in optional.items() if value}
+    @property
+    def allows(self) -> bool:
+        return self.decision.startswith("allow")
 
 
 class Approvals:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, bridge: RuntimeBridge, audit: AuditTrail) -> None:
+        self._audit = audit
         self._pending: dict[str, tuple[Event, asyncio.Future[Answer]]] = {}
         self._subscribers: dict[Caller, None] = {}
-        bridge = RuntimeBridge(scope)
         bridge.add_method("approval.list", self.list_pending)
         bridge.add_method("approval.subscribe", self.subscribe)
         bridge.add_method("approval.respond", self.respond)
 
-    async def ask(self, terms: Terms, action: Action, reason: str) -> Answer:
-        approval_id = secrets.token_hex(6)
-        session = {"session_id": action.session_id}
-        requested = terms.record(
-            "approval.requested", approval_id=approval_id, reason=reason, **shown(action)
-        )
+    async def ask(self, terms: Terms | None, question: Event, timeout: float | None) -> Answer:
+        """Without `terms` it is the Host's own question, and no session's."""
+        ids = {"approval_id": secrets.token_hex(6), "call_id": question["call_id"]}
+        requested = {"type": "approval.requested", **ids, **question}
+        if timeout:
+            expires = datetime.now(UTC) + timedelta(seconds=timeout)
+            requested["expires"] = expires.strftime("%Y-%m-%dT%H:%M:%SZ")
+        if terms:
+            requested = terms.record(requested.pop("type"), **requested)
         answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._pending[approval_id] = requested | session, answered
-        self._announce(requested | session)
-        outcome: dict[str, Any] = {"decision": "cancelled"}
+        self._pending[ids["approval_id"]] = self._announce(terms, requested), answered
+        answer = Answer("cancelled")
         try:
-            answer = await answered
-            outcome = {"decision": answer.decision, "reason": answer.reason, "by": answer.by}
-            return answer
+            with anyio.move_on_after(timeout):
+                return (answer := await answered)
+            return (answer := Answer("expired"))
         finally:
-            del self._pending[approval_id]
-            resolved = terms.event(
-                "approval.resolved", approval_id=approval_id, call_id=action.call_id, **outcome
-            )
-            terms.session.record_eventually([resolved])
-            self._announce(resolved | session)
+            del self._pending[ids["approval_id"]]
+            self._resolve(terms, requested, answer)
 
     def list_pending(self) -> dict[str, list[Event]]:
         """The approvals that wait for an answer, of all sessions, oldest first."""
@@ -95,6 +85,26 @@ class Approvals:
         answer.set_result(Answer(decision, reason, caller.name))
         return {}
 
-    def _announce(self, event: Event) -> None:
+    def _resolve(self, terms: Terms | None, requested: Event, answer: Answer) -> None:
+        ids = {name: requested[name] for name in ("approval_id", "call_id")}
+        outcome = {"decision": answer.decision, "reason": answer.reason, "by": answer.by}
+        asked = {name: requested.get(name) for name in ("tool", "command", "host", "note", "saves")}
+        self._audit.note("approval", (terms.identity if terms else {}) | ids | asked | outcome)
+        resolved = {"type": "approval.resolved", **ids, **outcome}
+        if terms:
+            resolved = terms.event("approval.resolved") | resolved
+            if ids["approval_id"] in terms.session.state.open_approvals:
+                terms.session.record_eventually([resolved])
+        self._announce(terms, resolved)
+
+    def _announce(self, terms: Terms | None, event: Event) -> Event:
+        event = event | {"session_id": terms.session.id if terms else None}
+        if terms and terms.ancestors:  # whoever watches the parent is the one who can answer
+            event["parent"] = terms.standing.lineage[0]
+            unlogged = {name: value for name, value in event.items() if name != "seq"}
+            for ancestor in terms.ancestors:
+                turn = {"turn_id": ancestor.turn.id} if ancestor.turn else {}
+                ancestor.live(unlogged | turn | {"child": terms.session.id})
         for subscriber in self._subscribers:
             subscriber.notify("approval.event", event)
+        return event

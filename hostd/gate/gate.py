@@ -4,7 +4,6 @@ import asyncio
 import difflib
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import structlog
@@ -12,13 +11,11 @@ import structlog
 from runtime_bridge import (
     Action,
     Authorization,
+    Effects,
     Event,
     HostError,
-    Image,
     InvalidArguments,
-    Limits,
     NotFound,
-    SandboxMode,
     ScopeClosed,
     Text,
     Tool,
@@ -27,45 +24,130 @@ from runtime_bridge import (
     ToolOutput,
     ToolResult,
     ToolStatus,
-    Verdict,
     tool_alias,
 )
-from runtime_bridge.kernel import TOOLS, Entry, Scope, describe
+from runtime_bridge.kernel import SERVICES, TOOLS, Entry, Registry, describe
 
+from ..audit.log import AuditUnavailable
 from ..config.store import ConfigStore
-from ..home import Home
 from ..hooks import call_hooks
+from ..policy.layers import Forbidden
+from ..policy.rulings import Ruling
 from ..sessions.codec import encode_images
 from ..sessions.instructions import prompt
-from ..sessions.session import Session
 from ..sessions.state import INTERRUPTED
 from ..text import clipped
 from ..wire import decode_line
-from .approvals import Approvals, shown
 from .context import CallContext
-from .limits import session_limits
+from .egress import Egress
+from .judge import Denied, Judge, audited
 from .terms import Terms
-from .verdicts import decide, why_outside
 
-
-class Denied(HostError):
-    kind = "denied"
+_CHANGED = "A file changed after this diff was made."
 
 
 class Gate:
-    def __init__(self, scope: Scope, config: ConfigStore, home: Home) -> None:
-        self._home = home
-        self._registry = scope.kernel.registry
+    def __init__(self, registry: Registry, config: ConfigStore, judge: Judge) -> None:
+        self._registry = registry
         self._config = config
-        self._approvals = Approvals(scope)
+        self._judge = judge
+        self._audit = judge.audit
 
-    def limits(
-        self, session: Session, cwd: Path, mode: SandboxMode, env: Mapping[str, str]
-    ) -> Limits:
-        roots = self._config.current.sandbox_workspace_write.writable_roots
-        return session_limits(
-            self._home, cwd, mode, temp_dir=session.temp_path, env=env, writable=roots
+    async def statement(self, terms: Terms) -> str:
+        """Tells the model what the gate will let it do."""
+        mode = terms.limits.mode
+        sections = [f"sandbox-{mode}"]
+        if mode != "danger-full-access" and not self._registry.get(SERVICES, "sandbox"):
+            sections.append("sandbox-missing")
+        elif mode != "danger-full-access":
+            sections.append(
+                f"sandbox-{'never' if terms.approval_policy == 'never' else 'escalate'}"
+            )
+        return " ".join(map(prompt, sections)).format(policy=terms.approval_policy)
+
+    def tools(self, terms: Terms) -> list[Tool]:
+        tools = sorted(self._registry.all(TOOLS), key=lambda tool: tool.name)
+        return [tool.value for tool in tools if terms.may_use(tool.name)]
+
+    async def call(self, terms: Terms, call: ToolCall) -> ToolResult:
+        """Only cancellation and a log that cannot be written raise; all else is a result."""
+        status: ToolStatus = "interrupted"
+        output = ToolOutput(INTERRUPTED)
+        async with terms.scope.child(f"call:{call.call_id[:64]}") as scope:
+            context = CallContext(self._judge, terms, scope, call.call_id)
+            try:
+                output = await self._pass(terms, call, context)
+                status = "failed" if output.failed else "completed"
+            except ScopeClosed as error:
+                output = ToolOutput(f"{INTERRUPTED} Cause: {error}.")
+            except HostError as error:
+                if error.kind == "storage":
+                    raise
+                status = "denied" if isinstance(error, Denied | AuditUnavailable) else "failed"
+                output = ToolOutput(str(error))
+            except Exception as error:
+                structlog.get_logger().exception("tool failed", tool=call.name)
+                status, output = "failed", ToolOutput(describe(error))
+            except asyncio.CancelledError:
+                if terms.turn_id and terms.scope.closing:  # a turn ends its own calls
+                    self._note_result(terms, call.call_id, call.name, status)
+                else:
+                    self._finish(terms, call, status, output, [])
+                raise
+        notes = context.explanations(output.text, failed=output.failed)
+        return self._finish(terms, call, status, output, notes)
+
+    async def authorize(self, terms: Terms, action: Action) -> Authorization:
+        """For an action that its runtime runs itself, under a sandbox of its own."""
+        try:
+            if not terms.may_use(action.tool):
+                refusal = Ruling("deny", f"This agent may not use {action.tool}.")
+                self._judge.conclude(terms, action, refusal)
+            while not (permit := await self._judge.permit(terms, action, own_sandbox=True)):
+                if action.effects.diff:
+                    action = replace(action, effects=replace(action.effects, note=_CHANGED))
+            await self._before_running(terms, action)
+        except (Denied, AuditUnavailable) as denial:
+            return Authorization(False, str(denial))
+        return Authorization(True, sandboxed=not permit.outside)
+
+    def observe_start(self, terms: Terms, action: Action) -> Event:
+        self._audit.write("observed", terms.identity | audited(action), terms.mask)
+        return terms.record("tool.started", **terms.shown(action), observed=True)
+
+    def observe_end(self, terms: Terms, tool: str, end: ToolFinished) -> Event:
+        terms.end_stream(end.call_id)
+        self._note_result(terms, end.call_id, tool, end.status)
+        texts = {"output": terms.mask(end.output), "error": terms.mask(end.error)}
+        return terms.record(
+            "tool.finished",
+            call_id=end.call_id,
+            tool=tool,
+            status=end.status,
+            **{name: clipped(text, terms.output_limit) for name, text in texts.items()},
+            details=terms.mask.within(end.details),
+            truncated=any(len(text) > terms.output_limit for text in texts.values()),
+            observed=True,
         )
+
+    async def _pass(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolOutput:
+        call = await self._resolve(call, context)
+        action = await self._inspect(terms, call, context)
+        terms.record("tool.started", **terms.shown(action))
+        while True:
+            permit = await self._judge.permit(terms, action)
+            if permit and not permit.asked:
+                break
+            approved, action = action, await self._inspect(terms, call, context)
+            if permit and action == approved:  # else a file changed while the question waited
+                break
+        settings = self._config.current.sandbox_workspace_write
+        online = settings.network_access and terms.limits.mode == "workspace-write"
+        egress = Egress(self._judge, terms, action, open_by_default=online)
+        context.grant(permit, action.effects, egress)
+        await self._before_running(terms, action)
+        tool = await self._find(terms, call)
+        return await tool.scope.call(tool.value.run, action.arguments, context)
 
     async def _resolve(self, call: ToolCall, context: CallContext) -> ToolCall:
         async for _, result in call_hooks(
@@ -77,83 +159,24 @@ class Gate:
                 raise result
         return call
 
-    async def statement(self, terms: Terms) -> str:
-        """Tells the model what the gate will let it do."""
-        return prompt(f"sandbox-{terms.limits.mode}").format(policy=terms.approval_policy)
-
-    def tools(self, terms: Terms) -> list[Tool]:
-        tools = sorted(self._registry.all(TOOLS), key=lambda tool: tool.name)
-        return [tool.value for tool in tools if not terms.agent or terms.agent.may_use(tool.name)]
-
-    async def call(self, terms: Terms, call: ToolCall) -> ToolResult:
-        """Only cancellation and a log that cannot be written raise; all else is a result."""
-        status: ToolStatus = "interrupted"
-        output = ToolOutput(INTERRUPTED)
-        async with terms.scope.child(f"call:{call.call_id[:64]}") as scope:
-            try:
-                output = await self._pass(terms, call, CallContext(terms, scope, call.call_id))
-                status = "failed" if output.failed else "completed"
-            except ScopeClosed as error:
-                output = ToolOutput(f"{INTERRUPTED} Cause: {error}.")
-            except HostError as error:
-                if error.kind == "storage":
-                    raise
-                status = "denied" if isinstance(error, Denied) else "failed"
-                output = ToolOutput(str(error))
-            except Exception as error:
-                structlog.get_logger().exception("tool failed", tool=call.name)
-                status, output = "failed", ToolOutput(describe(error))
-            except asyncio.CancelledError:
-                if not (terms.turn_id and terms.scope.closing):  # a turn ends its own calls
-                    self._finish(terms, call, status, output)
-                raise
-        return self._finish(terms, call, status, output)
-
-    async def authorize(self, terms: Terms, action: Action) -> Authorization:
-        """For an action that its runtime runs itself, under a sandbox of its own."""
-        try:
-            outside, _ = await self._judge(terms, action, sandbox_usable=True)
-        except Denied as denial:
-            return Authorization(False, str(denial))
-        await terms.session.log.sync()
-        return Authorization(True, sandboxed=not outside)
-
-    def observe_start(self, terms: Terms, action: Action) -> Event:
-        return terms.record("tool.started", **shown(action), observed=True)
-
-    def observe_end(self, terms: Terms, tool: str, end: ToolFinished) -> Event:
-        texts = {"output": end.output, "error": end.error}
-        return terms.record(
-            "tool.finished",
-            call_id=end.call_id,
-            tool=tool,
-            status=end.status,
-            **{name: clipped(text, terms.output_limit) for name, text in texts.items()},
-            details=end.details,
-            truncated=any(len(text) > terms.output_limit for text in texts.values()),
-            observed=True,
+    async def _find(self, terms: Terms, call: ToolCall) -> Entry[Tool]:
+        name = call.name
+        tool = await self._registry.find(TOOLS, name) or next(
+            (tool for tool in self._registry.all(TOOLS) if tool_alias(tool.name) == name), None
         )
-
-    async def _pass(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolOutput:
-        call = await self._resolve(call, context)
-        action = await self._inspect(terms, call, context)
-        terms.record("tool.started", **shown(action))
-        while True:
-            outside, asked = await self._judge(terms, action, sandbox_usable=False)
-            approved, action = (
-                action,
-                await self._inspect(terms, call, context) if asked else action,
-            )
-            if action == approved:  # else a file changed while the question waited
-                break
-        if outside:
-            context.limits = replace(terms.limits, mode="danger-full-access")
-        await terms.session.log.sync()
-        tool = await self._find(terms, action.tool)
-        return await tool.scope.call(tool.value.run, action.arguments, context)
+        if tool and terms.may_use(tool.name):
+            return tool
+        try:
+            self._judge.ensure_operable(self._judge.book(terms.standing))
+        except Forbidden as error:  # which may be why the tool is missing
+            action = terms.action(call.call_id, name, {}, Effects())
+            self._judge.conclude(terms, action, Ruling("deny", str(error)))
+        known = [tool.spec.alias for tool in self.tools(terms)]
+        near = known if len(known) <= 20 else difflib.get_close_matches(name[:100], known, 5, 0)
+        raise NotFound(f"Unknown tool {name[:100]!r}. The tools include: {', '.join(near)}.")
 
     async def _inspect(self, terms: Terms, call: ToolCall, context: CallContext) -> Action:
-        tool = await self._find(terms, call.name)
+        tool = await self._find(terms, call)
         arguments = _arguments(call)
         try:
             effects = await tool.scope.call(tool.value.inspect, arguments, context)
@@ -161,61 +184,43 @@ class Gate:
             raise InvalidArguments(f"Wrong arguments for {call.name}: {error}") from None
         return terms.action(call.call_id, tool.name, arguments, effects)
 
-    async def _judge(
-        self, terms: Terms, action: Action, *, sandbox_usable: bool
-    ) -> tuple[bool, bool]:
-        """Raises `Denied`, or returns whether it leaves the sandbox, and whether it asked."""
-        outside = why_outside(action.effects, terms.limits, sandbox_usable=sandbox_usable)
-        spoken = [
-            verdict
-            async for owner, result in call_hooks(self._registry, "hostd_verdict", action=action)
-            if (verdict := _as_verdict(owner, result))
-        ]
-        verdict = decide(spoken, action.effects, outside, terms.approval_policy)
-        if verdict.decision == "allow":
-            return False, False
-        reason = verdict.reason
-        if verdict.decision == "ask" and terms.approvals == "deny":
-            reason += " That needs an approval, and there is nobody to ask."
-        elif verdict.decision == "ask":
-            answer = await self._approvals.ask(terms, action, reason)
-            if answer.decision != "deny":
-                return outside is not None, True
-            reason = f"The user said no. {answer.reason or ''}".strip()
-        terms.denied.append(
-            shown(replace(action, effects=replace(action.effects, diff=None))) | {"reason": reason}
-        )
-        raise Denied(f"Denied: {reason}")
-
-    async def _find(self, terms: Terms, name: str) -> Entry[Tool]:
-        tool = await self._registry.find(TOOLS, name) or next(
-            (tool for tool in self._registry.all(TOOLS) if tool_alias(tool.name) == name), None
-        )
-        if tool and (not terms.agent or terms.agent.may_use(tool.name)):
-            return tool
-        known = [tool.spec.alias for tool in self.tools(terms)]
-        near = known if len(known) <= 20 else difflib.get_close_matches(name[:100], known, 5, 0)
-        raise NotFound(f"Unknown tool {name[:100]!r}. The tools include: {', '.join(near)}.")
+    async def _before_running(self, terms: Terms, action: Action) -> None:
+        async for owner, result in call_hooks(
+            self._registry, "hostd_before_call", timeout=120, action=action, limits=terms.limits
+        ):
+            if isinstance(result, Exception):
+                structlog.get_logger().error("hook failed", owner=owner, exc_info=result)
+        await terms.session.log.sync()
+        await self._audit.log.sync()
 
     def _finish(
-        self, terms: Terms, call: ToolCall, status: ToolStatus, output: ToolOutput
+        self, terms: Terms, call: ToolCall, status: ToolStatus, output: ToolOutput, notes: list[str]
     ) -> ToolResult:
+        terms.end_stream(call.call_id)
         started = terms.session.state.open_calls.get(call.call_id) or terms.record(
-            "tool.started", call_id=call.call_id, tool=call.name, arguments=_shown_arguments(call)
+            "tool.started",
+            **terms.shown(terms.action(call.call_id, call.name, _readable(call), Effects())),
         )
-        text = clipped(output.text, terms.output_limit)
-        images: tuple[Image, ...] = output.images
+        self._note_result(terms, call.call_id, started["tool"], status)
+        # A tool that kept to the limit chose where to cut, and a mask must not move that.
+        truncated = len(output.text) > terms.output_limit
+        text = terms.mask(output.text)
+        text = "\n".join([clipped(text, terms.output_limit) if truncated else text, *notes])
         terms.record(
             "tool.finished",
             call_id=call.call_id,
             tool=started["tool"],
             status=status,
             output=text,
-            details=output.details,
-            truncated=text is not output.text,
-            **encode_images(images),
+            details=terms.mask.within(output.details),
+            truncated=truncated,
+            **encode_images(output.images),
         )
-        return ToolResult(call.call_id, status, (Text(text), *images))
+        return ToolResult(call.call_id, status, (Text(text), *output.images))
+
+    def _note_result(self, terms: Terms, call_id: str, tool: str, status: ToolStatus) -> None:
+        result = {"call_id": call_id, "tool": tool, "status": status}
+        self._audit.note("result", terms.identity | result, terms.mask)
 
 
 def _arguments(call: ToolCall) -> Mapping[str, Any]:
@@ -230,17 +235,8 @@ def _arguments(call: ToolCall) -> Mapping[str, Any]:
     return arguments
 
 
-def _shown_arguments(call: ToolCall) -> Mapping[str, Any]:
+def _readable(call: ToolCall) -> Mapping[str, Any]:
     try:
         return _arguments(call)
     except InvalidArguments:
         return {}
-
-
-def _as_verdict(owner: str, result: object) -> Verdict | None:
-    if isinstance(result, Verdict) and result.decision in ("allow", "ask", "deny"):
-        return replace(result, reason=result.reason or f"{owner} says so.")
-    if result is None:
-        return None
-    cause = describe(result) if isinstance(result, Exception) else "it returned no Verdict"
-    return Verdict("deny", f"The verdict hook of {owner} failed: {cause}")

@@ -1,19 +1,58 @@
-"""Puts the gate together with its policy, secrets and audit record, and plugs them into the Host."""
+"""Puts the gate together with its policy, secrets and audit record, and plugs it into the Host."""
 
-from runtime_bridge import RuntimeBridge
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from runtime_bridge import (
+    Event,
+    HostError,
+    Limits,
+    ModelRequest,
+    ModelRoute,
+    RuntimeBridge,
+    SandboxMode,
+)
 from runtime_bridge.kernel import Scope
 
 from ..audit.methods import AuditMethods
+from ..audit.retention import Retention
 from ..audit.trail import AuditTrail
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
 from ..home import Home
 from ..models.service import ModelService
+from ..plugins.loader import Loader
+from ..plugins.sources import PathSource, Source
+from ..policy import pins
+from ..policy.actions import forbidden_paths
+from ..policy.layers import Rulebook
 from ..policy.service import PolicyService
 from ..policy.store import PolicyStore
+from ..sessions.instructions import repository_root
+from ..sessions.store import SessionStore
+from .approvals import Approvals
+from .budgets import Ledger, Meter
 from .gate import Gate
+from .judge import Judge
 from .known_secrets import KnownSecrets
+from .limits import session_limits
 from .masking import Mask
+from .terms import Terms
+from .watch import Watch
+
+# The Host's events that are audited, with the kind of record that each becomes.
+_AUDITED = {
+    "session.created": "session",
+    "session.updated": "session",
+    "session.deleted": "session",
+    "plugin.changed": "plugin",
+    "config.changed": "setting",
+    "credentials.changed": "setting",
+    "agent.changed": "setting",
+}
 
 
 class Guard:
@@ -24,17 +63,123 @@ class Guard:
         config: ConfigStore,
         credentials: CredentialStore,
         models: ModelService,
+        sessions: SessionStore,
     ) -> None:
-        bridge = RuntimeBridge(scope)
+        bridge, registry = RuntimeBridge(scope), scope.kernel.registry
+        self._home = home
+        self._config = config
+        self._sessions = sessions
         self.policy = PolicyStore(home)
-        self.secrets = KnownSecrets(config, credentials, models._tokens.known)
-        self.audit = AuditTrail(
-            bridge, home.audit, self.mask_of, lambda: self.policy.book().syslog_addresses
-        )
-        self.gate = Gate(scope, config, home)
-        bridge.provide("audit", self.audit)
-        bridge.provide("policy", PolicyService(self.policy, self.mask_of))
-        AuditMethods(self.audit.log).serve(bridge)
+        self.secrets = KnownSecrets(config, credentials, models.tokens.known)
+        self.audit = AuditTrail(bridge, home.audit, self._mask_of, self._syslog_addresses)
+        self._watch = Watch(home)
+        self._ledger = Ledger(self.audit)
+        self._approvals = Approvals(bridge, self.audit)
+        self.judge = Judge(registry, self.policy, self._approvals, self.audit, self._watch)
+        self.gate = Gate(registry, config, self.judge)
+        self.retention = Retention(bridge, home, self.policy, self.audit)
 
-    def mask_of(self, session_id: str | None) -> Mask:
-        return self.secrets.mask()
+        self.policy.on_change = lambda fields: self.audit.note("policy", fields)
+        models.admit = self._admit_route
+        models.before_request = self._record_request
+        bridge.provide("audit", self.audit)
+        bridge.provide("policy", PolicyService(self.policy, self._mask_of, self.limits))
+        AuditMethods(self.audit.log).serve(bridge)
+        for event_type in _AUDITED:
+            bridge.listen(event_type, self._record_event)
+
+    @property
+    def warnings(self) -> list[str]:
+        error = self.policy.book().error
+        broken = [f"Nothing runs until the policy is mended. {error}"] if error else []
+        return broken + self.audit.warnings
+
+    def oversee(self, loader: Loader) -> None:
+        plugins = loader.plugins
+        self.judge.is_active = lambda name: name in plugins and plugins[name].state == "active"
+        loader.admit = self._admit_plugin
+        loader.approve_watched_reload = self._approve_reload
+
+    def limits(
+        self,
+        book: Rulebook,
+        cwd: Path,
+        mode: SandboxMode,
+        env: Mapping[str, str],
+        temp: Path,
+        writable: Sequence[Path] = (),
+    ) -> Limits:
+        limits = session_limits(
+            self._home,
+            cwd,
+            mode,
+            temp_dir=temp,
+            env=env,
+            writable=[*self._config.current.sandbox_workspace_write.writable_roots, *writable],
+            unreadable=forbidden_paths(book, "read"),
+        )
+        guarded = [*forbidden_paths(book, "write"), *self.policy.system_files]
+        exposed = (
+            path.resolve() for path in guarded if any(map(path.is_relative_to, limits.writable))
+        )
+        return replace(limits, read_only=(*limits.read_only, *exposed))
+
+    def begin_turn(self, terms: Terms, runtime: str, stop: Callable[[HostError], None]) -> None:
+        """Raises if the turn may not run. `stop` ends it when a budget runs out."""
+        book = self.judge.book(terms.standing)
+        terms.meter = Meter(self._ledger, terms, book, stop)
+        self.judge.ensure_operable(book)
+        pins.admit_choice(book, "runtimes", runtime)
+        self._watch.begin(terms.standing)
+        terms.meter.start()
+
+    def _mask_of(self, session_id: str | None) -> Mask:
+        session = self._sessions.open_sessions.get(session_id or "")
+        if session and session.turn:
+            return session.turn.terms.mask
+        return self.secrets.mask(self._sessions.environment(session) if session else None)
+
+    def _syslog_addresses(self) -> list[str]:
+        return self.policy.book().syslog_addresses
+
+    def _admit_route(self, route: ModelRoute) -> None:
+        book = self.policy.administrators()
+        book.ensure_readable()
+        pins.admit_provider(book, route)
+
+    def _record_request(self, request: ModelRequest) -> None:
+        route = request.route
+        if host := urlsplit(route.base_url).hostname:
+            what = {"host": host, "decision": "allow", "purpose": "model", "model": route.model}
+            self.audit.record("connection", session_id=request.cache_key, **what)
+
+    def _record_event(self, event: Event) -> None:
+        left_out = ("type", "seq", "time", "format", "title", "has_settings")
+        fields = {name: value for name, value in event.items() if name not in left_out}
+        self.audit.note(_AUDITED[event["type"]], {"what": event["type"], **fields})
+
+    def _admit_plugin(self, name: str, source: Source) -> None:
+        book = self.policy.administrators()
+        if isinstance(source, PathSource):
+            book.ensure_readable()
+            pins.admit_plugin_file(book, source.path)
+            return
+        distribution = source.entry_point.dist.name if source.entry_point.dist else ""
+        if distribution != "hostd":  # the built-in ones load, so that mending the file is enough
+            book.ensure_readable()
+        pins.admit_installed_plugin(book, distribution, name)
+
+    async def _approve_reload(self, name: str, path: Path) -> bool:
+        """A plugin runs in the Host, outside every sandbox."""
+        folders = {session.state.settings.cwd for session in self._sessions.open_sessions.values()}
+        projects = (repository_root(Path(folder)) for folder in folders if folder)
+        if not (self._watch.in_reach(path) or any(map(path.is_relative_to, projects))):
+            return True
+        question = {
+            "call_id": f"reload-{os.urandom(5).hex()}",
+            "tool": "plugin.reload",
+            "arguments": {"name": name, "path": str(path)},
+            "reason": f"The plugin {name} changed where an agent can write. It runs unconfined.",
+        }
+        timeout = self.policy.book().approval_timeout
+        return (await self._approvals.ask(None, question, timeout)).allows

@@ -62,7 +62,7 @@ class Mask:
         return next((start for start, stop, _ in self._spans(text) if start < end < stop), end)
 
     def _spans(self, text: str) -> list[tuple[int, int, str]]:
-        """Where secrets are, in order. Those that overlap become one, so no part of either shows."""
+        """Where secrets are, in order. Those that overlap become one, so that no part shows."""
         found = []
         for form in self._longest_first:
             start = text.find(form)

@@ -10,13 +10,31 @@ from typing import TYPE_CHECKING, Any
 from runtime_bridge import Action, ApprovalPolicy, Effects, Event, Limits
 from runtime_bridge.kernel import Scope
 
+from .masking import Mask, MaskedStream
+
 if TYPE_CHECKING:
     from ..agents.preset import Preset
     from ..sessions.session import Session
     from ..sessions.state import Approvals
+    from .budgets import Meter
 
 OUTPUT_LIMIT = 30_000
 COMPACT_OUTPUT_LIMIT = 2_000
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """All that rules need to know of who acts, and where."""
+
+    project: Path
+    limits: Limits
+    approval_policy: ApprovalPolicy
+    env: Mapping[str, str]
+    """For commands, so without provider keys."""
+    agents: tuple[Preset | None, ...] = ()
+    """Of each session in `lineage`."""
+    lineage: tuple[str, ...] = ()
+    """A session, then its sub-agent's, and so on down to the one that acts."""
 
 
 @dataclass(slots=True)
@@ -25,15 +43,41 @@ class Terms:
     scope: Scope
     """Each call runs in a child of this one."""
     turn_id: str | None
-    agent: Preset | None
     cwd: Path
-    env: Mapping[str, str]
-    """For commands, so without provider keys."""
-    limits: Limits
-    approval_policy: ApprovalPolicy
+    standing: Standing
     approvals: Approvals
+    mask: Mask
+    ancestors: tuple[Session, ...] = ()
+    """Those that are open, the nearest last."""
+    meter: Meter | None = None
     output_limit: int = OUTPUT_LIMIT
     denied: list[Event] = field(default_factory=list)
+    streams: dict[str, MaskedStream] = field(default_factory=dict)
+
+    @property
+    def agent(self) -> Preset | None:
+        return self.standing.agents[-1]
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self.standing.env
+
+    @property
+    def limits(self) -> Limits:
+        return self.standing.limits
+
+    @property
+    def approval_policy(self) -> ApprovalPolicy:
+        return self.standing.approval_policy
+
+    @property
+    def identity(self) -> Event:
+        """Who acts, as the audit record says it."""
+        agent = self.agent.name if self.agent else None
+        return {"session_id": self.session.id, "turn_id": self.turn_id, "agent": agent}
+
+    def may_use(self, tool: str) -> bool:
+        return all(agent.may_use(tool) for agent in self.standing.agents if agent)
 
     def action(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
@@ -41,9 +85,38 @@ class Terms:
         agent = self.agent.name if self.agent else None
         return Action(self.session.id, call_id, tool, arguments, effects, self.turn_id, agent)
 
+    def shown(self, action: Action) -> Event:
+        """What people see of an action."""
+        effects = action.effects
+        optional = {
+            "command": effects.command,
+            "cwd": effects.cwd and str(effects.cwd),
+            "diff": effects.diff,
+            "justification": effects.justification,
+            "note": effects.note,
+        }
+        fields = {"arguments": action.arguments} | {k: v for k, v in optional.items() if v}
+        masked = {name: self.mask.within(value) for name, value in fields.items()}
+        return {"call_id": action.call_id, "tool": action.tool} | masked
+
     def event(self, event_type: str, **fields: object) -> Event:
         turn = {"turn_id": self.turn_id} if self.turn_id else {}
         return {"type": event_type, **turn, **fields}
 
     def record(self, event_type: str, **fields: object) -> Event:
         return self.session.record(self.event(event_type, **fields))
+
+    def stream(self, call_id: str, text: str) -> None:
+        """Show a piece of a call's output to those who watch, with secrets masked."""
+        stream = self.streams.get(call_id) or self.streams.setdefault(
+            call_id, MaskedStream(self.mask)
+        )
+        self._send(call_id, stream.feed(text))
+
+    def end_stream(self, call_id: str) -> None:
+        if stream := self.streams.pop(call_id, None):
+            self._send(call_id, stream.finish())
+
+    def _send(self, call_id: str, text: str) -> None:
+        if text:
+            self.session.live(self.event("tool.delta", call_id=call_id), text)

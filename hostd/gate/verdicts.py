@@ -1,14 +1,70 @@
-"""What the gate says to an action. Pure."""
+"""What the gate says to an action, given what the rules and the plugins say. It asks nobody."""
 
-from collections.abc import Iterable
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from runtime_bridge import ApprovalPolicy, Effects, Limits, Verdict
+from runtime_bridge import ApprovalPolicy, Effects, Limits
 
-_STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+from ..policy import answers, pins, shell
+from ..policy.actions import action_ruling
+from ..policy.layers import Rulebook
+from ..policy.rulings import Ruling, strictest
+from ..policy.schema import Rule
+from .terms import Standing
 
 
-def strictest(verdicts: Iterable[Verdict]) -> Verdict | None:
-    return max(verdicts, key=lambda verdict: _STRICTNESS[verdict.decision], default=None)
+@dataclass(frozen=True, slots=True)
+class Case:
+    standing: Standing
+    tool: str
+    effects: Effects
+    sandbox_usable: bool = True
+    spoken: Sequence[Ruling] = ()
+    """By plugins."""
+    planted: Sequence[str] = ()
+    """Files that run outside the sandbox, and changed since the user last let anything out."""
+
+
+def decide(case: Case, book: Rulebook) -> Ruling:
+    """The strictest of all that speak, or else the default.
+
+    `lifts` says that the action leaves the sandbox, if it goes ahead.
+    """
+    policy, limits = case.standing.approval_policy, case.standing.limits
+    ruled = action_ruling(book, case.tool, case.effects)
+    needs = why_outside(case.effects, limits, sandbox_usable=case.sandbox_usable)
+    lifted = bool(ruled and ruled.lifts) and limits.mode != "danger-full-access"
+    leaving = None
+    if source := pins.escalation_forbidden_by(book):
+        lifted = False
+        if needs:
+            leaving = Ruling("deny", f"{needs} The administrator forbids that ({source}).")
+    elif lifted and case.effects.command is not None:
+        leaving = next((Ruling("ask", doubt) for doubt in _doubts(case)), None)
+    elif needs and not lifted:
+        leaving = Ruling("ask", needs)
+    ruling = strictest(filter(None, [ruled, *case.spoken, leaving]))
+    ruling = ruling or _default(case.effects, policy)
+    if ruling.decision == "ask" and policy == "never":
+        reason = f"{ruling.reason} The approval policy is never, so nobody is asked."
+        ruling = Ruling("deny", reason, ruling.rule)
+    return replace(ruling, lifts=bool(needs) or lifted)
+
+
+def lasting_answer(case: Case, book: Rulebook, *, outside: bool) -> list[Rule]:
+    """Rules that would spare this question next time, if there are such."""
+    limits = case.standing.limits
+    guarded = (*limits.read_only, *limits.unreadable)
+    if any(path.is_relative_to(root) for path in case.effects.writes for root in guarded):
+        return []
+    settled = replace(case, planted=())
+    for rules in answers.candidates(case.tool, case.effects, outside=outside):
+        if decide(settled, book.with_answers(rules)).decision == "allow":
+            return rules
+    return []
 
 
 def why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> str | None:
@@ -24,22 +80,29 @@ def why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> st
     return None
 
 
-def decide(
-    spoken: Iterable[Verdict], effects: Effects, outside: str | None, policy: ApprovalPolicy
-) -> Verdict:
-    """The strictest of those that spoke, or else the default. No `allow` lifts the sandbox."""
-    leaving = [Verdict("ask", outside)] if outside else []
-    verdict = strictest([*spoken, *leaving]) or _default(effects, policy)
-    if verdict.decision == "ask" and policy == "never":
-        return Verdict(
-            "deny", f"{verdict.reason} The approval policy is never, so nobody is asked."
-        )
-    return verdict
+def _doubts(case: Case) -> Iterator[str]:
+    """Why a rule that lets a command out may not mean what it did when it was written."""
+    standing, effects = case.standing, case.effects
+    if case.planted:
+        yield "It would run outside the sandbox, after a change to files that can run with it."
+    cwd = effects.cwd or standing.project
+    for folder in (cwd, *cwd.parents):
+        if folder == standing.project or not standing.limits.can_write(folder):
+            break
+        if os.path.lexists(folder / ".git") or os.path.lexists(folder / "HEAD"):
+            yield f"It would run outside the sandbox, with the git hooks and config of {folder}."
+    folders = [str(cwd / folder) for folder in os.get_exec_path(standing.env)]
+    for command in shell.read(effects.command or ()).commands:
+        if (name := next(iter(command.words), None)) and "/" not in name:
+            found = filter(None, (shutil.which(name, path=folder) for folder in folders))
+            ours = [standing.limits.can_write(Path(file).parent) for file in found]
+            if ours and ours[0] and not all(ours):
+                yield f"It would run outside the sandbox, with a {name} that the agent can write."
 
 
-def _default(effects: Effects, policy: ApprovalPolicy) -> Verdict:
+def _default(effects: Effects, policy: ApprovalPolicy) -> Ruling:
     if effects.kind == "external" and policy != "never":
-        return Verdict("ask", "It sends data outside this machine.")
+        return Ruling("ask", "It sends data outside this machine.")
     if effects.kind in ("command", "patch") and policy == "untrusted":
-        return Verdict("ask", f"The approval policy is untrusted, so each {effects.kind} asks.")
-    return Verdict("allow")
+        return Ruling("ask", f"The approval policy is untrusted, so each {effects.kind} asks.")
+    return Ruling("allow")

@@ -40,10 +40,12 @@ class ModelService:
         self._registry = scope.kernel.registry
         self._config = config
         self._credentials = credentials
-        self._tokens = CommandTokens(scope)
+        self.tokens = CommandTokens(scope)
         self.session_route: Callable[[str], Awaitable[ModelRoute]] | None = None
         self.admit: Callable[[ModelRoute], None] = lambda route: None
         """Raises if policy forbids a route."""
+        self.before_request: Callable[[ModelRequest], None] = lambda request: None
+        """Raises if a request may not be sent."""
 
     async def route(self, session_id: str | None = None) -> ModelRoute:
         if session_id and self.session_route:
@@ -57,7 +59,7 @@ class ModelService:
         route, notice = resolve(config, choice, env, lambda name: self._credentials.get(name, env))
         self.admit(route)
         if command := provider_config(config, route.provider, env).auth:
-            route = replace(route, api_key=await self._tokens.get(command, env))
+            route = replace(route, api_key=await self.tokens.get(command, env))
         provider = await self._provider(route)
         info = await provider.scope.call(provider.value.describe, route)
         route = replace(route, context_window=route.context_window or info.context_window)
@@ -85,6 +87,7 @@ class ModelService:
         """Plugins hear of each as `model.finished`, which is not logged."""
         route, started = request.route, anyio.current_time()
         provider = await self._provider(route)
+        self.before_request(request)
         outcome: Event = {"error_kind": "cancelled", "usage": None}
         try:
             response: ModelResponse = await provider.scope.call(

@@ -1,7 +1,8 @@
 """One source of policy, and all the sources that apply to a session, taken together. Pure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -67,7 +68,7 @@ class Layer:
         return replace(self, rules=tuple(c for c in self.rules if c.rule.decision != "allow"))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rulebook:
     """No layer overrides another: all speak, and the strictest wins."""
 
@@ -82,9 +83,13 @@ class Rulebook:
         if error := self.error:
             raise Forbidden(f"Nothing runs until the policy is mended. {error}")
 
-    @property
+    @cached_property
     def rules(self) -> list[Cited]:
         return [cited for layer in self.layers for cited in layer.rules if self._holds(cited.rule)]
+
+    def with_answers(self, rules: Sequence[Rule]) -> "Rulebook":
+        answers = Layer("session", "", rules=tuple(Cited(r, "session", "", 0) for r in rules))
+        return replace(self, layers=(*self.layers, answers))
 
     @property
     def allowed(self) -> list[tuple[str, Allowed]]:

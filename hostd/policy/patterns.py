@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _WILDCARD = re.compile(r"(\[[*?[]\]|\*\*/|\*\*|\*|\?)")
+_LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -27,6 +28,12 @@ def canonical_host(host: str) -> str:
     return host
 
 
+def split_host(address: str) -> tuple[str, int | None]:
+    host, colon, port = address.rpartition(":")
+    has_port = colon and port.isdecimal() and (":" not in host or host.endswith("]"))
+    return (host, int(port)) if has_port else (address, None)
+
+
 def host_matches(pattern: str, host: str, port: int | None = None) -> bool:
     """`host` is canonical. Where the port is not known, a pattern's port does not count."""
     name, colon, wanted = pattern.rpartition(":")
@@ -34,7 +41,9 @@ def host_matches(pattern: str, host: str, port: int | None = None) -> bool:
         name = pattern
     elif port not in (None, int(wanted)):
         return False
-    return host.endswith(name[1:]) if name.startswith("*") else host == canonical_host(name)
+    if name.startswith("*"):
+        return host.endswith(name[1:])
+    return host == (name := canonical_host(name)) or {host, name} <= _LOOPBACK
 
 
 def url_within(prefix: str, url: str) -> bool:
@@ -74,6 +83,14 @@ def literal_path(pattern: str, project: Path | None) -> Path | None:
     """The one path that a pattern without wildcards names, for the sandbox to enforce."""
     root, rest = _split(pattern.removesuffix("/**"), project)
     return None if rest else root
+
+
+def resolved(cwd: Path, word: str) -> Path:
+    """Where a word of a command leads, if it is a path."""
+    try:
+        return Path(os.path.realpath(cwd / os.path.expanduser(word)))  # noqa: PTH111
+    except ValueError:
+        return cwd
 
 
 def escaped(path: Path) -> str:

@@ -49,8 +49,8 @@ def admit_backend(book: Rulebook, backend: str | None) -> None:
     for source, required in book.required:
         if required.sandbox and backend not in required.sandbox:
             raise Forbidden(
-                f"The administrator requires the sandbox {' or '.join(required.sandbox)} ({source}),"
-                f" and {backend or 'none'} is in force. `hostd doctor` says why."
+                f"The administrator requires the sandbox {' or '.join(required.sandbox)}"
+                f" ({source}), and {backend or 'none'} is in force. `hostd doctor` says why."
             )
 
 

@@ -18,24 +18,37 @@ class Ruling:
     decision: Decision
     reason: str = ""
     rule: Cited | None = None
+    lifts: bool = False
+    """It allows the action out of the sandbox."""
 
     @classmethod
     def of(cls, cited: Cited) -> "Ruling":
         rule = cited.rule
         said = f"The {cited.author}'s policy {_WORDS[rule.decision]} the {rule.subject}."
-        return cls(rule.decision, f"{said} {rule.reason}".strip(), cited)
+        return cls(rule.decision, f"{said} {rule.reason}".strip(), cited, not rule.sandbox)
 
 
 def strictest(rulings: Iterable[Ruling]) -> Ruling | None:
-    """Of equals, the first."""
-    return max(rulings, key=lambda ruling: _STRICTNESS[ruling.decision], default=None)
+    """Of equals the first, but a plain `allow` has nothing against one that lifts the sandbox."""
+    return max(rulings, key=lambda each: (_STRICTNESS[each.decision], each.lifts), default=None)
 
 
 def settle(matching: list[Cited]) -> Ruling | None:
     """The word of the rules that match one thing, after saved answers have met their questions."""
-    answers = [cited for cited in matching if cited.rule.saved and cited.rule.decision == "allow"]
-    standing = (cited for cited in matching if not any(_answers(a, cited) for a in answers))
-    return strictest(map(Ruling.of, standing))
+    return strictest(Ruling.of(cited) for cited in matching if standing(cited, matching))
+
+
+def standing(question: Cited, matching: Iterable[Cited]) -> bool:
+    """False for an `ask` that the user has answered for good. The administrator's never is."""
+    if question.rule.decision != "ask" or question.author == "administrator":
+        return True
+    return not any(
+        answer.rule.saved
+        and answer.rule.decision == "allow"
+        and answer.author in ("user", "session")
+        and _as_specific(answer.rule.command, question.rule.command)
+        for answer in matching
+    )
 
 
 def host_ruling(book: Rulebook, host: str, port: int | None = None) -> Ruling | None:
@@ -48,9 +61,5 @@ def host_ruling(book: Rulebook, host: str, port: int | None = None) -> Ruling | 
     return settle([c for c in book.rules if c.rule.host and host_matches(c.rule.host, host, port)])
 
 
-def _answers(answer: Cited, question: Cited) -> bool:
-    if question.rule.decision != "ask" or question.author == "administrator":
-        return False
-    if answer.author not in ("user", "session"):
-        return False
-    return not (answer.rule.command and len(answer.rule.command) < len(question.rule.command or ()))
+def _as_specific(answer: tuple[str, ...] | None, question: tuple[str, ...] | None) -> bool:
+    return not (answer and question) or answer[: len(question)] == question

@@ -1,4 +1,4 @@
-"""The keys of policy.toml. An unknown one is an error, since a misspelt rule would guard nothing."""
+"""The keys of policy.toml. An unknown one is an error, as a misspelt rule would guard nothing."""
 
 import difflib
 import re
@@ -116,6 +116,10 @@ class Rule(Table):
         if self.project and not self.project.startswith(("/", "~")):
             raise ValueError("project is the absolute path of a repository")
         return self
+
+    def governs(self, access: str) -> bool:
+        """What may not be read may not be overwritten either."""
+        return self.access in (None, access) or (self.access, self.decision) == ("read", "deny")
 
     @property
     def subject(self) -> str:

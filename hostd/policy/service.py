@@ -1,20 +1,28 @@
 """The `policy` service: the rules, for what a plugin does outside any call."""
 
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from runtime_bridge import Verdict
+from runtime_bridge import Limits, Verdict
 
+from ..sessions.instructions import repository_root
 from . import pins
+from .patterns import split_host
 from .rulings import host_ruling
 from .store import PolicyStore
 
 
 class PolicyService:
     def __init__(
-        self, store: PolicyStore, mask_of: Callable[[str | None], Callable[[str], str]]
+        self,
+        store: PolicyStore,
+        mask_of: Callable[[str | None], Callable[[str], str]],
+        limits: Callable[..., Limits],
     ) -> None:
         self._store = store
         self._mask_of = mask_of
+        self._limits = limits
 
     def admit_mcp_server(self, command_or_url: Sequence[str] | str) -> None:
         book = self._store.administrators()
@@ -22,8 +30,13 @@ class PolicyService:
         pins.admit_mcp_server(book, command_or_url)
 
     def host_verdict(self, host: str) -> Verdict | None:
-        ruling = host_ruling(self._store.book(), host)
+        ruling = host_ruling(self._store.book(), *split_host(host))
         return Verdict(ruling.decision, ruling.reason) if ruling else None
+
+    def limits(self, cwd: Path, temp_dir: Path, writable: Sequence[Path] = ()) -> Limits:
+        book = self._store.book(repository_root(cwd))
+        book.ensure_readable()
+        return self._limits(book, cwd, "workspace-write", os.environ, temp_dir, writable)
 
     def mask(self, text: str, session_id: str | None = None) -> str:
         return self._mask_of(session_id)(text)

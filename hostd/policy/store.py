@@ -27,52 +27,54 @@ class PolicyStore:
         self._home = home
         named = os.environ.get("HOSTD_SYSTEM_POLICY")
         self._named = Path(named).expanduser().absolute() if named else None
+        self.system_files = [SYSTEM_POLICY, *filter(None, [self._named])]
         self._cached = lru_cache(maxsize=256)(self._read)
         self._agents: dict[str, tuple[Preset, Layer]] = {}
         self._digests: dict[Path, str] = {}
 
     def administrators(self) -> Rulebook:
-        files = filter(None, (SYSTEM_POLICY, self._named))
-        return Rulebook(tuple(self._layer("administrator", file) for file in files))
+        return Rulebook(tuple(self._layer("administrator", file) for file in self.system_files))
 
     def book(
         self,
         project: Path | None = None,
-        agent: Preset | None = None,
+        agents: Sequence[Preset | None] = (),
         session_id: str | None = None,
     ) -> Rulebook:
+        """`agents` are a session's and its sub-agents' in turn, so only the first may loosen."""
         layers = [*self.administrators().layers, self._layer("user", self.user_file)]
-        if agent:
-            layers.append(self._agent_layer(agent))
+        for depth, agent in enumerate(agents):
+            if agent and agent not in agents[:depth]:
+                layer = self._agent_layer(agent)
+                layers.append(layer.only_tightening() if depth else layer)
         if project:
             layers += self._project_layers(project)
         if session_id:
             layers.append(self._layer("session", self._answers_file(session_id)))
         return Rulebook(tuple(layers), project)
 
-    def replace_user_file(self, text: str) -> None:
-        if error := parse("user", self.user_file, text).error:
-            raise HostError(error, kind="invalid_config")
-        write_atomically(self.user_file, text)
-
     def save(self, rules: Sequence[Rule], session_id: str | None) -> None:
         """Add standing answers: to a session's own, or else to the user's file, after its text."""
         file = self._answers_file(session_id) if session_id else self.user_file
-        write_atomically(file, _with_rules(read_text(file), rules))
+        parse_toml(text := read_text(file), file)
+        write_atomically(file, _with_rules(text, rules))
 
     def trusted_copy(self, project: Path) -> Path:
         """Holds the text that the user was shown, and trusted."""
-        digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:32]
-        return self._home.path / "trusted" / f"{digest}.toml"
+        return project_file(self._home, project, "trusted.toml")
+
+    def trusts(self, project: Path) -> bool:
+        current, trusted = self._project_versions(project)
+        return current.error is None and current.document == trusted.document
+
+    def _project_versions(self, project: Path) -> tuple[Layer, Layer]:
+        file, copy = project / PROJECT_POLICY, self.trusted_copy(project)
+        return self._layer("project", file), self._layer("project", copy)
 
     def _project_layers(self, project: Path) -> list[Layer]:
-        file = project / PROJECT_POLICY
-        if file == self.user_file:
+        if project / PROJECT_POLICY == self.user_file:
             return []
-        current, trusted = (
-            self._layer("project", file),
-            self._layer("project", self.trusted_copy(project)),
-        )
+        current, trusted = self._project_versions(project)
         if current.document == trusted.document:
             return [current]
         # The agent can write the file, so an edit must not shed what was trusted to restrain it.
@@ -108,6 +110,11 @@ class PolicyStore:
         return parse(author, file, text), digest_of(text) if text else ""
 
 
+def project_file(home: Home, project: Path, name: str) -> Path:
+    """What is kept about a project, where its agent cannot write."""
+    return home.path / f"projects/{hashlib.sha256(os.fsencode(project)).hexdigest()[:32]}/{name}"
+
+
 def parse(author: Author, file: Path, text: str) -> Layer:
     try:
         return Layer.parse(author, str(file), parse_toml(text, file))
@@ -130,10 +137,11 @@ def digest_of(text: str) -> str:
 def _with_rules(text: str, rules: Sequence[Rule]) -> str:
     import tomlkit
 
-    document = tomlkit.parse(text)
+    document = tomlkit.parse(text.replace("\r\n", "\n"))
     for rule in rules:
         entry = json.loads(rule.model_dump_json(exclude_defaults=True))
         present = document.setdefault("rules", tomlkit.aot())
         if entry not in present.unwrap():
             present.append(entry)
-    return tomlkit.dumps(document)
+    edited = tomlkit.dumps(document)
+    return edited.replace("\n", "\r\n") if "\r\n" in text else edited

@@ -15,15 +15,19 @@ from ..home import Home
 from ..wire import encode_line
 from .connection import CONGESTED_BYTES, STOP_READING_BYTES, Connection
 from .dispatch import FRAMING, MAX_LINE, Dispatcher, refusal
-from .peers import peer_of, refusal_reason
+from .peers import Peer, peer_of
 
 _HANGUP_POLL = 0.05
 _FLUSH_TIMEOUT = 2.0
 
+Refuse = Callable[[Peer], str | None]
+"""Gives the reason why a peer may not speak, if there is one."""
+
 
 class SocketListener:
-    def __init__(self, connections: Scope, dispatcher: Dispatcher) -> None:
+    def __init__(self, connections: Scope, dispatcher: Dispatcher, refuse: Refuse) -> None:
         self._connections = connections
+        self._refuse = refuse
         self._dispatcher = dispatcher
         self._loop = connections.kernel.loop
         self.last_active = time.monotonic()
@@ -46,15 +50,20 @@ class SocketListener:
 
     def _protocol(self, on_close: Callable[[], None] = lambda: None) -> asyncio.Protocol:
         self.last_active = time.monotonic()
-        return _Lines(self._connections, self._dispatcher, on_close)
+        return _Lines(self._connections, self._dispatcher, self._refuse, on_close)
 
 
 class _Lines(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(
-        self, connections: Scope, dispatcher: Dispatcher, on_close: Callable[[], None]
+        self,
+        connections: Scope,
+        dispatcher: Dispatcher,
+        refuse: Refuse,
+        on_close: Callable[[], None],
     ) -> None:
+        self._refuse = refuse
         self._connections = connections
         self._dispatcher = dispatcher
         self._on_close = on_close
@@ -67,7 +76,7 @@ class _Lines(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         peer = peer_of(transport.get_extra_info("socket"))
         stopping = self._connections.closing
-        reason = "The daemon is stopping." if stopping else refusal_reason(peer)
+        reason = "The daemon is stopping." if stopping else self._refuse(peer)
         if reason:
             self._write(encode_line(refusal("scope_closed" if stopping else "refused", reason)))
             transport.close()

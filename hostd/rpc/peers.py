@@ -6,6 +6,8 @@ import struct
 import sys
 from dataclasses import dataclass
 
+_MAX_WALKS = 3
+
 
 @dataclass(frozen=True, slots=True)
 class Peer:
@@ -26,7 +28,43 @@ def peer_of(connected: socket.socket) -> Peer:
     return Peer(connected.getsockopt(0, 2), uid)
 
 
-def refusal_reason(peer: Peer) -> str | None:
+def refusal_reason(peer: Peer, ancestor: int | None = None) -> str | None:
+    """`ancestor` is the process from which all that the Host starts descends."""
     if peer.uid != os.geteuid():
         return "This daemon serves only the user who started it."
+    if ancestor and _may_descend(peer.pid, ancestor):
+        return (
+            "This daemon does not serve the processes that it started, or an agent could approve"
+            " its own calls. Run the command in a terminal of your own."
+        )
     return None
+
+
+def _may_descend(pid: int, ancestor: int) -> bool:
+    """A keeper adopts its child's orphans, so no fork or `setsid` leads out of the tree."""
+    ends = []
+    for _ in range(_MAX_WALKS):
+        current = pid
+        while current > 1 and (parent := _parent_of(current)) is not None:
+            if parent == ancestor:
+                return True
+            current = parent
+        if current <= 1:
+            return False
+        ends.append(current)  # it has just exited, or else /proc hides it as another user's
+    return ends[-1] == pid or ends[-1] != ends[-2]
+
+
+def _parent_of(pid: int) -> int | None:
+    if sys.platform == "linux":
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123 (at each connection)
+                return int(file.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            return None
+    import psutil
+
+    try:
+        return psutil.Process(pid).ppid()
+    except psutil.Error:
+        return None

@@ -23,6 +23,12 @@ if TYPE_CHECKING:
     from .turn import RunningTurn
 
 
+def temp_root(home: Path) -> Path:
+    """Holds the temp folders of a home's sessions."""
+    name = f"hostd-{os.geteuid()}-{zlib.crc32(os.fsencode(home)):08x}"
+    return Path(tempfile.gettempdir()).resolve() / name
+
+
 class Session:
     def __init__(self, scope: Scope, path: Path) -> None:
         self.id = path.parent.name
@@ -47,8 +53,7 @@ class Session:
     @property
     def temp_path(self) -> Path:
         """Where its temp folder is, once `temp_dir` has made it."""
-        home = zlib.crc32(os.fsencode(self.log.path.parents[2]))
-        return Path(tempfile.gettempdir()).resolve() / f"hostd-{os.geteuid()}-{home:08x}" / self.id
+        return temp_root(self.log.path.parents[2]) / self.id
 
     def temp_dir(self) -> Path:
         folder = self.temp_path

@@ -1,7 +1,8 @@
 """Works out what applies to a session now: its own choices, then its agent's, then the config's."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runtime_bridge import HostError, ModelInfo, ModelRoute
@@ -12,15 +13,26 @@ from ..agents.store import AgentStore
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
 from ..gate.gate import Gate
-from ..gate.terms import Terms
+from ..gate.guard import Guard
+from ..gate.terms import Standing, Terms
 from ..home import Home
 from ..models.routes import Choice
 from ..models.service import ModelService
-from .session import Session
+from ..policy import pins
+from . import lineage
+from .instructions import repository_root
+from .session import Session, temp_root
 from .state import Approvals, Settings
 from .store import SessionStore
 
 _NO_AGENT = Preset.model_construct(name="")
+
+# The settings that an administrator can pin, each with its list under `[allowed]`.
+_PINNED = {
+    "runtime": "runtimes",
+    "approval_policy": "approval_policies",
+    "sandbox_mode": "sandbox_modes",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,25 +44,42 @@ class Setup:
     config: ConfigStore
     credentials: CredentialStore
     models: ModelService
-    gate: Gate
+    guard: Guard
     sessions: SessionStore
     agents: AgentStore
+
+    @property
+    def gate(self) -> Gate:
+        return self.guard.gate
 
     def agent(self, name: str | None) -> Preset | None:
         return self.agents.preset(name) if name else None
 
     def effective(self, own: Settings) -> Settings:
-        config, agent = self.config.refresh(), self.agent(own.agent) or _NO_AGENT
-        return Settings(
-            cwd=own.cwd,
-            agent=own.agent,
-            runtime=own.runtime or agent.runtime or config.runtime,
-            model=own.model or agent.model or config.model,
-            approval_policy=own.approval_policy or agent.approval_policy or config.approval_policy,
-            sandbox_mode=own.sandbox_mode or agent.sandbox_mode or config.sandbox_mode,
-            approvals=own.approvals,
-            parent=own.parent,
-            origin=own.origin,
+        """Raises if the session or its agent chooses what the administrator forbids."""
+        settings = None
+        for _, above in lineage.ancestors(self.sessions, own):
+            settings = self._settled(above, settings)
+        return self._settled(own, settings)
+
+    def standing_of(self, own: Settings, session: Session | None = None) -> Standing:
+        """A sub-agent has the project and the limits of the session at the top, at most."""
+        settings, above = self.effective(own), dict(lineage.ancestors(self.sessions, own))
+        assert settings.sandbox_mode
+        assert settings.approval_policy
+        line = [*above.values(), own]
+        cwd = working_folder(line[0].cwd)
+        project, agents = repository_root(cwd), tuple(self.agent(each.agent) for each in line)
+        env = self._environment(session) if session else os.environ
+        temp = temp_root(self.home.path) / (session.id if session else "none")
+        book = self.guard.policy.book(project, agents)
+        return Standing(
+            project,
+            self.guard.limits(book, cwd, settings.sandbox_mode, env, temp),
+            settings.approval_policy,
+            self.credentials.without_keys(env),
+            agents,
+            (*above, session.id) if session else (),
         )
 
     def terms(
@@ -60,23 +89,17 @@ class Setup:
         turn_id: str | None,
         approvals: Approvals | None = None,
     ) -> Terms:
-        settings = self.effective(session.state.settings)
-        assert settings.sandbox_mode
-        assert settings.approval_policy
-        cwd = working_folder(settings.cwd)
-        return Terms(
-            session,
-            scope,
-            turn_id,
-            self.agent(settings.agent),
-            cwd,
-            self.credentials.without_keys(self.sessions.environment(session)),
-            self.gate.limits(
-                session, cwd, settings.sandbox_mode, self.sessions.environment(session)
-            ),
-            settings.approval_policy,
-            approvals or settings.approvals,
-        )
+        own = session.state.settings
+        standing = self.standing_of(own, session)
+        above = tuple(filter(None, map(self.sessions.open_sessions.get, standing.lineage[:-1])))
+        approvals = approvals or own.approvals
+        if own.parent:
+            approvals = self.effective(replace(own, approvals=approvals)).approvals
+        if any(each.turn and each.turn.terms.approvals == "deny" for each in above):
+            approvals = "deny"
+        mask = self.guard.secrets.mask(self._environment(session))
+        cwd = working_folder(own.cwd)
+        return Terms(session, scope, turn_id, cwd, standing, approvals, mask, above)
 
     async def route(
         self, session: Session, env: Mapping[str, str] | None = None
@@ -84,7 +107,24 @@ class Setup:
         own = session.state.settings
         agent = self.agent(own.agent) or _NO_AGENT
         choice = Choice(own.model or agent.model, agent.model_provider)
-        return await self.models.describe(choice, env or self.sessions.environment(session))
+        return await self.models.describe(choice, env or self._environment(session))
+
+    def _environment(self, session: Session) -> Mapping[str, str]:
+        above = [name for name, _ in lineage.ancestors(self.sessions, session.state.settings)]
+        return self.sessions.environment(session, above[::-1])
+
+    def _settled(self, own: Settings, parent: Settings | None) -> Settings:
+        config, agent = self.config.refresh(), self.agent(own.agent) or _NO_AGENT
+        book = self.guard.policy.administrators()
+        settled = {"model": own.model or agent.model or config.model}
+        for name, key in _PINNED.items():
+            if chosen := getattr(own, name) or getattr(agent, name):
+                pins.admit_choice(book, key, chosen)
+            elif parent and name != "runtime":
+                chosen = getattr(parent, name)
+            settled[name] = chosen or pins.permitted(book, key, getattr(config, name))
+        settings = replace(own, **settled)  # type: ignore[arg-type]
+        return lineage.within(parent, settings) if parent else settings
 
 
 def working_folder(cwd: str) -> Path:

@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -92,9 +92,9 @@ class SessionStore:
             raise NotFound(f"There is no session {session_id}. `hostd sessions` lists them.")
         return path
 
-    def environment(self, session: Session) -> Mapping[str, str]:
-        """The last one that a client gave for this session, or else the daemon's."""
-        for session_id in (session.id, session.state.settings.parent):
+    def environment(self, session: Session, ancestors: Sequence[str] = ()) -> Mapping[str, str]:
+        """The last one that a client gave for this session or one above it, else the daemon's."""
+        for session_id in (session.id, session.state.settings.parent, *ancestors):
             if session_id and session_id in self._environments:
                 return self._environments[session_id]
         return os.environ

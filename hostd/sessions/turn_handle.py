@@ -126,20 +126,22 @@ class TurnHandle:
             case ReasoningDelta(text):
                 self._session.live(self._reasoning_delta, text)
             case ToolDelta(call_id, text):
-                self._session.live(self.terms.event("tool.delta", call_id=call_id), text)
+                self.terms.stream(call_id, text)
             case Progress():
                 self._session.live(self.terms.event("progress", **asdict(event)))
             case Retrying():
                 self._partial_text.clear()
                 self._session.live(self.terms.event("model.retrying", **asdict(event)))
             case Usage():
-                self.usage += event
+                self._spend(event)
                 self.window_used = event.input_tokens + event.output_tokens
                 self._measured_items = self._length_up_to_last_reply() if self.window_used else 0
             case _:
                 self._log(event)
 
     async def ask_model(self, instructions: str) -> Message:
+        if self.terms.meter:
+            self.terms.meter.check()
         route = await self.route()
         await self._compact_if_near_window(route)
         for attempt in itertools.count(1):
@@ -221,6 +223,11 @@ class TurnHandle:
             case _:
                 raise TypeError(f"a turn cannot emit a {type(event).__name__}")
 
+    def _spend(self, usage: Usage) -> None:
+        self.usage += usage
+        if self.terms.meter:
+            self.terms.meter.spend(usage)
+
     def _length_up_to_last_reply(self) -> int:
         """What the last request's usage covers: not the results that are still to come."""
         surface = self.surface
@@ -241,7 +248,8 @@ class TurnHandle:
         try:
             shrank = await compaction.run(refused=refused)
         finally:
-            self.usage += compaction.usage
+            if compaction.usage != Usage():
+                self._spend(compaction.usage)
         if shrank:
             self.window_used = self._measured_items = 0
         return shrank

@@ -1,0 +1,143 @@
+"""What a turn may spend, and an agent in a day: tokens, steps and wall time."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+from runtime_bridge import Event, HostError, Usage
+
+from ..audit.query import Filter, select
+from ..audit.trail import AuditTrail
+from ..policy.layers import Rulebook
+from ..policy.schema import Allowance
+from ..sessions.log import now
+from .terms import Terms
+
+
+class OverBudget(HostError):
+    kind = "budget"
+
+
+class Ledger:
+    """Today's use by agent. The audit record is its only store."""
+
+    def __init__(self, audit: AuditTrail) -> None:
+        self.running: set[Meter] = set()
+        self._audit = audit
+        self._day = ""
+        self._finished: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def spent_today(self, agent: str) -> Counter[str]:
+        if self._day != (today := now()[:10]):
+            self._day = today
+            self._finished.clear()
+            turns = Filter([("kind", "turn")], '"kind":"turn"', since=today)
+            for record in select(self._audit.log.files(), turns):
+                self._add(record)
+        running = (_share(meter.record(), agent) for meter in self.running)
+        return sum(running, self._finished[agent])
+
+    def close(self, meter: Meter, record: Event) -> None:
+        self.running.discard(meter)
+        self._audit.note("turn", record)
+        self._add(record)
+
+    def _add(self, record: Event) -> None:
+        for agent in {record.get("agent") or "", *record.get("on_behalf_of", ())}:
+            self._finished[agent] += _share(record, agent)
+
+
+class Meter:
+    """One turn's use. A sub-agent's tokens and steps are its parent's too.
+
+    A request's tokens are known only when it ends, so a turn may overshoot by one request.
+    """
+
+    def __init__(
+        self, ledger: Ledger, terms: Terms, book: Rulebook, stop: Callable[[HostError], None]
+    ) -> None:
+        turns = (ancestor.turn for ancestor in reversed(terms.ancestors) if ancestor.turn)
+        self._parent = next((turn.terms.meter for turn in turns), None)
+        self._ledger = ledger
+        self._terms = terms
+        self._stop = stop
+        self._agent = terms.agent.name if terms.agent else ""
+        self._per_turn, self._per_day = book.allowances("turn"), book.allowances("day")
+        self._started = time.monotonic()
+        self._own = Usage()
+        self._own_steps = 0
+        self._with_children: Counter[str] = Counter()
+        ledger.running.add(self)
+
+    def start(self) -> None:
+        self.check()
+        if deadline := min(self._time_left(), key=lambda pair: pair[0], default=None):
+            seconds, error = deadline
+            self._terms.scope.timer(seconds, lambda: self._stop(error))
+
+    def check(self) -> None:
+        """Raises unless there is room for another request to the model."""
+        for whose, allowances, spent in self._accounts():
+            for source, allowance in allowances:
+                for unit, limit in allowance:
+                    if limit and spent[unit] >= limit:
+                        raise _over(whose, limit, unit, source)
+        if self._parent:
+            self._parent.check()
+
+    def spend(self, usage: Usage) -> None:
+        """A runtime that asks its model by itself is stopped once it is seen to go past."""
+        try:
+            self.check()
+        except OverBudget as error:
+            self._stop(error)
+        self._own, self._own_steps = self._own + usage, self._own_steps + 1
+        meter: Meter | None = self
+        while meter:
+            meter._with_children.update(tokens=usage.input_tokens + usage.output_tokens, steps=1)
+            meter = meter._parent
+
+    def record(self) -> Event:
+        above = {agent.name if agent else "" for agent in self._terms.standing.agents[:-1]}
+        return self._terms.identity | {
+            "on_behalf_of": sorted(above),
+            "input_tokens": self._own.input_tokens,
+            "output_tokens": self._own.output_tokens,
+            "steps": self._own_steps,
+            "seconds": round(time.monotonic() - self._started, 3),
+        }
+
+    def finish(self, ending: Event) -> None:
+        self._ledger.close(self, self.record() | ending)
+
+    def _accounts(self) -> Iterable[tuple[str, list[tuple[str, Allowance]], Mapping[str, float]]]:
+        if self._per_turn:
+            yield "The turn", self._per_turn, self._with_children
+        if self._per_day:
+            whose = f"the agent {self._agent}" if self._agent else "work without an agent"
+            yield f"Today (UTC), {whose}", self._per_day, self._ledger.spent_today(self._agent)
+
+    def _time_left(self) -> Iterable[tuple[float, OverBudget]]:
+        for whose, allowances, spent in self._accounts():
+            for source, allowance in allowances:
+                if limit := allowance.seconds:
+                    yield limit - spent["seconds"], _over(whose, limit, "seconds", source)
+
+
+def _share(record: Event, agent: str) -> Counter[str]:
+    """A sub-agent works within its parent's time, so only its tokens and steps are added."""
+    above = agent in record.get("on_behalf_of", ())
+    if not (above or agent == (record.get("agent") or "")):
+        return Counter()
+    tokens = record.get("input_tokens", 0) + record.get("output_tokens", 0)
+    seconds = 0 if above else record.get("seconds", 0)
+    return Counter(tokens=tokens, steps=record.get("steps", 0), seconds=seconds)
+
+
+def _over(whose: str, limit: float, unit: str, source: str) -> OverBudget:
+    return OverBudget(
+        f"{whose} has used its budget of {limit:,.10g} {unit}, which {source} sets."
+        " The work so far is kept."
+    )

@@ -1,0 +1,195 @@
+"""Takes an action from the verdict, through any approval, to its audit record."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from runtime_bridge import Action, Effects, Event, HostError, Sandbox, Verdict
+from runtime_bridge.kernel import SERVICES, Entry, Registry, describe
+
+from ..audit.trail import AuditTrail
+from ..files import stamp
+from ..hooks import call_hooks
+from ..policy import pins
+from ..policy.answers import described
+from ..policy.layers import Forbidden, Rulebook
+from ..policy.rulings import Ruling
+from ..policy.schema import Rule
+from ..policy.store import PolicyStore, digest_of
+from .approvals import Answer, Approvals
+from .terms import Standing, Terms
+from .verdicts import Case, decide, lasting_answer
+from .watch import Watch
+
+
+class Denied(HostError):
+    kind = "denied"
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    outside: bool
+    asked: bool
+    book: Rulebook
+
+
+class Judge:
+    def __init__(
+        self,
+        registry: Registry,
+        policy: PolicyStore,
+        approvals: Approvals,
+        audit: AuditTrail,
+        watch: Watch,
+    ) -> None:
+        self.audit = audit
+        self.is_active: Callable[[str], bool] = lambda plugin: False
+        self._registry = registry
+        self._policy = policy
+        self._approvals = approvals
+        self._watch = watch
+
+    def book(self, standing: Standing) -> Rulebook:
+        """Answers for a session are kept with the first of its lineage, and hold for all."""
+        return self._policy.book(standing.project, standing.agents, *standing.lineage[:1])
+
+    def ensure_operable(self, book: Rulebook) -> None:
+        book.ensure_readable()
+        pins.ensure_plugins(book, self.is_active)
+
+    async def sandbox(self) -> Entry[Sandbox] | None:
+        return await self._registry.find(SERVICES, "sandbox")  # type: ignore[return-value]
+
+    async def weigh(
+        self, standing: Standing, action: Action, book: Rulebook, *, own_sandbox: bool = False
+    ) -> tuple[Case, Ruling]:
+        """The verdict, with no question asked and nothing recorded."""
+        case = Case(standing, action.tool, action.effects)
+        try:
+            self.ensure_operable(book)
+            if action.effects.kind == "command" and standing.limits.mode != "danger-full-access":
+                entry = await self.sandbox()
+                backend = (await entry.scope.call(entry.value.status)).backend if entry else None
+                pins.admit_backend(book, backend)
+                case = replace(case, sandbox_usable=own_sandbox or backend is not None)
+            pins.admit_choice(book, "sandbox_modes", standing.limits.mode)
+        except Forbidden as error:
+            return case, Ruling("deny", str(error))
+        hooks = call_hooks(self._registry, "hostd_verdict", action=action)
+        spoken = [ruling async for owner, result in hooks if (ruling := _as_ruling(owner, result))]
+        case = replace(case, spoken=spoken)
+        ruling = decide(case, book)
+        runs_outside = ruling.lifts and action.effects.kind == "command"
+        if runs_outside and (planted := self._watch.changes(standing)):
+            case = replace(case, planted=planted)
+            ruling = decide(case, book)
+        return case, ruling
+
+    async def permit(
+        self, terms: Terms, action: Action, *, own_sandbox: bool = False
+    ) -> Permit | None:
+        """Raises `Denied`. None means that what was approved changed while the question waited."""
+        standing = terms.standing
+        book = self.book(standing)
+        self._watch.begin(standing)
+        case, ruling = await self.weigh(standing, action, book, own_sandbox=own_sandbox)
+        if mask := terms.mask.written_by(action.effects.diff or ""):
+            ruling = Ruling(
+                "deny",
+                f"It would write {mask}, which only stands for a secret. Leave that line be.",
+            )
+        answer = None
+        if ruling.decision == "ask":
+            before = self._state_of(standing, action.effects)
+            rules = lasting_answer(case, book, outside=ruling.lifts)
+            question = terms.shown(_with_warning(action, case.planted))
+            ruling, answer = await self.ask(terms, book, question, ruling, rules)
+            if ruling.decision == "allow":
+                if before != self._state_of(standing, action.effects):
+                    return None
+                if case.planted:
+                    self._watch.accept(standing)
+        self.conclude(terms, action, ruling, answer)
+        return Permit(ruling.lifts, answer is not None, book)
+
+    async def ask(
+        self, terms: Terms, book: Rulebook, question: Event, ruling: Ruling, rules: Sequence[Rule]
+    ) -> tuple[Ruling, Answer | None]:
+        """Turn an `ask` into `allow` or `deny`. A lasting answer saves `rules`."""
+        if terms.approvals == "deny" or terms.scope.closing:
+            reason = f"{ruling.reason} That needs an approval, and there is nobody to ask."
+            return replace(ruling, decision="deny", reason=reason), None
+        if (saves := described(rules)) != terms.mask(saves):  # a rule would store the secret
+            rules, saves = (), ""
+        grounds = {
+            "rule": ruling.rule and str(ruling.rule),
+            "saves": saves,
+            "outside": ruling.lifts,
+        }
+        question = question | {"reason": ruling.reason} | {k: v for k, v in grounds.items() if v}
+        answer = await self._approvals.ask(terms, question, book.approval_timeout)
+        if not answer.allows:
+            said = f"The user said no. {answer.reason or ''}".strip()
+            late = f"Nobody answered within {book.approval_timeout or 0:g} s."
+            return replace(ruling, decision="deny", reason=said if answer.by else late), answer
+        if rules and answer.decision == "allow_session":
+            self._policy.save(rules, terms.standing.lineage[0])
+        elif rules and answer.decision == "allow_always":
+            here = {"project": str(terms.standing.project)}
+            self._policy.save([rule.model_copy(update=here) for rule in rules], None)
+        return replace(ruling, decision="allow"), answer
+
+    def conclude(
+        self, terms: Terms, action: Action, ruling: Ruling, answer: Answer | None = None
+    ) -> None:
+        """Write the audit record, and raise `Denied` unless the action may go ahead."""
+        effects, allowed = action.effects, ruling.decision == "allow"
+        outcome = grounds_of(ruling, answer) | {"outside": (allowed and ruling.lifts) or None}
+        self.audit.write("action", terms.identity | audited(action) | outcome, terms.mask)
+        if not allowed:
+            brief = terms.shown(replace(action, effects=replace(effects, diff=None)))
+            terms.denied.append(brief | {"reason": ruling.reason})
+            raise Denied(f"Denied: {ruling.reason}")
+        for host in effects.hosts:
+            connection = {"host": host, "decision": "allow", "purpose": action.tool}
+            self.audit.write("connection", terms.identity | connection, terms.mask)
+
+    def _state_of(self, standing: Standing, effects: Effects) -> object:
+        return [stamp(path) for path in effects.writes], self._watch.current(standing)
+
+
+def audited(action: Action) -> Event:
+    effects = action.effects
+    return {
+        "call_id": action.call_id,
+        "tool": action.tool,
+        "command": effects.command,
+        "cwd": effects.cwd,
+        "writes": effects.writes,
+        "diff_sha256": effects.diff and digest_of(effects.diff),
+        "note": effects.note,
+        "arguments": action.arguments,
+    }
+
+
+def grounds_of(ruling: Ruling, answer: Answer | None) -> Event:
+    rule = ruling.rule and str(ruling.rule)
+    answered = {"answer": answer.decision, "by": answer.by} if answer else {}
+    return {"decision": ruling.decision, "reason": ruling.reason, "rule": rule, **answered}
+
+
+def _with_warning(action: Action, planted: Sequence[str]) -> Action:
+    if not planted:
+        return action
+    files = ", ".join(planted[:10]) + (f" and {len(planted) - 10} more" if planted[10:] else "")
+    warning = f"Git hooks or config changed, and can run with this command: {files}."
+    note = f"{warning} {action.effects.note or ''}".strip()
+    return replace(action, effects=replace(action.effects, note=note))
+
+
+def _as_ruling(owner: str, result: object) -> Ruling | None:
+    if isinstance(result, Verdict) and result.decision in ("allow", "ask", "deny"):
+        return Ruling(result.decision, result.reason or f"{owner} says so.")
+    if result is None:
+        return None
+    cause = describe(result) if isinstance(result, Exception) else "it returned no Verdict"
+    return Ruling("deny", f"The verdict hook of {owner} failed: {cause}")

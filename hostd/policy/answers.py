@@ -1,0 +1,78 @@
+"""The rules that a lasting answer could save: wide enough to be of use, and no wider. Pure."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from glob import escape
+from typing import Any
+
+from pydantic import ValidationError
+
+from runtime_bridge import Effects
+
+from . import shell
+from .commands import is_filter
+from .patterns import canonical_host, escaped, split_host
+from .schema import Rule
+
+_MAX_PATHS = 20
+_MAX_LINE = 2_000
+
+# What these do is settled by their first words. Any other command is saved whole.
+_PREFIX = re.compile(
+    r"""(?x) (?: git \ (?: push | pull | fetch | add | commit | status | diff | log | switch )
+               | (?: gh | glab ) \ (?! api | alias | auth | extension ) [a-z-]+ \ [a-z][a-z-]*
+               | (?: npm | pnpm | yarn ) \ (?: test | ci | install | run \ [a-z][\w:-]* )
+               | (?: cargo | go ) \ (?: build | check | test | vet )
+               | uv \ (?: sync | lock | run \ pytest ) | pytest
+             ) (?= \ | $ )"""
+)
+
+
+def candidates(tool: str, effects: Effects, *, outside: bool) -> Iterator[list[Rule]]:
+    """Each is a set of rules, the most useful first. The gate offers the first that would do."""
+    for subjects in _subjects(tool, effects, outside):
+        with suppress(ValidationError):
+            answer = {"decision": "allow", "saved": True, "sandbox": not outside}
+            yield [Rule.model_validate(subject | answer) for subject in subjects]
+
+
+def for_host(address: str) -> list[Rule]:
+    with suppress(ValidationError):
+        return [Rule(host=_host(address), decision="allow", saved=True)]
+    return []
+
+
+def described(rules: Sequence[Rule]) -> str:
+    subjects = (
+        f"the {rule.subject}{' with any arguments' if rule.command else ''}" for rule in rules
+    )
+    place = "" if all(rule.sandbox for rule in rules) else ", outside the sandbox"
+    return " and ".join(subjects) + place
+
+
+def _subjects(tool: str, effects: Effects, outside: bool) -> Iterator[list[dict[str, Any]]]:
+    if effects.command is not None:
+        line = shell.read(effects.command)
+        prefixes = [_prefix(each.words) for each in line.commands if not is_filter(each)]
+        if prefixes and all(prefixes):
+            yield [{"command": prefix} for prefix in dict.fromkeys(prefixes)]
+        if len(text := shell.spelled(effects.command)) <= _MAX_LINE:
+            yield [{"line": text}]
+        return
+    yield [{"group": effects.group} if effects.group else {"tool": escape(tool)}]
+    if effects.hosts:
+        yield [{"host": _host(host)} for host in effects.hosts]
+    paths = [(path, "read") for path in effects.reads] + [(p, "write") for p in effects.writes]
+    if 0 < len(paths) <= _MAX_PATHS:
+        yield [{"path": escaped(path), "access": access} for path, access in paths]
+
+
+def _prefix(words: shell.Words) -> tuple[str, ...]:
+    found = _PREFIX.match(" ".join(word if word and " " not in word else "?" for word in words[:4]))
+    return tuple(found[0].split()) if found else ()
+
+
+def _host(address: str) -> str:
+    host, port = split_host(address)
+    return canonical_host(host) + ("" if port in (None, 80, 443) else f":{port}")

@@ -1,0 +1,146 @@
+"""The RPC methods that show, change and try out the policy."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from runtime_bridge import (
+    Action,
+    Caller,
+    Conflict,
+    Effects,
+    HostError,
+    InvalidArguments,
+    RuntimeBridge,
+)
+
+from ..files import MAX_TEXT_FILE, write_atomically
+from ..sessions.instructions import repository_root
+from ..sessions.params import Name
+from ..sessions.setup import Setup, working_folder
+from ..sessions.state import Settings
+from .layers import Layer
+from .patterns import resolved
+from .store import PROJECT_POLICY, digest_of, parse, read_policy
+
+
+class PolicyMethods:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._store = setup.guard.policy
+        self._audit = setup.guard.audit
+
+    def serve(self, bridge: RuntimeBridge) -> None:
+        bridge.add_method("policy.get", self.get)
+        bridge.add_method("policy.set", self.set)
+        bridge.add_method("policy.check", self.check)
+        bridge.add_method("policy.trust", self.trust)
+
+    def get(self, cwd: Name | None = None) -> dict[str, Any]:
+        """The user's file, and every layer in force; with `cwd`, that project's too."""
+        project = _project(cwd) if cwd else None
+        book = self._store.book(project)
+        layers = [_described(layer) for layer in book.layers if layer.document or layer.error]
+        own = project and _file(project / PROJECT_POLICY)
+        if project and own and own["text"] and own["path"] != self._store.user_file:
+            own["trusted"] = self._store.trusts(project)
+        else:
+            own = None
+        shown = {"error": book.error, "layers": layers, "project": own}
+        return _file(self._store.user_file) | shown
+
+    def set(
+        self,
+        caller: Caller,
+        text: Annotated[str, Field(max_length=MAX_TEXT_FILE)],
+        revision: Name | None = None,
+    ) -> dict[str, Any]:
+        """Replace the user's policy.toml, if the text is valid and `revision` is still current."""
+        file = self._store.user_file
+        if revision not in (None, _file(file)["revision"]):
+            raise Conflict(f"{file} changed meanwhile. Read it again, and redo the edit.")
+        if error := parse("user", file, text).error:
+            raise HostError(error, kind="invalid_config")
+        self._audit.record("setting", what="policy.set", by=caller.name, sha256=digest_of(text))
+        write_atomically(file, text)
+        return self.get()
+
+    def trust(self, caller: Caller, cwd: Name, revision: Name | None) -> dict[str, Any]:
+        """Trust a project's policy file at the `revision` that was shown. Null takes that back."""
+        project = _project(cwd)
+        file, copy = project / PROJECT_POLICY, self._store.trusted_copy(project)
+        text = read_policy(file) if revision else ""
+        if revision and revision != digest_of(text):
+            raise Conflict(f"{file} changed after it was shown. Look at it again.")
+        if error := parse("project", file, text).error:
+            raise HostError(error, kind="invalid_config")
+        what = "project.trusted" if revision else "project.distrusted"
+        self._audit.record("setting", what=what, project=project, by=caller.name, sha256=revision)
+        if revision:
+            write_atomically(copy, text)
+        else:
+            copy.unlink(missing_ok=True)
+        return self.get(cwd)
+
+    async def check(
+        self,
+        command: str | Annotated[list[str], Field(min_length=1)] | None = None,
+        tool: Name | None = None,
+        path: Name | None = None,
+        host: Name | None = None,
+        access: Literal["read", "write"] = "write",
+        escalate: bool = False,
+        cwd: Name | None = None,
+        agent: Name | None = None,
+    ) -> dict[str, Any]:
+        """What the gate would say to one command, tool, path or host, and by which rule."""
+        if sum(subject is not None for subject in (command, tool, path, host)) != 1:
+            raise InvalidArguments("Give exactly one of command, tool, path and host.")
+        folder = working_folder(cwd) if cwd else Path("/")
+        if command is not None:
+            line = command if isinstance(command, str) else tuple(command)
+            tool, effects = "shell", Effects("command", line, folder, escalate=escalate)
+        elif path is not None and access == "write":
+            tool, effects = "apply_patch", Effects("patch", writes=(resolved(folder, path),))
+        elif path is not None:
+            effects = Effects(reads=(resolved(folder, path),))
+        elif host is not None:
+            effects = Effects("external", hosts=(host,))
+        else:  # a name with a dot is an MCP server's tool
+            effects = Effects("external" if "." in (tool or "") else "internal")
+        judge = self._setup.guard.judge
+        standing = self._setup.standing_of(Settings(str(folder), agent))
+        action = Action("", "check", tool or "", {}, effects, agent=agent)
+        _, ruling = await judge.weigh(standing, action, judge.book(standing))
+        return {
+            "decision": ruling.decision,
+            "reason": ruling.reason or "No rule speaks, and the default is to go ahead.",
+            "rule": ruling.rule and str(ruling.rule),
+            "sandboxed": not ruling.lifts and standing.limits.mode != "danger-full-access",
+        }
+
+
+def _project(cwd: str) -> Path:
+    return repository_root(working_folder(cwd))
+
+
+def _file(path: Path) -> dict[str, Any]:
+    try:
+        text = read_policy(path)
+    except HostError:  # its layer tells why
+        text = ""
+    return {"path": path, "text": text, "revision": digest_of(text)}
+
+
+def _described(layer: Layer) -> dict[str, Any]:
+    document = layer.document
+    return {
+        "author": layer.author,
+        "source": layer.source,
+        "error": layer.error,
+        "rules": [cited.rule.model_dump(exclude_defaults=True) for cited in layer.rules],
+        "settings": document.model_dump(exclude={"rules"}, exclude_defaults=True)
+        if document
+        else {},
+    }

@@ -1,0 +1,255 @@
+"""Reads a command line with bash's grammar, to find every command in it. Pure.
+
+The reading errs one way. Whatever might run is listed, for the rules that forbid. Whatever is not
+fully understood makes the line `opaque`, and then no rule allows it.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+Words: TypeAlias = tuple[str | None, ...]
+"""None stands for a word that is known only when the line runs."""
+
+MAX_LINE = 256 << 10
+
+_MAX_NESTING = 8
+_MAX_WRAPPED_WORDS = 200
+_SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash"})
+_SYSTEM_SHELL = re.compile(r"(/usr)?/bin/(ba|z|da)?sh|(ba|z|da)?sh")
+_WRAPPER = re.compile(
+    "env|sudo|doas|su|runuser|command|builtin|exec|eval|trap|coproc|time|timeout|nice|ionice|nohup"
+    "|setsid|stdbuf|chrt|taskset|flock|watch|xargs|parallel|find|strace|busybox|npx|uvx"
+)
+_RUNNER = re.compile(r"(uv|poetry|pipenv|pdm|hatch|conda) run|(npm|pnpm|yarn|bundle) exec")
+_UNDERSTOOD = re.compile(
+    "program|list|pipeline|subshell|compound_statement|negated_command|redirected_statement"
+    "|comment|command_name|word|number|string|string_content|raw_string|concatenation"
+    "|simple_expansion|(special_)?variable_name|(command|process)_substitution|file_descriptor"
+    "|heredoc_(start|body|content|end)|herestring_redirect"
+)
+_SUBSTITUTION = re.compile(rb"[$`]|[<>]\(")
+_PATTERN = re.compile(r"[*?[]|\{.*(,|\.\.).*\}")
+# The grammar parts words at these, and bash does not.
+_MISREAD = re.compile(r"\S\\\n\S|[\r\v\f\0]|(^|\s)\\[ \t]")
+
+
+@dataclass(frozen=True, slots=True)
+class Simple:
+    """One program with its arguments."""
+
+    words: Words
+    variables: tuple[str, ...] = ()
+    substitutes: bool = False
+
+
+@dataclass(slots=True)
+class Line:
+    commands: list[Simple] = field(default_factory=list)
+    possible: list[Words] = field(default_factory=list)
+    """Those, and all that they may run in turn, as `sudo` and `xargs` do."""
+    redirects: list[str | None] = field(default_factory=list)
+    opaque: bool = False
+
+
+def read(command: Sequence[str] | str) -> Line:
+    """A string is a line for the shell, and anything else an argv."""
+    reader = _Reader(Line(), depth=0)
+    if isinstance(command, str):
+        reader.script(command)
+    else:
+        reader.simple(Simple(tuple(command)))
+    return reader.line
+
+
+def spelled(command: Sequence[str] | str) -> str:
+    """One text for a command, whether it came as a line, an argv, or a line for `bash -c`."""
+    if isinstance(command, str):
+        return command.strip()
+    return (_plain_script(tuple(command)) or shlex.join(command)).strip()
+
+
+def program_of(words: Words) -> str | None:
+    return words[0].rpartition("/")[2] if words and words[0] else None
+
+
+@dataclass(frozen=True, slots=True)
+class _Reader:
+    line: Line
+    depth: int
+
+    def script(self, text: str) -> None:
+        if self.depth > _MAX_NESTING or len(text) > MAX_LINE:
+            self._guess(text)
+            return
+        from tree_sitter import Parser
+
+        root = Parser(_bash()).parse(text.encode(errors="replace")).root_node
+        if root.has_error or _MISREAD.search(text):
+            self._guess(text)
+        waiting = [root]
+        while waiting:
+            node = waiting.pop()
+            self._visit(node)
+            waiting += reversed(node.named_children)
+
+    def simple(self, command: Simple) -> None:
+        words = command.words
+        script = _plain_script(words)
+        if script is not None and not command.variables:
+            self.line.possible.append(words)
+            _Reader(self.line, self.depth + 1).script(script)
+        else:
+            self.line.commands.append(command)
+            self._may_run(words)
+
+    def _visit(self, node: Node) -> None:
+        match node.type:
+            case "command":
+                self._command(node)
+            case "file_redirect":
+                self._redirect(node)
+            case "heredoc_redirect":
+                body = _heredoc(node)
+                if "`" in body and not _is_quoted(node):  # the grammar does not look for these
+                    self._guess(body)
+            case "variable_assignment":
+                self.line.opaque |= node.parent is None or node.parent.type != "command"
+            case other:
+                self.line.opaque |= not _UNDERSTOOD.fullmatch(other)
+
+    def _command(self, node: Node) -> None:
+        redirects = list(_redirects_of(node))
+        parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        for redirect in redirects:  # in `git > log push`, the grammar gives `push` to the redirect
+            parts += redirect.children_by_field_name("destination")[1:]
+            parts += redirect.children_by_field_name("argument")
+        assignments = [child for child in node.children if child.type == "variable_assignment"]
+        words = tuple(map(_literal, parts))
+        substitutes = any(map(_substitutes, [*parts, *assignments, *redirects]))
+        names = tuple(_text(each.child_by_field_name("name")) for each in assignments)
+        self.simple(Simple(words, names, substitutes))
+        if program_of(words) in _SHELLS:
+            for redirect in redirects:
+                self._may_interpret(_heredoc(redirect) or _herestring(redirect))
+
+    def _redirect(self, node: Node) -> None:
+        if target := node.child_by_field_name("destination"):
+            name = _literal(target)
+            duplicates = any(child.type in (">&", "<&") for child in node.children)
+            if name != "/dev/null" and not (duplicates and name and name.isdecimal()):
+                self.line.redirects.append(name)
+
+    def _may_run(self, words: Words) -> None:
+        """Each wrapper has options of its own, so any later word may be where a command starts."""
+        program = program_of(words) or ""
+        wraps = _WRAPPER.fullmatch(program) or _RUNNER.fullmatch(f"{program} {[*words, ''][1]}")
+        self.line.possible.append(words)
+        if wraps:
+            starts = range(1, min(len(words), _MAX_WRAPPED_WORDS))
+            self.line.possible += (words[start:] for start in starts)
+        if wraps or program in _SHELLS:
+            for word in words[1:_MAX_WRAPPED_WORDS]:
+                if word and re.search(r"[\s;&|`(]", word):
+                    self._may_interpret(word)
+                elif word and not wraps:
+                    self.line.possible.append((word,))
+
+    def _may_interpret(self, text: str) -> None:
+        if text:
+            _Reader(Line(possible=self.line.possible), self.depth + 1).script(text)
+
+    def _guess(self, text: str) -> None:
+        """Without the grammar: drop the quoting, and let a command start at any word."""
+        self.line.opaque = True
+        for piece in re.split(r"[;&|()`\n]", re.sub(r"\\\n|[\\'\"]", "", text)):
+            words = tuple(piece.split())
+            self.line.possible += (words[start : start + 32] for start in range(len(words)))
+
+
+@cache
+def _bash() -> Language:
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def _plain_script(words: Words) -> str | None:
+    """The line of a `bash -c LINE` that does nothing but run it."""
+    match words:
+        case (str(shell), "-c" | "-lc", str(script)) if _SYSTEM_SHELL.fullmatch(shell):
+            return script
+        case _:
+            return None
+
+
+def _redirects_of(command: Node) -> Iterator[Node]:
+    """The grammar hangs the redirects of a list's last command on the whole list."""
+    node = command
+    found = node.children_by_field_name("redirect")
+    while (parent := node.parent) and parent.type in ("list", "pipeline", "negated_command"):
+        if parent.end_byte != node.end_byte:
+            break
+        node = parent
+    if parent and parent.type == "redirected_statement":
+        found += parent.children_by_field_name("redirect")
+    for redirect in found:
+        yield redirect
+        yield from redirect.children_by_field_name("redirect")
+
+
+def _literal(node: Node) -> str | None:
+    text = _text(node)
+    match node.type:
+        case "word" | "number":
+            return None if _PATTERN.search(text) else re.sub(r"\\(.)", r"\1", text)
+        case "raw_string":
+            return text[1:-1]
+        case "ansi_c_string" if "\\" not in text:
+            return text[2:-1]
+        case "string" if all(part.type == "string_content" for part in node.named_children):
+            return re.sub(r'\\([$`"\\])|\\\n', r"\1", text[1:-1])
+        case "command_name" | "concatenation":
+            bare = "".join(_text(part) for part in node.children if part.type == "word")
+            parts = [_literal(part) for part in node.children]
+            unknown = None in parts or _PATTERN.search(bare)
+            return None if unknown else "".join(filter(None, parts))
+        case _:
+            return None
+
+
+def _substitutes(node: Node) -> bool:
+    match node.type:
+        case "heredoc_redirect":
+            return not _is_quoted(node) and bool(re.search("[$`]", _heredoc(node)))
+        case "variable_assignment" | "file_redirect" | "herestring_redirect":
+            return any(map(_substitutes, node.named_children))
+        case _:
+            return _literal(node) is None and bool(_SUBSTITUTION.search(node.text or b""))
+
+
+def _heredoc(redirect: Node) -> str:
+    return "".join(_text(child) for child in redirect.children if child.type == "heredoc_body")
+
+
+def _herestring(redirect: Node) -> str:
+    parts = redirect.named_children if redirect.type == "herestring_redirect" else ()
+    return "".join(_literal(part) or "" for part in parts)
+
+
+def _is_quoted(heredoc: Node) -> bool:
+    starts = (_text(child) for child in heredoc.children if child.type == "heredoc_start")
+    return any(quote in start for start in starts for quote in "'\"\\")
+
+
+def _text(node: Node | None) -> str:
+    return node.text.decode(errors="replace") if node and node.text else ""

@@ -1,0 +1,57 @@
+"""A sub-agent's session is never looser than the session that started it."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import get_args
+
+from runtime_bridge import HostError, NotFound, SandboxMode
+
+from .log import parse_event
+from .state import Settings, State
+from .store import SessionStore
+
+MAX_DEPTH = 16
+
+
+def ancestors(sessions: SessionStore, own: Settings) -> list[tuple[str, Settings]]:
+    """The id and own settings of each session above this one, the topmost first."""
+    found: list[tuple[str, Settings]] = []
+    while parent := own.parent:
+        if len(found) == MAX_DEPTH:
+            raise HostError(f"Sub-agents may nest {MAX_DEPTH} deep.", kind="invalid_params")
+        own = _settings_of(sessions, parent)
+        found.insert(0, (parent, own))
+    return found
+
+
+def within(parent: Settings, child: Settings) -> Settings:
+    """The child's settings, held to the parent's. What it leaves open, it inherits."""
+    modes = {parent.sandbox_mode, child.sandbox_mode}
+    policies = {parent.approval_policy, child.approval_policy}
+    # `never` is looser in one way and stricter in another, so mixed with one that asks, it
+    # leaves the questions standing and has nobody to answer them.
+    policy = next(each for each in ("untrusted", "on-request", "never") if each in policies)
+    unattended = "never" in policies - {policy} or "deny" in (parent.approvals, child.approvals)
+    return replace(
+        child,
+        sandbox_mode=next(mode for mode in get_args(SandboxMode) if mode in modes),
+        approval_policy=policy,  # type: ignore[arg-type]
+        approvals="deny" if unattended else "wait",
+    )
+
+
+def _settings_of(sessions: SessionStore, session_id: str) -> Settings:
+    if session := sessions.open_sessions.get(session_id):
+        return session.state.settings
+    state = State()
+    try:
+        with sessions.path_of(session_id).open("rb") as log:
+            for line in log:
+                if b'"session.' in line[:100] and (event := parse_event(line)):
+                    with suppress(KeyError, TypeError):
+                        state.apply(event)
+    except OSError:
+        raise NotFound(
+            f"The parent session {session_id} is gone, and with it the limits of its sub-agents."
+        ) from None
+    return state.settings
