@@ -1,8 +1,14 @@
-"""What a child takes on between fork and exec. It runs in the fork server, and only on Linux."""
+"""Starts a child under Landlock and seccomp. It runs in the child's keeper, and only on Linux."""
 
+import _thread
 import ctypes
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _SYS_LANDLOCK_RESTRICT_SELF = 446  # on every architecture
@@ -24,21 +30,44 @@ _CapabilitySets = ctypes.c_uint32 * 6
 
 
 def adopt_orphans() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def confine(ruleset: int | None, seccomp: bytes, *, brokered: bool) -> int | None:
-    """If `brokered`, returns the descriptor on which the filter hands calls over."""
-    if ruleset is not None or seccomp:
-        _prctl(_PR_SET_NO_NEW_PRIVS)
+def confined(
+    spawn: "Callable[[], int]", ruleset: int | None, seccomp: bytes, *, brokered: bool
+) -> tuple[int, int]:
+    """Returns the child, and if `brokered` the descriptor on which the filter hands calls over.
+
+    Restrictions belong to a thread and pass to its children. So one thread takes them on, spawns
+    and ends, and the keeper's other threads stay free.
+    """
+    outcomes: list[tuple[int, int] | Exception] = []
+    done = _thread.allocate_lock()
+
+    def work() -> None:
+        try:
+            listener = _restrict(ruleset, seccomp, brokered=brokered)
+            outcomes.append((spawn(), listener))
+        except Exception as error:
+            outcomes.append(error)
+        done.release()
+
+    _prctl(_PR_SET_DUMPABLE, 0)  # or the child could reach the keeper's memory through that thread
+    done.acquire()
+    _thread.start_new_thread(work, ())
+    done.acquire()
+    if isinstance(outcome := outcomes[0], Exception):
+        raise outcome
+    return outcome
+
+
+def _restrict(ruleset: int | None, seccomp: bytes, *, brokered: bool) -> int:
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     if ruleset is not None:
         _drop_capabilities()
         _syscall(_SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0)
-    if not seccomp:
-        return None
     if not brokered:
-        _install(seccomp, 0)
-        return None
+        return _install(seccomp, 0) if seccomp else 0
     try:  # a signal must not restart a call that the broker has already made
         return _install(seccomp, _NEW_LISTENER | _WAIT_KILLABLE)
     except OSError:  # before Linux 5.19
@@ -59,8 +88,8 @@ def _drop_capabilities() -> None:
     _checked(_libc.capset(header, _CapabilitySets(kept, kept)))
 
 
-def _prctl(option: int) -> None:
-    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+def _prctl(option: int, value: int) -> None:
+    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
 def _syscall(*arguments: int) -> int:

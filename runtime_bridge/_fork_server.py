@@ -21,6 +21,10 @@ class ForkServer:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._lock = anyio.Lock(fast_acquire=True)
 
+    @property
+    def pid(self) -> int | None:
+        return self._running[0].pid if self._running else None
+
     def start(self) -> socket.socket:
         """Start the server, again if it was killed, and return the socket that it listens to."""
         if self._running and self._running[0].poll() is not None:

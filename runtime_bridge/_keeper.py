@@ -19,7 +19,6 @@ import select
 import signal
 import socket
 import sys
-import warnings  # noqa: F401 (os.execvpe imports it, which a confined child could not)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +34,7 @@ TERMINATE, KILL = b"T", b"K"
 MAX_DESCRIPTORS = 64
 
 _LINUX = sys.platform == "linux"
+_MAYBE_IGNORED = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
 
 
 def serve(control: socket.socket, host_pid: int) -> None:
@@ -84,8 +84,13 @@ def _keep(channel: socket.socket, descriptors: list[int], host: list[int]) -> No
     child_ended = _become_reaper()
     channel.set_inheritable(False)
     size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL), "big")
-    child = _start(marshal.loads(channel.recv(size, socket.MSG_WAITALL)), descriptors, channel)
     try:
+        child = _start(descriptors, marshal.loads(channel.recv(size, socket.MSG_WAITALL)))
+    except _Failed as failure:
+        channel.sendall(b"failed %s %d\n" % failure.args)
+        return
+    try:
+        channel.sendall(b"started %d %d\n" % (child, os.getpid()))
         while True:
             ready = select.select([channel.fileno(), child_ended, *host], [], [])[0]
             if child_ended in ready:
@@ -107,68 +112,45 @@ def _keep(channel: socket.socket, descriptors: list[int], host: list[int]) -> No
             channel.sendall(b"exited %d 0\n" % code)
 
 
-def _start(request: "dict[str, Any]", descriptors: list[int], channel: socket.socket) -> int:
-    reach = request.pop("reach")
-    ours, theirs = socket.socketpair()
-    pid = os.fork()
-    if pid == 0:
-        try:
-            _execute(descriptors, theirs.detach(), brokered=bool(reach), **request)
-        finally:
-            os._exit(127)
-    for descriptor in (theirs.detach(), *descriptors):
+class _Failed(Exception):
+    """With the step that failed, and an errno."""
+
+
+def _start(descriptors: list[int], request: "dict[str, Any]") -> int:
+    """Spawning borrows this process's memory, which takes half the time of another fork."""
+    os.setsid()
+    # Move all out of the way first: a source may have the number of another's target.
+    sources = [fcntl.fcntl(given, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS) for given in descriptors]
+    for descriptor in descriptors:
         os.close(descriptor)
-    with ours:  # the child's end closes when it executes its program
-        failure, listeners, _, _ = socket.recv_fds(ours, 100, 1)
-        if listeners:
-            _thread.start_new_thread(_broker.Broker(listeners[0], *reach).serve, ())
-            failure = ours.recv(100)
-    channel.sendall(failure or b"started %d %d\n" % (pid, os.getpid()))
-    return pid
+    argv, env, seccomp, reach = (request[key] for key in ("argv", "env", "seccomp", "reach"))
+    ruleset = sources[-1] if request["landlock"] else None
+    copies = [(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(sources) if fd != ruleset]
+    os.putenv(b"PATH", env.get(b"PATH", os.defpath))
+    step = b"cwd"
 
-
-def _execute(
-    descriptors: list[int],
-    report: int,
-    argv: list[bytes],
-    cwd: bytes,
-    env: dict[bytes, bytes],
-    landlock: bool,
-    seccomp: bytes,
-    brokered: bool,
-) -> None:
-    step = b"setup"
-    try:
-        os.setsid()
-        signal.set_wakeup_fd(-1)
-        for number in (
-            signal.SIGPIPE,
-            signal.SIGXFSZ,
-            signal.SIGINT,
-            signal.SIGQUIT,
-            signal.SIGHUP,
-        ):
-            signal.signal(number, signal.SIG_DFL)
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        # Move all out of the way first: a source may have the number of another's target.
-        report, *descriptors = (
-            fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS)
-            for descriptor in (report, *descriptors)
-        )
-        ruleset = descriptors.pop() if landlock else None
-        for target, descriptor in enumerate(descriptors):
-            os.dup2(descriptor, target)
-        step = b"cwd"
-        os.chdir(cwd)
-        step = b"confine"
-        if (listener := _confine.confine(ruleset, seccomp, brokered=brokered)) is not None:
-            with socket.socket(fileno=os.dup(report)) as keeper:
-                socket.send_fds(keeper, [b"L"], [listener])
+    def spawn() -> int:
+        nonlocal step
         step = b"exec"
-        os.execvpe(argv[0], argv, env)
+        return os.posix_spawnp(
+            argv[0], argv, env, file_actions=copies, setpgroup=0, setsigdef=_MAYBE_IGNORED
+        )
+
+    try:
+        os.chdir(request["cwd"])
+        if ruleset is None and not seccomp:
+            return spawn()
+        step = b"confine"
+        child, listener = _confine.confined(spawn, ruleset, seccomp, brokered=bool(reach))
     except OSError as error:
-        os.write(report, b"failed %s %d\n" % (step, error.errno or 0))
+        raise _Failed(step, error.errno or 0) from None
+    finally:
+        os.chdir("/")
+        for descriptor in sources:
+            os.close(descriptor)
+    if reach:
+        _thread.start_new_thread(_broker.Broker(listener, *reach).serve, ())
+    return child
 
 
 def _become_reaper() -> int:

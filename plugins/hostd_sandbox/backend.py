@@ -1,12 +1,14 @@
 """What a back end is: something that turns a command and its limits into a way to start it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from runtime_bridge import Confinement, Limits, Process, Reach, RuntimeBridge, SandboxStatus
+
+from .paths import is_real, outermost, within
 
 
 class Unavailable(Exception):
@@ -23,10 +25,14 @@ class Command:
     """All of it."""
     proxy_port: int = 0
 
-    def writable(self) -> list[Path]:
+    def hidden(self) -> list[str]:
+        return outermost(self.limits.unreadable)
+
+    def writable(self) -> list[str]:
         """One that has become a link since the limits were worked out is left out."""
-        paths = (path for path in self.limits.writable if not within(path, self.limits.unreadable))
-        return [path for path in outermost(paths) if is_real(path)]
+        hidden = self.hidden()
+        paths = outermost(self.limits.writable)
+        return [path for path in paths if not within(path, hidden) and is_real(path)]
 
     def reach(self) -> Reach:
         return Reach(self.network, self.proxy_port, self.limits.writable, self.limits.unreadable)
@@ -56,30 +62,3 @@ class Backend(Protocol):
 
     def prepare(self, command: Command, lent: ExitStack) -> Start:
         """`lent` closes once the process has started."""
-
-
-def within(path: Path, folders: Iterable[Path]) -> bool:
-    text = f"{path}/"  # many times quicker than `is_relative_to`
-    return any(text.startswith(str(folder).rstrip("/") + "/") for folder in folders)
-
-
-def outermost(paths: Iterable[Path]) -> list[Path]:
-    kept: list[Path] = []
-    for path in sorted(paths, key=str):
-        if not within(path, kept):
-            kept.append(path)
-    return kept
-
-
-def is_real(path: Path) -> bool:
-    """It exists, and no link leads to it."""
-    try:
-        return path.exists() and path.resolve() == path
-    except (OSError, RuntimeError):
-        return False
-
-
-def way_to(protected: Iterable[Path], writable: Sequence[Path]) -> list[Path]:
-    """The writable folders above protected paths: renaming one would move them from protection."""
-    above = {folder for path in protected for folder in path.parents}
-    return sorted(folder for folder in above if folder not in writable and within(folder, writable))

@@ -10,7 +10,8 @@ from pathlib import Path
 from runtime_bridge import Confinement, SandboxStatus
 
 from . import seccomp
-from .backend import Command, Start, Unavailable, is_real, outermost, way_to, within
+from .backend import Command, Start, Unavailable
+from .paths import is_real, outermost, way_to, within
 
 # Not the user's PATH, which may lead into a workspace.
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
@@ -59,23 +60,21 @@ def _identity() -> list[str]:
 
 def _mounts(command: Command) -> Iterator[str]:
     writable = command.writable()
-    hidden = [path for path in outermost(command.limits.unreadable) if is_real(path)]
-    fixed = [path for path in command.limits.read_only if within(path, writable) and is_real(path)]
-    yield from ("--ro-bind", "/", "/")
-    # A mount point cannot be renamed.
-    writable += way_to([*fixed, *(path for path in hidden if within(path, writable))], writable)
-    binds = [("--bind", path) for path in writable] + [("--ro-bind", path) for path in fixed]
-    # /dev and /proc cover what was bound before them, and a workspace can be in /dev/shm.
-    yield from (word for how, path in binds if path == Path("/") for word in (how, "/", "/"))
+    hidden = list(filter(is_real, command.hidden()))
+    read_only = outermost(command.limits.read_only)
+    fixed = [path for path in read_only if within(path, writable) and is_real(path)]
+    yield from ("--bind" if "/" in writable else "--ro-bind", "/", "/")
     yield from ("--dev", "/dev", "--proc", "/proc")
-    for how, path in binds:
-        if path != Path("/"):
-            yield from (how, str(path), str(path))
+    for path in (*writable, *way_to([*fixed, *hidden], writable)):  # a mount cannot be renamed
+        if path != "/":
+            yield from ("--bind", path, path)
+    for path in fixed:
+        yield from ("--ro-bind", path, path)
     for path in hidden:
-        if path.is_dir():
-            yield from ("--tmpfs", str(path), "--remount-ro", str(path))
+        if Path(path).is_dir():
+            yield from ("--tmpfs", path, "--remount-ro", path)
         else:  # the mount forbids devices, so opening it fails
-            yield from ("--ro-bind", os.devnull, str(path))
+            yield from ("--ro-bind", os.devnull, path)
 
 
 def _without_tracking(env: Mapping[str, str]) -> dict[str, str]:

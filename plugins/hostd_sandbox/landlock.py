@@ -12,12 +12,12 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from enum import IntFlag, auto
-from pathlib import Path
 
 from runtime_bridge import Confinement, SandboxStatus
 
 from . import seccomp
-from .backend import Command, Start, Unavailable, outermost, within
+from .backend import Command, Start, Unavailable
+from .paths import parents, within
 
 
 class Access(IntFlag):
@@ -87,39 +87,35 @@ class Landlock:
 
 
 def _grants(command: Command) -> Iterator[tuple[str, int]]:
-    hidden = outermost(command.limits.unreadable)
+    hidden = command.hidden()
     yield "/", int(Access.READ_DIR)
-    yield from ((path, _READ) for path in _around(Path("/"), [*hidden, Path("/dev")]))
+    yield from ((path, _READ) for path in _around("/", [*hidden, "/dev"]))
     yield from ((f"/dev/{name}", _ON_FILES) for name in _DEVICES)
-    yield from ((path, int(_SHARED_MEMORY)) for path in _around(Path("/dev/shm"), hidden))
+    yield from ((path, int(_SHARED_MEMORY)) for path in _around("/dev/shm", hidden))
     for folder in command.writable():
         # A folder that is split takes no new entries, so split it only for what is there.
         present = [path for path in hidden if within(path, [folder]) and os.path.lexists(path)]
         yield from ((path, _WRITE) for path in _around(folder, present))
 
 
-def _around(root: Path, holes: Sequence[Path]) -> Iterator[str]:
+def _around(root: str, holes: Sequence[str]) -> Iterator[str]:
     """The fewest paths that cover all of `root` but the holes."""
     if within(root, holes):
         return
-    inside = [hole for hole in holes if within(hole, [root])]
-    above = {folder for hole in inside for folder in hole.parents[: -len(root.parents) or None]}
-    skipped = set(map(str, [*inside, *above]))
-    if not inside:
-        yield str(root)
+    if not (inside := [hole for hole in holes if within(hole, [root])]):
+        yield root
+    above = {folder for hole in inside for folder in parents(hole)}
     for folder in above:
-        if not within(folder, inside):
-            yield from (path for path in _entries(folder) if path not in skipped)
+        if within(folder, [root]) and not within(folder, inside):
+            yield from _entries(folder) - above - set(inside)
 
 
-def _entries(folder: Path) -> list[str]:
+def _entries(folder: str) -> set[str]:
     try:
         with os.scandir(folder) as entries:
-            return [entry.path for entry in entries if not entry.is_symlink()]
-    except NotADirectoryError:
-        return [str(folder)]
+            return {entry.path for entry in entries if not entry.is_symlink()}
     except OSError:
-        return []
+        return set()
 
 
 def _grant(ruleset: int, path: str, access: int) -> None:
@@ -139,7 +135,7 @@ def _grant(ruleset: int, path: str, access: int) -> None:
 
 
 def _syscall(*arguments: int | bytes | None) -> int:
-    words = (ctypes.c_long(word) if isinstance(word, int) else word for word in arguments)
+    words = [ctypes.c_long(word) if isinstance(word, int) else word for word in arguments]
     if (result := int(_libc.syscall(*words))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from runtime_bridge import SandboxStatus
 
-from .backend import Command, Start, way_to
+from .backend import Command, Start
+from .paths import outermost, way_to
 
 _BASE = Path(__file__).with_name("seatbelt.sb")
 
@@ -22,27 +23,28 @@ class Seatbelt:
     )
 
     def prepare(self, command: Command, lent: ExitStack) -> Start:
-        paths: list[Path] = []
+        paths: list[str] = []
 
-        def rule(action: str, match: str, targets: Iterable[Path]) -> list[str]:
+        def rule(action: str, match: str, targets: Iterable[str]) -> list[str]:
             """Paths go in as parameters, so that no name can change the profile."""
             first = len(paths)
             paths.extend(targets)
             names = (f'(param "P{number}")' for number in range(first, len(paths)))
             return [f"({action} {match.format(name)})" for name in names]
 
-        limits, writable = command.limits, command.writable()
-        fixed = way_to([*limits.read_only, *limits.unreadable], writable)
+        writable, hidden = command.writable(), command.hidden()
+        read_only = outermost(command.limits.read_only)
+        fixed = way_to([*read_only, *hidden], writable)
         # A later rule overrides an earlier one.
         rules = [
             _BASE.read_text(),
             *rule("allow file-write*", "(subpath {})", writable),
             *rule("allow network-bind", "(local unix-socket (subpath {}))", writable),
             *rule("allow network-outbound", "(remote unix-socket (subpath {}))", writable),
-            *rule("deny file-write*", "(subpath {})", limits.read_only),
+            *rule("deny file-write*", "(subpath {})", read_only),
             *rule("deny file-write-unlink", "(literal {})", fixed),
-            *rule("deny file-read* file-write*", "(subpath {})", limits.unreadable),
-            *rule("deny network-outbound", "(remote unix-socket (subpath {}))", limits.unreadable),
+            *rule("deny file-read* file-write*", "(subpath {})", hidden),
+            *rule("deny network-outbound", "(remote unix-socket (subpath {}))", hidden),
             *_network_rules(command),
         ]
         parameters = (f"-DP{number}={path}" for number, path in enumerate(paths))
