@@ -1,26 +1,25 @@
-"""Takes tasks line by line: typed at a prompt, or piped in."""
+"""Takes tasks line by line, where the chat cannot be drawn: in a pipe, or at a dumb terminal."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from hostd.cli.turns import Turns
 from hostd.client import RpcError
 from hostd.client.terminal import plain, warn
 
 
+def can_draw() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+
+
 def typed_tasks() -> Iterator[str]:
     """Until the input ends, or the user leaves."""
     prompt = "\n> " if sys.stdin.isatty() else ""
-    editable = sys.stdin.isatty() and sys.stdout.isatty()
-    if editable:
-        with suppress(ImportError):
-            import readline  # noqa: F401 (importing it gives `input` editing and history)
     while True:
         try:
-            if not editable:
-                print(prompt, end="", file=sys.stderr, flush=True)
-            line = input(prompt if editable else "").strip()
+            print(prompt, end="", file=sys.stderr, flush=True)
+            line = input().strip()
         except (EOFError, KeyboardInterrupt) as ending:
             if not prompt and isinstance(ending, KeyboardInterrupt):
                 raise

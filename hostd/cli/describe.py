@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from hostd.cli.screen import Style
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 if TYPE_CHECKING:
     from hostd.client.types import Call, Command, Progress, SurfaceReplaced, Usage
+
+Style: TypeAlias = Literal["bold", "dim", "red", "green", "yellow", "cyan"] | None
 
 _BAR_CELLS = 20
 
@@ -21,7 +21,12 @@ def command_line(command: Command) -> str:
 
 
 def headline(call: Call) -> str:
-    if command := call.get("command"):
+    imported = (
+        call["arguments"].get("command")
+        if call["tool"] == "shell" and isinstance(call.get("arguments"), dict)
+        else None
+    )
+    if command := call.get("command") or (isinstance(imported, str) and imported):
         return f"$ {command_line(command)}"
     if diff := call.get("diff"):
         return f"{call['tool']} {', '.join(changed_files(diff))}".strip()
@@ -90,6 +95,26 @@ def abbreviated(path: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def window(used: int, size: int | None) -> str:
+    """How full the model's window is."""
+    if size:
+        return f"{min(round(100 * used / size), 100)}% of window"
+    return f"{used / 1000:.1f}k tokens" if used else ""
+
+
+def rewinding(preview: Mapping[str, Any], *, conversation: bool) -> str:
+    """What a rewind would do."""
+    turns = [f"takes back {plural(preview['turns'], 'turn')}"] if conversation else []
+    files = len(preview["files"])
+    changes = f"changes {plural(files, 'file') if files else 'no file'}"
+    return f"This {' and '.join([*turns, changes])}."
 
 
 def age(moment: str) -> str:

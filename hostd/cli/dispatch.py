@@ -11,6 +11,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
 from typing import TYPE_CHECKING, Protocol, cast
 
 from hostd.build import VERSION
@@ -23,9 +24,14 @@ if TYPE_CHECKING:
 # Each is the module of that name in hostd.cli.commands.
 COMMANDS = {
     "run": "Do one task and print the answer",
-    "chat": "Take one task after another in this folder (the default)",
+    "chat": "Chat in this folder (the default)",
     "resume": "Go on with an earlier session",
-    "sessions": "List sessions, newest first",
+    "sessions": "List, search, export or delete sessions",
+    "rewind": "Take a session and its files back to before a turn",
+    "fork": "Copy a session",
+    "login": "Store a provider's key",
+    "import": "Bring settings and sessions over from Codex",
+    "doctor": "Check the setup, and say how to mend it",
     "status": "Show the daemon's state",
     "plugin": "List, load, install, write and check plugins",
     "resources": "Draw all that the daemon owns",
@@ -34,7 +40,10 @@ COMMANDS = {
     "restart": "Stop the daemon and start it again",
     "call": "Call any RPC method",
     "rpc": "Bridge stdin and stdout to the daemon's socket",
+    "completion": "Print a shell's completion script",
 }
+
+_CODEX_NAMES = {"exec": ["run"], "logout": ["login --remove"]}
 
 _EXAMPLES = """\
 examples:
@@ -62,13 +71,21 @@ def dispatch(argv: Sequence[str]) -> int:
             return 0
         case ["help", name, *_]:
             return _run(name, ["--help"])
-        case [name, *rest] if not name.startswith("-"):
+        case [name, *rest] if not (name.startswith("-") or (" " in name and sys.stdin.isatty())):
             return _run(name, rest)
         case options:
             return _run("chat", options)
 
 
+def command_names() -> list[str]:
+    return [*COMMANDS, *_added_by_plugins()]
+
+
 def _run(name: str, argv: list[str]) -> int:
+    return _load(name).run(_parse(parser_of(name), argv))
+
+
+def parser_of(name: str) -> argparse.ArgumentParser:
     command = _load(name)
     summary, _, examples = (command.__doc__ or "").partition("\n")
     parser = argparse.ArgumentParser(
@@ -81,7 +98,7 @@ def _run(name: str, argv: list[str]) -> int:
         ),
     )
     command.configure(parser)
-    return command.run(_parse(parser, argv))
+    return parser
 
 
 def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
@@ -96,13 +113,14 @@ def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespa
 
 def _load(name: str) -> Subcommand:
     if name in COMMANDS:
-        return cast("Subcommand", import_module(f"hostd.cli.commands.{name}"))
+        module = f"{name}_" if iskeyword(name) else name
+        return cast("Subcommand", import_module(f"hostd.cli.commands.{module}"))
     added = _added_by_plugins()
     if name in added:
         return _load_added(added[name])
     from difflib import get_close_matches
 
-    if near := get_close_matches(name, [*COMMANDS, *added], n=1):
+    if near := _CODEX_NAMES.get(name) or get_close_matches(name, [*COMMANDS, *added], n=1):
         raise UsageError(f"There is no command {name!r}. Did you mean `hostd {near[0]}`?")
     raise UsageError(
         f"There is no command {name!r}. Give a task with `hostd run TASK`, or see `hostd --help`."

@@ -29,6 +29,11 @@ def add_session_options(parser: argparse.ArgumentParser) -> None:
     add("-v", "--verbose", action="store_true", help="show reasoning, output and diffs in full")
 
 
+def add_image_option(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-i", "--image", action="append", default=[], metavar="FILE", help="attach a picture")
+
+
 def settings(args: argparse.Namespace) -> SessionSettings:
     return {
         "agent": args.agent,

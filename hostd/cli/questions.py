@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
-from hostd.cli.describe import command_line, plural, styled_diff
-from hostd.cli.screen import Screen, Style
+from hostd.cli.describe import Style, command_line, plural, styled_diff
+from hostd.cli.screen import Screen
+from hostd.client import ClientError
 from hostd.client.terminal import visible
 
 if TYPE_CHECKING:
@@ -68,18 +69,36 @@ def open_terminal() -> Iterator[Terminal | None]:
         yield Terminal(device)
 
 
+def confirm(question: str) -> None:
+    """Return only if the user agrees. The commands that ask this have `--yes`."""
+    with open_terminal() as terminal:
+        if not terminal:
+            raise ClientError("Nothing changed: there is no terminal to ask at. Add --yes.")
+        if not terminal.confirm(question):
+            raise ClientError("Nothing changed.")
+
+
+def concerns(approval: Approval, session_id: str) -> bool:
+    """It is the session's own, or that of a sub-agent below it."""
+    return session_id in (approval.get("session_id"), approval.get("parent"))
+
+
 def present(screen: Screen, approval: Approval) -> None:
-    screen.line(f"Approval needed: {_inline(approval['reason'])}", "yellow")
+    asker = "A sub-agent needs approval" if approval.get("parent") else "Approval needed"
+    screen.line(f"{asker}: {_inline(approval['reason'])}", "yellow")
     for line, style in _subject(approval):
         screen.line(f"  │ {visible(line)}", style)
     for label, text in (
         ("In", approval.get("cwd")),
+        ("It wants to connect to", approval.get("host")),
+        ("It runs", "outside the sandbox" if approval.get("outside") else None),
         ("The model says", approval.get("justification")),
-        ("Note", approval.get("note")),
         ("`s` and `a` allow", approval.get("saves")),
     ):
         if text:
             screen.line(f"  {label}: {_inline(text)}")
+    if note := approval.get("note"):
+        screen.line(f"  Note: {_inline(note)}", "red")
 
 
 def question(approval: Approval) -> str:

@@ -4,11 +4,10 @@ Everything scrolls, like any command's output, but for one status line that is r
 """
 
 import os
-from typing import Literal, TextIO, TypeAlias
+from typing import TextIO
 
+from hostd.cli.describe import Style, styled_diff
 from hostd.client.terminal import columns, fit, one_line, plain
-
-Style: TypeAlias = Literal["bold", "dim", "red", "green", "yellow", "cyan"] | None
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
@@ -32,6 +31,10 @@ class Screen:
     def line(self, text: str = "", style: Style = None) -> None:
         self.end_line()
         self.write(f"{text}\n", style)
+
+    def diff(self, diff: str) -> None:
+        for line, style in styled_diff(diff):
+            self.line(line, style)
 
     def end_line(self) -> None:
         self.status("")

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from hostd.cli.describe import headline, plural, progress_bar, replacement, styled_diff
-from hostd.cli.screen import Screen, Style
+from hostd.cli.describe import Style, headline, plural, progress_bar, replacement, styled_diff
+from hostd.cli.screen import Screen
 from hostd.client.terminal import fit, one_line
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Transcript:
         self._held = self._thought = self._label = ""
         self._streamed.clear()
         self._cards.clear()
-        self._screen.end_line()
+        self._end_answer()
 
     def _on_progress(self, event: types.Progress) -> None:
         if self._screen.can_redraw:
@@ -98,6 +98,7 @@ class Transcript:
     def _on_model_retrying(self, event: types.Retrying) -> None:
         self._streamed.clear()
         self._thought = ""
+        self._end_answer()
         self._screen.line(
             f"{event['message']} Trying again in {event['delay']:.1f} s "
             f"({event['attempt']} of {event['max_attempts']}).",
@@ -117,7 +118,7 @@ class Transcript:
             if not self._streamed:
                 self._begin_message(self._thought)
             self._streamed.append(event["text"])
-            self._screen.write(event["text"])
+            self._write_answer(event["text"])
 
     def _on_message(self, event: types.Message) -> None:
         if event["role"] != "assistant":
@@ -130,10 +131,17 @@ class Transcript:
         if not (self._answers or event.get("calls")):
             self._held = text
         elif text.startswith(streamed):
-            self._screen.write(text[len(streamed) :])
+            self._write_answer(text[len(streamed) :])
         elif text.strip() != streamed.strip():
+            self._end_answer()
             self._screen.line("(Some of that was skipped. In full:)", "dim")
-            self._screen.write(text)
+            self._write_answer(text)
+        self._end_answer()
+
+    def _write_answer(self, text: str) -> None:
+        self._screen.write(text)
+
+    def _end_answer(self) -> None:
         self._screen.end_line()
 
     def _begin_message(self, thought: str) -> None:
@@ -203,7 +211,7 @@ class Transcript:
         head = max(same, self.head_lines)
         skipped = len(lines) - head - self.tail_lines
         if skipped > 1 and not self.verbose:
-            lines[head:-self.tail_lines] = [self._fold(skipped)]
+            lines[head : -self.tail_lines] = [self._fold(skipped)]
         for line in lines[same:]:
             self._output(card, line)
 

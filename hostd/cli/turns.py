@@ -10,12 +10,12 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hostd.cli.describe import headline, tokens
-from hostd.cli.questions import Terminal, parse_answer, present, question
+from hostd.cli.questions import Terminal, concerns, parse_answer, present, question
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
 from hostd.client import ClientError, Reply, RpcError, SyncClient
@@ -63,11 +63,12 @@ class Turns:
             result = self._follow(self._send("turn.run", **params))
         return self._report(result)
 
-    def attach(self, turn_id: str, *, after: int, waiting: Iterable[Approval]) -> int:
+    def attach(self, turn_id: str, *, after: int) -> int:
         """Follow a turn that another client started."""
         with self._watching(after):
-            for approval in waiting:
-                self._approve(approval)
+            for approval in self._client.list_approvals()["approvals"]:
+                if approval["seq"] <= after or approval["session_id"] != self._session_id:
+                    self._approve(approval)
             while True:
                 event = self._next_event()
                 if event and event["type"] == "turn.finished" and event["turn_id"] == turn_id:
@@ -81,6 +82,9 @@ class Turns:
             model = self._client.describe_model(self._session_id, env=os.environ)
         except RpcError:
             return  # if the turn needs this model, it fails with the same words, and is logged
+        local = model["provider"] == "local"
+        if local and self._client.get_session(self._session_id)["runtime"] != "native":
+            return  # the built-in model stands in for no other runtime's own
         if notice := model["notice"]:
             self._screen.line(notice, "dim")
         if consent := model["consent"]:
@@ -94,6 +98,7 @@ class Turns:
     def _watching(self, after: int | None) -> Iterator[None]:
         self._backlog.clear()
         self._cancelled = False
+        self._client.send("approval.subscribe")
         self._client.subscribe(self._session_id, after=after)
         try:
             with _catch_first_ctrl_c() as self._ctrl_c:
@@ -117,10 +122,15 @@ class Turns:
 
     def _next_event(self) -> Event | None:
         """Handle one event, or else wait for something to happen."""
+        self._hear_of_sub_agents()
         if not self._backlog:
             self._wait()
             return None
         event = self._backlog.popleft()
+        if event.get("session_id") != self._session_id and event.get("parent") != self._session_id:
+            return None
+        if "child" in event:
+            return None  # a live copy, which a slow reader may miss, of what is queued here anyway
         if self._as_json:
             print(to_json(event), flush=True)
         else:
@@ -130,6 +140,13 @@ class Turns:
         elif event["type"] == "turn.started" and self._cancelled:
             self._send("turn.cancel")  # the first one came before there was a turn
         return event
+
+    def _hear_of_sub_agents(self) -> None:
+        """Queue their approvals, whoever's they are, with the session's events."""
+        for notification in self._client.take_notifications():
+            event = notification["params"]
+            if notification["method"] == "approval.event" and event.get("parent"):
+                self._backlog.append(cast("Event", event))
 
     def _wait(self, *keyboard: Terminal) -> bool:
         """True if a line has been typed."""
@@ -147,7 +164,7 @@ class Turns:
         return False
 
     def _approve(self, approval: Approval) -> None:
-        if not self._is_open(approval):
+        if not (concerns(approval, self._session_id) and self._is_open(approval)):
             return
         if not (terminal := self._terminal):
             params = to_json({"approval_id": approval["approval_id"], "decision": "allow"})
@@ -178,11 +195,12 @@ class Turns:
 
     def _drop_deltas(self) -> None:
         """A question may stay open for hours, while another call goes on printing."""
-        logged = [event for event in self._backlog if "seq" in event]
+        logged = [event for event in self._backlog if not event["type"].endswith(".delta")]
         self._backlog.clear()
         self._backlog.extend(logged)
 
     def _is_open(self, approval: Approval) -> bool:
+        self._hear_of_sub_agents()
         return not self._cancelled and not any(
             event["type"] == "turn.finished"
             or (

@@ -153,8 +153,8 @@ class Methods:
         return Request("approval.list")
 
     @remote
-    def subscribe_approvals(self) -> Request[object]:
-        """Have `approval.event` sent to `notifications`."""
+    def subscribe_approvals(self) -> Request[types.Approvals]:
+        """List those that wait, and have each later `approval.event` sent to `notifications`."""
         return Request("approval.subscribe")
 
     @remote

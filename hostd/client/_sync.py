@@ -88,6 +88,11 @@ class SyncClient(Methods):
         """The session's events that have been received, for the caller to take from the left."""
         return self._exchange.events[session_id]
 
+    def take_notifications(self) -> Iterator[Notification]:
+        """The other notifications that have been received. It waits for none."""
+        while self._exchange.notifications:
+            yield self._exchange.notifications.popleft()
+
     def _drain(self, queue: deque[T]) -> Iterator[T]:
         while True:
             while queue:

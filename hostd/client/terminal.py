@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 # Controls other than tab and newline, marks that reorder text, and halves of surrogate pairs.
@@ -67,16 +67,21 @@ def columns(stream: TextIO) -> int | None:
         return None
 
 
-def table(rows: Iterable[Sequence[object]], stream: TextIO | None = None) -> None:
-    """Print rows in aligned columns. On a terminal, the last column is cut to the room left."""
-    stream = stream or sys.stdout
+def aligned(rows: Iterable[Sequence[object]], room: int | None = None) -> Iterator[str]:
+    """Rows as lines with aligned columns. The last column is cut to the `room` left."""
     cells = [[one_line("" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(width, column)) + 2 for column in zip(*cells, strict=True)][:-1]
-    room = columns(stream)
     for *first, last in cells:
         start = "".join(c + " " * (w - width(c)) for c, w in zip(first, widths, strict=True))
         end = fit(last, max(room - sum(widths), 20)) if room else last
-        print((start + end).rstrip(), file=stream)
+        yield (start + end).rstrip()
+
+
+def table(rows: Iterable[Sequence[object]], stream: TextIO | None = None) -> None:
+    """Print rows in aligned columns. On a terminal, the last column is cut to the room left."""
+    stream = stream or sys.stdout
+    for line in aligned(rows, columns(stream)):
+        print(line, file=stream)
 
 
 def warn(message: str) -> None:

@@ -159,12 +159,16 @@ class Approval(Call):
     cwd: NotRequired[str | None]
     justification: NotRequired[str | None]
     note: NotRequired[str | None]
+    host: NotRequired[str]
+    outside: NotRequired[bool]
+    parent: NotRequired[str]
+    """The topmost session, if a sub-agent asks."""
     saves: NotRequired[str | None]
     """What `allow_session` and `allow_always` would cover. Without it, neither is on offer."""
 
 
 class Approvals(TypedDict):
-    approvals: list[Approval]
+    approvals: list["ApprovalRequested"]
 
 
 class Tool(TypedDict):

@@ -106,10 +106,15 @@ class HistoryMethods:
         session_id: str | None = None,
         title: Name | None = None,
     ) -> dict[str, str]:
-        """Store another program's conversation: messages, and results with the role `tool`."""
+        """Store another program's conversation: messages, and results with the role `tool`.
+
+        An item `{"compacted": [messages]}` replaces, for the model, all that came before it.
+        """
         events = list(as_events(items))
         session = self._sessions.create(Settings(cwd, origin=origin), session_id, title)
         for event in events:
+            if event["type"] == "surface.replaced":
+                event["replaces"] = [block.seq for block in session.surface.blocks]
             session.record(event)
         return {"session_id": session.id}
 

@@ -17,9 +17,13 @@ def as_events(items: list[dict[str, Any]]) -> Iterator[Event]:
     ending = {"type": "turn.finished", "status": "completed", "text": "", "usage": {}, "denied": []}
     for number, fields in enumerate(items):
         try:
-            decode_item(fields)
+            for item in fields.get("compacted", [fields]):
+                decode_item(item)
         except (KeyError, TypeError, ValueError) as error:
             raise InvalidArguments(f"items.{number} is no message or result: {error!r}") from None
+        if "compacted" in fields:
+            yield {"type": "surface.replaced", "reason": "compaction", "items": fields["compacted"]}
+            continue
         if not turn or (fields["role"] == "user" and not fields.get("source")):
             if turn:
                 yield ending | turn

@@ -180,9 +180,11 @@ class SessionMethods:
         known = {"provider": route.provider, "model": route.model, "wire_api": route.wire_api}
         return asdict(info) | known | {"context_window": route.context_window}
 
-    async def test_model(self, model: Name | None = None) -> dict[str, Any]:
+    async def test_model(
+        self, model: Name | None = None, env: Environment | None = None
+    ) -> dict[str, Any]:
         """Send one tiny request, without retries. `model` may name a provider: `ollama:qwen3`."""
-        route, info = await self._setup.models.describe(Choice(model), os.environ)
+        route, info = await self._setup.models.describe(Choice(model), env or os.environ)
         if info.consent:
             raise HostError(f"The model is not ready. Run a turn first. {info.consent}")
         started = anyio.current_time()

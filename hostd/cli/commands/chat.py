@@ -1,36 +1,53 @@
-"""Take one task after another in a new session. Plain `hostd` does the same.
+"""Chat in a new session. Plain `hostd` does the same.
 
-Each line is a task. Ctrl-C cancels a turn, and Ctrl-D or /exit leaves.
+examples:
+  hostd
+  hostd -m ollama:qwen3 "explain this project"
+
+In the chat, /help lists commands and keys. With no terminal, each line of stdin is a task.
 """
 
 import argparse
 import os
-import sys
 from itertools import chain
+from pathlib import Path
 
 from hostd.cli import options
-from hostd.cli.conversation import converse, say_how_to_resume, typed_tasks
+from hostd.cli.conversation import can_draw, converse, say_how_to_resume, typed_tasks
 from hostd.cli.questions import open_terminal
-from hostd.cli.screen import Screen
+from hostd.cli.task import read_image
 from hostd.cli.turns import Turns
 from hostd.client import UsageError, connect
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("task", nargs="*", metavar="TASK", help="the first message")
     options.add_folder_option(parser)
     options.add_session_options(parser)
+    options.add_image_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    cwd = options.folder(args.cwd)
+    cwd, task = options.folder(args.cwd), " ".join(args.task)
+    if not can_draw():
+        return _line_by_line(args, cwd, task)
+    images = [read_image(Path(name)) for name in args.image]
+    with connect() as client:
+        session = client.create_session(cwd, env=os.environ, **options.settings(args))
+    from hostd.cli.chat import open_chat
+
+    return open_chat(
+        session["session_id"], fresh=True, verbose=args.verbose, task=task, images=images
+    )
+
+
+def _line_by_line(args: argparse.Namespace, cwd: Path, task: str) -> int:
+    if args.image:
+        raise UsageError("With no terminal, attach a picture with `hostd run --image`.")
+    tasks = typed_tasks()
+    if not (first := task or next(tasks, None)):
+        raise UsageError("No task came on stdin. See `hostd --help`.")
     with connect() as client, open_terminal() as terminal:
-        if sys.stdin.isatty():
-            Screen(sys.stderr).line(f"Working in {cwd}. Type a task; Ctrl-D leaves.", "dim")
-        tasks = typed_tasks()
-        if (first := next(tasks, None)) is None:
-            if sys.stdin.isatty():
-                return 0
-            raise UsageError("No task came on stdin. See `hostd --help`.")
         session = client.create_session(cwd, env=os.environ, **options.settings(args))
         turns = Turns(client, session["session_id"], terminal, verbose=args.verbose)
         try:

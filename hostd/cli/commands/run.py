@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_folder_option(parser)
     add("--session", metavar="ID", help="go on with this session, or begin one by this name")
     options.add_session_options(parser)
-    add("-i", "--image", action="append", default=[], metavar="FILE", help="attach a picture")
+    options.add_image_option(parser)
     add("--json", action="store_true", help="print events as JSON lines, in place of the answer")
     add("--no-daemon", action="store_true", help="use a private Host that ends with this command")
 

@@ -1,51 +1,109 @@
-"""List sessions, newest first.
+"""List sessions, newest first; or search, export or delete them.
 
 examples:
   hostd sessions --here
-  hostd sessions -n 1000 --json
+  hostd sessions search flaky test
+  hostd sessions export 7f3a > notes.md
+  hostd sessions delete 7f3a 91bc
 """
 
-import argparse
-from pathlib import Path
+from __future__ import annotations
 
-from hostd.cli.describe import age
+import argparse
+from typing import TYPE_CHECKING
+
+from hostd.cli.describe import abbreviated, age, plural
+from hostd.cli.finding import find
 from hostd.cli.options import folder
-from hostd.client import UsageError, connect
-from hostd.client.terminal import table, to_json, warn
+from hostd.cli.questions import confirm
+from hostd.client import SyncClient, UsageError, connect
+from hostd.client.terminal import one_line, plain, table, to_json, warn
+
+if TYPE_CHECKING:
+    from hostd.client.types import SessionSummary
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--here", action="store_true", help="only those of this folder")
-    add("-n", "--limit", type=int, default=20, metavar="N", help="at most N (default: 20)")
-    add("--json", action="store_true", help="print JSON")
+    parser.add_argument("--here", action="store_true", help="only those of this folder")
+    parser.set_defaults(act=_list)
+    actions = parser.add_subparsers(metavar="ACTION")
+
+    search = actions.add_parser("search", help="those in which one message has every WORD")
+    search.add_argument("words", nargs="+", metavar="WORD")
+    search.set_defaults(act=_search)
+    for listing, limit, flag in (
+        (parser, 20, False),
+        (search, argparse.SUPPRESS, argparse.SUPPRESS),
+    ):
+        add = listing.add_argument
+        add("-n", "--limit", type=int, default=limit, metavar="N", help="at most N (default: 20)")
+        add("--json", action="store_true", default=flag, help="print JSON")
+
+    export = actions.add_parser("export", help="print one as Markdown")
+    export.add_argument("id", nargs="?", metavar="ID", help="by default this folder's newest")
+    export.set_defaults(act=_export)
+
+    delete = actions.add_parser("delete", help="remove for good, with checkpoints and memories")
+    delete.add_argument("ids", nargs="+", metavar="ID")
+    delete.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    delete.set_defaults(act=_delete)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.limit < 1:
-        raise UsageError("--limit must be at least 1.")
+    if not 0 < args.limit < 100_000:
+        raise UsageError("--limit must be from 1 to 99999.")
     with connect() as client:
-        found = client.list_sessions(cwd=folder(None) if args.here else None, limit=args.limit + 1)
-    sessions = found["sessions"][: args.limit]
+        args.act(client, args)
+    return 0
+
+
+def _list(client: SyncClient, args: argparse.Namespace) -> None:
+    found = client.list_sessions(cwd=folder(None) if args.here else None, limit=args.limit + 1)
+    _show(found["sessions"], args, "title", "No sessions yet. Begin one with `hostd`.")
+
+
+def _search(client: SyncClient, args: argparse.Namespace) -> None:
+    query = {"query": " ".join(args.words), "limit": 100_000 if args.here else args.limit + 1}
+    found = client.call("session.search", query)["sessions"]
+    if args.here:
+        found = [session for session in found if session["cwd"] == str(folder(None))]
+    _show(found, args, "snippet", "No message has all of those words.")
+
+
+def _show(found: list[SessionSummary], args: argparse.Namespace, last: str, if_none: str) -> None:
+    sessions = found[: args.limit]
     if args.json:
         print(to_json({"sessions": sessions}, indent=2))
     elif sessions:
         rows = [
             (
                 session["session_id"],
-                "running" if session["running"] else age(session["updated"]),
-                _abbreviated(Path(session["cwd"])),
-                session["title"],
+                "running" if session.get("running") else age(session["updated"]),
+                abbreviated(session["cwd"]),
+                session.get(last),
             )
             for session in sessions
         ]
-        table([("ID", "UPDATED", "FOLDER", "TITLE"), *rows])
+        table([("ID", "UPDATED", "FOLDER", last.upper()), *rows])
     else:
-        warn("No sessions yet. Begin one with `hostd run TASK`.")
-    if len(found["sessions"]) > args.limit:
+        warn(if_none)
+    if len(found) > args.limit:
         warn("There are older ones: raise --limit to see them.")
-    return 0
 
 
-def _abbreviated(path: Path) -> Path:
-    return "~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path
+def _export(client: SyncClient, args: argparse.Namespace) -> None:
+    named = {"session_id": find(client, args.id)["session_id"]}
+    print(plain(client.call("session.export", named)["markdown"]).rstrip("\n"))
+
+
+def _delete(client: SyncClient, args: argparse.Namespace) -> None:
+    if not all(args.ids):  # an unset variable in a script must not mean the newest
+        raise UsageError("An ID is empty.")
+    titles = {(s := find(client, name))["session_id"]: s["title"] for name in args.ids}
+    for session_id, title in titles.items():
+        print(one_line(f"{session_id} {title or ''}"), flush=True)
+    if not args.yes:
+        confirm(f"Delete {plural(len(titles), 'session')} for good?")
+    for session_id in titles:
+        client.call("session.delete", {"session_id": session_id})
+    print(f"Deleted {plural(len(titles), 'session')}.")

@@ -1,0 +1,51 @@
+"""The chat at a terminal. It is slow to import, so only the commands that open it do.
+
+`chat` runs it, `attachment` holds its session, `view` draws it, and `slash` lists its commands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import anyio
+
+from hostd.cli.conversation import say_how_to_resume
+from hostd.client import Client
+from hostd.client.terminal import warn
+
+from .chat import Chat
+from .history import choose_session
+from .view import View
+
+if TYPE_CHECKING:
+    from hostd.client.types import ImagePart
+
+
+def open_chat(
+    session_id: str, *, fresh: bool, verbose: bool, task: str = "", images: Sequence[ImagePart] = ()
+) -> int:
+    """A `fresh` session is deleted again if nothing is said in it."""
+
+    async def run() -> Chat:
+        chat = Chat(session_id, fresh=fresh, verbose=verbose, images=images)
+        if task:
+            chat.submit(task)
+        await chat.run()
+        return chat
+
+    chat = anyio.run(run)
+    if chat.left_running:
+        warn("The turn goes on without this terminal.")
+    if chat.kept:
+        say_how_to_resume(chat.session_id)
+    return 0
+
+
+def pick_session(folder: str) -> str | None:
+    async def pick() -> str | None:
+        view = View(lambda _: None, verbose=False)
+        async with Client() as client:
+            return await view.during(lambda: choose_session(client, view, folder))
+
+    return anyio.run(pick)

@@ -1,0 +1,85 @@
+"""Asks about the calls of the chat's session, and of the sub-agents below it, one at a time."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, cast
+
+import anyio
+
+from hostd.cli.questions import may_i, present
+from hostd.client import Client, RpcError
+
+from .menu import Option, Question
+from .view import View
+
+if TYPE_CHECKING:
+    from hostd.client.types import Approval, Decision
+
+_OUTCOMES = {
+    "allow": "Allowed.",
+    "allow_session": "Allowed for this session.",
+    "allow_always": "Allowed from now on, in this project.",
+    "deny": "Denied.",
+}
+
+
+class Approvals:
+    def __init__(self, client: Client, view: View) -> None:
+        self._client = client
+        self._view = view
+        self._open: dict[str, anyio.CancelScope] = {}
+        self._one_at_a_time = anyio.Lock()
+
+    def expect(self, approval: Approval) -> anyio.CancelScope:
+        """The scope to `ask` in. It is cancelled if the question is settled elsewhere."""
+        return self._open.setdefault(approval["approval_id"], anyio.CancelScope())
+
+    def withdraw(self, approval_id: str) -> None:
+        if asking := self._open.pop(approval_id, None):
+            asking.cancel()
+
+    async def ask(self, approval: Approval, session_id: str, asking: anyio.CancelScope) -> None:
+        shown = False
+        try:
+            with asking:
+                async with self._one_at_a_time:
+                    await self._view.composer.pause()
+                    self._present(approval)
+                    shown = True
+                    answer = await self._decide(approval)
+        finally:
+            self._open.pop(approval["approval_id"], None)
+        if asking.cancelled_caught:
+            if shown:
+                self._view.scrollback.line("Answered elsewhere, or no longer needed.", "dim")
+        elif answer is None:
+            await self._client.cancel_turn(session_id)
+            with suppress(RpcError):  # a call outside any turn is still waiting
+                await self._client.respond(approval["approval_id"], "deny")
+        else:
+            self._view.scrollback.line(_OUTCOMES[answer[0]], "dim")
+            await self._client.respond(approval["approval_id"], *answer)
+
+    def _present(self, approval: Approval) -> None:
+        self._view.transcript.interject()
+        present(self._view.scrollback, approval)
+        self._view.transcript.reviewed(approval["call_id"])
+        self._view.ring()
+
+    async def _decide(self, approval: Approval) -> tuple[Decision, str | None] | None:
+        lasting = [
+            Option("allow_session", "Yes, for this session", key="s"),
+            Option("allow_always", "Yes, always in this project", key="a"),
+        ]
+        options = [
+            Option("allow", "Yes", key="y"),
+            *(lasting if approval.get("saves") else ()),
+            Option("deny", "No", key="n"),
+            Option("tell", "No, and tell the model why", key="t"),
+        ]
+        while (choice := await self._view.menu.ask(Question(may_i(approval), options))) == "tell":
+            why = await self._view.menu.ask(Question("What should it do instead?", free=True))
+            if why is not None:
+                return "deny", why or None
+        return (cast("Decision", choice), None) if choice else None

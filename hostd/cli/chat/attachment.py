@@ -1,0 +1,153 @@
+"""The chat's hold on one session: it follows the events, and starts, steers and cancels turns.
+
+Turns are started, not run, so they go on when the terminal closes.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from hostd.cli.describe import abbreviated, window
+from hostd.cli.finding import recent
+from hostd.client import Client, ClientError, RpcError
+
+from .mentions import Files
+from .menu import Option, Question
+from .view import View
+
+if TYPE_CHECKING:
+    from hostd.client.types import Event, Input, Model, Session
+
+_REPLAYED_EVENTS = 1000
+_REPLAYED_TURNS = 10
+
+
+class Attachment:
+    def __init__(self, client: Client, view: View, session: Session) -> None:
+        self.client = client
+        self.view = view
+        self.session = session
+        self.id = session["session_id"]
+        self.model: Model | None = None
+        self.model_problem = ""
+        self.running = False
+        self.seen = session["seq"]
+        self._introduced: tuple[str, str] | None = None
+        view.composer.suggestions.files = Files(self.folder)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.session["cwd"])
+
+    async def call(self, method: str, **params: object) -> Any:
+        """Call a method that takes this session."""
+        return await self.client.call(method, {"session_id": self.id, **params})
+
+    async def replay(self, after: int | None) -> None:
+        """Draw the last turns, or all that came `after` an event that has been drawn."""
+        first = max(0, self.seen - _REPLAYED_EVENTS, after or 0)
+        page = await self.client.read_events(self.id, after=first)
+        events = [event for event in page["events"] if event["seq"] <= self.seen]
+        self.view.transcript.replay(events if after else recent(events, _REPLAYED_TURNS))
+        self._set_running(self.session["running"])
+        await self.client.subscribe(self.id, after=self.seen)
+
+    async def follow(self, turn_ended: Callable[[bool], None]) -> None:
+        async for event in self.client.events(self.id):
+            self._note(event)
+            self.view.transcript.show(event)
+            self.view.app.invalidate()
+            if event["type"] in ("turn.finished", "session.updated", "surface.replaced"):
+                await self.refresh()
+            if event["type"] == "turn.finished":
+                turn_ended(event["status"] == "completed")
+
+    async def refresh(self) -> None:
+        session = self.session = await self.client.get_session(self.id)
+        try:
+            self.model = await self.client.describe_model(self.id, env=os.environ)
+            self.model_problem = ""
+        except RpcError as error:
+            self.model, self.model_problem = None, str(error)
+        native = session.get("runtime") == "native"
+        if not native and self.model and self.model["provider"] == "local":
+            self.model = None  # the built-in one stands in for no other runtime's own
+        model = self.model
+        parts = (
+            (model and (model["model"] or model["provider"])) or session.get("model"),
+            not native and session.get("runtime"),
+            session.get("agent") and f"agent {session['agent']}",
+            session.get("sandbox_mode"),
+            window(session["window_used"], model["context_window"] if model else None),
+            session.get("approval_policy"),
+            abbreviated(session["cwd"]),
+        )
+        self.view.status.line = " · ".join(str(part) for part in parts if part)
+        self.view.app.invalidate()
+
+    async def send(self, text: str, message: Input) -> None:
+        """Steer the turn if there is one. Either guess may be out of date by the time it lands."""
+        if not self.running:
+            await self._introduce_model()
+        for _ in range(200):
+            try:
+                return await (self._steer(text, message) if self.running else self._start(message))
+            except RpcError as error:
+                if error.kind not in ("no_turn", "busy"):
+                    raise
+                session = await self.client.get_session(self.id)
+                if error.kind == "busy" and (self.running or not session["running"]):
+                    raise
+                self.running = session["running"]
+                await anyio.sleep(0.05 if error.kind == "no_turn" else 0)  # it may be slow to end
+        raise ClientError("The last turn has not ended yet. Send this again in a moment.")
+
+    async def _start(self, message: Input) -> None:
+        seen = self.seen
+        await self.client.start_turn(self.id, message, env=os.environ, approvals="wait")
+        if self.seen == seen:  # else its events have spoken already
+            self._set_running(True)
+
+    async def _steer(self, text: str, message: Input) -> None:
+        waiting = self.view.status.waiting
+        waiting.append(entry := ("steering", text))
+        try:
+            await self.client.steer_turn(self.id, message)
+        except ClientError:
+            waiting[:] = [other for other in waiting if other is not entry]
+            raise
+
+    async def _introduce_model(self) -> None:
+        if not (model := self.model) or self._introduced == (model["provider"], model["model"]):
+            return
+        if model["notice"]:
+            self.view.say(model["notice"])
+        if model["consent"]:
+            self.view.say(model["consent"], None)
+            options = [Option("yes", "Yes", key="y"), Option("", "No", key="n")]
+            if not await self.view.menu.ask(Question("Go on?", options)):
+                raise ClientError("Nothing ran. Choose another model with /model or `hostd login`.")
+        self._introduced = model["provider"], model["model"]
+
+    def _note(self, event: Event) -> None:
+        if isinstance(seq := event.get("seq"), int):
+            self.seen = seq
+        waiting = self.view.status.waiting
+        if event["type"] == "turn.started":
+            self._set_running(True)
+        elif event["type"] == "turn.finished":
+            self._set_running(False)
+            waiting[:] = [entry for entry in waiting if entry[0] != "steering"]
+        elif event["type"] == "message" and ("steering", event["text"]) in waiting:
+            waiting.remove(("steering", event["text"]))
+
+    def _set_running(self, running: bool) -> None:
+        status = self.view.status
+        self.running = running
+        status.working_since = (status.working_since or monotonic()) if running else None

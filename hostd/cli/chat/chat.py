@@ -1,0 +1,218 @@
+"""Runs the chat: keys become jobs, and jobs work on the session that is attached.
+
+Each attachment has a connection of its own. To go to another session, or to come back after the
+daemon has restarted, is to connect again.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+import anyio
+from anyio.abc import TaskGroup
+
+from hostd.build import VERSION
+from hostd.cli.describe import abbreviated
+from hostd.cli.questions import concerns
+from hostd.client import Client, ClientError, Disconnected
+
+from . import slash
+from .approvals import Approvals
+from .attachment import Attachment
+from .keys import ControlKeys
+from .mentions import pictures
+from .view import View
+
+if TYPE_CHECKING:
+    from hostd.client.types import Approval, ImagePart
+
+
+class Chat:
+    def __init__(
+        self, session_id: str, *, fresh: bool, verbose: bool, images: Sequence[ImagePart] = ()
+    ) -> None:
+        self.view = View(self.submit, verbose=verbose)
+        self.session_id = session_id
+        self.methods: set[str] = set()
+        self.here: Attachment
+        self.left_running = False
+        self._unused = {session_id} if fresh else set()
+        self._images = list(images)
+        self._replay = True
+        self._drawn: tuple[str, int] | None = None
+        self._typed, self._to_do = anyio.create_memory_object_stream[str](math.inf)
+        self._attached: TaskGroup | None = None
+        self._wanted = anyio.Event()
+        ControlKeys(self)
+
+    @property
+    def kept(self) -> bool:
+        """Whether the session is worth coming back to."""
+        return self.session_id not in self._unused
+
+    async def run(self) -> None:
+        self.view.scrollback.line(f"hostd {VERSION} · /help lists commands and keys", "dim")
+        with self._typed, self._to_do:
+            try:
+                async with anyio.create_task_group() as tasks:
+                    for work in (self._stay_attached, self.view.animate, self._leave_on_hangup):
+                        tasks.start_soon(work)
+                    with suppress(EOFError):
+                        await self.view.app.run_async(
+                            set_exception_handler=False, handle_sigint=False
+                        )
+                    self.left_running = self.view.status.working_since is not None
+                    tasks.cancel_scope.cancel()
+            finally:
+                await self._delete_unused()
+        self.view.flush()
+
+    def submit(self, text: str) -> None:
+        if text in ("/exit", "/quit"):  # which need no daemon
+            self.leave()
+            return
+        self._typed.send_nowait(text)
+        self._wanted.set()
+
+    def leave(self) -> None:
+        if not self.view.app.is_done and self.view.app.is_running:
+            self.view.app.exit()
+
+    def go_to(self, session_id: str, *, fresh: bool = False, replay: bool = True) -> None:
+        self.session_id, self._replay = session_id, replay
+        if fresh:
+            self._unused.add(session_id)
+        if self._attached:
+            self._attached.cancel_scope.cancel()
+
+    async def send(self, text: str) -> None:
+        images = [*self._images, *pictures(text, self.here.folder)]
+        await self.here.send(text, [{"type": "text", "text": text}, *images] if images else text)
+        self._unused.discard(self.session_id)
+        self._images.clear()
+
+    def cancel(self) -> bool:
+        """False if no turn is running."""
+        if not (self._attached and self.view.status.working_since and self.here.running):
+            return False
+        self.view.scrollback.status("Cancelling…")
+        self.in_background(partial(self.here.client.cancel_turn, self.session_id))
+        return True
+
+    def in_background(self, job: Callable[[], Awaitable[object]]) -> None:
+        if self._attached:
+            self._attached.start_soon(self._reporting, job)
+
+    async def _stay_attached(self) -> None:
+        while True:
+            try:
+                async with Client() as client, anyio.create_task_group() as self._attached:
+                    await self._attach(client, self._attached)
+            except* ClientError as errors:
+                self._wanted = anyio.Event()
+                self.view.say(f"{errors.exceptions[0]} Your next message connects again.", "red")
+                self.view.status.working_since = None
+            finally:
+                self._attached = None
+                self.view.status.waiting.clear()
+            await self._wanted.wait()
+
+    async def _attach(self, client: Client, tasks: TaskGroup) -> None:
+        self._wanted.set()
+        self.methods = {method["name"] for method in (await client.call("rpc.discover"))["methods"]}
+        self.view.composer.suggestions.commands = slash.summaries(self.methods)
+        here = self.here = Attachment(client, self.view, await client.get_session(self.session_id))
+        drawn = self._drawn[1] if self._drawn and self._drawn[0] == here.id else None
+        if drawn is None:
+            self._announce(here)
+        try:
+            await here.replay(after=drawn or (None if self._replay else here.seen))
+            await here.refresh()
+            if here.model_problem and here.session.get("runtime") == "native":
+                self.view.say(f"{here.model_problem} `hostd login` stores a key.", "yellow")
+            tasks.start_soon(here.follow, self._turn_ended)
+            tasks.start_soon(self._watch_approvals, client)
+            async for text in self._to_do:
+                await self._reporting(partial(self._obey, text), draft=text)
+        finally:
+            self._drawn = here.id, here.seen
+
+    def _announce(self, here: Attachment) -> None:
+        self.view.transcript.plan = []
+        if self.kept:
+            self.view.say(f"Session {here.id} in {abbreviated(here.session['cwd'])}")
+        elif self._drawn:
+            self.view.say("A new session.")
+        for damage in here.session["damage"]:
+            self.view.say(damage, "yellow")
+
+    async def _watch_approvals(self, client: Client) -> None:
+        approvals = Approvals(client, self.view)
+
+        def ask(approval: Approval) -> None:
+            if concerns(approval, self.session_id):
+                asking = approvals.expect(approval)
+                self.in_background(partial(approvals.ask, approval, self.session_id, asking))
+
+        for approval in (await client.subscribe_approvals())["approvals"]:
+            ask(approval)
+        async for notification in client.notifications():
+            event = notification["params"]
+            if event.get("type") == "approval.requested":
+                ask(cast("Approval", event))
+            elif event.get("type") == "approval.resolved":
+                approvals.withdraw(event["approval_id"])
+
+    async def _obey(self, text: str) -> None:
+        if command := re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", text, re.DOTALL):
+            await slash.run(self, command[1], command[2] or "")
+        elif text.startswith("!") and text[1:].strip():
+            self._unused.discard(self.session_id)
+            shell = {"command": text[1:].strip()}
+            self.in_background(partial(self.here.client.call_tool, self.session_id, "shell", shell))
+        else:
+            await self.send(text)
+
+    async def _reporting(self, job: Callable[[], Awaitable[object]], draft: str = "") -> None:
+        """A message that could not be sent goes back into the composer."""
+        try:
+            await job()
+        except ClientError as error:
+            if not draft.startswith("/") or " " in draft:
+                self.view.composer.offer(draft)
+            if isinstance(error, Disconnected):
+                raise
+            self.view.say(str(error), "red")
+        self.view.app.invalidate()
+
+    def _turn_ended(self, completed: bool) -> None:
+        """Send the next queued message. After a mishap, the user should look at them first."""
+        waiting = self.view.status.waiting
+        queued = [entry for entry in waiting if entry[0] == "queued"]
+        for entry in queued[:1] if completed else queued:
+            waiting.remove(entry)
+        if completed and queued:
+            self.submit(queued[0][1])
+        elif queued:
+            self.view.composer.offer("\n".join(text for _, text in queued))
+
+    async def _leave_on_hangup(self) -> None:
+        with anyio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM, signal.SIGINT) as signals:
+            async for _ in signals:
+                self.leave()
+
+    async def _delete_unused(self) -> None:
+        """Opening the chat and leaving it again adds nothing to the list of sessions."""
+        with anyio.move_on_after(5, shield=True), suppress(ClientError):
+            async with Client(start=False) as client:
+                for session_id in list(self._unused):
+                    if (await client.get_session(session_id))["title"]:  # another client spoke
+                        self._unused.remove(session_id)
+                    else:
+                        await client.call("session.delete", {"session_id": session_id})

@@ -1,0 +1,127 @@
+"""The slash commands that work on a session's history, or go to another session."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from hostd.cli.describe import abbreviated, age, rewinding
+from hostd.cli.finding import only_match, resumable
+from hostd.client import Client, ClientError
+
+from .menu import Option, Question
+from .view import View
+
+if TYPE_CHECKING:
+    from .chat import Chat
+
+_SETTINGS = ("agent", "runtime", "model", "approval_policy", "sandbox_mode")
+
+
+async def compact(chat: Chat, _: str) -> None:
+    here, status = chat.here, chat.view.status
+    if here.running:
+        raise ClientError("A turn is running. Wait for it, or cancel it with Esc.")
+    status.working_since = monotonic()
+    chat.view.scrollback.status("Compacting…")
+    try:
+        if not (await here.call("session.compact"))["compacted"]:
+            chat.view.say("There is nothing to compact.")
+    finally:
+        status.working_since = None
+
+
+async def rewind(chat: Chat, _: str) -> None:
+    here, view = chat.here, chat.view
+    if here.running:
+        raise ClientError("A turn is running. Wait for it, or cancel it with Esc.")
+    turns = {turn["turn_id"]: turn for turn in (await here.call("rewind.turns"))["turns"]}
+    if not turns:
+        raise ClientError("There is no turn to go back to.")
+    options = [Option(key, turn["text"][:300], age(turn["time"])) for key, turn in turns.items()]
+    if not (turn_id := await view.menu.ask(Question("Go back to before:", options[::-1]))):
+        return
+    preview = await here.call("rewind.preview", turn_id=turn_id)
+    view.transcript.interject()
+    if preview["diff"]:
+        view.scrollback.diff(preview["diff"])
+    parts = [
+        Option("conversation", "Only the conversation", key="c"),
+        Option("files", "Only the files", key="f"),
+    ]
+    options = [
+        Option("both", "Yes", key="y"),
+        *(parts if preview["files"] else ()),
+        Option("", "No", key="n"),
+    ]
+    question = Question(f"{rewinding(preview, conversation=True)} Rewind?", options)
+    if not (what := await view.menu.ask(question)):
+        view.say("Nothing was rewound.")
+        return
+    conversation, files = what != "files", what != "conversation"
+    done = await here.call("rewind.apply", turn_id=turn_id, conversation=conversation, files=files)
+    view.say(f"{_restored(done['files'])}/undo takes the rewind back.")
+    if conversation:
+        view.composer.offer(turns[turn_id]["text"])
+
+
+async def undo(chat: Chat, _: str) -> None:
+    done = await chat.here.call("rewind.undo")
+    chat.view.say(f"{_restored(done['files'])}The rewind is undone.")
+
+
+async def fork(chat: Chat, _: str) -> None:
+    copy = await chat.here.call("session.fork")
+    chat.view.say(f"Forked. The original stays as it is: hostd resume {chat.session_id}")
+    chat.go_to(copy["session_id"], replay=False)
+
+
+async def new(chat: Chat, _: str) -> None:
+    """It has this session's settings."""
+    here = chat.here
+    chosen = {key: here.session.get(key) for key in _SETTINGS}
+    params = {"cwd": here.session["cwd"], "env": os.environ, **chosen}
+    chat.go_to((await here.client.call("session.create", params))["session_id"], fresh=True)
+
+
+async def resume(chat: Chat, name: str) -> None:
+    client = chat.here.client
+    if name:
+        chat.go_to(only_match(name, (await client.list_sessions(limit=100_000))["sessions"]))
+    elif chosen := await choose_session(client, chat.view, chat.here.session["cwd"]):
+        chat.go_to(chosen)
+
+
+async def choose_session(client: Client, view: View, folder: str) -> str | None:
+    """This folder's sessions come first."""
+    here = (await client.list_sessions(cwd=folder, limit=200))["sessions"]
+    others = [s for s in (await client.list_sessions(limit=200))["sessions"] if s not in here]
+    options = [
+        Option(
+            session["session_id"],
+            f"{'running' if session['running'] else age(session['updated'])} · {session['title']}",
+            "" if session["cwd"] == folder else abbreviated(session["cwd"]),
+        )
+        for session in resumable([*here, *others])
+    ]
+    if not options:
+        raise ClientError("There is no session to go on with yet.")
+    return await view.menu.ask(Question("Which session?", options))
+
+
+async def export(chat: Chat, name: str) -> None:
+    path = chat.here.folder / os.path.expanduser(name or f"session-{chat.session_id}.md")  # noqa: PTH111
+    markdown = (await chat.here.call("session.export"))["markdown"]
+    try:
+        with path.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(markdown)
+    except OSError as error:
+        raise ClientError(f"Cannot write {path}: {error.strerror}.") from error
+    chat.view.say(f"Saved as {abbreviated(str(path))}.")
+
+
+def _restored(files: list[dict[str, str]]) -> str:
+    names = [file["path"] for file in files]
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return f"Restored {', '.join(names[:5])}{more}. " if names else ""

@@ -1,0 +1,129 @@
+"""A question in the composer's place: answered by one key, by arrows and Enter, or in words."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import anyio
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+from hostd.cli.describe import Style
+from hostd.client.terminal import one_line
+
+
+@dataclass(frozen=True)
+class Option:
+    value: str
+    label: str
+    note: str = ""
+    key: str = ""
+
+
+@dataclass(frozen=True)
+class Question:
+    title: str
+    options: Sequence[Option] = ()
+    free: bool = False
+    """What is typed is the answer, unless an option is selected."""
+
+    @property
+    def by_key(self) -> bool:
+        """Then nothing is selected at first, so a stray Enter answers nothing."""
+        return any(option.key for option in self.options)
+
+
+class Menu:
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self.question: Question | None = None
+        self.buffer = Buffer(multiline=False, on_text_changed=lambda _: self._select_first())
+        self._changed = changed
+        self._one_at_a_time = anyio.Lock()
+        self._answered = anyio.Event()
+        self._answer: str | None = None
+        self._selected: int | None = None
+        by_key = Condition(lambda: bool(self.question and self.question.by_key))
+        self.keys = keys = KeyBindings()
+        for key, step in (("up", -1), ("c-p", -1), ("down", 1), ("c-n", 1), ("tab", 1)):
+            keys.add(key)(self._mover(step))
+        keys.add("enter")(self._enter)
+        keys.add("escape")(lambda _: self._settle(None))
+        keys.add("c-c")(lambda _: self._settle(None))
+        keys.add(Keys.Any, filter=by_key)(self._key)
+        keys.add(Keys.BracketedPaste, filter=by_key)(lambda _: None)
+
+    async def ask(self, question: Question) -> str | None:
+        """The chosen option's value, or None for Esc."""
+        async with self._one_at_a_time:
+            self.question, self._answered = question, anyio.Event()
+            self.buffer.reset()
+            self._select_first()
+            self._changed()
+            try:
+                await self._answered.wait()
+            finally:
+                self.question = None
+                self._changed()
+            return self._answer
+
+    def lines(self, room: int) -> list[tuple[str, Style]]:
+        if not (question := self.question):
+            return []
+        options = self._options()
+        first = max(0, (self._selected or 0) - room + 1)
+        lines: list[tuple[str, Style]] = [(one_line(question.title), "yellow")]
+        for number, option in list(enumerate(options))[first : first + room]:
+            chosen = number == self._selected
+            words = (
+                option.key and f"[{option.key}]",
+                option.label,
+                option.note and f"· {option.note}",
+            )
+            lines.append(
+                (
+                    f"{'>' if chosen else ' '} {one_line(' '.join(words))}",
+                    "cyan" if chosen else None,
+                )
+            )
+        if (below := len(options) - first - room) > 0:
+            lines.append((f"  … {below} more", "dim"))
+        return lines
+
+    def _options(self) -> list[Option]:
+        words = self.buffer.text.casefold().split()
+        return [
+            option
+            for option in (self.question.options if self.question else ())
+            if all(word in f"{option.label} {option.note}".casefold() for word in words)
+        ]
+
+    def _select_first(self) -> None:
+        asked = self.question
+        unselected = not asked or asked.by_key or (asked.free and self.buffer.text)
+        self._selected = None if unselected or not self._options() else 0
+
+    def _mover(self, step: int) -> Callable[[KeyPressEvent], None]:
+        def move(_: KeyPressEvent) -> None:
+            if count := len(self._options()):
+                here = (-1 if step > 0 else 0) if self._selected is None else self._selected
+                self._selected = (here + step) % count
+
+        return move
+
+    def _enter(self, _: KeyPressEvent) -> None:
+        if self._selected is not None:
+            self._settle(self._options()[self._selected].value)
+        elif self.question and self.question.free:
+            self._settle(self.buffer.text.strip())
+
+    def _key(self, event: KeyPressEvent) -> None:
+        for option in self._options():
+            if option.key == event.data.lower():
+                self._settle(option.value)
+
+    def _settle(self, answer: str | None) -> None:
+        """Give the keyboard back at once: the next key may be here before the asker wakes."""
+        self._answer, self.question = answer, None
+        self._answered.set()
+        self._changed()

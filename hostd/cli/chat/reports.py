@@ -1,0 +1,92 @@
+"""The slash commands that show something."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hostd.cli.describe import abbreviated, plural, window
+from hostd.client import ClientError
+
+from .menu import Option, Question
+
+if TYPE_CHECKING:
+    from .chat import Chat
+
+
+async def status(chat: Chat, _: str) -> None:
+    here = chat.here
+    await here.refresh()
+    session, model, info = here.session, here.model, await here.client.info()
+    size, used = model["context_window"] if model else None, session["window_used"]
+    named = model and f"{model['model'] or 'the default'} ({model['provider']})"
+    chat.view.table(
+        [
+            ("session", f"{here.id}, {plural(len(session['turns']), 'turn')}"),
+            ("folder", abbreviated(session["cwd"])),
+            ("model", named or here.model_problem or "the runtime's own"),
+            (
+                "window",
+                f"{used:,} tokens" + (f" of {size:,}: {window(used, size)}" if size else ""),
+            ),
+            ("runtime", session.get("runtime")),
+            ("agent", session.get("agent") or "none"),
+            ("sandbox", session.get("sandbox_mode")),
+            ("approvals", session.get("approval_policy")),
+            (
+                "daemon",
+                f"hostd {info['version']}, process {info['pid']}, {abbreviated(info['home'])}",
+            ),
+        ]
+    )
+    _warn(chat, info["warnings"])
+
+
+async def diff(chat: Chat, _: str) -> None:
+    changes = await chat.here.call("rewind.diff")
+    chat.view.say(f"{plural(len(changes['files']), 'file')} changed in this session.")
+    if changes["diff"]:
+        chat.view.scrollback.diff(changes["diff"])
+
+
+async def mcp(chat: Chat, _: str) -> None:
+    servers = (await chat.here.client.call("mcp.list"))["servers"]
+    if not servers:
+        chat.view.say("No MCP server is configured. `hostd mcp --help` says how to add one.")
+        return
+    chat.view.table(
+        (server["name"], server["state"], plural(len(server.get("tools", ())), "tool"))
+        for server in servers
+    )
+    _warn(chat, [f"{server['name']}: {server['error']}" for server in servers if server["error"]])
+
+
+async def skills(chat: Chat, _: str) -> None:
+    found = await chat.here.client.call("skill.list", {"cwd": chat.here.session["cwd"]})
+    if found["skills"]:
+        chat.view.table((skill["name"], skill["description"]) for skill in found["skills"])
+    else:
+        chat.view.say("There are no skills. One is a folder with a SKILL.md.")
+    _warn(chat, found["problems"])
+
+
+async def memory(chat: Chat, action: str) -> None:
+    if action not in ("", "forget"):
+        raise ClientError("Use /memory or /memory forget. `hostd memory edit` opens the file.")
+    remembered = await chat.here.client.call("memory.get")
+    if not remembered["facts"]:
+        chat.view.say("Nothing is remembered yet.")
+    elif not action:
+        chat.view.say(abbreviated(remembered["path"]))
+        for fact in remembered["facts"]:
+            where = f" ({abbreviated(fact['project'])})" if fact["project"] else ""
+            chat.view.scrollback.line(f"- {fact['text']}{where}")
+    else:
+        facts = [Option(fact["id"], fact["text"]) for fact in remembered["facts"]]
+        if chosen := await chat.view.menu.ask(Question("Forget which?", facts)):
+            await chat.here.client.call("memory.forget", {"ids": [chosen]})
+            chat.view.say("Forgotten.")
+
+
+def _warn(chat: Chat, warnings: list[str]) -> None:
+    for warning in warnings:
+        chat.view.scrollback.line(warning, "yellow")

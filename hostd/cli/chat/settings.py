@@ -1,0 +1,84 @@
+"""The slash commands that change a setting of the session. Without an argument, each asks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from .menu import Option, Question
+
+if TYPE_CHECKING:
+    from .chat import Chat
+
+_POLICIES = {
+    "on-request": "ask before leaving the sandbox, and before MCP calls",
+    "untrusted": "ask before every command and patch",
+    "never": "never ask: deny what would leave the sandbox",
+}
+_MODES = {
+    "workspace-write": "write only in this folder",
+    "read-only": "change nothing",
+    "danger-full-access": "no sandbox",
+}
+_DEFAULT = "default"
+
+
+async def model(chat: Chat, name: str) -> None:
+    config = (await chat.here.client.call("config.get"))["config"]
+    known = {
+        ":".join(filter(None, (profile.get("model_provider"), profile["model"]))): f"profile {key}"
+        for key, profile in config.get("profiles", {}).items()
+        if profile.get("model")
+    }
+    if chosen := chat.here.session.get("model"):
+        known[chosen] = ""
+    known[_DEFAULT] = config.get("model") or "as configured"
+    title = "Which model? Type any name, or PROVIDER:NAME."
+    await _set(chat, "model", name or await _ask(chat, "model", title, known, free=True))
+
+
+async def runtime(chat: Chat, name: str) -> None:
+    listed = (await chat.here.client.call("runtime.list"))["runtimes"]
+    known = {runtime["name"]: "" for runtime in listed}
+    await _set(chat, "runtime", name or await _ask(chat, "runtime", "Which runtime?", known))
+
+
+async def agent(chat: Chat, name: str) -> None:
+    listed = (await chat.here.client.call("agent.list"))["agents"]
+    known = {agent["name"]: agent.get("description") or "" for agent in listed}
+    known[_DEFAULT] = "no agent"
+    await _set(chat, "agent", name or await _ask(chat, "agent", "Which agent?", known))
+
+
+async def approvals(chat: Chat, name: str) -> None:
+    key = "approval_policy"
+    await _set(chat, key, name or await _ask(chat, key, "What is asked about?", _POLICIES))
+
+
+async def sandbox(chat: Chat, name: str) -> None:
+    key = "sandbox_mode"
+    await _set(chat, key, name or await _ask(chat, key, "What may commands change?", _MODES))
+
+
+async def _ask(
+    chat: Chat, key: str, title: str, notes: Mapping[str, str], *, free: bool = False
+) -> str | None:
+    """The one in force comes first, so that Enter alone changes nothing."""
+    current = chat.here.session.get(key) or _DEFAULT
+    options = [
+        Option(name, f"{name} (now)" if name == current else name, notes[name])
+        for name in sorted(notes, key=lambda name: name != current)
+    ]
+    return await chat.view.menu.ask(Question(title, options, free=free))
+
+
+async def _set(chat: Chat, key: str, value: str | None) -> None:
+    if not value:
+        return
+    here = chat.here
+    await here.call("session.update", **{key: "" if value == _DEFAULT else value})
+    await here.refresh()
+    when = ", from the next turn on" if here.running else ""
+    chat.view.say(f"{key.replace('_', ' ').capitalize()}: {here.session.get(key) or value}{when}.")
+    if here.model_problem:
+        chat.view.say(here.model_problem, "yellow")

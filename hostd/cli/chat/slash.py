@@ -1,0 +1,83 @@
+"""The slash commands, by name. One whose method the daemon lacks is not offered."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection
+from difflib import get_close_matches
+from functools import partial
+from importlib.resources import files
+from typing import TYPE_CHECKING, NamedTuple
+
+from hostd.client import ClientError
+
+from . import history, keys, reports, settings
+
+if TYPE_CHECKING:
+    from .chat import Chat
+
+
+class Command(NamedTuple):
+    summary: str
+    run: Callable[[Chat, str], Awaitable[None]]
+    needs: str = "rpc.discover"
+
+
+async def _help(chat: Chat, _: str) -> None:
+    chat.view.table((f"/{name}", summary) for name, summary in summaries(chat.methods).items())
+    chat.view.table(keys.HELP)
+
+
+async def _verbose(chat: Chat, _: str) -> None:
+    verbose = chat.view.transcript.verbose = not chat.view.transcript.verbose
+    chat.view.say(f"Reasoning and output are {'shown in full' if verbose else 'folded'}.")
+
+
+async def _prompt(name: str, chat: Chat, more: str) -> None:
+    prompt = (files(__package__) / "prompts" / f"{name}.md").read_text(encoding="utf-8")
+    await chat.send(f"{prompt}\n{more}".strip())
+
+
+async def _exit(chat: Chat, _: str) -> None:
+    chat.leave()
+
+
+COMMANDS = {
+    "model": Command("choose the model", settings.model),
+    "runtime": Command("choose what runs the turns", settings.runtime),
+    "agent": Command("choose a named preset", settings.agent),
+    "approvals": Command("choose what is asked about", settings.approvals),
+    "sandbox": Command("choose what commands may change", settings.sandbox),
+    "diff": Command("show what changed in this session", reports.diff, "rewind.diff"),
+    "review": Command("have the uncommitted changes reviewed", partial(_prompt, "review")),
+    "init": Command("have an AGENTS.md written", partial(_prompt, "init")),
+    "compact": Command("summarise the history, to free the window", history.compact),
+    "rewind": Command("go back to before a turn", history.rewind, "rewind.apply"),
+    "undo": Command("undo the last rewind", history.undo, "rewind.undo"),
+    "fork": Command("go on in a copy of this session", history.fork),
+    "new": Command("begin a new session", history.new),
+    "resume": Command("go to an earlier session", history.resume),
+    "export": Command("save this session as Markdown: /export FILE", history.export),
+    "memory": Command("show what is remembered; /memory forget", reports.memory, "memory.get"),
+    "mcp": Command("list the MCP servers", reports.mcp, "mcp.list"),
+    "skills": Command("list the skills", reports.skills, "skill.list"),
+    "status": Command("show this session's settings", reports.status),
+    "verbose": Command("switch folding off or on", _verbose),
+    "help": Command("list commands and keys", _help),
+    "exit": Command("leave", _exit),
+}
+
+_CODEX_NAMES = {"permissions": "approvals", "clear": "new", "memories": "memory", "quit": "exit"}
+
+
+def summaries(methods: Collection[str]) -> dict[str, str]:
+    return {name: command.summary for name, command in COMMANDS.items() if command.needs in methods}
+
+
+async def run(chat: Chat, name: str, argument: str) -> None:
+    if not (command := COMMANDS.get(_CODEX_NAMES.get(name, name))):
+        near = get_close_matches(name, summaries(chat.methods), n=1)
+        hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
+        raise ClientError(f"There is no command /{name}. {hint}")
+    if command.needs not in chat.methods:
+        raise ClientError(f"/{name} needs a plugin that is not loaded. See `hostd plugin list`.")
+    await command.run(chat, argument.strip())

@@ -1,0 +1,114 @@
+"""The chat's transcript: answers as Markdown, output folded tighter, and the plan kept live."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from hostd.cli.describe import Style, plural
+from hostd.cli.transcript import Transcript, plan_lines
+from hostd.client.terminal import fit, plain
+
+from .markdown import Renderer, Stream
+from .scrollback import Scrollback
+
+if TYPE_CHECKING:
+    from hostd.client import types
+
+_SHOWN_OF_A_MESSAGE = 20
+_KEPT_OUTPUTS = 20
+
+
+class ChatTranscript(Transcript):
+    head_lines, tail_lines = 3, 3
+
+    def __init__(self, scrollback: Scrollback, *, verbose: bool) -> None:
+        super().__init__(scrollback, answers=True, verbose=verbose)
+        self.plan: list[tuple[str, Style]] = []
+        self._scrollback = scrollback
+        self._renderer = Renderer(coloured=scrollback.coloured)
+        self._stream = Stream(self._renderer)
+        self._folded: deque[tuple[str, str, bool]] = deque(maxlen=_KEPT_OUTPUTS)
+        self._just_folded = False
+
+    def preview(self, room: int) -> list[str]:
+        """The end of the message that is being written. What is final of it scrolls away."""
+        self._scrollback.painted(self._stream.advance(self._scrollback.width, room))
+        return self._stream.preview
+
+    def interject(self) -> None:
+        """Make room for words of the chat's own. A message that is being written goes on below."""
+        self._current = None
+        self._scrollback.gap()
+
+    def markdown(self, text: str) -> None:
+        self.interject()
+        self._scrollback.painted(self._renderer.lines(text, self._scrollback.width))
+
+    def unfold(self) -> None:
+        """Show in full the latest output that was folded; the next time, the one before."""
+        self.interject()
+        if not self._folded:
+            self._scrollback.line("Nothing more is folded.", "dim")
+            return
+        title, text, is_diff = self._folded.pop()
+        self._scrollback.line(title, "bold")
+        if is_diff:
+            self._scrollback.diff(text)
+        else:
+            self._scrollback.line(text.rstrip("\n"))
+
+    def replay(self, events: list[types.LoggedEvent]) -> None:
+        for event in events:
+            self.show(event)
+
+    def _write_answer(self, text: str) -> None:
+        self._stream.feed(text)
+
+    def _end_answer(self) -> None:
+        self._scrollback.painted(self._stream.finish(self._scrollback.width))
+        self._stream = Stream(self._renderer)
+
+    def _begin_block(self) -> None:
+        self._end_answer()
+        self.interject()
+
+    def _on_message(self, event: types.Message) -> None:
+        if event["role"] == "assistant":
+            super()._on_message(event)
+        elif not event.get("source"):
+            self._begin_block()
+            lines = plain(event["text"]).strip("\n").split("\n")
+            for number, line in enumerate(lines[:_SHOWN_OF_A_MESSAGE]):
+                self._scrollback.line(f"{' ' if number else '>'} {fit(line, 2000)}", "cyan")
+            if len(lines) > _SHOWN_OF_A_MESSAGE:
+                self._scrollback.line(f"  … {plural(len(lines), 'line')} in all", "dim")
+            if images := event.get("images"):
+                self._scrollback.line(f"  with {plural(len(images), 'image')}", "dim")
+
+    def _on_plan_updated(self, event: types.PlanUpdated) -> None:
+        self.plan = plan_lines(event) if event["plan"] and "turn_id" in event else []
+
+    def _on_tool_finished(self, event: types.ToolFinished) -> None:
+        card = self._cards.get(event["call_id"])
+        self._just_folded = False
+        super()._on_tool_finished(event)
+        if card and self._just_folded:
+            diff = card.diff if event["status"] == "completed" else None
+            self._folded.append((card.title, diff or event["output"], bool(diff)))
+
+    def _on_turn_finished(self, event: types.TurnFinished) -> None:
+        super()._on_turn_finished(event)
+        if self.plan:
+            self._begin_block()
+            for line, style in self.plan:
+                self._scrollback.line(line, style)
+            self.plan = []
+        if event["status"] != "completed":
+            self._begin_block()
+            failed = event["status"] == "failed"
+            self._scrollback.line(event.get("error") or "Cancelled.", "red" if failed else "yellow")
+
+    def _fold(self, lines: int) -> str:
+        self._just_folded = True
+        return f"… {plural(lines, 'line')} more (Ctrl-O) …"

@@ -1,0 +1,101 @@
+"""Check the daemon, settings, model, sandbox, runtimes and servers, and say how to mend each.
+
+The model is sent one request of a few tokens. Exits with 1 if a check finds an error.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from typing import Literal, TypedDict
+
+from hostd.cli.describe import Style
+from hostd.cli.screen import Screen
+from hostd.client import ClientError, RpcError, SyncClient, connect
+from hostd.client.terminal import to_json
+
+Status = Literal["ok", "warning", "error"]
+
+_STYLES: dict[Status, Style] = {"ok": "green", "warning": "yellow", "error": "red"}
+_MODEL_FIXES = {
+    "auth": "Store a valid key with `hostd login`.",
+    "network": "Check the provider's base_url, that its server runs, and your proxy variables.",
+}
+
+
+class Check(TypedDict):
+    name: str
+    status: Status
+    detail: str
+    fix: str | None
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    screen, checks = Screen(sys.stdout), []
+    for check in _checks():
+        checks.append(check)
+        if not args.json:
+            screen.write(f"{check['status']:<9}", _STYLES[check["status"]])
+            screen.write(f"{check['name']}: {check['detail']}\n")
+            if check["fix"] and check["status"] != "ok":
+                screen.line(f"{'':<9}{check['fix']}", "bold")
+    if args.json:
+        print(to_json({"checks": checks}, indent=2))
+    return int(any(check["status"] == "error" for check in checks))
+
+
+def _checks() -> Iterator[Check]:
+    try:
+        client = connect()
+    except ClientError as error:
+        yield _check("daemon", "error", str(error), "Mend that. No other check can run until then.")
+        return
+    with client:
+        info, config = client.info(), client.call("config.get")
+        yield _check("daemon", "ok", f"hostd {info['version']} in {info['home']}")
+        for warning in info["warnings"]:
+            status: Status = (
+                "error" if config["error"] and config["error"] in warning else "warning"
+            )
+            yield _check("settings", status, warning, f"Edit {config['path']}.")
+        runtime = config["config"]["runtime"]
+        runtimes = [each["name"] for each in client.call("runtime.list")["runtimes"]]
+        if runtime in runtimes:
+            yield _check("runtime", "ok", runtime)
+        else:
+            fix = f"Set runtime to one of {', '.join(runtimes)}, or see `hostd plugin list`."
+            yield _check("runtime", "error", f"{runtime} is not loaded", fix)
+        yield _model(client, runtime)
+        yield from client.call("host.doctor")["checks"]
+
+
+def _model(client: SyncClient, runtime: str) -> Check:
+    own = _check("model", "ok", f"not tried: the runtime {runtime} has to bring its own")
+    try:
+        model = client.describe_model(env=os.environ)
+    except RpcError as error:
+        return _failed(error) if runtime == "native" else own
+    if model["provider"] == "local" and runtime != "native":
+        return own
+    if model["consent"]:
+        fix = "Run `hostd login` to use a provider's, or `hostd` to agree to the download."
+        return _check("model", "warning", "not tried: the built-in one is not downloaded yet", fix)
+    try:
+        answer = client.call("model.test", {"env": os.environ})
+    except RpcError as error:
+        return _failed(error)
+    named = f"{answer['model'] or 'the default'} ({answer['provider']})"
+    return _check("model", "ok", f"{named} answered in {answer['seconds']:.1f} s")
+
+
+def _failed(error: RpcError) -> Check:
+    otherwise = "Check model and model_provider in config.toml."
+    return _check("model", "error", str(error), _MODEL_FIXES.get(error.kind or "", otherwise))
+
+
+def _check(name: str, status: Status, detail: str, fix: str | None = None) -> Check:
+    return Check(name=name, status=status, detail=detail, fix=fix)

@@ -1,0 +1,44 @@
+"""Bring settings, key, rules, AGENTS.md, memory, skills and sessions over from Codex.
+
+examples:
+  hostd import codex
+  hostd import codex --from /backup/.codex
+
+It names each thing that it drops. It changes nothing of Codex's and overwrites nothing of hostd's,
+so it can be run again.
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+from hostd.client import UsageError, connect
+from hostd.client.terminal import one_line
+from hostd.home import Home
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("program", choices=["codex"])
+    add("--from", dest="source", metavar="DIR", help="its home (default: $CODEX_HOME or ~/.codex)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from hostd.cli.codex.importer import Importer
+
+    home = Home()
+    source = Path(args.source or os.environ.get("CODEX_HOME") or "~/.codex").expanduser().resolve()
+    if not any((source / name).exists() for name in ("config.toml", "auth.json", "sessions")):
+        raise UsageError(f"{source} is not a home of Codex's. Name it with --from DIR.")
+    if home.path.is_relative_to(source):
+        raise UsageError(f"hostd's home is inside {source}. Set HOSTD_HOME to another folder.")
+    failed = False
+    with connect() as client:
+        for verdict, what, why in Importer(client, source, home).run():
+            print(f"{verdict:<9}{one_line(f'{what}: {why}' if why else what)}", flush=True)
+            failed |= verdict == "failed"
+    if failed:
+        print("\nMend what failed, and import again.")
+    else:
+        print("\n`hostd doctor` checks the result, and `hostd resume` goes on with a session.")
+    return int(failed)

@@ -1,0 +1,59 @@
+"""Take a session back to before a turn: the conversation, the files or both.
+
+examples:
+  hostd rewind                       the last turn of this folder's newest session
+  hostd rewind 7f3a --list
+  hostd rewind 7f3a -n 3 --only files
+  hostd rewind 7f3a --undo
+
+It shows what it would change, and asks. With no terminal and no --yes, it only shows.
+"""
+
+import argparse
+import sys
+
+from hostd.cli.describe import age, plural, rewinding
+from hostd.cli.finding import find, turn_from_the_end
+from hostd.cli.questions import confirm
+from hostd.cli.screen import Screen
+from hostd.client import connect
+from hostd.client.terminal import one_line, table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("id", nargs="?", metavar="ID", help="the session (default: this folder's newest)")
+    add("--only", choices=["conversation", "files"], help="leave the other as it is")
+    add("-y", "--yes", action="store_true", help="do not ask")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("-n", "--turns", type=int, default=1, metavar="N", help="go back N turns (default: 1)")
+    add("--list", action="store_true", help="list the turns, each with its N")
+    add("--undo", action="store_true", help="take the last rewind back")
+
+
+def run(args: argparse.Namespace) -> int:
+    screen = Screen(sys.stdout)
+    with connect() as client:
+        session = find(client, args.id)
+        named = {"session_id": session["session_id"]}
+        if args.list:
+            turns = enumerate(reversed(client.call("rewind.turns", named)["turns"]), 1)
+            table((number, age(turn["time"]), turn["text"][:200]) for number, turn in turns)
+            return 0
+        if args.undo:
+            files = client.call("rewind.undo", named)["files"]
+            screen.line(f"Undid the rewind, and restored {plural(len(files), 'file')}.")
+            return 0
+        conversation = args.only != "files"
+        what = {"conversation": conversation, "files": args.only != "conversation"}
+        params = {**named, **what, "turn_id": turn_from_the_end(session, args.turns)}
+        preview = client.call("rewind.preview", params)
+        screen.line(f"Session {session['session_id']}: {one_line(session['title'] or '')}", "bold")
+        if preview["diff"]:
+            screen.diff(preview["diff"])
+        screen.line(rewinding(preview, conversation=conversation))
+        if not args.yes:
+            confirm("Rewind?")
+        client.call("rewind.apply", params)
+        screen.line(f"Rewound. To take it back: hostd rewind {session['session_id']} --undo")
+    return 0

@@ -1,0 +1,54 @@
+"""Finds the session that a user means, and the part of it that is worth showing again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from hostd.cli.options import folder
+from hostd.client import ClientError, RpcError, SyncClient, UsageError
+
+if TYPE_CHECKING:
+    from hostd.client.types import LoggedEvent, Session, SessionSummary
+
+
+def find(client: SyncClient, name: str | None) -> Session:
+    """By its ID or a part of that. With no name, this folder's newest."""
+    if not name:
+        sessions = resumable(client.list_sessions(cwd=folder(None), limit=200)["sessions"])
+        if not sessions:
+            raise ClientError("This folder has no session yet. `hostd sessions` lists all.")
+        return client.get_session(sessions[0]["session_id"])
+    try:
+        return client.get_session(name)
+    except RpcError as error:
+        if error.kind not in ("not_found", "invalid_params"):
+            raise
+    return client.get_session(only_match(name, client.list_sessions(limit=100_000)["sessions"]))
+
+
+def only_match(name: str, sessions: Iterable[SessionSummary]) -> str:
+    matching = [session["session_id"] for session in sessions if name in session["session_id"]]
+    if name in matching:
+        return name
+    if not matching:
+        raise UsageError(f"There is no session {name!r}. `hostd sessions` lists them.")
+    if len(matching) > 1:
+        raise UsageError(f"Several sessions match {name!r}: {', '.join(matching[:5])}.")
+    return matching[0]
+
+
+def resumable(sessions: Iterable[SessionSummary]) -> list[SessionSummary]:
+    """Not a sub-agent's, nor one in which nothing was said."""
+    return [session for session in sessions if session["title"] and not session["parent"]]
+
+
+def turn_from_the_end(session: Session, count: int) -> str:
+    if not 0 < count <= len(session["turns"]):
+        raise UsageError(f"Cannot go back by {count}: there are {len(session['turns'])} turns.")
+    return session["turns"][-count]
+
+
+def recent(events: list[LoggedEvent], turns: int) -> list[LoggedEvent]:
+    starts = [n for n, event in enumerate(events) if event["type"] == "turn.started"]
+    return events[starts[-turns] :] if len(starts) >= turns else events
