@@ -28,7 +28,7 @@ from .stdio import Stdio
 MAX_TOOLS = 2_000
 MAX_PAGES = 200
 
-_UNKNOWN = "Outcome unknown: the call may or may not have taken effect, and is not sent again."
+_UNKNOWN = "It may or may not have taken effect (outcome unknown), and is not sent again."
 _RELIST_PAUSE = 0.1  # so that a storm of change notices is one listing
 _NOT_STREAMABLE = (400, 404, 405)  # how the specification says to recognise a legacy SSE server
 

@@ -28,8 +28,11 @@ class Found:
 
 
 def find_servers(text: str) -> list[Found]:
-    document = _parse(text)
-    tables = dict(_tables(document))
+    tables: dict[str, object] = {}
+    for written, table in _tables(_parse(text)):
+        name = re.sub(r"[^\w-]+", "-", written).strip("-")[:64] or "server"
+        if tables.setdefault(name, table) != table:
+            raise InvalidArguments(f"Two servers would both be named {name}. Rename one.")
     if not tables:
         raise InvalidArguments(
             'No servers were found. They belong under "mcpServers", "servers" or "mcp_servers",'
@@ -37,23 +40,17 @@ def find_servers(text: str) -> list[Found]:
         )
     if len(tables) > MAX_SERVERS:
         raise InvalidArguments(f"The text has {len(tables)} servers; the limit is {MAX_SERVERS}.")
-    found: dict[str, Found] = {}
-    for written, table in tables.items():
-        name = re.sub(r"[^\w-]+", "-", written).strip("-")[:64] or "server"
-        if name in found:
-            raise InvalidArguments(f"Two servers would both be named {name}. Rename one.")
-        try:
-            found[name] = Found(name, *_imported(table))
-        except HostError as error:
-            found[name] = Found(name, error=str(error))
-    return list(found.values())
+    return [_found(name, table) for name, table in tables.items()]
 
 
-def _imported(table: object) -> tuple[Entry, list[str]]:
-    entry, warnings = read_entry(_without_inputs(table))
+def _found(name: str, table: object) -> Found:
+    try:
+        entry, warnings = read_entry(_without_inputs(table))
+    except HostError as error:
+        return Found(name, error=str(error))
     if (entry.command or "").endswith("hostd") and entry.args[:2] == ["mcp", "serve"]:
-        raise HostError("It is hostd itself.")
-    return entry, warnings
+        return Found(name, error="It is hostd itself.")
+    return Found(name, entry, warnings)
 
 
 def _parse(text: str) -> Any:
@@ -86,14 +83,15 @@ def _tables(document: object, *, listed: bool = False) -> Iterator[tuple[str, ob
     sections = [value for key, value in document.items() if snake_case(key) in _SECTIONS]
     if listed and (not sections or any(map(_is_server, document.values()))):
         yield from document.items()
-    elif not sections:
+        return
+    if not sections:
         yield from ((name, table) for name, table in document.items() if _is_server(table))
-    else:
-        if isinstance(projects := document.get("projects"), Mapping):
-            for project in projects.values():
-                yield from _tables(project)
-        for section in sections:
-            yield from _tables(section, listed=True)
+    for section in sections:
+        yield from _tables(section, listed=True)
+    if isinstance(projects := document.get("projects"), Mapping):
+        for project in projects.values():
+            if isinstance(project, Mapping):
+                yield from _tables(project.get("mcpServers"), listed=True)
 
 
 def _is_server(table: object) -> bool:

@@ -1,22 +1,32 @@
 """What a server has said besides the protocol. Only the end is kept, and only in memory."""
 
+import heapq
+import itertools
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator
 
-MAX_LINES = 500
+MAX_LINES = 400
 MAX_LINE = 2_000
 """Characters of a line that are shown. Twice that is kept, so a secret is masked before the cut."""
 
 
 class ServerLog:
     def __init__(self) -> None:
-        self.lines: deque[str] = deque(maxlen=MAX_LINES)
+        self._count = itertools.count()
+        # Apart, so that a flood on stderr does not push out the little that comes another way.
+        self._stderr: deque[tuple[int, str]] = deque(maxlen=MAX_LINES)
+        self._other: deque[tuple[int, str]] = deque(maxlen=MAX_LINES // 2)
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for _, line in heapq.merge(self._stderr, self._other)]
 
     def add(self, source: str, text: str | bytes) -> None:
         text = text[: 2 * MAX_LINE]
         text = text.decode(errors="replace") if isinstance(text, bytes) else text
         if text.strip():
-            self.lines.append(f"[{source}] {text.rstrip()}")
+            kept = self._stderr if source == "stderr" else self._other
+            kept.append((next(self._count), f"[{source}] {text.rstrip()}"))
 
 
 async def lines_of(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[list[bytes]]:

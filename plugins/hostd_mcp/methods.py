@@ -76,11 +76,7 @@ class Methods:
             )
         await server.bridge.aclose()
         server.catalog_file.unlink(missing_ok=True)
-        others = _references([other.table for other in self._pool.servers.values()])
-        own = _references(server.table) - others
-        for secret in [login_name(name), *(n for n in own if n.startswith(secret_prefix(name)))]:
-            if self._credentials.get(secret, {}):
-                self._credentials.set(secret, None)
+        self._forget(login_name(name), *self._unused_secrets(server))
         return {}
 
     async def login(self, name: str, port: Annotated[int, Field(gt=0, le=65_535)]) -> Described:
@@ -127,8 +123,21 @@ class Methods:
             if self._credentials.get(name, {}) != value:
                 self._credentials.set(name, value)
         await self._write(found.name, entry)
+        if existing:
+            self._forget(*self._unused_secrets(existing))
         extra = {"warnings": found.warnings, "secrets": sorted(lift.secrets)}
         return self._pool.get(found.name).describe() | extra
+
+    def _unused_secrets(self, former: Server) -> list[str]:
+        """Those that were imported with a server, and that no entry names any more."""
+        in_use = _references([server.table for server in self._pool.servers.values()])
+        unused = _references(former.table) - in_use
+        return [name for name in unused if name.startswith(secret_prefix(former.name))]
+
+    def _forget(self, *secrets: str) -> None:
+        for name in secrets:
+            if self._credentials.get(name, {}):
+                self._credentials.set(name, None)
 
     async def _write(self, name: str, entry: Entry | None) -> None:
         key = f"mcp_servers.{json.dumps(name, ensure_ascii=False)}"

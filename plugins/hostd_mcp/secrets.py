@@ -11,6 +11,7 @@ from .variables import MASK, REFERENCE, is_secret_name
 
 _KNOWN_TOKEN = re.compile(r"(gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|AKIA|AIza)[\w-]{16,}")
 _IN_URL = re.compile(r"://[^/:@\s]*:(?P<password>[^/\s]+)@|[?&](?P<key>[\w-]+)=(?P<value>[^&#\s]+)")
+_BEARER = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
 _ASSIGNMENT = re.compile(r"([\w-]+)(=|:(?!//) *)(.+)", re.DOTALL)
 _SCHEME = re.compile(r"(?:(?:bearer|basic|token) +)?", re.IGNORECASE)
 
@@ -73,6 +74,7 @@ class Lift:
             assert scheme
             return scheme[0] + self._keep(name, value[scheme.end() :])
         value = _IN_URL.sub(self._in_url, value)
+        value = _BEARER.sub(lambda hit: self._keep(name, hit[0]), value)
         return _KNOWN_TOKEN.sub(
             lambda hit: hit[0] if _inside_a_word(hit) else self._keep(name, hit[0]), value
         )

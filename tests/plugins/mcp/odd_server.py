@@ -1,0 +1,121 @@
+"""A quick stdio server with the habits of real ones. Its argument is a JSON object that picks them.
+
+Its start and each message that it gets are appended to the file `journal`.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+habits = json.loads(sys.argv[1])
+tools = habits.get("tools", ["echo", "pid", "env", "reply", "exit", "hang", "grow", "roots"])
+asking_for_roots = []
+
+
+def note(entry):
+    with Path(habits["journal"]).open("a") as journal:
+        journal.write(json.dumps(entry) + "\n")
+
+
+def send(**message):
+    sys.stdout.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+    sys.stdout.flush()
+
+
+def say(request_id, text):
+    send(id=request_id, result={"content": [{"type": "text", "text": text}]})
+
+
+def leave_a_grandchild():
+    ignoring = "import signal, time; signal.signal(15, signal.SIG_IGN); print(); time.sleep(300)"
+    child = subprocess.Popen([sys.executable, "-IS", "-c", ignoring], start_new_session=True)
+    note({"method": "grandchild", "pid": child.pid})
+
+
+def attempt(action):
+    try:
+        return str(action())
+    except OSError as error:
+        return f"refused: {error}"
+
+
+def call(request_id, name, arguments, meta):
+    answers = {
+        "pid": os.getpid,
+        "env": lambda: json.dumps({"env": dict(os.environ), "argv": sys.argv[2:]}),
+        "big": lambda: "HEAD" + "x" * arguments["size"] + "TAIL",
+        "fetch": lambda: urllib.request.urlopen(arguments["url"], timeout=20).status,
+        "read": lambda: Path(arguments["path"]).read_text(),
+    }
+    if name in answers:
+        say(request_id, attempt(answers[name]))
+    elif name == "reply":
+        send(id=request_id, **arguments)
+    elif name == "exit":
+        if arguments.get("grandchild"):
+            leave_a_grandchild()
+        sys.exit("Error: it broke")
+    elif name == "hang":
+        progress = {"progressToken": meta["progressToken"], "progress": 1, "total": 2}
+        send(method="notifications/progress", params=progress | {"message": "halfway"})
+    elif name == "grow":
+        tools[:] = arguments["tools"]
+        say(request_id, "grown")
+        send(method="notifications/tools/list_changed")
+    elif name == "roots":
+        asking_for_roots.append(request_id)
+        send(id="roots", method="roots/list")
+    else:
+        say(request_id, f"{name} got {json.dumps(arguments)}")
+
+
+def page(cursor):
+    start = int(cursor or 0)
+    described = [
+        {"name": tool, "inputSchema": {"type": "object"}} if isinstance(tool, str) else tool
+        for tool in tools[start : start + 20]
+    ]
+    return {"tools": described} | ({"nextCursor": str(start + 20)} if tools[start + 20 :] else {})
+
+
+def answer(message):
+    method, params = message.get("method"), message.get("params") or {}
+    result = {"capabilities": {"tools": {}}, "serverInfo": {"name": "odd", "version": "1"}}
+    modern = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    if method == "initialize" and not habits.get("modern"):
+        version = habits.get("version", params["protocolVersion"])
+        send(id=message["id"], result=result | {"protocolVersion": version})
+    elif method == "server/discover" and habits.get("modern"):
+        send(id=message["id"], result=result | modern | {"supportedVersions": ["2026-07-28"]})
+    elif method == "tools/list":
+        send(id=message["id"], result=page(params.get("cursor")) | modern)
+    elif method == "tools/call":
+        call(message["id"], params["name"], params.get("arguments"), params.get("_meta"))
+    elif method is None:
+        say(asking_for_roots.pop(), json.dumps({"cwd": str(Path.cwd()), **message}))
+    elif "id" in message:
+        send(id=message["id"], error={"code": -32601, "message": "no such method"})
+
+
+note({"method": "start", "pid": os.getpid()})
+if habits.get("stubborn"):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    leave_a_grandchild()
+if habits.get("noisy"):
+    print("Welcome to odd {v1}\n", flush=True)
+    sys.stderr.write(("noise " * 20 + "\n") * 90_000 + f"token {os.environ.get('API_TOKEN')}\n")
+if habits.get("once") and Path(habits["journal"]).read_text().count('"start"') > 1:
+    sys.exit("Error: not again")
+while habits.get("gate") and not Path(habits["gate"]).exists():
+    time.sleep(0.01)
+for line in sys.stdin:
+    note(message := json.loads(line))
+    if not habits.get("stubborn"):
+        answer(message)
+if habits.get("stubborn"):
+    time.sleep(300)

@@ -1,0 +1,93 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import httpx2
+import pytest
+from anyio.streams.buffered import BufferedByteReceiveStream
+from mcp import Client, StdioServerParameters
+
+HOSTD = [sys.executable, "-m", "hostd", "mcp"]
+
+
+@pytest.fixture
+def env(host):
+    return {"PATH": os.defpath, "HOME": os.environ["HOME"], "HOSTD_HOME": str(host.home)}
+
+
+@pytest.fixture
+def cli(host, env):
+    async def run(*arguments, input=b""):
+        done = await anyio.to_thread.run_sync(
+            lambda: subprocess.run(
+                [*HOSTD, *arguments], input=input, env=env, cwd=host.workspace, capture_output=True
+            )
+        )
+        return done.returncode, (done.stdout + done.stderr).decode()
+
+    return run
+
+
+async def test_a_server_is_added_shown_restarted_and_removed(host, mcp, cli):
+    flags, script, habits = mcp.entry("odd")["args"]
+    (host.workspace / "server.py").write_text(Path(script).read_text())
+    command = ["--", sys.executable, flags, "server.py", habits, "--required"]
+    code, output = await cli("add", "odd", "-e", "API_TOKEN=hunter2hunter2", *command)
+    assert (code, "hunter2" in output) == (0, False)
+    assert "Moved to auth.json: MCP_ODD_API_TOKEN" in output
+    assert "ready" in output
+    assert json.loads(await mcp.output("odd.env"))["argv"] == ["--required"]
+    assert "odd.echo" in (await cli("list", "odd"))[1]
+    assert (await cli("restart", "odd"))[0] == 0
+    assert (await cli("logs", "odd"))[1].count("[hostd] Starting") == 2
+    assert await cli("remove", "odd") == (0, "Removed odd.\n")
+
+
+async def test_an_import_names_what_is_missing_and_a_secret_mends_it(mcp, cli):
+    entry = mcp.entry("odd") | {"env": {"KEY": "${input:api-key}"}}
+    code, output = await cli("import", input=json.dumps({"odd": entry}).encode("utf-16"))
+    assert (code, "hostd mcp secret API_KEY" in output) == (1, True)
+    assert (await cli("secret", "API_KEY", input=b"hunter2hunter2\n"))[0] == 0
+    assert (await mcp.status())["state"] == "ready"
+
+
+@pytest.mark.parametrize("pasted", [False, True])
+async def test_a_login_ends_by_the_browser_or_by_a_pasted_address(mcp, env, site, pasted):
+    await mcp.configure("web", {"url": f"{site}/guarded/mcp"})
+    async with await anyio.open_process([*HOSTD, "login", "web"], env=env) as login:
+        link = await BufferedByteReceiveStream(login.stdout).receive_until(b"\n", 10_000)
+        async with httpx2.AsyncClient(follow_redirects=not pasted) as browser:
+            page = await browser.get(link.decode())
+        if pasted:
+            await login.stdin.send(f"{page.headers['location']}\n".encode())
+        assert await login.wait() == 0
+    assert await mcp.output("web.add", a=1, b=1) == "2"
+
+
+async def test_serve_shares_the_servers_behind_the_gate(host, mcp, env):
+    await mcp.add()
+    allowed = '[[rules]]\ntool = "odd.{}"\ndecision = "allow"\n'
+    (host.home / "policy.toml").write_text("".join(map(allowed.format, ("pid", "hang", "grow"))))
+    changed = anyio.Event()
+
+    async def on_message(message):
+        changed.set()
+
+    args = [*HOSTD[1:], "serve", "--approvals", "deny"]
+    serve = StdioServerParameters(command=HOSTD[0], args=args, env=env, cwd=host.workspace)
+    async with Client(serve, mode="legacy", message_handler=on_message) as client:
+        assert {"shell", "odd__pid"} <= {tool.name for tool in (await client.list_tools()).tools}
+        assert (await client.call_tool("odd__pid")).content[0].text == await mcp.output("odd.pid")
+        denied = await client.call_tool("odd__echo")
+        assert (denied.is_error, denied.content[0].text[:6]) == (True, "Denied")
+
+        async with anyio.create_task_group() as calls:
+            calls.start_soon(client.call_tool, "odd__hang")
+            await mcp.until(lambda: len(mcp.journal("tools/call")) == 3)
+            calls.cancel_scope.cancel()
+        await mcp.until(lambda: mcp.journal("notifications/cancelled"))
+        await client.call_tool("odd__grow", {"tools": ["new"]})
+        await changed.wait()
