@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-import acp
 from acp import schema
 
 from hostd.client import types
@@ -42,21 +41,19 @@ class Updates:
     def of(self, event: types.Event) -> Iterator[Update]:
         if event["type"] == "text.delta":
             self._text.append(event["text"])
-            yield acp.update_agent_message_text(event["text"])
+            yield _said(event["text"])
         elif event["type"] == "reasoning.delta":
             self._reasoning.append(event["text"])
-            yield acp.update_agent_thought_text(event["text"])
+            yield _thought(event["text"])
         elif event["type"] == "message":
             yield from self._message(event)
         elif event["type"] == "plan.updated":
-            yield acp.update_plan(
-                acp.plan_entry(s["step"], status=s["status"]) for s in event["plan"]
-            )
+            yield schema.AgentPlanUpdate(entries=[_entry(step) for step in event["plan"]])
         elif event["type"] == "model.retrying":
             yield from self._retrying(event)
         elif event["type"] == "progress" and event["label"] != self._progress:
             self._progress = event["label"]
-            yield acp.update_agent_thought_text(f"{event['label']}\n")
+            yield _thought(f"{event['label']}\n")
         else:
             yield from self._of_call(event)
 
@@ -94,19 +91,17 @@ class Updates:
     def _message(self, message: types.Message) -> Iterator[Update]:
         if message["role"] == "user":
             if self._replaying and message["text"] and not message.get("source"):
-                yield acp.update_user_message_text(message["text"])
+                yield schema.UserMessageChunk(content=schema.TextContentBlock(text=message["text"]))
             return
         if reasoning := _unsent(message.get("reasoning", ""), self._reasoning):
-            yield acp.update_agent_thought_text(reasoning)
+            yield _thought(reasoning)
         if text := _unsent(message["text"], self._text):
-            yield acp.update_agent_message_text(text)
+            yield _said(text)
 
     def _retrying(self, event: types.Retrying) -> Iterator[Update]:
         """What was sent cannot be taken back, so say that it is void."""
         notice = f"\n\n[{event['message']} Trying again.]\n\n"
-        yield (acp.update_agent_message_text if self._text else acp.update_agent_thought_text)(
-            notice
-        )
+        yield (_said if self._text else _thought)(notice)
         self._text.clear()
         self._reasoning.clear()
 
@@ -129,4 +124,18 @@ def _described(call: types.Call) -> dict[str, Any]:
 
 
 def _text(text: str) -> list[Any]:
-    return [acp.tool_content(acp.text_block(text))] if text else []
+    return (
+        [schema.ContentToolCallContent(content=schema.TextContentBlock(text=text))] if text else []
+    )
+
+
+def _said(text: str) -> Update:
+    return schema.AgentMessageChunk(content=schema.TextContentBlock(text=text))
+
+
+def _thought(text: str) -> Update:
+    return schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text))
+
+
+def _entry(step: types.PlanStep) -> schema.PlanEntry:
+    return schema.PlanEntry(content=step["step"], status=step["status"], priority="medium")

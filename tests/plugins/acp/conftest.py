@@ -1,0 +1,71 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hostd.testing import ScratchHost
+
+RESUMES = {"sessionCapabilities": {"resume": {}}, "mcpCapabilities": {"http": True}}
+
+
+class Puppet:
+    """The harness `puppet` of a Host, and what it has heard from hostd."""
+
+    def __init__(self, host):
+        self.host = host
+        self.state = Path.home() / ".local/state/hostd/harnesses/puppet"
+
+    async def configure(self, capabilities=RESUMES, **keys):
+        script = str(Path(__file__).with_name("puppet.py"))
+        entry = {"command": sys.executable, "args": ["-IS", script, json.dumps(capabilities)]}
+        await self.host.call("config.set", key="harnesses.puppet", value=entry | keys)
+
+    async def session(self, **settings):
+        return await self.host.session(**{"runtime": "puppet", "approvals": "deny"} | settings)
+
+    async def turn(self, *steps, session=None):
+        return await self.host.run(json.dumps(steps), session or await self.session())
+
+    async def start(self, *steps, session):
+        await self.host.call("turn.start", session_id=session, input=json.dumps(steps))
+
+    async def results(self, *steps, session=None):
+        turn = await self.turn(*steps, session=session)
+        assert turn["status"] == "completed", turn["error"]
+        return json.loads(turn["text"])
+
+    def heard(self, method):
+        messages = map(json.loads, (self.state / "heard.jsonl").read_text().splitlines())
+        return [message["params"] for message in messages if message.get("method") == method]
+
+    def last_prompt(self):
+        return "".join(
+            block.get("text", "") for block in self.heard("session/prompt")[-1]["prompt"]
+        )
+
+    async def running(self):
+        items = (await self.host.call("host.resources"))["items"]
+        return sum(item["kind"] == "process" and item["owner"] == "plugin:acp" for item in items)
+
+
+@pytest.fixture
+async def puppet(host):
+    puppet = Puppet(host)
+    await puppet.configure()
+    return puppet
+
+
+@pytest.fixture
+def daemon(tmp_path, model):
+    """A Host in a process of its own: one refuses its own descendants, as `hostd acp` would be."""
+    far = ScratchHost(tmp_path / "far", model)
+    argv = [sys.executable, "-m", "hostd.daemon", "--home", far.home, "--ready-fd", "1"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, env=os.environ) as process:
+        try:
+            process.stdout.readline()
+            yield far
+        finally:
+            process.terminate()

@@ -1,0 +1,191 @@
+"""`hostd acp` as a child process: driven by the protocol's own client, and by another Host."""
+
+import os
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import acp
+import anyio
+import pytest
+from acp import schema
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostd import Client
+from hostd.testing import Call, Fail, Hold, Say
+from hostd_acp.calls import unified_diff
+from hostd_acp.cli.diffs import edits
+from hostd_acp.cli.updates import Updates
+
+HOSTD = str(Path(sys.executable).with_name("hostd"))
+PATCH = "*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch"
+
+
+def text(value):
+    return schema.TextContentBlock(text=value)
+
+
+class Editor:
+    def __init__(self):
+        self.updates = []
+        self.questions = []
+        self.answers = []
+        self.heard_text = anyio.Event()
+
+    async def session_update(self, update, **_):
+        self.updates.append(update)
+        if update.session_update == "agent_message_chunk":
+            self.heard_text.set()
+
+    async def request_permission(self, tool_call, **_):
+        self.questions.append(tool_call)
+        outcome = {"outcome": "selected", "optionId": self.answers.pop(0)}
+        return schema.RequestPermissionResponse(outcome=outcome)
+
+    def of(self, kind):
+        return [update for update in self.updates if update.session_update == kind]
+
+    def text(self, kind="agent_message_chunk"):
+        return "".join(update.content.text for update in self.of(kind))
+
+
+@asynccontextmanager
+async def opened(daemon, *flags):
+    editor, env = Editor(), os.environ | {"HOSTD_HOME": str(daemon.home)}
+    async with acp.spawn_agent_process(editor, HOSTD, "acp", *flags, env=env) as (agent, _):
+        await agent.initialize(protocol_version=1)
+        yield editor, agent
+
+
+async def test_an_editor_runs_approves_cancels_and_loads_a_session(daemon, model):
+    cwd, file = str(daemon.workspace), daemon.workspace / "a.txt"
+    file.write_text("old\n")
+    model.script(
+        Call("update_plan", {"plan": [{"step": "Edit", "status": "pending"}]}),
+        Call("apply_patch", {"input": PATCH}),
+        Call("shell", {"command": "touch refused"}),
+        Say(["All ", "done."], reasoning="hm"),
+    )
+    async with opened(daemon, "--approval", "untrusted") as (editor, agent):
+        session = (await agent.new_session(cwd=cwd, mcp_servers=[])).session_id
+
+        async def prompt(*blocks):
+            return await agent.prompt(session_id=session, prompt=list(blocks))
+
+        editor.answers += ["allow", "deny"]
+        selection = {"type": "resource", "resource": {"uri": "file:///my%20file", "text": "chosen"}}
+        response = await prompt(text("Edit it"), selection)
+        assert response.stop_reason == "end_turn"
+        assert response.usage.input_tokens > 0
+        assert '<file path="/my file">\nchosen' in model.requests[0].last_user
+        assert (editor.text(), editor.text("agent_thought_chunk")) == ("All done.", "hm")
+        assert editor.of("plan")[0].entries[0].content == "Edit"
+        edit, command = editor.questions[0].content[0], editor.questions[1]
+        assert (edit.path, edit.old_text, edit.new_text) == (str(file), "old\n", "new\n")
+        assert (command.kind, command.title) == ("execute", "touch refused")
+        assert [u.status for u in editor.of("tool_call_update")][-2:] == ["completed", "failed"]
+        assert {f.name: f.read_text() for f in daemon.workspace.iterdir()} == {"a.txt": "new\n"}
+
+        model.script(Hold("Thinking"), Fail(400, "no such model"))
+        editor.heard_text = anyio.Event()
+
+        async def interrupt():
+            await editor.heard_text.wait()
+            await agent.cancel(session_id=session)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(interrupt)
+            assert (await prompt(text("Go on"))).stop_reason == "cancelled"
+        with pytest.raises(acp.RequestError, match="no such model"):
+            await prompt(text("Fail"))
+        with pytest.raises(acp.RequestError, match="empty"):
+            await prompt(text(" "))
+        with pytest.raises(acp.RequestError, match="absent"):
+            await agent.resume_session(session_id="absent", cwd=cwd)
+
+        await agent.set_session_mode(session_id=session, mode_id="read-only")
+        await agent.close_session(session_id=session)
+        assert [s.session_id for s in (await agent.list_sessions(cwd=cwd)).sessions] == [session]
+        editor.updates.clear()
+        loaded = await agent.load_session(session_id=session, cwd=cwd, mcp_servers=[])
+        assert loaded.modes.current_mode_id == "read-only"
+        assert editor.text() == "All done.Thinking"
+        assert editor.text("user_message_chunk").endswith("Go onFail")
+        assert len(editor.of("tool_call")) == 3
+
+        model.script(hold := Hold("Left alone"))
+        editor.heard_text = anyio.Event()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(prompt, text("Go on"))
+            await editor.heard_text.wait()
+            tasks.cancel_scope.cancel()
+    assert await anyio.to_thread.run_sync(hold.disconnected.wait, 30)
+
+
+async def test_a_remote_host_keeps_the_history_and_only_cards_are_written_here(host, daemon, model):
+    entry = {
+        "command": HOSTD,
+        "args": ["acp", "--approval", "untrusted"],
+        "env": {"HOSTD_HOME": str(daemon.home)},
+        "remote": True,
+        "cwd": str(daemon.workspace),
+    }
+    await host.call("config.set", key="harnesses.box", value=entry)
+    (daemon.workspace / "value").write_text("far-value")
+    session = await host.session(runtime="box", sandbox_mode="danger-full-access")
+    model.script(Call("shell", {"command": "cat value"}), "Read it.", Hold("Half"))
+
+    await host.call("turn.start", session_id=session, input="first")
+    question = await host.wait_for(session, "approval.requested")
+    assert question["command"] == "cat value"
+    await host.call("approval.respond", approval_id=question["approval_id"], decision="allow")
+    first = await host.wait_for(session, "turn.finished")
+    assert first["text"] == "Read it."
+    assert (await host.wait_for(session, "tool.finished"))["output"] == "far-value"
+
+    await host.client.subscribe(session)
+    await host.call("turn.start", session_id=session, input="second")
+    events = host.client.events(session)
+    while (await anext(events))["type"] != "text.delta":
+        pass
+    await host.call("turn.cancel", session_id=session)
+    assert (await host.wait_for(session, "turn.finished", first["seq"]))["status"] == "aborted"
+
+    model.script("Still here.", "Local now.", "Far again.")
+    assert (await host.run("third", session))["text"] == "Still here."
+    assert (model.requests[-1].last_user, model.requests[-1].tool_results) == (
+        "third",
+        ["far-value"],
+    )
+    assert not await host.events(session, "surface.replaced")
+    assert not any(message.get("source") for message in await host.events(session, "message"))
+
+    await host.run("fourth", session, runtime="native")
+    assert "far-value" in model.requests[-1].text
+    await host.run("fifth", session)
+    assert "Local now." in model.requests[-1].last_user
+    assert "Still here." not in model.requests[-1].last_user
+    async with Client(daemon.home, start=False) as far:
+        assert len((await far.list_sessions())["sessions"]) == 1
+
+
+lines = st.lists(st.sampled_from(["a", "", "-- a/x", "++ b/x", "@@ -1 +1 @@", "\\ b"]), max_size=3)
+
+
+@given(lines, lines)
+def test_a_diff_comes_apart_into_what_it_was_made_of(before, after):
+    old, new = ("".join(f"{line}\n" for line in side) for side in (before, after))
+    diff = unified_diff("/one", old, new) + unified_diff("two", None, "x\n")
+    found = [(edit.path, edit.old_text, edit.new_text) for edit in edits(diff, "/cwd")]
+    assert found == [("/one", old, new)] * (old != new) + [("/cwd/two", None, "x\n")]
+
+
+@pytest.mark.parametrize(
+    ("delta", "rest"), [("one two", ""), ("one", " two"), ("two", "\n\none two")]
+)
+def test_a_message_makes_up_for_deltas_that_were_dropped(delta, rest):
+    updates = Updates("/")
+    list(updates.of({"type": "text.delta", "text": delta}))
+    message = {"type": "message", "role": "assistant", "text": "one two"}
+    assert "".join(update.content.text for update in updates.of(message)) == rest

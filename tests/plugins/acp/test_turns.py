@@ -1,0 +1,153 @@
+"""What a harness says becomes the events of any other runtime, and its failures are explained."""
+
+import sys
+
+import pytest
+
+READ = {"toolCallId": "1", "title": "Look", "kind": "read"}
+
+
+def text(value):
+    return {"type": "text", "text": value}
+
+
+def output(value):
+    return [{"type": "content", "content": text(value)}]
+
+
+async def test_text_reasoning_plan_calls_and_usage_become_events(puppet, host):
+    session = await puppet.session()
+    plan = [{"content": "Look", "status": "in_progress", "priority": "high"}]
+    usage = {"totalTokens": 9, "inputTokens": 7, "outputTokens": 2}
+    turn = await puppet.turn(
+        ["print", "a banner"],
+        ["update", "agent_thought_chunk", {"content": text("hm")}],
+        ["say", "Let me "],
+        ["say", "look."],
+        ["update", "tool_call", READ | {"status": "pending", "rawInput": {}}],
+        ["update", "tool_call_update", {"toolCallId": "1", "rawInput": {"path": "a"}}],
+        ["update", "tool_call_update", READ | {"status": "completed", "content": output("42")}],
+        ["update", "tool_call", READ | {"status": "failed", "rawOutput": {"why": "gone"}}],
+        ["update", "plan", {"entries": plan}],
+        ["update", "a_kind_from_the_future", {}],
+        ["say", "Done."],
+        ["end", {"usage": usage}],
+        session=session,
+    )
+    assert (turn["status"], turn["text"]) == ("completed", "Done.")
+    assert (turn["usage"]["input_tokens"], turn["usage"]["output_tokens"]) == (7, 2)
+    said = [m for m in await host.events(session, "message") if m["role"] == "assistant"]
+    assert [(m["text"], m.get("reasoning")) for m in said][0] == ("Let me look.", "hm")
+    started = await host.events(session, "tool.started")
+    assert [call["arguments"] for call in started] == [{"path": "a"}, {}]
+    assert [(e["status"], e["output"]) for e in await host.events(session, "tool.finished")] == [
+        ("completed", "42"),
+        ("failed", '{"why": "gone"}'),
+    ]
+    (updated,) = await host.events(session, "plan.updated")
+    assert updated["plan"] == [{"step": "Look", "status": "in_progress"}]
+
+
+async def test_cancel_tells_the_harness_and_ends_it(puppet, host):
+    session = await puppet.session()
+    call = ["update", "tool_call", READ | {"status": "in_progress"}]
+    await puppet.start(["say", "so far"], call, ["hold"], session=session)
+    await host.wait_for(session, "tool.started")
+    await host.call("turn.cancel", session_id=session)
+    finished = await host.wait_for(session, "turn.finished")
+    assert (finished["status"], finished["text"]) == ("aborted", "so far")
+    assert (await host.wait_for(session, "tool.finished"))["status"] == "interrupted"
+    assert len(puppet.heard("session/cancel")) == 1
+    assert await puppet.running() == 0
+
+
+async def test_steering_follows_the_prompt_within_the_turn(puppet, host):
+    session = await puppet.session(approvals="wait")
+    await puppet.start(
+        ["ask", "session/request_permission", {"toolCall": {"toolCallId": "1"}, "options": []}],
+        session=session,
+    )
+    question = await host.wait_for(session, "approval.requested")
+    await host.call("turn.steer", session_id=session, input="and this")
+    await host.call("approval.respond", approval_id=question["approval_id"], decision="deny")
+    assert (await host.wait_for(session, "turn.finished"))["text"] == "ok"
+    assert puppet.last_prompt() == "and this"
+
+
+async def test_a_crash_fails_the_turn_with_its_last_words_and_no_secret(puppet, host):
+    await host.call("credentials.set", name="STORED", value="hunter2-hunter2-hunter2")
+    await puppet.configure(env={"API_KEY": "${STORED}"})
+    session = await puppet.session()
+    turn = await puppet.turn(["exit", "bad key hunter2-hunter2-hunter2"], session=session)
+    assert turn["status"] == "failed"
+    assert "exited with code 1" in turn["error"]
+    assert "bad key <API_KEY>" in turn["error"]
+    assert (await host.run("again", session))["text"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("keys", "step", "cause"),
+    [
+        ({"silence_timeout_sec": 0.1}, ["hold"], "said nothing for 0.1 s"),
+        ({}, ["end", {"stopReason": "refusal"}], "refused to go on"),
+        ({}, ["end", {"stopReason": 7}], "not ACP: stopReason"),
+        ({"env": {"REFUSE": "session/new"}}, [], "Log in with its own command"),
+        ({"env": {"KEY": "${NOT_THERE}"}}, [], "needs NOT_THERE, which is not set"),
+        ({"command": "no-such-harness"}, [], "no-such-harness"),
+        ({"args": "acp"}, [], "[harnesses.puppet] in config.toml is wrong: args"),
+        ({"command": "sleep 60", "args": [], "startup_timeout_sec": 0.1}, [], "did not start"),
+        (
+            {"env": {"REFUSE": "session/set_config_option"}, "options": {"model": "big"}},
+            [],
+            "refused the option model",
+        ),
+    ],
+)
+async def test_a_failure_names_its_cause_and_leaves_no_process(puppet, keys, step, cause):
+    await puppet.configure(**keys)
+    turn = await puppet.turn(step)
+    assert turn["status"] == "failed"
+    assert cause in turn["error"]
+    assert await puppet.running() == 0
+
+
+async def test_images_go_only_to_a_harness_that_takes_them(puppet, host):
+    given = [{"type": "image", "media_type": "image/png", "data": "AAAA"}]
+    await host.run(given, await puppet.session())
+    assert "An image is left out" in puppet.last_prompt()
+    await puppet.configure({"promptCapabilities": {"image": True}})
+    await host.run(given, await puppet.session())
+    last_block = puppet.heard("session/prompt")[-1]["prompt"][-1]
+    assert last_block == {"type": "image", "mimeType": "image/png", "data": "AAAA"}
+
+
+async def test_only_a_few_harnesses_stay_warm_and_unloading_ends_them(puppet, host):
+    await host.call("plugin.unload", name="acp")
+    before = await host.counts()
+    await host.call("plugin.load", name="acp")
+    sessions = [await puppet.session() for _ in range(6)]
+    for session in sessions:
+        await host.run("hello", session)
+    await host.run("again", sessions[-1])
+    assert (len(puppet.heard("initialize")), len(puppet.heard("session/resume"))) == (6, 0)
+    await host.run("again", sessions[0])
+    assert len(puppet.heard("session/resume")) == 1
+    assert await host.call("plugin.unload", name="acp") == {"problems": []}
+    assert (await host.counts()).get("process") == before.get("process")
+
+
+async def test_runtimes_follow_the_config_and_doctor_names_each_fault(puppet, host):
+    entries = {
+        "absent": {"command": "no-such-harness"},
+        "native": {"command": sys.executable},
+        "typo": {"command": sys.executable, "remot": True},
+    }
+    for name, entry in entries.items():
+        await host.call("config.set", key=f"harnesses.{name}", value=entry)
+    checks = {check["name"]: check for check in (await host.call("host.doctor"))["checks"]}
+    assert checks["harness puppet"]["status"] == "ok"
+    assert checks["harness absent"]["detail"] == "no-such-harness was not found."
+    assert "built-in" in checks["harness native"]["detail"]
+    assert checks["harness typo"]["detail"] == "The key remot is unknown. Try remote."
+    await host.call("config.set", key="harnesses.puppet", value=None)
+    assert "no runtime 'puppet'" in (await puppet.turn(["say", "hi"]))["error"]
