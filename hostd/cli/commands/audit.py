@@ -1,0 +1,161 @@
+"""Show, export or verify the record of what agents did, and who allowed it.
+
+examples:
+  hostd audit
+  hostd audit --decision deny --since 2030-01-31
+  hostd audit --kind connection --host '*.github.com'
+  hostd audit export --format csv > audit.csv
+  hostd audit summary
+  hostd audit verify
+
+Filters take wildcards. Times are in UTC. `verify` exits 1 at the first changed or missing record.
+"""
+
+import argparse
+import csv
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from hostd.client import SyncClient, UsageError, connect
+from hostd.client.terminal import plain, table, to_json, warn
+
+Record = dict[str, Any]
+
+_PAGE = 1_000
+_SHOWN = 50
+_FILTERS = ("kind", "session_id", "agent", "tool", "decision", "host", "text", "since", "until")
+_COLUMNS = (
+    "seq",
+    "time",
+    "kind",
+    "session_id",
+    "agent",
+    "tool",
+    "decision",
+    "status",
+    "by",
+    "rule",
+)
+_SUBJECTS = ("what", "name", "keys", "state", "file", "peer", "status", "cwd", "project")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", nargs="?", choices=("list", "export", "summary", "verify", "prune"))
+    add("--kind", help="action, approval, connection, turn, plugin, setting, ...")
+    add("--session", dest="session_id", metavar="ID")
+    add("--agent")
+    add("--tool")
+    add("--decision", help="allow or deny")
+    add("--host")
+    add("--text", help="any record that holds this text")
+    add("--since", metavar="TIME", help="as in 2030-01-31 or 2030-01-31T09:00")
+    add("--until", metavar="TIME")
+    add("-n", "--limit", type=int, metavar="N", help=f"the last N (a table's default: {_SHOWN})")
+    add("--format", choices=("table", "jsonl", "csv"), help="default: table; for export, jsonl")
+    add("--json", dest="format", action="store_const", const="jsonl", help="as --format jsonl")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.limit is not None and args.limit < 1:
+        raise UsageError("--limit must be at least 1.")
+    form = args.format or ("jsonl" if args.action == "export" else "table")
+    with connect() as client:
+        match args.action:
+            case "verify":
+                return _verify(client.call("audit.verify"), form)
+            case "summary":
+                period = {"since": args.since, "until": args.until}
+                _summarise(client.call("audit.summary", period), form)
+            case "prune":
+                print(to_json({"removed": client.call("audit.prune")}))
+            case _:
+                filters = {name: getattr(args, name) for name in _FILTERS if getattr(args, name)}
+                limit = args.limit or (_SHOWN if form == "table" else None)
+                _print(_last(client, filters, limit) if limit else _all(client, filters), form)
+    return 0
+
+
+def _verify(finding: Record, form: str) -> int:
+    if form != "table":
+        print(to_json(finding))
+    elif finding["ok"]:
+        print(f"Intact: {finding['records']} records, up to {finding['seq']}: {finding['hash']}")
+    else:
+        print(plain(f"Broken: {finding['problem']}"))
+    return 0 if finding["ok"] else 1
+
+
+def _summarise(summary: Record, form: str) -> None:
+    if form != "table":
+        print(to_json(summary))
+        return
+    print(f"{summary['records']} records")
+    for rows in filter(None, (summary["hosts"], summary["usage"])):
+        print()
+        table([[name.upper() for name in rows[0]], *(list(row.values()) for row in rows)])
+
+
+def _all(client: SyncClient, filters: Record) -> Iterator[Record]:
+    page: Record = {"more": True, "records": [{"seq": 0}]}
+    while page["more"]:
+        position = {"after": page["records"][-1]["seq"], "limit": _PAGE}
+        page = client.call("audit.query", filters | position)
+        yield from page["records"]
+
+
+def _last(client: SyncClient, filters: Record, limit: int) -> list[Record]:
+    records: list[Record] = []
+    more = True
+    while more and len(records) < limit:
+        position = {"before": records[-1]["seq"] if records else None, "newest_first": True}
+        size = {"limit": min(limit - len(records), _PAGE)}
+        page = client.call("audit.query", filters | position | size)
+        records, more = records + page["records"], page["more"]
+    return records[::-1]
+
+
+def _print(records: Iterable[Record], form: str) -> None:
+    if form == "jsonl":
+        for record in records:
+            print(to_json(record))
+    elif form == "csv":
+        writer = csv.writer(sys.stdout)
+        writer.writerow([*_COLUMNS, "what"])
+        for record in records:
+            writer.writerow(map(_cell, [*(record.get(n, "") for n in _COLUMNS), _what(record)]))
+    elif rows := [_row(record) for record in records]:
+        table([("SEQ", "TIME (UTC)", "KIND", "SESSION", "DECISION", "WHAT"), *rows])
+    else:
+        warn("No record matches.")
+
+
+def _row(record: Record) -> tuple[object, ...]:
+    time = record["time"][:19].replace("T", " ")
+    decision = record.get("decision", "") + (" (asked)" if "answer" in record else "")
+    return record["seq"], time, record["kind"], record.get("session_id"), decision, _what(record)
+
+
+def _what(record: Record) -> str:
+    if "host" in record:
+        return f"{record['host']}:{record['port']}" if "port" in record else str(record["host"])
+    if command := record.get("command"):
+        return command if isinstance(command, str) else shlex.join(map(str, command))
+    if "tool" in record:
+        detail = record.get("status") or record.get("writes") or record.get("arguments") or ""
+        return f"{record['tool']} {_flat(detail)}"
+    return " ".join(_flat(record[name]) for name in _SUBJECTS if name in record)
+
+
+def _flat(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return to_json(value) if isinstance(value, dict) else str(value)
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = plain(str(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,50 @@
+"""Let a project's .hostd/policy.toml allow things, as it reads now.
+
+Until then its rules can only forbid and ask. Any later change to them must be trusted again.
+
+examples:
+  hostd trust
+  hostd trust --yes ~/src/app
+  hostd trust --revoke
+"""
+
+import argparse
+
+from hostd.cli.options import folder
+from hostd.cli.questions import open_terminal
+from hostd.client import connect
+from hostd.client.terminal import plain, visible
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", nargs="?", metavar="DIR", help="a folder of the project (default: this one)")
+    add("-y", "--yes", action="store_true", help="do not ask, even at a terminal")
+    add("--revoke", action="store_true", help="take the trust back")
+
+
+def run(args: argparse.Namespace) -> int:
+    here = {"cwd": folder(args.folder)}
+    with connect() as client:
+        if args.revoke:
+            client.call("policy.trust", here | {"revision": None})
+            print("This project's rules can only tighten now.")
+            return 0
+        project = client.call("policy.get", here)["project"]
+        if project is None:
+            print("This project has no .hostd/policy.toml, so there is nothing to trust.")
+            return 0
+        if not project["trusted"]:
+            for line in project["text"].splitlines():
+                print(f"  │ {visible(line)}", flush=True)
+            if not (args.yes or _confirmed()):
+                return 1
+            client.call("policy.trust", here | {"revision": project["revision"]})
+    print(plain(f"{project['path']} is trusted, until its rules change."))
+    return 0
+
+
+def _confirmed() -> bool:
+    """Without a terminal, running the command is the user's word."""
+    with open_terminal() as terminal:
+        return terminal is None or terminal.confirm("Trust these rules?")
