@@ -13,7 +13,7 @@ from .session import Session
 
 SOURCE = "studio/codex-tool-observation"
 
-MAX_NAME, MAX_ARGUMENTS, MAX_OUTPUT, MAX_ERROR = 200, 4_000, 16_000, 2_000
+MAX_NAME, MAX_ARGUMENTS, MAX_OUTPUT, MAX_ERROR = 200, 4_000, 30_000, 2_000
 
 _PREAMBLE = (
     "Tool observation: a read-only record of a call that was already made."

@@ -1,0 +1,250 @@
+"""Codex's own commands and patches: a card for each, and the gate's word before it runs.
+
+Codex asks about every one, but does not say whether a command would leave the sandbox. So such a
+call goes to hostd's shell instead, and a command is accepted only if the model's call was seen.
+"""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runtime_bridge import (
+    Authorization,
+    Effects,
+    ToolCall,
+    ToolDelta,
+    ToolFinished,
+    ToolResult,
+    ToolStarted,
+    ToolStatus,
+    Turn,
+)
+
+from .items import PATCH, arguments_of
+from .server import Json
+
+SHELL = "shell"
+"""Cards have the names of hostd's tools, so that one rule covers every runtime."""
+
+EXEC, WAIT = "exec_command", "write_stdin"
+"""Codex's shell. Its commands have no input, so the second tool only waits for more output."""
+
+_SYSTEM_SHELLS = {
+    f"{folder}/{shell}" for folder in ("/bin", "/usr/bin") for shell in ("bash", "sh", "zsh")
+}
+_MAX_STREAMED = 1 << 20
+_RESULT = re.compile(
+    r"^Process (?:exited with code (?P<code>-?\d+)|running with session ID (?P<process>\d+))$",
+    re.MULTILINE,
+)
+_UNSEEN = "Denied: hostd cannot tell that this command would stay in the sandbox."
+_STOPPED = "It was still running when the turn ended, and was stopped."
+
+
+@dataclass(slots=True)
+class _Open:
+    started: ToolStarted
+    asked: bool = False
+    output: list[str] = field(default_factory=list)
+    streamed: int = 0
+    told: str = ""
+    """The output that the model has had."""
+
+
+class Actions:
+    def __init__(self, turn: Turn) -> None:
+        self.denials: dict[str, str] = {}
+        self.left_no_process = True
+        """The sandbox ends all that a command started. Outside it, nothing does."""
+        self._turn = turn
+        self._unseen: dict[str, ToolCall] = {}
+        self._open: dict[str, _Open] = {}
+        self._known: set[str] = set()
+        self._by_process: dict[str, str] = {}
+        self._waits: dict[str, str] = {}
+        """For each call to `write_stdin`, the call that started its command."""
+
+    @property
+    def running(self) -> bool:
+        return bool(self._open)
+
+    def expect(self, call: ToolCall) -> bool:
+        """Note a call that the model made. True if Codex is to run it, and false if hostd is."""
+        asked = arguments_of(call.arguments)
+        if call.name == WAIT:
+            self._waits[call.call_id] = self._by_process.get(str(asked.get("session_id")), "")
+            return True
+        if call.name == EXEC and _leaves_sandbox(asked):
+            call = ToolCall(call.call_id, SHELL, json.dumps(_shell_arguments(asked, escalate=True)))
+        self._unseen[call.call_id] = call
+        return call.name in (EXEC, PATCH)
+
+    def claim(self, call_id: str) -> ToolCall | None:
+        return self._unseen.pop(call_id, None)
+
+    def start(self, item: Json) -> None:
+        if item["id"] in self._known:
+            return
+        self._known.add(item["id"])
+        call = self.claim(item["id"])
+        started = _command(item, call) if "command" in item else _patch(item, call, self._turn.cwd)
+        self._open[item["id"]] = _Open(started)
+        self._turn.emit(started)
+
+    async def decide(self, question: Json) -> bool:
+        """A second question about one call asks to run it again, or to type into it: never."""
+        action = self._open.get(question["itemId"])
+        if action is None or action.asked:
+            return False
+        action.asked = True
+        card = action.started
+        if card.effects.escalate:
+            word = Authorization(False, _UNSEEN)
+        elif all(tool.name != card.tool for tool in self._turn.tools()):
+            word = Authorization(False, f"Denied: this session has no {card.tool} tool.")
+        else:
+            word = await self._turn.authorize(card.call_id, card.tool, card.arguments, card.effects)
+        if not word.allowed:
+            self.denials[card.call_id] = word.reason
+            self._end(ToolFinished(card.call_id, "denied", word.reason))
+        elif card.tool == SHELL and self._turn.limits.mode == "danger-full-access":
+            self.left_no_process = False
+        return word.allowed
+
+    def stream(self, call_id: str, text: str) -> None:
+        if (action := self._open.get(call_id)) and action.streamed < _MAX_STREAMED:
+            action.streamed += len(text)
+            action.output.append(text)
+            self._turn.emit(ToolDelta(call_id, text))
+
+    def finish(self, item: Json) -> None:
+        self.start(item)
+        if not (action := self._open.get(item["id"])):
+            return
+        status: ToolStatus = "completed" if item["status"] == "completed" else "failed"
+        if action.started.tool == PATCH:
+            paths = ", ".join(change["path"] for change in item["changes"])
+            outcome = f"Changed {paths}" if status == "completed" else f"Could not change {paths}"
+            details = {"diff": action.started.effects.diff}
+            self._end(ToolFinished(item["id"], status, outcome, details=details))
+            return
+        code = item.get("exitCode")
+        output = item.get("aggregatedOutput") or "".join(action.output)  # deltas can miss some
+        if code is None:
+            self._end(ToolFinished(item["id"], status, output))
+        else:
+            self._end(_exited(item["id"], code, output))
+
+    def note_result(self, result: ToolResult) -> None:
+        """Read what the model is told, since Codex reports some endings late, or not at all.
+
+        It is silent on a call that it could not begin, and on a command that the sandbox stopped
+        at once.
+        """
+        if call := self.claim(result.call_id):
+            asked = arguments_of(call.arguments)
+            tool, asked = (
+                (SHELL, _shell_arguments(asked)) if call.name == EXEC else (call.name, asked)
+            )
+            self._turn.emit(ToolStarted(call.call_id, tool, asked))
+            self._turn.emit(ToolFinished(call.call_id, "failed", error=result.text))
+            return
+        call_id = self._waits.pop(result.call_id, result.call_id)
+        header, _, output = result.text.partition("\nOutput:\n")
+        action = self._open.get(call_id)
+        if action is None or action.started.tool == PATCH:
+            return
+        state = _RESULT.search(header)
+        if state is None:
+            if call_id == result.call_id:
+                self._end(ToolFinished(call_id, "failed", error=result.text))
+            return
+        action.told += output
+        if state["code"]:
+            self._end(_exited(call_id, int(state["code"]), action.told))
+        else:
+            self._by_process[state["process"]] = call_id
+
+    def interrupt(self) -> None:
+        """End the cards of what still runs. Its server must end too."""
+        for call_id, action in list(self._open.items()):
+            self.left_no_process = False
+            output = max("".join(action.output), action.told, key=len)
+            self._end(ToolFinished(call_id, "interrupted", output, _STOPPED))
+
+    def _end(self, finished: ToolFinished) -> None:
+        if self._open.pop(finished.call_id, None):
+            self._turn.emit(finished)
+
+
+def read_command(line: str) -> tuple[str, ...] | str:
+    """The line that the model wrote, if the system's shell runs it. The model can name another."""
+    try:
+        argv = tuple(shlex.split(line))
+    except ValueError:
+        return line
+    plain = len(argv) == 3 and argv[0] in _SYSTEM_SHELLS and argv[1] == "-c"
+    return argv[2] if plain else argv
+
+
+def _leaves_sandbox(asked: Json) -> bool:
+    return asked.get("sandbox_permissions") not in (None, "use_default")
+
+
+def _shell_arguments(asked: Json, *, escalate: bool = False) -> Json:
+    """The arguments of Codex's shell, as hostd's takes them."""
+    arguments = {"command": asked.get("cmd"), "cwd": asked.get("workdir")}
+    if escalate:
+        arguments |= {"escalate": True, "justification": asked.get("justification")}
+    return {name: value for name, value in arguments.items() if value}
+
+
+def _exited(call_id: str, code: int, output: str) -> ToolFinished:
+    if code:
+        return ToolFinished(call_id, "failed", output, f"exit code {code}", {"exit_code": code})
+    return ToolFinished(call_id, "completed", output, details={"exit_code": code})
+
+
+def _command(item: Json, call: ToolCall | None) -> ToolStarted:
+    asked = arguments_of(call.arguments) if call else {}
+    command = read_command(item["command"])
+    effects = Effects("command", command, Path(item["cwd"]), escalate="cmd" not in asked)
+    return ToolStarted(item["id"], SHELL, _shell_arguments(asked) | {"command": command}, effects)
+
+
+def _patch(item: Json, call: ToolCall | None, cwd: Path) -> ToolStarted:
+    """An accepted patch may write anywhere, so every path that it touches goes to the gate."""
+    writes: list[Path] = []
+    for change in item["changes"]:
+        path, moved_to = cwd / change["path"], change["kind"].get("move_path")
+        writes += [path, cwd / moved_to] if moved_to else [path]
+        if path.is_symlink():  # limits judge a link's target, but the link itself may go
+            writes.append(path.parent)
+    diff = "".join(_diff(change, cwd) for change in item["changes"])
+    asked = arguments_of(call.arguments) if call else {}
+    arguments = {"input": asked.get("input") or asked.get("cmd") or diff}
+    effects = Effects("patch", cwd=cwd, writes=tuple(writes), diff=diff)
+    return ToolStarted(item["id"], PATCH, arguments, effects)
+
+
+def _diff(change: Json, cwd: Path) -> str:
+    """Codex gives the hunks of an update, but the bare content of a file that comes or goes."""
+
+    def label(side: str, name: str) -> str:
+        path = cwd / name
+        return f"{side}/{path.relative_to(cwd)}" if path.is_relative_to(cwd) else name
+
+    kind, text = change["kind"]["type"], change["diff"]
+    moved_to = change["kind"].get("move_path")
+    old, new = label("a", change["path"]), label("b", moved_to or change["path"])
+    if kind == "update":
+        hunks = text.removesuffix(f"\n\nMoved to: {moved_to}")
+        return f"--- {old}\n+++ {new}\n{hunks}"
+    lines = text.removesuffix("\n").split("\n") if text else []
+    if kind == "add":
+        head, sign = f"--- /dev/null\n+++ {new}\n@@ -0,0 +1,{len(lines)} @@\n", "+"
+    else:
+        head, sign = f"--- {old}\n+++ /dev/null\n@@ -1,{len(lines)} +0,0 @@\n", "-"
+    return head + "".join(f"{sign}{line}\n" for line in lines)

@@ -1,0 +1,213 @@
+"""Codex's model requests, answered by hostd's providers over a private loopback route.
+
+So Codex holds no key, works with every wire format, and gets the Host's retries, proxies and
+masking. Deltas go straight to the turn, and Codex gets each reply whole: a retry never reaches it.
+"""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from runtime_bridge import (
+    HostError,
+    Message,
+    ModelRequest,
+    ModelRoute,
+    Models,
+    Policy,
+    SurfaceItem,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Turn,
+)
+
+from .actions import EXEC, SHELL, WAIT, Actions
+from .configuration import PROVIDER
+from .items import from_items, to_items, to_reply
+from .prompts import prompt
+from .server import MAX_MESSAGE, Incoming, Json, Launch, Server, encode
+
+MODEL_REQUEST = "model/request"
+
+_RELAY = ToolSpec("hostd_tool", "Stands for each of hostd's tools.", {"type": "object"})
+"""Codex's one dynamic tool. So tools may come and go within a turn, under any name and schema."""
+
+_SMALL_WINDOW = 16_384
+_PLAIN_TOOLS_MODEL = "gpt-5.5"
+"""Codex picks its prompt and tools by name. This one gets plain calls, which any model makes."""
+
+
+class Door:
+    """A server's route. It opens only to the token of the thread that the server is running."""
+
+    def __init__(self, server: Server) -> None:
+        self.token: str | None = None
+        self._server = server
+
+    async def open(self, launch: Launch) -> Launch:
+        """Serve the route, and return a launch that can reach nothing else."""
+        path, bridge = f"/codex/{self._server.name}", self._server.bridge
+        bridge.add_route(path, self)
+        host = (await bridge.call("http.url"))["url"]
+        provider = (
+            f'model_providers.{PROVIDER}={{name="hostd",base_url="{host}{path}",'
+            "request_max_retries=0,stream_max_retries=0}"
+        )
+        # The Host is no proxy, so a call home that a later Codex adds ends there.
+        dead_end = {"HTTPS_PROXY": host, "NO_PROXY": urlsplit(host).hostname or ""}
+        return Launch((*launch.argv, "-c", provider), {**launch.env, **dead_end})
+
+    async def __call__(
+        self,
+        scope: Json,
+        receive: Callable[[], Awaitable[Json]],
+        send: Callable[[Json], Awaitable[None]],
+    ) -> None:
+        status, body = await self._answer(scope, receive)
+        headers = [(b"content-type", b"text/event-stream" if status == 200 else b"text/plain")]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _answer(
+        self, scope: Json, receive: Callable[[], Awaitable[Json]]
+    ) -> tuple[int, bytes]:
+        given = dict(scope["headers"]).get(b"authorization", b"")
+        if not self.token or not secrets.compare_digest(given, f"Bearer {self.token}".encode()):
+            return 401, b"This route serves only a running turn."
+        if not scope["path"].endswith("/responses"):
+            return 404, b"This route serves only /responses."
+        body, more = bytearray(), True
+        while more:
+            piece = await receive()
+            body += piece.get("body", b"")
+            more = piece.get("more_body", False)
+            if len(body) > MAX_MESSAGE:
+                return 413, b"The conversation is larger than %d MiB." % (MAX_MESSAGE >> 20)
+        answers: asyncio.Queue[Json] = asyncio.Queue()
+        self._server.inbox.put_nowait(Incoming(MODEL_REQUEST, json.loads(body), answers.put))
+        events = (await answers.get())["result"]["events"]
+        return 200, b"".join(b"data: %s\n\n" % encode(event) for event in events)
+
+
+class Gateway:
+    """The model of one thread, where that is one of hostd's."""
+
+    def __init__(
+        self, turn: Turn, actions: Actions, route: ModelRoute, models: Models, policy: Policy
+    ) -> None:
+        self._turn = turn
+        self._actions = actions
+        self._route = route
+        self._models = models
+        self._policy = policy
+        self._small = (route.context_window or _SMALL_WINDOW + 1) <= _SMALL_WINDOW
+        self._calls: dict[str, ToolCall] = {}
+        self._results: dict[str, ToolResult] = {}
+
+    def thread_params(self, door: Door) -> Json:
+        door.token = secrets.token_urlsafe(32)
+        config: Json = {
+            f"model_providers.{PROVIDER}.experimental_bearer_token": door.token,
+            "features.shell_tool": any(tool.name == SHELL for tool in self._turn.tools()),
+        }
+        params = {
+            "model": _PLAIN_TOOLS_MODEL,
+            "config": config,
+            "developerInstructions": f"{self._turn.instructions}\n\n{prompt('escalation')}",
+            "dynamicTools": [dynamic_tool(_RELAY)],
+        }
+        if self._small:
+            config["tool_output_token_limit"] = 500
+            params["baseInstructions"] = prompt("compact")
+            params["developerInstructions"] = self._turn.instructions
+        return params
+
+    def history(self) -> Iterator[Json]:
+        return to_items(self._turn.surface, sealed=True)
+
+    def hear(self, method: str, params: Json) -> None:
+        """What Codex says of the model only repeats what passed through here."""
+
+    async def answer(self, method: str, params: Json) -> Json | None:
+        if method != MODEL_REQUEST:
+            return None
+        instructions, surface = from_items(params["input"])
+        # What hostd's own tools returned is as the surface has it, whatever Codex made of it.
+        self._results |= {i.call_id: i for i in self._turn.surface if isinstance(i, ToolResult)}
+        request = ModelRequest(
+            self._route,
+            "\n\n".join(filter(None, (params.get("instructions"), instructions))),
+            [self._as_told(item) for item in surface],
+            list(self._offered(params.get("tools", []))),
+            self._turn.session_id,
+        )
+        response = await self._models.complete(request, self._turn.emit)
+        self._log(response.message)
+        self._turn.emit(response.usage)
+        if response.truncated and not response.message.calls:
+            raise HostError(
+                "The model ran into its output limit. Ask it to go on, or raise the limit.",
+                kind="truncated_reply",
+            )
+        calls = tuple(map(self._for_codex, response.message.calls))
+        events: list[Json] = [
+            {"type": "response.output_item.done", "item": item}
+            for item in to_reply(replace(response.message, calls=calls))
+        ]
+        done = {"type": "response.completed", "response": {"id": f"resp_{secrets.token_hex(8)}"}}
+        return {"events": [*events, done]}
+
+    def _log(self, message: Message) -> None:
+        """Without its calls: each joins the surface as it runs, Codex's own as an observation."""
+        if message.calls:
+            message = replace(message, calls=(), provider_data=None)
+        if message.text or message.reasoning:
+            self._turn.emit(message)
+
+    def _for_codex(self, call: ToolCall) -> ToolCall:
+        self._calls[call.call_id] = call
+        return call if self._actions.expect(call) else ToolCall(call.call_id, _RELAY.name, "{}")
+
+    def _as_told(self, item: SurfaceItem) -> SurfaceItem:
+        """Calls as the model made them; results masked, and denials with the gate's reason."""
+        if not isinstance(item, ToolResult):
+            return replace(item, calls=tuple(self._calls.get(c.call_id, c) for c in item.calls))
+        if item.call_id not in self._results:
+            self._actions.note_result(item)
+            if reason := self._actions.denials.get(item.call_id):
+                item = ToolResult(item.call_id, "denied", (Text(reason),))
+            mask, session_id = self._policy.mask, self._turn.session_id
+            parts = (
+                Text(mask(p.text, session_id)) if isinstance(p, Text) else p for p in item.parts
+            )
+            item = self._results[item.call_id] = replace(item, parts=tuple(parts))
+        return self._results[item.call_id]
+
+    def _offered(self, codex_tools: list[Json]) -> Iterator[ToolSpec]:
+        """Codex's shell in place of hostd's, which stays callable since the history may use it."""
+        for tool in codex_tools:
+            name = tool.get("name")
+            if name == EXEC and self._small:
+                only_cmd: dict[str, Any] = {"cmd": tool["parameters"]["properties"]["cmd"]}
+                schema = tool["parameters"] | {"properties": only_cmd}
+                yield ToolSpec(name, "Run a command and return its output.", schema)
+            elif name in (EXEC, WAIT) and not self._small:
+                yield ToolSpec(name, tool["description"], tool["parameters"])
+        for own in self._turn.tools():
+            if own.name != SHELL and not self._small:
+                yield own
+
+
+def dynamic_tool(tool: ToolSpec) -> Json:
+    return {
+        "type": "function",
+        "name": tool.alias,
+        "description": tool.description,
+        "inputSchema": tool.input_schema,
+    }

@@ -1,0 +1,160 @@
+"""The user's own Codex login, with which Codex asks OpenAI by itself.
+
+Their files are only read. Codex gets the key or the access token through its pipe and keeps it in
+memory. It never gets the refresh token: that works once, and spending it would log the user out.
+"""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from runtime_bridge import (
+    HostError,
+    Message,
+    ModelError,
+    ReasoningDelta,
+    Retrying,
+    Text,
+    TextDelta,
+    Turn,
+    Usage,
+)
+
+from .configuration import PROVIDER
+from .gateway import Door, dynamic_tool
+from .items import PATCH, to_items
+from .prompts import prompt
+from .server import Json
+
+NETWORK_VARIABLES = frozenset(
+    {"HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE"}
+)
+
+_KEPT_SETTINGS = ("model", "model_reasoning_effort", "chatgpt_base_url")
+_RETRIES = 4
+
+
+def codex_home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home()) / ".codex")
+
+
+def has_login(home: Path) -> bool:
+    return os.path.lexists(home / "auth.json")
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    home: Path
+    credentials: Json = field(repr=False)
+    """As `account/login/start` takes them."""
+    server_settings: tuple[str, ...]
+
+    @classmethod
+    def read(cls, home: Path) -> Self:
+        return cls(home, _credentials(home / "auth.json"), _settings(home / "config.toml"))
+
+
+class OpenAI:
+    """The model of one thread, where Codex reaches it with the user's login.
+
+    Newer models call tools from inside scripts, where a request to leave the sandbox cannot be
+    seen. So here hostd's shell stands in for Codex's.
+    """
+
+    def __init__(self, turn: Turn, login: Login) -> None:
+        self._turn = turn
+        self._login = login
+        self._reasoning: list[str] = []
+        self._retries = 0
+
+    def thread_params(self, door: Door) -> Json:
+        return {
+            "model": self._turn.model,
+            "config": {"features.shell_tool": False},
+            "developerInstructions": f"{self._turn.instructions}\n\n{prompt('login')}",
+            "dynamicTools": [dynamic_tool(t) for t in self._turn.tools() if t.name != PATCH],
+        }
+
+    def history(self) -> Iterator[Json]:
+        return to_items(self._turn.surface, sealed=False)
+
+    def hear(self, method: str, params: Json) -> None:
+        match method, params:
+            case "item/agentMessage/delta", {"delta": text}:
+                self._turn.emit(TextDelta(text))
+            case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", {"delta": text}:
+                self._reasoning.append(text)
+                self._turn.emit(ReasoningDelta(text))
+            case "item/completed", {"item": {"type": "agentMessage", "text": text}}:
+                reasoning, self._reasoning = "".join(self._reasoning), []
+                self._turn.emit(Message("assistant", (Text(text),), reasoning=reasoning))
+            case "thread/tokenUsage/updated", {"tokenUsage": {"last": last}}:
+                self._retries = 0
+                names = ("input", "output", "cachedInput", "reasoningOutput")
+                self._turn.emit(Usage(*(last[f"{name}Tokens"] for name in names)))
+            case "error", {"willRetry": True, "error": {"message": text}}:
+                self._retries += 1
+                self._reasoning.clear()
+                self._turn.emit(Retrying("network", text, self._retries, _RETRIES + 1, 0))
+
+    async def answer(self, method: str, params: Json) -> Json | None:
+        if method != "account/chatgptAuthTokens/refresh":
+            return None
+        newer = Login.read(self._login.home)
+        if newer.credentials == self._login.credentials or "accessToken" not in newer.credentials:
+            raise ModelError(
+                "auth",
+                "Your Codex login has expired. hostd does not renew it, since that would change"
+                " your Codex files: run `codex` once, or `codex login`, and try again.",
+            )
+        self._login = newer
+        return {name: newer.credentials[name] for name in ("accessToken", "chatgptAccountId")}
+
+
+def _credentials(path: Path) -> Json:
+    try:
+        saved = json.loads(path.read_bytes())
+    except OSError as error:
+        cause = error.strerror
+    except ValueError:
+        cause = "it is not JSON"
+    else:
+        match saved:
+            case {"tokens": {"access_token": str(token), "account_id": str(account)}} if (
+                saved.get("auth_mode") != "apikey"
+            ):
+                return {
+                    "type": "chatgptAuthTokens",
+                    "accessToken": token,
+                    "chatgptAccountId": account,
+                }
+            case {"OPENAI_API_KEY": str(key)}:
+                return {"type": "apiKey", "apiKey": key}
+        cause = "it holds neither a key nor a ChatGPT login"
+    raise ModelError("auth", f"Cannot use the Codex login in {path}: {cause}. Run `codex login`.")
+
+
+def _settings(path: Path) -> tuple[str, ...]:
+    """Of the user's own settings, only those that say which model to ask, and where."""
+    try:
+        own = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+    except (OSError, ValueError) as error:
+        raise HostError(f"Cannot read {path}: {error}", kind="invalid_config") from None
+    provider = {
+        "name": "OpenAI",
+        "requires_openai_auth": True,
+        "stream_max_retries": _RETRIES,
+        "base_url": own.get("openai_base_url"),
+    }
+    settings = {name: own.get(name) for name in _KEPT_SETTINGS} | {
+        f"model_providers.{PROVIDER}.{name}": value for name, value in provider.items()
+    }
+    return tuple(
+        f"{name}={json.dumps(value, ensure_ascii=False, default=str)}"
+        for name, value in settings.items()
+        if value
+    )

@@ -1,0 +1,84 @@
+"""Warm app-servers, each lent to one turn at a time.
+
+Ending a server ends its whole process tree, and harms no other turn. That is the only sure way to
+stop what Codex started, so a server returns to the pool only from a turn that left nothing running.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+import anyio.to_thread
+
+from runtime_bridge import Handle, RuntimeBridge
+
+from .gateway import Door
+from .server import Launch, Server, remove_abandoned_homes
+from .settings import Settings
+
+
+@dataclass(eq=False, slots=True)
+class Lease:
+    launch: Launch
+    server: Server
+    door: Door
+    reusable: bool = False
+
+
+async def start_server(owner: RuntimeBridge, launch: Launch, settings: Settings) -> Lease:
+    await anyio.to_thread.run_sync(remove_abandoned_homes, owner.data_dir)
+    server = Server(owner.child("server"), settings.silence_seconds)
+    door = Door(server)
+    try:
+        await server.start(launch if launch.login else await door.open(launch))
+    except BaseException:
+        await server.stop()
+        raise
+    return Lease(launch, server, door)
+
+
+class Pool:
+    def __init__(self, bridge: RuntimeBridge, settings: Settings) -> None:
+        self._bridge = bridge
+        self._settings = settings
+        self._places = anyio.Semaphore(settings.max_servers)
+        self._warm: dict[Lease, Handle] = {}
+
+    @property
+    def full(self) -> bool:
+        return self._places.value == 0
+
+    @asynccontextmanager
+    async def lease(self, launch: Launch) -> AsyncIterator[Lease]:
+        async with self._places:
+            lease = self._take_warm(launch) or await start_server(
+                self._bridge, launch, self._settings
+            )
+            lease.reusable = False
+            try:
+                yield lease
+            finally:
+                if not (lease.reusable and self._keep_warm(lease)):
+                    await lease.server.stop()
+
+    def _take_warm(self, launch: Launch) -> Lease | None:
+        self._forget_ended()
+        lease = next((each for each in reversed(self._warm) if each.launch == launch), None)
+        if lease:
+            self._warm.pop(lease).release()
+        return lease
+
+    def _keep_warm(self, lease: Lease) -> bool:
+        bridge = lease.server.bridge
+        if bridge.closed or not self._settings.warm_servers:
+            return False
+        self._forget_ended()
+        if len(self._warm) == self._settings.warm_servers:
+            next(iter(self._warm)).server.bridge.release()
+        self._warm[lease] = bridge.after(self._settings.idle_seconds, bridge.release)
+        return True
+
+    def _forget_ended(self) -> None:
+        for lease in [lease for lease in self._warm if lease.server.bridge.closed]:
+            del self._warm[lease]

@@ -1,0 +1,7 @@
+"""What hostd adds to Codex's own prompt, or puts in its place."""
+
+from importlib.resources import files
+
+
+def prompt(name: str) -> str:
+    return (files(__name__) / f"{name}.md").read_text("utf-8").strip()

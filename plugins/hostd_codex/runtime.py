@@ -1,0 +1,93 @@
+"""A turn under Codex: choose whose model answers, then run threads until nothing is left to say."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from runtime_bridge import ModelError, Progress, RuntimeBridge, Turn, base_environment
+
+from .actions import Actions
+from .configuration import missing_paths, server_arguments
+from .gateway import Gateway
+from .login import NETWORK_VARIABLES, Login, OpenAI, codex_home, has_login
+from .pool import Pool
+from .server import Launch, ServerFailed
+from .settings import Settings, find_command
+from .thread import Model, Thread
+
+
+class Codex:
+    def __init__(self, bridge: RuntimeBridge, settings: Settings) -> None:
+        self._bridge = bridge
+        self._settings = settings
+        self._pool = Pool(bridge, settings)
+
+    async def run(self, turn: Turn) -> None:
+        login = Login.read(codex_home(turn.env)) if await self._uses_login(turn) else None
+        turn.take_steering()
+        while True:
+            try:
+                unheard = await self._run_thread(turn, login)
+                if not (turn.take_steering() or unheard):
+                    return
+            except ModelError as error:
+                if error.kind != "window_exceeded" or login or not await turn.make_room():
+                    raise
+
+    async def _run_thread(self, turn: Turn, login: Login | None) -> bool:
+        actions = Actions(turn)
+        model = OpenAI(turn, login) if login else await self._gateway(turn, actions)
+        if self._pool.full:
+            turn.emit(Progress("Waiting for a free Codex server"))
+        async with self._pool.lease(self._launch(turn, login)) as lease:
+            thread = Thread(turn, lease, actions, model)
+            stand_ins = missing_paths(turn.limits)
+            try:
+                await thread.run()
+            except ServerFailed:  # the Host ends the open cards, as "outcome unknown"
+                raise
+            except BaseException:
+                actions.interrupt()
+                raise
+            finally:
+                if not lease.reusable:
+                    await lease.server.stop()
+                    _remove_if_empty(stand_ins)
+        return thread.unheard
+
+    async def _gateway(self, turn: Turn, actions: Actions) -> Model:
+        models, policy = await self._bridge.require("models"), await self._bridge.require("policy")
+        return Gateway(turn, actions, await turn.route(), models, policy)
+
+    def _launch(self, turn: Turn, login: Login | None) -> Launch:
+        command, env = find_command(self._settings), base_environment() | {"NO_COLOR": "1"}
+        if not login:
+            return Launch((*command, *server_arguments()), env)
+        env |= {name: text for name, text in turn.env.items() if name.upper() in NETWORK_VARIABLES}
+        return Launch((*command, *server_arguments(*login.server_settings)), env, login.credentials)
+
+    async def _uses_login(self, turn: Turn) -> bool:
+        """Unasked, only where nothing says that the conversation belongs with another provider."""
+        if self._settings.use_login is not None:
+            return self._settings.use_login
+        if not has_login(codex_home(turn.env)) or ":" in (turn.model or ""):
+            return False
+        config = (await self._bridge.call("config.get"))["config"]
+        session = await self._bridge.call("session.get", {"session_id": turn.session_id})
+        provider = config.get("model_provider")
+        if provider != "openai" and (provider or config.get("model_providers")):
+            return False
+        if session.get("agent"):
+            return False
+        try:
+            return (await turn.route()).provider == "local" and not turn.model
+        except ModelError as error:
+            return error.kind == "auth"
+
+
+def _remove_if_empty(paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            if path.is_dir():
+                path.rmdir()
+            elif not path.stat().st_size:
+                path.unlink()

@@ -1,0 +1,214 @@
+"""One `codex app-server` process, and the JSON lines that go to and from it.
+
+Each has a home of its own that ends with it, so the user's Codex files are never read or written.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import anyio
+import anyio.to_thread
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from runtime_bridge import HostError, Process, RuntimeBridge
+
+from .settings import HOW_TO_GET
+
+Json: TypeAlias = dict[str, Any]
+
+MAX_MESSAGE = 256 << 20
+OLDEST_VERSION = (0, 167)
+"""The first that is known to ask about every command, and to honour a permissions profile."""
+
+_STDERR_KEPT = 1_000
+_PING_SECONDS = 5.0
+_HURRIED_GRACE = 1.0
+
+
+class ServerFailed(HostError):
+    kind = "runtime_failed"
+
+
+class Refused(ServerFailed):
+    """The server answered a request with an error."""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """A warm server serves any turn whose launch is equal to its own."""
+
+    argv: tuple[str, ...]
+    env: Mapping[str, str] = field(repr=False)
+    login: Json | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    """A notification from Codex, or with `reply` a request."""
+
+    method: str
+    params: Json
+    reply: Callable[[Json], Awaitable[None]] | None = None
+
+
+class Server:
+    def __init__(self, bridge: RuntimeBridge, patience: float) -> None:
+        self.bridge = bridge
+        self.name = f"{os.getpid()}-{secrets.token_hex(8)}"
+        self.version = ""
+        self.home = bridge.data_dir / self.name
+        self.inbox: asyncio.Queue[Incoming | ServerFailed] = asyncio.Queue()
+        self._patience = patience
+        self._ids = itertools.count(1)
+        self._pending: dict[int, asyncio.Future[Json]] = {}
+        self._process: Process | None = None
+        self._stderr = b""
+        self._failure: ServerFailed | None = None
+
+    async def start(self, launch: Launch) -> None:
+        self.bridge.defer(partial(anyio.to_thread.run_sync, shutil.rmtree, self.home, True))
+        # Codex's sandbox breaks if its home is inside what it takes for the temp folder.
+        temp = self.home / "scratch"
+        temp.mkdir(parents=True)
+        env = {**launch.env, "CODEX_HOME": str(self.home), "TMPDIR": str(temp)}
+        self._process = await self.bridge.open_process(launch.argv, cwd=self.home, env=env)
+        for watch in (self._read, self._keep_stderr, self._await_exit):
+            self.bridge.spawn(watch, self._process)
+        hello = await self.request(
+            "initialize",
+            clientInfo={"name": "hostd", "version": "1"},
+            capabilities={"experimentalApi": True},
+        )
+        self.version = _checked_version(hello.get("userAgent", ""), launch.argv[0])
+        await self._send({"method": "initialized"})
+        if launch.login:
+            await self.request("account/login/start", **launch.login)
+
+    async def stop(self) -> None:
+        """End it and all that it started, sooner than when it idles: a turn waits for this."""
+        if self._process:
+            self._process.grace = _HURRIED_GRACE
+        await self.bridge.aclose()
+
+    async def request(self, method: str, /, **params: Any) -> Json:
+        request_id = next(self._ids)
+        answered = self._pending[request_id] = asyncio.get_running_loop().create_future()
+        try:
+            with anyio.move_on_after(self._patience):
+                if not self._failure:
+                    await self._send({"id": request_id, "method": method, "params": params})
+                    await answered
+        finally:
+            del self._pending[request_id]
+        if answered.cancelled() or not answered.done():
+            self._fail(f"Codex went silent: no answer to {method} within {self._patience:g} s.")
+        if self._failure:
+            raise self._failure
+        if error := answered.result().get("error"):
+            raise Refused(f"Codex refused {method}: {error.get('message')}")
+        return dict(answered.result().get("result") or {})
+
+    async def watch_for_silence(self) -> None:
+        """A busy server may have nothing to say for minutes, but it always answers when asked."""
+        while True:
+            await anyio.sleep(min(_PING_SECONDS, self._patience))
+            with suppress(Refused):
+                await self.request("thread/loaded/list")
+
+    async def receive(self) -> Incoming:
+        incoming = await self.inbox.get()
+        if isinstance(incoming, ServerFailed):
+            raise incoming
+        return incoming
+
+    async def _send(self, message: Json) -> None:
+        assert self._process
+        assert self._process.stdin
+        with suppress(anyio.BrokenResourceError):  # its exit tells the cause
+            await self._process.stdin.send(encode(message) + b"\n")
+
+    async def _read(self, process: Process) -> None:
+        assert process.stdout
+        lines = BufferedByteReceiveStream(process.stdout)
+        try:
+            while True:
+                line = await lines.receive_until(b"\n", MAX_MESSAGE)
+                with suppress(ValueError):  # a wrapper script's banner, say
+                    if isinstance(message := json.loads(line), dict):
+                        self._dispatch(message)
+        except anyio.DelimiterNotFound:
+            self._fail(f"Codex sent a message of more than {MAX_MESSAGE >> 20} MiB.")
+        except anyio.IncompleteRead:
+            pass
+
+    def _dispatch(self, message: Json) -> None:
+        """The ids of its requests overlap ours, so `method` tells them apart."""
+
+        async def reply(answer: Json) -> None:
+            await self._send({"id": message["id"], **answer})
+
+        if "method" in message:
+            params = message.get("params") or {}
+            asks = "id" in message
+            self.inbox.put_nowait(Incoming(message["method"], params, reply if asks else None))
+        elif (answered := self._pending.get(message.get("id", 0))) and not answered.done():
+            answered.set_result(message)
+
+    async def _keep_stderr(self, process: Process) -> None:
+        assert process.stderr
+        async for chunk in process.stderr:
+            self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
+
+    async def _await_exit(self, process: Process) -> None:
+        code = await process.wait()
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+        words = self._stderr.decode(errors="replace").strip()
+        self._fail(f"Codex {how}." + (f" Its last words: {words}\n" if words else ""))
+        self.bridge.release()
+
+    def _fail(self, cause: str) -> None:
+        if self._failure:
+            return
+        self._failure = ServerFailed(f"{cause} The next turn starts a new server.")
+        self.inbox.put_nowait(self._failure)
+        for answered in self._pending.values():
+            if not answered.done():
+                answered.set_result({})
+
+
+def encode(value: object) -> bytes:
+    """Codex drops a message that holds a lone surrogate, as a name that is not UTF-8 gives."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+
+
+def remove_abandoned_homes(folder: Path) -> None:
+    """Those of Hosts that were killed."""
+    import psutil
+
+    for home in folder.iterdir():
+        host_pid = home.name.partition("-")[0]
+        if host_pid.isdecimal() and not psutil.pid_exists(int(host_pid)):
+            shutil.rmtree(home, ignore_errors=True)
+
+
+def _checked_version(user_agent: str, program: str) -> str:
+    found = re.match(r"[^/]*/((\d+)\.(\d+)\S*)", user_agent)
+    version = found[1] if found else "of unknown version"
+    if not found or (int(found[2]), int(found[3])) < OLDEST_VERSION:
+        oldest = ".".join(map(str, OLDEST_VERSION))
+        raise ServerFailed(
+            f"{program} is Codex {version}, and hostd can hold only {oldest} or later"
+            f" to its gate. {HOW_TO_GET}"
+        )
+    return version

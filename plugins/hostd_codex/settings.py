@@ -1,0 +1,45 @@
+"""`[plugins.codex]`, and where the program is."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
+
+from runtime_bridge import SpawnError
+
+HOW_TO_GET = (
+    "Put a current `codex` on the daemon's PATH, install hostd's extra `codex`,"
+    " or set command under [plugins.codex]."
+)
+
+
+class Settings(BaseModel):
+    command: str | None = None
+    args: list[str] = []
+    """What goes between the command and `app-server`."""
+    use_login: bool | None = None
+    """Whether to use the user's own Codex login. By default, where hostd has no provider."""
+    warm_servers: NonNegativeInt = 2
+    max_servers: PositiveInt = 16
+    idle_seconds: PositiveFloat = 300
+    silence_seconds: PositiveFloat = 30
+    """How long a server may leave a request unanswered."""
+
+
+def find_command(settings: Settings) -> tuple[str, ...]:
+    """Looks on the daemon's PATH: a client's may lead into a workspace that the agent can write."""
+    if settings.command:
+        program = shutil.which(os.path.expanduser(settings.command))  # noqa: PTH111
+    else:
+        program = shutil.which("codex") or _packaged()
+    if not program:
+        raise SpawnError(f"Cannot run {settings.command or 'codex'!r}: not found. {HOW_TO_GET}")
+    return (program, *settings.args)
+
+
+def _packaged() -> str | None:
+    package = importlib.util.find_spec("codex_cli_bin")
+    origin = package and package.origin
+    return shutil.which(Path(origin).parent / "bin" / "codex") if origin else None

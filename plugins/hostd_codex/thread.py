@@ -1,0 +1,181 @@
+"""One ephemeral Codex thread: filled from the surface, run to its end, and dropped."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from typing import Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+
+from runtime_bridge import FailureKind, HostError, ModelError, ToolCall, Turn
+
+from .actions import Actions
+from .configuration import thread_config
+from .gateway import Door
+from .items import to_input, to_tool_reply
+from .pool import Lease
+from .server import Incoming, Json, Refused, ServerFailed
+
+_OWN_ACTIONS = ("commandExecution", "fileChange")
+_FAILURES: dict[str, FailureKind] = {
+    "contextWindowExceeded": "window_exceeded",
+    "usageLimitExceeded": "quota",
+    "rateLimitExceeded": "rate_limit",
+    "serverOverloaded": "overload",
+    "internalServerError": "overload",
+    "unauthorized": "auth",
+    "badRequest": "bad_request",
+    "modelNotFound": "bad_request",
+    "httpConnectionFailed": "network",
+    "responseStreamConnectionFailed": "network",
+    "responseStreamDisconnected": "network",
+}
+
+
+class Model(Protocol):
+    """How a thread reaches its model: through the `Gateway`, or at `OpenAI`."""
+
+    def thread_params(self, door: Door) -> Json: ...
+
+    def history(self) -> Iterator[Json]: ...
+
+    def hear(self, method: str, params: Json) -> None: ...
+
+    async def answer(self, method: str, params: Json) -> Json | None:
+        """None if the request is not its own."""
+
+
+class Thread:
+    def __init__(self, turn: Turn, lease: Lease, actions: Actions, model: Model) -> None:
+        self.unheard = False
+        """The user said something that came too late for this thread."""
+        self._turn = turn
+        self._lease = lease
+        self._server = lease.server
+        self._actions = actions
+        self._model = model
+        self._id = ""
+        self._codex_turn = ""
+        self._call_began = asyncio.Event()
+        self._steering = anyio.Lock()
+        self._one_call_at_a_time = anyio.Lock()
+
+    async def run(self) -> None:
+        try:
+            await self._start()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._server.watch_for_silence)
+                tasks.start_soon(self._steer_during_calls)
+                await self._follow(tasks)
+                async with self._steering:
+                    tasks.cancel_scope.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            self._lease.door.token = None
+        self._actions.interrupt()
+        await self._server.request("thread/unsubscribe", threadId=self._id)
+        self._lease.reusable = self._actions.left_no_process
+
+    async def _start(self) -> None:
+        params = self._model.thread_params(self._lease.door)
+        params["config"] |= thread_config(self._turn, self._server.home)
+        request = self._server.request
+        # Under this policy Codex asks about everything, which is how the gate gets to see it.
+        started = await request(
+            "thread/start",
+            ephemeral=True,
+            cwd=str(self._turn.cwd),
+            approvalPolicy="untrusted",
+            approvalsReviewer="user",
+            **params,
+        )
+        self._id = started["thread"]["id"]
+        await request("thread/inject_items", threadId=self._id, items=list(self._model.history()))
+        self._codex_turn = (await request("turn/start", threadId=self._id, input=[]))["turn"]["id"]
+
+    async def _follow(self, tasks: TaskGroup) -> None:
+        while True:
+            incoming = await self._server.receive()
+            if incoming.params.get("threadId", self._id) != self._id:
+                continue
+            if incoming.reply:
+                tasks.start_soon(self._reply, incoming)
+                continue
+            self._model.hear(incoming.method, incoming.params)
+            match incoming.method, incoming.params:
+                case "item/started", {"item": {"type": "contextCompaction"}}:
+                    raise ModelError("window_exceeded", "The conversation is too long for Codex.")
+                case "item/started", {"item": item} if item["type"] in _OWN_ACTIONS:
+                    self._actions.start(item)
+                case "item/completed", {"item": item} if item["type"] in _OWN_ACTIONS:
+                    self._actions.finish(item)
+                case "item/commandExecution/outputDelta", {"itemId": call_id, "delta": text}:
+                    self._actions.stream(call_id, text)
+                case "turn/completed", {"turn": {"status": "completed"}}:
+                    return
+                case "turn/completed", {"turn": ending}:
+                    raise _failure(ending)
+
+    async def _reply(self, incoming: Incoming) -> None:
+        assert incoming.reply
+        method, params = incoming.method, incoming.params
+        result: Json | None
+        if method == "item/tool/call":
+            result = await self._call_tool(params)
+        elif method in (f"item/{kind}/requestApproval" for kind in _OWN_ACTIONS):
+            result = await self._decide(params)
+        else:
+            result = await self._model.answer(method, params)
+        refusal = {"error": {"code": -32601, "message": f"hostd does not serve {method}"}}
+        await incoming.reply(refusal if result is None else {"result": result})
+
+    async def _decide(self, question: Json) -> Json:
+        self._call_began.set()
+        accepted = await self._actions.decide(question)
+        await self._steer()
+        return {"decision": "accept" if accepted else "decline"}
+
+    async def _call_tool(self, params: Json) -> Json:
+        call_id = params["callId"]
+        call = self._actions.claim(call_id) or ToolCall(
+            call_id, params["tool"], json.dumps(params["arguments"])
+        )
+        async with self._one_call_at_a_time:
+            result = await self._turn.call_tool(call)
+        await self._steer()
+        return to_tool_reply(result)
+
+    async def _steer_during_calls(self) -> None:
+        """While the model speaks, steering waits: the log must have it after that reply."""
+        while True:
+            await self._turn.wait_for_steering()
+            if self._actions.running:
+                await self._steer()
+            else:
+                self._call_began.clear()
+                await self._call_began.wait()
+
+    async def _steer(self) -> None:
+        async with self._steering:
+            for message in self._turn.take_steering():
+                try:
+                    await self._server.request(
+                        "turn/steer",
+                        threadId=self._id,
+                        expectedTurnId=self._codex_turn,
+                        input=to_input(message),
+                    )
+                except Refused:  # its turn has just ended
+                    self.unheard = True
+
+
+def _failure(ending: Json) -> HostError:
+    error = ending.get("error") or {}
+    message = f"Codex ended the turn as {ending['status']}: {error.get('message', 'no cause')}"
+    info = error.get("codexErrorInfo") or ""
+    if isinstance(info, dict):
+        info, details = next(iter(info.items()))
+        info = "unauthorized" if details.get("httpStatusCode") == 401 else info
+    return ModelError(_FAILURES[info], message) if info in _FAILURES else ServerFailed(message)
