@@ -102,7 +102,8 @@ class Generation:
             overdue.release()
 
     def _failure(self, step: str, error: Exception, problems: list[Problem]) -> HostError:
-        RuntimeBridge(self.scope).log.error("plugin failed", exc_info=error)
+        trace = "".join(traceback.format_exception(error))
+        RuntimeBridge(self.scope).log.error("plugin failed", exception=trace)
         cause = str(error) if isinstance(error, HostError) else describe(error)
         if isinstance(error, SyntaxError) and error.filename:
             where, cause = f" at {error.filename}:{error.lineno}", f"SyntaxError: {error.msg}"

@@ -45,7 +45,8 @@ class Modules:
         assert spec
         module = importlib.util.module_from_spec(spec)
         self.fresh, self._displaced = True, self._take_out()
-        self._top = sys.modules[self._name] = module
+        self._top = module
+        self._put_in({self._name: module})
         loader.exec_module(module)
         return module
 
@@ -58,8 +59,16 @@ class Modules:
         """Give the name back to whatever had it before."""
         if self._top and sys.modules.get(self._name) is self._top:
             self._take_out()
-            sys.modules.update(self._displaced)
+            self._put_in(self._displaced)
         self._top, self._displaced = None, {}
+
+    def _put_in(self, modules: dict[str, ModuleType]) -> None:
+        sys.modules.update(modules)
+        parent, _, attribute = self._name.rpartition(".")
+        if namespace := sys.modules.get(parent):  # it refers to its members too
+            vars(namespace).pop(attribute, None)
+            if self._name in modules:
+                setattr(namespace, attribute, modules[self._name])
 
     def _take_out(self) -> dict[str, ModuleType]:
         names = [name for name in list(sys.modules) if f"{name}.".startswith(f"{self._name}.")]

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import anyio
 
-from runtime_bridge import HostError, Problem
-from runtime_bridge.kernel import Scope
+from runtime_bridge import HostError, Problem, RuntimeBridge
+from runtime_bridge.kernel import Scope, describe
 
 from .generation import Generation, cut_short
 from .sources import Source
@@ -186,6 +186,10 @@ class Plugin:
         except HostError as error:
             self._error = None if error.kind == "cancelled" else str(error)
             raise
+        except Exception as error:
+            RuntimeBridge(self._parent).log.exception("the loader failed", plugin=self.name)
+            self._error = f"{state.capitalize()} {self.name} failed: {describe(error)}"
+            raise HostError(self._error, kind="internal") from None
         finally:
             self._busy = self._starting = None
             self._announce()

@@ -58,8 +58,7 @@ class EntryPointSource:
 
 @dataclass(frozen=True, slots=True)
 class PathSource:
-    root: Path
-    """Its file, or its package's folder."""
+    path: Path
 
     @classmethod
     def at(cls, path: Path) -> "PathSource":
@@ -74,7 +73,11 @@ class PathSource:
         )
 
     def __str__(self) -> str:
-        return str(self.root)
+        return str(self.path)
+
+    @property
+    def root(self) -> Path:
+        return self.path
 
     def modules(self) -> Modules:
         """A package keeps its name, for its absolute imports, unless that shadows a library."""

@@ -28,7 +28,7 @@ from ._leaks import held_now
 CYCLES = 20
 
 _TIME_TO_RUN = 0.03  # for the tasks and timers that start when a setup ends
-_OPENS_A_DESCRIPTOR = frozenset({"open", "socket.__new__", "sqlite3.connect"})
+_OPENS = {"open": "file", "sqlite3.connect": "file", "socket.__new__": "socket"}
 _STARTS_A_CHILD = frozenset({"os.fork", "os.posix_spawn"})
 
 Calls = Sequence[tuple[str, Any]]
@@ -91,7 +91,7 @@ class _Origins:
 
     def __init__(self, plugin: Plugin) -> None:
         self.root = plugin.source.root
-        self._descriptors: dict[int, str | None] = {}
+        self._descriptors: dict[tuple[int, str], str | None] = {}
         self._children: dict[str, None] = {}
         self._probe = os.open(os.devnull, os.O_RDONLY)
         sys.addaudithook(self._hear)
@@ -104,8 +104,8 @@ class _Origins:
                 continue
             number, _, target = rest.partition(" ")
             if kind == "descriptor":
-                site = self._descriptors.get(int(number))
                 target = target.partition(":[")[0]  # without the number of a socket or pipe
+                site = self._descriptors.get((int(number), "file" if "/" in target else target))
                 message = f"descriptor of {target}: never closed; use bridge.enter"
             elif kind == "child":
                 site = next(iter(self._children), None)
@@ -117,10 +117,10 @@ class _Origins:
         return leaks
 
     def _hear(self, event: str, args: tuple[object, ...]) -> None:
-        if event in _OPENS_A_DESCRIPTOR:
+        if event in _OPENS:
             with suppress(OSError):  # the event comes first; the lowest free number is the next
                 os.close(lowest := os.dup(self._probe))
-                self._descriptors[lowest] = self._own_line()
+                self._descriptors[lowest, _OPENS[event]] = self._own_line()
         elif event in _STARTS_A_CHILD and (site := self._own_line()):
             self._children[site] = None
 

@@ -29,10 +29,12 @@ async def test_a_raw_task_and_a_raw_timer_are_ended_and_named_once_each(rig):
 
     async def leak():
         made.append((asyncio.create_task(asyncio.sleep(60)), here()))
-        made.append((asyncio.get_running_loop().call_later(60, print), here()))
+        loop = asyncio.get_running_loop()
+        made.append((loop.call_later(60, print), here()))
+        made.append((loop.call_at(loop.time() + 60, print), here()))
 
     await within(bridge, leak)
-    assert rig.kinds() == ["method", "stray task", "stray timer"]
+    assert rig.kinds() == ["method", "stray task", "stray timer", "stray timer"]
     problems = await bridge.aclose()
     assert [problem.site for problem in problems] == [site for _, site in made]
     assert all(stray.cancelled() for stray, _ in made)

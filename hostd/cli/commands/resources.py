@@ -74,7 +74,7 @@ def _find(host: Item, name: str) -> list[Item]:
 def _branches(scope: Item, *, fold: bool, indent: str = "") -> Iterator[tuple[str, Item]]:
     held = scope["held"]
     if fold and scope["owner"] == "host" and (n := sum(i["kind"] == "method" for i in held)):
-        folded = {"kind": str(n), "name": "methods", "held": []}
+        folded = {"kind": str(n), "name": "methods", "owner": "host", "held": []}
         held = [folded, *(item for item in held if item["kind"] != "method")]
     for item in held:
         last = item is held[-1]
