@@ -1,0 +1,1 @@
+"""Plugins load, reload and unload under traffic, and leave nothing behind."""

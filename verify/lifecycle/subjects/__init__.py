@@ -1,0 +1,1 @@
+"""The plugins that the scenarios load into the daemon, by path."""
