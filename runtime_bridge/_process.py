@@ -26,6 +26,7 @@ Stdio: TypeAlias = Literal["pipe", "null", "stdout"] | int
 """A pipe, /dev/null, the same as stdout (for stderr), or a descriptor that stays the caller's."""
 
 _KILL_TIMEOUT = 1.0
+_MAX_PASSED = 32  # with the others, fewer than the keeper takes
 _BASE_VARIABLES = frozenset(
     {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
 )
@@ -59,7 +60,7 @@ class Reach:
 
 @dataclass(frozen=True, slots=True)
 class Confinement:
-    """Linux restrictions that the child takes on just before it executes its program."""
+    """Linux restrictions that hold for the child and all its descendants."""
 
     landlock_ruleset: int | None = None
     """A descriptor, which stays the caller's. Root also loses all but its powers over files."""
@@ -84,6 +85,8 @@ class Launch:
         env = {os.fsencode(name): os.fsencode(value) for name, value in self.env.items()}
         if any(b"\0" in text for text in (*argv, cwd, *env, *env.values())):
             raise SpawnError("A command, its folder and its environment cannot hold a NUL byte.")
+        if len(self.pass_fds) > _MAX_PASSED:
+            raise SpawnError(f"A child can be passed at most {_MAX_PASSED} descriptors.")
         request = marshal.dumps(
             {
                 "argv": argv,

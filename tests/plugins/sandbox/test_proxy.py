@@ -1,0 +1,116 @@
+import sys
+
+import anyio
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostd_sandbox.http_head import Refusal, parse
+
+CURL = "curl -sS --noproxy ''"
+
+
+@pytest.fixture(autouse=True)
+def curl(need):
+    need("curl", "apt-get install curl")
+
+
+@pytest.mark.parametrize("how", ["", "--proxytunnel"], ids=["plain", "tunnel"])
+async def test_an_allowed_host_is_reached_and_another_is_not(box, site, how):
+    url, network = f"http://localhost:{site.port}", box.allowing("localhost")
+    site.body = b"x" * 3_000_000
+    post = f"{CURL} {how} -H Expect: --data-binary @- '{url}/a?b'"
+    line = f"head -c 2000000 /dev/zero | {post} | wc -c"
+    assert await box.works(line, network=network) == "3000000\n"
+    assert [(r[0], r[1], len(r[3])) for r in site.requests] == [("POST", "/a?b", 2_000_000)]
+
+    code, output = await box.run(f"{CURL} {how} -f {site.url}", network=network)
+    assert (bool(code), "403" in output, len(site.requests)) == (True, True, 1)
+    assert box.asked == [("localhost", site.port), ("127.0.0.1", site.port)]
+
+
+async def test_a_direct_connection_to_a_local_server_is_asked_about(each_box, site):
+    box, line = each_box, f"curl -sS {site.url}"
+    assert (await box.run(line, network=box.allowing()))[0] != 0
+    assert not site.requests
+    assert await box.works(line, network=box.allowing("127.0.0.1")) == "hello"
+    assert box.asked == [("127.0.0.1", site.port)] * 2
+
+
+async def test_a_commands_own_server_is_not_asked_about(box):
+    source = "from socket import *; s = create_server(('', 0)); create_connection(s.getsockname())"
+    await box.python(source, network=box.allowing())
+    assert not box.asked
+
+
+async def test_a_name_that_points_at_this_machine_needs_that_address_allowed(
+    box, site, monkeypatch
+):
+    look_up = anyio.getaddrinfo
+    monkeypatch.setattr(anyio, "getaddrinfo", lambda _, *a, **k: look_up("127.0.0.1", *a, **k))
+    line = f"{CURL} http://site.test:{site.port}"
+    assert "does not allow" in await box.works(line, network=box.allowing("site.test"))
+    assert await box.works(line, network=box.allowing("site.test", "127.0.0.1")) == "hello"
+
+
+async def test_the_users_own_proxy_is_used_and_its_password_stays_outside(box, site):
+    via = site.url.replace("//", "//me:p%40ss@")
+    options = {"network": box.allowing("site.test"), "env": {"http_proxy": via, "HTTPS_PROXY": via}}
+    output = await box.works("curl -sS -H 'Host: other.test' http://site.test/a; env", **options)
+    assert output.startswith("hello")
+    assert "p%40ss" not in output
+    site.status = 407
+    assert "502" in (await box.run("curl -sS https://site.test", **options))[1]
+    seen = [(r[0], r[1], r[2]["Host"], r[2]["Proxy-Authorization"]) for r in site.requests]
+    assert seen == [
+        ("GET", "http://site.test/a", "site.test", "Basic bWU6cEBzcw=="),
+        ("CONNECT", "site.test:443", "site.test:443", "Basic bWU6cEBzcw=="),
+    ]
+
+
+async def test_a_failing_judge_denies_and_the_proxy_ends_with_its_command(box, site):
+    async def broken(host, port):
+        raise RuntimeError("no verdict")
+
+    assert "does not allow" in await box.works(f"{CURL} {site.url}", network=broken)
+    assert not site.requests
+    with anyio.fail_after(10):
+        while any(item["name"] == "proxy" for item in box.kernel.census()["items"]):
+            await anyio.lowlevel.checkpoint()
+
+
+async def test_a_command_that_waits_for_an_answer_can_be_stopped(box, site):
+    asked = anyio.Event()
+
+    async def never_answers(host, port):
+        asked.set()
+        await anyio.sleep_forever()
+
+    source = f"import socket; socket.create_connection(('127.0.0.1', {site.port}))"
+    async with await box.open([sys.executable, "-c", source], network=never_answers) as process:
+        await asked.wait()
+    assert process.returncode != 0
+
+
+@pytest.mark.parametrize(
+    ("line", "host", "port", "path"),
+    [
+        ("CONNECT PyPI.org:443 HTTP/1.1", "pypi.org", 443, ""),
+        ("CONNECT [::1]:8080 HTTP/1.0", "::1", 8080, ""),
+        ("GET http://a.test HTTP/1.1", "a.test", 80, "/"),
+        ("GET http://a.test:80@b.test:81?q=@c HTTP/1.1", "b.test", 81, "/?q=@c"),
+    ],
+)
+def test_the_host_that_is_judged_is_the_one_that_is_dialled(line, host, port, path):
+    request = parse(line.encode())
+    assert (request.host, request.port, request.path) == (host, port, path)
+
+
+@given(st.lists(st.sampled_from([*"@:/?#[]\r\n\0 \xe9%", "a.test", "80", "99999", "\r\nHost: b"])))
+def test_any_target_is_refused_or_sent_on_with_one_host(pieces):
+    try:
+        request = parse(f"GET http://{''.join(pieces)} HTTP/1.1\r\nHost: c".encode("latin-1"))
+    except Refusal:
+        return
+    assert parse(request.head(for_proxy=True).removesuffix(b"\r\n\r\n")) == request
+    assert request.head().count(b"\nHost:") == 1
