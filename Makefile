@@ -23,15 +23,17 @@ demo: setup ## Play a whole job offline, with a scripted model
 test: setup-dev ## Run the tests
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-lint: setup-dev ## Check style, types and imports
+lint: setup-dev node_modules ## Check style, types and imports (Studio's front end takes Node)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent check
 
-format: setup-dev ## Mend style
+format: setup-dev node_modules ## Mend style
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
+	npm run --silent format
 
 verify: setup-dev ## Run every acceptance script; reports go to .artifacts/
 	$(BIN)/python -m verify
@@ -40,7 +42,7 @@ verify-%: setup-dev ## Run one of them, as in verify-lifecycle
 	$(BIN)/python -m verify.$*
 
 clean: ## Remove all that make has made
-	rm -rf .venv .tools .artifacts dist
+	rm -rf .venv .tools .artifacts dist node_modules
 
 setup: $(UV)
 	@test -x $(BIN)/hostd || echo "Installing hostd into .venv ..."
@@ -49,6 +51,10 @@ setup: $(UV)
 setup-dev: $(UV)
 	@test -x $(BIN)/pytest || echo "Installing hostd and its development tools into .venv ..."
 	@$(UV) sync --quiet --frozen --inexact --all-extras --no-extra desktop
+
+node_modules: package-lock.json
+	@command -v npm >/dev/null || { echo "Checking Studio's front end takes Node: sudo apt install npm"; exit 1; }
+	@npm ci --silent --no-audit --no-fund && touch $@
 
 .tools/uv/bin/uv:
 	@command -v $(PYTHON) >/dev/null || { echo "hostd needs Python: sudo apt install python3 python3-venv"; exit 1; }

@@ -23,9 +23,10 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import PROVIDERS, Entry, Scope
 
+from ..config.redaction import redacted
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
-from .routes import Choice, provider_config, resolve
+from .routes import KNOWN, Choice, provider_config, resolve
 from .tokens import CommandTokens
 
 _PASSING = frozenset({"rate_limit", "overload", "network"})
@@ -64,6 +65,24 @@ class ModelService:
         info = await provider.scope.call(provider.value.describe, route)
         route = replace(route, context_window=route.context_window or info.context_window)
         return route, replace(info, notice=info.notice or notice)
+
+    def list_providers(self) -> dict[str, list[Event]]:
+        """The providers in config.toml, and then the built-in ones."""
+        config = self._config.refresh()
+        providers = []
+        for name in {**config.model_providers, **KNOWN}:
+            provider = provider_config(config, name, os.environ)
+            has_key = provider.auth or provider.experimental_bearer_token or not provider.env_key
+            providers.append(
+                {
+                    "name": name,
+                    **redacted(provider.model_dump(include={"base_url", "wire_api", "env_key"})),
+                    "model": KNOWN[name].model if name in KNOWN else None,
+                    "configured": name in config.model_providers,
+                    "lacks_key": not (has_key or self._credentials.get(provider.env_key or "")),
+                }
+            )
+        return {"providers": providers}
 
     async def complete(
         self, request: ModelRequest, on_delta: OnDelta | None = None

@@ -46,6 +46,7 @@ class SessionMethods:
         bridge.add_method("session.unsubscribe", self.unsubscribe)
         bridge.add_method("model.describe", self.describe_model)
         bridge.add_method("model.test", self.test_model)
+        bridge.add_method("model.providers", self._setup.models.list_providers)
         self._setup.models.session_route = self._route
 
     def create(

@@ -1,0 +1,76 @@
+"""One-time links, and the logins that they become.
+
+They are on disk so that a page outlives a reload or a restart, and only as digests, so that
+reading the file logs nobody in.
+
+A browser sends a cookie to every port of a host, and so to any other server on loopback that the
+user visits. A browser's login therefore has a second half, the key, which the page keeps in
+storage that only its own port can read.
+"""
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from runtime_bridge import write_atomically
+
+FORMAT = 1
+LINK_SECONDS = 600
+MAX_ENTRIES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    cookie: str
+    key: str = ""
+
+
+class Logins:
+    def __init__(self, path: Path, days: int, clock: Callable[[], float] = time.time) -> None:
+        self.lifetime = days * 86_400
+        self._path = path
+        self._clock = clock
+
+    def new_link(self) -> str:
+        token = secrets.token_urlsafe(32)
+        self._write(self._read() | {_digest("link", token): self._clock() + LINK_SECONDS})
+        return token
+
+    def redeem(self, token: str, *, with_key: bool) -> Login | None:
+        """Use a link up. None if it is unknown, used or too old."""
+        entries = self._read()
+        if entries.pop(_digest("link", token), None) is None:
+            return None
+        login = Login(secrets.token_urlsafe(32), secrets.token_urlsafe(32) if with_key else "")
+        entries[_digest("login", login.cookie, login.key)] = self._clock() + self.lifetime
+        self._write(entries)
+        return login
+
+    def admits(self, login: Login) -> bool:
+        return _digest("login", login.cookie, login.key) in self._read()
+
+    def any_live(self) -> bool:
+        return bool(self._read())
+
+    def clear(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def _read(self) -> dict[str, float]:
+        """When each live entry expires. A damaged file only means logging in again."""
+        try:
+            entries = json.loads(self._path.read_bytes())["expiries"]
+            return {digest: end for digest, end in entries.items() if end > self._clock()}
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            return {}
+
+    def _write(self, entries: dict[str, float]) -> None:
+        latest = dict(list(entries.items())[-MAX_ENTRIES:])
+        write_atomically(self._path, json.dumps({"format": FORMAT, "expiries": latest}))
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -1,0 +1,142 @@
+// The one WebSocket to the Host. It comes back by itself, and each time is a new `epoch`, on
+// which queries ask again and subscriptions go on from where they were.
+
+import { t } from "./i18n.js";
+import { Store, stored, useStore } from "./store.js";
+
+/** @import { Json } from "./html.js" */
+
+const FIRST_RETRY_MS = 100;
+const LAST_RETRY_MS = 2000;
+
+export const status = new Store(
+  /** @type {"connecting" | "online" | "offline" | "logged-out"} */ ("connecting"),
+);
+export const epoch = new Store(0);
+/** @type {Store<Set<string>>} */
+export const methods = new Store(new Set());
+
+/** @type {Map<number, {resolve: (result: any) => void, reject: (error: Error) => void}>} */
+const pending = new Map();
+const notifications = new EventTarget();
+/** @type {WebSocket | undefined} */
+let socket;
+let lastId = 0;
+let retryMs = FIRST_RETRY_MS;
+let build = "";
+
+export class RpcError extends Error {
+  /** @param {string} message @param {string} kind */
+  constructor(message, kind) {
+    super(message);
+    this.kind = kind;
+  }
+}
+
+/** @param {unknown} error @param {string} kind */
+export function isKind(error, kind) {
+  return error instanceof RpcError && error.kind === kind;
+}
+
+/** For a call that may itself end the connection. @param {unknown} error */
+export function unlessDisconnected(error) {
+  if (!isKind(error, "disconnected")) throw error;
+}
+
+/**
+ * @param {string} method
+ * @param {Json} [params]
+ * @returns {Promise<any>}
+ */
+export function call(method, params = {}) {
+  return new Promise((resolve, reject) => {
+    if (socket?.readyState !== WebSocket.OPEN) {
+      throw new RpcError(t("Not connected. Nothing was sent."), "disconnected");
+    }
+    pending.set(++lastId, { resolve, reject });
+    socket.send(JSON.stringify({ jsonrpc: "2.0", id: lastId, method, params }));
+  });
+}
+
+/** @param {string} method @param {(params: any) => void} callback */
+export function listen(method, callback) {
+  const listener = (/** @type {Event} */ event) =>
+    callback(/** @type {CustomEvent} */ (event).detail);
+  notifications.addEventListener(method, listener);
+  return () => notifications.removeEventListener(method, listener);
+}
+
+/** Tells whether the Host has a method just now, which is how a feature knows of its plugin. */
+export function useHas() {
+  const known = useStore(methods);
+  return (/** @type {string} */ method) => known.has(method);
+}
+
+/** The login's second half arrives in the fragment, which no server sees. */
+export function takeKeyFromLink() {
+  const link = new URLSearchParams(location.hash.slice(1));
+  if (link.has("key")) stored("key", "").set(link.get("key") ?? "");
+  if (link.has("key") || location.pathname !== "/") {
+    history.replaceState(null, "", `/#/${link.get("page") ?? ""}`);
+  }
+}
+
+export function connect() {
+  const key = stored("key", "").value;
+  if (!/^[\w-]+$/.test(key)) return awaitLogin();
+  socket = new WebSocket(`${location.origin.replace("http", "ws")}/rpc`, ["hostd", `key.${key}`]);
+  socket.onmessage = ({ data }) => receive(JSON.parse(data));
+  socket.onopen = () => greet().catch(() => socket?.close());
+  socket.onclose = () => recover(key);
+}
+
+async function greet() {
+  const [info] = await Promise.all([call("host.info"), call("studio.watch"), discover()]);
+  if (build && build !== info.build) location.reload();
+  build = info.build;
+  retryMs = FIRST_RETRY_MS;
+  status.set("online");
+  epoch.set(epoch.value + 1);
+}
+
+async function discover() {
+  const document = await call("rpc.discover");
+  methods.set(new Set(document.methods.map((/** @type {Json} */ method) => method.name)));
+}
+
+/** @param {Json} message */
+function receive({ id, method, params, result, error }) {
+  if (method) {
+    if (params.type === "plugin.changed") discover().catch(() => {});
+    notifications.dispatchEvent(new CustomEvent(method, { detail: params }));
+    return;
+  }
+  const request = pending.get(id);
+  pending.delete(id);
+  if (error) request?.reject(new RpcError(error.message, error.data?.kind));
+  else request?.resolve(result);
+}
+
+/** @param {string} key */
+async function recover(key) {
+  const lost = t("The connection dropped before the answer came.");
+  for (const { reject } of pending.values()) reject(new RpcError(lost, "disconnected"));
+  pending.clear();
+  const wasOnline = status.value === "online";
+  status.set("offline");
+  if (!wasOnline && (await isRefused(key))) return awaitLogin();
+  setTimeout(connect, retryMs);
+  retryMs = Math.min(retryMs * 1.5, LAST_RETRY_MS);
+}
+
+/** A failed WebSocket does not say why, but a request does. @param {string} key */
+async function isRefused(key) {
+  const request = { method: "POST", headers: { "Studio-Key": key } };
+  return (await fetch("/rpc", request).catch(() => null))?.status === 401;
+}
+
+/** A login in another tab serves this one too. */
+function awaitLogin() {
+  status.set("logged-out");
+  addEventListener("storage", connect, { once: true });
+}

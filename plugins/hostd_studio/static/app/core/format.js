@@ -1,0 +1,58 @@
+import { t } from "./i18n.js";
+import { locale } from "./preferences.js";
+
+/** @param {number} count */
+export function compact(count) {
+  return count.toLocaleString(locale(), { notation: "compact", maximumFractionDigits: 1 });
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 60_000) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+}
+
+/** @param {string} time */
+export function ago(time) {
+  const minutes = Math.floor((Date.now() - Date.parse(time)) / 60_000);
+  if (!(minutes >= 1)) return t("just now");
+  const relative = new Intl.RelativeTimeFormat(locale(), { style: "narrow" });
+  if (minutes < 60) return relative.format(-minutes, "minute");
+  if (minutes < 1440) return relative.format(-Math.floor(minutes / 60), "hour");
+  if (minutes < 10_080) return relative.format(-Math.floor(minutes / 1440), "day");
+  return new Date(time).toLocaleDateString(locale(), { dateStyle: "medium" });
+}
+
+/** @param {string} time */
+export function moment(time) {
+  return new Date(time).toLocaleString(locale(), { dateStyle: "short", timeStyle: "medium" });
+}
+
+/** @param {string} path */
+export function basename(path) {
+  return path.split("/").findLast(Boolean) ?? path;
+}
+
+/** A command as one would type it. @param {string | string[]} command */
+export function commandLine(command) {
+  if (!Array.isArray(command)) return String(command);
+  const quoted = (/** @type {string} */ word) =>
+    /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+  return command.map((word) => quoted(String(word))).join(" ");
+}
+
+/** Spells out the characters that could hide or reorder part of a command. @param {string} text */
+export function visible(text) {
+  return text.replace(
+    /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu,
+    (hidden) => `\\u{${hidden.codePointAt(0)?.toString(16)}}`,
+  );
+}
+
+/** A program's output without its colour codes. @param {string} text */
+export function withoutEscapes(text) {
+  return text.replace(/\p{Cc}(?<![\n\t\r])\[[\d;?]*[A-Za-z]/gu, "");
+}

@@ -1,0 +1,80 @@
+import { useEffect, useState } from "preact/hooks";
+import { call, epoch, isKind, listen, useHas } from "./connection.js";
+import { useStore } from "./store.js";
+
+/** @import { Json } from "./html.js" */
+
+/**
+ * @template [T=any]
+ * @typedef {{data?: T, error?: Error, reload: () => void}} Query
+ */
+
+const PAUSE_MS = 120;
+
+/**
+ * A method's result, kept current. The last one stays while the next is on its way, and there is
+ * none while the Host lacks the method.
+ * @param {string} method
+ * @param {Json} [params]
+ * @param {{on?: string[], everyMs?: number}} [refresh] `on` holds prefixes of the Host's events.
+ * @returns {Query}
+ */
+export function useQuery(method, params = {}, { on = [], everyMs } = {}) {
+  const [outcome, setOutcome] = useState(/** @type {{data?: any, error?: Error}} */ ({}));
+  const [reloads, setReloads] = useState(0);
+  const available = useHas()(method);
+  useEffect(() => {
+    if (!available) return setOutcome({});
+    let current = true;
+    const ask = oneAtATime(async () => {
+      if (!current) return;
+      const next = await call(method, params).then(
+        (data) => ({ data }),
+        (error) => (isKind(error, "disconnected") ? null : { error }),
+      );
+      if (current && next) setOutcome(next);
+    });
+    ask();
+    const timer = everyMs && setInterval(() => document.hidden || ask(), everyMs);
+    const stop = listen("studio.changed", ({ type }) => {
+      if (on.some((prefix) => type.startsWith(prefix))) ask();
+    });
+    return () => {
+      current = false;
+      clearInterval(timer);
+      stop();
+    };
+  }, [method, JSON.stringify(params), available, reloads, useStore(epoch)]);
+  return { ...outcome, reload: () => setReloads((count) => count + 1) };
+}
+
+/**
+ * A value once it has stopped changing, such as a search that is being typed.
+ * @template T
+ * @param {T} value
+ */
+export function useSettled(value) {
+  const [settled, setSettled] = useState(value);
+  useEffect(() => {
+    const timer = setTimeout(() => setSettled(value), 2 * PAUSE_MS);
+    return () => clearTimeout(timer);
+  }, [JSON.stringify(value)]);
+  return settled;
+}
+
+/** However many calls come during a run, one more run follows. @param {() => Promise<void>} work */
+function oneAtATime(work) {
+  let wanted = false;
+  let running = false;
+  return async () => {
+    wanted = true;
+    if (running) return;
+    running = true;
+    while (wanted) {
+      wanted = false;
+      await work();
+      await new Promise((resume) => setTimeout(resume, PAUSE_MS));
+    }
+    running = false;
+  };
+}

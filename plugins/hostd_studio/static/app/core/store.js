@@ -1,0 +1,74 @@
+// Values that components share, and values that outlast the page.
+
+import { useLayoutEffect, useMemo, useState } from "preact/hooks";
+
+/** @template T */
+export class Store {
+  /** @type {Set<(value: T) => void>} */
+  #watchers = new Set();
+
+  /** @param {T} value */
+  constructor(value) {
+    this.value = value;
+  }
+
+  /** @param {T} value */
+  set(value) {
+    this.value = value;
+    for (const watcher of [...this.#watchers]) watcher(value);
+  }
+
+  /** @param {(value: T) => void} watcher */
+  watch(watcher) {
+    this.#watchers.add(watcher);
+    return () => void this.#watchers.delete(watcher);
+  }
+}
+
+/**
+ * @template T
+ * @param {Store<T>} store
+ */
+export function useStore(store) {
+  const [, setVersion] = useState(0);
+  useLayoutEffect(() => store.watch(() => setVersion((version) => version + 1)), [store]);
+  return store.value;
+}
+
+/**
+ * A store that is kept in the browser. Setting it to `fallback` removes it from there.
+ * @template T
+ * @param {string} key
+ * @param {T} fallback
+ * @returns {Store<T>}
+ */
+export function stored(key, fallback) {
+  const name = `hostd.1.${key}`;
+  const store = new Store(fallback);
+  try {
+    store.value = JSON.parse(localStorage.getItem(name) ?? "null") ?? fallback;
+  } catch {
+    // A damaged value reads as none.
+  }
+  store.watch((value) => {
+    try {
+      if (value === fallback) localStorage.removeItem(name);
+      else localStorage.setItem(name, JSON.stringify(value));
+    } catch {
+      // With storage full, the value lasts as long as the page.
+    }
+  });
+  return store;
+}
+
+/**
+ * What the user has typed and not yet sent.
+ * @template T
+ * @param {string} key
+ * @param {T} empty
+ * @returns {[T, (value: T) => void]}
+ */
+export function useDraft(key, empty) {
+  const store = useMemo(() => stored(`draft.${key}`, empty), [key]);
+  return [useStore(store), (value) => store.set(value)];
+}

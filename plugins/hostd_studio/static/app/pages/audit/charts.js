@@ -1,0 +1,57 @@
+import { compact } from "../../core/format.js";
+import { html } from "../../core/html.js";
+import { t } from "../../core/i18n.js";
+import { locale } from "../../core/preferences.js";
+
+/** @typedef {{day: string, agent: string, amount: number}} Use */
+
+const COLOURS = 6;
+
+/** @param {{uses: Use[], days: string[]}} props */
+export function DayChart({ uses, days }) {
+  const agents = totals(uses, "agent").map(([agent]) => agent);
+  const top = totals(uses, "day")[0]?.[1] || 1;
+  const label = (/** @type {string} */ day) =>
+    new Date(day).toLocaleDateString(locale(), { month: "short", day: "numeric", timeZone: "UTC" });
+  const column = (/** @type {string} */ day) => html`<div class="column">
+    ${agents.map((agent, rank) => {
+      const amount = uses.find((use) => use.day === day && use.agent === agent)?.amount;
+      const title = `${label(day)} · ${agent}: ${amount?.toLocaleString(locale())}`;
+      const style = { height: `${(100 * (amount ?? 0)) / top}%` };
+      return Boolean(amount) && html`<i class=${colour(rank)} title=${title} style=${style} />`;
+    })}
+  </div>`;
+  const ticks = [days[0], days[days.length >> 1], days[days.length - 1]];
+  return html`<figure class="day-chart" role="img" aria-label=${t("Use by day and agent")}>
+    <small class="scale"><span>${compact(top)}</span><span>0</span></small>
+    <div class="plot">${days.map(column)}</div>
+    <small class="axis">${ticks.map((day) => html`<span>${label(day)}</span>`)}</small>
+  </figure>`;
+}
+
+/** It is also the other chart's legend. @param {{uses: Use[]}} props */
+export function AgentChart({ uses }) {
+  const agents = totals(uses, "agent");
+  if (!agents.length) return html`<p class="muted">${t("None in this period.")}</p>`;
+  return html`<div class="stack agent-chart">
+    ${agents.map(
+      ([agent, amount], rank) => html`<div>
+        <div class="row"><span class="grow clip">${agent}</span><small>${compact(amount)}</small></div>
+        <div class="track ${colour(rank)}" style=${{ width: `${(100 * amount) / (agents[0][1] || 1)}%` }} />
+      </div>`,
+    )}
+  </div>`;
+}
+
+/** The largest first. @param {Use[]} uses @param {"day" | "agent"} by */
+function totals(uses, by) {
+  /** @type {Map<string, number>} */
+  const sums = new Map();
+  for (const use of uses) sums.set(use[by], (sums.get(use[by]) ?? 0) + use.amount);
+  return [...sums].sort((a, b) => b[1] - a[1]);
+}
+
+/** @param {number} rank */
+function colour(rank) {
+  return `series-${Math.min(rank + 1, COLOURS)}`;
+}

@@ -1,0 +1,111 @@
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { status } from "../../core/connection.js";
+import { html } from "../../core/html.js";
+import { t } from "../../core/i18n.js";
+import { useStore } from "../../core/store.js";
+import { Button } from "../../ui/controls.js";
+import { ICONS } from "../../ui/icons.js";
+import { toast } from "../../ui/toasts.js";
+import { IMAGE_TYPES, Picture, readImage } from "./images.js";
+
+/** @import { Children, Json } from "../../core/html.js" */
+/** @import { Image } from "./images.js" */
+
+/**
+ * What was typed is cleared only once the Host has taken it.
+ * @param {object} props
+ * @param {string} props.text
+ * @param {(text: string) => void} props.setText
+ * @param {(input: Json[]) => Promise<void>} props.onSend
+ * @param {(() => Promise<void>) | false} [props.onStop] Given while a turn runs.
+ * @param {string} props.placeholder
+ * @param {Children} props.children
+ */
+export function Composer({ text, setText, onSend, onStop, placeholder, children }) {
+  const [images, setImages] = useState(/** @type {Image[]} */ ([]));
+  const [sending, setSending] = useState(false);
+  const box = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
+  const picker = useRef(/** @type {HTMLInputElement | null} */ (null));
+  const online = useStore(status) === "online";
+  const ready = online && !sending && Boolean(text.trim() || images.length);
+  const hasKeyboard = matchMedia("(hover: hover), (pointer: none)").matches;
+
+  useLayoutEffect(() => {
+    if (hasKeyboard && !document.activeElement?.matches("input")) box.current?.focus();
+  }, []);
+  useLayoutEffect(() => {
+    if (!box.current) return;
+    box.current.style.height = "auto";
+    box.current.style.height = `${box.current.scrollHeight}px`;
+  }, [text]);
+
+  async function send() {
+    if (!ready) return;
+    setSending(true);
+    try {
+      await onSend([{ type: "text", text }, ...images.map((each) => ({ type: "image", ...each }))]);
+      const now = box.current?.value ?? text;
+      setText(now.startsWith(text) ? now.slice(text.length) : now);
+      setImages([]);
+    } catch (error) {
+      toast(error);
+    }
+    setSending(false);
+  }
+
+  function press(/** @type {KeyboardEvent} */ event) {
+    // Safari ends a composition before its Enter arrives, and marks that one with 229.
+    if (event.isComposing || event.keyCode === 229) return;
+    if (event.key === "Escape") onStop ? onStop().catch(toast) : box.current?.blur();
+    if (event.key === "Enter" && !event.shiftKey && hasKeyboard) {
+      event.preventDefault();
+      send();
+    }
+  }
+
+  function attach(/** @type {Event} */ event, /** @type {FileList | null | undefined} */ files) {
+    if (!files?.length) return;
+    event.preventDefault();
+    for (const file of files) {
+      readImage(file).then((image) => setImages((others) => [...others, image]), toast);
+    }
+    if (picker.current) picker.current.value = "";
+  }
+
+  return html`<div
+    class="composer"
+    onDragOver=${(/** @type {DragEvent} */ event) => event.preventDefault()}
+    onDrop=${(/** @type {DragEvent} */ event) => attach(event, event.dataTransfer?.files)}
+  >
+    ${
+      images.length > 0 &&
+      html`<div class="row wrap attachments">
+        ${images.map(
+          (image) => html`<${Picture} image=${image} />
+            <${Button} kind="quiet" icon=${ICONS.close} label=${t("Remove")}
+              onClick=${() => setImages(images.filter((each) => each !== image))} />`,
+        )}
+      </div>`
+    }
+    <textarea
+      ref=${box}
+      rows="1"
+      aria-label=${t("Message")}
+      placeholder=${placeholder}
+      value=${text}
+      onInput=${() => setText(box.current?.value ?? "")}
+      onKeyDown=${press}
+      onPaste=${(/** @type {ClipboardEvent} */ event) =>
+        event.clipboardData?.getData("text") || attach(event, event.clipboardData?.files)}
+    />
+    <div class="row">
+      <input type="file" hidden multiple accept=${IMAGE_TYPES.join()} ref=${picker}
+        onChange=${(/** @type {Event} */ event) => attach(event, picker.current?.files)} />
+      <${Button} kind="quiet" icon=${ICONS.image} label=${t("Attach an image")}
+        onClick=${() => picker.current?.click()} />
+      <div class="row grow options">${children}</div>
+      ${onStop && html`<${Button} icon=${ICONS.stop} label=${t("Stop")} onClick=${onStop} />`}
+      <${Button} kind="primary" icon=${ICONS.send} label=${t("Send")} disabled=${!ready} onClick=${send} />
+    </div>
+  </div>`;
+}

@@ -1,0 +1,72 @@
+import { useState } from "preact/hooks";
+import { compact, duration } from "../../core/format.js";
+import { html } from "../../core/html.js";
+import { t } from "../../core/i18n.js";
+import { Button } from "../../ui/controls.js";
+import { ICONS } from "../../ui/icons.js";
+import { Figures } from "../../ui/layout.js";
+import { Empty, Status } from "../../ui/states.js";
+
+/** @import { Turn } from "./transcript.js" */
+
+const PAGE = 50;
+const MAX_SPANS = 300;
+
+/** Where each turn's time and tokens went, the latest first. @param {{turns: Turn[]}} props */
+export function Timeline({ turns }) {
+  const [limit, setLimit] = useState(PAGE);
+  if (!turns.length) return html`<${Empty} icon=${ICONS.play} title=${t("No turn has run yet")} />`;
+  const total = (/** @type {(turn: Turn) => number | undefined} */ of) =>
+    turns.reduce((sum, turn) => sum + (of(turn) ?? 0), 0);
+  const figures = [
+    [t("Turns"), turns.length],
+    [t("Time"), duration(total(lengthOf))],
+    [t("Tokens in"), compact(total(({ usage }) => usage.input_tokens))],
+    [t("Tokens out"), compact(total(({ usage }) => usage.output_tokens))],
+  ];
+  const shown = turns.slice(-limit).reverse();
+  const longest = Math.max(...shown.map(lengthOf));
+  return html`<div class="scroller">
+    <div class="sheet stack">
+      <${Figures} figures=${figures} />
+      <small class="legend">
+        <span><i class="span-model" />${t("Model")}</span>
+        <span><i class="span-tool" />${t("Tools")}</span>
+        <span><i class="span-approval" />${t("Waiting for approval")}</span>
+      </small>
+      <div class="list">
+        ${shown.map((turn, index) => row(turn, turns.length - index, longest))}
+      </div>
+      ${turns.length > limit && html`<${Button} onClick=${() => setLimit(limit + PAGE)}>${t("Show more")}<//>`}
+    </div>
+  </div>`;
+}
+
+/** @param {Turn} turn */
+function lengthOf({ start, end }) {
+  return Math.max(end - start, 1);
+}
+
+/** @param {Turn} turn @param {number} number @param {number} longest */
+function row(turn, number, longest) {
+  const length = lengthOf(turn);
+  const share = (/** @type {number} */ ms) => `${(100 * ms) / length}%`;
+  const { input_tokens = 0, output_tokens = 0 } = turn.usage;
+  const tokens = { input: compact(input_tokens), output: compact(output_tokens) };
+  return html`<div class="turn" key=${turn.id}>
+    <div class="row">
+      <small>${number}</small><span class="grow clip">${turn.text.slice(0, 200)}</span>
+      <${Status} state=${turn.status} />
+    </div>
+    <div class="track span-model" style=${{ width: `${(100 * length) / longest}%` }}>
+      ${turn.spans.slice(0, MAX_SPANS).map(
+        ({ kind, name, start, end = turn.end }) => html`<i
+          class="span-${kind}"
+          title="${name}: ${duration(end - start)}"
+          style=${{ left: share(start - turn.start), width: share(end - start) }}
+        />`,
+      )}
+    </div>
+    <small>${duration(length)} · ${t("{input} tokens in, {output} out", tokens)} · ${turn.runtime}</small>
+  </div>`;
+}

@@ -1,0 +1,149 @@
+// A session as the page shows it: a fold over its events. An item that changes is replaced, so
+// that the view can skip all that are still the same object.
+
+/** @import { Json } from "../../core/html.js" */
+
+/**
+ * The event that began it, and for a call what has come of it since.
+ * @typedef {Json & {seq: number, type: string, turn_id?: string}} Item
+ */
+
+/**
+ * @typedef {object} Turn
+ * @property {string} id
+ * @property {string} text What the user asked.
+ * @property {string} runtime
+ * @property {string} status
+ * @property {number} start
+ * @property {number} end
+ * @property {Span[]} spans
+ * @property {{input_tokens?: number, output_tokens?: number}} usage
+ */
+
+/** @typedef {{kind: "tool" | "approval", id: string, name: string, start: number, end?: number}} Span */
+
+const MAX_LIVE_OUTPUT = 20_000;
+
+export class Transcript {
+  seq = 0;
+  /** @type {Item[]} */
+  items = [];
+  /** @type {Map<string, Turn>} */
+  turns = new Map();
+  /** @type {Set<string | undefined>} */
+  rewound = new Set();
+  /** @type {{step: string, status: string}[]} */
+  plan = [];
+  /** @type {Turn | undefined} */
+  running;
+  /** The reply that is on its way. @type {{text: string, reasoning: string, note?: Json}} */
+  live = { text: "", reasoning: "" };
+  /** Where each unfinished call is in `items`. @type {Map<string, number>} */
+  #openCalls = new Map();
+
+  /** @param {Json} event */
+  apply(event) {
+    if (!event.seq) return this.#preview(event);
+    if (event.seq <= this.seq) return;
+    this.seq = event.seq;
+    this.#time(event);
+    this.#show(/** @type {Item} */ (event));
+  }
+
+  forgetPreview() {
+    this.live = { text: "", reasoning: "" };
+  }
+
+  /** The items and turns that no rewind has taken back. */
+  standing() {
+    return {
+      items: this.items.filter((item) => !this.rewound.has(item.turn_id)),
+      turns: [...this.turns.values()].filter((turn) => !this.rewound.has(turn.id)),
+    };
+  }
+
+  /** @param {Json} event */
+  #preview(event) {
+    const { text, reasoning } = this.live;
+    if (event.type === "text.delta") this.live = { text: text + event.text, reasoning };
+    if (event.type === "reasoning.delta") this.live = { text, reasoning: reasoning + event.text };
+    if (event.type === "progress") this.live = { text, reasoning, note: event };
+    if (event.type === "model.retrying") this.live = { text: "", reasoning: "", note: event };
+    if (event.type === "tool.delta") {
+      this.#amend(event.call_id, ({ output = "" }) => ({
+        output: (output + event.text).slice(-MAX_LIVE_OUTPUT),
+      }));
+    }
+  }
+
+  /** @param {Item} event */
+  #show(event) {
+    const turn = this.turns.get(event.turn_id ?? "");
+    switch (event.type) {
+      case "message": {
+        if (event.role === "assistant") this.forgetPreview();
+        const says = event.text || event.reasoning || event.images;
+        if (!says || event.source || event.role === "tool") return;
+        const opens = event.role === "user" && turn && !turn.text;
+        if (opens) turn.text = event.text || "…";
+        this.items.push({ ...event, opens });
+        return;
+      }
+      case "tool.started":
+        this.#openCalls.set(event.call_id, this.items.push({ ...event, status: "running" }) - 1);
+        return;
+      case "approval.requested":
+        return this.#amend(event.call_id, () => ({ status: "waiting" }));
+      case "approval.resolved":
+        return this.#amend(event.call_id, () => ({ status: "running" }));
+      case "tool.finished": {
+        const { seq, type, time, ...outcome } = event;
+        this.#amend(event.call_id, () => ({ ...outcome, ended: time }));
+        this.#openCalls.delete(event.call_id);
+        return;
+      }
+      case "plan.updated":
+        this.plan = event.plan;
+        return;
+      case "turn.finished":
+        this.forgetPreview();
+        this.items.push({ ...event, ms: turn ? turn.end - turn.start : 0 });
+        return;
+      case "surface.replaced":
+        for (const id of event.turns ?? []) this.rewound.delete(id) || this.rewound.add(id);
+        if (event.reason !== "observation") this.items.push({ ...event, items: undefined });
+    }
+  }
+
+  /** @param {Json} event */
+  #time(event) {
+    const now = Date.parse(event.time);
+    const { type, turn_id: id, runtime } = event;
+    if (type === "turn.started") {
+      const begun = { text: "", status: "running", spans: [], usage: {} };
+      this.running = { id, runtime, start: now, end: now, ...begun };
+      this.turns.set(id, this.running);
+    }
+    const turn = this.running;
+    if (!turn || turn.id !== id) return;
+    turn.end = now;
+    const spanId = event.approval_id ?? event.call_id;
+    if (type === "tool.started" || type === "approval.requested") {
+      const kind = type === "tool.started" ? "tool" : "approval";
+      turn.spans.push({ kind, id: spanId, name: event.tool, start: now });
+    } else if (type === "tool.finished" || type === "approval.resolved") {
+      const span = turn.spans.findLast((each) => each.id === spanId);
+      if (span) span.end = now;
+    } else if (type === "turn.finished") {
+      Object.assign(turn, { status: event.status, usage: event.usage ?? {} });
+      this.running = undefined;
+    }
+  }
+
+  /** @param {string} callId @param {(call: Item) => Json} change */
+  #amend(callId, change) {
+    const index = this.#openCalls.get(callId);
+    if (index === undefined) return;
+    this.items[index] = { ...this.items[index], ...change(this.items[index]) };
+  }
+}

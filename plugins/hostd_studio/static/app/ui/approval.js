@@ -1,0 +1,62 @@
+import { useState } from "preact/hooks";
+import { call } from "../core/connection.js";
+import { ago, commandLine, visible } from "../core/format.js";
+import { html } from "../core/html.js";
+import { t } from "../core/i18n.js";
+import { Button } from "./controls.js";
+import { Diff } from "./diff.js";
+import { bindings } from "./forms.js";
+import { ICONS, Icon } from "./icons.js";
+import { Badge, Notice } from "./states.js";
+
+/** @import { Approval } from "../core/approvals.js" */
+/** @import { Children } from "../core/html.js" */
+
+/** @param {{approval: Approval, origin?: Children}} props */
+export function ApprovalCard({ approval, origin }) {
+  const { approval_id, tool, command, diff, host, note, saves } = approval;
+  const [answer, setAnswer] = useState({ reason: "" });
+  const respond = (/** @type {string} */ decision) => () =>
+    call("approval.respond", { approval_id, decision, reason: answer.reason || null });
+  const facts = [
+    [t("Why it asks"), approval.reason],
+    [t("Rule"), approval.rule],
+    [t("The agent says"), approval.justification],
+    [t("Folder"), approval.cwd],
+    [t("A lasting answer allows"), saves],
+  ].filter(([, value]) => value);
+  const action = command ? commandLine(command) : JSON.stringify(approval.arguments, null, 2);
+  return html`<article class="card approval stack" aria-label=${t("Approval")}>
+    <header class="row wrap">
+      <${Icon} path=${ICONS.lock} />
+      <strong>${t("Allow {tool}?", { tool: visible(host ?? tool) })}</strong>
+      ${approval.outside && html`<${Badge} tone="bad">${t("No sandbox")}<//>`}
+      <span class="grow clip">${origin}</span>
+      <small>${ago(approval.time)}</small>
+    </header>
+    ${(command || !diff) && html`<pre class="boxed">${visible(action)}</pre>`}
+    ${diff && html`<div class="framed"><${Diff} text=${diff} /></div>`}
+    ${note && html`<${Notice}>${note}<//>`}
+    <dl class="facts">
+      ${facts.map(([name, value]) => html`<dt>${name}</dt><dd>${visible(String(value))}</dd>`)}
+    </dl>
+    <div class="row wrap">
+      <${Button} kind="primary" onClick=${respond("allow")}>${t("Allow once")}<//>
+      ${
+        saves &&
+        html`
+          <${Button} onClick=${respond("allow_session")}>${t("For this session")}<//>
+          <${Button} onClick=${respond("allow_always")}>${t("Always")}<//>
+        `
+      }
+      <div class="row grow refusal">
+        <input
+          aria-label=${t("Reason")}
+          placeholder=${t("Or tell the agent why not")}
+          ...${bindings(answer, setAnswer).text("reason")}
+        />
+        <${Button} kind="danger" onClick=${respond("deny")}>${t("Deny")}<//>
+      </div>
+    </div>
+  </article>`;
+}

@@ -1,0 +1,62 @@
+// The options that a session, an agent and the configuration all choose from.
+
+import { html } from "../core/html.js";
+import { t } from "../core/i18n.js";
+import { useQuery } from "../core/query.js";
+import { Select } from "./controls.js";
+import { Field } from "./forms.js";
+
+/** @returns {[string, string][]} */
+export const approvalPolicies = () => [
+  ["untrusted", t("Ask for everything")],
+  ["on-request", t("Ask when needed")],
+  ["never", t("Never ask")],
+];
+
+/** @returns {[string, string][]} */
+export const sandboxModes = () => [
+  ["read-only", t("Read only")],
+  ["workspace-write", t("Write in the folder")],
+  ["danger-full-access", t("No sandbox")],
+];
+
+export function useRuntimes() {
+  return names(useQuery("runtime.list", {}, { on: ["plugin.", "config."] }).data?.runtimes);
+}
+
+export function useAgents() {
+  return names(useQuery("agent.list", {}, { on: ["agent."] }).data?.agents);
+}
+
+/** The folders of the latest sessions. @returns {string[]} */
+export function useFolders() {
+  /** @type {{cwd: string}[]} */
+  const recent = useQuery("session.list", { limit: 100 }).data?.sessions ?? [];
+  return [...new Set(recent.map(({ cwd }) => cwd))];
+}
+
+/** @param {{choice: (name: string) => object}} props From `bindings`. */
+export function ChoiceFields({ choice }) {
+  /** @type {[string, string, unknown[]][]} */
+  const fields = [
+    ["runtime", t("Runtime"), useRuntimes()],
+    ["approval_policy", t("Approvals"), approvalPolicies()],
+    ["sandbox_mode", t("Sandbox"), sandboxModes()],
+  ];
+  return fields.map(
+    ([name, label, options]) => html`<${Field} label=${label}>
+      <${Select} options=${[["", t("Default")], ...options]} ...${choice(name)} />
+    <//>`,
+  );
+}
+
+/** @param {{value: string, onChange: (cwd: string) => void}} props */
+export function ProjectPicker(props) {
+  const options = [["", t("All projects")], ...useFolders()];
+  return html`<${Select} label=${t("Project")} options=${options} ...${props} />`;
+}
+
+/** @param {{name: string}[]} [named] */
+function names(named = []) {
+  return named.map(({ name }) => name);
+}

@@ -1,0 +1,57 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { html } from "../core/html.js";
+import { t } from "../core/i18n.js";
+import { Store, useStore } from "../core/store.js";
+import { Button } from "./controls.js";
+import { Form } from "./forms.js";
+
+/** @import { Children } from "../core/html.js" */
+
+const current = new Store(/** @type {Children} */ (null));
+
+/** @param {Children} dialog A template whose root is a `Dialog`. */
+export function openDialog(dialog) {
+  current.set(dialog);
+}
+
+export function CurrentDialog() {
+  return useStore(current);
+}
+
+/**
+ * It closes once `onSubmit` has succeeded.
+ * @param {object} props
+ * @param {string} props.title
+ * @param {string} props.verb What its button says.
+ * @param {() => unknown} props.onSubmit
+ * @param {boolean} [props.danger]
+ * @param {Children} props.children
+ */
+export function Dialog({ title, verb, onSubmit, danger, children }) {
+  const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+  function close() {
+    dialog.current?.close();
+    current.set(null);
+  }
+  async function submit() {
+    await onSubmit();
+    close();
+  }
+  const actions = html`
+    <span class="grow" />
+    <${Button} onClick=${close}>${t("Cancel")}<//>
+    <${Button} kind=${danger ? "danger" : "primary"}>${verb}<//>
+  `;
+  return html`<dialog ref=${dialog} aria-label=${title} onCancel=${close}>
+    <${Form} onSubmit=${submit} actions=${actions}><h2>${title}</h2>${children}<//>
+  </dialog>`;
+}
+
+/**
+ * Asks before something that cannot simply be undone.
+ * @param {{title: string, text: string, verb: string, onSubmit: () => unknown}} question
+ */
+export function confirmFirst({ text, ...props }) {
+  openDialog(html`<${Dialog} danger ...${props}><p class="muted">${text}</p><//>`);
+}

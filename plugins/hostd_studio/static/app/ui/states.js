@@ -1,0 +1,76 @@
+// How a thing stands: loading, empty, failed, or in one of the Host's named states.
+
+import { html } from "../core/html.js";
+import { t } from "../core/i18n.js";
+import { Button } from "./controls.js";
+import { ICONS, Icon } from "./icons.js";
+
+/** @import { Children } from "../core/html.js" */
+/** @import { Query } from "../core/query.js" */
+/** @typedef {"good" | "warn" | "bad" | "busy" | "plain"} Tone */
+
+/** @returns {Map<string, [Tone, string]>} */
+const knownStates = () =>
+  new Map([
+    ["aborted", ["warn", t("stopped")]],
+    ["active", ["good", t("active")]],
+    ["allow", ["good", t("allow")]],
+    ["ask", ["warn", t("ask")]],
+    ["completed", ["good", t("completed")]],
+    ["denied", ["bad", t("denied")]],
+    ["deny", ["bad", t("deny")]],
+    ["disabled", ["plain", t("disabled")]],
+    ["failed", ["bad", t("failed")]],
+    ["idle", ["plain", t("idle")]],
+    ["interrupted", ["warn", t("interrupted")]],
+    ["loading", ["busy", t("loading")]],
+    ["needs_login", ["warn", t("needs a login")]],
+    ["restarting", ["busy", t("restarting")]],
+    ["ready", ["good", t("ready")]],
+    ["running", ["busy", t("running")]],
+    ["starting", ["busy", t("starting")]],
+    ["truncated", ["plain", t("truncated")]],
+    ["unknown", ["warn", t("outcome unknown")]],
+    ["unloaded", ["plain", t("unloaded")]],
+    ["waiting", ["warn", t("waiting")]],
+  ]);
+
+/** @param {{state: string}} props */
+export function Status({ state }) {
+  const [tone, text] = knownStates().get(state) ?? ["plain", state];
+  return html`<${Badge} tone=${tone}>${text}<//>`;
+}
+
+/** @param {{tone?: Tone, children: Children}} props */
+export function Badge({ tone = "plain", children }) {
+  return html`<span class="badge ${tone}">${children}</span>`;
+}
+
+/** @param {{tone?: Tone, action?: Children, children: Children}} props */
+export function Notice({ tone = "warn", action, children }) {
+  return html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "status"}>
+    <${Icon} path=${tone === "good" ? ICONS.check : ICONS.alert} />
+    <div class="grow">${children}</div>
+    ${action}
+  </div>`;
+}
+
+/** @param {{icon: string, title: string, action?: Children, children?: Children}} props */
+export function Empty({ icon, title, action, children }) {
+  return html`<div class="empty">
+    <span class="emblem"><${Icon} path=${icon} /></span>
+    <h2>${title}</h2>
+    ${children && html`<p>${children}</p>`}${action}
+  </div>`;
+}
+
+export function Spinner() {
+  return html`<div class="loading" role="status" aria-label=${t("loading")}></div>`;
+}
+
+/** @param {{query: Query, children: (data: any) => Children}} props */
+export function Loaded({ query: { data, error, reload }, children }) {
+  if (!error) return data ? children(data) : html`<${Spinner} />`;
+  const retry = html`<${Button} onClick=${reload}>${t("Try again")}<//>`;
+  return html`<${Notice} tone="bad" action=${retry}>${error.message}<//>`;
+}

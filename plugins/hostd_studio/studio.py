@@ -1,0 +1,75 @@
+"""Studio's RPC methods. Its route comes with the first link, so unused it costs nothing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urlencode
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from runtime_bridge import Caller, Event, RuntimeBridge
+
+from .logins import LINK_SECONDS, Logins
+
+if TYPE_CHECKING:
+    from .web import WebApp
+
+SWEEP_SECONDS = 30
+
+_CHATTER = ("message", "tool.", "plan.", "surface.", "approval.")
+"""Events that a page gets in full from the subscriptions that it needs."""
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    login_days: int = Field(30, ge=1, le=365, description="How long a browser stays logged in.")
+    allowed_hosts: list[str] = Field(
+        [], description="Host names besides loopback by which Studio is reached, as behind a proxy."
+    )
+
+
+class Studio:
+    def __init__(self, bridge: RuntimeBridge) -> None:
+        self._bridge = bridge
+        self._settings = bridge.settings(Settings)
+        self._logins = Logins(bridge.data_dir / "logins.json", self._settings.login_days)
+        self._web: WebApp | None = None
+
+    def resume(self) -> None:
+        """Serve the pages that were open before a reload or a restart."""
+        if self._logins.any_live():
+            self._serve()
+
+    async def open(self, page: Annotated[str, Field(max_length=8_192)] = "") -> dict[str, Any]:
+        """A link that logs one browser in, once. `page` is where it leads, such as `agents`."""
+        query = {"token": self._logins.new_link()} | ({"page": page} if page else {})
+        self._serve()
+        base = (await self._bridge.call("http.url"))["url"].rstrip("/")
+        return {"url": f"{base}/login?{urlencode(query)}", "expires_in": LINK_SECONDS}
+
+    def logout(self) -> dict[str, Any]:
+        """End every login and unused link, and disconnect the pages."""
+        self._logins.clear()
+        if self._web:
+            self._web.disconnect_logged_out()
+        return {}
+
+    def watch(self, caller: Caller) -> dict[str, Any]:
+        """Send a `studio.changed` notification whenever something that a page lists changes."""
+
+        async def forward(event: Event) -> None:
+            if not event["type"].startswith(_CHATTER):
+                await caller.drained()
+                caller.notify("studio.changed", {"type": event["type"]})
+
+        caller.bridge.listen("*", forward)
+        return {}
+
+    def _serve(self) -> None:
+        if self._web is None:
+            from .web import WebApp  # Starlette is slow to import
+
+            self._web = WebApp(self._bridge, self._logins, self._settings.allowed_hosts)
+            self._bridge.add_route("/", self._web)
+            self._bridge.every(SWEEP_SECONDS, self._web.disconnect_logged_out)
