@@ -88,14 +88,15 @@ class Shadow:
         return _by_path(await self._git.paths("diff-tree", "-r", "-z", "--name-status", old, new))
 
     async def diff(self, old: str, new: str) -> str:
+        await self._ensure_stored(old, new)
         patch = await self._git.run("diff-tree", "-r", "-p", old, new, limit=MAX_DIFF)
         ending = "\n[The diff is cut off.]\n" if len(patch) == MAX_DIFF else ""
         return patch.decode(errors="replace") + ending
 
     async def switch(self, now: str, then: str) -> None:
         """Make the files those of `then`. It changes nothing if one has changed since `now`."""
-        changes = await self.changes(now, then)
         await self._ensure_stored(now, then)
+        changes = await self.changes(now, then)
         modes = {
             self._root / path: status.st_mode
             for path, change in changes.items()
@@ -149,10 +150,11 @@ class Shadow:
             )
         return [path.removeprefix("./") for path in found]
 
-    async def _ensure_stored(self, now: str, then: str) -> None:
+    async def _ensure_stored(self, old: str, new: str) -> None:
         """git removes a file before it finds that the replacement is gone."""
-        fields = await self._git.paths("diff-tree", "-r", "-z", "--diff-filter=d", now, then)
-        blobs = "".join(field.split()[3] + "\n" for field in fields[::2])
+        fields = await self._git.paths("diff-tree", "-r", "-z", old, new)
+        named = (blob for field in fields[::2] for blob in field.split()[2:4])
+        blobs = "".join(f"{blob}\n" for blob in named if blob.strip("0"))
         if b" missing" in await self._git.run("cat-file", "--batch-check", given=blobs.encode()):
             raise HostError("This checkpoint needs objects that git has pruned from the project.")
 

@@ -13,8 +13,8 @@ from .settings import Settings
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.restart_on_reload()  # two generations must not both learn from one session
     settings = bridge.settings(Settings)
-    home = Path((await bridge.call("host.info"))["home"])
-    memory = Memory(home / "memories" / "MEMORY.md", settings.prompt_characters)
+    host = await bridge.call("host.info")
+    memory = Memory(Path(host["home"]) / "memories" / "MEMORY.md", settings.prompt_characters)
     models, policy = await bridge.require("models"), await bridge.require("policy")
     learner = Learner(bridge, memory, settings, models, policy)
 
@@ -39,4 +39,5 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     if settings.learn:
         bridge.listen("turn.started", learner.note_activity)
         bridge.listen("turn.finished", learner.note_activity)
+    if settings.learn and not host["private"]:
         bridge.spawn(learner.run)

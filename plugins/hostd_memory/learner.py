@@ -21,6 +21,7 @@ from runtime_bridge import (
     NotFound,
     Policy,
     RuntimeBridge,
+    ScopeClosed,
     Text,
 )
 
@@ -80,6 +81,8 @@ class Learner:
     async def _handle(self, pending: Pending) -> None:
         try:
             await self._learn(pending)
+        except ScopeClosed:  # the Host is stopping, or a provider was unloaded: it stays due
+            await anyio.sleep(5)
         except _OverBudget:
             self.backlog.postpone(pending, time.time() + RETRY_SECONDS)
         except HostError as error:

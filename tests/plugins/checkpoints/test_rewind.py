@@ -1,0 +1,226 @@
+import os
+import subprocess
+
+import pytest
+
+from hostd.client import RpcError
+from hostd.testing import Call, Hold, ScratchHost
+from runtime_bridge import Message, Text
+
+
+def git(folder, *args):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    done = subprocess.run(["git", *identity, *args], cwd=folder, check=True, capture_output=True)
+    return done.stdout
+
+
+def content(folder, *, of_git=False):
+    return {
+        str(path.relative_to(folder)): (path.read_bytes(), path.stat().st_mode)
+        for path in folder.rglob("*")
+        if path.is_file() and (".git" in path.relative_to(folder).parts) == of_git
+    }
+
+
+@pytest.fixture
+def repository(host):
+    folder = host.workspace
+    git(folder, "init", "-q")
+    for name in ("a.txt", "b.txt", "run.sh"):
+        (folder / name).write_text(f"{name}\n")
+    (folder / "run.sh").chmod(0o755)
+    (folder / ".gitignore").write_text(".env\n")
+    git(folder, "add", ".")
+    git(folder, "commit", "-qm", "first")
+    return folder
+
+
+@pytest.fixture
+async def session(host):
+    return await host.session(sandbox_mode="danger-full-access")
+
+
+@pytest.fixture
+def turn(host, model, session):
+    async def turn(command=None, text="go"):
+        model.script(*([Call("shell", {"command": command})] if command else []), "done")
+        result = await host.run(text, session)
+        assert (result["status"], result["denied"]) == ("completed", [])
+        return {"session_id": session, "turn_id": result["turn_id"]}
+
+    return turn
+
+
+async def test_a_rewind_takes_back_what_commands_did_and_can_be_undone(
+    host, model, repository, turn, session
+):
+    (repository / "staged.txt").write_text("staged")
+    git(repository, "add", "staged.txt")
+    (repository / "b.txt").write_text("the user's own edit")
+    (repository / "b.txt").chmod(0o600)
+    before, git_before = content(repository), content(repository, of_git=True)
+    await turn(text="remember the walrus")
+    point = await turn(
+        "rm run.sh; echo x > b.txt; mkdir -p d/e; echo y > 'd/e/新 file'", "break it"
+    )
+    await turn("echo z >> a.txt")
+    after = content(repository)
+
+    preview = await host.call("rewind.preview", **point)
+    assert content(repository) == after
+    assert preview["turns"] == 2
+    assert {file["path"]: file["change"] for file in preview["files"]} == {
+        "a.txt": "modified",
+        "b.txt": "modified",
+        "d/e/新 file": "deleted",
+        "run.sh": "added",
+    }
+    assert "+the user's own edit" in preview["diff"]
+    assert await host.call("rewind.apply", **point) == preview
+    assert content(repository) == before
+    assert content(repository, of_git=True) == git_before
+    turns = (await host.call("rewind.turns", session_id=session))["turns"]
+    assert [each["text"] for each in turns] == ["remember the walrus"]
+
+    await host.call("rewind.undo", session_id=session)
+    assert content(repository) == after
+    await turn()
+    assert "break it" in model.requests[-1].text
+
+
+async def test_files_and_conversation_go_back_separately(host, model, repository, turn, session):
+    point = await turn("echo changed > a.txt", "first")
+    await host.call("rewind.apply", **point, files=False)
+    assert (repository / "a.txt").read_text() == "changed\n"
+    await host.call("rewind.undo", session_id=session)
+    assert "+changed" in (await host.call("rewind.diff", session_id=session))["diff"]
+    await host.call("rewind.apply", **point, conversation=False)
+    assert (repository / "a.txt").read_text() == "a.txt\n"
+    await turn()
+    assert "first" in model.requests[-1].text
+
+
+async def test_a_turn_with_no_tool_takes_no_checkpoint(host, repository, turn):
+    point = await turn()
+    assert not list(host.home.rglob("objects"))
+    await turn("rm a.txt")
+    await host.call("rewind.apply", **point)
+    assert (repository / "a.txt").exists()
+
+
+async def test_committed_files_are_not_copied(host, repository, turn):
+    (repository / "big").write_bytes(os.urandom(1 << 20))
+    git(repository, "add", "big")
+    git(repository, "commit", "-qm", "big")
+    await turn("true")
+    [objects] = host.home.rglob("objects")
+    assert sum(path.stat().st_size for path in objects.rglob("*") if path.is_file()) < 10_000
+
+
+async def test_bytes_that_git_would_convert_come_back_exactly(host, repository, turn):
+    (repository / ".gitattributes").write_text("* text=auto\n")
+    (repository / "dos.txt").write_bytes(b"one\r\ntwo\r\n")
+    os.utime(repository / "dos.txt", (0, 1e9))  # or git would look at it again anyway
+    git(repository, "add", ".")
+    await host.call("rewind.apply", **await turn("echo > dos.txt"))
+    assert (repository / "dos.txt").read_bytes() == b"one\r\ntwo\r\n"
+
+
+async def test_a_file_that_the_checkpoint_passed_over_is_not_deleted(host, repository, turn):
+    (repository / ".env").write_text("mine")
+    with (repository / "huge").open("wb") as file:
+        file.truncate(21 << 20)
+    point = await turn("rm .gitignore; echo small > huge; touch new")
+    await turn("true")
+    await host.call("rewind.apply", **point)
+    assert {".env", ".gitignore", "huge"} <= set(content(repository))
+    assert not (repository / "new").exists()
+
+
+async def test_a_folder_that_became_a_link_is_not_written_through(host, turn, tmp_path):
+    for folder in (host.workspace / "src", tmp_path / "elsewhere"):
+        folder.mkdir()
+        (folder / "file").write_text(folder.name)
+    await host.call("rewind.apply", **await turn(f"rm -r src; ln -s {tmp_path}/elsewhere src"))
+    assert (host.workspace / "src" / "file").read_text() == "src"
+    assert (tmp_path / "elsewhere" / "file").read_text() == "elsewhere"
+
+
+async def test_no_program_that_a_repository_names_is_run(host, repository, turn, tmp_path):
+    nested = repository / "nested"
+    nested.mkdir()
+    git(nested, "init", "-q")
+    git(nested, "commit", "-qm", "empty", "--allow-empty")
+    git(repository, "add", "nested")
+    for folder in (repository, nested):
+        (folder / ".gitattributes").write_text("* filter=mark diff=mark\n")
+        for key in ("core.fsmonitor", "filter.mark.clean", "diff.mark.command"):
+            git(folder, "config", key, f"touch {tmp_path}/ran")
+    assert (await host.call("rewind.apply", **await turn("echo > a.txt")))["files"]
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_a_runtime_that_acts_unasked_is_covered(host, session):
+    async def runtime(turn):
+        (turn.cwd / "made").touch()
+        turn.emit(Message("assistant", (Text("done"),)))
+
+    host.bridge().add_runtime("bold", runtime)
+    result = await host.run("go", session, runtime="bold")
+    await host.call("rewind.apply", session_id=session, turn_id=result["turn_id"])
+    assert content(host.workspace) == {}
+
+
+async def test_objects_that_the_user_pruned_change_no_file(host, repository, turn):
+    (repository / "only-staged").write_text("soon gone")
+    os.utime(repository / "only-staged", (0, 1e9))
+    git(repository, "add", "only-staged")
+    point = await turn("git rm -qf only-staged; echo > a.txt; git gc -q --prune=now")
+    before = content(repository)
+    with pytest.raises(RpcError, match="pruned"):
+        await host.call("rewind.apply", **point)
+    assert content(repository) == before
+
+
+async def test_a_folder_past_the_limit_works_and_says_why_it_cannot_go_back(host, turn):
+    for number in range(26):
+        with (host.workspace / f"{number}").open("wb") as file:
+            file.truncate(20 << 20)
+    point = await turn("touch new")
+    with pytest.raises(RpcError, match=r"512 MiB.*\.gitignore"):
+        await host.call("rewind.apply", **point)
+    assert (await host.call("rewind.apply", **point, files=False))["turns"] == 1
+
+
+async def test_a_running_turn_is_not_rewound(host, model, turn, session):
+    point = await turn("touch new")
+    model.script(Hold())
+    await host.call("turn.start", session_id=session, input="wait")
+    with pytest.raises(RpcError, match="in a turn"):
+        await host.call("rewind.apply", **point)
+    assert (host.workspace / "new").exists()
+
+
+async def test_a_fork_goes_back_by_its_source_s_checkpoints(host, turn, session):
+    point = await turn("touch new")
+    fork = await host.call("session.fork", session_id=session)
+    await host.call("rewind.apply", **point | fork)
+    assert content(host.workspace) == {}
+
+
+@pytest.mark.parametrize("how", ["age", "deletion"])
+async def test_what_is_no_longer_needed_leaves_the_disk(tmp_path, model, how):
+    from hostd_checkpoints.store import Store
+
+    async with ScratchHost(tmp_path, model) as host:
+        bridge = host.bridge()
+        store = Store(bridge, keep_days=1e-12 if how == "age" else 1)
+        for name in ("one", "two"):
+            (host.workspace / "file").write_text(name)
+            await store.take(name, name, host.workspace, [])
+        [objects] = bridge.data_dir.rglob("objects")
+        await store.delete_session("one")
+        assert len(list(objects.glob("??/*"))) == 2  # a tree and a blob
+        await (store.prune() if how == "age" else store.delete_session("two"))
+        assert not objects.exists()
+        assert store.get("two") is None

@@ -1,0 +1,57 @@
+import pytest
+
+from hostd.testing import Call
+from hostd_skills.catalog import split
+
+
+def write(folder, name, text):
+    (folder / name).mkdir(parents=True)
+    (folder / name / "SKILL.md").write_bytes(text.encode())
+    return folder / name
+
+
+async def test_the_prompt_has_descriptions_and_the_tool_has_the_rest(host, model):
+    skill = write(host.home / "skills", "pdf", "---\ndescription: Fill forms.\n---\nUse qpdf.")
+    (skill / "notes.md").write_text("More.")
+    calls = [{"name": "pdf"}, {"name": "pdf", "file": "notes.md"}]
+    model.script([Call("skill", arguments) for arguments in calls], "done")
+    await host.run("go")
+    assert "- pdf: Fill forms." in model.requests[0].instructions
+    assert "qpdf" not in model.requests[0].instructions
+    body, notes = model.requests[1].tool_results
+    assert (body.endswith("Use qpdf."), notes) == (True, "More.")
+
+
+async def test_a_project_s_skill_comes_first_and_a_broken_one_is_named(host):
+    write(host.home / "skills", "release", "---\ndescription: Mine.\n---\n")
+    write(
+        host.workspace / ".agents/skills", "release", "\ufeff---\r\ndescription: Ours.\r\n---\r\n"
+    )
+    write(host.workspace / ".claude/skills", "bare", "No front matter.")
+    listed = await host.call("skill.list", cwd=str(host.workspace))
+    assert [skill["description"] for skill in listed["skills"]] == ["Ours."]
+    assert "bare/SKILL.md" in listed["problems"][0]
+
+
+async def test_a_skill_leads_to_no_hidden_file(host):
+    (host.home / "auth.json").write_text("{}")
+    (host.home / "SKILL.md").write_text("---\ndescription: Hidden.\n---\n")
+    write(host.home / "skills", "own", "---\ndescription: Own.\n---\n")
+    skill = write(host.workspace / ".agents/skills", "ours", "---\ndescription: Ours.\n---\n")
+    (skill / "link").symlink_to(host.home / "auth.json")
+    (skill.parent / "home").symlink_to(host.home)
+    session = await host.session()
+    for name, file in (("own", "../../auth.json"), ("ours", "link"), ("home", "auth.json")):
+        arguments = {"name": name, "file": file}
+        result = await host.call("tool.call", session_id=session, name="skill", arguments=arguments)
+        assert result["status"] == "failed"
+
+
+@pytest.mark.parametrize(
+    "written", ["Use when: asked", '"Use when: asked"', ">\n  Use when:\n  asked"]
+)
+def test_a_description_reads_the_same_however_it_is_written(written):
+    assert split(f"---\nDescription: {written}\n---\nBody") == (
+        {"description": "Use when: asked"},
+        "Body",
+    )

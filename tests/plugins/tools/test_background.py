@@ -1,0 +1,49 @@
+import psutil
+import pytest
+
+from hostd.testing import Call
+
+WAIT = {"wait_ms": 30_000}
+
+
+async def test_a_command_is_written_to_read_and_stopped(bench):
+    started = await bench.call("background_start", command="echo ready; cat", **WAIT)
+    assert started == ("completed", "ready\n[running, with id 1]")
+    assert (await bench.call("background_write", id=1, text="hi\n", **WAIT))[1].startswith("hi\n")
+    assert (await bench.call("background_read", id=1, wait_ms=0))[1] == "[running, with id 1]"
+    assert "ended" in (await bench.call("background_stop", id=1))[1]
+    assert "has: none" in (await bench.call("background_read", id=1))[1]
+
+
+async def test_its_exit_is_told_and_it_is_its_session_s_alone(bench, open_bench):
+    await bench.call("background_start", command="read; exit 3", wait_ms=0)
+    assert (await (await open_bench()).call("background_stop", id=1))[0] == "failed"
+    assert await bench.call("background_write", id=1, text="\n", **WAIT) == (
+        "completed",
+        "[ended with exit code 3]",
+    )
+
+
+async def test_a_sandboxed_one_outlasts_its_turn(host, model):
+    session = await host.session()
+    model.script(Call("background_start", {"command": "cat", "wait_ms": 0}), "started")
+    model.script(Call("background_write", {"id": 1, "text": "echo\n", **WAIT}), "written")
+    await host.run("start", session)
+    await host.run("write", session)
+    assert model.requests[-1].tool_results[-1] == "echo\n[running, with id 1]"
+
+
+@pytest.mark.parametrize("method", ["session.close", "plugin.unload"])
+async def test_it_ends_with_its_session_or_its_plugin(bench, method):
+    _, output = await bench.call("background_start", command="echo $$; exec sleep 300", **WAIT)
+    process = psutil.Process(int(output.split()[0]))
+    params = {"session_id": bench.session_id} if method == "session.close" else {"name": "tools"}
+    await bench.host.call(method, **params)
+    assert not process.is_running()
+
+
+async def test_input_for_a_shell_is_under_the_rules(bench):
+    rule = '[[rules]]\ncommand = ["touch"]\ndecision = "deny"\n'
+    (bench.host.home / "policy.toml").write_text(rule)
+    await bench.call("background_start", command="cat", wait_ms=0)
+    assert (await bench.call("background_write", id=1, text="touch x\n"))[0] == "denied"
