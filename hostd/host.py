@@ -41,9 +41,17 @@ class Host:
     """Make one inside a running event loop, and use it with `async with`."""
 
     def __init__(
-        self, home: Home, *, deadline: float = DEADLINE, owns_process: bool = False
+        self,
+        home: Home,
+        *,
+        deadline: float = DEADLINE,
+        owns_process: bool = False,
+        private: bool = False,
     ) -> None:
-        """With `owns_process`, every child of this process counts as the Host's."""
+        """With `owns_process`, every child of this process counts as the Host's.
+
+        A `private` Host serves one command, so plugins leave background work to the daemon.
+        """
         home.create()
         self.home = home
         self.config = ConfigStore(home.config)
@@ -52,6 +60,7 @@ class Host:
         self.kernel = Kernel(home.plugin_data, self.config.section, self._on_problem, deadline)
         self.bridge = RuntimeBridge(self.kernel.root)
         self._identity = {"version": VERSION, "build": build_id(), "pid": os.getpid()}
+        self._private = private
         self._started = now()
         self._owns_process = owns_process
         self._kept_alive: dict[RuntimeBridge, str] = {}
@@ -116,6 +125,9 @@ class Host:
         """End the turns while their callers can still be answered, then close in order."""
         problems = []
         with anyio.CancelScope(shield=True):
+            self.kernel.emit({"type": "host.stopping"})
+            for turn in self._turns.running():
+                turn.cancel(kind="host_stopped")
             await self._turns.cancel_all()
             for scope in (self._sessions, self.connections, self.plugins, self.kernel.root):
                 problems += await scope.aclose()
@@ -142,6 +154,7 @@ class Host:
         return self._identity | {
             "home": self.home.path,
             "started": self._started,
+            "private": self._private,
             "busy": self.busy,
             "turns": len(self._turns.running()),
             "clients": self.clients,

@@ -190,9 +190,12 @@ class RuntimeBridge:
         """Run `work` again and again, with `seconds` between the end of a run and the next."""
         return self._scope.timer(seconds, work, repeat=True)
 
-    def defer(self, dispose: Callable[[], object]) -> Handle:
-        """Run `dispose`, sync or async, on closing: last in, first out."""
-        return self._scope.defer(dispose)
+    def defer(self, dispose: Callable[[], object], *, deadline: float | None = None) -> Handle:
+        """Run `dispose`, sync or async, on closing: last in, first out.
+
+        It is abandoned after `deadline` seconds, by default 5.
+        """
+        return self._scope.defer(dispose, deadline)
 
     async def enter(self, manager: AbstractAsyncContextManager[T] | AbstractContextManager[T]) -> T:
         """Enter a context manager now, and leave it on closing."""

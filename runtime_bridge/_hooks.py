@@ -52,7 +52,7 @@ class HookSpecs:
 
     @_hookspec
     def hostd_before_call(self, bridge: RuntimeBridge, action: Action, limits: Limits) -> None:
-        """Act just before an allowed call runs. It cannot stop the call."""
+        """Act just before an allowed call runs. A `HostError` stops the call."""
 
     @_hookspec
     def hostd_instructions(self, bridge: RuntimeBridge, turn: TurnInfo) -> str | None:

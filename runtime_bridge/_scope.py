@@ -94,9 +94,10 @@ class Scope(Resource):
         self.hold(child)
         return child
 
-    def defer(self, dispose: Callable[[], object]) -> Resource:
+    def defer(self, dispose: Callable[[], object], deadline: float | None = None) -> Resource:
         """Run `dispose` on closing. If that has begun, run it now, and raise `ScopeClosed`."""
         disposer = Disposer(self, "disposer", name_of(dispose), dispose)
+        disposer.patience = deadline or disposer.patience
         if self.closing:
             disposer.scope = next((up for up in self.lineage() if not up.ended), self)
             disposer.scope.stack[disposer] = None

@@ -78,6 +78,8 @@ class Task(Resource):
         site: str | None = None,
     ) -> None:
         super().__init__(scope, kind, name, site)
+        self.patience = scope.kernel.deadline
+        """Seconds that it has to end, once it is released."""
         self._work = work
         self._cancelled = False
         self._cancel_scope: anyio.CancelScope | None = None  # anyio makes one only in a task
@@ -132,11 +134,10 @@ class Task(Resource):
         if self._task is None:
             self._end()
         elif self._deadline is None:
-            kernel = self.scope.kernel
-            self._deadline = kernel.call_later(kernel.deadline, self._abandon, self._task)
+            self._deadline = self.scope.kernel.call_later(self.patience, self._abandon, self._task)
 
     def _abandon(self, task: asyncio.Task[None]) -> None:
-        self._report(f"did not end within {self.scope.kernel.deadline:g} s, and was abandoned")
+        self._report(f"did not end within {self.patience:g} s, and was abandoned")
         leash = task.get_coro()
         assert isinstance(leash, Leash)
         leash.cut = True

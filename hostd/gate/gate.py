@@ -188,6 +188,8 @@ class Gate:
         async for owner, result in call_hooks(
             self._registry, "hostd_before_call", timeout=120, action=action, limits=terms.limits
         ):
+            if isinstance(result, HostError) and result.kind != "storage":
+                raise Denied(f"Not run: {result}")
             if isinstance(result, Exception):
                 structlog.get_logger().error("hook failed", owner=owner, exc_info=result)
         await terms.session.log.sync()

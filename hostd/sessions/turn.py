@@ -77,10 +77,12 @@ class RunningTurn:
         await self._finished.wait()
         return self._result
 
-    def cancel(self, cause: HostError | None = None) -> None:
-        """End the turn as aborted, or with a `cause` as failed."""
+    def cancel(self, cause: HostError | None = None, *, kind: str | None = None) -> None:
+        """End the turn as aborted, for a `kind` of reason; or with a `cause` as failed."""
         if cause and not self._scope.closing:
             self._fail(cause)
+        elif not self._scope.closing:
+            self._ending["error_kind"] = kind
         self._scope.release()
 
     def steer(self, message: Message) -> None:
