@@ -1,0 +1,166 @@
+"""One attempt at a job: a workspace, a session and one turn. Both back ends run jobs with it.
+
+The turn is the Host's, and outlives this plugin. So all that is known of it is read from its log.
+"""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from runtime_bridge import Event, HostError, RuntimeBridge, ScopeClosed
+
+from .checkout import Checkouts
+from .job import Job, timestamp
+
+SESSION_PREFIX = "job-"
+ASKING_RUNTIMES = ("native", "codex")
+"""All that these do passes the gate first. Any other may act unannounced."""
+MAX_ANSWER = 64 << 10
+MAX_DIFF = 256 << 10
+MAX_SHOWN = 8 << 10
+
+_SESSION_SETTINGS = ("agent", "runtime", "model", "approval_policy", "sandbox_mode", "approvals")
+_OF_APPROVAL = ("approval_id", "tool", "reason", "command", "diff", "host", "arguments")
+
+
+class Attempt:
+    def __init__(
+        self, bridge: RuntimeBridge, job: Job, on_change: Callable[[Job], Awaitable[None]]
+    ) -> None:
+        self.job = job
+        self._bridge = bridge
+        self._on_change = on_change
+        self._preparing: anyio.CancelScope | None = None
+        self._stopping = job.cancelling
+        self._news = asyncio.Event()
+        self._acting: set[str] = set()
+        self._approvals: dict[str, Event] = {}
+
+    async def run(self, checkouts: Checkouts, origin: str) -> Job:
+        """The job as it ended; still `running` if it was interrupted. Only `ScopeClosed` raises."""
+        await self._change(status="running", started=timestamp(), host=socket.gethostname())
+        try:
+            with anyio.CancelScope() as self._preparing:
+                if not self._stopping:
+                    await self._begin(checkouts, origin)
+        except ScopeClosed:
+            raise
+        except HostError as error:
+            return replace(self.job, status="failed", error=str(error))
+        return await self.follow()
+
+    async def follow(self) -> Job:
+        """As `run`, for an attempt that an earlier generation, or Host, began."""
+        if not self.job.session_id:
+            return self.job
+        try:
+            async with self._bridge.child(f"job:{self.job.job_id}") as bridge:
+                end = await self._read_to_the_end(bridge, {"session_id": self.job.session_id})
+        except ScopeClosed:
+            raise
+        except HostError:  # the session is gone, or cannot be read
+            return replace(self.job, acted=True)
+        job = replace(self.job, acted=bool(self._acting))
+        return await self._with_result(job, end) if end else job
+
+    def stop(self, *, cancel: bool) -> None:
+        """End the turn: because a person cancels the job, or else to hand the job back."""
+        self.job = replace(self.job, cancelling=cancel or self.job.cancelling)
+        self._stopping = True
+        self._news.set()
+        if self._preparing:
+            self._preparing.cancel()
+
+    async def _begin(self, checkouts: Checkouts, origin: str) -> None:
+        spec, session_id = self.job.spec, SESSION_PREFIX + secrets.token_hex(6)
+        cwd = spec.get("cwd") or str(
+            await checkouts.make(self._bridge, session_id, spec["repo"], spec.get("ref"))
+        )
+        settings = {name: spec[name] for name in _SESSION_SETTINGS if name in spec}
+        session = {"session_id": session_id, "cwd": cwd, "origin": origin, **settings}
+        await self._bridge.call("session.create", session)
+        await self._change(session_id=session_id, workspace=cwd)
+        await self._bridge.call("turn.start", {"session_id": session_id, "input": spec["task"]})
+
+    async def _read_to_the_end(self, bridge: RuntimeBridge, session: Event) -> Event | None:
+        await bridge.subscribe("session.subscribe", session, self._notice)
+        after = 0
+        while True:
+            self._news.clear()
+            if self._stopping:
+                await bridge.call("turn.cancel", session)
+            running = (await bridge.call("session.get", session))["running"]
+            page = await bridge.call("session.events", session | {"after": after})
+            for event in page["events"]:
+                if event["type"] == "turn.finished":
+                    return dict(event)
+                self._fold(event)
+                after = event["seq"]
+            if page["more"]:
+                continue
+            if not running:
+                return None
+            if (approvals := list(self._approvals.values())) != self.job.approvals:
+                await self._change(approvals=approvals)
+            with anyio.move_on_after(5):  # a session that closes tells its subscribers nothing
+                await self._news.wait()
+
+    def _notice(self, event: Event) -> None:
+        if "child" in event:  # a sub-agent's approval, which is not in this log
+            self._fold_approval(event)
+        if event["type"].startswith(("approval.", "turn.")):
+            self._news.set()
+
+    def _fold(self, event: Event) -> None:
+        call_id = event.get("call_id", "")
+        match event["type"]:
+            case "turn.started" if event["runtime"] not in ASKING_RUNTIMES:
+                self._acting.add("unannounced")
+            case "tool.started":
+                self._acting.add(call_id)
+            case "approval.requested" if "host" not in event:  # with one, it is running already
+                self._acting.discard(call_id)
+            case "approval.resolved" if event["decision"].startswith("allow"):
+                self._acting.add(call_id)
+        self._fold_approval(event)
+
+    def _fold_approval(self, event: Event) -> None:
+        if event["type"] == "approval.requested":
+            shown = {name: event[name] for name in _OF_APPROVAL if name in event}
+            self._approvals[event["approval_id"]] = {
+                name: value if len(str(value)) <= MAX_SHOWN else _cut(str(value), MAX_SHOWN)
+                for name, value in shown.items()
+            }
+        elif event["type"] == "approval.resolved":
+            self._approvals.pop(event["approval_id"], None)
+
+    async def _with_result(self, job: Job, end: Event) -> Job:
+        job = replace(job, usage=end["usage"], denied=len(end["denied"]))
+        job = replace(job, answer=_cut(end["text"], MAX_ANSWER), diff=await self._diff())
+        by_the_host = end["error_kind"] in ("host_stopped", ScopeClosed.kind)
+        if end["status"] == "aborted" and (job.cancelling or not (self._stopping or by_the_host)):
+            return replace(job, status="cancelled")
+        if end["status"] == "aborted" or by_the_host:
+            return job
+        return replace(job, status=end["status"], error=end["error"])
+
+    async def _diff(self) -> str | None:
+        with suppress(HostError):  # without checkpoints, there is none
+            changes = await self._bridge.call("rewind.diff", {"session_id": self.job.session_id})
+            return _cut(changes["diff"], MAX_DIFF)
+        return None
+
+    async def _change(self, **changes: Any) -> None:
+        self.job = replace(self.job, **changes)
+        await self._on_change(self.job)
+
+
+def _cut(text: str, most: int) -> str:
+    data = text.encode(errors="replace")
+    return text if len(data) <= most else f"{data[:most].decode(errors='ignore')}\n[Cut off.]\n"

@@ -1,0 +1,174 @@
+"""Run agents unattended: batches of jobs, and schedules.
+
+examples:
+  hostd jobs submit tasks.jsonl --wait     each line: {"task": "...", "cwd": "..."}
+  hostd jobs list
+  hostd jobs show 3f9c01ab7e-1
+  hostd jobs schedule nightly "0 3 * * *" "Look at the failed builds" --time-zone Europe/Berlin
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+from hostd.client import ClientError, RpcError, SyncClient, UsageError
+from hostd.client.terminal import to_json, warn
+
+from ..job import Status
+from . import display
+from .files import MAX_BYTES, checked, read_jobs
+
+_JOB_OPTIONS = ("cwd", "repo", "ref", "agent", "runtime", "model", "approvals")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(act=_list, prefix=None, status=None, limit=100, json=False)
+    actions = parser.add_subparsers(metavar="ACTION")
+
+    def action(name: str, act: Callable[..., object], does: str, *given: str) -> Callable[..., Any]:
+        sub = actions.add_parser(name, help=does, description=does)
+        sub.set_defaults(act=act, name_of_action=name)
+        sub.add_argument("--json", action="store_true", help="print JSON")
+        for argument in given:
+            sub.add_argument(argument, metavar=argument.upper())
+        return sub.add_argument
+
+    add = action("submit", _submit, "queue the jobs in a file of JSON lines or CSV, or -", "file")
+    add("--wait", action="store_true", help="show progress; exit 1 unless all complete")
+    add = action("list", _list, "list jobs, the newest first")
+    add("prefix", nargs="?", metavar="BATCH", help="or a schedule's name")
+    add("--status", choices=get_args(Status))
+    add("--limit", type=int, default=100)
+    action("show", _show, "a job's status, answer, diff, usage and session", "job")
+    action("cancel", _cancel, "end a job, or all of a batch", "job")
+    action("retry", _retry, "queue a job again, as a new one", "job")
+    for name in ("approve", "deny"):
+        add = action(name, _respond, f"{name} what a job asks", "job", "approval")
+        add("--reason", help="words for the agent")
+    add = action("schedule", _schedule, "submit a task at set times", "name", "cron", "task")
+    add("--time-zone", help="as in Europe/Berlin; by default this machine's")
+    add(
+        "--overlap", choices=("skip", "allow"), default="skip", help="if the last run has not ended"
+    )
+    add("--catch-up", type=int, default=3_600, metavar="SECONDS", help="how late a run may start")
+    add("--idempotent", action="store_true", help="it may run again after an interruption")
+    for name in _JOB_OPTIONS:
+        add(f"--{name}", help=f"the job's {name}")
+    action("schedules", _schedules, "list the schedules")
+    action("unschedule", _unschedule, "remove a schedule", "name")
+
+
+def run(args: argparse.Namespace) -> int:
+    with SyncClient() as client:
+        try:
+            return int(args.act(client, args) or 0)
+        except RpcError as error:
+            if error.kind == "method_not_found":
+                raise ClientError(
+                    "The jobs plugin is not active. See `hostd plugin list`."
+                ) from None
+            raise
+
+
+def _submit(client: SyncClient, args: argparse.Namespace) -> int:
+    try:
+        with sys.stdin.buffer if args.file == "-" else Path(args.file).open("rb") as file:
+            jobs = read_jobs(file.read(MAX_BYTES + 1), args.file)
+    except OSError as error:
+        raise UsageError(f"Cannot read {args.file}: {error.strerror}.") from None
+    queued = client.call("jobs.submit", {"jobs": jobs})
+    batch = {"prefix": f"{queued['batch']}-", "limit": len(jobs)}
+    warn(f"Queued {len(jobs)}. Follow them with: hostd jobs list {queued['batch']}")
+    if not args.wait:
+        print(to_json(queued) if args.json else "\n".join(queued["job_ids"]))
+        return 0
+    ended = display.follow(lambda: _list_patiently(batch), len(jobs))
+    if args.json:
+        with SyncClient() as client:
+            for job in ended:
+                print(to_json(client.call("jobs.show", {"job_id": job["job_id"]})))
+    else:
+        display.list_jobs(ended)
+    return int(any(job["status"] != "completed" for job in ended))
+
+
+def _list_patiently(batch: dict[str, Any]) -> list[display.Job]:
+    """Jobs outlast a restart of the Host or of Temporal, and so does waiting for them."""
+    try:
+        with SyncClient() as client:
+            return list(client.call("jobs.list", batch)["jobs"])
+    except ClientError as error:
+        if isinstance(error, RpcError) and error.kind == "method_not_found":
+            raise
+        warn(f"{error} Still waiting.")
+        return []
+
+
+def _list(client: SyncClient, args: argparse.Namespace) -> None:
+    jobs = client.call(
+        "jobs.list", {"prefix": args.prefix, "status": args.status, "limit": args.limit}
+    )
+    _print(args, jobs["jobs"], display.list_jobs)
+
+
+def _show(client: SyncClient, args: argparse.Namespace) -> None:
+    _print(args, client.call("jobs.show", {"job_id": args.job}), display.show)
+
+
+def _cancel(client: SyncClient, args: argparse.Namespace) -> None:
+    batch = client.call("jobs.list", {"prefix": f"{args.job}-", "limit": 10_000})["jobs"]
+    ids = [job["job_id"] for job in batch] or [args.job]
+    count = sum(client.call("jobs.cancel", {"job_id": job_id})["cancelled"] for job_id in ids)
+    said = f"Cancelled {count}." if count else "Nothing to cancel: it has ended."
+    _print(args, {"cancelled": count}, lambda _: print(said))
+
+
+def _retry(client: SyncClient, args: argparse.Namespace) -> None:
+    _print(args, client.call("jobs.retry", {"job_id": args.job}), lambda new: print(new["job_id"]))
+
+
+def _respond(client: SyncClient, args: argparse.Namespace) -> None:
+    decision = "allow" if args.name_of_action == "approve" else "deny"
+    answer = {"approval_id": args.approval, "decision": decision, "reason": args.reason}
+    _print(
+        args,
+        client.call("jobs.respond", {"job_id": args.job, **answer}),
+        lambda _: print("Answered."),
+    )
+
+
+def _schedule(client: SyncClient, args: argparse.Namespace) -> None:
+    job = {name: getattr(args, name) for name in ("task", "idempotent", *_JOB_OPTIONS)}
+    schedule = {
+        "name": args.name,
+        "cron": args.cron,
+        "job": checked(job, "The job"),
+        "time_zone": args.time_zone or _own_time_zone(),
+        "overlap": args.overlap,
+        "catch_up_seconds": args.catch_up,
+    }
+    added = client.call("schedule.add", {"schedule": schedule})
+    _print(args, added, lambda _: display.list_schedules([added]))
+
+
+def _schedules(client: SyncClient, args: argparse.Namespace) -> None:
+    _print(args, client.call("schedule.list")["schedules"], display.list_schedules)
+
+
+def _unschedule(client: SyncClient, args: argparse.Namespace) -> None:
+    _print(args, client.call("schedule.remove", {"name": args.name}), lambda _: print("Removed."))
+
+
+def _print(args: argparse.Namespace, result: Any, for_people: Callable[[Any], None]) -> None:
+    if args.json:
+        print(to_json(result))
+    else:
+        for_people(result)
+
+
+def _own_time_zone() -> str:
+    zone = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
+    return zone.partition("zoneinfo/")[2] or ("UTC" if zone.startswith("/") else zone)

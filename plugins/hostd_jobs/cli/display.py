@@ -1,0 +1,106 @@
+"""Jobs and schedules as a terminal shows them."""
+
+import json
+import shlex
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from hostd.client.terminal import fit, one_line, plain, table, visible
+
+Job = dict[str, Any]
+
+_POLL_SECONDS = 0.3
+
+
+def list_jobs(jobs: list[Job]) -> None:
+    rows = [[job["job_id"], state(job), local_time(job["created"]), job["task"]] for job in jobs]
+    table([["JOB", "STATUS", "CREATED", "TASK"], *rows] if jobs else [["No jobs."]])
+
+
+def list_schedules(schedules: list[Job]) -> None:
+    rows = [
+        [
+            each["name"],
+            each["cron"],
+            each["time_zone"],
+            local_time(each["next"]),
+            each["job"]["task"],
+        ]
+        for each in schedules
+    ]
+    table([["NAME", "CRON", "ZONE", "NEXT", "TASK"], *rows] if rows else [["No schedules."]])
+
+
+def show(job: Job) -> None:
+    spec, usage = job["spec"], job["usage"]
+    facts = {
+        "job": job["job_id"],
+        "status": state(job),
+        "error": job["error"],
+        "repo": " ".join(filter(None, (spec.get("repo"), spec.get("ref")))),
+        "folder": job["workspace"] or spec.get("cwd"),
+        "host": job["host"],
+        "session": job["session_id"],
+        "attempt": job["attempt"] > 1 and job["attempt"],
+        "retry of": job["retry_of"],
+        "started": local_time(job["started"]),
+        "finished": local_time(job["finished"]),
+        "tokens": usage and f"{usage['input_tokens']:,} in, {usage['output_tokens']:,} out",
+        "denied": job["denied"] and f"{job['denied']} of its calls",
+    }
+    for name, value in facts.items():
+        if value:
+            print(f"{name:<10}{one_line(str(value))}")
+    for title in ("task", "answer", "diff"):
+        if job[title]:
+            print(f"\n{title.capitalize()}:\n{plain(job[title]).rstrip()}")
+    for approval in job["approvals"]:
+        print(f"\n{question(job, approval)}")
+
+
+def question(job: Job, approval: Job) -> str:
+    what = approval.get("diff") or approval.get("command") or json.dumps(approval["arguments"])
+    what = shlex.join(what) if isinstance(what, list) else what
+    ids = f"{job['job_id']} {approval['approval_id']}"
+    return visible(
+        f"{job['job_id']} asks to use {approval['tool']}. {approval['reason']}\n  {what}\n"
+        f"  Answer with: hostd jobs approve {ids}   (or deny)"
+    )
+
+
+def follow(fetch: Callable[[], list[Job]], total: int) -> list[Job]:
+    """Tell of each end and each question, until all have ended."""
+    told: set[str] = set()
+    erase = "\r\x1b[K" if sys.stderr.isatty() else ""
+    while True:
+        jobs = fetch()[::-1]
+        news = {job["job_id"]: _ending(job) for job in jobs if job["finished"]}
+        news |= {a["approval_id"]: question(job, a) for job in jobs for a in job["approvals"]}
+        for key in (key for key in news if key not in told):
+            print(erase + news[key], file=sys.stderr)
+        told.update(news)
+        counts = ", ".join(f"{n} {name}" for name, n in Counter(map(state, jobs)).most_common())
+        if sum(bool(job["finished"]) for job in jobs) == total:
+            print(erase + counts, file=sys.stderr)
+            return jobs
+        print(erase and erase + counts, end="", file=sys.stderr, flush=True)
+        time.sleep(_POLL_SECONDS + total / 1_000)
+
+
+def state(job: Job) -> str:
+    if job["status"] == "unknown":
+        return "outcome unknown"
+    return "waiting for approval" if job["approvals"] else str(job["status"])
+
+
+def local_time(stamp: str | None) -> str:
+    return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M") if stamp else ""
+
+
+def _ending(job: Job) -> str:
+    cause = f"\n  {one_line(job['error'])}" if job["error"] else ""
+    return f"{job['job_id']}  {state(job):<10} {fit(one_line(job['task']), 60)}{cause}"

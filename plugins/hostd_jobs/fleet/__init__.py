@@ -1,0 +1,20 @@
+"""The back end for many machines: jobs are Temporal's workflows, and each Host is a worker."""
+
+from runtime_bridge import RuntimeBridge
+
+from ..checkout import Checkouts
+from ..settings import Settings
+from .connection import Connection
+from .queue import FleetQueue
+from .worker import FleetWorker
+
+
+async def join(bridge: RuntimeBridge, settings: Settings, checkouts: Checkouts) -> FleetQueue:
+    connection = Connection(
+        settings, await bridge.require("credentials"), await bridge.require("audit")
+    )
+    bridge.add_hooks(connection)
+    if settings.concurrency:
+        FleetWorker(bridge, connection, settings, checkouts)
+        await bridge.subscribe("host.keep_alive", {"reason": "a fleet's worker"}, lambda _: None)
+    return FleetQueue(connection, settings)

@@ -1,0 +1,80 @@
+"""The connection to Temporal, made at first use, so that a server that is down stops nothing."""
+
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import anyio
+from temporalio.client import Client
+from temporalio.service import RPCError, TLSConfig
+
+from runtime_bridge import Audit, Check, Credentials, HostError, hookimpl
+
+from ..settings import Settings
+
+TIMEOUT = timedelta(seconds=15)
+
+
+class Connection:
+    def __init__(self, settings: Settings, credentials: Credentials, audit: Audit) -> None:
+        assert settings.temporal
+        self._address = settings.temporal
+        self._settings = settings
+        self._audit = audit
+        self._api_key = credentials.get(settings.api_key_env) if settings.api_key_env else None
+        if settings.api_key_env and not self._api_key:
+            raise HostError(f"{settings.api_key_env}, Temporal's key, is neither set nor stored.")
+        self._tls = _tls(settings)
+        self._client: Client | None = None
+        self._connecting = anyio.Lock()
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator[Client]:
+        """Within it, Temporal's errors become ones that name the server."""
+        try:
+            yield self._client or await self._connect()
+        except (RPCError, TimeoutError) as error:
+            raise self._unavailable(error) from None
+
+    @hookimpl
+    async def hostd_doctor(self) -> list[Check]:
+        try:
+            async with self.client() as client:
+                await client.count_workflows("WorkflowId = ''", rpc_timeout=TIMEOUT)
+        except HostError as error:
+            return [Check("fleet", "error", str(error), "See [plugins.jobs] in config.toml.")]
+        return [Check("fleet", "ok", f"Temporal at {self._address}")]
+
+    async def _connect(self) -> Client:
+        with anyio.fail_after(TIMEOUT.total_seconds()):
+            async with self._connecting:
+                try:
+                    self._client = self._client or await Client.connect(
+                        self._address,
+                        namespace=self._settings.namespace,
+                        api_key=self._api_key,
+                        tls=self._tls,
+                        identity=f"hostd {os.getpid()}@{socket.gethostname()}",
+                    )
+                except (RuntimeError, ValueError) as error:
+                    raise self._unavailable(error) from None
+        self._audit.record("connection", host=self._address, decision="allow", purpose="temporal")
+        return self._client
+
+    def _unavailable(self, error: Exception) -> HostError:
+        cause = str(error)[:500] or "no answer in time"
+        return HostError(f"Temporal at {self._address}: {cause}", kind="unavailable")
+
+
+def _tls(settings: Settings) -> TLSConfig | bool:
+    files = (settings.tls_ca, settings.tls_cert, settings.tls_key)
+    if not (any((*files, settings.api_key_env)) if settings.tls is None else settings.tls):
+        return False
+    try:
+        ca, cert, key = (Path(file).expanduser().read_bytes() if file else None for file in files)
+    except OSError as error:
+        raise HostError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return TLSConfig(ca, settings.tls_server_name, cert, key)

@@ -1,0 +1,60 @@
+"""A job's record, and the one rule for what an attempt's end means."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+Status = Literal["queued", "running", "completed", "failed", "cancelled", "unknown"]
+
+MAX_ATTEMPTS = 5
+OUTCOME_UNKNOWN = (
+    "Outcome unknown: it was interrupted after it had begun to act, and was not run again."
+    " Look at its session, and retry it if that is safe."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    job_id: str
+    spec: dict[str, Any]
+    created: str
+    status: Status = "queued"
+    schedule: str | None = None
+    retry_of: str | None = None
+    attempt: int = 0
+    host: str | None = None
+    session_id: str | None = None
+    workspace: str | None = None
+    started: str | None = None
+    finished: str | None = None
+    cancelling: bool = False
+    acted: bool = False
+    approvals: list[dict[str, Any]] = field(default_factory=list)
+    answer: str = ""
+    diff: str | None = None
+    usage: dict[str, int] = field(default_factory=dict)
+    denied: int = 0
+    error: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+    def settled(self, now: datetime) -> "Job":
+        """After an attempt. One that was interrupted leaves the job `running`."""
+        job = replace(self, approvals=[], finished=timestamp(now))
+        if job.ended:
+            return job
+        if job.acted and not job.spec.get("idempotent"):
+            return replace(job, status="unknown", error=OUTCOME_UNKNOWN)
+        if job.cancelling:
+            return replace(job, status="cancelled")
+        if job.attempt >= MAX_ATTEMPTS:
+            return replace(job, status="failed", error=f"It was interrupted {job.attempt} times.")
+        return Job(
+            job.job_id, job.spec, job.created, "queued", job.schedule, job.retry_of, job.attempt
+        )
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    return (moment or datetime.now(UTC)).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,122 @@
+"""The back end for one machine: a queue that needs no server."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import anyio
+
+from runtime_bridge import Event, Handle, RuntimeBridge, ScopeClosed
+
+from .attempt import Attempt
+from .checkout import Checkouts
+from .job import Job, Status, timestamp
+from .spec import Schedule
+from .store import Store
+
+
+class LocalQueue:
+    def __init__(self, bridge: RuntimeBridge, checkouts: Checkouts, concurrency: int) -> None:
+        self._bridge = bridge
+        self._checkouts = checkouts
+        self._concurrency = concurrency
+        self._store = Store(bridge)
+        self._attempts: dict[str, Attempt] = {}
+        self._changed = asyncio.Event()
+        self._keep_alive: Handle | None = None
+        dispatcher = bridge.spawn(self._dispatch)
+        bridge.listen("host.stopping", lambda _: dispatcher.release())
+
+    async def submit(self, jobs: Sequence[Job]) -> None:
+        self._store.save(jobs)
+        self._changed.set()
+
+    async def get(self, job_id: str) -> Job | None:
+        return self._store.get(job_id)
+
+    async def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]:
+        return self._store.newest(prefix, status, limit)
+
+    async def cancel(self, job: Job) -> None:
+        job = replace(job, cancelling=True)
+        self._store.save([job.settled(datetime.now(UTC)) if job.status == "queued" else job])
+        if attempt := self._attempts.get(job.job_id):
+            attempt.stop(cancel=True)
+
+    async def respond(self, job: Job, response: Event) -> None:
+        await self._bridge.call("approval.respond", response)
+
+    async def schedules(self) -> list[Schedule]:
+        return [schedule for schedule, _ in self._store.schedules()]
+
+    async def add_schedule(self, schedule: Schedule) -> bool:
+        self._changed.set()
+        return self._store.add_schedule(schedule, datetime.now(UTC))
+
+    async def remove_schedule(self, name: str) -> bool:
+        self._changed.set()
+        return self._store.remove_schedule(name)
+
+    async def _dispatch(self) -> None:
+        if not self._store.exists:
+            await self._changed.wait()
+        for job in self._store.oldest("running"):
+            self._start(job, Attempt.follow)
+        while True:
+            self._changed.clear()
+            now = datetime.now(UTC)
+            schedules = self._store.schedules()
+            for schedule, handled_until in schedules:
+                self._submit_due(schedule, handled_until, now)
+            for job in self._store.oldest(
+                "queued", max(self._concurrency - len(self._attempts), 0)
+            ):
+                run = partial(Attempt.run, checkouts=self._checkouts, origin=f"job:{job.job_id}")
+                self._start(replace(job, status="running", attempt=job.attempt + 1), run)
+            await self._stay_alive(bool(schedules or self._attempts))
+            # By the clock on the wall, each minute: the machine may have slept.
+            with anyio.move_on_after(60 - now.timestamp() % 60 if schedules else None):
+                await self._changed.wait()
+
+    def _submit_due(self, schedule: Schedule, handled_until: datetime, now: datetime) -> None:
+        for time in due_times(schedule, handled_until, now):
+            job_id = f"{schedule.name}-{timestamp(time)}"
+            overlaps = schedule.overlap == "skip" and self._store.is_active(schedule.name)
+            if not (overlaps or self._store.get(job_id)):
+                spec = schedule.job.model_dump(exclude_defaults=True)
+                self._store.save([Job(job_id, spec, timestamp(now), schedule=schedule.name)])
+            self._store.advance_schedule(schedule.name, time)
+
+    def _start(self, job: Job, work: Callable[[Attempt], Awaitable[Job]]) -> None:
+        async def save(job: Job) -> None:
+            self._store.save([job])
+
+        async def see_through() -> None:
+            with suppress(ScopeClosed):  # it stays `running`, for the next generation to follow
+                await save((await work(attempt)).settled(datetime.now(UTC)))
+                del self._attempts[job.job_id]
+                self._changed.set()
+
+        self._store.save([job])
+        attempt = self._attempts[job.job_id] = Attempt(self._bridge, job, save)
+        self._bridge.spawn(see_through)
+
+    async def _stay_alive(self, needed: bool) -> None:
+        if needed and not self._keep_alive:
+            reason = {"reason": "jobs or schedules"}
+            self._keep_alive = await self._bridge.subscribe(
+                "host.keep_alive", reason, lambda _: None
+            )
+        elif self._keep_alive and not needed:
+            self._keep_alive.release()
+            self._keep_alive = None
+
+
+def due_times(schedule: Schedule, handled_until: datetime, now: datetime) -> Iterator[datetime]:
+    """The times that have come, but for those that are too late to catch up on."""
+    earliest = max(handled_until, now - timedelta(seconds=schedule.catch_up_seconds))
+    return itertools.takewhile(lambda time: time <= now, schedule.times_after(earliest))

@@ -1,0 +1,160 @@
+"""The `jobs.*` methods, which are the same over either back end."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Protocol
+
+from pydantic import Field
+
+from runtime_bridge import Audit, Caller, Conflict, Event, NotFound, RuntimeBridge
+
+from .job import Job, Status, timestamp
+from .spec import JobSpec, Schedule
+
+MAX_BATCH = 10_000
+_TITLE = 200
+
+JobId = Annotated[str, Field(pattern=r"^[\w:.-]{1,200}$")]
+
+
+class Backend(Protocol):
+    async def submit(self, jobs: Sequence[Job]) -> None: ...
+
+    async def get(self, job_id: str) -> Job | None: ...
+
+    async def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]: ...
+
+    async def cancel(self, job: Job) -> None: ...
+
+    async def respond(self, job: Job, response: Event) -> None: ...
+
+    async def schedules(self) -> list[Schedule]: ...
+
+    async def add_schedule(self, schedule: Schedule) -> bool:
+        """False if its name is taken."""
+
+    async def remove_schedule(self, name: str) -> bool:
+        """False if there is none."""
+
+
+class JobMethods:
+    def __init__(self, bridge: RuntimeBridge, backend: Backend, audit: Audit) -> None:
+        self._backend = backend
+        self._audit = audit
+        bridge.add_method("jobs.submit", self.submit)
+        bridge.add_method("jobs.list", self.list_jobs)
+        bridge.add_method("jobs.show", self.show)
+        bridge.add_method("jobs.cancel", self.cancel)
+        bridge.add_method("jobs.retry", self.retry)
+        bridge.add_method("jobs.respond", self.respond)
+        bridge.add_method("schedule.add", self.add_schedule)
+        bridge.add_method("schedule.list", self.list_schedules)
+        bridge.add_method("schedule.remove", self.remove_schedule)
+
+    async def submit(
+        self,
+        caller: Caller,
+        jobs: Annotated[list[JobSpec], Field(min_length=1, max_length=MAX_BATCH)],
+    ) -> Event:
+        """Queue jobs. Their ids all start with `batch`."""
+        return await self._submit(caller, [spec.model_dump(exclude_defaults=True) for spec in jobs])
+
+    async def list_jobs(
+        self,
+        prefix: JobId | None = None,
+        status: Status | None = None,
+        limit: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 100,
+    ) -> Event:
+        """Jobs without their answers and diffs, the newest first. `prefix` is of their ids."""
+        jobs = await self._backend.newest(prefix or "", status, limit)
+        return {"jobs": [_summary(job) for job in jobs]}
+
+    async def show(self, job_id: JobId) -> Event:
+        """All of a job: what was asked, and its status, answer, diff, usage and session."""
+        return _whole(await self._get(job_id))
+
+    async def cancel(self, caller: Caller, job_id: JobId) -> Event:
+        """Ask a job to end. `cancelled` is false if it had ended."""
+        job = await self._get(job_id)
+        if not job.ended:
+            self._audit.record("job", action="cancel", job_id=job_id, by=caller.name)
+            await self._backend.cancel(job)
+        return {"cancelled": not job.ended}
+
+    async def retry(self, caller: Caller, job_id: JobId) -> Event:
+        """Queue a job that has ended again, as a new job."""
+        job = await self._get(job_id)
+        if not job.ended:
+            raise Conflict(f"The job {job_id} is {job.status}. Wait for its end, or cancel it.")
+        return {"job_id": (await self._submit(caller, [job.spec], job_id))["job_ids"][0]}
+
+    async def respond(
+        self,
+        caller: Caller,
+        job_id: JobId,
+        approval_id: str,
+        decision: Literal["allow", "allow_session", "deny"],
+        reason: Annotated[str, Field(max_length=10_000)] | None = None,
+    ) -> Event:
+        """Answer one of a job's `approvals`, whichever Host runs it."""
+        job = await self._get(job_id)
+        if all(approval["approval_id"] != approval_id for approval in job.approvals):
+            raise NotFound(f"The job {job_id} does not wait for that approval.")
+        response = {"approval_id": approval_id, "decision": decision, "reason": reason}
+        self._audit.record("job", action="respond", job_id=job_id, by=caller.name, **response)
+        await self._backend.respond(job, response)
+        return {}
+
+    async def add_schedule(self, caller: Caller, schedule: Schedule) -> Event:
+        """Submit a job at the times of a cron expression."""
+        self._audit.record("job", action="schedule", schedule=schedule.name, by=caller.name)
+        if not await self._backend.add_schedule(schedule):
+            raise Conflict(f"The schedule {schedule.name} exists. Remove it, or use another name.")
+        return _with_next_time(schedule)
+
+    async def list_schedules(self) -> Event:
+        """Every schedule, with its `next` time."""
+        schedules = sorted(await self._backend.schedules(), key=lambda schedule: schedule.name)
+        return {"schedules": [_with_next_time(schedule) for schedule in schedules]}
+
+    async def remove_schedule(self, caller: Caller, name: JobId) -> Event:
+        """Its jobs stay, and those that run go on."""
+        self._audit.record("job", action="unschedule", schedule=name, by=caller.name)
+        if not await self._backend.remove_schedule(name):
+            raise NotFound(f"There is no schedule {name}. `hostd jobs schedules` lists them.")
+        return {}
+
+    async def _submit(
+        self, caller: Caller, specs: list[Event], retry_of: str | None = None
+    ) -> Event:
+        batch, digits = secrets.token_hex(5), len(str(len(specs)))
+        jobs = [
+            Job(f"{batch}-{number:0{digits}}", spec, timestamp(), retry_of=retry_of)
+            for number, spec in enumerate(specs, 1)
+        ]
+        self._audit.record("job", action="submit", batch=batch, jobs=len(jobs), by=caller.name)
+        await self._backend.submit(jobs)
+        return {"batch": batch, "job_ids": [job.job_id for job in jobs]}
+
+    async def _get(self, job_id: str) -> Job:
+        if job := await self._backend.get(job_id):
+            return job
+        raise NotFound(f"There is no job {job_id}. `hostd jobs list` lists them.")
+
+
+def _whole(job: Job) -> Event:
+    fields = {name: value for name, value in asdict(job).items() if name not in ("spec", "acted")}
+    return {"task": job.spec["task"], **fields, "spec": job.spec}
+
+
+def _summary(job: Job) -> Event:
+    brief = {name: value for name, value in _whole(job).items() if name not in ("answer", "diff")}
+    spec = {name: value for name, value in job.spec.items() if name != "task"}
+    return brief | {"task": job.spec["task"][:_TITLE], "spec": spec}
+
+
+def _with_next_time(schedule: Schedule) -> Event:
+    upcoming = next(schedule.times_after(datetime.now(UTC)), None)
+    return schedule.model_dump(exclude_none=True) | {"next": upcoming and timestamp(upcoming)}

@@ -1,0 +1,23 @@
+"""The table `[plugins.jobs]`."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    concurrency: int = Field(4, ge=0, le=1_000, description="How many jobs this Host runs at once.")
+    checkouts: str | None = Field(None, description="Where repositories are cloned.")
+    keep_days: float = Field(7, gt=0, description="How long a checkout is kept.")
+
+    temporal: str | None = Field(None, description="HOST:PORT of Temporal, to join a fleet.")
+    namespace: str = "default"
+    task_queue: str = Field("hostd", pattern=r"^[\w-]{1,100}$", description="Names the fleet.")
+    api_key_env: str | None = Field(None, description="The variable or credential with the key.")
+    tls: bool | None = Field(None, description="By default, on with a key or a certificate.")
+    tls_ca: str | None = Field(None, description="A PEM file, in place of the system's roots.")
+    tls_cert: str | None = Field(None, description="This Host's certificate, as a PEM file.")
+    tls_key: str | None = Field(None, description="Its private key, as a PEM file.")
+    tls_server_name: str | None = None
+    lost_after_seconds: float = Field(60, ge=1, description="When a silent Host counts as dead.")
+    drain_seconds: float = Field(600, ge=0, description="How long an unload waits for jobs.")

@@ -1,0 +1,95 @@
+"""What users ask for: a job, and a schedule of one."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from runtime_bridge import ApprovalPolicy, SandboxMode
+
+Word = Annotated[
+    str, Field(min_length=1, max_length=4_096, pattern=r"^[^\x00-\x1f-][^\x00-\x1f]*$")
+]
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+}
+_CRON_FIELD = re.compile(r"(\*|\d+|[a-z]{3})([-,/](\d+|[a-z]{3}))*")
+
+
+class JobSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    task: str = Field(max_length=100_000, pattern=r"\S")
+    cwd: Word | None = Field(None, description="A folder on the Host, as an absolute path.")
+    repo: Word | None = Field(None, description="Or a git URL, for a fresh checkout.")
+    ref: Word | None = None
+    agent: Word | None = None
+    runtime: Word | None = None
+    model: Word | None = None
+    approval_policy: ApprovalPolicy | None = None
+    sandbox_mode: SandboxMode | None = None
+    approvals: Literal["wait", "deny"] = "wait"
+    idempotent: bool = Field(False, description="It is safe to run again after it has acted.")
+
+    @model_validator(mode="after")
+    def _one_workspace(self) -> Self:
+        if bool(self.cwd) == bool(self.repo) or (self.ref and not self.repo):
+            raise ValueError("give either cwd, or repo with an optional ref")
+        if self.cwd and not self.cwd.startswith("/"):
+            raise ValueError("cwd must be an absolute path")
+        if re.match(r"(?i)https?://[^/]*@|\w+://[^/]*:[^/]*@", self.repo or ""):
+            raise ValueError("keep credentials out of repo: git's credential helper is used")
+        return self
+
+
+class Schedule(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    name: str = Field(pattern=r"^[A-Za-z0-9][\w-]{0,63}$")
+    cron: str = Field(max_length=200)
+    job: JobSpec
+    time_zone: str = Field("UTC", max_length=100)
+    overlap: Literal["skip", "allow"] = Field("skip", description="If the last run has not ended.")
+    catch_up_seconds: int = Field(
+        3_600, ge=10, le=31 * 86_400, description="How late a run may be."
+    )
+
+    def times_after(self, moment: datetime) -> Iterator[datetime]:
+        from zoneinfo import ZoneInfo
+
+        from cronsim import CronSim
+
+        times = CronSim(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))
+        return (time.astimezone(UTC) for time in times)
+
+    @field_validator("cron")
+    @classmethod
+    def _portable(cls, given: str) -> str:
+        """Only what cron and Temporal read alike."""
+        from cronsim import CronSim, CronSimError
+
+        fields = _SHORTHANDS.get(given.strip().lower(), given).lower().split()
+        if len(fields) != 5 or not all(map(_CRON_FIELD.fullmatch, fields)):
+            raise ValueError("write minute, hour, day, month and weekday, as in '0 3 * * mon-fri'")
+        if "*" not in (fields[2], fields[4]):
+            raise ValueError("limit the day or the weekday, not both; use two schedules")
+        try:
+            CronSim(" ".join(fields), datetime.now(UTC))
+        except CronSimError as error:
+            raise ValueError(str(error).lower()) from None
+        return " ".join(fields)
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        from zoneinfo import available_timezones
+
+        if not (known := {zone.lower(): zone for zone in available_timezones()}.get(name.lower())):
+            raise ValueError("name a zone of the IANA database, such as Europe/Berlin")
+        return known

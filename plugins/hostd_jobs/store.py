@@ -1,0 +1,86 @@
+"""One machine's jobs and schedules, in SQLite."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from runtime_bridge import RuntimeBridge, open_database
+
+from .job import Job, Status
+from .spec import Schedule
+
+if TYPE_CHECKING:
+    import sqlite3
+
+_MIGRATIONS = [
+    """CREATE TABLE jobs (job_id TEXT PRIMARY KEY, status TEXT, schedule TEXT, job TEXT);
+    CREATE INDEX by_status ON jobs (status);
+    CREATE TABLE schedules (name TEXT PRIMARY KEY, schedule TEXT, handled_until REAL)"""
+]
+
+
+class Store:
+    def __init__(self, bridge: RuntimeBridge) -> None:
+        self._bridge = bridge
+
+    @property
+    def exists(self) -> bool:
+        return any(self._bridge.data_dir.iterdir())
+
+    @cached_property
+    def _database(self) -> "sqlite3.Connection":
+        database = open_database(self._bridge, _MIGRATIONS)
+        database.execute("PRAGMA synchronous = FULL")  # a job must be on disk before it acts
+        return database
+
+    def save(self, jobs: Iterable[Job]) -> None:
+        rows = ([job.job_id, job.status, job.schedule, json.dumps(asdict(job))] for job in jobs)
+        with self._database as database:
+            database.executemany(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?) ON CONFLICT (job_id)"
+                " DO UPDATE SET status = excluded.status, job = excluded.job",
+                rows,
+            )
+
+    def get(self, job_id: str) -> Job | None:
+        return next(iter(self._select("job_id = ?", job_id)), None)
+
+    def oldest(self, status: Status, limit: int = -1) -> list[Job]:
+        return self._select("status = ? ORDER BY rowid LIMIT ?", status, limit)
+
+    def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]:
+        condition = "job_id GLOB ? AND status GLOB ? ORDER BY rowid DESC LIMIT ?"
+        return self._select(condition, f"{prefix}*", status or "*", limit)
+
+    def is_active(self, schedule: str) -> bool:
+        return bool(self._select("status IN ('queued', 'running') AND schedule = ?", schedule))
+
+    def schedules(self) -> list[tuple[Schedule, datetime]]:
+        """Each with the moment up to which its times have been dealt with."""
+        return [
+            (Schedule.model_validate_json(text), datetime.fromtimestamp(until, UTC))
+            for _, text, until in self._database.execute("SELECT * FROM schedules")
+        ]
+
+    def add_schedule(self, schedule: Schedule, now: datetime) -> bool:
+        row = schedule.name, schedule.model_dump_json(), now.timestamp()
+        return self._change("INSERT OR IGNORE INTO schedules VALUES (?, ?, ?)", *row)
+
+    def advance_schedule(self, name: str, until: datetime) -> None:
+        self._change(
+            "UPDATE schedules SET handled_until = ? WHERE name = ?", until.timestamp(), name
+        )
+
+    def remove_schedule(self, name: str) -> bool:
+        return self._change("DELETE FROM schedules WHERE name = ?", name)
+
+    def _select(self, condition: str, *values: object) -> list[Job]:
+        rows = self._database.execute(f"SELECT job FROM jobs WHERE {condition}", values)
+        return [Job(**json.loads(row["job"])) for row in rows]
+
+    def _change(self, statement: str, *values: object) -> bool:
+        with self._database as database:
+            return database.execute(statement, values).rowcount > 0
