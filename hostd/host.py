@@ -191,7 +191,7 @@ class Host:
         return {}
 
     def _refusal(self, peer: Peer) -> str | None:
-        ancestor = os.getpid() if self._owns_process else None
+        ancestor = os.getpid() if self._owns_process else self.kernel.fork_server.pid
         if reason := refusal_reason(peer, ancestor):
             self.guard.audit.note("refused", {"peer": str(peer), "reason": reason})
         return reason

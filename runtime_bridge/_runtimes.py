@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from ._events import ModelDelta, PlanUpdated, ToolDelta, Usage
+from ._guard import Network
 from ._models import ModelRoute
 from ._surface import Message, SurfaceItem, ToolCall, ToolResult, ToolStatus
 from ._tools import ApprovalPolicy, Effects, Limits, ToolSpec
@@ -53,6 +54,8 @@ class Authorization:
     """Why not, in words for the model."""
     sandboxed: bool = True
     """False only if the action was allowed out of the sandbox."""
+    network: Network = "none"
+    """For a runtime that starts the command through the `sandbox` service."""
 
 
 class TurnInfo(Protocol):
@@ -94,6 +97,10 @@ class Turn(TurnInfo, Protocol):
     @property
     def bridge(self) -> RuntimeBridge:
         """The turn's own scope, which closes when the turn ends."""
+
+    @property
+    def session_bridge(self) -> RuntimeBridge:
+        """The session's scope, which closes when the session leaves memory."""
 
     @property
     def env(self) -> Mapping[str, str]:

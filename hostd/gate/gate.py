@@ -109,7 +109,8 @@ class Gate:
             await self._before_running(terms, action)
         except (Denied, AuditUnavailable) as denial:
             return Authorization(False, str(denial))
-        return Authorization(True, sandboxed=not permit.outside)
+        network = self._egress(terms, action).network(permit.book)
+        return Authorization(True, sandboxed=not permit.outside, network=network)
 
     def observe_start(self, terms: Terms, action: Action) -> Event:
         self._audit.write("observed", terms.identity | audited(action), terms.mask)
@@ -141,10 +142,7 @@ class Gate:
             approved, action = action, await self._inspect(terms, call, context)
             if permit and action == approved:  # else a file changed while the question waited
                 break
-        settings = self._config.current.sandbox_workspace_write
-        online = settings.network_access and terms.limits.mode == "workspace-write"
-        egress = Egress(self._judge, terms, action, open_by_default=online)
-        context.grant(permit, action.effects, egress)
+        context.grant(permit, action.effects, self._egress(terms, action))
         await self._before_running(terms, action)
         tool = await self._find(terms, call)
         return await tool.scope.call(tool.value.run, action.arguments, context)
@@ -183,6 +181,11 @@ class Gate:
         except InvalidArguments as error:
             raise InvalidArguments(f"Wrong arguments for {call.name}: {error}") from None
         return terms.action(call.call_id, tool.name, arguments, effects)
+
+    def _egress(self, terms: Terms, action: Action) -> Egress:
+        settings = self._config.current.sandbox_workspace_write
+        online = settings.network_access and terms.limits.mode == "workspace-write"
+        return Egress(self._judge, terms, action, open_by_default=online)
 
     async def _before_running(self, terms: Terms, action: Action) -> None:
         async for owner, result in call_hooks(

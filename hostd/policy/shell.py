@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ _UNDERSTOOD = re.compile(
 )
 _SUBSTITUTION = re.compile(rb"[$`]|[<>]\(")
 _PATTERN = re.compile(r"[*?[]|\{.*(,|\.\.).*\}")
+_GAP = re.compile(rb"([ \t]|\\\n)*")
 # The grammar parts words at these, and bash does not.
 _MISREAD = re.compile(r"\S\\\n\S|[\r\v\f\0]|(^|\s)\\[ \t]")
 
@@ -121,6 +123,8 @@ class _Reader:
                 body = _heredoc(node)
                 if "`" in body and not _is_quoted(node):  # the grammar does not look for these
                     self._guess(body)
+            case "word" if re.search(r"[\s;&|`()<>]", re.sub(r"\\.", "", _text(node))):
+                self._guess(_text(node))
             case "variable_assignment":
                 self.line.opaque |= node.parent is None or node.parent.type != "command"
             case other:
@@ -137,6 +141,8 @@ class _Reader:
         substitutes = any(map(_substitutes, [*parts, *assignments, *redirects]))
         names = tuple(_text(each.child_by_field_name("name")) for each in assignments)
         self.simple(Simple(words, names, substitutes))
+        if _is_misread(node):
+            self._guess(_text(node))
         if program_of(words) in _SHELLS:
             for redirect in redirects:
                 self._may_interpret(_heredoc(redirect) or _herestring(redirect))
@@ -190,6 +196,13 @@ def _plain_script(words: Words) -> str | None:
             return script
         case _:
             return None
+
+
+def _is_misread(command: Node) -> bool:
+    """The grammar lets some commands run on past a newline, and parts some words in two."""
+    text, start = command.text or b"", command.start_byte
+    gaps = (text[a.end_byte - start : b.start_byte - start] for a, b in pairwise(command.children))
+    return not all(map(_GAP.fullmatch, gaps))
 
 
 def _redirects_of(command: Node) -> Iterator[Node]:

@@ -1,0 +1,105 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostd.gate.known_secrets import secrets_in
+from hostd.gate.masking import Mask, MaskedStream
+from hostd.testing import Call
+from runtime_bridge import ToolDelta, ToolFinished, ToolStarted
+
+SECRET = "s3cr3t-value-0123456789"
+ENV = {"PATH": "/usr/bin:/bin", "DEPLOY_TOKEN": SECRET}
+MASK = "[masked:DEPLOY_TOKEN]"
+
+
+@given(
+    st.lists(st.sampled_from(["a", "b", "ab", "abab", "c", "ababcabc", "cabcabca"]), max_size=20)
+)
+def test_no_way_of_cutting_a_stream_shows_a_secret(chunks):
+    secrets = {"ababcabc": "X", "cabcabca": "Y"}
+    stream = MaskedStream(mask := Mask(secrets))
+    shown = "".join([*map(stream.feed, chunks), stream.finish()])
+    assert not any(secret in shown for secret in secrets)
+    assert shown == mask("".join(chunks))
+
+
+def test_a_secret_that_a_truncation_marker_cuts_in_two_is_masked():
+    text = f"x {SECRET[:12]}\n[... 5 characters omitted ...]\n{SECRET[15:]} y"
+    assert (
+        Mask({SECRET: "DEPLOY_TOKEN"})(text)
+        == f"x {MASK}\n[... 5 characters omitted ...]\n{MASK} y"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "found"),
+    [
+        ("GH_TOKEN", "abc", ["abc"]),
+        ("AWS_SECRET_ACCESS_KEY", "abc", ["abc"]),
+        ("PGPASSWORD", "abc", ["abc"]),
+        ("Authorization", "Bearer abc", ["abc"]),
+        ("DATABASE_URL", "postgres://me:abc@db/x", ["abc"]),
+        ("SSH_AUTH_SOCK", "/run/agent", []),
+        ("GIT_AUTHOR_NAME", "abc", []),
+        ("TOKENIZERS_PARALLELISM", "abc", []),
+        ("PWD", "/no/such/folder", []),
+    ],
+)
+def test_which_variables_look_secret(name, value, found):
+    assert list(secrets_in(name, value)) == found
+
+
+async def everything_seen(desk, model, **params):
+    """By a subscriber, by the model, and on disk."""
+    host, live = desk.host, []
+    await host.client.subscribe(desk.session)
+    await host.run("go", desk.session, env=ENV, **params)
+    async for event in host.client.events(desk.session):
+        live.append(event)
+        if event["type"] == "turn.finished":
+            break
+    streamed = "".join(event["text"] for event in live if event["type"] == "tool.delta")
+    stored = [file.read_text() for file in host.home.rglob("*.jsonl")]
+    return streamed, str([streamed, live, stored, [request.body for request in model.requests]])
+
+
+async def test_a_commands_output_is_masked_for_everyone(desk, model):
+    await desk.host.call("credentials.set", name="STORED", value="kept-in-auth-json")
+    line = 'for n in 0 8 16; do printf %s "${DEPLOY_TOKEN:n:8}"; sleep 0.02; done; cat kept'
+    (desk.host.workspace / "kept").write_text(" kept-in-auth-json s3c")
+    model.script(Call("shell", {"command": line}), "done")
+    streamed, seen = await everything_seen(desk, model)
+    assert streamed == f"{MASK} [masked:STORED] s3c"
+    assert SECRET not in seen
+    assert "kept-in-auth-json" not in seen
+
+
+async def test_so_are_the_cards_of_an_outside_runtime(desk, model):
+    async def runtime(turn):
+        turn.emit(ToolStarted("1", "shell", {"command": f"login {SECRET}"}))
+        for character in SECRET:
+            turn.emit(ToolDelta("1", character))
+        turn.emit(ToolFinished("1", "failed", SECRET, SECRET, {"diff": SECRET}))
+
+    desk.host.bridge().add_runtime("own", runtime)
+    streamed, seen = await everything_seen(desk, model, runtime="own")
+    assert (streamed, SECRET in seen) == (MASK, False)
+
+
+async def test_a_patch_may_not_write_a_mask_and_its_diff_shows_no_secret(desk):
+    file = desk.host.workspace / "settings"
+    file.write_text(f"token={SECRET}\nport=1\n")
+    await desk.open(env=ENV)
+    update = "*** Begin Patch\n*** Update File: settings\n@@\n-port=1\n+{}\n*** End Patch"
+    refused = await desk.call("apply_patch", input=update.format(f"copy={MASK}"))
+    assert (refused["status"], "stands for a secret" in refused["output"]) == ("denied", True)
+    await desk.call("apply_patch", input=update.format("port=2"))
+    assert file.read_text() == f"token={SECRET}\nport=2\n"
+    assert SECRET not in str(await desk.host.events(desk.session))
+
+
+async def test_an_answer_that_would_store_a_secret_is_not_saved(desk):
+    await desk.open(env=ENV)
+    await desk.shell(f"echo {SECRET}", "allow_always", escalate=True)
+    assert SECRET not in str(desk.asked)
+    assert not (desk.host.home / "policy.toml").exists()
