@@ -62,9 +62,8 @@ class Approvals:
             await self._client.respond(approval["approval_id"], *answer)
 
     def _present(self, approval: Approval) -> None:
-        self._view.transcript.interject()
+        self._view.transcript.ask_about(approval["call_id"])
         present(self._view.scrollback, approval)
-        self._view.transcript.reviewed(approval["call_id"])
         self._view.ring()
 
     async def _decide(self, approval: Approval) -> tuple[Decision, str | None] | None:

@@ -150,4 +150,4 @@ class Attachment:
     def _set_running(self, running: bool) -> None:
         status = self.view.status
         self.running = running
-        status.working_since = (status.working_since or monotonic()) if running else None
+        status.turn_since = (status.turn_since or monotonic()) if running else None

@@ -44,6 +44,7 @@ class Chat:
         self.left_running = False
         self._unused = {session_id} if fresh else set()
         self._images = list(images)
+        self._commands: set[anyio.CancelScope] = set()
         self._replay = True
         self._drawn: tuple[str, int] | None = None
         self._typed, self._to_do = anyio.create_memory_object_stream[str](math.inf)
@@ -67,7 +68,7 @@ class Chat:
                         await self.view.app.run_async(
                             set_exception_handler=False, handle_sigint=False
                         )
-                    self.left_running = self.view.status.working_since is not None
+                    self.left_running = self.view.status.turn_since is not None
                     tasks.cancel_scope.cancel()
             finally:
                 await self._delete_unused()
@@ -77,6 +78,7 @@ class Chat:
         if text in ("/exit", "/quit"):  # which need no daemon
             self.leave()
             return
+        self.view.status.hint = ""
         self._typed.send_nowait(text)
         self._wanted.set()
 
@@ -98,9 +100,11 @@ class Chat:
         self._images.clear()
 
     def cancel(self) -> bool:
-        """False if no turn is running."""
-        if not (self._attached and self.view.status.working_since and self.here.running):
-            return False
+        """False if nothing is running."""
+        for command in self._commands:
+            command.cancel()
+        if self.view.status.turn_since is None:
+            return bool(self._commands)
         self.view.scrollback.status("Cancelling…")
         self.in_background(partial(self.here.client.cancel_turn, self.session_id))
         return True
@@ -117,7 +121,7 @@ class Chat:
             except* ClientError as errors:
                 self._wanted = anyio.Event()
                 self.view.say(f"{errors.exceptions[0]} Your next message connects again.", "red")
-                self.view.status.working_since = None
+                self.view.status.turn_since = None
             finally:
                 self._attached = None
                 self.view.status.waiting.clear()
@@ -172,12 +176,21 @@ class Chat:
     async def _obey(self, text: str) -> None:
         if command := re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", text, re.DOTALL):
             await slash.run(self, command[1], command[2] or "")
-        elif text.startswith("!") and text[1:].strip():
-            self._unused.discard(self.session_id)
-            shell = {"command": text[1:].strip()}
-            self.in_background(partial(self.here.client.call_tool, self.session_id, "shell", shell))
+        elif text.startswith("!") and (line := text[1:].strip()):
+            self.in_background(partial(self._run_command, line))
         else:
             await self.send(text)
+
+    async def _run_command(self, line: str) -> None:
+        """On a connection of its own, since hanging up is how such a call is cancelled."""
+        self._unused.discard(self.session_id)
+        with anyio.CancelScope() as running, self.view.working():
+            self._commands.add(running)
+            try:
+                async with Client() as client:
+                    await client.call_tool(self.session_id, "shell", {"command": line})
+            finally:
+                self._commands.remove(running)
 
     async def _reporting(self, job: Callable[[], Awaitable[object]], draft: str = "") -> None:
         """A message that could not be sent goes back into the composer."""

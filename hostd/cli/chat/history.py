@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from hostd.cli.describe import abbreviated, age, rewinding
@@ -20,16 +19,9 @@ _SETTINGS = ("agent", "runtime", "model", "approval_policy", "sandbox_mode")
 
 
 async def compact(chat: Chat, _: str) -> None:
-    here, status = chat.here, chat.view.status
-    if here.running:
-        raise ClientError("A turn is running. Wait for it, or cancel it with Esc.")
-    status.working_since = monotonic()
-    chat.view.scrollback.status("Compacting…")
-    try:
-        if not (await here.call("session.compact"))["compacted"]:
+    with chat.view.working("Compacting…"):
+        if not (await chat.here.call("session.compact"))["compacted"]:
             chat.view.say("There is nothing to compact.")
-    finally:
-        status.working_since = None
 
 
 async def rewind(chat: Chat, _: str) -> None:

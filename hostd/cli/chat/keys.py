@@ -34,7 +34,7 @@ class ControlKeys:
         self._draft = draft = view.composer.buffer
         add = view.keys.add
         composing = Condition(lambda: view.menu.question is None) & ~is_searching
-        working = Condition(lambda: view.status.working_since is not None)
+        working = Condition(lambda: view.status.turn_since is not None)
         add("escape", filter=composing)(self._escape)
         add("c-c", filter=composing)(self._interrupt)
         add("c-d", filter=composing & Condition(lambda: not draft.text))(lambda _: chat.leave())

@@ -6,7 +6,7 @@ and until then offers it as a preview.
 
 import io
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
@@ -93,9 +93,10 @@ class Renderer:
 class Stream:
     """One message. `advance` and `finish` return the lines that are final, each once."""
 
-    def __init__(self, renderer: Renderer) -> None:
+    def __init__(self, renderer: Renderer, clock: Callable[[], float] = time.monotonic) -> None:
         self.preview: list[str] = []
         self._renderer = renderer
+        self._clock = clock
         self._open = ""
         self._given = 0  # lines of the open block that were too many for the preview
         self._width = 0
@@ -109,7 +110,7 @@ class Stream:
 
     def advance(self, width: int, room: int) -> list[str]:
         """Keep at most `room` lines as the preview. A long block is rendered less often."""
-        if not self._changed or (started := time.monotonic()) < self._rested:
+        if not self._changed or (started := self._clock()) < self._rested:
             return []
         self._changed = False
         whole_lines = plain(self._open).split("\n")[:-1]
@@ -127,7 +128,7 @@ class Stream:
             final += overflow
             self._given += len(overflow)
         self.preview = lines[self._given :][-room:]
-        self._rested = started + 4 * (time.monotonic() - started)
+        self._rested = started + 4 * (self._clock() - started)
         return final
 
     def finish(self, width: int) -> list[str]:

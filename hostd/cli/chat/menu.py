@@ -1,5 +1,10 @@
-"""A question in the composer's place: answered by one key, by arrows and Enter, or in words."""
+"""A question in the composer's place: answered by one key, by arrows and Enter, or in words.
 
+A key counts once no other has followed it for a moment. So a user who begins to type "also" or
+"stop" just as a question appears has allowed nothing, and finds the words in the composer.
+"""
+
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +16,8 @@ from prompt_toolkit.keys import Keys
 
 from hostd.cli.describe import Style
 from hostd.client.terminal import one_line
+
+_AFTER_A_KEY, _AFTER_A_WORD = 0.35, 1.0
 
 
 @dataclass(frozen=True)
@@ -35,10 +42,13 @@ class Question:
 
 
 class Menu:
-    def __init__(self, changed: Callable[[], None]) -> None:
+    def __init__(self, changed: Callable[[], None], no_answer: Callable[[str], None]) -> None:
         self.question: Question | None = None
         self.buffer = Buffer(multiline=False, on_text_changed=lambda _: self._select_first())
         self._changed = changed
+        self._no_answer = no_answer
+        self._typed = ""
+        self._silence: asyncio.TimerHandle | None = None
         self._one_at_a_time = anyio.Lock()
         self._answered = anyio.Event()
         self._answer: str | None = None
@@ -64,6 +74,7 @@ class Menu:
                 await self._answered.wait()
             finally:
                 self.question = None
+                self._weigh_typed()
                 self._changed()
             return self._answer
 
@@ -112,15 +123,33 @@ class Menu:
         return move
 
     def _enter(self, _: KeyPressEvent) -> None:
-        if self._selected is not None:
+        if self._typed:
+            self._typed = {"yes": "y", "no": "n"}.get(self._typed.lower(), self._typed)
+            self._weigh_typed()
+        elif self._selected is not None:
             self._settle(self._options()[self._selected].value)
         elif self.question and self.question.free:
             self._settle(self.buffer.text.strip())
 
     def _key(self, event: KeyPressEvent) -> None:
-        for option in self._options():
-            if option.key == event.data.lower():
-                self._settle(option.value)
+        if not event.data.isprintable():
+            return
+        if self._silence:
+            self._silence.cancel()
+        wait = _AFTER_A_WORD if self._typed else _AFTER_A_KEY
+        self._silence = asyncio.get_running_loop().call_later(wait, self._weigh_typed)
+        self._typed += event.data
+
+    def _weigh_typed(self) -> None:
+        if self._silence:
+            self._silence.cancel()
+        typed, self._typed = self._typed, ""
+        if chosen := [
+            option for option in self._options() if typed and option.key == typed.lower()
+        ]:
+            self._settle(chosen[0].value)
+        elif typed:
+            self._no_answer(typed)
 
     def _settle(self, answer: str | None) -> None:
         """Give the keyboard back at once: the next key may be here before the asker wakes."""

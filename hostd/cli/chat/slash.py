@@ -74,7 +74,8 @@ def summaries(methods: Collection[str]) -> dict[str, str]:
 
 
 async def run(chat: Chat, name: str, argument: str) -> None:
-    if not (command := COMMANDS.get(_CODEX_NAMES.get(name, name))):
+    begun = [known for known in summaries(chat.methods) if known.startswith(name)]
+    if not (command := COMMANDS.get(begun[0] if len(begun) == 1 else _CODEX_NAMES.get(name, name))):
         near = get_close_matches(name, summaries(chat.methods), n=1)
         hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
         raise ClientError(f"There is no command /{name}. {hint}")

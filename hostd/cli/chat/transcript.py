@@ -41,9 +41,11 @@ class ChatTranscript(Transcript):
         self._current = None
         self._scrollback.gap()
 
-    def markdown(self, text: str) -> None:
-        self.interject()
-        self._scrollback.painted(self._renderer.lines(text, self._scrollback.width))
+    def ask_about(self, call_id: str) -> None:
+        """A question goes right below its call if it can, and the call's output below that."""
+        if self._current is None or self._current is not self._cards.get(call_id):
+            self.interject()
+        self.reviewed(call_id)
 
     def unfold(self) -> None:
         """Show in full the latest output that was folded; the next time, the one before."""
@@ -85,6 +87,9 @@ class ChatTranscript(Transcript):
                 self._scrollback.line(f"  … {plural(len(lines), 'line')} in all", "dim")
             if images := event.get("images"):
                 self._scrollback.line(f"  with {plural(len(images), 'image')}", "dim")
+
+    def _on_approval_requested(self, event: types.ApprovalRequested) -> None:
+        self._scrollback.status("A question waits until you pause…")
 
     def _on_plan_updated(self, event: types.PlanUpdated) -> None:
         self.plan = plan_lines(event) if event["plan"] and "turn_id" in event else []

@@ -5,7 +5,8 @@ It never takes the whole screen, so scrolling, searching and copying stay the te
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import TypeVar
@@ -64,9 +65,15 @@ class Status:
     hint: str = ""
     """Shown in the line's place."""
     hint_until: float = 0.0
-    working_since: float | None = None
+    turn_since: float | None = None
+    chores_since: list[float] = field(default_factory=list)
+    """Of work that is no turn."""
     waiting: list[tuple[str, str]] = field(default_factory=list)
     """Messages that the model has not seen yet, each with why."""
+
+    @property
+    def working_since(self) -> float | None:
+        return self.turn_since or min(self.chores_since, default=None)
 
 
 class View:
@@ -76,7 +83,7 @@ class View:
         self.scrollback = Scrollback()
         self.transcript = ChatTranscript(self.scrollback, verbose=verbose)
         self.composer = Composer(Home().path / "history", submit)
-        self.menu = Menu(self._refocus)
+        self.menu = Menu(self._refocus, self.composer.buffer.insert_text)
         self._above: list[str] = []
         output = Vt100_Output.from_pty(sys.stdout, enable_bell=False)
         output.enable_cpr = False  # to know where the cursor is would only serve to fill the screen
@@ -121,6 +128,16 @@ class View:
                 self.status.hint = ""
             elif self.status.working_since is None:
                 continue
+            self.app.invalidate()
+
+    @contextmanager
+    def working(self, activity: str = "") -> Iterator[None]:
+        self.scrollback.status(activity)
+        self.status.chores_since.append(since := monotonic())
+        try:
+            yield
+        finally:
+            self.status.chores_since.remove(since)
             self.app.invalidate()
 
     def ring(self) -> None:
@@ -210,7 +227,7 @@ class View:
             yield f"  ↳ {why}: {one_line(text[:500])}", "dim"
 
     def _invitation(self) -> str:
-        busy = self.status.working_since is not None
+        busy = self.status.turn_since is not None
         words = "Type to steer, Esc cancels" if busy else "Ask, / for commands, @ for files"
         return fit(words, self.scrollback.width - 4)
 

@@ -151,7 +151,8 @@ class Importer:
             if set(text.splitlines()) <= set(ours["text"].splitlines()):
                 yield Outcome("kept", name)
             else:
-                edit = {"text": _joined(ours["text"], text), "revision": ours["revision"]}
+                section = f"# From Codex\n\n{text}"  # or it would join the last project's facts
+                edit = {"text": _joined(ours["text"], section), "revision": ours["revision"]}
                 self._client.call("memory.set", edit)
                 yield Outcome("brought", name)
 

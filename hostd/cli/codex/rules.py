@@ -61,7 +61,11 @@ def _literal(node: ast.expr, names: dict[str, Any]) -> Any:
 
 
 def _prefix(
-    pattern: list[Any], decision: str = "allow", justification: str = "", **_: object
+    pattern: list[Any],
+    decision: str = "allow",
+    justification: str = "",
+    match: object = None,
+    not_match: object = None,
 ) -> list[Rule]:
     choices = [word if isinstance(word, list) else [word] for word in pattern]
     words = all(isinstance(word, str) and word for choice in choices for word in choice)

@@ -19,6 +19,7 @@ class Hostd:
         self.folder = folder
         self.program = [sys.executable, "-m", "hostd"]
         self.env = {"PATH": os.defpath, "HOME": str(home), "HOSTD_HOME": str(home), "TERM": "xterm"}
+        self.env["LANG"] = "C.UTF-8"
         self.identity = {}
         self._stack = stack
 
@@ -55,35 +56,58 @@ class Hostd:
         stdout, stderr = process.communicate(input)
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
 
-    def at_terminal(self, line, **env):
+    def at_terminal(self, line, size=(100, 100), **env):
         """Run a shell line in which `hostd` is the command."""
         script = f'hostd() {{ exec "{sys.executable}" -m hostd "$@"; }}; {line}'
-        terminal = Terminal("sh", ["-c", script], cwd=self.folder, env=self.env | env)
+        terminal = Terminal("sh", ["-c", script], size, cwd=self.folder, env=self.env | env)
         self._stack.callback(terminal.close)
+        return terminal
+
+    def chat(self, options="", **how):
+        """The chat, once it takes keys."""
+        terminal = self.at_terminal(f"hostd {options}", **how)
+        terminal.shows(" · danger")
         return terminal
 
 
 class Terminal(pexpect.spawn):
-    def __init__(self, *args, **options):
-        super().__init__(*args, encoding="utf-8", dimensions=(100, 100), timeout=60, **options)
+    def __init__(self, program, args, size, **options):
+        super().__init__(program, args, encoding="utf-8", dimensions=size, timeout=60, **options)
         self.delaybeforesend = None
         self.ptyproc.delayafterclose = 0.01
         self.logfile_read = self
         self.received = ""
+        self._display = pyte.HistoryScreen(size[1], size[0], history=10_000)
+        self._emulator = pyte.Stream(self._display)
 
     def write(self, text):
         self.received += text
+        self._emulator.feed(text)
 
     def finish(self):
         self.expect(pexpect.EOF)
         return self.wait()
 
+    def enter(self, text):
+        self.send(f"{text}\r")
+
+    def shows(self, text):
+        self.until(lambda screen: text in screen)
+
+    def until(self, holds):
+        while not holds(self.screen):
+            try:
+                self.read_nonblocking(1 << 16, 30)
+            except (pexpect.EOF, pexpect.TIMEOUT):
+                pytest.fail(f"The terminal stayed at:\n{self.screen}")
+
     @property
     def screen(self):
-        """What a person would see."""
-        screen = pyte.Screen(100, 100)
-        pyte.Stream(screen).feed(self.received)
-        return "\n".join(line.rstrip() for line in screen.display).strip()
+        """What a person would see, scrolling back included."""
+        display = self._display
+        rows = [*display.history.top, *(display.buffer[row] for row in range(display.lines))]
+        lines = ("".join(row[x].data for x in range(max(row, default=-1) + 1)) for row in rows)
+        return "\n".join(line.rstrip() for line in lines).strip()
 
 
 @contextmanager

@@ -84,9 +84,9 @@ def test_a_question_ends_when_another_client_answers_or_on_ctrl_c(hostd, model):
     assert [path.name for path in hostd.folder.iterdir()] == ["first"]
 
 
-def test_plain_hostd_takes_one_task_after_another(hostd, model):
+def test_a_dumb_terminal_takes_one_task_a_line(hostd, model):
     model.script(Hold("Slowly"), "Second answer.")
-    terminal = hostd.at_terminal("hostd")
+    terminal = hostd.at_terminal("hostd", TERM="dumb")
     terminal.expect_exact("> ")
     terminal.sendline("first task")
     terminal.expect_exact("Slowly")
@@ -109,9 +109,7 @@ def test_resume_replays_and_takes_over_a_waiting_question(hostd, model):
         client.subscribe("detached")
         client.start_turn("detached", "later task", approvals="wait")
         next(event for event in client.events("detached") if event["type"] == "approval.requested")
-    terminal = hostd.at_terminal("hostd resume")
-    terminal.expect_exact("Which session?")
-    terminal.sendline("")
+    terminal = hostd.at_terminal("hostd resume --last", TERM="dumb")
     terminal.expect_exact("Allow?")
     assert "> earlier task\nEarlier answer.\n\n> later task\n$ touch made" in terminal.screen
     terminal.sendline("y")
@@ -119,6 +117,17 @@ def test_resume_replays_and_takes_over_a_waiting_question(hostd, model):
     terminal.expect_exact("> ")
     terminal.sendline("/exit")
     assert terminal.finish() == 0
+    assert (hostd.folder / "made").exists()
+
+
+def test_a_sub_agents_question_is_asked_once(hostd, model):
+    model.script(Call("spawn_agents", {"tasks": ["make it"]}), touch("made"), "Made.", "Done.")
+    terminal = hostd.at_terminal(ASK)
+    terminal.shows("A sub-agent needs approval")
+    terminal.shows("Allow?")
+    terminal.sendline("y")
+    assert terminal.finish() == 0
+    assert terminal.screen.count("Allow?") == 1
     assert (hostd.folder / "made").exists()
 
 
@@ -152,6 +161,11 @@ def test_a_download_is_asked_about_first_or_with_no_terminal_announced(hostd, tm
             terminal.finish()
             assert "This model is small." in terminal.screen
             assert ("The download began." in terminal.screen) == (answer == "y")
+        chat = hostd.chat()
+        chat.enter("go")
+        chat.shows("Download 3 GB?\n\nGo on?")
+        chat.enter("n")
+        chat.shows("`hostd login`.\n\n> go\n")
         unattended = hostd("run", "go").stderr
         client.unload_plugin("cautious")
     assert "Download 3 GB?" in unattended

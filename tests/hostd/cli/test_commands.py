@@ -30,6 +30,7 @@ def test_every_command_has_help(name, capsys):
     ("argv", "advice"),
     [
         (["sesions"], "Did you mean `hostd sessions`"),
+        (["exec", "hi"], "Did you mean `hostd run`"),
         (["fix the bug"], "hostd run TASK"),
         (["run", "-C", "/no/such/folder", "hi"], "is not a folder"),
         (["call", "host.info", "{a: 1}"], "not JSON"),

@@ -1,0 +1,37 @@
+"""The commands that work on stored sessions."""
+
+from hostd.testing.scripted import Call
+
+
+def test_a_session_is_searched_exported_forked_and_deleted(hostd, model):
+    model.script("A walrus\x1b[2J.", "Later.")
+    hostd("run", "--session", "zoo", "name an animal")
+    hostd("run", "--session", "zoo", "and then?")
+    [_, found] = hostd("sessions", "search", "WALRUS").stdout.splitlines()
+    assert found.startswith("zoo ")
+    assert "A walrus" in found
+    fork = hostd("fork", "-n", "1").stdout.strip()
+    exported = hostd("sessions", "export", fork).stdout
+    assert "A walrus." in exported
+    assert "Later." not in exported
+    assert "--yes" in hostd("sessions", "delete", "zoo").stderr
+    assert hostd("sessions", "delete", "--yes", "zoo", "").returncode == 2
+    assert (hostd.home / "sessions/zoo").exists()
+    assert hostd("sessions", "delete", "--yes", "zoo", fork).returncode == 0
+    assert hostd("sessions", "search", "walrus").stdout == ""
+
+
+def test_rewind_shows_asks_and_is_undone(hostd, model):
+    made = hostd.folder / "made"
+    model.script(Call("shell", {"command": "echo new > made"}), "Done.")
+    hostd("run", "make it")
+    assert "make it" in hostd("rewind", "--list").stdout
+    assert hostd("rewind", "-n", "2").returncode == 2
+    unattended = hostd("rewind")
+    assert (unattended.returncode, made.exists()) == (1, True)
+    assert "-new\nThis takes back 1 turn and changes 1 file." in unattended.stdout
+    terminal = hostd.at_terminal("hostd rewind")
+    terminal.shows("Rewind? [y/N]")
+    terminal.enter("y")
+    assert (terminal.finish(), made.exists()) == (0, False)
+    assert (hostd("rewind", "--undo").returncode, made.read_text()) == (0, "new\n")
