@@ -102,8 +102,6 @@ class Actions:
         card = action.started
         if card.effects.escalate:
             word = Authorization(False, _UNSEEN)
-        elif all(tool.name != card.tool for tool in self._turn.tools()):
-            word = Authorization(False, f"Denied: this session has no {card.tool} tool.")
         else:
             word = await self._turn.authorize(card.call_id, card.tool, card.arguments, card.effects)
         if not word.allowed:

@@ -56,10 +56,9 @@ def server_arguments(*settings: str) -> Iterator[str]:
 
 def thread_config(turn: Turn, server_home: Path) -> Json:
     # Without SHLVL, bash takes the socket that Codex gives it for ssh's, and reads ~/.bashrc.
-    env = {"SHLVL": "1", **turn.env, "TMPDIR": str(turn.temp_dir)}
-    if cache := turn.limits.cache:
-        cache.mkdir(parents=True, exist_ok=True)
-        env["XDG_CACHE_HOME"] = str(cache)
+    env = {"SHLVL": "1", **turn.env, **turn.limits.variables()}
+    for folder in filter(None, (turn.temp_dir, turn.limits.cache)):
+        folder.mkdir(parents=True, exist_ok=True)
     # Else Codex trusts the project, whose `.codex` could then start servers and allow commands.
     untrusted = {str(up): {"trust_level": "untrusted"} for up in (turn.cwd, *turn.cwd.parents)}
     config = {"shell_environment_policy": {"inherit": "none", "set": env}, "projects": untrusted}
@@ -75,14 +74,19 @@ def filesystem(limits: Limits, server_home: Path) -> dict[str, str]:
     It must deny something. Otherwise Codex runs an accepted command that its sandbox stopped a
     second time, outside the sandbox and unasked.
     """
-    guarded = [root / name for root in limits.writable for name in _GUARDED_BY_CODEX]
+    guarded = {root / name for root in limits.writable for name in _GUARDED_BY_CODEX}
     writable = [*limits.writable, *(path for path in guarded if not path.is_symlink())]
-    # The sandbox does not start if a denied path lies within another, or in a missing folder.
+    # An empty stand-in within `.git` would break git. What is missing there is only watched.
+    read_only = (p for p in limits.read_only if p.exists() or p.parent == limits.writable[0])
+    # The sandbox does not start if a denied path lies within another, or in a missing folder,
+    # or has a stand-in already.
     denied = set(map(_first_missing, (*limits.unreadable, server_home / "scratch")))
+    standing_in = {path for path in denied & guarded if not os.path.lexists(path)}
+    outermost = (path for path in denied - standing_in if denied.isdisjoint(path.parents))
     access = {
-        **dict.fromkeys(filter(limits.can_write, writable), "write"),
-        **dict.fromkeys(filter(limits.can_read, limits.read_only), "read"),
-        **dict.fromkeys((path for path in denied if denied.isdisjoint(path.parents)), "deny"),
+        **{path: "write" for path in writable if limits.can_write(path) and path not in denied},
+        **dict.fromkeys(filter(limits.can_read, read_only), "read"),
+        **dict.fromkeys(outermost, "deny"),
     }
     return {":root": "read"} | {str(path): level for path, level in access.items()}
 

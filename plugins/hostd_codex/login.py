@@ -48,14 +48,13 @@ def has_login(home: Path) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Login:
-    home: Path
     credentials: Json = field(repr=False)
     """As `account/login/start` takes them."""
     server_settings: tuple[str, ...]
 
     @classmethod
     def read(cls, home: Path) -> Self:
-        return cls(home, _credentials(home / "auth.json"), _settings(home / "config.toml"))
+        return cls(_credentials(home / "auth.json"), _settings(home / "config.toml"))
 
 
 class OpenAI:
@@ -65,9 +64,8 @@ class OpenAI:
     seen. So here hostd's shell stands in for Codex's.
     """
 
-    def __init__(self, turn: Turn, login: Login) -> None:
+    def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        self._login = login
         self._reasoning: list[str] = []
         self._retries = 0
 
@@ -102,17 +100,13 @@ class OpenAI:
                 self._turn.emit(Retrying("network", text, self._retries, _RETRIES + 1, 0))
 
     async def answer(self, method: str, params: Json) -> Json | None:
-        if method != "account/chatgptAuthTokens/refresh":
-            return None
-        newer = Login.read(self._login.home)
-        if newer.credentials == self._login.credentials or "accessToken" not in newer.credentials:
+        if method == "account/chatgptAuthTokens/refresh":
             raise ModelError(
                 "auth",
                 "Your Codex login has expired. hostd does not renew it, since that would change"
                 " your Codex files: run `codex` once, or `codex login`, and try again.",
             )
-        self._login = newer
-        return {name: newer.credentials[name] for name in ("accessToken", "chatgptAccountId")}
+        return None
 
 
 def _credentials(path: Path) -> Json:

@@ -35,7 +35,7 @@ class Codex:
 
     async def _run_thread(self, turn: Turn, login: Login | None) -> bool:
         actions = Actions(turn)
-        model = OpenAI(turn, login) if login else await self._gateway(turn, actions)
+        model = OpenAI(turn) if login else await self._gateway(turn, actions)
         if self._pool.full:
             turn.emit(Progress("Waiting for a free Codex server"))
         async with self._pool.lease(self._launch(turn, login)) as lease:
