@@ -66,6 +66,7 @@ class TurnHandle:
         self.limits = terms.limits
         self.approval_policy = terms.approval_policy
         self.bridge = RuntimeBridge(terms.scope)
+        self.session_bridge = RuntimeBridge(terms.session.scope)
         self.input = message
         self.runtime = runtime
         self.model = model

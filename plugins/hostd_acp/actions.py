@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runtime_bridge import (
+    Authorization,
     Effects,
     HostError,
     Network,
@@ -24,7 +25,8 @@ class Permit:
     """An action that may run. Whoever holds this finishes its card."""
 
     call_id: str
-    sandboxed: bool
+    sandboxed: bool = True
+    network: Network = "none"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,21 +41,19 @@ class Actions:
         if effects.kind == "command" and self.sandbox is None:
             effects = replace(effects, escalate=True)
         call_id = self.report.start(tool, arguments, effects)
-        sandboxed = True
-        if (denial := self.hidden(effects)) is None:
-            verdict = await self.turn.authorize(call_id, tool, arguments, effects)
-            denial, sandboxed = None if verdict.allowed else verdict.reason, verdict.sandboxed
-        if denial is not None:
-            self.report.finish(call_id, "denied", denial)
-            raise HostError(denial, kind="denied")
-        return Permit(call_id, sandboxed)
+        verdict = await self.authorize(call_id, tool, arguments, effects)
+        if not verdict.allowed:
+            self.report.finish(call_id, "denied", verdict.reason)
+            raise HostError(verdict.reason, kind="denied")
+        return Permit(call_id, verdict.sandboxed, verdict.network)
 
-    def hidden(self, effects: Effects) -> str | None:
-        """The denial for an action that reads what the session may not."""
+    async def authorize(
+        self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
+    ) -> Authorization:
         for path in effects.reads:
             if not self.turn.limits.can_read(path):
-                return f"Denied: the sandbox does not allow reading {path}."
-        return None
+                return Authorization(False, f"Denied: the sandbox does not allow reading {path}.")
+        return await self.turn.authorize(call_id, tool, arguments, effects)
 
     async def open_process(
         self,
@@ -63,7 +63,6 @@ class Actions:
         *,
         cwd: Path,
         env: Mapping[str, str],
-        network: Network = "none",
         stdin: Stdio = "null",
     ) -> Process:
         """With its errors in its output. It has the session's limits, not the harness's."""
@@ -75,7 +74,7 @@ class Actions:
             bridge,
             argv,
             limits=self.turn.limits,
-            network=network,
+            network=permit.network,
             cwd=cwd,
             env=env,
             stdin=stdin,

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import anyio
 from acp import RequestError, schema
 
-from runtime_bridge import Effects, HostError, Sandbox, ToolCall, ToolResult, Turn
+from runtime_bridge import Effects, HostError, ToolCall, ToolResult, Turn
 
 from .actions import Actions
 from .calls import Call
@@ -28,9 +28,9 @@ class TurnOver(HostError):
 
 
 class Desk:
-    def __init__(self, turn: Turn, launch: Launch, sandbox: Sandbox | None) -> None:
+    def __init__(self, turn: Turn, launch: Launch) -> None:
         self.report = Report(turn, launch)
-        self.actions = Actions(turn, self.report, sandbox)
+        self.actions = Actions(turn, self.report, launch.sandbox)
         self._turn = turn
         self._launch = launch
         self._closed = False
@@ -95,10 +95,8 @@ class Desk:
         if card.call_id or not self.report.is_echo(card.call):  # hostd's tools ask when called
             call, call_id = card.call, self.report.show(card)
             effects = self._effects(call)
-            if (denial := self.actions.hidden(effects)) is None:
-                verdict = await self._turn.authorize(call_id, call.tool, call.arguments, effects)
-                denial = None if verdict.allowed else verdict.reason
-            card.denial = denial
+            verdict = await self.actions.authorize(call_id, call.tool, call.arguments, effects)
+            card.denial = None if verdict.allowed else verdict.reason
         # `once` first: after an `always`, the harness would stop asking the gate.
         answer = "allow" if card.denial is None else "reject"
         for kind in (f"{answer}_once", f"{answer}_always"):

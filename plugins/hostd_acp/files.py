@@ -53,7 +53,7 @@ class Files:
             raise HostError(f"A file that is written this way may have {MAX_FILE >> 20} MiB.")
         old = None
         if self._actions.turn.limits.can_read(path) and os.path.lexists(path):
-            old = await self._text(Permit("", sandboxed=True), path)
+            old = await self._text(Permit(call_id=""), path)
         diff = unified_diff(str(path), old, request.content)
         effects = Effects("patch", reads=(path,), writes=(path,), diff=diff)
         permit = await self._actions.permit("write_file", {"path": str(path)}, effects)

@@ -1,14 +1,27 @@
 """How a harness is started for a turn: its command, its environment and its limits."""
 
+import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import anyio
 
-from runtime_bridge import Credentials, HostError, Limits, RuntimeBridge, Sandbox, ToolSpec, Turn
+from runtime_bridge import (
+    Credentials,
+    HostError,
+    Limits,
+    Network,
+    Policy,
+    RuntimeBridge,
+    Sandbox,
+    ToolSpec,
+    Turn,
+)
 
 from .entries import Entry
 
@@ -16,8 +29,7 @@ STATE_VARIABLE = "HOSTD_HARNESS_HOME"
 UNCONFINED = Limits("danger-full-access")
 
 _REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
-_SECRET_NAME = re.compile(r"key$|token|secret|passw", re.IGNORECASE)
-_SHORTEST_SECRET = 12  # masking a shorter value would also hide ordinary words
+_UNLISTED_HOST = "unlisted.invalid"  # denied only where all that is not listed is
 _SANDBOX_PATIENCE = 1.0
 
 
@@ -30,61 +42,75 @@ class Launch:
     argv: tuple[str, ...]
     cwd: Path
     env: Mapping[str, str] = field(repr=False)
+    mask: Callable[[str], str] = field(compare=False)
     limits: Limits = UNCONFINED
+    confinement: Literal["none", "files", "files and hosts"] = "none"
+    """Stands for `sandbox` and `network` when launches are compared."""
+    sandbox: Sandbox | None = field(default=None, compare=False)
+    """None if it is remote or has full access, and where there is none."""
+    network: Network = field(default="open", compare=False)
+    """It must reach its model."""
     tools: tuple[ToolSpec, ...] = ()
-    temp_inode: int = 0
-    """A sandbox stays bound to the folder that it started with, even if that is made anew."""
 
     @property
     def workspace(self) -> str:
         """The session's folder, as the harness knows it."""
         return (self.entry.remote and self.entry.cwd) or str(self.cwd)
 
-    def mask(self, text: str) -> str:
-        """`text` without the secrets that the entry gave the harness."""
-        for name in self.entry.env:
-            if _SECRET_NAME.search(name) and len(self.env[name]) >= _SHORTEST_SECRET:
-                text = text.replace(self.env[name], f"<{name}>")
-        return text
 
-
-def plan_launch(name: str, entry: Entry, turn: Turn, credentials: Credentials) -> Launch:
-    state = state_folder(name, turn.env)
-    argv, own = expand(name, entry, turn.env, credentials)
+async def plan_launch(bridge: RuntimeBridge, name: str, entry: Entry, turn: Turn) -> Launch:
+    policy: Policy = await bridge.require("policy")
+    state = state_folder(name, turn)
+    argv, own = expand(name, entry, turn.env, await bridge.require("credentials"), state)
     env = {**turn.env, **own}
+    mask = partial(policy.mask, session_id=turn.session_id)
+    launch = Launch(name, entry, argv, turn.cwd, env, mask)
     if entry.remote:  # ssh needs the user's keys, and the far side has a sandbox of its own
-        return Launch(name, entry, argv, turn.cwd, env)
+        return launch
+    confined = turn.limits.mode != "danger-full-access"
+    sandbox = await usable_sandbox(turn.bridge) if confined else None
     env[STATE_VARIABLE] = str(state)
-    folders = [state]
+    _ = turn.temp_dir  # which makes it, so that the sandbox can let the harness in
+    roots = [_from_home(root, turn.env) for root in entry.writable_roots]
     if "DSH_HOME" in own or any(Path(word).name == "dsh" for word in argv):
-        # DeepSeek Harness needs a home, and a place to unpack its native modules.
+        # DeepSeek Harness needs a home and a place to unpack itself. It refuses every command
+        # if its own sandbox cannot start, as it cannot within another.
         env.setdefault("PKG_NATIVE_CACHE_PATH", str(state / "cache"))
-        folders.append(turn.cwd / env.setdefault("DSH_HOME", str(state / "dsh")))
-    for folder in folders:
-        _make_private(folder)
-    folders += [turn.cwd / _from_home(root, turn.env) for root in entry.writable_roots]
-    writable = dict.fromkeys((*turn.limits.writable, *(folder.resolve() for folder in folders)))
-    limits = replace(turn.limits, writable=tuple(writable))
-    tools = tuple(turn.tools())
-    return Launch(name, entry, argv, turn.cwd, env, limits, tools, turn.temp_dir.stat().st_ino)
+        env.setdefault("DSH_PERMISSION_MODE", "danger-full-access" if sandbox else turn.limits.mode)
+        roots.append(env.setdefault("DSH_HOME", str(state / "dsh")))
+    unlisted = policy.host_verdict(_UNLISTED_HOST)
+    proxied = bool(sandbox and unlisted and unlisted.decision == "deny")
+    return replace(
+        launch,
+        limits=_widened(turn.limits, [state, *(turn.cwd / root for root in roots)]),
+        confinement="files and hosts" if proxied else "files" if sandbox else "none",
+        sandbox=sandbox,
+        network=partial(_admits, policy) if proxied else "open",
+        tools=() if proxied else tuple(turn.tools()),  # the proxy does not lead to the Host
+    )
 
 
-def state_folder(name: str, env: Mapping[str, str]) -> Path:
-    """Not under hostd's home, all of which is hidden from the harness."""
-    base = Path(env.get("XDG_STATE_HOME", ""))
+def state_folder(name: str, turn: Turn) -> Path:
+    """Not under hostd's home, all of which is hidden from the harness.
+
+    There is one for each folder and sandbox mode. A harness runs what it finds in its state, so
+    a shared one would let a session plant code for another that may do more.
+    """
+    base = Path(turn.env.get("XDG_STATE_HOME", ""))
     if not base.is_absolute():
-        base = Path(_from_home("~/.local/state", env))
-    return base / "hostd" / "harnesses" / name
+        base = Path(_from_home("~/.local/state", turn.env))
+    digest = hashlib.sha256(os.fsencode(turn.cwd)).hexdigest()[:12]
+    return base / "hostd/harnesses" / name / f"{turn.cwd.name[:40]}-{digest}" / turn.limits.mode
 
 
 def expand(
-    name: str, entry: Entry, env: Mapping[str, str], credentials: Credentials
+    name: str, entry: Entry, env: Mapping[str, str], credentials: Credentials, state: Path
 ) -> tuple[tuple[str, ...], dict[str, str]]:
     """The entry's command and variables, with values in place of `${NAME}` and `~`."""
 
     def lookup(variable: str) -> str | None:
         if variable == STATE_VARIABLE:
-            return str(state_folder(name, env))
+            return str(state)
         return credentials.get(variable, env) or credentials.get(variable)
 
     argv = [_substitute(word, lookup, name) for word in entry.argv]
@@ -99,6 +125,11 @@ async def usable_sandbox(bridge: RuntimeBridge) -> Sandbox | None:
     with anyio.move_on_after(_SANDBOX_PATIENCE):
         sandbox = await bridge.require("sandbox")
     return sandbox if sandbox and (await sandbox.status()).backend else None
+
+
+async def _admits(policy: Policy, host: str, port: int) -> bool:
+    verdict = policy.host_verdict(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+    return verdict is None or verdict.decision == "allow"
 
 
 def _substitute(text: str, lookup: Callable[[str], str | None], harness: str) -> str:
@@ -120,8 +151,18 @@ def _from_home(text: str, env: Mapping[str, str]) -> str:
     return (env.get("HOME") or str(Path.home())) + text[1:]
 
 
-def _make_private(folder: Path) -> None:
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise HostError(f"Cannot make the harness's folder {folder}: {error.strerror}.") from None
+def _widened(limits: Limits, folders: Iterable[Path]) -> Limits:
+    """A folder within a writable one adds nothing, and the harness could make it a link."""
+    given, resolved = list(limits.writable), list(limits.writable)
+    for folder in folders:
+        if not any(map(Path(os.path.normpath(folder)).is_relative_to, given + resolved)):
+            try:
+                if not folder.exists():
+                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            except OSError as error:
+                raise HostError(
+                    f"Cannot make {folder} for the harness: {error.strerror}."
+                ) from None
+            given.append(Path(os.path.normpath(folder)))
+            resolved.append(folder.resolve())
+    return replace(limits, writable=tuple(resolved))

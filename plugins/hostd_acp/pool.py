@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from runtime_bridge import Handle, RuntimeBridge
+from runtime_bridge import Handle, RuntimeBridge, Turn
 
 if TYPE_CHECKING:
     from .harness import Harness
@@ -19,8 +19,16 @@ class Pool:
         self._bridge = bridge
         self._idle: dict[str, tuple[Harness, Handle]] = {}
         # New settings may be tighter than those that the harness runs under.
-        for event_type in ("session.updated", "session.deleted"):
-            bridge.listen(event_type, lambda event: self._stop(event["session_id"]))
+        bridge.listen("session.updated", lambda event: self._stop(event["session_id"]))
+
+    def scope_for(self, turn: Turn, name: str) -> RuntimeBridge:
+        """A scope for a harness, which closes with the plugin and with the turn's session."""
+        scope = self._bridge.child(f"harness:{name}")
+        tie = turn.session_bridge.child(f"harness:{name}")
+        tie.defer(scope.aclose)
+        scope.defer(tie.release)
+        scope.defer(partial(self._forget, turn.session_id, scope))
+        return scope
 
     def take(self, session_id: str) -> Harness | None:
         if session_id not in self._idle:
@@ -38,3 +46,7 @@ class Pool:
     def _stop(self, session_id: str) -> None:
         if harness := self.take(session_id):
             harness.bridge.release()
+
+    def _forget(self, session_id: str, scope: RuntimeBridge) -> None:
+        if session_id in self._idle and self._idle[session_id][0].bridge is scope:
+            self.take(session_id)

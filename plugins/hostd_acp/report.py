@@ -105,7 +105,7 @@ class Report:
         return call_id
 
     def finish(self, call_id: str, status: ToolStatus, output: str, **details: object) -> None:
-        self._turn.emit(ToolFinished(call_id, status, self._launch.mask(output), details=details))
+        self._turn.emit(ToolFinished(call_id, status, output, details=details))
 
     def _say(self, chunk: schema.AgentMessageChunk | schema.AgentThoughtChunk) -> None:
         if chunk.message_id not in (None, self._message_id):
@@ -137,7 +137,7 @@ class Report:
             )
         else:
             if output.startswith(card.streamed) and (more := output[len(card.streamed) :]):
-                self._turn.emit(ToolDelta(call_id, self._launch.mask(more)))
+                self._turn.emit(ToolDelta(call_id, more))
                 card.streamed = output
             return
         card.call, card.streamed, card.finished = Call(), "", True

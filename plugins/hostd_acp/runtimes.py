@@ -4,6 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 
 import anyio.to_thread
 
@@ -67,8 +68,9 @@ class Runtimes:
             entry = read_entry(self._bridge, name)
         except HostError as error:
             return Check(title, "error", str(error), edit)
+        credentials = await self._bridge.require("credentials")
         try:
-            argv, env = expand(name, entry, os.environ, await self._bridge.require("credentials"))
+            argv, env = expand(name, entry, os.environ, credentials, state=Path())
         except HostError as error:  # a client may still bring the variable
             return Check(title, "warning", str(error))
         if not (program := shutil.which(argv[0], path=env.get("PATH"))):

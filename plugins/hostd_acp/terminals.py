@@ -6,12 +6,11 @@ import re
 import shutil
 import signal
 from contextlib import suppress
-from functools import partial
 
 import anyio
 from acp import schema
 
-from runtime_bridge import Effects, HostError, Network, Process, ToolDelta
+from runtime_bridge import Effects, HostError, Process, ToolDelta
 
 from .actions import Actions
 from .peer import Json
@@ -67,9 +66,8 @@ class Terminals:
         effects = Effects("command", command, cwd)
         permit = await self._actions.permit("shell", {"command": command}, effects)
         try:
-            network = await self._network(permit.call_id)
             process = await self._actions.open_process(
-                turn.bridge, permit, argv, cwd=cwd, env=turn.env, network=network
+                turn.bridge, permit, argv, cwd=cwd, env=turn.env
             )
         except HostError as error:
             self._actions.report.finish(permit.call_id, "failed", str(error))
@@ -102,19 +100,6 @@ class Terminals:
         if terminal := self._terminals.get(str(params.get("terminalId"))):
             return terminal
         raise HostError("There is no such terminal: it was released, or its turn has ended.")
-
-    async def _network(self, call_id: str) -> Network:
-        turn = self._actions.turn
-        config = (await turn.bridge.call("config.get"))["config"]
-        opened = config.get("sandbox_workspace_write", {}).get("network_access")
-        if opened and turn.limits.mode == "workspace-write":
-            return "open"
-        return partial(self._may_connect, call_id)
-
-    async def _may_connect(self, call_id: str, host: str, port: int) -> bool:
-        effects = Effects("external", hosts=(host,), escalate=True)
-        arguments = {"host": host, "port": port}
-        return (await self._actions.turn.authorize(call_id, "network", arguments, effects)).allowed
 
     async def _follow(self, call_id: str, terminal: Terminal) -> None:
         process = terminal.process

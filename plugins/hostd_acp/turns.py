@@ -11,7 +11,7 @@ from .bookmarks import Bookmark, Bookmarks, text_digest
 from .desk import Desk
 from .entries import Entry
 from .harness import Harness
-from .launch import Launch, plan_launch, usable_sandbox
+from .launch import Launch, plan_launch
 from .peer import Json
 from .pool import Pool
 from .prompting import context_blocks, message_blocks
@@ -27,9 +27,8 @@ _FAILURES = {
 async def run_turn(
     bridge: RuntimeBridge, name: str, entry: Entry, turn: Turn, pool: Pool, bookmarks: Bookmarks
 ) -> None:
-    launch = plan_launch(name, entry, turn, await bridge.require("credentials"))
-    confined = launch.limits.mode != "danger-full-access"
-    desk = Desk(turn, launch, await usable_sandbox(turn.bridge) if confined else None)
+    launch = await plan_launch(bridge, name, entry, turn)
+    desk = Desk(turn, launch)
     history = turn.surface[:-1] if turn.surface[-1] == turn.input else turn.surface
     bookmark = bookmarks.get(turn.session_id, name)
     unseen = bookmark.unseen(history, launch) if bookmark else None
@@ -43,7 +42,7 @@ async def run_turn(
             await harness.bridge.aclose()
             harness = None
         if harness is None:
-            harness = await _start(bridge, launch, desk)
+            harness = await _start(bridge, pool, launch, desk)
             if not await harness.open(bookmark.harness_session if bookmark else None):
                 bookmark = unseen = None
         blocks = _opening(turn, harness, history if unseen is None else unseen, bookmark)
@@ -55,8 +54,8 @@ async def run_turn(
     pool.keep(turn.session_id, harness)
 
 
-async def _start(plugin: RuntimeBridge, launch: Launch, desk: Desk) -> Harness:
-    sandbox = desk.actions.sandbox
+async def _start(plugin: RuntimeBridge, pool: Pool, launch: Launch, desk: Desk) -> Harness:
+    sandbox = launch.sandbox
     if sandbox is None and launch.limits.mode != "danger-full-access":
         note = "No sandbox is available, so the harness and all that it does would run unconfined."
         effects = Effects("command", launch.argv, launch.cwd, note=note)
@@ -68,16 +67,22 @@ async def _start(plugin: RuntimeBridge, launch: Launch, desk: Desk) -> Harness:
         session_id=desk.actions.turn.session_id,
         harness=launch.name,
         command=launch.entry.argv,
-        sandboxed=sandbox is not None,
+        confinement=launch.confinement,
     )
-    bridge = plugin.child(f"harness:{launch.name}")
+    bridge = pool.scope_for(desk.actions.turn, launch.name)
     argv, cwd, env = launch.argv, launch.cwd, launch.env
     try:
         if sandbox is None:
             process = await bridge.open_process(argv, cwd=cwd, env=env, grace=_GRACE)
-        else:  # with the network, since it must reach its model and hostd's tools
+        else:
             process = await sandbox.open_process(
-                bridge, argv, limits=launch.limits, network="open", cwd=cwd, env=env, grace=_GRACE
+                bridge,
+                argv,
+                limits=launch.limits,
+                network=launch.network,
+                cwd=cwd,
+                env=env,
+                grace=_GRACE,
             )
         return Harness(bridge, launch, process)
     except BaseException:

@@ -18,7 +18,6 @@ command = {json.dumps(str(Path(sys.executable).with_name("dsh")))}
 args = ["acp"]
 
 [harnesses.dsh.env]
-DSH_HOME = "${{HOSTD_HARNESS_HOME}}/dsh"
 DSH_TELEMETRY_DISABLED = "1"
 DEEPSEEK_BASE_URL = "{model.url.removesuffix("/v1")}"
 DEEPSEEK_API_KEY = "scripted"

@@ -7,6 +7,8 @@ examples:
 """
 
 import argparse
+import os
+import stat
 import sys
 
 from hostd.client import UsageError, connect
@@ -25,8 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if sys.stdin.isatty():
-        raise UsageError("An editor runs `hostd acp`. To chat in this terminal, run `hostd`.")
+    modes = (os.fstat(stream.fileno()).st_mode for stream in (sys.stdin, sys.stdout))
+    if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
+        raise UsageError(
+            "An editor runs `hostd acp`, with pipes for stdin and stdout. To chat, run `hostd`."
+        )
     with connect() as client:
         version = client.info()["version"]
 

@@ -16,7 +16,12 @@ class Puppet:
 
     def __init__(self, host):
         self.host = host
-        self.state = Path.home() / ".local/state/hostd/harnesses/puppet"
+        self.states = Path.home() / ".local/state/hostd/harnesses/puppet"
+
+    @property
+    def state(self):
+        (folder,) = self.states.glob("*/workspace-write")
+        return folder
 
     async def configure(self, capabilities=RESUMES, **keys):
         script = str(Path(__file__).with_name("puppet.py"))

@@ -1,6 +1,7 @@
 """`hostd acp` as a child process: driven by the protocol's own client, and by another Host."""
 
 import os
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -168,6 +169,12 @@ async def test_a_remote_host_keeps_the_history_and_only_cards_are_written_here(h
     assert "Still here." not in model.requests[-1].last_user
     async with Client(daemon.home, start=False) as far:
         assert len((await far.list_sessions())["sessions"]) == 1
+
+
+def test_without_an_editor_it_says_so_and_does_not_hang():
+    done = subprocess.run([HOSTD, "acp"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+    assert (done.returncode, done.stdout) == (2, b"")
+    assert b"An editor runs" in done.stderr
 
 
 lines = st.lists(st.sampled_from(["a", "", "-- a/x", "++ b/x", "@@ -1 +1 @@", "\\ b"]), max_size=3)

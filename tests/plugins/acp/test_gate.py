@@ -1,6 +1,7 @@
 """What a harness asks for passes the gate, and what it does by itself is confined."""
 
 import json
+from urllib.parse import urlsplit
 
 import httpx2
 import pytest
@@ -48,17 +49,43 @@ async def test_the_harness_writes_only_where_the_session_may_and_in_its_own_fold
     assert not (outside / "theirs").exists()
 
     await host.call("session.update", session_id=session, sandbox_mode="read-only")
-    assert await puppet.results(["run", "touch late"], steps[1], session=session) == [1, 0]
+    plant = ["run", f"touch {puppet.state}/planted"]
+    assert await puppet.results(["run", "touch late"], plant, steps[1], session=session) == [
+        1,
+        1,
+        0,
+    ]
     await puppet.configure(writable_roots=[str(outside)])
     await puppet.results(steps[2], session=session)
     assert (outside / "theirs").exists()
+
+
+async def test_a_link_in_its_own_folder_widens_no_later_start(puppet, outside):
+    await puppet.configure(env={"DSH_HOME": "${HOSTD_HARNESS_HOME}/dsh"}, writable_roots=["build"])
+    links = f"ln -s {outside} $DSH_HOME && ln -s {outside} build"
+    assert await puppet.results(["run", links]) == [0]
+    assert await puppet.results(["run", f"touch {outside}/a"]) == [1]
+
+
+@pytest.fixture
+def pinned_hosts(tmp_path, monkeypatch):
+    (file := tmp_path / "system-policy.toml").write_text('[allowed]\nhosts = ["listed.example"]\n')
+    monkeypatch.setenv("HOSTD_SYSTEM_POLICY", str(file))
+
+
+async def test_an_administrators_list_of_hosts_holds_the_harness(pinned_hosts, puppet, model):
+    port = urlsplit(model.url).port
+    connect = ["run", f"bash -c ': > /dev/tcp/127.0.0.1/{port}'"]
+    assert await puppet.results(connect, ["servers"]) == [1, []]
+    unconfined = await puppet.session(sandbox_mode="danger-full-access")
+    assert await puppet.results(connect, session=unconfined) == [0]
 
 
 async def test_with_no_sandbox_a_harness_starts_only_if_approved(puppet, host):
     await host.call("plugin.unload", name="sandbox")
     session = await puppet.session(approvals="wait")
     for decision, status in (("deny", "failed"), ("allow", "completed")):
-        assert not (puppet.state / "heard.jsonl").exists()
+        assert not list(puppet.states.rglob("heard.jsonl"))
         after = (await host.call("session.get", session_id=session))["seq"]
         await puppet.start(["say", "hi"], session=session)
         question = await host.wait_for(session, "approval.requested", after)
@@ -85,6 +112,25 @@ async def test_permission_requests_get_the_gates_verdict_and_never_an_always(pup
     denied = [e for e in await host.events(session, "tool.finished") if e["status"] == "denied"]
     assert len(denied) == 6
     assert "Not from here." in denied[0]["output"]
+
+
+async def test_a_remote_harness_gets_nothing_of_this_machine_and_rules_deny_it(
+    puppet, host, outside
+):
+    (host.home / "policy.toml").write_text(DENY_PUSH)
+    await puppet.configure(remote=True, env={"HOSTD_HARNESS_HOME": str(outside)})
+    session = await puppet.session()
+    servers, unread, *_ = await puppet.results(
+        ["servers"],
+        read("anything"),
+        permission(kind="execute", rawInput={"command": "git push"}),
+        permission(kind="execute", rawInput={"command": "ls"}),
+        session=session,
+    )
+    assert (servers, unread["message"]) == ([], "Method not found")
+    push, listing = await host.events(session, "tool.finished")
+    assert "Not from here." in push["output"]
+    assert "nobody to ask" in listing["output"]
 
 
 async def test_cancel_withdraws_a_question(puppet, host):
@@ -140,6 +186,7 @@ async def test_an_approved_write_may_leave_the_sandbox(puppet, host, outside):
 
 async def test_a_terminal_runs_under_the_sessions_limits_and_rules(puppet, host):
     (host.home / "policy.toml").write_text(DENY_PUSH)
+    await puppet.turn(["say", "hello"])
     line = f'touch {puppet.state}/a 2>/dev/null; printf "$WORD"; exit 3'
     env = [{"name": "WORD", "value": "ééé"}]
     _, ending, output, _, gone, refused = await puppet.results(

@@ -37,7 +37,7 @@ async def test_text_reasoning_plan_calls_and_usage_become_events(puppet, host):
     assert (turn["status"], turn["text"]) == ("completed", "Done.")
     assert (turn["usage"]["input_tokens"], turn["usage"]["output_tokens"]) == (7, 2)
     said = [m for m in await host.events(session, "message") if m["role"] == "assistant"]
-    assert [(m["text"], m.get("reasoning")) for m in said][0] == ("Let me look.", "hm")
+    assert (said[0]["text"], said[0]["reasoning"]) == ("Let me look.", "hm")
     started = await host.events(session, "tool.started")
     assert [call["arguments"] for call in started] == [{"path": "a"}, {}]
     assert [(e["status"], e["output"]) for e in await host.events(session, "tool.finished")] == [
@@ -81,7 +81,8 @@ async def test_a_crash_fails_the_turn_with_its_last_words_and_no_secret(puppet, 
     turn = await puppet.turn(["exit", "bad key hunter2-hunter2-hunter2"], session=session)
     assert turn["status"] == "failed"
     assert "exited with code 1" in turn["error"]
-    assert "bad key <API_KEY>" in turn["error"]
+    assert "bad key" in turn["error"]
+    assert "hunter2" not in turn["error"]
     assert (await host.run("again", session))["text"] == "ok"
 
 
@@ -111,6 +112,12 @@ async def test_a_failure_names_its_cause_and_leaves_no_process(puppet, keys, ste
     assert await puppet.running() == 0
 
 
+async def test_an_endless_line_ends_the_harness(puppet, monkeypatch):
+    monkeypatch.setattr("hostd_acp.peer.MAX_LINE", 1 << 20)
+    turn = await puppet.turn(["print", "x" * (2 << 20)])
+    assert "a message of more than 1 MiB" in turn["error"]
+
+
 async def test_images_go_only_to_a_harness_that_takes_them(puppet, host):
     given = [{"type": "image", "media_type": "image/png", "data": "AAAA"}]
     await host.run(given, await puppet.session())
@@ -134,6 +141,17 @@ async def test_only_a_few_harnesses_stay_warm_and_unloading_ends_them(puppet, ho
     assert len(puppet.heard("session/resume")) == 1
     assert await host.call("plugin.unload", name="acp") == {"problems": []}
     assert (await host.counts()).get("process") == before.get("process")
+
+
+async def test_closing_a_session_ends_its_harness(puppet, host):
+    session = await puppet.session()
+    await host.run("hello", session)
+    assert await puppet.running() == 1
+    await host.call("session.close", session_id=session)
+    items = (await host.call("host.resources"))["items"]
+    assert {item["kind"] for item in items if item["owner"] == "plugin:acp"}.isdisjoint(
+        {"process", "route", "task", "timer"}
+    )
 
 
 async def test_runtimes_follow_the_config_and_doctor_names_each_fault(puppet, host):
