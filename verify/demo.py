@@ -1,20 +1,28 @@
-"""Watch hostd fix a failing test and commit the fix, offline.
+"""Watch hostd fix a failing test and open a pull request, offline.
 
-Only the model is scripted. The CLI, the Host, the tools and git are real, and the outcome is
-judged from the repository, not from what the script claims.
+The model is scripted, and GitHub is a local stand-in. The CLI, the Host, the tools, MCP and git are
+real, and the outcome is judged from the repositories, not from what the script claims.
 """
 
+import fcntl
+import json
 import os
+import select
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import termios
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from hostd.testing.scripted import Call, Reply, ScriptedModel
 
-TASK = "The tests fail. Find out why, fix it and commit."
+TASK = "The tests fail. Find out why, fix it and open a pull request."
+STAND_IN = Path(__file__).resolve().parent / "servers" / "github.py"
+PATIENCE = 120
 
 SOURCE = '''\
 def median(values):
@@ -56,9 +64,15 @@ model_provider = "demo"
 
 [model_providers.demo]
 base_url = "{url}"
+
+[mcp_servers.github]
+command = {python}
+args = {args}
+required = true
 """
 
-STEPS = ("Reproduce the failure", "Fix its cause", "Test again and commit")
+STEPS = ("Reproduce the failure", "Fix its cause", "Test again and commit", "Open a pull request")
+TITLE = "Average the middle pair in median"
 
 
 def plan(done: int) -> Call:
@@ -76,9 +90,21 @@ SCRIPT: Sequence[Reply] = (
     ["The case with an even count fails. Reading the code.", shell("cat stats.py")],
     ["It never averages the middle pair.", plan(1), Call("apply_patch", {"input": PATCH})],
     [plan(2), shell("python3 -m unittest")],
-    [shell("git commit -am 'Average the middle pair in median'"), plan(3)],
+    [shell(f"git switch -c fix-median && git commit -am '{TITLE}'"), plan(3)],
+    Call(
+        "shell",
+        {
+            "command": "git push origin fix-median",
+            "escalate": True,
+            "justification": "The remote is outside the workspace.",
+        },
+    ),
+    [
+        Call("github__create_pull_request", {"title": TITLE, "head": "fix-median", "base": "main"}),
+        plan(4),
+    ],
     "For an even count, `median` returned the upper of the two middle values. "
-    "It now returns their mean. Both tests pass, and the fix is committed.",
+    "It now returns their mean. Both tests pass, and the fix is in pull request #1.",
 )
 
 
@@ -87,6 +113,7 @@ class Repository:
 
     def __init__(self, scratch: Path) -> None:
         self.root = scratch / "stats"
+        self.remote = scratch / "origin.git"
         self.env = {
             **{k: v for k, v in os.environ.items() if k in ("TERM", "LANG", "LC_ALL", "NO_COLOR")},
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
@@ -99,11 +126,13 @@ class Repository:
         (self.root / "stats.py").write_text(SOURCE)
         (self.root / "test_stats.py").write_text(TESTS)
         (self.root / ".gitignore").write_text("__pycache__/\n")
-        self.git("init")
+        self.git("init", "--initial-branch", "main")
         self.git("config", "user.name", "hostd demo")
         self.git("config", "user.email", "demo@example.invalid")
         self.git("add", ".")
         self.git("commit", "-m", "Add median")
+        self.git("clone", "--bare", ".", str(self.remote))
+        self.git("remote", "add", "origin", str(self.remote))
 
     def git(self, *arguments: str) -> str:
         return subprocess.check_output(
@@ -115,38 +144,73 @@ class Repository:
         done = subprocess.run(argv, cwd=self.root, env=self.env, capture_output=True)
         return done.returncode == 0
 
+    def pull_requests(self) -> list[dict[str, Any]]:
+        return [json.loads(file.read_text()) for file in self.remote.glob("pulls/*.json")]
 
-def run_hostd(repository: Repository, model: ScriptedModel) -> int:
+
+def run_hostd(repository: Repository, model: ScriptedModel) -> tuple[int, bool]:
+    """Its exit code, and whether it asked about the pull request before there was one."""
     home = Path(repository.env["HOSTD_HOME"])
     home.mkdir(mode=0o700)
-    (home / "config.toml").write_text(CONFIG.format(url=model.url))
-    options = ["--no-daemon", "--sandbox", "danger-full-access"]
-    print(f'$ hostd run {" ".join(options)} "{TASK}"\n', flush=True)
-    return subprocess.run(
-        [sys.executable, "-m", "hostd", "run", *options, TASK],
+    python, args = json.dumps(sys.executable), json.dumps([str(STAND_IN), str(repository.remote)])
+    (home / "config.toml").write_text(CONFIG.format(url=model.url, python=python, args=args))
+    print(f'$ hostd run --no-daemon "{TASK}"\n', flush=True)
+    ours, theirs = os.openpty()  # hostd asks at a terminal, so it gets one that the demo types at
+    termios.tcsetwinsize(theirs, tuple(reversed(shutil.get_terminal_size())))
+    hostd = subprocess.Popen(
+        [sys.executable, "-m", "hostd", "run", "--no-daemon", TASK],
         cwd=repository.root,
-        env=repository.env,
-        stdin=subprocess.DEVNULL,
-        timeout=120,
-    ).returncode
+        env=repository.env | ({} if sys.stdout.isatty() else {"TERM": "dumb", "NO_COLOR": "1"}),
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    )
+    os.close(theirs)
+    asked_first = False
+    with hostd, os.fdopen(ours, "r+b", buffering=0) as terminal:  # closing it hangs up on hostd
+        for question in relay(ours):
+            asked_first |= b"create_pull_request" in question and not repository.pull_requests()
+            terminal.write(b"y\n")
+    return hostd.returncode, asked_first
+
+
+def relay(terminal: int) -> Iterator[bytes]:
+    """Show all that a terminal gets, and yield each request for approval once it is whole."""
+    seen = b""
+    with suppress(OSError):  # which is how Linux says that the other side has closed
+        while select.select([terminal], [], [], PATIENCE)[0] and (data := os.read(terminal, 4096)):
+            sys.stdout.buffer.write(data.replace(b"\r\n", b"\n"))
+            sys.stdout.flush()
+            seen += data
+            if b"[n]o" in seen:
+                yield seen.rpartition(b"Approval needed")[2]
+                seen = b""
 
 
 def main(script: Sequence[Reply] = SCRIPT) -> int:
     if not shutil.which("git"):
         print("The demo needs git: `apt install git` or `brew install git`.", file=sys.stderr)
         return 1
-    print("The model is scripted. All else is real: hostd, its tools, a scratch git repository.\n")
+    print("The model is scripted, GitHub is a local stand-in, and the demo types each `y` for you.")
+    print("All else is real: hostd, its tools and sandbox, MCP, a scratch git repository.\n")
     with (
         tempfile.TemporaryDirectory(prefix="hostd-demo-") as scratch,
         ScriptedModel(*script) as model,
     ):
         repository = Repository(Path(scratch))
+        failed_before = not repository.tests_pass()
+        exit_code, asked_first = run_hostd(repository, model)
+        proposed = [pull["commits"] for pull in repository.pull_requests()]
         checks = {
-            "the tests failed before": not repository.tests_pass(),
-            "the turn completed": run_hostd(repository, model) == 0,
+            "the tests failed before": failed_before,
+            "the turn completed": exit_code == 0,
             "the tests pass now": repository.tests_pass(),
             "the fix is committed": repository.git("rev-list", "--count", "HEAD") == "2"
             and not repository.git("status", "--porcelain"),
+            "a pull request holds that commit": proposed == [[repository.git("rev-parse", "HEAD")]],
+            "hostd asked before it opened one": asked_first,
         }
     print("\nChecked from outside:")
     for claim, holds in checks.items():

@@ -15,11 +15,16 @@ def python(tmp_path, *arguments):
     )
 
 
-def test_the_demo_fixes_and_commits_and_leaves_nothing(tmp_path_factory):
+def test_the_demo_fixes_and_opens_a_pull_request_and_leaves_nothing(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("demo")
     demo = python(scratch, "-m", "verify.demo")
     assert demo.returncode == 0, demo.stdout
-    for part in ("model is scripted", "Reproduce the failure", "+    if len(ordered) % 2:"):
+    for part in (
+        "model is scripted",
+        "Reproduce the failure",
+        "Nothing reached GitHub",
+        "+    if len(ordered) % 2:",
+    ):
         assert part in demo.stdout
     assert not any(scratch.iterdir())
 
@@ -30,3 +35,5 @@ def test_the_demo_fails_if_the_model_only_claims_success(tmp_path):
     assert "ok     the turn completed" in demo.stdout
     assert "FAILED the tests pass now" in demo.stdout
     assert "FAILED the fix is committed" in demo.stdout
+    assert "FAILED a pull request holds that commit" in demo.stdout
+    assert "FAILED hostd asked before it opened one" in demo.stdout

@@ -22,7 +22,7 @@ from starlette.types import Receive, Scope, Send
 
 TOKEN = "a-token-from-the-entry"
 
-server = MCPServer("sdk")
+server = MCPServer("sdk", log_level="ERROR")
 waits = {"started": 0, "cancelled": 0}
 
 

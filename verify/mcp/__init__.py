@@ -1,0 +1,1 @@
+"""Acceptance of the MCP plugin: real servers, the official conformance suite, and closing."""
