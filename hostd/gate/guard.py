@@ -71,7 +71,7 @@ class Guard:
         self._sessions = sessions
         self.policy = PolicyStore(home)
         self.secrets = KnownSecrets(config, credentials, models.tokens.known)
-        self.audit = AuditTrail(bridge, home.audit, self._mask_of, self._syslog_addresses)
+        self.audit = AuditTrail(bridge, home.audit, self._mask_of, self.policy.syslog_addresses)
         self._watch = Watch(home)
         self._ledger = Ledger(self.audit)
         self._approvals = Approvals(bridge, self.audit)
@@ -138,9 +138,6 @@ class Guard:
         if session and session.turn:
             return session.turn.terms.mask
         return self.secrets.mask(self._sessions.environment(session) if session else None)
-
-    def _syslog_addresses(self) -> list[str]:
-        return self.policy.book().syslog_addresses
 
     def _admit_route(self, route: ModelRoute) -> None:
         book = self.policy.administrators()

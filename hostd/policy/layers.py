@@ -40,8 +40,10 @@ class Cited:
         return f"rule {self.number} of {self.source}: {self.rule.decision} {self.rule.subject}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
+    """Each version of a file is read once, so a layer's identity stands for its content."""
+
     author: Author
     source: str
     document: Document | None = None
@@ -64,6 +66,7 @@ class Layer:
         rules = (Cited(rule, author, source, n) for n, rule in enumerate(document.rules, 1))
         return cls(author, source, document, tuple(rules))
 
+    @cached_property
     def only_tightening(self) -> "Layer":
         return replace(self, rules=tuple(c for c in self.rules if c.rule.decision != "allow"))
 

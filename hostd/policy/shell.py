@@ -95,13 +95,15 @@ class _Reader:
         from tree_sitter import Parser
 
         root = Parser(_bash()).parse(text.encode(errors="replace")).root_node
-        if root.has_error or _MISREAD.search(text):
-            self._guess(text)
+        misread = root.has_error or bool(_MISREAD.search(text))
         waiting = [root]
         while waiting:
             node = waiting.pop()
             self._visit(node)
+            misread = misread or _is_misread(node)
             waiting += reversed(node.named_children)
+        if misread:
+            self._guess(text)
 
     def simple(self, command: Simple) -> None:
         words = command.words
@@ -123,8 +125,6 @@ class _Reader:
                 body = _heredoc(node)
                 if "`" in body and not _is_quoted(node):  # the grammar does not look for these
                     self._guess(body)
-            case "word" if re.search(r"[\s;&|`()<>]", re.sub(r"\\.", "", _text(node))):
-                self._guess(_text(node))
             case "variable_assignment":
                 self.line.opaque |= node.parent is None or node.parent.type != "command"
             case other:
@@ -141,8 +141,6 @@ class _Reader:
         substitutes = any(map(_substitutes, [*parts, *assignments, *redirects]))
         names = tuple(_text(each.child_by_field_name("name")) for each in assignments)
         self.simple(Simple(words, names, substitutes))
-        if _is_misread(node):
-            self._guess(_text(node))
         if program_of(words) in _SHELLS:
             for redirect in redirects:
                 self._may_interpret(_heredoc(redirect) or _herestring(redirect))
@@ -198,10 +196,14 @@ def _plain_script(words: Words) -> str | None:
             return None
 
 
-def _is_misread(command: Node) -> bool:
-    """The grammar lets some commands run on past a newline, and parts some words in two."""
-    text, start = command.text or b"", command.start_byte
-    gaps = (text[a.end_byte - start : b.start_byte - start] for a, b in pairwise(command.children))
+def _is_misread(node: Node) -> bool:
+    """The grammar lets some words and commands run on past where bash ends them."""
+    if node.type == "word":
+        return bool(re.search(r"[\s;&|`()<>]", re.sub(r"\\.", "", _text(node))))
+    if node.type != "command":
+        return False
+    text, start = node.text or b"", node.start_byte
+    gaps = (text[a.end_byte - start : b.start_byte - start] for a, b in pairwise(node.children))
     return not all(map(_GAP.fullmatch, gaps))
 
 

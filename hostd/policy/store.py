@@ -1,5 +1,6 @@
 """The policy files. They are looked at for each action, so an edit counts from the next one."""
 
+import errno
 import hashlib
 import json
 import os
@@ -17,6 +18,7 @@ from .schema import Rule
 
 SYSTEM_POLICY = Path("/etc/hostd/policy.toml")
 PROJECT_POLICY = ".hostd/policy.toml"
+ANSWERS = "answers.toml"
 
 
 class PolicyStore:
@@ -29,6 +31,10 @@ class PolicyStore:
         self._named = Path(named).expanduser().absolute() if named else None
         self.system_files = [SYSTEM_POLICY, *filter(None, [self._named])]
         self._cached = lru_cache(maxsize=256)(self._read)
+        self._files_of = lru_cache(maxsize=256)(self._project_files)
+        self._answers_file = lru_cache(maxsize=256)(lambda name: home.sessions / name / ANSWERS)
+        self._rulebook = lru_cache(maxsize=64)(Rulebook)
+        self._latest: Rulebook | None = None
         self._agents: dict[str, tuple[Preset, Layer]] = {}
         self._digests: dict[Path, str] = {}
 
@@ -46,12 +52,17 @@ class PolicyStore:
         for depth, agent in enumerate(agents):
             if agent and agent not in agents[:depth]:
                 layer = self._agent_layer(agent)
-                layers.append(layer.only_tightening() if depth else layer)
+                layers.append(layer.only_tightening if depth else layer)
         if project:
             layers += self._project_layers(project)
         if session_id:
             layers.append(self._layer("session", self._answers_file(session_id)))
-        return Rulebook(tuple(layers), project)
+        self._latest = self._rulebook(tuple(layers), project)
+        return self._latest
+
+    def syslog_addresses(self) -> list[str]:
+        """As last read, so that the record of a change still goes where the old file said."""
+        return (self._latest or self.book()).syslog_addresses
 
     def save(self, rules: Sequence[Rule], session_id: str | None) -> None:
         """Add standing answers: to a session's own, or else to the user's file, after its text."""
@@ -64,21 +75,21 @@ class PolicyStore:
         return project_file(self._home, project, "trusted.toml")
 
     def trusts(self, project: Path) -> bool:
-        current, trusted = self._project_versions(project)
+        current, trusted = (self._layer("project", file) for file in self._files_of(project))
         return current.error is None and current.document == trusted.document
 
-    def _project_versions(self, project: Path) -> tuple[Layer, Layer]:
-        file, copy = project / PROJECT_POLICY, self.trusted_copy(project)
-        return self._layer("project", file), self._layer("project", copy)
+    def _project_files(self, project: Path) -> tuple[Path, Path]:
+        return project / PROJECT_POLICY, self.trusted_copy(project)
 
     def _project_layers(self, project: Path) -> list[Layer]:
-        if project / PROJECT_POLICY == self.user_file:
+        file, copy = self._files_of(project)
+        if file == self.user_file:
             return []
-        current, trusted = self._project_versions(project)
+        current, trusted = self._layer("project", file), self._layer("project", copy)
         if current.document == trusted.document:
             return [current]
         # The agent can write the file, so an edit must not shed what was trusted to restrain it.
-        return [current.only_tightening(), trusted.only_tightening()]
+        return [current.only_tightening, trusted.only_tightening]
 
     def _agent_layer(self, agent: Preset) -> Layer:
         known = self._agents.get(agent.name)
@@ -89,12 +100,9 @@ class PolicyStore:
             self._agents[agent.name] = known
         return known[1]
 
-    def _answers_file(self, session_id: str) -> Path:
-        return self._home.sessions / session_id / "answers.toml"
-
     def _layer(self, author: Author, file: Path) -> Layer:
-        version = stamp(file)
-        layer, digest = self._cached(author, file, version, bool(version) or os.path.lexists(file))
+        listed = _is_listed(file)
+        layer, digest = self._cached(author, file, stamp(file) if listed else None, listed)
         if author in ("administrator", "user") and self._digests.get(file, "") != digest:
             self._digests[file] = digest
             self.on_change({"file": file, "sha256": digest, "error": layer.error})
@@ -103,11 +111,20 @@ class PolicyStore:
     def _read(self, author: Author, file: Path, version: Stamp, listed: bool) -> tuple[Layer, str]:
         try:
             if not version and (listed or file == self._named):
-                raise invalid(file, "it is named as a policy file, but is not there")
+                raise invalid(file, "it should hold a policy, but cannot be found or reached")
             text = read_policy(file)
         except HostError as error:
             return Layer(author, str(file), error=str(error)), "unreadable"
         return parse(author, file, text), digest_of(text) if text else ""
+
+
+def _is_listed(file: Path) -> bool:
+    """A file that cannot even be looked for counts as there, and so as unreadable."""
+    try:
+        os.lstat(file)
+    except OSError as error:
+        return error.errno not in (errno.ENOENT, errno.ENOTDIR)
+    return True
 
 
 def project_file(home: Home, project: Path, name: str) -> Path:

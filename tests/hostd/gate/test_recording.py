@@ -42,7 +42,8 @@ async def test_no_record_no_action(desk, model):
     result = await desk.shell("touch ran")
     assert (result["status"], "audit record" in result["output"]) == ("denied", True)
     assert (await desk.host.run("go"))["error_kind"] == "audit_unavailable"
-    assert not (model.requests or (desk.host.workspace / "ran").exists())
+    assert not model.requests
+    assert not (desk.host.workspace / "ran").exists()
     folder.unlink()
     assert (await desk.shell("touch ran"))["status"] == "completed"
 

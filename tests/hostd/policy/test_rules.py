@@ -32,8 +32,8 @@ def said(rules, command):
 
 
 GIT = book(
-    layer("""{command = "git push", decision = "deny"}, {command = "git status", decision = "allow"},
-             {command = "rm -rf", decision = "deny"}""")
+    layer("""{command = "git push", decision = "deny"}, {command = "rm -rf", decision = "deny"},
+             {command = "git status", decision = "allow"}""")
 )
 
 
@@ -154,11 +154,11 @@ def test_it_covers_nothing_that_it_did_not_name(command):
 
 def test_it_can_name_redirects_variables_and_substitutions():
     rules = book(
-        layer("""{command = "make", decision = "allow", redirects = "build/*.log", variables = "CC"},
+        layer("""{command = "make", decision = "allow", redirects = "out/*.log", variables = "CC"},
                  {command = "echo", decision = "allow", substitutions = true}""")
     )
-    assert said(rules, "CC=gcc make > build/a.log") == said(rules, "echo $(make) $X") == "allow"
-    for line in ("make > build/../a.log", "LD=x make", "echo $(id)", "make $X", "make > $X"):
+    assert said(rules, "CC=gcc make > out/a.log") == said(rules, "echo $(make) $X") == "allow"
+    for line in ("make > out/../a.log", "LD=x make", "echo $(id)", "make $X", "make > $X"):
         assert said(rules, line) is None
 
 
