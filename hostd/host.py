@@ -116,6 +116,7 @@ class Host:
         self.loader = Loader(self.plugins, self.config, self.home.path)
         self.guard.oversee(self.loader)
         await self.loader.start(self.bridge)
+        self.setup.started.set()
         self.guard.retention.start()
 
     async def listen(self) -> None:

@@ -1,8 +1,9 @@
 """Works out what applies to a session now: its own choices, then its agent's, then the config's."""
 
+import asyncio
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runtime_bridge import HostError, ModelInfo, ModelRoute
@@ -47,6 +48,8 @@ class Setup:
     guard: Guard
     sessions: SessionStore
     agents: AgentStore
+    started: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once the plugins have loaded. A turn that one of them begins earlier waits for it."""
 
     @property
     def gate(self) -> Gate:

@@ -32,7 +32,8 @@ class FleetQueue:
         self._lost_after = settings.lost_after_seconds
 
     async def submit(self, jobs: Sequence[Job]) -> None:
-        waiting, failures, queued = iter(jobs), [], 0
+        waiting, queued = iter(jobs), 0
+        failures: list[HostError] = []
 
         async def submit_some() -> None:
             nonlocal queued

@@ -66,6 +66,7 @@ class FleetWorker:
                         task_queue=self._settings.task_queue,
                         workflows=[JobWorkflow],
                         activities=[self._attempt],
+                        build_id="hostd",  # or the SDK hashes every loaded module, in the loop
                         workflow_runner=UnsandboxedWorkflowRunner(),
                         max_concurrent_activities=self._settings.concurrency,
                         max_cached_workflows=0,  # so that no job's workflow clings to one Host
@@ -119,12 +120,12 @@ class FleetWorker:
             self._permitted.discard(attempt.job.session_id)
 
     async def _see_through(self, attempt: Attempt, end: "asyncio.Future[Job]") -> None:
-        job = attempt.job
+        origin, ended = f"job:{attempt.job.job_id}#{attempt.job.attempt}", None
         try:
             with suppress(ScopeClosed):
-                job = await attempt.run(self._checkouts, f"job:{job.job_id}#{job.attempt}")
+                ended = await attempt.run(self._checkouts, origin)
         finally:
-            end.set_result(job if job.ended or job.session_id else attempt.job)
+            end.set_result(ended or attempt.job)
 
     async def _report(self, job: Job) -> None:
         with suppress(HostError):  # it only informs; the attempt's result has it all

@@ -1,0 +1,54 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from hostd.client import UsageError
+from hostd_jobs.cli.files import read_jobs
+from hostd_jobs.spec import JobSpec, Schedule
+
+tasks = st.text('ab,;"\n\u2028 é#', min_size=1).map(str.strip).filter(bool)
+
+
+@given(
+    st.lists(tasks, min_size=1, max_size=4),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_csv_and_json_lines_read_alike_however_they_are_saved(texts, delimiter, encoding):
+    expected = [{"task": text, "cwd": "/w", "idempotent": True} for text in texts]
+    sheet = io.StringIO()
+    rows = [["Task", " CWD", "Idempotent", "Ref"], *([text, "/w", "TRUE", ""] for text in texts)]
+    csv.writer(sheet, delimiter=delimiter).writerows(rows)
+    lines = "\r\n\r\n# a comment\r\n".join(json.dumps(job, ensure_ascii=False) for job in expected)
+    for text in (sheet.getvalue(), lines):
+        assert read_jobs(text.encode(encoding), "file") == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b'{"task": "a"}\n{"task": ', "line 2: write one whole JSON object"),
+        (b'{"task": "a", "folder": "/"}', "line 1: folder: Extra inputs"),
+        (b"task\nfix it, then test", "line 2: a cell has no column"),
+        (b"name,cwd\na,/", "one of them `task`"),
+        (b"task\ncaf\xe9", "line 2: this is not UTF-8"),
+        (b'{"task": "a", "repo": "https://me:secret@example.com/r"}', "credentials out of repo"),
+        (b'{"task": "a", "repo": "--upload-pack=x"}', "repo: String should match"),
+        (b"\n", "holds no job"),
+    ],
+)
+def test_a_wrong_file_names_its_line_and_cause(data, cause):
+    with pytest.raises(UsageError, match=cause) as raised:
+        read_jobs(data, "file")
+    assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("cron", ["0 3 * *", "0 3 1 * mon", "61 3 * * *", "0 3 L * *"])
+def test_a_cron_that_the_back_ends_would_read_differently_is_refused(cron):
+    with pytest.raises(ValidationError):
+        Schedule(name="n", cron=cron, job=JobSpec(task="t", cwd="/"))

@@ -1,0 +1,312 @@
+"""Each test that takes `jobs` runs on one machine's queue, and on a fleet with a real Temporal."""
+
+import asyncio
+import gc
+import os
+import secrets
+import sqlite3
+import ssl
+import subprocess
+import sys
+from contextlib import AsyncExitStack, suppress
+
+import anyio
+import hpack
+import pytest
+import trustme
+from temporalio.runtime import Runtime
+
+from hostd.client import RpcError
+from hostd.testing import Call, Fail, Hold, ScratchHost
+from verify.kit.temporal import INSTALL, TemporalServer, find_temporal
+
+APPEND = Call("shell", {"command": "echo once >> effect"})
+
+
+@pytest.fixture(scope="module")
+def temporal_if_installed(tmp_path_factory):
+    if not (program := find_temporal()):
+        yield None
+        return
+    Runtime.default()  # the SDK's threads and descriptors last as long as the process
+    with TemporalServer(program, tmp_path_factory.mktemp("temporal")) as server:
+        yield server
+
+
+@pytest.fixture
+def temporal(temporal_if_installed):
+    if not temporal_if_installed:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs Temporal: {INSTALL}")
+    return temporal_if_installed
+
+
+class Jobs:
+    def __init__(self, host, desk):
+        self.host = host
+        self.desk = desk
+        """Where the user sits: in a fleet, another Host, which runs no jobs."""
+
+    async def submit(self, **spec):
+        place = {} if "repo" in spec else {"cwd": str(self.host.workspace)}
+        queued = await self.desk.call("jobs.submit", jobs=[{"task": "go", **place, **spec}])
+        return queued["job_ids"][0]
+
+    async def until(self, job_id, field="finished"):
+        return await self.poll("jobs.show", lambda job: job[field], job_id=job_id)
+
+    async def poll(self, method, ready, **params):
+        with anyio.fail_after(60):
+            while not ready(result := await self.desk.call(method, **params)):
+                await anyio.sleep(0.02)  # jobs are asked after; they send no events
+        return result
+
+    async def restart(self):
+        await self.host.__aexit__()
+        await self.host.__aenter__()
+
+    @property
+    def effect(self):
+        return (self.host.workspace / "effect").read_text()
+
+
+@pytest.fixture(params=["local", "fleet"])
+async def jobs(request, tmp_path, model, temporal_if_installed):
+    config = "[plugins.jobs]\n"
+    async with AsyncExitStack() as stack:
+        stack.callback(gc.collect)  # the SDK closes a connection when its client is collected
+        desk = None
+        if request.param == "fleet":
+            address = request.getfixturevalue("temporal").address
+            config += f'temporal = "{address}"\ntask_queue = "{secrets.token_hex(4)}"\n'
+            desk = ScratchHost(tmp_path / "desk", model, config + "concurrency = 0")
+            await stack.enter_async_context(desk)
+        host = ScratchHost(tmp_path, model, config + "concurrency = 1")
+        await stack.enter_async_context(host)
+        yield Jobs(host, desk or host)
+
+
+fleet_only = pytest.mark.parametrize("jobs", ["fleet"], indirect=True)
+local_only = pytest.mark.parametrize("jobs", ["local"], indirect=True)
+
+
+async def reached(hold):
+    assert await anyio.to_thread.run_sync(hold.started.wait, 60)
+
+
+async def test_a_job_in_a_fresh_checkout_has_its_answer_diff_usage_and_session(jobs, model):
+    source = jobs.host.workspace
+    commit = "git -c user.name=t -c user.email=t@example.com commit -qm"
+    script = (
+        f"git init -q; echo 1 > v; git add v; {commit} 1; git tag old; echo 2 > v; {commit} 2 v"
+    )
+    subprocess.run(script, shell=True, cwd=source, check=True)
+    model.script(Call("shell", {"command": "echo 3 > v"}), "changed")
+    job = await jobs.until(await jobs.submit(repo=str(source), ref="old"))
+    assert (job["status"], job["answer"]) == ("completed", "changed")
+    assert "-1\n+3" in job["diff"]
+    assert job["usage"]["input_tokens"] > 0
+    assert len(await jobs.host.events(job["session_id"], "turn.finished")) == 1
+    assert (source / "v").read_text() == "2\n"
+
+
+async def test_a_failure_names_its_cause_and_a_retry_is_a_new_job(jobs, model):
+    nowhere = await jobs.until(await jobs.submit(repo=str(jobs.host.workspace / "none")))
+    assert (nowhere["status"], "does not exist" in nowhere["error"]) == ("failed", True)
+    model.script(Fail(401, "bad key"), "fine")
+    failed = await jobs.until(await jobs.submit())
+    assert (failed["status"], "bad key" in failed["error"]) == ("failed", True)
+    again = await jobs.until(
+        (await jobs.desk.call("jobs.retry", job_id=failed["job_id"]))["job_id"]
+    )
+    assert (again["status"], again["retry_of"]) == ("completed", failed["job_id"])
+    await jobs.poll("jobs.list", lambda listed: len(listed["jobs"]) == 2, status="failed")
+
+
+async def test_jobs_past_the_limit_wait_and_both_kinds_can_be_cancelled(jobs, model):
+    model.script(hold := Hold())
+    running = await jobs.submit()
+    await reached(hold)
+    queued = await jobs.submit()
+    for job_id in (queued, running):
+        assert await jobs.desk.call("jobs.cancel", job_id=job_id) == {"cancelled": True}
+        assert (await jobs.until(job_id))["status"] == "cancelled"
+    assert len(model.requests) == 1
+    with pytest.raises(RpcError, match="no job"):
+        await jobs.desk.call("jobs.show", job_id="missing")
+
+
+async def test_an_approval_is_answered_from_the_user_s_host(jobs, model):
+    model.script(APPEND, "done")
+    job_id = await jobs.submit(approval_policy="untrusted")
+    [approval] = (await jobs.until(job_id, "approvals"))["approvals"]
+    assert "echo once" in approval["command"]
+    answer = {"approval_id": approval["approval_id"], "decision": "allow"}
+    await jobs.desk.call("jobs.respond", job_id=job_id, **answer)
+    assert ((await jobs.until(job_id))["status"], jobs.effect) == ("completed", "once\n")
+
+
+@pytest.mark.parametrize(
+    ("before", "idempotent", "status", "effect"),
+    [
+        ([], False, "completed", 1),
+        ([APPEND], False, "unknown", 1),
+        ([APPEND], True, "completed", 2),
+    ],
+)
+async def test_after_a_restart_a_job_runs_again_only_if_that_is_safe(
+    jobs, model, before, idempotent, status, effect
+):
+    model.script(*before, hold := Hold(), APPEND, "done")
+    job_id = await jobs.submit(idempotent=idempotent)
+    await reached(hold)
+    await jobs.restart()
+    job = await jobs.until(job_id)
+    assert job["status"] == status, job
+    assert jobs.effect == "once\n" * effect
+
+
+async def test_a_job_goes_on_through_a_reload(jobs, model):
+    model.script(APPEND, hold := Hold(then="done"))
+    job_id = await jobs.submit()
+    await reached(hold)
+    await jobs.host.call("plugin.reload", name="jobs")
+    hold.release()
+    job = await jobs.until(job_id)
+    assert (job["status"], job["attempt"], jobs.effect) == ("completed", 1, "once\n")
+
+
+@fleet_only
+async def test_an_unload_waits_for_a_job_that_has_acted(jobs, model):
+    model.script(APPEND, hold := Hold(then="done"))
+    job_id = await jobs.submit()
+    await reached(hold)
+    unloading = asyncio.create_task(jobs.host.call("plugin.unload", name="jobs"))
+    while "jobs.list" in str(await jobs.host.call("rpc.discover")):
+        pass
+    hold.release()
+    assert await unloading == {"problems": []}
+    await jobs.host.call("plugin.load", name="jobs")
+    assert (await jobs.until(job_id))["status"] == "completed"
+
+
+@fleet_only
+async def test_a_host_that_was_given_up_on_cannot_begin_to_act(jobs, model, temporal):
+    model.script(hold := Hold(then=APPEND), "done")
+    job_id = await jobs.submit()
+    await reached(hold)
+    session = (await jobs.until(job_id, "session_id"))["session_id"]
+    await anyio.to_thread.run_sync(temporal.cli, "workflow", "terminate", "-w", job_id)
+    hold.release()
+    await jobs.host.wait_for(session, "turn.finished")
+    assert not (jobs.host.workspace / "effect").exists()
+    assert (await jobs.until(job_id))["status"] == "unknown"
+
+
+async def test_a_schedule_is_added_listed_and_removed(jobs):
+    job = {"task": "look", "cwd": str(jobs.host.workspace)}
+    schedule = {"name": "night", "cron": "30 3 * * MON-FRI", "time_zone": "asia/tokyo", "job": job}
+    added = await jobs.desk.call("schedule.add", schedule=schedule)
+    assert added["next"].endswith("T18:30:00Z")
+    with pytest.raises(RpcError, match="exists"):
+        await jobs.desk.call("schedule.add", schedule=schedule)
+    assert await jobs.poll("schedule.list", lambda got: got["schedules"]) == {"schedules": [added]}
+    await jobs.desk.call("schedule.remove", name="night")
+    with pytest.raises(RpcError, match="no schedule"):
+        await jobs.desk.call("schedule.remove", name="night")
+
+
+@fleet_only
+async def test_temporal_s_schedule_runs_a_job(jobs, model, temporal):
+    job = {"task": "look", "cwd": str(jobs.host.workspace)}
+    await jobs.desk.call("schedule.add", schedule={"name": "n", "cron": "@monthly", "job": job})
+    model.script("looked")
+    fleet = (await jobs.desk.call("config.get", key="plugins.jobs.task_queue"))["value"]
+    await anyio.to_thread.run_sync(temporal.cli, "schedule", "trigger", "-s", f"{fleet}.n")
+    [listed] = (await jobs.poll("jobs.list", lambda got: got["jobs"], prefix="n-"))["jobs"]
+    job = await jobs.until(listed["job_id"])
+    assert (job["answer"], job["schedule"]) == ("looked", "n")
+
+
+@local_only
+@pytest.mark.parametrize(("overlap", "runs"), [("skip", {1}), ("allow", {2, 3})])
+async def test_missed_runs_are_caught_up_within_their_window(jobs, model, overlap, runs):
+    model.default = Hold()
+    job = {"task": "look", "cwd": str(jobs.host.workspace)}
+    schedule = {"name": "n", "cron": "* * * * *", "catch_up_seconds": 120, "overlap": overlap}
+    await jobs.desk.call("schedule.add", schedule=schedule | {"job": job})
+    await jobs.host.call("plugin.unload", name="jobs")
+    database = sqlite3.connect(next(jobs.host.home.rglob("jobs/data.sqlite")))
+    database.executescript("UPDATE schedules SET handled_until = handled_until - 86400")
+    database.close()
+    await jobs.host.call("plugin.load", name="jobs")
+    listed = await jobs.poll("jobs.list", lambda got: got["jobs"])
+    assert len(listed["jobs"]) in runs  # a third if a minute ends meanwhile
+    assert (await jobs.host.call("host.info"))["busy"]
+
+
+@local_only
+async def test_the_command_waits_and_exits_with_1_if_any_failed(jobs, model):
+    model.script("fine")
+    (jobs.host.workspace / "jobs.csv").write_text("Task;CWD\nfirst;.\nsecond;missing\n")
+    done = await anyio.run_process(
+        [sys.executable, "-m", "hostd", "jobs", "submit", "jobs.csv", "--wait"],
+        cwd=jobs.host.workspace,
+        env=os.environ | {"HOSTD_HOME": str(jobs.host.home)},
+        check=False,
+    )
+    assert done.returncode == 1
+    assert b"1 completed, 1 failed" in done.stderr
+
+
+async def test_a_fleet_is_reached_with_tls_a_certificate_and_a_key(
+    tmp_path, model, temporal, monkeypatch
+):
+    authority, sent = trustme.CA(), bytearray()
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.set_alpn_protocols(["h2"])
+    authority.configure_trust(context)
+    authority.issue_cert("temporal.test").configure_cert(context)
+    own = authority.issue_cert("host.test")
+    files = {"ca": authority.cert_pem, "cert": own.cert_chain_pems[0], "key": own.private_key_pem}
+    relays = []
+
+    async def copy(reader, writer, record):
+        with suppress(OSError):
+            while data := await reader.read(65536):
+                record += data
+                writer.write(data)
+
+    async def relay(reader, writer):
+        relays.append(asyncio.current_task())
+        upstream, onward = await asyncio.open_connection("127.0.0.1", temporal.port)
+        with suppress(asyncio.CancelledError):
+            await asyncio.gather(copy(reader, onward, sent), copy(upstream, writer, bytearray()))
+        for each in (writer, onward):
+            each.transport.abort()
+
+    monkeypatch.setenv("TEMPORAL_KEY", "the-key")
+    async with await asyncio.start_server(relay, "127.0.0.1", 0, ssl=context) as proxy:
+        config = f'[plugins.jobs]\ntemporal = "127.0.0.1:{proxy.sockets[0].getsockname()[1]}"\n'
+        config += (
+            'api_key_env = "TEMPORAL_KEY"\ntls_server_name = "temporal.test"\nconcurrency = 0\n'
+        )
+        for name, pem in files.items():
+            pem.write_to_path(tmp_path / name)
+            config += f'tls_{name} = "{tmp_path / name}"\n'
+        async with ScratchHost(tmp_path, model, config) as host:
+            assert await host.call("jobs.list") == {"jobs": []}
+        for task in relays:
+            task.cancel()
+        await asyncio.gather(*relays)
+    gc.collect()
+    assert ("authorization", "Bearer the-key") in first_headers(bytes(sent))
+
+
+def first_headers(stream):
+    at = len(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+    while True:
+        size, kind = int.from_bytes(stream[at : at + 3]), stream[at + 3]
+        if kind == 1:
+            return hpack.Decoder().decode(stream[at + 9 : at + 9 + size])
+        at += 9 + size
