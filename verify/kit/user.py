@@ -6,46 +6,39 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
-from .report import CHECKOUT, NotRun
+from .report import NotRun
 
 _NOBODY = 65534
 
 
-def run_as_ordinary_user(
-    *arguments: str, stdout: int | None = None, env: Mapping[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
+def run_as_ordinary_user(*arguments: str) -> subprocess.CompletedProcess[str]:
     """`arguments` are Python's. This one may lie in root's home, so the system's is tried too."""
     with tempfile.TemporaryDirectory(prefix="u", dir="/tmp") as home:
         os.chown(home, _NOBODY, _NOBODY)
-        packages = sysconfig.get_path("purelib"), str(CHECKOUT), str(CHECKOUT / "plugins")
-        environment = {
-            "HOME": home,
-            "TMPDIR": home,
-            "PATH": "/usr/local/bin:/usr/bin:/bin",
-            "PYTHONPATH": os.pathsep.join(packages),
-            "CI": os.environ.get("CI", ""),
-            **(env or {}),
-        }
+        env = {"HOME": home, "TMPDIR": home, "PATH": "/usr/local/bin:/usr/bin:/bin"}
+        env["CI"] = os.environ.get("CI", "")
 
-        def run(*argv: str, stdout: int | None) -> subprocess.CompletedProcess[str]:
+        def run(*argv: str) -> subprocess.CompletedProcess[str]:
             return subprocess.run(
                 argv,
                 cwd=home,
-                env=environment,
+                env=env,
                 user=_NOBODY,
                 group=_NOBODY,
                 extra_groups=[],
-                stdout=stdout,
-                stderr=subprocess.STDOUT,
+                capture_output=True,
                 text=True,
             )
 
-        name = f"python{sysconfig.get_python_version()}"
+        name, theirs = f"python{sysconfig.get_python_version()}", f"{home}/venv/bin/python"
         for python in filter(None, (sys.executable, shutil.which(name, path=os.defpath))):
-            with suppress(PermissionError):
-                if run(python, "-c", "import hostd, anyio", stdout=subprocess.PIPE).returncode == 0:
-                    return run(python, *arguments, stdout=stdout)
+            with suppress(OSError):
+                run(python, "-m", "venv", "--clear", "--without-pip", "venv")
+                link = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+                Path(home, "venv/lib", name, "site-packages/checkout.pth").write_text(link)
+                if run(theirs, "-c", "import hostd, anyio").returncode == 0:
+                    return run(theirs, *arguments)
     raise NotRun(f"an ordinary user needs to read this checkout, and to run a {name}")

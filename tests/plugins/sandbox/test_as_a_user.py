@@ -1,7 +1,9 @@
-"""Root and an ordinary user get different namespaces and capabilities, so root tries both."""
+"""Root and an ordinary user get different namespaces and capabilities, so root tries both.
+
+This is a sample; `make verify-guard` tries the rest.
+"""
 
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,14 +11,16 @@ import pytest
 from verify.kit import NotRun
 from verify.kit.user import run_as_ordinary_user
 
+SAMPLE = "(writes_stay or credentials or own_servers or sigkill or detached) and not abi4"
+
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
 def test_confinement_and_the_spawn_path_hold_for_an_ordinary_user():
     here = Path(__file__).parent
-    tests = here / "test_confinement.py", here.parents[1] / "runtime_bridge/test_process.py"
-    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not abi4", *map(str, tests)
+    files = here / "test_confinement.py", here.parents[1] / "runtime_bridge/test_process.py"
+    options = "-q", "-p", "no:cacheprovider", "-k", SAMPLE
     try:
-        result = run_as_ordinary_user(*arguments, stdout=subprocess.PIPE)
+        result = run_as_ordinary_user("-m", "pytest", *options, *map(str, files))
     except NotRun as reason:
         pytest.skip(str(reason))
-    assert result.returncode == 0, result.stdout[-5000:]
+    assert result.returncode == 0, result.stdout[-5000:] + result.stderr

@@ -21,7 +21,7 @@ def search(tmp_path, model, site):
         results = []
         async with ScratchHost(tmp_path, model, config) as host:
             session_id = await host.session(**session or {"approval_policy": "never"})
-            for site.status, site.body in answers:  # noqa: B020
+            for site.status, site.body in answers:
                 call = {"name": "web_search", "arguments": {"query": "a & b"}}
                 result = await host.call("tool.call", session_id=session_id, **call)
                 results.append((result["status"], result["output"]))
