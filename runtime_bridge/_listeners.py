@@ -39,6 +39,7 @@ class Listener:
         self._backlog.append(event)
         if self._delivery is None:
             self._delivery = self._scope.spawn(self._deliver)
+            self._delivery.kind = "delivery"  # a reload waits for it, as for a call
 
     async def drained(self) -> None:
         if self._delivery:

@@ -272,6 +272,7 @@ class Scope(Resource):
         return any(resource.holds_process() for resource in self.stack)
 
     async def drained(self) -> None:
-        """Return once no call is running in this scope or below it."""
-        while call := next((held for held in self.walk() if held.kind == "call"), None):
-            await call.wait_ended()
+        """Return once no call runs, and no event waits for a listener, here or below."""
+        while busy := [held for held in self.walk() if held.kind in ("call", "delivery")]:
+            for work in busy:
+                await work.wait_ended()

@@ -74,9 +74,20 @@ class StrayProcess(_Lingering):
 
     def _overdue(self) -> None:
         self._report(f"{LEAKED}; use bridge.open_process")
+        kill_descendants(self._child.pid)
         with suppress(OSError):
             self._child.kill()
         self._look(_LOOKS, self._end)
+
+
+def kill_descendants(pid: int) -> None:
+    """Those that can still be traced to it: only a keeper can follow a double fork."""
+    import psutil
+
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()
 
 
 @functools.cache

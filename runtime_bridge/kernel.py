@@ -23,7 +23,7 @@ from ._registry import Entry, Registry, Table
 from ._resource import DEADLINE, Problem, Resource, defining_site, describe
 from ._scope import Activation, Scope
 from ._signature import Params, Signature, explain
-from ._stray_system import watch_threads_and_processes
+from ._stray_system import kill_descendants, watch_threads_and_processes
 from ._strays import LoopWatch, prune
 from ._tables import HOOKS, LISTENERS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
 from ._tasks import Timer, resolved
@@ -51,6 +51,7 @@ __all__ = [
     "defining_site",
     "describe",
     "explain",
+    "kill_descendants",
     "log_fields",
     "resolved",
 ]

@@ -1,6 +1,5 @@
 """The set of plugins: which exist, which should be loaded, and the methods that change that."""
 
-import asyncio
 import re
 import sys
 import time
@@ -23,8 +22,9 @@ from runtime_bridge import (
 from runtime_bridge.kernel import Scope
 
 from ..config.store import ConfigStore
+from .collector import Collector
 from .generation import Generation
-from .plugin import Plugin
+from .plugin import Plugin, Shared
 from .sources import EntryPointSource, PathSource, Source, follow_path_files, installed
 from .watchdog import Watchdog
 from .watching import Approve, Watch
@@ -49,7 +49,7 @@ class Loader:
         self._scope = scope
         self._config = config
         self._home = home
-        self._imports = asyncio.Lock()
+        self._shared = Shared(scope, self._admit, Collector(scope))
         self._installations: dict[str, int] = {}
         self._scanned = time.time()
 
@@ -192,7 +192,7 @@ class Loader:
         if name not in self.plugins:
             if not _NAME.fullmatch(name):
                 raise InvalidArguments("A plugin's name has up to 100 letters, digits and dashes.")
-            self.plugins[name] = Plugin(self._scope, name, source, self._admit, self._imports)
+            self.plugins[name] = Plugin(self._shared, name, source)
         return self.plugins[name]
 
     def _admit(self, name: str, source: Source) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import anyio
@@ -10,6 +11,7 @@ import anyio
 from runtime_bridge import HostError, Problem, RuntimeBridge
 from runtime_bridge.kernel import Scope, describe
 
+from .collector import Collector
 from .generation import Generation, cut_short
 from .sources import Source
 
@@ -18,24 +20,26 @@ DRAIN_TIMEOUT = 600.0
 State = Literal["unloaded", "loading", "waiting", "active", "unloading", "failed"]
 
 
-class Plugin:
-    """Changes run under `parent`, in the order of asking, and outlive whoever asked."""
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What all the plugins of one Host use."""
 
-    def __init__(
-        self,
-        parent: Scope,
-        name: str,
-        source: Source,
-        admit: Callable[[str, Source], None],
-        imports: asyncio.Lock,
-    ) -> None:
+    scope: Scope
+    admit: Callable[[str, Source], None]
+    collector: Collector
+    imports: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Plugin:
+    """Changes run under the shared scope, in the order of asking, and outlive whoever asked."""
+
+    def __init__(self, shared: Shared, name: str, source: Source) -> None:
         self.name = name
         self.source = source
         self.asked_for = False
         self.serving: Generation | None = None
-        self._parent = parent
-        self._admit = admit
-        self._imports = imports
+        self._shared = shared
+        self._parent = shared.scope
         self._one_at_a_time = asyncio.Lock()
         self._progress = asyncio.Event()
         self._starting: Generation | None = None
@@ -126,11 +130,11 @@ class Plugin:
         if not wanted():
             raise cut_short(self.name)
         with self._changing("loading"):
-            self._admit(self.name, self.source)
+            self._shared.admit(self.name, self.source)
             fresh, self._imported = self._imported, True
             old = self.serving
             new = self._starting = Generation(self._parent, self.name)
-            await new.import_from(self.source, self._imports, fresh=fresh)
+            await new.import_from(self.source, self._shared.imports, fresh=fresh)
             if old and old.scope.activation.exclusive:
                 await self._restart(old, new, wanted)
             else:
@@ -167,6 +171,7 @@ class Plugin:
                     generation.scope.release()
                 problems = [problem for each in generations for problem in await each.aclose()]
                 self._draining.clear()
+                self._shared.collector.soon()
                 self._unloaded_because = because
         return problems
 
@@ -174,6 +179,7 @@ class Plugin:
         with anyio.move_on_after(DRAIN_TIMEOUT):
             await old.scope.drained()
         await old.aclose()
+        self._shared.collector.soon()
         if old in self._draining:
             self._draining.remove(old)
             self._announce()

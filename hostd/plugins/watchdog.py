@@ -34,16 +34,17 @@ class Watchdog:
         )
 
     def start(self) -> None:
-        if self._can_interrupt:
-            self._scope.defer(lambda: signal.signal(signal.SIGUSR2, signal.SIG_DFL))
-            signal.signal(signal.SIGUSR2, self._interrupt)
         self._scope.defer(self._stop)
+        if self._can_interrupt:
+            signal.signal(signal.SIGUSR2, self._interrupt)
         self._thread.start()
 
     def _stop(self) -> None:
         self._stopping.set()
         self._answered.set()
         self._thread.join()
+        if self._can_interrupt:
+            signal.signal(signal.SIGUSR2, signal.SIG_DFL)
 
     def _watch(self) -> None:
         while not self._stopping.wait(WARN_AFTER / 2):

@@ -110,6 +110,16 @@ async def test_a_process_is_reported_and_killed_however_it_was_started(rig):
     assert not any(psutil.pid_exists(child.pid) for child in children)
 
 
+async def test_a_raw_process_is_killed_with_its_children(rig):
+    bridge, shells = rig.plugin(), []
+    argv = ["sh", "-c", "sleep 60 & echo up; wait"]
+    await within(bridge, lambda: shells.append(subprocess.Popen(argv, stdout=subprocess.PIPE)))
+    with shells[0] as shell:
+        assert shell.stdout.readline() == b"up\n"
+        await bridge.aclose()
+        assert shell.communicate(timeout=20)[0] == b""  # the pipe ends with its last writer
+
+
 async def test_what_the_host_makes_for_a_plugin_is_not_the_plugins(rig):
     bridge, made = rig.plugin(), []
     rig.host.add_method("host.work", lambda: made.append(asyncio.create_task(asyncio.sleep(60))))

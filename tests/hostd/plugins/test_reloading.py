@@ -104,6 +104,34 @@ async def test_a_reload_returns_at_the_switch_and_the_old_generation_drains(auth
     assert probe.seen == [old]
 
 
+async def test_a_reload_loses_no_event_that_a_listener_is_behind_with(author, host, probe):
+    await author.load("""
+        async def hear(event):
+            await probe.events["go"].wait()
+            probe.seen.append(event["session_id"])
+
+        bridge.listen("session.created", hear)
+    """)
+    sessions = [await host.session(), await host.session()]
+    await author.reload()
+    await author.listed()
+    probe.events["go"].set()
+    await author.until(draining=[])
+    assert probe.seen == sessions
+
+
+async def test_a_quiet_host_frees_an_unloaded_plugin(author, probe):
+    await author.load("pass", top="import weakref; probe.seen.append(weakref.ref(KEPT := set()))")
+    gc.disable()
+    try:
+        await author.unload()
+        with anyio.fail_after(30):
+            while probe.seen[0]() is not None:
+                await anyio.sleep(0.01)
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("ended_by", ["unload", "the limit"])
 async def test_draining_has_an_end(author, probe, monkeypatch, ended_by):
     if ended_by == "the limit":

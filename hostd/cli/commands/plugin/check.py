@@ -22,6 +22,7 @@ def check(args: argparse.Namespace) -> NoReturn:
     from hostd.home import Home
     from hostd.testing._cycling import find_leaks
     from runtime_bridge import HostError
+    from runtime_bridge.kernel import kill_descendants
 
     calls = [_parse_call(text) for text in args.call]
     config = Path(args.config).read_bytes() if args.config else b""
@@ -35,6 +36,8 @@ def check(args: argparse.Namespace) -> NoReturn:
         except HostError as error:
             warn(str(error))
             code = 1
+        finally:
+            kill_descendants(os.getpid())
     sys.stdout.flush()
     os._exit(code)  # an ordinary exit would wait for a leaked thread
 

@@ -1,6 +1,7 @@
 """The actions that are one call to the daemon."""
 
 import argparse
+import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,12 +32,17 @@ def load(args: argparse.Namespace) -> int:
     plugin = name_or_path(args.plugin)
     params = {"path": str(plugin)} if isinstance(plugin, Path) else {"name": plugin}
     with connect() as client:
+        before = client.list_plugins()["plugins"]
         try:
             loaded = client.call("plugin.load", params)
         except RpcError as error:
             if not (args.watch and error.kind == "plugin_failed"):
                 raise
             loaded = {"name": error.data["plugin"], "state": "failed", "reason": str(error)}
+        if loaded in before and loaded["state"] == "active":
+            warn(
+                f"It was loaded already. `hostd plugin reload {loaded['name']}` runs its new code."
+            )
         if args.watch:
             return _watch(client, loaded)
     print(summary(loaded))
@@ -46,15 +52,15 @@ def load(args: argparse.Namespace) -> int:
 def reload(args: argparse.Namespace) -> int:
     """Switch to a plugin's newest code. If that fails, the old code goes on."""
     with connect() as client:
-        print(summary(client.call("plugin.reload", {"name": args.name})))
+        print(summary(client.call("plugin.reload", {"name": _name(args.name)})))
     return 0
 
 
 def unload(args: argparse.Namespace) -> int:
     """End all that a plugin owns. Exits with 1 if something did not end cleanly."""
     with connect() as client:
-        problems = client.unload_plugin(args.name)["problems"]
-    print(plain(f"{args.name}: unloaded"), flush=True)
+        problems = client.unload_plugin(name := _name(args.name))["problems"]
+    print(plain(f"{name}: unloaded"), flush=True)
     for problem in problems:
         warn(problem)
     return int(bool(problems))
@@ -65,7 +71,7 @@ def name_or_path(word: str) -> str | Path:
     path = Path(word).expanduser()
     holds_code = any((path / file).exists() for file in ("__init__.py", "pyproject.toml"))
     if "/" in word or word.endswith(".py") or holds_code:
-        return path.resolve() if path.name in ("", "..", "__init__.py") else path.absolute()
+        return Path(os.path.abspath(path.parent if path.name == "__init__.py" else path))  # noqa: PTH100
     return word
 
 
@@ -73,6 +79,12 @@ def summary(plugin: Mapping[str, Any]) -> str:
     generation = f", generation {plugin['generation']}" if plugin["state"] == "active" else ""
     reason = f". {plugin['reason'][0].upper()}{plugin['reason'][1:]}" if plugin["reason"] else ""
     return plain(f"{plugin['name']}: {plugin['state']}{generation}{reason}")
+
+
+def _name(word: str) -> str:
+    """What `load` called it, if it is given by its path again."""
+    plugin = name_or_path(word)
+    return plugin if isinstance(plugin, str) else plugin.stem
 
 
 def _state(plugin: Mapping[str, Any]) -> str:
