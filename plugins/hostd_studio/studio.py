@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlencode
 
@@ -56,7 +57,7 @@ class Studio:
         return {}
 
     def watch(self, caller: Caller) -> dict[str, Any]:
-        """Send a `studio.changed` notification whenever something that a page lists changes."""
+        """For Studio's pages: send `studio.changed` whenever something that they list changes."""
 
         async def forward(event: Event) -> None:
             if not event["type"].startswith(_CHATTER):
@@ -64,7 +65,7 @@ class Studio:
                 caller.notify("studio.changed", {"type": event["type"]})
 
         caller.bridge.listen("*", forward)
-        return {}
+        return {"user_home": str(Path.home())}
 
     def _serve(self) -> None:
         if self._web is None:

@@ -13,6 +13,7 @@ export const status = new Store(
   /** @type {"connecting" | "online" | "offline" | "logged-out"} */ ("connecting"),
 );
 export const epoch = new Store(0);
+export const userHome = new Store("");
 /** @type {Store<Set<string>>} */
 export const methods = new Store(new Set());
 
@@ -91,9 +92,10 @@ export function connect() {
 }
 
 async function greet() {
-  const [info] = await Promise.all([call("host.info"), call("studio.watch"), discover()]);
+  const [info, watch] = await Promise.all([call("host.info"), call("studio.watch"), discover()]);
   if (build && build !== info.build) location.reload();
   build = info.build;
+  userHome.set(watch.user_home);
   retryMs = FIRST_RETRY_MS;
   status.set("online");
   epoch.set(epoch.value + 1);

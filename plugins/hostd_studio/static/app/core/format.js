@@ -1,3 +1,4 @@
+import { userHome } from "./connection.js";
 import { t } from "./i18n.js";
 import { locale } from "./preferences.js";
 
@@ -34,6 +35,14 @@ export function moment(time) {
 /** @param {string} path */
 export function basename(path) {
   return path.split("/").findLast(Boolean) ?? path;
+}
+
+/** With `~` for the user's home, wherever a path begins with it. @param {string} text */
+export function tilde(text) {
+  const home = `${userHome.value}/`;
+  return text.replace(/(?<=^|\s)\/\S*/g, (path) =>
+    path.startsWith(home) ? `~/${path.slice(home.length)}` : path,
+  );
 }
 
 /** A command as one would type it. @param {string | string[]} command */

@@ -7,7 +7,7 @@ import { Button } from "./controls.js";
 import { Diff } from "./diff.js";
 import { bindings } from "./forms.js";
 import { ICONS, Icon } from "./icons.js";
-import { Badge, Notice } from "./states.js";
+import { Badge, Notice, sentence } from "./states.js";
 
 /** @import { Approval } from "../core/approvals.js" */
 /** @import { Children } from "../core/html.js" */
@@ -38,7 +38,7 @@ export function ApprovalCard({ approval, origin }) {
     ${diff && html`<div class="framed"><${Diff} text=${diff} /></div>`}
     ${note && html`<${Notice}>${note}<//>`}
     <dl class="facts">
-      ${facts.map(([name, value]) => html`<dt>${name}</dt><dd>${visible(String(value))}</dd>`)}
+      ${facts.map(([name, value]) => html`<dt>${name}</dt><dd>${sentence(visible(String(value)))}</dd>`)}
     </dl>
     <div class="row wrap">
       <${Button} kind="primary" onClick=${respond("allow")}>${t("Allow once")}<//>

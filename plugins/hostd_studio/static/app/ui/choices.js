@@ -1,5 +1,6 @@
 // The options that a session, an agent and the configuration all choose from.
 
+import { tilde } from "../core/format.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
 import { useQuery } from "../core/query.js";
@@ -52,7 +53,7 @@ export function ChoiceFields({ choice }) {
 
 /** @param {{value: string, onChange: (cwd: string) => void}} props */
 export function ProjectPicker(props) {
-  const options = [["", t("All projects")], ...useFolders()];
+  const options = [["", t("All projects")], ...useFolders().map((cwd) => [cwd, tilde(cwd)])];
   return html`<${Select} label=${t("Project")} options=${options} ...${props} />`;
 }
 

@@ -1,4 +1,5 @@
 import { call } from "../core/connection.js";
+import { tilde } from "../core/format.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
 import { useDraft } from "../core/store.js";
@@ -33,7 +34,7 @@ export function FileEditor({ file, method, label, example, onSaved }) {
   const actions = html`
     <${Button} kind="primary" disabled=${!draft}>${t("Save")}<//>
     ${draft && html`<${Button} onClick=${() => setDraft(null)}>${t("Discard changes")}<//>`}
-    <small class="grow clip mono right">${file.path}</small>
+    <small class="grow clip mono right">${tilde(file.path)}</small>
   `;
   return html`<${Form} onSubmit=${save} actions=${actions}>
     <textarea class="mono" rows="10" spellcheck=${false} aria-label=${label} placeholder=${example}

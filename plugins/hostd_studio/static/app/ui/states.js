@@ -1,5 +1,6 @@
 // How a thing stands: loading, empty, failed, or in one of the Host's named states.
 
+import { tilde } from "../core/format.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
 import { Button } from "./controls.js";
@@ -35,6 +36,13 @@ const knownStates = () =>
     ["waiting", ["warn", t("waiting")]],
   ]);
 
+/** One of the Host's messages, whose backticks mark code. @param {string} text */
+export function sentence(text) {
+  return tilde(text)
+    .split(/`([^`\n]+)`/)
+    .map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
+}
+
 /** @param {{state: string}} props */
 export function Status({ state }) {
   const [tone, text] = knownStates().get(state) ?? ["plain", state];
@@ -50,7 +58,7 @@ export function Badge({ tone = "plain", children }) {
 export function Notice({ tone = "warn", action, children }) {
   return html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "status"}>
     <${Icon} path=${tone === "good" ? ICONS.check : ICONS.alert} />
-    <div class="grow">${children}</div>
+    <div class="grow">${typeof children === "string" ? sentence(children) : children}</div>
     ${action}
   </div>`;
 }

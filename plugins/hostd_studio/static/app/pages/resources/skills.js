@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
@@ -21,7 +22,7 @@ export function Skills() {
               ({ name, description, path }) => html`<div>
                 <strong>${name}</strong>
                 <p>${description}</p>
-                <small class="clip mono">${path}</small>
+                <small class="clip mono">${tilde(path)}</small>
               </div>`,
             )}
           </div>`

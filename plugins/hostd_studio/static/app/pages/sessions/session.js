@@ -1,4 +1,5 @@
 import { call, useHas } from "../../core/connection.js";
+import { tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
@@ -39,7 +40,7 @@ export function Session({ id, tab }) {
       <${BackLink} href=${link(["sessions"])} />
       <div class="grow">
         <h1 class="clip">${session.title || t("New session")}</h1>
-        <small class="clip mono">${session.cwd}</small>
+        <small class="clip mono">${tilde(session.cwd)}</small>
       </div>
       ${session.parent && html`<a href=${link(["sessions", session.parent])}>${t("Parent session")}</a>`}
       ${session.agent && html`<${Badge}>${session.agent}<//>`}

@@ -1,4 +1,4 @@
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { compact, duration } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
@@ -13,7 +13,11 @@ const PAGE = 50;
 const MAX_SPANS = 300;
 
 /** Where each turn's time and tokens went, the latest first. @param {{turns: Turn[]}} props */
-export function Timeline({ turns }) {
+export function Timeline({ turns: logged }) {
+  const now = useClock(logged.at(-1)?.status === "running");
+  const turns = logged.map((turn) =>
+    turn.status === "running" ? { ...turn, end: Math.max(turn.end, now) } : turn,
+  );
   const [limit, setLimit] = useState(PAGE);
   if (!turns.length) return html`<${Empty} icon=${ICONS.play} title=${t("No turn has run yet")} />`;
   const total = (/** @type {(turn: Turn) => number | undefined} */ of) =>
@@ -42,6 +46,16 @@ export function Timeline({ turns }) {
   </div>`;
 }
 
+/** @param {boolean} ticking */
+function useClock(ticking) {
+  const [now, setNow] = useState(Date.now());
+  useEffect(() => {
+    const timer = ticking ? setInterval(() => setNow(Date.now()), 1000) : undefined;
+    return () => clearInterval(timer);
+  }, [ticking]);
+  return now;
+}
+
 /** @param {Turn} turn */
 function lengthOf({ start, end }) {
   return Math.max(end - start, 1);
@@ -53,6 +67,7 @@ function row(turn, number, longest) {
   const share = (/** @type {number} */ ms) => `${(100 * ms) / length}%`;
   const { input_tokens = 0, output_tokens = 0 } = turn.usage;
   const tokens = { input: compact(input_tokens), output: compact(output_tokens) };
+  const spent = turn.status !== "running" && t("{input} tokens in, {output} out", tokens);
   return html`<div class="turn" key=${turn.id}>
     <div class="row">
       <small>${number}</small><span class="grow clip">${turn.text.slice(0, 200)}</span>
@@ -67,6 +82,6 @@ function row(turn, number, longest) {
         />`,
       )}
     </div>
-    <small>${duration(length)} · ${t("{input} tokens in, {output} out", tokens)} · ${turn.runtime}</small>
+    <small>${[duration(length), spent, turn.runtime].filter(Boolean).join(" · ")}</small>
   </div>`;
 }

@@ -1,4 +1,5 @@
 import { call, unlessDisconnected, useHas } from "../../core/connection.js";
+import { tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { language, theme } from "../../core/preferences.js";
@@ -33,7 +34,7 @@ function Settings({ path: [tab] }) {
     useHas()("policy.get") && ["policy", t("Policy"), html`<${Policy} />`],
     ["browser", t("This browser"), html`<${Browser} />`],
   ];
-  return html`<${Sheet} title=${page.title()} about=${info && `hostd ${info.version} · ${info.home}`}>
+  return html`<${Sheet} title=${page.title()} about=${info && `hostd ${info.version} · ${tilde(info.home)}`}>
     ${info?.warnings.length > 0 && html`<${Notice}>${info.warnings.join("\n")}<//>`}
     <${Tabbed} base=${["settings"]} chosen=${tab} views=${views} />
   <//>`;

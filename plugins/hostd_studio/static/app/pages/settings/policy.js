@@ -9,7 +9,7 @@ import { Button, Select } from "../../ui/controls.js";
 import { FileEditor } from "../../ui/file-editor.js";
 import { bindings } from "../../ui/forms.js";
 import { Section } from "../../ui/layout.js";
-import { Badge, Loaded, Notice, Status } from "../../ui/states.js";
+import { Badge, Loaded, Notice, Status, sentence } from "../../ui/states.js";
 
 /** @import { Json } from "../../core/html.js" */
 
@@ -94,6 +94,6 @@ function Trial({ place, revision }) {
 /** @param {{params: Json}} props */
 function Verdict({ params }) {
   const view = (/** @type {Json} */ { decision, reason }) =>
-    html`<div class="row" role="status"><${Status} state=${decision} /><span class="grow">${reason}</span></div>`;
+    html`<div class="row" role="status"><${Status} state=${decision} /><span class="grow">${sentence(reason ?? "")}</span></div>`;
   return html`<${Loaded} query=${useQuery("policy.check", params)}>${view}<//>`;
 }

@@ -1,0 +1,188 @@
+import base64
+import json
+
+from playwright.async_api import expect
+
+from hostd.testing import Call, Fail, Hold, Say
+
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
+PATCH = "*** Begin Patch\n*** Update File: q.sql\n@@\n--- old\n+select 2\n*** End Patch"
+
+
+def store_log(host, session_id, events):
+    head = {"type": "session.created", "format": 1, "cwd": str(host.workspace)}
+    stamped = (
+        {"seq": seq, "time": "2030-01-01T00:00:00.000Z"} | event
+        for seq, event in enumerate([head, *events], 1)
+    )
+    file = host.home / "sessions" / session_id / "rollout.jsonl"
+    file.parent.mkdir(parents=True)
+    file.write_text("".join(json.dumps(event) + "\n" for event in stamped))
+
+
+async def test_a_task_shows_its_plan_cards_diff_and_images_and_is_rewound(studio, host, model):
+    page, file = studio.page, host.workspace / "q.sql"
+    file.write_text("-- old\n")
+    (host.workspace / "dot.png").write_bytes(PIXEL)
+    plan = [{"step": "Look", "status": "completed"}, {"step": "Mend", "status": "in_progress"}]
+    model.script(
+        [Call("update_plan", {"plan": plan}), Call("shell", {"command": "seq 99999; exit 3"})],
+        [Call("apply_patch", {"input": PATCH}), Call("view_image", {"path": "dot.png"})],
+        Say("It is **mended**.\n\n| a |\n|---|\n| b &amp; c |", reasoning="Think first."),
+    )
+    await studio.open(f"sessions?cwd={host.workspace}")
+    await expect(studio.field("Message")).to_be_focused()
+    await page.locator("[type=file]").set_input_files(host.workspace / "dot.png")
+    await expect(page.get_by_role("img", name="Image")).to_be_visible()
+    await studio.send("Mend the query")
+
+    await expect(studio.log.locator(".markdown strong")).to_have_text("mended")
+    await expect(studio.log.get_by_role("cell")).to_have_text("b & c")
+    await expect(page.locator(".plan")).to_contain_text("Mend1/2")
+    await expect(page.locator(".tool .badge")).to_have_text(
+        ["truncated", "failed", "completed", "completed"]
+    )
+    await expect(page.locator(".diff :is(.remove, .add) .grow")).to_have_text(
+        ["-- old", "select 2"]
+    )
+    await expect(studio.log.get_by_role("img", name="Image")).to_have_count(2)
+    await studio.press("Reasoning")
+    await studio.shows("Think first.")
+
+    await studio.follow("Timeline")
+    await expect(page.locator(".turn .span-tool")).to_have_count(4)
+    await studio.follow("Changes")
+    await studio.shows("select 2")
+
+    await studio.follow("Chat")
+    await studio.press("Rewind to here")
+    await studio.shows("-- old", studio.dialog)
+    await studio.confirm("Rewind")
+    await expect(page.locator(".tool")).to_have_count(0)
+    await expect(studio.field("Message")).to_have_value("Mend the query")
+    assert file.read_text() == "-- old\n"
+    await studio.press("Undo the rewind")
+    await expect(page.locator(".tool")).to_have_count(3)
+
+
+async def test_a_turn_is_steered_and_stopped_and_the_runtime_changed(studio, host, model):
+    async def parrot(turn):
+        raise RuntimeError(f"parrot heard {turn.input.text}")
+
+    host.bridge().add_runtime("parrot", parrot)
+    model.script(
+        held := Hold("Thinking about"), Call("shell", {"command": "echo begun; sleep 300"})
+    )
+    await studio.open(f"sessions/{await host.session()}")
+    await studio.send("Go")
+    await studio.shows("Thinking about")
+    await studio.send("Mind the tests")
+    await expect(studio.field("Message")).to_have_value("")
+    held.release()
+    await expect(studio.page.locator(".tool pre").last).to_have_text("begun")
+    await expect(studio.page.locator(".tool .badge")).to_have_text("running")
+    await studio.shows("Mind the tests", studio.log)
+    await studio.field("Message").press("Escape")
+    await expect(studio.log.locator(".badge")).to_have_text(["interrupted", "stopped"])
+
+    await studio.choice("Runtime").select_option("parrot")
+    await studio.send("Again")
+    await expect(studio.log.get_by_role("alert")).to_contain_text("parrot heard Again")
+
+
+async def test_markup_from_a_user_a_model_and_a_tool_stays_text(studio, host, model):
+    markup = studio.markup
+    (host.workspace / "page.html").write_text(markup)
+    links = "[a](javascript:window.hacked=1) ![b](http://127.0.0.1:1/b.png) <b>c</b>"
+    model.script(
+        [f"{markup}\n\n{links}", Call("shell", {"command": "cat page.html; false"})],
+        Fail(400, markup),
+    )
+    await host.run(markup, session := await host.session())
+    await studio.open(f"sessions/{session}")
+    for place in ("h1", ".session-row", ".question", ".reply", ".tool", "[role=alert]"):
+        await expect(studio.page.locator(place)).to_contain_text(markup)
+    await expect(studio.log.get_by_role("link")).to_have_text(["b"])
+    await expect(studio.log.locator("img, b")).to_have_count(0)
+
+
+async def test_sessions_are_found_forked_exported_and_deleted(studio, host, model):
+    model.script("A walrus.", "A heron.")
+    await host.run("First question")
+    await studio.open("approvals")
+    await studio.shows("Nothing waits for you")
+    await studio.page.keyboard.press("1")
+    rows = studio.page.locator(".session-row .title")
+    await expect(rows).to_have_text(["First question"])
+    await host.run("Second question")
+    await expect(rows).to_have_text(["Second question", "First question"])
+    await studio.field("Search sessions").fill("walrus")
+    await expect(rows).to_have_text(["First question"])
+    await rows.click()
+    await studio.field("Search sessions").fill("")
+
+    await studio.field("More").click()
+    async with studio.page.expect_download() as download:
+        await studio.press("Export as Markdown")
+    assert "A walrus." in (await (await download.value).path()).read_text()
+    await studio.field("More").click()
+    await studio.press("Fork")
+    await expect(rows).to_have_count(3)
+    await studio.field("More").click()
+    await studio.press("Delete")
+    await studio.confirm("Delete")
+    await expect(rows).to_have_count(2)
+
+
+async def test_a_page_loses_no_event_and_no_draft_to_a_reload_or_a_restart(studio, host, model):
+    model.script(held := Hold("Half", then=" and half."), "While away.", "After all.")
+    await studio.open(f"sessions/{(session := await host.session())}")
+    await studio.send("One")
+    await studio.shows("Half")
+    await studio.field("Message").fill("A draft")
+
+    await host.call("plugin.reload", name="studio")
+    held.release()
+    await studio.shows("Half and half.")
+
+    await host.call("plugin.unload", name="studio")
+    await studio.shows("Reconnecting")
+    await studio.field("Message").press("Enter")
+    await host.run("Two", session)
+    await host.__aexit__()
+    await host.__aenter__()
+    await studio.shows("While away.")
+
+    await studio.page.reload()
+    await expect(studio.field("Message")).to_have_value("A draft")
+    await studio.press("Send")
+    await expect(studio.log.locator(".question, .reply")).to_have_text(
+        ["One", "Half and half.", "Two", "While away.", "A draft", "After all."]
+    )
+    studio.excuse_lost_connections()
+
+
+async def test_of_ten_thousand_events_only_a_window_is_in_the_page(studio, host):
+    def turn(number):
+        events = [
+            {"type": "turn.started", "runtime": "native"},
+            {"type": "message", "role": "user", "text": f"Question {number}."},
+            {"type": "message", "role": "assistant", "text": f"Answer **{number}**."},
+            {"type": "turn.finished", "status": "completed"},
+        ]
+        return [event | {"turn_id": f"turn-{number}"} for event in events]
+
+    cut_off = {"type": "tool.started", "turn_id": "turn-2500", "call_id": "c", "tool": "shell"}
+    events = [event for number in range(2501) for event in turn(number)]
+    store_log(host, "long", [*events[:-1], cut_off])
+    await studio.open("sessions/long")
+    await expect(studio.page.locator(".tool .badge")).to_have_text("outcome unknown")
+    await expect(studio.page.get_by_text("Answer 2500.")).to_be_in_viewport()
+    assert await studio.log.locator("*").count() < 1_000
+
+    await studio.page.get_by_role("button", name="Show earlier").click()
+    await studio.shows("Question 2440.")
+    await studio.press("Go to the end")
+    await expect(studio.page.get_by_text("Question 2440.")).to_have_count(0)

@@ -1,0 +1,181 @@
+"""Photographs every page of Studio: light, dark, on a phone and in Chinese.
+
+The pictures go to `.artifacts/screens/`. `docs/images/studio.png` is `light-chat.png`.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from playwright.sync_api import Browser
+
+from hostd.testing.scripted import Call, Fail, Say
+
+from .kit import Check, Daemon, Report, wait_until
+from .kit.browser import chromium, errors_of
+
+DESK = {"viewport": {"width": 1360, "height": 880}, "device_scale_factor": 1.5}
+PHONE = {"viewport": {"width": 375, "height": 740}, "is_mobile": True, "has_touch": True}
+LOOKS: dict[str, dict[str, Any]] = {
+    "light": DESK,
+    "dark": DESK | {"color_scheme": "dark"},
+    "phone": PHONE,
+    "chinese": DESK | {"locale": "zh-CN"},
+}
+PAGES = {
+    "sessions": "sessions",
+    "start": "sessions?new",
+    "chat": "sessions/rounding",
+    "failed": "sessions/flaky",
+    "timeline": "sessions/rounding/timeline",
+    "changes": "sessions/rounding/changes",
+    "approvals": "approvals",
+    "agents": "agents",
+    "agent": "agents/reviewer",
+    "revisions": "agents/reviewer/revisions",
+    "servers": "resources",
+    "skills": "resources/skills",
+    "memory": "resources/memory",
+    "plugins": "plugins",
+    "scopes": "plugins/scopes",
+    "audit": "audit",
+    "records": "audit/records",
+    "models": "settings",
+    "credentials": "settings/credentials",
+    "policy": "settings/policy",
+    "browser": "settings/browser",
+}
+
+TOTAL = """\
+def total(prices, tax):
+    net = sum(prices)
+    return int(net * (1 + tax))
+"""
+PATCH = """\
+*** Begin Patch
+*** Update File: invoice.py
+@@
+-    return int(net * (1 + tax))
++    return round(net * (1 + tax))
+*** End Patch"""
+POLICY = """\
+[[rules]]
+command = ["git", "push"]
+decision = "ask"
+reason = "A push is seen by others."
+
+[[rules]]
+command = ["npm", "publish"]
+decision = "deny"
+reason = "Releases go through CI."
+"""
+SERVER = """\
+from mcp.server import MCPServer
+
+server = MCPServer("tracker")
+server.tool(name="find_issue", description="Find an issue by its title.")(lambda title: title)
+server.run()
+"""
+REVIEW = """\
+## Two findings
+
+| file | risk |
+|---|---|
+| `invoice.py` | Floats hold money |
+| `tax.py` | No test for a zero rate |
+
+Use whole cents:
+
+```python
+cents = sum(price.cents for price in prices)
+```
+"""
+WIDER_THAN_ITS_PLACE = """() => [...document.querySelectorAll("html, .scroller, .log, nav")]
+    .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.className || box.tagName)"""
+
+
+def main() -> int:
+    with Report("screens", "scripted model") as report, Daemon(report.logs, start=False) as daemon:
+        daemon.home = daemon.home.rename(Path(daemon.env["HOME"], ".hostd"))  # as users have it
+        daemon.env["HOSTD_HOME"] = str(daemon.home)
+        daemon.start()
+        furnish(daemon)
+        work(daemon)
+        for look in sys.argv[1:] or LOOKS:
+            with report.check(f"every page shows: {look}") as check, chromium() as browser:
+                photograph(check, daemon, browser, look, report)
+    return report.exit_code
+
+
+def photograph(check: Check, daemon: Daemon, browser: Browser, look: str, report: Report) -> None:
+    page = browser.new_context(**LOOKS[look]).new_page()
+    errors = errors_of(page)
+    page.goto(daemon.call("studio.open")["url"])
+    page.wait_for_selector("nav")
+    home = page.url.partition("#")[0]
+    for name, path in PAGES.items():
+        page.goto(f"{home}#/{path}")
+        page.wait_for_timeout(300)  # for what a page fills in without a spinner
+        page.wait_for_selector(".loading", state="detached")
+        page.screenshot(path=report.folder / f"{look}-{name}.png", animations="disabled")
+        check.equal(page.evaluate(WIDER_THAN_ITS_PLACE), [], f"what scrolls sideways on {name}")
+    check.equal(errors, [], "the list of console errors")
+
+
+def furnish(daemon: Daemon) -> None:
+    """What a user has set up after a while."""
+    skill = daemon.home / "skills" / "release-notes" / "SKILL.md"
+    skill.parent.mkdir(parents=True)
+    skill.write_text("---\nname: release-notes\ndescription: Write the notes for a tag.\n---\nGo.")
+    (daemon.home / "policy.toml").write_text(POLICY)
+    (daemon.folder / "tracker.py").write_text(SERVER)
+    tracker = {"command": daemon.python, "args": [str(daemon.folder / "tracker.py")]}
+    servers = {"tracker": tracker, "wiki": {"command": "wiki-mcp-server"}}
+    daemon.call("mcp.import", text=json.dumps({"mcpServers": servers}))
+    daemon.call("mcp.list", wait=True)
+    daemon.call("memory.set", text="- Prefers small commits.\n- Money is kept in cents.\n")
+    reviewer = {"description": "Reads a change and names its risks.", "instructions": "Be brief."}
+    daemon.call("agent.save", name="reviewer", preset=reviewer)
+    daemon.call("agent.save", name="reviewer", preset=reviewer | {"sandbox_mode": "read-only"})
+    daemon.call("agent.save", name="triage", preset={"description": "Sorts new bug reports."})
+
+
+def work(daemon: Daemon) -> None:
+    """A few sessions, the last of which waits for an approval."""
+    project = Path(daemon.env["HOME"], "code", "billing")
+    project.mkdir(parents=True)
+    (project / "invoice.py").write_text(TOTAL)
+    here = {"cwd": str(project)}
+    daemon.model.script("Three are duplicates.", Say(REVIEW, reasoning="Read the diff first."))
+    daemon.run("Sort this week's bug reports", daemon.session(agent="triage", **here))
+    flaky = daemon.session(session_id="flaky", agent="reviewer", **here)
+    daemon.run("Review the tax refactoring", flaky)
+    daemon.model.script(Call("shell", {"command": "ls tests"}), Fail(401, "The key has expired."))
+    daemon.run("Now run its tests", flaky)
+
+    def plan(*statuses: str) -> Call:
+        steps = ("Reproduce the wrong total", "Round instead of truncating", "Push the fix")
+        return Call(
+            "update_plan",
+            {"plan": [{"step": s, "status": x} for s, x in zip(steps, statuses, strict=True)]},
+        )
+
+    trial = {"command": 'python -Bc "from invoice import total; print(total([1999], 0.19))"'}
+    daemon.model.script(
+        [plan("in_progress", "pending", "pending"), Call("shell", trial)],
+        [
+            "`int()` truncates, so **2378.81** becomes 2378. It should round.",
+            Call("apply_patch", {"input": PATCH}),
+        ],
+        plan("completed", "completed", "in_progress"),
+        Call("shell", {"command": "git push origin fix-rounding"}),
+    )
+    rounding = daemon.session(session_id="rounding", **here)
+    task = "Invoices come out one cent short. Find out why, fix it and push."
+    daemon.call("turn.start", session_id=rounding, input=task)
+    wait_until(lambda: daemon.call("approval.list")["approvals"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
