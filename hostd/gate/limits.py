@@ -14,6 +14,15 @@ from runtime_bridge import Limits, SandboxMode
 
 from ..home import Home
 from ..sessions.instructions import repository_root
+from .git_folders import (
+    CONTROLS,
+    MAX_CONTROL_FILE,
+    nested_controls,
+    other_controls,
+    own_folders,
+    read_bytes,
+    resolved,
+)
 
 _CREDENTIALS = (
     ".hostd",
@@ -41,8 +50,6 @@ _MOVED_CREDENTIALS = {
     "KUBECONFIG": "",
     "GH_CONFIG_DIR": "",
 }
-_GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
-_MAX_CONTROL_FILE = 1 << 20
 # `git push -u` and `git switch` write these lines, and they make git run nothing.
 _TRACKING = re.compile(rb'(?m)^(\[branch "[\w./-]+"\]|\t(remote = \w+|merge = refs/[\w./-]+))\n')
 
@@ -69,8 +76,8 @@ def session_limits(
     )
     if mode == "read-only":
         return Limits(mode, (temp_dir,), unreadable=hidden, temp=temp_dir)
-    git_folders = _git_folders(root)
-    controls = [folder / name for folder in git_folders for name in _GIT_CONTROLS]
+    git_folders = own_folders(root)
+    controls = [folder / name for folder in git_folders for name in CONTROLS]
     controls.append(root / ".hostd")
     if root / ".git" not in git_folders:
         controls.append(root / ".git")
@@ -82,22 +89,19 @@ def session_limits(
     return Limits(
         mode,
         writable=_distinct(root, *shared, *extra, temp_dir, cache),
-        read_only=_distinct(*map(_resolved, controls)),
+        read_only=_distinct(*map(resolved, controls)),
         unreadable=hidden,
-        watched=_distinct(*controls, *_other_controls(root, git_folders)),
+        watched=_distinct(*controls, *other_controls(root, git_folders)),
         temp=temp_dir,
         cache=cache,
     )
 
 
 def fingerprints(limits: Limits) -> dict[Path, str]:
-    """The state of each watched file, to hand to `planted` later."""
-    return {file: _fingerprint(file) for path in limits.watched for file in _files(path)}
-
-
-def planted(before: Mapping[Path, str], limits: Limits) -> list[Path]:
-    """The watched files that were added, changed or removed since `before` was taken."""
-    return sorted({path for path, _ in before.items() ^ fingerprints(limits).items()})
+    """The state of each file that can make git run a program, or loosen the policy."""
+    nested = nested_controls(limits.writable[0]) if limits.watched else ()
+    files = (file for path in (*limits.watched, *nested) for file in _files(path))
+    return {file: _fingerprint(file) for file in files}
 
 
 def _user_home(env: Mapping[str, str]) -> Path:
@@ -112,10 +116,10 @@ def _configured(path: str | Path, root: Path, user: Path) -> Path:
 
 def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
     for folder in _distinct(user, _user_home(os.environ)):
-        yield from (_resolved(folder / name) for name in _CREDENTIALS)
+        yield from (resolved(folder / name) for name in _CREDENTIALS)
     for variable, name in _MOVED_CREDENTIALS.items():
         paths = (Path(value, name) for value in env.get(variable, "").split(os.pathsep))
-        yield from (_resolved(p) for p in paths if p.is_absolute() and p != Path(os.devnull))
+        yield from (resolved(p) for p in paths if p.is_absolute() and p != Path(os.devnull))
 
 
 def _cache_folder(root: Path, user: Path, env: Mapping[str, str]) -> Path:
@@ -123,47 +127,6 @@ def _cache_folder(root: Path, user: Path, env: Mapping[str, str]) -> Path:
     digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
     caches = base if base.is_absolute() else user / ".cache"
     return caches.resolve() / "hostd" / "projects" / f"{root.name[:40]}-{digest}"
-
-
-def _git_folders(root: Path) -> list[Path]:
-    """The repository's own git folder, then the one that it shares with other worktrees."""
-    marker = root / ".git"
-    if marker.is_symlink():
-        return []
-    if marker.is_dir():
-        return [marker]
-    if not (pointer := re.match(r"gitdir: ([^\0\r\n]+)", _text(marker))):
-        return []
-    folder = _resolved(root / pointer[1])
-    if folder.is_relative_to(root):
-        return [folder]
-    # Only a folder that points back belongs to this repository.
-    if folder.parent.name == "worktrees":
-        back = _resolved(folder / _text(folder / "gitdir").strip())
-        return [folder, folder.parent.parent] if back == marker else []
-    worktree = _setting(folder / "config", "worktree")  # a submodule
-    return [folder] if worktree and _resolved(folder / worktree) == root else []
-
-
-def _other_controls(root: Path, git_folders: list[Path]) -> Iterator[Path]:
-    """What ordinary git commands must be able to change, so that it can only be watched."""
-    for folder in git_folders:
-        if hooks := _setting(folder / "config", "hooksPath"):
-            yield root / hooks
-        for module in _submodule_folders(folder / "modules"):
-            yield from (module / name for name in _GIT_CONTROLS)
-
-
-def _submodule_folders(modules: Path) -> Iterator[Path]:
-    for folder, subfolders, files in os.walk(modules):
-        if "HEAD" in files:
-            subfolders[:] = [name for name in subfolders if name == "modules"]
-            yield Path(folder)
-
-
-def _setting(config: Path, key: str) -> str | None:
-    values = re.findall(rf'(?im)^[ \t]*{key}[ \t]*=[ \t]*"?([^"\0\r\n]+)', _text(config))
-    return values[-1].strip() if values else None
 
 
 def _files(path: Path) -> list[Path]:
@@ -176,29 +139,11 @@ def _files(path: Path) -> list[Path]:
 
 
 def _fingerprint(file: Path) -> str:
-    data = _bytes(file)
-    if len(data) == _MAX_CONTROL_FILE:
+    data = read_bytes(file)
+    if len(data) == MAX_CONTROL_FILE:
         return f"changed at {file.stat().st_ctime_ns}"
     data = _TRACKING.sub(b"", data) if file.name == "config" else data
     return f"{hashlib.sha256(data).hexdigest()} {os.access(file, os.X_OK)}"
-
-
-def _bytes(path: Path) -> bytes:
-    try:
-        if not path.is_file():  # opening a named pipe would never return
-            return b""
-        with path.open("rb") as file:
-            return file.read(_MAX_CONTROL_FILE)
-    except (OSError, ValueError):
-        return b""
-
-
-def _text(path: Path) -> str:
-    return os.fsdecode(_bytes(path))
-
-
-def _resolved(path: Path) -> Path:
-    return Path(os.path.realpath(path)) if os.access(path, os.F_OK) else path
 
 
 def _distinct(*paths: Path) -> tuple[Path, ...]:

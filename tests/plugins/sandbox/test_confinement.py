@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from hostd.gate.limits import fingerprints, planted
+from hostd.gate.limits import fingerprints
 from runtime_bridge import SpawnError
 
 
@@ -93,7 +93,7 @@ async def test_git_controls_cannot_be_planted_unseen(box):
             "commondir": "open('.git/commondir', 'w')",
         }
     )
-    reported = {path.name for path in planted(before, box.limits())}
+    reported = {path.name for path, _ in before.items() ^ fingerprints(box.limits()).items()}
     if box.backend == "bubblewrap":
         assert allowed == reported == {"commondir"}
     else:
@@ -195,7 +195,7 @@ async def test_git_commits_and_switches_also_in_a_linked_worktree(each_box):
     assert await box.works(work.format("one")) == "one\n"
     assert await box.works(work.format("two"), cwd=box.user / "linked") == "two\n"
     await box.works("git switch theirs; echo y > g; git add g; git stash; git stash pop")
-    assert not planted(before, box.limits())
+    assert fingerprints(box.limits()) == before
 
 
 async def test_the_environment_arrives_whole_and_shows_in_no_argv(box):

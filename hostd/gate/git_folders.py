@@ -1,0 +1,103 @@
+"""Where a repository keeps the files that can make git run a program.
+
+Running git would run those programs, so this reads git's files itself. The agent may have written
+any of them.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+CONTROLS = ("hooks", "config", "config.worktree", "commondir")
+MAX_CONTROL_FILE = 1 << 20
+
+_MAX_INDEX = 1 << 30
+# An index entry with a submodule's mode: then its owner, size, SHA-1 or SHA-256, flags and name.
+_SUBMODULE_MODE = re.compile(rb"\0\0\xe0\0")
+_NAME_OFFSETS = (38, 40, 50, 52)
+_MAX_NAME = 4096
+
+
+def own_folders(root: Path) -> list[Path]:
+    """The repository's own git folder, then the one that it shares with other worktrees."""
+    marker = root / ".git"
+    if marker.is_symlink() or not (folder := _named_by(marker)):
+        return []
+    if folder.is_relative_to(root):
+        return [folder]
+    # Only a folder that points back belongs to this repository.
+    if folder.parent.name == "worktrees":
+        back = resolved(folder / _text(folder / "gitdir").strip())
+        return [folder, folder.parent.parent] if back == marker else []
+    worktree = _setting(folder / "config", "worktree")  # a submodule
+    return [folder] if worktree and resolved(folder / worktree) == root else []
+
+
+def other_controls(root: Path, folders: list[Path]) -> Iterator[Path]:
+    """What ordinary git commands must be able to change, so that it can only be watched."""
+    for folder in folders:
+        if hooks := _setting(folder / "config", "hooksPath"):
+            yield root / hooks
+        for module, subfolders, files in os.walk(folder / "modules"):
+            if "HEAD" in files:
+                subfolders[:] = [name for name in subfolders if name == "modules"]
+                yield from (Path(module, name) for name in CONTROLS)
+
+
+def nested_controls(root: Path) -> Iterator[Path]:
+    """Those of the repositories that were added to this one: `git status` runs git in each."""
+    found = [root]
+    for tree in found:
+        if not (folder := _named_by(tree / ".git")):
+            continue
+        if tree != root:
+            yield from (folder / name for name in CONTROLS)
+        found += sorted(set(_added_repositories(tree, folder)) - set(found))
+
+
+def read_bytes(path: Path, limit: int = MAX_CONTROL_FILE) -> bytes:
+    with suppress(OSError, ValueError):
+        if path.is_file():  # opening a named pipe would never return
+            with path.open("rb") as file:
+                return file.read(min(limit, os.fstat(file.fileno()).st_size))
+    return b""
+
+
+def resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path)) if _exists(path) else path
+
+
+def _added_repositories(tree: Path, folder: Path) -> Iterator[Path]:
+    files = [folder / "index", *folder.glob("sharedindex.*")]
+    for index in (read_bytes(file, _MAX_INDEX) for file in files):
+        starts = [entry.start() for entry in _SUBMODULE_MODE.finditer(index)]
+        if starts and (index[7:8] == b"\4" or files[1:]):  # these formats shorten or omit names
+            walk = os.walk(tree)
+            yield from (Path(top) for top, folders, names in walk if ".git" in folders + names)
+            return
+        for at in (start + offset for start in starts for offset in _NAME_OFFSETS):
+            name = os.fsdecode(index[at : at + _MAX_NAME].partition(b"\0")[0])
+            if _exists(tree / name / ".git"):
+                yield resolved(tree / name)
+
+
+def _named_by(marker: Path) -> Path | None:
+    if os.path.isdir(marker):  # noqa: PTH112 (pathlib raises where it may not look)
+        return marker
+    pointer = re.match(r"gitdir: ([^\0\r\n]+)", _text(marker))
+    return resolved(marker.parent / pointer[1]) if pointer else None
+
+
+def _setting(config: Path, key: str) -> str | None:
+    values = re.findall(rf'(?im)^[ \t]*{key}[ \t]*=[ \t]*"?([^"\0\r\n]+)', _text(config))
+    return values[-1].strip() if values else None
+
+
+def _text(path: Path) -> str:
+    return os.fsdecode(read_bytes(path))
+
+
+def _exists(path: Path) -> bool:
+    return "\0" not in str(path) and os.access(path, os.F_OK)
