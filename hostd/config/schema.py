@@ -4,13 +4,21 @@ import difflib
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+)
 
 from runtime_bridge import ApprovalPolicy, SandboxMode
 
 DEFAULT_RUNTIME = "native"
 
 _SYNONYMS = {"on-failure": "on-request", "unless-trusted": "untrusted"}
+_UNCHECKED = ("mcp_servers", "projects")
+_ONLY_AT_THE_TOP = ("model", "model_provider", "approval_policy", "sandbox_mode")
 
 
 def _keyword(value: object) -> object:
@@ -20,6 +28,20 @@ def _keyword(value: object) -> object:
     return _SYNONYMS.get(word, word)
 
 
+def _number(value: object) -> object:
+    if isinstance(value, bool):  # or `true` would read as 1
+        raise ValueError("it must be a number")
+    return value
+
+
+def _switched(table: dict[str, Any]) -> dict[str, Any]:
+    if str(table.get("enabled", True)).lower() not in ("true", "false"):
+        raise ValueError("`enabled` must be true or false")
+    return table
+
+
+NonNegativeInt = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+PositiveInt = Annotated[int, Field(gt=0), BeforeValidator(_number)]
 LenientApprovalPolicy = Annotated[ApprovalPolicy, BeforeValidator(_keyword)]
 LenientSandboxMode = Annotated[SandboxMode, BeforeValidator(_keyword)]
 
@@ -48,8 +70,8 @@ class ProviderConfig(Section):
     http_headers: dict[str, str] = Field({}, repr=False)
     env_http_headers: dict[str, str] = {}
     query_params: dict[str, str] = Field({}, repr=False)
-    request_max_retries: Annotated[int, Field(ge=0, le=100)] | None = None
-    stream_max_retries: Annotated[int, Field(ge=0, le=100)] | None = None
+    request_max_retries: Annotated[NonNegativeInt, Field(le=100)] | None = None
+    stream_max_retries: Annotated[NonNegativeInt, Field(le=100)] | None = None
     stream_idle_timeout_ms: PositiveInt = 300_000
 
 
@@ -70,7 +92,7 @@ class Config(Section):
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
     runtime: str = DEFAULT_RUNTIME
     http_host: str = "127.0.0.1"
-    http_port: Annotated[int, Field(ge=0, le=65_535)] = 0
+    http_port: Annotated[NonNegativeInt, Field(le=65_535)] = 0
     developer_instructions: str | None = None
     project_doc_max_bytes: NonNegativeInt = 65_536
     profile: str | None = None
@@ -80,7 +102,7 @@ class Config(Section):
     # Each of these is checked by the plugin that reads it.
     mcp_servers: dict[str, Any] = {}
     harnesses: dict[str, Any] = {}
-    plugins: dict[str, dict[str, Any]] = {}
+    plugins: dict[str, Annotated[dict[str, Any], AfterValidator(_switched)]] = {}
 
 
 def unknown_keys(section: object, prefix: str = "") -> Iterator[str]:
@@ -96,3 +118,12 @@ def unknown_keys(section: object, prefix: str = "") -> Iterator[str]:
             yield f"The key {prefix}{key} is unknown, and is ignored.{hint}"
         for key in known:
             yield from unknown_keys(getattr(section, key), f"{prefix}{key}.")
+
+
+def misplaced_keys(tables: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[str]:
+    """A line added at the end of the file joins the last table, where it may mean nothing."""
+    for key, value in tables.items():
+        if isinstance(value, dict) and (path or key in _UNCHECKED):
+            yield from misplaced_keys(value, (*path, key))
+        elif path and key in _ONLY_AT_THE_TOP:
+            yield f"{key} has no effect under [{'.'.join(path)}]. Move it above the first table."

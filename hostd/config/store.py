@@ -13,7 +13,7 @@ from runtime_bridge.kernel import Scope, explain
 from ..files import Stamp, invalid, parse_toml, read_text, stamp, write_atomically
 from .editing import split_key, with_value
 from .redaction import HIDDEN, redacted
-from .schema import Config, unknown_keys
+from .schema import Config, misplaced_keys, unknown_keys
 
 POLL_INTERVAL = 0.25
 
@@ -32,7 +32,8 @@ class ConfigStore:
     @property
     def warnings(self) -> list[str]:
         kept = [f"{self.error}. The last good settings stay in force."] if self.error else []
-        return kept + [f"{self._path.name}: {warning}" for warning in unknown_keys(self.current)]
+        found = (*unknown_keys(self.current), *misplaced_keys(self._tables))
+        return kept + [f"{self._path.name}: {warning}" for warning in found]
 
     def section(self, path: Sequence[str]) -> Mapping[str, Any]:
         table = self._tables

@@ -1,0 +1,33 @@
+import pytest
+
+from hostd.config.store import ConfigStore
+from runtime_bridge import HostError
+
+
+def store(tmp_path, text):
+    (tmp_path / "config.toml").write_text(text)
+    return ConfigStore(tmp_path / "config.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("model_context_window = true", "model_context_window.*must be a number"),
+        ("http_port = 70000", "http_port"),
+        ('[plugins.memory]\nenabled = "no"', "plugins.memory.*true or false"),
+        ("[plugins.memory]\nenabled = 0", "plugins.memory.*true or false"),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_refused(tmp_path, text, cause):
+    with pytest.raises(HostError, match=cause):
+        store(tmp_path, text)
+
+
+@pytest.mark.parametrize("table", ["mcp_servers.a.env", "projects.a"])
+def test_a_setting_that_was_added_below_a_table_is_warned_about(tmp_path, table):
+    [warning] = store(tmp_path, f'[{table}]\nsandbox_mode = "read-only"').warnings
+    assert f"sandbox_mode has no effect under [{table}]" in warning
+
+
+def test_a_profile_may_hold_such_a_setting(tmp_path):
+    assert store(tmp_path, '[profiles.a]\nsandbox_mode = "read-only"').warnings == []
