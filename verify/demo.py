@@ -156,7 +156,8 @@ def run_hostd(repository: Repository, model: ScriptedModel) -> tuple[int, bool]:
     (home / "config.toml").write_text(CONFIG.format(url=model.url, python=python, args=args))
     print(f'$ hostd run --no-daemon "{TASK}"\n', flush=True)
     ours, theirs = os.openpty()  # hostd asks at a terminal, so it gets one that the demo types at
-    termios.tcsetwinsize(theirs, tuple(reversed(shutil.get_terminal_size())))
+    columns, lines = shutil.get_terminal_size()
+    termios.tcsetwinsize(theirs, (lines, columns))
     hostd = subprocess.Popen(
         [sys.executable, "-m", "hostd", "run", "--no-daemon", TASK],
         cwd=repository.root,

@@ -36,7 +36,7 @@ _NOT_STREAMABLE = (400, 404, 405)  # how the specification says to recognise a l
 @asynccontextmanager
 async def connect(launch: Launch, process: Process | None) -> AsyncIterator["Connection"]:
     """Whatever goes wrong, within the block too, comes out as one `HostError`."""
-    connection = Connection(launch, Stdio(process, launch.log) if process else Http(launch))
+    connection = Connection(launch, process)
     try:
         async with AsyncExitStack() as stack:
             await connection.open(stack)
@@ -48,8 +48,8 @@ async def connect(launch: Launch, process: Process | None) -> AsyncIterator["Con
 class Connection:
     _client: Client
 
-    def __init__(self, launch: Launch, wire: Stdio | Http) -> None:
-        self.wire = wire
+    def __init__(self, launch: Launch, process: Process | None) -> None:
+        self.wire = Stdio(process, launch.log) if process else Http(launch, self._lose)
         self.transport = launch.entry.transport or ("http" if launch.entry.url else "stdio")
         self.protocol = ""
         self._launch = launch

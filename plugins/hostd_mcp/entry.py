@@ -12,11 +12,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from runtime_bridge import HostError
-
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 _SYNONYMS = {
     "type": "transport",
@@ -29,6 +27,15 @@ _SYNONYMS = {
     "exclude_tools": "disabled_tools",
 }
 _TRANSPORTS = {"streamablehttp": "http", "local": "stdio", "remote": None, "": None}
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):  # or `true` would read as one second
+        raise ValueError("it must be a number")
+    return value
+
+
+Seconds = Annotated[float, Field(gt=0, le=86_400), BeforeValidator(_number)]
 
 
 class _Table(BaseModel):
@@ -144,8 +151,11 @@ def _renamed(table: Mapping[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for written, value in table.items():
         key = _SYNONYMS.get(snake_case(written), snake_case(written))
-        if value is not None and fields.setdefault(key, value) != value:
+        if value is None:
+            continue
+        if key in fields and fields[key] != value:
             raise _invalid(f"{key} is given twice, once as {written}; keep one")
+        fields[key] = value
     return fields
 
 

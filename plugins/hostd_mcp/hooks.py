@@ -46,7 +46,7 @@ class Hooks:
         server = server_of(name, self._servers)
         if behind and not server:
             raise NotFound(f"{name[:100]!r} is no MCP server's tool. Find one with {SEARCH}.")
-        if server and not _has_tool(server, name):
+        if server and not any(_has_tool(each, name) for each in (server, *self._servers.values())):
             await self._await_tools(server, context.cwd, context.session_id)
         return behind
 

@@ -1,6 +1,6 @@
 """The HTTP side of a connection: every request is under the host rules, and every body bounded."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -14,13 +14,15 @@ _TIMEOUT = httpx2.Timeout(30, read=None)  # a quiet stream is fine, and each cal
 
 
 class Http:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, on_lost: Callable[[Lost], None] = lambda _: None) -> None:
         assert launch.entry.url
         self.url = launch.entry.url
         self.refusal: int | None = None
         """The status of the last message sent, if it was an error. The SDK does not tell."""
         self.cause = "It closed the connection."
         self._launch = launch
+        self._on_lost = on_lost
+        self._fatal: list[int] = []
 
     def client(self, auth: httpx2.Auth | None = None) -> httpx2.AsyncClient:
         """One without the entry's headers, which an authorization server must not see."""
@@ -32,6 +34,8 @@ class Http:
         client = self.client(auth)
         client.headers.update(self._launch.entry.http_headers)
         if transport == "sse":
+            # After a refused message the SDK sends no more, and tells nobody. OAuth mends two.
+            self._fatal = [code for code in range(400, 600) if not (auth and code in (401, 403))]
             async with sse_client(
                 self.url,
                 httpx_client_factory=lambda *_, **__: client,
@@ -57,6 +61,9 @@ class Http:
     async def _after(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self.refusal = response.status_code if response.is_error else None
+            if self.refusal in self._fatal:
+                self._on_lost(lost := Lost(f"It refused a message (HTTP {self.refusal})."))
+                raise lost
         if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream)

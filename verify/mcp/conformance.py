@@ -10,14 +10,20 @@ from pathlib import Path
 from ..kit import Check, NotRun, Report, interpreter, scratch_environment
 from .rig import npm_program
 
-KNOWN_FAILURES: dict[str, str] = {}
+KNOWN_FAILURES = {
+    "elicitation-sep1034-client-defaults": "hostd does not let a server ask the user for input",
+    "auth/basic-cimd": "the server lacks RFC 9207, so the SDK registers a client instead",
+    "auth/2025-03-26-oauth-metadata-backcompat": "the SDK refuses metadata with another issuer",
+    "auth/client-credentials-jwt": "hostd does not sign client assertions",
+    "auth/cross-app-access-complete-flow": "hostd does not exchange an identity provider's tokens",
+}
 
 
 def run(report: Report) -> None:
     try:
         suite = npm_program("conformance", node=22)
-    except NotRun as reason:
-        report.not_run("the conformance suite", str(reason))
+    except NotRun as missing:
+        report.not_run("the conformance suite", str(missing))
         return
     listing = subprocess.check_output([*suite, "list", "--client"], text=True)
     scenarios = [line.split()[1] for line in listing.splitlines() if line.startswith("  - ")]

@@ -160,3 +160,19 @@ async def test_import_moves_secrets_overwrites_nothing_and_remove_undoes_it(host
     assert SECRET not in auth.read_text()
     with pytest.raises(RpcError, match="no MCP server 'odd'"):
         await host.call("mcp.logs", name="odd")
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"command": "x", "tool_timeout_sec": True}, "must be a number"),
+        ({"command": "x", "tool_timeout_sec": float("nan")}, "tool_timeout_sec: Input should be"),
+        ({"command": "x", "disabled": "yes"}, "true or false"),
+        ({"command": "x", "args": "a b"}, "args: Input should be a valid list"),
+        ({"url": "http://a", "serverUrl": "http://b"}, "given twice"),
+        ({"url": "example.invalid/mcp"}, "must start with http"),
+    ],
+)
+def test_an_entry_that_could_be_misread_is_refused(table, cause):
+    with pytest.raises(HostError, match=cause):
+        read_entry(table)

@@ -127,3 +127,10 @@ async def test_unload_hangs_up_on_a_server_that_has_not_answered(host, mcp, tran
             await asked.wait()
             assert await host.call("plugin.unload", name="mcp") == {"problems": []}
             await hung_up.wait()
+
+
+async def test_a_legacy_server_that_refuses_a_message_fails_the_call_and_is_reconnected(mcp, site):
+    await mcp.configure("web", {"url": f"{site}/sse", "type": "sse"})
+    refused = await mcp.call("web.header", name="x" * 5_000_000)  # past the SDK's limit on a body
+    assert "outcome unknown" in refused["output"]
+    assert await mcp.output("web.add", a=1, b=2) == "3"

@@ -65,15 +65,24 @@ async def test_allow_and_deny_lists_hide_tools_and_refuse_their_calls(mcp):
     assert mcp.journal("tools/call") == []
 
 
-async def test_a_read_only_hint_permits_nothing_but_names_a_group(host, mcp):
+async def test_a_read_only_hint_permits_nothing_but_one_approval_covers_all_such(host, mcp):
     hinted = {"annotations": {"readOnlyHint": True}}
     await mcp.add(tools=[{"name": "get"} | hinted, {"name": "list"} | hinted, "delete"])
     session_id = await host.session(approvals="deny")
     assert (await mcp.call("odd.get", session_id=session_id))["status"] == "denied"
     assert mcp.journal("tools/call") == []
-    (host.home / "policy.toml").write_text('[[rules]]\ngroup = "odd:read-only"\ndecision = "allow"')
-    calls = [await mcp.call(f"odd.{n}", session_id=session_id) for n in ("get", "list", "delete")]
-    assert [call["status"] for call in calls] == ["completed", "completed", "denied"]
+
+    session_id = await host.session()
+    for name, decision, status in (
+        ("get", "allow_session", "completed"),
+        ("delete", "deny", "denied"),
+    ):
+        seen = (await host.events(session_id))[-1]["seq"]
+        call = asyncio.create_task(mcp.call(f"odd.{name}", session_id=session_id))
+        asked = await host.wait_for(session_id, "approval.requested", after=seen)
+        await host.call("approval.respond", approval_id=asked["approval_id"], decision=decision)
+        assert (await call)["status"] == status
+        assert await mcp.output("odd.list", session_id=session_id) == "list got {}"
 
 
 async def test_status_and_audit_say_that_the_network_is_not_confined(host, mcp):
