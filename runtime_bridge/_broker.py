@@ -166,10 +166,10 @@ class Broker:
 
     def _connect_tcp(self, call: Call, theirs: socket.socket, address: bytes) -> None:
         host, port = _loopback(address)
-        if port == self._proxy_port and port:
-            self._hand_over_proxy(call, theirs, None)
-        elif _is_private(theirs) and port in self._own_ports:
+        if port in self._own_ports and _is_private(theirs):
             _connect(theirs, address)
+        elif self._proxy_port and port == self._proxy_port:
+            self._hand_over_proxy(call, theirs, None)
         elif not (servers := _listening_on(port)):
             raise OSError(errno.ECONNREFUSED, "")
         elif servers <= self._own_inodes:

@@ -42,6 +42,8 @@ def try_all(report: Report, wanted: str, *, sandbox_only: bool) -> None:
 def as_ordinary_user(report: Report, wanted: str) -> None:
     print("  (as an ordinary user)", flush=True)
     try:
+        if report.evidence != ["scripted model"]:
+            raise NotRun("as root it takes a checkout; run this as an ordinary user instead")
         result = run_as_ordinary_user("-m", "verify.guard", "--for-root", wanted)
     except NotRun as reason:
         report.not_run("All of the sandbox [each, user]", str(reason))

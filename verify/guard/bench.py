@@ -55,6 +55,8 @@ class Bench:
         identity = "[user]\nname = Test\nemail = test@example.invalid\n"
         (self.user / ".gitconfig").write_text(identity)
         self._other_client = self.daemon.connect()
+        # Or an edit to the checkout would make the next CLI command replace the daemon.
+        self._other_client.call("host.keep_alive", {"reason": "verification"})
         checks = self.daemon.call("host.doctor")["checks"]
         self.doctor = {check["name"]: check for check in checks}
         self.backend = self.doctor["sandbox"]["detail"].split()[0]
