@@ -3,16 +3,22 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 _MAX_SOCKET_PATH = 100  # sun_path holds 108 bytes on Linux and 104 on macOS
 
 
+def socket_path(home: str | os.PathLike[str] | None = None) -> str:
+    """All that it takes to reach a running daemon, without the time that pathlib takes to load."""
+    chosen = home or os.environ.get("HOSTD_HOME") or "~/.hostd"
+    return os.path.join(os.path.realpath(os.path.expanduser(chosen)), "hostd.sock")
+
+
 class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        chosen = path or os.environ.get("HOSTD_HOME") or "~/.hostd"
-        self.path = Path(chosen).expanduser().resolve()
-        self.socket = self.path / "hostd.sock"
+        from pathlib import Path
+
+        self.socket = Path(socket_path(path))
+        self.path = self.socket.parent
         self.lock = self.path / "hostd.lock"
         self.config = self.path / "config.toml"
         self.auth = self.path / "auth.json"
@@ -38,6 +44,5 @@ class Home:
         import tempfile
 
         with tempfile.TemporaryDirectory(prefix="hostd-", dir="/tmp") as short:
-            link = Path(short, "home")
-            link.symlink_to(self.path)
-            yield str(link / self.socket.name)
+            os.symlink(self.path, f"{short}/home")
+            yield f"{short}/home/{self.socket.name}"

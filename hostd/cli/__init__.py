@@ -1,5 +1,6 @@
 """The `hostd` command. It must start in tens of milliseconds, so it imports one subcommand only."""
 
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warn(str(error))
             return 2 if isinstance(error, UsageError) else 1
         finally:
+            gc.freeze()  # or the interpreter spends milliseconds collecting on its way out
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

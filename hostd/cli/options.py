@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
+import os
 from typing import TYPE_CHECKING
 
 from hostd.client import SyncClient, UsageError
@@ -49,11 +49,11 @@ def apply_settings(client: SyncClient, session_id: str, args: argparse.Namespace
         client.update_session(session_id, **settings(args))
 
 
-def folder(name: str | None) -> Path:
+def folder(name: str | None) -> str:
     try:
-        path = Path(name or ".").resolve()
+        path = os.path.realpath(name or ".")
     except FileNotFoundError:
         raise UsageError("The current folder no longer exists. Change to one that does.") from None
-    if not path.is_dir():
+    if not os.path.isdir(path):
         raise UsageError(f"{name} is not a folder.")
     return path

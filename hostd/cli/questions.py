@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
-from hostd.cli.describe import Style, command_line, plural, styled_diff
+from hostd.cli.describe import Style, abbreviated, command_line, plural, styled_diff
 from hostd.cli.screen import Screen
 from hostd.client import ClientError
 from hostd.client.terminal import visible
@@ -88,10 +88,14 @@ def present(screen: Screen, approval: Approval) -> None:
     screen.line(f"{asker}: {_inline(approval['reason'])}", "yellow")
     for line, style in _subject(approval):
         screen.line(f"  │ {visible(line)}", style)
+    outside = "outside the sandbox"
     for label, text in (
-        ("In", approval.get("cwd")),
+        ("In", abbreviated(approval.get("cwd") or "")),
         ("It wants to connect to", approval.get("host")),
-        ("It runs", "outside the sandbox" if approval.get("outside") else None),
+        (
+            "It runs",
+            outside if approval.get("outside") and outside not in approval["reason"] else "",
+        ),
         ("The model says", approval.get("justification")),
         ("`s` and `a` allow", approval.get("saves")),
     ):

@@ -9,7 +9,6 @@ import re
 import select
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hostd.client import UsageError
@@ -33,7 +32,7 @@ _IMAGE_SIGNATURES = {
 def gather(words: Sequence[str], images: Sequence[str] = (), *, attended: bool) -> Input:
     """`attended` means that somebody at a terminal can see that stdin is being waited for."""
     task = os.fsencode(" ".join(word for word in words if word != "-")).decode(errors="replace")
-    pictures = [read_image(Path(name)) for name in images]
+    pictures = [read_image(name) for name in images]
     piped = ""
     if "-" in words or not sys.stdin.isatty():
         optional = bool(task) and "-" not in words and not attended
@@ -83,9 +82,9 @@ def _readable(descriptor: int, within: float | None) -> bool:
     return bool(select.select([descriptor], [], [], within)[0])
 
 
-def read_image(path: Path) -> ImagePart:
+def read_image(path: str | os.PathLike[str]) -> ImagePart:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             data = file.read(MAX_IMAGE + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error

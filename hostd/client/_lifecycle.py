@@ -12,13 +12,15 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
-from hostd.home import Home
+from hostd.home import Home, socket_path
 
 from ._errors import ClientError, Disconnected
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 HomePath: TypeAlias = str | os.PathLike[str] | None
 """None means `$HOSTD_HOME`, or else `~/.hostd`."""
@@ -33,6 +35,8 @@ _DETACH = "import os, sys; os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ,
 
 def open_socket(home: HomePath = None, *, start: bool = True) -> socket.socket:
     """A connection to the home's daemon, which is started unless `start` is false."""
+    with suppress(OSError):  # the usual case; the long way tells what is wrong, if anything
+        return _connected(socket_path(home))
     place = Home(home)
     try:
         connection = _dial(place) or (_start(place) if start else None)
@@ -96,14 +100,17 @@ def attempts(failure: str) -> Iterator[None]:
 
 
 def _dial(home: Home) -> socket.socket | None:
+    with suppress(FileNotFoundError, ConnectionRefusedError), home.socket_address() as address:
+        return _connected(address)
+    return None
+
+
+def _connected(address: str) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        with home.socket_address() as address:
-            connection.connect(address)
-    except BaseException as error:
+        connection.connect(address)
+    except BaseException:
         connection.close()
-        if isinstance(error, FileNotFoundError | ConnectionRefusedError):
-            return None
         raise
     return connection
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Coroutine, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, overload
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ class Methods:
     def load_plugin(
         self, name: str | None = None, *, path: str | os.PathLike[str] | None = None
     ) -> Request[types.Plugin]:
-        return Request("plugin.load", name=name, path=path and Path(path).absolute())
+        return Request("plugin.load", name=name, path=path and os.path.abspath(path))
 
     @remote
     def unload_plugin(self, name: str) -> Request[types.Problems]:
@@ -86,14 +85,14 @@ class Methods:
         self, cwd: str | os.PathLike[str] = ".", **options: Unpack[types.SessionOptions]
     ) -> Request[types.SessionRef]:
         """Pass `env=os.environ` to have this process's PATH and keys apply, not the daemon's."""
-        return Request("session.create", cwd=Path(cwd).resolve(), **options)
+        return Request("session.create", cwd=os.path.realpath(cwd), **options)
 
     @remote
     def list_sessions(
         self, *, cwd: str | os.PathLike[str] | None = None, limit: int | None = None
     ) -> Request[types.Sessions]:
         """Newest first."""
-        return Request("session.list", cwd=cwd and Path(cwd).resolve(), limit=limit)
+        return Request("session.list", cwd=cwd and os.path.realpath(cwd), limit=limit)
 
     @remote
     def get_session(self, session_id: str) -> Request[types.Session]:

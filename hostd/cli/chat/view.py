@@ -165,8 +165,15 @@ class View:
             preview_search=True,
         )
         self._draft = self._field(draft, lambda: "> ")
-        answer = BufferControl(self.menu.buffer, key_bindings=self.menu.keys)
-        self._answer = self._field(answer, lambda: "" if by_key() else ": ")
+        unanswered = Condition(lambda: not self.menu.buffer.text)
+        answer = BufferControl(
+            self.menu.buffer,
+            key_bindings=self.menu.keys,
+            input_processors=[
+                ConditionalProcessor(AfterInput(self._invitation, "class:hint"), unanswered)
+            ],
+        )
+        self._answer = self._field(answer, lambda: "  " if by_key() else ": ")
         self._answer.always_hide_cursor = by_key
         parts: list[AnyContainer] = [
             ConditionalContainer(
@@ -227,14 +234,16 @@ class View:
             yield f"  ↳ {why}: {one_line(text[:500])}", "dim"
 
     def _invitation(self) -> str:
-        busy = self.status.turn_since is not None
-        words = "Type to steer, Esc cancels" if busy else "Ask, / for commands, @ for files"
+        if question := self.menu.question:
+            how = "A key" if question.by_key else "Type" if question.free else "Type to search"
+            words = f"{how}{', or ↑↓ and Enter' if question.options else ''} · Esc cancels"
+        elif self.status.turn_since:
+            words = "Type to steer, Esc cancels"
+        else:
+            words = "Ask, / for commands, @ for files"
         return fit(words, self.scrollback.width - 4)
 
     def _footer(self) -> str:
-        if question := self.menu.question:
-            how = "A key, or ↑↓ and Enter" if question.by_key else "Type, ↑↓, Enter"
-            return self._painted([(f"  {how} · Esc cancels", "dim")])[0]
         hint = self.status.hint
         return self._painted([(f"  {hint or self.status.line}", "yellow" if hint else "dim")])[0]
 

@@ -10,7 +10,6 @@ In the chat, /help lists commands and keys. With no terminal, each line of stdin
 import argparse
 import os
 from itertools import chain
-from pathlib import Path
 
 from hostd.cli import options
 from hostd.cli.conversation import can_draw, converse, say_how_to_resume, typed_tasks
@@ -31,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     cwd, task = options.folder(args.cwd), " ".join(args.task)
     if not can_draw():
         return _line_by_line(args, cwd, task)
-    images = [read_image(Path(name)) for name in args.image]
+    images = [read_image(name) for name in args.image]
     with connect() as client:
         session = client.create_session(cwd, env=os.environ, **options.settings(args))
     from hostd.cli.chat import open_chat
@@ -41,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     )
 
 
-def _line_by_line(args: argparse.Namespace, cwd: Path, task: str) -> int:
+def _line_by_line(args: argparse.Namespace, cwd: str, task: str) -> int:
     if args.image:
         raise UsageError("With no terminal, attach a picture with `hostd run --image`.")
     tasks = typed_tasks()

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             return _line_by_line(client, find(client, name), args, words)
         from hostd.cli.chat import open_chat, pick_session
 
-        if not (name or args.last or (name := pick_session(str(options.folder(None))))):
+        if not (name or args.last or (name := pick_session(options.folder(None)))):
             return 128 + signal.SIGINT
         session_id = find(client, name)["session_id"]
         options.apply_settings(client, session_id, args)

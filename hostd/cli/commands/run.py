@@ -12,7 +12,6 @@ Exits with 0 if the turn completed, 1 if it failed, 2 for wrong usage and 130 if
 import argparse
 import os
 from contextlib import ExitStack
-from pathlib import Path
 
 from hostd.cli import options
 from hostd.cli.conversation import say_how_to_resume
@@ -50,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     return code
 
 
-def _reopen(client: SyncClient, args: argparse.Namespace, cwd: Path) -> bool:
+def _reopen(client: SyncClient, args: argparse.Namespace, cwd: str) -> bool:
     try:
         session = client.get_session(args.session)
     except RpcError as error:
@@ -58,9 +57,9 @@ def _reopen(client: SyncClient, args: argparse.Namespace, cwd: Path) -> bool:
             raise
         warn(f"Beginning a new session named {args.session}.")
         return False
-    if args.cwd and Path(session["cwd"]) != cwd:
+    if args.cwd and session["cwd"] != cwd:
         raise UsageError(f"That session works in {session['cwd']}. Leave out --cwd or --session.")
-    if Path(session["cwd"]) != cwd:
+    if session["cwd"] != cwd:
         warn(f"This session works in {session['cwd']}.")
     for damage in session["damage"]:
         warn(damage)
@@ -68,7 +67,7 @@ def _reopen(client: SyncClient, args: argparse.Namespace, cwd: Path) -> bool:
     return True
 
 
-def _create(client: SyncClient, args: argparse.Namespace, cwd: Path) -> str:
+def _create(client: SyncClient, args: argparse.Namespace, cwd: str) -> str:
     settings = options.settings(args)
     created = client.create_session(cwd, session_id=args.session, env=os.environ, **settings)
     return created["session_id"]

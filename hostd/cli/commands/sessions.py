@@ -66,7 +66,7 @@ def _search(client: SyncClient, args: argparse.Namespace) -> None:
     query = {"query": " ".join(args.words), "limit": 100_000 if args.here else args.limit + 1}
     found = client.call("session.search", query)["sessions"]
     if args.here:
-        found = [session for session in found if session["cwd"] == str(folder(None))]
+        found = [session for session in found if session["cwd"] == folder(None)]
     _show(found, args, "snippet", "No message has all of those words.")
 
 
