@@ -69,6 +69,7 @@ class HistoryMethods:
         await session.scope.call(anyio.to_thread.run_sync, copy)
         fork = await self._sessions.get(path.parent.name)
         self._sessions.set_environment(fork, self._sessions.environment(session))
+        fork.scope.kernel.emit({"type": "session.forked", "session_id": fork.id})
         return {"session_id": fork.id}
 
     async def rewind(self, session_id: str, turn_id: str) -> Event:

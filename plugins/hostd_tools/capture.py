@@ -22,6 +22,7 @@ class Capture:
         self._spill = _Spill(spill_folder)
         self._head = self._tail = ""
         self._length = 0
+        self.truncated = False
 
     def feed(self, data: bytes, *, final: bool = False) -> None:
         text = self._decoder.decode(data, final)
@@ -41,6 +42,7 @@ class Capture:
         if self._length + len(footer) <= self._limit:
             return self._head + footer
 
+        self.truncated = True
         self._spill.flush()
         half = max(0, self._limit - len(footer) - len(self._marker(self._length))) // 2
         head, tail = self._head[:half], self._tail[len(self._tail) - half :]

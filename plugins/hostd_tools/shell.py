@@ -57,7 +57,7 @@ async def shell(
         return ToolOutput(
             capture.finish(footer) or "[no output]",
             failed=code != 0,
-            details={"exit_code": code, "timed_out": code is None},
+            details={"exit_code": code, "timed_out": code is None, "truncated": capture.truncated},
         )
 
 
