@@ -33,6 +33,7 @@ OLDEST_VERSION = (0, 167)
 
 _STDERR_KEPT = 1_000
 _PING_SECONDS = 5.0
+_WORK_SECONDS = 30.0
 _HURRIED_GRACE = 1.0
 
 
@@ -102,17 +103,20 @@ class Server:
         await self.bridge.aclose()
 
     async def request(self, method: str, /, **params: Any) -> Json:
+        return await self._request(method, params, max(self._patience, _WORK_SECONDS))
+
+    async def _request(self, method: str, params: Json, patience: float) -> Json:
         request_id = next(self._ids)
         answered = self._pending[request_id] = asyncio.get_running_loop().create_future()
         try:
-            with anyio.move_on_after(self._patience):
+            with anyio.move_on_after(patience):
                 if not self._failure:
                     await self._send({"id": request_id, "method": method, "params": params})
                     await answered
         finally:
             del self._pending[request_id]
         if answered.cancelled() or not answered.done():
-            self._fail(f"Codex went silent: no answer to {method} within {self._patience:g} s.")
+            self._fail(f"Codex went silent: no answer to {method} within {patience:g} s.")
         if self._failure:
             raise self._failure
         if error := answered.result().get("error"):
@@ -122,9 +126,9 @@ class Server:
     async def watch_for_silence(self) -> None:
         """A busy server may have nothing to say for minutes, but it always answers when asked."""
         while True:
-            await anyio.sleep(min(_PING_SECONDS, self._patience))
+            await anyio.sleep(min(_PING_SECONDS, self._patience / 4))
             with suppress(Refused):
-                await self.request("thread/loaded/list")
+                await self._request("thread/loaded/list", {}, self._patience)
 
     async def receive(self) -> Incoming:
         incoming = await self.inbox.get()

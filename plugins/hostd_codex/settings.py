@@ -25,7 +25,7 @@ class Settings(BaseModel):
     max_servers: PositiveInt = 16
     idle_seconds: PositiveFloat = 300
     silence_seconds: PositiveFloat = 30
-    """How long a server may leave a request unanswered."""
+    """How long a server in a turn may leave a ping unanswered."""
 
 
 def find_command(settings: Settings) -> tuple[str, ...]:

@@ -1,0 +1,32 @@
+"""The real Codex as the runtime `codex`, with a scripted model behind it."""
+
+import json
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from hostd.testing import Call
+
+RUNTIME = PLUGIN = "codex"
+
+
+def program():
+    """The locked version, whatever is on PATH."""
+    if package := find_spec("codex_cli_bin"):
+        return str(Path(package.origin).parent / "bin" / "codex")
+    missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return missing("Codex is missing: pip install openai-codex-cli-bin")
+
+
+def config(model, settings=""):
+    return f"[plugins.codex]\ncommand = {json.dumps(program())}\n{settings}\n"
+
+
+def shell(command, **options):
+    return Call("exec_command", {"cmd": command, **options})
+
+
+def host_tool(alias, arguments):
+    return Call(alias, arguments)
