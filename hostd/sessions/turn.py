@@ -109,6 +109,7 @@ class RunningTurn:
             self._scope.release()
 
     async def _work(self) -> None:
+        await self._setup.started.wait()
         handle = self._handle
         self._setup.guard.begin_turn(self.terms, handle.runtime, self.cancel)
         await self._runtime()
