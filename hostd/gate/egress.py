@@ -1,6 +1,7 @@
 """Decides, host by host, where one call's sandboxed commands may connect."""
 
 from dataclasses import replace
+from functools import partial
 
 import anyio
 
@@ -77,7 +78,9 @@ class Egress:
         rules = answers.for_host(address)
         if self._ruling(book.with_answers(rules), host, port).decision != "allow":
             rules = []
-        return await self._judge.ask(self._terms, book, self._shown(address), ruling, rules)
+        ask = partial(self._judge.ask, self._terms, book, self._shown(address), ruling, rules)
+        scope = self._terms.scope  # the command may outlive its turn, but the question may not
+        return await (ask() if scope.closing else scope.call(ask))
 
     def _shown(self, address: str) -> dict[str, object]:
         return self._terms.shown(self._action) | {"host": address}

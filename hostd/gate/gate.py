@@ -73,6 +73,7 @@ class Gate:
         """Only cancellation and a log that cannot be written raise; all else is a result."""
         status: ToolStatus = "interrupted"
         output = ToolOutput(INTERRUPTED)
+        terms.refresh_mask()
         async with terms.scope.child(f"call:{call.call_id[:64]}") as scope:
             context = CallContext(self._judge, terms, scope, call.call_id)
             try:
@@ -113,6 +114,7 @@ class Gate:
         return Authorization(True, sandboxed=not permit.outside, network=network)
 
     def observe_start(self, terms: Terms, action: Action) -> Event:
+        terms.refresh_mask()
         self._audit.write("observed", terms.identity | audited(action), terms.mask)
         return terms.record("tool.started", **terms.shown(action), observed=True)
 
@@ -210,7 +212,8 @@ class Gate:
         # A tool that kept to the limit chose where to cut, and a mask must not move that.
         truncated = len(output.text) > terms.output_limit
         text = terms.mask(output.text)
-        text = "\n".join([clipped(text, terms.output_limit) if truncated else text, *notes])
+        text = clipped(text, terms.output_limit) if truncated else text
+        text = "\n".join([text, *map(terms.mask, notes)])
         terms.record(
             "tool.finished",
             call_id=call.call_id,

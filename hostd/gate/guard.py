@@ -136,7 +136,7 @@ class Guard:
     def _mask_of(self, session_id: str | None) -> Mask:
         session = self._sessions.open_sessions.get(session_id or "")
         if session and session.turn:
-            return session.turn.terms.mask
+            return session.turn.terms.current_mask()
         return self.secrets.mask(self._sessions.environment(session) if session else None)
 
     def _admit_route(self, route: ModelRoute) -> None:

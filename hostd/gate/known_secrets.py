@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from runtime_bridge import HostError
 
@@ -45,6 +45,13 @@ class KnownSecrets:
 
     def mask(self, env: Mapping[str, str] | None = None) -> Mask:
         """For the secrets of the Host, and those in a client's environment."""
+        return self.masks_for(env or {})()
+
+    def masks_for(self, env: Mapping[str, str]) -> Callable[[], Mask]:
+        """As `mask`, for one who asks again and again: the environment is read only now."""
+        return partial(self._current, tuple(env.items()))
+
+    def _current(self, env: tuple[tuple[str, str], ...]) -> Mask:
         config = self._config.current
         if config is not self._configured[0]:
             self._configured = config, dict(_in_config(config)), _secret_variables(config)
@@ -52,9 +59,7 @@ class KnownSecrets:
         with suppress(HostError):  # while auth.json is broken, what it last held is still secret
             self._stored = {value: name for name, value in self._credentials.stored().items()}
         secrets = configured | self._stored | dict.fromkeys(self._tokens(), "provider_token")
-        secrets |= self._in_variables(self._daemon_env, names)
-        if env is not None:
-            secrets |= self._in_variables(tuple(env.items()), names)
+        secrets |= self._in_variables(self._daemon_env, names) | self._in_variables(env, names)
         return self._mask(tuple(secrets.items()))
 
 

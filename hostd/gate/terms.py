@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,13 +46,21 @@ class Terms:
     cwd: Path
     standing: Standing
     approvals: Approvals
-    mask: Mask
+    current_mask: Callable[[], Mask]
     ancestors: tuple[Session, ...] = ()
     """Those that are open, the nearest last."""
     meter: Meter | None = None
     output_limit: int = OUTPUT_LIMIT
     denied: list[Event] = field(default_factory=list)
     streams: dict[str, MaskedStream] = field(default_factory=dict)
+    mask: Mask = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.refresh_mask()
+
+    def refresh_mask(self) -> None:
+        """At each call, since a token can be minted or stored during a turn."""
+        self.mask = self.current_mask()
 
     @property
     def agent(self) -> Preset | None:

@@ -153,6 +153,7 @@ def digest_of(text: str) -> str:
 
 def _with_rules(text: str, rules: Sequence[Rule]) -> str:
     import tomlkit
+    from tomlkit.items import AoT
 
     document = tomlkit.parse(text.replace("\r\n", "\n"))
     for rule in rules:
@@ -160,5 +161,7 @@ def _with_rules(text: str, rules: Sequence[Rule]) -> str:
         present = document.setdefault("rules", tomlkit.aot())
         if entry not in present.unwrap():
             present.append(entry)
+            if isinstance(present, AoT) and (text or len(present) > 1):
+                present[-1].trivia.indent = "\n"
     edited = tomlkit.dumps(document)
     return edited.replace("\n", "\r\n") if "\r\n" in text else edited

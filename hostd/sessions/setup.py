@@ -100,7 +100,7 @@ class Setup:
             approvals = self.effective(replace(own, approvals=approvals)).approvals
         if any(each.turn and each.turn.terms.approvals == "deny" for each in above):
             approvals = "deny"
-        mask = self.guard.secrets.mask(self._environment(session))
+        mask = self.guard.secrets.masks_for(self._environment(session))
         cwd = working_folder(own.cwd)
         return Terms(session, scope, turn_id, cwd, standing, approvals, mask, above)
 

@@ -1,9 +1,12 @@
 """Validate, verdict, approval, run, log: the path of every call."""
 
+import sys
+
 import anyio
 import pytest
 
 from hostd.client import RpcError
+from hostd.home import Home
 from hostd.testing import Call
 from runtime_bridge import Effects, ToolContext, ToolStarted, Verdict, hookimpl
 
@@ -197,6 +200,10 @@ async def test_a_saved_answer_does_not_let_out_what_the_agent_may_have_planted(d
 
     await desk.shell("git init -q nested")
     await desk.shell("git status", "deny", cwd="nested")
+    await desk.shell("git status nested", "deny")
+    await desk.shell(f"git status --file={desk.host.home}/auth.json", "deny")
+    await desk.shell("git status ~/.ss?", "deny")
+    await desk.shell("git status .")
     await desk.shell("mkdir bin && cp /bin/true bin/git")
     await desk.shell("git status", "deny")
     assert "a git that the agent can write" in desk.asked[0]["reason"]
@@ -241,3 +248,31 @@ async def test_a_connection_out_is_allowed_asked_about_or_denied_by_host(desk):
             serving.cancel_scope.cancel()
     records = await desk.audit("connection")
     assert [record["decision"] for record in records] == ["deny", "allow", "allow"]
+
+
+async def test_a_question_of_a_command_that_outlives_its_turn_does_not(desk):
+    async def runtime(turn):
+        word = await turn.authorize("1", "shell", {}, Effects("command", "serve"))
+
+        async def connect():
+            admitted.append(await word.network("late.test", 443))
+            answered.set()
+
+        bridge.spawn(connect)
+        await desk.host.wait_for(desk.session, "approval.requested")
+
+    admitted, answered, bridge = [], anyio.Event(), desk.host.bridge()
+    desk.rules('{host = "*", decision = "ask"}')
+    bridge.add_runtime("own", runtime)
+    await desk.host.run("go", desk.session, runtime="own")
+    assert (await desk.host.call("approval.list"))["approvals"] == []
+    await answered.wait()
+    assert admitted == [False]
+
+
+async def test_the_socket_refuses_a_command_even_outside_the_sandbox(desk):
+    listen = "import socket as s, sys; c = s.socket(s.AF_UNIX); c.connect(sys.argv[1]); "
+    with Home(desk.host.home).socket_address() as address:
+        command = [sys.executable, "-c", f"{listen}print(c.recv(999))", address]
+        result = await desk.shell(command, "allow", escalate=True)
+    assert "does not serve the processes that it started" in result["output"]

@@ -103,3 +103,15 @@ async def test_an_answer_that_would_store_a_secret_is_not_saved(desk):
     await desk.shell(f"echo {SECRET}", "allow_always", escalate=True)
     assert SECRET not in str(desk.asked)
     assert not (desk.host.home / "policy.toml").exists()
+
+
+async def test_a_secret_that_arrives_during_a_turn_is_masked_from_the_next_call(desk, model):
+    async def sign_in():
+        await desk.host.call("credentials.set", name="LATE", value=SECRET)
+
+    bridge = desk.host.bridge()
+    bridge.add_tool("sign_in", sign_in)
+    bridge.add_tool("leak", lambda: SECRET)
+    model.script(Call("sign_in"), Call("leak"), "done")
+    await desk.host.run("go", desk.session)
+    assert (await desk.host.events(desk.session, "tool.finished"))[1]["output"] == "[masked:LATE]"

@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hostd.home import Home
 from hostd.policy import answers, shell
 from hostd.policy.actions import action_ruling
 from hostd.policy.layers import Layer, Rulebook
 from hostd.policy.patterns import url_within
 from hostd.policy.rulings import host_ruling
+from hostd.policy.store import PolicyStore
 from runtime_bridge import Effects
 
 PROJECT = Path("/srv/project")
@@ -295,3 +297,18 @@ def test_a_lasting_answer_names_a_prefix_only_where_that_settles_what_happens(co
 )
 def test_a_mistake_is_an_error_that_names_it(text, cause):
     assert cause in Layer.parse("user", "policy.toml", tomllib.loads(text)).error
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "# mine", "rules = []\n", "[[rules]]\ntool = 'x'\ndecision = 'ask'\n[budget]\nsteps = 1"],
+)
+def test_saving_an_answer_keeps_all_that_the_file_said(tmp_path, text):
+    store = PolicyStore(Home(tmp_path))
+    store.user_file.write_text(text)
+    for host in ("a.test:443", "b.test:443", "a.test:443"):
+        store.save(answers.for_host(host), None)
+    before, after = tomllib.loads(text), tomllib.loads(saved := store.user_file.read_text())
+    assert [rule["host"] for rule in after["rules"] if "saved" in rule] == ["a.test", "b.test"]
+    assert after | {"rules": after["rules"][:-2]} == {"rules": []} | before
+    assert ("# mine" in saved) == ("# mine" in text)
