@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import anyio
 from prompt_toolkit import ANSI, Application
-from prompt_toolkit.filters import Condition, has_completions, is_done
+from prompt_toolkit.filters import Condition, has_completions, is_done, is_searching
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.layout import (
     AnyContainer,
@@ -153,7 +153,7 @@ class View:
     def _layout(self) -> Layout:
         asking = Condition(lambda: self.menu.question is not None)
         by_key = Condition(lambda: bool(self.menu.question and self.menu.question.by_key))
-        empty = Condition(lambda: not self.composer.buffer.text)
+        empty = Condition(lambda: not self.composer.buffer.text) & ~is_searching
         search = SearchToolbar(ignore_case=True)
         draft = BufferControl(
             self.composer.buffer,

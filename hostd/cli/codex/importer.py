@@ -20,6 +20,7 @@ from . import config, rules
 from .rollouts import Rollout
 
 _KEY = "OPENAI_API_KEY"
+_MAX_FORKS = 100
 _LEFT_BEHIND = {
     "archived_sessions": "move one to sessions/ to import it",
     "history.jsonl": "the chat keeps its own history of what was typed",
@@ -83,6 +84,10 @@ class Importer:
                 yield Outcome("dropped", key, str(error))
         for key, why in dropped.items():
             yield Outcome("dropped", key, why)
+        if servers := settings.get("mcp_servers"):  # whose keys only their plugin knows
+            for server in self._client.call("mcp.list")["servers"]:
+                for warning in server["warnings"] if server["name"] in servers else ():
+                    yield Outcome("dropped", f"in mcp_servers.{server['name']}", warning)
 
     def _login(self) -> Iterator[Outcome]:
         try:
@@ -187,13 +192,12 @@ class Importer:
     def _session(self, file: Path) -> Counter[str]:
         if file.suffix != ".jsonl":
             raise ClientError("it is compressed: unpack it, and import again")
-        with file.open("rb") as lines:
-            rollout = Rollout(lines)
+        rollout = Rollout(self._lines(file))
         if isinstance(source := rollout.meta.get("source"), dict) and "subagent" in source:
             raise ClientError("it is a sub-agent's")
-        if not (rollout.items and {"id", "cwd"} <= rollout.meta.keys()):
+        if not (rollout.items and "cwd" in rollout.meta):
             raise ClientError("it holds no conversation that can be read")
-        identity = {"session_id": rollout.meta["id"], "cwd": rollout.meta["cwd"], "origin": "codex"}
+        identity = {"session_id": file.stem[-36:], "cwd": rollout.meta["cwd"], "origin": "codex"}
         session_id = self._client.call("session.import", identity | {"items": rollout.items})[
             "session_id"
         ]
@@ -201,6 +205,21 @@ class Importer:
         then = file.stat().st_mtime  # sessions are listed by this, and it is not a new one
         os.utime(self._home.sessions / session_id / "rollout.jsonl", (then, then))
         return rollout.dropped
+
+    def _lines(self, file: Path, size: int = -1, depth: int = 0) -> list[bytes]:
+        """A fork holds only its own turns, and says how much of which rollout comes before them."""
+        with file.open("rb") as opened:
+            first, *rest = opened.read(size).split(b"\n")
+        try:
+            base = json.loads(first)["payload"]["history_base"]
+            name, end = f"rollout-*{base['thread_id']}.jsonl", int(base["end_byte_offset"])
+        except (ValueError, KeyError, TypeError):
+            return [first, *rest]
+        if depth > _MAX_FORKS or not (
+            origin := next(self._source.glob(f"*sessions/**/{name}"), None)
+        ):
+            raise ClientError(f"it is a fork of {base['thread_id']}, which cannot be read")
+        return [first, *self._lines(origin, end, depth + 1), *rest]
 
 
 def _toml(path: Path) -> dict[str, Any]:

@@ -59,6 +59,10 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def rollout_ids(home):
+    return [file.stem[-36:] for file in sorted(home.rglob("rollout-*.jsonl"))]
+
+
 def verdicts(done):
     return {line[9:].partition(":")[0]: line[:9].strip() for line in done.stdout.splitlines()}
 
@@ -83,20 +87,22 @@ def test_a_real_home_is_brought_over_untouched_and_its_sessions_go_on(fresh, mod
         Say("A long answer.", input_tokens=90_000),
         "The gist.",
         "After compacting.",
+        "In the fork.",
     )
     run = ("exec", "--skip-git-repo-check")
     codex(*run, "use tools", "-i", "p.png")
     codex(*run, "talk at length")
     codex(*run, "resume", "--last", "go on")
+    with_tools, compacted = rollout_ids(source)
+    codex(*run, "fork", with_tools, "another way")
     codex("login", "--with-api-key", input=KEY)
     write(source, {"rules/default.rules": RULES, "memories/MEMORY.md": "- Prefers tabs.\n"})
     write(source, {"skills/ship/SKILL.md": "---\nname: ship\ndescription: Ships.\n---\nGo."})
-    with_tools, compacted = (file.stem[-36:] for file in sorted(source.rglob("rollout-*.jsonl")))
     before = contents(source)
 
     done = fresh("import", "codex", env={"CODEX_HOME": str(source)})
     assert done.returncode == 0, done.stdout + done.stderr
-    brought = ("model", "OPENAI_API_KEY", "AGENTS.md", "skills/ship", "2 sessions")
+    brought = ("model", "OPENAI_API_KEY", "AGENTS.md", "skills/ship", "3 sessions")
     dropped = ("features", "web_search", "model_providers.scripted.supports_websockets")
     expected = dict.fromkeys(brought, "brought") | dict.fromkeys(dropped, "dropped")
     assert expected.items() <= verdicts(done).items()
@@ -121,6 +127,8 @@ def test_a_real_home_is_brought_over_untouched_and_its_sessions_go_on(fresh, mod
     seen = model.requests[-1].text
     assert all(seen.count(text) == 1 for text in ("talk at length", "The gist.", "After compact"))
     assert "A long answer." not in seen
+    forked = fresh("sessions", "export", rollout_ids(source)[-1]).stdout
+    assert forked.index("Patched.") < forked.index("In the fork.")
 
 
 def test_a_chatgpt_login_chooses_the_codex_runtime_and_a_broken_part_stops_no_other(
@@ -128,7 +136,8 @@ def test_a_chatgpt_login_chooses_the_codex_runtime_and_a_broken_part_stops_no_ot
 ):
     write(fresh.home, {"config.toml": '# mine\napproval_policy = "untrusted"\n'})
     files = {
-        "config.toml": '\ufeffapproval_policy = "never"\r\nsandbox_mode = 3\r\n',
+        "config.toml": '\ufeffapproval_policy = "never"\r\nsandbox_mode = 3\r\n'
+        '[mcp_servers.x]\r\ncommand = "true"\r\nenabled = false\r\nodd_key = 1',
         "auth.json": '{"OPENAI_API_KEY": null, "tokens": {"access_token": "made-up"}}',
         "sessions/rollout-torn.jsonl": '{"type": "session_me',
         "rules/default.rules": 'network_rule(host="a/b", protocol="https", decision="deny")',
@@ -141,6 +150,8 @@ def test_a_chatgpt_login_chooses_the_codex_runtime_and_a_broken_part_stops_no_ot
         "approval_policy": "kept",
         "sandbox_mode": "dropped",
         "ChatGPT login": "brought",
+        "mcp_servers.x": "brought",
+        "in mcp_servers.x": "dropped",
         "rules": "failed",
         "AGENTS.md": "brought",
         "rollout-torn.jsonl": "dropped",
