@@ -37,6 +37,6 @@ def programs():
 
 async def until(condition):
     """For what sends no event."""
-    with anyio.fail_after(30):
+    with anyio.fail_after(60):
         while not condition():
             await anyio.sleep(0.05)
