@@ -31,6 +31,10 @@ PAGES = {
     "timeline": "sessions/rounding/timeline",
     "changes": "sessions/rounding/changes",
     "approvals": "approvals",
+    "jobs": "jobs",
+    "job": "jobs/queue/{job_id}",
+    "submission": "jobs/schedules?new",
+    "schedules": "jobs/schedules",
     "agents": "agents",
     "agent": "agents/reviewer",
     "revisions": "agents/reviewer/revisions",
@@ -114,8 +118,9 @@ def photograph(check: Check, daemon: Daemon, browser: Browser, look: str, report
     page.goto(daemon.call("studio.open")["url"])
     page.wait_for_selector("nav")
     home = page.url.partition("#")[0]
+    job = daemon.call("jobs.list")["jobs"][0]
     for name, path in PAGES.items():
-        page.goto(f"{home}#/{path}")
+        page.goto(f"{home}#/{path.format_map(job)}")
         page.wait_for_timeout(300)  # for what a page fills in without a spinner
         page.wait_for_selector(".loading", state="detached")
         page.screenshot(path=report.folder / f"{look}-{name}.png", animations="disabled")
@@ -148,7 +153,10 @@ def work(daemon: Daemon) -> None:
     (project / "invoice.py").write_text(TOTAL)
     here = {"cwd": str(project)}
     daemon.model.script("Three are duplicates.", Say(REVIEW, reasoning="Read the diff first."))
-    daemon.run("Sort this week's bug reports", daemon.session(agent="triage", **here))
+    job = {"task": "Sort this week's bug reports", "agent": "triage", **here}
+    daemon.call("schedule.add", schedule={"name": "weekly", "cron": "0 6 * * mon", "job": job})
+    daemon.call("jobs.submit", jobs=[job])
+    wait_until(lambda: daemon.call("jobs.list", status="completed")["jobs"])
     flaky = daemon.session(session_id="flaky", agent="reviewer", **here)
     daemon.run("Review the tax refactoring", flaky)
     daemon.model.script(Call("shell", {"command": "ls tests"}), Fail(401, "The key has expired."))

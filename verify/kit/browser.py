@@ -18,7 +18,7 @@ def chromium() -> Iterator[Browser]:
         raise NotRun("it needs Chromium: sudo apt install chromium")
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program) as browser,
+        playwright.chromium.launch(executable_path=program, args=["--disable-gpu"]) as browser,
     ):
         yield browser
 

@@ -139,12 +139,21 @@ def _print_row(check: Check) -> None:
     print(end="", flush=True)
 
 
-def source_under_test() -> dict[str, Any]:
+def source_under_test(python: str | None = None) -> dict[str, Any]:
     """Where the daemon's code is, and a hash that is the same for a checkout and its wheel."""
     ask = "import hostd, sys; print(hostd.__file__); print(sys.version.split()[0])"
-    answer = subprocess.check_output([interpreter(), "-I", "-c", ask], text=True)
+    answer = subprocess.check_output([python or interpreter(), "-I", "-c", ask], text=True)
     file, version = answer.splitlines()
     root = Path(file).resolve().parents[1]
+    return {
+        "fingerprint": fingerprint(root),
+        "commit": _commit() if root == CHECKOUT else None,
+        "installed": root != CHECKOUT,
+        "python": version,
+    }
+
+
+def fingerprint(root: Path) -> str:
     packages = [root / "hostd", root / "runtime_bridge", *root.glob("hostd_*")]
     files = {
         path.relative_to(package.parent).as_posix(): path
@@ -155,12 +164,7 @@ def source_under_test() -> dict[str, Any]:
     digest = hashlib.sha256()
     for name, path in sorted(files.items()):
         digest.update(name.encode() + b"\0" + hashlib.sha256(path.read_bytes()).digest())
-    return {
-        "fingerprint": digest.hexdigest(),
-        "commit": _commit() if root == CHECKOUT else None,
-        "installed": root != CHECKOUT,
-        "python": version,
-    }
+    return digest.hexdigest()
 
 
 def _commit() -> str | None:

@@ -22,7 +22,9 @@ async def browser(anyio_backend, tmp_path_factory):
     expect.set_options(timeout=PATIENCE_MS)
     env = {"HOME": str(tmp_path_factory.mktemp("browser")), "PATH": os.environ["PATH"]}
     async with async_playwright() as playwright:
-        launched = await playwright.chromium.launch(executable_path=program, env=env)
+        launched = await playwright.chromium.launch(
+            executable_path=program, env=env, args=["--disable-gpu"]
+        )
         yield launched
         await launched.close()
 
@@ -86,7 +88,7 @@ class Studio:
 @pytest.fixture
 async def studio(browser, host):
     """Every test also shows that there was no console error, and that no markup ran."""
-    async with await browser.new_context() as context:
+    async with await browser.new_context(reduced_motion="reduce") as context:
         studio = Studio(await context.new_page(), host)
         yield studio
         assert await studio.page.locator("body script, img[src=x]").count() == 0

@@ -4,7 +4,7 @@ import tomllib
 
 from playwright.async_api import expect
 
-from hostd.testing import Call, Fail
+from hostd.testing import Call, Fail, Hold
 
 SERVER = """\
 import json, sys
@@ -114,6 +114,40 @@ async def test_an_agent_is_made_edited_restored_and_tried_out(studio, host, mode
     await studio.press("Send")
     await studio.shows("Looks fine.")
     assert (await host.call("session.list"))["sessions"][0]["agent"] == "reviewer"
+
+
+async def test_a_job_is_submitted_approved_run_again_cancelled_and_scheduled(studio, host, model):
+    (host.home / "policy.toml").write_text(RULE)
+    model.script(Call("shell", {"command": "touch a; echo made > a"}), studio.markup, Hold())
+    await studio.open("jobs")
+    await studio.press("New job")
+    await studio.field("Folder or git URL").fill(str(host.workspace))
+    await studio.page.get_by_role("textbox", name="Task").fill("Make a file")
+    await studio.press("Submit")
+    await studio.press("Allow once")
+    await studio.shows(studio.markup)
+    await expect(studio.page.locator(".diff .add")).to_contain_text("made")
+    await studio.press("Run again")
+    await studio.press("Cancel")
+    await studio.shows("cancelled")
+    await studio.follow("Back")
+    await expect(studio.page.locator(".list .badge")).to_have_text(["cancelled", "completed"])
+    await studio.choice("Status").select_option("completed")
+    await expect(studio.page.locator(".list .badge")).to_have_text(["completed"])
+
+    await studio.follow("Schedules")
+    await studio.press("New schedule")
+    await studio.field("Name").fill("leap")
+    await studio.page.get_by_role("textbox", name="Task").fill("Tidy up")
+    await studio.field("When").fill("often")
+    await studio.press("Submit")
+    await studio.shows("write minute, hour, day")
+    await studio.field("When").fill("0 3 29 2 *")
+    await studio.press("Submit")
+    await studio.shows("Next run: 2/2", studio.card("leap"))
+    await studio.press("Remove")
+    await studio.confirm("Remove")
+    await studio.shows("No schedules yet")
 
 
 async def test_resources_are_added_read_and_removed(studio, host):

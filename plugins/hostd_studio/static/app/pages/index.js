@@ -14,6 +14,7 @@
 const modules = await Promise.all([
   import("./sessions/page.js"),
   import("./approvals.js"),
+  import("./jobs/page.js"),
   import("./agents/page.js"),
   import("./resources/page.js"),
   import("./plugins/page.js"),

@@ -78,3 +78,10 @@ export function Figures({ figures }) {
     ${figures.map(([label, value]) => html`<div class="card"><dt>${label}</dt><dd>${value}</dd></div>`)}
   </dl>`;
 }
+
+/** Those without a value are left out. @param {{facts: [name: Children, value: Children][]}} props */
+export function Facts({ facts }) {
+  return html`<dl class="facts">
+    ${facts.map(([name, value]) => Boolean(value) && html`<dt>${name}</dt><dd>${value}</dd>`)}
+  </dl>`;
+}

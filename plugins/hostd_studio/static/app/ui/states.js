@@ -17,6 +17,7 @@ const knownStates = () =>
     ["active", ["good", t("active")]],
     ["allow", ["good", t("allow")]],
     ["ask", ["warn", t("ask")]],
+    ["cancelled", ["plain", t("cancelled")]],
     ["completed", ["good", t("completed")]],
     ["denied", ["bad", t("denied")]],
     ["deny", ["bad", t("deny")]],
@@ -27,6 +28,7 @@ const knownStates = () =>
     ["loading", ["busy", t("loading")]],
     ["needs_login", ["warn", t("needs a login")]],
     ["restarting", ["busy", t("restarting")]],
+    ["queued", ["plain", t("queued")]],
     ["ready", ["good", t("ready")]],
     ["running", ["busy", t("running")]],
     ["starting", ["busy", t("starting")]],
@@ -45,8 +47,12 @@ export function sentence(text) {
 
 /** @param {{state: string}} props */
 export function Status({ state }) {
-  const [tone, text] = knownStates().get(state) ?? ["plain", state];
-  return html`<${Badge} tone=${tone}>${text}<//>`;
+  return html`<${Badge} tone=${knownStates().get(state)?.[0]}>${stateName(state)}<//>`;
+}
+
+/** @param {string} state */
+export function stateName(state) {
+  return knownStates().get(state)?.[1] ?? state;
 }
 
 /** @param {{tone?: Tone, children: Children}} props */

@@ -77,12 +77,12 @@ function toolCard(call) {
   const summary = html`
     <${Icon} path=${icon} /><strong class="clip">${tool}</strong>
     <code class="grow clip">${visible(subject(call, diff).slice(0, 300))}</code>
-    ${call.truncated && html`<${Status} state="truncated" />`}
+    ${(call.truncated || call.details?.truncated) && html`<${Status} state="truncated" />`}
     ${ended && html`<small class="wide-only">${duration(Date.parse(ended) - Date.parse(call.time))}</small>`}
     <${Status} state=${status} />
   `;
   const input = () =>
-    command ? `$ ${commandLine(command)}` : JSON.stringify(call.arguments, null, 2);
+    command ? `$ ${commandLine(command)}` : JSON.stringify(call.arguments ?? {}, null, 2);
   const body = () => html`
     ${diff ? html`<${Diff} text=${diff} />` : html`<pre class="input">${visible(input())}</pre>`}
     ${output && !(diff && status === "completed") && html`<pre>${withoutEscapes(output)}</pre>`}

@@ -3,6 +3,8 @@ import { call, epoch, listen } from "../../core/connection.js";
 import { useStore } from "../../core/store.js";
 import { Transcript } from "./transcript.js";
 
+const PAGE = 5000;
+
 /**
  * A session's transcript, once it has caught up with the log. After a lost connection it goes on
  * from its last `seq`. However fast events come, the page is drawn once a frame.
@@ -12,29 +14,38 @@ export function useTranscript(session_id) {
   const transcript = useMemo(() => new Transcript(), [session_id]);
   const [frames, setFrames] = useState(0);
   useLayoutEffect(() => {
-    let logEnd = Infinity;
+    let current = true;
     let frame = 0;
     function draw() {
-      if (frame || transcript.seq < logEnd) return;
-      frame = requestAnimationFrame(() => {
+      frame ||= requestAnimationFrame(() => {
         frame = 0;
         setFrames((count) => count + 1);
       });
+    }
+    // Pages are much quicker than one notification for each event.
+    async function catchUpAndFollow() {
+      for (let more = true; more; ) {
+        const page = await call("session.events", {
+          session_id,
+          after: transcript.seq,
+          limit: PAGE,
+        });
+        if (!current) return;
+        for (const event of page.events) transcript.apply(event);
+        more = page.more;
+      }
+      transcript.forgetPreview(); // it would have a gap
+      draw();
+      await call("session.subscribe", { session_id, after: transcript.seq });
     }
     const stop = listen("session.event", (event) => {
       if (event.session_id !== session_id) return;
       transcript.apply(event);
       draw();
     });
-    transcript.forgetPreview(); // it would have a gap
-    call("session.subscribe", { session_id, after: transcript.seq }).then(
-      ({ seq }) => {
-        logEnd = seq;
-        draw();
-      },
-      () => {}, // session.get fails alike, and the page shows its error
-    );
+    catchUpAndFollow().catch(() => {}); // session.get fails alike, and the page shows its error
     return () => {
+      current = false;
       stop();
       cancelAnimationFrame(frame);
       call("session.unsubscribe", { session_id }).catch(() => {});
