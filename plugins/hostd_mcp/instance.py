@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 import anyio
-import anyio.to_thread
 
 from runtime_bridge import HostError, RuntimeBridge
 
 from .catalog import Catalog
-from .launch import Launch, Lost
+from .launch import Launch, Lost, import_sdk
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -91,7 +89,7 @@ class Instance:
         """Serve until the connection is lost, which raises."""
         seconds = launch.entry.startup_timeout_sec
         process = await launch.open_process(bridge) if launch.entry.command else None
-        await anyio.to_thread.run_sync(importlib.import_module, "mcp")  # while the process starts
+        await import_sdk()  # while the process starts
         from .connection import connect
 
         with anyio.move_on_after(seconds) as startup:

@@ -1,6 +1,7 @@
 """All that one start of a server needs, in terms that do not import the SDK."""
 
 import hashlib
+import importlib
 import os
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -8,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import anyio
+import anyio.to_thread
 
 from runtime_bridge import (
     Audit,
@@ -110,6 +112,12 @@ class Launch:
         folder = caches / "hostd" / "mcp" / hashlib.sha256(self.name.encode()).hexdigest()[:16]
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return folder.resolve()
+
+
+async def import_sdk() -> None:
+    """In a thread, since it takes a second that turns must not wait out."""
+    for module in ("mcp", "mcp.client.oauth", "mcp.client.sse", "jsonschema"):
+        await anyio.to_thread.run_sync(importlib.import_module, module)
 
 
 def host_of(url: str) -> str:

@@ -1,6 +1,5 @@
 """The `mcp.*` methods."""
 
-import importlib
 import json
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from runtime_bridge import HostError, RuntimeBridge
 
 from .entry import Entry
 from .importing import MAX_TEXT, Found, find_servers
-from .launch import Launch, Services
+from .launch import Launch, Services, import_sdk
 from .pool import Pool
 from .secrets import Lift, login_name, secret_prefix
 from .server import Server
@@ -106,7 +105,7 @@ class Methods:
         if not server.entry.url:
             cause = server.problem or "Only a server with a `url` has a login."
             raise HostError(cause, kind="invalid_config")
-        await anyio.to_thread.run_sync(importlib.import_module, "mcp")
+        await import_sdk()
         return server.launch()
 
     async def _take(self, found: Found, replace: bool) -> Described:

@@ -20,6 +20,7 @@ from .variables import Variables
 
 IDLE_SECONDS = 15 * 60
 """How long a workspace's own instance outlives its last use."""
+IDLE_CHECK_SECONDS = 60
 RETRY_URL_AFTER = 10.0
 """Networks come back by themselves, so a URL that failed is tried again when it is next needed."""
 
@@ -57,7 +58,7 @@ class Server:
         self.catalog_file = bridge.data_dir / f"{digest}.json"
         self.catalog = Catalog.recall(self.catalog_file, self.entry)
         if self.entry.enabled and self.entry.per_workspace:
-            bridge.every(60, self._close_idle)
+            bridge.every(IDLE_CHECK_SECONDS, self._close_idle)
         elif self.entry.enabled:
             self._start(None, previous)
 
@@ -203,7 +204,7 @@ class Server:
     def _best(self) -> Instance | None:
         return min(self._instances.values(), key=lambda i: _BEST_FIRST.index(i.state), default=None)
 
-    def _close_idle(self) -> None:
+    async def _close_idle(self) -> None:
         for workspace, instance in list(self._instances.items()):
             if not instance.calls and anyio.current_time() - instance.last_used > IDLE_SECONDS:
                 self._instances.pop(workspace).bridge.release()

@@ -20,15 +20,14 @@ async def log_in(host, name):
 
 
 @pytest.mark.parametrize(
-    ("path", "settings", "transport", "protocol"),
+    ("path", "transport", "protocol"),
     [
-        ("/mcp", {}, "http", "2026-07-28"),
-        ("/sse", {}, "sse", "2025-11-25"),
-        ("/sse", {"type": "sse"}, "sse", "2025-11-25"),
+        ("/mcp", "http", "2026-07-28"),
+        ("/sse", "sse", "2025-11-25"),
     ],
 )
 async def test_each_transport_works_and_carries_cancel(
-    host, mcp, model, site, path, settings, transport, protocol
+    host, mcp, model, site, path, transport, protocol
 ):
     async def waits(key):
         return json.loads(await mcp.output("web.count_waits"))[key]
@@ -36,7 +35,7 @@ async def test_each_transport_works_and_carries_cancel(
     async def grew(key, before):
         return await waits(key) > before
 
-    await mcp.configure("web", {"url": site + path, "headers": {"X-Team": "blue"}} | settings)
+    await mcp.configure("web", {"url": site + path, "headers": {"X-Team": "blue"}})
     assert await mcp.output("web.add", a=1, b=2) == "3"
     assert await mcp.output("web.header", name="x-team") == "blue"
     status = await mcp.status("web")
@@ -133,4 +132,14 @@ async def test_a_legacy_server_that_refuses_a_message_fails_the_call_and_is_reco
     await mcp.configure("web", {"url": f"{site}/sse", "type": "sse"})
     refused = await mcp.call("web.header", name="x" * 5_000_000)  # past the SDK's limit on a body
     assert "outcome unknown" in refused["output"]
+    assert await mcp.output("web.add", a=1, b=2) == "3"
+
+
+async def test_a_url_that_failed_is_tried_again_when_it_is_needed(host, mcp, site, monkeypatch):
+    policy = host.home / "policy.toml"
+    policy.write_text('[[rules]]\nhost = "127.0.0.1"\ndecision = "deny"')
+    await mcp.configure("web", {"url": f"{site}/mcp"})
+    assert (await mcp.status("web"))["state"] == "failed"
+    policy.unlink()
+    monkeypatch.setattr("hostd_mcp.server.RETRY_URL_AFTER", 0)
     assert await mcp.output("web.add", a=1, b=2) == "3"

@@ -162,6 +162,18 @@ async def test_a_per_workspace_server_runs_once_in_each_and_gets_its_root(mcp, t
     assert len(mcp.journal("start")) == 2
 
 
+async def test_a_workspaces_copy_closes_when_idle_and_returns_when_called(mcp, monkeypatch):
+    module = sys.modules["hostd_mcp.server"]
+    monkeypatch.setattr(module, "IDLE_CHECK_SECONDS", 0.01)
+    await mcp.add(settings={"per_workspace": True})
+    first = int(await mcp.output("odd.pid"))
+    with monkeypatch.context() as impatient:
+        impatient.setattr(module, "IDLE_SECONDS", 0)
+        await mcp.until(lambda: gone(first))
+    assert (await mcp.status())["state"] == "idle"
+    assert int(await mcp.output("odd.pid")) != first
+
+
 @pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])
 async def test_each_version_with_a_handshake_works(mcp, version):
     await mcp.add(version=version)
