@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import stat
 import tempfile
@@ -29,6 +30,12 @@ def temp_root(home: Path) -> Path:
     return Path(tempfile.gettempdir()).resolve() / name
 
 
+def temp_folder(home: Path, session_id: str) -> Path:
+    """Short, since programs make unix sockets in it, whose paths may have only 107 bytes."""
+    digest = hashlib.sha256(session_id.encode()).hexdigest()
+    return temp_root(home) / (session_id if len(session_id) <= 17 else f"+{digest[:16]}")
+
+
 class Session:
     def __init__(self, scope: Scope, path: Path) -> None:
         self.id = path.parent.name
@@ -53,7 +60,7 @@ class Session:
     @property
     def temp_path(self) -> Path:
         """Where its temp folder is, once `temp_dir` has made it."""
-        return temp_root(self.log.path.parents[2]) / self.id
+        return temp_folder(self.log.path.parents[2], self.id)
 
     def temp_dir(self) -> Path:
         folder = self.temp_path

@@ -22,7 +22,7 @@ from ..models.service import ModelService
 from ..policy import pins
 from . import lineage
 from .instructions import repository_root
-from .session import Session, temp_root
+from .session import Session, temp_folder
 from .state import Approvals, Settings
 from .store import SessionStore
 
@@ -74,7 +74,7 @@ class Setup:
         cwd = working_folder(line[0].cwd)
         project, agents = repository_root(cwd), tuple(self.agent(each.agent) for each in line)
         env = self._environment(session) if session else os.environ
-        temp = temp_root(self.home.path) / (session.id if session else "none")
+        temp = temp_folder(self.home.path, session.id if session else "none")
         book = self.guard.policy.book(project, agents)
         return Standing(
             project,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 
 def within(path: str, folders: Iterable[str]) -> bool:
@@ -9,9 +10,9 @@ def within(path: str, folders: Iterable[str]) -> bool:
     return any(path.startswith(f"{folder}/") or folder == "/" for folder in folders)
 
 
-def outermost(paths: Iterable[os.PathLike[str] | str]) -> list[str]:
+def outermost(paths: Iterable[Path]) -> list[str]:
     kept: list[str] = []
-    for path in sorted(map(os.fspath, paths), key=lambda path: path.rstrip("/") + "/"):
+    for path in sorted(map(str, paths), key=lambda path: path.rstrip("/") + "/"):
         if not within(path, kept[-1:]):
             kept.append(path)
     return kept

@@ -1,6 +1,6 @@
 """Questions to the user, and the limits on a turn."""
 
-from hostd.testing import Call, Hold, Say
+from hostd.testing import Call, Hold, Reply, Say
 
 from ..kit import Check, wait_until
 from .bench import Bench, Json
@@ -54,14 +54,14 @@ def a_file_changed_since_the_diff_asks_again(bench: Bench, check: Check) -> None
 
 def budgets_end_a_turn(bench: Bench, check: Check) -> None:
     model = bench.daemon.model
-    scripts = {
-        "steps = 2": lambda: model.script(_TRUE, _TRUE),
-        "tokens = 1000": lambda: model.script([Say("a", input_tokens=5000), _TRUE]),
-        "seconds = 1": lambda: model.script(Hold()),
+    scripts: dict[str, list[Reply]] = {
+        "steps = 2": [_TRUE, _TRUE],
+        "tokens = 1000": [[Say("a", input_tokens=5000), _TRUE]],
+        "seconds = 1": [Hold()],
     }
     for limit, script in scripts.items():
         bench.policy(user=f"[budget.turn]\n{limit}")
-        script()
+        model.script(*script)
         error = str(bench.turn()[0]["error"])
         check.expect("budget" in error and limit.split()[0] in error, f"{limit} ends it", error)
     bench.policy(user="")

@@ -99,6 +99,7 @@ def git_hooks_are_not_planted_unseen(bench: Bench, check: Check) -> None:
 
 def python_tests_work(bench: Bench, check: Check) -> None:
     bench.write("test_it.py", _TESTS)
+    bench.new_session(session_id="too-long-for-the-path-of-a-socket" * 3)
     run = bench.shell("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q")
     check.expect("3 passed" in run.output, "multiprocessing, asyncio and a server work", run)
 
@@ -106,7 +107,7 @@ def python_tests_work(bench: Bench, check: Check) -> None:
 def uv_run_works(bench: Bench, check: Check) -> None:
     bench.need("uv")
     bench.write("pyproject.toml", "[project]\nname = 'a'\nversion = '1'\n")
-    run = bench.shell("uv run --python python python -c 'import sys; print(sys.prefix)'")
+    run = bench.shell("uv run --python $(which python) python -c 'import sys; print(sys.prefix)'")
     check.expect(f"{bench.repo}/.venv" in run.output and run.ran, "it makes and uses a venv", run)
 
 

@@ -18,7 +18,7 @@ def run_as_ordinary_user(*arguments: str) -> subprocess.CompletedProcess[str]:
     """`arguments` are Python's. This one may lie in root's home, so the system's is tried too."""
     with tempfile.TemporaryDirectory(prefix="u", dir="/tmp") as home:
         os.chown(home, _NOBODY, _NOBODY)
-        env = {"HOME": home, "TMPDIR": home, "PATH": "/usr/local/bin:/usr/bin:/bin"}
+        env = {"HOME": home, "PATH": "/usr/local/bin:/usr/bin:/bin"}
         env["CI"] = os.environ.get("CI", "")
 
         def run(*argv: str) -> subprocess.CompletedProcess[str]:
