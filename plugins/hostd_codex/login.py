@@ -22,6 +22,7 @@ from runtime_bridge import (
     TextDelta,
     Turn,
     Usage,
+    read_text,
 )
 
 from .configuration import PROVIDER
@@ -111,9 +112,7 @@ class OpenAI:
 
 def _credentials(path: Path) -> Json:
     try:
-        saved = json.loads(path.read_bytes())
-    except OSError as error:
-        cause = error.strerror
+        saved = json.loads(read_text(path))
     except ValueError:
         cause = "it is not JSON"
     else:
@@ -135,8 +134,8 @@ def _credentials(path: Path) -> Json:
 def _settings(path: Path) -> tuple[str, ...]:
     """Of the user's own settings, only those that say which model to ask, and where."""
     try:
-        own = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
-    except (OSError, ValueError) as error:
+        own = tomllib.loads(read_text(path))
+    except ValueError as error:
         raise HostError(f"Cannot read {path}: {error}", kind="invalid_config") from None
     provider = {
         "name": "OpenAI",

@@ -9,6 +9,8 @@ from hostd.testing import ScratchHost
 from tests.runtimes import acp_harness, codex_harness, native_harness
 from tests.runtimes.processes import Sleepers, programs
 
+pytestmark = pytest.mark.timeout(240)
+
 HARNESSES = (native_harness, codex_harness, acp_harness)
 
 each_runtime = pytest.mark.parametrize("harness", HARNESSES, ids=lambda each: each.RUNTIME)

@@ -85,6 +85,19 @@ async def test_an_expired_login_is_not_renewed_but_a_newer_one_is_taken(host, mo
     assert model.requests[-1].headers["authorization"] == f"Bearer {token('second')}"
 
 
+async def test_under_a_login_patches_pass_the_gate_too(host, model, codex_files, tmp_path):
+    (codex_files / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
+    patches = (
+        f"*** Begin Patch\n*** Add File: {name}\n+x\n*** End Patch" for name in ("a", "../b")
+    )
+    model.script(*(Call("apply_patch", {"input": patch}) for patch in patches), "Done.")
+    await host.run("Go.", session := await host.session(approvals="deny"))
+    cards = await host.events(session, "tool.finished")
+    assert [card["status"] for card in cards] == ["completed", "denied"]
+    assert (host.workspace / "a").exists()
+    assert not (tmp_path / "b").exists()
+
+
 async def test_a_damaged_login_is_named(host, codex_files):
     (codex_files / "auth.json").write_text("{")
     assert "auth.json: it is not JSON. Run `codex login`." in (await host.run("Hi."))["error"]
