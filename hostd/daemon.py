@@ -13,14 +13,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-import structlog
 import uvloop
 
 from runtime_bridge import HostError
 
-from . import logs
 from .home import Home
-from .host import Host
+from .lean_imports import without
+
+with without("rich"):  # structlog would load it, to colour a console that the daemon has not
+    import structlog
+
+    from . import logs
+    from .host import Host
 
 IDLE_EXIT_SECONDS = 30 * 60.0
 SHUTDOWN_SECONDS = 60

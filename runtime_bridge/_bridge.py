@@ -102,7 +102,7 @@ class RuntimeBridge:
         """Serve an RPC method. A parameter annotated `Caller` is filled in by the Host."""
         signature = Signature(function, Caller)
         if self._scope.parent:  # a plugin's mistake shows now; the Host's start stays quick
-            _ = signature.input_schema
+            signature.check()
         return self._registry.add(self._scope, METHODS, name, signature)
 
     def add_tool(

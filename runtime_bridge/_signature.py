@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Annotated, Any, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.errors import PydanticUserError
@@ -41,6 +42,11 @@ class Signature:
             return adapter.json_schema(schema_generator=_Untitled, mode="serialization")
         except PydanticUserError:
             return {}
+
+    def check(self) -> None:
+        """Raise if there can be no schema. Making one is slow, and plain types always have one."""
+        if not all(_is_plain(self._hints.get(each.name, Any)) for each in self._given.values()):
+            _ = self.input_schema
 
     def bind(self, params: Params, injection: object) -> partial[Any]:
         """The call that `params` describe. Raises `InvalidArguments`."""
@@ -112,6 +118,12 @@ class Signature:
         open_ended = any(each.kind is each.VAR_KEYWORD for each in self._parameters)
         config = ConfigDict(extra="allow" if open_ended else "forbid")
         return create_model("Parameters", __config__=config, **fields)
+
+
+def _is_plain(hint: Any) -> bool:
+    if get_origin(hint) in (list, dict, UnionType):
+        return all(map(_is_plain, get_args(hint)))
+    return hint in (str, int, float, bool, NoneType, Any)
 
 
 class _Untitled(GenerateJsonSchema):

@@ -161,10 +161,9 @@ class Guard:
             book.ensure_readable()
             pins.admit_plugin_file(book, source.path)
             return
-        distribution = source.entry_point.dist.name if source.entry_point.dist else ""
-        if distribution != "hostd":  # the built-in ones load, so that mending the file is enough
+        if source.distribution != "hostd":  # its own load, so that mending the file is enough
             book.ensure_readable()
-        pins.admit_installed_plugin(book, distribution, name)
+        pins.admit_installed_plugin(book, source.distribution, name)
 
     async def _approve_reload(self, name: str, path: Path) -> bool:
         """A plugin runs in the Host, outside every sandbox."""

@@ -219,4 +219,4 @@ class Loader:
 
 
 def _installations(sources: dict[str, EntryPointSource]) -> dict[str, int]:
-    return {name: source.installation() for name, source in sources.items()}
+    return {name: source.installation for name, source in sources.items()}

@@ -22,6 +22,9 @@ GROUP = "hostd"
 @dataclass(frozen=True, slots=True)
 class EntryPointSource:
     entry_point: importlib.metadata.EntryPoint
+    distribution: str
+    installation: int
+    """A value that changes whenever its package is installed again."""
 
     def __str__(self) -> str:
         return self.entry_point.value
@@ -40,11 +43,6 @@ class EntryPointSource:
         else:
             modules.import_as_usual()
         return self.entry_point.load()
-
-    def installation(self) -> int:
-        """A value that changes whenever its package is installed again."""
-        distribution = self.entry_point.dist
-        return hash(distribution and distribution.read_text("RECORD"))
 
     def _spec(self) -> ModuleSpec:
         """That of the outermost package with code: a namespace above it is shared with others."""
@@ -104,7 +102,9 @@ def installed() -> dict[str, EntryPointSource]:
     """The entry points that pluggy would load, read afresh and not yet imported."""
     importlib.invalidate_caches()
     found = importlib.metadata.entry_points(group=GROUP)
-    return {entry_point.name: EntryPointSource(entry_point) for entry_point in found}
+    packages = {each.dist for each in found}  # reading one is slow, and many plugins share one
+    read = {of: (of.name, hash(of.read_text("RECORD"))) if of else ("", 0) for of in packages}
+    return {each.name: EntryPointSource(each, *read[each.dist]) for each in found}
 
 
 def follow_path_files(since: float) -> None:

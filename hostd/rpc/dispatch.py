@@ -10,15 +10,18 @@ from typing import Any
 
 import anyio
 import structlog
-from jsonrpcserver import Error, Result, Success
-from jsonrpcserver.async_dispatcher import dispatch_request
-from jsonrpcserver.dispatcher import create_request, to_response
-from jsonrpcserver.response import to_serializable_one
 
 from runtime_bridge import Caller, HostError
 from runtime_bridge.kernel import Params, Registry, call_method
 
+from ..lean_imports import without_init
 from ..wire import decode_line, encode_line
+
+with without_init("jsonrpcserver"):  # which loads jsonschema and an HTTP server
+    from jsonrpcserver.async_dispatcher import dispatch_request
+    from jsonrpcserver.dispatcher import create_request, to_response
+    from jsonrpcserver.response import to_serializable_one
+    from jsonrpcserver.result import Error, Result, Success
 
 MAX_LINE = 64 << 20
 MAX_BATCH = 10_000

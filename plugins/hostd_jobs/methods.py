@@ -16,7 +16,7 @@ from .spec import JobSpec, Schedule
 MAX_BATCH = 10_000
 _TITLE = 200
 
-JobId = Annotated[str, Field(pattern=r"^[\w:.-]{1,200}$")]
+JobId = Annotated[str, Field(pattern=r"^[\w:.-]+$", max_length=200)]
 
 
 class Backend(Protocol):

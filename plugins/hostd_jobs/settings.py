@@ -12,7 +12,9 @@ class Settings(BaseModel):
 
     temporal: str | None = Field(None, description="HOST:PORT of Temporal, to join a fleet.")
     namespace: str = "default"
-    task_queue: str = Field("hostd", pattern=r"^[\w-]{1,100}$", description="Names the fleet.")
+    task_queue: str = Field(
+        "hostd", pattern=r"^[\w-]+$", max_length=100, description="Names the fleet."
+    )
     api_key_env: str | None = Field(None, description="The variable or credential with the key.")
     tls: bool | None = Field(None, description="By default, on with a key or a certificate.")
     tls_ca: str | None = Field(None, description="A PEM file, in place of the system's roots.")

@@ -51,7 +51,7 @@ class JobSpec(BaseModel):
 class Schedule(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
-    name: str = Field(pattern=r"^[A-Za-z0-9][\w-]{0,63}$")
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
     cron: str = Field(max_length=200)
     job: JobSpec
     time_zone: str = Field("UTC", max_length=100)

@@ -1,0 +1,37 @@
+"""Ways to import a library without the parts of it that the daemon never runs.
+
+Such parts would take a third of the daemon's start, and 9 MiB. A plugin that imports what was left
+out still gets it.
+"""
+
+import importlib.util
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
+
+
+@contextmanager
+def without_init(package: str) -> Iterator[None]:
+    """Within the block, importing a module of `package` does not run the package's `__init__`."""
+    spec = importlib.util.find_spec(package)
+    with _standing_in({package: spec and importlib.util.module_from_spec(spec)}):
+        yield
+
+
+@contextmanager
+def without(*packages: str) -> Iterator[None]:
+    """Within the block, a library that looks for these optional packages does not find them."""
+    with _standing_in(dict.fromkeys(packages)):
+        yield
+
+
+@contextmanager
+def _standing_in(modules: Mapping[str, ModuleType | None]) -> Iterator[None]:
+    absent = {name: module for name, module in modules.items() if name not in sys.modules}
+    sys.modules.update(absent)  # type: ignore[arg-type]  # None makes an import fail
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
