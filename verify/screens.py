@@ -96,7 +96,8 @@ cents = sum(price.cents for price in prices)
 ```
 """
 WIDER_THAN_ITS_PLACE = """() => [...document.querySelectorAll("html, .scroller, .log, nav")]
-    .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.className || box.tagName)"""
+    .filter((box) => box.scrollWidth > box.clientWidth)
+    .map((box) => box.className || box.tagName)"""
 
 
 def main() -> int:

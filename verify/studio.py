@@ -45,12 +45,12 @@ def main() -> int:
         daemon = stack.enter_context(Daemon(report.logs, python=python))
         with report.check("a cookie opens credential status and settings") as check:
             log_in(check, daemon)
-        with report.check(f"{CYCLES} unloads under an open page leave nothing") as check:
-            with chromium() as browser:
-                cycle(check, daemon, browser.new_page())
-        with report.check(f"a session of {EVENTS} events opens and scrolls") as check:
-            with chromium() as browser:
-                scroll(check, daemon, browser.new_page())
+        for claim, verify in (
+            (f"{CYCLES} unloads under an open page leave nothing", cycle),
+            (f"a session of {EVENTS} events opens and scrolls", scroll),
+        ):
+            with report.check(claim) as check, chromium() as browser:
+                verify(check, daemon, browser.new_page())
     return report.exit_code
 
 
@@ -104,7 +104,7 @@ def cycle(check: Check, daemon: Daemon, page: Page) -> None:
     check.equal(daemon.call("host.resources")["problems"], [], "the Host's list of problems")
     unreachable = ("WebSocket connection to", "Failed to load resource")
     check.equal([each for each in errors if not each.startswith(unreachable)], [], "page errors")
-    check.record(baseline=baseline, loaded=loaded)
+    check.record(added_while_loaded=dict(Counter(loaded) - Counter(baseline)))
 
 
 def scroll(check: Check, daemon: Daemon, page: Page) -> None:

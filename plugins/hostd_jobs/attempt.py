@@ -26,7 +26,10 @@ MAX_DIFF = 256 << 10
 MAX_SHOWN = 8 << 10
 
 _SESSION_SETTINGS = ("agent", "runtime", "model", "approval_policy", "sandbox_mode", "approvals")
-_OF_APPROVAL = ("approval_id", "tool", "reason", "command", "diff", "host", "arguments")
+_OF_APPROVAL = (
+    *("approval_id", "time", "tool", "arguments", "command", "cwd", "diff", "host"),
+    *("reason", "rule", "outside", "note", "justification", "saves"),
+)
 
 
 class Attempt:

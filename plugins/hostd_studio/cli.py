@@ -82,6 +82,7 @@ def _show_window(link: str) -> int:
         import webview
     except ImportError:
         raise ClientError(f"A window needs pywebview. {install}.") from None
+    webview.settings["ALLOW_DOWNLOADS"] = True
     webview.create_window(
         "hostd Studio", link, width=1280, height=820, min_size=(380, 520), text_select=True
     )

@@ -62,7 +62,8 @@ class Studio:
         async def forward(event: Event) -> None:
             if not event["type"].startswith(_CHATTER):
                 await caller.drained()
-                caller.notify("studio.changed", {"type": event["type"]})
+                change = {key: event.get(key) for key in ("type", "session_id", "seq")}
+                caller.notify("studio.changed", change)
 
         caller.bridge.listen("*", forward)
         return {"user_home": str(Path.home())}

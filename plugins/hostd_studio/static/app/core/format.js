@@ -45,6 +45,11 @@ export function tilde(text) {
   );
 }
 
+/** A path as the user typed it, for the Host. @param {string} path */
+export function absolute(path) {
+  return path.trim().replace(/^~(?=\/|$)/, () => userHome.value);
+}
+
 /** A command as one would type it. @param {string | string[]} command */
 export function commandLine(command) {
   if (!Array.isArray(command)) return String(command);

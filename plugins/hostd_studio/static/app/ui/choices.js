@@ -51,6 +51,14 @@ export function ChoiceFields({ choice }) {
   );
 }
 
+/** It suggests `folders`. @param {{folders: string[]}} props The others are an input's. */
+export function FolderInput({ folders, ...props }) {
+  return html`
+    <input class="mono" list="folders" placeholder="~/path/to/project" ...${props} />
+    <datalist id="folders">${folders.map((each) => html`<option value=${tilde(each)} />`)}</datalist>
+  `;
+}
+
 /** @param {{value: string, onChange: (cwd: string) => void}} props */
 export function ProjectPicker(props) {
   const options = [["", t("All projects")], ...useFolders().map((cwd) => [cwd, tilde(cwd)])];

@@ -18,8 +18,9 @@ import { toast } from "./toasts.js";
  */
 export function Button({ onClick, kind, icon, label, disabled, children }) {
   const [busy, setBusy] = useState(false);
-  async function click() {
-    if (busy || !onClick) return;
+  async function click(/** @type {MouseEvent} */ event) {
+    // The second half of a double click may land on what has moved here, such as the next approval.
+    if (busy || !onClick || event.detail > 1) return;
     setBusy(true);
     try {
       await onClick();

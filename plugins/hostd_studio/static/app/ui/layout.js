@@ -33,7 +33,7 @@ export function Section({ title, about, actions, children }) {
   return html`<section class="stack" aria-label=${title}>
     <header class="row wrap">
       <div class="grow heading"><h2>${title}</h2>${about && html`<p class="muted">${about}</p>`}</div>
-      ${actions}
+      <div class="row">${actions}</div>
     </header>
     ${children}
   </section>`;

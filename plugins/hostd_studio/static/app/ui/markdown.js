@@ -7,6 +7,7 @@ import { useMemo } from "preact/hooks";
 import { html } from "../core/html.js";
 import { CopyButton } from "./controls.js";
 import { Diff } from "./diff.js";
+import { highlighted } from "./highlight.js";
 
 /** @import { MarkedToken, Token, Tokens } from "marked" */
 /** @import { Children } from "../core/html.js" */
@@ -83,7 +84,7 @@ function one(token) {
 function codeBlock({ lang, text }) {
   return html`<div class="code-block">
     <header class="row"><span class="grow muted">${lang}</span><${CopyButton} text=${text} /></header>
-    ${lang === "diff" ? html`<${Diff} text=${text} />` : html`<pre>${text}</pre>`}
+    ${lang === "diff" ? html`<${Diff} text=${text} />` : html`<pre>${highlighted(text, lang)}</pre>`}
   </div>`;
 }
 

@@ -1,9 +1,10 @@
 import { call } from "../../core/connection.js";
+import { absolute, tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { go, link } from "../../core/router.js";
 import { useDraft } from "../../core/store.js";
-import { ChoiceFields, useAgents, useFolders } from "../../ui/choices.js";
+import { ChoiceFields, FolderInput, useAgents, useFolders } from "../../ui/choices.js";
 import { Button, Select } from "../../ui/controls.js";
 import { bindings, Checkbox, Field, Form } from "../../ui/forms.js";
 import { Sheet } from "../../ui/layout.js";
@@ -18,16 +19,19 @@ export function Submission({ scheduled }) {
   );
   const folders = useFolders();
   const defaults = {
-    place: folders[0],
+    place: tilde(folders[0] ?? ""),
     time_zone: Intl.DateTimeFormat().resolvedOptions().timeZone,
   };
   const { text, choice, flag } = bindings(edits ?? {}, setEdits, defaults);
+  const isRepository = /^[^/]+:/.test(edits?.place ?? "");
 
   async function submit() {
     const given = Object.entries({ ...defaults, ...edits }).filter(([, value]) => value);
-    const { name, cron, time_zone, place, ...settings } = Object.fromEntries(given);
-    const isRepository = /^[^/]+:/.test(place);
-    const job = { ...settings, [isRepository ? "repo" : "cwd"]: place.trim() };
+    const { name, cron, time_zone, place, ref, ...settings } = Object.fromEntries(given);
+    const job = {
+      ...settings,
+      ...(isRepository ? { repo: place.trim(), ref } : { cwd: absolute(place) }),
+    };
     if (scheduled) {
       await call("schedule.add", { schedule: { name, cron, time_zone, job } });
       go(["jobs", "schedules"]);
@@ -53,13 +57,10 @@ export function Submission({ scheduled }) {
     <${Form} onSubmit=${submit} actions=${html`<${Button} kind="primary">${t("Submit")}<//>`}>
       ${scheduled && timing}
       <${Field} label=${t("Task")}><textarea required rows="5" ...${text("task")} /><//>
-      <div class="columns">
-        <${Field} label=${t("Folder or git URL")} hint=${t("A URL gets a fresh checkout.")}>
-          <input required class="mono" list="folders" placeholder="/path/to/project" ...${text("place")} />
-        <//>
-        <${Field} label=${t("Branch, tag or commit")}><input class="mono" ...${text("ref")} /><//>
-      </div>
-      <datalist id="folders">${folders.map((each) => html`<option value=${each} />`)}</datalist>
+      <${Field} label=${t("Folder or git URL")} hint=${t("A URL gets a fresh checkout.")}>
+        <${FolderInput} required folders=${folders} ...${text("place")} />
+      <//>
+      ${isRepository && html`<${Field} label=${t("Branch, tag or commit")}><input class="mono" ...${text("ref")} /><//>`}
       <div class="columns">
         <${Field} label=${t("Agent")}>
           <${Select} options=${[["", t("No agent")], ...useAgents()]} ...${choice("agent")} />

@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
 import { call, unlessDisconnected } from "../../core/connection.js";
+import { absolute } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
@@ -110,7 +111,7 @@ function change(method, name) {
 function LoadDialog() {
   const [request, setRequest] = useState({ path: "" });
   return html`<${Dialog} title=${t("Load from a path")} verb=${t("Load")}
-    onSubmit=${() => call("plugin.load", { path: request.path.trim() })}>
+    onSubmit=${() => call("plugin.load", { path: absolute(request.path) })}>
     <${Field} label=${t("Path")} hint=${t("A .py file or a package. It runs with your rights, outside the sandbox.")}>
       <input class="mono" required placeholder="/path/to/plugin.py" ...${bindings(request, setRequest).text("path")} />
     <//>

@@ -1,11 +1,12 @@
-import { useRef, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { call } from "../../core/connection.js";
+import { absolute, tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
 import { go, link } from "../../core/router.js";
 import { useDraft } from "../../core/store.js";
-import { ChoiceFields, useAgents, useFolders } from "../../ui/choices.js";
+import { ChoiceFields, FolderInput, useAgents, useFolders } from "../../ui/choices.js";
 import { Select } from "../../ui/controls.js";
 import { bindings, Field } from "../../ui/forms.js";
 import { BackLink } from "../../ui/layout.js";
@@ -19,20 +20,18 @@ export function Start({ query }) {
   const folders = useFolders();
   const model = useQuery("model.describe", {}, { on: ["config.", "credentials.", "plugin."] });
   const [text, setText] = useDraft("new-session", "");
-  const [chosen, setChosen] = useState(
-    /** @type {Json} */ ({ cwd: query.get("cwd"), agent: query.get("agent") }),
-  );
+  const [chosen, setChosen] = useState(/** @type {Json} */ ({ agent: query.get("agent") }));
   /** @type {Json} */
-  const settings = { ...chosen, cwd: chosen.cwd ?? folders[0] ?? "" };
+  const settings = { ...chosen, cwd: chosen.cwd ?? tilde(query.get("cwd") ?? folders[0] ?? "") };
   const { text: field, choice } = bindings(settings, setChosen);
-  const folder = useRef(/** @type {HTMLInputElement | null} */ (null));
 
   async function start(/** @type {Json[]} */ input) {
     if (!settings.cwd.trim()) {
-      folder.current?.focus();
       throw new Error(t("Say which folder the agent should work in."));
     }
-    const given = Object.entries(settings).filter(([, value]) => value);
+    const given = Object.entries({ ...settings, cwd: absolute(settings.cwd) }).filter(
+      ([, value]) => value,
+    );
     const { session_id } = await call("session.create", Object.fromEntries(given));
     await call("turn.start", { session_id, input });
     go(["sessions", session_id]);
@@ -54,9 +53,8 @@ export function Start({ query }) {
         html`<${Notice} action=${html`<a href=${link(["settings"])}>${t("Settings")}</a>`}>${warning}<//>`
       }
       <${Field} label=${t("Folder")}>
-        <input class="mono" list="folders" placeholder="/path/to/project" ref=${folder} ...${field("cwd")} />
+        <${FolderInput} folders=${folders} ...${field("cwd")} />
       <//>
-      <datalist id="folders">${folders.map((each) => html`<option value=${each} />`)}</datalist>
       <div class="columns">
         <${Field} label=${t("Agent")}>
           <${Select} options=${[["", t("No agent")], ...useAgents()]} ...${choice("agent")} />

@@ -15,6 +15,7 @@ export function useTranscript(session_id) {
   const [frames, setFrames] = useState(0);
   useLayoutEffect(() => {
     let current = true;
+    let caughtUp = false;
     let frame = 0;
     function draw() {
       frame ||= requestAnimationFrame(() => {
@@ -24,6 +25,7 @@ export function useTranscript(session_id) {
     }
     // Pages are much quicker than one notification for each event.
     async function catchUpAndFollow() {
+      caughtUp = false;
       for (let more = true; more; ) {
         const page = await call("session.events", {
           session_id,
@@ -34,19 +36,27 @@ export function useTranscript(session_id) {
         for (const event of page.events) transcript.apply(event);
         more = page.more;
       }
+      caughtUp = true;
       transcript.forgetPreview(); // it would have a gap
       draw();
       await call("session.subscribe", { session_id, after: transcript.seq });
     }
-    const stop = listen("session.event", (event) => {
-      if (event.session_id !== session_id) return;
-      transcript.apply(event);
-      draw();
-    });
-    catchUpAndFollow().catch(() => {}); // session.get fails alike, and the page shows its error
+    const follow = () => catchUpAndFollow().catch(() => {}); // the page shows session.get's error
+    const stops = [
+      listen("session.event", (event) => {
+        if (!caughtUp || event.session_id !== session_id) return;
+        transcript.apply(event);
+        draw();
+      }),
+      // A session that another client closes drops its subscribers without a word.
+      listen("studio.changed", (change) => {
+        if (caughtUp && change.session_id === session_id && change.seq > transcript.seq) follow();
+      }),
+    ];
+    follow();
     return () => {
       current = false;
-      stop();
+      for (const stop of stops) stop();
       cancelAnimationFrame(frame);
       call("session.unsubscribe", { session_id }).catch(() => {});
     };
