@@ -1,5 +1,6 @@
 """Tells the model when a failure looks like the sandbox's doing, and what it can do about it."""
 
+import os
 import re
 from pathlib import Path
 
@@ -23,7 +24,7 @@ _FILES = re.compile(
 )
 
 
-def explain(output: str, limits: Limits) -> str | None:
+def explain(output: str, limits: Limits, backend: str | None) -> str | None:
     text = output.lower()
     if _CREDENTIALS.search(text) or any(_names(output, path) for path in limits.unreadable):
         return _prompt("credentials")
@@ -31,8 +32,16 @@ def explain(output: str, limits: Limits) -> str | None:
         return _prompt("network")
     if _FILES.search(text):
         writable = ", ".join(str(path) for path in limits.writable if path != limits.cache)
-        return _prompt("files").format(mode=limits.mode, writable=writable or "nothing")
+        words = _prompt("files").format(mode=limits.mode, writable=writable or "nothing")
+        if backend == "landlock" and (path := _hidden_in_workspace(limits)):
+            return f"{_prompt('split').format(path=path)}\n{words}"
+        return words
     return None
+
+
+def _hidden_in_workspace(limits: Limits) -> Path | None:
+    inside = (path for path in limits.unreadable if any(map(path.is_relative_to, limits.writable)))
+    return next(filter(os.path.lexists, inside), None)
 
 
 def _names(output: str, path: Path) -> bool:

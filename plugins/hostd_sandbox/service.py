@@ -83,7 +83,8 @@ class SandboxService:
         return process
 
     def explain(self, output: str, limits: Limits) -> str | None:
-        return explain(output, limits)
+        backend = self._choice and self._choice.backend
+        return explain(output, limits, backend.status.backend if backend else None)
 
     @hookimpl
     async def hostd_doctor(self) -> list[Check]:

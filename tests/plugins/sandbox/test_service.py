@@ -64,6 +64,13 @@ async def test_a_denial_is_explained_and_an_ordinary_failure_is_not(box, site):
     assert box.service.explain((await box.run("cat ~/.sshd"))[1], box.limits()) is None
 
 
+async def test_landlock_says_why_a_folder_with_a_hidden_file_takes_no_new_one(make_box):
+    box = await make_box(backend="landlock")
+    (box.repo / ".env").touch()
+    _, output = await box.run("touch new", unreadable=[".env"])
+    assert ".env is hidden" in box.service.explain(output, box.limits(unreadable=[".env"]))
+
+
 def test_a_macos_profile_takes_paths_as_parameters_and_denies_last(tmp_path):
     (repo := tmp_path.resolve() / 'a") (allow default) ("').mkdir()
     limits = Limits("workspace-write", (repo,), (repo / ".git/hooks",), (Path("/secret"),))
