@@ -35,6 +35,10 @@ class Choice:
     passed_over: dict[str, str]
     """Why each back end that was preferred to it does not work."""
 
+    @property
+    def causes(self) -> str:
+        return "; ".join(f"{name} ({cause})" for name, cause in self.passed_over.items())
+
 
 async def choose(bridge: RuntimeBridge, settings: Settings) -> Choice:
     passed_over = {}

@@ -15,12 +15,12 @@ _GET_BUBBLEWRAP = (
 
 def checks(choice: Choice) -> Iterator[Check]:
     if not (backend := choice.backend):
-        detail = f"None works, so every command asks to run unconfined: {why_none(choice)}."
+        detail = f"None works, so every command asks to run unconfined: {choice.causes}."
         yield Check("sandbox", "error", detail, _GET_BUBBLEWRAP)
         return
     status = backend.status
     version = f" ABI {backend.abi}" if isinstance(backend, Landlock) else ""
-    passed_over = f" Not usable: {why_none(choice)}." if choice.passed_over else ""
+    passed_over = f" Not usable: {choice.causes}." if choice.passed_over else ""
     yield Check("sandbox", "ok", f"{status.backend}{version} is in force.{passed_over}")
     detail = f"Not enforced: {'; '.join(status.not_enforced)}."
     if status.backend == "bubblewrap":
@@ -39,7 +39,3 @@ def checks(choice: Choice) -> Iterator[Check]:
             " One that needs them asks to run outside.",
             "It takes Linux 5.14 and pidfd_getfd, which Docker allows with --cap-add SYS_PTRACE.",
         )
-
-
-def why_none(choice: Choice) -> str:
-    return "; ".join(f"{name} ({cause})" for name, cause in choice.passed_over.items())

@@ -1,10 +1,13 @@
-"""The `sandbox` service."""
+"""The `sandbox` service. Its parts are imported at first use, to keep the Host's start quick."""
+
+from __future__ import annotations
 
 import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -20,12 +23,10 @@ from runtime_bridge import (
     hookimpl,
 )
 
-from .backend import Command
-from .choice import Choice, choose
-from .denials import explain
-from .doctor import checks, why_none
-from .proxy import Proxy, proxy_variables
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .choice import Choice
 
 
 class SandboxService:
@@ -53,9 +54,11 @@ class SandboxService:
         stderr: Stdio = "pipe",
         grace: float = 5.0,
     ) -> Process:
+        from .backend import Command
+
         choice = await self._chosen()
         if not (backend := choice.backend):
-            raise SpawnError(f"No sandbox works here: {why_none(choice)}. See `hostd doctor`.")
+            raise SpawnError(f"No sandbox works here: {choice.causes}. See `hostd doctor`.")
         _ensure_found(argv, cwd, env)
         env = {**_kept_downloads(env), **env, **limits.variables()}
         proxy = None
@@ -64,6 +67,8 @@ class SandboxService:
                 if limits.cache and not limits.cache.is_dir():
                     _make_cache(limits.cache)
                 if callable(network) and backend.status.enforces_hosts:
+                    from .proxy import Proxy, proxy_variables
+
                     proxy = Proxy(bridge.child("proxy"), network, env)
                     on_failure.callback(proxy.release)
                     env |= proxy_variables(proxy.port)
@@ -83,17 +88,23 @@ class SandboxService:
         return process
 
     def explain(self, output: str, limits: Limits) -> str | None:
+        from .denials import explain
+
         backend = self._choice and self._choice.backend
         return explain(output, limits, backend.status.backend if backend else None)
 
     @hookimpl
     async def hostd_doctor(self) -> list[Check]:
+        from .doctor import checks
+
         if self._choice and not self._choice.backend:
             self._choice = None  # the user may have mended it
         return list(checks(await self._chosen()))
 
     async def _chosen(self) -> Choice:
         if not self._choice:
+            from .choice import choose
+
             async with self._choosing:
                 self._choice = self._choice or await choose(self._bridge, self._settings)
         return self._choice
