@@ -14,10 +14,10 @@ FOLDER = Path(__file__).resolve().parent
 
 
 def scripts() -> list[str]:
-    """Each module here, and each package with a `__main__`. The demo is for people to watch."""
+    """Each module here, and each package with a `__main__`. The demo and bench check nothing."""
     modules = {file.stem for file in FOLDER.glob("[!_]*.py")}
     packages = {file.parent.name for file in FOLDER.glob("*/__main__.py")}
-    return sorted((modules | packages) - {"demo"})
+    return sorted((modules | packages) - {"bench", "demo"})
 
 
 def run(name: str) -> tuple[str, str, str]:
