@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ._context import log_fields
+from ._context import log_fields, running_as
 from ._events import Event
 from ._fork_server import ForkServer
 from ._hooks import Hook, checked_hooks
@@ -54,6 +54,7 @@ __all__ = [
     "kill_descendants",
     "log_fields",
     "resolved",
+    "running_as",
 ]
 
 ReadConfig = Callable[[Sequence[str]], Mapping[str, Any]]

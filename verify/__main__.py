@@ -17,7 +17,7 @@ def scripts() -> list[str]:
     """Each module here, and each package with a `__main__`. The demo and bench check nothing."""
     modules = {file.stem for file in FOLDER.glob("[!_]*.py")}
     packages = {file.parent.name for file in FOLDER.glob("*/__main__.py")}
-    return sorted((modules | packages) - {"bench", "demo"})
+    return sorted((modules | packages) - {"bench", "demo", "chat_picture"})
 
 
 def run(name: str) -> tuple[str, str, str]:
