@@ -30,14 +30,14 @@ class Git:
         *args: str,
         given: bytes = b"",
         limit: int | None = None,
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str] = _NO_CONFIGURATION,
         accept: int = 0,
     ) -> bytes:
         """Its output. With a `limit`, it is stopped once that many bytes have come."""
         process = await self._bridge.open_process(
             [*self._argv, *args],
             cwd=self._work_tree,
-            env={**base_environment(), **_NO_CONFIGURATION, **(env or {})},
+            env={**base_environment(), **env},
             grace=1,
         )
         assert process.stdin
@@ -69,6 +69,13 @@ class Git:
         if code not in (0, accept):
             raise HostError(f"git {args[0]}: {complaint.decode(errors='replace').strip()}")
         return bytes(output)
+
+    async def users_setting(self, name: str) -> str:
+        """From the user's global configuration. Reading it runs nothing."""
+        with suppress(HostError):
+            value = await self.run("config", "--global", "--includes", "--get", name, env={})
+            return os.fsdecode(value).strip()
+        return ""
 
     async def paths(self, *args: str, given: Iterable[str] = (), accept: int = 0) -> list[str]:
         """For a command that is told, with `-z`, to end each path with a NUL."""

@@ -1,8 +1,12 @@
 """The `rewind.*` methods: take the files, the conversation or both back to before a turn."""
 
 import os
+import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from runtime_bridge import Audit, Event, HostError, InvalidArguments, NotFound, RuntimeBridge
 
@@ -10,6 +14,8 @@ from .shadow import Shadow
 from .store import Checkpoint, Store
 
 MAX_TURN_TEXT = 2_000
+
+_REPLACED = "undo:"
 
 
 @dataclass(slots=True)
@@ -46,24 +52,21 @@ class Rewind:
         """Go back to before a turn. Every change to the files since then goes, whoever made it."""
         turns, checkpoint = await self._plan(session_id, turn_id, conversation, files)
         await self._ensure_idle(session_id)
-        changed, replaced = await self._restore(session_id, checkpoint)
-        if conversation:
-            point = {"session_id": session_id, "turn_id": turn_id}
-            seq = (await self._bridge.call("session.rewind", point))["seq"]
-            self._store.put(_undo(session_id), session_id, replace(replaced, seq=seq))
-        return {"turns": turns, **changed}
+        point = {"turn_id": turn_id} if conversation else None
+        return {"turns": turns, **await self._go(session_id, checkpoint, "session.rewind", point)}
 
-    async def undo(self, session_id: str) -> Event:
-        """Bring back what the last rewind replaced. Undoing again brings the rewind back."""
+    async def undo(
+        self, session_id: str, steps: Annotated[int, Field(ge=1, le=1_000)] = 1
+    ) -> Event:
+        """Bring back what the last `steps` rewinds replaced. An undo counts as a rewind too."""
         await self._ensure_idle(session_id)
-        if not (checkpoint := self._store.get(_undo(session_id))):
-            raise NotFound("The session has no rewind to undo.")
-        changed, replaced = await self._restore(session_id, checkpoint)
-        if checkpoint.seq:
-            point = {"session_id": session_id, "seq": checkpoint.seq}
-            seq = (await self._bridge.call("session.restore", point))["seq"]
-            self._store.put(_undo(session_id), session_id, replace(replaced, seq=seq))
-        return changed
+        replaced = self._store.newest(_REPLACED, session_id, steps)[::-1]
+        if len(replaced) < steps:
+            count = f"only {len(replaced)}" if replaced else "no rewind"
+            raise NotFound(f"The session has {count} to undo.")
+        checkpoint = next((each for each in replaced if each.snapshot), None)
+        point = next(({"seq": each.seq} for each in replaced if each.seq), None)
+        return await self._go(session_id, checkpoint, "session.restore", point)
 
     async def diff(self, session_id: str, turn_id: str | None = None) -> Event:
         """How the files have changed since before a turn, by default the first."""
@@ -103,20 +106,25 @@ class Rewind:
             )
             return await _describe(shadow, *(trees[::-1] if backwards else trees))
 
-    async def _restore(
-        self, session_id: str, checkpoint: Checkpoint | None
-    ) -> tuple[Event, Checkpoint]:
-        """What changed, and what was there. That is stored first, so nothing is ever lost."""
-        if not (checkpoint and checkpoint.snapshot):
-            return {"files": [], "diff": ""}, Checkpoint(Path(), None)
-        async with self._store.shadow(checkpoint.root) as shadow:
-            now, then = await shadow.comparable_with(checkpoint.snapshot), checkpoint.snapshot
-            changed = await _describe(shadow, now.tree, then.tree)
-            self._audit.record("rewind", session_id=session_id, files=len(changed["files"]))
-            replaced = Checkpoint(checkpoint.root, now)
-            self._store.put(_undo(session_id), session_id, replaced)
-            await shadow.switch(now.tree, then.tree)
-        return changed, replaced
+    async def _go(
+        self, session_id: str, checkpoint: Checkpoint | None, method: str, point: Event | None
+    ) -> Event:
+        """To a checkpoint's files, and a point in the conversation. What was there is kept."""
+        name, replaced = _REPLACED + secrets.token_hex(8), Checkpoint(Path(), None)
+        changed: Event = {"files": [], "diff": ""}
+        if checkpoint and (then := checkpoint.snapshot):
+            async with self._store.shadow(checkpoint.root) as shadow:
+                now = await shadow.comparable_with(then)
+                await shadow.ensure_switchable(now.tree, then.tree)
+                changed = await _describe(shadow, now.tree, then.tree)
+                self._audit.record("rewind", session_id=session_id, files=len(changed["files"]))
+                replaced = Checkpoint(checkpoint.root, now)
+                self._store.put(name, session_id, replaced)
+                await shadow.switch(now.tree, then.tree)
+        if point:
+            seq = (await self._bridge.call(method, {"session_id": session_id, **point}))["seq"]
+            self._store.put(name, session_id, replace(replaced, seq=seq))
+        return changed
 
     async def _ensure_idle(self, session_id: str) -> None:
         if (await self._bridge.call("session.get", {"session_id": session_id}))["running"]:
@@ -154,7 +162,3 @@ async def _describe(shadow: Shadow, old: str, new: str) -> Event:
         for path, change in (await shadow.changes(old, new)).items()
     ]
     return {"files": files, "diff": await shadow.diff(old, new)}
-
-
-def _undo(session_id: str) -> str:
-    return f"undo:{session_id}"

@@ -21,7 +21,15 @@ import anyio.to_thread
 from runtime_bridge import HostError, RuntimeBridge
 
 from .git import Git
-from .survey import Repository, among, sort_out, unlike_their_blobs
+from .survey import (
+    Repository,
+    TooLarge,
+    among,
+    in_the_way,
+    sort_out,
+    still_there,
+    unlike_their_blobs,
+)
 
 MAX_DIFF = 1 << 20
 
@@ -57,31 +65,39 @@ class Shadow:
             yield
 
     async def snapshot(self, hidden: Sequence[str]) -> Snapshot:
+        if Path.home().resolve().is_relative_to(self._root):
+            raise HostError(
+                f"{self._root} is a home folder, or above one, where all else writes too."
+            )
         repository = Repository.at(self._root)
-        if not (self._folder / "ready").exists():
-            await self._create(repository)
-        excludes = [f"--exclude-from={path}" for path in repository.excludes] if repository else []
-        touched = _by_path(await self._git.paths("diff-files", "-z", "--name-status"))
-        changed = [path for path, change in touched.items() if change != "deleted"]
-        new = await self._git.paths("ls-files", "-z", "--others", "--exclude-standard", *excludes)
-        wanted, too_large = await anyio.to_thread.run_sync(
-            sort_out, self._root, changed, new, hidden, abandon_on_cancel=True
-        )
-        await self._forget(set(touched).difference(wanted))
-        if wanted:
-            update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-            await self._git.paths(*update, given=wanted)
-        return Snapshot(await self._write_tree(), [*hidden, *too_large])
+        if (self._folder / "ready").exists():
+            try:
+                return await self._update(repository, hidden)
+            except TooLarge:  # the repository may hold them by now, as after a pull
+                if not repository:
+                    raise
+        await self._create()
+        if repository:
+            await self._borrow(repository)
+        (self._folder / "ready").touch()
+        return await self._update(repository, hidden)
 
     async def comparable_with(self, then: Snapshot) -> Snapshot:
-        """The folder now, less the files that `then` lacks only because it passed over them."""
+        """The folder now, as far as `then` covers it, whatever has been ignored since."""
         now = await self.snapshot(then.left_out)
         changes = await self.changes(then.tree, now.tree)
         added = [path for path, change in changes.items() if change == "added"]
         passed_over = list(filter(among(then.left_out), added))
         if any(Path(path).name == ".gitignore" for path in changes):
             passed_over += await self._ignored_in(then.tree, added)
+        elif added:
+            passed_over += await _ignored(self._git, added)
+        missed = [path for path, change in changes.items() if change == "deleted"]
+        missed = await anyio.to_thread.run_sync(still_there, self._root, missed)
+        if not (passed_over or missed):
+            return now
         await self._forget(passed_over)
+        await self._copy(missed)
         return Snapshot(await self._write_tree(), [*now.left_out, *passed_over])
 
     async def changes(self, old: str, new: str) -> dict[str, str]:
@@ -93,9 +109,15 @@ class Shadow:
         ending = "\n[The diff is cut off.]\n" if len(patch) == MAX_DIFF else ""
         return patch.decode(errors="replace") + ending
 
+    async def ensure_switchable(self, now: str, then: str) -> None:
+        """git would write over an ignored file without a word, and no undo could bring it back."""
+        await self._ensure_stored(now, then)
+        changes = await self.changes(now, then)
+        if path := await anyio.to_thread.run_sync(in_the_way, self._root, changes):
+            raise HostError(f"{path} is in the way, and no checkpoint holds it. Move it first.")
+
     async def switch(self, now: str, then: str) -> None:
         """Make the files those of `then`. It changes nothing if one has changed since `now`."""
-        await self._ensure_stored(now, then)
         changes = await self.changes(now, then)
         modes = {
             self._root / path: status.st_mode
@@ -103,7 +125,8 @@ class Shadow:
             if change == "modified"
             and stat.S_ISREG((status := (self._root / path).lstat()).st_mode)
         }
-        await self._git.run("read-tree", "-m", "-u", now, then)
+        with anyio.CancelScope(shield=True):  # a caller that goes away must not leave it half done
+            await self._git.run("read-tree", "-m", "-u", now, then)
         for path, mode in modes.items():  # git knows only of the run bit
             if (mode ^ (restored := path.lstat().st_mode)) & 0o100 == 0 and stat.S_ISREG(restored):
                 path.chmod(stat.S_IMODE(mode))
@@ -111,44 +134,58 @@ class Shadow:
     async def prune(self, trees: Iterable[str]) -> None:
         await self._git.run("prune", "--", *trees)
 
-    async def _create(self, repository: Repository | None) -> None:
+    async def _create(self) -> None:
         for name in ("objects/info", "refs", "info"):
             (self._folder / name).mkdir(parents=True, exist_ok=True)
         (self._folder / "HEAD").write_text("ref: refs/heads/none\n")
         (self._folder / "config").write_text("[core]\nquotePath = false\nlooseCompression = 1\n")
         (self._folder / "info" / "attributes").write_text(_EXACT_BYTES)
-        if repository:
-            try:
-                await self._borrow(repository)
-            except (HostError, OSError):  # a split index, say: then every file is copied
-                (self._folder / "index").unlink(missing_ok=True)
-        (self._folder / "ready").touch()
+        if excludes := await self._git.users_setting("core.excludesFile"):
+            await self._git.run("config", "core.excludesFile", excludes)
 
     async def _borrow(self, repository: Repository) -> None:
-        alternates = self._folder / "objects" / "info" / "alternates"
-        alternates.write_bytes(os.fsencode(repository.objects) + b"\n")
-        shutil.copy2(repository.index, self._folder / "index")  # its time tells what may be stale
-        entries = await self._git.paths("ls-files", "-z", "--stage", "-v")
-        blobs = "".join(entry.split(" ", 3)[2] + "\n" for entry in entries)
-        sizes = await self._git.run("cat-file", "--batch-check=%(objectsize)", given=blobs.encode())
-        unlike = await anyio.to_thread.run_sync(
-            unlike_their_blobs, self._root, entries, sizes.decode().splitlines()
+        index = self._folder / "index"
+        (self._folder / "ready").unlink(missing_ok=True)
+        try:
+            alternates = self._folder / "objects" / "info" / "alternates"
+            alternates.write_bytes(os.fsencode(repository.objects) + b"\n")
+            shutil.copy2(repository.index, index)  # its time tells what may be stale
+            entries = await self._git.paths("ls-files", "-z", "--stage", "-v")
+            blobs = "".join(entry.split(" ", 3)[2] + "\n" for entry in entries).encode()
+            sizes = await self._git.run(
+                "cat-file", "--buffer", "--batch-check=%(objectsize)", given=blobs
+            )
+            unlike = await anyio.to_thread.run_sync(
+                unlike_their_blobs, self._root, entries, sizes.decode().splitlines()
+            )
+            await self._forget(unlike)
+            await self._git.run("update-index", "-q", "--refresh", accept=1)
+        except (HostError, OSError):  # a split index, say: then every file is copied
+            index.unlink(missing_ok=True)
+
+    async def _update(self, repository: Repository | None, hidden: Sequence[str]) -> Snapshot:
+        excludes = [f"--exclude-from={path}" for path in repository.excludes] if repository else []
+        touched = _by_path(await self._git.paths("diff-files", "-z", "--name-status"))
+        changed = [path for path, change in touched.items() if change != "deleted"]
+        new = await self._git.paths("ls-files", "-z", "--others", "--exclude-standard", *excludes)
+        wanted, too_large = await anyio.to_thread.run_sync(
+            sort_out, self._root, changed, new, hidden, abandon_on_cancel=True
         )
-        await self._forget(unlike)
+        literal = [f":(literal){path}" for path in hidden]
+        held = await self._git.paths("ls-files", "-z", "--", *literal) if hidden else []
+        await self._forget({*touched, *held}.difference(wanted))
+        await self._copy(wanted)
+        return Snapshot(await self._write_tree(), [*hidden, *too_large])
 
     async def _ignored_in(self, tree: str, paths: Sequence[str]) -> list[str]:
+        above = {str(folder / ".gitignore") for path in paths for folder in Path(path).parents}
         names = await self._git.paths("ls-tree", "-r", "-z", "--name-only", tree)
         with tempfile.TemporaryDirectory(dir=self._folder) as past:
-            for name in (name for name in names if Path(name).name == ".gitignore"):
+            for name in above.intersection(names):
                 if (file := Path(past, name).resolve()).is_relative_to(Path(past).resolve()):
                     file.parent.mkdir(parents=True, exist_ok=True)
                     file.write_bytes(await self._git.run("cat-file", "blob", f"{tree}:{name}"))
-            git = Git(self._bridge, self._folder, Path(past))
-            literal = (f"./{path}" for path in paths)
-            found = await git.paths(
-                "check-ignore", "--no-index", "-z", "--stdin", given=literal, accept=1
-            )
-        return [path.removeprefix("./") for path in found]
+            return await _ignored(Git(self._bridge, self._folder, Path(past)), paths)
 
     async def _ensure_stored(self, old: str, new: str) -> None:
         """git removes a file before it finds that the replacement is gone."""
@@ -158,12 +195,23 @@ class Shadow:
         if b" missing" in await self._git.run("cat-file", "--batch-check", given=blobs.encode()):
             raise HostError("This checkpoint needs objects that git has pruned from the project.")
 
+    async def _copy(self, paths: Sequence[str]) -> None:
+        if paths:
+            update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+            await self._git.paths(*update, given=paths)
+
     async def _forget(self, paths: Iterable[str]) -> None:
         if paths := list(paths):
             await self._git.paths("update-index", "--force-remove", "-z", "--stdin", given=paths)
 
     async def _write_tree(self) -> str:
         return (await self._git.run("write-tree", "--missing-ok")).decode().strip()
+
+
+async def _ignored(git: Git, paths: Iterable[str]) -> list[str]:
+    literal = (f"./{path}" for path in paths)
+    found = await git.paths("check-ignore", "--no-index", "-z", "--stdin", given=literal, accept=1)
+    return [path.removeprefix("./") for path in found]
 
 
 def _by_path(fields: Sequence[str]) -> dict[str, str]:

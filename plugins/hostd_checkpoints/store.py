@@ -19,7 +19,7 @@ import anyio.to_thread
 from runtime_bridge import HostError, RuntimeBridge, open_database
 
 from .shadow import Shadow, Snapshot
-from .survey import TooLarge
+from .survey import TooLarge, last_tidied
 
 if TYPE_CHECKING:
     import sqlite3
@@ -80,6 +80,13 @@ class Store:
         snapshot = Snapshot(row["tree"], json.loads(row["left_out"])) if row["tree"] else None
         return Checkpoint(Path(os.fsdecode(row["root"])), snapshot, row["problem"], row["seq"])
 
+    def newest(self, prefix: str, session_id: str, limit: int) -> list[Checkpoint]:
+        query = "SELECT name FROM checkpoints WHERE name GLOB ? AND session_id = ?"
+        rows = self._database.execute(
+            f"{query} ORDER BY rowid DESC LIMIT ?", [f"{prefix}*", session_id, limit]
+        )
+        return [checkpoint for row in rows if (checkpoint := self.get(row["name"]))]
+
     def put(self, name: str, session_id: str, checkpoint: Checkpoint) -> None:
         taken = checkpoint.snapshot
         row = [name, session_id, bytes(checkpoint.root), time.time()]
@@ -115,9 +122,10 @@ class Store:
 
     def _recent_refusal(self, root: Path) -> str | None:
         """Finding out that a folder is too large is slow, so it is not done in every turn."""
+        since = max(time.time() - REST_AFTER_TOO_LARGE, last_tidied(root))
         row = self._database.execute(
             "SELECT problem FROM checkpoints WHERE name = ? AND time > ?",
-            [f"refused:{self._folder_of(root).name}", time.time() - REST_AFTER_TOO_LARGE],
+            [f"refused:{self._folder_of(root).name}", since],
         ).fetchone()
         return str(row["problem"]) if row else None
 
@@ -127,7 +135,10 @@ class Store:
             roots = [row["root"] for row in database.execute(query, values)]
             database.execute(f"DELETE FROM checkpoints WHERE {condition}", values)
         for root in roots:
-            await self._free_unused(Path(os.fsdecode(root)))
+            try:
+                await self._free_unused(Path(os.fsdecode(root)))
+            except (HostError, OSError) as error:  # one folder must not keep the others' space
+                self._bridge.log.warning("checkpoints not pruned", cause=str(error))
 
     async def _free_unused(self, root: Path) -> None:
         async with self.shadow(root) as shadow:

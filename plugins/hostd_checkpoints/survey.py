@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -41,7 +41,16 @@ class Repository:
 
 
 def root_of(cwd: Path) -> Path:
-    return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+    """The repository around `cwd`. One that holds the home folder is for dotfiles, and is none."""
+    home = Path.home().resolve()
+    below = (folder for folder in (cwd, *cwd.parents) if not home.is_relative_to(folder))
+    return next((folder for folder in below if (folder / ".git").exists()), cwd)
+
+
+def last_tidied(root: Path) -> float:
+    """When a file last changed that decides how much of the folder a snapshot must copy."""
+    files = (root / ".gitignore", root / ".git" / "index")
+    return max((file.stat().st_mtime for file in files if file.is_file()), default=0)
 
 
 def among(places: Iterable[str]) -> Callable[[str], bool]:
@@ -73,6 +82,24 @@ def sort_out(
     return wanted, too_large
 
 
+def still_there(root: Path, paths: Iterable[str]) -> list[str]:
+    """Those that are files, with no link on the way to them."""
+    files = sort_out(root, list(paths), [], [])[0]
+    return [path for path in files if (folder := (root / path).parent).resolve() == folder]
+
+
+def in_the_way(root: Path, changes: Mapping[str, str]) -> Path | None:
+    """A file that stands where one is to be added, and that the changes do not account for."""
+    going = {root / path for path, change in changes.items() if change == "deleted"}
+    for path in (Path(path) for path, change in changes.items() if change == "added"):
+        steps = (root / step for step in (*reversed(path.parents), path))
+        place = next((step for step in steps if not _is_folder(step)), root / path)
+        for found in place.rglob("*") if _is_folder(place) else [place]:
+            if os.path.lexists(found) and not _is_folder(found) and found not in going:
+                return found
+    return None
+
+
 def unlike_their_blobs(root: Path, entries: Sequence[str], sizes: Sequence[str]) -> list[str]:
     """The index entries that cannot stand for the file: conflicts, submodules, flagged entries,
     and files that git changed on the way in (line endings, LFS), which shows in their size.
@@ -83,6 +110,10 @@ def unlike_their_blobs(root: Path, entries: Sequence[str], sizes: Sequence[str])
         for (facts, path), size in zip(described, sizes, strict=True)
         if not facts.startswith("H ") or size != str(_size_of_file(f"{root}/{path}"))
     ]
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _size_of_file(path: str) -> int | None:

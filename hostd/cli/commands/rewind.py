@@ -25,10 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("id", nargs="?", metavar="ID", help="the session (default: this folder's newest)")
     add("--only", choices=["conversation", "files"], help="leave the other as it is")
     add("-y", "--yes", action="store_true", help="do not ask")
-    add = parser.add_mutually_exclusive_group().add_argument
     add("-n", "--turns", type=int, default=1, metavar="N", help="go back N turns (default: 1)")
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--list", action="store_true", help="list the turns, each with its N")
-    add("--undo", action="store_true", help="take the last rewind back")
+    add("--undo", action="store_true", help="take the last rewind back, or the last N")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
             table((number, age(turn["time"]), turn["text"][:200]) for number, turn in turns)
             return 0
         if args.undo:
-            files = client.call("rewind.undo", named)["files"]
+            files = client.call("rewind.undo", {**named, "steps": args.turns})["files"]
             screen.line(f"Undid the rewind, and restored {plural(len(files), 'file')}.")
             return 0
         conversation = args.only != "files"

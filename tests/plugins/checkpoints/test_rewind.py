@@ -1,10 +1,12 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from hostd.client import RpcError
 from hostd.testing import Call, Hold, ScratchHost
+from hostd_checkpoints.store import Store
 from runtime_bridge import Message, Text
 
 
@@ -210,8 +212,6 @@ async def test_a_fork_goes_back_by_its_source_s_checkpoints(host, turn, session)
 
 @pytest.mark.parametrize("how", ["age", "deletion"])
 async def test_what_is_no_longer_needed_leaves_the_disk(tmp_path, model, how):
-    from hostd_checkpoints.store import Store
-
     async with ScratchHost(tmp_path, model) as host:
         bridge = host.bridge()
         store = Store(bridge, keep_days=1e-12 if how == "age" else 1)
@@ -224,3 +224,90 @@ async def test_what_is_no_longer_needed_leaves_the_disk(tmp_path, model, how):
         await (store.prune() if how == "age" else store.delete_session("two"))
         assert not objects.exists()
         assert store.get("two") is None
+
+
+async def test_a_file_that_has_since_been_ignored_comes_back_with_the_undo(
+    host, repository, turn, session
+):
+    point = await turn("rm a.txt; echo a.txt >> .gitignore")
+    await turn("true")
+    (repository / "a.txt").write_text("the only copy")
+    await host.call("rewind.apply", **point)
+    assert (repository / "a.txt").read_text() == "a.txt\n"
+    await host.call("rewind.undo", session_id=session)
+    assert (repository / "a.txt").read_text() == "the only copy"
+
+
+@pytest.mark.parametrize(
+    "command", ["rm a.txt; mkdir a.txt; echo mine > a.txt/.env", "rm -r d; echo d >> .gitignore"]
+)
+async def test_what_no_checkpoint_holds_is_never_written_over(host, repository, turn, command):
+    (repository / "d").mkdir()
+    (repository / "d" / "file").touch()
+    point = await turn(command)
+    (repository / "d").touch()
+    before = content(repository)
+    with pytest.raises(RpcError, match="in the way"):
+        await host.call("rewind.apply", **point)
+    assert content(repository) == before
+
+
+async def test_several_rewinds_can_be_undone(host, repository, turn, session):
+    first, second = await turn("echo 1 > a.txt"), await turn("echo 2 > a.txt")
+    (repository / "b.txt").write_text("the only copy")
+    before = content(repository)
+    await host.call("rewind.apply", **second)
+    await host.call("rewind.apply", **first, conversation=False)
+    await host.call("rewind.apply", **first, files=False)
+    with pytest.raises(RpcError, match="only 3"):
+        await host.call("rewind.undo", session_id=session, steps=4)
+    await host.call("rewind.undo", session_id=session, steps=3)
+    assert content(repository) == before
+    assert len((await host.call("rewind.turns", session_id=session))["turns"]) == 2
+    await host.call("rewind.undo", session_id=session)
+    assert (repository / "a.txt").read_text() == "a.txt\n"
+
+
+async def test_what_the_user_ignores_everywhere_is_left_alone(host, repository, turn):
+    (Path.home() / "ignored").write_text("*.notes\n")
+    git(repository, "config", "--global", "core.excludesFile", "~/ignored")
+    await host.call("rewind.apply", **await turn("touch my.notes"))
+    assert (repository / "my.notes").exists()
+
+
+async def test_a_committed_file_that_is_hidden_shows_in_no_diff(host, repository):
+    for name in ("a.txt", "b.txt"):
+        os.utime(repository / name, (0, 1e9))
+    git(repository, "status")
+    async with Store(host.bridge(), 1).shadow(repository) as shadow:
+        then = await shadow.snapshot(["a.txt"])
+        (repository / "a.txt").write_text("changed by the user")
+        assert (await shadow.comparable_with(then)).tree == then.tree
+
+
+async def test_committing_a_folder_past_the_limit_mends_it(host, repository, monkeypatch):
+    monkeypatch.setattr("hostd_checkpoints.survey.MAX_COPIED_FILES", 8)
+    store = Store(host.bridge(), 1)
+    for number in range(9):
+        (repository / f"{number}").touch()
+    await store.take("before", "s", repository, [])
+    git(repository, "add", ".")
+    for number in range(9):  # as after a copy: git's index is out of date, the content is not
+        os.utime(repository / f"{number}", (0, 1e9))
+    await store.take("after", "s", repository, [])
+    assert [bool(store.get(name).snapshot) for name in ("before", "after")] == [False, True]
+
+
+async def test_a_home_folder_is_never_taken_back_whole(host, model):
+    git(Path.home(), "init", "-q")
+    (project := Path.home() / "project").mkdir()
+
+    async def rewind_in(cwd):
+        session = await host.session(cwd=str(cwd), sandbox_mode="danger-full-access")
+        model.script(Call("shell", {"command": "touch made ~/mail"}), "done")
+        turn_id = (await host.run("go", session))["turn_id"]
+        return await host.call("rewind.apply", session_id=session, turn_id=turn_id)
+
+    assert (await rewind_in(project))["files"] == [{"path": "made", "change": "deleted"}]
+    with pytest.raises(RpcError, match="home folder"):
+        await rewind_in(Path.home())
