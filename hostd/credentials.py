@@ -8,10 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runtime_bridge import RuntimeBridge
-from runtime_bridge.kernel import Scope
-
-from .files import Stamp, invalid, read_text, stamp, write_atomically
+from runtime_bridge import RuntimeBridge, read_text, write_atomically
+from runtime_bridge.kernel import Scope, Stamp, invalid, stamp
 
 FORMAT = 1
 

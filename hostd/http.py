@@ -10,11 +10,10 @@ from typing import Any
 
 import anyio
 
-from runtime_bridge import HostError, RuntimeBridge, ScopeClosed
+from runtime_bridge import HostError, RuntimeBridge, ScopeClosed, write_atomically
 from runtime_bridge.kernel import ROUTES, Scope
 
 from .config.store import ConfigStore
-from .files import write_atomically
 
 _MAX_WEBSOCKET_MESSAGE = 64 << 20
 _MAX_ROUTE_DEPTH = 16

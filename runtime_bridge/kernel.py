@@ -16,6 +16,16 @@ from typing import Any
 
 from ._context import log_fields, running_as
 from ._events import Event
+from ._files import (
+    MAX_TEXT_FILE,
+    Stamp,
+    decode,
+    invalid,
+    parse_toml,
+    stamp,
+    storage_error,
+    sync_folder,
+)
 from ._fork_server import ForkServer
 from ._hooks import Hook, checked_hooks
 from ._methods import call_method
@@ -31,6 +41,7 @@ from ._tasks import Timer, resolved
 __all__ = [
     "DEADLINE",
     "HOOKS",
+    "MAX_TEXT_FILE",
     "METHODS",
     "PROVIDERS",
     "ROUTES",
@@ -45,16 +56,23 @@ __all__ = [
     "Resource",
     "Scope",
     "Signature",
+    "Stamp",
     "Table",
     "call_method",
     "checked_hooks",
+    "decode",
     "defining_site",
     "describe",
     "explain",
+    "invalid",
     "kill_descendants",
     "log_fields",
+    "parse_toml",
     "resolved",
     "running_as",
+    "stamp",
+    "storage_error",
+    "sync_folder",
 ]
 
 ReadConfig = Callable[[Sequence[str]], Mapping[str, Any]]

@@ -9,11 +9,18 @@ from typing import Any
 
 from pydantic import PositiveInt, ValidationError
 
-from runtime_bridge import Event, HostError, InvalidArguments, NotFound, RuntimeBridge
-from runtime_bridge.kernel import Scope, explain
+from runtime_bridge import (
+    Event,
+    HostError,
+    InvalidArguments,
+    NotFound,
+    RuntimeBridge,
+    read_text,
+    write_atomically,
+)
+from runtime_bridge.kernel import Scope, Stamp, explain, invalid, parse_toml, stamp
 
 from ..config.editing import with_value
-from ..files import Stamp, invalid, parse_toml, read_text, stamp, write_atomically
 from .preset import FORMAT, MODEL_ROUTES, Preset
 
 POLL_INTERVAL = 0.5
@@ -79,6 +86,7 @@ class AgentStore:
 
     def save(self, name: str, preset: dict[str, Any]) -> Event:
         """Create an agent, or give it these settings and no others. Comments are kept."""
+        self._follow_file(name)  # so that an edit saved a moment ago is kept as a revision
         text = read_text(path := self._path(name))
         try:
             old = parse_toml(text, path)

@@ -15,8 +15,8 @@ from pathlib import Path
 import anyio.to_thread
 
 from runtime_bridge import HostError
+from runtime_bridge.kernel import sync_folder
 
-from ..files import sync_folder
 from ..sessions.log import now
 from . import chain
 from .chain import Finding, Link

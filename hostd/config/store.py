@@ -7,10 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from runtime_bridge import HostError, InvalidArguments, RuntimeBridge
-from runtime_bridge.kernel import Scope, explain
+from runtime_bridge import HostError, InvalidArguments, RuntimeBridge, read_text, write_atomically
+from runtime_bridge.kernel import Scope, Stamp, explain, invalid, parse_toml, stamp
 
-from ..files import Stamp, invalid, parse_toml, read_text, stamp, write_atomically
 from .editing import split_key, with_value
 from .redaction import HIDDEN, redacted
 from .schema import Config, misplaced_keys, unknown_keys

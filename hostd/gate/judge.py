@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from runtime_bridge import Action, Effects, Event, HostError, Sandbox, Verdict
-from runtime_bridge.kernel import SERVICES, Entry, Registry, describe
+from runtime_bridge.kernel import SERVICES, Entry, Registry, describe, stamp
 
 from ..audit.trail import AuditTrail
-from ..files import stamp
 from ..hooks import call_hooks
 from ..policy import pins
 from ..policy.answers import described

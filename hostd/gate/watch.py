@@ -8,9 +8,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from runtime_bridge import HostError
+from runtime_bridge import HostError, read_text, write_atomically
 
-from ..files import read_text, write_atomically
 from ..home import Home
 from ..policy.store import project_file
 from .limits import fingerprints

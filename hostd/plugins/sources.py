@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from runtime_bridge import NotFound
+from runtime_bridge import NotFound, read_text
+from runtime_bridge.kernel import parse_toml
 
-from ..files import parse_toml, read_text
 from .modules import Modules
 
 GROUP = "hostd"

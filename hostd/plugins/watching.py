@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtime_bridge import Caller, HostError
+from runtime_bridge.kernel import Stamp, stamp
 
-from ..files import Stamp, stamp
 from .modules import python_files
 from .plugin import Plugin
 

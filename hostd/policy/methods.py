@@ -13,9 +13,10 @@ from runtime_bridge import (
     HostError,
     InvalidArguments,
     RuntimeBridge,
+    write_atomically,
 )
+from runtime_bridge.kernel import MAX_TEXT_FILE
 
-from ..files import MAX_TEXT_FILE, write_atomically
 from ..sessions.instructions import repository_root
 from ..sessions.params import Name
 from ..sessions.setup import Setup, working_folder

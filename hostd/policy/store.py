@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from runtime_bridge import HostError
+from runtime_bridge import HostError, read_text, write_atomically
+from runtime_bridge.kernel import Stamp, invalid, parse_toml, stamp
 
 from ..agents.preset import Preset
-from ..files import Stamp, invalid, parse_toml, read_text, stamp, write_atomically
 from ..home import Home
 from .layers import Author, Layer, Rulebook
 from .schema import Rule

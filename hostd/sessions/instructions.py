@@ -5,8 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from runtime_bridge import Limits
-
-from ..files import decode
+from runtime_bridge.kernel import decode
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 

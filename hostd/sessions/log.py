@@ -13,8 +13,8 @@ from pathlib import Path
 import anyio.to_thread
 
 from runtime_bridge import Event, HostError
+from runtime_bridge.kernel import storage_error, sync_folder
 
-from ..files import storage_error, sync_folder
 from ..wire import decode_line, encode_line
 
 FORMAT = 1

@@ -12,9 +12,9 @@ import tomlkit
 
 from hostd.cli.describe import plural
 from hostd.client import ClientError, Disconnected, RpcError, SyncClient
-from hostd.files import parse_toml, read_text, write_atomically
 from hostd.home import Home
-from runtime_bridge import HostError
+from runtime_bridge import HostError, read_text, write_atomically
+from runtime_bridge.kernel import parse_toml
 
 from . import config, rules
 from .rollouts import Rollout
