@@ -14,7 +14,7 @@ FOLDER = Path(__file__).resolve().parent
 
 
 def scripts() -> list[str]:
-    """Each module here, and each package with a `__main__`. The demo and bench check nothing."""
+    """Each module here, and each package with a `__main__`. Those left out check nothing."""
     modules = {file.stem for file in FOLDER.glob("[!_]*.py")}
     packages = {file.parent.name for file in FOLDER.glob("*/__main__.py")}
     return sorted((modules | packages) - {"bench", "demo", "chat_picture"})
