@@ -1,6 +1,8 @@
 """A turn under Codex gives the model the surface, and people the native runtime's events."""
 
+import sys
 import threading
+from pathlib import Path
 
 import anyio.to_thread
 import pytest
@@ -82,6 +84,20 @@ async def test_providers_without_responses_serve_it_too(codex_host, model, wire_
     assert (request.wire_api, request.tool_results[1]) == (wire_api, "relayed")
     assert "Think first." in str(request.body["messages"])
     assert (host.workspace / "a").read_text() == "x\n"
+
+
+async def test_an_mcp_servers_tool_asks_and_then_answers(host, model):
+    server = Path(__file__).parents[3] / "verify/servers/sdk.py"
+    entry = {"command": sys.executable, "args": [str(server)]}
+    await host.call("config.set", key="mcp_servers.sdk", value=entry)
+    await host.call("mcp.list", wait=True)
+    model.script(Call("sdk__add", {"a": 4000, "b": 711}), "Done.")
+    await host.call("turn.start", session_id=(session := await host.session()), input="Go.")
+    question = await host.wait_for(session, "approval.requested")
+    assert question["tool"] == "sdk.add"
+    await host.call("approval.respond", approval_id=question["approval_id"], decision="allow")
+    await host.wait_for(session, "turn.finished")
+    assert "4711" in model.requests[-1].tool_results[0]
 
 
 async def test_a_bad_call_is_an_error_that_the_model_can_mend(host, model):
