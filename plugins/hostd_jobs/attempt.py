@@ -4,6 +4,7 @@ The turn is the Host's, and outlives this plugin. So all that is known of it is 
 """
 
 import asyncio
+import os
 import secrets
 import socket
 from collections.abc import Awaitable, Callable
@@ -13,7 +14,7 @@ from typing import Any
 
 import anyio
 
-from runtime_bridge import Event, HostError, RuntimeBridge, ScopeClosed
+from runtime_bridge import Event, HostError, Policy, RuntimeBridge, ScopeClosed
 
 from .checkout import Checkouts
 from .job import Job, timestamp
@@ -44,6 +45,7 @@ class Attempt:
         self._news = asyncio.Event()
         self._acting: set[str] = set()
         self._approvals: dict[str, Event] = {}
+        self._left_commands = False
 
     async def run(self, checkouts: Checkouts, origin: str) -> Job:
         """The job as it ended; still `running` if it was interrupted. Only `ScopeClosed` raises."""
@@ -55,7 +57,7 @@ class Attempt:
         except ScopeClosed:
             raise
         except HostError as error:
-            return replace(self.job, status="failed", error=str(error))
+            return replace(self.job, status="failed", error=await self._masked(str(error)))
         return await self.follow()
 
     async def follow(self) -> Job:
@@ -107,8 +109,13 @@ class Attempt:
                 after = event["seq"]
             if page["more"]:
                 continue
+            if page["damage"]:
+                self._acting.add("unreadable")
             if not running:
                 return None
+            if "repo" in self.job.spec and self.job.workspace:
+                with suppress(OSError):
+                    os.utime(self.job.workspace)  # a checkout is pruned by its time
             if (approvals := list(self._approvals.values())) != self.job.approvals:
                 await self._change(approvals=approvals)
             with anyio.move_on_after(5):  # a session that closes tells its subscribers nothing
@@ -127,6 +134,7 @@ class Attempt:
                 self._acting.add("unannounced")
             case "tool.started":
                 self._acting.add(call_id)
+                self._left_commands |= event["tool"] == "background_start"
             case "approval.requested" if "host" not in event:  # with one, it is running already
                 self._acting.discard(call_id)
             case "approval.resolved" if event["decision"].startswith("allow"):
@@ -144,20 +152,37 @@ class Attempt:
             self._approvals.pop(event["approval_id"], None)
 
     async def _with_result(self, job: Job, end: Event) -> Job:
+        if self._left_commands:
+            await self._close_session()
+        answer = await self._masked(end["text"])
         job = replace(job, usage=end["usage"], denied=len(end["denied"]))
-        job = replace(job, answer=_cut(end["text"], MAX_ANSWER), diff=await self._diff())
+        job = replace(job, answer=answer, diff=await self._diff())
         by_the_host = end["error_kind"] in ("host_stopped", ScopeClosed.kind)
         if end["status"] == "aborted" and (job.cancelling or not (self._stopping or by_the_host)):
             return replace(job, status="cancelled")
         if end["status"] == "aborted" or by_the_host:
             return job
-        return replace(job, status=end["status"], error=end["error"])
+        return replace(
+            job, status=end["status"], error=end["error"] and await self._masked(end["error"])
+        )
+
+    async def _close_session(self) -> None:
+        """That ends its background commands. A person may have gone on in it, though."""
+        session = {"session_id": self.job.session_id}
+        with suppress(HostError):
+            if len((await self._bridge.call("session.get", session))["turns"]) == 1:
+                await self._bridge.call("session.close", session)
 
     async def _diff(self) -> str | None:
         with suppress(HostError):  # without checkpoints, there is none
             changes = await self._bridge.call("rewind.diff", {"session_id": self.job.session_id})
-            return _cut(changes["diff"], MAX_DIFF)
+            return await self._masked(changes["diff"], MAX_DIFF)
         return None
+
+    async def _masked(self, text: str, most: int = MAX_ANSWER) -> str:
+        """A result is stored, and in a fleet it leaves the machine."""
+        policy: Policy = await self._bridge.require("policy")
+        return _cut(policy.mask(text, self.job.session_id), most)
 
     async def _change(self, **changes: Any) -> None:
         self.job = replace(self.job, **changes)

@@ -52,7 +52,7 @@ class Checkouts:
         return folder
 
     async def prune(self) -> None:
-        for folder in self._folder.glob("job-*"):
+        for folder in self._folder.glob("job-" + "[0-9a-f]" * 12):
             with suppress(OSError):
                 if folder.lstat().st_mtime < time.time() - self._keep:
                     await anyio.to_thread.run_sync(shutil.rmtree, folder)

@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -15,15 +15,18 @@ from runtime_bridge import Event, Handle, RuntimeBridge, ScopeClosed
 from .attempt import Attempt
 from .checkout import Checkouts
 from .job import Job, Status, timestamp
+from .settings import Settings
 from .spec import Schedule
 from .store import Store
 
+RETRY_SECONDS = 5.0
+
 
 class LocalQueue:
-    def __init__(self, bridge: RuntimeBridge, checkouts: Checkouts, concurrency: int) -> None:
+    def __init__(self, bridge: RuntimeBridge, checkouts: Checkouts, settings: Settings) -> None:
         self._bridge = bridge
         self._checkouts = checkouts
-        self._concurrency = concurrency
+        self._settings = settings
         self._store = Store(bridge)
         self._attempts: dict[str, Attempt] = {}
         self._changed = asyncio.Event()
@@ -64,42 +67,60 @@ class LocalQueue:
     async def _dispatch(self) -> None:
         if not self._store.exists:
             await self._changed.wait()
-        for job in self._store.oldest("running"):
-            self._start(job, Attempt.follow)
         while True:
             self._changed.clear()
-            now = datetime.now(UTC)
-            schedules = self._store.schedules()
-            for schedule, handled_until in schedules:
-                self._submit_due(schedule, handled_until, now)
-            for job in self._store.oldest(
-                "queued", max(self._concurrency - len(self._attempts), 0)
-            ):
-                run = partial(Attempt.run, checkouts=self._checkouts, origin=f"job:{job.job_id}")
-                self._start(replace(job, status="running", attempt=job.attempt + 1), run)
-            await self._stay_alive(bool(schedules or self._attempts))
+            try:
+                scheduled = self._start_what_is_due()
+            except ScopeClosed:
+                return
+            except Exception:  # a full disk, say
+                self._bridge.log.exception("the queue is held up")
+                await anyio.sleep(RETRY_SECONDS)
+                continue
+            await self._stay_alive(scheduled or bool(self._attempts))
             # By the clock on the wall, each minute: the machine may have slept.
-            with anyio.move_on_after(60 - now.timestamp() % 60 if schedules else None):
+            with anyio.move_on_after(60 - time.time() % 60 if scheduled else None):
                 await self._changed.wait()
 
+    def _start_what_is_due(self) -> bool:
+        """Whether there is any schedule."""
+        now = datetime.now(UTC)
+        self._store.prune(now - timedelta(days=self._settings.keep_records_days))
+        for job in self._store.oldest("running"):
+            if job.job_id not in self._attempts:
+                self._start(job, Attempt.follow)
+        schedules = self._store.schedules()
+        for schedule, handled_until in schedules:
+            self._submit_due(schedule, handled_until, now)
+        free = max(self._settings.concurrency - len(self._attempts), 0)
+        for job in self._store.oldest("queued", free):
+            run = partial(Attempt.run, checkouts=self._checkouts, origin=f"job:{job.job_id}")
+            self._start(replace(job, status="running", attempt=job.attempt + 1), run)
+        return bool(schedules)
+
     def _submit_due(self, schedule: Schedule, handled_until: datetime, now: datetime) -> None:
-        for time in due_times(schedule, handled_until, now):
-            job_id = f"{schedule.name}-{timestamp(time)}"
+        for due in due_times(schedule, handled_until, now):
+            job_id = f"{schedule.name}-{timestamp(due)}"
             overlaps = schedule.overlap == "skip" and self._store.is_active(schedule.name)
             if not (overlaps or self._store.get(job_id)):
                 spec = schedule.job.model_dump(exclude_defaults=True)
                 self._store.save([Job(job_id, spec, timestamp(now), schedule=schedule.name)])
-            self._store.advance_schedule(schedule.name, time)
+            self._store.advance_schedule(schedule.name, due)
 
     def _start(self, job: Job, work: Callable[[Attempt], Awaitable[Job]]) -> None:
         async def save(job: Job) -> None:
             self._store.save([job])
 
         async def see_through() -> None:
-            with suppress(ScopeClosed):  # it stays `running`, for the next generation to follow
+            try:
                 await save((await work(attempt)).settled(datetime.now(UTC)))
-                del self._attempts[job.job_id]
-                self._changed.set()
+            except ScopeClosed:  # it stays `running`, for the next generation to follow
+                return
+            except Exception:  # or for this one
+                self._bridge.log.exception("a job's end is not stored", job=job.job_id)
+                await anyio.sleep(RETRY_SECONDS)
+            del self._attempts[job.job_id]
+            self._changed.set()
 
         self._store.save([job])
         attempt = self._attempts[job.job_id] = Attempt(self._bridge, job, save)
@@ -119,4 +140,4 @@ class LocalQueue:
 def due_times(schedule: Schedule, handled_until: datetime, now: datetime) -> Iterator[datetime]:
     """The times that have come, but for those that are too late to catch up on."""
     earliest = max(handled_until, now - timedelta(seconds=schedule.catch_up_seconds))
-    return itertools.takewhile(lambda time: time <= now, schedule.times_after(earliest))
+    return itertools.takewhile(lambda due: due <= now, schedule.times_after(earliest))

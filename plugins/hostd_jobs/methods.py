@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Protocol
 
@@ -145,7 +144,7 @@ class JobMethods:
 
 
 def _whole(job: Job) -> Event:
-    fields = {name: value for name, value in asdict(job).items() if name not in ("spec", "acted")}
+    fields = {name: value for name, value in vars(job).items() if name not in ("spec", "acted")}
     return {"task": job.spec["task"], **fields, "spec": job.spec}
 
 

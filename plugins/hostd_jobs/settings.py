@@ -1,6 +1,8 @@
 """The table `[plugins.jobs]`."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Settings(BaseModel):
@@ -9,6 +11,7 @@ class Settings(BaseModel):
     concurrency: int = Field(4, ge=0, le=1_000, description="How many jobs this Host runs at once.")
     checkouts: str | None = Field(None, description="Where repositories are cloned.")
     keep_days: float = Field(7, gt=0, description="How long a checkout is kept.")
+    keep_records_days: float = Field(90, gt=0, description="On one machine, how long a job is.")
 
     temporal: str | None = Field(None, description="HOST:PORT of Temporal, to join a fleet.")
     namespace: str = "default"
@@ -22,4 +25,11 @@ class Settings(BaseModel):
     tls_key: str | None = Field(None, description="Its private key, as a PEM file.")
     tls_server_name: str | None = None
     lost_after_seconds: float = Field(60, ge=1, description="When a silent Host counts as dead.")
+    heartbeat_seconds: float = Field(1, gt=0, description="How soon a cancel reaches a job.")
     drain_seconds: float = Field(600, ge=0, description="How long an unload waits for jobs.")
+
+    @model_validator(mode="after")
+    def _beats_in_time(self) -> Self:
+        if self.lost_after_seconds < 3 * self.heartbeat_seconds:
+            raise ValueError("lost_after_seconds must be at least three times heartbeat_seconds")
+        return self

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
@@ -88,8 +89,10 @@ class Schedule(BaseModel):
     @field_validator("time_zone")
     @classmethod
     def _known(cls, name: str) -> str:
-        from zoneinfo import available_timezones
+        from zoneinfo import ZoneInfo, available_timezones
 
+        with suppress(KeyError, ValueError, OSError):
+            return ZoneInfo(name).key  # listing them all opens hundreds of files
         if not (known := {zone.lower(): zone for zone in available_timezones()}.get(name.lower())):
             raise ValueError("name a zone of the IANA database, such as Europe/Berlin")
         return known

@@ -2,21 +2,23 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from runtime_bridge import RuntimeBridge, open_database
 
-from .job import Job, Status
+from .job import Job, Status, timestamp
 from .spec import Schedule
 
 if TYPE_CHECKING:
     import sqlite3
 
 _MIGRATIONS = [
-    """CREATE TABLE jobs (job_id TEXT PRIMARY KEY, status TEXT, schedule TEXT, job TEXT);
+    """CREATE TABLE jobs (
+        job_id TEXT PRIMARY KEY, status TEXT, schedule TEXT, job TEXT, finished TEXT
+    );
+    CREATE INDEX by_end ON jobs (finished);
     CREATE INDEX by_status ON jobs (status);
     CREATE TABLE schedules (name TEXT PRIMARY KEY, schedule TEXT, handled_until REAL)"""
 ]
@@ -37,11 +39,14 @@ class Store:
         return database
 
     def save(self, jobs: Iterable[Job]) -> None:
-        rows = ([job.job_id, job.status, job.schedule, json.dumps(asdict(job))] for job in jobs)
+        rows = (
+            [job.job_id, job.status, job.schedule, json.dumps(vars(job)), job.finished]
+            for job in jobs
+        )
         with self._database as database:
             database.executemany(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?) ON CONFLICT (job_id)"
-                " DO UPDATE SET status = excluded.status, job = excluded.job",
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?) ON CONFLICT (job_id) DO UPDATE"
+                " SET status = excluded.status, job = excluded.job, finished = excluded.finished",
                 rows,
             )
 
@@ -54,6 +59,9 @@ class Store:
     def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]:
         condition = "job_id GLOB ? AND status GLOB ? ORDER BY rowid DESC LIMIT ?"
         return self._select(condition, f"{prefix}*", status or "*", limit)
+
+    def prune(self, ended_before: datetime) -> None:
+        self._change("DELETE FROM jobs WHERE finished < ?", timestamp(ended_before))
 
     def is_active(self, schedule: str) -> bool:
         return bool(self._select("status IN ('queued', 'running') AND schedule = ?", schedule))

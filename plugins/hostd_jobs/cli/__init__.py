@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--status", choices=get_args(Status))
     add("--limit", type=int, default=100)
     action("show", _show, "a job's status, answer, diff, usage and session", "job")
-    action("cancel", _cancel, "end a job, or all of a batch", "job")
+    action("cancel", _cancel, "end a job, or all of a batch or a schedule", "job")
     action("retry", _retry, "queue a job again, as a new one", "job")
     for name in ("approve", "deny"):
         add = action(name, _respond, f"{name} what a job asks", "job", "approval")
@@ -120,7 +120,8 @@ def _show(client: SyncClient, args: argparse.Namespace) -> None:
 
 def _cancel(client: SyncClient, args: argparse.Namespace) -> None:
     batch = client.call("jobs.list", {"prefix": f"{args.job}-", "limit": 10_000})["jobs"]
-    ids = [job["job_id"] for job in batch] or [args.job]
+    own = [job for job in batch if job["schedule"] in (None, args.job)]
+    ids = [job["job_id"] for job in own if not job["finished"]] if own else [args.job]
     count = sum(client.call("jobs.cancel", {"job_id": job_id})["cancelled"] for job_id in ids)
     said = f"Cancelled {count}." if count else "Nothing to cancel: it has ended."
     _print(args, {"cancelled": count}, lambda _: print(said))
@@ -141,7 +142,8 @@ def _respond(client: SyncClient, args: argparse.Namespace) -> None:
 
 
 def _schedule(client: SyncClient, args: argparse.Namespace) -> None:
-    job = {name: getattr(args, name) for name in ("task", "idempotent", *_JOB_OPTIONS)}
+    names = ("task", "idempotent", *_JOB_OPTIONS)
+    job = {name: value for name in names if (value := getattr(args, name)) is not None}
     schedule = {
         "name": args.name,
         "cron": args.cron,

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ from hostd.client import UsageError
 from ..spec import JobSpec
 
 MAX_BYTES = 32 << 20
+
+_PLACES = {"cwd", "repo"}
 
 
 def read_jobs(data: bytes, name: str) -> list[dict[str, Any]]:
@@ -40,16 +43,22 @@ def read_jobs(data: bytes, name: str) -> list[dict[str, Any]]:
 def checked(given: dict[str, Any], where: str) -> dict[str, Any]:
     """A folder is relative to the current one, which is also the default."""
     job = {name: value for name, value in given.items() if value not in ("", None)}
+    if given.keys() & _PLACES and not job.keys() & _PLACES:  # a blank cell is not "here"
+        raise UsageError(f"{where}: it names no cwd or repo. For the current folder, write a dot.")
     if "repo" not in job and isinstance(cwd := job.get("cwd", "."), str):
-        job["cwd"] = str(Path(cwd).expanduser().absolute())
+        job["cwd"] = _absolute(cwd)
     elif isinstance(repo := job.get("repo"), str) and repo.startswith((".", "~")):
-        job["repo"] = str(Path(repo).expanduser().absolute())
+        job["repo"] = _absolute(repo)
     try:
         return JobSpec.model_validate(job).model_dump(exclude_defaults=True)
     except ValidationError as error:
         reasons = [": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors()]
         known = ", ".join(JobSpec.model_fields)
         raise UsageError(f"{where}: {'; '.join(reasons)}. A job has: {known}.") from None
+
+
+def _absolute(path: str) -> str:
+    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path's raises for ~nobody)
 
 
 def _said(text: str) -> Iterator[tuple[int, str]]:

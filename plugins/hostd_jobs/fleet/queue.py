@@ -105,7 +105,7 @@ class FleetQueue:
             temporal.ScheduleActionStartWorkflow(
                 WORKFLOW,
                 args=[job, self._lost_after],
-                id=schedule.name,
+                id=f"{schedule.name}-{self._name}",  # fleets in one namespace share its ids
                 task_queue=self._name,
                 memo={MEMO: asdict(job)},
             ),

@@ -20,9 +20,9 @@ from ..settings import Settings
 from .connection import TIMEOUT, Connection
 from .workflow import ACTIVITY, JobWorkflow
 
-BEAT = 1.0
 RECONNECT = 5.0
 PERMISSION_TIMEOUT = 90.0
+PERMISSION_PAUSE = 1.0
 
 
 class FleetWorker:
@@ -36,8 +36,10 @@ class FleetWorker:
         self._connection = connection
         self._settings = settings
         self._checkouts = checkouts
+        self._beat = settings.heartbeat_seconds
         self._attempts: set[Attempt] = set()
         self._permitted: set[str | None] = set()
+        self._unreported: set[str] = set()
         self._worker: Worker | None = None
         self._stopping = False
         self._unguarded = False
@@ -70,7 +72,7 @@ class FleetWorker:
                         workflow_runner=UnsandboxedWorkflowRunner(),
                         max_concurrent_activities=self._settings.concurrency,
                         max_cached_workflows=0,  # so that no job's workflow clings to one Host
-                        max_heartbeat_throttle_interval=timedelta(seconds=BEAT),
+                        max_heartbeat_throttle_interval=timedelta(seconds=self._beat),
                         graceful_shutdown_timeout=timedelta(seconds=self._settings.drain_seconds),
                     )
                     return await self._worker.run()
@@ -101,12 +103,12 @@ class FleetWorker:
         end = asyncio.get_running_loop().create_future()
         self._attempts.add(attempt)
         self._work.spawn(self._see_through, attempt, end)
-        answering = self._work.every(BEAT, partial(self._fetch_responses, attempt))
+        answering = self._work.every(self._beat, partial(self._catch_up, attempt))
         try:
             while not end.done():
                 activity.heartbeat()
                 try:
-                    await asyncio.wait([end], timeout=BEAT)
+                    await asyncio.wait([end], timeout=self._beat)
                 except asyncio.CancelledError:
                     if self._work.closed:
                         raise
@@ -117,6 +119,7 @@ class FleetWorker:
         finally:
             answering.release()
             self._attempts.discard(attempt)
+            self._unreported.discard(job.job_id)
             self._permitted.discard(attempt.job.session_id)
 
     async def _see_through(self, attempt: Attempt, end: "asyncio.Future[Job]") -> None:
@@ -128,12 +131,18 @@ class FleetWorker:
             end.set_result(ended or attempt.job)
 
     async def _report(self, job: Job) -> None:
-        with suppress(HostError):  # it only informs; the attempt's result has it all
+        self._unreported.discard(job.job_id)
+        try:
             async with self._connection.client() as client:
                 workflow = client.get_workflow_handle(job.job_id)
                 await workflow.signal(JobWorkflow.report, job, rpc_timeout=TIMEOUT)
+        except HostError:
+            self._unreported.add(job.job_id)
 
-    async def _fetch_responses(self, attempt: Attempt) -> None:
+    async def _catch_up(self, attempt: Attempt) -> None:
+        """Send again what Temporal missed, and fetch the answers to approvals."""
+        if attempt.job.job_id in self._unreported:
+            await self._report(attempt.job)
         if not attempt.job.approvals:
             return
         with suppress(HostError, TemporalError):
@@ -168,5 +177,5 @@ class FleetWorker:
                         workflow = client.get_workflow_handle(job_id)
                         return await workflow.execute_update(JobWorkflow.act, attempt)
                 except (HostError, TemporalError):
-                    await anyio.sleep(BEAT)
+                    await anyio.sleep(PERMISSION_PAUSE)
         return False

@@ -81,7 +81,9 @@ class JobWorkflow:
         try:
             self._job = self._merged(await self._attempt)
         except ActivityError:
-            pass  # its Host was lost, or it was cancelled before one took it
+            # Its Host was lost, or it was cancelled before one took it: by us, or in Temporal.
+            if workflow.cancellation_reason() is not None:
+                self._job = replace(self._job, cancelling=True)
         finally:
             self._attempt = None
 

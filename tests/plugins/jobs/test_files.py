@@ -39,6 +39,7 @@ def test_csv_and_json_lines_read_alike_however_they_are_saved(texts, delimiter, 
         (b"task\ncaf\xe9", "line 2: this is not UTF-8"),
         (b'{"task": "a", "repo": "https://me:secret@example.com/r"}', "credentials out of repo"),
         (b'{"task": "a", "repo": "--upload-pack=x"}', "repo: String should match"),
+        (b"task,repo\na,/r\nb,", "line 3: it names no cwd or repo"),
         (b"\n", "holds no job"),
     ],
 )

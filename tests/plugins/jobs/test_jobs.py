@@ -8,16 +8,20 @@ import sqlite3
 import ssl
 import subprocess
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
+from pathlib import Path
 
 import anyio
 import hpack
 import pytest
 import trustme
+from temporalio.client import WorkflowHandle
 from temporalio.runtime import Runtime
 
 from hostd.client import RpcError
 from hostd.testing import Call, Fail, Hold, ScratchHost
+from hostd_jobs.checkout import Checkouts
+from hostd_jobs.settings import Settings
 from verify.kit.temporal import INSTALL, TemporalServer, find_temporal
 
 APPEND = Call("shell", {"command": "echo once >> effect"})
@@ -73,11 +77,12 @@ class Jobs:
 async def jobs(request, tmp_path, model, temporal_if_installed):
     config = "[plugins.jobs]\n"
     async with AsyncExitStack() as stack:
-        stack.callback(gc.collect)  # the SDK closes a connection when its client is collected
         desk = None
         if request.param == "fleet":
+            stack.callback(gc.collect)  # the SDK closes a connection when its client is collected
             address = request.getfixturevalue("temporal").address
             config += f'temporal = "{address}"\ntask_queue = "{secrets.token_hex(4)}"\n'
+            config += "heartbeat_seconds = 0.1\n"
             desk = ScratchHost(tmp_path / "desk", model, config + "concurrency = 0")
             await stack.enter_async_context(desk)
         host = ScratchHost(tmp_path, model, config + "concurrency = 1")
@@ -200,6 +205,82 @@ async def test_a_host_that_was_given_up_on_cannot_begin_to_act(jobs, model, temp
     await jobs.host.wait_for(session, "turn.finished")
     assert not (jobs.host.workspace / "effect").exists()
     assert (await jobs.until(job_id))["status"] == "unknown"
+
+
+@fleet_only
+async def test_a_question_that_did_not_reach_temporal_is_sent_again(jobs, model, monkeypatch):
+    signal, lost = WorkflowHandle.signal, []
+
+    async def lose_one(handle, name, given, **options):
+        if getattr(given, "approvals", None) and not lost:
+            lost.append(given)
+            raise TimeoutError
+        await signal(handle, name, given, **options)
+
+    monkeypatch.setattr(WorkflowHandle, "signal", lose_one)
+    model.script(APPEND)
+    job = await jobs.until(await jobs.submit(approval_policy="untrusted"), "approvals")
+    assert job["approvals"] == lost[0].approvals
+
+
+@fleet_only
+async def test_a_queued_job_can_be_cancelled_in_temporal(jobs, model, temporal):
+    model.script(hold := Hold())
+    await jobs.submit()
+    await reached(hold)
+    queued = await jobs.submit()
+    await anyio.to_thread.run_sync(temporal.cli, "workflow", "cancel", "-w", queued)
+    assert (await jobs.until(queued))["status"] == "cancelled"
+
+
+@local_only
+async def test_a_job_leaves_no_process_and_its_result_no_secret(jobs, model):
+    await jobs.host.call("credentials.set", name="DEPLOY_KEY", value="opensesame-123")
+    command = "printf 'open%s' sesame-123 > key; echo ready; exec sleep 300"
+    model.script(Call("background_start", {"command": command, "wait_ms": 60_000}))
+    model.script("It is opensesame-123.")
+    job = await jobs.until(await jobs.submit())
+    assert ("+[masked" in job["diff"], "opensesame" in str(job)) == (True, False)
+    assert "process" not in await jobs.host.counts()
+
+
+@local_only
+async def test_the_queue_goes_on_after_its_disk_was_full(jobs, model, monkeypatch):
+    store = sys.modules["hostd_jobs.store"].Store
+    monkeypatch.setattr("hostd_jobs.local.RETRY_SECONDS", 0)
+    save, refused = store.save, set()
+
+    def refuse_each_status_once(self, given):
+        if (status := given[0].status) != "queued" and status not in refused:
+            refused.add(status)
+            raise sqlite3.OperationalError("database or disk is full")
+        save(self, given)
+
+    monkeypatch.setattr(store, "save", refuse_each_status_once)
+    model.script(APPEND, "done")
+    job = await jobs.until(await jobs.submit())
+    assert (job["answer"], jobs.effect, refused) == ("done", "once\n", {"running", "completed"})
+
+
+@local_only
+async def test_old_checkouts_and_records_go_and_nothing_else(jobs, model):
+    subprocess.run(["git", "init", "-q"], cwd=jobs.host.workspace, check=True)
+    model.script("done", hold := Hold(then=APPEND))
+    ended = await jobs.until(await jobs.submit(repo=str(jobs.host.workspace)))
+    job_id = await jobs.submit(repo=str(jobs.host.workspace), approval_policy="untrusted")
+    await reached(hold)
+    (folder := Path(ended["workspace"]).parent).joinpath("job-applications").mkdir()
+    for each in folder.iterdir():
+        os.utime(each, (0, 0))
+    hold.release()
+    waiting = await jobs.until(job_id, "approvals")
+    await Checkouts(Settings(), None, None).prune()
+    assert {each.name for each in folder.iterdir()} == {"job-applications", waiting["session_id"]}
+
+    with closing(sqlite3.connect(next(jobs.host.home.rglob("jobs/data.sqlite")))) as database:
+        database.executescript("UPDATE jobs SET finished = '2000' WHERE finished IS NOT NULL")
+    await jobs.submit()
+    await jobs.poll("jobs.list", lambda got: not got["jobs"], status="completed")
 
 
 async def test_a_schedule_is_added_listed_and_removed(jobs):
