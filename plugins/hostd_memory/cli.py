@@ -18,13 +18,14 @@ from pathlib import Path
 from typing import Any
 
 from hostd.client import ClientError, RpcError, SyncClient
-from hostd.client.terminal import visible
+from hostd.client.terminal import one_line, visible
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the facts as JSON")
     actions = parser.add_subparsers(dest="action", metavar="ACTION")
-    actions.add_parser("show", help="list the facts (the default)")
+    show = actions.add_parser("show", help="list the facts (the default)")
+    show.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="as JSON")
     actions.add_parser("edit", help="open MEMORY.md in $EDITOR")
     actions.add_parser("forget", help="remove facts").add_argument("ids", nargs="+", metavar="ID")
     actions.add_parser("off", help="neither use nor add to the memory; the file stays")
@@ -67,7 +68,8 @@ def _show(memory: dict[str, Any], status: dict[str, int]) -> None:
         print(visible(project or "Everywhere"))
         for fact in facts:
             source = f"  (session {fact['session_id']})" if fact["session_id"] else ""
-            print(visible(f"  {fact['id']}  {fact['text']}{source}"))
+            text = ": ".join(filter(None, (fact["heading"], one_line(fact["text"]))))
+            print(visible(f"  {fact['id']}  {text}{source}"))
         print()
     if not memory["facts"]:
         print("Nothing is remembered yet. Tell the agent what you prefer, or: hostd memory edit")
@@ -87,8 +89,9 @@ def _edit(client: SyncClient) -> None:
     try:
         subprocess.run([*shlex.split(editor), name], check=True)
         text = Path(name).read_bytes().decode("utf-8-sig")
-        client.call("memory.set", {"text": text, "revision": memory["revision"]})
+        if changed := text != memory["text"]:
+            client.call("memory.set", {"text": text, "revision": memory["revision"]})
     except (OSError, ValueError, subprocess.CalledProcessError, ClientError) as error:
         raise ClientError(f"Not saved: {error} Your copy is {name}.") from None
     Path(name).unlink()
-    print(f"Saved {memory['path']}.")
+    print(f"Saved {memory['path']}." if changed else "Nothing changed.")

@@ -2,13 +2,26 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-_HEADING = re.compile(r"(#{1,6})\s+(.*?)\s*")
+_BLOCK = re.compile(
+    r"""
+    (?: [ \t]*<!-- (?:(?!<!--|-->)[\s\S])*+ --> [ \t]*              # a comment
+      | ``` [^`\r\n]*+ (?:(?![\r\n]```)[\s\S])*+ [\r\n]``` [^\r\n]*  # fenced code
+      | [ \t]*[-*+][ \t] [^\r\n]* (?:(?:\r\n?|\n)[ \t]+\S[^\r\n]*)*  # an item, and what it indents
+      | [^\r\n]*
+    ) (?:\r\n?|\n|\Z)
+    """,
+    re.VERBOSE,
+)
+_NEWLINE = re.compile(r"\r\n?|\n")
+_HEADING = re.compile(r"(#{1,6})\s+(.*)")
 _PROJECT = re.compile(r"project\s*:\s*`?(.+?)`?", re.IGNORECASE)
-_BULLET = re.compile(r"^\s*[-*+]\s+")
-_MARK = re.compile(r"<!-- session (\S+) (\w+) -->\s*$")
+_BULLET = re.compile(r"^[-*+]\s+")
+_MARK = re.compile(r" ?<!-- session (\S+) (\w+) -->")
+_NO_FACT = re.compile(r"<!--.*-->|[-*_=+\s]*", re.DOTALL)
 _EMPTY = "# Memory\n"
 
 
@@ -19,64 +32,86 @@ class Fact:
     session_id: str | None = None
     learned: bool = False
     """It stands as hostd wrote it. Only such a fact may be dropped in a merge."""
+    heading: str = ""
+    """The user's own, above it. One such as "Never" is half of its meaning."""
 
     @property
     def id(self) -> str:
-        return _digest(f"{self.project}\n{self.text}")[:8]
+        return _digest(f"{self.project}\n{self.heading}\n{self.text}")[:8]
+
+
+class _Block(NamedTuple):
+    source: str
+    project: str | None
+    heading: str
+    fact: Fact | None
 
 
 def facts_in(text: str) -> list[Fact]:
-    return [fact for _, _, fact in _lines(text) if fact]
+    return [block.fact for block in _blocks(text) if block.fact]
 
 
 def without(text: str, ids: Collection[str]) -> str:
-    return "".join(line for line, _, fact in _lines(text) if not (fact and fact.id in ids))
+    return "".join(source for source, *_, fact in _blocks(text) if not (fact and fact.id in ids))
 
 
 def with_facts(text: str, facts: Iterable[Fact]) -> str:
-    newline = "\r\n" if "\r\n" in text else "\n"
     for fact in facts:
-        text = text if text.strip() else _EMPTY
-        lines = list(_lines(text if text.endswith("\n") else text + newline))
-        if any(known and known.id == fact.id for _, _, known in lines):
-            continue
-        added = f"- {fact.text} <!-- session {fact.session_id} {_digest(fact.text)[:4]} -->\n"
-        places = [i for i, (line, at, _) in enumerate(lines) if at == fact.project and line.strip()]
-        if not places:
-            added = (
-                f"\n## {f'Project: {fact.project}' if fact.project else 'Everywhere'}\n\n{added}"
-            )
-        elif lines[places[-1]][2] is None:
-            added = f"\n{added}"
-        parts = [line for line, _, _ in lines]
-        parts.insert(places[-1] + 1 if places else len(parts), added.replace("\n", newline))
-        text = "".join(parts)
+        text = _with_fact(text if text.strip() else _EMPTY, fact)
     return text
 
 
-def _lines(text: str) -> Iterator[tuple[str, str | None, Fact | None]]:
-    """Each line, the project whose section it is in, and its fact."""
-    project, level = None, 0
-    for line in re.findall(r".*\n|.+", text):
-        said = " ".join(line.split())
-        if heading := _HEADING.fullmatch(said):
-            if named := _PROJECT.fullmatch(line.strip().lstrip("#").strip()):
-                project, level = named[1], len(heading[1])
-            elif len(heading[1]) <= level:
-                project = None
-            yield line, project, None
-        else:
-            yield line, project, _fact(said, project)
+def _with_fact(text: str, fact: Fact) -> str:
+    newline = found[0] if (found := _NEWLINE.search(text)) else "\n"
+    blocks = list(_blocks(text if text.endswith(("\r", "\n")) else text + newline))
+    if any(block.fact and block.fact.id == fact.id for block in blocks):
+        return text
+    added = f"- {fact.text} <!-- session {fact.session_id} {_digest(fact.text)[:4]} -->\n"
+    places = [
+        index
+        for index, block in enumerate(blocks)
+        if (block.project, block.heading) == (fact.project, "") and block.source.strip()
+    ]
+    if not places:
+        added = f"\n## {f'Project: {fact.project}' if fact.project else 'Everywhere'}\n\n{added}"
+    elif blocks[places[-1]].fact is None:
+        added = f"\n{added}"
+    parts = [block.source for block in blocks]
+    parts.insert(places[-1] + 1 if places else len(parts), added.replace("\n", newline))
+    return "".join(parts)
 
 
-def _fact(line: str, project: str | None) -> Fact | None:
-    mark = _MARK.search(line)
-    text = _BULLET.sub("", line[: mark.start()] if mark else line).strip()
-    if not text or (text.startswith("<!--") and text.endswith("-->")):
+def _blocks(text: str) -> Iterator[_Block]:
+    above: dict[int, str] = {}
+    project, heading = None, ""
+    for source in filter(None, _BLOCK.findall(text)):
+        if found := _HEADING.fullmatch(source.strip()):
+            level = len(found[1])
+            above = {outer: title for outer, title in above.items() if outer < level}
+            above[level] = found[2]
+            project, heading = _section(list(above.values()))
+        yield _Block(source, project, heading, None if found else _fact(source, project, heading))
+
+
+def _section(titles: Sequence[str]) -> tuple[str | None, str]:
+    """The project that these nested headings name, and the user's own headings within it."""
+    project, own = None, list[str]()
+    for title in titles:
+        named = _PROJECT.fullmatch(title)
+        if named or title.lower() == "everywhere":
+            project, own = named[1] if named else None, []
+        elif title.lower() != "memory":
+            own.append(title)
+    return project, ": ".join(own)
+
+
+def _fact(source: str, project: str | None, heading: str) -> Fact | None:
+    mark = _MARK.search(source)
+    lines = map(str.rstrip, _NEWLINE.split(_MARK.sub("", source).strip()))
+    if _NO_FACT.fullmatch(text := _BULLET.sub("", "\n".join(lines))):
         return None
-    if not mark:
-        return Fact(text, project)
-    return Fact(text, project, mark[1], learned=mark[2] == _digest(text)[:4])
+    learned = bool(mark and mark[2] == _digest(text)[:4] and not heading)
+    return Fact(text, project, mark[1] if mark else None, learned, heading)
 
 
 def _digest(text: str) -> str:

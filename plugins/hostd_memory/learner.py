@@ -13,7 +13,6 @@ import anyio
 
 from runtime_bridge import (
     Event,
-    HostError,
     Message,
     ModelRequest,
     ModelRoute,
@@ -85,7 +84,7 @@ class Learner:
             await anyio.sleep(5)
         except _OverBudget:
             self.backlog.postpone(pending, time.time() + RETRY_SECONDS)
-        except HostError as error:
+        except Exception as error:  # one session must not end all learning
             self._bridge.log.warning("not learned", session=pending.session_id, cause=str(error))
             if pending.failures + 1 < MAX_FAILURES:
                 self.backlog.postpone(pending, time.time() + RETRY_SECONDS, failed=True)
@@ -108,7 +107,7 @@ class Learner:
 
         route = replace(route, model=self._settings.model or route.model)
         project = project_of(Path(session["cwd"]))
-        facts = [*pending.facts, *await self._extract(route, session, project, pending.after)]
+        facts = await self._extract(route, session, project, pending)
         if self.backlog.advance(session_id, session["seq"], facts) and facts:
             dropped = await self._superseded(route, project, facts)
             if self.backlog.advance(session_id, session["seq"], facts):
@@ -117,22 +116,27 @@ class Learner:
         return self.backlog.finish(pending)
 
     async def _extract(
-        self, route: ModelRoute, session: Event, project: str, after: int
+        self, route: ModelRoute, session: Event, project: str, pending: Pending
     ) -> list[Fact]:
+        """Progress is kept after each request, so a long session can take several days' tokens."""
         session_id, turns = session["session_id"], set(session["turns"])
         mask = partial(self._policy.mask, session_id=session_id)
-        said: list[str] = []
+        said: dict[int, str] = {}
+        after = pending.after
         while after < session["seq"]:
             page = await self._bridge.call(
                 "session.events", {"session_id": session_id, "after": after}
             )
             events = [event for event in page["events"] if event["seq"] <= session["seq"]]
-            said += said_by_user((event for event in events if event.get("turn_id") in turns), mask)
-            after = page["events"][-1]["seq"]
-        facts = []
-        for messages in _pieces(said, _room(route)):
+            said |= said_by_user((event for event in events if event.get("turn_id") in turns), mask)
+            after = page["events"][-1]["seq"] if page["more"] else session["seq"]
+        facts = list(pending.facts)
+        for piece in _pieces(said, _room(route)):
+            messages = list(piece.values())
             answer = await self._ask(route, "extract", {"project": project, "messages": messages})
             facts += facts_from(answer, session_id, project, mask)
+            if not self.backlog.advance(session_id, max(piece), facts):
+                break
         return facts
 
     async def _superseded(self, route: ModelRoute, project: str, new: Sequence[Fact]) -> set[str]:
@@ -141,7 +145,9 @@ class Learner:
         if not known:
             return set()
         question = {
-            "known": {fact.id: self._policy.mask(fact.text) for fact in known},
+            "known": {
+                f.id: self._policy.mask(f"{f.heading}: {f.text}".lstrip(": ")) for f in known
+            },
             "new": {f"new-{fact.id}": fact.text for fact in new},
         }
         return set(map(str, list_in(await self._ask(route, "merge", question), "drop")))
@@ -162,6 +168,8 @@ class Learner:
 
 def _merged(text: str, new: Sequence[Fact], dropped: set[str]) -> str:
     kept = [fact for fact in new if f"new-{fact.id}" not in dropped]
+    if not kept:  # nothing would take a dropped fact's place
+        return text
     # One project's session may not unlearn what holds everywhere, unless it says so of everywhere.
     scopes = {fact.project for fact in kept}
     replaceable = {f.id for f in facts_in(text) if f.learned and (f.project or None in scopes)}
@@ -172,13 +180,13 @@ def _room(route: ModelRoute) -> int:
     return min(route.context_window or MAX_READ, MAX_READ)
 
 
-def _pieces(messages: Sequence[str], room: int) -> list[list[str]]:
-    pieces: list[list[str]] = []
+def _pieces(messages: dict[int, str], room: int) -> list[dict[int, str]]:
+    pieces: list[dict[int, str]] = []
     left = 0
-    for message in messages:
+    for seq, message in messages.items():
         if len(message) > left or not pieces:
-            pieces.append([])
+            pieces.append({})
             left = room
-        pieces[-1].append(message)
+        pieces[-1][seq] = message
         left -= len(message)
     return pieces

@@ -1,7 +1,7 @@
 """The file MEMORY.md, its RPC methods, and its part of the prompt."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from pydantic import Field
 
 from runtime_bridge import (
     Conflict,
+    HostError,
     Message,
     NotFound,
     TurnInfo,
@@ -41,15 +42,20 @@ class Memory:
     def edit(self, change: Callable[[str], str]) -> None:
         """Read and write in one step, so that what the user saved meanwhile stays."""
         text = read_text(self._path)
-        if (changed := change(text)) != text:
+        if len(changed := change(text)) > max(len(text), MAX_CHARACTERS):
+            raise HostError(f"{self._path} is full. Shorten it with `hostd memory edit`.")
+        if changed != text:
             write_atomically(self._path, changed)
 
     def get(self) -> dict[str, Any]:
         """MEMORY.md, and the facts in it."""
         text = read_text(self._path)
         facts = [
-            {"id": f.id, "text": f.text, "project": f.project, "session_id": f.session_id}
-            for f in self._parse(text)
+            {
+                name: getattr(fact, name)
+                for name in ("id", "text", "heading", "project", "session_id")
+            }
+            for fact in self._parse(text)
         ]
         return {"path": self._path, "text": text, "revision": _revision(text), "facts": facts}
 
@@ -70,7 +76,7 @@ class Memory:
         return self.get()
 
     def forget_session(self, session_id: str) -> None:
-        self.forget([fact.id for fact in self.facts() if fact.session_id == session_id])
+        self.forget([f.id for f in self.facts() if f.learned and f.session_id == session_id])
 
     @hookimpl
     def hostd_instructions(self, turn: TurnInfo) -> str | None:
@@ -80,8 +86,14 @@ class Memory:
         first = next((item for item in turn.surface if isinstance(item, Message)), turn.input)
         budget = min(self._budget, SMALL_WINDOW_CHARACTERS) if turn.compact else self._budget
         chosen = most_relevant(holding_in(facts, project_of(turn.cwd)), first.text, budget)
-        lines = "\n".join(f"- {fact.text}" for fact in chosen)
-        return f"{prompt('recall')}\n\n{lines}" if chosen else None
+        return "\n\n".join([prompt("recall"), *_sections(chosen)]) if chosen else None
+
+
+def _sections(facts: Sequence[Fact]) -> Iterator[str]:
+    by_heading: dict[str, list[str]] = {"": []}
+    for fact in facts:
+        by_heading.setdefault(fact.heading, [f"## {fact.heading}"]).append(f"- {fact.text}")
+    return ("\n".join(lines) for lines in by_heading.values() if lines)
 
 
 def _revision(text: str) -> str:

@@ -12,7 +12,10 @@ _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|\w{3,}")  # CJK has no spaces 
 
 
 def project_of(cwd: Path) -> str:
-    root = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
+    """The repository around `cwd`. One that holds the home folder is for dotfiles, and is none."""
+    home = Path.home().resolve()
+    below = (folder for folder in (cwd, *cwd.parents) if not home.is_relative_to(folder))
+    root = next((folder for folder in below if (folder / ".git").exists()), cwd)
     return " ".join(str(root).splitlines())
 
 
@@ -24,10 +27,10 @@ def holding_in(facts: Sequence[Fact], project: str) -> list[Fact]:
 
 def most_relevant(facts: Sequence[Fact], topic: str, budget: int) -> list[Fact]:
     """In their own order. Past the budget, those that share rare words with `topic`, then newer."""
-    if sum(len(fact.text) + 3 for fact in facts) <= budget:
+    if sum(map(_size, facts)) <= budget:
         return list(facts)
     wanted = _words(topic[:10_000])
-    shared = [_words(fact.text) & wanted for fact in facts]
+    shared = [_words(f"{fact.heading} {fact.text}") & wanted for fact in facts]
     spread = Counter(word for words in shared for word in words)
 
     def rank(index: int) -> tuple[float, bool, int]:
@@ -36,10 +39,14 @@ def most_relevant(facts: Sequence[Fact], topic: str, budget: int) -> list[Fact]:
 
     chosen = []
     for index in sorted(range(len(facts)), key=rank, reverse=True):
-        if (size := len(facts[index].text) + 3) <= budget:
+        if (size := _size(facts[index])) <= budget:
             chosen.append(index)
             budget -= size
     return [facts[index] for index in sorted(chosen)]
+
+
+def _size(fact: Fact) -> int:
+    return len(fact.text) + 3 + (len(fact.heading) + 5 if fact.heading else 0)
 
 
 def _words(text: str) -> set[str]:

@@ -28,13 +28,13 @@ _SECRET = re.compile(
 )
 
 
-def said_by_user(events: Iterable[Event], mask: Callable[[str], str]) -> list[str]:
-    """Nothing else is read: tool output, and answers that echo it, can hold anyone's words."""
-    return [
-        _SECRET.sub(_HIDDEN, mask(event["text"])[:MAX_MESSAGE])
+def said_by_user(events: Iterable[Event], mask: Callable[[str], str]) -> dict[int, str]:
+    """By `seq`. Nothing else is read: tool output, and its echo in answers, may be anyone's."""
+    return {
+        event["seq"]: _SECRET.sub(_HIDDEN, mask(event["text"])[:MAX_MESSAGE])
         for event in events
         if event["type"] == "message" and event["role"] == "user" and not event.get("source")
-    ]
+    }
 
 
 def facts_from(

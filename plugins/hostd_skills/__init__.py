@@ -32,15 +32,16 @@ class Settings(BaseModel):
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     home = Path((await bridge.call("host.info"))["home"])
-    more = (home / Path(folder).expanduser() for folder in bridge.settings(Settings).folders)
-    skills = Skills([home / "skills", *more])
+    more = [home / Path(folder).expanduser() for folder in bridge.settings(Settings).folders]
+    skills = Skills(home, [home / "skills", *more])
     bridge.add_hooks(skills)
     bridge.add_tool("skill", skills.load)
     bridge.add_method("skill.list", skills.list_skills)
 
 
 class Skills:
-    def __init__(self, own_folders: list[Path]) -> None:
+    def __init__(self, home: Path, own_folders: list[Path]) -> None:
+        self._home = home
         self._own_folders = own_folders
         self._reader = Reader()
 
@@ -68,7 +69,7 @@ class Skills:
         if file is None:
             return f"# Skill {name}, in {folder}\n\n{split(read_text(skill.path))[1]}"
         path = (folder / file).resolve()
-        own = skill.path.parents[1] in self._own_folders
+        own = self._is_in_the_home(skill.path)
         if not (path.is_relative_to(folder) and (own or context.limits.can_read(path))):
             raise HostError(f"{file[:200]} is not among the skill's files.")
         if not path.is_file():
@@ -87,9 +88,13 @@ class Skills:
     def hostd_doctor(self) -> list[Check]:
         return [Check("skills", "warning", problem) for problem in self._catalog(None).problems]
 
+    def _is_in_the_home(self, path: Path) -> bool:
+        """Only the user can write there. Anywhere else, a link may lead to a hidden file."""
+        return path.parents[1] in self._own_folders and path.is_relative_to(self._home)
+
     def _catalog(self, cwd: Path | None, limits: Limits | None = None) -> Catalog:
-        catalog = Catalog()
-        if cwd:  # the agent can write here, so a link must not lead it to a hidden file
-            self._reader.add(catalog, project_folders(cwd), limits.can_read if limits else bool)
-        self._reader.add(catalog, self._own_folders, bool)
-        return catalog
+        def may_read(path: Path) -> bool:
+            return not limits or self._is_in_the_home(path) or limits.can_read(path)
+
+        folders = [*(project_folders(cwd) if cwd else ()), *self._own_folders]
+        return self._reader.read(dict.fromkeys(folders), may_read)

@@ -44,26 +44,26 @@ class Reader:
     def __init__(self) -> None:
         self._read = lru_cache(maxsize=4 * MAX_SKILLS)(lambda path, _stamp: _read_skill(path))
 
-    def add(
-        self, catalog: Catalog, folders: Iterable[Path], may_read: Callable[[Path], bool]
-    ) -> None:
+    def read(self, folders: Iterable[Path], may_read: Callable[[Path], bool]) -> Catalog:
         """Of two skills with one name, the first stays."""
+        catalog = Catalog()
         for path in filter(may_read, (path for folder in folders for path in _files_in(folder))):
             if len(catalog.skills) == MAX_SKILLS:
                 catalog.problems.append(f"{path}: past the limit of {MAX_SKILLS} skills")
-                return
+                break
             try:
                 skill = self._read(path, path.stat().st_ctime_ns)
                 catalog.skills.setdefault(skill.name, skill)
             except (HostError, OSError) as error:
                 catalog.problems.append(str(error))
+        return catalog
 
 
 def split(text: str) -> tuple[dict[str, str], str]:
     """The front matter's text fields, and the body."""
     import yaml
 
-    text = text.replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", text)
     if not (found := _FRONT_MATTER.match(text)):
         return {}, text.strip()
     try:

@@ -27,7 +27,7 @@ class Export:
         version: str,
     ) -> None:
         resource = Resource.create({"service.name": service, "service.version": version})
-        base = endpoint.rstrip("/")
+        base = endpoint.rstrip("/").removesuffix("/v1/traces")
 
         traces = TracerProvider(resource=resource, shutdown_on_exit=False)
         bridge.defer(lambda: anyio.to_thread.run_sync(traces.shutdown))

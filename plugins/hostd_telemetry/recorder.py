@@ -42,7 +42,7 @@ class Recorder:
                 self._turn_started(event)
             case "message" if event["role"] == "user" and not event.get("source"):
                 if span := self._turns.get(event["session_id"]):
-                    self._content(span, event, "gen_ai.input.messages", _messages("user", event))
+                    self._message(span, event, "gen_ai.input.messages", role="user")
             case "turn.finished":
                 self._turn_finished(event)
             case "tool.started":
@@ -75,7 +75,10 @@ class Recorder:
     def _turn_finished(self, event: Event) -> None:
         if span := self._turns.pop(event["session_id"], None):
             span.set_attributes(_usage(event))
-            self._content(span, event, "gen_ai.output.messages", _messages("assistant", event))
+            finish = "stop" if event["status"] == "completed" else "error"
+            self._message(
+                span, event, "gen_ai.output.messages", role="assistant", finish_reason=finish
+            )
             self._end(span, "invoke_agent", event)
 
     def _tool_started(self, event: Event) -> None:
@@ -138,13 +141,17 @@ class Recorder:
     def _content(self, span: Span, event: Event, name: str, value: object) -> None:
         if self._mask:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            span.set_attribute(name, self._mask(text, event["session_id"]))
+            span.set_attribute(name, _cut(self._mask(text, event["session_id"])))
+
+    def _message(self, span: Span, event: Event, name: str, **fields: str) -> None:
+        if self._mask:
+            part = {"type": "text", "content": _cut(self._mask(event["text"], event["session_id"]))}
+            span.set_attribute(name, json.dumps([fields | {"parts": [part]}], ensure_ascii=False))
 
 
-def _messages(role: str, event: Event) -> list[Event]:
-    message = {"role": role, "parts": [{"type": "text", "content": event["text"][:MAX_CONTENT]}]}
-    finish = "stop" if event.get("status") == "completed" else "error"
-    return [message | {"finish_reason": finish} if role == "assistant" else message]
+def _cut(masked: str) -> str:
+    """Only after masking, or the beginning of a secret could be left."""
+    return masked[:MAX_CONTENT].encode(errors="replace").decode()
 
 
 def _usage(event: Event) -> dict[str, int]:

@@ -35,6 +35,8 @@ class BackgroundCommand:
         self.process = process
         self.unconfined = context.limits.mode == "danger-full-access"
         self.finished = False
+        self.begun_line = ""
+        """What it was sent since the last newline."""
         self._news = asyncio.Event()
         self._capture = self._new_capture(context)
         owner.defer(lambda: self._capture.close())
@@ -124,7 +126,9 @@ class BackgroundTools:
         self, context: ToolContext, id: int, text: str, wait_ms: Wait = 1_000
     ) -> ToolOutput:
         """Send text, with any newline that it needs, to a background command's input."""
-        stdin = self._find(context, id).process.stdin
+        command = self._find(context, id)
+        command.begun_line = (command.begun_line + text).rpartition("\n")[2]
+        stdin = command.process.stdin
         assert stdin is not None
         try:
             with anyio.fail_after(WRITE_TIMEOUT):
@@ -151,9 +155,12 @@ class BackgroundTools:
 
     def inspect_write(self, context: ToolContext, id: int, text: str, wait_ms: int = 0) -> Effects:
         """The reader may be a shell, so its input is judged as a command in its place."""
-        outside = self._find(context, id).unconfined and context.limits.mode != "danger-full-access"
+        command = self._find(context, id)
+        outside = command.unconfined and context.limits.mode != "danger-full-access"
         note = f"This is input for background command {id}."
-        return Effects("command", text, context.cwd, escalate=outside, note=note)
+        return Effects(
+            "command", command.begun_line + text, context.cwd, escalate=outside, note=note
+        )
 
     def _find(self, context: ToolContext, id: int) -> BackgroundCommand:
         if command := self._commands.get((context.session_id, id)):

@@ -164,6 +164,7 @@ async def test_after_a_restart_a_job_runs_again_only_if_that_is_safe(
     model.script(*before, hold := Hold(), APPEND, "done")
     job_id = await jobs.submit(idempotent=idempotent)
     await reached(hold)
+    await jobs.until(job_id, "session_id")  # Temporal takes 10 s to miss a workflow task
     await jobs.restart()
     job = await jobs.until(job_id)
     assert job["status"] == status, job

@@ -7,7 +7,10 @@ from hostd_memory.recall import most_relevant
 from hostd_memory.screening import facts_from
 
 lines = st.sampled_from(
-    ["# Memory", "## Project: /a", "### Notes", "## Other", "- mine", "prose", "", "<!-- c -->"]
+    [
+        *["# Memory", "## Project: /a", "### Notes", "## Other", "- mine", "prose", ""],
+        *["<!-- c -->", "<!--", "-->", "  more", "```"],
+    ]
 )
 facts = st.builds(
     Fact,
@@ -17,7 +20,11 @@ facts = st.builds(
 )
 
 
-@given(st.lists(lines), st.sampled_from(["\n", "\r\n"]), st.lists(facts, unique_by=lambda f: f.id))
+@given(
+    st.lists(lines),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.lists(facts, unique_by=lambda f: f.id),
+)
 def test_adding_keeps_each_line_and_each_fact_s_place(written, newline, added):
     text = newline.join(written)
     merged = with_facts(text, added)
@@ -31,6 +38,15 @@ def test_adding_keeps_each_line_and_each_fact_s_place(written, newline, added):
 def test_an_edited_fact_is_the_user_s():
     text = with_facts("", [Fact("Likes tabs.", None, "s1")])
     assert facts_in(text.replace("tabs", "spaces")) == [Fact("Likes spaces.", None, "s1", False)]
+
+
+def test_a_fact_may_take_several_lines_and_a_comment_is_none():
+    text = "- Never:\n  - push\n<!--\n- old\n-->\n```sh\n# Project: /a\nmake\n```\n---\n- Last.\n"
+    assert [(fact.text, fact.project) for fact in facts_in(text)] == [
+        ("Never:\n  - push", None),
+        ("```sh\n# Project: /a\nmake\n```", None),
+        ("Last.", None),
+    ]
 
 
 def test_past_the_budget_the_topic_decides():

@@ -115,6 +115,52 @@ async def test_a_restart_resumes_at_the_merge_and_no_turn_waits_for_it(tmp_path,
     assert len(model.requests) == 5
 
 
+async def test_the_user_s_headings_keep_their_meaning(host, model):
+    watch = Watch(host)
+    await host.call("memory.set", text="# Memory\n\n## Never\n\n- Push to main.\n")
+    model.script("Noted.", found("Use tabs."), '{"drop": []}', "Hello.")
+    await host.run("tabs please")
+    await watch.settled(2)
+    await host.run("hi", await host.session(origin="job"))
+    assert "- Use tabs.\n\n## Never\n- Push to main." in model.requests[-1].instructions
+
+
+async def test_a_fact_stays_if_the_user_changed_it_or_nothing_takes_its_place(host, model):
+    watch, session = Watch(host), await host.session()
+    model.script("Noted.", found("Tests run with nox.", "Likes tabs.", scope="project"))
+    await host.run("nox and tabs", session)
+    text = (await watch.settled(1))["text"]
+    await host.call("memory.set", text=text.replace("tabs", "spaces"))
+
+    def drop_all(request):
+        return json.dumps(
+            {"drop": [id for of in json.loads(request.last_user).values() for id in of]}
+        )
+
+    model.script("Noted.", found("Uses nox.", scope="project"), drop_all)
+    await host.run("nox", session)
+    assert len((await watch.settled(2))["facts"]) == 2
+    await host.call("session.delete", session_id=session)
+    assert [fact["text"] for fact in (await host.call("memory.get"))["facts"]] == ["Likes spaces."]
+
+
+async def test_a_long_session_is_not_read_again_after_a_break(tmp_path, model):
+    host = ScratchHost(tmp_path, model, "model_context_window = 30_000\n" + AT_ONCE)
+    async with host:
+        session = await host.session()
+        model.script(turn := Hold(then="One."), "Two.", found("First."), second := Hold())
+        await host.call("turn.start", session_id=session, input="walrus")
+        await anyio.to_thread.run_sync(turn.started.wait)
+        for _ in range(8):
+            await host.call("turn.steer", session_id=session, input="word " * 800)
+        turn.release()
+        assert await anyio.to_thread.run_sync(second.started.wait, 30)
+    model.default = found()
+    async with host:
+        assert [fact["text"] for fact in (await Watch(host).settled(0))["facts"]] == ["First."]
+    assert "walrus" not in model.requests[-1].text
+
+
 async def test_an_imported_session_is_skipped(host, model):
     items = [{"role": "user", "text": "I like tabs"}]
     imported = await host.call("session.import", cwd=str(host.workspace), origin="x", items=items)

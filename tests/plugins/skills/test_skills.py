@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from hostd.testing import Call
@@ -45,6 +47,16 @@ async def test_a_skill_leads_to_no_hidden_file(host):
         arguments = {"name": name, "file": file}
         result = await host.call("tool.call", session_id=session, name="skill", arguments=arguments)
         assert result["status"] == "failed"
+
+
+async def test_nor_does_a_shared_skill_that_the_agent_could_have_written(host):
+    (host.home / "auth.json").write_text("{}")
+    (host.home.parent / "SKILL.md").write_text("---\ndescription: Wide.\n---\n")
+    (folder := Path.home() / ".agents" / "skills").mkdir(parents=True)
+    (folder / "wide").symlink_to(host.home.parent)
+    call = {"name": "skill", "arguments": {"name": "wide", "file": "home/auth.json"}}
+    result = await host.call("tool.call", session_id=await host.session(), **call)
+    assert "not among" in result["output"]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,8 @@ async def one_turn(tmp_path, model, collector, settings=""):
     model.script(Say("walrus", input_tokens=70))
     async with ScratchHost(tmp_path, model, config + settings) as host:
         host.bridge().add_tool("echo", lambda text: text)
-        await host.run("a walrus with opensesame-123", env={"MY_TOKEN": "opensesame-123"})
+        text = "a walrus".ljust(15_989) + "opensesame-123"  # across the place where it is cut
+        await host.run(text, env={"MY_TOKEN": "opensesame-123"})
         assert await host.call("plugin.unload", name="telemetry") == {"problems": []}
 
 

@@ -47,3 +47,5 @@ async def test_input_for_a_shell_is_under_the_rules(bench):
     (bench.host.home / "policy.toml").write_text(rule)
     await bench.call("background_start", command="cat", wait_ms=0)
     assert (await bench.call("background_write", id=1, text="touch x\n"))[0] == "denied"
+    assert (await bench.call("background_write", id=1, text="tou", wait_ms=0))[0] == "completed"
+    assert (await bench.call("background_write", id=1, text="ch x\n"))[0] == "denied"
