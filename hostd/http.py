@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 
 from runtime_bridge import HostError, RuntimeBridge, ScopeClosed, write_atomically
-from runtime_bridge.kernel import ROUTES, Scope
+from runtime_bridge.kernel import ROUTES, Scope, running_as
 
 from .config.store import ConfigStore
 
@@ -135,7 +135,8 @@ class HttpListener:
         async def watched_send(message: Asgi) -> None:
             nonlocal answered
             answered = True
-            await send(message)
+            with running_as(self._scope):  # uvicorn sets timers here, which are not the plugin's
+                await send(message)
 
         try:
             await route.scope.call(_as_app(route.value), request, receive, watched_send)

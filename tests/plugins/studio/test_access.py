@@ -97,6 +97,7 @@ async def test_an_open_socket_is_closed_by(host, ending):
         async with socket_of(client) as socket:
             await socket.send(json.dumps(INFO))
             assert json.loads(await socket.recv())["id"] == 1
+            assert "stray timer" not in await host.counts()
             await host.client.call(ending, {"name": "studio"} if "plugin" in ending else {})
             with pytest.raises(ConnectionClosed):
                 await socket.recv()

@@ -30,7 +30,10 @@ async def test_a_task_shows_its_plan_cards_diff_and_images_and_is_rewound(studio
     model.script(
         [Call("update_plan", {"plan": plan}), Call("shell", {"command": "seq 99999; exit 3"})],
         [Call("apply_patch", {"input": PATCH}), Call("view_image", {"path": "dot.png"})],
-        Say("It is **mended**.\n\n| a |\n|---|\n| b &amp; c |", reasoning="Think first."),
+        Say(
+            "It is **mended**.\n\n| a |\n|---|\n| b &amp; c |\n```py\nif 1: # x\n```",
+            reasoning="Think first.",
+        ),
     )
     await studio.open(f"sessions?cwd={host.workspace}")
     await expect(studio.field("Message")).to_be_focused()
@@ -40,6 +43,8 @@ async def test_a_task_shows_its_plan_cards_diff_and_images_and_is_rewound(studio
 
     await expect(studio.log.locator(".markdown strong")).to_have_text("mended")
     await expect(studio.log.get_by_role("cell")).to_have_text("b & c")
+    await expect(page.locator(".code-block pre span")).to_have_text(["if", "1", "# x"])
+    await expect(page.locator(".code-block pre")).to_have_text("if 1: # x")
     await expect(page.locator(".plan")).to_contain_text("Mend1/2")
     await expect(page.locator(".tool .badge")).to_have_text(
         ["truncated", "failed", "completed", "completed"]
@@ -75,7 +80,7 @@ async def test_a_turn_is_steered_and_stopped_and_the_runtime_changed(studio, hos
     model.script(
         held := Hold("Thinking about"), Call("shell", {"command": "echo begun; sleep 300"})
     )
-    await studio.open(f"sessions/{await host.session()}")
+    await studio.open(f"sessions/{(session := await host.session())}")
     await studio.send("Go")
     await studio.shows("Thinking about")
     await studio.send("Mind the tests")
@@ -87,6 +92,7 @@ async def test_a_turn_is_steered_and_stopped_and_the_runtime_changed(studio, hos
     await studio.field("Message").press("Escape")
     await expect(studio.log.locator(".badge")).to_have_text(["interrupted", "stopped"])
 
+    await host.call("session.close", session_id=session)  # which ends its subscriptions
     await studio.choice("Runtime").select_option("parrot")
     await studio.send("Again")
     await expect(studio.log.get_by_role("alert")).to_contain_text("parrot heard Again")
@@ -164,7 +170,7 @@ async def test_a_page_loses_no_event_and_no_draft_to_a_reload_or_a_restart(studi
     studio.excuse_lost_connections()
 
 
-async def test_of_ten_thousand_events_only_a_window_is_in_the_page(studio, host):
+async def test_of_ten_thousand_events_only_a_window_is_in_the_page(studio, host, model):
     def turn(number):
         events = [
             {"type": "turn.started", "runtime": "native"},
@@ -184,5 +190,9 @@ async def test_of_ten_thousand_events_only_a_window_is_in_the_page(studio, host)
 
     await studio.page.get_by_role("button", name="Show earlier").click()
     await studio.shows("Question 2440.")
-    await studio.press("Go to the end")
+    await expect(studio.page.get_by_text("Question 2468.")).to_be_in_viewport()
+    await expect(studio.field("Go to the end")).to_be_visible()
+    model.script("Still here.")
+    await studio.send("Hello?")
+    await expect(studio.page.get_by_text("Still here.")).to_be_in_viewport()
     await expect(studio.page.get_by_text("Question 2440.")).to_have_count(0)

@@ -29,10 +29,12 @@ export function Chat({ session, transcript }) {
   const running = Boolean(transcript.running);
   const { items } = transcript.standing();
   const last = items.at(-1);
+  const scroller = useRef(/** @type {HTMLElement | null} */ (null));
   const draft = useRef(text);
   draft.current = text;
 
   async function send(/** @type {Json[]} */ input) {
+    scroller.current?.scrollTo(0, 0);
     try {
       if (running) await call("turn.steer", { session_id, input });
       else await call("turn.start", { session_id, input });
@@ -52,7 +54,7 @@ export function Chat({ session, transcript }) {
 
   const stop = running && (() => call("turn.cancel", { session_id }));
   return html`
-    <${Log} items=${items} running=${running} onRewind=${rewind}>
+    <${Log} scroller=${scroller} items=${items} running=${running} onRewind=${rewind}>
       ${!running && last?.reason === "rewind" && html`<${UndoRewind} session_id=${session_id} seq=${last.seq} />`}
       ${asked.map((each) => html`<${ApprovalCard} key=${each.approval_id} approval=${each} />`)}
       ${running && !asked.length && html`<${LiveReply} ...${transcript.live} />`}
@@ -70,11 +72,15 @@ export function Chat({ session, transcript }) {
 /**
  * Only the latest items are in the page, however long the session. While the user reads further
  * up, the first of them is pinned, so that nothing moves.
- * @param {{items: Item[], running: boolean, onRewind: (item: Item) => void, children: Children}} props
+ * @param {object} props
+ * @param {{current: HTMLElement | null}} props.scroller
+ * @param {Item[]} props.items
+ * @param {boolean} props.running
+ * @param {(item: Item) => void} props.onRewind
+ * @param {Children} props.children
  */
-function Log({ items, running, onRewind, children }) {
+function Log({ scroller, items, running, onRewind, children }) {
   const [pinned, setPinned] = useState(/** @type {number | null} */ (null));
-  const scroller = useRef(/** @type {HTMLElement | null} */ (null));
   const first = Math.max(Math.min(pinned ?? Infinity, items.length - WINDOW), 0);
   // The column is reversed, so 0 is the end, and the browser keeps it there as the log grows.
   const follow = () => setPinned((scroller.current?.scrollTop ?? 0) > -NEAR_END_PX ? null : first);
