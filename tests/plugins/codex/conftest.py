@@ -6,9 +6,13 @@ from tests.runtimes import codex_harness
 
 @pytest.fixture
 def codex_host(tmp_path, model):
-    """Makes a Host whose runtime is the real Codex. `settings` go under [plugins.codex]."""
+    """Makes a Host whose runtime is the real Codex. `settings` go under [plugins.codex].
 
-    def make(config="", settings="", **options):
+    Codex starts its sandbox three times a turn, so only tests that are about it ask for it.
+    """
+
+    def make(config="", settings="", *, sandbox=False, **options):
+        config += "" if sandbox else '\nsandbox_mode = "danger-full-access"'
         config = f'runtime = "codex"\n{config}\n{codex_harness.config(model, settings)}'
         return ScratchHost(tmp_path, model, config, **options)
 

@@ -7,10 +7,17 @@ import sys
 from pathlib import Path
 
 import anyio
+import pytest
 
 from hostd.testing import Call
 from tests.runtimes.codex_harness import shell
 from tests.runtimes.processes import programs
+
+
+@pytest.fixture
+async def host(anyio_backend, codex_host):
+    async with codex_host(sandbox=True) as host:
+        yield host
 
 
 def patch(*lines):
@@ -54,7 +61,7 @@ async def test_what_the_sandbox_stops_fails_and_is_not_run_again_outside(host, m
 
 
 async def test_a_rule_denies_a_command_and_the_model_hears_why(codex_host, model):
-    host = codex_host()
+    host = codex_host(sandbox=True)
     (host.home / "policy.toml").write_text(
         '[[rules]]\ncommand = ["touch"]\ndecision = "deny"\nreason = "Hands off."\n'
     )
@@ -149,7 +156,7 @@ async def test_git_commits_but_its_hooks_and_a_projects_codex_files_have_no_say(
 
 
 async def test_an_agent_without_a_tool_does_not_get_codexs_own(codex_host, model):
-    async with codex_host() as host:
+    async with codex_host(sandbox=True) as host:
         await host.call("agent.save", name="reader", preset={"tools": ["update_plan"]})
         calls = shell("touch made"), patch("*** Add File: made", "+x")
         assert statuses(await cards(host, model, *calls, agent="reader")) == ["failed", "denied"]
@@ -161,7 +168,7 @@ async def test_no_key_reaches_codex_or_its_shell(codex_host, model, monkeypatch)
     key = "sk-not-for-codex-0123456789"
     monkeypatch.setenv("SCRIPTED_KEY", key)
     monkeypatch.setenv("MINE", "from the client")
-    host = codex_host()
+    host = codex_host(sandbox=True)
     with (host.home / "config.toml").open("a") as config:
         config.write('env_key = "SCRIPTED_KEY"\n')
     (host.workspace / "leaked").write_text(key)

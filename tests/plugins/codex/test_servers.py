@@ -65,7 +65,7 @@ async def test_cancel_ends_even_a_stubborn_command_and_harms_no_other_turn(host,
 async def test_a_lost_server_fails_its_turn_and_is_replaced(
     codex_host, model, harm, silence, cause
 ):
-    async with codex_host(settings=f"silence_seconds = {silence}") as host:
+    async with codex_host(settings=f"silence_seconds = {silence}", sandbox=True) as host:
         session, sleepers = await host.session(), Sleepers()
         model.script(shell(sleepers.command), "Back.")
         await host.call("turn.start", session_id=session, input="Wait.")
