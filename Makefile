@@ -5,7 +5,7 @@ BIN := .venv/bin
 TASK ?= How many files are in this folder?
 EXTRAS ?= local
 
-.PHONY: help run install demo test lint format verify clean setup setup-dev
+.PHONY: help run install demo test lint format verify bench clean setup setup-dev
 
 help: ## List these targets
 	@grep -E '^[a-z%-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -41,6 +41,9 @@ verify: setup-dev ## Run every acceptance script; reports go to .artifacts/
 verify-%: setup-dev ## Run one of them, as in verify-lifecycle
 	$(BIN)/python -m verify.$*
 
+bench: setup-dev .tools/cordis ## Time hostd beside Codex, dsh and Cordis; ROWS picks some rows
+	@$(BIN)/python -m verify.bench $(ROWS)
+
 clean: ## Remove all that make has made
 	rm -rf .venv .tools .artifacts dist node_modules
 
@@ -55,6 +58,9 @@ setup-dev: $(UV)
 node_modules: package-lock.json
 	@command -v npm >/dev/null || { echo "Checking Studio's front end takes Node: sudo apt install npm"; exit 1; }
 	@npm ci --silent --no-audit --no-fund && touch $@
+
+.tools/cordis:
+	-@npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ cordis@4.0.0-rc.11
 
 .tools/uv/bin/uv:
 	@command -v $(PYTHON) >/dev/null || { echo "hostd needs Python: sudo apt install python3 python3-venv"; exit 1; }

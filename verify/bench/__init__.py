@@ -1,0 +1,1 @@
+"""hostd, Codex and DeepSeek Harness, side by side against one instant model."""

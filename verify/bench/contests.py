@@ -1,0 +1,204 @@
+"""The rows in which hostd meets a peer. Each sample checks that the work was really done."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from .harnesses import Codex, Dsh, DshMinimal, Harness, Hostd
+from .lines import Lines
+from .model import ANSWER, DELTA, order
+from .results import Goal, Row, Trials
+from .rig import Rig
+
+CALLS, DELTAS, SESSIONS = 20, 10_000, 50
+_TURNS, _ROUND_TRIPS, _SCOPES = 10, 2_000, 1_000
+_NAMES = {Hostd: "hostd", Codex: "Codex", Dsh: "dsh", DshMinimal: "dsh minimal"}
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return (time.perf_counter() - started) * 1_000
+
+
+def converse(harness: Harness, sessions: list[str], prompt: str, expected: str = ANSWER) -> None:
+    answers = harness.turns(sessions, prompt)
+    if [answer.strip() for answer in answers] != [expected.strip()] * len(sessions):
+        raise RuntimeError(f"{_NAMES[type(harness)]} answered {str(answers)[:500]}")
+
+
+def warm_session(harness: Harness) -> list[str]:
+    sessions = harness.sessions(1)
+    converse(harness, sessions, order())
+    return sessions
+
+
+def calls(harness: Harness) -> float:
+    return milliseconds(partial(converse, harness, warm_session(harness), order("calls", CALLS)))
+
+
+def turn(harness: Harness) -> float:
+    one = partial(converse, harness, warm_session(harness), order())
+    return sum(milliseconds(one) for _ in range(_TURNS)) / _TURNS
+
+
+def deltas(harness: Harness) -> float:
+    sessions, text = warm_session(harness), DELTA * DELTAS
+    harness.streamed = 0
+    took = milliseconds(lambda: converse(harness, sessions, order("deltas", DELTAS), text))
+    if harness.streamed != len(text):
+        raise RuntimeError(f"{harness.streamed} characters of {len(text)} came as deltas")
+    return took
+
+
+def burst(harness: Harness, count: int = SESSIONS) -> float:
+    return milliseconds(lambda: converse(harness, harness.sessions(count), order()))
+
+
+def command(harness: Harness) -> float:
+    """Until the answer is printed. What a command does after that is not counted."""
+    started = time.perf_counter()
+    with subprocess.Popen(
+        harness.command(order()),
+        cwd=harness.place.workspace,
+        env=harness.env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        assert process.stdout
+        answer = process.stdout.read(len(ANSWER))
+        took = time.perf_counter() - started
+        _, errors = process.communicate()
+    if answer != ANSWER or process.returncode:
+        raise RuntimeError(f"{_NAMES[type(harness)]} printed {answer!r}, and {errors[-500:]!r}")
+    return took * 1_000
+
+
+def cold_command(harness: Harness) -> float:
+    try:
+        return command(harness)
+    finally:
+        if isinstance(harness, Hostd):
+            harness.stop()
+
+
+def memory(harness: Harness) -> float:
+    with harness.serving():
+        warm_session(harness)
+        return harness.rss_mib()
+
+
+def round_trip(lines: Lines) -> float:
+    took = milliseconds(lambda: [lines.call("host.info") for _ in range(_ROUND_TRIPS)])
+    return took * 1_000 / _ROUND_TRIPS
+
+
+def _each(sample: Callable[[Harness], float], harnesses: Iterable[Harness]) -> Trials:
+    return {_NAMES[type(harness)]: partial(sample, harness) for harness in harnesses}
+
+
+def _running(sample: Callable[[Harness], float], *peers: type[Harness]) -> Callable[[Rig], Trials]:
+    return lambda rig: _each(sample, map(rig.running, [Hostd, *peers]))
+
+
+def _stopped(sample: Callable[[Harness], float], *peers: type[Harness]) -> Callable[[Rig], Trials]:
+    return lambda rig: _each(sample, map(rig.installed, [Hostd, *peers]))
+
+
+def _commands(rig: Rig) -> Trials:
+    return _each(command, [rig.running(Hostd), rig.installed(Codex)])
+
+
+def _round_trips(rig: Rig) -> Trials:
+    ends = {"hostd": rig.running(Hostd).lines, "echo": rig.echo()}
+    return {name: partial(round_trip, lines) for name, lines in ends.items()}
+
+
+def _scopes(rig: Rig) -> Trials:
+    cordis, hostd = rig.cordis(), rig.probed()
+    return {
+        "hostd": lambda: hostd.lines.call("probe.cycle_scopes", {"count": _SCOPES}) * 1e6,
+        "Cordis": lambda: cordis(_SCOPES) * 1e6,
+    }
+
+
+ROWS = [
+    Row(
+        "calls",
+        f"{CALLS} sandboxed `true` calls in one turn",
+        "ms",
+        9,
+        _running(calls, Codex, Dsh),
+        [Goal("5x faster than the faster peer", ["Codex", "dsh"], at_least=5)],
+    ),
+    Row(
+        "turn",
+        "a warm one-word turn",
+        "ms",
+        15,
+        _running(turn, Codex, DshMinimal),
+        [
+            Goal("6x faster than Codex", ["Codex"], at_least=6),
+            Goal("no slower than dsh minimal", ["dsh minimal"], at_least=1),
+        ],
+    ),
+    Row(
+        "deltas",
+        f"{DELTAS:,} deltas delivered to a subscriber",
+        "ms",
+        11,
+        _running(deltas, Codex),
+        [Goal("4x faster than Codex", ["Codex"], at_least=4)],
+    ),
+    Row(
+        "run",
+        "`hostd run` with the daemon up, to the answer",
+        "ms",
+        15,
+        _commands,
+        [Goal("faster than `codex exec`", ["Codex"], at_least=1)],
+    ),
+    Row(
+        "cold",
+        "the same with no daemon up",
+        "ms",
+        9,
+        _stopped(cold_command, Dsh),
+        [Goal("2x faster than `dsh headless`", ["dsh"], at_least=2)],
+    ),
+    Row(
+        "burst",
+        f"{SESSIONS} new sessions at once, with a turn each",
+        "ms",
+        11,
+        _running(burst, DshMinimal),
+        [Goal("2x faster than dsh minimal", ["dsh minimal"], at_least=2)],
+    ),
+    Row(
+        "memory",
+        "RSS of all processes after one turn",
+        "MiB",
+        5,
+        _stopped(memory, Codex),
+        [Goal("half of Codex's", ["hostd"], "Codex", at_most=0.5)],
+    ),
+    Row(
+        "rpc",
+        "a round trip of `host.info`",
+        "µs",
+        15,
+        _round_trips,
+        [Goal("half the rate of a bare echo", ["echo"], at_least=0.5)],
+    ),
+    Row(
+        "scope",
+        "a scope with 10 registrations, opened and closed",
+        "µs",
+        11,
+        _scopes,
+        [Goal("2x faster than Cordis", ["Cordis"], at_least=2)],
+    ),
+]
