@@ -123,11 +123,18 @@ class RuntimeBridge:
             raise ValueError(f"the tool {tool.spec.name!r} cannot be added as {name!r}")
         return self._registry.add(self._scope, TOOLS, name, tool)
 
-    def add_route(self, path: str, endpoint: Callable[..., Any]) -> Handle:
-        """Serve `path` and all below it over HTTP: an ASGI app, or a Starlette endpoint."""
+    def add_route(
+        self, path: str, endpoint: Callable[..., Any], *, private: bool = False
+    ) -> Handle:
+        """Serve `path` and all below it over HTTP: an ASGI app, or a Starlette endpoint.
+
+        A `private` route is for this generation's own children. It lasts while that one drains.
+        """
         if not path.startswith("/"):
             raise ValueError(f"a route starts with a slash: use '/{path}'")
-        return self._registry.add(self._scope, ROUTES, path.rstrip("/") or "/", endpoint)
+        route = self._registry.add(self._scope, ROUTES, path.rstrip("/") or "/", endpoint)
+        route.private = private
+        return route
 
     def add_runtime(self, name: str, runtime: Runtime) -> Handle:
         return self._registry.add(self._scope, RUNTIMES, name, runtime)

@@ -34,6 +34,8 @@ class Entry(Resource, Generic[T]):
     def __init__(self, scope: Scope, table: Table[T], key: str, value: T, site: str | None) -> None:
         super().__init__(scope, table.kind, key, site)
         self.value = value
+        self.private = False
+        """Only its own generation was told the key, so it is found while no published one is."""
 
     def release(self) -> None:
         if not self.ended:
@@ -74,10 +76,11 @@ class Registry:
         self._changed(entry.kind)
 
     def get(self, table: Table[T], key: str) -> Entry[T] | None:
-        for entry in self._tables[table.kind].get(key, ()):
+        entries = self._tables[table.kind].get(key, ())
+        for entry in entries:
             if entry.scope.activation.published:
                 return entry
-        return None
+        return next((entry for entry in entries if entry.private), None)
 
     async def find(self, table: Table[T], key: str) -> Entry[T] | None:
         """As `get`, but waits while the key's owner restarts."""

@@ -37,7 +37,7 @@ class ToolServer:
     async def start(self, *, over_http: bool) -> Json:
         """Add the route, and return the server as ACP describes one."""
         path = f"/acp/{secrets.token_hex(8)}"
-        self._bridge.add_route(path, self._serve)
+        self._bridge.add_route(path, self._serve, private=True)
         url = (await self._bridge.call("http.url"))["url"] + path
         if over_http:
             headers = [{"name": "Authorization", "value": self._authorization}]

@@ -53,7 +53,7 @@ class Door:
     async def open(self, launch: Launch) -> Launch:
         """Serve the route, and return a launch that can reach nothing else."""
         path, bridge = f"/codex/{self._server.name}", self._server.bridge
-        bridge.add_route(path, self)
+        bridge.add_route(path, self, private=True)
         host = (await bridge.call("http.url"))["url"]
         provider = (
             f'model_providers.{PROVIDER}={{name="hostd",base_url="{host}{path}",'

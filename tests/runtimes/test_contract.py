@@ -3,9 +3,11 @@
 A real harness takes seconds to start, so each test follows one session through several claims.
 """
 
+import anyio.to_thread
 import pytest
 
 from hostd.testing import ScratchHost
+from hostd.testing.scripted import Hold
 from tests.runtimes import acp_harness, codex_harness, native_harness
 from tests.runtimes.processes import Sleepers, programs
 
@@ -25,7 +27,7 @@ def outcome(result):
 
 
 @each_runtime
-async def test_a_tool_runs_once_and_its_value_outlasts_turn_and_host(harness, tmp_path, model):
+async def test_a_tool_runs_once_and_its_value_outlasts_turn_host_and_reload(harness, tmp_path, model):
     host = host_for(harness, tmp_path, model)
     lookups = []
     async with host:
@@ -52,9 +54,20 @@ async def test_a_tool_runs_once_and_its_value_outlasts_turn_and_host(harness, tm
             assert known in model.requests[-1].text
         messages = await host.events(session, "message")
 
+        host.bridge().add_tool("lookup", lambda key: lookups.append(key) or "stoat-12")
+        hold = Hold(then=harness.host_tool("lookup", {"key": "beast"}))
+        model.script(hold, "Reloaded.")
+        seen = len(await host.events(session))
+        await host.call("turn.start", session_id=session, input="Once more.")
+        await anyio.to_thread.run_sync(hold.started.wait, 60)
+        await host.call("plugin.reload", name=harness.PLUGIN)
+        hold.release()
+        ending = await host.wait_for(session, "turn.finished", after=seen)
+        assert outcome(ending) == ("completed", None, "Reloaded.")
+
     assert not [m for m in messages if m["role"] == "assistant" and "4711" in m["text"]]
     assert (host.workspace / "runs").read_text() == "ran\n"
-    assert lookups == ["bird"]
+    assert lookups == ["bird", "beast"]
 
 
 @each_runtime
