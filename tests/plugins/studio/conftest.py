@@ -6,16 +6,21 @@ from playwright.async_api import async_playwright, expect
 
 PATIENCE_MS = 20_000
 MARKUP = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
+FORGET_AND_FIND_MARKUP = """() => {
+    localStorage.clear();
+    return Boolean(window.hacked || document.querySelector("body script, img[src=x]"));
+}"""
 
 
 @pytest.fixture(scope="module")
 def anyio_backend():
-    """One loop for a module, so that its tests can share a browser."""
+    """One loop for a module, so that its tests can share a tab."""
     return "asyncio"
 
 
 @pytest.fixture(scope="module")
-async def browser(anyio_backend, tmp_path_factory):
+async def tab(anyio_backend, tmp_path_factory):
+    """One for a module, since opening it takes as long as a test does."""
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("sudo apt install chromium")
@@ -25,7 +30,9 @@ async def browser(anyio_backend, tmp_path_factory):
         launched = await playwright.chromium.launch(
             executable_path=program, env=env, args=["--disable-gpu"]
         )
-        yield launched
+        page = await launched.new_page(reduced_motion="reduce")
+        page.set_default_timeout(PATIENCE_MS)
+        yield page
         await launched.close()
 
 
@@ -38,9 +45,13 @@ class Studio:
         self.page = page
         self.errors = []
         self._host = host
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: self.errors.append(error.stack))
-        page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+
+    def note_exception(self, error):
+        self.errors.append(error.stack)
+
+    def note_line(self, line):
+        if line.type == "error":
+            self.errors.append(line.text)
 
     async def open(self, path):
         await self.page.goto((await self._host.call("studio.open", page=path))["url"])
@@ -86,11 +97,16 @@ class Studio:
 
 
 @pytest.fixture
-async def studio(browser, host):
+async def studio(tab, host):
     """Every test also shows that there was no console error, and that no markup ran."""
-    async with await browser.new_context(reduced_motion="reduce") as context:
-        studio = Studio(await context.new_page(), host)
-        yield studio
-        assert await studio.page.locator("body script, img[src=x]").count() == 0
-        assert await studio.page.evaluate("window.hacked") is None
-        assert studio.errors == []
+    await tab.set_viewport_size({"width": 1120, "height": 700})
+    studio = Studio(tab, host)
+    tab.on("pageerror", studio.note_exception)
+    tab.on("console", studio.note_line)
+    yield studio
+    tab.remove_listener("pageerror", studio.note_exception)
+    tab.remove_listener("console", studio.note_line)
+    ran = await tab.evaluate(FORGET_AND_FIND_MARKUP)
+    await tab.goto("about:blank")
+    assert not ran
+    assert studio.errors == []

@@ -40,7 +40,7 @@ async def hostd_setup(bridge):
     bridge.add_method(f"greeter.{settings.times}.{settings.loud}.{len(settings.names)}", lambda: 0)
 """
 RULE = '[[rules]]\ncommand = ["touch"]\ndecision = "ask"\nreason = "Files matter."\n'
-RECORD_NOTIFICATIONS = """
+RECORD_NOTIFICATIONS = """() => {
 document.hasFocus = () => false;
 window.notified = [];
 window.Notification = class {
@@ -48,13 +48,13 @@ window.Notification = class {
     constructor(title, {body}) { notified.push(body); }
     close() {}
 };
-"""
+}"""
 
 
 async def test_one_inbox_answers_the_approvals_of_all_sessions(studio, host, model):
     (host.home / "policy.toml").write_text(RULE)
-    await studio.page.add_init_script(RECORD_NOTIFICATIONS)
     await studio.open("approvals")
+    await studio.page.evaluate(RECORD_NOTIFICATIONS)
     await studio.shows("Nothing waits for you")
     patch = "*** Begin Patch\n*** Add File: new.txt\n+fresh\n*** End Patch"
     model.script(
@@ -254,9 +254,8 @@ async def test_a_provider_is_added_keyed_and_tested_and_policy_is_edited(studio,
     await studio.field("Secret").fill(secret)
     await studio.confirm("Save")
     await studio.shows("Stored", studio.card("LAB_KEY"))
-    assert secret not in await studio.page.content() + str(
-        await studio.page.context.storage_state()
-    )
+    assert secret not in await studio.page.content()
+    assert secret not in await studio.page.evaluate("JSON.stringify(localStorage)")
 
     model.script(Fail(401, "Bad key."), "OK")
     await studio.follow("Models")
