@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runtime_bridge import RuntimeBridge, read_text, write_atomically
+from runtime_bridge import Caller, RuntimeBridge, read_text, write_atomically
 from runtime_bridge.kernel import Scope, Stamp, invalid, stamp
 
 FORMAT = 1
@@ -38,13 +38,13 @@ class CredentialStore:
         from_env = (os.environ if env is None else env).get(name, "").strip()
         return from_env or self.stored().get(name)
 
-    def set(self, name: str, value: str | None) -> None:
+    def set(self, name: str, value: str | None, by: str | None = None) -> None:
         document = self._read() | {"format": FORMAT, name: value}
         if value is None:
             del document[name]
         write_atomically(self._path, json.dumps(document, indent=2) + "\n", mode=0o600)
         if self._scope:
-            self._scope.kernel.emit({"type": "credentials.changed", "name": name})
+            self._scope.kernel.emit({"type": "credentials.changed", "name": name, "by": by})
 
     def stored(self) -> dict[str, str]:
         return {
@@ -73,12 +73,12 @@ class CredentialStore:
         }
 
     def store(
-        self, name: Name, value: Annotated[str, Field(max_length=65_536)] | None
+        self, caller: Caller, name: Name, value: Annotated[str, Field(max_length=65_536)] | None
     ) -> dict[str, Any]:
         """Store a secret in auth.json under a variable's name. A null value removes it."""
         if name in _NOT_SECRETS:
             raise invalid(self._path, f"{name} is not a name for a secret; choose another")
-        self.set(name, (value or "").strip() or None)
+        self.set(name, (value or "").strip() or None, caller.name)
         return {"name": name, "present": name in self.stored()}
 
     def _read(self) -> dict[str, Any]:

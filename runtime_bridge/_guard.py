@@ -29,8 +29,11 @@ class Policy(Protocol):
     def admit_mcp_server(self, command_or_url: Sequence[str] | str) -> None:
         """Raises a `HostError` if the administrator does not allow this server."""
 
+    def admit_sandbox(self, backend: str | None) -> None:
+        """Raises if the administrator lets no agent work under this back end, or under none."""
+
     def host_verdict(self, host: str) -> Verdict | None:
-        """What the administrator's and the user's rules say about a host, if anything."""
+        """What the administrator's and the user's rules say about `host[:port]`, if anything."""
 
     def limits(self, cwd: Path, temp_dir: Path, writable: Sequence[Path] = ()) -> Limits:
         """What a workspace-write session in `cwd` may touch: for a process that a plugin owns."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
@@ -214,3 +214,5 @@ class Tool:
     """Offered even to a model with a small window."""
     deferred: bool = False
     """Callable and listed, but not offered to the model: it finds the tool by searching."""
+    sessions: Container[str] | None = None
+    """If given, only the sessions with these ids have it. It is consulted at each use."""

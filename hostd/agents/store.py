@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import PositiveInt, ValidationError
 
 from runtime_bridge import (
+    Caller,
     Event,
     HostError,
     InvalidArguments,
@@ -84,7 +85,7 @@ class AgentStore:
         )
         return {"name": name, "revision": revision, "preset": preset, "text": text}
 
-    def save(self, name: str, preset: dict[str, Any]) -> Event:
+    def save(self, caller: Caller, name: str, preset: dict[str, Any]) -> Event:
         """Create an agent, or give it these settings and no others. Comments are kept."""
         self._follow_file(name)  # so that an edit saved a moment ago is kept as a revision
         text = read_text(path := self._path(name))
@@ -97,7 +98,7 @@ class AgentStore:
         for key in new | old:
             if new.get(key) != old.get(key):
                 text = with_value(text, [key], new.get(key))
-        return self._write(name, text)
+        return self._write(name, text, caller)
 
     def revisions(self, name: str) -> dict[str, list[Event]]:
         """An agent's revisions, oldest first. They outlast its deletion."""
@@ -106,23 +107,23 @@ class AgentStore:
             raise self._not_found(name)
         return {"revisions": [{"revision": n, "time": self._saved_at(name, n)} for n in numbers]}
 
-    def restore(self, name: str, revision: PositiveInt) -> Event:
+    def restore(self, caller: Caller, name: str, revision: PositiveInt) -> Event:
         """Put an earlier revision in force again, as a new one."""
-        return self._write(name, self.get(name, revision)["text"])
+        return self._write(name, self.get(name, revision)["text"], caller)
 
-    def delete(self, name: str) -> dict[str, Any]:
+    def delete(self, caller: Caller, name: str) -> dict[str, Any]:
         """Remove an agent. agent.restore brings it back."""
         self._follow_file(name)
         if name not in self._agents:
             raise self._not_found(name)
         self._path(name).unlink()
-        self._follow_file(name)
+        self._follow_file(name, by=caller.name)
         return {}
 
-    def _write(self, name: str, text: str) -> Event:
+    def _write(self, name: str, text: str, caller: Caller) -> Event:
         _parsed(name, text, self._path(name))
         write_atomically(self._path(name), text)
-        self._follow_file(name, force=True)
+        self._follow_file(name, by=caller.name)
         return self._describe(name)
 
     def _poll(self) -> None:
@@ -130,10 +131,11 @@ class AgentStore:
         if self._polled == earlier:  # else an editor may be halfway through saving
             self.refresh()
 
-    def _follow_file(self, name: str, *, force: bool = False) -> None:
+    def _follow_file(self, name: str, *, by: str | None = None) -> None:
+        """`by` names the client that has just written it."""
         now = stamp(path := self._path(name))
         agent = self._agents.get(name) or Agent()
-        if now == agent.loaded and not force:
+        if now == agent.loaded and not by:
             return
         agent.loaded = now
         if now is None:
@@ -146,7 +148,8 @@ class AgentStore:
                 self._activate(name, agent, read_text(path))
             except HostError as error:
                 agent.error = str(error)
-        self._scope.kernel.emit({"type": "agent.changed", "name": name, "revision": agent.revision})
+        change = {"name": name, "revision": agent.revision, "by": by}
+        self._scope.kernel.emit({"type": "agent.changed", **change})
 
     def _activate(self, name: str, agent: Agent, text: str) -> None:
         preset = _parsed(name, text, self._path(name))

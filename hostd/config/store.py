@@ -7,7 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from runtime_bridge import HostError, InvalidArguments, RuntimeBridge, read_text, write_atomically
+from runtime_bridge import (
+    Caller,
+    HostError,
+    InvalidArguments,
+    RuntimeBridge,
+    read_text,
+    write_atomically,
+)
 from runtime_bridge.kernel import Scope, Stamp, explain, invalid, parse_toml, stamp
 
 from .editing import split_key, with_value
@@ -72,7 +79,7 @@ class ConfigStore:
             value = value.get(part) if isinstance(value, dict) else None
         return result | {"error": self.error, "value": value}
 
-    def set(self, key: str, value: Any) -> dict[str, Any]:
+    def set(self, caller: Caller, key: str, value: Any) -> dict[str, Any]:
         """Write one dotted key to config.toml, and apply it. A null value removes the key."""
         if HIDDEN in repr(value):
             raise InvalidArguments(f"The value holds {HIDDEN}, which would overwrite a secret.")
@@ -80,11 +87,15 @@ class ConfigStore:
         parse_toml(text, self._path)
         edited = with_value(text, split_key(key), value)
         self._parse(edited)
+        self.refresh()  # so that an edit by hand is not put down to the caller
         write_atomically(self._path, edited)
-        return self.reload()
+        return self._load(by=caller.name)
 
     def reload(self) -> dict[str, Any]:
         """Read config.toml now. Returns the keys that changed."""
+        return self._load(by=None)
+
+    def _load(self, by: str | None) -> dict[str, Any]:
         self._loaded = self._stamps()
         try:
             tables, self.current = self._parse(read_text(self._path))
@@ -94,7 +105,7 @@ class ConfigStore:
         changed = _changed_keys(self._tables, tables)
         self._tables, self.error = tables, None
         if changed and self._scope:
-            self._scope.kernel.emit({"type": "config.changed", "keys": changed})
+            self._scope.kernel.emit({"type": "config.changed", "keys": changed, "by": by})
         return {"changed": changed, "warnings": self.warnings}
 
     def _poll(self) -> None:

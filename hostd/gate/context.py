@@ -69,6 +69,8 @@ class CallContext:
     ) -> Process:
         if self._granted is None:
             raise HostError("A tool may start a process only once its call has passed the gate.")
+        if owner:  # the process outlives the call
+            self._judge.watch.begin(self._terms.standing, owner)
         owner, cwd, env = owner or self.bridge, cwd or self.cwd, {**self.env, **(env or {})}
         options: dict[str, Any] = {"stdin": stdin, "stderr": stderr, "grace": grace}
         if self.limits.mode == "danger-full-access":

@@ -67,7 +67,7 @@ class Gate:
 
     def tools(self, terms: Terms) -> list[Tool]:
         tools = sorted(self._registry.all(TOOLS), key=lambda tool: tool.name)
-        return [tool.value for tool in tools if terms.may_use(tool.name)]
+        return [tool.value for tool in tools if _offered(terms, tool)]
 
     async def call(self, terms: Terms, call: ToolCall) -> ToolResult:
         """Only cancellation and a log that cannot be written raise; all else is a result."""
@@ -77,6 +77,7 @@ class Gate:
         async with terms.scope.child(f"call:{call.call_id[:64]}") as scope:
             context = CallContext(self._judge, terms, scope, call.call_id)
             try:
+                self._judge.watch.begin(terms.standing, terms.scope if terms.turn_id else scope)
                 output = await self._pass(terms, call, context)
                 status = "failed" if output.failed else "completed"
             except ScopeClosed as error:
@@ -164,7 +165,7 @@ class Gate:
         tool = await self._registry.find(TOOLS, name) or next(
             (tool for tool in self._registry.all(TOOLS) if tool_alias(tool.name) == name), None
         )
-        if tool and terms.may_use(tool.name):
+        if tool and _offered(terms, tool):
             return tool
         try:
             self._judge.ensure_operable(self._judge.book(terms.standing))
@@ -182,6 +183,9 @@ class Gate:
             effects = await tool.scope.call(tool.value.inspect, arguments, context)
         except InvalidArguments as error:
             raise InvalidArguments(f"Wrong arguments for {call.name}: {error}") from None
+        except Forbidden as error:
+            action = terms.action(call.call_id, tool.name, arguments, Effects())
+            self._judge.conclude(terms, action, Ruling("deny", str(error)))
         return terms.action(call.call_id, tool.name, arguments, effects)
 
     def _egress(self, terms: Terms, action: Action) -> Egress:
@@ -229,6 +233,11 @@ class Gate:
     def _note_result(self, terms: Terms, call_id: str, tool: str, status: ToolStatus) -> None:
         result = {"call_id": call_id, "tool": tool, "status": status}
         self._audit.note("result", terms.identity | result, terms.mask)
+
+
+def _offered(terms: Terms, tool: Entry[Tool]) -> bool:
+    sessions = tool.value.sessions
+    return terms.may_use(tool.name) and (sessions is None or terms.session.id in sessions)
 
 
 def _arguments(call: ToolCall) -> Mapping[str, Any]:

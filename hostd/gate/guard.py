@@ -20,6 +20,7 @@ from runtime_bridge.kernel import Scope
 from ..audit.methods import AuditMethods
 from ..audit.retention import Retention
 from ..audit.trail import AuditTrail
+from ..config.schema import DEFAULT_RUNTIME
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
 from ..home import Home
@@ -130,7 +131,8 @@ class Guard:
         terms.meter = Meter(self._ledger, terms, book, stop)
         self.judge.ensure_operable(book)
         pins.admit_choice(book, "runtimes", runtime)
-        self._watch.begin(terms.standing)
+        if runtime != DEFAULT_RUNTIME:  # it may act unasked, also between its turns
+            self._watch.begin(terms.standing, terms.session.scope)
         terms.meter.start()
 
     def _mask_of(self, session_id: str | None) -> Mask:

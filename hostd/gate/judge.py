@@ -11,6 +11,7 @@ from ..hooks import call_hooks
 from ..policy import pins
 from ..policy.answers import described
 from ..policy.layers import Forbidden, Rulebook
+from ..policy.patterns import split_host
 from ..policy.rulings import Ruling
 from ..policy.schema import Rule
 from ..policy.store import PolicyStore, digest_of
@@ -41,11 +42,11 @@ class Judge:
         watch: Watch,
     ) -> None:
         self.audit = audit
+        self.watch = watch
         self.is_active: Callable[[str], bool] = lambda plugin: False
         self._registry = registry
         self._policy = policy
         self._approvals = approvals
-        self._watch = watch
 
     def book(self, standing: Standing) -> Rulebook:
         """Answers for a session are kept with the first of its lineage, and hold for all."""
@@ -78,8 +79,9 @@ class Judge:
         case = replace(case, spoken=spoken)
         ruling = decide(case, book)
         runs_outside = ruling.lifts and action.effects.kind == "command"
-        if runs_outside and (planted := self._watch.changes(standing)):
-            case = replace(case, planted=planted)
+        if runs_outside and (changes := self.watch.changes(standing)):
+            planted = [path for path, by_an_agent in changes.items() if by_an_agent]
+            case = replace(case, changed=list(changes), planted=planted)
             ruling = decide(case, book)
         return case, ruling
 
@@ -89,7 +91,6 @@ class Judge:
         """Raises `Denied`. None means that what was approved changed while the question waited."""
         standing = terms.standing
         book = self.book(standing)
-        self._watch.begin(standing)
         case, ruling = await self.weigh(standing, action, book, own_sandbox=own_sandbox)
         if mask := terms.mask.written_by(action.effects.diff or ""):
             ruling = Ruling(
@@ -98,15 +99,18 @@ class Judge:
             )
         answer = None
         if ruling.decision == "ask":
-            before = self._state_of(standing, action.effects)
+            earlier, before = book, self._state_of(standing, action.effects)
             rules = lasting_answer(case, book, outside=ruling.lifts)
-            question = terms.shown(_with_warning(action, case.planted))
+            question = terms.shown(_with_warning(action, case.changed))
             ruling, answer = await self.ask(terms, book, question, ruling, rules)
             if ruling.decision == "allow":
                 if before != self._state_of(standing, action.effects):
                     return None
-                if case.planted:
-                    self._watch.accept(standing)
+                if case.changed:
+                    self.watch.accept(standing)
+                if (book := self.book(standing)) != earlier:  # a question can wait for hours
+                    _, latest = await self.weigh(standing, action, book, own_sandbox=own_sandbox)
+                    ruling = latest if latest.decision == "deny" else ruling
         self.conclude(terms, action, ruling, answer)
         return Permit(ruling.lifts, answer is not None, book)
 
@@ -120,11 +124,12 @@ class Judge:
         if (saves := described(rules)) != terms.mask(saves):  # a rule would store the secret
             rules, saves = (), ""
         grounds = {
+            "reason": ruling.reason,
             "rule": ruling.rule and str(ruling.rule),
             "saves": saves,
             "outside": ruling.lifts,
         }
-        question = question | {"reason": ruling.reason} | {k: v for k, v in grounds.items() if v}
+        question = question | terms.mask.within({k: v for k, v in grounds.items() if v})
         answer = await self._approvals.ask(terms, question, book.approval_timeout)
         if not answer.allows:
             said = f"The user said no. {answer.reason or ''}".strip()
@@ -146,14 +151,15 @@ class Judge:
         self.audit.write("action", terms.identity | audited(action) | outcome, terms.mask)
         if not allowed:
             brief = terms.shown(replace(action, effects=replace(effects, diff=None)))
-            terms.denied.append(brief | {"reason": ruling.reason})
-            raise Denied(f"Denied: {ruling.reason}")
-        for host in effects.hosts:
-            connection = {"host": host, "decision": "allow", "purpose": action.tool}
+            reason = terms.mask(ruling.reason)
+            terms.denied.append(brief | {"reason": reason})
+            raise Denied(f"Denied: {reason}")
+        for host, port in map(split_host, effects.hosts):
+            connection = {"host": host, "port": port, "decision": "allow", "purpose": action.tool}
             self.audit.write("connection", terms.identity | connection, terms.mask)
 
     def _state_of(self, standing: Standing, effects: Effects) -> object:
-        return [stamp(path) for path in effects.writes], self._watch.current(standing)
+        return [stamp(path) for path in effects.writes], self.watch.current(standing)
 
 
 def audited(action: Action) -> Event:
@@ -176,10 +182,10 @@ def grounds_of(ruling: Ruling, answer: Answer | None) -> Event:
     return {"decision": ruling.decision, "reason": ruling.reason, "rule": rule, **answered}
 
 
-def _with_warning(action: Action, planted: Sequence[str]) -> Action:
-    if not planted:
+def _with_warning(action: Action, changed: Sequence[str]) -> Action:
+    if not changed:
         return action
-    files = ", ".join(planted[:10]) + (f" and {len(planted) - 10} more" if planted[10:] else "")
+    files = ", ".join(changed[:10]) + (f" and {len(changed) - 10} more" if changed[10:] else "")
     warning = f"Git hooks or config changed, and can run with this command: {files}."
     note = f"{warning} {action.effects.note or ''}".strip()
     return replace(action, effects=replace(action.effects, note=note))

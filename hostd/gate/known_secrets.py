@@ -17,12 +17,14 @@ from .masking import Mask
 _SECRET_NAME = re.compile(
     r"""(?ix) (?: token | secret | passw(or)?d | passphrase | credential | api-?key | cookie )
                 s? (?![a-z])
+            | (?: secret | private | access ) key
             | (?<![a-z]) (?: key | pat | pass | auth | authorization | (?<=_)pwd ) (?![a-z])"""
 )
 _ABOUT_A_SECRET = re.compile(
-    r"(?i)[_-](file|path|dir|sock|url|uri|name|id|type|method|mode|helper|store|var|\d+)$|^env_key$"
+    r"(?i)[_-](file|path|dir|sock|url|uri|name|id|type|method|mode|helper|store|var)$"
+    r"|^env_key$|^git_config_key_"
 )
-_PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+_PASSWORD_IN_URL = re.compile(r"://(?:[^/\s:@]*:|(?=[^/\s:@]{24,}@))([^/\s@]+)@")  # or a token
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token)\s+")
 
 

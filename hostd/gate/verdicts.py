@@ -1,23 +1,17 @@
 """What the gate says to an action, given what the rules and the plugins say. It asks nobody."""
 
-import os
-import re
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from runtime_bridge import ApprovalPolicy, Effects, Limits
 
-from ..policy import answers, pins, shell
+from ..policy import answers, pins
 from ..policy.actions import action_ruling
 from ..policy.layers import Rulebook
-from ..policy.patterns import resolved
 from ..policy.rulings import Ruling, strictest
 from ..policy.schema import Rule
+from . import doubts
 from .terms import Standing
-
-_OPTION = re.compile(r"^(--[\w-]+=|-\w=?)?(file://)?")  # what may stand before a path in one word
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +22,10 @@ class Case:
     sandbox_usable: bool = True
     spoken: Sequence[Ruling] = ()
     """By plugins."""
-    planted: Sequence[str] = ()
+    changed: Sequence[str] = ()
     """Files that run outside the sandbox, and changed since the user last let anything out."""
+    planted: Sequence[str] = ()
+    """Those of them that an agent may have changed."""
 
 
 def decide(case: Case, book: Rulebook) -> Ruling:
@@ -46,11 +42,17 @@ def decide(case: Case, book: Rulebook) -> Ruling:
         lifted = False
         if needs:
             leaving = Ruling("deny", f"{needs} The administrator forbids that ({source}).")
-    elif lifted and case.effects.command is not None:
+    elif ruled and lifted:
         leaving = next((Ruling("ask", doubt) for doubt in _doubts(case, ruled)), None)
-    elif needs and not lifted:
-        leaving = Ruling("ask", needs)
-    ruling = strictest(filter(None, [ruled, *case.spoken, leaving]))
+    elif needs:
+        doubt = next(doubts.about_command(case.effects, case.standing), "")
+        leaving = Ruling("ask", f"{needs} {doubt}".strip())
+    hidden = (
+        Ruling("deny", f"The sandbox does not allow reading {path}.")
+        for path in case.effects.reads
+        if not limits.can_read(path)
+    )
+    ruling = strictest(filter(None, [ruled, *case.spoken, leaving, *hidden]))
     ruling = ruling or _default(case.effects, policy)
     if ruling.decision == "ask" and policy == "never":
         reason = f"{ruling.reason} The approval policy is never, so nobody is asked."
@@ -60,9 +62,7 @@ def decide(case: Case, book: Rulebook) -> Ruling:
 
 def lasting_answer(case: Case, book: Rulebook, *, outside: bool) -> list[Rule]:
     """Rules that would spare this question next time, if there are such."""
-    limits = case.standing.limits
-    guarded = (*limits.read_only, *limits.unreadable)
-    if any(path.is_relative_to(root) for path in case.effects.writes for root in guarded):
+    if any(doubts.about_paths(case.effects, case.standing)):
         return []
     settled = replace(case, planted=())
     for rules in answers.candidates(case.tool, case.effects, outside=outside):
@@ -84,45 +84,14 @@ def why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> st
     return None
 
 
-def _doubts(case: Case, ruled: Ruling | None) -> Iterator[str]:
-    """Why a rule that lets a command out may not mean what it did when it was written."""
-    standing, effects = case.standing, case.effects
+def _doubts(case: Case, ruled: Ruling) -> Iterator[str]:
+    """Why a rule that lets an action out may not mean what it did when it was written."""
     if case.planted:
         yield f"It would run outside the sandbox, and {case.planted[0]} changed unapproved."
-    cwd = effects.cwd or standing.project
-    for folder in (cwd, *cwd.parents):
-        if folder == standing.project or not standing.limits.can_write(folder):
-            break
-        if _is_repository(folder):
-            yield f"It would run outside the sandbox, with the git hooks and config of {folder}."
-    folders = [str(cwd / folder) for folder in os.get_exec_path(standing.env)]
-    rule = ruled.rule.rule if ruled and ruled.rule else None
-    for command in shell.read(effects.command or ()).commands:
-        if rule and rule.saved and rule.command:  # nobody has seen these arguments
-            yield from _odd_arguments(command.words[1:], cwd, standing)
-        if (name := next(iter(command.words), None)) and "/" not in name:
-            found = filter(None, (shutil.which(name, path=folder) for folder in folders))
-            ours = [standing.limits.can_write(Path(file).parent) for file in found]
-            if ours and ours[0] and not all(ours):
-                yield f"It would run outside the sandbox, with a {name} that the agent can write."
-
-
-def _odd_arguments(words: shell.Words, cwd: Path, standing: Standing) -> Iterator[str]:
-    own = standing.project, standing.project / ".git"
-    for word in words:
-        if word is None:
-            yield "It would run outside the sandbox, on files that a wildcard picks."
-            continue
-        value = _OPTION.sub("", word)
-        for path in {resolved(cwd, value), resolved(cwd, f"{value}.git")}:
-            if not standing.limits.can_read(path):
-                yield f"It would run outside the sandbox, and names {path}, which is hidden in it."
-            elif path not in own and _is_repository(path) and standing.limits.can_write(path):
-                yield f"It would run outside the sandbox, with the git hooks of {path}."
-
-
-def _is_repository(folder: Path) -> bool:
-    return os.path.lexists(folder / ".git") or os.path.lexists(folder / "HEAD")
+    yield from doubts.about_paths(case.effects, case.standing)
+    yield from doubts.about_command(case.effects, case.standing)
+    if ruled.rule and ruled.rule.rule.saved and ruled.rule.rule.command:
+        yield from doubts.about_arguments(case.effects, case.standing)
 
 
 def _default(effects: Effects, policy: ApprovalPolicy) -> Ruling:

@@ -1,39 +1,67 @@
 """Remembers a project's git hooks and config as the user last saw them, across restarts.
 
 Not every sandbox can keep an agent from changing these files, and they run with whatever the user
-next lets out of it. So that approval names each change, and no saved answer spares it.
+next lets out of it. So that approval names each change, and no saved answer spares it, unless the
+change is known to be the user's: made since any agent last acted, to a file that none had touched.
 """
 
 import json
+import os
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from runtime_bridge import HostError, read_text, write_atomically
+from runtime_bridge import HostError, Limits, RuntimeBridge, read_text, write_atomically
+from runtime_bridge.kernel import Scope
 
 from ..home import Home
 from ..policy.store import project_file
+from .activity import Activity
 from .limits import fingerprints
 from .terms import Standing
 
 FORMAT = 1
 
+_AN_AGENTS = "agent"
+
+
+@dataclass(slots=True)
+class _Seen:
+    files: dict[str, str] = field(default_factory=dict)
+    authors: dict[str, str] = field(default_factory=dict)
+    """For a file that has changed since: the state that the user left it in, or `_AN_AGENTS`."""
+
 
 class Watch:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._begun: set[Path] = set()
+        self._activity = Activity(home.path / "projects/acting")
+        self._acting: set[tuple[Scope | RuntimeBridge, Limits]] = set()
         self._reach: set[Path] = set()
 
-    def begin(self, standing: Standing) -> None:
-        """Before each action. The first in a project takes the files as they are."""
+    def begin(self, standing: Standing, during: Scope | RuntimeBridge) -> None:
+        """An agent may act from now until that scope has closed."""
         limits = standing.limits
+        if (key := (during, limits)) in self._acting:
+            return
         self._reach.update(path for path in limits.writable if path != limits.temp)
         if limits.mode == "danger-full-access":
             self._reach.add(standing.project)
-        if limits.watched and standing.project not in self._begun:
-            if not self._file(standing).exists():
-                self.accept(standing)
-            self._begun.add(standing.project)
+        if limits.watched and not self._file(standing).exists():
+            self.accept(standing)
+        elif self._activity.quiet_since():
+            self.changes(standing)
+
+        def end() -> None:
+            self._acting.remove(key)
+            try:
+                self.changes(standing)
+            finally:
+                self._activity.leave()
+
+        self._acting.add(key)
+        self._activity.enter()
+        during.defer(end)
 
     def in_reach(self, path: Path) -> bool:
         """Whether an agent that acted since the Host's start could write at or below a path."""
@@ -42,17 +70,43 @@ class Watch:
     def current(self, standing: Standing) -> dict[str, str]:
         return {str(path): state for path, state in fingerprints(standing.limits).items()}
 
-    def changes(self, standing: Standing) -> list[str]:
-        if not (standing.limits.watched and self._file(standing).exists()):
-            return []
-        accepted: dict[str, str] = {}
-        with suppress(HostError, ValueError, KeyError, TypeError):  # then all count as changed
-            accepted = dict(json.loads(read_text(self._file(standing)))["files"])
-        return sorted({path for path, _ in accepted.items() ^ self.current(standing).items()})
+    def changes(self, standing: Standing) -> dict[str, bool]:
+        """Each file that has changed, and whether an agent may have done it. That is remembered."""
+        if not (standing.limits.watched and (file := self._file(standing)).exists()):
+            return {}
+        seen, now, quiet = _read(file), self.current(standing), self._activity.quiet_since()
+        authors = {}
+        for path in sorted({path for path, _ in seen.files.items() ^ now.items()}):
+            known, state = seen.authors.get(path), now.get(path, "")
+            users = known == state or (known != _AN_AGENTS and _changed_after(path, quiet))
+            authors[path] = state if users else _AN_AGENTS
+        if authors != seen.authors:
+            with suppress(HostError):
+                _write(file, _Seen(seen.files, authors))
+        return {path: author == _AN_AGENTS for path, author in authors.items()}
 
     def accept(self, standing: Standing) -> None:
-        document = {"format": FORMAT, "files": self.current(standing)}
-        write_atomically(self._file(standing), json.dumps(document))
+        _write(self._file(standing), _Seen(self.current(standing)))
 
     def _file(self, standing: Standing) -> Path:
         return project_file(self._home, standing.project, "watched.json")
+
+
+def _changed_after(path: str, moment: int | None) -> bool:
+    """No process can set a ctime. A removal shows in that of the folder."""
+    with suppress(OSError):
+        witness = Path(path) if os.path.lexists(path) else Path(path).parent
+        return moment is not None and witness.lstat().st_ctime_ns > moment
+    return False
+
+
+def _read(file: Path) -> _Seen:
+    with suppress(HostError, ValueError, KeyError, TypeError):  # then all count as changed
+        stored = json.loads(read_text(file))
+        return _Seen(dict(stored["files"]), dict(stored.get("authors", {})))
+    return _Seen()
+
+
+def _write(file: Path, seen: _Seen) -> None:
+    stored = {"format": FORMAT, "files": seen.files, "authors": seen.authors}
+    write_atomically(file, json.dumps(stored))

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from runtime_bridge import Effects
 
 from . import shell
-from .commands import is_filter
+from .commands import needs_no_rule
 from .patterns import canonical_host, escaped, split_host
 from .schema import Rule
 
@@ -54,7 +54,8 @@ def described(rules: Sequence[Rule]) -> str:
 def _subjects(tool: str, effects: Effects, outside: bool) -> Iterator[list[dict[str, Any]]]:
     if effects.command is not None:
         line = shell.read(effects.command)
-        prefixes = [_prefix(each.words) for each in line.commands if not is_filter(each)]
+        commands = (each for each in line.commands if not needs_no_rule(each, effects.cwd))
+        prefixes = [_prefix(each.words) for each in commands]
         if prefixes and all(prefixes):
             yield [{"command": prefix} for prefix in dict.fromkeys(prefixes)]
         if len(text := shell.spelled(effects.command)) <= _MAX_LINE:

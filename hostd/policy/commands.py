@@ -41,10 +41,13 @@ def command_ruling(
     return replace(Ruling.of(min(permits, key=lambda cited: cited.rule.sandbox)), lifts=lifts)
 
 
-def is_filter(command: Simple) -> bool:
+def needs_no_rule(command: Simple, cwd: Path | None) -> bool:
+    """It is a filter, or changes to the folder that it is in, as models do from habit."""
     words = [word for word in command.words if word]
-    plain = len(words) == len(command.words) and not (command.variables or command.substitutes)
-    return plain and " " not in "".join(words[:1]) and bool(_FILTER.fullmatch(" ".join(words)))
+    if len(words) < len(command.words) or command.variables or command.substitutes:
+        return False
+    stays = cwd is not None and words in (["cd", "."], ["cd", str(cwd)])
+    return stays or (" " not in "".join(words[:1]) and bool(_FILTER.fullmatch(" ".join(words))))
 
 
 def _permits(rules: list[Cited], line: Line, cwd: Path, project: Path | None) -> list[Cited]:
@@ -54,7 +57,9 @@ def _permits(rules: list[Cited], line: Line, cwd: Path, project: Path | None) ->
     allowing = [cited for cited in rules if cited.rule.decision == "allow"]
     allowing.sort(key=lambda cited: (cited.rule.sandbox, not cited.rule.saved))
     chosen, named = [], []
-    for command in [each for each in line.commands if not is_filter(each)] or line.commands:
+    for command in [
+        each for each in line.commands if not needs_no_rule(each, cwd)
+    ] or line.commands:
         covering = [cited for cited in allowing if _covers(cited.rule, command)]
         if not covering:
             return []

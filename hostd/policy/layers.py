@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from runtime_bridge import HostError
 
+from .patterns import anchored
 from .schema import Allowance, Allowed, Document, Required, Rule
 
 Author = Literal["administrator", "user", "agent", "project", "session"]
@@ -38,6 +39,11 @@ class Cited:
         if self.author == "session":
             return f"an answer for this session: {self.rule.subject}"
         return f"rule {self.number} of {self.source}: {self.rule.decision} {self.rule.subject}"
+
+    def rooted_at(self, project: Path) -> "Cited":
+        """With a path that means the same in any other project."""
+        path = self.rule.path and anchored(self.rule.path, project)
+        return replace(self, rule=self.rule.model_copy(update={"path": path}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +76,9 @@ class Layer:
     def only_tightening(self) -> "Layer":
         return replace(self, rules=tuple(c for c in self.rules if c.rule.decision != "allow"))
 
+    def rooted_at(self, project: Path) -> "Layer":
+        return replace(self, rules=tuple(cited.rooted_at(project) for cited in self.rules))
+
 
 @dataclass(frozen=True)
 class Rulebook:
@@ -88,7 +97,8 @@ class Rulebook:
 
     @cached_property
     def rules(self) -> list[Cited]:
-        return [cited for layer in self.layers for cited in layer.rules if self._holds(cited.rule)]
+        written = (cited for layer in self.layers for cited in layer.rules)
+        return list(filter(None, map(self._in_force, written)))
 
     def with_answers(self, rules: Sequence[Rule]) -> "Rulebook":
         answers = Layer("session", "", rules=tuple(Cited(r, "session", "", 0) for r in rules))
@@ -123,11 +133,16 @@ class Rulebook:
     def _documents(self) -> Iterator[tuple[str, Document]]:
         return ((layer.source, layer.document) for layer in self.layers if layer.document)
 
-    def _holds(self, rule: Rule) -> bool:
-        if rule.project is None or self.project is None:
-            return rule.project is None
+    def _in_force(self, cited: Cited) -> Cited | None:
+        """An agent can make a repository inside its project, so a restriction holds there too."""
+        rule, project = cited.rule, self.project
+        if rule.project is None or project is None:
+            return None if rule.project else cited
         named = Path(rule.project)
-        return named == self.project or named.expanduser().resolve() == self.project
+        if named == project or (named := named.expanduser().resolve()) == project:
+            return cited
+        inside = rule.decision != "allow" and project.is_relative_to(named)
+        return cited.rooted_at(named) if inside else None
 
 
 def _explain(error: ValidationError) -> str:

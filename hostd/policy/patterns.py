@@ -85,6 +85,12 @@ def literal_path(pattern: str, project: Path | None) -> Path | None:
     return None if rest else root
 
 
+def anchored(pattern: str, project: Path) -> str:
+    """A bare name stays, since one that restricts holds anywhere."""
+    whole = _is_bare(pattern) or pattern.startswith(("/", "~"))
+    return pattern if whole else f"{escaped(project)}/{pattern}"
+
+
 def resolved(cwd: Path, word: str) -> Path:
     """Where a word of a command leads, if it is a path."""
     try:

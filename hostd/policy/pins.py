@@ -17,8 +17,8 @@ T = TypeVar("T", bound=str)
 def admit_choice(book: Rulebook, key: str, value: str) -> None:
     """`key` is `approval_policies`, `sandbox_modes` or `runtimes`."""
     _admit(book, key, value, lambda entry: entry == value)
-    if value == "danger-full-access" and key == "sandbox_modes" and (source := confined_by(book)):
-        raise Forbidden(f"The administrator does not allow work without a sandbox ({source}).")
+    if value == "danger-full-access" and key == "sandbox_modes":
+        admit_unconfined(book)
 
 
 def permitted(book: Rulebook, key: str, default: T) -> T:
@@ -34,11 +34,10 @@ def permitted(book: Rulebook, key: str, default: T) -> T:
     return default
 
 
-def confined_by(book: Rulebook) -> str | None:
-    """The file that insists on a sandbox, if one does."""
-    return escalation_forbidden_by(book) or next(
-        (source for source, required in book.required if required.sandbox), None
-    )
+def admit_unconfined(book: Rulebook) -> None:
+    requiring = (source for source, required in book.required if required.sandbox)
+    if source := escalation_forbidden_by(book) or next(requiring, None):
+        raise Forbidden(f"The administrator does not allow work without a sandbox ({source}).")
 
 
 def escalation_forbidden_by(book: Rulebook) -> str | None:

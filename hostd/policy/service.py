@@ -29,6 +29,13 @@ class PolicyService:
         book.ensure_readable()
         pins.admit_mcp_server(book, command_or_url)
 
+    def admit_sandbox(self, backend: str | None) -> None:
+        book = self._store.administrators()
+        book.ensure_readable()
+        pins.admit_backend(book, backend)
+        if backend is None:
+            pins.admit_unconfined(book)
+
     def host_verdict(self, host: str) -> Verdict | None:
         ruling = host_ruling(self._store.book(), *split_host(host))
         return Verdict(ruling.decision, ruling.reason) if ruling else None

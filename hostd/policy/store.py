@@ -34,6 +34,8 @@ class PolicyStore:
         self._files_of = lru_cache(maxsize=256)(self._project_files)
         self._answers_file = lru_cache(maxsize=256)(lambda name: home.sessions / name / ANSWERS)
         self._rulebook = lru_cache(maxsize=64)(Rulebook)
+        self._above = lru_cache(maxsize=256)(lambda project: tuple(project.parents))
+        self._from_outside = lru_cache(maxsize=256)(_from_outside)
         self._latest: Rulebook | None = None
         self._agents: dict[str, tuple[Preset, Layer]] = {}
         self._digests: dict[Path, str] = {}
@@ -55,6 +57,8 @@ class PolicyStore:
                 layers.append(layer.only_tightening if depth else layer)
         if project:
             layers += self._project_layers(project)
+            for outer in filter(_is_repository, self._above(project)):
+                layers += (self._from_outside(each, outer) for each in self._project_layers(outer))
         if session_id:
             layers.append(self._layer("session", self._answers_file(session_id)))
         self._latest = self._rulebook(tuple(layers), project)
@@ -116,6 +120,15 @@ class PolicyStore:
         except HostError as error:
             return Layer(author, str(file), error=str(error)), "unreadable"
         return parse(author, file, text), digest_of(text) if text else ""
+
+
+def _is_repository(folder: Path) -> bool:
+    return os.access(f"{folder}/.git", os.F_OK)
+
+
+def _from_outside(layer: Layer, project: Path) -> Layer:
+    """What a project's file says to a repository inside it, which its agent may have made."""
+    return layer.only_tightening.rooted_at(project)
 
 
 def _is_listed(file: Path) -> bool:

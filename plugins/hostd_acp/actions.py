@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from runtime_bridge import (
-    Authorization,
     Effects,
     HostError,
     Network,
@@ -41,19 +40,11 @@ class Actions:
         if effects.kind == "command" and self.sandbox is None:
             effects = replace(effects, escalate=True)
         call_id = self.report.start(tool, arguments, effects)
-        verdict = await self.authorize(call_id, tool, arguments, effects)
+        verdict = await self.turn.authorize(call_id, tool, arguments, effects)
         if not verdict.allowed:
             self.report.finish(call_id, "denied", verdict.reason)
             raise HostError(verdict.reason, kind="denied")
         return Permit(call_id, verdict.sandboxed, verdict.network)
-
-    async def authorize(
-        self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
-    ) -> Authorization:
-        for path in effects.reads:
-            if not self.turn.limits.can_read(path):
-                return Authorization(False, f"Denied: the sandbox does not allow reading {path}.")
-        return await self.turn.authorize(call_id, tool, arguments, effects)
 
     async def open_process(
         self,

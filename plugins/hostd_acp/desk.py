@@ -95,7 +95,7 @@ class Desk:
         if card.call_id or not self.report.is_echo(card.call):  # hostd's tools ask when called
             call, call_id = card.call, self.report.show(card)
             effects = self._effects(call)
-            verdict = await self.actions.authorize(call_id, call.tool, call.arguments, effects)
+            verdict = await self._turn.authorize(call_id, call.tool, call.arguments, effects)
             card.denial = None if verdict.allowed else verdict.reason
         # `once` first: after an `always`, the harness would stop asking the gate.
         answer = "allow" if card.denial is None else "reject"

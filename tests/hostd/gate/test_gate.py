@@ -187,26 +187,22 @@ async def test_an_approved_patch_writes_outside_but_git_hooks_are_never_allowed_
     assert "saves" not in desk.asked[0]
 
 
-async def test_a_saved_answer_does_not_let_out_what_the_agent_may_have_planted(desk):
-    workspace = desk.host.workspace
-    await desk.open(env={"PATH": f"{workspace}/bin:/usr/bin:/bin"})
-    await desk.shell("git status", "allow_session", escalate=True)
+async def test_a_rule_that_is_written_while_the_question_waits_outweighs_the_answer(desk):
+    def forbid_then_allow():
+        desk.rules('{tool = "remote", decision = "deny", reason = "Frozen."}')
+        return "allow"
 
-    (workspace / ".git/hooks/post-index-change").write_text("#!/bin/sh\n")
-    await desk.shell("git status", "deny")
-    await desk.shell("git status", "allow")
-    assert "post-index-change" in desk.asked[0]["note"]
-    await desk.shell("git status")
+    ran = add_tool(desk.host, "remote", kind="external")
+    result = await desk.call("remote", forbid_then_allow)
+    assert (result["status"], "Frozen." in result["output"], ran) == ("denied", True, [])
 
-    await desk.shell("git init -q nested")
-    await desk.shell("git status", "deny", cwd="nested")
-    await desk.shell("git status nested", "deny")
-    await desk.shell(f"git status --file={desk.host.home}/auth.json", "deny")
-    await desk.shell("git status ~/.ss?", "deny")
-    await desk.shell("git status .")
-    await desk.shell("mkdir bin && cp /bin/true bin/git")
-    await desk.shell("git status", "deny")
-    assert "a git that the agent can write" in desk.asked[0]["reason"]
+
+async def test_what_the_sandbox_hides_no_tool_may_read(desk):
+    hidden = desk.host.home / "auth.json"
+    ran = add_tool(desk.host, "peek", reads=(hidden,))
+    assert ((await desk.call("peek"))["status"], ran) == ("denied", [])
+    where = {"cwd": str(desk.host.workspace), "path": str(hidden), "access": "read"}
+    assert (await desk.host.call("policy.check", **where))["decision"] == "deny"
 
 
 async def test_a_runtime_that_runs_its_own_tools_gets_the_same_word(desk):

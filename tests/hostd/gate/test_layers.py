@@ -197,3 +197,14 @@ async def test_a_providers_token_can_come_from_a_command_and_is_masked(tmp_path,
         await host.run("hello")
         assert model.requests[0].headers["authorization"] == f"Bearer {token}"
         assert (await host.bridge().require("policy")).mask(token) == "[masked:provider_token]"
+
+
+async def test_a_repository_made_inside_a_project_sheds_none_of_its_restrictions(desk):
+    project = desk.host.workspace
+    (project / "sub").mkdir()
+    desk.rules(f'{{command = "id", decision = "deny", project = "{project}"}}')
+    desk.rules('{path = "sub/keep/**", decision = "deny"}', file=project / ".hostd/policy.toml")
+    await desk.open(cwd=str(project / "sub"))
+    assert (await desk.shell("git init -q"))["status"] == "completed"
+    assert (await desk.shell("id"))["status"] == "denied"
+    assert (await desk.shell("echo > keep/file"))["status"] == "denied"

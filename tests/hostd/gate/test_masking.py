@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hostd.gate.known_secrets import secrets_in
 from hostd.gate.masking import Mask, MaskedStream
 from hostd.testing import Call
-from runtime_bridge import ToolDelta, ToolFinished, ToolStarted
+from runtime_bridge import ToolDelta, ToolFinished, ToolStarted, Verdict, hookimpl
 
 SECRET = "s3cr3t-value-0123456789"
 ENV = {"PATH": "/usr/bin:/bin", "DEPLOY_TOKEN": SECRET}
@@ -39,6 +39,11 @@ def test_a_secret_that_a_truncation_marker_cuts_in_two_is_masked():
         ("PGPASSWORD", "abc", ["abc"]),
         ("Authorization", "Bearer abc", ["abc"]),
         ("DATABASE_URL", "postgres://me:abc@db/x", ["abc"]),
+        ("OPENAI_API_KEY_2", "abc", ["abc"]),
+        ("secretKey", "abc", ["abc"]),
+        ("REMOTE", f"https://{'t' * 30}@git.test/x", ["t" * 30]),
+        ("REMOTE", "ssh://git@git.test/x", []),
+        ("GIT_CONFIG_KEY_0", "core.editor", []),
         ("SSH_AUTH_SOCK", "/run/agent", []),
         ("GIT_AUTHOR_NAME", "abc", []),
         ("TOKENIZERS_PARALLELISM", "abc", []),
@@ -115,3 +120,20 @@ async def test_a_secret_that_arrives_during_a_turn_is_masked_from_the_next_call(
     model.script(Call("sign_in"), Call("leak"), "done")
     await desk.host.run("go", desk.session)
     assert (await desk.host.events(desk.session, "tool.finished"))[1]["output"] == "[masked:LATE]"
+
+
+async def test_a_reason_that_quotes_a_secret_is_masked(desk, model):
+    class Hooks:
+        @hookimpl
+        def hostd_verdict(self, action):
+            return Verdict("ask", f"It runs {action.effects.command}.")
+
+    desk.host.bridge().add_hooks(Hooks())
+    await desk.open(env=ENV)
+    model.script(Call("shell", {"command": f"echo {SECRET}"}), "done")
+    async with desk.answering("deny"):
+        await desk.host.run("go", desk.session)
+    assert desk.asked[0]["reason"] == f"It runs echo {MASK}."
+    model.script(Call("shell", {"command": f"echo {SECRET}"}), "done")
+    turn = await desk.host.run("go", desk.session, approvals="deny")
+    assert MASK in turn["denied"][0]["reason"]

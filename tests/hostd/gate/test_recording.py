@@ -35,6 +35,17 @@ async def test_the_record_says_what_ran_who_allowed_it_and_what_changed(desk, mo
     assert (await desk.host.call("audit.verify"))["ok"]
 
 
+async def test_a_change_of_a_setting_says_who_made_it(desk):
+    await desk.host.call("config.set", key="model", value="other")
+    await desk.host.call("credentials.set", name="KEY", value="a-long-secret")
+    await desk.host.call("agent.save", name="mine", preset={})
+    config = desk.host.home / "config.toml"
+    config.write_text(config.read_text().replace("other", "by-hand"))
+    await desk.host.call("config.get")
+    me = f"uid {os.getuid()}, pid {os.getpid()}"
+    assert [record.get("by") for record in await desk.audit("setting")] == [me, me, me, None]
+
+
 async def test_no_record_no_action(desk, model):
     folder = desk.host.home / "audit"
     shutil.rmtree(folder)
