@@ -53,10 +53,6 @@ class Reach:
     """The unix sockets in these."""
     except_folders: Sequence[os.PathLike[str]] = ()
 
-    def encode(self) -> tuple[object, ...]:
-        folders = (list(map(os.fsencode, paths)) for paths in (self.folders, self.except_folders))
-        return self.network, self.proxy_port, *folders
-
 
 @dataclass(frozen=True, slots=True)
 class Confinement:
@@ -94,7 +90,7 @@ class Launch:
                 "env": {name: value for name, value in env.items() if name and b"=" not in name},
                 "landlock": self.confinement.landlock_ruleset is not None,
                 "seccomp": self.confinement.seccomp_filter,
-                "reach": self.confinement.reach and self.confinement.reach.encode(),
+                "reach": self.confinement.reach and _as_arguments(self.confinement.reach),
             }
         )
         return len(request).to_bytes(4, "big") + request
@@ -106,6 +102,11 @@ class Launch:
         if step == "exec" and isinstance(OSError(errno, cause), FileNotFoundError):
             return f"Cannot run {program!r}: not found. Install it, or give its full path."
         return f"Cannot {'confine' if step == 'confine' else 'run'} {program!r}: {cause}."
+
+
+def _as_arguments(reach: Reach) -> tuple[object, ...]:
+    folders = (list(map(os.fsencode, paths)) for paths in (reach.folders, reach.except_folders))
+    return reach.network, reach.proxy_port, *folders
 
 
 class Process(Resource):

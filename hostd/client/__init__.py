@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from ._connect import connect
 from ._errors import ClientError, Disconnected, RpcError, UsageError
-from ._lifecycle import open_socket, private_host
 from ._protocol import Reply
 from ._sync import SyncClient, stop_daemon
 
@@ -23,8 +22,6 @@ __all__ = [
     "SyncClient",
     "UsageError",
     "connect",
-    "open_socket",
-    "private_host",
     "stop_daemon",
 ]
 

@@ -16,9 +16,9 @@ import anyio.lowlevel
 import anyio.to_thread
 
 from ._errors import ClientError, Disconnected
-from ._lifecycle import HomePath, open_socket
 from ._methods import Methods
 from ._protocol import READ_SIZE, Exchange
+from .lifecycle import HomePath, open_socket
 
 if TYPE_CHECKING:
     from .types import Event, Notification, Params

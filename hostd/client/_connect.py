@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from hostd.build import build_id
 
 from ._errors import ClientError
-from ._lifecycle import HomePath, attempts
 from ._sync import SyncClient, unless_leaving
+from .lifecycle import HomePath, attempts
 from .terminal import warn
 
 if TYPE_CHECKING:

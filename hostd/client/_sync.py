@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from hostd.home import Home
 
 from ._errors import Disconnected, RpcError
-from ._lifecycle import PATIENCE, HomePath, attempts, is_alive, open_socket
 from ._methods import Methods
 from ._protocol import READ_SIZE, Exchange, Reply
+from .lifecycle import PATIENCE, HomePath, attempts, is_alive, open_socket
 
 if TYPE_CHECKING:
     from .types import Event, Notification, Params

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
-from hostd.client import ClientError, RpcError, SyncClient
+from hostd.client import ClientError, RpcError, SyncClient, connect
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     page = args.page or f"sessions?{urlencode({'cwd': Path.cwd()})}"
-    with SyncClient() as client:
+    with connect() as client:
         if args.logout:
             _call(client, "studio.logout")
             print("Every browser is logged out.")

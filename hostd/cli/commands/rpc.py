@@ -14,7 +14,8 @@ import sys
 import threading
 from contextlib import suppress
 
-from hostd.client import Disconnected, connect, open_socket
+from hostd.client import Disconnected, connect
+from hostd.client.lifecycle import open_socket
 from hostd.client.terminal import escape_json
 
 

@@ -18,7 +18,8 @@ from hostd.cli.conversation import say_how_to_resume
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import gather
 from hostd.cli.turns import Turns
-from hostd.client import RpcError, SyncClient, UsageError, connect, private_host
+from hostd.client import RpcError, SyncClient, UsageError, connect
+from hostd.client.lifecycle import private_host
 from hostd.client.terminal import warn
 
 
