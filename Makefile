@@ -5,7 +5,7 @@ BIN := .venv/bin
 TASK ?= How many files are in this folder?
 EXTRAS ?= local
 
-.PHONY: help run install demo test lint format verify bench clean setup setup-dev
+.PHONY: help run install demo test lint format verify bench release-check snapshots clean setup setup-dev
 
 help: ## List these targets
 	@grep -E '^[a-z%-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -23,11 +23,12 @@ demo: setup ## Play a whole job offline, with a scripted model
 test: setup-dev ## Run the tests
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-lint: setup-dev node_modules ## Check style, types and imports (Studio's front end takes Node)
+lint: setup-dev node_modules ## Check style, types, imports and dependencies (Studio's front end takes Node)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/deptry hostd runtime_bridge plugins
 	npm run --silent check
 
 format: setup-dev node_modules ## Mend style
@@ -35,7 +36,7 @@ format: setup-dev node_modules ## Mend style
 	$(BIN)/ruff format
 	npm run --silent format
 
-verify: setup-dev ## Run every acceptance script; reports go to .artifacts/
+verify: setup-dev ## Run the acceptance scripts that cost no tokens; reports go to .artifacts/
 	$(BIN)/python -m verify
 
 verify-%: setup-dev ## Run one of them, as in verify-lifecycle
@@ -43,6 +44,12 @@ verify-%: setup-dev ## Run one of them, as in verify-lifecycle
 
 bench: setup-dev .tools/cordis ## Time hostd beside Codex, dsh and Cordis; ROWS picks some rows
 	@$(BIN)/python -m verify.bench $(ROWS)
+
+release-check: setup-dev ## Build HEAD, scan it, and install it as a user would
+	$(BIN)/python -m verify.release
+
+snapshots: setup-dev ## Write the public API to tests/api/, for git diff to show what changed
+	$(BIN)/python -m verify.release.api tests/api
 
 clean: ## Remove all that make has made
 	rm -rf .venv .tools .artifacts dist node_modules

@@ -1,4 +1,4 @@
-"""Runs every acceptance script, or those that are named, each in a process of its own."""
+"""Runs the acceptance scripts, or those that are named, each in a process of its own."""
 
 import argparse
 import json
@@ -12,12 +12,18 @@ from .kit import ARTIFACTS
 
 FOLDER = Path(__file__).resolve().parent
 
+CHECK_NOTHING = {"bench", "chat_picture", "demo"}
+ONLY_IF_NAMED = {
+    "live": "spends your tokens, or downloads a model",
+    "release": "is `make release-check`",
+}
+
 
 def scripts() -> list[str]:
-    """Each module here, and each package with a `__main__`. Those left out check nothing."""
+    """Each module here, and each package with a `__main__`."""
     modules = {file.stem for file in FOLDER.glob("[!_]*.py")}
     packages = {file.parent.name for file in FOLDER.glob("*/__main__.py")}
-    return sorted((modules | packages) - {"bench", "demo", "chat_picture"})
+    return sorted((modules | packages) - CHECK_NOTHING)
 
 
 def run(name: str) -> tuple[str, str, str]:
@@ -35,7 +41,9 @@ def main() -> int:
     names = parser.parse_args().names
     if unknown := set(names) - set(scripts()):
         parser.error(f"there is no script {min(unknown)!r}; there are {', '.join(scripts())}")
-    results = [run(name) for name in names or scripts()]
+    left_out = {} if names else ONLY_IF_NAMED
+    results = [run(name) for name in names or scripts() if name not in left_out]
+    results += [(name, "not run", f"it {why}") for name, why in left_out.items()]
     table([("SCRIPT", "RESULT", "CHECKS"), *results])
     return int(any(result == "FAIL" for _, result, _ in results))
 

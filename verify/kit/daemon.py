@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from hostd.client import Disconnected, SyncClient
-from hostd.testing.scripted import ScriptedModel
+from hostd.testing import ScriptedModel
 
 from .outside import Footprint, footprint, wait_until
 

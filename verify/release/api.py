@@ -1,0 +1,197 @@
+"""Describes the public API of the installed hostd as three text files, one line for each promise.
+
+It imports nothing of `verify`, so that any Python with hostd can run it as a script. Python names
+are read from their source, which is the same under every version of Python.
+"""
+
+import argparse
+import ast
+import inspect
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from hostd.cli.dispatch import command_names, parser_of
+from hostd.testing import ScratchHost, ScriptedModel
+
+MODULES = (
+    "runtime_bridge",
+    "hostd",
+    "hostd.client",
+    "hostd.client.terminal",
+    "hostd.client.types",
+    "hostd.testing",
+    "hostd.testing.fixtures",
+)
+
+_UNEXPORTED = {
+    "methods of both clients": ("hostd.client._methods", "Methods"),
+    "hooks": ("runtime_bridge._hooks", "HookSpecs"),
+}
+# Only the Host makes or calls these.
+_INTERNAL = {
+    "Process.Resource",
+    "Process.__init__",
+    "Process.holds_process",
+    "RuntimeBridge.__init__",
+}
+_PROSE = ("description", "discriminator", "title")
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def python_names() -> Iterator[str]:
+    shown = set()
+    for module in map(import_module, MODULES):
+        yield f"\n# {module.__name__}\n"
+        own = [name for name in map(_name_of, _source(module.__name__).body) if _is_public(name)]
+        for name in getattr(module, "__all__", own):
+            getattr(module, name)
+            node = _definition(module.__name__, name)
+            yield from [name] if node in shown else _declaration(node)
+            shown.add(node)
+    for title, place in _UNEXPORTED.items():
+        yield f"\n# {title}\n"
+        yield from _members(_definition(*place))
+
+
+@cache
+def _source(module: str) -> ast.Module:
+    return ast.parse(inspect.getsource(import_module(module)))
+
+
+def _definition(module: str, name: str) -> ast.stmt:
+    """Follows imports to the statement that defines a name."""
+    for statement in _source(module).body:
+        if _name_of(statement) == name:
+            return statement
+    for node in ast.walk(_source(module)):
+        if isinstance(node, ast.ImportFrom) and name in (alias.name for alias in node.names):
+            relative = "." * node.level + (node.module or "")
+            origin = resolve_name(relative, import_module(module).__package__)
+            return _definition(origin, name)
+    raise LookupError(name)
+
+
+def _name_of(node: ast.AST) -> str:
+    match node:
+        case ast.AnnAssign(target=target) | ast.Assign(targets=[target]):
+            return ast.unparse(target).removeprefix("self.")
+    return str(node.name) if isinstance(node, Function | ast.ClassDef) else ""
+
+
+def _is_public(name: str) -> bool:
+    return name.isidentifier() and (not name.startswith("_") or name.endswith("__"))
+
+
+def _declaration(node: ast.stmt) -> Iterator[str]:
+    if isinstance(node, ast.ClassDef):
+        bases = [*map(ast.unparse, node.bases), *map(ast.unparse, node.keywords)]
+        kept = ", ".join(base for base in bases if f"{node.name}.{base}" not in _INTERNAL)
+        yield f"{_decorators(node)}class {node.name}({kept})".removesuffix("()")
+        yield from (f"    {member}" for member in _members(node))
+    elif isinstance(node, Function):
+        keyword = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
+        returns = ast.unparse(node.returns) if node.returns else "None"
+        yield f"{_decorators(node)}{keyword} {node.name}({ast.unparse(node.args)}) -> {returns}"
+    else:
+        yield ast.unparse(node)
+
+
+def _decorators(node: ast.ClassDef | Function) -> str:
+    return "".join(f"@{ast.unparse(decorator)} " for decorator in node.decorator_list)
+
+
+def _members(node: ast.stmt) -> Iterator[str]:
+    assert isinstance(node, ast.ClassDef)
+    declared = set(map(_name_of, node.body))
+    for member in node.body:
+        name = _name_of(member)
+        if f"{node.name}.{name}" in _INTERNAL or not (_is_public(name) or name == "_"):
+            continue
+        yield from _declaration(member)
+        if name == "__init__":
+            assigned = (each for each in ast.walk(member) if isinstance(each, ast.Attribute))
+            attributes = {each.attr for each in assigned if isinstance(each.ctx, ast.Store)}
+            yield from sorted(filter(_is_public, attributes - declared))
+
+
+def rpc_methods(document: dict[str, Any]) -> Iterator[str]:
+    """An OpenRPC document without its prose."""
+    for method in document["methods"]:
+        result = _type(method["result"]["schema"])
+        yield method["name"] + ("" if result.startswith(("object", "any")) else f" -> {result}")
+        yield from (_field(p["name"], p["schema"], p["required"]) for p in method["params"])
+    for name, schema in sorted(document["components"]["schemas"].items()):
+        fields = schema.get("properties", {})
+        yield f"type {name}" + ("" if fields else f" = {_type(schema)}")
+        yield from (_field(key, fields[key], key in schema.get("required", ())) for key in fields)
+
+
+def _field(name: str, schema: dict[str, Any], required: bool) -> str:
+    return f"    {name}{'' if required else '?'}: {_type(schema)}"
+
+
+def _type(schema: Any) -> str:
+    rest = {} if schema is True else {k: v for k, v in schema.items() if k not in _PROSE}
+    default = rest.pop("default", None)
+    text = rest.pop("type", "any")
+    if options := rest.pop("anyOf", None) or rest.pop("oneOf", None):
+        text = " | ".join(map(_type, options))
+    elif "enum" in rest or "const" in rest:
+        text = " | ".join(map(json.dumps, rest.pop("enum", None) or [rest.pop("const")]))
+    elif "$ref" in rest:
+        text = rest.pop("$ref").rpartition("/")[2]
+    elif inner := rest.pop("items", None) or rest.pop("additionalProperties", None):
+        text = f"{text}[{_type(inner)}]".removesuffix("[any]")
+    bounds = ", ".join(f"{key} {json.dumps(value)}" for key, value in sorted(rest.items()))
+    text = f"{text}({bounds})" if bounds else text
+    return str(text) if default is None else f"{text} = {json.dumps(default)}"
+
+
+def command_line() -> Iterator[str]:
+    for name in sorted(command_names()):
+        yield from _command(f"hostd {name}", parser_of(name))
+
+
+def _command(name: str, parser: argparse.ArgumentParser) -> Iterator[str]:
+    yield name
+    subcommands: dict[str, argparse.ArgumentParser] = {}
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            subcommands = action.choices
+        elif action.dest != "help" and action.help != argparse.SUPPRESS:
+            value = "|".join(map(str, action.choices or ())) or action.metavar or action.dest
+            shapes = {0: "", None: "{}", "?": "[{}]", "*": "[{}...]"}
+            words = [*action.option_strings, shapes.get(action.nargs, "{}...").format(value)]
+            yield f"    {' '.join(words)}".rstrip()
+    for subname, subparser in sorted(subcommands.items()):
+        yield from _command(f"{name} {subname}", subparser)
+
+
+def as_text(lines: Iterator[str]) -> str:
+    return "\n".join(lines).strip() + "\n"
+
+
+async def _discover() -> Any:
+    with tempfile.TemporaryDirectory(prefix="hostd-api-") as folder, ScriptedModel() as model:
+        async with ScratchHost(Path(folder), model) as host:
+            return await host.call("rpc.discover")
+
+
+def main(folder: Path) -> None:
+    (folder / "python.txt").write_text(as_text(python_names()))
+    (folder / "cli.txt").write_text(as_text(command_line()))
+    (folder / "rpc.txt").write_text(as_text(rpc_methods(anyio.run(_discover))))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

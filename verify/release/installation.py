@@ -1,0 +1,113 @@
+"""hostd installed as a tool outside the checkout, and an ordinary user who runs it."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hostd.testing import ScriptedModel
+
+from ..kit import Failed, NotRun
+from ..kit.daemon import PATIENCE
+from ..kit.user import hand_over, ordinary_user
+from ..kit.wheel import uv
+
+_NOT_NEEDED = shutil.ignore_patterns("site-packages", "test", "config-*", "*.a", "*.opt-?.pyc")
+
+
+@dataclass(frozen=True)
+class Python:
+    path: Path
+    env: dict[str, str] = field(default_factory=dict)
+
+
+def find_python(version: str, scratch: Path) -> Python:
+    """One that the ordinary user can run: the system's, or else a copy of uv's or pyenv's."""
+    name = f"python{version}"
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    candidates = [Path("/usr/bin", name), *sorted(pyenv.glob(f"versions/*/bin/{name}"))]
+    with suppress(Failed):
+        candidates.append(Path(uv("python", "find", "--system", version)).resolve())
+    path = next(filter(Path.exists, candidates), None)
+    if path is None:
+        raise NotRun(f"it needs Python {version}: uv python install {version}")
+    with suppress(PermissionError):
+        subprocess.run([path, "-c", ""], cwd="/", check=True, **ordinary_user())
+        return Python(path)
+    copy = scratch / name
+    if not copy.exists():
+        shutil.copytree(path.parents[1], copy, symlinks=True, ignore=_NOT_NEEDED)
+    return Python(copy / "bin" / name, {"LD_LIBRARY_PATH": str(copy / "lib")})
+
+
+class Installation:
+    """The user owns `home` and `workspace`. The installation is the caller's."""
+
+    def __init__(self, folder: Path, python: Python, model: ScriptedModel) -> None:
+        self.home = folder / "user"
+        self.workspace = self.home / "project"
+        self.model = model
+        self.python = folder / "tools/hostd/bin/python"
+        self._folder = folder
+        self._base = python
+        self._env = python.env | {"HOME": str(self.home), "PATH": f"{folder}/bin:/usr/bin:/bin"}
+        self._env["HOSTD_SYSTEM_CONFIG"] = str(folder / "no-system-config.toml")
+        config = self.home / ".hostd/config.toml"
+        for each in (self.workspace, config.parent):
+            each.mkdir(parents=True)
+        config.write_text(
+            'model = "scripted"\nmodel_provider = "scripted"\n'
+            f'[model_providers.scripted]\nbase_url = "{model.url}"\n'
+        )
+        hand_over(self.home, *self.home.rglob("*"))
+
+    def install(self, *arguments: str | Path) -> None:
+        """As `make install` does, without extras."""
+        env = {"UV_TOOL_DIR": f"{self._folder}/tools", "UV_TOOL_BIN_DIR": f"{self._folder}/bin"}
+        options = "--compile-bytecode", "--reinstall-package", "hostd", "--python", self._base.path
+        uv("tool", "install", *options, *arguments, env=env | self._base.env)
+
+    def start(self, *argv: str | Path) -> subprocess.Popen[str]:
+        return subprocess.Popen(
+            argv,
+            cwd=self.workspace,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            **ordinary_user(),
+        )
+
+    def run(self, *argv: str | Path, exits_with: int = 0) -> tuple[str, str]:
+        return finished(self.start(*argv), exits_with)
+
+    def call(self, method: str, **params: object) -> Any:
+        return json.loads(self.run("hostd", "call", method, json.dumps(params))[0])
+
+
+def finished(process: subprocess.Popen[str], exits_with: int = 0) -> tuple[str, str]:
+    """Its stdout and stderr."""
+    try:
+        output, errors = process.communicate(timeout=PATIENCE)
+    finally:
+        process.kill()
+    if process.returncode != exits_with:
+        raise Failed(f"{process.args!r} exited with {process.returncode}: {errors[-500:]}")
+    return output, errors
+
+
+@contextmanager
+def installed(folder: Path, python: Python, *arguments: str | Path) -> Iterator[Installation]:
+    with ScriptedModel() as model:
+        installation = Installation(folder, python, model)
+        installation.install(*arguments)
+        try:
+            yield installation
+        finally:
+            installation.run("hostd", "stop")

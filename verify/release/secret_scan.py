@@ -1,0 +1,86 @@
+"""Looks for keys and tokens of known shapes in every line that the repository has ever held."""
+
+import hashlib
+import io
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+from detect_secrets.plugins.base import RegexBasedDetector
+
+from ..kit import Check
+from .source import git, git_files
+
+# Entropy and keywords are left out, since they match every hash and every test of a credential.
+_SHAPES: dict[str, list[re.Pattern[str]]] = {
+    kind: list(detector().denylist)
+    for kind, detector in get_mapping_from_secret_type_to_class().items()
+    if issubclass(detector, RegexBasedDetector) and not kind.startswith("Public IP")
+} | {
+    "Model vendor's key": [re.compile(r"\bsk-(?:ant-|proj-|or-)?[\w-]{32,}")],
+    "Hugging Face token": [re.compile(r"\bhf_[A-Za-z0-9]{30,}")],
+    "Google API key": [re.compile(r"\bAIza[\w-]{35}")],
+}
+_MADE_UP = Path(__file__).with_name("made_up_secrets.txt")
+
+
+def scan(repository: Path) -> tuple[int, dict[str, str]]:
+    """How many distinct lines there are, and each find by its digest. No secret is returned."""
+    lines: dict[bytes, str] = {}
+    for place, data in (*_work_tree(repository), *_history(repository)):
+        for number, line in enumerate(data.split(b"\n"), 1):
+            lines.setdefault(line, f"{place}:{number}")
+    finds: dict[str, str] = {}
+    for line, place in lines.items():
+        text = line.decode(errors="replace")
+        for kind, patterns in _SHAPES.items():
+            for match in (match for pattern in patterns for match in pattern.finditer(text)):
+                digest = hashlib.sha256(match[0].encode()).hexdigest()[:12]
+                finds.setdefault(digest, f"{kind} in {place}")
+    return len(lines), finds
+
+
+def _work_tree(repository: Path) -> Iterator[tuple[str, bytes]]:
+    for name in git_files(repository, "--cached", "--others", "--exclude-standard"):
+        if (file := repository / name).is_file():
+            yield name, file.read_bytes()
+
+
+def _history(repository: Path) -> Iterator[tuple[str, bytes]]:
+    """Every version of every file, and every message, on any branch or tag."""
+    objects = git(repository, "rev-list", "--all", "--objects").encode()
+    argv = ["git", "cat-file", "--batch=%(objectsize) %(objectname) %(rest)"]
+    answer = io.BytesIO(subprocess.check_output(argv, cwd=repository, input=objects))
+    while header := answer.readline().decode(errors="replace"):
+        size, name, path = header.removesuffix("\n").split(" ", 2)
+        yield f"{path} (git show {name[:10]})".strip(), answer.read(int(size) + 1)
+
+
+def finds_nothing(check: Check, repository: Path) -> None:
+    lines, finds = scan(repository)
+    made_up = {line.split()[0] for line in _MADE_UP.read_text().splitlines()}
+    commits = int(git(repository, "rev-list", "--all", "--count"))
+    check.record(commits=commits, lines=lines, made_up=len(finds.keys() & made_up))
+    unknown = [f"{digest} {where}" for digest, where in finds.items() if digest not in made_up]
+    check.equal(unknown, [], f"the list of finds that are not in {_MADE_UP.name}")
+
+
+def finds_what_was_planted(check: Check, repository: Path) -> None:
+    def commit(message: str) -> None:
+        git(repository, "add", "--all")
+        identity = "-c", "user.name=control", "-c", "user.email=control@example.invalid"
+        git(repository, *identity, "commit", "--quiet", "--no-gpg-sign", "-m", message)
+
+    repository.mkdir()
+    git(repository, "init", "--quiet")
+    (repository / "removed").write_text(f"ghp_{'a' * 36}")
+    commit(f"Use AKIA{'A' * 16}")
+    (repository / "removed").unlink()
+    commit("Remove it")
+    (repository / "untracked").write_text(f"sk-ant-{'a' * 40}")
+    finds = " ".join(scan(repository)[1].values())
+    check.expect("GitHub Token in removed" in finds, "it finds one in a file since removed", finds)
+    check.expect("AWS Access Key" in finds, "it finds one in a commit message", finds)
+    check.expect("in untracked" in finds, "it finds one in a file not yet committed", finds)
