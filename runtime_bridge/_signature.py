@@ -144,4 +144,4 @@ def explain(error: ValidationError) -> str:
         f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}".removeprefix(": ")
         for detail in error.errors(include_url=False, include_input=False)[:_MAX_ERRORS_SHOWN]
     ]
-    return "; ".join(reasons)
+    return "; ".join(reasons).replace("Value error, ", "")

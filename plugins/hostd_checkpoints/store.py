@@ -112,9 +112,12 @@ class Store:
         try:
             with anyio.fail_after(SNAPSHOT_TIMEOUT):
                 return Checkpoint(root, await shadow.snapshot(hidden))
-        except (TooLarge, TimeoutError) as error:
-            problem = str(error) or f"Reading {root} took over {SNAPSHOT_TIMEOUT:g} s."
-            self.put(f"refused:{self._folder_of(root).name}", "", Checkpoint(root, None, problem))
+        except TooLarge as error:
+            problem = str(error)
+            self.put(f"large:{self._folder_of(root).name}", "", Checkpoint(root, None, problem))
+        except TimeoutError:
+            problem = f"Reading {root} took over {SNAPSHOT_TIMEOUT:g} s."
+            self.put(f"slow:{self._folder_of(root).name}", "", Checkpoint(root, None, problem))
         except (HostError, OSError) as error:
             problem = str(error)
         self._bridge.log.warning("no checkpoint", cause=problem)
@@ -122,10 +125,10 @@ class Store:
 
     def _recent_refusal(self, root: Path) -> str | None:
         """Finding out that a folder is too large is slow, so it is not done in every turn."""
-        since = max(time.time() - REST_AFTER_TOO_LARGE, last_tidied(root))
+        folder, since = self._folder_of(root).name, time.time() - REST_AFTER_TOO_LARGE
         row = self._database.execute(
-            "SELECT problem FROM checkpoints WHERE name = ? AND time > ?",
-            [f"refused:{self._folder_of(root).name}", since],
+            "SELECT problem FROM checkpoints WHERE name = ? AND time > ? OR name = ? AND time > ?",
+            [f"slow:{folder}", since, f"large:{folder}", max(since, last_tidied(root))],
         ).fetchone()
         return str(row["problem"]) if row else None
 

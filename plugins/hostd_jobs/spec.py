@@ -1,5 +1,6 @@
 """What users ask for: a job, and a schedule of one."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -64,16 +65,21 @@ class Schedule(BaseModel):
     def times_after(self, moment: datetime) -> Iterator[datetime]:
         from zoneinfo import ZoneInfo
 
-        from cronsim import CronSim
-
-        times = CronSim(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))
+        times = _times(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))
         return (time.astimezone(UTC) for time in times)
+
+    def with_weekdays_listed(self) -> str:
+        """For Temporal, which leaves Sunday out of the range 1-7."""
+        others, _, weekdays = self.cron.rpartition(" ")
+        week = itertools.islice(_times(f"0 0 * * {weekdays}", datetime.now(UTC)), 7)
+        listed = ",".join(sorted({day.strftime("%w") for day in week}))
+        return self.cron if weekdays == "*" else f"{others} {listed}"
 
     @field_validator("cron")
     @classmethod
     def _portable(cls, given: str) -> str:
         """Only what cron and Temporal read alike."""
-        from cronsim import CronSim, CronSimError
+        from cronsim import CronSimError
 
         fields = _SHORTHANDS.get(given.strip().lower(), given).lower().split()
         if len(fields) != 5 or not all(map(_CRON_FIELD.fullmatch, fields)):
@@ -81,7 +87,7 @@ class Schedule(BaseModel):
         if "*" not in (fields[2], fields[4]):
             raise ValueError("limit the day or the weekday, not both; use two schedules")
         try:
-            CronSim(" ".join(fields), datetime.now(UTC))
+            _times(" ".join(fields), datetime.now(UTC))
         except CronSimError as error:
             raise ValueError(str(error).lower()) from None
         return " ".join(fields)
@@ -96,3 +102,9 @@ class Schedule(BaseModel):
         if not (known := {zone.lower(): zone for zone in available_timezones()}.get(name.lower())):
             raise ValueError("name a zone of the IANA database, such as Europe/Berlin")
         return known
+
+
+def _times(cron: str, after: datetime) -> Iterator[datetime]:
+    from cronsim import CronSim
+
+    return CronSim(re.sub(r"(?<!sun)(?<!0)-sun", "-7", cron), after)  # to cron, Sunday comes first

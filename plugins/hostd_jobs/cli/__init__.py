@@ -22,6 +22,7 @@ from . import display
 from .files import MAX_BYTES, checked, read_jobs
 
 _JOB_OPTIONS = ("cwd", "repo", "ref", "agent", "runtime", "model", "approvals")
+_MOST = 10_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--limit", type=int, default=100)
     action("show", _show, "a job's status, answer, diff, usage and session", "job")
     action("cancel", _cancel, "end a job, or all of a batch or a schedule", "job")
-    action("retry", _retry, "queue a job again, as a new one", "job")
+    action("retry", _retry, "queue a job again as a new one, or a batch's failed jobs", "job")
     for name in ("approve", "deny"):
         add = action(name, _respond, f"{name} what a job asks", "job", "approval")
         add("--reason", help="words for the agent")
@@ -115,20 +116,37 @@ def _list(client: SyncClient, args: argparse.Namespace) -> None:
 
 
 def _show(client: SyncClient, args: argparse.Namespace) -> None:
-    _print(args, client.call("jobs.show", {"job_id": args.job}), display.show)
+    if batch := _batch(client, args.job):
+        _print(args, batch, display.list_jobs)
+    else:
+        _print(args, client.call("jobs.show", {"job_id": args.job}), display.show)
 
 
 def _cancel(client: SyncClient, args: argparse.Namespace) -> None:
-    batch = client.call("jobs.list", {"prefix": f"{args.job}-", "limit": 10_000})["jobs"]
-    own = [job for job in batch if job["schedule"] in (None, args.job)]
-    ids = [job["job_id"] for job in own if not job["finished"]] if own else [args.job]
+    batch = _batch(client, args.job)
+    ids = [job["job_id"] for job in batch if not job["finished"]] if batch else [args.job]
     count = sum(client.call("jobs.cancel", {"job_id": job_id})["cancelled"] for job_id in ids)
     said = f"Cancelled {count}." if count else "Nothing to cancel: it has ended."
     _print(args, {"cancelled": count}, lambda _: print(said))
 
 
 def _retry(client: SyncClient, args: argparse.Namespace) -> None:
-    _print(args, client.call("jobs.retry", {"job_id": args.job}), lambda new: print(new["job_id"]))
+    ids = [args.job]
+    if batch := _batch(client, args.job):
+        retried = {job["retry_of"] for job in client.call("jobs.list", {"limit": _MOST})["jobs"]}
+        failed = (job["job_id"] for job in reversed(batch) if job["status"] == "failed")
+        if not (ids := [job_id for job_id in failed if job_id not in retried]):
+            warn("None of its jobs has failed and not been retried. Name a job to retry it anyway.")
+    for job_id in ids:
+        _print(
+            args, client.call("jobs.retry", {"job_id": job_id}), lambda new: print(new["job_id"])
+        )
+
+
+def _batch(client: SyncClient, name: str) -> list[display.Job]:
+    """The jobs of a batch or a schedule, if that is what `name` is."""
+    jobs = client.call("jobs.list", {"prefix": f"{name}-", "limit": _MOST})["jobs"]
+    return [job for job in jobs if job["schedule"] in (None, name)]
 
 
 def _respond(client: SyncClient, args: argparse.Namespace) -> None:

@@ -52,7 +52,10 @@ def checked(given: dict[str, Any], where: str) -> dict[str, Any]:
     try:
         return JobSpec.model_validate(job).model_dump(exclude_defaults=True)
     except ValidationError as error:
-        reasons = [": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors()]
+        reasons = [
+            ": ".join([*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")])
+            for each in error.errors()
+        ]
         known = ", ".join(JobSpec.model_fields)
         raise UsageError(f"{where}: {'; '.join(reasons)}. A job has: {known}.") from None
 

@@ -1,6 +1,7 @@
 """The connection to Temporal, made at first use, so that a server that is down stops nothing."""
 
 import os
+import re
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -65,7 +66,8 @@ class Connection:
         return self._client
 
     def _unavailable(self, error: Exception) -> HostError:
-        cause = str(error)[:500] or "no answer in time"
+        innermost = re.findall(r'message: "([^"]+)"', str(error))  # the SDK dumps Rust's structures
+        cause = innermost[-1] if innermost else str(error)[:500].rstrip(".") or "no answer in time"
         return HostError(f"Temporal at {self._address}: {cause}", kind="unavailable")
 
 

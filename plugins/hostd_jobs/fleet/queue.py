@@ -110,7 +110,8 @@ class FleetQueue:
                 memo={MEMO: asdict(job)},
             ),
             temporal.ScheduleSpec(
-                cron_expressions=[schedule.cron], time_zone_name=schedule.time_zone
+                cron_expressions=[schedule.with_weekdays_listed()],
+                time_zone_name=schedule.time_zone,
             ),
             temporal.SchedulePolicy(
                 _OVERLAP[schedule.overlap], timedelta(seconds=schedule.catch_up_seconds)

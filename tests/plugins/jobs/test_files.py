@@ -53,3 +53,11 @@ def test_a_wrong_file_names_its_line_and_cause(data, cause):
 def test_a_cron_that_the_back_ends_would_read_differently_is_refused(cron):
     with pytest.raises(ValidationError):
         Schedule(name="n", cron=cron, job=JobSpec(task="t", cwd="/"))
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"), [("1-7", "0,1,2,3,4,5,6"), ("Fri-Sun", "0,5,6"), ("*", "*")]
+)
+def test_temporal_gets_weekdays_that_it_cannot_misread(given, sent):
+    schedule = Schedule(name="n", cron=f"0 3 * * {given}", job=JobSpec(task="t", cwd="/"))
+    assert schedule.with_weekdays_listed() == f"0 3 * * {sent}"

@@ -286,7 +286,7 @@ async def test_old_checkouts_and_records_go_and_nothing_else(jobs, model):
 
 async def test_a_schedule_is_added_listed_and_removed(jobs):
     job = {"task": "look", "cwd": str(jobs.host.workspace)}
-    schedule = {"name": "night", "cron": "30 3 * * MON-FRI", "time_zone": "asia/tokyo", "job": job}
+    schedule = {"name": "night", "cron": "30 3 * * FRI-SUN", "time_zone": "asia/tokyo", "job": job}
     added = await jobs.desk.call("schedule.add", schedule=schedule)
     assert added["next"].endswith("T18:30:00Z")
     with pytest.raises(RpcError, match="exists"):
@@ -327,17 +327,20 @@ async def test_missed_runs_are_caught_up_within_their_window(jobs, model, overla
 
 
 @local_only
-async def test_the_command_waits_and_exits_with_1_if_any_failed(jobs, model):
+async def test_the_command_waits_exits_with_1_and_retries_each_failure_once(jobs, model):
+    def hostd_jobs(*arguments):
+        argv = [sys.executable, "-m", "hostd", "jobs", *arguments]
+        env = os.environ | {"HOSTD_HOME": str(jobs.host.home)}
+        return anyio.run_process(argv, cwd=jobs.host.workspace, env=env, check=False)
+
     model.script("fine")
     (jobs.host.workspace / "jobs.csv").write_text("Task;CWD\nfirst;.\nsecond;missing\n")
-    done = await anyio.run_process(
-        [sys.executable, "-m", "hostd", "jobs", "submit", "jobs.csv", "--wait"],
-        cwd=jobs.host.workspace,
-        env=os.environ | {"HOSTD_HOME": str(jobs.host.home)},
-        check=False,
-    )
+    done = await hostd_jobs("submit", "jobs.csv", "--wait")
     assert done.returncode == 1
     assert b"1 completed, 1 failed" in done.stderr
+    [failed] = (await jobs.desk.call("jobs.list", status="failed"))["jobs"]
+    batch = failed["job_id"].removesuffix("-2")
+    assert [len((await hostd_jobs("retry", batch)).stdout.split()) for _ in range(2)] == [1, 0]
 
 
 async def test_a_fleet_is_reached_with_tls_a_certificate_and_a_key(
