@@ -127,7 +127,7 @@ export const ZH = {
   "Its jobs stay, and those that run go on.": "它的任务会保留，正在运行的会继续。",
   "Its sessions cannot go on without it. Its revisions are kept.":
     "使用它的会话将无法继续。历史版本会保留。",
-  "Job {job_id}": "任务 {job_id}",
+  Job: "任务",
   Jobs: "任务",
   "just now": "刚刚",
   Keyboard: "快捷键",

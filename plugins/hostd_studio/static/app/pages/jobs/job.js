@@ -48,7 +48,7 @@ export function Job({ job_id }) {
       html`<${Section} title=${t("Changes")}><div class="framed"><${Diff} text=${job.diff} /></div><//>`
     }
   `;
-  return html`<${Sheet} title=${t("Job {job_id}", { job_id })} back=${link(["jobs"])} actions=${action}>
+  return html`<${Sheet} title=${t("Job")} about=${job_id} back=${link(["jobs"])} actions=${action}>
     <${Loaded} query=${shown}>${view}<//>
   <//>`;
 }
