@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import sys
 from contextlib import AsyncExitStack, closing, suppress
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import anyio
@@ -25,6 +26,9 @@ from hostd_jobs.settings import Settings
 from verify.kit.temporal import INSTALL, TemporalServer, find_temporal
 
 APPEND = Call("shell", {"command": "echo once >> effect"})
+ONLY_JOBS = "".join(
+    f"[plugins.{name}]\nenabled = false\n" for name in entry_points(group="hostd").names - {"jobs"}
+)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +65,7 @@ class Jobs:
     async def poll(self, method, ready, **params):
         with anyio.fail_after(60):
             while not ready(result := await self.desk.call(method, **params)):
-                await anyio.sleep(0.02)  # jobs are asked after; they send no events
+                await anyio.sleep(0.05)  # jobs are asked after; they send no events
         return result
 
     async def restart(self):
@@ -83,7 +87,7 @@ async def jobs(request, tmp_path, model, temporal_if_installed):
             address = request.getfixturevalue("temporal").address
             config += f'temporal = "{address}"\ntask_queue = "{secrets.token_hex(4)}"\n'
             config += "heartbeat_seconds = 0.1\n"
-            desk = ScratchHost(tmp_path / "desk", model, config + "concurrency = 0")
+            desk = ScratchHost(tmp_path / "desk", model, f"{config}concurrency = 0\n{ONLY_JOBS}")
             await stack.enter_async_context(desk)
         host = ScratchHost(tmp_path, model, config + "concurrency = 1")
         await stack.enter_async_context(host)
