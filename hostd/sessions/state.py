@@ -1,6 +1,7 @@
 """What the Host needs to know of a session besides its surface, as a fold over the log."""
 
 from dataclasses import dataclass, field, fields, replace
+from operator import index
 from typing import Literal
 
 from runtime_bridge import ApprovalPolicy, Event, SandboxMode, ToolStatus
@@ -32,6 +33,7 @@ class Settings:
 
 
 _SETTINGS = [setting.name for setting in fields(Settings)]
+_TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval_id"})
 
 
 @dataclass(slots=True)
@@ -51,6 +53,10 @@ class State:
     """The turn and call of each card that has no observation."""
 
     def apply(self, event: Event) -> None:
+        """Raises `KeyError` or `TypeError` for a damaged event."""
+        for name in _TEXTS.intersection(event):
+            if not isinstance(event[name], str | None):
+                raise TypeError(f"{name} is not text")
         match event["type"]:
             case "session.created" | "session.updated":
                 chosen = {name: event[name] for name in _SETTINGS if name in event}
@@ -65,11 +71,11 @@ class State:
                     self.settings = replace(self.settings, cwd=event["cwd"])
             case "turn.finished":
                 self.open_turn = None
-                self.window_used = event.get("window_used", 0)
+                self.window_used = index(event.get("window_used", 0))
             case "message" if not self.title and event["role"] == "user" and "source" not in event:
                 self.title = title_of(event["text"])
             case "plan.updated":
-                self.plan = event["plan"]
+                self.plan = [{"step": s["step"], "status": str(s["status"])} for s in event["plan"]]
             case "surface.replaced" if event.get("reason") != "observation":
                 self.window_used = 0
                 switched = dict.fromkeys(event.get("turns", ()))

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from runtime_bridge import Event, Image, SurfaceItem, ToolResult
 
@@ -24,8 +25,11 @@ def plan_as_markdown(plan: Iterable[Event]) -> str:
 
 
 def as_markdown(title: str, events: Iterable[Event]) -> str:
-    sections = (section for event in events for section in _sections(event))
-    return "\n\n".join([f"# {title}", *sections]) + "\n"
+    sections = [f"# {title}"]
+    for event in events:
+        with suppress(KeyError, TypeError, AttributeError):  # a damaged event
+            sections += _sections(event)
+    return "\n\n".join(sections) + "\n"
 
 
 def _sections(event: Event) -> Iterator[str]:

@@ -83,16 +83,21 @@ def is_object(text: str) -> bool:
 
 def _answer(message: Message, calls: list[ToolCall], origin: str | None) -> Answer:
     data = message.provider_data
-    layout = data.data.get("blocks", ()) if data and data.origin == origin else ()
     texts = (part for part in message.parts if isinstance(part, Text))
     sources: dict[str, Iterator[Text | ToolCall]] = {"text": texts, "call": iter(calls)}
     blocks: list[tuple[Text | ToolCall | None, Mapping[str, Any]]] = []
+    match data.data if data and data.origin == origin else None:
+        case {"blocks": list(layout)}:
+            pass
+        case _:
+            layout = []
     for entry in layout:
-        if entry["kind"] == "reasoning":
-            if entry["keep"]:
-                blocks.append((None, entry["keep"]))
-        elif value := next(sources[entry["kind"]], None):
-            blocks.append((value, entry["keep"]))
+        match entry:  # An entry of another shape comes from a damaged log.
+            case {"kind": "reasoning", "keep": dict(keep)} if keep:
+                blocks.append((None, keep))
+            case {"kind": "text" | "call" as kind, "keep": dict(keep)}:
+                if value := next(sources[kind], None):
+                    blocks.append((value, keep))
     blocks += [(value, {}) for rest in sources.values() for value in rest]
     blocks = [block for block in blocks if not _is_blank(block[0])]
     while blocks and blocks[-1][0] is None:  # Vendors refuse reasoning that led to nothing.
