@@ -160,7 +160,9 @@ def _anthropic(body: dict[str, Any]) -> Iterator[_Entry]:
     for message in body["messages"]:
         content = message["content"]
         _require(content, "a message may not be empty")
-        for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        # Results are due in the next message, so text may follow a call in its own.
+        for block in sorted(blocks, key=lambda block: block["type"] == "tool_use"):
             match block["type"]:
                 case "text":
                     _require(block["text"].strip(), "a text block may not be blank")

@@ -1,0 +1,1 @@
+"""A daemon under load, faults, SIGKILL, garbage and input at its limits."""

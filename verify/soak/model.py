@@ -1,0 +1,90 @@
+"""The model of the soak: seeded by each turn's task, and now and then at fault.
+
+Every call that it makes leaves a mark of its own in a file, so the files say what ran how often.
+"""
+
+import random
+import re
+import threading
+from collections import Counter
+
+from hostd.testing.scripted import Call, Cut, Fail, Hold, Raw, Reply, Request, Say, ScriptedModel
+
+MARK = re.compile(r"mark-\d+-\d+")
+MARKS_FILE = "marks"
+FATAL = "the key was revoked"
+
+_TASK = re.compile(r"task-(\d+)")
+_MAX_FAULTS = 3
+"""In one turn: fewer than the retries of one request, so that no turn may fail for them."""
+_STRAGGLERS = "sleep 300 & setsid sleep 300 & (env -i sleep 300 &); sleep 0.2"
+
+
+def answer_to(task: int) -> str:
+    return f"Finished {task}."
+
+
+class FaultyModel:
+    def __init__(self, server: ScriptedModel, seed: int) -> None:
+        self.tally: Counter[str] = Counter()
+        self.half_sent: set[str] = set()
+        """The marks of calls whose stream was cut."""
+        self.refusals: list[str] = []
+        self._server = server
+        self._seed = seed
+        self._steps: Counter[int] = Counter()
+        self._faults: Counter[int] = Counter()
+        self._lock = threading.Lock()
+        server.default = self._reply
+
+    def _reply(self, request: Request) -> Reply:
+        tasks = _TASK.findall(request.text)
+        with self._lock:
+            self.forget_requests()
+            if not (tasks and request.tools):
+                return "A summary."
+            task = int(tasks[-1])
+            self._steps[task] += 1
+            dice = random.Random(f"{self._seed} {task} {self._steps[task]}")
+            mark = f"mark-{task}-{self._steps[task]}"
+            if self._faults[task] < _MAX_FAULTS and dice.random() < 0.12:
+                self._faults[task] += 1
+                return self._fault(dice, request, mark)
+            if self._steps[task] < 5 and dice.random() < 0.45:
+                return _call(dice, request, mark)
+            return Say(list(answer_to(task)), reasoning="Thinking. " * dice.randrange(50))
+
+    def forget_requests(self) -> None:
+        """Keep only why any was refused: all of them would take gigabytes."""
+        while self._server.requests:
+            if refusal := self._server.requests.pop(0).refusal:
+                self.refusals.append(refusal)
+
+    def _fault(self, dice: random.Random, request: Request, mark: str) -> Reply:
+        faults: dict[str, Reply] = {
+            "503": Fail(503),
+            "429": Fail(429, retry_after=0.2),
+            "401": Fail(401, FATAL),
+            "cut in text": Cut("Half an ans"),
+            "cut in a call": Cut(_shell(request, f"echo {mark} >> {MARKS_FILE}")),
+            "garbage": Raw(b"data: {not json\n\n"),
+            "silence": Hold("Half an ans"),
+        }
+        (name,) = dice.choices(list(faults), [4, 4, 1, 4, 4, 4, 1])
+        self.tally[name] += 1
+        self.half_sent.add(mark)
+        return faults[name]
+
+
+def _call(dice: random.Random, request: Request, mark: str) -> Call:
+    choice = dice.random()
+    if choice < 0.3 and "marks__leave" in request.tools:
+        return Call("marks__leave", {"mark": mark})
+    rest = _STRAGGLERS if choice > 0.9 else "seq 20000" if choice > 0.85 else "true"
+    return _shell(request, f"echo {mark} >> {MARKS_FILE}; {rest}")
+
+
+def _shell(request: Request, line: str) -> Call:
+    if "exec_command" in request.tools:
+        return Call("exec_command", {"cmd": line})
+    return Call("shell", {"command": line})
