@@ -19,6 +19,7 @@ from ._files import read_text, write_atomically
 from ._guard import Audit, Network, Policy, Sandbox, SandboxStatus
 from ._hooks import Check, hookimpl
 from ._host_services import Credentials, Rpc
+from ._launch import Confinement, Reach, Stdio, base_environment
 from ._methods import Caller
 from ._models import (
     FailureKind,
@@ -31,7 +32,7 @@ from ._models import (
     OnDelta,
     Provider,
 )
-from ._process import Confinement, Process, Reach, Stdio, base_environment
+from ._process import Process
 from ._resource import Handle, Problem
 from ._runtimes import Authorization, Runtime, ToolFinished, ToolStarted, Turn, TurnEvent, TurnInfo
 from ._surface import (

@@ -17,9 +17,10 @@ from ._context import current_scope
 from ._errors import HostError
 from ._function_tool import function_tool
 from ._hooks import checked_hooks
+from ._launch import Confinement, Launch, Stdio, base_environment
 from ._listeners import Listener, PluginCaller
 from ._methods import Caller, call_method
-from ._process import Confinement, Launch, Process, Stdio, base_environment, open_process
+from ._process import Process, open_process
 from ._services import require
 from ._signature import Signature, explain
 from ._strays import LoopWatch

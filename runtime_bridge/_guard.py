@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     from ._bridge import RuntimeBridge
-    from ._process import Process, Stdio
+    from ._launch import Stdio
+    from ._process import Process
     from ._tools import Limits, Verdict
 
 Network: TypeAlias = Literal["none", "open"] | Callable[[str, int], Awaitable[bool]]

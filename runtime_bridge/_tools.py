@@ -14,7 +14,8 @@ from ._surface import Image
 if TYPE_CHECKING:
     from ._bridge import RuntimeBridge
     from ._events import PlanUpdated
-    from ._process import Process, Stdio
+    from ._launch import Stdio
+    from ._process import Process
 
 SandboxMode: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
 ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]

@@ -1,0 +1,94 @@
+"""What a child process is started with, and how its keeper is told."""
+
+import marshal
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ._errors import SpawnError
+
+Stdio: TypeAlias = Literal["pipe", "null", "stdout"] | int
+"""A pipe, /dev/null, the same as stdout (for stderr), or a descriptor that stays the caller's."""
+
+_MAX_PASSED = 32  # with the others, fewer than the keeper takes
+_BASE_VARIABLES = frozenset(
+    {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
+)
+
+
+def base_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variables that any program needs, and that hold no secret."""
+    return {
+        name: value
+        for name, value in env.items()
+        if name in _BASE_VARIABLES or name.startswith(("LC_", "XDG_"))
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """What a confined tree may connect to, besides the servers that it starts itself."""
+
+    network: bool = False
+    """Every IP address."""
+    proxy_port: int = 0
+    """An HTTP proxy on 127.0.0.1. Connections to other local servers are tunnelled through it."""
+    folders: Sequence[os.PathLike[str]] = ()
+    """The unix sockets in these."""
+    except_folders: Sequence[os.PathLike[str]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    """Linux restrictions that hold for the child and all its descendants."""
+
+    landlock_ruleset: int | None = None
+    """A descriptor, which stays the caller's. Root also loses all but its powers over files."""
+    seccomp_filter: bytes = b""
+    """A classic BPF program."""
+    reach: Reach | None = None
+    """Judges the `connect` and `listen` calls for which the filter returns USER_NOTIF."""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    argv: Sequence[str | os.PathLike[str]]
+    cwd: str | os.PathLike[str]
+    env: Mapping[str, str]
+    stdio: tuple[Stdio, Stdio, Stdio]
+    pass_fds: Sequence[int]
+    confinement: Confinement
+
+    def encode(self) -> bytes:
+        argv = [os.fsencode(word) for word in self.argv]
+        cwd = os.fsencode(os.path.abspath(self.cwd))  # noqa: PTH100
+        env = {os.fsencode(name): os.fsencode(value) for name, value in self.env.items()}
+        if any(b"\0" in text for text in (*argv, cwd, *env, *env.values())):
+            raise SpawnError("A command, its folder and its environment cannot hold a NUL byte.")
+        if len(self.pass_fds) > _MAX_PASSED:
+            raise SpawnError(f"A child can be passed at most {_MAX_PASSED} descriptors.")
+        request = marshal.dumps(
+            {
+                "argv": argv,
+                "cwd": cwd,
+                "env": {name: value for name, value in env.items() if name and b"=" not in name},
+                "landlock": self.confinement.landlock_ruleset is not None,
+                "seccomp": self.confinement.seccomp_filter,
+                "reach": self.confinement.reach and _as_arguments(self.confinement.reach),
+            }
+        )
+        return len(request).to_bytes(4, "big") + request
+
+    def explain(self, step: str, errno: int) -> str:
+        program, cause = os.fspath(self.argv[0]), os.strerror(errno)
+        if step == "cwd":
+            return f"Cannot run {program!r} in {os.fspath(self.cwd)}: {cause}."
+        if step == "exec" and isinstance(OSError(errno, cause), FileNotFoundError):
+            return f"Cannot run {program!r}: not found. Install it, or give its full path."
+        return f"Cannot {'confine' if step == 'confine' else 'run'} {program!r}: {cause}."
+
+
+def _as_arguments(reach: Reach) -> tuple[object, ...]:
+    folders = (list(map(os.fsencode, paths)) for paths in (reach.folders, reach.except_folders))
+    return reach.network, reach.proxy_port, *folders
