@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 if TYPE_CHECKING:
-    from hostd.client.types import Call, Command, Progress, SurfaceReplaced, Usage
+    from hostd.client.types import Call, Command, Model, Progress, SurfaceReplaced, Usage
 
 Style: TypeAlias = Literal["bold", "dim", "red", "green", "yellow", "cyan"] | None
 
@@ -70,6 +70,15 @@ def progress_bar(progress: Progress) -> str:
         return f"{label} ({done:,})" if done else f"{label}…"
     share = max(0.0, min(done / total, 1.0))
     return f"[{'#' * int(share * _BAR_CELLS):-<{_BAR_CELLS}}] {int(share * 100):3}% {label}"
+
+
+def model_name(model: Model) -> str:
+    return f"{model['model'] or 'the default model'} ({model['provider']})"
+
+
+def stands_aside(model: Model, runtime: str | None) -> bool:
+    """The built-in model stands in for no other runtime's own."""
+    return model["provider"] == "local" and runtime != "native"
 
 
 def tokens(usage: Usage) -> str:

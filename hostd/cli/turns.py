@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
-from hostd.cli.describe import headline, tokens
+from hostd.cli.describe import headline, stands_aside, tokens
 from hostd.cli.questions import Terminal, concerns, parse_answer, present, question
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
@@ -82,9 +82,10 @@ class Turns:
             model = self._client.describe_model(self._session_id, env=os.environ)
         except RpcError:
             return  # if the turn needs this model, it fails with the same words, and is logged
-        local = model["provider"] == "local"
-        if local and self._client.get_session(self._session_id)["runtime"] != "native":
-            return  # the built-in model stands in for no other runtime's own
+        if (model["notice"] or model["consent"]) and stands_aside(
+            model, self._client.get_session(self._session_id)["runtime"]
+        ):
+            return
         if notice := model["notice"]:
             self._screen.line(notice, "dim")
         if consent := model["consent"]:

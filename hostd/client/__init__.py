@@ -1,6 +1,6 @@
 """Talks to a Host, starting it if need be. This is all that a plugin's subcommand may import.
 
-`types` describes results and events, and `terminal` prints them safely.
+`types` describes results and events, and `terminal` prints them safely. `lifecycle` is not public.
 """
 
 from typing import TYPE_CHECKING

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from hostd.cli.describe import abbreviated, window
+from hostd.cli.describe import abbreviated, stands_aside, window
 from hostd.cli.finding import recent
 from hostd.client import Client, ClientError, RpcError
 
@@ -76,8 +76,8 @@ class Attachment:
         except RpcError as error:
             self.model, self.model_problem = None, str(error)
         native = session.get("runtime") == "native"
-        if not native and self.model and self.model["provider"] == "local":
-            self.model = None  # the built-in one stands in for no other runtime's own
+        if self.model and stands_aside(self.model, session.get("runtime")):
+            self.model = None
         model = self.model
         parts = (
             (model and (model["model"] or model["provider"])) or session.get("model"),

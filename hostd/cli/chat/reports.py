@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hostd.cli.describe import abbreviated, plural, window
+from hostd.cli.describe import abbreviated, model_name, plural, window
 from hostd.client import ClientError
 
 from .menu import Option, Question
@@ -18,7 +18,7 @@ async def status(chat: Chat, _: str) -> None:
     await here.refresh()
     session, model, info = here.session, here.model, await here.client.info()
     size, used = model["context_window"] if model else None, session["window_used"]
-    named = model and f"{model['model'] or 'the default'} ({model['provider']})"
+    named = model and model_name(model)
     chat.view.table(
         [
             ("session", f"{here.id}, {plural(len(session['turns']), 'turn')}"),

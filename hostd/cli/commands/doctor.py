@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, TypedDict
 
-from hostd.cli.describe import Style
+from hostd.cli.describe import Style, model_name, stands_aside
 from hostd.cli.screen import Screen
 from hostd.client import ClientError, RpcError, SyncClient, connect
 from hostd.client.terminal import to_json
@@ -79,7 +79,7 @@ def _model(client: SyncClient, runtime: str) -> Check:
         model = client.describe_model(env=os.environ)
     except RpcError as error:
         return _failed(error) if runtime == "native" else own
-    if model["provider"] == "local" and runtime != "native":
+    if stands_aside(model, runtime):
         return own
     if model["consent"]:
         fix = "Run `hostd login` to use a provider's, or `hostd` to agree to the download."
@@ -88,8 +88,7 @@ def _model(client: SyncClient, runtime: str) -> Check:
         answer = client.call("model.test", {"env": os.environ})
     except RpcError as error:
         return _failed(error)
-    named = f"{answer['model'] or 'the default'} ({answer['provider']})"
-    return _check("model", "ok", f"{named} answered in {answer['seconds']:.1f} s")
+    return _check("model", "ok", f"{model_name(answer)} answered in {answer['seconds']:.1f} s")
 
 
 def _failed(error: RpcError) -> Check:

@@ -17,6 +17,7 @@ import os
 import re
 import sys
 
+from hostd.cli.describe import model_name
 from hostd.cli.task import decode, read_pipe
 from hostd.client import RpcError, SyncClient, UsageError, connect
 from hostd.client.terminal import plain, table, warn
@@ -87,5 +88,4 @@ def _say_what_is_used(client: SyncClient) -> None:
     except RpcError as error:
         warn(str(error))
     else:
-        named = f"{model['model'] or 'the default model'} ({model['provider']})"
-        print(plain(f"New sessions use {named}. `hostd doctor` tries it."))
+        print(plain(f"New sessions use {model_name(model)}. `hostd doctor` tries it."))

@@ -7,7 +7,7 @@ import argparse
 import os
 
 from hostd.build import build_id
-from hostd.cli.describe import age, plural
+from hostd.cli.describe import age, model_name, plural
 from hostd.client import Disconnected, RpcError, SyncClient
 from hostd.client.terminal import plain, to_json
 
@@ -46,7 +46,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _model(client: SyncClient) -> str:
     try:
-        model = client.describe_model(env=os.environ)
+        return model_name(client.describe_model(env=os.environ))
     except RpcError as error:
         return str(error)
-    return f"{model['model'] or 'the default'} ({model['provider']})"

@@ -7,6 +7,7 @@ examples:
 
 import argparse
 
+from hostd.cli.describe import plural
 from hostd.client import Disconnected, SyncClient, stop_daemon
 
 
@@ -29,4 +30,4 @@ def _cancel_turns() -> str | None:
         return None
     with client:
         count = client.call("turn.cancel_all")["cancelled"]
-    return f"Cancelled {count} turn{'' if count == 1 else 's'}."
+    return f"Cancelled {plural(count, 'turn')}."

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hostd.cli.describe import plural
 from hostd.client import UsageError
 from hostd.client.terminal import plain, warn
 
@@ -20,7 +21,7 @@ def check(args: argparse.Namespace) -> NoReturn:
 
     from hostd import logs
     from hostd.home import Home
-    from hostd.testing._cycling import find_leaks
+    from hostd.testing.cycling import find_leaks
     from runtime_bridge import HostError
     from runtime_bridge.kernel import kill_descendants
 
@@ -45,8 +46,8 @@ def check(args: argparse.Namespace) -> NoReturn:
 def _report(plugin: str, cycles: int, leaks: list[str]) -> int:
     for leak in leaks:
         print(plain(leak.removeprefix(f"{Path.cwd()}/")))
-    found = f"{len(leaks)} problem{'s' * (len(leaks) > 1)}" if leaks else "nothing left behind"
-    print(plain(f"{plugin}: {found} after {cycles} cycle{'s' * (cycles > 1)}"))
+    found = plural(len(leaks), "problem") if leaks else "nothing left behind"
+    print(plain(f"{plugin}: {found} after {plural(cycles, 'cycle')}"))
     return int(bool(leaks))
 
 
