@@ -6,14 +6,14 @@ are read from their source, which is the same under every version of Python.
 
 import argparse
 import ast
-import inspect
 import json
 import sys
 import tempfile
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from importlib.util import resolve_name
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -50,12 +50,10 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 def python_names() -> Iterator[str]:
     shown = set()
-    for module in map(import_module, MODULES):
-        yield f"\n# {module.__name__}\n"
-        own = [name for name in map(_name_of, _source(module.__name__).body) if _is_public(name)]
-        for name in getattr(module, "__all__", own):
-            getattr(module, name)
-            node = _definition(module.__name__, name)
+    for module in MODULES:
+        yield f"\n# {module}\n"
+        for name in _exports(module):
+            node = _definition(module, name)
             yield from [name] if node in shown else _declaration(node)
             shown.add(node)
     for title, place in _UNEXPORTED.items():
@@ -63,9 +61,24 @@ def python_names() -> Iterator[str]:
         yield from _members(_definition(*place))
 
 
+def _exports(module: str) -> list[str]:
+    defined = list(filter(_is_public, map(_name_of, _source(module).body)))
+    if "__all__" not in defined:
+        return defined
+    imported = import_module(module)
+    return [name for name in imported.__all__ if hasattr(imported, name)]
+
+
+def _spec(module: str) -> ModuleSpec:
+    """Without importing it, since `hostd.testing.fixtures` would need pytest."""
+    spec = find_spec(module)
+    assert spec
+    return spec
+
+
 @cache
 def _source(module: str) -> ast.Module:
-    return ast.parse(inspect.getsource(import_module(module)))
+    return ast.parse(Path(_spec(module).origin or "").read_bytes())
 
 
 def _definition(module: str, name: str) -> ast.stmt:
@@ -76,7 +89,7 @@ def _definition(module: str, name: str) -> ast.stmt:
     for node in ast.walk(_source(module)):
         if isinstance(node, ast.ImportFrom) and name in (alias.name for alias in node.names):
             relative = "." * node.level + (node.module or "")
-            origin = resolve_name(relative, import_module(module).__package__)
+            origin = resolve_name(relative, _spec(module).parent)
             return _definition(origin, name)
     raise LookupError(name)
 

@@ -98,7 +98,7 @@ def finished(process: subprocess.Popen[str], exits_with: int = 0) -> tuple[str, 
     finally:
         process.kill()
     if process.returncode != exits_with:
-        raise Failed(f"{process.args!r} exited with {process.returncode}: {errors[-500:]}")
+        raise Failed(f"{errors[-400:]} (exit code {process.returncode} of {process.args!r})")
     return output, errors
 
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 from detect_secrets.plugins.base import RegexBasedDetector
@@ -13,12 +14,15 @@ from detect_secrets.plugins.base import RegexBasedDetector
 from ..kit import Check
 from .source import git, git_files
 
+_DETECTORS: dict[str, Any] = get_mapping_from_secret_type_to_class()
+_REAL_HOST = r"(?!127\.|[\w.-]*\b(?:example|invalid|test)\b)[\w-]+\.[\w.-]+"
 # Entropy and keywords are left out, since they match every hash and every test of a credential.
 _SHAPES: dict[str, list[re.Pattern[str]]] = {
     kind: list(detector().denylist)
-    for kind, detector in get_mapping_from_secret_type_to_class().items()
-    if issubclass(detector, RegexBasedDetector) and not kind.startswith("Public IP")
+    for kind, detector in _DETECTORS.items()
+    if issubclass(detector, RegexBasedDetector) and not kind.startswith(("Public IP", "Basic Auth"))
 } | {
+    "Password in a URL": [re.compile(rf"://[^\s/:@]+:[^\s/@{{$]+@{_REAL_HOST}")],
     "Model vendor's key": [re.compile(r"\bsk-(?:ant-|proj-|or-)?[\w-]{32,}")],
     "Hugging Face token": [re.compile(r"\bhf_[A-Za-z0-9]{30,}")],
     "Google API key": [re.compile(r"\bAIza[\w-]{35}")],
@@ -80,7 +84,9 @@ def finds_what_was_planted(check: Check, repository: Path) -> None:
     (repository / "removed").unlink()
     commit("Remove it")
     (repository / "untracked").write_text(f"sk-ant-{'a' * 40}")
+    (repository / "remote").write_text("@".join(["https://me:password", "git.acme.dev"]))
     finds = " ".join(scan(repository)[1].values())
     check.expect("GitHub Token in removed" in finds, "it finds one in a file since removed", finds)
     check.expect("AWS Access Key" in finds, "it finds one in a commit message", finds)
+    check.expect("Password in a URL" in finds, "it finds a password in a URL", finds)
     check.expect("in untracked" in finds, "it finds one in a file not yet committed", finds)
