@@ -92,8 +92,11 @@ def memory(harness: Harness) -> float:
 
 
 def round_trip(lines: Lines) -> float:
-    took = milliseconds(lambda: [lines.call("host.info") for _ in range(_ROUND_TRIPS)])
-    return took * 1_000 / _ROUND_TRIPS
+    started = time.perf_counter()
+    for _ in range(_ROUND_TRIPS):
+        lines.send("host.info")
+        lines.receive()
+    return (time.perf_counter() - started) * 1e6 / _ROUND_TRIPS
 
 
 def _each(sample: Callable[[Harness], float], harnesses: Iterable[Harness]) -> Trials:
