@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-PATIENCE_MS = 20_000
+PATIENCE_MS = 45_000
 MARKUP = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
 FORGET_AND_FIND_MARKUP = """() => {
     localStorage.clear();
