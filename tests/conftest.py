@@ -28,3 +28,12 @@ def isolated(no_leaks, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(tempfile, "tempdir", f"{scratch}/tmpdir")
     yield
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+@pytest.fixture
+def system_policy(tmp_path, monkeypatch):
+    """Ask for it before `host`, since a Host reads the variable at its start."""
+    file = tmp_path / "system-policy.toml"
+    file.touch()
+    monkeypatch.setenv("HOSTD_SYSTEM_POLICY", str(file))
+    return file

@@ -1,6 +1,6 @@
 """The way through the gate, and into the sandbox, for what hostd does at a harness's request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Actions:
     report: Report
     sandbox: Sandbox | None
     """None with full access, and where there is none."""
+    mask: Callable[[str], str]
 
     async def permit(self, tool: str, arguments: Mapping[str, Any], effects: Effects) -> Permit:
         """Show a card, and raise unless the gate allows what it shows."""

@@ -1,7 +1,8 @@
-"""What a harness says about one of its tool calls, in the gate's terms. Pure."""
+"""What a harness says about one of its tool calls, in the gate's terms."""
 
 import difflib
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -88,7 +89,7 @@ class Call:
             return Effects("command", command, cwd, justification=reason and str(reason))
         edited = [part.path for part in self.content if part.type == "diff"]
         named = dict.fromkeys([*edited, *(location.path for location in self.locations)])
-        paths = tuple(cwd / path for path in named if "\0" not in path)
+        paths = tuple(Path(os.path.realpath(cwd / path)) for path in named if "\0" not in path)
         if paths and (edited or self.kind in ("edit", "delete", "move")):
             return Effects("patch", writes=paths, diff=self.diff)
         if self.kind in ("read", "search", "think"):

@@ -30,7 +30,7 @@ class TurnOver(HostError):
 class Desk:
     def __init__(self, turn: Turn, launch: Launch) -> None:
         self.report = Report(turn, launch)
-        self.actions = Actions(turn, self.report, launch.sandbox)
+        self.actions = Actions(turn, self.report, launch.sandbox, launch.mask)
         self._turn = turn
         self._launch = launch
         self._closed = False

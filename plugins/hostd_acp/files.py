@@ -38,7 +38,7 @@ class Files:
             "read_file", {"path": str(path)}, Effects(reads=(path,))
         )
         try:
-            lines = _LINE.findall(await self._text(permit, path))
+            lines = _LINE.findall(self._actions.mask(await self._text(permit, path)))
         except HostError as error:
             self._actions.report.finish(permit.call_id, "failed", str(error))
             raise

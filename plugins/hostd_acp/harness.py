@@ -98,6 +98,7 @@ class Harness:
             "clientCapabilities": {
                 "fs": {"readTextFile": local, "writeTextFile": local},
                 "terminal": local,
+                "session": {"configOptions": {"boolean": {}}},
             },
         }
         answer = schema.InitializeResponse.model_validate(

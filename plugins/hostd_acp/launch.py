@@ -1,6 +1,5 @@
 """How a harness is started for a turn: its command, its environment and its limits."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -12,6 +11,7 @@ from typing import Literal
 import anyio
 
 from runtime_bridge import (
+    Audit,
     Credentials,
     HostError,
     Limits,
@@ -24,6 +24,7 @@ from runtime_bridge import (
 )
 
 from .entries import Entry
+from .state import CACHE, from_home, state_folder
 
 STATE_VARIABLE = "HOSTD_HARNESS_HOME"
 UNCONFINED = Limits("danger-full-access")
@@ -43,6 +44,7 @@ class Launch:
     cwd: Path
     env: Mapping[str, str] = field(repr=False)
     mask: Callable[[str], str] = field(compare=False)
+    state: Path | None = None
     limits: Limits = UNCONFINED
     confinement: Literal["none", "files", "files and hosts"] = "none"
     """Stands for `sandbox` and `network` when launches are compared."""
@@ -66,41 +68,32 @@ async def plan_launch(bridge: RuntimeBridge, name: str, entry: Entry, turn: Turn
     mask = partial(policy.mask, session_id=turn.session_id)
     launch = Launch(name, entry, argv, turn.cwd, env, mask)
     if entry.remote:  # ssh needs the user's keys, and the far side has a sandbox of its own
+        policy.admit_sandbox(None)
         return launch
     confined = turn.limits.mode != "danger-full-access"
     sandbox = await usable_sandbox(turn.bridge) if confined else None
+    policy.admit_sandbox((await sandbox.status()).backend if sandbox else None)
     env[STATE_VARIABLE] = str(state)
     _ = turn.temp_dir  # which makes it, so that the sandbox can let the harness in
-    roots = [_from_home(root, turn.env) for root in entry.writable_roots]
+    roots = [from_home(root, turn.env) for root in entry.writable_roots]
     if "DSH_HOME" in own or any(Path(word).name == "dsh" for word in argv):
         # DeepSeek Harness needs a home and a place to unpack itself. It refuses every command
         # if its own sandbox cannot start, as it cannot within another.
-        env.setdefault("PKG_NATIVE_CACHE_PATH", str(state / "cache"))
+        env.setdefault("PKG_NATIVE_CACHE_PATH", str(state / CACHE))
         env.setdefault("DSH_PERMISSION_MODE", "danger-full-access" if sandbox else turn.limits.mode)
         roots.append(env.setdefault("DSH_HOME", str(state / "dsh")))
     unlisted = policy.host_verdict(_UNLISTED_HOST)
     proxied = bool(sandbox and unlisted and unlisted.decision == "deny")
+    audit: Audit = await bridge.require("audit")
     return replace(
         launch,
+        state=state,
         limits=_widened(turn.limits, [state, *(turn.cwd / root for root in roots)]),
         confinement="files and hosts" if proxied else "files" if sandbox else "none",
         sandbox=sandbox,
-        network=partial(_admits, policy) if proxied else "open",
+        network=partial(_admits, policy, audit, turn.session_id) if proxied else "open",
         tools=() if proxied else tuple(turn.tools()),  # the proxy does not lead to the Host
     )
-
-
-def state_folder(name: str, turn: Turn) -> Path:
-    """Not under hostd's home, all of which is hidden from the harness.
-
-    There is one for each folder and sandbox mode. A harness runs what it finds in its state, so
-    a shared one would let a session plant code for another that may do more.
-    """
-    base = Path(turn.env.get("XDG_STATE_HOME", ""))
-    if not base.is_absolute():
-        base = Path(_from_home("~/.local/state", turn.env))
-    digest = hashlib.sha256(os.fsencode(turn.cwd)).hexdigest()[:12]
-    return base / "hostd/harnesses" / name / f"{turn.cwd.name[:40]}-{digest}" / turn.limits.mode
 
 
 def expand(
@@ -115,8 +108,8 @@ def expand(
 
     argv = [_substitute(word, lookup, name) for word in entry.argv]
     own = {key: _substitute(value, lookup, name) for key, value in entry.env.items()}
-    words = (_from_home(argv[0], env), *argv[1:])
-    return words, {key: _from_home(value, env) for key, value in own.items()}
+    words = (from_home(argv[0], env), *argv[1:])
+    return words, {key: from_home(value, env) for key, value in own.items()}
 
 
 async def usable_sandbox(bridge: RuntimeBridge) -> Sandbox | None:
@@ -127,9 +120,12 @@ async def usable_sandbox(bridge: RuntimeBridge) -> Sandbox | None:
     return sandbox if sandbox and (await sandbox.status()).backend else None
 
 
-async def _admits(policy: Policy, host: str, port: int) -> bool:
+async def _admits(policy: Policy, audit: Audit, session_id: str, host: str, port: int) -> bool:
     verdict = policy.host_verdict(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-    return verdict is None or verdict.decision == "allow"
+    allowed = verdict is None or verdict.decision == "allow"
+    what = {"session_id": session_id, "host": host, "port": port, "purpose": "harness"}
+    audit.record("connection", decision="allow" if allowed else "deny", **what)
+    return allowed
 
 
 def _substitute(text: str, lookup: Callable[[str], str | None], harness: str) -> str:
@@ -143,12 +139,6 @@ def _substitute(text: str, lookup: Callable[[str], str | None], harness: str) ->
         return found
 
     return _REFERENCE.sub(value, text)
-
-
-def _from_home(text: str, env: Mapping[str, str]) -> str:
-    if text.partition(os.sep)[0] != "~":
-        return text
-    return (env.get("HOME") or str(Path.home())) + text[1:]
 
 
 def _widened(limits: Limits, folders: Iterable[Path]) -> Limits:

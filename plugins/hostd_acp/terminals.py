@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 from acp import schema
@@ -60,7 +61,7 @@ class Terminals:
         if len(self._terminals) >= MAX_TERMINALS:
             raise HostError(f"{MAX_TERMINALS} terminals are open. Release one first.")
         turn, argv = self._actions.turn, _argv(request)
-        cwd = turn.cwd / (request.cwd or ".")
+        cwd = Path(os.path.realpath(turn.cwd / (request.cwd or ".")))
         # A plain command line is shown and judged as it was written.
         command = request.command if argv[1:] == ("-c", request.command) else argv
         effects = Effects("command", command, cwd)
@@ -78,7 +79,8 @@ class Terminals:
         return {"terminalId": permit.call_id}
 
     async def output(self, params: Json) -> Json:
-        return self._find(params).output()
+        output = self._find(params).output()
+        return output | {"output": self._actions.mask(output["output"])}
 
     async def wait_for_exit(self, params: Json) -> Json:
         terminal = self._find(params)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import anyio
+import anyio.to_thread
 from acp import schema
 
 from runtime_bridge import Effects, HostError, RuntimeBridge, SurfaceItem, Turn, Usage
@@ -15,6 +16,7 @@ from .launch import Launch, plan_launch
 from .peer import Json
 from .pool import Pool
 from .prompting import context_blocks, message_blocks
+from .state import note_use, prune_beside
 
 _GRACE = 2.0
 _FAILURES = {
@@ -28,6 +30,8 @@ async def run_turn(
     bridge: RuntimeBridge, name: str, entry: Entry, turn: Turn, pool: Pool, bookmarks: Bookmarks
 ) -> None:
     launch = await plan_launch(bridge, name, entry, turn)
+    if launch.state:
+        note_use(launch.state)
     desk = Desk(turn, launch)
     history = turn.surface[:-1] if turn.surface[-1] == turn.input else turn.surface
     bookmark = bookmarks.get(turn.session_id, name)
@@ -69,6 +73,8 @@ async def _start(plugin: RuntimeBridge, pool: Pool, launch: Launch, desk: Desk) 
         command=launch.entry.argv,
         confinement=launch.confinement,
     )
+    if launch.state:
+        await anyio.to_thread.run_sync(prune_beside, launch.state)
     bridge = pool.scope_for(desk.actions.turn, launch.name)
     argv, cwd, env = launch.argv, launch.cwd, launch.env
     try:

@@ -14,4 +14,5 @@ async def usable_servers(
     if agent := (await bridge.call("session.get", {"session_id": session_id})).get("agent"):
         names = (await bridge.call("agent.get", {"name": agent}))["preset"].get("mcp_servers")
     enabled = (server for server in servers.values() if server.entry.enabled)
-    return [server for server in enabled if names is None or server.name in names]
+    its = (server for server in enabled if server.sessions is None or session_id in server.sessions)
+    return [server for server in its if names is None or server.name in names]

@@ -39,6 +39,7 @@ class Catalog:
     offers: list[Offer] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each tool that cannot be used was left out."""
+    instructions: str = ""
 
     @classmethod
     def recall(cls, file: Path, entry: Entry) -> Self | None:
@@ -46,7 +47,8 @@ class Catalog:
         with suppress(OSError, ValueError, KeyError, TypeError):
             stored = json.loads(file.read_bytes())
             if stored["entry"] == _digest(entry):
-                return cls([Offer(**offer) for offer in stored["offers"]], stored["skipped"])
+                offers = [Offer(**offer) for offer in stored["offers"]]
+                return cls(offers, stored["skipped"], stored["instructions"])
         return None
 
     def remember(self, file: Path, entry: Entry) -> None:

@@ -27,9 +27,11 @@ from .stdio import Stdio
 
 MAX_TOOLS = 2_000
 MAX_PAGES = 200
+MAX_INSTRUCTIONS = 4_000
 
 _UNKNOWN = "It may or may not have taken effect (outcome unknown), and is not sent again."
 _RELIST_PAUSE = 0.1  # so that a storm of change notices is one listing
+_RELISTEN_PAUSE = 5.0
 _NOT_STREAMABLE = (400, 404, 405)  # how the specification says to recognise a legacy SSE server
 
 
@@ -84,7 +86,7 @@ class Connection:
         launch, seconds = self._launch, self._launch.entry.tool_timeout_sec
 
         def mask(text: str) -> str:
-            return launch.services.policy.mask(launch.variables.mask(text), context.session_id)
+            return launch.variables.mask(launch.services.policy.mask(text, context.session_id))
 
         try:
             with anyio.move_on_after(seconds):
@@ -168,7 +170,8 @@ class Connection:
         readers = RESOURCE_OFFERS * bool(capabilities.resources)
         for offer in readers + PROMPT_OFFERS * bool(capabilities.prompts):
             offers.setdefault(offer.name, offer)
-        return Catalog(list(offers.values()), dict(self._skipped))
+        instructions = (self._client.instructions or "").strip()[:MAX_INSTRUCTIONS]
+        return Catalog(list(offers.values()), dict(self._skipped), instructions)
 
     async def _tools(self) -> AsyncIterator[types.Tool]:
         cursor, count = None, 0
@@ -183,11 +186,15 @@ class Connection:
         self._skipped["*"] = f"the list goes on past {MAX_TOOLS:,} tools or {MAX_PAGES} pages"
 
     async def _subscribe(self) -> None:
-        """Since 2026-07-28 a server tells of changes only on request."""
-        with suppress(MCPError, SubscriptionLost):
-            async with self._client.listen(tools_list_changed=True) as changes:
-                async for _ in changes:
-                    self._stale.set()
+        """Since 2026-07-28 a server tells of changes only on request, and repeats none."""
+        with suppress(MCPError):
+            while True:
+                with suppress(SubscriptionLost):
+                    async with self._client.listen(tools_list_changed=True) as changes:
+                        self._stale.set()
+                        async for _ in changes:
+                            self._stale.set()
+                await anyio.sleep(_RELISTEN_PAUSE)
 
     async def _roots(self, context: object) -> types.ListRootsResult:
         workspace = self._launch.workspace

@@ -64,9 +64,8 @@ class Doors:
             self._handles.pop().release()
         about = f"Find tools, with their schemas, in the MCP servers {', '.join(names)}."
         for spec in (ToolSpec(SEARCH, about, _SEARCH_SCHEMA), _CALL_SPEC) if names else ():
-            tool = Tool(
-                spec, self._search, _harmless, deferred=not needed
-            )  # a call never gets here
+            # No `mcp_call` gets as far as its tool: a hook puts the call behind it in its place.
+            tool = Tool(spec, self._search, _harmless, deferred=not needed)
             self._handles.append(self._bridge.add_tool(spec.name, tool))
 
     async def _search(self, arguments: Mapping[str, Any], context: ToolContext) -> ToolOutput:

@@ -118,6 +118,11 @@ def check_name(name: str) -> None:
         )
 
 
+def plain_name(written: str) -> str:
+    """Another client's name for a server, as one that hostd takes."""
+    return re.sub(r"[^\w-]+", "-", written).strip("-")[:64] or "server"
+
+
 def snake_case(key: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key.strip()).lower()
 

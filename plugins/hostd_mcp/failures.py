@@ -1,5 +1,7 @@
 """Turns what the SDK and httpx raise into a message that names the cause and the way out."""
 
+from urllib.parse import urlsplit
+
 import httpx2
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
@@ -8,7 +10,7 @@ from pydantic import ValidationError
 from runtime_bridge import HostError
 
 from .http import Http
-from .launch import Launch, LoginNeeded, Lost, host_of
+from .launch import Launch, LoginNeeded, Lost
 from .stdio import Stdio
 
 _MAX_QUOTED = 4_000
@@ -38,7 +40,7 @@ def explained(error: BaseException, launch: Launch, wire: Stdio | Http) -> HostE
         case httpx2.HTTPStatusError():
             return Lost(f"It refused the connection{_status(error.response.status_code)}")
         case httpx2.TransportError():
-            host = host_of(launch.entry.url or "")
+            host = urlsplit(launch.entry.url or "").hostname
             return Lost(f"The connection to {host} failed: {str(error) or type(error).__name__}.")
         case ValidationError():
             first = error.errors()[0]

@@ -1,4 +1,4 @@
-"""Where sessions meet servers that are not up yet, and what `hostd doctor` says of each."""
+"""Where turns and calls meet the servers, and what `hostd doctor` says of each."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,6 +21,7 @@ from .doors import CALL, SEARCH, call_behind, server_of
 from .server import Server
 
 _DOCTOR_PATIENCE = 10.0
+_INSTRUCTIONS = Path(__file__).with_name("prompts") / "instructions.md"
 
 
 class Hooks:
@@ -38,6 +39,13 @@ class Hooks:
         for server in servers:
             if server.entry.required:
                 await server.ready(turn.cwd)
+
+    @hookimpl
+    async def hostd_instructions(self, turn: TurnInfo) -> str | None:
+        if turn.compact or not any(map(_instructions, self._servers.values())):
+            return None
+        servers = await usable_servers(self._bridge, self._servers, turn.session_id)
+        return "\n".join(map(_instructions, sorted(servers, key=lambda each: each.name))).strip()
 
     @hookimpl
     async def hostd_resolve_call(self, call: ToolCall, context: ToolContext) -> ToolCall | None:
@@ -65,6 +73,13 @@ class Hooks:
 
 def _needs_attention(server: Server) -> bool:
     return server.entry.required or server.entry.per_workspace or server.state == "failed"
+
+
+def _instructions(server: Server) -> str:
+    if not (server.catalog and server.catalog.instructions and server.offers):
+        return ""
+    text = server.mask(server.catalog.instructions).replace("</server_notes", "<\\/server_notes")
+    return _INSTRUCTIONS.read_text().format(name=server.name, text=text)
 
 
 def _has_tool(server: Server, name: str) -> bool:

@@ -52,7 +52,7 @@ class Http:
                 yield streams
 
     async def _before(self, request: httpx2.Request) -> None:
-        self._launch.check_host(request.url.host)
+        self._launch.check_host(str(request.url))
         self._launch.variables.hide(request.headers.get("Authorization", "").rpartition(" ")[2])
         request.headers["Accept-Encoding"] = "identity"  # so that the bound holds
         if request.method == "DELETE":  # a farewell must not hold up closing

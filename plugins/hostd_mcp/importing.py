@@ -8,7 +8,7 @@ from typing import Any
 
 from runtime_bridge import HostError, InvalidArguments
 
-from .entry import Entry, read_entry, snake_case
+from .entry import Entry, plain_name, read_entry, snake_case
 from .secrets import variable_name
 
 MAX_TEXT = 16 << 20
@@ -30,7 +30,7 @@ class Found:
 def find_servers(text: str) -> list[Found]:
     tables: dict[str, object] = {}
     for written, table in _tables(_parse(text)):
-        name = re.sub(r"[^\w-]+", "-", written).strip("-")[:64] or "server"
+        name = plain_name(written)
         if tables.setdefault(name, table) != table:
             raise InvalidArguments(f"Two servers would both be named {name}. Rename one.")
     if not tables:

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -68,16 +69,11 @@ class Launch:
         words = [self.entry.command or "", *self.entry.args]
         return [str(_path(word)) if word.startswith("~/") else word for word in words]
 
-    def admit(self) -> None:
-        """Raises unless the rules allow this server."""
-        self.services.policy.admit_mcp_server(self.entry.url or self.argv)
-        if self.entry.url:
-            self.check_host(host_of(self.entry.url))
-
-    def check_host(self, host: str) -> None:
-        verdict = self.services.policy.host_verdict(host)
+    def check_host(self, url: str) -> None:
+        verdict = self.services.policy.host_verdict(address_of(url))
         if verdict and verdict.decision == "deny":
-            raise HostError(f"The host {host} is denied. {verdict.reason}".strip(), kind="denied")
+            message = f"The host {urlsplit(url).hostname} is denied. {verdict.reason}"
+            raise HostError(message.strip(), kind="denied")
 
     async def open_process(self, bridge: RuntimeBridge) -> Process:
         cwd = (self.workspace or Path.home()) / _path(self.entry.cwd or "")
@@ -93,15 +89,14 @@ class Launch:
         )
 
     async def _may_reach(self, host: str, port: int) -> bool:
-        verdict = self.services.policy.host_verdict(host)
+        verdict = self.services.policy.host_verdict(_address(host, port))
         allowed = not (verdict and verdict.decision == "deny") and any(
             fnmatchcase(name.lower(), pattern.strip().lower())
             for pattern in self.entry.allowed_hosts or ()
             for name in (host, f"{host}:{port}")
         )
-        self.services.audit.record(
-            "mcp.network", server=self.name, host=host, port=port, allowed=allowed
-        )
+        what = {"host": host, "port": port, "purpose": "mcp", "server": self.name}
+        self.services.audit.record("connection", decision="allow" if allowed else "deny", **what)
         if not allowed:
             self.log.add("hostd", f"Blocked {host}:{port}: not in allowed_hosts, or denied.")
         return allowed
@@ -120,13 +115,18 @@ async def import_sdk() -> None:
         await anyio.to_thread.run_sync(importlib.import_module, module)
 
 
-def host_of(url: str) -> str:
-    try:
-        if url.lower().startswith(("http://", "https://")) and (host := urlsplit(url).hostname):
-            return host
-    except ValueError:
-        pass
+def address_of(url: str) -> str:
+    """Its host and port, as rules name them."""
+    with suppress(ValueError, KeyError):
+        parts = urlsplit(url)
+        default = {"http": 80, "https": 443}[parts.scheme]
+        if parts.hostname:
+            return _address(parts.hostname, parts.port or default)
     raise HostError("Its `url` is not an http:// or https:// address.", kind="invalid_config")
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 async def _sandbox(bridge: RuntimeBridge) -> Sandbox:

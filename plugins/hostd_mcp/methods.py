@@ -1,15 +1,16 @@
 """The `mcp.*` methods."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import HostError, RuntimeBridge
+from runtime_bridge import Caller, HostError, RuntimeBridge
 
 from .entry import Entry
-from .importing import MAX_TEXT, Found, find_servers
+from .importing import MAX_SERVERS, MAX_TEXT, Found, find_servers
 from .launch import Launch, Services, import_sdk
 from .pool import Pool
 from .secrets import Lift, login_name, secret_prefix
@@ -28,6 +29,7 @@ class Methods:
     def serve(self) -> None:
         self._bridge.add_method("mcp.list", self.list_servers)
         self._bridge.add_method("mcp.import", self.import_servers)
+        self._bridge.add_method("mcp.attach", self.attach)
         self._bridge.add_method("mcp.logs", self.logs)
         self._bridge.add_method("mcp.restart", self.restart)
         self._bridge.add_method("mcp.remove", self.remove)
@@ -51,6 +53,20 @@ class Methods:
         await self._refresh()
         return {"servers": [await self._take(each, replace) for each in found]}
 
+    async def attach(
+        self,
+        caller: Caller,
+        session_id: str,
+        servers: Annotated[dict[str, dict[str, Any]], Field(max_length=MAX_SERVERS)],
+    ) -> dict[str, list[Described]]:
+        """Give one session these entries' servers, until the next such call or a hang-up."""
+        cwd = Path((await self._bridge.call("session.get", {"session_id": session_id}))["cwd"])
+        names = self._pool.attachments.replace(caller, session_id, servers)
+        for server in map(self._pool.get, names):
+            if server.entry.enabled:
+                server.instance(cwd)
+        return {"servers": [self._pool.get(name).describe() for name in names]}
+
     def logs(self, name: str) -> dict[str, list[str]]:
         """The last lines that a server wrote besides the protocol, with secrets hidden."""
         return {"lines": self._pool.get(name).log_lines()}
@@ -66,6 +82,8 @@ class Methods:
         """Stop a server, and delete its entry, its login and the secrets imported with it."""
         await self._refresh()
         server = self._pool.get(name)
+        if server.attached:
+            raise HostError(f"An editor brought {name}. Remove it there.", kind="invalid_config")
         await self._write(name, None)
         if name in self._pool.servers:
             raise HostError(
@@ -114,6 +132,7 @@ class Methods:
         lift = Lift(found.name, lambda name: self._credentials.get(name, {}))
         entry = lift.entry(found.entry)
         existing = self._pool.servers.get(found.name)
+        existing = None if existing and existing.attached else existing
         if existing and existing.entry not in (entry, found.entry) and not replace:
             return _skipped(
                 found, "A server of this name has other settings. `--replace` overwrites them."

@@ -1,4 +1,4 @@
-"""All configured servers: keeps them in step with config.toml, and their tools with them."""
+"""All servers: keeps them in step with config.toml and clients, and their tools with them."""
 
 import difflib
 from functools import partial
@@ -8,6 +8,7 @@ from pydantic import RootModel
 
 from runtime_bridge import Conflict, Event, Handle, NotFound, RuntimeBridge, Tool, ToolSpec
 
+from .attachments import Attachments
 from .catalog import Offer
 from .doors import Doors
 from .hooks import Hooks
@@ -25,6 +26,7 @@ class _Tables(RootModel[dict[str, Any]]):
 class Pool:
     def __init__(self, bridge: RuntimeBridge, services: Services) -> None:
         self.servers: dict[str, Server] = {}
+        self.attachments = Attachments(bridge, self.reconcile)
         self._bridge = bridge
         self._services = services
         self._scopes = bridge.child("servers")
@@ -44,17 +46,23 @@ class Pool:
 
     def reconcile(self) -> None:
         """Start, stop or replace each server whose table has changed, and no other."""
-        tables = self._bridge.settings(_Tables, "mcp_servers").root
+        configured = self._bridge.settings(_Tables, "mcp_servers").root
+        tables = self.attachments.tables | configured
         closing = {}
         for name, server in list(self.servers.items()):
-            if tables.get(name) != server.table:
+            if tables.get(name) != server.table or server.attached == (name in configured):
                 closing[name] = self.servers.pop(name).bridge
                 server.bridge.release()
         for name in sorted(tables.keys() - self.servers.keys()):
             bridge = self._scopes.child(f"server:{name}")
-            self.servers[name] = Server(
+            server = self.servers[name] = Server(
                 bridge, name, tables[name], self._services, self._publish, closing.get(name)
             )
+            server.sessions = None if name in configured else set()
+        for name, server in self.servers.items():
+            if server.sessions is not None:  # in place, since its tools hold this set
+                server.sessions.clear()
+                server.sessions.update(self.attachments.sessions_of(name))
         if self.servers and not self._hooks:  # with no server, no call or turn pays for a hook
             self._hooks = self._bridge.add_hooks(Hooks(self._bridge, self.servers))
         elif self._hooks and not self.servers:
@@ -91,7 +99,8 @@ def _add_tool(server: Server, offer: Offer, deferred: bool) -> Handle | None:
     spec = ToolSpec(f"{server.name}.{offer.name}", offer.description, offer.input_schema)
     run, inspect = partial(server.call, offer), partial(server.inspect, offer)
     try:
-        return server.bridge.add_tool(spec.name, Tool(spec, run, inspect, deferred=deferred))
+        tool = Tool(spec, run, inspect, deferred=deferred, sessions=server.sessions)
+        return server.bridge.add_tool(spec.name, tool)
     except Conflict as error:
         assert server.catalog
         server.catalog.skipped[offer.name] = str(error)

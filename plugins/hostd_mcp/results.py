@@ -51,7 +51,7 @@ def bounded(output: ToolOutput, context: ToolContext, mask: Callable[[str], str]
     """The gate cuts the middle of a long text, so the whole goes to a file that the end names."""
     text = mask(output.text)
     if len(text) > context.output_limit:
-        descriptor, path = tempfile.mkstemp(".txt", "mcp-", context.temp_dir)
+        descriptor, path = tempfile.mkstemp(".log", "output-", context.temp_dir)
         with os.fdopen(descriptor, "wb") as file:
             file.write(text.encode(errors="replace"))
         text += f"\n[The whole result is in {path}]"

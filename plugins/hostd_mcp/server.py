@@ -13,7 +13,7 @@ from runtime_bridge import Effects, HostError, RuntimeBridge, ToolContext, ToolO
 from .catalog import Catalog, Offer
 from .entry import Entry, check_name, read_entry
 from .instance import Instance
-from .launch import Launch, Services, host_of
+from .launch import Launch, Services, address_of
 from .log import MAX_LINE, ServerLog
 from .secrets import shown_target
 from .variables import Variables
@@ -40,6 +40,8 @@ class Server:
         self.bridge = bridge
         self.name = name
         self.table = table
+        self.sessions: set[str] | None = None
+        """Those that a client brought it for. One from config.toml serves all."""
         self.log = ServerLog()
         self.variables = Variables(services.credentials.get)
         self.challenge: Any = None
@@ -61,6 +63,10 @@ class Server:
             bridge.every(IDLE_CHECK_SECONDS, self._close_idle)
         elif self.entry.enabled:
             self._start(None, previous)
+
+    @property
+    def attached(self) -> bool:
+        return self.sessions is not None
 
     @property
     def state(self) -> str:
@@ -116,14 +122,14 @@ class Server:
         launch = Launch(
             self.name, variables.expand(self.entry), variables, self.log, self._services
         )
-        launch.admit()
+        self._services.policy.admit_mcp_server(launch.entry.url or launch.argv)
         return launch
 
     async def inspect(self, offer: Offer, _: Mapping[str, Any], context: ToolContext) -> Effects:
-        url = self.entry.url and self.variables.within(context.cwd).expand(self.entry).url
+        url = self.launch(context.cwd).entry.url  # the pins may have changed since its start
         return Effects(
             "external",
-            hosts=(host_of(url),) if url else (),
+            hosts=(address_of(url),) if url else (),
             group=f"{self.name}:read-only" if offer.read_only else None,
             note="Its network is not confined." if self.network == "not confined" else None,
         )
@@ -172,7 +178,7 @@ class Server:
         return [self.mask(line)[:MAX_LINE] for line in self.log.lines]
 
     def mask(self, text: str) -> str:
-        return self._services.policy.mask(self.variables.mask(text))
+        return self.variables.mask(self._services.policy.mask(text))
 
     def unavailable(self, cause: str) -> HostError:
         message = f"The MCP server {self.name} is not available. {self.mask(cause)}"
@@ -188,6 +194,8 @@ class Server:
 
     def _prepare(self, workspace: Path | None) -> Launch:
         launch = self.launch(workspace)
+        if launch.entry.url:
+            launch.check_host(launch.entry.url)
         target = shown_target(self.entry)
         self._services.audit.record(
             "mcp.started", server=self.name, target=target, network=self.network

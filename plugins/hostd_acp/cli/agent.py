@@ -1,9 +1,8 @@
 """The agent's side of ACP. An ACP session is a hostd session, under the same id."""
 
 import os
-import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, cast
 
 import acp
@@ -15,6 +14,7 @@ from hostd.client.types import SessionSettings
 
 from .content import turn_input
 from .prompt import Prompt
+from .servers import EditorServers
 from .updates import Updates
 
 _MAX_LINE = 64 << 20
@@ -44,11 +44,13 @@ class Agent:
     def __init__(self, version: str, settings: SessionSettings) -> None:
         self._version = version
         self._settings = settings
+        self._servers = EditorServers()
         self._prompts: dict[str, anyio.Event] = {}
         """For each running prompt, what cancels it."""
 
     async def serve(self) -> None:
-        await acp.run_agent(cast("acp.Agent", self), stdio_buffer_limit_bytes=_MAX_LINE)
+        async with aclosing(self._servers):
+            await acp.run_agent(cast("acp.Agent", self), stdio_buffer_limit_bytes=_MAX_LINE)
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
@@ -61,6 +63,7 @@ class Agent:
                 "authMethods": [],
                 "agentCapabilities": {
                     "loadSession": True,
+                    "mcpCapabilities": {"http": True, "sse": True},
                     "promptCapabilities": {"image": True, "embeddedContext": True},
                     "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
                 },
@@ -70,26 +73,26 @@ class Agent:
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: object
     ) -> schema.NewSessionResponse:
-        _decline(mcp_servers)
         async with _host() as host:
             created = await host.call("session.create", {"cwd": cwd, **self._settings})
             session_id = created["session_id"]
             modes = await _modes(host, session_id)
+            await self._servers.use(session_id, mcp_servers)
         return schema.NewSessionResponse(session_id=session_id, modes=modes)
 
     async def resume_session(
-        self, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: object
+        self, session_id: str, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: object
     ) -> schema.ResumeSessionResponse:
-        _decline(mcp_servers)
         async with _host() as host:
+            await self._reopen(host, session_id, cwd, mcp_servers)
             return schema.ResumeSessionResponse(modes=await _modes(host, session_id))
 
     async def load_session(
-        self, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: object
+        self, session_id: str, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: object
     ) -> schema.LoadSessionResponse:
-        _decline(mcp_servers)
         async with _host() as host:
-            updates = Updates((await host.get_session(session_id))["cwd"], replaying=True)
+            await self._reopen(host, session_id, cwd, mcp_servers)
+            updates = Updates(cwd, replaying=True)
             after, more = 0, True
             while more:
                 page = await host.read_events(session_id, after=after)
@@ -124,6 +127,7 @@ class Agent:
 
     async def close_session(self, session_id: str, **_: object) -> None:
         async with _host() as host:
+            await self._servers.use(session_id, None)
             await host.close_session(session_id)
 
     async def prompt(
@@ -134,6 +138,7 @@ class Agent:
         cancelled = self._prompts[session_id] = anyio.Event()
         try:
             async with _host() as host:
+                await self._servers.renew(session_id)
                 running = Prompt(host, self._editor, session_id, cancelled)
                 result = await running.run(turn_input(prompt), os.environ)
         finally:
@@ -156,6 +161,15 @@ class Agent:
         if cancelled := self._prompts.get(session_id):
             cancelled.set()
 
+    async def _reopen(
+        self, host: Client, session_id: str, cwd: str, servers: Sequence[Any] | None
+    ) -> None:
+        """Or the editor would show one project while the session changes another."""
+        own = (await host.get_session(session_id))["cwd"]
+        if os.path.realpath(cwd) != own:
+            raise RequestError(-32602, f"That session works in {own}. Open it there.")
+        await self._servers.use(session_id, servers)
+
 
 async def _modes(host: Client, session_id: str) -> schema.SessionModeState:
     session = await host.get_session(session_id)
@@ -166,12 +180,3 @@ async def _modes(host: Client, session_id: str) -> schema.SessionModeState:
             for mode, (name, description) in _MODES.items()
         ],
     )
-
-
-def _decline(servers: Sequence[Any] | None) -> None:
-    if servers:
-        names = ", ".join(repr(server.name) for server in servers)
-        print(
-            f"hostd: not using the editor's MCP servers ({names}). Add them with `hostd mcp`.",
-            file=sys.stderr,
-        )

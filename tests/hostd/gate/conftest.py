@@ -65,15 +65,6 @@ class Desk:
 
 
 @pytest.fixture
-def system_policy(tmp_path, monkeypatch):
-    """Ask for it before `desk`, since a Host reads the variable at its start."""
-    file = tmp_path / "system-policy.toml"
-    file.touch()
-    monkeypatch.setenv("HOSTD_SYSTEM_POLICY", str(file))
-    return file
-
-
-@pytest.fixture
 async def desk(host):
     subprocess.run(["git", "init", "-q", host.workspace], check=True)
     desk = Desk(host)

@@ -1,12 +1,8 @@
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from hostd.testing import ScratchHost
 
 RESUMES = {"sessionCapabilities": {"resume": {}}, "mcpCapabilities": {"http": True}}
 
@@ -61,16 +57,3 @@ async def puppet(host):
     puppet = Puppet(host)
     await puppet.configure()
     return puppet
-
-
-@pytest.fixture
-def daemon(tmp_path, model):
-    """A Host in a process of its own: one refuses its own descendants, as `hostd acp` would be."""
-    far = ScratchHost(tmp_path / "far", model)
-    argv = [sys.executable, "-m", "hostd.daemon", "--home", far.home, "--ready-fd", "1"]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, env=os.environ) as process:
-        try:
-            process.stdout.readline()
-            yield far
-        finally:
-            process.terminate()

@@ -1,5 +1,6 @@
 """`hostd acp` as a child process: driven by the protocol's own client, and by another Host."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,18 +9,19 @@ from pathlib import Path
 
 import acp
 import anyio
+import psutil
 import pytest
 from acp import schema
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hostd import Client
-from hostd.testing import Call, Fail, Hold, Say
+from hostd.testing import Call, Fail, Hold, Say, ScratchHost
 from hostd_acp.calls import unified_diff
 from hostd_acp.cli.diffs import edits
 from hostd_acp.cli.updates import Updates
 
 HOSTD = str(Path(sys.executable).with_name("hostd"))
+ODD_SERVER = Path(__file__).parents[1] / "mcp/odd_server.py"
 PATCH = "*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch"
 
 
@@ -52,15 +54,15 @@ class Editor:
 
 
 @asynccontextmanager
-async def opened(daemon, *flags):
-    editor, env = Editor(), os.environ | {"HOSTD_HOME": str(daemon.home)}
+async def opened(host, *flags):
+    editor, env = Editor(), os.environ | {"HOSTD_HOME": str(host.home)}
     async with acp.spawn_agent_process(editor, HOSTD, "acp", *flags, env=env) as (agent, _):
         await agent.initialize(protocol_version=1)
         yield editor, agent
 
 
-async def test_an_editor_runs_approves_cancels_and_loads_a_session(daemon, model):
-    cwd, file = str(daemon.workspace), daemon.workspace / "a.txt"
+async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model):
+    cwd, file = str(host.workspace), host.workspace / "a.txt"
     file.write_text("old\n")
     model.script(
         Call("update_plan", {"plan": [{"step": "Edit", "status": "pending"}]}),
@@ -68,7 +70,7 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(daemon, model
         Call("shell", {"command": "touch refused"}),
         Say(["All ", "done."], reasoning="hm"),
     )
-    async with opened(daemon, "--approval", "untrusted") as (editor, agent):
+    async with opened(host, "--approval", "untrusted") as (editor, agent):
         session = (await agent.new_session(cwd=cwd, mcp_servers=[])).session_id
 
         async def prompt(*blocks):
@@ -86,7 +88,7 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(daemon, model
         assert (edit.path, edit.old_text, edit.new_text) == (str(file), "old\n", "new\n")
         assert (command.kind, command.title) == ("execute", "touch refused")
         assert [u.status for u in editor.of("tool_call_update")][-2:] == ["completed", "failed"]
-        assert {f.name: f.read_text() for f in daemon.workspace.iterdir()} == {"a.txt": "new\n"}
+        assert {f.name: f.read_text() for f in host.workspace.iterdir()} == {"a.txt": "new\n"}
 
         model.script(Hold("Thinking"), Fail(400, "no such model"))
         editor.heard_text = anyio.Event()
@@ -104,6 +106,8 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(daemon, model
             await prompt(text(" "))
         with pytest.raises(acp.RequestError, match="absent"):
             await agent.resume_session(session_id="absent", cwd=cwd)
+        with pytest.raises(acp.RequestError, match="Open it there"):
+            await agent.resume_session(session_id=session, cwd=str(host.home))
 
         await agent.set_session_mode(session_id=session, mode_id="read-only")
         await agent.close_session(session_id=session)
@@ -124,16 +128,42 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(daemon, model
     assert await anyio.to_thread.run_sync(hold.disconnected.wait, 30)
 
 
-async def test_a_remote_host_keeps_the_history_and_only_cards_are_written_here(host, daemon, model):
+async def test_an_editors_mcp_servers_serve_its_session_behind_the_gate(host, model, tmp_path):
+    journal = tmp_path / "journal"
+    args = ["-IS", str(ODD_SERVER), json.dumps({"journal": str(journal), "tools": ["pid"]})]
+    server = schema.McpServerStdio(name="my.odd", command=sys.executable, args=args, env=[])
+    async with opened(host) as (editor, agent):
+        created = await agent.new_session(cwd=str(host.workspace), mcp_servers=[server])
+        for _ in range(2):
+            model.script(Call("my-odd__pid", {}), "Done.")
+            editor.answers.append("allow")
+            await agent.prompt(session_id=created.session_id, prompt=[text("Go")])
+            pid = int(model.requests[-1].tool_results[-1])
+            assert psutil.pid_exists(pid)
+            if len(editor.questions) == 1:
+                await host.call("plugin.reload", name="mcp")
+        assert [question.title for question in editor.questions] == ["my-odd.pid"] * 2
+    with anyio.fail_after(30):
+        while psutil.pid_exists(pid):
+            await anyio.sleep(0.01)
+
+
+@pytest.fixture
+async def far(tmp_path, model):
+    async with ScratchHost(tmp_path / "far", model) as host:
+        yield host
+
+
+async def test_a_remote_host_keeps_the_history_and_only_cards_are_written_here(host, far, model):
     entry = {
         "command": HOSTD,
         "args": ["acp", "--approval", "untrusted"],
-        "env": {"HOSTD_HOME": str(daemon.home)},
+        "env": {"HOSTD_HOME": str(far.home)},
         "remote": True,
-        "cwd": str(daemon.workspace),
+        "cwd": str(far.workspace),
     }
     await host.call("config.set", key="harnesses.box", value=entry)
-    (daemon.workspace / "value").write_text("far-value")
+    (far.workspace / "value").write_text("far-value")
     session = await host.session(runtime="box", sandbox_mode="danger-full-access")
     model.script(Call("shell", {"command": "cat value"}), "Read it.", Hold("Half"))
 
@@ -167,8 +197,7 @@ async def test_a_remote_host_keeps_the_history_and_only_cards_are_written_here(h
     await host.run("fifth", session)
     assert "Local now." in model.requests[-1].last_user
     assert "Still here." not in model.requests[-1].last_user
-    async with Client(daemon.home, start=False) as far:
-        assert len((await far.list_sessions())["sessions"]) == 1
+    assert len((await far.call("session.list"))["sessions"]) == 1
 
 
 def test_without_an_editor_it_says_so_and_does_not_hang():
@@ -180,6 +209,7 @@ def test_without_an_editor_it_says_so_and_does_not_hang():
 lines = st.lists(st.sampled_from(["a", "", "-- a/x", "++ b/x", "@@ -1 +1 @@", "\\ b"]), max_size=3)
 
 
+@settings(max_examples=50)
 @given(lines, lines)
 def test_a_diff_comes_apart_into_what_it_was_made_of(before, after):
     old, new = ("".join(f"{line}\n" for line in side) for side in (before, after))

@@ -11,6 +11,7 @@ OPTIONS = [
     for kind in ("allow_always", "allow_once", "reject_always", "reject_once")
 ]
 DENY_PUSH = '[[rules]]\ncommand = ["git", "push"]\ndecision = "deny"\nreason = "Not from here."\n'
+DENY_KEYS = '[[rules]]\npath = "keys/*.pem"\ndecision = "deny"\n'
 
 
 def permission(**call):
@@ -36,9 +37,12 @@ def outside(tmp_path):
     return folder
 
 
+@pytest.mark.parametrize("backend", ["auto", "landlock"])
 async def test_the_harness_writes_only_where_the_session_may_and_in_its_own_folder(
-    puppet, host, outside
+    puppet, host, outside, backend
 ):
+    await host.call("config.set", key="plugins.sandbox.backend", value=backend)
+    await host.call("plugin.reload", name="sandbox")
     attempts = ["touch mine", "touch $HOSTD_HARNESS_HOME/state", f"touch {outside}/theirs"]
     steps = [["run", line] for line in (*attempts, f"cat {host.home}/config.toml")]
     session = await puppet.session()
@@ -67,21 +71,38 @@ async def test_a_link_in_its_own_folder_widens_no_later_start(puppet, outside):
     assert await puppet.results(["run", f"touch {outside}/a"]) == [1]
 
 
-@pytest.fixture
-def pinned_hosts(tmp_path, monkeypatch):
-    (file := tmp_path / "system-policy.toml").write_text('[allowed]\nhosts = ["listed.example"]\n')
-    monkeypatch.setenv("HOSTD_SYSTEM_POLICY", str(file))
-
-
-async def test_an_administrators_list_of_hosts_holds_the_harness(pinned_hosts, puppet, model):
+async def test_an_administrators_list_of_hosts_holds_the_harness(system_policy, puppet, model):
+    system_policy.write_text('[allowed]\nhosts = ["listed.example"]\n')
     port = urlsplit(model.url).port
     connect = ["run", f"bash -c ': > /dev/tcp/127.0.0.1/{port}'"]
     assert await puppet.results(connect, ["servers"]) == [1, []]
+    [record] = (await puppet.host.call("audit.query", kind="connection"))["records"]
+    assert (record["port"], record["decision"], record["purpose"]) == (port, "deny", "harness")
     unconfined = await puppet.session(sandbox_mode="danger-full-access")
     assert await puppet.results(connect, session=unconfined) == [0]
 
 
-async def test_with_no_sandbox_a_harness_starts_only_if_approved(puppet, host):
+async def test_no_harness_escapes_the_sandbox_that_the_administrator_requires(
+    system_policy, puppet
+):
+    system_policy.write_text('[require]\nsandbox = ["another"]')
+    assert "requires the sandbox another" in (await puppet.turn(["say", "hi"]))["error"]
+    system_policy.write_text("[allowed]\nescalation = false")
+    await puppet.configure(remote=True, env={"HOSTD_HARNESS_HOME": str(puppet.host.workspace)})
+    assert "without a sandbox" in (await puppet.turn(["say", "hi"]))["error"]
+
+
+async def test_what_hostd_reads_or_runs_for_a_harness_is_masked(puppet, host):
+    await host.call("credentials.set", name="KEY", value="hunter2-hunter2")
+    (host.workspace / "file").write_text("hunter2-hunter2")
+    steps = terminal("cat file"), ["ask", "terminal/wait_for_exit"], ["ask", "terminal/output"]
+    await puppet.results(read("file"), *steps)
+    heard = (puppet.state / "heard.jsonl").read_text()
+    assert (heard.count("[masked:KEY]"), "hunter2" in heard) == (2, False)
+
+
+async def test_with_no_sandbox_a_harness_starts_only_if_approved(puppet, host, monkeypatch):
+    monkeypatch.setattr("hostd_acp.launch._SANDBOX_PATIENCE", 0.01)
     await host.call("plugin.unload", name="sandbox")
     session = await puppet.session(approvals="wait")
     for decision, status in (("deny", "failed"), ("allow", "completed")):
@@ -94,7 +115,7 @@ async def test_with_no_sandbox_a_harness_starts_only_if_approved(puppet, host):
 
 
 async def test_permission_requests_get_the_gates_verdict_and_never_an_always(puppet, host, outside):
-    (host.home / "policy.toml").write_text(DENY_PUSH)
+    (host.home / "policy.toml").write_text(DENY_PUSH + DENY_KEYS)
     session = await puppet.session()
     verdicts = [
         ("allow_once", permission(kind="execute", rawInput={"command": "ls"})),
@@ -102,6 +123,7 @@ async def test_permission_requests_get_the_gates_verdict_and_never_an_always(pup
         ("reject_once", permission(title="bash", rawInput={"command": ["git", "push"]})),
         ("allow_once", permission(kind="edit", locations=[{"path": f"{host.workspace}/a"}])),
         ("reject_once", permission(kind="edit", locations=[{"path": f"{outside}/a"}])),
+        ("reject_once", permission(kind="edit", locations=[{"path": "a/../keys/b.pem"}])),
         ("reject_once", permission(kind="read", locations=[{"path": f"{host.home}/auth.json"}])),
         ("reject_once", permission(kind="execute", title="something it does not spell out")),
         ("allow_once", permission(title="mcp__hostd__shell")),
@@ -110,7 +132,7 @@ async def test_permission_requests_get_the_gates_verdict_and_never_an_always(pup
     answers = await puppet.results(*(step for _, step in verdicts), session=session)
     assert [answer["outcome"]["optionId"] for answer in answers] == [v for v, _ in verdicts]
     denied = [e for e in await host.events(session, "tool.finished") if e["status"] == "denied"]
-    assert len(denied) == 6
+    assert len(denied) == 7
     assert "Not from here." in denied[0]["output"]
 
 

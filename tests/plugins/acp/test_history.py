@@ -5,40 +5,33 @@ import pytest
 from hostd.testing import Call
 
 
-async def restart(host):
-    await host.call("plugin.unload", name="acp")
-    await host.call("plugin.load", name="acp")
+@pytest.fixture
+def restart(puppet, host):
+    """Ends the harness between two turns of a new session, and returns the second's prompt."""
+
+    async def two_turns(**keys):
+        await puppet.configure(**keys)
+        session = await puppet.session()
+        await host.run("first", session)
+        assert str(host.workspace) in puppet.last_prompt()
+        await host.call("session.close", session_id=session)
+        assert (await host.run("second", session))["text"] == "ok"
+        return puppet.last_prompt()
+
+    return two_turns
 
 
-@pytest.mark.parametrize(
-    ("capabilities", "method"),
-    [
-        ({"sessionCapabilities": {"resume": {}}}, "session/resume"),
-        ({"loadSession": True}, "session/load"),
-    ],
-)
-async def test_an_unchanged_surface_is_resumed_and_not_sent_again(
-    puppet, host, capabilities, method
-):
-    await puppet.configure(capabilities)
-    session = await puppet.session()
-    await host.run("first", session)
-    assert str(host.workspace) in puppet.last_prompt()
-    await restart(host)
-    assert (await host.run("second", session))["text"] == "ok"
-    assert len(puppet.heard(method)) == len(puppet.heard("session/new")) == 1
-    assert puppet.last_prompt() == "second"
+async def test_an_unchanged_surface_is_resumed_and_not_sent_again(puppet, restart):
+    assert await restart(capabilities={"sessionCapabilities": {"resume": {}}}) == "second"
+    assert await restart(capabilities={"loadSession": True}) == "second"
+    assert [len(puppet.heard(f"session/{how}")) for how in ("new", "resume", "load")] == [2, 1, 1]
 
 
-@pytest.mark.parametrize("keys", [{"capabilities": {}}, {"env": {"REFUSE": "session/resume"}}])
-async def test_a_harness_that_cannot_resume_gets_the_surface(puppet, host, keys):
-    await puppet.configure(**keys)
-    session = await puppet.session()
-    await host.run("first", session)
-    await restart(host)
-    await host.run("second", session)
-    assert '{"role": "user", "text": "first"}' in puppet.last_prompt()
-    assert puppet.last_prompt().count("second") == 1
+async def test_a_harness_that_cannot_resume_gets_the_surface(restart):
+    for keys in ({"capabilities": {}}, {"env": {"REFUSE": "session/resume"}}):
+        prompt = await restart(**keys)
+        assert '{"role": "user", "text": "first"}' in prompt
+        assert prompt.count("second") == 1
 
 
 async def test_a_session_changes_runtime_and_keeps_what_it_knew(puppet, host, model):

@@ -1,8 +1,8 @@
 """What a harness says becomes the events of any other runtime, and its failures are explained."""
 
+import os
 import sys
-
-import pytest
+import time
 
 READ = {"toolCallId": "1", "title": "Look", "kind": "read"}
 
@@ -15,7 +15,7 @@ def output(value):
     return [{"type": "content", "content": text(value)}]
 
 
-async def test_text_reasoning_plan_calls_and_usage_become_events(puppet, host):
+async def test_all_that_it_says_becomes_events_and_it_ends_with_its_session(puppet, host):
     session = await puppet.session()
     plan = [{"content": "Look", "status": "in_progress", "priority": "high"}]
     usage = {"totalTokens": 9, "inputTokens": 7, "outputTokens": 2}
@@ -46,6 +46,12 @@ async def test_text_reasoning_plan_calls_and_usage_become_events(puppet, host):
     ]
     (updated,) = await host.events(session, "plan.updated")
     assert updated["plan"] == [{"step": "Look", "status": "in_progress"}]
+
+    assert await puppet.running() == 1
+    await host.call("session.close", session_id=session)
+    items = (await host.call("host.resources"))["items"]
+    kinds = {item["kind"] for item in items if item["owner"] == "plugin:acp"}
+    assert kinds.isdisjoint({"process", "route", "task", "timer"})
 
 
 async def test_cancel_tells_the_harness_and_ends_it(puppet, host):
@@ -86,30 +92,29 @@ async def test_a_crash_fails_the_turn_with_its_last_words_and_no_secret(puppet, 
     assert (await host.run("again", session))["text"] == "ok"
 
 
-@pytest.mark.parametrize(
-    ("keys", "step", "cause"),
-    [
-        ({"silence_timeout_sec": 0.1}, ["hold"], "said nothing for 0.1 s"),
-        ({}, ["end", {"stopReason": "refusal"}], "refused to go on"),
-        ({}, ["end", {"stopReason": 7}], "not ACP: stopReason"),
-        ({"env": {"REFUSE": "session/new"}}, [], "Log in with its own command"),
-        ({"env": {"KEY": "${NOT_THERE}"}}, [], "needs NOT_THERE, which is not set"),
-        ({"command": "no-such-harness"}, [], "no-such-harness"),
-        ({"args": "acp"}, [], "[harnesses.puppet] in config.toml is wrong: args"),
-        ({"command": "sleep 60", "args": [], "startup_timeout_sec": 0.1}, [], "did not start"),
-        (
-            {"env": {"REFUSE": "session/set_config_option"}, "options": {"model": "big"}},
-            [],
-            "refused the option model",
-        ),
-    ],
-)
-async def test_a_failure_names_its_cause_and_leaves_no_process(puppet, keys, step, cause):
-    await puppet.configure(**keys)
-    turn = await puppet.turn(step)
-    assert turn["status"] == "failed"
-    assert cause in turn["error"]
-    assert await puppet.running() == 0
+FAILURES = [
+    ({"silence_timeout_sec": 0.1}, ["hold"], "said nothing for 0.1 s"),
+    ({}, ["end", {"stopReason": "refusal"}], "refused to go on"),
+    ({}, ["end", {"stopReason": 7}], "not ACP: stopReason"),
+    ({"env": {"REFUSE": "session/new"}}, [], "Log in with its own command"),
+    ({"env": {"KEY": "${NOT_THERE}"}}, [], "needs NOT_THERE, which is not set"),
+    ({"command": "no-such-harness"}, [], "no-such-harness"),
+    ({"args": "acp"}, [], "[harnesses.puppet] in config.toml is wrong: args"),
+    ({"command": "sleep 60", "args": [], "startup_timeout_sec": 0.1}, [], "did not start"),
+    (
+        {"env": {"REFUSE": "session/set_config_option"}, "options": {"model": "big"}},
+        [],
+        "refused the option model",
+    ),
+]
+
+
+async def test_a_failure_names_its_cause_and_leaves_no_process(puppet):
+    for keys, step, cause in FAILURES:
+        await puppet.configure(**keys)
+        turn = await puppet.turn(step)
+        assert (turn["status"], await puppet.running()) == ("failed", 0), cause
+        assert cause in turn["error"]
 
 
 async def test_an_endless_line_ends_the_harness(puppet, monkeypatch):
@@ -128,30 +133,20 @@ async def test_images_go_only_to_a_harness_that_takes_them(puppet, host):
     assert last_block == {"type": "image", "mimeType": "image/png", "data": "AAAA"}
 
 
-async def test_only_a_few_harnesses_stay_warm_and_unloading_ends_them(puppet, host):
+async def test_only_a_few_harnesses_stay_warm_and_unloading_ends_them(puppet, host, monkeypatch):
     await host.call("plugin.unload", name="acp")
     before = await host.counts()
     await host.call("plugin.load", name="acp")
-    sessions = [await puppet.session() for _ in range(6)]
+    monkeypatch.setattr("hostd_acp.pool.MAX_IDLE", 2)
+    sessions = [await puppet.session() for _ in range(3)]
     for session in sessions:
         await host.run("hello", session)
     await host.run("again", sessions[-1])
-    assert (len(puppet.heard("initialize")), len(puppet.heard("session/resume"))) == (6, 0)
+    assert (len(puppet.heard("initialize")), len(puppet.heard("session/resume"))) == (3, 0)
     await host.run("again", sessions[0])
     assert len(puppet.heard("session/resume")) == 1
     assert await host.call("plugin.unload", name="acp") == {"problems": []}
     assert (await host.counts()).get("process") == before.get("process")
-
-
-async def test_closing_a_session_ends_its_harness(puppet, host):
-    session = await puppet.session()
-    await host.run("hello", session)
-    assert await puppet.running() == 1
-    await host.call("session.close", session_id=session)
-    items = (await host.call("host.resources"))["items"]
-    assert {item["kind"] for item in items if item["owner"] == "plugin:acp"}.isdisjoint(
-        {"process", "route", "task", "timer"}
-    )
 
 
 async def test_runtimes_follow_the_config_and_doctor_names_each_fault(puppet, host):
@@ -169,3 +164,13 @@ async def test_runtimes_follow_the_config_and_doctor_names_each_fault(puppet, ho
     assert checks["harness typo"]["detail"] == "The key remot is unknown. Try remote."
     await host.call("config.set", key="harnesses.puppet", value=None)
     assert "no runtime 'puppet'" in (await puppet.turn(["say", "hi"]))["error"]
+
+
+async def test_a_start_removes_old_caches_and_older_state_of_other_folders(puppet):
+    ages = {"a": 2, "b": 3, "c": 4, "d": 5, "e": 100}
+    for name, days in ages.items():
+        (puppet.states / name / "read-only/cache").mkdir(parents=True)
+        os.utime(puppet.states / name, (0, time.time() - days * 86_400))
+    await puppet.results(["run", "true"])
+    assert sorted(file.parts[-2] for file in puppet.states.glob("?/read-only")) == list("abcd")
+    assert sorted(file.parts[-3] for file in puppet.states.glob("?/*/cache")) == list("abc")

@@ -85,7 +85,9 @@ def page(cursor):
 
 def answer(message):
     method, params = message.get("method"), message.get("params") or {}
-    result = {"capabilities": {"tools": {}}, "serverInfo": {"name": "odd", "version": "1"}}
+    capabilities = {"tools": {"listChanged": bool(habits.get("listens"))}}
+    result = {"capabilities": capabilities, "serverInfo": {"name": "odd", "version": "1"}}
+    result |= {"instructions": habits.get("instructions")}
     modern = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
     if method == "initialize" and not habits.get("modern"):
         version = habits.get("version", params["protocolVersion"])
@@ -96,6 +98,12 @@ def answer(message):
         send(id=message["id"], result=page(params.get("cursor")) | modern)
     elif method == "tools/call":
         call(message["id"], params["name"], params.get("arguments"), params.get("_meta"))
+    elif method == "subscriptions/listen":  # acknowledged, then ended as a proxy might
+        meta = {"_meta": {"io.modelcontextprotocol/subscriptionId": message["id"]}}
+        honoured = meta | {"notifications": params["notifications"]}
+        send(method="notifications/subscriptions/acknowledged", params=honoured)
+        send(id=message["id"], result=meta | {"resultType": "complete"})
+        tools.append(f"added_{len(tools)}")
     elif method is None:
         say(asking_for_roots.pop(), json.dumps({"cwd": str(Path.cwd()), **message}))
     elif "id" in message:

@@ -1,6 +1,6 @@
+import io
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +9,8 @@ import httpx2
 import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp import Client, StdioServerParameters
+
+from hostd.cli.dispatch import dispatch
 
 HOSTD = [sys.executable, "-m", "hostd", "mcp"]
 
@@ -19,14 +21,16 @@ def env(host):
 
 
 @pytest.fixture
-def cli(host, env):
+def cli(host, capsys, monkeypatch):
+    """In this process, to spare each command the start of Python."""
+    monkeypatch.setenv("HOSTD_HOME", str(host.home))
+    monkeypatch.chdir(host.workspace)
+
     async def run(*arguments, input=b""):
-        done = await anyio.to_thread.run_sync(
-            lambda: subprocess.run(
-                [*HOSTD, *arguments], input=input, env=env, cwd=host.workspace, capture_output=True
-            )
-        )
-        return done.returncode, (done.stdout + done.stderr).decode()
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(input)))
+        capsys.readouterr()
+        code = await anyio.to_thread.run_sync(dispatch, ["mcp", *arguments])
+        return code, "".join(capsys.readouterr())
 
     return run
 

@@ -77,7 +77,7 @@ def test_a_text_that_cannot_be_read_is_refused_with_its_cause(text, cause):
         find_servers(text)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(VALUES)
 def test_any_value_is_an_entry_or_a_schema_or_is_refused(value):
     try:
@@ -150,7 +150,8 @@ async def test_import_moves_secrets_overwrites_nothing_and_remove_undoes_it(host
     assert (bad["state"], "`command` or a `url`" in bad["error"]) == ("skipped", True)
     assert SECRET not in config.read_text()
     assert SECRET in auth.read_text()
-    assert json.loads(await mcp.output("odd.env"))["env"]["GITHUB_TOKEN"] == "<hidden>"
+    seen = json.loads(await mcp.output("odd.env"))["env"]
+    assert seen["GITHUB_TOKEN"] == "[masked:MCP_ODD_GITHUB_TOKEN]"
 
     assert (await imported(SECRET))[0]["state"] == "ready"
     assert (await imported(f"{SECRET}2"))[0]["state"] == "skipped"

@@ -19,6 +19,8 @@ async def test_allowed_hosts_hold_a_server_to_the_proxy_and_hide_hostds_files(ho
     assert "Blocked 127.0.0.1" in str(await host.call("mcp.logs", name="far"))
     assert "refused" in await mcp.output("far.read", path=str(host.home / "config.toml"))
     assert (await mcp.status("far"))["network"] == "allowed hosts"
+    [reached] = (await host.call("audit.summary"))["hosts"]
+    assert (reached["host"], reached["allowed"], reached["denied"]) == ("127.0.0.1", 1, 1)
 
 
 async def test_without_a_sandbox_such_a_server_does_not_start(host, mcp, monkeypatch):
@@ -27,3 +29,12 @@ async def test_without_a_sandbox_such_a_server_does_not_start(host, mcp, monkeyp
     await mcp.add(settings={"allowed_hosts": []})
     assert "No sandbox here" in (await mcp.status())["error"]
     assert mcp.journal("start") == []
+
+
+async def test_a_pin_holds_for_a_server_that_is_running(system_policy, host, mcp):
+    await mcp.add()
+    await mcp.output("odd.echo")
+    system_policy.write_text("[allowed]\nmcp_servers = []")
+    result = await mcp.call("odd.echo")
+    assert (result["status"], "administrator" in result["output"]) == ("denied", True)
+    assert (await host.call("audit.query", decision="deny"))["records"][0]["tool"] == "odd.echo"

@@ -68,7 +68,7 @@ async def test_a_bearer_token_is_sent_and_never_shown(host, mcp, site):
     await host.call("credentials.set", name="WEB_KEY", value="wrong-value")
     assert "(HTTP 401). Check its token" in (await mcp.status("web"))["error"]
     await host.call("credentials.set", name="WEB_KEY", value=TOKEN)
-    assert await mcp.output("web.header", name="authorization") == "<hidden>"
+    assert await mcp.output("web.header", name="authorization") == "Bearer [masked:WEB_KEY]"
 
 
 async def test_a_login_lasts_refreshes_itself_and_goes_with_the_server(host, mcp, site):
@@ -90,13 +90,20 @@ async def test_a_login_lasts_refreshes_itself_and_goes_with_the_server(host, mcp
     assert "access_token" not in (host.home / "auth.json").read_text()
 
 
-async def test_the_host_rules_stop_calls_and_connections(host, mcp, site):
+async def test_the_host_rules_stop_calls_and_connections_until_they_go(
+    host, mcp, site, monkeypatch
+):
     await mcp.configure("web", {"url": f"{site}/mcp"})
     await mcp.status("web")
+    (host.home / "policy.toml").write_text('[[rules]]\nhost = "127.0.0.1:1"\ndecision = "deny"')
+    assert await mcp.output("web.add", a=1, b=2) == "3"
     (host.home / "policy.toml").write_text('[[rules]]\nhost = "127.0.0.1"\ndecision = "deny"')
     assert (await mcp.call("web.add", a=1, b=2))["status"] == "denied"
     await host.call("mcp.restart", name="web")
     assert "127.0.0.1 is denied" in (await mcp.status("web"))["error"]
+    (host.home / "policy.toml").unlink()
+    monkeypatch.setattr("hostd_mcp.server.RETRY_URL_AFTER", 0)
+    assert await mcp.output("web.add", a=1, b=2) == "3"
 
 
 async def test_a_wrong_path_and_a_closed_port_are_named(mcp, site):
@@ -132,14 +139,4 @@ async def test_a_legacy_server_that_refuses_a_message_fails_the_call_and_is_reco
     await mcp.configure("web", {"url": f"{site}/sse", "type": "sse"})
     refused = await mcp.call("web.header", name="x" * 5_000_000)  # past the SDK's limit on a body
     assert "outcome unknown" in refused["output"]
-    assert await mcp.output("web.add", a=1, b=2) == "3"
-
-
-async def test_a_url_that_failed_is_tried_again_when_it_is_needed(host, mcp, site, monkeypatch):
-    policy = host.home / "policy.toml"
-    policy.write_text('[[rules]]\nhost = "127.0.0.1"\ndecision = "deny"')
-    await mcp.configure("web", {"url": f"{site}/mcp"})
-    assert (await mcp.status("web"))["state"] == "failed"
-    policy.unlink()
-    monkeypatch.setattr("hostd_mcp.server.RETRY_URL_AFTER", 0)
     assert await mcp.output("web.add", a=1, b=2) == "3"

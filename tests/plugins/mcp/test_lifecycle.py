@@ -27,7 +27,12 @@ async def test_thirty_racing_sessions_share_one_process_and_unload_ends_it(host,
     assert gone(start["pid"])
 
 
-async def test_unload_ends_a_stubborn_server_that_never_answered(host, mcp):
+@pytest.fixture
+def short_grace(host, monkeypatch):
+    monkeypatch.setattr("hostd_mcp.launch.GRACE", 0.2)
+
+
+async def test_unload_ends_a_stubborn_server_that_never_answered(host, mcp, short_grace):
     await mcp.add(stubborn=True)
     await mcp.until(lambda: mcp.journal("initialize"))
     waiting = asyncio.create_task(mcp.call("odd.echo"))
@@ -84,15 +89,15 @@ async def test_a_required_server_is_waited_for_and_fails_the_turn(host, mcp, mod
     assert "broken is not available" in str(result["error"])
 
 
-@pytest.mark.parametrize("grandchild", [False, True])
-async def test_an_exit_in_a_call_is_an_unknown_outcome_and_is_not_replayed(mcp, grandchild):
+async def test_an_exit_in_a_call_is_an_unknown_outcome_and_is_not_replayed(mcp, short_grace):
     await mcp.add()
-    result = await mcp.call("odd.exit", grandchild=grandchild)
-    assert result["status"] == "failed"
-    assert "outcome unknown" in result["output"]
-    assert "exited with code 1. It last said: Error: it broke" in result["output"]
-    assert await mcp.output("odd.pid") == str(mcp.journal("start")[1]["pid"])
-    assert [call["params"]["name"] for call in mcp.journal("tools/call")] == ["exit", "pid"]
+    for grandchild in (False, True):
+        result = await mcp.call("odd.exit", grandchild=grandchild)
+        assert result["status"] == "failed"
+        assert "outcome unknown" in result["output"]
+        assert "exited with code 1. It last said: Error: it broke" in result["output"]
+        assert await mcp.output("odd.pid") == str(mcp.journal("start")[-1]["pid"])
+    assert [call["params"]["name"] for call in mcp.journal("tools/call")] == ["exit", "pid"] * 2
 
 
 async def test_restarts_have_a_budget_and_a_restart_by_hand_renews_it(host, mcp, monkeypatch):
@@ -174,18 +179,14 @@ async def test_a_workspaces_copy_closes_when_idle_and_returns_when_called(mcp, m
     assert int(await mcp.output("odd.pid")) != first
 
 
-@pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])
-async def test_each_version_with_a_handshake_works(mcp, version):
-    await mcp.add(version=version)
-    assert await mcp.output("odd.echo") == "echo got {}"
-    assert (await mcp.status())["protocol"] == version
-
-
-async def test_a_server_that_refuses_the_handshake_gets_the_version_without_one(mcp):
-    await mcp.add(modern=True)
-    status = await mcp.status()
-    assert (status["protocol"], status["error"]) == ("2026-07-28", None)
-    assert len(mcp.journal("start")) == 1
+async def test_each_version_works_and_the_one_without_a_handshake_is_tried_second(mcp):
+    for version in ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"):
+        await mcp.add(version, version=version, modern=version > "2026")
+        status = await mcp.status(version)
+        assert (status["protocol"], status["error"]) == (version, None)
+        assert len(mcp.journal("start", version)) == 1
+        if version < "2026":
+            assert await mcp.output(f"{version}.echo") == "echo got {}"
 
 
 async def test_doctor_names_each_fault_with_its_fix(host, mcp):
@@ -214,3 +215,9 @@ print(sorted({"mcp", "mcp_types", "pyjson5"} & sys.modules.keys()))
 """
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
     assert output.splitlines()[-1] == "[]"
+
+
+async def test_a_subscription_to_changes_that_ends_is_taken_up_again(mcp, monkeypatch):
+    monkeypatch.setattr("hostd_mcp.connection._RELISTEN_PAUSE", 0.01)
+    await mcp.add(modern=True, listens=True, tools=[])
+    await mcp.until_tool("odd.added_2")

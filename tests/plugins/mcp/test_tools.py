@@ -1,10 +1,9 @@
 import asyncio
 import base64
 import json
+import os
 import re
 from pathlib import Path
-
-import pytest
 
 from hostd.testing.scripted import Call
 
@@ -148,17 +147,16 @@ async def test_each_kind_of_result_comes_through(mcp):
     assert len(mcp.journal("start")) == 1
 
 
-async def test_a_5_mb_line_is_cut_for_the_model_and_kept_in_a_file(mcp):
+async def test_a_5_mb_line_is_cut_and_kept_in_a_file_and_one_past_the_limit_is_refused(host, mcp):
     await mcp.add(tools=["big"])
     output = await mcp.output("odd.big", size=5_000_000)
     assert len(output) < 40_000
     assert output.startswith("HEAD")
     assert "TAIL" in output
-    assert Path(re.search(r"result is in (\S+)\]", output)[1]).stat().st_size == 5_000_008
-
-
-async def test_a_message_past_the_limit_is_refused_by_name(mcp):
-    await mcp.add(tools=["big"])
+    file = Path(re.search(r"result is in (\S+)\]", output)[1])
+    assert file.stat().st_size == 5_000_008
+    os.utime(file, (0, 0))
+    assert (await host.call("audit.prune"))["spill"] == 1
     assert "more than 32 MiB" in (await mcp.call("odd.big", size=33 << 20))["output"]
 
 
@@ -191,6 +189,9 @@ async def test_many_tools_are_behind_two_doors_and_pass_the_gate_by_name(host, m
     assert denied.startswith("Denied")
     assert "no MCP server's tool" in other
     assert (await host.events(session_id, "tool.started"))[1]["tool"] == "odd.createPullRequest"
+    for wrong in ({}, {"name": 3}, {"name": "odd.echo", "title": "t"}):
+        result = await mcp.call("mcp_call", **wrong)
+        assert (result["status"], '"arguments"' in result["output"]) == ("failed", True)
 
 
 async def test_search_waits_for_a_server_that_has_never_started(host, mcp, model, tmp_path):
@@ -225,10 +226,14 @@ async def test_an_agent_finds_calls_and_waits_for_only_its_servers(host, mcp, mo
     assert (await host.run("go", session_id))["status"] == "completed"
 
 
-@pytest.mark.parametrize("arguments", [{}, {"name": 3}, {"name": "odd.echo", "title": "t"}])
-async def test_a_wrong_mcp_call_says_how_to_make_it(mcp, arguments):
-    await mcp.add()
+async def test_instructions_reach_the_model_of_a_session_that_may_use_the_server(host, mcp, model):
+    await mcp.add(instructions="Echo before you exit." + "x" * 10_000)
     await mcp.status()
-    result = await mcp.call("mcp_call", **arguments)
-    assert result["status"] == "failed"
-    assert '"arguments"' in result["output"]
+    await host.call("agent.save", name="narrow", preset={"mcp_servers": []})
+    model.script("Hello.", "Hello.")
+    await host.run("go")
+    await host.run("go", await host.session(agent="narrow"))
+    told, narrow = (request.instructions for request in model.requests)
+    assert "Echo before you exit." in told
+    assert "x" * 5_000 not in told
+    assert "Echo before" not in narrow
