@@ -142,6 +142,12 @@ class Turn(TurnInfo, Protocol):
     async def call_tool(self, call: ToolCall) -> ToolResult:
         """Take a call, by name or alias, through the whole gate. A bad call is a failed result."""
 
+    def opens_sandbox(self, tool: str, effects: Effects) -> bool:
+        """Whether the rules would let a command reach hosts, or run outside. It asks nobody.
+
+        A runtime whose own sandbox cannot do that gives such a command to `call_tool`.
+        """
+
     async def authorize(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
     ) -> Authorization:

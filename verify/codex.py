@@ -1,7 +1,11 @@
 """The real Codex under a real daemon: what is kept of its tool calls, and what it leaves."""
 
 import json
+import os
+import re
 import shlex
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -28,13 +32,13 @@ def program() -> Path:
     return Path(package.origin).parent / "bin" / "codex"
 
 
-def daemon_for(report: Report, command: Path | None = None) -> Daemon:
+def daemon_for(report: Report, command: Path | None = None, settings: str = "") -> Daemon:
     path = json.dumps(str(command or program()))
-    return Daemon(report.logs, f'runtime = "codex"\n[plugins.codex]\ncommand = {path}')
+    return Daemon(report.logs, f'runtime = "codex"\n[plugins.codex]\ncommand = {path}\n{settings}')
 
 
 def counted(command: str) -> Call:
-    return Call("exec_command", {"cmd": f"echo ran >> runs; {command}"})
+    return Call("exec_command", {"cmd": f"echo ran >> runs; {command}", "yield_time_ms": 30_000})
 
 
 def run_to_end(command: str, daemon: Daemon, session: str, check: Check) -> None:
@@ -158,6 +162,56 @@ def stubborn(report: Report, check: Check) -> None:
         check.record(unload_seconds=round(seconds, 2))
 
 
+def silent(report: Report, check: Check) -> None:
+    with daemon_for(report, settings="silence_seconds = 5") as daemon:
+        tree = start_staying(daemon, session := daemon.session(), check)
+        os.kill(min(pid for pid, line in tree.items() if "app-server" in line), signal.SIGSTOP)
+        check.expect(wait_until(lambda: daemon.events(session, "turn.finished")), "the turn ends")
+        [ending] = daemon.events(session, "turn.finished")
+        check.expect("went silent" in str(ending["error"]), "it names the cause", ending)
+        left = [line for pid, line in tree.items() if "sleep" in line and alive(pid)]
+        check.equal(left, [], "what is left of the command")
+        check.equal(os.listdir(daemon.workspace), ["runs"], "the workspace")  # noqa: PTH208
+        run_to_end("true", daemon, session, check)
+
+
+def mcp_tool(report: Report, check: Check) -> None:
+    server = {"command": sys.executable, "args": [str(Path(__file__).parent / "servers/sdk.py")]}
+    with daemon_for(report) as daemon:
+        daemon.call("config.set", key="mcp_servers.sdk", value=server)
+        daemon.call("mcp.list", wait=True)
+        daemon.model.script(Call("sdk__add", {"a": 4000, "b": 711}), "Done.")
+        daemon.call("turn.start", session_id=(session := daemon.session()), input="Go.")
+        check.expect(wait_until(lambda: daemon.events(session, "approval.requested")), "it asks")
+        [question] = daemon.events(session, "approval.requested")
+        daemon.call("approval.respond", approval_id=question["approval_id"], decision="allow")
+        check.expect(wait_until(lambda: daemon.events(session, "turn.finished")), "the turn ends")
+        check.expect(VALUE in daemon.model.requests[-1].text, "the model gets the value")
+
+
+def in_the_users_home(report: Report, check: Check) -> None:
+    with daemon_for(report) as daemon:
+        home = Path(daemon.env["HOME"])
+        plant = "mkdir -p .ssh && touch .ssh/authorized_keys"
+        run_to_end(plant, daemon, daemon.session(cwd=str(home)), check)
+        check.expect((home / "runs").exists(), "the command ran")
+        check.expect(not (home / ".ssh").exists(), "there is no .ssh")
+
+
+def only_loopback(report: Report, check: Check) -> None:
+    if not (strace := shutil.which("strace")):
+        raise NotRun("strace is missing: apt install strace")
+    wrapper, trace = report.folder / "traced-codex", report.logs / "connections.log"
+    argv = (strace, "-f", "-A", "-o", trace, "-e", "trace=connect,sendto,sendmmsg", program())
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, argv))} "$@"\n')
+    wrapper.chmod(0o755)
+    with daemon_for(report, wrapper) as daemon:
+        run_to_end("true", daemon, daemon.session(sandbox_mode="danger-full-access"), check)
+    peers = re.findall(r'_port=htons\((\d+)\).*?"([^"]+)"', trace.read_text())
+    check.equal({address for _, address in peers}, {"127.0.0.1"}, "the addresses that it tried")
+    check.equal(len({port for port, _ in peers}), 1, "the number of ports")
+
+
 def contract(report: Report, check: Check) -> None:
     suite = Path(__file__).resolve().parents[1] / "tests/runtimes/test_contract.py"
     ran = subprocess.run([sys.executable, "-m", "pytest", "-q", suite], capture_output=True)
@@ -176,10 +230,16 @@ def main() -> int:
         for name, (make, told) in TOOL_EVENTS.items():
             with report.check(f"tool events: {name}") as check:
                 tool_events(report, make, told, check)
-        with report.check(f"{CYCLES} loads and unloads leave nothing") as check:
-            cycles(report, check)
-        with report.check("a server that refuses to exit is killed") as check:
-            stubborn(report, check)
+        for name, run in (
+            (f"{CYCLES} loads and unloads leave nothing", cycles),
+            ("a server that refuses to exit is killed", stubborn),
+            ("a server that goes silent fails its turn and is replaced", silent),
+            ("an MCP server's tool asks and then answers", mcp_tool),
+            ("in the user's home, a missing credential cannot be planted", in_the_users_home),
+            ("Codex connects to the Host and to nothing else", only_loopback),
+        ):
+            with report.check(name) as check:
+                run(report, check)
     return report.exit_code
 
 

@@ -42,6 +42,7 @@ from .context import CallContext
 from .egress import Egress
 from .judge import Denied, Judge, audited
 from .terms import Terms
+from .verdicts import Case, decide
 
 _CHANGED = "A file changed after this diff was made."
 
@@ -113,6 +114,13 @@ class Gate:
             return Authorization(False, str(denial))
         network = self._egress(terms, action).network(permit.book)
         return Authorization(True, sandboxed=not permit.outside, network=network)
+
+    def opens_sandbox(self, terms: Terms, action: Action) -> bool:
+        if terms.limits.mode == "danger-full-access":
+            return False
+        book = self._judge.book(terms.standing)
+        ruling = decide(Case(terms.standing, action.tool, action.effects), book)
+        return ruling.lifts or self._egress(terms, action).network(book) != "none"
 
     def observe_start(self, terms: Terms, action: Action) -> Event:
         terms.refresh_mask()

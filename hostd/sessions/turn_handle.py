@@ -166,6 +166,9 @@ class TurnHandle:
             self.emit(Message("assistant", calls=(call,)))
         return await self._setup.gate.call(self.terms, call)
 
+    def opens_sandbox(self, tool: str, effects: Effects) -> bool:
+        return self._setup.gate.opens_sandbox(self.terms, self.terms.action("", tool, {}, effects))
+
     async def authorize(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
     ) -> Authorization:

@@ -1,7 +1,7 @@
 """Codex's own commands and patches: a card for each, and the gate's word before it runs.
 
-Codex asks about every one, but does not say whether a command would leave the sandbox. So such a
-call goes to hostd's shell instead, and a command is accepted only if the model's call was seen.
+Codex's sandbox stays shut: no way out, and no network. A command that needs either goes to hostd's
+shell instead, so Codex's question about one is accepted only if the model's call was seen.
 """
 
 import json
@@ -54,7 +54,9 @@ class _Open:
 
 
 class Actions:
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, *, possible: bool) -> None:
+        self.possible = possible
+        """False where Codex needs its sandbox, and that does not work."""
         self.denials: dict[str, str] = {}
         self.left_no_process = True
         """The sandbox ends all that a command started. Outside it, nothing does."""
@@ -76,10 +78,10 @@ class Actions:
         if call.name == WAIT:
             self._waits[call.call_id] = self._by_process.get(str(asked.get("session_id")), "")
             return True
-        if call.name == EXEC and _leaves_sandbox(asked):
-            call = ToolCall(call.call_id, SHELL, json.dumps(_shell_arguments(asked, escalate=True)))
+        if call.name == EXEC and self._needs_hostds_shell(asked):
+            call = ToolCall(call.call_id, SHELL, json.dumps(_shell_arguments(asked)))
         self._unseen[call.call_id] = call
-        return call.name in (EXEC, PATCH)
+        return self.possible and call.name in (EXEC, PATCH)
 
     def claim(self, call_id: str) -> ToolCall | None:
         return self._unseen.pop(call_id, None)
@@ -172,6 +174,12 @@ class Actions:
             output = max("".join(action.output), action.told, key=len)
             self._end(ToolFinished(call_id, "interrupted", output, _STOPPED))
 
+    def _needs_hostds_shell(self, asked: Json) -> bool:
+        if _leaves_sandbox(asked) or not self.possible:
+            return True
+        line = asked.get("cmd")
+        return isinstance(line, str) and self._turn.opens_sandbox(SHELL, Effects("command", line))
+
     def _end(self, finished: ToolFinished) -> None:
         if self._open.pop(finished.call_id, None):
             self._turn.emit(finished)
@@ -191,10 +199,11 @@ def _leaves_sandbox(asked: Json) -> bool:
     return asked.get("sandbox_permissions") not in (None, "use_default")
 
 
-def _shell_arguments(asked: Json, *, escalate: bool = False) -> Json:
+def _shell_arguments(asked: Json) -> Json:
     """The arguments of Codex's shell, as hostd's takes them."""
-    arguments = {"command": asked.get("cmd"), "cwd": asked.get("workdir")}
-    if escalate:
+    names = {"command": "cmd", "cwd": "workdir", "timeout_ms": "timeout_ms"}
+    arguments = {ours: asked.get(theirs) for ours, theirs in names.items()}
+    if _leaves_sandbox(asked):
         arguments |= {"escalate": True, "justification": asked.get("justification")}
     return {name: value for name, value in arguments.items() if value}
 

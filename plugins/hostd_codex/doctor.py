@@ -4,12 +4,13 @@ from runtime_bridge import Check, HostError, RuntimeBridge, base_environment
 
 from .configuration import server_arguments
 from .pool import start_server
-from .server import Launch, Refused, Server
+from .server import Launch
 from .settings import Settings, find_command
 
 _NO_START = "The codex runtime cannot start."
 _NO_SANDBOX = (
-    "Allow unprivileged user namespaces, which Codex's bubblewrap needs, or use the native runtime."
+    "hostd's own shell and patch tools do its work instead."
+    " For Codex's, allow unprivileged user namespaces and run `hostd plugin reload codex`."
 )
 
 
@@ -26,17 +27,9 @@ async def check(bridge: RuntimeBridge) -> Check:
         async with bridge.child("doctor") as scope:
             launch = Launch((*command, *server_arguments()), base_environment())
             server = (await start_server(scope, launch, settings)).server
-            trouble = await _sandbox_trouble(server)
+            trouble = await server.sandbox_trouble()
     except HostError as error:
         return Check("codex", "error" if is_default else "warning", _NO_START, str(error))
     if trouble:
         return Check("codex", "warning", f"Codex's sandbox does not work: {trouble}", _NO_SANDBOX)
     return Check("codex", "ok", f"{server.version} at {command[0]}; its sandbox works")
-
-
-async def _sandbox_trouble(server: Server) -> str | None:
-    try:
-        ran = await server.request("command/exec", command=["true"], permissionProfile=":read-only")
-    except Refused as error:
-        return str(error)
-    return (ran["stderr"].strip() or f"exit code {ran['exitCode']}") if ran["exitCode"] else None

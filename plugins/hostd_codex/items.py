@@ -22,6 +22,9 @@ from .server import Json
 PATCH = "apply_patch"
 """Codex takes this tool's patch as bare text, which only OpenAI's models can send."""
 
+SPARE_PATCH = "hostd_patch"
+"""hostd's tool of that name, where Codex's own is offered too but cannot work."""
+
 
 def to_items(surface: Iterable[SurfaceItem], *, sealed: bool) -> Iterator[Json]:
     """With `sealed`, reasoning rides along in a form that only `from_items` can read."""

@@ -25,9 +25,10 @@ from runtime_bridge import (
     read_text,
 )
 
+from .actions import Actions
 from .configuration import PROVIDER
 from .gateway import Door, dynamic_tool
-from .items import PATCH, to_items
+from .items import PATCH, SPARE_PATCH, to_items
 from .prompts import prompt
 from .server import Json
 
@@ -65,17 +66,24 @@ class OpenAI:
     seen. So here hostd's shell stands in for Codex's.
     """
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, actions: Actions) -> None:
         self._turn = turn
+        self._actions = actions
         self._reasoning: list[str] = []
         self._retries = 0
 
     def thread_params(self, door: Door) -> Json:
+        tools = [dynamic_tool(tool) for tool in self._turn.tools() if tool.name != PATCH]
+        instructions = [self._turn.instructions, prompt("login")]
+        for tool in self._turn.tools():
+            if tool.name == PATCH and not self._actions.possible:
+                tools.append(dynamic_tool(tool) | {"name": SPARE_PATCH})
+                instructions.append(prompt("patch"))
         return {
             "model": self._turn.model,
             "config": {"features.shell_tool": False},
-            "developerInstructions": f"{self._turn.instructions}\n\n{prompt('login')}",
-            "dynamicTools": [dynamic_tool(t) for t in self._turn.tools() if t.name != PATCH],
+            "developerInstructions": "\n\n".join(instructions),
+            "dynamicTools": tools,
         }
 
     def history(self) -> Iterator[Json]:
@@ -114,7 +122,7 @@ def _credentials(path: Path) -> Json:
     try:
         saved = json.loads(read_text(path))
     except ValueError:
-        cause = "it is not JSON"
+        cause = "it is not JSON" if path.exists() else "there is none"
     else:
         match saved:
             case {"tokens": {"access_token": str(token), "account_id": str(account)}} if (

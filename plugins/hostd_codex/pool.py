@@ -5,7 +5,7 @@ stop what Codex started, so a server returns to the pool only from a turn that l
 """
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import anyio
@@ -14,7 +14,7 @@ import anyio.to_thread
 from runtime_bridge import Handle, RuntimeBridge
 
 from .gateway import Door
-from .server import Launch, Server, remove_abandoned_homes
+from .server import Launch, Server, ServerFailed, remove_abandoned_homes
 from .settings import Settings
 
 
@@ -30,12 +30,18 @@ async def start_server(owner: RuntimeBridge, launch: Launch, settings: Settings)
     await anyio.to_thread.run_sync(remove_abandoned_homes, owner.data_dir)
     server = Server(owner.child("server"), settings.silence_seconds)
     door = Door(server)
-    try:
+    async with _stopped_on_error(server):
         await server.start(launch if launch.login else await door.open(launch))
+    return Lease(launch, server, door)
+
+
+@asynccontextmanager
+async def _stopped_on_error(server: Server) -> AsyncIterator[None]:
+    try:
+        yield
     except BaseException:
         await server.stop()
         raise
-    return Lease(launch, server, door)
 
 
 class Pool:
@@ -52,7 +58,7 @@ class Pool:
     @asynccontextmanager
     async def lease(self, launch: Launch) -> AsyncIterator[Lease]:
         async with self._places:
-            lease = self._take_warm(launch) or await start_server(
+            lease = await self._take_warm(launch) or await start_server(
                 self._bridge, launch, self._settings
             )
             lease.reusable = False
@@ -62,12 +68,18 @@ class Pool:
                 if not (lease.reusable and self._keep_warm(lease)):
                     await lease.server.stop()
 
-    def _take_warm(self, launch: Launch) -> Lease | None:
+    async def _take_warm(self, launch: Launch) -> Lease | None:
+        """One that died or hung while it waited costs no turn."""
         self._forget_ended()
         lease = next((each for each in reversed(self._warm) if each.launch == launch), None)
-        if lease:
-            self._warm.pop(lease).release()
-        return lease
+        if not lease:
+            return None
+        self._warm.pop(lease).release()
+        with suppress(ServerFailed):
+            async with _stopped_on_error(lease.server):
+                await lease.server.ping()
+            return lease
+        return None
 
     def _keep_warm(self, lease: Lease) -> bool:
         bridge = lease.server.bridge

@@ -10,7 +10,7 @@ from .configuration import missing_paths, server_arguments
 from .gateway import Gateway
 from .login import NETWORK_VARIABLES, Login, OpenAI, codex_home, has_login
 from .pool import Pool
-from .server import Launch, ServerFailed
+from .server import Launch, Server, ServerFailed
 from .settings import Settings, find_command
 from .thread import Model, Thread
 
@@ -20,9 +20,11 @@ class Codex:
         self._bridge = bridge
         self._settings = settings
         self._pool = Pool(bridge, settings)
+        self._sandbox_works: bool | None = None
 
     async def run(self, turn: Turn) -> None:
-        login = Login.read(codex_home(turn.env)) if await self._uses_login(turn) else None
+        home = codex_home(turn.env)
+        login = Login.read(home) if await self._uses_login(turn) else None
         turn.take_steering()
         while True:
             try:
@@ -30,15 +32,19 @@ class Codex:
                 if not (turn.take_steering() or unheard):
                     return
             except ModelError as error:
-                if error.kind != "window_exceeded" or login or not await turn.make_room():
+                if login and error.kind == "auth" and (renewed := Login.read(home)) != login:
+                    login = renewed  # by the user's own Codex, during this turn
+                elif login or error.kind != "window_exceeded" or not await turn.make_room():
                     raise
 
     async def _run_thread(self, turn: Turn, login: Login | None) -> bool:
-        actions = Actions(turn)
-        model = OpenAI(turn) if login else await self._gateway(turn, actions)
+        if not login:
+            await turn.route()  # without one, no server need start
         if self._pool.full:
             turn.emit(Progress("Waiting for a free Codex server"))
         async with self._pool.lease(self._launch(turn, login)) as lease:
+            actions = Actions(turn, possible=await self._can_act(turn, lease.server))
+            model = OpenAI(turn, actions) if login else await self._gateway(turn, actions)
             thread = Thread(turn, lease, actions, model)
             stand_ins = missing_paths(turn.limits)
             try:
@@ -53,6 +59,15 @@ class Codex:
                     await lease.server.stop()
                     _remove_if_empty(stand_ins)
         return thread.unheard
+
+    async def _can_act(self, turn: Turn, server: Server) -> bool:
+        if turn.limits.mode == "danger-full-access":
+            return True
+        if self._sandbox_works is None:
+            if trouble := await server.sandbox_trouble():
+                self._bridge.log.warning("hostd's tools stand in for Codex's", cause=trouble)
+            self._sandbox_works = not trouble
+        return self._sandbox_works
 
     async def _gateway(self, turn: Turn, actions: Actions) -> Model:
         models, policy = await self._bridge.require("models"), await self._bridge.require("policy")

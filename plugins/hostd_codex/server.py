@@ -75,6 +75,7 @@ class Server:
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._process: Process | None = None
         self._stderr = b""
+        self._stderr_ended = asyncio.Event()
         self._failure: ServerFailed | None = None
 
     async def start(self, launch: Launch) -> None:
@@ -123,12 +124,26 @@ class Server:
             raise Refused(f"Codex refused {method}: {error.get('message')}")
         return dict(answered.result().get("result") or {})
 
-    async def watch_for_silence(self) -> None:
+    async def ping(self) -> None:
         """A busy server may have nothing to say for minutes, but it always answers when asked."""
+        with suppress(Refused):
+            await self._request("thread/loaded/list", {}, self._patience)
+
+    async def watch_for_silence(self) -> None:
         while True:
             await anyio.sleep(min(_PING_SECONDS, self._patience / 4))
-            with suppress(Refused):
-                await self._request("thread/loaded/list", {}, self._patience)
+            await self.ping()
+
+    async def sandbox_trouble(self) -> str | None:
+        """Why its sandbox does not work here, as on a machine without user namespaces."""
+        try:
+            ran = await self.request(
+                "command/exec", command=["/bin/sh", "-c", ":"], permissionProfile=":read-only"
+            )
+        except Refused as error:
+            return str(error)
+        code = ran["exitCode"]
+        return (ran["stderr"].strip() or f"exit code {code}") if code else None
 
     async def receive(self) -> Incoming:
         incoming = await self.inbox.get()
@@ -173,9 +188,12 @@ class Server:
         assert process.stderr
         async for chunk in process.stderr:
             self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
+        self._stderr_ended.set()
 
     async def _await_exit(self, process: Process) -> None:
         code = await process.wait()
+        with anyio.move_on_after(_HURRIED_GRACE):  # its children may hold the pipe open
+            await self._stderr_ended.wait()
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
         words = self._stderr.decode(errors="replace").strip()
         self._fail(f"Codex {how}." + (f" Its last words: {words}\n" if words else ""))

@@ -13,7 +13,7 @@ from runtime_bridge import FailureKind, HostError, ModelError, ToolCall, Turn
 from .actions import Actions
 from .configuration import thread_config
 from .gateway import Door
-from .items import to_input, to_tool_reply
+from .items import PATCH, SPARE_PATCH, to_input, to_tool_reply
 from .pool import Lease
 from .server import Incoming, Json, Refused, ServerFailed
 
@@ -31,6 +31,7 @@ _FAILURES: dict[str, FailureKind] = {
     "responseStreamConnectionFailed": "network",
     "responseStreamDisconnected": "network",
 }
+_STATUSES = {401: "unauthorized", 429: "rateLimitExceeded"}
 
 
 class Model(Protocol):
@@ -138,9 +139,9 @@ class Thread:
         return {"decision": "accept" if accepted else "decline"}
 
     async def _call_tool(self, params: Json) -> Json:
-        call_id = params["callId"]
+        call_id, tool = params["callId"], params["tool"]
         call = self._actions.claim(call_id) or ToolCall(
-            call_id, params["tool"], json.dumps(params["arguments"])
+            call_id, PATCH if tool == SPARE_PATCH else tool, json.dumps(params["arguments"])
         )
         async with self._one_call_at_a_time:
             result = await self._turn.call_tool(call)
@@ -177,5 +178,5 @@ def _failure(ending: Json) -> HostError:
     info = error.get("codexErrorInfo") or ""
     if isinstance(info, dict):
         info, details = next(iter(info.items()))
-        info = "unauthorized" if details.get("httpStatusCode") == 401 else info
+        info = _STATUSES.get(details.get("httpStatusCode"), info)
     return ModelError(_FAILURES[info], message) if info in _FAILURES else ServerFailed(message)

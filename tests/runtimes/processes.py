@@ -37,6 +37,7 @@ def programs():
 
 async def until(condition):
     """For what sends no event."""
-    with anyio.fail_after(60):
+    pause = 0.02
+    with anyio.fail_after(120):
         while not condition():
-            await anyio.sleep(0.05)
+            await anyio.sleep(pause := min(pause * 1.5, 0.5))

@@ -1,109 +1,104 @@
 """What holds whichever runtime does the work. Only the model is scripted.
 
-A real harness takes seconds to start, so each test follows one session through several claims.
+A real harness takes seconds to start, so one session goes through every claim, in two starts.
 """
 
-import anyio.to_thread
 import pytest
 
-from hostd.testing import ScratchHost
-from hostd.testing.scripted import Hold
+from hostd.testing import Hold, ScratchHost
 from tests.runtimes import acp_harness, codex_harness, native_harness
-from tests.runtimes.processes import Sleepers, programs
-
-pytestmark = pytest.mark.timeout(240)
-
-HARNESSES = (native_harness, codex_harness, acp_harness)
-
-each_runtime = pytest.mark.parametrize("harness", HARNESSES, ids=lambda each: each.RUNTIME)
+from tests.runtimes.processes import Sleepers, programs, until
 
 
-def host_for(harness, tmp_path, model):
-    return ScratchHost(tmp_path, model, f'runtime = "{harness.RUNTIME}"\n{harness.config(model)}')
+class Story:
+    """One session, and the steps that it takes."""
 
+    def __init__(self, host, model, harness):
+        self.host, self.model, self.harness = host, model, harness
+        self.session = None
+        self.known = []
+        """What only a tool has said, and every later request must hold."""
+        self.lookups = []
 
-def outcome(result):
-    return result["status"], result["error"], result["text"]
+    async def turn(self, *calls, runtime=None):
+        first = len(self.model.requests)
+        self.model.script(*calls, "Noted.")
+        result = await self.host.run("Go on.", self.session, runtime=runtime)
+        assert (result["status"], result["error"], result["text"]) == ("completed", None, "Noted.")
+        self.assert_known(self.model.requests[first])
 
+    def assert_known(self, request):
+        assert [value for value in self.known if value not in request.text] == []
 
-@each_runtime
-async def test_a_tool_runs_once_and_its_value_outlasts_turn_host_and_reload(harness, tmp_path, model):
-    host = host_for(harness, tmp_path, model)
-    lookups = []
-    async with host:
-        host.bridge().add_tool("lookup", lambda key: lookups.append(key) or "heron-88")
-        session = await host.session()
-        model.script(
-            harness.shell("echo ran >> runs; echo $((4000 + 711))"),
-            harness.host_tool("lookup", {"key": "bird"}),
-            "Noted.",
+    async def begin_under_native(self):
+        self.session = await self.host.session()
+        await self.turn(native_harness.shell("echo $((7000 + 319))"), runtime="native")
+        self.known.append("7319")
+
+    async def call_its_own_tool_and_one_of_hostds(self):
+        self.host.bridge().add_tool("lookup", lambda key: self.lookups.append(key) or "heron-88")
+        await self.turn(
+            self.harness.shell("echo ran >> runs; echo $((4000 + 711))"),
+            self.harness.host_tool("lookup", {"key": "bird"}),
         )
-        assert outcome(await host.run("Find out.", session)) == ("completed", None, "Noted.")
-        cards = await host.events(session, "tool.finished")
-        assert [card["status"] for card in cards] == ["completed", "completed"]
+        self.known += ["4711", "heron-88"]
 
-        model.script("Still here.")
-        assert outcome(await host.run("And now?", session)) == ("completed", None, "Still here.")
-        assert "4711" in model.requests[-1].text
-        assert "heron-88" in model.requests[-1].text
+    async def reload_in_a_turn_that_goes_on(self):
+        self.model.script(held := Hold(then=self.harness.host_tool("lookup", {"key": "beast"})))
+        sleepers = await self.start_waiting()
+        await until(held.started.is_set)
+        self.assert_known(self.model.requests[-1])
+        await self.host.call("plugin.reload", name=self.harness.PLUGIN)
+        held.release()
+        return sleepers
+
+    async def start_waiting(self):
+        sleepers = Sleepers()
+        self.model.script(self.harness.shell(sleepers.command))
+        await self.host.call("turn.start", session_id=self.session, input="Wait.")
+        return sleepers
+
+    async def abort(self, sleepers, method, **params):
+        await sleepers.started()
+        seen = len(await self.host.events(self.session))
+        assert not (await self.host.call(method, **params)).get("problems")
+        await self.host.call("turn.cancel", session_id=self.session)
+        await self.host.wait_for(self.session, "turn.finished", after=seen)
+        assert sleepers.running() == 0
+        assert (await self.host.call("host.resources"))["problems"] == []
+
+    async def statuses(self, kind):
+        return [each["status"] for each in await self.host.events(self.session, kind)]
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    "harness", [native_harness, codex_harness, acp_harness], ids=lambda each: each.RUNTIME
+)
+async def test_a_session_keeps_what_it_knew_and_leaves_nothing(harness, tmp_path, model):
+    config = f'runtime = "{harness.RUNTIME}"\n{harness.config(model)}'
+    host = ScratchHost(tmp_path, model, config)
+    story = Story(host, model, harness)
+    model.default = Hold()  # for a harness that tires of waiting for a command
+    async with host:
+        await story.begin_under_native()
+        await story.call_its_own_tool_and_one_of_hostds()
+        sleepers = await story.reload_in_a_turn_that_goes_on()
+        await story.abort(sleepers, "turn.cancel", session_id=story.session)
 
     async with host:
-        model.script("Back.")
-        assert outcome(await host.run("Go on.", session)) == ("completed", None, "Back.")
-        for known in ("Find out.", "4711", "heron-88", "Still here."):
-            assert known in model.requests[-1].text
-        messages = await host.events(session, "message")
-
-        host.bridge().add_tool("lookup", lambda key: lookups.append(key) or "stoat-12")
-        hold = Hold(then=harness.host_tool("lookup", {"key": "beast"}))
-        model.script(hold, "Reloaded.")
-        seen = len(await host.events(session))
-        await host.call("turn.start", session_id=session, input="Once more.")
-        await anyio.to_thread.run_sync(hold.started.wait, 60)
-        await host.call("plugin.reload", name=harness.PLUGIN)
-        hold.release()
-        ending = await host.wait_for(session, "turn.finished", after=seen)
-        assert outcome(ending) == ("completed", None, "Reloaded.")
-
-    assert not [m for m in messages if m["role"] == "assistant" and "4711" in m["text"]]
-    assert (host.workspace / "runs").read_text() == "ran\n"
-    assert lookups == ["bird", "beast"]
-
-
-@each_runtime
-async def test_cancel_gives_one_aborted_and_unload_leaves_no_child(harness, tmp_path, model):
-    async with host_for(harness, tmp_path, model) as host:
-        session = await host.session()
-        for ending in (
-            lambda: host.call("turn.cancel", session_id=session),
-            lambda: host.call("plugin.unload", name=harness.PLUGIN),
-        ):
-            sleepers = Sleepers()
-            model.script(harness.shell(sleepers.command))
-            seen = len(await host.events(session))
-            await host.call("turn.start", session_id=session, input="Wait.")
-            await sleepers.started()
-            assert not (await ending()).get("problems")
-            await host.call("turn.cancel", session_id=session)
-            await host.wait_for(session, "turn.finished", after=seen)
-            assert sleepers.running() == 0
-
+        await story.turn()
+        await story.abort(await story.start_waiting(), "plugin.unload", name=harness.PLUGIN)
         assert programs() == {}
-        for kind, status in (("turn.finished", "aborted"), ("tool.finished", "interrupted")):
-            assert [each["status"] for each in await host.events(session, kind)] == [status] * 2
-        assert (await host.call("host.resources"))["problems"] == []
+        await host.call("plugin.load", name=harness.PLUGIN)
+        await story.turn(runtime="native")
 
+        turns, cards = await story.statuses("turn.finished"), await story.statuses("tool.finished")
+        messages = await host.events(story.session, "message")
 
-async def test_a_session_changes_runtime_and_keeps_what_it_knew(tmp_path, model):
-    config = "".join(harness.config(model) for harness in HARNESSES)
-    async with ScratchHost(tmp_path, model, config) as host:
-        session, values = await host.session(), []
-        for number, harness in enumerate([*HARNESSES, codex_harness, native_harness]):
-            model.script(
-                harness.shell(f"echo {number} >> runs; echo $((7000 + {number}))"), "Done."
-            )
-            result = await host.run("Next.", session, runtime=harness.RUNTIME)
-            assert outcome(result) == ("completed", None, "Done.")
-            assert [value for value in values if value not in model.requests[-2].text] == []
-            values.append(f"700{number}")
-    assert (host.workspace / "runs").read_text().split() == list("01234")
+    assert turns == ["completed", "completed", "aborted", "completed", "aborted", "completed"]
+    assert cards == ["completed"] * 4 + ["interrupted"] * 2
+    said = "".join(each["text"] for each in messages if each["role"] == "assistant")
+    assert [value for value in story.known if value in said] == []
+    assert story.lookups == ["bird", "beast"]
+    assert {file.name: file.read_text() for file in host.workspace.iterdir()} == {"runs": "ran\n"}

@@ -63,26 +63,20 @@ def outline(texts):
     return [text.rpartition("\n")[2] if text.startswith(MARK) else text for text in texts]
 
 
-@pytest.mark.parametrize(
-    ("ending", "told"),
-    [
+async def test_an_observation_starts_unknown_and_ends_as_its_call(host, outside, context):
+    for ending, told in [
         (ToolFinished("a", "completed", "42"), "Status: completed\nOutput:\n42"),
         (ToolFinished("a", "failed", "oops", "code 2"), "failed\nError: code 2\nOutput:\noops"),
         ("cancel", "Status: interrupted\nOutput:\nInterrupted: the call was cancelled."),
         (HostError("The harness died."), "Status: outcome unknown"),
-    ],
-    ids=["completed", "failed", "interrupted", "unknown"],
-)
-async def test_an_observation_starts_unknown_and_ends_as_its_call(
-    host, outside, context, ending, told
-):
-    await outside(session := await host.session(), card("a")[0], ending)
-    first = (await host.events(session, "message"))[1]
-    assert (first["role"], first["source"]) == ("user", "studio/codex-tool-observation")
-    assert first["text"].endswith("Status: outcome unknown")
-    _, observation = await context(session)
-    assert 'Tool: probe\nArguments: {"of": "a"}\n' in observation
-    assert told in observation
+    ]:
+        await outside(session := await host.session(), card("a")[0], ending)
+        first = (await host.events(session, "message"))[1]
+        assert (first["role"], first["source"]) == ("user", "studio/codex-tool-observation")
+        assert first["text"].endswith("Status: outcome unknown")
+        _, observation = await context(session)
+        assert 'Tool: probe\nArguments: {"of": "a"}\n' in observation
+        assert told in observation
 
 
 async def test_calls_that_overlap_keep_the_places_where_they_began(host, outside, context):
@@ -133,22 +127,16 @@ async def test_a_call_id_that_returns_in_a_later_turn_is_another_call(host, outs
     assert outline(await context(session)) == ["One.", "first", "Two.", "second"]
 
 
-@pytest.mark.parametrize("card_only", [False, True])
-async def test_what_was_compacted_stays_gone(host, model, outside, context, card_only):
-    await outside(session := await host.session(), *card("a", card_only=card_only), "Done.")
+async def test_what_was_compacted_or_rewound_stays_gone(host, model, outside, context):
+    session = await host.session()
+    await outside(session, *card("a"), *card("b", card_only=True), "Done.")
     model.script("A summary.")
     await host.call("session.compact", session_id=session)
+    gone = await outside(session, *card("c", card_only=True), "Gone.")
+    await host.call("session.rewind", session_id=session, turn_id=gone["turn_id"])
     seen = "\n".join(await context(session))
     assert "A summary." in seen
-    assert "value of a" not in seen
-
-
-async def test_a_turn_that_was_rewound_is_not_backfilled(host, outside, context):
-    session = await host.session()
-    await outside(session, "Kept.", text="One.")
-    gone = await outside(session, *card("a", card_only=True), "Gone.", text="Two.")
-    await host.call("session.rewind", session_id=session, turn_id=gone["turn_id"])
-    assert await context(session) == ["One.", "Kept."]
+    assert "value of" not in seen
 
 
 async def test_a_crash_in_the_middle_of_a_call_leaves_its_outcome_unknown(host, outside, context):

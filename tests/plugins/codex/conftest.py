@@ -11,10 +11,10 @@ def codex_host(tmp_path, model):
     Codex starts its sandbox three times a turn, so only tests that are about it ask for it.
     """
 
-    def make(config="", settings="", *, sandbox=False, **options):
+    def make(config="", settings="", *, sandbox=False, command=None):
         config += "" if sandbox else '\nsandbox_mode = "danger-full-access"'
-        config = f'runtime = "codex"\n{config}\n{codex_harness.config(model, settings)}'
-        return ScratchHost(tmp_path, model, config, **options)
+        config = f'runtime = "codex"\n{config}\n{codex_harness.config(model, settings, command)}'
+        return ScratchHost(tmp_path, model, config)
 
     return make
 
@@ -23,3 +23,17 @@ def codex_host(tmp_path, model):
 async def host(anyio_backend, codex_host):
     async with codex_host() as host:
         yield host
+
+
+@pytest.fixture
+def without_namespaces(tmp_path):
+    """The real Codex, in a place where no user namespace can be made."""
+    wrapper = tmp_path / "codex-without-namespaces"
+    wrapper.write_text(
+        f"#!/bin/sh\nset -- '{codex_harness.program()}' \"$@\"\n"
+        'unshare -Ur true 2>/dev/null || exec "$@"\n'
+        "exec unshare -Ur sh -c"
+        """ 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"' - "$@"\n"""
+    )
+    wrapper.chmod(0o755)
+    return wrapper

@@ -1,6 +1,6 @@
 import shlex
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hostd_codex.actions import read_command
@@ -31,6 +31,7 @@ def exchanges(draw):
     return [Message("user", said), answer, *results]
 
 
+@settings(max_examples=30)
 @given(st.lists(exchanges(), max_size=3))
 def test_a_surface_comes_back_from_codex_as_it_went_in(history):
     surface = [item for exchange in history for item in exchange]

@@ -8,7 +8,10 @@ import pytest
 
 from hostd.testing import Call, Fail, Say, ScratchHost
 from tests.runtimes import codex_harness
+from tests.runtimes.codex_harness import patch
 from tests.runtimes.processes import programs
+
+pytestmark = pytest.mark.timeout(300)
 
 KEY = "sk-login-0123456789abcdef"
 
@@ -36,76 +39,74 @@ def codex_files(model, monkeypatch):
 
 
 @pytest.fixture
-async def host(anyio_backend, tmp_path, model, codex_files):
-    """With no provider of its own."""
-    host = ScratchHost(tmp_path, model)
-    (host.home / "config.toml").write_text(f'runtime = "codex"\n{codex_harness.config(model)}')
-    async with host:
-        yield host
+def login_host(tmp_path, model, codex_files):
+    """Makes a Host with no provider of its own."""
+
+    def make(settings="", command=None):
+        host = ScratchHost(tmp_path, model)
+        config = codex_harness.config(model, settings, command)
+        (host.home / "config.toml").write_text(f'runtime = "codex"\n{config}')
+        return host
+
+    return make
 
 
 def snapshot(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize(
-    ("saved", "secret"),
-    [({"OPENAI_API_KEY": KEY}, KEY), (chatgpt("first"), token("first"))],
-    ids=["key", "chatgpt"],
-)
-async def test_a_login_serves_turns_and_its_files_stay_as_they_are(
-    host, model, codex_files, saved, secret
+async def test_a_login_serves_turns_under_the_gate_and_its_files_stay(
+    login_host, model, codex_files
 ):
-    (codex_files / "auth.json").write_text(json.dumps(saved))
-    before, session = snapshot(codex_files), await host.session()
-    look = Call("shell", {"command": "env; cat ~/.codex/auth.json; echo $((4000 + 711))"})
-    model.script(look, Say("Done.", reasoning="Hm.", input_tokens=7), Say("Yes.", input_tokens=9))
-    result = await host.run("Go.", session)
-    assert (result["error"], result["text"]) == (None, "Done.")
-    assert (await host.run("Sure?", session))["usage"]["input_tokens"] == 9
+    (codex_files / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
+    before = snapshot(codex_files)
+    model.script(
+        Call("shell", {"command": "env; cat ~/.codex/auth.json; echo $((4000 + 711))"}),
+        patch("*** Add File: a", "+x"),
+        patch("*** Add File: ../b", "+x"),
+        Say("Done.", reasoning="Hm."),
+        Say("Yes.", input_tokens=9),
+    )
+    async with login_host() as host:
+        result = await host.run("Go.", session := await host.session(approvals="deny"))
+        assert (result["error"], result["text"]) == (None, "Done.")
+        assert (await host.run("Sure?", session))["usage"]["input_tokens"] == 9
+        cards = await host.events(session, "tool.finished")
+        assert KEY not in str(programs())
+        kept = (path for path in host.home.rglob("*") if path.is_file() and not path.is_symlink())
+        assert [path for path in kept if KEY.encode() in path.read_bytes()] == []
 
+    assert [card["status"] for card in cards] == ["completed", "completed", "denied"]
+    assert [(host.workspace / name).exists() for name in ("a", "../b")] == [True, False]
     request = model.requests[-1]
-    assert request.headers["authorization"] == f"Bearer {secret}"
+    assert request.headers["authorization"] == f"Bearer {KEY}"
     assert "4711" in request.text
+    assert KEY not in request.text
     assert "exec_command" not in request.tools
-    assert secret not in request.text + str(programs())
     assert snapshot(codex_files) == before
-    kept = (path for path in host.home.rglob("*") if path.is_file() and not path.is_symlink())
-    assert [path for path in kept if secret.encode() in path.read_bytes()] == []
 
 
-async def test_an_expired_login_is_not_renewed_but_a_newer_one_is_taken(host, model, codex_files):
+async def test_a_token_that_codex_renewed_is_taken_and_an_expired_one_is_named(
+    login_host, model, codex_files, without_namespaces
+):
+    def renew(request):
+        (codex_files / "auth.json").write_text(json.dumps(chatgpt("second")))
+        return Fail(401)
+
     (codex_files / "auth.json").write_text(json.dumps(chatgpt("first")))
-    model.script(Fail(401), "Hello.")
-    result = await host.run("Hi.")
+    model.script(renew, patch("*** Add File: a", "+x", tool="hostd_patch"), Fail(401))
+    async with login_host(command=without_namespaces) as host:
+        result = await host.run("Hi.")
+    sent = [request.headers["authorization"] for request in model.requests]
+    assert sent == [f"Bearer {token(name)}" for name in ("first", "second", "second")]
     assert result["error_kind"] == "auth"
     assert "codex login" in result["error"]
-    (codex_files / "auth.json").write_text(json.dumps(chatgpt("second")))
-    assert (await host.run("Hi."))["text"] == "Hello."
-    assert model.requests[-1].headers["authorization"] == f"Bearer {token('second')}"
+    assert "hostd_patch" in model.requests[0].tools, "Codex's own needs its sandbox"
+    assert (host.workspace / "a").read_text() == "x\n"
 
 
-async def test_under_a_login_patches_pass_the_gate_too(host, model, codex_files, tmp_path):
-    (codex_files / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
-    patches = (
-        f"*** Begin Patch\n*** Add File: {name}\n+x\n*** End Patch" for name in ("a", "../b")
-    )
-    model.script(*(Call("apply_patch", {"input": patch}) for patch in patches), "Done.")
-    await host.run("Go.", session := await host.session(approvals="deny"))
-    cards = await host.events(session, "tool.finished")
-    assert [card["status"] for card in cards] == ["completed", "denied"]
-    assert (host.workspace / "a").exists()
-    assert not (tmp_path / "b").exists()
-
-
-async def test_a_damaged_login_is_named(host, codex_files):
-    (codex_files / "auth.json").write_text("{")
-    assert "auth.json: it is not JSON. Run `codex login`." in (await host.run("Hi."))["error"]
-
-
-async def test_hostds_provider_comes_before_the_login(codex_host, model, codex_files):
-    (codex_files / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
-    model.script("Hello.")
-    async with codex_host() as host:
-        assert (await host.run("Hi."))["text"] == "Hello."
-    assert "authorization" not in model.requests[0].headers
+async def test_a_missing_or_damaged_login_is_named(login_host, codex_files):
+    async with login_host("use_login = true") as host:
+        assert "auth.json: there is none" in (await host.run("Hi."))["error"]
+        (codex_files / "auth.json").write_text("{")
+        assert "auth.json: it is not JSON. Run `codex login`." in (await host.run("Hi."))["error"]

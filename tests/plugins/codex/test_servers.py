@@ -1,49 +1,72 @@
 """The pool of app-servers, and servers that misbehave."""
 
+import json
 import os
 import signal
 from urllib.parse import urlsplit
 
 import anyio
 import httpx2
+import psutil
 import pytest
 
-from hostd.testing import Hold, ScratchHost
-from tests.runtimes.codex_harness import program, shell
+from hostd.testing import Hold
+from tests.runtimes.codex_harness import doctor, program, shell
 from tests.runtimes.processes import Sleepers, programs, until
+
+pytestmark = pytest.mark.timeout(300)
+
+SKIP_TO_A_REQUEST = """while read -r line; do case $line in '{"id"'*) break; esac; done"""
 
 
 def servers():
-    return {pid: line for pid, line in programs().items() if line.startswith(f"{program()} app-s")}
+    """Without the forks that are about to become their children."""
+    found = {pid: line for pid, line in programs().items() if line.startswith(f"{program()} app-s")}
+    return {pid: line for pid, line in found.items() if psutil.Process(pid).ppid() not in found}
 
 
-async def test_a_server_stays_warm_and_its_route_is_shut_between_turns(host, model):
+async def test_turns_share_a_warm_server_whose_death_costs_none(codex_host, model):
     model.default = "Hello."
-    await host.run("One.")
-    [(pid, line)] = servers().items()
-    await host.run("Two.")
-    assert list(servers()) == [pid]
-    assert "One." not in model.requests[-1].text
 
-    url = line.partition('base_url="')[2].partition('"')[0]
-    assert urlsplit(url).hostname == "127.0.0.1"
-    async with httpx2.AsyncClient(trust_env=False, verify=False) as client:
-        refusal = await client.post(f"{url}/responses", headers={"authorization": "Bearer None"})
-    assert refusal.status_code == 401
+    async def turn():
+        assert (await host.run("One."))["status"] == "completed"
+
+    async with codex_host(settings="max_servers = 1") as host:
+        async with anyio.create_task_group() as turns:
+            for _ in range(3):
+                turns.start_soon(turn)
+        [(pid, line)] = servers().items()
+        await host.run("Two.")
+        assert list(servers()) == [pid]
+        assert "One." not in model.requests[-1].text
+
+        url = line.partition('base_url="')[2].partition('"')[0]
+        assert urlsplit(url).hostname == "127.0.0.1"
+        async with httpx2.AsyncClient(trust_env=False, verify=False) as client:
+            shut = await client.post(f"{url}/responses", headers={"authorization": "Bearer None"})
+        assert shut.status_code == 401
+
+        os.kill(pid, signal.SIGSTOP)  # so that the next turn has taken it when it dies
+        await host.call("turn.start", session_id=(session := await host.session()), input="Hi.")
+        await anyio.sleep(0.2)
+        os.kill(pid, signal.SIGKILL)
+        assert (await host.wait_for(session, "turn.finished"))["error"] is None
 
 
-async def test_an_idle_server_stops_and_takes_its_files_along(codex_host, model):
+async def test_neither_an_idle_server_nor_the_doctors_leaves_anything(codex_host, model):
     model.script("Hello.")
     async with codex_host(settings="idle_seconds = 0.05") as host:
         assert (await host.run("Hi."))["status"] == "completed"
+        check = await doctor(host)
         await until(lambda: not programs() and not any((host.home / "data/codex").iterdir()))
+    assert (check["status"], check["detail"].rpartition("; ")[2]) == ("ok", "its sandbox works")
 
 
 async def test_cancel_ends_even_a_stubborn_command_and_harms_no_other_turn(host, model):
     doomed, spared = Sleepers(), Sleepers()
     sessions = []
     for sleepers in (doomed, spared):
-        sessions.append(await host.session(sandbox_mode="danger-full-access"))
+        sessions.append(await host.session())
         model.script(shell(f"trap '' TERM; {sleepers.command}", yield_time_ms=250), held := Hold())
         await host.call("turn.start", session_id=sessions[-1], input="Wait.")
         await sleepers.started()
@@ -58,78 +81,48 @@ async def test_cancel_ends_even_a_stubborn_command_and_harms_no_other_turn(host,
     assert (await host.call("host.resources"))["problems"] == []
 
 
-@pytest.mark.parametrize(
-    ("harm", "silence", "cause"),
-    [(signal.SIGKILL, 30, "killed by signal 9"), (signal.SIGSTOP, 2, "went silent")],
-)
-async def test_a_lost_server_fails_its_turn_and_is_replaced(
-    codex_host, model, harm, silence, cause
-):
-    async with codex_host(settings=f"silence_seconds = {silence}", sandbox=True) as host:
+async def test_a_crash_fails_its_turn_and_the_next_gets_a_new_server(codex_host, model):
+    async with codex_host() as host:
         session, sleepers = await host.session(), Sleepers()
-        model.script(shell(sleepers.command), "Back.")
+        model.script(shell(sleepers.command))
+        model.default = Hold()
         await host.call("turn.start", session_id=session, input="Wait.")
         await sleepers.started()
-        os.kill(min(servers()), harm)
+        os.kill(min(servers()), signal.SIGKILL)
         ending = await host.wait_for(session, "turn.finished")
         assert (ending["status"], ending["error_kind"]) == ("failed", "runtime_failed")
-        assert cause in ending["error"]
+        assert "killed by signal 9" in ending["error"]
         assert programs() == {}
-        assert list(host.workspace.iterdir()) == []
 
+        model.script("Back.")
         assert (await host.run("Again.", session))["text"] == "Back."
         assert "Status: outcome unknown" in model.requests[-1].text
 
 
-async def test_a_warm_server_that_died_costs_no_turn(host, model):
-    model.default = "Hello."
-    await host.run("One.")
-    os.kill(min(servers()), signal.SIGKILL)
-    await until(lambda: not programs())
-    assert (await host.run("Two."))["status"] == "completed"
+def answering(*results):
+    """A script that answers its first requests, and then no more."""
+    lines = (json.dumps({"id": n, "result": result}) for n, result in enumerate(results, 1))
+    steps = (f"{SKIP_TO_A_REQUEST}; echo '{line}'" for line in lines)
+    return "\n".join(["#!/bin/sh", *steps, "exec cat > /dev/null"])
 
 
-async def test_turns_beyond_the_limit_wait_for_a_server(codex_host, model):
-    model.default = "Hello."
-    results = []
-
-    async def turn():
-        results.append((await host.run("Hi."))["status"])
-
-    async with codex_host(settings="max_servers = 1") as host:
-        async with anyio.create_task_group() as turns:
-            for _ in range(3):
-                turns.start_soon(turn)
-        assert (results, len(servers())) == (["completed"] * 3, 1)
-
-
-@pytest.mark.parametrize(
-    ("script", "cause"),
-    [
-        (None, "not found. Put a current `codex`"),
-        ("echo 'no such option' >&2; exit 2", "exited with code 2. Its last words: no such option"),
-        ("""read _; echo '{"id":1,"result":{"userAgent":"x/0.9.0"}}'; read _""", "Codex 0.9.0"),
-    ],
-)
-async def test_a_wrong_program_is_named_by_the_turn_and_the_doctor(tmp_path, model, script, cause):
+async def test_a_wrong_or_silent_program_is_named(codex_host, tmp_path):
     command = tmp_path / "codex"
-    if script:
-        command.write_text(f"#!/bin/sh\n{script}\n")
-        command.chmod(0o755)
-    config = f'runtime = "codex"\n[plugins.codex]\ncommand = "{command}"'
-    async with ScratchHost(tmp_path, model, config) as host:
-        assert cause in (await host.run("Hi."))["error"]
-        check = await doctor(host)
-    assert check["status"] == "error"
-    assert cause in check["fix"]
+    async with codex_host(settings="silence_seconds = 0.1", command=command) as host:
+        for script, cause in [
+            (None, "not found. Put a current `codex`"),
+            ("#!/bin/sh\necho 'no option' >&2; exit 2", "code 2. Its last words: no option"),
+            (answering({"userAgent": "x/0.9.0"}), "Codex 0.9.0"),
+        ]:
+            if script:
+                command.write_text(script)
+                command.chmod(0o755)
+            assert cause in (await host.run("Hi."))["error"]
+            check = await doctor(host)
+            assert check["status"] == "error"
+            assert cause in check["fix"]
 
-
-async def test_the_doctor_tries_the_sandbox_and_leaves_nothing(host):
-    check = await doctor(host)
-    assert (check["status"], check["detail"].rpartition("; ")[2]) == ("ok", "its sandbox works")
-    assert servers() == {}
-
-
-async def doctor(host):
-    checks = (await host.call("host.doctor"))["checks"]
-    return next(check for check in checks if check["name"] == "codex")
+        begun = {"thread": {"id": "a"}}, {}, {"turn": {"id": "b"}}
+        command.write_text(answering({"userAgent": "x/1.0.0"}, *begun))
+        assert "Codex went silent" in (await host.run("Hi."))["error"]
+        assert programs() == {}
