@@ -14,8 +14,13 @@ run: export HOSTD_TASK = $(TASK)
 run: setup ## Have a real model answer TASK in this folder
 	@$(BIN)/hostd run "$$HOSTD_TASK"
 
-install: $(UV) ## Put hostd on PATH, with EXTRAS (local, codex, desktop, fleet, telemetry)
-	$(UV) tool install --compile-bytecode --reinstall-package hostd '.[$(EXTRAS)]'
+install: $(UV) ## Put hostd on PATH, or upgrade it, with EXTRAS (local, codex, desktop, fleet, telemetry)
+	@# A second `uv tool install` would remove the plugins that were installed beside hostd.
+	@python="$$($(UV) tool dir)/hostd/bin/python"; bin="$$($(UV) tool dir --bin)"; \
+	if [ -x "$$python" ] && [ -x "$$bin/hostd" ]; \
+	then set -- pip install --python "$$python"; else set -- tool install; fi; \
+	$(UV) "$$@" --compile-bytecode --reinstall-package hostd '.[$(EXTRAS)]' && \
+	{ command -v hostd >/dev/null || echo "To finish, run: export PATH=\"$$bin:\$$PATH\""; }
 
 demo: setup ## Play a whole job offline, with a scripted model
 	@$(BIN)/python -m verify.demo
