@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from hostd.cli.describe import plural
 from hostd.cli.options import folder
 from hostd.client import ClientError, RpcError, SyncClient, UsageError
 
@@ -45,7 +46,9 @@ def resumable(sessions: Iterable[SessionSummary]) -> list[SessionSummary]:
 
 def turn_from_the_end(session: Session, count: int) -> str:
     if not 0 < count <= len(session["turns"]):
-        raise UsageError(f"Cannot go back by {count}: there are {len(session['turns'])} turns.")
+        raise UsageError(
+            f"Cannot go back by {count}: it has {plural(len(session['turns']), 'turn')}."
+        )
     return session["turns"][-count]
 
 

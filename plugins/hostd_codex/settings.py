@@ -10,7 +10,7 @@ from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
 from runtime_bridge import SpawnError
 
 HOW_TO_GET = (
-    "Put a current `codex` on the daemon's PATH, install hostd's extra `codex`,"
+    "Put a current `codex` on the daemon's PATH, run `make install EXTRAS=local,codex`,"
     " or set command under [plugins.codex]."
 )
 

@@ -77,11 +77,11 @@ def _advice(link: str, *, browsing: bool) -> str:
 def _show_window(link: str) -> int:
     if not _has_screen():
         raise ClientError("There is no screen for a window. `hostd studio` prints a link instead.")
-    install = "Install hostd with its `desktop` extra"
+    install = "It comes with the extra `desktop`: make install EXTRAS=local,desktop"
     try:
         import webview
     except ImportError:
-        raise ClientError(f"A window needs pywebview. {install}.") from None
+        raise ClientError(f"A window needs pywebview. {install}") from None
     webview.settings["ALLOW_DOWNLOADS"] = True
     webview.create_window(
         "hostd Studio", link, width=1280, height=820, min_size=(380, 520), text_select=True
@@ -89,5 +89,5 @@ def _show_window(link: str) -> int:
     try:
         webview.start(gui="qt" if sys.platform == "linux" else None)
     except webview.WebViewException as error:
-        raise ClientError(f"{error} {install}.") from None
+        raise ClientError(f"{error} {install}") from None
     return 0
