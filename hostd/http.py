@@ -99,6 +99,7 @@ class HttpListener:
         config = Config(
             self._dispatch,
             interface="asgi3",
+            http="h11",  # which limits the size of a request's head
             ws="websockets-sansio",
             ws_max_size=_MAX_WEBSOCKET_MESSAGE,
             lifespan="off",

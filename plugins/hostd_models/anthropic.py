@@ -7,20 +7,24 @@ from urllib.parse import urlsplit
 from runtime_bridge import ModelRequest, ModelRoute, Part, Text, ToolCall, ToolResult, Usage
 
 from .assembly import Assembly, Block, Kind, count
-from .failures import filtered
+from .failures import Failure, filtered
 from .history import Answer, Question, history, schema_of
 from .wire import NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
 
 NO_CACHE = Concession("no cache marks", r"cache_control")
 LOW_LIMIT = Concession("a lower output limit", r"max_tokens")
 BUDGET = Concession("a thinking budget", r"adaptive|output_config|effort|\bdisplay\b")
+# Thinking is bound to all that came before it, which compaction or new instructions change.
+DROP_STALE = Concession("stale thinking dropped", r"block_binding")
 # A call that another model made has no signed thinking to go before it.
 NO_THINKING = Concession(
     "no thinking", r"expected .thinking|thinking.*(must be pas|support)", False
 )
 
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
 _HIGH_BUDGET = 16_384
+_OFF: Json = {"type": "disabled"}
 _KINDS: dict[str, Kind] = {
     "thinking": "reasoning",
     "redacted_thinking": "reasoning",
@@ -34,11 +38,12 @@ def path(base: str) -> str:
     return f"{base.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
 
 
-def headers(route: ModelRoute) -> dict[str, str]:
+def headers(route: ModelRoute, made: Set[Concession]) -> dict[str, str]:
     key = present(**{"x-api-key": (route.api_key or "").strip()})
     # Some gateways look only for a bearer token.
     token = {} if urlsplit(route.base_url).hostname == "api.anthropic.com" else bearer(route)
-    return {"anthropic-version": "2023-06-01", **key, **token}
+    beta = {"anthropic-beta": _BINDING_BETA} if _drops_stale(made) else {}
+    return {"anthropic-version": "2023-06-01", **beta, **key, **token}
 
 
 def body(request: ModelRequest, made: Set[Concession]) -> Json:
@@ -58,19 +63,29 @@ def body(request: ModelRequest, made: Set[Concession]) -> Json:
         asked = [message["content"] for message in messages if message["role"] == "user"]
         for blocks in filter(None, [system or tools, *asked[-2:]]):
             blocks[-1]["cache_control"] = {"type": "ephemeral"}
+    thinking = _thinking(route.reasoning_effort, limit, made)
+    if _drops_stale(made) and (mode := thinking.get("thinking", {"type": "adaptive"})) != _OFF:
+        thinking["thinking"] = mode | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
     return {
         "model": route.model,
         "stream": True,
         "max_tokens": limit,
         **present(system=system, tools=tools),
-        **_thinking(route.reasoning_effort, limit, made),
+        **thinking,
         "messages": messages,
     }
 
 
+def _drops_stale(made: Set[Concession]) -> bool:
+    """A gateway may pass the complaint on and refuse its remedy, and then no thinking goes back."""
+    return DROP_STALE in made and NO_REPLAY not in made
+
+
 def _thinking(effort: str | None, limit: int, made: Set[Concession]) -> Json:
-    if not effort or effort == "none" or NO_THINKING in made:
+    if not effort or NO_THINKING in made:
         return {}
+    if effort == "none":  # Newer models think unless they are told not to.
+        return {"thinking": _OFF}
     if BUDGET not in made:
         return {
             "thinking": {"type": "adaptive", "display": "summarized"},
@@ -135,14 +150,14 @@ class MessagesAssembly(Assembly):
                 self._count((event.get("message") or {}).get("usage"))
             case "message_delta":
                 self._count(event.get("usage"))
-                self._stop((event.get("delta") or {}).get("stop_reason"))
+                self._stop(event.get("delta") or {})
             case "message_stop":
                 self.complete = True
             case "message":  # The server did not stream.
                 for content in event["content"]:
                     self._start(content)
                 self._count(event.get("usage"))
-                self._stop(event.get("stop_reason"))
+                self._stop(event)
 
     def settle(self) -> None:
         for block, start in self._starts:
@@ -181,9 +196,12 @@ class MessagesAssembly(Assembly):
             count(counts, "output_tokens_details", "thinking_tokens"),
         )
 
-    def _stop(self, reason: str | None) -> None:
+    def _stop(self, fields: Json) -> None:
+        reason = fields.get("stop_reason")
         if reason == "refusal":
-            raise filtered()
+            raise filtered(str((fields.get("stop_details") or {}).get("explanation") or ""))
+        if reason == "schema_enforcement_failed":  # Its calls must not run.
+            raise Failure("overload", "gave up on the answer", said=reason)
         if reason:
             self.truncated = reason in ("max_tokens", "model_context_window_exceeded")
             self.complete = True
@@ -194,6 +212,6 @@ WIRE = Wire(
     path=path,
     headers=headers,
     body=body,
-    concessions=(NO_CACHE, BUDGET, LOW_LIMIT, NO_THINKING, NO_REPLAY, NO_IMAGES),
+    concessions=(NO_CACHE, DROP_STALE, BUDGET, LOW_LIMIT, NO_THINKING, NO_REPLAY, NO_IMAGES),
     assembly=MessagesAssembly,
 )

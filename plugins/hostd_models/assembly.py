@@ -4,7 +4,11 @@ import json
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from runtime_bridge import (
     Message,
@@ -60,7 +64,7 @@ class Assembly(ABC):
         """The server has said that the answer is whole. Its usage may still follow."""
         self.events = 0
         self._decoder = EventDecoder()
-        self._deltas: list[TextDelta | ReasoningDelta] = []
+        self._unshown: list[tuple[Kind, str]] = []
         self._begun: set[Kind] = set()
         self._size = 0
 
@@ -80,8 +84,7 @@ class Assembly(ABC):
             raise Failure("bad_request", f"sent over {limit} MiB", "Set model_max_output_tokens.")
         for data in self._decoder.feed(chunk):
             self._read(data)
-        deltas, self._deltas = self._deltas, []
-        return deltas
+        return self._deltas()
 
     def close(self) -> list[TextDelta | ReasoningDelta]:
         """The stream has ended. Raises `Failure` unless the answer is whole."""
@@ -95,7 +98,7 @@ class Assembly(ABC):
                 self._read(data)
         if self.complete:
             self.settle()
-            return self._deltas
+            return self._deltas()
         if stray and not streamed:
             hint = "Check base_url and wire_api."
             raise Failure("bad_request", "sent no event stream", hint, said=_decode(stray))
@@ -115,7 +118,7 @@ class Assembly(ABC):
             shown = f"\n{shown}" if block.kind in self._begun else shown
             self._begun.add(block.kind)
         block.pieces.append(text)
-        self._deltas.append(TextDelta(shown) if block.kind == "text" else ReasoningDelta(shown))
+        self._unshown.append((block.kind, shown))
 
     def response(self) -> ModelResponse:
         blocks = self._distinct_blocks()
@@ -159,20 +162,28 @@ class Assembly(ABC):
             blocks.pop()
         return blocks
 
+    def _deltas(self) -> list[TextDelta | ReasoningDelta]:
+        """What came together goes on together."""
+        unshown, self._unshown = self._unshown, []
+        return [
+            (TextDelta if kind == "text" else ReasoningDelta)("".join(text for _, text in run))
+            for kind, run in groupby(unshown, key=itemgetter(0))
+        ]
+
     def _read(self, data: bytes) -> None:
-        text = _decode(data).strip()
-        if text == "[DONE]":
+        if (data := data.strip()) == b"[DONE]":
             self.on_done()
-        elif text:
+        elif data:
             self.events += 1
             try:
-                event = json.loads(text)
+                event = _parse(data)
                 if event.get("error") or "error" in (event.get("type"), event.get("object")):
                     raise failure_in(event)
                 self.on_event(event)
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 hint = "Check that wire_api is the format that this server speaks."
-                raise Failure("network", "sent a malformed event", hint, said=text) from error
+                said = _decode(data)
+                raise Failure("network", "sent a malformed event", hint, said=said) from error
 
 
 def count(usage: Any, *path: str) -> int:
@@ -186,9 +197,16 @@ def _decode(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:  # The quick parser refuses bad UTF-8, and half of a surrogate pair.
+        return json.loads(_decode(data))
+
+
 def _is_json(data: bytes) -> bool:
     try:
-        return isinstance(json.loads(_decode(data)), dict)
+        return isinstance(_parse(data), dict)
     except (ValueError, RecursionError):
         return False
 

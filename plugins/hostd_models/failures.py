@@ -27,6 +27,7 @@ _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits)|credit balance|billing_(error|hard_limit|not_active)"
     r"|usage_limit_reached|api usage limits"
 )
+_WAIT = re.compile(r"try again in (?:(\d{1,4})m)?(\d{1,6}(?:\.\d+)?) ?(ms|s)", re.IGNORECASE)
 _BY_STATUS: Mapping[int, FailureKind] = {
     401: "auth",
     402: "quota",
@@ -41,7 +42,7 @@ _BY_STATUS: Mapping[int, FailureKind] = {
 _BY_CODE: Mapping[str, FailureKind] = {
     r"authentication|permission|api_key": "auth",
     r"rate_limit": "rate_limit",
-    r"invalid|not_found|policy|image|bad_?request": "bad_request",
+    r"invalid|not_found|policy|image|bad_?request|mismatch": "bad_request",
 }
 
 
@@ -66,7 +67,7 @@ class Failure(Exception):
         self.said = said
         """Words from outside, which may echo a secret."""
         self.status = status
-        self.retry_after = retry_after
+        self.retry_after = _named_wait(said) if retry_after is None else retry_after
 
     def explain(self, route: ModelRoute, url: str) -> ModelError:
         said = _quotable(self.said, route)
@@ -106,6 +107,8 @@ def failure_of(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     if 300 <= status < 400:
         said = headers.get("location", "").partition("?")[0]
     wait = retry_after(headers, time.time())
+    if headers.get("x-should-retry") == "false":  # Both vendors' own clients obey this.
+        wait = math.inf
     kind = _classify(status, said, codes)
     return Failure(kind, f"answered {status}", said=said, status=status, retry_after=wait)
 
@@ -116,9 +119,9 @@ def failure_in(event: Mapping[str, Any]) -> Failure:
     return Failure(_classify(status, said, codes), "reported an error", said=said)
 
 
-def filtered() -> Failure:
+def filtered(said: str = "") -> Failure:
     hint = "Reword the request, or choose another model."
-    return Failure("bad_request", "withheld the answer under its content policy", hint)
+    return Failure("bad_request", "withheld the answer under its content policy", hint, said=said)
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float | None:
@@ -130,6 +133,14 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
         if date := parsedate_tz(headers.get("retry-after", "")):
             return max(mktime_tz(date) - now, 0)
     return None
+
+
+def _named_wait(said: str) -> float | None:
+    """Inside a stream there is no header, so OpenAI says how long to wait in words."""
+    if not (found := _WAIT.search(said)):
+        return None
+    minutes, number, unit = found.groups("0")
+    return 60 * int(minutes) + float(number) / (1000 if unit.lower() == "ms" else 1)
 
 
 def _read(body: Any) -> tuple[str, str, int | None]:

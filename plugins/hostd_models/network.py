@@ -1,7 +1,7 @@
 """Which proxy and which certificates a request uses.
 
-The variables come from the session's environment and not the daemon's, so the lookups of urllib
-and httpx2, which read `os.environ`, are of no use here.
+The variables come from the session's environment and not the daemon's, so the lookups of urllib,
+which read `os.environ`, are of no use here.
 """
 
 import ipaddress

@@ -1,143 +1,114 @@
-"""Kept-alive connections, and all that touches httpx2, which is imported at the first request.
-
-Requests go straight to a transport. A client on top would share cookies between sessions, and log
-each URL with the secrets in its query.
-"""
-
-from __future__ import annotations
+"""Kept-alive connections, and what their failures mean to the user."""
 
 import ssl
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import SplitResult, urlsplit
+from contextlib import asynccontextmanager
+from urllib.parse import SplitResult, quote, urlsplit, urlunsplit
 
 import anyio
 import anyio.to_thread
+from anyio.abc import ByteStream
 
 from runtime_bridge import ModelRoute
 
+from .connection import BadResponse, Response, is_quiet, request
+from .dialing import Dialer, ProxyRefusal, authority
 from .failures import Failure
-from .network import Egress, address_of, egress_for, parse_url
-
-if TYPE_CHECKING:
-    import httpx2
+from .network import Egress, address_of, egress_for
 
 _CONNECT_TIMEOUT = 30.0
 _KEEP_ALIVE = 90.0
+_MAX_IDLE = 64
+_BROKEN = (OSError, BadResponse, anyio.BrokenResourceError, anyio.EndOfStream)
 
 
 class Pool:
     def __init__(self) -> None:
-        self._transports: dict[Egress, httpx2.AsyncHTTPTransport] = {}
-        self._opening = anyio.Lock()
-        self._stack = AsyncExitStack()
+        self._dialers: dict[Egress, Dialer] = {}
+        self._loading = anyio.Lock(fast_acquire=True)
+        # For each server, the streams and since when they have been idle, the latest last.
+        self._idle: defaultdict[object, list[tuple[ByteStream, float]]] = defaultdict(list)
 
     async def aclose(self) -> None:
-        self._transports.clear()
-        await self._stack.aclose()
+        while self._idle:
+            for stream, _ in self._idle.popitem()[1]:
+                await anyio.aclose_forcefully(stream)
 
     @asynccontextmanager
     async def post(
         self, url: SplitResult, headers: Mapping[str, str], content: bytes, route: ModelRoute
-    ) -> AsyncIterator[httpx2.Response]:
+    ) -> AsyncIterator[Response]:
         """Leaving before the body's end closes the connection, which stops the model."""
         egress = egress_for(url, route.env)
-        transport = self._transports.get(egress) or await self._open(egress)
-        import httpx2
+        dialer = self._dialers.get(egress) or await self._load(egress)
+        host, target = authority(url), urlunsplit(("", "", url.path, url.query, ""))
+        if (for_proxy := dialer.forwarding(url)) is not None:
+            target, headers = f"http://{host}{target}", {**headers, **for_proxy}
+        line = f"POST {quote(target, safe='''!$%&'()*+,/:;=?@[]''')}"
+        headers = {"host": host, **headers, "content-length": str(len(content))}
 
-        timeout = httpx2.Timeout(route.idle_timeout, connect=_CONNECT_TIMEOUT).as_dict()
+        idle = self._idle[egress, url.scheme, host]
+        stream, response = await _take(idle) or await _dial(dialer, url, egress), None
         try:
-            request = httpx2.Request(
-                "POST",
-                url.geturl(),
-                headers=headers,
-                content=content,
-                extensions={"timeout": timeout},
-            )
-            response = await transport.handle_async_request(request)
-            try:
-                yield response
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await response.aclose()
-        except httpx2.InvalidURL as error:
-            raise Failure("bad_request", "is no valid URL", "Check base_url.") from error
-        except (httpx2.RequestError, OSError) as error:
-            raise _failure(error, egress, route) from error
+            response = await request(stream, line, headers, content, route.idle_timeout)
+            yield response
+        except TimeoutError as error:
+            hint = "If the model is just slow, raise stream_idle_timeout_ms for its provider."
+            raise Failure("network", f"was silent for {route.idle_timeout:g} s", hint) from error
+        except _BROKEN as error:
+            raise Failure("network", "broke off the connection", said=_said(error)) from error
+        finally:
+            if response and response.reusable and len(idle) < _MAX_IDLE:
+                idle.append((stream, anyio.current_time()))
+            else:
+                await anyio.aclose_forcefully(stream)
 
-    async def _open(self, egress: Egress) -> httpx2.AsyncHTTPTransport:
-        async with self._opening:
-            if egress not in self._transports:
-                # The import and the certificates each take long enough to stall other sessions.
-                transport = await anyio.to_thread.run_sync(_transport, egress)
-                self._stack.push_async_callback(transport.aclose)
-                self._transports[egress] = transport
-            return self._transports[egress]
+    async def _load(self, egress: Egress) -> Dialer:
+        async with self._loading:
+            if egress not in self._dialers:  # in a thread, or certificates would stall the others
+                self._dialers[egress] = await anyio.to_thread.run_sync(Dialer, egress)
+            return self._dialers[egress]
 
 
-def _transport(egress: Egress) -> httpx2.AsyncHTTPTransport:
-    import httpx2
+async def _take(idle: list[tuple[ByteStream, float]]) -> ByteStream | None:
+    while idle and anyio.current_time() - idle[0][1] > _KEEP_ALIVE:
+        await anyio.aclose_forcefully(idle.pop(0)[0])
+    while idle:
+        if is_quiet(stream := idle.pop()[0]):
+            return stream
+        await anyio.aclose_forcefully(stream)
+    return None
 
-    context = _ssl_context(egress)
-    limits = httpx2.Limits(
-        max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEP_ALIVE
-    )
-    what = "cannot be reached through the proxy"
-    proxy = None
-    if egress.proxy:
-        if not (url := parse_url(egress.proxy, "http", "https", "socks5", "socks5h")):
-            hint = "HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take an http, https or socks5 URL."
-            raise Failure("bad_request", what, hint)
-        proxy = httpx2.Proxy(url.geturl(), ssl_context=context if url.scheme == "https" else None)
+
+async def _dial(dialer: Dialer, url: SplitResult, egress: Egress) -> ByteStream:
     try:
-        return httpx2.AsyncHTTPTransport(verify=context, proxy=proxy, limits=limits)
-    except ImportError:
-        raise Failure("bad_request", what, "For SOCKS, run: pip install socksio") from None
+        with anyio.fail_after(_CONNECT_TIMEOUT):
+            return await dialer.dial(url)
+    except ssl.SSLCertVerificationError as error:
+        hint = "If a private CA signed it, set SSL_CERT_FILE to that CA's certificate."
+        said = error.verify_message
+        raise Failure("bad_request", "has an untrusted certificate", hint, said=said) from error
+    except (*_BROKEN, ProxyRefusal) as error:
+        raise _unreachable(_said(error), egress) from error
 
 
-def _ssl_context(egress: Egress) -> ssl.SSLContext:
-    import httpx2
-
-    if not egress.tls:
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used, so it loads no certificates.
-    ca_file, ca_dir = egress.ca_file, egress.ca_dir
-    if not ca_file and not ca_dir:
-        return httpx2.create_ssl_context(trust_env=False)
-    if ca_file and Path(ca_file).is_dir():  # REQUESTS_CA_BUNDLE may name either.
-        ca_file, ca_dir = None, ca_file
-    try:
-        return ssl.create_default_context(cafile=ca_file, capath=ca_dir)
-    except OSError as error:
-        what = f"cannot be verified, since no certificates could be read from {ca_file or ca_dir}"
-        hint = "Point SSL_CERT_FILE or REQUESTS_CA_BUNDLE at a PEM file, or unset it."
-        raise Failure("bad_request", what, hint, said=error.strerror or "") from None
+def _unreachable(said: str, egress: Egress) -> Failure:
+    if not egress.proxy:
+        hint = "Check base_url, and that the server is running."
+        return Failure("network", "could not be reached", hint, said=said)
+    what = f"could not be reached through the proxy {address_of(urlsplit(egress.proxy))}"
+    if said == "407":
+        return Failure("auth", what, said=said, status=407)
+    return Failure("network", what, "Check the proxy, or add the host to NO_PROXY.", said=said)
 
 
-def _failure(error: Exception, egress: Egress, route: ModelRoute) -> Failure:
-    import httpx2
-
-    causes: list[BaseException] = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause)
-    for cause in causes:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            hint = "If a private CA signed it, set SSL_CERT_FILE to that CA's certificate."
-            said = cause.verify_message
-            return Failure("bad_request", "has an untrusted certificate", hint, said=said)
-    if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
-        hint = "If the model is just slow, raise stream_idle_timeout_ms for its provider."
-        return Failure("network", f"was silent for {route.idle_timeout:g} s", hint)
-    refused = any(isinstance(cause, ConnectionRefusedError) for cause in causes)
-    said = "connection refused" if refused else str(error) or type(error).__name__
-    if not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-        return Failure("network", "broke off the connection", said=said)
-    if egress.proxy:
-        proxy = address_of(urlsplit(egress.proxy))
-        what = f"could not be reached through the proxy {proxy}"
-        if said.startswith("407"):
-            return Failure("auth", what, said=said, status=407)
-        return Failure("network", what, "Check the proxy, or add the host to NO_PROXY.", said=said)
-    hint = "Check base_url, and that the server is running."
-    return Failure("network", "could not be reached", hint, said=said)
+def _said(error: BaseException) -> str:
+    """The words of the first cause."""
+    if isinstance(error, BaseExceptionGroup):
+        return _said(error.exceptions[0])
+    if isinstance(error, ConnectionRefusedError):
+        return "connection refused"
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    return _said(error.__cause__) if error.__cause__ else str(error) or type(error).__name__

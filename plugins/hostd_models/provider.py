@@ -1,13 +1,10 @@
 """One request to a model over HTTP: send it, adapt it if it is refused, and read the stream."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
 from collections.abc import Callable, Set
 from contextlib import aclosing
-from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlencode, urlsplit
 
 import anyio
@@ -15,13 +12,11 @@ import anyio
 from runtime_bridge import ModelError, ModelRequest, ModelResponse, ModelRoute, OnDelta, Provider
 
 from .assembly import Assembly
+from .connection import Response
 from .failures import Failure, failure_of
 from .network import address_of, basic_token, parse_url
 from .pool import Pool
 from .wire import Concession, Wire
-
-if TYPE_CHECKING:
-    import httpx2
 
 _MAX_ERROR_BYTES = 64 * 1024
 _LINGER = 1.0
@@ -64,12 +59,12 @@ class HttpProvider(Provider):
     ) -> ModelResponse:
         body = json.dumps(self._wire.body(request, made), ensure_ascii=False, separators=(",", ":"))
         content = body.encode(errors="replace")  # Vendors refuse lone surrogates.
-        headers = self._headers(request.route)
+        headers = self._headers(request.route, made)
         assembly = self._wire.assembly(request)
         try:
             async with self._pool.post(url, headers, content, request.route) as response:
-                if not response.is_success:
-                    raise failure_of(response.status_code, response.headers, await _head(response))
+                if response.status >= 300:
+                    raise failure_of(response.status, response.headers, await _head(response))
                 await _stream(response, assembly, on_delta)
         except Failure as failure:
             # Once the answer is whole, it no longer matters how the connection ends.
@@ -105,19 +100,18 @@ class HttpProvider(Provider):
         path = self._wire.path(base.path.rstrip("/"))
         return SplitResult(base.scheme, address_of(base), path, query, "")
 
-    def _headers(self, route: ModelRoute) -> dict[str, str]:
+    def _headers(self, route: ModelRoute, made: Set[Concession]) -> dict[str, str]:
         headers = {
             "content-type": "application/json",
             "accept": "text/event-stream",
             "accept-encoding": "identity",  # A compressing proxy would hold deltas back.
             "user-agent": "hostd",
-            **self._wire.headers(route),
+            **self._wire.headers(route, made),
         }
         if login := basic_token(urlsplit(route.base_url)):
             headers["authorization"] = f"Basic {login}"
         headers |= {name.lower(): value.strip() for name, value in route.headers.items()}
         for name, value in headers.items():
-            # Checked here, because the HTTP library's own complaint would quote the value.
             if not re.fullmatch(r"[!#-'*+.^-z|~0-9-]+", name) or re.search(r"[^ -~]", value):
                 what = f"cannot be sent the header {name!r}, for a character that HTTP forbids"
                 hint = "Look for a line break or a curly quote in the API key or in http_headers."
@@ -125,9 +119,9 @@ class HttpProvider(Provider):
         return headers
 
 
-async def _stream(response: httpx2.Response, assembly: Assembly, on_delta: OnDelta) -> None:
+async def _stream(response: Response, assembly: Assembly, on_delta: OnDelta) -> None:
     with anyio.CancelScope() as linger:
-        async with aclosing(response.aiter_bytes()) as chunks:
+        async with aclosing(response.body()) as chunks:
             async for chunk in chunks:
                 events = assembly.events
                 for delta in assembly.feed(chunk):
@@ -136,9 +130,9 @@ async def _stream(response: httpx2.Response, assembly: Assembly, on_delta: OnDel
                     linger.deadline = anyio.current_time() + _LINGER
 
 
-async def _head(response: httpx2.Response) -> bytes:
+async def _head(response: Response) -> bytes:
     body = bytearray()
-    async with aclosing(response.aiter_bytes()) as chunks:
+    async with aclosing(response.body()) as chunks:
         async for chunk in chunks:
             body += chunk
             if len(body) >= _MAX_ERROR_BYTES:

@@ -1,6 +1,6 @@
 """Server-sent events, read from bytes however they are chunked.
 
-httpx2 has a reader, but it insists on the content type and drops lines that are no fields.
+The usual readers insist on the content type, and drop lines that are no fields.
 Those lines are where servers put an error, or a whole answer that they did not stream.
 """
 

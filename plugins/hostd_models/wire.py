@@ -40,14 +40,14 @@ class Wire:
     name: str
     path: Callable[[str], str]
     """The endpoint's path, given that of the base URL without a trailing slash."""
-    headers: Callable[[ModelRoute], dict[str, str]]
+    headers: Callable[[ModelRoute, Set[Concession]], dict[str, str]]
     body: Callable[[ModelRequest, Set[Concession]], Json]
     concessions: Sequence[Concession]
     """In the order in which to try them."""
     assembly: Callable[[ModelRequest], Assembly]
 
 
-def bearer(route: ModelRoute) -> dict[str, str]:
+def bearer(route: ModelRoute, made: Set[Concession] = frozenset()) -> dict[str, str]:
     return {"authorization": f"Bearer {route.api_key.strip()}"} if route.api_key else {}
 
 

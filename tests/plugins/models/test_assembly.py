@@ -68,7 +68,8 @@ def test_any_chunking_gives_the_same_answer(wire_api, chunks, reasoning, argumen
     stream = f"\ufeff: hello\n{unescaped}".replace("\n", newline).encode()
     edges = range(0, len(stream) + step, step)
     response, deltas = assemble(wire_api, *(stream[a:b] for a, b in pairwise(edges)))
-    assert (response, deltas) == assemble(wire_api, text.encode())
+    assert response == assemble(wire_api, text.encode())[0]
+    assert "".join(d.text for d in deltas if not isinstance(d, TextDelta)) == reasoning
     assert (response.message.text, response.message.reasoning) == ("".join(chunks), reasoning)
     assert "".join(d.text for d in deltas if isinstance(d, TextDelta)) == "".join(chunks)
     assert calls_of(response) == [("f", text) for text in arguments]
@@ -159,7 +160,7 @@ def test_chat_needs_only_one_of_finish_reason_and_done():
 def test_a_character_parted_between_deltas_is_joined():
     response, deltas = assemble("chat", chat_stream({"content": "\ud83d"}, {"content": "\ude00"}))
     assert response.message.text == "😀"
-    assert [delta.text for delta in deltas] == ["\ufffd"] * 2
+    assert "".join(delta.text for delta in deltas) == "\ufffd" * 2
 
 
 def test_chat_returns_reasoning_details_and_signatures_as_they_came():

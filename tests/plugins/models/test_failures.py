@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from hostd.models.service import retry_delay
 from hostd.testing.scripted import Fail, Raw
 from hostd_models.failures import retry_after
 from runtime_bridge import ModelError
@@ -66,6 +67,7 @@ async def test_a_failure_is_classed_and_explained(ask, server, reply, kind, word
         ("chat", 'data: {"error": {"code": 402, "message": "Pay"}, "choices": []}', "quota"),
         ("chat", 'error: {"code": 400, "message": "exceeds the context size"}', "window_exceeded"),
         ("chat", '{"error": "the runner stopped"}', "overload"),
+        ("responses", 'data: {"error": {"code": "data_residency_mismatch"}}', "bad_request"),
         ("chat", 'data: {"choices": [{"finish_reason": "error"}]}', "overload"),
         ("chat", 'data: {"choices": [{"finish_reason": "content_filter"}]}', "bad_request"),
     ],
@@ -125,3 +127,28 @@ async def test_no_message_holds_a_secret_even_if_the_server_echoes_it(ask, serve
         assert error.kind == "auth"
         assert KEY not in str(error)
         assert "bWU6" not in str(error)  # "me:" in base64.
+
+
+async def test_a_wait_that_only_the_message_names_reaches_the_host(ask, server):
+    error = {"code": "rate_limit_exceeded", "message": "Please try again in 1m2.5s. See the docs."}
+    event = {"type": "response.failed", "response": {"error": error}}
+    server.script(Raw(f"data: {json.dumps(event)}\n\n".encode()), Fail(429, "Try again in 20ms."))
+    assert [(await failure(ask, "responses")).retry_after for _ in range(2)] == [62.5, 0.02]
+
+
+async def test_a_server_can_forbid_a_retry(ask, server):
+    server.script(Raw(b"", status=500, headers={"x-should-retry": "false"}))
+    assert retry_delay(await failure(ask), 1, 5) is None
+
+
+@pytest.mark.parametrize(
+    ("delta", "words"),
+    [
+        ({"stop_reason": "refusal", "stop_details": {"explanation": "Too risky"}}, "Too risky"),
+        ({"stop_reason": "schema_enforcement_failed"}, "gave up"),
+    ],
+)
+async def test_an_answer_that_anthropic_takes_back_is_a_failure(ask, server, delta, words):
+    event = {"type": "message_delta", "delta": delta}
+    server.script(Raw(f"data: {json.dumps(event)}\n\n".encode()))
+    assert words in str(await failure(ask, "anthropic"))

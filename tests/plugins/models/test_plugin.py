@@ -28,6 +28,6 @@ async def test_the_providers_share_one_connection_that_ends_with_the_plugin(serv
     assert not connections_to(server)
 
 
-def test_loading_the_plugin_imports_no_http_library():
+def test_loading_the_plugin_imports_no_slow_http_library():
     code = "import sys, hostd_models; sys.exit('httpx2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -32,7 +32,8 @@ async def test_an_answer_streams_with_reasoning_calls_and_usage(ask, server, wir
     deltas = []
     response = await ask(wire_api, tools=[ToolSpec("git.log", "", {})], on_delta=deltas.append)
     message = response.message
-    assert deltas == [ReasoningDelta("Hm."), TextDelta("Let me "), TextDelta("look.")]
+    assert deltas[0] == ReasoningDelta("Hm.")
+    assert deltas[1:] in ([TextDelta("Let me look.")], [TextDelta("Let me "), TextDelta("look.")])
     assert (message.reasoning, message.text) == ("Hm.", "Let me look.")
     calls = [(call.name, call.arguments) for call in message.calls]
     assert calls == [("git__log", '{"n": 1}'), ("pwd", "{}")]
@@ -227,3 +228,23 @@ async def test_a_refusal_that_no_change_can_answer_costs_one_request(ask, server
     with pytest.raises(ModelError):
         await ask(wire_api)
     assert len(server.requests) == 1
+
+
+async def test_thinking_that_is_bound_to_an_older_prefix_costs_one_refusal_in_all(ask, server):
+    earlier = Say("Hi", reasoning="A greeting")
+    server.script(earlier, Fail(400, "Invalid `thinking` block. Set `thinking.block_binding`"))
+    server.default = "ok"
+    history = (await ask("anthropic")).message, Message("user", (Text("more"),))
+    for _ in range(2):
+        await ask("anthropic", *history)
+    assert len(server.requests) == 4
+    last = server.requests[-1]
+    assert last.body["thinking"]["block_binding"] == {"prefix_mismatch_behavior": "drop_block"}
+    assert last.headers["anthropic-beta"].startswith("thinking-binding-controls")
+    assert last.body["messages"][1]["content"][0]["type"] == "thinking"
+
+
+async def test_no_effort_turns_thinking_off_where_the_model_lets_it(ask, server):
+    server.script(Fail(400, '"thinking.type.disabled" is not supported for this model'), "ok")
+    await ask("anthropic", reasoning_effort="none")
+    assert [r.body.get("thinking") for r in server.requests] == [{"type": "disabled"}, None]
