@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -37,3 +38,11 @@ def system_policy(tmp_path, monkeypatch):
     file.touch()
     monkeypatch.setenv("HOSTD_SYSTEM_POLICY", str(file))
     return file
+
+
+@pytest.fixture
+def few_plugins(isolated):
+    """For many short tests of one plugin: a Host starts faster without these."""
+    unused = ("checkpoints", "codex", "jobs", "local", "memory", "skills", "studio", "subagents")
+    defaults = "".join(f"plugins.{name}.enabled = false\n" for name in unused)
+    Path(os.environ["HOSTD_SYSTEM_CONFIG"]).write_text(defaults)

@@ -1,7 +1,7 @@
 """Takes a call from a model, a harness or a client through every step, in order."""
 
 import asyncio
-import difflib
+import traceback
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,6 @@ from runtime_bridge import (
     Event,
     HostError,
     InvalidArguments,
-    NotFound,
     ScopeClosed,
     Text,
     Tool,
@@ -24,26 +23,25 @@ from runtime_bridge import (
     ToolOutput,
     ToolResult,
     ToolStatus,
-    tool_alias,
 )
-from runtime_bridge.kernel import SERVICES, TOOLS, Entry, Registry, describe
+from runtime_bridge.kernel import SERVICES, Entry, Registry, describe
 
 from ..audit.log import AuditUnavailable
 from ..config.store import ConfigStore
 from ..hooks import call_hooks
 from ..policy.layers import Forbidden
-from ..policy.rulings import Ruling
 from ..sessions.codec import encode_images
 from ..sessions.instructions import prompt
 from ..sessions.state import INTERRUPTED
 from ..text import clipped
-from ..wire import decode_line
 from .context import CallContext
 from .egress import Egress
 from .judge import Denied, Judge, audited
+from .lookup import arguments_of, find_tool, tools_of, unknown_tool
 from .terms import Terms
 from .verdicts import Case, decide
 
+_MAX_NESTING = 64
 _CHANGED = "A file changed after this diff was made."
 
 
@@ -67,8 +65,7 @@ class Gate:
         return " ".join(map(prompt, sections)).format(policy=terms.approval_policy)
 
     def tools(self, terms: Terms) -> list[Tool]:
-        tools = sorted(self._registry.all(TOOLS), key=lambda tool: tool.name)
-        return [tool.value for tool in tools if _offered(terms, tool)]
+        return tools_of(self._registry, terms)
 
     async def call(self, terms: Terms, call: ToolCall) -> ToolResult:
         """Only cancellation and a log that cannot be written raise; all else is a result."""
@@ -89,7 +86,7 @@ class Gate:
                 status = "denied" if isinstance(error, Denied | AuditUnavailable) else "failed"
                 output = ToolOutput(str(error))
             except Exception as error:
-                structlog.get_logger().exception("tool failed", tool=call.name)
+                _log_failure(terms, "tool failed", error, tool=call.name)
                 status, output = "failed", ToolOutput(describe(error))
             except asyncio.CancelledError:
                 if terms.turn_id and terms.scope.closing:  # a turn ends its own calls
@@ -104,8 +101,7 @@ class Gate:
         """For an action that its runtime runs itself, under a sandbox of its own."""
         try:
             if not terms.may_use(action.tool):
-                refusal = Ruling("deny", f"This agent may not use {action.tool}.")
-                self._judge.conclude(terms, action, refusal)
+                self._judge.refuse(terms, action, f"This agent may not use {action.tool}.")
             while not (permit := await self._judge.permit(terms, action, own_sandbox=True)):
                 if action.effects.diff:
                     action = replace(action, effects=replace(action.effects, note=_CHANGED))
@@ -169,31 +165,24 @@ class Gate:
         return call
 
     async def _find(self, terms: Terms, call: ToolCall) -> Entry[Tool]:
-        name = call.name
-        tool = await self._registry.find(TOOLS, name) or next(
-            (tool for tool in self._registry.all(TOOLS) if tool_alias(tool.name) == name), None
-        )
-        if tool and _offered(terms, tool):
+        if tool := await find_tool(self._registry, terms, call.name):
             return tool
         try:
             self._judge.ensure_operable(self._judge.book(terms.standing))
         except Forbidden as error:  # which may be why the tool is missing
-            action = terms.action(call.call_id, name, {}, Effects())
-            self._judge.conclude(terms, action, Ruling("deny", str(error)))
-        known = [tool.spec.alias for tool in self.tools(terms)]
-        near = known if len(known) <= 20 else difflib.get_close_matches(name[:100], known, 5, 0)
-        raise NotFound(f"Unknown tool {name[:100]!r}. The tools include: {', '.join(near)}.")
+            self._judge.refuse(terms, terms.action(call.call_id, call.name, {}, Effects()), error)
+        raise unknown_tool(call.name, self.tools(terms))
 
     async def _inspect(self, terms: Terms, call: ToolCall, context: CallContext) -> Action:
         tool = await self._find(terms, call)
-        arguments = _arguments(call)
+        arguments = arguments_of(call)
         try:
             effects = await tool.scope.call(tool.value.inspect, arguments, context)
         except InvalidArguments as error:
             raise InvalidArguments(f"Wrong arguments for {call.name}: {error}") from None
         except Forbidden as error:
             action = terms.action(call.call_id, tool.name, arguments, Effects())
-            self._judge.conclude(terms, action, Ruling("deny", str(error)))
+            self._judge.refuse(terms, action, error)
         return terms.action(call.call_id, tool.name, arguments, effects)
 
     def _egress(self, terms: Terms, action: Action) -> Egress:
@@ -208,7 +197,7 @@ class Gate:
             if isinstance(result, HostError) and result.kind != "storage":
                 raise Denied(f"Not run: {result}")
             if isinstance(result, Exception):
-                structlog.get_logger().error("hook failed", owner=owner, exc_info=result)
+                _log_failure(terms, "hook failed", result, owner=owner)
         await terms.session.log.sync()
         await self._audit.log.sync()
 
@@ -243,25 +232,13 @@ class Gate:
         self._audit.note("result", terms.identity | result, terms.mask)
 
 
-def _offered(terms: Terms, tool: Entry[Tool]) -> bool:
-    sessions = tool.value.sessions
-    return terms.may_use(tool.name) and (sessions is None or terms.session.id in sessions)
-
-
-def _arguments(call: ToolCall) -> Mapping[str, Any]:
-    try:
-        arguments = decode_line(call.arguments.strip() or "{}")
-    except ValueError as error:
-        raise InvalidArguments(
-            f"The arguments are not valid JSON ({error}). Call {call.name} again, with all of them."
-        ) from None
-    if not isinstance(arguments, dict):
-        raise InvalidArguments(f"The arguments of {call.name} must be a JSON object.")
-    return arguments
+def _log_failure(terms: Terms, what: str, error: Exception, **fields: str) -> None:
+    trace = terms.mask("".join(traceback.format_exception(error)))
+    structlog.get_logger().error(what, exception=trace, **fields)
 
 
 def _readable(call: ToolCall) -> Mapping[str, Any]:
     try:
-        return _arguments(call)
+        return arguments_of(call)
     except InvalidArguments:
         return {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 from runtime_bridge import Action, Effects, Event, HostError, Sandbox, Verdict
 from runtime_bridge.kernel import SERVICES, Entry, Registry, describe, stamp
@@ -111,7 +112,9 @@ class Judge:
                 if (book := self.book(standing)) != earlier:  # a question can wait for hours
                     _, latest = await self.weigh(standing, action, book, own_sandbox=own_sandbox)
                     ruling = latest if latest.decision == "deny" else ruling
-        self.conclude(terms, action, ruling, answer)
+        if ruling.decision != "allow":
+            self._deny(terms, action, ruling, answer)
+        self._allow(terms, action, ruling, answer)
         return Permit(ruling.lifts, answer is not None, book)
 
     async def ask(
@@ -142,19 +145,24 @@ class Judge:
             self._policy.save([rule.model_copy(update=here) for rule in rules], None)
         return replace(ruling, decision="allow"), answer
 
-    def conclude(
+    def refuse(self, terms: Terms, action: Action, cause: Exception | str) -> NoReturn:
+        """For an action that does not get as far as a verdict."""
+        self._deny(terms, action, Ruling("deny", str(cause)))
+
+    def _deny(
         self, terms: Terms, action: Action, ruling: Ruling, answer: Answer | None = None
-    ) -> None:
-        """Write the audit record, and raise `Denied` unless the action may go ahead."""
-        effects, allowed = action.effects, ruling.decision == "allow"
-        outcome = grounds_of(ruling, answer) | {"outside": (allowed and ruling.lifts) or None}
+    ) -> NoReturn:
+        record = terms.identity | audited(action) | grounds_of(ruling, answer)
+        self.audit.write("action", record, terms.mask)
+        reason = terms.mask(ruling.reason)
+        brief = terms.shown(replace(action, effects=replace(action.effects, diff=None)))
+        terms.denied.append(brief | {"reason": reason})
+        raise Denied(f"Denied: {reason}")
+
+    def _allow(self, terms: Terms, action: Action, ruling: Ruling, answer: Answer | None) -> None:
+        outcome = grounds_of(ruling, answer) | {"outside": ruling.lifts or None}
         self.audit.write("action", terms.identity | audited(action) | outcome, terms.mask)
-        if not allowed:
-            brief = terms.shown(replace(action, effects=replace(effects, diff=None)))
-            reason = terms.mask(ruling.reason)
-            terms.denied.append(brief | {"reason": reason})
-            raise Denied(f"Denied: {reason}")
-        for host, port in map(split_host, effects.hosts):
+        for host, port in map(split_host, action.effects.hosts):
             connection = {"host": host, "port": port, "decision": "allow", "purpose": action.tool}
             self.audit.write("connection", terms.identity | connection, terms.mask)
 

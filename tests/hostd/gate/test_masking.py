@@ -1,4 +1,5 @@
 import pytest
+import structlog.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -137,3 +138,15 @@ async def test_a_reason_that_quotes_a_secret_is_masked(desk, model):
     model.script(Call("shell", {"command": f"echo {SECRET}"}), "done")
     turn = await desk.host.run("go", desk.session, approvals="deny")
     assert MASK in turn["denied"][0]["reason"]
+
+
+async def test_a_tool_that_crashes_puts_no_secret_in_the_daemons_log(desk):
+    def crash(value: str):
+        raise ValueError(value)
+
+    desk.host.bridge().add_tool("crash", crash)
+    await desk.open(env=ENV)
+    with structlog.testing.capture_logs([structlog.processors.format_exc_info]) as lines:
+        assert (await desk.call("crash", value=SECRET))["output"] == f"ValueError: {MASK}"
+    assert f"ValueError: {MASK}" in str(lines)
+    assert SECRET not in str(lines)

@@ -52,6 +52,11 @@ class Puppet:
         return sum(item["kind"] == "process" and item["owner"] == "plugin:acp" for item in items)
 
 
+@pytest.fixture(autouse=True)
+def quick_start(few_plugins):
+    pass
+
+
 @pytest.fixture
 async def puppet(host):
     puppet = Puppet(host)

@@ -61,7 +61,7 @@ async def opened(host, *flags):
         yield editor, agent
 
 
-async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model):
+async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, tmp_path):
     cwd, file = str(host.workspace), host.workspace / "a.txt"
     file.write_text("old\n")
     model.script(
@@ -119,6 +119,7 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model):
         assert editor.text("user_message_chunk").endswith("Go onFail")
         assert len(editor.of("tool_call")) == 3
 
+        pid = await with_the_editors_server(host, model, editor, agent, tmp_path / "journal")
         model.script(hold := Hold("Left alone"))
         editor.heard_text = anyio.Event()
         async with anyio.create_task_group() as tasks:
@@ -126,26 +127,24 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model):
             await editor.heard_text.wait()
             tasks.cancel_scope.cancel()
     assert await anyio.to_thread.run_sync(hold.disconnected.wait, 30)
-
-
-async def test_an_editors_mcp_servers_serve_its_session_behind_the_gate(host, model, tmp_path):
-    journal = tmp_path / "journal"
-    args = ["-IS", str(ODD_SERVER), json.dumps({"journal": str(journal), "tools": ["pid"]})]
-    server = schema.McpServerStdio(name="my.odd", command=sys.executable, args=args, env=[])
-    async with opened(host) as (editor, agent):
-        created = await agent.new_session(cwd=str(host.workspace), mcp_servers=[server])
-        for _ in range(2):
-            model.script(Call("my-odd__pid", {}), "Done.")
-            editor.answers.append("allow")
-            await agent.prompt(session_id=created.session_id, prompt=[text("Go")])
-            pid = int(model.requests[-1].tool_results[-1])
-            assert psutil.pid_exists(pid)
-            if len(editor.questions) == 1:
-                await host.call("plugin.reload", name="mcp")
-        assert [question.title for question in editor.questions] == ["my-odd.pid"] * 2
     with anyio.fail_after(30):
         while psutil.pid_exists(pid):
             await anyio.sleep(0.01)
+
+
+async def with_the_editors_server(host, model, editor, agent, journal):
+    """Its tool asks, and is there again after the plugin has lost it. Returns the server's pid."""
+    args = ["-IS", str(ODD_SERVER), json.dumps({"journal": str(journal), "tools": ["pid"]})]
+    server = schema.McpServerStdio(name="my.odd", command=sys.executable, args=args, env=[])
+    created = await agent.new_session(cwd=str(host.workspace), mcp_servers=[server])
+    await host.call("plugin.reload", name="mcp")
+    model.script(Call("my-odd__pid", {}), "Done.")
+    editor.answers.append("allow")
+    await agent.prompt(session_id=created.session_id, prompt=[text("Go")])
+    assert editor.questions[-1].title == "my-odd.pid"
+    pid = int(model.requests[-1].tool_results[-1])
+    assert psutil.pid_exists(pid)
+    return pid
 
 
 @pytest.fixture

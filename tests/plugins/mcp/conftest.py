@@ -72,6 +72,11 @@ class Mcp:
         await self.until(listed)
 
 
+@pytest.fixture(autouse=True)
+def quick_start(few_plugins):
+    pass
+
+
 @pytest.fixture
 async def mcp(host, tmp_path):
     yield Mcp(host, tmp_path)

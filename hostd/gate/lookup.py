@@ -1,0 +1,47 @@
+"""Which tools a session has, and which of them a call means, with what arguments."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from runtime_bridge import InvalidArguments, NotFound, Tool, ToolCall, tool_alias
+from runtime_bridge.kernel import TOOLS, Entry, Registry
+
+from ..wire import decode_line
+from .terms import Terms
+
+
+def tools_of(registry: Registry, terms: Terms) -> list[Tool]:
+    tools = sorted(registry.all(TOOLS), key=lambda tool: tool.name)
+    return [tool.value for tool in tools if _has(terms, tool)]
+
+
+async def find_tool(registry: Registry, terms: Terms, name: str) -> Entry[Tool] | None:
+    """By its name or its alias."""
+    tool = await registry.find(TOOLS, name) or next(
+        (tool for tool in registry.all(TOOLS) if tool_alias(tool.name) == name), None
+    )
+    return tool if tool and _has(terms, tool) else None
+
+
+def unknown_tool(name: str, tools: list[Tool]) -> NotFound:
+    known = [tool.spec.alias for tool in tools]
+    near = known if len(known) <= 20 else difflib.get_close_matches(name[:100], known, 5, 0)
+    return NotFound(f"Unknown tool {name[:100]!r}. The tools include: {', '.join(near)}.")
+
+
+def arguments_of(call: ToolCall) -> Mapping[str, Any]:
+    try:
+        arguments = decode_line(call.arguments.strip() or "{}")
+    except ValueError as error:
+        raise InvalidArguments(
+            f"The arguments are not valid JSON ({error}). Call {call.name} again, with all of them."
+        ) from None
+    if not isinstance(arguments, dict):
+        raise InvalidArguments(f"The arguments of {call.name} must be a JSON object.")
+    return arguments
+
+
+def _has(terms: Terms, tool: Entry[Tool]) -> bool:
+    sessions = tool.value.sessions
+    return terms.may_use(tool.name) and (sessions is None or terms.session.id in sessions)
