@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -69,6 +70,7 @@ def kill_host(daemon: Daemon, session: str, check: Check) -> None:
     daemon.stop(kill=True)
     check.expect(wait_until(lambda: not any(map(alive, tree)), 1), "its whole tree ends within 1 s")
     daemon.start()
+    check.equal([file.name for file in daemon.workspace.iterdir()], ["runs"], "what the folder has")
 
 
 def keep_only_cards(daemon: Daemon, session: str, check: Check) -> None:
@@ -124,6 +126,11 @@ def tool_events(report: Report, make: Making, told: str, check: Check) -> None:
         check.equal((daemon.workspace / "runs").read_text(), "ran\n", "the record of runs")
 
 
+def census(daemon: Daemon) -> Counter[str]:
+    items = daemon.call("host.resources")["items"]
+    return Counter("{kind} of {owner} at {site}".format_map(item) for item in items)
+
+
 def cycles(report: Report, check: Check) -> None:
     with daemon_for(report) as daemon:
         session, states, servers = daemon.session(), [], set()
@@ -135,11 +142,11 @@ def cycles(report: Report, check: Check) -> None:
             check.equal(daemon.call("plugin.unload", name="codex")["problems"], [], "what failed")
             check.expect(not any(map(alive, own)), "unloading ends the server")
             check.equal(list((daemon.home / "data/codex").iterdir()), [], "what it left on disk")
-            states.append((daemon.counts(), daemon.footprint()))
+            states.append((census(daemon), daemon.footprint()))
             daemon.call("plugin.load", name="codex")
-        (first_counts, first), (last_counts, last) = states[1], states[-1]
+        (first_census, first), (last_census, last) = states[1], states[-1]
         check.equal(len(servers), CYCLES, "the number of servers in all")
-        check.equal(last_counts, first_counts, "the census")
+        check.equal(list(last_census - first_census), [], "what the census gained")
         check.equal(last.descendants, first.descendants, "the number of descendants")
         check.expect(last.descriptors <= first.descriptors, "no descriptor leaks", (first, last))
         check.record(rss_growth_mib=round(last.rss_mib - first.rss_mib, 1))
