@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from runtime_bridge import Action, Effects, Event, HostError, Sandbox, Verdict
 from runtime_bridge.kernel import SERVICES, Entry, Registry, describe, stamp
@@ -58,7 +58,8 @@ class Judge:
         pins.ensure_plugins(book, self.is_active)
 
     async def sandbox(self) -> Entry[Sandbox] | None:
-        return await self._registry.find(SERVICES, "sandbox")  # type: ignore[return-value]
+        entry = await self._registry.find(SERVICES, "sandbox")
+        return cast("Entry[Sandbox] | None", entry)
 
     async def weigh(
         self, standing: Standing, action: Action, book: Rulebook, *, own_sandbox: bool = False

@@ -171,7 +171,8 @@ class Plugin:
                     generation.scope.release()
                 problems = [problem for each in generations for problem in await each.aclose()]
                 self._draining.clear()
-                self._shared.collector.soon()
+                if generations:  # one that is disabled from the start leaves nothing to collect
+                    self._shared.collector.soon()
                 self._unloaded_because = because
         return problems
 
