@@ -1,12 +1,21 @@
-"""File access for the tools that run inside the Host, where no sandbox stands guard."""
+"""File access for the tools that run inside the Host, where no sandbox stands guard.
+
+A background command can turn a folder into a link at any moment. So a path that was resolved and
+checked is then walked by descriptor, and no link is followed on the way.
+"""
 
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from runtime_bridge import HostError, InvalidArguments, Limits
 
 MIB = 1024 * 1024
+
+FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 def check_system_text(text: str, what: str) -> None:
@@ -33,10 +42,24 @@ def check_readable(path: Path, limits: Limits) -> None:
         raise HostError(f"The sandbox does not allow reading {path}.", kind="outside_limits")
 
 
+@contextmanager
+def folder_of(path: Path) -> Iterator[int]:
+    """A descriptor of the folder that holds a resolved path."""
+    folder = os.open("/", FOLDER_FLAGS)
+    try:
+        for name in path.parts[1:-1]:
+            outer, folder = folder, os.open(name, FOLDER_FLAGS, dir_fd=folder)
+            os.close(outer)
+        yield folder
+    finally:
+        os.close(folder)
+
+
 def read_file(path: Path, max_bytes: int) -> bytes:
     """Read a regular file at a resolved path. A FIFO or a device is refused without waiting."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+        with folder_of(path) as folder:
+            descriptor = os.open(path.name or ".", FILE_FLAGS, dir_fd=folder)
         try:
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 raise HostError(f"{path} is not a regular file.")

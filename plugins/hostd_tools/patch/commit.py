@@ -6,17 +6,16 @@ files change places, by renaming, and each old one is kept until the last new on
 
 import os
 import secrets
-import shutil
+import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 from runtime_bridge import HostError
 
-from ..files import resolve
+from ..files import FILE_FLAGS, FOLDER_FLAGS
 
 
 @dataclass(slots=True)
@@ -46,54 +45,72 @@ def commit(changes: Sequence[Change]) -> None:
         outcome = f"Undoing the patch failed: {problems}." if problems else "No file was changed."
         cause = f"Cannot write {change.path}: {error.strerror or error}."
         raise HostError(f"{outcome} {cause}", kind="write_failed") from None
-    transaction.finish()
+    else:
+        transaction.finish()
+    finally:
+        transaction.close()
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    """A name in an open folder: no later change to the path leads it elsewhere."""
+
+    folder: int
+    name: str
+
+    def spare(self) -> "_Entry":
+        return _Entry(self.folder, f".hostd-{secrets.token_hex(6)}.tmp")
+
+    def create(self, mode: int) -> int:
+        return os.open(self.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=self.folder)
+
+    def move_to(self, other: "_Entry") -> None:
+        os.replace(self.name, other.name, src_dir_fd=self.folder, dst_dir_fd=other.folder)
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.name, dir_fd=self.folder)
 
 
 class _Transaction:
     def __init__(self) -> None:
-        self._staged: dict[Path, Path] = {}
-        self._backups: list[Path] = []
+        self._folders = {Path("/"): os.open("/", FOLDER_FLAGS)}
+        self._staged: dict[Path, _Entry] = {}
+        self._backups: list[_Entry] = []
         self._undo: list[Callable[[], object]] = []
 
     def stage(self, change: Change) -> None:
         if change.content is None:
             return
-        _check_unchanged(change)
-        for folder in reversed(list(takewhile(lambda p: not p.exists(), change.path.parents))):
-            folder.mkdir()
-            self._undo.append(folder.rmdir)
-        staged = self._staged[change.path] = _spare_name(change.path)
+        staged = self._staged[change.path] = self._unchanged(change).spare()
         # A private file's content is never open to others, even for a moment.
-        with open(
-            staged, "xb", opener=partial(os.open, mode=0o600 if change.like else 0o666)
-        ) as file:
-            self._undo.append(partial(staged.unlink, missing_ok=True))
+        with os.fdopen(staged.create(0o600 if change.like else 0o666), "wb") as file:
+            self._undo.append(staged.remove)
             file.write(change.content)
-        if change.like:
-            original = change.like.stat()
-            with suppress(PermissionError):
-                os.chown(staged, original.st_uid, original.st_gid)
-            shutil.copystat(change.like, staged)
-            os.utime(staged)
+            file.flush()
+            if change.like:
+                _copy_attributes(self._entry(change.like), file.fileno())
 
     def swap(self, change: Change) -> None:
-        path, staged = change.path, self._staged.get(change.path)
-        _check_unchanged(change)
+        staged = self._staged.get(change.path)
+        if not (change.found or staged):  # added and deleted again
+            return
+        entry = self._unchanged(change)
         if change.found:
-            backup = _spare_name(path)
-            _set_aside(path, backup, keep=staged is not None)
+            backup = entry.spare()
+            _set_aside(entry, backup, keep=staged is not None)
             self._backups.append(backup)
-            self._undo.append(partial(_restore, backup, path))
-        elif staged:
-            path.touch(exist_ok=False)
-            self._undo.append(path.unlink)
+            self._undo.append(partial(_restore, backup, entry))
+        else:
+            os.close(entry.create(0o600))
+            self._undo.append(entry.remove)
         if staged:
-            staged.replace(path)
+            staged.move_to(entry)
 
     def finish(self) -> None:
         for backup in self._backups:
             with suppress(OSError):
-                backup.unlink()
+                backup.remove()
 
     def roll_back(self) -> str:
         """Undo every step, and say which could not be undone."""
@@ -105,32 +122,61 @@ class _Transaction:
                 problems.append(str(error))
         return "; ".join(problems)
 
+    def close(self) -> None:
+        while self._folders:
+            os.close(self._folders.popitem()[1])
 
-def _check_unchanged(change: Change) -> None:
-    folder = change.path.parent
-    if resolve(folder, ".") != folder or (
-        change.found and _version(change.path.lstat()) != _version(change.found)
-    ):
-        raise OSError("it changed while the patch was being applied")
+    def _entry(self, path: Path) -> _Entry:
+        """Makes the folders that are missing."""
+        for folder in reversed(path.parents):
+            if folder not in self._folders:
+                self._folders[folder] = self._open_folder(self._folders[folder.parent], folder.name)
+        return _Entry(self._folders[path.parent], path.name)
+
+    def _open_folder(self, parent: int, name: str) -> int:
+        with suppress(FileNotFoundError):
+            return os.open(name, FOLDER_FLAGS, dir_fd=parent)
+        os.mkdir(name, dir_fd=parent)
+        self._undo.append(partial(os.rmdir, name, dir_fd=parent))
+        return os.open(name, FOLDER_FLAGS, dir_fd=parent)
+
+    def _unchanged(self, change: Change) -> _Entry:
+        entry = self._entry(change.path)
+        if change.found:
+            status = os.lstat(entry.name, dir_fd=entry.folder)
+            if _version(status) != _version(change.found):
+                raise OSError("it changed while the patch was being applied")
+        return entry
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _spare_name(path: Path) -> Path:
-    return path.with_name(f".hostd-{secrets.token_hex(6)}.tmp")
+def _copy_attributes(original: _Entry, target: int) -> None:
+    source = os.open(original.name, FILE_FLAGS, dir_fd=original.folder)
+    try:
+        status = os.fstat(source)
+        with suppress(PermissionError):
+            os.fchown(target, status.st_uid, status.st_gid)
+        with suppress(OSError, AttributeError):  # not every system has extended attributes
+            for name in os.listxattr(source):
+                with suppress(OSError):
+                    os.setxattr(target, name, os.getxattr(source, name))
+        os.fchmod(target, stat.S_IMODE(status.st_mode))
+    finally:
+        os.close(source)
 
 
-def _set_aside(path: Path, backup: Path, *, keep: bool) -> None:
+def _set_aside(entry: _Entry, backup: _Entry, *, keep: bool) -> None:
     """With `keep`, readers never find the path missing, if the file system has hard links."""
     if keep:
         with suppress(OSError, NotImplementedError):
-            return os.link(path, backup, follow_symlinks=False)
-    path.rename(backup)
-    return None
+            folders = {"src_dir_fd": entry.folder, "dst_dir_fd": backup.folder}
+            return os.link(entry.name, backup.name, follow_symlinks=False, **folders)
+    return entry.move_to(backup)
 
 
-def _restore(backup: Path, path: Path) -> None:
-    backup.replace(path)
-    backup.unlink(missing_ok=True)  # a rename does nothing if both names are links to one file
+def _restore(backup: _Entry, entry: _Entry) -> None:
+    backup.move_to(entry)
+    backup.remove()  # a rename does nothing if both names are links to one file

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runtime_bridge import Limits
 
-from ..files import MIB, check_readable, check_system_text, read_file, resolve
+from ..files import MIB, check_readable, check_system_text, folder_of, read_file, resolve
 from .commit import Change
 from .diff import unified_diff
 from .edits import Document, Edit
@@ -138,7 +138,9 @@ class Draft:
         if change.content is not None or change.found is None:
             return change.content or b""
         if _is_link(change.found):
-            return b"(a symbolic link to %s)\n" % bytes(change.path.readlink())
+            with folder_of(change.path) as folder:
+                target = os.readlink(change.path.name, dir_fd=folder)
+            return b"(a symbolic link to %s)\n" % os.fsencode(target)
         if change.found.st_size <= _MAX_SHOWN_DELETION:
             content = read_file(change.path, _MAX_SHOWN_DELETION)
             if b"\0" not in content:

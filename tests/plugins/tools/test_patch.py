@@ -1,8 +1,10 @@
 import errno
+import itertools
 import os
 import resource
 import subprocess
-from pathlib import Path
+from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -176,15 +178,15 @@ WIDE_PATCH = (
 @pytest.mark.parametrize("victim", ["a", "c", "e"])
 async def test_a_rename_that_fails_undoes_all_before_it(project, monkeypatch, victim):
     project.write(a=b"1\n", b=b"2\n", d=b"4\n")
-    replace, victims = Path.replace, {victim}
+    replace, victims = os.replace, {victim}
 
-    def failing_once(source, target):
-        if target.name in victims:
+    def failing_once(source, target, **folders):
+        if target in victims:
             victims.clear()
             raise OSError(errno.EIO, os.strerror(errno.EIO))
-        return replace(source, target)
+        return replace(source, target, **folders)
 
-    monkeypatch.setattr(Path, "replace", failing_once)
+    monkeypatch.setattr(os, "replace", failing_once)
     assert f"{victim}: Input/output error" in await project.refusal(WIDE_PATCH)
 
 
@@ -267,3 +269,47 @@ async def test_a_long_hunk_is_found_among_lines_that_all_look_alike(project):
     project.write(f=b"0\n" * 200_000 + b"1\n")
     await project.apply("*** Update File: f\n" + " 0\n" * 20_000 + "-1\n+2")
     assert project.files() == {"f": b"0\n" * 200_000 + b"2\n"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "*** Update File: in/a\n-1\n+2",
+        "*** Delete File: in/a",
+        "*** Add File: in/new/b\n+2",
+        "*** Update File: in/a\n*** Move to: b",
+    ],
+)
+async def test_a_folder_that_becomes_a_link_at_any_moment_leads_nowhere(
+    tmp_path, monkeypatch, body
+):
+    """A background command can swap it between any two system calls."""
+
+    async def attempt(moment):
+        (parent := tmp_path.resolve() / str(moment)).mkdir()
+        project = Project(parent)
+        (folder := project.root / "in").mkdir()
+        (folder / "a").write_text("1\nmine\n")
+        (target := project.secret / "a").write_text("1\nhidden\n")
+        before = project.secret.stat().st_mtime_ns, target.stat().st_ctime_ns
+        calls, rename = itertools.count(), os.rename
+
+        def swapping(call, *args, **kwargs):
+            if next(calls) == moment:
+                rename(folder, project.root / "moved")
+                folder.symlink_to(project.secret)
+            return call(*args, **kwargs)
+
+        with monkeypatch.context() as patched, suppress(HostError):
+            for name in ("open", "stat", "lstat", "mkdir", "link", "rename", "replace", "unlink"):
+                patched.setattr(os, name, partial(swapping, getattr(os, name)))
+            assert "hidden" not in (await project.apply(body)).details["diff"]
+        assert (project.secret.stat().st_mtime_ns, target.stat().st_ctime_ns) == before, moment
+        assert list(project.secret.iterdir()) == [target], moment
+        assert not any(b"hidden" in (data or b"") for data in project.files().values()), moment
+        return next(calls) > moment
+
+    moment = 0
+    while await attempt(moment):
+        moment += 1
+    assert moment > 10
