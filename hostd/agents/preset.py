@@ -37,6 +37,12 @@ class Preset(BaseModel):
     """As in policy.toml."""
     budget: dict[str, Any] = {}
 
+    @property
+    def policy(self) -> dict[str, Any]:
+        """Its tables that are read as policy.toml's are."""
+        tables = {"rules": self.rules, "budget": self.budget}
+        return {name: table for name, table in tables.items() if table}
+
     def may_use(self, tool: str) -> bool:
         if tool in _MCP_DOORS:
             return self.mcp_servers != []

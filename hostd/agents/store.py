@@ -22,6 +22,7 @@ from runtime_bridge import (
 from runtime_bridge.kernel import Scope, Stamp, explain, invalid, parse_toml, stamp
 
 from ..config.editing import with_value
+from ..policy.layers import Layer
 from .preset import FORMAT, MODEL_ROUTES, Preset
 
 POLL_INTERVAL = 0.5
@@ -215,7 +216,10 @@ class AgentStore:
 
 def _parsed(name: str, text: str, path: Path) -> Preset:
     try:
-        return Preset.model_validate(parse_toml(text, path) | {"name": name})
+        preset = Preset.model_validate(parse_toml(text, path) | {"name": name})
     except ValidationError as error:
         keys = ", ".join(key for key in Preset.model_fields if key != "name")
         raise invalid(path, f"{explain(error)}. An agent's keys are: {keys}.") from None
+    if error_text := Layer.parse("agent", str(path), preset.policy).error:
+        raise HostError(error_text, kind="invalid_config")
+    return preset

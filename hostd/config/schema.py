@@ -83,6 +83,7 @@ class WorkspaceWrite(Section):
 class Config(Section):
     model: str | None = None
     model_provider: str | None = None
+    openai_base_url: str | None = None
     model_context_window: PositiveInt | None = None
     model_max_output_tokens: PositiveInt | None = None
     model_auto_compact_token_limit: PositiveInt | None = None

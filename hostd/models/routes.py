@@ -107,7 +107,8 @@ def provider_config(config: Config, name: str, env: Mapping[str, str]) -> Provid
             f" from: {', '.join(sorted({*KNOWN, *config.model_providers}))}.",
             kind="invalid_config",
         )
-    base_url = env.get(f"{name.upper()}_BASE_URL") or known.base_url
+    moved = config.openai_base_url if name == "openai" else None
+    base_url = moved or env.get(f"{name.upper()}_BASE_URL") or known.base_url
     defaults = {"base_url": base_url, "wire_api": known.wire_api, "env_key": known.env_key}
     return ProviderConfig.model_validate(
         defaults | (own.model_dump(exclude_unset=True) if own else {})

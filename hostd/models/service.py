@@ -59,8 +59,7 @@ class ModelService:
         config = self._config.refresh()
         route, notice = resolve(config, choice, env, lambda name: self._credentials.get(name, env))
         self.admit(route)
-        if command := provider_config(config, route.provider, env).auth:
-            route = replace(route, api_key=await self.tokens.get(command, env))
+        route = await self._with_token(route)
         provider = await self._provider(route)
         info = await provider.scope.call(provider.value.describe, route)
         route = replace(route, context_window=route.context_window or info.context_window)
@@ -91,7 +90,7 @@ class ModelService:
         attempts = request.route.max_retries + 1
         for attempt in itertools.count(1):
             try:
-                return await self._attempt(request, on_delta)
+                return await self._signed_attempt(request, on_delta)
             except ModelError as error:
                 delay = retry_delay(error, attempt, attempts)
                 if delay is None:
@@ -101,6 +100,27 @@ class ModelService:
                 on_delta(Retrying(error.kind, str(error), attempt, attempts, delay))
             await anyio.sleep(delay)
         raise AssertionError("unreachable")
+
+    async def _signed_attempt(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        """A command's token may run out in the middle of a turn, or before its time."""
+        route = await self._with_token(request.route)
+        try:
+            return await self._attempt(replace(request, route=route), on_delta)
+        except ModelError as error:
+            if error.kind != "auth":
+                raise
+            if (renewed := await self._with_token(route, refused=route.api_key)) == route:
+                raise
+        return await self._attempt(replace(request, route=renewed), on_delta)
+
+    async def _with_token(self, route: ModelRoute, refused: str | None = None) -> ModelRoute:
+        config = self._config.current
+        entry = config.model_providers.get(route.provider)
+        if not (entry and entry.auth):
+            return route
+        if provider_config(config, route.provider, route.env).base_url.strip() != route.base_url:
+            return route  # the entry was edited since, so its token is for another server
+        return replace(route, api_key=await self.tokens.get(entry.auth, route.env, refused))
 
     async def _attempt(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         """Plugins hear of each as `model.finished`, which is not logged."""

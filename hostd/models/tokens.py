@@ -22,11 +22,13 @@ class CommandTokens:
     def known(self) -> list[str]:
         return [token for token, _ in self._tokens.values()]
 
-    async def get(self, command: TokenCommand, env: Mapping[str, str]) -> str:
+    async def get(
+        self, command: TokenCommand, env: Mapping[str, str], refused: str | None = None
+    ) -> str:
         argv = command.command, *command.args
         async with self._lock:
             token, expires = self._tokens.get(argv, ("", 0.0))
-            if anyio.current_time() >= expires:
+            if anyio.current_time() >= expires or token == refused:
                 token = await self._run(argv, env, command.timeout_ms / 1000)
                 lifetime = command.refresh_interval_ms / 1000 or math.inf
                 self._tokens[argv] = token, anyio.current_time() + lifetime

@@ -98,9 +98,7 @@ class PolicyStore:
     def _agent_layer(self, agent: Preset) -> Layer:
         known = self._agents.get(agent.name)
         if known is None or known[0] is not agent:
-            tables = {"rules": agent.rules, "budget": agent.budget}
-            given = {name: table for name, table in tables.items() if table}
-            known = agent, Layer.parse("agent", f"the agent {agent.name}", given)
+            known = agent, Layer.parse("agent", f"the agent {agent.name}", agent.policy)
             self._agents[agent.name] = known
         return known[1]
 

@@ -56,3 +56,11 @@ async def test_revisions_keep_comments_and_outlast_deletion(host):
     assert (await host.call("agent.restore", name="a", revision=1))["revision"] == 3
     assert (await host.call("agent.get", name="a"))["preset"]["model"] == "one"
     assert len((await host.call("agent.revisions", name="a"))["revisions"]) == 3
+
+
+async def test_an_edit_with_a_bad_rule_keeps_the_last_good_revision(host):
+    await host.call("agent.save", name="careful", preset={})
+    (host.home / "agents/careful.toml").write_text('[[rules]]\ntool = "a"\ndecision = "maybe"\n')
+    [agent] = (await host.call("agent.list"))["agents"]
+    assert agent["revision"] == 1
+    assert "decision" in agent["error"]

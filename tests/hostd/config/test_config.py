@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from hostd.client import Client, RpcError
 from hostd.config.editing import with_value
+from hostd.config.redaction import redacted
 from hostd.config.store import ConfigStore
 from runtime_bridge import HostError
 
@@ -159,3 +160,25 @@ def test_any_edits_read_back_as_they_were_made(edits):
         for part in path[:-1]:
             found = found.get(part, {})
         assert found.get(path[-1]) == value
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"args": ["--header", "Authorization: Basic hunter2"]},
+        {"args": ["run", "-e", "GITHUB_PAT=hunter2"]},
+        {"args": ["--auth", "hunter2"]},
+        {"shell_environment_policy": {"set": {"ANYTHING": "hunter2"}}},
+        {"api_keys": ["hunter2"]},
+        {"credentials": {"github": "hunter2"}},
+        {"password": 2222},
+    ],
+)
+def test_a_secret_is_hidden_however_it_is_spelled(tables):
+    assert "2" not in json.dumps(redacted(tables))
+
+
+def test_names_and_numbers_that_only_sound_secret_are_shown():
+    tables = {"env_key": "A", "bearer_token_env_var": "B", "model_max_output_tokens": 5}
+    tables |= {"auth": {"command": "sign-in"}, "mcp_servers": {"monkey": {"command": "run"}}}
+    assert redacted(tables) == tables

@@ -90,3 +90,19 @@ async def test_only_passing_failures_are_retried_and_only_up_to_the_cap(
         kind,
         requests,
     )
+
+
+async def test_a_command_s_token_that_is_refused_is_renewed_once(host, model, tmp_path):
+    counting = f"echo >> {tmp_path}/runs; echo token-$(($(wc -l < {tmp_path}/runs)))"
+    auth = {"command": "sh", "args": ["-c", counting], "refresh_interval_ms": 0}
+    await host.call("config.set", key="model_providers.scripted.auth", value=auth)
+    host.bridge().add_tool("act", lambda: "acted")
+    model.script(Fail(401), Call("act"), Fail(401), Fail(401))
+    assert (await host.run("go"))["error_kind"] == "auth"
+    sent = [request.headers["authorization"][-1] for request in model.requests]
+    assert sent == ["1", "2", "2", "3"]
+
+
+def test_codex_s_key_for_another_openai_address_is_followed():
+    config = {"openai_base_url": "https://proxy.test/v1"}
+    assert route_for(config, OPENAI_API_KEY="k")[0].base_url == "https://proxy.test/v1"
