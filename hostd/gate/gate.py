@@ -41,7 +41,6 @@ from .lookup import arguments_of, find_tool, tools_of, unknown_tool
 from .terms import Terms
 from .verdicts import Case, decide
 
-_MAX_NESTING = 64
 _CHANGED = "A file changed after this diff was made."
 
 

@@ -7,8 +7,10 @@ from typing import Any
 from runtime_bridge import InvalidArguments, NotFound, Tool, ToolCall, tool_alias
 from runtime_bridge.kernel import TOOLS, Entry, Registry
 
-from ..wire import decode_line
+from ..wire import decode_line, nests_deeper
 from .terms import Terms
+
+_MAX_NESTING = 64
 
 
 def tools_of(registry: Registry, terms: Terms) -> list[Tool]:
@@ -39,6 +41,8 @@ def arguments_of(call: ToolCall) -> Mapping[str, Any]:
         ) from None
     if not isinstance(arguments, dict):
         raise InvalidArguments(f"The arguments of {call.name} must be a JSON object.")
+    if nests_deeper(arguments, _MAX_NESTING):
+        raise InvalidArguments(f"The arguments of {call.name} may nest {_MAX_NESTING} deep.")
     return arguments
 
 

@@ -5,7 +5,6 @@ done here: its own batch code breaks anyio's shields, and one bad member rejects
 """
 
 import inspect
-import math
 from typing import Any
 
 import anyio
@@ -124,5 +123,4 @@ def _flaw(message: Any) -> str | None:
 
 def _valid_id(value: object) -> object:
     """`value` if it may be an id, and else None."""
-    finite = type(value) is float and math.isfinite(value)
-    return value if finite or type(value) in (str, int) else None
+    return value if type(value) in (str, int, float) else None

@@ -40,7 +40,7 @@ def decode_item(fields: Event) -> SurfaceItem:
     """Raises `KeyError`, `TypeError` or `ValueError` for a damaged event."""
     parts = decode_parts(fields["text"], fields)
     if fields["role"] == "tool":
-        return ToolResult(fields["call_id"], fields["status"], parts)
+        return ToolResult(_text(fields["call_id"]), fields["status"], parts)
     if fields["role"] not in ("user", "assistant"):
         raise ValueError("unknown role")
     data = fields.get("provider_data")
@@ -58,7 +58,7 @@ def decode_item(fields: Event) -> SurfaceItem:
 
 
 def decode_parts(text: str, fields: Event) -> tuple[Part, ...]:
-    images = (Image(image["media_type"], image["data"]) for image in fields.get("images", ()))
+    images = (Image(_text(i["media_type"]), _text(i["data"])) for i in fields.get("images", ()))
     return (Text(text), *images) if _text(text) else tuple(images)
 
 

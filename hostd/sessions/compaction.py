@@ -32,7 +32,7 @@ SOURCE = "hostd/compaction"
 
 NEAR_WINDOW = 0.8
 # Shares of the window.
-_RECENT, _PIECE, _SUMMARY, _USER_MESSAGE = 0.2, 0.5, 0.15, 0.08
+_RECENT, _NEW_REQUEST, _PIECE, _SUMMARY, _USER_MESSAGE = 0.2, 0.45, 0.5, 0.15, 0.08
 _BYTES_PER_TOKEN = 3.5
 _IMAGE_TOKENS = 1_500
 _UNKNOWN_WINDOW = 64_000
@@ -57,6 +57,15 @@ def older_part(blocks: Sequence[Block], keep_tokens: float) -> Sequence[Block]:
     while end and (keep_tokens := keep_tokens - estimate_tokens(blocks[end - 1].items)) >= 0:
         end -= 1
     return blocks[:end]
+
+
+def recent_tokens(blocks: Sequence[Block], window: float) -> float:
+    """How much stays as it is. A request that the model has not read yet gets more room."""
+    match blocks[-1].items if blocks else ():
+        case [Message(role="user", source=None) as request]:
+            if (size := estimate_tokens([request])) <= window * _NEW_REQUEST:
+                return max(size, window * _RECENT)
+    return window * _RECENT
 
 
 def carried_over(items: Sequence[SurfaceItem], limit: int) -> list[Message]:
@@ -85,7 +94,8 @@ class Compaction:
         window = self.route.context_window or _UNKNOWN_WINDOW
         if refused:
             window = min(window, before)
-        blocks = list(older_part(surface.blocks, 0 if everything else window * _RECENT))
+        recent = 0 if everything else recent_tokens(surface.blocks, window)
+        blocks = list(older_part(surface.blocks, recent))
         items = [item for block in blocks for item in block.items]
         if not items or (not everything and estimate_tokens(items) < window * _SUMMARY):
             return False  # a summary would be no shorter

@@ -3,7 +3,7 @@
 import itertools
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -120,13 +120,17 @@ class HistoryMethods:
         return {"session_id": session.id}
 
     async def delete(self, session_id: str) -> dict[str, Any]:
-        """Remove a session for good, with what plugins keep of it. The audit record stays."""
+        """Remove a session for good, with its sub-agents' and what plugins keep. Audit stays."""
         folder = self._sessions.stored_path(session_id).parent
         session = await self._sessions.get(session_id)  # fails if another Host has it open
+        children = self._sessions.children(session_id)
         shutil.rmtree(folder)
         await self._sessions.close(session_id)
         await anyio.to_thread.run_sync(shutil.rmtree, session.temp_path, True)
         session.scope.kernel.emit({"type": "session.deleted", "session_id": session_id})
+        for child in children:
+            with suppress(NotFound):
+                await self.delete(child)
         return {}
 
     async def _go_back(self, session: Session, reason: str, point: str | int) -> Event:

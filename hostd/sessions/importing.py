@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
-from runtime_bridge import Event, InvalidArguments
+from runtime_bridge import Event, InvalidArguments, ToolResult, ToolStatus
 
 from ..wire import decode_line
 from .codec import decode_item
@@ -17,8 +17,7 @@ def as_events(items: list[dict[str, Any]]) -> Iterator[Event]:
     ending = {"type": "turn.finished", "status": "completed", "text": "", "usage": {}, "denied": []}
     for number, fields in enumerate(items):
         try:
-            for item in fields.get("compacted", [fields]):
-                decode_item(item)
+            _check(fields)
         except (KeyError, TypeError, ValueError) as error:
             raise InvalidArguments(f"items.{number} is no message or result: {error!r}") from None
         if "compacted" in fields:
@@ -44,6 +43,15 @@ def as_events(items: list[dict[str, Any]]) -> Iterator[Event]:
             }
     if turn:
         yield ending | turn
+
+
+def _check(fields: Event) -> None:
+    """One item that a provider refuses would fail every later request."""
+    for item in map(decode_item, fields.get("compacted", [fields])):
+        if "compacted" in fields and (isinstance(item, ToolResult) or item.calls):
+            raise ValueError("compacted holds only messages without calls")
+        if isinstance(item, ToolResult) and item.status not in get_args(ToolStatus):
+            raise ValueError(f"status is one of: {', '.join(get_args(ToolStatus))}")
 
 
 def _object(arguments: str) -> Event:

@@ -1,11 +1,12 @@
 """Assembles what the model is told besides the history: the same text for as long as possible."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from runtime_bridge import Limits
-from runtime_bridge.kernel import decode
+from runtime_bridge.kernel import MAX_TEXT_FILE, decode
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 
@@ -25,6 +26,8 @@ def project_notes(home: Path, cwd: Path, limits: Limits, max_bytes: int) -> list
 
     Past `max_bytes` the most general ones are cut, since the nearest matter most.
     """
+    if not (max_bytes := min(max_bytes, MAX_TEXT_FILE)):
+        return []
     notes = []
     for path in reversed([*_notes_in([home]), *filter(limits.can_read, _notes_in(_down_to(cwd)))]):
         try:
@@ -33,7 +36,7 @@ def project_notes(home: Path, cwd: Path, limits: Limits, max_bytes: int) -> list
         except OSError as error:
             notes.append(f"# Instructions from {path}\n\n[Cannot be read: {error.strerror}.]")
             continue
-        text = decode(data[:max_bytes], "replace").replace("\r\n", "\n").strip()
+        text = re.sub(r"\r\n?", "\n", decode(data[:max_bytes], "replace")).strip()
         if len(data) > max_bytes:
             text += "\n\n[Cut off here. Read the file for the rest.]"
         max_bytes = max(max_bytes - len(data), 0)

@@ -35,7 +35,7 @@ def within(parent: Settings, child: Settings) -> Settings:
     return replace(
         child,
         sandbox_mode=next(mode for mode in get_args(SandboxMode) if mode in modes),
-        approval_policy=policy,  # type: ignore[arg-type]
+        approval_policy=policy,
         approvals="deny" if unattended else "wait",
     )
 

@@ -8,7 +8,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio.to_thread
 
@@ -36,6 +38,13 @@ def parse_event(text: bytes) -> Event | None:
         return None
     shaped = isinstance(event, dict) and isinstance(event.get("type"), str)
     return event if shaped and type(event.get("seq")) is int and event["seq"] < 1 << 62 else None
+
+
+class _Found(NamedTuple):
+    event: Event
+    line: int
+    start: int
+    length: int
 
 
 class SessionLog:
@@ -73,15 +82,24 @@ class SessionLog:
 
     def replay(self) -> Iterator[Event]:
         """Every intact event, once, before the first append. The rest is noted in `damage`."""
+        for found, following in pairwise(chain(self._scan(), [None])):
+            assert found
+            seq = found.event["seq"]
+            # A damaged number that is too high must not put all later events out of order.
+            if seq <= self.seq or (following and self.seq < following.event["seq"] < seq):
+                self.note_damage(f"line {found.line} is out of order")
+            else:
+                self._index(seq, found.start, found.length)
+                yield found.event
+
+    def _scan(self) -> Iterator[_Found]:
         with self.path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if b"\0" in line:
                     self.note_damage(f"line {number} holds NUL bytes")
                 for piece in _BETWEEN_NULS.finditer(line):
-                    event = parse_event(piece[0])
-                    if event and event["seq"] > self.seq:
-                        self._index(event["seq"], self._size + piece.start(), len(piece[0]))
-                        yield event
+                    if event := parse_event(piece[0]):
+                        yield _Found(event, number, self._size + piece.start(), len(piece[0]))
                     elif piece[0].strip():
                         self.note_damage(f"line {number} is not an intact event")
                 self._size += len(line)

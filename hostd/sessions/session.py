@@ -148,7 +148,8 @@ class Session:
         self.state.apply(event)
 
     def _close(self) -> None:
-        for caller in list(self.subscriptions):
+        for caller, subscription in list(self.subscriptions.items()):
+            subscription.say_closed()
             self.unsubscribe(caller)
         self.log.close()
         with suppress(OSError):  # spill files stay, since the history names them

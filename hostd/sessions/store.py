@@ -13,10 +13,18 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from runtime_bridge import Conflict, HostError, InvalidArguments, NotFound, RuntimeBridge
+from runtime_bridge import (
+    Conflict,
+    HostError,
+    InvalidArguments,
+    NotFound,
+    RuntimeBridge,
+    write_atomically,
+)
 from runtime_bridge.kernel import Scope
 
 from . import observations
+from .listing import state_from_head
 from .log import FILE_NAME, FORMAT
 from .session import Session
 from .state import Settings, title_of
@@ -59,6 +67,8 @@ class SessionStore:
         fields = asdict(settings) | {"title": title and title_of(title)}
         chosen = {name: value for name, value in fields.items() if value is not None}
         try:
+            if settings.parent:
+                write_atomically(self._children_folder(settings.parent) / session.id, "")
             session.record({"type": "session.created", "format": FORMAT, **chosen})
         except HostError:
             session.scope.release()
@@ -87,6 +97,12 @@ class SessionStore:
         else:
             self.stored_path(session_id)
 
+    def children(self, session_id: str) -> list[str]:
+        """The stored sessions of its sub-agents."""
+        noted = (file.name for file in self._children_folder(session_id).glob("[!.]*"))
+        heads = {name: state_from_head(self.path_of(name)) for name in noted}
+        return [name for name, head in heads.items() if head.settings.parent == session_id]
+
     def stored_path(self, session_id: str) -> Path:
         if not (path := self.path_of(session_id)).is_file():
             raise NotFound(f"There is no session {session_id}. `hostd sessions` lists them.")
@@ -107,6 +123,9 @@ class SessionStore:
         self._environments.move_to_end(session.id)
         if len(self._environments) > MAX_ENVIRONMENTS:
             self._environments.popitem(last=False)
+
+    def _children_folder(self, session_id: str) -> Path:
+        return self.path_of(session_id).with_name("children")
 
     async def _open(self, session_id: str) -> None:
         async with self._opening:

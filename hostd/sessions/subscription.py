@@ -12,6 +12,8 @@ from .log import SessionLog
 
 _PAGE = 200
 _MAX_HELD_TEXT = 256 << 10
+# When these come live, they are a sub-agent's, or the disk refused them: no log repeats them.
+_NEVER_DROPPED = ("approval.requested", "approval.resolved", "turn.finished")
 
 
 class Subscription:
@@ -33,14 +35,16 @@ class Subscription:
         if not self._behind and self._caller.congested:
             self._fall_behind()
         if self._behind:
-            self._drop_deltas()  # the logged event says all that they did
+            # The logged event says all that the previews did.
+            self._deltas = [held for held in self._deltas if held[0]["type"] in _NEVER_DROPPED]
+            self._held_text = 0
             return
         self._send_deltas()
         self._send(event)
 
     def live(self, header: Event, text: str | None = None) -> None:
         """An event that is not logged. Texts with equal headers are joined."""
-        if self._held_text > _MAX_HELD_TEXT:
+        if self._held_text > _MAX_HELD_TEXT and header["type"] not in _NEVER_DROPPED:
             if self._behind or self._caller.congested:
                 return
             self._send_deltas()
@@ -53,6 +57,10 @@ class Subscription:
         else:
             self._deltas.append((header, [text]))
         self._held_text += 100 if text is None else len(text) + 1
+
+    def say_closed(self) -> None:
+        if not self.bridge.closed:
+            self._send({"type": "session.closed", "after": self._sent})
 
     def _on_tick(self) -> None:
         if self._behind or self.bridge.closed:
@@ -80,9 +88,6 @@ class Subscription:
     def _send_deltas(self) -> None:
         for header, texts in self._deltas:
             self._send(header | {"text": "".join(texts)} if texts else header)
-        self._drop_deltas()
-
-    def _drop_deltas(self) -> None:
         self._deltas.clear()
         self._held_text = 0
 

@@ -41,6 +41,7 @@ class RunningTurn:
         self._session = session
         self._ending: Event = {"status": "aborted", "error": None, "error_kind": None}
         self._result: Event = {}
+        self._returned = False
         self._finished = asyncio.Event()
         settings = setup.effective(session.state.settings)
         runtime = runtime or settings.runtime or ""
@@ -73,6 +74,10 @@ class RunningTurn:
         else:
             scope.spawn(self._run)
 
+    @property
+    def ending(self) -> bool:
+        return self._returned or self._scope.closing
+
     async def result(self) -> Event:
         await self._finished.wait()
         return self._result
@@ -86,7 +91,7 @@ class RunningTurn:
         self._scope.release()
 
     def steer(self, message: Message) -> None:
-        if self._scope.closing:
+        if self.ending:
             raise HostError("The turn is ending. Start a new one instead.", kind="no_turn")
         if len(self._handle.steering) >= MAX_STEERING:
             raise HostError(f"{MAX_STEERING} messages wait for this turn already.", kind="busy")
@@ -122,7 +127,12 @@ class RunningTurn:
             if isinstance(result, Exception):
                 structlog.get_logger().error("hook failed", owner=owner, exc_info=result)
         runtime = await self._runtime()
-        await runtime.scope.call(runtime.value, handle)
+
+        async def run() -> None:
+            await runtime.value(handle)
+            self._returned = True  # in the same tick, or steering could be taken and never read
+
+        await runtime.scope.call(run)
 
     async def _runtime(self) -> Entry[Runtime]:
         registry, name = self._setup.registry, self._handle.runtime

@@ -50,7 +50,8 @@ class TurnMethods:
             return await turn.result()
         except asyncio.CancelledError:
             turn.cancel()
-            with anyio.CancelScope(shield=True):
+            # Its end may wait out a grace period, which is longer than this call has to end.
+            with anyio.move_on_after(turn.terms.scope.kernel.deadline / 2, shield=True):
                 await turn.result()
             raise
 
@@ -125,6 +126,9 @@ class TurnMethods:
     ) -> RunningTurn:
         message = user_message(given)
         session = await self._sessions.get(session_id)
+        if session.turn and session.turn.ending:  # cancelling answers before the turn has ended
+            await session.turn.result()
+            session = await self._sessions.get(session_id)
         if session.turn is None:
             self._sessions.set_environment(session, env)
         return RunningTurn(self._setup, session, message, runtime, approvals)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -60,6 +61,10 @@ class Attachment:
 
     async def follow(self, turn_ended: Callable[[bool], None]) -> None:
         async for event in self.client.events(self.id):
+            if event["type"] == "session.closed":  # by another client
+                with suppress(RpcError):  # which may have deleted it
+                    await self.client.subscribe(self.id, after=self.seen)
+                continue
             self._note(event)
             self.view.transcript.show(event)
             self.view.app.invalidate()

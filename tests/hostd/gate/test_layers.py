@@ -156,7 +156,7 @@ async def test_a_sub_agent_is_never_looser_than_its_parent(desk):
     await host.call("session.close", session_id=top)
     assert (await desk.shell("touch x"))["status"] == "failed"
     assert "nobody to ask" in (await desk.shell("id", escalate=True))["output"]
-    await host.call("session.delete", session_id=top)
+    (host.home / "sessions" / top / "rollout.jsonl").unlink()
     with pytest.raises(RpcError, match="parent session"):
         await host.call("tool.list", session_id=desk.session)
 

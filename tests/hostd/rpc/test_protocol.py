@@ -116,9 +116,10 @@ async def test_an_id_is_echoed_only_if_it_may_be_one(host, heard):
     line = '{"jsonrpc": "2.0", "method": "get_data", "id": %s}\n'
     for text, expected in [("null", None), ("0", 0), ('""', ""), ("1.5", 1.5)]:
         assert await exchange(host, line % text) == [result(["hello", 5], expected)]
-    for text in ["true", "{}", "1e999"]:
+    for text in ["true", "{}"]:
         assert without_data(await exchange(host, line % text)) == [INVALID]
-    assert without_data(await exchange(host, line % "NaN")) == [UNPARSED]
+    for text in ["NaN", "1e999"]:
+        assert without_data(await exchange(host, line % text)) == [UNPARSED]
 
 
 async def test_wrong_parameters_are_named_without_their_values(host, heard):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hostd.testing import Call, Fail, ScratchHost
+from hostd.testing import Call, Fail, Say, ScratchHost
 
 WINDOW = 4_000
 PLAN = [{"step": "paint the shed", "status": "in_progress"}]
@@ -70,3 +70,15 @@ async def test_a_model_that_refuses_everything_fails_the_turn_and_loses_nothing(
     result = await host.run("word " * 5_000, session := await host.session())
     assert (result["status"], result["error_kind"]) == ("failed", "window_exceeded")
     assert not await host.events(session, "surface.replaced")
+
+
+async def test_a_long_new_request_that_fits_is_not_summarised(tmp_path, model):
+    model.default = small_model(
+        lambda request: Say("Done with that part. " * 200, input_tokens=2_500)
+    )
+    request = " ".join(f"line{number}" for number in range(600))
+    async with ScratchHost(tmp_path, model, f"model_context_window = {WINDOW}") as host:
+        await host.run("TASK", session := await host.session())
+        await host.run(request, session)
+        assert await host.events(session, "surface.replaced")
+    assert model.requests[-1].last_user == request

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import anyio
 import pytest
 
@@ -92,3 +94,43 @@ async def test_an_imported_conversation_goes_on_even_with_loose_ends(host, model
     with pytest.raises(RpcError, match=r"items\.0"):
         await host.call("session.import", items=[{"role": "user"}], **params)
     assert len((await host.call("session.list"))["sessions"]) == 1
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs Linux's I/O counters")
+async def test_listing_ten_thousand_sessions_reads_no_whole_log(host, model):
+    model.script("word " * 200_000)
+    await host.run("The title", session := await host.session())
+    log = host.home / "sessions" / session / "rollout.jsonl"
+    for number in range(9_999):
+        (folder := host.home / f"sessions/copy-{number}").mkdir()
+        (folder / log.name).hardlink_to(log)
+    before = bytes_read()
+    listed = (await host.call("session.list"))["sessions"]
+    assert (bytes_read() - before) / 10_000 < log.stat().st_size / 50
+    assert [each["title"] for each in listed] == ["The title"] * 10_000
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"role": "tool", "call_id": [], "status": "completed", "text": ""},
+        {"role": "tool", "call_id": "a", "status": "fine", "text": ""},
+        {"role": "user", "text": "", "images": [{"media_type": "image/png", "data": 1}]},
+        {"compacted": [{"role": "tool", "call_id": "a", "status": "completed", "text": ""}]},
+    ],
+)
+async def test_an_import_that_would_spoil_later_requests_is_refused(host, item):
+    with pytest.raises(RpcError, match=r"items\.0"):
+        await host.call("session.import", cwd=str(host.workspace), origin="test", items=[item])
+
+
+async def test_deleting_a_session_removes_its_sub_agents_sessions(host):
+    other, top = await host.session(), await host.session()
+    await host.session(parent=await host.session(parent=top))
+    await host.call("session.delete", session_id=await host.session(parent=top))
+    await host.call("session.delete", session_id=top)
+    assert [each.name for each in (host.home / "sessions").iterdir()] == [other]

@@ -105,3 +105,12 @@ def test_a_log_cut_anywhere_keeps_whole_events_and_appends_cleanly(tmp_path_fact
     survivors = reopen_and_append("after")
     assert survivors == texts[: whole[: len(cut) + 1].count(b"\n")]
     assert reopen_and_append() == [*survivors, "after"]
+
+
+async def test_a_number_that_is_too_high_costs_only_its_own_line(host, model):
+    session, lines = await closed_session(host, model)
+    lines[2] = lines[2].replace(b'"seq":3', b'"seq":93')
+    log_of(host, session).write_bytes(b"".join(lines))
+    assert [event["seq"] for event in await host.events(session)] == [1, 2, 4, 5, 6, 7, 8]
+    [damage] = (await host.call("session.get", session_id=session))["damage"]
+    assert "line 3" in damage

@@ -1,11 +1,15 @@
 import json
 import tracemalloc
+from contextlib import closing
+from types import SimpleNamespace
 
 import anyio
 import anyio.lowlevel
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from hostd.home import Home
+from hostd.sessions.log import SessionLog
+from hostd.sessions.subscription import Subscription
 from hostd.testing import Say
 from runtime_bridge import Message, Text, TextDelta
 
@@ -71,3 +75,31 @@ async def test_a_subscriber_that_does_not_read_costs_no_memory_and_misses_nothin
         await reader.aclose()
     logged = [event["seq"] for event in await host.events(session)]
     assert [event["seq"] for event in received if "seq" in event] == logged[1:]
+
+
+async def test_a_subscriber_that_is_behind_still_gets_what_no_log_repeats(host, tmp_path):
+    sent, reading, done = [], anyio.Event(), anyio.Event()
+
+    def notify(method, event):
+        sent.append(event["type"])
+        if event["type"] == "approval.requested":
+            done.set()
+
+    caller = SimpleNamespace(congested=True, notify=notify, drained=reading.wait)
+    with closing(log := SessionLog(tmp_path / "log")):
+        log.open()
+        subscription = Subscription(host.bridge(), caller, "parent", log, 0)
+        subscription.live({"type": "text.delta"}, "x" * 300_000)
+        subscription.live({"type": "approval.requested", "child": "a sub-agent"})
+        subscription.logged(log.append({"type": "message"}))
+        reading.set()
+        with anyio.fail_after(10):
+            await done.wait()
+    assert sent == ["message", "approval.requested"]
+
+
+async def test_a_subscriber_is_told_that_the_session_was_closed(host):
+    await host.client.subscribe(session := await host.session())
+    await host.call("session.close", session_id=session)
+    with anyio.fail_after(10):
+        assert (await anext(host.client.events(session)))["type"] == "session.closed"

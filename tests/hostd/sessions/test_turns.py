@@ -256,3 +256,67 @@ async def test_instructions_come_from_the_home_and_from_the_root_down(host, mode
     assert 0 < text.index("HOME-NOTE") < text.index("\nROOT-NOTE\n") < text.index("DEEP-NOTE")
     assert "ABOVE" not in text
     assert "SHADOWED" not in text
+
+
+async def test_a_turn_can_follow_a_cancel_at_once(host, model):
+    cleaning, cleaned = anyio.Event(), anyio.Event()
+
+    async def slow_to_end(turn):
+        turn.bridge.defer(cleaned.wait)
+        cleaning.set()
+        await anyio.sleep_forever()
+
+    async def finish_cleaning():
+        await host.call("host.info")  # by its answer, the request before it has begun
+        cleaned.set()
+
+    host.bridge().add_runtime("slow", slow_to_end)
+    model.script("next")
+    await host.call(
+        "turn.start", session_id=(session := await host.session()), input="a", runtime="slow"
+    )
+    await cleaning.wait()
+    await host.call("turn.cancel", session_id=session)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(finish_cleaning)
+        assert (await host.run("b", session))["text"] == "next"
+
+
+async def test_steering_that_comes_too_late_is_refused_not_left_unanswered(host):
+    bridge, outcomes, steered = host.bridge(), [], anyio.Event()
+
+    async def steer(session):
+        try:
+            outcomes.append(
+                await bridge.call("turn.steer", {"session_id": session, "input": "late"})
+            )
+        except HostError as error:
+            outcomes.append(error.kind)
+        finally:
+            steered.set()
+
+    async def runtime(turn):
+        bridge.spawn(steer, turn.session_id)
+
+    bridge.add_runtime("brief", runtime)
+    await host.run("go", runtime="brief")
+    await steered.wait()
+    assert outcomes == ["no_turn"]
+
+
+@pytest.mark.parametrize("value", ["1e999", "[" * 400 + "]" * 400], ids=["huge", "deep"])
+async def test_arguments_that_no_log_could_hold_fail_only_their_call(host, model, value):
+    host.bridge().add_tool("act", lambda what: "acted")
+    model.script(Call("act", f'{{"what": {value}}}'), "went on")
+    session = await host.session(env={"SOME_TOKEN": "long enough to be masked"})
+    assert (await host.run("go", session))["text"] == "went on"
+    assert [end["status"] for end in await host.events(session, "tool.finished")] == ["failed"]
+
+
+@pytest.mark.parametrize(("budget", "expected"), [(0, False), (10**15, True)])
+async def test_any_budget_for_instructions_works(host, model, budget, expected):
+    (host.workspace / "AGENTS.md").write_text("Be kind.")
+    await host.call("config.set", key="project_doc_max_bytes", value=budget)
+    model.script("ok")
+    assert (await host.run("go"))["text"] == "ok"
+    assert ("Instructions from" in model.requests[0].instructions) is expected
