@@ -14,7 +14,7 @@ import anyio.to_thread
 from runtime_bridge import Handle, RuntimeBridge
 
 from .gateway import Door
-from .server import Launch, Server, ServerFailed, remove_abandoned_homes
+from .server import Launch, Server, ServerFailed
 from .settings import Settings
 
 
@@ -27,7 +27,6 @@ class Lease:
 
 
 async def start_server(owner: RuntimeBridge, launch: Launch, settings: Settings) -> Lease:
-    await anyio.to_thread.run_sync(remove_abandoned_homes, owner.data_dir)
     server = Server(owner.child("server"), settings.silence_seconds)
     door = Door(server)
     async with _stopped_on_error(server):

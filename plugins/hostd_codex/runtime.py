@@ -1,13 +1,11 @@
 """A turn under Codex: choose whose model answers, then run threads until nothing is left to say."""
 
-from contextlib import suppress
-from pathlib import Path
-
 from runtime_bridge import ModelError, Progress, RuntimeBridge, Turn, base_environment
 
 from .actions import Actions
 from .configuration import missing_paths, server_arguments
 from .gateway import Gateway
+from .leftovers import noted, remove_if_empty
 from .login import NETWORK_VARIABLES, Login, OpenAI, codex_home, has_login
 from .pool import Pool
 from .server import Launch, Server, ServerFailed
@@ -48,7 +46,8 @@ class Codex:
             thread = Thread(turn, lease, actions, model)
             stand_ins = missing_paths(turn.limits)
             try:
-                await thread.run()
+                with noted(stand_ins, lease.server.home):
+                    await thread.run()
             except ServerFailed:  # the Host ends the open cards, as "outcome unknown"
                 raise
             except BaseException:
@@ -57,7 +56,7 @@ class Codex:
             finally:
                 if not lease.reusable:
                     await lease.server.stop()
-                    _remove_if_empty(stand_ins)
+                    remove_if_empty(stand_ins)
         return thread.unheard
 
     async def _can_act(self, turn: Turn, server: Server) -> bool:
@@ -97,12 +96,3 @@ class Codex:
             return (await turn.route()).provider == "local" and not turn.model
         except ModelError as error:
             return error.kind == "auth"
-
-
-def _remove_if_empty(paths: list[Path]) -> None:
-    for path in paths:
-        with suppress(OSError):
-            if path.is_dir():
-                path.rmdir()
-            elif not path.stat().st_size:
-                path.unlink()

@@ -14,7 +14,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import anyio
@@ -212,16 +211,6 @@ class Server:
 def encode(value: object) -> bytes:
     """Codex drops a message that holds a lone surrogate, as a name that is not UTF-8 gives."""
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")
-
-
-def remove_abandoned_homes(folder: Path) -> None:
-    """Those of Hosts that were killed."""
-    import psutil
-
-    for home in folder.iterdir():
-        host_pid = home.name.partition("-")[0]
-        if host_pid.isdecimal() and not psutil.pid_exists(int(host_pid)):
-            shutil.rmtree(home, ignore_errors=True)
 
 
 def _checked_version(user_agent: str, program: str) -> str:
