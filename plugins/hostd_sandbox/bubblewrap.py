@@ -67,9 +67,9 @@ def _mounts(command: Command) -> Iterator[str]:
     yield from ("--dev", "/dev", "--proc", "/proc")
     for path in (*writable, *way_to([*fixed, *hidden], writable)):  # a mount cannot be renamed
         if path != "/":
-            yield from ("--bind", path, path)
+            yield from ("--bind" if path in writable else "--bind-try", path, path)
     for path in fixed:
-        yield from ("--ro-bind", path, path)
+        yield from ("--ro-bind-try", path, path)  # it may have gone since
     for path in hidden:
         if Path(path).is_dir():
             yield from ("--tmpfs", path, "--remount-ro", path)

@@ -1,3 +1,4 @@
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -81,3 +82,17 @@ def test_a_macos_profile_takes_paths_as_parameters_and_denies_last(tmp_path):
     assert profile.rindex("(allow file-") < profile.index("(deny file-")
     assert profile.count("(param") == len(parameters)
     assert '"localhost:9"' in profile
+
+
+async def test_a_protected_path_may_go_while_the_command_starts(make_box, monkeypatch):
+    """As the stand-ins of Codex's sandbox do, when two sessions share a folder."""
+    box = await make_box(backend="bubblewrap")
+    prepare = bubblewrap.Bubblewrap.prepare
+
+    def prepare_and_remove(*arguments):
+        start = prepare(*arguments)
+        shutil.rmtree(box.repo / ".git")
+        return start
+
+    monkeypatch.setattr(bubblewrap.Bubblewrap, "prepare", prepare_and_remove)
+    await box.works("true")
