@@ -31,9 +31,10 @@ class Pool:
         self._idle: defaultdict[object, list[tuple[ByteStream, float]]] = defaultdict(list)
 
     async def aclose(self) -> None:
-        while self._idle:
-            for stream, _ in self._idle.popitem()[1]:
-                await anyio.aclose_forcefully(stream)
+        async with anyio.create_task_group() as closing:  # each takes a tick of a busy loop
+            while self._idle:
+                for stream, _ in self._idle.popitem()[1]:
+                    closing.start_soon(anyio.aclose_forcefully, stream)
 
     @asynccontextmanager
     async def post(
