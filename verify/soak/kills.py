@@ -16,7 +16,8 @@ SESSIONS = 12
 ORPHAN_SECONDS = 1.0
 
 _CODEX_EVERY = 6
-_MAX_LIFE_SECONDS = 4.0
+_MAX_EVENTS = 200
+"""A life ends after so many at most: a clock would leave a slow machine with no work to kill."""
 _GONE = (Disconnected, ConnectionError, anyio.BrokenResourceError)
 
 
@@ -33,7 +34,7 @@ def run(report: Report, traffic: Traffic, kills: int) -> None:
             else:
                 daemon.start()
                 sessions.pop(number % SESSIONS, None)
-                anyio.run(_live, traffic, sessions, moment * _MAX_LIFE_SECONDS)
+                anyio.run(_live, traffic, sessions, moment * _MAX_EVENTS)
                 check.equal(daemon.stop(kill=True), -9, "the daemon's exit code")
             left += orphans(ORPHAN_SECONDS)
         check.equal(left, [], f"what runs {ORPHAN_SECONDS:g} s after a kill")
@@ -50,7 +51,7 @@ def run(report: Report, traffic: Traffic, kills: int) -> None:
     judge(report, "kills", traffic)
 
 
-async def _live(traffic: Traffic, sessions: dict[int, str], seconds: float) -> None:
+async def _live(traffic: Traffic, sessions: dict[int, str], events: float) -> None:
     """Each client reads on until its connection ends, so all that it was sent counts as told."""
 
     async def user(number: int) -> None:
@@ -67,12 +68,15 @@ async def _live(traffic: Traffic, sessions: dict[int, str], seconds: float) -> N
             async with traffic.client() as client:
                 await reload_in_turn(traffic, client, 0.3)
 
-    with anyio.fail_after(seconds + 60):
+    told = traffic.evidence.acknowledged
+    events += len(told)
+    with anyio.fail_after(120):
         async with anyio.create_task_group() as group:
             group.start_soon(administrator)
             for number in range(SESSIONS):
                 group.start_soon(user, number)
-            await anyio.sleep(seconds)
+            while len(told) < events:  # noqa: ASYNC110
+                await anyio.sleep(0.01)
             traffic.daemon.kill()
 
 

@@ -1,11 +1,12 @@
 """The checks that follow any traffic, and the controls that show that they can fail."""
 
-import copy
+import pickle
 from collections import Counter
 from collections.abc import Callable
 
 from ..kit import Report
 from .evidence import PROMISES, Evidence
+from .model import MARKS_FILE
 from .rig import orphans
 from .traffic import Traffic
 
@@ -17,9 +18,11 @@ def judge(report: Report, part: str, traffic: Traffic) -> None:
         finding = daemon.call("audit.verify")
         check.record(records=finding["records"])
         check.expect(finding["ok"] and finding["records"], "it is whole", finding["problem"])
-    with report.check(f"{part}: a stop leaves no process") as check:
+    with report.check(f"{part}: a stop leaves no process, and no scrap in a workspace") as check:
         check.equal(daemon.stop(), 0, "the daemon's exit code")
         check.equal(orphans(1), [], "what outlives it")
+        files = (file.name for file in daemon.workspace.glob("*/*"))
+        check.equal(sorted(set(files) - {MARKS_FILE}), [], "what no tool made")
     evidence.read_disk(daemon.home, daemon.folder)
     with report.check(f"{part}: nothing fails but by an injected fault") as check:
         traffic.model.forget_requests()
@@ -42,7 +45,7 @@ def judge(report: Report, part: str, traffic: Traffic) -> None:
             check.equal(list(breaches(evidence))[:3], [], "what breaks this")
     with report.check(f"{part}: control: each promise breaks on forged evidence") as check:
         for promise, forge in _FORGERIES.items():
-            forge(forged := copy.deepcopy(evidence))
+            forge(forged := pickle.loads(pickle.dumps(evidence)))  # faster than deepcopy
             check.expect(list(PROMISES[promise](forged)), f"'{promise}' can fail")
 
 
