@@ -2,9 +2,11 @@
 
 import codecs
 import os
+import re
 import stat
 import tempfile
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +53,19 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         last_line = f"at line {len(text.splitlines())}, the end of the file"
-        raise invalid(path, str(error).replace("at end of document", last_line)) from None
+        cause = str(error).replace("at end of document", last_line)
+        raise invalid(path, cause + _lookalike(text, cause)) from None
     except RecursionError:
         raise invalid(path, "it is nested too deeply") from None
+
+
+def _lookalike(text: str, cause: str) -> str:
+    """Names the character at a syntax error, if it came with text pasted from a web page."""
+    if not (place := re.search(r"at line (\d+), column (\d+)\)$", cause)):
+        return ""
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    name = "" if found.isascii() else unicodedata.name(found, "").lower()
+    return f": that character is a {name}" if name else ""
 
 
 def invalid(path: Path, cause: str) -> HostError:

@@ -34,10 +34,12 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
         ('model = "a"\nmodel = ', "line 2"),
         (b'\nmodel = "\xe9"', "line 2 is not UTF-8"),
         ("sandbox_mode = 'loose'", "sandbox_mode.*workspace-write"),
+        ("model =\xa0'a'", "line 1.*no-break space"),
+        ("model = \u201ca\u201d", "line 1.*left double quotation mark"),
         ("profile = 'work'", r"no \[profiles.work\]"),
         ("#" * (5 << 20), "larger than 4 MiB"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, cause):
     with pytest.raises(HostError, match=f"config.toml: .*{cause}"):
