@@ -219,10 +219,11 @@ def only_loopback(report: Report, check: Check) -> None:
     check.equal(len({port for port, _ in peers}), 1, "the number of ports")
 
 
-def contract(report: Report, check: Check) -> None:
-    suite = Path(__file__).resolve().parents[1] / "tests/runtimes/test_contract.py"
-    ran = subprocess.run([sys.executable, "-m", "pytest", "-q", suite], capture_output=True)
-    (report.logs / "contract.log").write_bytes(ran.stdout + ran.stderr)
+def source_tests(report: Report, check: Check, path: str, *options: str) -> None:
+    suite = Path(__file__).resolve().parents[1] / "tests" / path
+    argv = [sys.executable, "-m", "pytest", "-q", *options, str(suite)]
+    ran = subprocess.run(argv, capture_output=True)
+    (report.logs / f"{suite.stem}.log").write_bytes(ran.stdout + ran.stderr)
     summary = ran.stdout.decode().strip().rpartition("\n")[2]
     check.expect(ran.returncode == 0, "the suite passes", summary)
     if "skipped" in summary:
@@ -233,7 +234,9 @@ def contract(report: Report, check: Check) -> None:
 def main() -> int:
     with Report("codex", "scripted model") as report:
         with report.check("one contract holds for all three runtimes", "source test") as check:
-            contract(report, check)
+            source_tests(report, check, "runtimes/test_contract.py")
+        with report.check("the tests that `make test` leaves out pass", "source test") as check:
+            source_tests(report, check, "plugins/codex", "-m", "slow")
         for name, (make, told) in TOOL_EVENTS.items():
             with report.check(f"tool events: {name}") as check:
                 tool_events(report, make, told, check)

@@ -125,6 +125,7 @@ async def test_an_approved_command_runs_once_and_leaves_only_if_it_asked(host, m
     assert not (tmp_path / "escaped").exists()
 
 
+@pytest.mark.slow
 async def test_a_project_can_be_patched_and_committed_but_has_no_say(host, model, tmp_path):
     await anyio.run_process(["git", "init", "-q", host.workspace])
     (host.workspace / ".codex/rules").mkdir(parents=True)
@@ -154,6 +155,7 @@ async def test_a_project_can_be_patched_and_committed_but_has_no_say(host, model
         assert not (host.workspace / name).exists()
 
 
+@pytest.mark.slow
 async def test_the_limits_are_the_sessions_and_the_tools_the_agents(host, model):
     writes = shell("touch made"), patch("*** Add File: made", "+x")
     finished = await cards(host, model, *writes, sandbox_mode="read-only")
@@ -165,6 +167,7 @@ async def test_the_limits_are_the_sessions_and_the_tools_the_agents(host, model)
     assert not (host.workspace / "made").exists()
 
 
+@pytest.mark.slow
 async def test_without_user_namespaces_hostds_tools_do_the_work(
     codex_host, model, without_namespaces
 ):

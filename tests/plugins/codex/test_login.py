@@ -86,6 +86,7 @@ async def test_a_login_serves_turns_under_the_gate_and_its_files_stay(
     assert snapshot(codex_files) == before
 
 
+@pytest.mark.slow
 async def test_a_token_that_codex_renewed_is_taken_and_an_expired_one_is_named(
     login_host, model, codex_files, without_namespaces
 ):

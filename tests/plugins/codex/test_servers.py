@@ -53,6 +53,7 @@ async def test_turns_share_a_warm_server_whose_death_costs_none(codex_host, mode
         assert (await host.wait_for(session, "turn.finished"))["error"] is None
 
 
+@pytest.mark.slow
 async def test_neither_an_idle_server_nor_the_doctors_leaves_anything(codex_host, model):
     model.script("Hello.")
     async with codex_host(settings="idle_seconds = 0.05") as host:
@@ -62,6 +63,7 @@ async def test_neither_an_idle_server_nor_the_doctors_leaves_anything(codex_host
     assert (check["status"], check["detail"].rpartition("; ")[2]) == ("ok", "its sandbox works")
 
 
+@pytest.mark.slow
 async def test_cancel_ends_even_a_stubborn_command_and_harms_no_other_turn(host, model):
     doomed, spared = Sleepers(), Sleepers()
     sessions = []
@@ -81,6 +83,7 @@ async def test_cancel_ends_even_a_stubborn_command_and_harms_no_other_turn(host,
     assert (await host.call("host.resources"))["problems"] == []
 
 
+@pytest.mark.slow
 async def test_a_crash_fails_its_turn_and_the_next_gets_a_new_server(codex_host, model):
     async with codex_host() as host:
         session, sleepers = await host.session(), Sleepers()

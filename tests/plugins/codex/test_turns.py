@@ -44,6 +44,7 @@ async def test_text_reasoning_plan_output_and_usage_become_hostds_events(host, m
     assert (result["text"], result["usage"]["input_tokens"]) == ("It failed.", 123)
 
 
+@pytest.mark.slow
 async def test_a_bad_call_is_an_error_and_a_slow_one_keeps_one_card(host, model):
     def wait(request):
         (host.workspace / "go").touch()
@@ -136,6 +137,7 @@ async def test_cancel_hangs_up_on_a_small_model_and_keeps_what_it_said(host, mod
     assert len(str(model.requests[0].body)) < 2_000
 
 
+@pytest.mark.slow
 async def test_the_providers_errors_are_retried_compacted_for_or_told(host, model):
     session = await host.session()
     model.script(Fail(429, retry_after=0), "filler " * 3_000)
