@@ -299,6 +299,13 @@ class Retrying(TypedDict):
     delay: float
 
 
+class SessionClosed(TypedDict):
+    """The subscription has ended. To go on, subscribe with this `after`."""
+
+    type: Literal["session.closed"]
+    after: int
+
+
 LoggedEvent: TypeAlias = (
     SessionCreated
     | SessionUpdated
@@ -312,7 +319,9 @@ LoggedEvent: TypeAlias = (
     | SurfaceReplaced
     | TurnFinished
 )
-Event: TypeAlias = LoggedEvent | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying
+Event: TypeAlias = (
+    LoggedEvent | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed
+)
 """Comparing `event["type"]` narrows this. Ignore the types that you do not know."""
 
 
