@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import fcntl
+import gc
 import os
 import resource
 import signal
@@ -13,21 +14,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-import uvloop
-
-from runtime_bridge import HostError
-
 from .home import Home
-from .lean_imports import without
+from .lean_imports import for_good, without
 
-with without("rich"):  # structlog would load it, to colour a console that the daemon has not
+with for_good(), without("rich"):  # structlog would load it, for colours that the daemon never uses
     import structlog
+    import uvloop
+
+    from runtime_bridge import HostError
 
     from . import logs
     from .host import Host
 
 IDLE_EXIT_SECONDS = 30 * 60.0
 SHUTDOWN_SECONDS = 60
+
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Python's 700 would mean several collections in each turn
 
 Announce = Callable[[str], None]
 
@@ -54,6 +56,7 @@ def _run(
     connection: socket.socket | None = None,
 ) -> NoReturn:
     code = 1
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         home.create()
         if connection or _take_lock(home):

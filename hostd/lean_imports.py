@@ -4,6 +4,7 @@ Such parts would take a third of the daemon's start, and 9 MiB. A plugin that im
 out still gets it.
 """
 
+import gc
 import importlib.util
 import sys
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,17 @@ def without(*packages: str) -> Iterator[None]:
     """Within the block, a library that looks for these optional packages does not find them."""
     with _standing_in(dict.fromkeys(packages)):
         yield
+
+
+@contextmanager
+def for_good() -> Iterator[None]:
+    """What exists by the block's end stays, so the garbage collector never has to look at it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

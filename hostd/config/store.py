@@ -33,13 +33,13 @@ class ConfigStore:
         self._scope: Scope | None = None
         self._loaded = self._polled = self._stamps()
         self._tables, self.current = self._parse(read_text(path))
+        self._ignored = self._ignored_keys()
         self.error: str | None = None
 
     @property
     def warnings(self) -> list[str]:
         kept = [f"{self.error}. The last good settings stay in force."] if self.error else []
-        found = (*unknown_keys(self.current), *misplaced_keys(self._tables))
-        return kept + [f"{self._path.name}: {warning}" for warning in found]
+        return kept + self._ignored
 
     def section(self, path: Sequence[str]) -> Mapping[str, Any]:
         table = self._tables
@@ -104,9 +104,14 @@ class ConfigStore:
             raise
         changed = _changed_keys(self._tables, tables)
         self._tables, self.error = tables, None
+        self._ignored = self._ignored_keys()
         if changed and self._scope:
             self._scope.kernel.emit({"type": "config.changed", "keys": changed, "by": by})
         return {"changed": changed, "warnings": self.warnings}
+
+    def _ignored_keys(self) -> list[str]:
+        found = (*unknown_keys(self.current), *misplaced_keys(self._tables))
+        return [f"{self._path.name}: {warning}" for warning in found]
 
     def _poll(self) -> None:
         earlier, self._polled = self._polled, self._stamps()

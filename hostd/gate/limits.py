@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from runtime_bridge import Limits, SandboxMode
@@ -77,7 +78,7 @@ def session_limits(
     if mode == "read-only":
         return Limits(mode, (temp_dir,), unreadable=hidden, temp=temp_dir)
     git_folders = own_folders(root)
-    controls = [folder / name for folder in git_folders for name in CONTROLS]
+    controls = [path for folder in git_folders for path in _below(folder, CONTROLS)]
     controls.append(root / ".hostd")
     if root / ".git" not in git_folders:
         controls.append(root / ".git")
@@ -116,9 +117,9 @@ def _configured(path: str | Path, root: Path, user: Path) -> Path:
 
 def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
     for folder in _distinct(user, _user_home(os.environ)):
-        yield from (resolved(folder / name) for name in _CREDENTIALS)
+        yield from map(resolved, _below(folder, _CREDENTIALS))
     for variable, name in _MOVED_CREDENTIALS.items():
-        paths = (Path(value, name) for value in env.get(variable, "").split(os.pathsep))
+        paths = (Path(value, name) for value in env.get(variable, "").split(os.pathsep) if value)
         yield from (resolved(p) for p in paths if p.is_absolute() and p != Path(os.devnull))
 
 
@@ -144,6 +145,12 @@ def _fingerprint(file: Path) -> str:
         return f"changed at {file.stat().st_ctime_ns}"
     data = _TRACKING.sub(b"", data) if file.name == "config" else data
     return f"{hashlib.sha256(data).hexdigest()} {os.access(file, os.X_OK)}"
+
+
+@lru_cache(maxsize=256)
+def _below(folder: Path, names: tuple[str, ...]) -> tuple[Path, ...]:
+    """Making, hashing and spelling these paths anew would be a tenth of a turn."""
+    return tuple(folder / name for name in names)
 
 
 def _distinct(*paths: Path) -> tuple[Path, ...]:

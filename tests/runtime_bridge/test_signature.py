@@ -1,7 +1,8 @@
+import socket
 from typing import Annotated
 
 import pytest
-from pydantic import Field
+from pydantic import Field, PydanticUserError
 
 from runtime_bridge import Caller, InvalidArguments
 from runtime_bridge.kernel import Signature
@@ -59,3 +60,10 @@ def test_open_ended_keywords_cannot_replace_the_injected_parameter():
 
     bound = Signature(log, Caller).bind({"caller": "forged", "p0": 1}, "me")
     assert bound() == ("me", {"p0": 1})
+
+
+def test_a_type_that_json_cannot_express_is_found_before_the_first_call():
+    def method(names: list[str] | None, nested: dict[str, list[socket.socket]]): ...
+
+    with pytest.raises(PydanticUserError, match="socket"):
+        Signature(method, Caller).check()

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -17,7 +18,7 @@ from pathlib import Path
 
 from ..kit import ARTIFACTS, NotRun
 from . import contests, growth, model
-from .results import Result, Row, interleave, markdown
+from .results import HEAD, Result, Row, interleave
 from .rig import Rig
 
 ROWS = {row.name: row for row in (*contests.ROWS, *growth.ROWS)}
@@ -27,7 +28,6 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
 def measure(row: Row, rounds: int, model_url: str) -> Result:
-    print(f"{row.name} ...", file=sys.stderr, flush=True)
     # Not in /tmp, which may be memory, where a sync is free; and which Codex refuses as a home.
     with tempfile.TemporaryDirectory(dir=ARTIFACTS / "bench") as folder, ExitStack() as stack:
         try:
@@ -73,13 +73,17 @@ def main() -> None:
 
     about = conditions(os.getloadavg()[0])
     (ARTIFACTS / "bench").mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the harnesses are stopped
+    samples = {}
+    print(HEAD)
     with model.serving() as url:
-        rows = [ROWS[name] for name in args.names or ROWS]
-        results = [measure(row, args.rounds or row.rounds, url) for row in rows]
-    samples = {result.row.name: result.samples for result in results}
+        for row in (ROWS[name] for name in args.names or ROWS):
+            result = measure(row, args.rounds or row.rounds, url)
+            print(result.markdown(), flush=True)
+            samples[row.name] = result.samples
     document = json.dumps({"conditions": about, "samples": samples}, indent=2)
     (ARTIFACTS / "bench" / "samples.json").write_text(f"{document}\n")
-    print(f"{markdown(results)}\n\n{about}")
+    print(f"\n{about}")
 
 
 if __name__ == "__main__":

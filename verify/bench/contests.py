@@ -104,11 +104,11 @@ def _each(sample: Callable[[Harness], float], harnesses: Iterable[Harness]) -> T
 
 
 def _running(sample: Callable[[Harness], float], *peers: type[Harness]) -> Callable[[Rig], Trials]:
-    return lambda rig: _each(sample, map(rig.running, [Hostd, *peers]))
+    return lambda rig: _each(sample, [rig.running(Hostd), *map(rig.running, peers)])
 
 
 def _stopped(sample: Callable[[Harness], float], *peers: type[Harness]) -> Callable[[Rig], Trials]:
-    return lambda rig: _each(sample, map(rig.installed, [Hostd, *peers]))
+    return lambda rig: _each(sample, [rig.installed(Hostd), *map(rig.installed, peers)])
 
 
 def _commands(rig: Rig) -> Trials:

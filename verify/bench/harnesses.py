@@ -70,8 +70,8 @@ class Harness(ABC):
                 argv,
                 cwd=self.place.workspace,
                 env=self.env,
-                stdin=theirs,
-                stdout=theirs,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
                 stderr=errors,
             )
         stack.callback(_end, process)
@@ -180,10 +180,10 @@ class Dsh(Harness):
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         try:
-            from deepseek_harness_runtime import bundled_runtime_path
+            import deepseek_harness_runtime as runtime  # type: ignore[import-untyped]
         except ImportError:
             raise NotRun("DeepSeek Harness is missing: pip install deepseek-harness-sdk") from None
-        self._program = str(bundled_runtime_path())
+        self._program = str(runtime.bundled_runtime_path())
         self.env |= {
             "DSH_HOME": str(place.folder / "dsh"),
             "DSH_TELEMETRY_DISABLED": "1",

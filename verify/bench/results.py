@@ -3,13 +3,15 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .rig import Rig
 
 Trials = Mapping[str, Callable[[], float]]
 """For each contender, a function that takes one sample."""
+
+HEAD = "| work | median (quartiles) | goal | ratio | result |\n|---|---|---|---|---|"
 
 _SETTLE = 0.1  # seconds for what one contender does after its answer, lest the next one pay for it
 
@@ -49,6 +51,18 @@ class Result:
     trouble: str = ""
     """Why there are no samples."""
 
+    def markdown(self) -> str:
+        """A line of the table for each goal."""
+        row, samples = self.row, self.samples
+        figures = (f"{name}: {_summary(taken, row.unit)}" for name, taken in samples.items())
+        start = f"`{row.name}`: {row.work} | {self.trouble or '<br>'.join(figures)}"
+        lines = []
+        for goal in row.goals:
+            end = f"{goal.ratio(samples):.2f} | {goal.verdict(samples)}" if samples else "| not run"
+            lines.append(f"| {start} | {goal.wording} | {end} |")
+            start = "|"
+        return "\n".join(lines)
+
 
 def interleave(trials: Trials, rounds: int, settle: float = _SETTLE) -> dict[str, list[float]]:
     """Each round starts with another contender. One more round comes first, to warm up."""
@@ -60,22 +74,6 @@ def interleave(trials: Trials, rounds: int, settle: float = _SETTLE) -> dict[str
             time.sleep(settle)
             samples[name].append(trials[name]())
     return {name: taken[1:] for name, taken in samples.items()}
-
-
-def markdown(results: Sequence[Result]) -> str:
-    head = [["work", "median (quartiles)", "goal", "ratio", "result"], ["---"] * 5]
-    lines = head + [cells for result in results for cells in _cells(result)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def _cells(result: Result) -> Iterator[list[str]]:
-    row, samples = result.row, result.samples
-    figures = (f"{name}: {_summary(taken, row.unit)}" for name, taken in samples.items())
-    start = [f"`{row.name}`: {row.work}", result.trouble or "<br>".join(figures)]
-    for goal in row.goals:
-        reached = [f"{goal.ratio(samples):.2f}", goal.verdict(samples)] if samples else None
-        yield [*start, goal.wording, *(reached or ["", "not run"])]
-        start = ["", ""]
 
 
 def _summary(taken: Sequence[float], unit: str) -> str:

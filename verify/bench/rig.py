@@ -45,7 +45,7 @@ class Rig:
         ours, theirs = socket.socketpair()
         with theirs:
             argv = [sys.executable, "-P", str(_HERE / "echo.py")]
-            self.stack.enter_context(subprocess.Popen(argv, stdin=theirs))
+            self.stack.enter_context(subprocess.Popen(argv, stdin=theirs.fileno()))
         return self.stack.enter_context(closing(Lines(ours)))
 
     def cordis(self) -> Callable[[int], float]:

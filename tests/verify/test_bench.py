@@ -1,0 +1,64 @@
+"""The benchmark's arithmetic, and that it refuses to time work which was not done."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from hostd.testing.scripted import Call, Request
+from verify.bench import contests, model
+from verify.bench.harnesses import Hostd
+from verify.bench.results import Goal, Result, Row, interleave
+from verify.bench.rig import Rig
+
+
+def row(*goals):
+    return Row("name", "some work", "ms", 3, lambda rig: {}, goals)
+
+
+def test_contenders_take_turns_to_start_and_the_first_round_does_not_count():
+    order = []
+
+    def trial(name):
+        return lambda: order.append(name) or len(order)
+
+    samples = interleave({name: trial(name) for name in "ab"}, rounds=2, settle=0)
+    assert "".join(order) == "abbaab"
+    assert samples == {"a": [4, 5], "b": [3, 6]}
+
+
+def test_a_goal_is_judged_by_medians_against_the_faster_peer():
+    goals = Goal("3x", ["slow", "fast"], at_least=3), Goal("5x", ["slow", "fast"], at_least=5)
+    samples = {"hostd": [1, 2, 90], "slow": [40, 40, 40], "fast": [7, 8, 9]}
+    first, second = Result(row(*goals), samples).markdown().splitlines()
+    assert "fast: 8.0 ms (7.5 to 8.5)" in first
+    assert first.endswith("| 3x | 4.00 | met |")
+    assert second.endswith("| 5x | 4.00 | missed |")
+    assert first.count("|") == second.count("|")
+
+
+def test_a_row_without_its_peer_is_not_run():
+    line = Result(row(Goal("2x", ["peer"], at_least=2)), trouble="no peer").markdown()
+    assert line == "| `name`: some work | no peer | 2x | | not run |"
+
+
+@pytest.mark.parametrize(
+    ("results", "expected"),
+    [
+        (["[no output]"], Call("shell", {"command": "true"})),
+        (["[no output]"] * 2, model.ANSWER),
+        (["[exit code 1]"], "The command failed: [exit code 1]"),
+    ],
+)
+def test_the_model_goes_on_only_after_a_command_that_succeeded(results, expected):
+    outputs = [{"type": "function_call_output", "call_id": "c", "output": r} for r in results]
+    asked = {"role": "user", "content": model.order("calls", 2)}
+    body = {"input": [asked, *outputs], "tools": [{"name": "shell"}]}
+    assert model.reply(Request("responses", "/", {}, body)) == expected
+
+
+def test_a_real_daemon_is_timed_and_a_wrong_answer_is_an_error(tmp_path):
+    with model.serving() as url, ExitStack() as stack:
+        hostd = Rig(tmp_path, url, stack).running(Hostd)
+        assert contests.deltas(hostd) > 0
+        with pytest.raises(RuntimeError, match="hostd answered"):
+            contests.converse(hostd, hostd.sessions(1), model.order(), expected="Something else.")
