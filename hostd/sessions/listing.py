@@ -43,7 +43,7 @@ def state_from_head(path: Path) -> State:
     state = State()
     with suppress(OSError), path.open("rb") as file:
         for line in file.read(_HEAD_BYTES).split(b"\n"):
-            with suppress(KeyError, TypeError, AttributeError):
+            with suppress(KeyError, TypeError, ValueError, AttributeError):
                 if event := parse_event(line):
                     state.apply(event)
             if state.title:

@@ -127,7 +127,7 @@ class SessionMethods:
     ) -> dict[str, list[Event]]:
         """Stored sessions, the most recently changed first."""
         opened = dict(self._sessions.open_sessions)
-        wanted = cwd and str(Path(cwd).resolve())
+        wanted = str(Path(cwd).resolve()) if cwd and "\0" not in cwd else cwd
 
         def summarise(path: Path, modified: float) -> Event:
             session = opened.get(path.parent.name)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from operator import index
-from typing import Literal
+from typing import Literal, get_args
 
 from runtime_bridge import ApprovalPolicy, Event, SandboxMode, ToolStatus
 
@@ -33,6 +33,7 @@ class Settings:
 
 
 _SETTINGS = [setting.name for setting in fields(Settings)]
+_CHOICES = {"approval_policy": get_args(ApprovalPolicy), "sandbox_mode": get_args(SandboxMode)}
 _TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval_id"})
 
 
@@ -53,13 +54,15 @@ class State:
     """The turn and call of each card that has no observation."""
 
     def apply(self, event: Event) -> None:
-        """Raises `KeyError` or `TypeError` for a damaged event."""
+        """Raises `KeyError`, `TypeError` or `ValueError` for a damaged event."""
         for name in _TEXTS.intersection(event):
             if not isinstance(event[name], str | None):
                 raise TypeError(f"{name} is not text")
         match event["type"]:
             case "session.created" | "session.updated":
                 chosen = {name: event[name] for name in _SETTINGS if name in event}
+                if any(chosen.get(name) not in (None, *of) for name, of in _CHOICES.items()):
+                    raise ValueError("a setting has an unknown value")
                 self.settings = replace(self.settings, **chosen)
                 self.created = self.created or event.get("time")
                 self.title = self.title or event.get("title", "")

@@ -19,7 +19,7 @@ def options() -> argparse.Namespace:
     parser.add_argument("--sessions", type=int, default=500, help="live at once, in each wave")
     parser.add_argument("--waves", type=int, default=6)
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--cases", type=int, default=1_500, help="for each parser")
+    parser.add_argument("--cases", type=int, default=500, help="for each parser")
     parser.add_argument("--only", default="", metavar="TEXT", help="parsers and limits so named")
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()

@@ -7,6 +7,7 @@ from hostd.testing import Call, Say
 MISSHAPEN = [
     ("session.created", "cwd", "5"),
     ("session.created", "model", "[]"),
+    ("session.created", "sandbox_mode", '"\\u0000"'),
     ("turn.started", "title", "{}"),
     ("turn.started", "time", "1e999"),
     ("message", "role", "5"),
@@ -41,3 +42,8 @@ async def test_a_field_of_the_wrong_shape_leaves_a_session_that_goes_on(host, mo
         assert await host.call("session.export", session_id=session)
         assert (await host.run("more", session))["text"] == "fine", (field, value)
         assert (await host.call("session.compact", session_id=session))["compacted"]
+
+
+async def test_no_session_is_in_a_folder_that_cannot_exist(host):
+    await host.session()
+    assert await host.call("session.list", cwd="\0") == {"sessions": []}
