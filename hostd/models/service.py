@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import asdict, replace
 
 import anyio
@@ -33,6 +34,8 @@ _PASSING = frozenset({"rate_limit", "overload", "network"})
 _FIRST_DELAY = 0.25
 _MAX_DELAY = 30.0
 _MAX_RETRY_AFTER = 120.0
+
+_attempting = ContextVar("attempting", default=False)
 
 
 class ModelService:
@@ -128,6 +131,8 @@ class ModelService:
         provider = await self._provider(route)
         self.before_request(request)
         outcome: Event = {"error_kind": "cancelled", "usage": None}
+        nested = _attempting.get()  # a provider hands its request on to another
+        token = _attempting.set(True)
         try:
             response: ModelResponse = await provider.scope.call(
                 provider.value.complete, request, on_delta
@@ -140,7 +145,9 @@ class ModelService:
         finally:
             where = {"provider": route.provider, "wire_api": route.wire_api, "model": route.model}
             outcome |= {"session_id": request.cache_key, "seconds": anyio.current_time() - started}
-            self._kernel.emit({"type": "model.finished", **where, **outcome})
+            _attempting.reset(token)
+            if not nested:
+                self._kernel.emit({"type": "model.finished", **where, **outcome})
 
     async def _provider(self, route: ModelRoute) -> Entry[Provider]:
         if provider := await self._registry.find(PROVIDERS, route.wire_api):
