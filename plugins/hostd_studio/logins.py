@@ -51,7 +51,9 @@ class Logins:
         return login
 
     def admits(self, login: Login) -> bool:
-        return _digest("login", login.cookie, login.key) in self._read()
+        """A cookie that was given without a key needs none, so a stale one does no harm."""
+        entries = self._read()
+        return any(_digest("login", login.cookie, key) in entries for key in (login.key, ""))
 
     def any_live(self) -> bool:
         return bool(self._read())

@@ -21,7 +21,7 @@ CALLER = "studio"
 
 _PROTOCOL = "hostd"
 _KEY_PROTOCOL = "key."  # a page cannot add a header to a WebSocket, but it can offer protocols
-_LOG_IN = "Log in first: `hostd studio` gives a link."
+_LOG_IN = "Log in first: `hostd studio` gives a link. A script needs a link of its own."
 
 
 class WebApp:
@@ -70,7 +70,7 @@ class WebApp:
         return refusal(headers.get("host", ""), headers.get("origin"), allowed)
 
     def _log_in(self, request: Request) -> Response:
-        browser = "text/html" in request.headers.get("accept", "")
+        browser = _is_navigation(request)
         login = self._logins.redeem(request.query_params.get("token", ""), with_key=browser)
         if login is None and browser:  # the page explains, or goes on with the login that it has
             return Response(self._assets["/"].body, 401, media_type="text/html")
@@ -148,6 +148,12 @@ class WebApp:
         if socket.client_state is socket.application_state is WebSocketState.CONNECTED:
             with suppress(WebSocketDisconnect, RuntimeError):
                 await socket.close(1008, "logged out")
+
+
+def _is_navigation(request: Request) -> bool:
+    """Browsers send the first to loopback and over TLS, and the second over plain HTTP."""
+    headers = request.headers
+    return headers.get("sec-fetch-dest") == "document" or "upgrade-insecure-requests" in headers
 
 
 def _cookie_name(connection: HTTPConnection) -> str:

@@ -5,6 +5,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 PATIENCE_MS = 45_000
+BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")  # the cheapest first
 MARKUP = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
 FORGET_AND_FIND_MARKUP = """() => {
     localStorage.clear();
@@ -21,15 +22,16 @@ def anyio_backend():
 @pytest.fixture(scope="module")
 async def tab(anyio_backend, tmp_path_factory):
     """One for a module, since opening it takes as long as a test does."""
-    program = shutil.which("chromium") or shutil.which("google-chrome")
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
     if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("sudo apt install chromium")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"sudo apt install {BROWSERS[0]}")
     expect.set_options(timeout=PATIENCE_MS)
     env = {"HOME": str(tmp_path_factory.mktemp("browser")), "PATH": os.environ["PATH"]}
     async with async_playwright() as playwright:
-        launched = await playwright.chromium.launch(
-            executable_path=program, env=env, args=["--disable-gpu"]
-        )
+        flags = ["--disable-gpu"]
+        if "headless" in program:
+            flags.append("--single-process")  # else each test's page starts a renderer
+        launched = await playwright.chromium.launch(executable_path=program, env=env, args=flags)
         page = await launched.new_page(reduced_motion="reduce")
         page.set_default_timeout(PATIENCE_MS)
         yield page

@@ -80,11 +80,26 @@ async def test_another_host_name_or_origin_is_refused_even_with_the_cookie(host)
             await socket_of(client, origin="http://127.0.0.1:1")
 
 
-async def test_the_cookie_of_a_browser_is_useless_without_its_key(host):
+async def test_a_script_needs_only_its_cookie_whatever_it_accepts(host):
     async with visitor(host) as (client, link):
-        moved = await client.get(link, headers={"Accept": "text/html"})
+        await client.get(link, headers={"Accept": "text/html", "Sec-Fetch-Mode": "cors"})
+        origin = link.partition("/login")[0]
+        assert (await client.post("/rpc", json=INFO, headers={"Origin": origin})).is_success
+        async with socket_of(client, origin=origin) as socket:
+            await socket.send(json.dumps(INFO))
+            assert "result" in json.loads(await socket.recv())
+
+
+@pytest.mark.parametrize(
+    "navigation", [{"Sec-Fetch-Dest": "document"}, {"Upgrade-Insecure-Requests": "1"}]
+)
+async def test_the_cookie_of_a_browser_is_useless_without_its_key(host, navigation):
+    async with visitor(host) as (client, link):
+        moved = await client.get(link, headers=navigation)
         (key,) = parse_qs(urlsplit(moved.headers["location"]).fragment)["key"]
-        assert (await client.post("/rpc", json=INFO)).status_code == 401
+        refused = await client.post("/rpc", json=INFO)
+        assert refused.status_code == 401
+        assert "link of its own" in refused.text
         assert (await client.post("/rpc", json=INFO, headers={"Studio-Key": key})).is_success
         client.cookies.clear()
         assert (await client.post("/rpc", json=INFO, headers={"Studio-Key": key})).is_error
@@ -117,11 +132,11 @@ def test_links_and_logins_expire_and_their_file_holds_no_secret(tmp_path):
     assert not logins.admits(login)
 
 
-@pytest.mark.parametrize("damage", ["", "[]", "{}", '{"expiries": {"a": "b"}}'])
-def test_a_damaged_file_only_means_logging_in_again(tmp_path, damage):
-    (file := tmp_path / "logins.json").write_text(damage)
-    logins = Logins(file, days=1)
-    assert logins.admits(logins.redeem(logins.new_link(), with_key=False))
+def test_a_damaged_file_only_means_logging_in_again(tmp_path):
+    logins = Logins(file := tmp_path / "logins.json", days=1)
+    for damage in ("", "[]", "{}", '{"expiries": {"a": "b"}}'):
+        file.write_text(damage)
+        assert logins.admits(logins.redeem(logins.new_link(), with_key=False))
 
 
 @given(st.sampled_from(["localhost", "127.0.0.1", "[::1]", "Box.lan"]), st.integers(1, 65_535))

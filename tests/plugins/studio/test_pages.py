@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 import tomllib
 
@@ -49,6 +50,30 @@ window.Notification = class {
     close() {}
 };
 }"""
+ASK_BOTH_WAYS = """async () => {
+const body = JSON.stringify({jsonrpc: "2.0", id: 1, method: "host.info"});
+const posted = await (await fetch("/rpc", {method: "POST", body})).json();
+const socket = new WebSocket(`ws://${location.host}/rpc`);
+socket.onopen = () => socket.send(body);
+const {data} = await new Promise((done, fail) => [socket.onmessage, socket.onerror] = [done, fail]);
+socket.close();
+return [posted.result.home, JSON.parse(data).result.home];
+}"""
+
+
+async def test_the_page_reaches_rpc_but_its_cookie_elsewhere_does_not(studio, host):
+    page = studio.page
+    await studio.open("agents")
+    assert await page.evaluate(ASK_BOTH_WAYS) == [str(host.home)] * 2
+    rpc = page.url.partition("#")[0] + "rpc"
+    assert (await page.request.post(rpc)).status == 401
+
+    await host.call("studio.logout")
+    await studio.shows("Log in to Studio")
+    await page.request.get((await host.call("studio.open"))["url"])  # a cookie that needs no key
+    await page.reload()
+    await studio.shows("No agents yet")
+    studio.excuse_lost_connections()
 
 
 async def test_one_inbox_answers_the_approvals_of_all_sessions(studio, host, model):
@@ -160,6 +185,7 @@ async def test_resources_are_added_read_and_removed(studio, host):
     await expect(studio.dialog.get_by_role("alert")).to_be_visible()
     await studio.field("Configuration").fill(json.dumps({"mcpServers": {"tracker": entry}}))
     await studio.confirm("Add")
+    await host.call("mcp.list", wait=True)  # the first start imports the SDK, which takes long
     await studio.press("Tools (1)")
     await expect(studio.card("tracker").locator("dd")).to_have_text(studio.markup)
     await studio.press("Log")
@@ -176,10 +202,12 @@ async def test_resources_are_added_read_and_removed(studio, host):
     await studio.shows("Write notes.")
 
     await studio.follow("Memory")
-    await studio.field("MEMORY.md").fill("- Likes tea.\n- Likes tabs.\n")
+    await studio.field("MEMORY.md").fill("- Likes tea.\n\n## Never\n- Use tabs.\n")
     await studio.press("Save")
-    await studio.press("Forget", studio.page.locator(".list > *", has_text="Likes tabs."))
-    await expect(studio.field("MEMORY.md")).to_have_value("- Likes tea.\n")
+    await studio.press("Forget", studio.page.locator(".list > *", has_text="Never: Use tabs."))
+    await expect(studio.field("MEMORY.md")).to_have_value(
+        re.compile(r"^- Likes tea\.(?!.*tabs)", re.S)
+    )
 
 
 async def test_plugins_are_loaded_set_and_unloaded_and_their_pages_follow(studio, host):

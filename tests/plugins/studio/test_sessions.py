@@ -3,7 +3,9 @@ import json
 
 from playwright.async_api import expect
 
+from hostd.sessions.log import SessionLog
 from hostd.testing import Call, Fail, Hold, Say
+from runtime_bridge import HostError
 
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -71,6 +73,14 @@ async def test_a_task_shows_its_plan_cards_diff_and_images_and_is_rewound(studio
     await studio.press("Undo the rewind")
     await expect(page.locator(".tool")).to_have_count(3)
 
+    await studio.press("Rewind to here")
+    await studio.field("The conversation").uncheck()
+    await studio.confirm("Rewind")
+    assert file.read_text() == "-- old\n"
+    await studio.press("Undo the rewind")
+    await expect(page.get_by_text("Undo the rewind")).to_have_count(0)
+    assert file.read_text() == "select 2\n"
+
 
 async def test_a_turn_is_steered_and_stopped_and_the_runtime_changed(studio, host, model):
     async def parrot(turn):
@@ -101,7 +111,10 @@ async def test_a_turn_is_steered_and_stopped_and_the_runtime_changed(studio, hos
 async def test_markup_from_a_user_a_model_and_a_tool_stays_text(studio, host, model):
     markup = studio.markup
     (host.workspace / "page.html").write_text(markup)
-    links = "[a](javascript:window.hacked=1) ![b](http://127.0.0.1:1/b.png) <b>c</b>"
+    links = """\
+[a](javascript:window.hacked=1) [a](&#106;avascript:1) [a](data:text/html,a) [a](/login) <b>c</b>
+![b](http://127.0.0.1:1/b.png) [![d](http://127.0.0.1:1/d.png)](http://127.0.0.1:1/?e&amp;f)
+[g](<http://127.0.0.1:1/" onclick="window.hacked=1>)"""
     model.script(
         [f"{markup}\n\n{links}", Call("shell", {"command": "cat page.html; false"})],
         Fail(400, markup),
@@ -110,8 +123,31 @@ async def test_markup_from_a_user_a_model_and_a_tool_stays_text(studio, host, mo
     await studio.open(f"sessions/{session}")
     for place in ("h1", ".session-row", ".question", ".reply", ".tool", "[role=alert]"):
         await expect(studio.page.locator(place)).to_contain_text(markup)
-    await expect(studio.log.get_by_role("link")).to_have_text(["b"])
-    await expect(studio.log.locator("img, b")).to_have_count(0)
+    await expect(anchors := studio.log.locator("a")).to_have_text(["b", "d", "g"])
+    await expect(anchors.nth(1)).to_have_attribute("href", "http://127.0.0.1:1/?e&f")
+    await expect(studio.log.locator("img, b, [onclick]")).to_have_count(0)
+
+
+async def test_a_session_shows_once_it_exists_and_tells_of_a_full_disk(
+    studio, host, model, monkeypatch
+):
+    def refuse(*_):
+        raise HostError("The disk is full.")
+
+    await studio.open("sessions/late")
+    await studio.shows("This session cannot be opened")
+    await host.session(session_id="late")
+    model.script(held := Hold("Half"), "Room again.")
+    await studio.send("One")
+    await studio.shows("Half")
+    with monkeypatch.context() as patch:
+        patch.setattr(SessionLog, "append", refuse)
+        held.release()
+        await expect(studio.log.get_by_role("alert")).to_contain_text("The disk is full.")
+        await expect(studio.field("Stop")).to_have_count(0)
+    await studio.send("Two")
+    await studio.shows("Room again.")
+    await expect(studio.log.get_by_role("alert")).to_have_count(1)
 
 
 async def test_sessions_are_found_forked_exported_and_deleted(studio, host, model):

@@ -1,12 +1,14 @@
 import { render } from "preact";
 import { followApprovals } from "./core/approvals.js";
-import { connect, takeKeyFromLink } from "./core/connection.js";
+import { connect } from "./core/connection.js";
 import { html } from "./core/html.js";
+import { sendKeyWithRequests, takeKeyFromLink } from "./core/key.js";
 import { followPreferences } from "./core/preferences.js";
 import { followLocation } from "./core/router.js";
 import { Shell } from "./shell.js";
 
 takeKeyFromLink();
+sendKeyWithRequests();
 followLocation();
 followPreferences();
 followApprovals();

@@ -2,7 +2,7 @@
 // which queries ask again and subscriptions go on from where they were.
 
 import { t } from "./i18n.js";
-import { Store, stored, useStore } from "./store.js";
+import { Store, useStore } from "./store.js";
 
 /** @import { Json } from "./html.js" */
 
@@ -73,22 +73,11 @@ export function useHas() {
   return (/** @type {string} */ method) => known.has(method);
 }
 
-/** The login's second half arrives in the fragment, which no server sees. */
-export function takeKeyFromLink() {
-  const link = new URLSearchParams(location.hash.slice(1));
-  if (link.has("key")) stored("key", "").set(link.get("key") ?? "");
-  if (link.has("key") || location.pathname !== "/") {
-    history.replaceState(null, "", `/#/${link.get("page") ?? ""}`);
-  }
-}
-
 export function connect() {
-  const key = stored("key", "").value;
-  if (!/^[\w-]+$/.test(key)) return awaitLogin();
-  socket = new WebSocket(`${location.origin.replace("http", "ws")}/rpc`, ["hostd", `key.${key}`]);
+  socket = new WebSocket(`${location.origin.replace("http", "ws")}/rpc`);
   socket.onmessage = ({ data }) => receive(JSON.parse(data));
   socket.onopen = () => greet().catch(() => socket?.close());
-  socket.onclose = () => recover(key);
+  socket.onclose = recover;
 }
 
 async function greet() {
@@ -119,22 +108,20 @@ function receive({ id, method, params, result, error }) {
   else request?.resolve(result);
 }
 
-/** @param {string} key */
-async function recover(key) {
+async function recover() {
   const lost = t("The connection dropped before the answer came.");
   for (const { reject } of pending.values()) reject(new RpcError(lost, "disconnected"));
   pending.clear();
   const wasOnline = status.value === "online";
   status.set("offline");
-  if (!wasOnline && (await isRefused(key))) return awaitLogin();
+  if (!wasOnline && (await isRefused())) return awaitLogin();
   setTimeout(connect, retryMs);
   retryMs = Math.min(retryMs * 1.5, LAST_RETRY_MS);
 }
 
-/** A failed WebSocket does not say why, but a request does. @param {string} key */
-async function isRefused(key) {
-  const request = { method: "POST", headers: { "Studio-Key": key } };
-  return (await fetch("/rpc", request).catch(() => null))?.status === 401;
+/** A failed WebSocket does not say why, but a request does. */
+async function isRefused() {
+  return (await fetch("/rpc", { method: "POST" }).catch(() => null))?.status === 401;
 }
 
 /** A login in another tab serves this one too. */

@@ -294,6 +294,7 @@ export const ZH = {
   "The conversation was restored": "对话已恢复",
   "The conversation was rewound": "对话已回退",
   "The file": "文件",
+  "The end of this turn is not saved yet.": "本轮的结尾尚未保存。",
   "The files": "文件",
   "The model reads these at the start of each turn.": "模型在每一轮开始时读取这些指令。",
   "The project's policy": "项目的策略",

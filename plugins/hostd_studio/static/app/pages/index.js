@@ -1,3 +1,12 @@
+import { page as agents } from "./agents/page.js";
+import { page as approvals } from "./approvals.js";
+import { page as audit } from "./audit/page.js";
+import { page as jobs } from "./jobs/page.js";
+import { page as plugins } from "./plugins/page.js";
+import { page as resources } from "./resources/page.js";
+import { page as sessions } from "./sessions/page.js";
+import { page as settings } from "./settings/page.js";
+
 /** @import { FunctionComponent } from "preact" */
 /** @import { Route } from "../core/router.js" */
 
@@ -10,17 +19,5 @@
  * @property {FunctionComponent<Route>} View
  */
 
-// To add a page, export `page` from a module and add its line.
-const modules = await Promise.all([
-  import("./sessions/page.js"),
-  import("./approvals.js"),
-  import("./jobs/page.js"),
-  import("./agents/page.js"),
-  import("./resources/page.js"),
-  import("./plugins/page.js"),
-  import("./audit/page.js"),
-  import("./settings/page.js"),
-]);
-
 /** @type {Page[]} */
-export const PAGES = modules.map((module) => module.page);
+export const PAGES = [sessions, approvals, jobs, agents, resources, plugins, audit, settings];

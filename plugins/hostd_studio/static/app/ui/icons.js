@@ -21,7 +21,7 @@ export const ICONS = {
   rewind: "M9 5 4 10l5 5M4 10h11a5 5 0 0 1 0 10h-3",
   search: "M4 11a7 7 0 1 0 14 0 7 7 0 1 0-14 0M16 16l4 4",
   send: "M12 19V5M6 11l6-6 6 6",
-  stop: "M7 7h10v10H7z",
+  stop: "M6 6h12v12H6zM7.5 7.5h9v9h-9zM9 9h6v6H9zM10.5 10.5h3v3h-3zM12 12v0",
   terminal: "M5 7l5 5-5 5M13 17h6",
   tool: "M13 3 5 14h6l-1 7 9-11h-6z",
   trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",

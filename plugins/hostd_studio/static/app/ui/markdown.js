@@ -68,9 +68,9 @@ function one(token) {
     case "table":
       return table(token);
     case "link":
-      return anchor(token.href, all(token.tokens));
+      return anchor(token, token.tokens.map(withinLink));
     case "image":
-      return anchor(token.href, token.text || token.href);
+      return anchor(token, token.text || token.href);
     case "text":
       return token.tokens ? all(token.tokens) : decoded(token.text);
     case "html":
@@ -99,8 +99,14 @@ function table({ header, rows }) {
   </div>`;
 }
 
-/** @param {string} href @param {Children} content */
-function anchor(href, content) {
+/** A badge leads where its link does, not to its picture. @param {Token} token */
+function withinLink(token) {
+  return token.type === "image" ? token.text || token.href : all([token]);
+}
+
+/** @param {{href: string, autolink?: boolean}} link @param {Children} content */
+function anchor(link, content) {
+  const href = link.autolink ? link.href : decoded(link.href);
   if (!/^(https?:\/\/|mailto:)/i.test(href)) return content;
   return html`<a href=${href} title=${href} target="_blank" rel="noreferrer">${content}</a>`;
 }

@@ -31,13 +31,13 @@ export function DayChart({ uses, days }) {
 
 /** It is also the other chart's legend. @param {{uses: Use[]}} props */
 export function AgentChart({ uses }) {
-  const agents = totals(uses, "agent");
+  const agents = totals(uses, "agent").filter(([, amount]) => amount > 0);
   if (!agents.length) return html`<p class="muted">${t("None in this period.")}</p>`;
   return html`<div class="stack agent-chart">
     ${agents.map(
       ([agent, amount], rank) => html`<div>
         <div class="row"><span class="grow clip">${agent}</span><small>${compact(amount)}</small></div>
-        <div class="track ${colour(rank)}" style=${{ width: `${(100 * amount) / (agents[0][1] || 1)}%` }} />
+        <div class="track ${colour(rank)}" style=${{ width: `${(100 * amount) / agents[0][1]}%` }} />
       </div>`,
     )}
   </div>`;

@@ -1,4 +1,5 @@
 import { call } from "../../core/connection.js";
+import { tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
@@ -14,12 +15,12 @@ import { Loaded } from "../../ui/states.js";
 export function Memory() {
   const memory = useQuery("memory.get", {}, { everyMs: 5000 });
   const fact = (
-    /** @type {Json} */ { id, text, project, session_id },
+    /** @type {Json} */ { id, text, heading, project, session_id },
   ) => html`<div class="row" key=${id}>
     <div class="grow">
-      <p>${text}</p>
+      <p>${heading && html`<strong>${heading}: </strong>`}${text}</p>
       <small class="row">
-        <span class="clip">${project ?? t("All projects")}</span>
+        <span class="clip">${project ? tilde(project) : t("All projects")}</span>
         ${session_id && html`<a href=${link(["sessions", session_id])}>${t("Source")}</a>`}
       </small>
     </div>

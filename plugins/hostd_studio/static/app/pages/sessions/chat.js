@@ -10,10 +10,11 @@ import { Button, Select } from "../../ui/controls.js";
 import { openDialog } from "../../ui/dialog.js";
 import { ICONS } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
+import { Notice } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
 import { Composer } from "./composer.js";
 import { Entry, LiveReply } from "./entries.js";
-import { RewindDialog, UndoRewind } from "./rewind.js";
+import { RewindDialog, useUndo } from "./rewind.js";
 
 /** @import { Children, Json } from "../../core/html.js" */
 /** @import { Item, Transcript } from "./transcript.js" */
@@ -26,9 +27,10 @@ export function Chat({ session, transcript }) {
   const { session_id } = session;
   const [text, setText] = useDraft(`session.${session_id}`, "");
   const asked = useStore(approvals).filter((each) => belongsTo(each, session_id));
-  const running = Boolean(transcript.running);
+  const { unlogged } = transcript;
+  const running = Boolean(transcript.running) && !unlogged;
   const { items } = transcript.standing();
-  const last = items.at(-1);
+  const undo = useUndo(session_id, items.at(-1));
   const scroller = useRef(/** @type {HTMLElement | null} */ (null));
   const draft = useRef(text);
   draft.current = text;
@@ -46,16 +48,20 @@ export function Chat({ session, transcript }) {
   }
 
   function rewind(/** @type {Item} */ message) {
-    const offerAgain = () => draft.current || setText(message.text);
+    function rewound(/** @type {Json} */ { turns, files }) {
+      if (turns && !draft.current) setText(message.text);
+      if (!turns && files.length) undo.noteFilesRewound();
+    }
     openDialog(
-      html`<${RewindDialog} session_id=${session_id} message=${message} onRewound=${offerAgain} />`,
+      html`<${RewindDialog} session_id=${session_id} message=${message} onRewound=${rewound} />`,
     );
   }
 
   const stop = running && (() => call("turn.cancel", { session_id }));
   return html`
     <${Log} scroller=${scroller} items=${items} running=${running} onRewind=${rewind}>
-      ${!running && last?.reason === "rewind" && html`<${UndoRewind} session_id=${session_id} seq=${last.seq} />`}
+      ${unlogged && html`<${Notice} tone="bad">${unlogged.error ?? t("The end of this turn is not saved yet.")}<//>`}
+      ${!running && undo.steps > 0 && html`<${Button} onClick=${undo.run}>${t("Undo the rewind")}<//>`}
       ${asked.map((each) => html`<${ApprovalCard} key=${each.approval_id} approval=${each} />`)}
       ${running && !asked.length && html`<${LiveReply} ...${transcript.live} />`}
     <//>

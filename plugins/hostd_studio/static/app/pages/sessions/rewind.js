@@ -5,7 +5,7 @@ import { call, useHas } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
-import { Button } from "../../ui/controls.js";
+import { useDraft } from "../../core/store.js";
 import { Dialog } from "../../ui/dialog.js";
 import { Diff } from "../../ui/diff.js";
 import { bindings, Checkbox } from "../../ui/forms.js";
@@ -13,7 +13,7 @@ import { Loaded } from "../../ui/states.js";
 
 /** @import { Json } from "../../core/html.js" */
 
-/** @param {{session_id: string, message: Json, onRewound: () => void}} props */
+/** @param {{session_id: string, message: Json, onRewound: (outcome: Json) => void}} props */
 export function RewindDialog({ session_id, message, onRewound }) {
   const withFiles = useHas()("rewind.apply");
   const [parts, setParts] = useState({ conversation: true, files: true });
@@ -21,10 +21,10 @@ export function RewindDialog({ session_id, message, onRewound }) {
   const point = { session_id, turn_id: message.turn_id };
   const preview = useQuery("rewind.preview", { ...point, ...parts });
   async function rewind() {
-    await (withFiles
+    const outcome = withFiles
       ? call("rewind.apply", { ...point, ...parts })
-      : call("session.rewind", point));
-    if (parts.conversation) onRewound();
+      : call("session.rewind", point);
+    onRewound(await outcome);
   }
   const changes = (/** @type {Json} */ { diff }) =>
     diff
@@ -44,10 +44,23 @@ export function RewindDialog({ session_id, message, onRewound }) {
   <//>`;
 }
 
-/** @param {{session_id: string, seq: number}} props */
-export function UndoRewind({ session_id, seq }) {
+/**
+ * Takes back the rewinds since the last turn's end or the conversation's last rewind. One of only
+ * the files leaves no event, so those are counted here.
+ * @param {string} session_id
+ * @param {Json} [last] The conversation's last item.
+ */
+export function useUndo(session_id, last) {
   const withFiles = useHas()("rewind.undo");
-  const undo = () =>
-    withFiles ? call("rewind.undo", { session_id }) : call("session.restore", { session_id, seq });
-  return html`<${Button} onClick=${undo}>${t("Undo the rewind")}<//>`;
+  const [noted, setNoted] = useDraft(`rewinds.${session_id}`, /** @type {Json | null} */ (null));
+  const seq = last?.seq;
+  const ofFiles = noted && noted.seq === seq ? noted.count : 0;
+  const steps = ofFiles + Number(last?.reason === "rewind");
+  async function run() {
+    await (withFiles
+      ? call("rewind.undo", { session_id, steps })
+      : call("session.restore", { session_id, seq }));
+    setNoted(null);
+  }
+  return { steps, run, noteFilesRewound: () => setNoted({ seq, count: ofFiles + 1 }) };
 }

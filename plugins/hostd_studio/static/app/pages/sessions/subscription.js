@@ -15,7 +15,7 @@ export function useTranscript(session_id) {
   const [frames, setFrames] = useState(0);
   useLayoutEffect(() => {
     let current = true;
-    let caughtUp = false;
+    let catchingUp = false;
     let frame = 0;
     function draw() {
       frame ||= requestAnimationFrame(() => {
@@ -25,7 +25,7 @@ export function useTranscript(session_id) {
     }
     // Pages are much quicker than one notification for each event.
     async function catchUpAndFollow() {
-      caughtUp = false;
+      catchingUp = true;
       for (let more = true; more; ) {
         const page = await call("session.events", {
           session_id,
@@ -36,21 +36,26 @@ export function useTranscript(session_id) {
         for (const event of page.events) transcript.apply(event);
         more = page.more;
       }
-      caughtUp = true;
+      catchingUp = false;
       transcript.forgetPreview(); // it would have a gap
       draw();
       await call("session.subscribe", { session_id, after: transcript.seq });
     }
-    const follow = () => catchUpAndFollow().catch(() => {}); // the page shows session.get's error
+    // The page shows session.get's error, and the session's next change tries again.
+    const follow = () =>
+      catchUpAndFollow().catch(() => {
+        catchingUp = false;
+      });
     const stops = [
       listen("session.event", (event) => {
-        if (!caughtUp || event.session_id !== session_id) return;
+        if (catchingUp || event.session_id !== session_id) return;
         transcript.apply(event);
         draw();
       }),
-      // A session that another client closes drops its subscribers without a word.
+      // There is no subscription before a session exists, or after another client closes it.
       listen("studio.changed", (change) => {
-        if (caughtUp && change.session_id === session_id && change.seq > transcript.seq) follow();
+        const missed = change.session_id === session_id && change.seq > transcript.seq;
+        if (missed && !catchingUp) follow();
       }),
     ];
     follow();

@@ -22,11 +22,14 @@ export function Timeline({ turns: logged }) {
   if (!turns.length) return html`<${Empty} icon=${ICONS.play} title=${t("No turn has run yet")} />`;
   const total = (/** @type {(turn: Turn) => number | undefined} */ of) =>
     turns.reduce((sum, turn) => sum + (of(turn) ?? 0), 0);
+  const counted = turns.some(({ status }) => status !== "running"); // tokens come at a turn's end
+  const tokens = (/** @type {keyof Turn["usage"]} */ kind) =>
+    counted ? compact(total(({ usage }) => usage[kind])) : "–";
   const figures = [
     [t("Turns"), turns.length],
     [t("Time"), duration(total(lengthOf))],
-    [t("Tokens in"), compact(total(({ usage }) => usage.input_tokens))],
-    [t("Tokens out"), compact(total(({ usage }) => usage.output_tokens))],
+    [t("Tokens in"), tokens("input_tokens")],
+    [t("Tokens out"), tokens("output_tokens")],
   ];
   const shown = turns.slice(-limit).reverse();
   const longest = Math.max(...shown.map(lengthOf));

@@ -38,6 +38,8 @@ export class Transcript {
   running;
   /** The reply that is on its way. @type {{text: string, reasoning: string, note?: Json}} */
   live = { text: "", reasoning: "" };
+  /** A turn's end that the disk refused, until the log goes on. @type {Json | undefined} */
+  unlogged;
   /** Where each unfinished call is in `items`. @type {Map<string, number>} */
   #openCalls = new Map();
 
@@ -46,6 +48,7 @@ export class Transcript {
     if (!event.seq) return this.#preview(event);
     if (event.seq <= this.seq) return;
     this.seq = event.seq;
+    this.unlogged = undefined;
     this.#time(event);
     this.#show(/** @type {Item} */ (event));
   }
@@ -69,6 +72,7 @@ export class Transcript {
     if (event.type === "reasoning.delta") this.live = { text, reasoning: reasoning + event.text };
     if (event.type === "progress") this.live = { text, reasoning, note: event };
     if (event.type === "model.retrying") this.live = { text: "", reasoning: "", note: event };
+    if (event.type === "turn.finished") this.unlogged = event;
     if (event.type === "tool.delta") {
       this.#amend(event.call_id, ({ output = "" }) => ({
         output: (output + event.text).slice(-MAX_LIVE_OUTPUT),

@@ -50,7 +50,7 @@ function ruleRow(rule, author) {
     key === "command" ? commandLine(rule[key]) : `${key} ${rule[key]}`,
   );
   const authors = { administrator: t("Administrator"), user: t("You"), project: t("Project") };
-  return html`<div class="row">
+  return html`<div class="row rule">
     <${Status} state=${rule.decision} />
     <div class="grow">
       <code>${visible(subjects.join(", "))}</code>
