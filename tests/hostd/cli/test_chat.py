@@ -127,7 +127,8 @@ def test_one_key_approves_but_the_start_of_a_word_does_not(hostd, model):
         [approval] = client.list_approvals()["approvals"]
         client.respond(approval["approval_id"], "deny")
     chat.shows("Answered elsewhere")
-    chat.shows("Done.\n\n> yesterday")
+    chat.shows("Done.")
+    chat.shows("\n\n> yesterday")
     assert [path.name for path in hostd.folder.iterdir()] == ["second"]
 
 

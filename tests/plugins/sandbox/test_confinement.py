@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+from anyio.streams.buffered import BufferedByteReceiveStream
 
 from hostd.gate.limits import fingerprints
 from runtime_bridge import SpawnError
@@ -201,9 +202,10 @@ async def test_git_commits_and_switches_also_in_a_linked_worktree(each_box):
 async def test_the_environment_arrives_whole_and_shows_in_no_argv(box):
     env = {"ODD": "--a b\n=c", "EMPTY": ""}
     async with await box.open(
-        'printf "%s|%s" "$ODD" "${EMPTY-unset}"; sleep 60', env=env
+        'printf "%s|%s." "$ODD" "${EMPTY-unset}"; sleep 60', env=env
     ) as process:
-        assert await process.stdout.receive() == b"--a b\n=c|"
+        output = BufferedByteReceiveStream(process.stdout)
+        assert await output.receive_until(b".", 100) == b"--a b\n=c|"
         assert env["ODD"] not in psutil.Process(process.pid).cmdline()
 
 
