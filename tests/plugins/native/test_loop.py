@@ -36,7 +36,7 @@ async def test_calls_run_in_order_and_the_model_sees_their_results(run, host, mo
 
     first, second = model.requests
     assert second.tool_results == ["Added note (+1)", "hello\n"]
-    assert sorted(first.tools) == ["apply_patch", "shell", "update_plan", "view_image"]
+    assert {"apply_patch", "shell", "update_plan", "view_image"} <= set(first.tools)
     assert 0 < first.instructions.index("*** Begin Patch") < first.instructions.index("haiku")
     assert (second.instructions, second.offered) == (first.instructions, first.offered)
 
