@@ -4,7 +4,6 @@ jsonrpcserver dispatches each request and shapes its response. Parsing, validati
 done here: its own batch code breaks anyio's shields, and one bad member rejects the whole batch.
 """
 
-import inspect
 from typing import Any
 
 import anyio
@@ -17,7 +16,7 @@ from ..lean_imports import without_init
 from ..wire import decode_line, encode_line
 
 with without_init("jsonrpcserver"):  # which loads jsonschema and an HTTP server
-    from jsonrpcserver.async_dispatcher import dispatch_request
+    from jsonrpcserver.async_dispatcher import call
     from jsonrpcserver.dispatcher import create_request, to_response
     from jsonrpcserver.response import to_serializable_one
     from jsonrpcserver.result import Error, Result, Success
@@ -82,7 +81,7 @@ class Dispatcher:
             return encode_line(refusal("invalid_request", flaw, _valid_id(request_id)))
         request = create_request(message)
         context = self._registry, request.method, request.params, caller
-        _, result = await dispatch_request({request.method: _invoke}, context, request)
+        result = await call(request, context, _invoke)
         if "id" not in message:
             return None
         try:
@@ -101,10 +100,6 @@ async def _invoke(context: tuple[Registry, str, Params, Caller], /, *_: Any, **_
         structlog.get_logger().exception("method failed", method=context[1])
         message = f"{context[1]} failed with {type(error).__name__}. The daemon's log has the rest."
         return Error(*_error_fields(HostError(message, kind="internal")))
-
-
-# jsonrpcserver would otherwise work the signature out again for every request.
-_invoke.__signature__ = inspect.signature(_invoke)  # type: ignore[attr-defined]
 
 
 def _flaw(message: Any) -> str | None:

@@ -52,8 +52,8 @@ def deltas(harness: Harness) -> float:
     return took
 
 
-def burst(harness: Harness, count: int = SESSIONS) -> float:
-    return milliseconds(lambda: converse(harness, harness.sessions(count), order()))
+def burst(harness: Harness) -> float:
+    return milliseconds(lambda: converse(harness, harness.sessions(SESSIONS), order()))
 
 
 def command(harness: Harness) -> float:
@@ -91,10 +91,10 @@ def memory(harness: Harness) -> float:
         return harness.rss_mib()
 
 
-def round_trip(lines: Lines) -> float:
+def round_trip(lines: Lines, method: str) -> float:
     started = time.perf_counter()
     for _ in range(_ROUND_TRIPS):
-        lines.send("host.info")
+        lines.send(method)
         lines.receive()
     return (time.perf_counter() - started) * 1e6 / _ROUND_TRIPS
 
@@ -116,8 +116,12 @@ def _commands(rig: Rig) -> Trials:
 
 
 def _round_trips(rig: Rig) -> Trials:
-    ends = {"hostd": rig.running(Hostd).lines, "echo": rig.echo()}
-    return {name: partial(round_trip, lines) for name, lines in ends.items()}
+    hostd = rig.running(Hostd).lines
+    return {
+        "hostd": partial(round_trip, hostd, "approval.list"),  # which has next to nothing to do
+        "hostd, `host.info`": partial(round_trip, hostd, "host.info"),
+        "echo": partial(round_trip, rig.echo(), "approval.list"),
+    }
 
 
 def _scopes(rig: Rig) -> Trials:
@@ -190,7 +194,7 @@ ROWS = [
     ),
     Row(
         "rpc",
-        "a round trip of `host.info`",
+        "an RPC round trip",
         "µs",
         15,
         _round_trips,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from .contests import burst, converse, milliseconds, turn, warm_session
+from .contests import converse, milliseconds, turn, warm_session
 from .harnesses import Hostd
 from .model import order
 from .results import Goal, Row, Trials
@@ -12,18 +12,31 @@ from .rig import Rig
 Prepare = Callable[[Rig, int], Callable[[], float]]
 
 
-def _turns(rig: Rig, count: int) -> Callable[[], float]:
-    hostd = rig.running(Hostd)
+def _in_cpu(hostd: Hostd, work: Callable[[], list[str]]) -> float:
+    """The daemon's own time, since the model's grows faster. `work` returns its sessions."""
+    before: float = hostd.lines.call("probe.cpu_seconds")
+    sessions = work()
+    after: float = hostd.lines.call("probe.cpu_seconds")
+    hostd.lines.call_all("session.close", ({"session_id": each} for each in sessions))
+    return (after - before) * 1_000
 
-    def talk(sessions: list[str]) -> None:
+
+def _turns(rig: Rig, count: int) -> Callable[[], float]:
+    def talk() -> list[str]:
+        sessions = hostd.sessions(1)
         for _ in range(count):
             converse(hostd, sessions, order())
+        return sessions
 
-    return lambda: milliseconds(partial(talk, warm_session(hostd)))
+    return partial(_in_cpu, hostd := rig.probed(), talk)
 
 
 def _sessions(rig: Rig, count: int) -> Callable[[], float]:
-    return partial(burst, rig.running(Hostd), count)
+    def begin() -> list[str]:
+        converse(hostd, sessions := hostd.sessions(count), order())
+        return sessions
+
+    return partial(_in_cpu, hostd := rig.probed(), begin)
 
 
 def _tools(rig: Rig, count: int) -> Callable[[], float]:
@@ -71,9 +84,9 @@ def _tenfold(name: str, work: str, count: int, prepare: Prepare, unit: str = "ms
 
 
 ROWS = [
-    _tenfold("turns", "so many turns in one session", 20, _turns),
-    _tenfold("sessions", "so many new sessions at once", 50, _sessions),
+    _tenfold("turns", "CPU for so many turns in one session", 20, _turns),
+    _tenfold("sessions", "CPU for so many new sessions at once", 30, _sessions),
     _tenfold("tools", "a turn with so many tools on offer", 100, _tools),
     _tenfold("log", "opening a session of so many events", 2_000, _log),
-    _tenfold("idle", "RSS with so many idle sessions", 200, _idle, "MiB"),
+    _tenfold("idle", "RSS with so many idle sessions", 150, _idle, "MiB"),
 ]

@@ -27,6 +27,7 @@ def hostd_setup(bridge: RuntimeBridge) -> None:
         for number in range(count):
             tools.add_tool(f"look_up_{number}", look_up)
 
+    bridge.add_method("probe.cpu_seconds", lambda: time.process_time())
     bridge.add_method("probe.cycle_scopes", cycle_scopes)
     bridge.add_method("probe.offer_tools", offer_tools)
 
