@@ -32,7 +32,7 @@ async def tab(anyio_backend, tmp_path_factory):
         if "headless" in program:
             flags.append("--single-process")  # else each test's page starts a renderer
         launched = await playwright.chromium.launch(executable_path=program, env=env, args=flags)
-        page = await launched.new_page(reduced_motion="reduce")
+        page = await launched.new_page(reduced_motion="reduce", device_scale_factor=0.25)
         page.set_default_timeout(PATIENCE_MS)
         yield page
         await launched.close()
