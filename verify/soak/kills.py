@@ -75,7 +75,7 @@ async def _live(traffic: Traffic, sessions: dict[int, str], events: float) -> No
             group.start_soon(administrator)
             for number in range(SESSIONS):
                 group.start_soon(user, number)
-            while len(told) < events:  # noqa: ASYNC110
+            while len(told) < events:
                 await anyio.sleep(0.01)
             traffic.daemon.kill()
 
