@@ -112,7 +112,7 @@ class Launch:
 async def import_sdk() -> None:
     """In a thread, since it takes a second that turns must not wait out."""
     for module in ("mcp", "mcp.client.oauth", "mcp.client.sse", "jsonschema"):
-        await anyio.to_thread.run_sync(importlib.import_module, module)
+        await anyio.to_thread.run_sync(importlib.import_module, module, abandon_on_cancel=True)
 
 
 def address_of(url: str) -> str:
