@@ -82,11 +82,8 @@ def the_wheel_is_the_product(check: Check, build: Build) -> None:
     check.equal(untyped, [], "the list of packages without py.typed")
 
 
-def at_lower_bounds(build: Build, folder: Path) -> tuple[str, Path]:
+def at_lower_bounds(build: Build, folder: Path) -> list[str]:
     """Options for uv that hold each dependency to the oldest version that hostd allows."""
     project = tomllib.loads((build.clone / "pyproject.toml").read_text())["project"]
-    pins = [
-        re.sub(r"\[.*\]|,<.*", "", each).replace(">=", "==") for each in project["dependencies"]
-    ]
-    (file := folder / "lower-bounds.txt").write_text("\n".join(pins))
-    return "--constraints", file
+    (file := folder / "direct.txt").write_text("\n".join(project["dependencies"]))
+    return ["--resolution", "lowest-direct", "--with-requirements", str(file)]
