@@ -57,10 +57,11 @@ class Learner:
         self._models = models
         self._policy = policy
         self._changed = asyncio.Event()
+        self._storage = bridge.child("backlog")  # made before `run` starts, so closed after it ends
 
     @cached_property
     def backlog(self) -> Backlog:
-        return Backlog(self._bridge)
+        return Backlog(self._storage)
 
     def note_activity(self, event: Event) -> None:
         due = time.time() + self._settings.idle_seconds
