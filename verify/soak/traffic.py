@@ -38,6 +38,8 @@ class Traffic:
         daemon.add_providers("stream_idle_timeout_ms = 10000\nrequest_max_retries = 6")
         daemon.configure(f"[mcp_servers.marks]\ncommand = {json.dumps(daemon.python)}")
         daemon.configure(f"args = {json.dumps(arguments)}")
+        # Or else it would open the sessions of earlier waves while the daemon is measured at rest.
+        daemon.configure("[plugins.memory]\nidle_seconds = 86400")
         if codex:
             daemon.configure(f"[plugins.codex]\ncommand = {json.dumps(str(codex))}")
             daemon.configure("max_servers = 4")

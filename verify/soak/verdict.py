@@ -44,8 +44,9 @@ def judge(report: Report, part: str, traffic: Traffic) -> None:
         with report.check(f"{part}: {promise}") as check:
             check.equal(list(breaches(evidence))[:3], [], "what breaks this")
     with report.check(f"{part}: control: each promise breaks on forged evidence") as check:
+        saved = pickle.dumps(evidence)  # faster to copy from than deepcopy is
         for promise, forge in _FORGERIES.items():
-            forge(forged := pickle.loads(pickle.dumps(evidence)))  # faster than deepcopy
+            forge(forged := pickle.loads(saved))
             check.expect(list(PROMISES[promise](forged)), f"'{promise}' can fail")
 
 
