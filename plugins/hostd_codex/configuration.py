@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from runtime_bridge import Limits, Turn
@@ -95,8 +96,16 @@ def missing_paths(limits: Limits) -> list[Path]:
     """Where a sandbox that is killed may leave its empty stand-ins."""
     paths = (*limits.read_only, *limits.unreadable)
     within = (path for path in paths if any(map(path.is_relative_to, limits.writable)))
-    missing = {up for path in within for up in (path, *path.parents) if not os.path.lexists(up)}
+    missing = {up for path in within for up in (path, *path.parents) if _is_missing(up)}
     return sorted(missing, reverse=True)
+
+
+def _is_missing(path: Path) -> bool:
+    """Or it is the stand-in of another turn, which may be gone again by the time this one acts."""
+    with suppress(OSError):
+        if path.name in (".git", ".hostd") and not any(path.iterdir()):
+            return True
+    return not os.path.lexists(path)
 
 
 def _first_missing(path: Path) -> Path:
