@@ -16,7 +16,7 @@ from types import ModuleType
 def without_init(package: str) -> Iterator[None]:
     """Within the block, importing a module of `package` does not run the package's `__init__`."""
     spec = importlib.util.find_spec(package)
-    with _standing_in({package: spec and importlib.util.module_from_spec(spec)}):
+    with _standing_in({package: importlib.util.module_from_spec(spec) if spec else None}):
         yield
 
 

@@ -162,7 +162,7 @@ def main() -> int:
         environment = scratch_environment(FOLDER)
         os.environ.clear()
         os.environ.update(environment)
-        with mock.patch("socket.gethostname", lambda: "example"):  # a job names its Host
+        with mock.patch("socket.gethostname", return_value="example"):  # a job names its Host
             anyio.run(_make)
         with tarfile.open(FOLDER / "stored.tar", "w") as tar:  # uncompressed, for the secret scan
             for name in ("answers.json", "home", "workspace"):
