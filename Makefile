@@ -26,7 +26,7 @@ demo: setup ## Play a whole job offline, with a scripted model
 	@$(BIN)/python -m verify.demo
 
 test: setup-dev ## Run the tests
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist loadfile
 
 lint: setup-dev node_modules ## Check style, types, imports and dependencies (Studio's front end takes Node)
 	$(BIN)/ruff check

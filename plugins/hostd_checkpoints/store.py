@@ -126,9 +126,10 @@ class Store:
     def _recent_refusal(self, root: Path) -> str | None:
         """Finding out that a folder is too large is slow, so it is not done in every turn."""
         folder, since = self._folder_of(root).name, time.time() - REST_AFTER_TOO_LARGE
+        tidied = last_tidied(root) + 1  # a file's time lags behind the clock
         row = self._database.execute(
             "SELECT problem FROM checkpoints WHERE name = ? AND time > ? OR name = ? AND time > ?",
-            [f"slow:{folder}", since, f"large:{folder}", max(since, last_tidied(root))],
+            [f"slow:{folder}", since, f"large:{folder}", max(since, tidied)],
         ).fetchone()
         return str(row["problem"]) if row else None
 

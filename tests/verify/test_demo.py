@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 
 def python(tmp_path, *arguments):
     return subprocess.run(
@@ -29,6 +31,7 @@ def test_the_demo_fixes_and_opens_a_pull_request_and_leaves_nothing(tmp_path_fac
     assert not any(scratch.iterdir())
 
 
+@pytest.mark.slow
 def test_the_demo_fails_if_the_model_only_claims_success(tmp_path):
     demo = python(tmp_path, "-c", "from verify.demo import main; exit(main(['All fixed.']))")
     assert demo.returncode == 1

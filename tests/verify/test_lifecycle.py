@@ -27,6 +27,7 @@ def test_lifecycle(scenario):
     assert check.held
 
 
+@pytest.mark.slow
 def test_the_eight_retry_scenarios():
     with Daemon(config=retry.CONFIG) as daemon:
         for scenario in retry.SCENARIOS:

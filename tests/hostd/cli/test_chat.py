@@ -84,7 +84,7 @@ def test_the_composer_takes_lines_pastes_files_pictures_and_history(hostd, model
     assert "image/gif;base64,R0lGODlh" in json.dumps(model.requests[1].body)
     again = hostd.chat()
     again.send(UP)
-    again.shows("what is this?")
+    again.until(lambda screen: "whatisthis?" in "".join(screen.split()))  # wherever it wraps
     assert (hostd.home / "history").stat().st_mode & 0o777 == 0o600
 
 

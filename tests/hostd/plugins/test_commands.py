@@ -43,6 +43,7 @@ def offline():
         yield daemon
 
 
+@pytest.mark.slow
 def test_a_new_project_passes_its_tests_and_the_check(offline):
     assert offline.cli("plugin", "new", "my-weather").returncode == 0
     tested = subprocess.run(
@@ -120,6 +121,7 @@ def wheel(folder, version):
     return str(path)
 
 
+@pytest.mark.slow
 def test_an_installed_package_loads_and_upgrades_with_no_restart(tmp_path):
     """In an environment of its own that sees this one, with uv if it is on PATH and else pip."""
     venv.create(tmp_path / "env", symlinks=True)

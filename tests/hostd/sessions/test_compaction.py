@@ -40,6 +40,7 @@ async def test_a_history_past_the_window_is_compacted_in_pieces(tmp_path, model,
         assert survivor in model.requests[-1].text
 
 
+@pytest.mark.slow
 async def test_a_500_turn_session_with_a_small_window_keeps_its_task(tmp_path, model):
     model.default = small_model(lambda request: "Done with that part. " * 12)
     async with ScratchHost(tmp_path, model, f"model_context_window = {WINDOW}") as host:

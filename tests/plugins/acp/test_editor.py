@@ -153,6 +153,7 @@ async def far(tmp_path, model):
         yield host
 
 
+@pytest.mark.slow
 async def test_a_remote_host_keeps_the_history_and_only_cards_are_written_here(host, far, model):
     entry = {
         "command": HOSTD,

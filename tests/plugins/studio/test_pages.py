@@ -3,6 +3,7 @@ import re
 import sys
 import tomllib
 
+import pytest
 from playwright.async_api import expect
 
 from hostd.testing import Call, Fail, Hold
@@ -210,6 +211,7 @@ async def test_resources_are_added_read_and_removed(studio, host):
     )
 
 
+@pytest.mark.slow
 async def test_plugins_are_loaded_set_and_unloaded_and_their_pages_follow(studio, host):
     (file := host.workspace / "greeter.py").write_text(PLUGIN)
     await studio.open("plugins")

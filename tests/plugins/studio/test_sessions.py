@@ -1,6 +1,7 @@
 import base64
 import json
 
+import pytest
 from playwright.async_api import expect
 
 from hostd.sessions.log import SessionLog
@@ -178,6 +179,7 @@ async def test_sessions_are_found_forked_exported_and_deleted(studio, host, mode
     await expect(rows).to_have_count(2)
 
 
+@pytest.mark.slow
 async def test_a_page_loses_no_event_and_no_draft_to_a_reload_or_a_restart(studio, host, model):
     model.script(held := Hold("Half", then=" and half."), "While away.", "After all.")
     await studio.open(f"sessions/{(session := await host.session())}")
