@@ -5,7 +5,7 @@ BIN := .venv/bin
 TASK ?= How many files are in this folder?
 EXTRAS ?= local
 
-.PHONY: help run install demo test lint format verify bench release-check snapshots clean setup setup-dev
+.PHONY: help run install demo test test-slow lint format verify bench release-check snapshots clean setup setup-dev
 
 help: ## List these targets
 	@grep -E '^[a-z%-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -27,6 +27,9 @@ demo: setup ## Play a whole job offline, with a scripted model
 
 test: setup-dev ## Run the tests
 	$(BIN)/pytest -q -n 3 --dist loadfile
+
+test-slow: setup-dev ## Run the tests that `make test` leaves out
+	$(BIN)/pytest -q -n 3 --dist loadfile -m slow
 
 lint: setup-dev node_modules ## Check style, types, imports and dependencies (Studio's front end takes Node)
 	$(BIN)/ruff check

@@ -77,7 +77,7 @@ class Jobs:
         return (self.host.workspace / "effect").read_text()
 
 
-@pytest.fixture(params=["local", "fleet"])
+@pytest.fixture(params=["local", pytest.param("fleet", marks=pytest.mark.slow)])
 async def jobs(request, tmp_path, model, temporal_if_installed):
     config = "[plugins.jobs]\n"
     async with AsyncExitStack() as stack:
@@ -94,7 +94,9 @@ async def jobs(request, tmp_path, model, temporal_if_installed):
         yield Jobs(host, desk or host)
 
 
-fleet_only = pytest.mark.parametrize("jobs", ["fleet"], indirect=True)
+fleet_only = pytest.mark.parametrize(
+    "jobs", [pytest.param("fleet", marks=pytest.mark.slow)], indirect=True
+)
 local_only = pytest.mark.parametrize("jobs", ["local"], indirect=True)
 
 

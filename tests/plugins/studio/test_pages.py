@@ -3,7 +3,6 @@ import re
 import sys
 import tomllib
 
-import pytest
 from playwright.async_api import expect
 
 from hostd.testing import Call, Fail, Hold
@@ -28,6 +27,8 @@ PLUGIN = """\
 from pydantic import BaseModel
 
 from runtime_bridge import hookimpl
+
+pytestmark = pytest.mark.slow
 
 
 class Settings(BaseModel):
@@ -211,7 +212,6 @@ async def test_resources_are_added_read_and_removed(studio, host):
     )
 
 
-@pytest.mark.slow
 async def test_plugins_are_loaded_set_and_unloaded_and_their_pages_follow(studio, host):
     (file := host.workspace / "greeter.py").write_text(PLUGIN)
     await studio.open("plugins")

@@ -8,6 +8,8 @@ from hostd.sessions.log import SessionLog
 from hostd.testing import Call, Fail, Hold, Say
 from runtime_bridge import HostError
 
+pytestmark = pytest.mark.slow
+
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
@@ -179,7 +181,6 @@ async def test_sessions_are_found_forked_exported_and_deleted(studio, host, mode
     await expect(rows).to_have_count(2)
 
 
-@pytest.mark.slow
 async def test_a_page_loses_no_event_and_no_draft_to_a_reload_or_a_restart(studio, host, model):
     model.script(held := Hold("Half", then=" and half."), "While away.", "After all.")
     await studio.open(f"sessions/{(session := await host.session())}")
