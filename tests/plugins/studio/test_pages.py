@@ -3,9 +3,12 @@ import re
 import sys
 import tomllib
 
+import pytest
 from playwright.async_api import expect
 
 from hostd.testing import Call, Fail, Hold
+
+pytestmark = pytest.mark.slow
 
 SERVER = """\
 import json, sys
@@ -27,8 +30,6 @@ PLUGIN = """\
 from pydantic import BaseModel
 
 from runtime_bridge import hookimpl
-
-pytestmark = pytest.mark.slow
 
 
 class Settings(BaseModel):
