@@ -1,6 +1,6 @@
 """What runtimes, providers and tools report while a turn runs."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias
 
 Event: TypeAlias = dict[str, Any]
@@ -38,6 +38,7 @@ class Retrying:
 
     kind: str
     message: str
+    _: KW_ONLY
     attempt: int
     max_attempts: int
     delay: float
@@ -55,7 +56,7 @@ class PlanUpdated:
     explanation: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
     """The tokens of one model request. Cached ones count as input, reasoning ones as output."""
 
@@ -66,10 +67,10 @@ class Usage:
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.reasoning_tokens + other.reasoning_tokens,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
         )
 
 

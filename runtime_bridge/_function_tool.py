@@ -35,4 +35,4 @@ def function_tool(
 
     run.__qualname__ = effects.__qualname__ = name  # as the census shows a running call
     spec = ToolSpec(name, signature.description, signature.input_schema)
-    return Tool(spec, run, effects, essential)
+    return Tool(spec, run, effects, essential=essential)

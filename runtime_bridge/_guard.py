@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
@@ -47,6 +47,7 @@ class Policy(Protocol):
 class SandboxStatus:
     backend: str | None
     """None if no back end works here."""
+    _: KW_ONLY
     enforces_hosts: bool = False
     """A process can be held to the proxy."""
     not_enforced: tuple[str, ...] = ()

@@ -26,7 +26,7 @@ def base_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
     }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Reach:
     """What a confined tree may connect to, besides the servers that it starts itself."""
 
@@ -39,7 +39,7 @@ class Reach:
     except_folders: Sequence[os.PathLike[str]] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Confinement:
     """Linux restrictions that hold for the child and all its descendants."""
 

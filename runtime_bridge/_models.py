@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
 from ._errors import HostError
@@ -32,6 +32,7 @@ class ModelRoute:
     wire_api: str
     """The name under which a plugin registered the provider that speaks to it."""
     model: str
+    _: KW_ONLY
     base_url: str = ""
     api_key: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -55,6 +56,7 @@ class ModelRequest:
     route: ModelRoute
     instructions: str
     surface: Sequence[SurfaceItem]
+    _: KW_ONLY
     tools: Sequence[ToolSpec] = ()
     cache_key: str | None = None
     """The same for all requests that share a prefix."""
@@ -64,12 +66,13 @@ class ModelRequest:
 class ModelResponse:
     message: Message
     """Each of its calls has an id that no earlier call on the surface has."""
+    _: KW_ONLY
     usage: Usage = field(default_factory=Usage)
     truncated: bool = False
     """The model ran into its output limit."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ModelInfo:
     """What a provider knows of a route without making a request."""
 

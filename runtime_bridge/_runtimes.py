@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -25,6 +25,7 @@ class ToolStarted:
     tool: str
     arguments: Mapping[str, Any]
     effects: Effects = field(default_factory=Effects)
+    _: KW_ONLY
     card_only: bool = False
     """A remote harness keeps the history, so no observation is written."""
 
@@ -36,6 +37,7 @@ class ToolFinished:
     call_id: str
     status: ToolStatus
     output: str = ""
+    _: KW_ONLY
     error: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)
 
@@ -52,6 +54,7 @@ class Authorization:
     allowed: bool
     reason: str = ""
     """Why not, in words for the model."""
+    _: KW_ONLY
     sandboxed: bool = True
     """False only if the action was allowed out of the sandbox."""
     network: Network = "none"

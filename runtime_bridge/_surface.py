@@ -1,7 +1,7 @@
 """What the model sees of a session: messages and tool results, in a form that no vendor owns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias
 
 ToolStatus: TypeAlias = Literal["completed", "failed", "denied", "interrupted", "unknown"]
@@ -43,6 +43,7 @@ class ProviderData:
 class Message:
     role: Literal["user", "assistant"]
     parts: tuple[Part, ...] = ()
+    _: KW_ONLY
     calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
     provider_data: ProviderData | None = None

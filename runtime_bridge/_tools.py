@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
@@ -62,6 +62,7 @@ class Limits:
     """What a session's actions may touch. All paths are absolute, with symlinks resolved."""
 
     mode: SandboxMode
+    _: KW_ONLY
     writable: tuple[Path, ...] = ()
     read_only: tuple[Path, ...] = ()
     """Exceptions within `writable`."""
@@ -99,6 +100,7 @@ class Effects:
 
     kind: Literal["internal", "command", "patch", "external"] = "internal"
     """Where no rule speaks, this picks the default. `external` sends data off the machine."""
+    _: KW_ONLY
     command: tuple[str, ...] | str | None = None
     """An argv, or a line for the shell."""
     cwd: Path | None = None
@@ -115,7 +117,7 @@ class Effects:
     """What the approver and the audit record should also know."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Action:
     """A call on its way through the gate."""
 
@@ -139,6 +141,7 @@ class ToolOutput:
     """What a tool returns when a string is not enough."""
 
     text: str
+    _: KW_ONLY
     failed: bool = False
     images: tuple[Image, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -211,6 +214,7 @@ class Tool:
     run: Callable[[Mapping[str, Any], ToolContext], Awaitable[ToolOutput]]
     inspect: Callable[[Mapping[str, Any], ToolContext], Awaitable[Effects]]
     """Checks the arguments and says what `run` would do, without doing it."""
+    _: KW_ONLY
     essential: bool = False
     """Offered even to a model with a small window."""
     deferred: bool = False

@@ -76,7 +76,7 @@ def session_limits(
         *(_configured(path, root, user).resolve() for path in unreadable),
     )
     if mode == "read-only":
-        return Limits(mode, (temp_dir,), unreadable=hidden, temp=temp_dir)
+        return Limits(mode, writable=(temp_dir,), unreadable=hidden, temp=temp_dir)
     git_folders = own_folders(root)
     controls = [path for folder in git_folders for path in _below(folder, CONTROLS)]
     controls.append(root / ".hostd")

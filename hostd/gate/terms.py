@@ -91,7 +91,15 @@ class Terms:
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
     ) -> Action:
         agent = self.agent.name if self.agent else None
-        return Action(self.session.id, call_id, tool, arguments, effects, self.turn_id, agent)
+        return Action(
+            session_id=self.session.id,
+            call_id=call_id,
+            tool=tool,
+            arguments=arguments,
+            effects=effects,
+            turn_id=self.turn_id,
+            agent=agent,
+        )
 
     def shown(self, action: Action) -> Event:
         """What people see of an action."""

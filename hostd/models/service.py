@@ -100,7 +100,11 @@ class ModelService:
                     if attempt > 1:
                         error.args = (f"{error} (gave up after {attempt} attempts)",)
                     raise
-                on_delta(Retrying(error.kind, str(error), attempt, attempts, delay))
+                on_delta(
+                    Retrying(
+                        error.kind, str(error), attempt=attempt, max_attempts=attempts, delay=delay
+                    )
+                )
             await anyio.sleep(delay)
         raise AssertionError("unreachable")
 

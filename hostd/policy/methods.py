@@ -101,7 +101,7 @@ class PolicyMethods:
         folder = working_folder(cwd) if cwd else Path("/")
         if command is not None:
             line = command if isinstance(command, str) else tuple(command)
-            tool, effects = "shell", Effects("command", line, folder, escalate=escalate)
+            tool, effects = "shell", Effects("command", command=line, cwd=folder, escalate=escalate)
         elif path is not None and access == "write":
             tool, effects = "apply_patch", Effects("patch", writes=(resolved(folder, path),))
         elif path is not None:
@@ -112,7 +112,14 @@ class PolicyMethods:
             effects = Effects("external" if "." in (tool or "") else "internal")
         judge = self._setup.guard.judge
         standing = self._setup.standing_of(Settings(str(folder), agent))
-        action = Action("", "check", tool or "", {}, effects, agent=agent)
+        action = Action(
+            session_id="",
+            call_id="check",
+            tool=tool or "",
+            arguments={},
+            effects=effects,
+            agent=agent,
+        )
         _, ruling = await judge.weigh(standing, action, judge.book(standing))
         return {
             "decision": ruling.decision,

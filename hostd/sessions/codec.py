@@ -47,13 +47,13 @@ def decode_item(fields: Event) -> SurfaceItem:
     return Message(
         fields["role"],
         parts,
-        tuple(
+        calls=tuple(
             ToolCall(_text(call["call_id"]), _text(call["name"]), _text(call["arguments"]))
             for call in fields.get("calls", ())
         ),
-        _text(fields.get("reasoning", "")),
-        ProviderData(data["origin"], data["data"]) if data else None,
-        fields.get("source"),
+        reasoning=_text(fields.get("reasoning", "")),
+        provider_data=ProviderData(data["origin"], data["data"]) if data else None,
+        source=fields.get("source"),
     )
 
 

@@ -146,7 +146,9 @@ class TurnHandle:
         route = await self.route()
         await self._compact_if_near_window(route)
         for attempt in itertools.count(1):
-            request = ModelRequest(route, instructions, self.surface, self.tools(), self.session_id)
+            request = ModelRequest(
+                route, instructions, self.surface, tools=self.tools(), cache_key=self.session_id
+            )
             try:
                 response = await self._setup.models.complete(request, self.emit)
                 break
@@ -216,7 +218,7 @@ class TurnHandle:
                     self._partial_text.clear()
             case PlanUpdated():
                 terms.record("plan.updated", **asdict(event))
-            case ToolStarted(call_id, tool, arguments, effects, card_only):
+            case ToolStarted(call_id, tool, arguments, effects, card_only=card_only):
                 card = gate.observe_start(terms, terms.action(call_id, tool, arguments, effects))
                 if not card_only:
                     observations.begin(self._session, card)

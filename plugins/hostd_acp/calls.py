@@ -86,7 +86,9 @@ class Call:
     def effects(self, cwd: Path) -> Effects:
         if command := self.command:
             reason = self.arguments.get("justification")
-            return Effects("command", command, cwd, justification=reason and str(reason))
+            return Effects(
+                "command", command=command, cwd=cwd, justification=reason and str(reason)
+            )
         edited = [part.path for part in self.content if part.type == "diff"]
         named = dict.fromkeys([*edited, *(location.path for location in self.locations)])
         paths = tuple(Path(os.path.realpath(cwd / path)) for path in named if "\0" not in path)

@@ -110,5 +110,7 @@ class Desk:
         if self._launch.entry.remote:
             # The far side wants a person's word, and no sandbox of this Host's holds it.
             note = f"It runs on the far side of the harness {self._launch.name}."
-            return Effects("external", effects.command, diff=effects.diff, escalate=True, note=note)
+            return Effects(
+                "external", command=effects.command, diff=effects.diff, escalate=True, note=note
+            )
         return effects if self.actions.sandbox else replace(effects, escalate=True)

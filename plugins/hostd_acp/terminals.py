@@ -64,7 +64,7 @@ class Terminals:
         cwd = Path(os.path.realpath(turn.cwd / (request.cwd or ".")))
         # A plain command line is shown and judged as it was written.
         command = request.command if argv[1:] == ("-c", request.command) else argv
-        effects = Effects("command", command, cwd)
+        effects = Effects("command", command=command, cwd=cwd)
         permit = await self._actions.permit("shell", {"command": command}, effects)
         try:
             process = await self._actions.open_process(

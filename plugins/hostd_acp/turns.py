@@ -62,7 +62,7 @@ async def _start(plugin: RuntimeBridge, pool: Pool, launch: Launch, desk: Desk) 
     sandbox = launch.sandbox
     if sandbox is None and launch.limits.mode != "danger-full-access":
         note = "No sandbox is available, so the harness and all that it does would run unconfined."
-        effects = Effects("command", launch.argv, launch.cwd, note=note)
+        effects = Effects("command", command=launch.argv, cwd=launch.cwd, note=note)
         permit = await desk.actions.permit("harness", {"name": launch.name}, effects)
         desk.report.finish(permit.call_id, "completed", "It may run unconfined.")
     audit = await plugin.require("audit")
@@ -140,7 +140,14 @@ def _conclude(turn: Turn, launch: Launch, desk: Desk, response: schema.PromptRes
     desk.report.end_message(truncated=response.stop_reason == "max_tokens")
     if used := response.usage:
         cached, reasoning = used.cached_read_tokens or 0, used.thought_tokens or 0
-        turn.emit(Usage(used.input_tokens, used.output_tokens, cached, reasoning))
+        turn.emit(
+            Usage(
+                input_tokens=used.input_tokens,
+                output_tokens=used.output_tokens,
+                cached_tokens=cached,
+                reasoning_tokens=reasoning,
+            )
+        )
         turn.emit(Usage())  # that was the sum of many requests, and no measure of the window
     if failure := _FAILURES.get(response.stop_reason):
         raise HostError(f"The harness {launch.name} {failure}.", kind="harness_failed")

@@ -144,8 +144,8 @@ class Gateway:
             self._route,
             "\n\n".join(filter(None, (params.get("instructions"), instructions))),
             [self._as_told(item) for item in surface],
-            list(self._offered(params.get("tools", []))),
-            self._turn.session_id,
+            tools=list(self._offered(params.get("tools", []))),
+            cache_key=self._turn.session_id,
         )
         response = await self._models.complete(request, self._turn.emit)
         self._log(response.message)

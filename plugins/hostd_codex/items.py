@@ -128,7 +128,7 @@ def _unseal(seal: str) -> Message:
 def _pop_answer(surface: list[SurfaceItem], *, unless_spoken: bool) -> Message:
     """The assistant message that the next item goes on with, or else a new one."""
     match surface[-1:]:
-        case [Message("assistant", parts, calls) as last] if not (
+        case [Message("assistant", parts, calls=calls) as last] if not (
             unless_spoken and (parts or calls)
         ):
             surface.pop()

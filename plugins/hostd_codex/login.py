@@ -101,12 +101,22 @@ class OpenAI:
                 self._turn.emit(Message("assistant", (Text(text),), reasoning=reasoning))
             case "thread/tokenUsage/updated", {"tokenUsage": {"last": last}}:
                 self._retries = 0
-                names = ("input", "output", "cachedInput", "reasoningOutput")
-                self._turn.emit(Usage(*(last[f"{name}Tokens"] for name in names)))
+                self._turn.emit(
+                    Usage(
+                        input_tokens=last["inputTokens"],
+                        output_tokens=last["outputTokens"],
+                        cached_tokens=last["cachedInputTokens"],
+                        reasoning_tokens=last["reasoningOutputTokens"],
+                    )
+                )
             case "error", {"willRetry": True, "error": {"message": text}}:
                 self._retries += 1
                 self._reasoning.clear()
-                self._turn.emit(Retrying("network", text, self._retries, _RETRIES + 1, 0))
+                self._turn.emit(
+                    Retrying(
+                        "network", text, attempt=self._retries, max_attempts=_RETRIES + 1, delay=0
+                    )
+                )
 
     async def answer(self, method: str, params: Json) -> Json | None:
         if method == "account/chatgptAuthTokens/refresh":

@@ -55,7 +55,11 @@ class LocalProvider(Provider):
             size = await self._download_size(source, route)
             consent = f"Download {source.repository} ({size}) from Hugging Face to {cache}?"
         preset = preset_of(source)
-        return ModelInfo(window_of(route), preset.notice if preset else None, consent)
+        return ModelInfo(
+            context_window=window_of(route),
+            notice=preset.notice if preset else None,
+            consent=consent,
+        )
 
     async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         route = request.route

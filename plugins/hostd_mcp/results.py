@@ -44,7 +44,7 @@ def output_of(
             texts.append(f"[{kind}, {len(data) * 3 // 4:,} bytes: it cannot be shown]")
     if structured is not None and not _is_said(structured, texts):
         texts.append(to_json(structured))
-    return ToolOutput("\n".join(texts), failed, tuple(images))
+    return ToolOutput("\n".join(texts), failed=failed, images=tuple(images))
 
 
 def bounded(output: ToolOutput, context: ToolContext, mask: Callable[[str], str]) -> ToolOutput:

@@ -190,10 +190,12 @@ class MessagesAssembly(Assembly):
         counts = self._counts
         cached = count(counts, "cache_read_input_tokens")
         self.usage = Usage(
-            count(counts, "input_tokens") + count(counts, "cache_creation_input_tokens") + cached,
-            count(counts, "output_tokens"),
-            cached,
-            count(counts, "output_tokens_details", "thinking_tokens"),
+            input_tokens=count(counts, "input_tokens")
+            + count(counts, "cache_creation_input_tokens")
+            + cached,
+            output_tokens=count(counts, "output_tokens"),
+            cached_tokens=cached,
+            reasoning_tokens=count(counts, "output_tokens_details", "thinking_tokens"),
         )
 
     def _stop(self, fields: Json) -> None:

@@ -138,7 +138,7 @@ class Assembly(ABC):
             reasoning="\n".join(b.text for b in blocks if b.kind == "reasoning" and b.pieces),
             provider_data=ProviderData(self.request.route.origin, layout) if kept else None,
         )
-        return ModelResponse(message, self.usage, self.truncated)
+        return ModelResponse(message, usage=self.usage, truncated=self.truncated)
 
     def _distinct_blocks(self) -> list[Block]:
         """Without empty text and doubled calls.

@@ -109,11 +109,11 @@ class ChatAssembly(Assembly):
     def on_event(self, event: Json) -> None:
         if usage := event.get("usage"):
             self.usage = Usage(
-                count(usage, "prompt_tokens"),
-                count(usage, "completion_tokens"),
-                count(usage, "prompt_tokens_details", "cached_tokens")
+                input_tokens=count(usage, "prompt_tokens"),
+                output_tokens=count(usage, "completion_tokens"),
+                cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens")
                 or count(usage, "prompt_cache_hit_tokens"),
-                count(usage, "completion_tokens_details", "reasoning_tokens"),
+                reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
             )
         for choice in (event.get("choices") or ())[:1]:
             # A server that does not stream sends one `message` instead.

@@ -171,10 +171,10 @@ class ResponsesAssembly(Assembly):
                 self._finish(item, index)
         usage = response.get("usage")
         self.usage = Usage(
-            count(usage, "input_tokens"),
-            count(usage, "output_tokens"),
-            count(usage, "input_tokens_details", "cached_tokens"),
-            count(usage, "output_tokens_details", "reasoning_tokens"),
+            input_tokens=count(usage, "input_tokens"),
+            output_tokens=count(usage, "output_tokens"),
+            cached_tokens=count(usage, "input_tokens_details", "cached_tokens"),
+            reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
         )
         self.truncated = "incomplete" in (status, response.get("status"))
         self.complete = True

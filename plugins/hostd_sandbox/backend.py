@@ -35,7 +35,12 @@ class Command:
         return [path for path in paths if not within(path, hidden) and is_real(path)]
 
     def reach(self) -> Reach:
-        return Reach(self.network, self.proxy_port, self.limits.writable, self.limits.unreadable)
+        return Reach(
+            network=self.network,
+            proxy_port=self.proxy_port,
+            folders=self.limits.writable,
+            except_folders=self.limits.unreadable,
+        )
 
 
 @dataclass(frozen=True, slots=True)

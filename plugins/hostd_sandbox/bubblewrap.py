@@ -27,7 +27,7 @@ class Bubblewrap:
         self._brokered = brokered
         self._filter = seccomp.program(platform.machine(), seccomp.Filter(brokered, True))
         gaps = ("a git control file that does not exist yet can be made (the gate reports it)",)
-        self.status = SandboxStatus("bubblewrap", brokered, gaps)
+        self.status = SandboxStatus("bubblewrap", enforces_hosts=brokered, not_enforced=gaps)
 
     def prepare(self, command: Command, lent: ExitStack) -> Start:
         options = [*self._identity, "--unshare-pid", "--unshare-ipc"]
@@ -44,7 +44,7 @@ class Bubblewrap:
         os.pwrite(file, os.fsencode("\0".join(options) + "\0"), 0)
         reach = command.reach() if self._brokered else None
         argv = self._program, "--args", "3", "--", *command.argv
-        return Start(argv, {}, [file], Confinement(None, self._filter, reach))
+        return Start(argv, {}, [file], Confinement(seccomp_filter=self._filter, reach=reach))
 
 
 def _identity() -> list[str]:

@@ -63,7 +63,9 @@ class Landlock:
         self.abi = min(abi, highest_abi or abi)
         self._brokered = brokered
         self._handled = (1 << {1: 13, 2: 14}.get(self.abi, 15)) - 1
-        self.status = SandboxStatus("landlock", brokered, tuple(self._gaps()))
+        self.status = SandboxStatus(
+            "landlock", enforces_hosts=brokered, not_enforced=tuple(self._gaps())
+        )
 
     def prepare(self, command: Command, lent: ExitStack) -> Start:
         scoped = _SCOPE_SIGNALS if self.abi >= 6 else 0
@@ -75,7 +77,8 @@ class Landlock:
         wanted = seccomp.Filter(self._brokered, command.network, guard_truncation=self.abi < 3)
         program = seccomp.program(platform.machine(), wanted)
         reach = command.reach() if self._brokered else None
-        return Start(command.argv, command.env, (), Confinement(ruleset, program, reach))
+        confinement = Confinement(landlock_ruleset=ruleset, seccomp_filter=program, reach=reach)
+        return Start(command.argv, command.env, (), confinement)
 
     def _gaps(self) -> Iterator[str]:
         yield "git's hooks and config and .hostd can be changed (the gate reports it)"

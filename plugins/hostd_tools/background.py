@@ -159,7 +159,11 @@ class BackgroundTools:
         outside = command.unconfined and context.limits.mode != "danger-full-access"
         note = f"This is input for background command {id}."
         return Effects(
-            "command", command.begun_line + text, context.cwd, escalate=outside, note=note
+            "command",
+            command=command.begun_line + text,
+            cwd=context.cwd,
+            escalate=outside,
+            note=note,
         )
 
     def _find(self, context: ToolContext, id: int) -> BackgroundCommand:

@@ -66,7 +66,10 @@ def outline(texts):
 async def test_an_observation_starts_unknown_and_ends_as_its_call(host, outside, context):
     for ending, told in [
         (ToolFinished("a", "completed", "42"), "Status: completed\nOutput:\n42"),
-        (ToolFinished("a", "failed", "oops", "code 2"), "failed\nError: code 2\nOutput:\noops"),
+        (
+            ToolFinished("a", "failed", "oops", error="code 2"),
+            "failed\nError: code 2\nOutput:\noops",
+        ),
         ("cancel", "Status: interrupted\nOutput:\nInterrupted: the call was cancelled."),
         (HostError("The harness died."), "Status: outcome unknown"),
     ]:
@@ -92,7 +95,9 @@ async def test_each_field_has_a_cap_and_its_marker_is_stored(host, outside, cont
 
     started = ToolStarted("a", long("name"), {"of": long("argument")})
     session = await host.session()
-    await outside(session, started, ToolFinished("a", "failed", long("output"), long("error")))
+    await outside(
+        session, started, ToolFinished("a", "failed", long("output"), error=long("error"))
+    )
     _, observation = await context(session)
     [stored] = (await host.events(session, "surface.replaced"))[0]["items"]
     assert stored["text"] == observation

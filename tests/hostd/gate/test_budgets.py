@@ -22,7 +22,7 @@ async def test_a_turn_ends_at_its_steps_or_its_time_and_the_next_starts_afresh(d
 async def test_a_runtime_that_asks_its_model_by_itself_is_stopped_too(desk):
     async def runtime(turn):
         while True:
-            turn.emit(Usage(60, 0))
+            turn.emit(Usage(input_tokens=60, output_tokens=0))
             await anyio.lowlevel.checkpoint()
 
     desk.rules(more="[budget.turn]\ntokens = 100")

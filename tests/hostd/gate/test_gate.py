@@ -210,7 +210,9 @@ async def test_a_runtime_that_runs_its_own_tools_gets_the_same_word(desk):
 
     async def runtime(turn):
         for line, escalate in (("ls", False), ("npm publish", False), ("gh pr list", True)):
-            card = ToolStarted(line, "shell", {}, Effects("command", line, escalate=escalate))
+            card = ToolStarted(
+                line, "shell", {}, Effects("command", command=line, escalate=escalate)
+            )
             turn.emit(card)
             word = await turn.authorize(card.call_id, card.tool, card.arguments, card.effects)
             words.append((word.allowed, word.sandboxed))
@@ -248,7 +250,7 @@ async def test_a_connection_out_is_allowed_asked_about_or_denied_by_host(desk):
 
 async def test_a_question_of_a_command_that_outlives_its_turn_does_not(desk):
     async def runtime(turn):
-        word = await turn.authorize("1", "shell", {}, Effects("command", "serve"))
+        word = await turn.authorize("1", "shell", {}, Effects("command", command="serve"))
 
         async def connect():
             admitted.append(await word.network("late.test", 443))

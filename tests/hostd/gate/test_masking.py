@@ -85,7 +85,7 @@ async def test_so_are_the_cards_of_an_outside_runtime(desk, model):
         turn.emit(ToolStarted("1", "shell", {"command": f"login {SECRET}"}))
         for character in SECRET:
             turn.emit(ToolDelta("1", character))
-        turn.emit(ToolFinished("1", "failed", SECRET, SECRET, {"diff": SECRET}))
+        turn.emit(ToolFinished("1", "failed", SECRET, error=SECRET, details={"diff": SECRET}))
 
     desk.host.bridge().add_runtime("own", runtime)
     streamed, seen = await everything_seen(desk, model, runtime="own")

@@ -29,7 +29,7 @@ def book(*layers, project=PROJECT):
 
 
 def said(rules, command):
-    ruling = action_ruling(rules, "shell", Effects("command", command, rules.project))
+    ruling = action_ruling(rules, "shell", Effects("command", command=command, cwd=rules.project))
     return ruling and ruling.decision
 
 
@@ -170,7 +170,7 @@ def test_only_a_line_whose_every_command_may_leave_the_sandbox_does():
                  {command = "ls", decision = "allow"}, {tool = "shell", decision = "allow"}""")
     )
     lifts = [
-        action_ruling(rules, "shell", Effects("command", line)).lifts
+        action_ruling(rules, "shell", Effects("command", command=line)).lifts
         for line in ("gh run view | head", "gh run view; ls", "id")
     ]
     assert lifts == [True, False, False]
@@ -279,7 +279,7 @@ def test_a_pinned_url_covers_only_what_is_below_it():
     ],
 )
 def test_a_lasting_answer_names_a_prefix_only_where_that_settles_what_happens(command, saved):
-    rules = next(answers.candidates("shell", Effects("command", command), outside=False))
+    rules = next(answers.candidates("shell", Effects("command", command=command), outside=False))
     assert answers.described(rules) == saved
 
 

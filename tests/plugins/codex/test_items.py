@@ -19,7 +19,7 @@ def exchanges(draw):
     answer = Message(
         "assistant",
         tuple(draw(st.lists(texts, min_size=0 if calls else 1, max_size=2))),
-        tuple(calls),
+        calls=tuple(calls),
         reasoning=draw(st.text(max_size=8)),
         provider_data=draw(st.none() | st.builds(ProviderData, words, st.just({"signed": 1}))),
     )

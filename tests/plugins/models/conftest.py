@@ -29,9 +29,9 @@ async def ask(server):
     providers = {w.name: HttpProvider(w, pool, lambda *event, **fields: None) for w in WIRES}
 
     async def ask(wire_api, *surface, tools=(), on_delta=lambda delta: None, **changes):
-        route = replace(ModelRoute("mine", wire_api, "m", server.url), **changes)
+        route = replace(ModelRoute("mine", wire_api, "m", base_url=server.url), **changes)
         surface = [Message("user", (Text("hello"),)), *surface]
-        request = ModelRequest(route, "Be brief.", surface, tools, cache_key="session-1")
+        request = ModelRequest(route, "Be brief.", surface, tools=tools, cache_key="session-1")
         return await providers[wire_api].complete(request, on_delta)
 
     yield ask

@@ -18,7 +18,9 @@ quick = settings(max_examples=60, derandomize=True, deadline=None, database=None
 
 
 def request(wire_api, *surface):
-    return ModelRequest(ModelRoute("p", wire_api, "m"), "", surface, [ToolSpec("shell", "", {})])
+    return ModelRequest(
+        ModelRoute("p", wire_api, "m"), "", surface, tools=[ToolSpec("shell", "", {})]
+    )
 
 
 def assemble(wire_api, *chunks):
@@ -242,7 +244,9 @@ def test_cached_tokens_count_as_input_and_reasoning_tokens_as_output():
             {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": last},
         ),
     }
-    assert {assemble(*each)[0].usage for each in streams.items()} == {Usage(100, 20, 60, 5)}
+    assert {assemble(*each)[0].usage for each in streams.items()} == {
+        Usage(input_tokens=100, output_tokens=20, cached_tokens=60, reasoning_tokens=5)
+    }
 
 
 def test_an_endless_stream_is_refused(monkeypatch):

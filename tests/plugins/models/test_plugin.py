@@ -21,7 +21,7 @@ async def test_the_providers_share_one_connection_that_ends_with_the_plugin(serv
     kernel.publish(scope)
     for wire_api in ("responses", "chat", "anthropic"):
         provider = kernel.registry.get(PROVIDERS, wire_api).value
-        request = ModelRequest(ModelRoute("mine", wire_api, "m", server.url), "", [])
+        request = ModelRequest(ModelRoute("mine", wire_api, "m", base_url=server.url), "", [])
         assert (await provider.complete(request, lambda delta: None)).message.text == "hi"
     assert len(connections_to(server)) == 1
     assert not await kernel.root.aclose()

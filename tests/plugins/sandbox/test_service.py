@@ -74,7 +74,12 @@ async def test_landlock_says_why_a_folder_with_a_hidden_file_takes_no_new_one(ma
 
 def test_a_macos_profile_takes_paths_as_parameters_and_denies_last(tmp_path):
     (repo := tmp_path.resolve() / 'a") (allow default) ("').mkdir()
-    limits = Limits("workspace-write", (repo,), (repo / ".git/hooks",), (Path("/secret"),))
+    limits = Limits(
+        "workspace-write",
+        writable=(repo,),
+        read_only=(repo / ".git/hooks",),
+        unreadable=(Path("/secret"),),
+    )
     start = Seatbelt().prepare(Command(["true"], repo, {}, limits, proxy_port=9), ExitStack())
     _, _, profile, *parameters, _, program = start.argv
     assert (program, parameters[0]) == ("true", f"-DP0={repo}")

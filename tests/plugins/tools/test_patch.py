@@ -23,7 +23,12 @@ class Project:
         self.root, self.outside, self.secret = (parent / n for n in ("root", "outside", "secret"))
         for folder in (self.root, self.outside, self.secret):
             folder.mkdir()
-        self.limits = Limits("workspace-write", (self.root,), (self.root / ".git",), (self.secret,))
+        self.limits = Limits(
+            "workspace-write",
+            writable=(self.root,),
+            read_only=(self.root / ".git",),
+            unreadable=(self.secret,),
+        )
         self._context = SimpleNamespace(cwd=self.root, limits=self.limits)
 
     def write(self, **files):
