@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from runtime_bridge import Limits, Turn
@@ -46,7 +46,7 @@ _SERVER_SETTINGS = (
 )
 
 _GUARDED_BY_CODEX = (".git", ".codex", ".agents", ".aws")
-"""In each writable folder. While a command runs, an empty stand-in takes a missing one's place."""
+"""In each writable folder, unless the profile names them."""
 
 
 def server_arguments(*settings: str) -> Iterator[str]:
@@ -74,38 +74,35 @@ def filesystem(limits: Limits, server_home: Path) -> dict[str, str]:
 
     It must deny something. Otherwise Codex runs an accepted command that its sandbox stopped a
     second time, outside the sandbox and unasked.
+
+    It guards nothing that is missing from a writable folder. Codex would make it to mount over it,
+    and a kill would leave it there. As in hostd's own sandbox, such a path is only watched.
     """
+    limits = replace(
+        limits,
+        read_only=tuple(filter(os.path.exists, limits.read_only)),
+        unreadable=tuple(path for path in limits.unreadable if _can_hide(path, limits)),
+    )
     guarded = {root / name for root in limits.writable for name in _GUARDED_BY_CODEX}
     writable = [*limits.writable, *(path for path in guarded if not path.is_symlink())]
-    # An empty stand-in within `.git` would break git. What is missing there is only watched.
-    read_only = (p for p in limits.read_only if p.exists() or p.parent == limits.writable[0])
-    # The sandbox does not start if a denied path lies within another, or in a missing folder,
-    # or has a stand-in already.
+    # The sandbox does not start if a denied path lies within another, or in a missing folder.
     denied = set(map(_first_missing, (*limits.unreadable, server_home / "scratch")))
-    standing_in = {path for path in denied & guarded if not os.path.lexists(path)}
-    outermost = (path for path in denied - standing_in if denied.isdisjoint(path.parents))
+    outermost = (path for path in denied if denied.isdisjoint(path.parents))
     access = {
         **{path: "write" for path in writable if limits.can_write(path) and path not in denied},
-        **dict.fromkeys(filter(limits.can_read, read_only), "read"),
+        **dict.fromkeys(filter(limits.can_read, limits.read_only), "read"),
         **dict.fromkeys(outermost, "deny"),
     }
     return {":root": "read"} | {str(path): level for path, level in access.items()}
 
 
-def missing_paths(limits: Limits) -> list[Path]:
-    """Where a sandbox that is killed may leave its empty stand-ins."""
-    paths = (*limits.read_only, *limits.unreadable)
-    within = (path for path in paths if any(map(path.is_relative_to, limits.writable)))
-    missing = {up for path in within for up in (path, *path.parents) if _is_missing(up)}
-    return sorted(missing, reverse=True)
+def can_hide_all(limits: Limits) -> bool:
+    """A profile lasts for a turn, so it would not hide a file that is made meanwhile."""
+    return all(_can_hide(path, limits) for path in limits.unreadable)
 
 
-def _is_missing(path: Path) -> bool:
-    """Or it is the stand-in of another turn, which may be gone again by the time this one acts."""
-    with suppress(OSError):
-        if path.name in (".git", ".hostd") and not any(path.iterdir()):
-            return True
-    return not os.path.lexists(path)
+def _can_hide(path: Path, limits: Limits) -> bool:
+    return os.path.lexists(path) or not any(map(path.is_relative_to, limits.writable))
 
 
 def _first_missing(path: Path) -> Path:

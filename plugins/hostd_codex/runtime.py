@@ -3,9 +3,8 @@
 from runtime_bridge import ModelError, Progress, RuntimeBridge, Turn, base_environment
 
 from .actions import Actions
-from .configuration import missing_paths, server_arguments
+from .configuration import can_hide_all, server_arguments
 from .gateway import Gateway
-from .leftovers import noted, remove_if_empty
 from .login import NETWORK_VARIABLES, Login, OpenAI, codex_home, has_login
 from .pool import Pool
 from .server import Launch, Server, ServerFailed
@@ -44,24 +43,20 @@ class Codex:
             actions = Actions(turn, possible=await self._can_act(turn, lease.server))
             model = OpenAI(turn, actions) if login else await self._gateway(turn, actions)
             thread = Thread(turn, lease, actions, model)
-            stand_ins = missing_paths(turn.limits)
             try:
-                with noted(stand_ins, lease.server.home):
-                    await thread.run()
+                await thread.run()
             except ServerFailed:  # the Host ends the open cards, as "outcome unknown"
                 raise
             except BaseException:
                 actions.interrupt()
                 raise
-            finally:
-                if not lease.reusable:
-                    await lease.server.stop()
-                    remove_if_empty(stand_ins)
         return thread.unheard
 
     async def _can_act(self, turn: Turn, server: Server) -> bool:
         if turn.limits.mode == "danger-full-access":
             return True
+        if not can_hide_all(turn.limits):
+            return False
         if self._sandbox_works is None:
             if trouble := await server.sandbox_trouble():
                 self._bridge.log.warning("hostd's tools stand in for Codex's", cause=trouble)

@@ -1,18 +1,40 @@
-from hostd.gate.limits import session_limits
-from hostd.home import Home
-from hostd_codex.configuration import missing_paths
+"""Codex's sandbox mounts over a missing path by making it, and a kill would leave that behind."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.runtimes.codex_harness import shell
 
 
-def test_the_stand_in_of_another_turn_in_the_folder_is_not_taken_for_the_users(tmp_path):
-    (git := tmp_path / "project" / ".git").mkdir(parents=True)
+def tree(folder):
+    return {os.path.join(top, n) for top, dirs, files in os.walk(folder) for n in dirs + files}  # noqa: PTH118
 
-    def missing():
-        home, env = Home(tmp_path / "home"), {"HOME": str(tmp_path / "user")}
-        limits = session_limits(
-            home, git.parent, "workspace-write", temp_dir=tmp_path / "t", env=env
-        )
-        return missing_paths(limits)
 
-    assert git in missing()
-    (git / "HEAD").touch()
-    assert git not in missing()
+@pytest.mark.parametrize(
+    ("setup", "cwd", "rule", "by_codex"),
+    [
+        ("true", ".", "", True),
+        pytest.param("git init -q; mkdir sub .codex", "sub", "", True, marks=pytest.mark.slow),
+        pytest.param("true", ".", 'path = "a"\naccess = "write"', True, marks=pytest.mark.slow),
+        pytest.param(
+            "true", ".", 'path = "a/.env"\naccess = "read"', False, marks=pytest.mark.slow
+        ),
+    ],
+    ids=["no repository", "a repository", "a missing read-only path", "a missing hidden path"],
+)
+async def test_the_sandbox_makes_nothing_in_a_workspace(
+    anyio_backend, codex_host, model, setup, cwd, rule, by_codex
+):
+    async with codex_host(sandbox=True) as host:
+        subprocess.run(["sh", "-c", setup], cwd=host.workspace, check=True)
+        if rule:
+            await host.call("policy.set", text=f'[[rules]]\n{rule}\ndecision = "deny"\n')
+        before = tree(host.workspace)
+        session = await host.session(cwd=str(host.workspace / cwd), approval_policy="never")
+        model.script(shell(f"find {host.workspace}"), "Done.")
+        await host.run("Go.", session)
+        [card] = await host.events(session, "tool.finished")
+    assert set(card["output"].splitlines()) == {str(host.workspace), *before}
+    assert (card["status"], card.get("observed", False)) == ("completed", by_codex)
