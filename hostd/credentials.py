@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runtime_bridge import Caller, RuntimeBridge, read_text, write_atomically
-from runtime_bridge.kernel import Scope, Stamp, invalid, stamp
+from runtime_bridge.kernel import Scope, Stamp, ensure_format, invalid, stamp
 
 FORMAT = 1
 
@@ -89,5 +89,6 @@ class CredentialStore:
                 raise invalid(self._path, f"line {error.lineno}: {error.msg}") from None
             if not isinstance(document, dict):
                 raise invalid(self._path, 'it must be an object: {"OPENAI_API_KEY": "..."}')
+            ensure_format(self._path, document.get("format"), FORMAT)
             self._cached = now, document
         return self._cached[1]

@@ -33,6 +33,7 @@ from ._models import (
     Provider,
 )
 from ._process import Process
+from ._repository import repository_root
 from ._resource import Handle, Problem
 from ._runtimes import Authorization, Runtime, ToolFinished, ToolStarted, Turn, TurnEvent, TurnInfo
 from ._surface import (
@@ -135,6 +136,7 @@ __all__ = [
     "hookimpl",
     "open_database",
     "read_text",
+    "repository_root",
     "tool_alias",
     "write_atomically",
 ]

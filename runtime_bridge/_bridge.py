@@ -21,6 +21,7 @@ from ._launch import Confinement, Launch, Stdio, base_environment
 from ._listeners import Listener, PluginCaller
 from ._methods import Caller, call_method
 from ._process import Process, open_process
+from ._runtimes import DeclaredRuntime, Runtime
 from ._services import require
 from ._signature import Signature, explain
 from ._strays import LoopWatch
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from ._events import Event
     from ._models import Provider
     from ._resource import Handle, Problem
-    from ._runtimes import Runtime
     from ._scope import Scope
 
 T = TypeVar("T")
@@ -137,8 +137,17 @@ class RuntimeBridge:
         route.private = private
         return route
 
-    def add_runtime(self, name: str, runtime: Runtime) -> Handle:
-        return self._registry.add(self._scope, RUNTIMES, name, runtime)
+    def add_runtime(
+        self, name: str, runtime: Runtime, *, gated: bool = False, keeps_history: bool = False
+    ) -> Handle:
+        """Offer a way to do turns.
+
+        A `gated` one promises to act only after `call_tool` or `authorize`, so nothing has to be
+        prepared for it to act unasked. One that `keeps_history` does not read the surface, so no
+        observations are added for its sake.
+        """
+        declared = DeclaredRuntime(runtime, gated, keeps_history)
+        return self._registry.add(self._scope, RUNTIMES, name, declared)
 
     def add_provider(self, wire_api: str, provider: Provider) -> Handle:
         return self._registry.add(self._scope, PROVIDERS, wire_api, provider)

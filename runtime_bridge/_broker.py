@@ -23,6 +23,7 @@ _SYS_PIDFD_GETFD = 438  # on every architecture
 _SYS_LISTEN = (50, 201)  # x86-64 and arm64; neither number is `connect` on the other
 _SO_NETNS_COOKIE = 71
 _MAX_ADDRESS = 128
+_HANGUP_TIMEOUT = 0.02
 _MAPPED = bytes(10) + b"\xff\xff"
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -79,7 +80,7 @@ class Call:
 
 
 class Broker:
-    """The arguments after `listener` are the fields of `Reach`."""
+    """Serves from the start. The arguments after `listener` are the fields of `Reach`."""
 
     def __init__(
         self,
@@ -97,8 +98,19 @@ class Broker:
         self._own_names: set[object] = set()
         self._own_ports: set[int] = set()
         self._own_inodes: set[int] = set()
+        self._unanswered: set[Call] = set()
+        self._serving = _thread.allocate_lock()
+        self._serving.acquire()
+        _thread.start_new_thread(self._serve, ())
 
-    def serve(self) -> None:
+    def close(self) -> bool:
+        """Once the tree has ended. False if a thread is still at work, which only an exit ends."""
+        if not self._serving.acquire(timeout=_HANGUP_TIMEOUT) or self._unanswered:
+            return False
+        os.close(self._listener)
+        return True
+
+    def _serve(self) -> None:
         """Returns when the tree has ended. Each call gets a thread, since `connect` can block."""
         poller = select.poll()
         poller.register(self._listener, select.POLLIN)
@@ -108,10 +120,12 @@ class Broker:
             except OSError:
                 continue  # the caller was interrupted
             call = Call(self._listener, received)
+            self._unanswered.add(call)
             try:
                 _thread.start_new_thread(self._answer, (call,))
             except RuntimeError:
                 call.answer(errno.EAGAIN)
+        self._serving.release()
 
     def _answer(self, call: Call) -> None:
         try:
@@ -124,6 +138,7 @@ class Broker:
             call.answer(getattr(error, "errno", None) or errno.EINVAL)
         else:
             call.answer(0)
+        self._unanswered.discard(call)
 
     def _listen(self, theirs: socket.socket, backlog: int) -> None:
         if theirs.family == socket.AF_UNIX:

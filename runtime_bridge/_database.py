@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from ._errors import HostError
@@ -23,22 +24,49 @@ def open_database(bridge: RuntimeBridge, migrations: Sequence[str]) -> sqlite3.C
 
     path = bridge.data_dir / "data.sqlite"
     try:
-        database = sqlite3.connect(path)
-        bridge.defer(database.close)
-        database.row_factory = sqlite3.Row
-        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        for number, script in enumerate(migrations[version:], version + 1):
-            database.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+        with ExitStack() as on_failure:
+            database = sqlite3.connect(path)
+            on_failure.callback(bridge.defer(database.close).release)
+            database.row_factory = sqlite3.Row
+            if (version := _version(database)) > len(migrations):
+                raise HostError(
+                    f"{path} has format {version}, and this version reads up to {len(migrations)}."
+                    " Upgrade to open it.",
+                    kind="unsupported_format",
+                )
+            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            for number, script in enumerate(migrations[version:], version + 1):
+                _migrate(database, number, script)
+            on_failure.pop_all()
     except sqlite3.Error as error:
         raise HostError(
             f"Cannot open {path}: {error}. Mend the cause, or move the file away to start anew.",
             kind="storage",
         ) from None
-    if version > len(migrations):
-        raise HostError(
-            f"{path} has format {version}, and this version reads up to {len(migrations)}."
-            " Upgrade to open it.",
-            kind="unsupported_format",
-        )
     return database
+
+
+def _migrate(database: sqlite3.Connection, number: int, script: str) -> None:
+    """Another Host on the same home may get there first."""
+    database.execute("BEGIN IMMEDIATE")
+    with database:
+        if _version(database) < number:
+            for statement in _statements(script):
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {number}")
+
+
+def _statements(script: str) -> Iterator[str]:
+    """`executescript` would split it too, but commits first, and so gives the lock up."""
+    from sqlite3 import complete_statement
+
+    statement = ""
+    for piece in script.split(";"):
+        if complete_statement(statement := f"{statement}{piece};"):
+            yield statement
+            statement = ""
+    yield statement
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])

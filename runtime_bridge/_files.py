@@ -72,6 +72,16 @@ def invalid(path: Path, cause: str) -> HostError:
     return HostError(f"{path}: {cause}", kind="invalid_config")
 
 
+def ensure_format(what: object, stored: object, known: int) -> None:
+    """Refuse what a later hostd has stored, before it is misread or overwritten."""
+    if stored is not None and str(stored) not in map(str, range(1, known + 1)):
+        raise HostError(
+            f"{what} has format {stored!s:.20}, and this hostd reads format {known}."
+            " Upgrade hostd to use it.",
+            kind="unsupported_format",
+        )
+
+
 def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
     """Replace a file in one step. It keeps its mode unless one is given, and a symlink stays."""
     path = path.resolve()

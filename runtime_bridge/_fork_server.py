@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +23,9 @@ class ForkServer:
     @property
     def pid(self) -> int | None:
         return self._running[0].pid if self._running else None
+
+    def runs_as(self, pid: int) -> bool:
+        return self._running is not None and self.pid == pid and self._running[0].poll() is None
 
     def start(self) -> socket.socket:
         """Start the server, again if it was killed, and return the socket that it listens to."""
@@ -47,12 +49,12 @@ class ForkServer:
             self._running = process, ours
         return self._running[1]
 
-    async def fork_keeper(self, descriptors: Sequence[int]) -> None:
+    async def fork_keeper(self, channel: socket.socket) -> None:
         async with self._lock:
             while True:
                 control = self.start()
                 try:
-                    socket.send_fds(control, [START], descriptors)
+                    socket.send_fds(control, [START], [channel.fileno()])
                     return
                 except BlockingIOError:
                     await anyio.wait_writable(control)

@@ -4,14 +4,14 @@ For each child it forks a keeper, which is a subreaper: whatever the child spawn
 keeper's descendant, also after `setsid` or a double fork. When the Host asks, or dies, the keeper
 kills and reaps until it has no children. The server is a subreaper too, in case a keeper is killed.
 
-The Host sends the server one byte with descriptors: a channel to the keeper, then the child's.
-On the channel it sends a request, and later TERMINATE or KILL. The keeper answers in lines
-(`started PID KEEPER`, `failed STEP ERRNO`, `exited CODE LEFT`), and closes it once all are gone.
+The Host sends the server START with a channel to the keeper. On the channel it sends START with
+the child's descriptors and a request, and later TERMINATE or KILL. The keeper answers in lines:
+`failed STEP ERRNO`, or `started PID KEEPER`, `exited CODE LEFT` and, once all are gone,
+`idle PARENT`. Then it takes another START, or exits when the channel ends.
 """
 
 # pathlib and contextlib would slow the start and swell every fork.
 # ruff: noqa: PTH110, PTH120, PTH123, PTH208, SIM105
-import _thread
 import fcntl
 import marshal
 import os
@@ -30,7 +30,7 @@ else:  # as plain modules: their package would bring the whole kernel with it
     import _broker
     import _confine
 
-TERMINATE, KILL = b"T", b"K"
+START, TERMINATE, KILL = b"S", b"T", b"K"
 MAX_DESCRIPTORS = 64
 
 _LINUX = sys.platform == "linux"
@@ -55,40 +55,55 @@ def serve(control: socket.socket, host_pid: int) -> None:
             if orphans_possible:
                 _signal(_descendants(os.getpid(), sparing=keepers), signal.SIGKILL)
         if control.fileno() in ready:
-            order, descriptors, _, _ = socket.recv_fds(control, 1, MAX_DESCRIPTORS)
-            if order in (b"", KILL):
+            order, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+            if order != START:
                 break
-            keepers.add(_fork_keeper(control, descriptors, host))
+            with socket.socket(fileno=descriptors[0]) as channel:
+                keepers.add(_fork_keeper(control, channel, host))
     if _LINUX:  # elsewhere only a keeper knows its tree, so it must be left to kill it
         _kill_all(child_ended, None)
 
 
-def _fork_keeper(control: socket.socket, descriptors: list[int], host: list[int]) -> int:
+def _fork_keeper(control: socket.socket, channel: socket.socket, host: list[int]) -> int:
     try:
         pid = os.fork()
     except OSError:
-        pid = -1  # the Host sees the channel close
+        return -1  # the Host sees the channel close
     if pid == 0:
         try:
             control.close()
-            _keep(socket.socket(fileno=descriptors[0]), descriptors[1:], host)
+            _take_orders(channel, host)
             os._exit(0)
         finally:
             os._exit(1)
-    for descriptor in descriptors:
-        os.close(descriptor)
     return pid
 
 
-def _keep(channel: socket.socket, descriptors: list[int], host: list[int]) -> None:
+def _take_orders(channel: socket.socket, host: list[int]) -> None:
+    os.setsid()
     child_ended = _become_reaper()
     channel.set_inheritable(False)
-    size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL), "big")
-    try:
-        child = _start(descriptors, marshal.loads(channel.recv(size, socket.MSG_WAITALL)))
-    except _Failed as failure:
-        channel.sendall(b"failed %s %d\n" % failure.args)
-        return
+    while select.select([channel.fileno(), *host], [], [])[0] == [channel.fileno()]:
+        order, descriptors, _, _ = socket.recv_fds(channel, 1, MAX_DESCRIPTORS)
+        if order in (TERMINATE, KILL):  # for a tree that had just ended
+            continue
+        if order != START:
+            return
+        size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL), "big")
+        request = marshal.loads(channel.recv(size, socket.MSG_WAITALL))
+        try:
+            child, broker = _start(descriptors, request)
+        except _Failed as failure:
+            channel.sendall(b"failed %s %d\n" % failure.args)
+            return
+        _keep(channel, child, child_ended, host)
+        if broker and not broker.close():
+            return
+        channel.sendall(b"idle %d\n" % os.getppid())
+
+
+def _keep(channel: socket.socket, child: int, child_ended: int, host: list[int]) -> None:
+    """Returns once the whole tree is gone."""
     try:
         channel.sendall(b"started %d %d\n" % (child, os.getpid()))
         while True:
@@ -116,9 +131,10 @@ class _Failed(Exception):
     """With the step that failed, and an errno."""
 
 
-def _start(descriptors: list[int], request: "dict[str, Any]") -> int:
+def _start(
+    descriptors: list[int], request: "dict[str, Any]"
+) -> "tuple[int, _broker.Broker | None]":
     """Spawning borrows this process's memory, which takes half the time of another fork."""
-    os.setsid()
     # Move all out of the way first: a source may have the number of another's target.
     sources = [fcntl.fcntl(given, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS) for given in descriptors]
     for descriptor in descriptors:
@@ -139,7 +155,7 @@ def _start(descriptors: list[int], request: "dict[str, Any]") -> int:
     try:
         os.chdir(request["cwd"])
         if ruleset is None and not seccomp:
-            return spawn()
+            return spawn(), None
         step = b"confine"
         child, listener = _confine.confined(spawn, ruleset, seccomp, brokered=bool(reach))
     except OSError as error:
@@ -148,9 +164,7 @@ def _start(descriptors: list[int], request: "dict[str, Any]") -> int:
         os.chdir("/")
         for descriptor in sources:
             os.close(descriptor)
-    if reach:
-        _thread.start_new_thread(_broker.Broker(listener, *reach).serve, ())
-    return child
+    return child, _broker.Broker(listener, *reach) if reach else None
 
 
 def _become_reaper() -> int:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Self
 import anyio
 
 from ._errors import SpawnError
-from ._fork_server import KILL, TERMINATE
+from ._fork_server import KILL, START, TERMINATE
 from ._launch import Launch
 from ._pipes import PipeReader, PipeWriter
 from ._resource import Resource
+from ._spare_keeper import SpareKeeper, spare_holder
 
 if TYPE_CHECKING:
     from ._scope import Scope
@@ -48,6 +49,7 @@ class Process(Resource):
         self.grace = grace
         self._channel: socket.socket | None = None
         self._keeper_pid = 0
+        self._spare_holder = spare_holder.get()
         self._unread = b""
         self._failure: tuple[str, int] | None = None
         self._answered = asyncio.Event()
@@ -90,28 +92,42 @@ class Process(Resource):
         return True
 
     async def _start(self, launch: Launch) -> None:
-        kernel = self.scope.kernel
-        request = launch.encode()
+        request = START + launch.encode()
         with ExitStack() as lent:
-            channel, theirs = socket.socketpair()
-            self._channel = channel
-            channel.setblocking(False)
-            descriptors = [lent.enter_context(theirs).fileno(), *self._open_stdio(launch, lent)]
-            descriptors += launch.pass_fds
+            descriptors = [*self._open_stdio(launch, lent), *launch.pass_fds]
             if launch.confinement.landlock_ruleset is not None:
                 descriptors.append(launch.confinement.landlock_ruleset)
-            kernel.context.copy().run(kernel.loop.add_reader, channel.fileno(), self._on_readable)
-            await kernel.fork_server.fork_keeper(descriptors)
-        if self._channel:
-            with suppress(anyio.BrokenResourceError):  # then the keeper is gone, unanswered
-                async with PipeWriter(os.dup(channel.fileno())) as writer:
-                    await writer.send(request)
+            await self._engage_keeper()
+            with suppress(ConnectionError, anyio.BrokenResourceError):  # the keeper is gone
+                await self._send(request, descriptors)
         await self._answered.wait()
         self.scope.ensure_open()
         if self._failure:
             raise SpawnError(launch.explain(*self._failure))
         if not self.pid:
             raise SpawnError(f"Cannot run {self.name!r}: the system refused another process.")
+
+    async def _engage_keeper(self) -> None:
+        holder = self._spare_holder
+        if holder and not holder.closing and (spare := SpareKeeper.take_from(holder)):
+            self._listen_to(spare)
+            return
+        channel, theirs = socket.socketpair()
+        with theirs:
+            channel.setblocking(False)
+            self._listen_to(channel)
+            await self.scope.kernel.fork_server.fork_keeper(theirs)
+
+    def _listen_to(self, channel: socket.socket) -> None:
+        kernel, self._channel = self.scope.kernel, channel
+        kernel.context.copy().run(kernel.loop.add_reader, channel.fileno(), self._on_readable)
+
+    async def _send(self, request: bytes, descriptors: list[int]) -> None:
+        if channel := self._channel:
+            sent = socket.send_fds(channel, [request], descriptors)
+            if rest := request[sent:]:
+                async with PipeWriter(os.dup(channel.fileno())) as writer:
+                    await writer.send(rest)
 
     def _open_stdio(self, launch: Launch, lent: ExitStack) -> list[int]:
         descriptors: list[int] = []
@@ -155,7 +171,18 @@ class Process(Resource):
                 case ["exited", code, left]:
                     self.returncode, self.left_running = int(code), int(left)
                     self._exited.set()
+                case ["idle", parent]:
+                    self._let_keeper_go(int(parent))
             self._answered.set()
+
+    def _let_keeper_go(self, parent: int) -> None:
+        holder, channel = self._spare_holder, self._channel
+        if holder and channel and not holder.closing:
+            self._channel = None
+            holder.hold(SpareKeeper(holder, channel, self._keeper_pid, parent))  # its new reader
+            self._end()
+        else:
+            self._shut_channel()
 
     def _tell(self, order: bytes) -> None:
         if self._channel:
@@ -163,6 +190,7 @@ class Process(Resource):
                 self._channel.send(order)
 
     def _shut_channel(self) -> None:
+        self._spare_holder = None
         if self._channel:
             with suppress(OSError):
                 self._channel.shutdown(socket.SHUT_WR)
@@ -181,6 +209,7 @@ class Process(Resource):
     def _end(self) -> None:
         if self._next_step:
             self._next_step.cancel()
+        self._spare_holder = None
         if self._channel:
             self.scope.kernel.loop.remove_reader(self._channel.fileno())
             self._channel.close()

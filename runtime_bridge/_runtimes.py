@@ -93,6 +93,10 @@ class TurnInfo(Protocol):
     @property
     def runtime(self) -> str: ...
 
+    @property
+    def gated(self) -> bool:
+        """Its runtime takes all that it does through the gate first. Any other may act unasked."""
+
 
 class Turn(TurnInfo, Protocol):
     """A turn as its runtime sees it."""
@@ -158,7 +162,13 @@ class Turn(TurnInfo, Protocol):
 
 
 Runtime: TypeAlias = Callable[[Turn], Awaitable[None]]
-"""Does one turn's work, and returns when done. A `HostError` fails the turn with its message.
+"""Does one turn's work, and returns when done. A `HostError` fails the turn with its message."""
 
-One whose attribute `keeps_history` is true is remote: no card gains an observation for its sake.
-"""
+
+@dataclass(frozen=True, slots=True)
+class DeclaredRuntime:
+    """A runtime, with what `add_runtime` was told about it."""
+
+    run: Runtime
+    gated: bool
+    keeps_history: bool

@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from ._hooks import Hook
     from ._listeners import Listener
     from ._models import Provider
-    from ._runtimes import Runtime
+    from ._runtimes import DeclaredRuntime
     from ._signature import Signature
     from ._tools import Tool
 
 METHODS: Table[Signature] = Table("method")
 ROUTES: Table[Callable[..., Any]] = Table("route")
 TOOLS: Table[Tool] = Table("tool")
-RUNTIMES: Table[Runtime] = Table("runtime")
+RUNTIMES: Table[DeclaredRuntime] = Table("runtime")
 PROVIDERS: Table[Provider] = Table("provider")
 SERVICES: Table[object] = Table("service")
 HOOKS: Table[Hook] = Table("hook", exclusive=False)

@@ -20,6 +20,7 @@ from ._files import (
     MAX_TEXT_FILE,
     Stamp,
     decode,
+    ensure_format,
     invalid,
     parse_toml,
     stamp,
@@ -31,8 +32,10 @@ from ._hooks import Hook, checked_hooks
 from ._methods import call_method
 from ._registry import Entry, Registry, Table
 from ._resource import DEADLINE, Problem, Resource, defining_site, describe
+from ._runtimes import DeclaredRuntime
 from ._scope import Activation, Scope
 from ._signature import Params, Signature, explain
+from ._spare_keeper import reusing_keepers
 from ._stray_system import kill_descendants, watch_threads_and_processes
 from ._strays import LoopWatch, prune
 from ._tables import HOOKS, LISTENERS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
@@ -48,6 +51,7 @@ __all__ = [
     "RUNTIMES",
     "SERVICES",
     "TOOLS",
+    "DeclaredRuntime",
     "Entry",
     "Hook",
     "Kernel",
@@ -63,12 +67,14 @@ __all__ = [
     "decode",
     "defining_site",
     "describe",
+    "ensure_format",
     "explain",
     "invalid",
     "kill_descendants",
     "log_fields",
     "parse_toml",
     "resolved",
+    "reusing_keepers",
     "running_as",
     "stamp",
     "storage_error",

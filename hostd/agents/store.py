@@ -19,7 +19,7 @@ from runtime_bridge import (
     read_text,
     write_atomically,
 )
-from runtime_bridge.kernel import Scope, Stamp, explain, invalid, parse_toml, stamp
+from runtime_bridge.kernel import Scope, Stamp, ensure_format, explain, invalid, parse_toml, stamp
 
 from ..config.editing import with_value
 from ..policy.layers import Layer
@@ -122,8 +122,12 @@ class AgentStore:
         return {}
 
     def _write(self, name: str, text: str, caller: Caller) -> Event:
-        _parsed(name, text, self._path(name))
-        write_atomically(self._path(name), text)
+        _parsed(name, text, path := self._path(name))
+        replaced = {}
+        with suppress(HostError):  # a broken file may be written over, but not a newer one
+            replaced = parse_toml(read_text(path), path)
+        ensure_format(path, replaced.get("format"), FORMAT)
+        write_atomically(path, text)
         self._follow_file(name, by=caller.name)
         return self._describe(name)
 
@@ -215,8 +219,10 @@ class AgentStore:
 
 
 def _parsed(name: str, text: str, path: Path) -> Preset:
+    tables = parse_toml(text, path)
+    ensure_format(path, tables.get("format"), FORMAT)
     try:
-        preset = Preset.model_validate(parse_toml(text, path) | {"name": name})
+        preset = Preset.model_validate(tables | {"name": name})
     except ValidationError as error:
         keys = ", ".join(key for key in Preset.model_fields if key != "name")
         raise invalid(path, f"{explain(error)}. An agent's keys are: {keys}.") from None

@@ -15,11 +15,13 @@ from pathlib import Path
 import anyio.to_thread
 
 from runtime_bridge import HostError
-from runtime_bridge.kernel import sync_folder
+from runtime_bridge.kernel import ensure_format, sync_folder
 
 from ..sessions.log import now
 from . import chain
 from .chain import Finding, Link
+
+FORMAT = 1
 
 _HEAD_BYTES = 128
 _LOCK_PATIENCE = 2.0
@@ -39,14 +41,20 @@ class _Head:
 
     @classmethod
     def read(cls, descriptor: int) -> "_Head | None":
+        words = os.pread(descriptor, _HEAD_BYTES, 0).decode(errors="replace").split()
+        if words[:1] == ["format"] and words[1:] and words[1].isdecimal():
+            try:
+                ensure_format("The audit record", words[1], FORMAT)
+            except HostError as error:
+                raise AuditUnavailable(str(error)) from None
         try:
-            seq, digest, day, size = os.pread(descriptor, _HEAD_BYTES, 0).decode().split()
+            seq, digest, day, size = words[2:]
             return cls(Link(int(seq), digest), day, int(size))
         except ValueError:
             return None
 
     def write(self, descriptor: int) -> None:
-        text = f"{self.link.seq} {self.link.hash} {self.day} {self.size}"
+        text = f"format {FORMAT} {self.link.seq} {self.link.hash} {self.day} {self.size}"
         os.pwrite(descriptor, text.ljust(_HEAD_BYTES - 1).encode() + b"\n", 0)
 
 
@@ -80,6 +88,10 @@ class AuditLog:
             except OSError as error:
                 raise self._unavailable(error) from None
             self._synced, self._synced_day = appended, day
+
+    def ensure_known_format(self) -> None:
+        with self._locked() as lock:
+            _Head.read(lock)
 
     def files(self) -> list[Path]:
         """Oldest first. The stem of each is its day, in UTC."""

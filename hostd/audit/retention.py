@@ -68,6 +68,8 @@ class Retention:
         """The chain says where it was cut before it is, so that `verify` tells this from a loss."""
         first_kept = datetime.fromtimestamp(max(horizon, 0), UTC).date().isoformat()
         expired = [file for file in self._audit.log.files() if file.stem < first_kept]
+        if expired:
+            self._audit.log.ensure_known_format()
         if last := next(filter(None, map(last_link, reversed(expired))), None):
             self._audit.record(PRUNED, through=last.seq, through_hash=last.hash)
         for file in expired:

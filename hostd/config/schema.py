@@ -14,6 +14,7 @@ from pydantic import (
 
 from runtime_bridge import ApprovalPolicy, SandboxMode
 
+FORMAT = 1
 DEFAULT_RUNTIME = "native"
 
 _SYNONYMS = {"on-failure": "on-request", "unless-trusted": "untrusted"}
@@ -81,6 +82,7 @@ class WorkspaceWrite(Section):
 
 
 class Config(Section):
+    format: int = FORMAT
     model: str | None = None
     model_provider: str | None = None
     openai_base_url: str | None = None

@@ -15,11 +15,11 @@ from runtime_bridge import (
     read_text,
     write_atomically,
 )
-from runtime_bridge.kernel import Scope, Stamp, explain, invalid, parse_toml, stamp
+from runtime_bridge.kernel import Scope, Stamp, ensure_format, explain, invalid, parse_toml, stamp
 
 from .editing import split_key, with_value
 from .redaction import HIDDEN, redacted
-from .schema import Config, misplaced_keys, unknown_keys
+from .schema import FORMAT, Config, misplaced_keys, unknown_keys
 
 POLL_INTERVAL = 0.25
 
@@ -84,7 +84,7 @@ class ConfigStore:
         if HIDDEN in repr(value):
             raise InvalidArguments(f"The value holds {HIDDEN}, which would overwrite a secret.")
         text = read_text(self._path)
-        parse_toml(text, self._path)
+        ensure_format(self._path, parse_toml(text, self._path).get("format"), FORMAT)
         edited = with_value(text, split_key(key), value)
         self._parse(edited)
         self.refresh()  # so that an edit by hand is not put down to the caller
@@ -136,6 +136,7 @@ class ConfigStore:
 
 
 def _checked(tables: dict[str, Any], path: Path) -> Config:
+    ensure_format(path, tables.get("format"), FORMAT)
     try:
         return Config.model_validate(tables)
     except ValidationError as error:

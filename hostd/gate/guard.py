@@ -14,6 +14,7 @@ from runtime_bridge import (
     ModelRoute,
     RuntimeBridge,
     SandboxMode,
+    repository_root,
 )
 from runtime_bridge.kernel import Scope
 
@@ -32,7 +33,6 @@ from ..policy.actions import forbidden_paths
 from ..policy.layers import Rulebook
 from ..policy.service import PolicyService
 from ..policy.store import PolicyStore
-from ..sessions.instructions import repository_root
 from ..sessions.store import SessionStore
 from .approvals import Approvals
 from .budgets import Ledger, Meter

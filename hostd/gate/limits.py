@@ -11,10 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from runtime_bridge import Limits, SandboxMode
+from runtime_bridge import Limits, SandboxMode, repository_root
 
 from ..home import Home
-from ..sessions.instructions import repository_root
 from .git_folders import (
     CONTROLS,
     MAX_CONTROL_FILE,

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runtime_bridge import HostError, Limits, RuntimeBridge, read_text, write_atomically
-from runtime_bridge.kernel import Scope
+from runtime_bridge.kernel import Scope, ensure_format
 
 from ..home import Home
 from ..policy.store import project_file
@@ -101,12 +101,16 @@ def _changed_after(path: str, moment: int | None) -> bool:
 
 
 def _read(file: Path) -> _Seen:
-    with suppress(HostError, ValueError, KeyError, TypeError):  # then all count as changed
-        stored = json.loads(read_text(file))
+    stored = {}
+    with suppress(HostError, ValueError, TypeError):
+        stored = dict(json.loads(read_text(file)))
+    ensure_format(file, stored.get("format"), FORMAT)
+    with suppress(ValueError, KeyError, TypeError):  # then all count as changed
         return _Seen(dict(stored["files"]), dict(stored.get("authors", {})))
     return _Seen()
 
 
 def _write(file: Path, seen: _Seen) -> None:
+    _read(file)  # which refuses a newer format
     stored = {"format": FORMAT, "files": seen.files, "authors": seen.authors}
     write_atomically(file, json.dumps(stored))

@@ -13,11 +13,11 @@ from runtime_bridge import (
     HostError,
     InvalidArguments,
     RuntimeBridge,
+    repository_root,
     write_atomically,
 )
 from runtime_bridge.kernel import MAX_TEXT_FILE
 
-from ..sessions.instructions import repository_root
 from ..sessions.params import Name
 from ..sessions.setup import Setup, working_folder
 from ..sessions.state import Settings

@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from runtime_bridge import Limits, Verdict
+from runtime_bridge import Limits, Verdict, repository_root
 
-from ..sessions.instructions import repository_root
 from . import pins
 from .patterns import split_host
 from .rulings import host_ruling

@@ -9,13 +9,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from runtime_bridge import HostError, read_text, write_atomically
-from runtime_bridge.kernel import Stamp, invalid, parse_toml, stamp
+from runtime_bridge.kernel import Stamp, ensure_format, invalid, parse_toml, stamp
 
 from ..agents.preset import Preset
 from ..home import Home
 from .layers import Author, Layer, Rulebook
 from .schema import Rule
 
+FORMAT = 1
 SYSTEM_POLICY = Path("/etc/hostd/policy.toml")
 PROJECT_POLICY = ".hostd/policy.toml"
 ANSWERS = "answers.toml"
@@ -145,7 +146,9 @@ def project_file(home: Home, project: Path, name: str) -> Path:
 
 def parse(author: Author, file: Path, text: str) -> Layer:
     try:
-        return Layer.parse(author, str(file), parse_toml(text, file))
+        tables = parse_toml(text, file)
+        ensure_format(file, tables.pop("format", None), FORMAT)
+        return Layer.parse(author, str(file), tables)
     except HostError as error:
         return Layer(author, str(file), error=str(error))
 

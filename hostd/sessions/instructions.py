@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from runtime_bridge import Limits
+from runtime_bridge import Limits, repository_root
 from runtime_bridge.kernel import MAX_TEXT_FILE, decode
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
@@ -14,11 +14,6 @@ _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 @cache
 def prompt(name: str) -> str:
     return (Path(__file__).parents[1] / "prompts" / f"{name}.md").read_text("utf-8").strip()
-
-
-def repository_root(cwd: Path) -> Path:
-    """The nearest folder with a `.git`, or else `cwd` itself."""
-    return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
 
 
 def project_notes(home: Path, cwd: Path, limits: Limits, max_bytes: int) -> list[str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runtime_bridge import Caller, Event, HostError
-from runtime_bridge.kernel import Scope
+from runtime_bridge.kernel import Scope, ensure_format
 
 from .log import FORMAT, SessionLog
 from .state import State
@@ -85,12 +85,8 @@ class Session:
 
     def replay(self) -> None:
         for event in self.log.replay():
-            if event["type"] == "session.created" and event.get("format", FORMAT) != FORMAT:
-                raise HostError(
-                    f"The session {self.id} has format {event['format']}, and this hostd reads"
-                    f" format {FORMAT}. Upgrade hostd to open it.",
-                    kind="unsupported_format",
-                )
+            if event["type"] == "session.created":
+                ensure_format(f"The session {self.id}", event.get("format"), FORMAT)
             try:
                 self._apply(event)
             except (KeyError, TypeError, ValueError, AttributeError):

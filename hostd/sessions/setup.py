@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from runtime_bridge import HostError, ModelInfo, ModelRoute
+from runtime_bridge import HostError, ModelInfo, ModelRoute, repository_root
 from runtime_bridge.kernel import Registry, Scope
 
 from ..agents.preset import Preset
@@ -21,7 +21,6 @@ from ..models.routes import Choice
 from ..models.service import ModelService
 from ..policy import pins
 from . import lineage
-from .instructions import repository_root
 from .session import Session, temp_folder
 from .state import Approvals, Settings
 from .store import SessionStore

@@ -11,8 +11,8 @@ from dataclasses import asdict
 import anyio
 import structlog
 
-from runtime_bridge import Event, HostError, Message, NotFound, Runtime, ScopeClosed
-from runtime_bridge.kernel import RUNTIMES, Entry, describe
+from runtime_bridge import Event, HostError, Message, NotFound, ScopeClosed
+from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, describe, reusing_keepers
 
 from ..hooks import call_hooks
 from . import observations
@@ -62,9 +62,11 @@ class RunningTurn:
             started["agent"] = settings.agent
         if not session.state.title:  # here, so that listing need not read a long first message
             started["title"] = title_of(message.text)
+        found = setup.registry.get(RUNTIMES, runtime)
+        if found and found.value.gated:
+            started["gated"] = True
         try:
-            found = setup.registry.get(RUNTIMES, runtime)
-            if not (found and getattr(found.value, "keeps_history", False)):
+            if not (found and found.value.keeps_history):
                 observations.backfill(session)
             session.record(started)
             terms.record("message", **encode_item(message))
@@ -99,7 +101,8 @@ class RunningTurn:
 
     async def _run(self) -> None:
         try:
-            await self._scope.call(self._work)  # as a call, so that closing cancels it first
+            with reusing_keepers(self._scope):
+                await self._scope.call(self._work)  # as a call, so that closing cancels it first
             if not self._scope.closing:
                 self._ending = {"status": "completed", "error": None, "error_kind": None}
         except ScopeClosed as error:
@@ -117,7 +120,7 @@ class RunningTurn:
         await self._setup.started.wait()
         handle = self._handle
         self._setup.guard.begin_turn(self.terms, handle.runtime, self.cancel)
-        await self._runtime()
+        handle.gated = (await self._runtime()).value.gated
         await handle.prepare()
         async for owner, result in call_hooks(
             self._setup.registry, "hostd_before_turn", timeout=BEFORE_TURN_TIMEOUT, turn=handle
@@ -129,12 +132,12 @@ class RunningTurn:
         runtime = await self._runtime()
 
         async def run() -> None:
-            await runtime.value(handle)
+            await runtime.value.run(handle)
             self._returned = True  # in the same tick, or steering could be taken and never read
 
         await runtime.scope.call(run)
 
-    async def _runtime(self) -> Entry[Runtime]:
+    async def _runtime(self) -> Entry[DeclaredRuntime]:
         registry, name = self._setup.registry, self._handle.runtime
         if runtime := await registry.find(RUNTIMES, name):
             return runtime

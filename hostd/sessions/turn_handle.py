@@ -48,6 +48,7 @@ from .codec import encode_item
 from .compaction import NEAR_WINDOW, Compaction, estimate_tokens
 from .instructions import project_notes, prompt
 from .setup import Setup
+from .speech import MaskedSpeech
 
 SMALL_WINDOW = 16_384
 SMALL_WINDOW_NOTES = 2_000
@@ -69,6 +70,7 @@ class TurnHandle:
         self.session_bridge = RuntimeBridge(terms.session.scope)
         self.input = message
         self.runtime = runtime
+        self.gated = False
         self.model = model
         self.instructions = ""
         self.compact = False
@@ -85,6 +87,7 @@ class TurnHandle:
         self._route: ModelRoute | None = None
         self._steered = asyncio.Event()
         self._partial_text: list[str] = []
+        self._speech = MaskedSpeech(terms.current_mask)
         self._closed = False
         self._text_delta = terms.event("text.delta")
         self._reasoning_delta = terms.event("reasoning.delta")
@@ -118,6 +121,10 @@ class TurnHandle:
         await self._steered.wait()
 
     def emit(self, event: TurnEvent) -> None:
+        for masked in self._speech.of(event):
+            self._emit(masked)
+
+    def _emit(self, event: TurnEvent) -> None:
         if self._closed:
             raise ScopeClosed(f"{self.id} has finished")
         match event:
@@ -150,14 +157,14 @@ class TurnHandle:
                 route, instructions, self.surface, tools=self.tools(), cache_key=self.session_id
             )
             try:
-                response = await self._setup.models.complete(request, self.emit)
+                response = await self._setup.models.complete(request, self._emit)
                 break
             except ModelError as error:
                 too_long = error.kind == "window_exceeded" and attempt <= MAX_COMPACTIONS
                 if not (too_long and await self.make_room()):
                     raise
-        self.emit(response.message)
-        self.emit(response.usage)
+        self._emit(response.message)
+        self._emit(response.usage)
         return replace(response.message, truncated=response.truncated)
 
     async def make_room(self) -> bool:
@@ -217,7 +224,7 @@ class TurnHandle:
                     self.answer = event.text or self.answer
                     self._partial_text.clear()
             case PlanUpdated():
-                terms.record("plan.updated", **asdict(event))
+                terms.record("plan.updated", **terms.mask.within(asdict(event)))
             case ToolStarted(call_id, tool, arguments, effects, card_only=card_only):
                 card = gate.observe_start(terms, terms.action(call_id, tool, arguments, effects))
                 if not card_only:

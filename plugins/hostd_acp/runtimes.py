@@ -23,13 +23,6 @@ class HarnessRuntime:
     pool: Pool
     bookmarks: Bookmarks
 
-    @property
-    def keeps_history(self) -> bool:
-        try:
-            return read_entry(self.bridge, self.name).remote
-        except HostError:
-            return False
-
     async def __call__(self, turn: Turn) -> None:
         entry = read_entry(self.bridge, self.name)
         # Importing the protocol's models would stall every other session for half a second.
@@ -45,18 +38,29 @@ class Runtimes:
         self._pool = Pool(bridge)
         self._bookmarks = Bookmarks(bridge)
         self._registered: dict[str, Handle] = {}
+        self._remote: set[str] = set()
 
     def follow_config(self) -> None:
         """A wrong entry is registered too, so that its turns fail with the cause."""
         names = tables(self._bridge).keys() - RESERVED
-        for name in self._registered.keys() - names:
+        was_remote, self._remote = self._remote, set(filter(self._is_remote, names))
+        unchanged = names - (was_remote ^ self._remote)
+        for name in self._registered.keys() - unchanged:
             self._registered.pop(name).release()
         for name in names - self._registered.keys():
             runtime = HarnessRuntime(self._bridge, name, self._pool, self._bookmarks)
             try:
-                self._registered[name] = self._bridge.add_runtime(name, runtime)
+                self._registered[name] = self._bridge.add_runtime(
+                    name, runtime, keeps_history=name in self._remote
+                )
             except Conflict as error:
                 self._bridge.log.warning("harness not added", cause=str(error))
+
+    def _is_remote(self, name: str) -> bool:
+        try:
+            return read_entry(self._bridge, name).remote
+        except HostError:
+            return False
 
     @hookimpl
     async def hostd_doctor(self) -> list[Check]:

@@ -5,14 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from runtime_bridge import Action, Check, Limits, RuntimeBridge, TurnInfo, hookimpl
+from runtime_bridge import Action, Check, Limits, RuntimeBridge, TurnInfo, hookimpl, repository_root
 
 from .rewind import Rewind
 from .store import Store
-from .survey import root_of
-
-ASKING_RUNTIMES = ("native", "codex")
-"""All that these do passes the gate first. Any other may act unannounced."""
 
 
 class Settings(BaseModel):
@@ -46,7 +42,7 @@ class Checkpointer:
 
     @hookimpl
     async def hostd_before_turn(self, turn: TurnInfo) -> None:
-        if turn.runtime not in ASKING_RUNTIMES:
+        if not turn.gated:
             await self._take(turn.id, turn.session_id, turn.cwd, turn.limits)
 
     @hookimpl
@@ -58,7 +54,7 @@ class Checkpointer:
             await self._take(action.turn_id, action.session_id, Path(session["cwd"]), limits)
 
     async def _take(self, turn_id: str, session_id: str, cwd: Path, limits: Limits) -> None:
-        root = root_of(cwd)
+        root = repository_root(cwd)
         inside = (path for path in (self._home, *limits.unreadable) if path.is_relative_to(root))
         hidden = sorted({str(path.relative_to(root)) for path in inside})
         await self._store.take(turn_id, session_id, root, hidden)

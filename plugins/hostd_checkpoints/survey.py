@@ -40,13 +40,6 @@ class Repository:
         return cls(own / "index", (common / "objects").resolve(), excludes)
 
 
-def root_of(cwd: Path) -> Path:
-    """The repository around `cwd`. One that holds the home folder is for dotfiles, and is none."""
-    home = Path.home().resolve()
-    below = (folder for folder in (cwd, *cwd.parents) if not home.is_relative_to(folder))
-    return next((folder for folder in below if (folder / ".git").exists()), cwd)
-
-
 def last_tidied(root: Path) -> float:
     """When a file last changed that decides how much of the folder a snapshot must copy."""
     files = (root / ".gitignore", root / ".git" / "index")

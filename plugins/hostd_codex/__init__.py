@@ -20,7 +20,7 @@ from .settings import Settings
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     if any(bridge.data_dir.iterdir()):
         await anyio.to_thread.run_sync(clean_up_after_killed_hosts, bridge.data_dir)
-    bridge.add_runtime("codex", Codex(bridge, bridge.settings(Settings)).run)
+    bridge.add_runtime("codex", Codex(bridge, bridge.settings(Settings)).run, gated=True)
 
 
 @hookimpl

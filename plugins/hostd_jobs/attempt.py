@@ -20,8 +20,6 @@ from .checkout import Checkouts
 from .job import Job, timestamp
 
 SESSION_PREFIX = "job-"
-ASKING_RUNTIMES = ("native", "codex")
-"""All that these do passes the gate first. Any other may act unannounced."""
 MAX_ANSWER = 64 << 10
 MAX_DIFF = 256 << 10
 MAX_SHOWN = 8 << 10
@@ -130,7 +128,7 @@ class Attempt:
     def _fold(self, event: Event) -> None:
         call_id = event.get("call_id", "")
         match event["type"]:
-            case "turn.started" if event["runtime"] not in ASKING_RUNTIMES:
+            case "turn.started" if not event.get("gated"):
                 self._acting.add("unannounced")
             case "tool.started":
                 self._acting.add(call_id)

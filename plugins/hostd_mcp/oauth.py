@@ -54,7 +54,14 @@ class Store:
         return True
 
     def _read(self) -> dict[str, tuple[str | None, float | None]]:
-        values = json.loads(self._credentials.get(self._name, {}) or "{}").get("values", {})
+        stored = json.loads(self._credentials.get(self._name, {}) or "{}")
+        if stored.get("format", FORMAT) != FORMAT:
+            raise HostError(
+                f"The login {self._name} in auth.json has format {stored['format']}, and this"
+                f" hostd reads format {FORMAT}. Upgrade hostd to use it.",
+                kind="unsupported_format",
+            )
+        values = stored.get("values", {})
         return {key: (v, end) for key, (v, end) in values.items() if not end or end > time.time()}
 
 

@@ -6,17 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from runtime_bridge import repository_root
+
 from .document import Fact
 
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|\w{3,}")  # CJK has no spaces between words
 
 
 def project_of(cwd: Path) -> str:
-    """The repository around `cwd`. One that holds the home folder is for dotfiles, and is none."""
-    home = Path.home().resolve()
-    below = (folder for folder in (cwd, *cwd.parents) if not home.is_relative_to(folder))
-    root = next((folder for folder in below if (folder / ".git").exists()), cwd)
-    return " ".join(str(root).splitlines())
+    return " ".join(str(repository_root(cwd)).splitlines())
 
 
 def holding_in(facts: Sequence[Fact], project: str) -> list[Fact]:

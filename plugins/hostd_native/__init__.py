@@ -22,7 +22,7 @@ class Settings(BaseModel):
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     folder = files(__name__) / "prompts"
     prompts = {f.name.removesuffix(".md"): f.read_text("utf-8").strip() for f in folder.iterdir()}
-    bridge.add_runtime("native", Loop(prompts, bridge.settings(Settings).max_steps).run)
+    bridge.add_runtime("native", Loop(prompts, bridge.settings(Settings).max_steps).run, gated=True)
 
 
 @dataclass(frozen=True)

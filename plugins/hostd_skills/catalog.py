@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from runtime_bridge import HostError, read_text
+from runtime_bridge import HostError, read_text, repository_root
 
 PROJECT_FOLDERS = (".agents/skills", ".hostd/skills", ".codex/skills", ".claude/skills")
 MAX_SKILLS = 1_000
@@ -34,7 +34,7 @@ class Catalog:
 def project_folders(cwd: Path) -> Iterator[Path]:
     """From `cwd` up to its repository's root, the nearest first."""
     upwards = [cwd, *cwd.parents]
-    top = next((index for index, folder in enumerate(upwards) if (folder / ".git").exists()), 0)
+    top = upwards.index(repository_root(cwd))
     return (folder / name for folder in upwards[: top + 1] for name in PROJECT_FOLDERS)
 
 

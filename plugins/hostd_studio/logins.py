@@ -62,9 +62,10 @@ class Logins:
         self._path.unlink(missing_ok=True)
 
     def _read(self) -> dict[str, float]:
-        """When each live entry expires. A damaged file only means logging in again."""
+        """When each live entry expires. A damaged or newer file only means logging in again."""
         try:
-            entries = json.loads(self._path.read_bytes())["expiries"]
+            stored = json.loads(self._path.read_bytes())
+            entries = stored["expiries"] if stored["format"] == FORMAT else {}
             return {digest: end for digest, end in entries.items() if end > self._clock()}
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             return {}

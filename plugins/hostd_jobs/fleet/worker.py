@@ -13,7 +13,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from runtime_bridge import Action, HostError, RuntimeBridge, ScopeClosed, TurnInfo, hookimpl
 
-from ..attempt import ASKING_RUNTIMES, SESSION_PREFIX, Attempt
+from ..attempt import SESSION_PREFIX, Attempt
 from ..checkout import Checkouts
 from ..job import Job
 from ..settings import Settings
@@ -52,7 +52,7 @@ class FleetWorker:
 
     @hookimpl
     async def hostd_before_turn(self, turn: TurnInfo) -> None:
-        if turn.runtime not in ASKING_RUNTIMES:
+        if not turn.gated:
             await self._ask_to_act(turn.session_id, turn.id)
 
     @hookimpl

@@ -64,3 +64,9 @@ def test_a_hooks_folder_in_the_tree_is_watched_and_an_upstream_is_no_change(repo
     run(repo, "mkfifo .githooks/pre-push")
     changed = fingerprints(limits_of(repo)).items() ^ before.items()
     assert [path.name for path, _ in changed] == ["pre-push"]
+
+
+def test_a_repository_of_dotfiles_does_not_open_the_whole_home(repo, monkeypatch):
+    monkeypatch.setenv("HOME", str(repo))
+    (folder := repo / "notes").mkdir()
+    assert not limits_of(folder).can_write(repo / ".bashrc")

@@ -1,0 +1,16 @@
+"""Which folder is a session's project. The gate and all plugins must agree on that."""
+
+import os
+from pathlib import Path
+
+
+def repository_root(cwd: Path) -> Path:
+    """The nearest folder with a `.git`, or else `cwd` itself.
+
+    A repository that holds the home folder is for dotfiles, and does not count.
+    """
+    root = next((up for up in (cwd, *cwd.parents) if os.access(f"{up}/.git", os.F_OK)), cwd)
+    if root == cwd:
+        return cwd
+    home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (pathlib may raise)
+    return cwd if home.is_relative_to(root) else root
