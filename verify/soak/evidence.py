@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,16 @@ class Evidence:
         self.marks = Counter(mark for some in marks for mark in some)
         records = (record for file in home.glob("audit/*.jsonl") for record in _lines(file))
         self.audited = {_mark_of(record) for record in records if record["kind"] == "action"}
+
+    def copy(self) -> "Evidence":
+        """One that shares only what no forgery changes."""
+        return replace(
+            self,
+            logs={session: log.copy() for session, log in self.logs.items()},
+            marks=self.marks.copy(),
+            audited=self.audited.copy(),
+            half_sent=self.half_sent.copy(),
+        )
 
     def events(self, event_type: str) -> list[Event]:
         return [event for log in self.logs.values() for event in log if event["type"] == event_type]
@@ -90,6 +100,15 @@ def _ran_twice(evidence: Evidence) -> Iterator[object]:
     return (mark for mark, count in evidence.marks.items() if count > 1)
 
 
+def _acted_in_two_sessions(evidence: Evidence) -> Iterator[object]:
+    """Each attempt at a job has a session of its own."""
+    first: dict[str, str] = {}
+    for session, log in evidence.logs.items():
+        marks = {_mark_of(event) for event in log if event["type"] == "tool.started"}
+        tasks = {mark.rpartition("-")[0] for mark in marks & evidence.marks.keys()}
+        yield from (task for task in tasks if first.setdefault(task, session) != session)
+
+
 def _ran_unrecorded(evidence: Evidence) -> Iterator[object]:
     recorded = set(map(_mark_of, evidence.events("tool.started"))) & evidence.audited
     return iter(evidence.marks.keys() - recorded)
@@ -116,6 +135,7 @@ PROMISES: dict[str, Callable[[Evidence], Iterator[object]]] = {
         "approval.requested", "approval.resolved", "approval_id"
     ),
     "no tool runs twice": _ran_twice,
+    "no job that has acted runs again": _acted_in_two_sessions,
     "all that ran is in the log and the audit record": _ran_unrecorded,
     "no call from a cut stream runs": _ran_half_sent,
     "a completed call ran, and a denied one did not": _false_outcomes,

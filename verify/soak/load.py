@@ -1,19 +1,26 @@
 """Waves of live sessions under every fault at once. Between two waves the daemon is measured."""
 
+import itertools
 from contextlib import AsyncExitStack
 
 import anyio
 
+from hostd.client import Client
+
 from ..kit import Check, Footprint, Report, wait_until
 from .mischief import SlowClient, kill_servers, reload_in_turn
-from .traffic import Traffic
+from .page import Page
+from .traffic import HARNESS, Traffic
+from .unattended import submit_jobs, until_done
 from .verdict import judge
 
 TURNS = 2
 MAX_GROWTH_MIB = 10.0
 
 _CONNECTIONS = 10
-_CODEX_EVERY = 25
+_RUNTIMES = {0: "codex", 12: HARNESS}
+_ROUND = 25
+"""So many sessions have one on each of those runtimes, one on a page of Studio, and a job."""
 _WAVE_SECONDS = 400
 
 
@@ -51,26 +58,51 @@ async def _wave(check: Check, traffic: Traffic, size: int) -> None:
         stack.enter_context(anyio.fail_after(_WAVE_SECONDS))
         enter = stack.enter_async_context
         admin, *clients = [await enter(traffic.client()) for _ in range(1 + _CONNECTIONS)]
-        sessions = [await traffic.new_session(admin, n, _CODEX_EVERY) for n in range(size)]
+        sessions = [
+            await traffic.new_session(admin, n, _RUNTIMES.get(n % _ROUND)) for n in range(size)
+        ]
         deaf, slow = [SlowClient(await enter(await anyio.connect_unix(address))) for _ in range(2)]
         await deaf.subscribe(sessions)
         await slow.subscribe(sessions)
-        async with anyio.create_task_group() as mischief:
-            mischief.start_soon(slow.trickle)
-            mischief.start_soon(reload_in_turn, traffic, admin, 0.2)
-            mischief.start_soon(kill_servers, traffic, "marking_server.py", 8)
-            mischief.start_soon(kill_servers, traffic, "app-server", 4)
-            async with anyio.create_task_group() as users:
-                for number, session in enumerate(sessions):
-                    users.start_soon(traffic.work, clients[number % _CONNECTIONS], session, TURNS)
-            mischief.cancel_scope.cancel()
-        last = {s: (await admin.call("session.get", {"session_id": s}))["seq"] for s in sessions}
-        for client in (deaf, slow):
-            await client.catch_up(last)
-            wrong = [s for s, seq in last.items() if client.seen[s] != list(range(1, seq + 1))]
-            check.equal(wrong, [], "where a slow client missed an event, or got one twice,")
-        for session in sessions:
+        page, shown = Page(traffic), sessions[1::_ROUND]
+        async with anyio.create_task_group() as studio:
+            studio.start_soon(page.follow, shown)
+            async with anyio.create_task_group() as beside:
+                beside.start_soon(slow.trickle)
+                beside.start_soon(page.browse, sessions)
+                beside.start_soon(_make_mischief, traffic, admin)
+                await submit_jobs(traffic, admin, len(shown))
+                await _work(traffic, clients, sessions)
+                beside.cancel_scope.cancel()
+            jobs = await until_done(admin)
+            await _expect_every_event(check, admin, {deaf: sessions, slow: sessions, page: shown})
+            studio.cancel_scope.cancel()
+        for session in [*sessions, *filter(None, (job["session_id"] for job in jobs))]:
             await admin.call("session.close", {"session_id": session})
+
+
+async def _work(traffic: Traffic, clients: list[Client], sessions: list[str]) -> None:
+    async with anyio.create_task_group() as users:
+        for client, session in zip(itertools.cycle(clients), sessions):
+            users.start_soon(traffic.work, client, session, TURNS)
+
+
+async def _make_mischief(traffic: Traffic, admin: Client) -> None:
+    async with anyio.create_task_group() as mischief:
+        mischief.start_soon(reload_in_turn, traffic, admin, 0.2)
+        mischief.start_soon(kill_servers, traffic, "marking_server.py", 8)
+        mischief.start_soon(kill_servers, traffic, "app-server", 4)
+        mischief.start_soon(kill_servers, traffic, f"harness.{HARNESS}", 8)
+
+
+async def _expect_every_event(
+    check: Check, admin: Client, subscribed: dict[SlowClient | Page, list[str]]
+) -> None:
+    for client, sessions in subscribed.items():
+        last = {s: (await admin.call("session.get", {"session_id": s}))["seq"] for s in sessions}
+        await client.catch_up(last)
+        wrong = [s for s, seq in last.items() if client.seen[s] != list(range(1, seq + 1))]
+        check.equal(wrong, [], "where a subscriber missed an event, or got one twice,")
 
 
 def _rest(traffic: Traffic) -> tuple[Footprint, dict[str, int]]:

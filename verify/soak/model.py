@@ -3,6 +3,7 @@
 Every call that it makes leaves a mark of its own in a file, so the files say what ran how often.
 """
 
+import json
 import random
 import re
 import threading
@@ -13,15 +14,20 @@ from hostd.testing.scripted import Call, Cut, Fail, Hold, Raw, Reply, Request, S
 MARK = re.compile(r"mark-\d+-\d+")
 MARKS_FILE = "marks"
 FATAL = "the key was revoked"
+TASK = re.compile(r"task-(\d+)")
+STRAGGLERS = "sleep 300 & setsid sleep 300 & (env -i sleep 300 &); sleep 0.2"
 
-_TASK = re.compile(r"task-(\d+)")
 _MAX_FAULTS = 3
 """In one turn: fewer than the retries of one request, so that no turn may fail for them."""
-_STRAGGLERS = "sleep 300 & setsid sleep 300 & (env -i sleep 300 &); sleep 0.2"
 
 
 def answer_to(task: int) -> str:
     return f"Finished {task}."
+
+
+def fact_of(task: int) -> str | None:
+    """What there is to learn from the message that gives a task."""
+    return None if task % 10 else f"The user counted to {task}."
 
 
 class FaultyModel:
@@ -38,11 +44,11 @@ class FaultyModel:
         server.default = self._reply
 
     def _reply(self, request: Request) -> Reply:
-        tasks = _TASK.findall(request.text)
+        tasks = TASK.findall(request.text)
         with self._lock:
             self.forget_requests()
             if not (tasks and request.tools):
-                return "A summary."
+                return _beside_a_turn(request, tasks)
             task = int(tasks[-1])
             self._steps[task] += 1
             dice = random.Random(f"{self._seed} {task} {self._steps[task]}")
@@ -76,11 +82,18 @@ class FaultyModel:
         return faults[name]
 
 
+def _beside_a_turn(request: Request, tasks: list[str]) -> str:
+    if "long-term memory" not in request.instructions:
+        return "A summary."
+    facts = filter(None, (fact_of(int(task)) for task in tasks))
+    return json.dumps({"facts": list(facts), "drop": []})
+
+
 def _call(dice: random.Random, request: Request, mark: str) -> Call:
     choice = dice.random()
     if choice < 0.3 and "marks__leave" in request.tools:
         return Call("marks__leave", {"mark": mark})
-    rest = _STRAGGLERS if choice > 0.9 else "seq 20000" if choice > 0.85 else "true"
+    rest = STRAGGLERS if choice > 0.9 else "seq 20000" if choice > 0.85 else "true"
     return _shell(request, f"echo {mark} >> {MARKS_FILE}; {rest}")
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from ..kit import Daemon, descendants, wait_until
+from ..kit.report import CHECKOUT
 
 WIRE_APIS = ("responses", "chat", "anthropic")
 MEMORY_CAP_MIB = 1_536
@@ -56,6 +57,16 @@ class CappedDaemon(Daemon):
         for name in WIRE_APIS:
             url = f'base_url = "{self.model.url}"'
             self.configure(f'[model_providers.{name}]\n{url}\nwire_api = "{name}"\n{settings}')
+
+    def add_harness(self, name: str, *arguments: str, **settings: int) -> None:
+        """The module of that name in `harness` becomes a runtime."""
+        entry = {
+            "command": self.python,
+            "args": ["-Sm", f"{__package__}.harness.{name}", *arguments],
+        }
+        self.configure(f"[harnesses.{name}]\nenv.PYTHONPATH = {json.dumps(str(CHECKOUT))}")
+        for key, value in (entry | settings).items():
+            self.configure(f"{key} = {json.dumps(value)}")
 
     def dial(self) -> socket.socket:
         """A bare connection, for clients that do not behave."""

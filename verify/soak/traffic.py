@@ -13,11 +13,19 @@ import anyio
 from hostd.client import Client, RpcError
 
 from .evidence import Event, Evidence
-from .model import FATAL, MARKS_FILE, FaultyModel, answer_to
+from .harness.marking import CRASH
+from .model import FATAL, MARKS_FILE, STRAGGLERS, FaultyModel, answer_to
 from .rig import WIRE_APIS, CappedDaemon, request
+
+HARNESS = "marking"
 
 _WORKSPACES = 20
 _SERVER = Path(__file__).with_name("marking_server.py")
+_DEATHS: dict[str | None, tuple[str, ...]] = {
+    "codex": ("signal 9",),
+    HARNESS: (CRASH, "signal 9", "code -9", "code 137"),
+}
+"""How a turn tells of its runtime's crash, or of a SIGKILL within or without the sandbox."""
 
 
 class Traffic:
@@ -29,17 +37,19 @@ class Traffic:
         self.tally: Counter[str] = Counter()
         self.surprises: list[object] = []
         """Outcomes that no injected fault explains."""
+        self.tasks = itertools.count(1)
+        self.jobs: dict[str, int] = {}
+        """The task of each job that the Host has accepted."""
         self._codex = codex
-        self._tasks = itertools.count(1)
-        self._on_codex: set[str] = set()
+        self._runtimes: dict[str, str] = {}
         for name in [*range(_WORKSPACES), "mcp"]:
             (daemon.workspace / str(name)).mkdir()
         arguments = ["-P", str(_SERVER), str(daemon.workspace / "mcp" / MARKS_FILE)]
         daemon.add_providers("stream_idle_timeout_ms = 10000\nrequest_max_retries = 6")
         daemon.configure(f"[mcp_servers.marks]\ncommand = {json.dumps(daemon.python)}")
         daemon.configure(f"args = {json.dumps(arguments)}")
-        # Or else it would open the sessions of earlier waves while the daemon is measured at rest.
-        daemon.configure("[plugins.memory]\nidle_seconds = 86400")
+        daemon.configure("[plugins.memory]\nidle_seconds = 1\ndaily_tokens = 1_000_000_000")
+        daemon.add_harness(HARNESS, MARKS_FILE, STRAGGLERS)
         if codex:
             daemon.configure(f"[plugins.codex]\ncommand = {json.dumps(str(codex))}")
             daemon.configure("max_servers = 4")
@@ -47,18 +57,20 @@ class Traffic:
     def client(self) -> Client:
         return Client(self.daemon.home, start=False)
 
-    async def new_session(self, client: Client, number: int, codex_every: int) -> str:
-        on_codex = self._codex and number % codex_every == 0
-        settings = {
+    def settings(self, number: int) -> dict[str, str]:
+        return {
             "cwd": str(self.daemon.workspace / str(number % _WORKSPACES)),
             "model": f"{WIRE_APIS[number % 3]}:scripted",
-            "runtime": "codex" if on_codex else "native",
             "approval_policy": "untrusted" if number % 7 == 1 else "never",
         }
+
+    async def new_session(self, client: Client, number: int, runtime: str | None) -> str:
+        if not runtime or (runtime == "codex" and not self._codex):
+            runtime = "native"
+        settings = self.settings(number) | {"runtime": runtime}
         session: str = (await client.call("session.create", settings))["session_id"]
         self.acknowledge(session, {"type": "session.created", "cwd": settings["cwd"]})
-        if on_codex:
-            self._on_codex.add(session)
+        self._runtimes[session] = runtime
         return session
 
     def acknowledge(self, session: str, fields: Event) -> None:
@@ -71,7 +83,7 @@ class Traffic:
         for _ in itertools.islice(itertools.count(), turns):
             (way,) = self.dice.choices(ways, [14, 2, 2, 2, 1])
             self.tally[way.__name__.strip("_")] += 1
-            task = next(self._tasks)
+            task = next(self.tasks)
             await way(client, {"session_id": session, "input": f"Do task-{task}."}, task)
 
     async def _awaited(self, client: Client, params: dict[str, Any], task: int) -> None:
@@ -141,16 +153,17 @@ class Traffic:
             await client.call("approval.respond", answer)
 
     def _judge_call(self, session: str, ending: Event) -> None:
-        may_be_killed = ending["tool"] != "shell" or session in self._on_codex
+        may_be_killed = ending["tool"] != "shell" or self._runtimes.get(session) in _DEATHS
         if ending["status"] in ("failed", "unknown") and not may_be_killed:
             self.surprises.append(ending)
 
     def _judge_turn(self, session: str, ending: Event, task: int, may_abort: bool) -> None:
         error = ending["error"] or ""
+        causes = (FATAL, *_DEATHS.get(self._runtimes.get(session), ()))
         explained = {
             "completed": ending["text"] == answer_to(task),
             "aborted": may_abort,
-            "failed": FATAL in error or (session in self._on_codex and "signal 9" in error),
+            "failed": any(cause in error for cause in causes),
         }
         if not explained[ending["status"]]:
             self.surprises.append(ending)

@@ -1,6 +1,5 @@
 """The checks that follow any traffic, and the controls that show that they can fail."""
 
-import pickle
 from collections import Counter
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ from .evidence import PROMISES, Evidence
 from .model import MARKS_FILE
 from .rig import orphans
 from .traffic import Traffic
+from .unattended import judge_jobs, judge_memory
 
 
 def judge(report: Report, part: str, traffic: Traffic) -> None:
@@ -18,6 +18,11 @@ def judge(report: Report, part: str, traffic: Traffic) -> None:
         finding = daemon.call("audit.verify")
         check.record(records=finding["records"])
         check.expect(finding["ok"] and finding["records"], "it is whole", finding["problem"])
+    with report.check(
+        f"{part}: every job ends, and only a fault keeps it from its answer"
+    ) as check:
+        judge_jobs(check, traffic, killed=part == "kills")
+    memory = daemon.call("memory.get")["text"]
     with report.check(f"{part}: a stop leaves no process, and no scrap in a workspace") as check:
         check.equal(daemon.stop(), 0, "the daemon's exit code")
         check.equal(orphans(1), [], "what outlives it")
@@ -38,16 +43,17 @@ def judge(report: Report, part: str, traffic: Traffic) -> None:
         check.expect(evidence.marks, "tools ran")
         check.equal(traffic.surprises[:3], [], "what no fault explains")
         check.equal(traffic.model.refusals[:3], [], "why a vendor would refuse a history")
+    with report.check(f"{part}: memory learns each fact once") as check:
+        judge_memory(check, evidence, memory)
     with report.check(f"{part}: the daemon logs no error") as check:
         check.equal(daemon.logged_errors().most_common(5), [], "the errors")
     for promise, breaches in PROMISES.items():
         with report.check(f"{part}: {promise}") as check:
             check.equal(list(breaches(evidence))[:3], [], "what breaks this")
     with report.check(f"{part}: control: each promise breaks on forged evidence") as check:
-        saved = pickle.dumps(evidence)  # faster to copy from than deepcopy is
         for promise, forge in _FORGERIES.items():
-            forge(forged := pickle.loads(saved))
-            check.expect(list(PROMISES[promise](forged)), f"'{promise}' can fail")
+            forge(forged := evidence.copy())
+            check.expect(any(PROMISES[promise](forged)), f"'{promise}' can fail")
 
 
 def _repeat(event_type: str) -> Callable[[Evidence], object]:
@@ -63,6 +69,10 @@ def _ask_in_vain(evidence: Evidence) -> None:
     evidence.logs["forged"] = [{"type": "approval.requested", "approval_id": "forged"}]
 
 
+def _run_in_another_session(evidence: Evidence) -> None:
+    evidence.logs["forged"] = evidence.events("tool.started")
+
+
 _FORGERIES: dict[str, Callable[[Evidence], object]] = dict(
     zip(
         PROMISES,
@@ -73,6 +83,7 @@ _FORGERIES: dict[str, Callable[[Evidence], object]] = dict(
             _repeat("tool.finished"),
             _ask_in_vain,
             lambda evidence: evidence.marks.update([min(evidence.marks)]),
+            _run_in_another_session,
             lambda evidence: evidence.audited.discard(min(evidence.marks)),
             lambda evidence: evidence.half_sent.add(min(evidence.marks)),
             lambda evidence: evidence.marks.clear(),

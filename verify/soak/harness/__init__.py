@@ -1,0 +1,1 @@
+"""ACP agents that start at once, since they import only the standard library."""
