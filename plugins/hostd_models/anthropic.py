@@ -1,14 +1,14 @@
 """Anthropic's Messages API."""
 
 import json
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from urllib.parse import urlsplit
 
-from runtime_bridge import ModelRequest, ModelRoute, Part, Text, ToolCall, ToolResult, Usage
+from runtime_bridge import ModelRequest, ModelRoute, Part, Text, ToolCall, Usage
 
 from .assembly import Assembly, Block, Kind, count
 from .failures import Failure, filtered
-from .history import Answer, Question, history, schema_of
+from .history import Answer, Item, Question, schema_of
 from .wire import NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
 
 NO_CACHE = Concession("no cache marks", r"cache_control")
@@ -24,6 +24,7 @@ NO_THINKING = Concession(
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
 _HIGH_BUDGET = 16_384
+_CACHED: Json = {"type": "ephemeral"}
 _OFF: Json = {"type": "disabled"}
 _KINDS: dict[str, Kind] = {
     "thinking": "reasoning",
@@ -46,7 +47,7 @@ def headers(route: ModelRoute, made: Set[Concession]) -> dict[str, str]:
     return {"anthropic-version": "2023-06-01", **beta, **key, **token}
 
 
-def body(request: ModelRequest, made: Set[Concession]) -> Json:
+def opening(request: ModelRequest, made: Set[Concession]) -> Json:
     route = request.route
     limit = route.max_output_tokens or min(
         8192 if LOW_LIMIT in made else 32_000, (route.context_window or 200_000) // 4
@@ -56,13 +57,8 @@ def body(request: ModelRequest, made: Set[Concession]) -> Json:
         {"name": tool.alias, "description": tool.description, "input_schema": schema_of(tool)}
         for tool in request.tools
     ]
-    messages = _messages(request, made)
-    if NO_CACHE not in made:
-        # One mark for what all sessions share, one to read what the last request wrote, and one
-        # to write for the next.
-        asked = [message["content"] for message in messages if message["role"] == "user"]
-        for blocks in filter(None, [system or tools, *asked[-2:]]):
-            blocks[-1]["cache_control"] = {"type": "ephemeral"}
+    if NO_CACHE not in made and (shared := system or tools):
+        shared[-1]["cache_control"] = _CACHED
     thinking = _thinking(route.reasoning_effort, limit, made)
     if _drops_stale(made) and (mode := thinking.get("thinking", {"type": "adaptive"})) != _OFF:
         thinking["thinking"] = mode | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
@@ -72,8 +68,15 @@ def body(request: ModelRequest, made: Set[Concession]) -> Json:
         "max_tokens": limit,
         **present(system=system, tools=tools),
         **thinking,
-        "messages": messages,
+        "messages": [],
     }
+
+
+def mark(latest: list[Json], made: Set[Concession]) -> None:
+    """One mark to read what the last request cached, and one to cache for the next."""
+    if NO_CACHE not in made:
+        for message in [message for message in latest if message["role"] == "user"][-2:]:
+            message["content"][-1]["cache_control"] = _CACHED
 
 
 def _drops_stale(made: Set[Concession]) -> bool:
@@ -96,9 +99,9 @@ def _thinking(effort: str | None, limit: int, made: Set[Concession]) -> Json:
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if enough else {}
 
 
-def _messages(request: ModelRequest, made: Set[Concession]) -> list[Json]:
+def _messages(items: Sequence[Item], made: Set[Concession]) -> list[Json]:
     messages: list[Json] = []
-    for item in history(request, images=NO_IMAGES not in made, replay=NO_REPLAY not in made):
+    for item in items:
         role = "assistant" if isinstance(item, Answer) else "user"
         if not messages or messages[-1]["role"] != role:
             messages.append({"role": role, "content": []})
@@ -106,7 +109,7 @@ def _messages(request: ModelRequest, made: Set[Concession]) -> list[Json]:
     return messages
 
 
-def _content(item: Question | Answer | ToolResult) -> list[Json]:
+def _content(item: Item) -> list[Json]:
     if isinstance(item, Answer):
         return [_block(value) if value else dict(keep) for value, keep in item.blocks]
     parts = list(map(_part, item.parts))
@@ -213,7 +216,9 @@ WIRE = Wire(
     name="anthropic",
     path=path,
     headers=headers,
-    body=body,
+    opening=opening,
+    messages=_messages,
     concessions=(NO_CACHE, DROP_STALE, BUDGET, LOW_LIMIT, NO_THINKING, NO_REPLAY, NO_IMAGES),
     assembly=MessagesAssembly,
+    mark=mark,
 )

@@ -3,6 +3,7 @@
 import json
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -122,23 +123,25 @@ class Assembly(ABC):
 
     def response(self) -> ModelResponse:
         blocks = self._distinct_blocks()
-        taken = {item.call_id for item in self.request.surface if isinstance(item, ToolResult)}
-        calls = []
-        for block in (block for block in blocks if block.kind == "call"):
-            usable = SAFE_CALL_ID.fullmatch(block.call_id) and block.call_id not in taken
-            call_id = block.call_id if usable else f"call_{os.urandom(12).hex()}"
-            taken.add(call_id)
-            calls.append(ToolCall(call_id, _mend(block.name), block.text))
+        calls = [block for block in blocks if block.kind == "call"]
         layout = {"blocks": [{"kind": block.kind, "keep": block.keep} for block in blocks]}
         kept = any(block.keep for block in blocks)
         message = Message(
             "assistant",
             parts=tuple(Text(block.text) for block in blocks if block.kind == "text"),
-            calls=tuple(calls),
+            calls=tuple(self._with_unique_ids(calls)) if calls else (),
             reasoning="\n".join(b.text for b in blocks if b.kind == "reasoning" and b.pieces),
             provider_data=ProviderData(self.request.route.origin, layout) if kept else None,
         )
         return ModelResponse(message, usage=self.usage, truncated=self.truncated)
+
+    def _with_unique_ids(self, calls: list[Block]) -> Iterator[ToolCall]:
+        taken = {item.call_id for item in self.request.surface if isinstance(item, ToolResult)}
+        for block in calls:
+            usable = SAFE_CALL_ID.fullmatch(block.call_id) and block.call_id not in taken
+            call_id = block.call_id if usable else f"call_{os.urandom(12).hex()}"
+            taken.add(call_id)
+            yield ToolCall(call_id, _mend(block.name), block.text)
 
     def _distinct_blocks(self) -> list[Block]:
         """Without empty text and doubled calls.

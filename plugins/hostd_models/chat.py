@@ -8,7 +8,7 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 
 from .assembly import Assembly, Block, Kind, count
 from .failures import Failure, filtered
-from .history import Answer, data_url, history, is_object, schema_of
+from .history import Answer, Item, data_url, is_object, schema_of
 from .wire import NO_CACHE_KEY, NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
 
 NO_USAGE = Concession("no usage", r"stream_options|include_usage")
@@ -20,7 +20,7 @@ BLANK_REASONING = Concession(
 )
 
 
-def body(request: ModelRequest, made: Set[Concession]) -> Json:
+def opening(request: ModelRequest, made: Set[Concession]) -> Json:
     route = request.route
     functions = [
         {"name": tool.alias, "description": tool.description, "parameters": schema_of(tool)}
@@ -28,6 +28,7 @@ def body(request: ModelRequest, made: Set[Concession]) -> Json:
     ]
     # More servers know the older name, and those that do not say so.
     limit = "max_completion_tokens" if NEW_LIMIT in made else "max_tokens"
+    system = {"role": "system", "content": request.instructions}
     return {
         "model": route.model,
         "stream": True,
@@ -38,14 +39,11 @@ def body(request: ModelRequest, made: Set[Concession]) -> Json:
             prompt_cache_key=NO_CACHE_KEY not in made and (request.cache_key or "")[-64:],
             **{limit: route.max_output_tokens},
         ),
-        "messages": list(_messages(request, made)),
+        "messages": [system] if request.instructions else [],
     }
 
 
-def _messages(request: ModelRequest, made: Set[Concession]) -> Iterator[Json]:
-    if request.instructions:
-        yield {"role": "system", "content": request.instructions}
-    items = history(request, images=NO_IMAGES not in made, replay=NO_REPLAY not in made)
+def _messages(items: Sequence[Item], made: Set[Concession]) -> Iterator[Json]:
     for _, run in groupby(items, type):
         waiting: list[Part] = []  # For one user message at the end of this run.
         for item in run:
@@ -212,7 +210,8 @@ WIRE = Wire(
     name="chat",
     path=lambda base: f"{base.removesuffix('/chat/completions')}/chat/completions",
     headers=bearer,
-    body=body,
+    opening=opening,
+    messages=lambda items, made: list(_messages(items, made)),
     concessions=(
         NO_USAGE,
         NO_CACHE_KEY,

@@ -8,15 +8,15 @@ mending depends on nothing that comes later, which keeps the prefix stable for p
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from runtime_bridge import (
     Image,
     Message,
-    ModelRequest,
     Part,
+    SurfaceItem,
     Text,
     ToolCall,
     ToolResult,
@@ -39,28 +39,36 @@ class Answer:
     """In the model's own order, each with what its provider wants back. None is reasoning."""
 
 
-def history(
-    request: ModelRequest, *, images: bool = True, replay: bool = True
-) -> Iterator[Question | Answer | ToolResult]:
-    """No item is empty, no text is blank, and each call's arguments are a JSON object."""
-    ids: dict[str, str] = {}
-    taken: set[str] = set()
-    for item in request.surface:
-        if isinstance(item, ToolResult):
-            parts = _parts(item.parts, images) or [Text(f"({item.status}, with no output)")]
-            yield ToolResult(ids.get(item.call_id, item.call_id), item.status, tuple(parts))
-        elif item.role == "user":
-            if parts := _parts(item.parts, images):
-                yield Question(parts)
-        else:
-            calls = []
-            for call in item.calls:
-                ids[call.call_id] = call_id = _safe_id(call.call_id, taken)
-                taken.add(call_id)
-                calls.append(ToolCall(call_id, tool_alias(call.name), _as_object(call.arguments)))
-            answer = _answer(item, calls, request.route.origin if replay else None)
-            if answer.blocks:
+Item: TypeAlias = Question | Answer | ToolResult
+
+
+class Mender:
+    """Goes through one surface from its start, in as many parts as it comes in."""
+
+    def __init__(self, origin: str | None, *, images: bool) -> None:
+        self._origin = origin
+        self._images = images
+        self._ids: dict[str, str] = {}
+        self._taken: set[str] = set()
+
+    def mend(self, items: Iterable[SurfaceItem]) -> Iterator[Item]:
+        """No item is empty, no text is blank, and each call's arguments are a JSON object."""
+        for item in items:
+            if isinstance(item, ToolResult):
+                parts = _parts(item.parts, self._images)
+                parts = parts or [Text(f"({item.status}, with no output)")]
+                call_id = self._ids.get(item.call_id, item.call_id)
+                yield ToolResult(call_id, item.status, tuple(parts))
+            elif item.role == "user":
+                if parts := _parts(item.parts, self._images):
+                    yield Question(parts)
+            elif (answer := _answer(item, list(map(self._call, item.calls)), self._origin)).blocks:
                 yield answer
+
+    def _call(self, call: ToolCall) -> ToolCall:
+        self._ids[call.call_id] = call_id = _safe_id(call.call_id, self._taken)
+        self._taken.add(call_id)
+        return ToolCall(call_id, tool_alias(call.name), _as_object(call.arguments))
 
 
 def schema_of(tool: ToolSpec) -> dict[str, Any]:

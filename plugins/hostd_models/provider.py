@@ -1,6 +1,5 @@
 """One request to a model over HTTP: send it, adapt it if it is refused, and read the stream."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Set
@@ -12,12 +11,14 @@ import anyio
 from runtime_bridge import ModelError, ModelRequest, ModelResponse, ModelRoute, OnDelta, Provider
 
 from .assembly import Assembly
+from .bodies import Bodies
 from .connection import Response
 from .failures import Failure, failure_of
 from .network import address_of, basic_token, parse_url
 from .pool import Pool
 from .wire import Concession, Wire
 
+_HEADER_NAME = re.compile(r"[!#-'*+.^-z|~0-9-]+")
 _MAX_ERROR_BYTES = 64 * 1024
 _LINGER = 1.0
 """Seconds to wait, once the answer is whole, for its usage and for the stream's end."""
@@ -26,6 +27,7 @@ _LINGER = 1.0
 class HttpProvider(Provider):
     def __init__(self, wire: Wire, pool: Pool, log: Callable[..., object]) -> None:
         self._wire = wire
+        self._bodies = Bodies(wire)
         self._pool = pool
         self._log = log
         self._learned: dict[tuple[str, str], Set[Concession]] = {}
@@ -57,8 +59,7 @@ class HttpProvider(Provider):
         made: Set[Concession],
         on_delta: OnDelta,
     ) -> ModelResponse:
-        body = json.dumps(self._wire.body(request, made), ensure_ascii=False, separators=(",", ":"))
-        content = body.encode(errors="replace")  # Vendors refuse lone surrogates.
+        content = self._bodies.encode(request, made)
         headers = self._headers(request.route, made)
         assembly = self._wire.assembly(request)
         try:
@@ -82,9 +83,9 @@ class HttpProvider(Provider):
             return None
         if failure.kind not in ("bad_request", "overload"):
             return None
-        sent = self._wire.body(request, made)
+        sent = self._bodies.encode(request, made)
         for each in self._wire.concessions:
-            if each.answers(failure.said) and self._wire.body(request, made | {each}) != sent:
+            if each.answers(failure.said) and self._bodies.encode(request, made | {each}) != sent:
                 return each
         return None
 
@@ -112,7 +113,7 @@ class HttpProvider(Provider):
             headers["authorization"] = f"Basic {login}"
         headers |= {name.lower(): value.strip() for name, value in route.headers.items()}
         for name, value in headers.items():
-            if not re.fullmatch(r"[!#-'*+.^-z|~0-9-]+", name) or re.search(r"[^ -~]", value):
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
                 what = f"cannot be sent the header {name!r}, for a character that HTTP forbids"
                 hint = "Look for a line break or a curly quote in the API key or in http_headers."
                 raise Failure("auth", what, hint)

@@ -1,6 +1,6 @@
 """OpenAI's Responses API, used without server-side state: the session's log is the only history."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 
 from .assembly import Assembly, Block, Kind, count
 from .failures import failure_in, filtered
-from .history import Question, data_url, history, schema_of
+from .history import Item, Question, data_url, schema_of
 from .wire import NO_CACHE_KEY, NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
 
 NO_INCLUDE = Concession("no encrypted reasoning", r"\binclude\b|encrypted content is not supp")
@@ -24,7 +24,7 @@ _DELTAS: dict[str, Kind] = {
 }
 
 
-def body(request: ModelRequest, made: Set[Concession]) -> Json:
+def opening(request: ModelRequest, made: Set[Concession]) -> Json:
     route = request.route
     tools = [
         {
@@ -50,12 +50,12 @@ def body(request: ModelRequest, made: Set[Concession]) -> Json:
             max_output_tokens=route.max_output_tokens,
             prompt_cache_key=NO_CACHE_KEY not in made and (request.cache_key or "")[-64:],
         ),
-        "input": list(_input(request, made)),
+        "input": [],
     }
 
 
-def _input(request: ModelRequest, made: Set[Concession]) -> Iterator[Json]:
-    for item in history(request, images=NO_IMAGES not in made, replay=NO_REPLAY not in made):
+def _input(items: Sequence[Item], made: Set[Concession]) -> Iterator[Json]:
+    for item in items:
         if isinstance(item, Question):
             yield {"type": "message", "role": "user", "content": list(map(_part, item.parts))}
         elif isinstance(item, ToolResult):
@@ -197,7 +197,8 @@ WIRE = Wire(
     name="responses",
     path=lambda base: f"{base.removesuffix('/responses')}/responses",
     headers=bearer,
-    body=body,
+    opening=opening,
+    messages=lambda items, made: list(_input(items, made)),
     concessions=(NO_CACHE_KEY, NO_INCLUDE, NO_SUMMARY, NO_REPLAY, NO_IMAGES),
     assembly=ResponsesAssembly,
 )

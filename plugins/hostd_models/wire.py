@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from runtime_bridge import ModelRequest, ModelRoute
 
 from .assembly import Assembly
+from .history import Item
 
 Json: TypeAlias = dict[str, Any]
 
@@ -41,10 +42,14 @@ class Wire:
     path: Callable[[str], str]
     """The endpoint's path, given that of the base URL without a trailing slash."""
     headers: Callable[[ModelRoute, Set[Concession]], dict[str, str]]
-    body: Callable[[ModelRequest, Set[Concession]], Json]
+    opening: Callable[[ModelRequest, Set[Concession]], Json]
+    """The body without the history. Its last field is the list to which the history is added."""
+    messages: Callable[[Sequence[Item], Set[Concession]], list[Json]]
     concessions: Sequence[Concession]
     """In the order in which to try them."""
     assembly: Callable[[ModelRequest], Assembly]
+    mark: Callable[[list[Json], Set[Concession]], None] = lambda messages, made: None
+    """Adds to the latest messages what this request alone is to carry."""
 
 
 def bearer(route: ModelRoute, made: Set[Concession] = frozenset()) -> dict[str, str]:

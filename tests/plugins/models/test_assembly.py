@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hostd.testing.scripted import Call, Request, Say
 from hostd.testing.scripted._streams import Answer
 from hostd_models import anthropic, chat, responses
+from hostd_models.bodies import Bodies
 from hostd_models.failures import Failure
 from runtime_bridge import ModelRequest, ModelRoute, TextDelta, ToolSpec, Usage
 
@@ -39,7 +40,7 @@ def chat_stream(*deltas):
 
 
 def sent_back(wire_api, message):
-    body = WIRES[wire_api].body(request(wire_api, message), set())
+    body = json.loads(Bodies(WIRES[wire_api]).encode(request(wire_api, message), set()))
     return body.get("input") or body["messages"]
 
 

@@ -1,0 +1,92 @@
+"""What is kept of a history's bytes never shows in a request."""
+
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hostd_models import anthropic, bodies, chat, responses
+from hostd_models.bodies import Bodies
+from hostd_models.history import Mender
+from runtime_bridge import Image, Message, ModelRequest, ModelRoute, Text, ToolCall, ToolResult
+
+WIRES = [responses.WIRE, chat.WIRE, anthropic.WIRE]
+ROUTE = ModelRoute("p", "w", "m")
+EXCHANGE = [Message("user", (Text("hi"),)), Message("assistant", (Text("ho"),))]
+
+parts = st.lists(st.sampled_from([Text("a"), Text(" "), Text("]}"), Image("image/png", "eA==")]))
+messages = st.builds(
+    lambda r, p: [Message(r, tuple(p))], st.sampled_from(["user", "assistant"]), parts
+)
+calls = st.builds(
+    lambda call_id, p: [
+        Message("assistant", calls=(ToolCall(call_id, "ls", ""),)),
+        ToolResult(call_id, "completed", tuple(p)),
+    ],
+    st.sampled_from(["a", "b", "no good"]),
+    parts,
+)
+
+
+def in_one_piece(wire, request, made):
+    body = wire.opening(request, made)
+    history = wire.messages(list(Mender(ROUTE.origin, images=True).mend(request.surface)), made)
+    wire.mark(history, made)
+    [*body.values()][-1].extend(history)
+    return body
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    wire=st.sampled_from(WIRES),
+    made=st.sampled_from([set(), {chat.ALTERNATE}]),
+    instructions=st.sampled_from(["", "["]),
+    steps=st.lists(messages | calls | st.integers(0, 3), min_size=8, max_size=20),
+)
+def test_a_history_that_grows_and_is_rewritten_is_sent_as_if_encoded_whole(
+    wire, made, instructions, steps
+):
+    kept, blocks = Bodies(wire), []
+    for step in steps:
+        if isinstance(step, int):
+            blocks[step : step + 1] = [EXCHANGE[:1]]
+        else:
+            blocks.append(step)
+        surface = [item for block in blocks for item in block] + EXCHANGE[:1]
+        for items in (surface[:-1], surface)[len(blocks) % 2 :]:
+            request = ModelRequest(ROUTE, instructions, items, cache_key="session")
+            sent, whole = json.loads(kept.encode(request, made)), in_one_piece(wire, request, made)
+            assert unmarked(sent) == unmarked(whole)
+        assert sent == whole
+
+
+def unmarked(body):
+    return json.dumps(body).replace(', "cache_control": {"type": "ephemeral"}', "")
+
+
+def calls_made_by(function, *arguments):
+    events = []
+    sys.setprofile(lambda *event: events.append(None))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return len(events)
+
+
+@pytest.mark.parametrize("wire", WIRES, ids=lambda wire: wire.name)
+def test_a_late_request_takes_no_more_steps_than_an_early_one(wire):
+    kept = Bodies(wire)
+    requests = [ModelRequest(ROUTE, "", EXCHANGE * n, cache_key="session") for n in range(50)]
+    steps = [calls_made_by(kept.encode, request, set()) for request in requests]
+    assert min(steps[-3:]) == min(steps[5:8])
+
+
+def test_the_histories_sent_longest_ago_make_room(monkeypatch):
+    kept, request = Bodies(chat.WIRE), ModelRequest(ROUTE, "", EXCHANGE * 50, cache_key="a")
+    monkeypatch.setattr(bodies, "MAX_KEPT_BYTES", 2 * len(kept.encode(request, set())))
+    steps = [calls_made_by(kept.encode, replace(request, cache_key=k), set()) for k in "bacab"]
+    assert [count < max(steps) / 2 for count in steps] == [False, True, False, True, False]
