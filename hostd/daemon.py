@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from .heap import share_one_arena
 from .home import Home
 from .lean_imports import for_good, without
 
@@ -56,6 +57,7 @@ def _run(
     connection: socket.socket | None = None,
 ) -> NoReturn:
     code = 1
+    share_one_arena()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         home.create()
