@@ -71,8 +71,7 @@ class Call:
 
     @property
     def output(self) -> str:
-        blocks = [part.content for part in self.content if part.type == "content"]
-        if texts := [block.text for block in blocks if block.type == "text"]:
+        if texts := [as_text(part.content) for part in self.content if part.type == "content"]:
             return "\n".join(texts)
         if self.raw_output is None or isinstance(self.raw_output, str):
             return self.raw_output or ""
@@ -99,6 +98,17 @@ class Call:
         if self.kind == "fetch":
             return Effects("external", hosts=_hosts(self.arguments.get("url")))
         return Effects("external", note="The harness does not say what this call touches.")
+
+
+def as_text(block: object) -> str:
+    match block:
+        case schema.TextContentBlock(text=text):
+            return text
+        case schema.ResourceContentBlock(name=name, uri=uri):
+            return f"[{name}]({uri})"
+        case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents(text=text)):
+            return text
+    return "[an attachment that is not text]"
 
 
 def unified_diff(path: str, old: str | None, new: str) -> str:

@@ -62,7 +62,7 @@ class Desk:
         except TurnOver:
             if method == "session/request_permission":
                 return _CANCELLED
-            raise
+            raise RequestError.request_cancelled() from None
 
     async def call_tool(self, name: str, arguments: object) -> ToolResult:
         self.report.end_message()
@@ -91,7 +91,7 @@ class Desk:
 
     async def _permission(self, params: Json) -> Json:
         request = schema.RequestPermissionRequest.model_validate(params)
-        card = self.report.card(request.tool_call)
+        card = self.report.card(request.tool_call, begins=True)
         if card.call_id or not self.report.is_echo(card.call):  # hostd's tools ask when called
             call, call_id = card.call, self.report.show(card)
             effects = self._effects(call)

@@ -59,18 +59,20 @@ class Harness:
                 f"did not start within {entry.startup_timeout_sec:g} s (startup_timeout_sec)"
             )
 
-    async def prompt(self, desk: Desk, blocks: list[Json]) -> schema.PromptResponse:
-        """If the caller is cancelled, the harness is told so, and gets a moment to stop."""
+    async def prompt(self, desk: Desk, blocks: list[Json]) -> str:
+        """Why it stopped. If the caller is cancelled, it is told so, and heard out for a moment."""
         self.desk = desk
-        reply: Json | Exception = Gone("was stopped")
+        reply: str | Exception = Gone("was stopped")
         answered = anyio.Event()
 
         async def ask() -> None:
             nonlocal reply
             try:
                 params = {"sessionId": self.session, "prompt": blocks}
-                reply = await self._peer.request("session/prompt", params)
-            except (Gone, RequestError, HostError) as error:
+                answer = await self._peer.request("session/prompt", params)
+                desk.report.end_prompt(response := schema.PromptResponse.model_validate(answer))
+                reply = response.stop_reason
+            except (Gone, RequestError, HostError, ValidationError) as error:
                 reply = error
             finally:
                 answered.set()
@@ -81,14 +83,15 @@ class Harness:
                 await self._wait_unless_silent(answered, desk)
                 if isinstance(reply, Exception):
                     raise reply
-                return schema.PromptResponse.model_validate(reply)
+                return reply
         finally:
-            self.desk = None
             if not answered.is_set():
+                desk.report.cancelled = True
                 with anyio.move_on_after(_CANCEL_PATIENCE, shield=True):
                     await self._peer.notify("session/cancel", {"sessionId": self.session})
                     await desk.close()
                     await answered.wait()
+            self.desk = None
 
     async def _initialize(self) -> None:
         local = not self.launch.entry.remote  # this machine's files are not a remote one's

@@ -41,13 +41,13 @@ class Peer:
     ) -> None:
         self.ended: Exception | None = None
         self.last_heard = anyio.current_time()
-        self.open_requests = 0
         self._bridge = bridge
         self._process = process
         self._on_request = on_request
         self._on_notification = on_notification
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Json | None]] = {}
+        self._answering: dict[anyio.CancelScope, object] = {}
         self._noise = b""
         self._stderr_read = anyio.Event()
         for work in (self._read, self._read_stderr, self._end_with_process):
@@ -128,10 +128,14 @@ class Peer:
             message = {}
         match message:
             case {"method": str(method), "id": number}:
-                if self.open_requests >= MAX_OPEN_REQUESTS:
+                if len(self._answering) >= MAX_OPEN_REQUESTS:
                     raise HostError(f"The harness has {MAX_OPEN_REQUESTS} requests open at once.")
-                self.open_requests += 1
-                self._bridge.spawn(self._answer, number, method, _object(message.get("params")))
+                self._answering[scope := anyio.CancelScope()] = number
+                self._bridge.spawn(self._answer, scope, method, _object(message.get("params")))
+            case {"method": "$/cancel_request", "params": {"requestId": withdrawn}}:
+                for scope, number in self._answering.items():
+                    if number == withdrawn:
+                        scope.cancel()
             case {"method": str(method)}:
                 self._on_notification(method, _object(message.get("params")))
             case {"id": int(number)} if number in self._waiting:
@@ -142,10 +146,11 @@ class Peer:
                 return
         self.last_heard = anyio.current_time()
 
-    async def _answer(self, number: object, method: str, params: Json) -> None:
-        outcome: Json
+    async def _answer(self, scope: anyio.CancelScope, method: str, params: Json) -> None:
+        outcome: Json = {"error": RequestError.request_cancelled().to_error_obj()}
         try:
-            outcome = {"result": await self._on_request(method, params)}
+            with scope:
+                outcome = {"result": await self._on_request(method, params)}
         except RequestError as error:
             outcome = {"error": error.to_error_obj()}
         except ValidationError as error:
@@ -156,7 +161,7 @@ class Peer:
             self._bridge.log.exception("request failed", method=method)
             outcome = {"error": {"code": -32603, "message": "Internal error"}}
         finally:
-            self.open_requests -= 1
+            number = self._answering.pop(scope)
             self.last_heard = anyio.current_time()
         await self._send({"id": number, **outcome})
 

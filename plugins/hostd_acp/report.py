@@ -21,9 +21,10 @@ from runtime_bridge import (
     ToolStarted,
     ToolStatus,
     Turn,
+    Usage,
 )
 
-from .calls import Call, Change
+from .calls import Call, Change, as_text
 from .launch import Launch
 
 MAX_MESSAGE = 16 << 20
@@ -41,6 +42,8 @@ class Card:
 
 class Report:
     def __init__(self, turn: Turn, launch: Launch) -> None:
+        self.cancelled = False
+        """ACP has no status for a call that a cancel stopped, so a harness says `failed`."""
         self._turn = turn
         self._launch = launch
         self._cards: dict[str, Card] = {}
@@ -58,7 +61,7 @@ class Report:
             case schema.AgentMessageChunk() | schema.AgentThoughtChunk():
                 self._say(update)
             case schema.ToolCallStart() | schema.ToolCallUpdate():
-                self._progress(self.card(update))
+                self._progress(self.card(update, begins=isinstance(update, schema.ToolCallStart)))
             case schema.AgentPlanUpdate(entries=entries):
                 steps = tuple(PlanStep(entry.content, entry.status) for entry in entries)
                 self._turn.emit(PlanUpdated(steps))
@@ -67,9 +70,14 @@ class Report:
         text, reasoning = "".join(self._text), "".join(self._reasoning)
         self._text, self._reasoning, self._unlogged = [], [], 0
         if text or reasoning:
-            parts = (Text(self._launch.mask(text)),) if text else ()
-            reasoning = self._launch.mask(reasoning)
+            parts = (Text(text),) if text else ()
             self._turn.emit(Message("assistant", parts, reasoning=reasoning, truncated=truncated))
+
+    def end_prompt(self, response: schema.PromptResponse) -> None:
+        self.end_message(truncated=response.stop_reason == "max_tokens")
+        if response.usage:
+            self._turn.emit(_usage(response.usage))
+            self._turn.emit(Usage())  # that was a sum of requests, and no measure of the window
 
     def end(self) -> None:
         """The Host ends the other open cards, since it knows how the turn ended."""
@@ -78,9 +86,10 @@ class Report:
             if card.call_id and card.denial and not card.finished:
                 self.finish(card.call_id, "denied", card.denial)
 
-    def card(self, change: Change) -> Card:
+    def card(self, change: Change, *, begins: bool) -> Card:
+        """With `begins`, the id of a finished call stands for a new one."""
         card = self._cards.get(change.tool_call_id)
-        if card is None or (card.finished and isinstance(change, schema.ToolCallStart)):
+        if card is None or (card.finished and begins):
             card = self._cards[change.tool_call_id] = Card()
         if not card.finished:
             card.call = card.call.updated(change)
@@ -111,7 +120,7 @@ class Report:
         if chunk.message_id not in (None, self._message_id):
             self.end_message()
             self._message_id = chunk.message_id
-        text = self._launch.mask(_as_text(chunk.content))
+        text = as_text(chunk.content)
         self._unlogged += len(text)
         if self._unlogged > MAX_MESSAGE:
             raise HostError(f"The harness sent a message of more than {MAX_MESSAGE} characters.")
@@ -130,11 +139,11 @@ class Report:
         call_id, output = self.show(card), call.output
         if call.status == "failed" and card.denial:
             self.finish(call_id, "denied", card.denial)
-        elif call.status in ("completed", "failed"):
+        elif call.status == "failed":
+            self.finish(call_id, "interrupted" if self.cancelled else "failed", output)
+        elif call.status == "completed":
             details = {"diff": diff} if (diff := call.diff) else {}
-            self.finish(
-                call_id, "failed" if call.status == "failed" else "completed", output, **details
-            )
+            self.finish(call_id, "completed", output, **details)
         else:
             if output.startswith(card.streamed) and (more := output[len(card.streamed) :]):
                 self._turn.emit(ToolDelta(call_id, more))
@@ -147,12 +156,14 @@ def new_call_id() -> str:
     return f"acp-{secrets.token_hex(5)}"
 
 
-def _as_text(block: object) -> str:
-    match block:
-        case schema.TextContentBlock(text=text):
-            return text
-        case schema.ResourceContentBlock(name=name, uri=uri):
-            return f"[{name}]({uri})"
-        case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents(text=text)):
-            return text
-    return "[an attachment that is not text]"
+def _usage(used: schema.Usage) -> Usage:
+    """Only the total shows whether a harness counts cached tokens and thought apart."""
+    cached, thought = used.cached_read_tokens or 0, used.thought_tokens or 0
+    apart = max(used.total_tokens - used.input_tokens - used.output_tokens, 0)
+    more_output = thought if apart in (thought, thought + cached) else 0
+    return Usage(
+        input_tokens=used.input_tokens + apart - more_output,
+        output_tokens=used.output_tokens + more_output,
+        cached_tokens=cached,
+        reasoning_tokens=thought,
+    )

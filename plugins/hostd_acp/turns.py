@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import anyio
 import anyio.to_thread
-from acp import schema
 
-from runtime_bridge import Effects, HostError, RuntimeBridge, SurfaceItem, Turn, Usage
+from runtime_bridge import Effects, HostError, RuntimeBridge, SurfaceItem, Turn
 
 from .bookmarks import Bookmark, Bookmarks, text_digest
 from .desk import Desk
@@ -124,7 +123,8 @@ async def _converse(
         bookmarks.drop(turn.session_id, launch.name)
     try:
         while blocks:
-            _conclude(turn, launch, desk, await harness.prompt(desk, blocks))
+            if failure := _FAILURES.get(await harness.prompt(desk, blocks)):
+                raise HostError(f"The harness {launch.name} {failure}.", kind="harness_failed")
             # ACP has no way to speak to a running prompt, so steering follows it.
             blocks = message_blocks(turn.take_steering(), images=harness.takes_images)
     finally:
@@ -134,20 +134,3 @@ async def _converse(
         if launch.entry.remote:
             mark()
     mark()
-
-
-def _conclude(turn: Turn, launch: Launch, desk: Desk, response: schema.PromptResponse) -> None:
-    desk.report.end_message(truncated=response.stop_reason == "max_tokens")
-    if used := response.usage:
-        cached, reasoning = used.cached_read_tokens or 0, used.thought_tokens or 0
-        turn.emit(
-            Usage(
-                input_tokens=used.input_tokens,
-                output_tokens=used.output_tokens,
-                cached_tokens=cached,
-                reasoning_tokens=reasoning,
-            )
-        )
-        turn.emit(Usage())  # that was the sum of many requests, and no measure of the window
-    if failure := _FAILURES.get(response.stop_reason):
-        raise HostError(f"The harness {launch.name} {failure}.", kind="harness_failed")

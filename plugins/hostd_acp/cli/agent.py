@@ -10,7 +10,7 @@ import anyio
 from acp import RequestError, schema
 
 from hostd.client import Client, ClientError, RpcError
-from hostd.client.types import SessionSettings
+from hostd.client.types import SessionSettings, TurnResult
 
 from .content import turn_input
 from .prompt import Prompt
@@ -23,6 +23,10 @@ _MODES = {
     "read-only": ("Read only", "Commands can read, and must ask to write"),
     "workspace-write": ("Workspace", "Commands can write in this project"),
     "danger-full-access": ("Full access", "Commands run with no sandbox"),
+}
+_LIMITS: dict[str | None, schema.StopReason] = {
+    "truncated_reply": "max_tokens",
+    "step_limit": "max_turn_requests",
 }
 _CODES = {"not_found": -32002, "invalid_params": -32602}
 
@@ -126,6 +130,7 @@ class Agent:
             await host.call("session.update", {"session_id": session_id, "sandbox_mode": mode_id})
 
     async def close_session(self, session_id: str, **_: object) -> None:
+        await self.cancel(session_id)
         async with _host() as host:
             await self._servers.use(session_id, None)
             await host.close_session(session_id)
@@ -143,8 +148,7 @@ class Agent:
                 result = await running.run(turn_input(prompt), os.environ)
         finally:
             del self._prompts[session_id]
-        if result["status"] == "failed" and not cancelled.is_set():
-            raise RequestError(-32603, result["error"] or "The turn failed.")
+        reason = "cancelled" if cancelled.is_set() else _stop_reason(result)
         used = result["usage"]
         read, written = used.get("input_tokens", 0), used.get("output_tokens", 0)
         usage = schema.Usage(
@@ -154,8 +158,7 @@ class Agent:
             thought_tokens=used.get("reasoning_tokens"),
             cached_read_tokens=used.get("cached_tokens"),
         )
-        done = result["status"] == "completed" and not cancelled.is_set()
-        return schema.PromptResponse(stop_reason="end_turn" if done else "cancelled", usage=usage)
+        return schema.PromptResponse(stop_reason=reason, usage=usage)
 
     async def cancel(self, session_id: str, **_: object) -> None:
         if cancelled := self._prompts.get(session_id):
@@ -169,6 +172,14 @@ class Agent:
         if os.path.realpath(cwd) != own:
             raise RequestError(-32602, f"That session works in {own}. Open it there.")
         await self._servers.use(session_id, servers)
+
+
+def _stop_reason(result: TurnResult) -> schema.StopReason:
+    if result["status"] != "failed":
+        return "end_turn" if result["status"] == "completed" else "cancelled"
+    if limit := _LIMITS.get(result["error_kind"]):
+        return limit
+    raise RequestError(-32603, result["error"] or "The turn failed.")
 
 
 async def _modes(host: Client, session_id: str) -> schema.SessionModeState:

@@ -57,7 +57,10 @@ class Prompt:
 
     async def _cancel_when_told(self, turn_id: str) -> None:
         await self._cancelled.wait()
-        await self._host.call("turn.cancel", {"session_id": self._session_id, "turn_id": turn_id})
+        with suppress(RpcError):  # the session has been closed
+            await self._host.call(
+                "turn.cancel", {"session_id": self._session_id, "turn_id": turn_id}
+            )
 
     async def _ask(
         self, approval: ApprovalRequested, updates: Updates, question: anyio.CancelScope

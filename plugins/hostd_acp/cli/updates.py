@@ -36,6 +36,7 @@ class Updates:
         self._reasoning: list[str] = []
         self._edits: dict[str, list[Any]] = {}
         self._output: dict[str, str] = {}
+        self._asked: dict[str, str] = {}
         self._progress = ""
 
     def of(self, event: types.Event) -> Iterator[Update]:
@@ -60,8 +61,9 @@ class Updates:
     def question(self, approval: types.ApprovalRequested) -> schema.ToolCallUpdate:
         why = [approval["reason"], approval.get("justification"), approval.get("note")]
         content = [*self._shown_edits(approval), *_text(" ".join(filter(None, why)))]
+        self._asked[approval["approval_id"]] = call_id = approval["call_id"]
         return schema.ToolCallUpdate(
-            tool_call_id=approval["call_id"], content=content, **_described(approval)
+            tool_call_id=call_id, status="pending", content=content, **_described(approval)
         )
 
     def _of_call(self, event: types.Event) -> Iterator[Update]:
@@ -75,6 +77,9 @@ class Updates:
                 locations=[schema.ToolCallLocation(path=path) for path in paths],
                 **_described(event),
             )
+        elif event["type"] == "approval.resolved":
+            if call_id := self._asked.pop(event["approval_id"], None):
+                yield from self._answered(call_id, allowed=event["decision"] != "deny")
         elif event["type"] == "tool.delta":
             output = (self._output.get(event["call_id"], "") + event["text"])[-_MAX_LIVE_OUTPUT:]
             self._output[event["call_id"]] = output
@@ -88,10 +93,17 @@ class Updates:
                 content=[*self._edits.pop(event["call_id"], ()), *_text(output)],
             )
 
+    def _answered(self, call_id: str, *, allowed: bool) -> Iterator[Update]:
+        if call_id not in self._edits:  # a sub-agent's, of which the editor sees only the question
+            status: schema.ToolCallStatus = "completed" if allowed else "failed"
+            yield schema.ToolCallProgress(tool_call_id=call_id, status=status)
+        elif allowed:
+            yield schema.ToolCallProgress(tool_call_id=call_id, status="in_progress")
+
     def _message(self, message: types.Message) -> Iterator[Update]:
         if message["role"] == "user":
-            if self._replaying and message["text"] and not message.get("source"):
-                yield schema.UserMessageChunk(content=schema.TextContentBlock(text=message["text"]))
+            if self._replaying and not message.get("source"):
+                yield from _replayed(message)
             return
         if reasoning := _unsent(message.get("reasoning", ""), self._reasoning):
             yield _thought(reasoning)
@@ -114,6 +126,15 @@ def _unsent(whole: str, deltas: list[str]) -> str:
     sent = "".join(deltas)
     deltas.clear()
     return whole[len(sent) :] if whole.startswith(sent) else f"\n\n{whole}" * bool(whole)
+
+
+def _replayed(message: types.Message) -> Iterator[Update]:
+    """With an id, or an editor would join two of the user's messages in a row."""
+    blocks: list[Any] = [schema.TextContentBlock(text=message["text"])] if message["text"] else []
+    for image in message.get("images", ()):
+        blocks.append(schema.ImageContentBlock(mime_type=image["media_type"], data=image["data"]))
+    for block in blocks:
+        yield schema.UserMessageChunk(content=block, message_id=str(message["seq"]))
 
 
 def _described(call: types.Call) -> dict[str, Any]:

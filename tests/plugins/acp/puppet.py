@@ -36,9 +36,13 @@ def say(text):
     update("agent_message_chunk", {"content": {"type": "text", "text": text}})
 
 
-def ask(method, params=()):
+def ask(method, params=(), withdrawn_at=None):
+    """`withdrawn_at` is a file. Once that exists, the request is cancelled."""
     known = {"sessionId": state["session"], "terminalId": state["terminal"]}
     send(id="mine", method=method, params=known | dict(params))
+    if withdrawn_at:
+        run(f"until [ -e {withdrawn_at} ]; do sleep 0.01; done")
+        send(method="$/cancel_request", params={"requestId": "mine"})
     while (reply := hear()).get("id") != "mine":
         pass
     state["terminal"] = reply.get("result", {}).get("terminalId", state["terminal"])

@@ -64,6 +64,8 @@ async def opened(host, *flags):
 async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, tmp_path):
     cwd, file = str(host.workspace), host.workspace / "a.txt"
     file.write_text("old\n")
+    await host.call("config.set", key="plugins.native.max_steps", value=5)
+    await host.call("plugin.reload", name="native")
     model.script(
         Call("update_plan", {"plan": [{"step": "Edit", "status": "pending"}]}),
         Call("apply_patch", {"input": PATCH}),
@@ -78,7 +80,8 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, 
 
         editor.answers += ["allow", "deny"]
         selection = {"type": "resource", "resource": {"uri": "file:///my%20file", "text": "chosen"}}
-        response = await prompt(text("Edit it"), selection)
+        image = schema.ImageContentBlock(mime_type="image/png", data="AAAA")
+        response = await prompt(text("Edit it"), selection, image)
         assert response.stop_reason == "end_turn"
         assert response.usage.input_tokens > 0
         assert '<file path="/my file">\nchosen' in model.requests[0].last_user
@@ -87,7 +90,9 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, 
         edit, command = editor.questions[0].content[0], editor.questions[1]
         assert (edit.path, edit.old_text, edit.new_text) == (str(file), "old\n", "new\n")
         assert (command.kind, command.title) == ("execute", "touch refused")
-        assert [u.status for u in editor.of("tool_call_update")][-2:] == ["completed", "failed"]
+        assert [question.status for question in editor.questions] == ["pending"] * 2
+        statuses = [update.status for update in editor.of("tool_call_update")]
+        assert statuses[-3:] == ["in_progress", "completed", "failed"]
         assert {f.name: f.read_text() for f in host.workspace.iterdir()} == {"a.txt": "new\n"}
 
         model.script(Hold("Thinking"), Fail(400, "no such model"))
@@ -116,9 +121,15 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, 
         loaded = await agent.load_session(session_id=session, cwd=cwd, mcp_servers=[])
         assert loaded.modes.current_mode_id == "read-only"
         assert editor.text() == "All done.Thinking"
-        assert editor.text("user_message_chunk").endswith("Go onFail")
+        _, picture, *later = editor.of("user_message_chunk")
+        assert (picture.content.data, [u.content.text for u in later]) == (
+            "AAAA",
+            ["Go on", "Fail"],
+        )
+        assert len({update.message_id for update in (picture, *later)}) == 3
         assert len(editor.of("tool_call")) == 3
 
+        await stops_for_each_reason(host, model, editor, agent)
         pid = await with_the_editors_server(host, model, editor, agent, tmp_path / "journal")
         model.script(hold := Hold("Left alone"))
         editor.heard_text = anyio.Event()
@@ -130,6 +141,27 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, 
     with anyio.fail_after(30):
         while psutil.pid_exists(pid):
             await anyio.sleep(0.01)
+
+
+async def stops_for_each_reason(host, model, editor, agent):
+    session = (await agent.new_session(cwd=str(host.workspace), mcp_servers=[])).session_id
+
+    async def reason():
+        return (await agent.prompt(session_id=session, prompt=[text("Go")])).stop_reason
+
+    model.default = Say("More", truncated=True)
+    assert await reason() == "max_tokens"
+    model.default = Call("update_plan", {"plan": []})
+    assert await reason() == "max_turn_requests"
+
+    async def close():
+        await editor.heard_text.wait()
+        await agent.close_session(session_id=session)
+
+    model.default, editor.heard_text = Hold("Thinking"), anyio.Event()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(close)
+        assert await reason() == "cancelled"
 
 
 async def with_the_editors_server(host, model, editor, agent, journal):

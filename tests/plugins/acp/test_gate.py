@@ -165,6 +165,26 @@ async def test_cancel_withdraws_a_question(puppet, host):
     assert '"outcome": "cancelled"' in (puppet.state / "heard.jsonl").read_text()
 
 
+async def test_the_harness_withdraws_a_question(puppet, host):
+    session = await puppet.session(approvals="wait")
+    await puppet.start([*permission(title="send"), "asked"], session=session)
+    await host.wait_for(session, "approval.requested")
+    (host.workspace / "asked").touch()
+    [error] = json.loads((await host.wait_for(session, "turn.finished"))["text"])
+    assert error["code"] == -32800
+    assert await host.call("approval.list") == {"approvals": []}
+
+
+async def test_a_question_under_a_finished_calls_id_is_judged_as_a_new_call(puppet, host):
+    (host.home / "policy.toml").write_text(DENY_PUSH)
+    [answer] = await puppet.results(
+        ["update", "tool_call", {"toolCallId": "1", "title": "Look", "status": "completed"}],
+        permission(toolCallId="1", kind="execute", rawInput={"command": "git push"}),
+        session=await puppet.session(approval_policy="never"),
+    )
+    assert answer["outcome"]["optionId"] == "reject_once"
+
+
 async def test_files_are_read_and_written_byte_for_byte(puppet, host):
     file, content = host.workspace / "new/notes.txt", "\ufeffone\r\ntwo\x0c\r\nthree"
     session = await puppet.session()

@@ -11,14 +11,15 @@ def text(value):
     return {"type": "text", "text": value}
 
 
-def output(value):
-    return [{"type": "content", "content": text(value)}]
+def output(block):
+    return [{"type": "content", "content": block}]
 
 
 async def test_all_that_it_says_becomes_events_and_it_ends_with_its_session(puppet, host):
     session = await puppet.session()
     plan = [{"content": "Look", "status": "in_progress", "priority": "high"}]
-    usage = {"totalTokens": 9, "inputTokens": 7, "outputTokens": 2}
+    usage = {"totalTokens": 9, "inputTokens": 3, "cachedReadTokens": 4, "outputTokens": 2}
+    file = {"type": "resource", "resource": {"uri": "file:///a", "text": "42"}}
     turn = await puppet.turn(
         ["print", "a banner"],
         ["update", "agent_thought_chunk", {"content": text("hm")}],
@@ -26,7 +27,7 @@ async def test_all_that_it_says_becomes_events_and_it_ends_with_its_session(pupp
         ["say", "look."],
         ["update", "tool_call", READ | {"status": "pending", "rawInput": {}}],
         ["update", "tool_call_update", {"toolCallId": "1", "rawInput": {"path": "a"}}],
-        ["update", "tool_call_update", READ | {"status": "completed", "content": output("42")}],
+        ["update", "tool_call_update", READ | {"status": "completed", "content": output(file)}],
         ["update", "tool_call", READ | {"status": "failed", "rawOutput": {"why": "gone"}}],
         ["update", "plan", {"entries": plan}],
         ["update", "a_kind_from_the_future", {}],
@@ -54,15 +55,23 @@ async def test_all_that_it_says_becomes_events_and_it_ends_with_its_session(pupp
     assert kinds.isdisjoint({"process", "route", "task", "timer"})
 
 
-async def test_cancel_tells_the_harness_and_ends_it(puppet, host):
+async def test_cancel_tells_the_harness_hears_it_out_and_ends_it(puppet, host):
+    def call(number, status):
+        return ["update", "tool_call", READ | {"toolCallId": number, "status": status}]
+
     session = await puppet.session()
-    call = ["update", "tool_call", READ | {"status": "in_progress"}]
-    await puppet.start(["say", "so far"], call, ["hold"], session=session)
+    before = ["say", "so far"], *(call(number, "in_progress") for number in "123")
+    usage = {"totalTokens": 9, "inputTokens": 7, "outputTokens": 2}
+    ending = ["end", {"stopReason": "cancelled", "usage": usage}]
+    after = call("1", "completed"), call("2", "failed"), ending
+    await puppet.start(*before, ["hold"], *after, session=session)
     await host.wait_for(session, "tool.started")
     await host.call("turn.cancel", session_id=session)
     finished = await host.wait_for(session, "turn.finished")
     assert (finished["status"], finished["text"]) == ("aborted", "so far")
-    assert (await host.wait_for(session, "tool.finished"))["status"] == "interrupted"
+    statuses = [card["status"] for card in await host.events(session, "tool.finished")]
+    assert statuses == ["completed", "interrupted", "interrupted"]
+    assert finished["usage"]["input_tokens"] == 7
     assert len(puppet.heard("session/cancel")) == 1
     assert await puppet.running() == 0
 
@@ -90,6 +99,27 @@ async def test_a_crash_fails_the_turn_with_its_last_words_and_no_secret(puppet, 
     assert "bad key" in turn["error"]
     assert "hunter2" not in turn["error"]
     assert (await host.run("again", session))["text"] == "ok"
+
+
+async def test_a_secret_that_it_says_in_pieces_reaches_nobody(puppet, host):
+    await host.call("credentials.set", name="KEY", value="hunter2-hunter2")
+    pieces = ["It is hun", "ter2-hu", "nter2, no hunt"]
+    plan = [{"content": "".join(pieces), "status": "pending", "priority": "low"}]
+    await host.client.subscribe(session := await puppet.session())
+    await puppet.turn(
+        *(["update", "agent_thought_chunk", {"content": text(piece)}] for piece in pieces),
+        *(["say", piece] for piece in pieces),
+        ["update", "plan", {"entries": plan}],
+        session=session,
+    )
+    events, shown = host.client.events(session), {"reasoning.delta": "", "text.delta": ""}
+    while (event := await anext(events))["type"] != "turn.finished":
+        if event["type"] in shown:
+            shown[event["type"]] += event["text"]
+    said = (await host.events(session, "message"))[-1]
+    [step] = (await host.wait_for(session, "plan.updated"))["plan"]
+    seen = {*shown.values(), said["text"], said["reasoning"], step["step"]}
+    assert seen == {"It is [masked:KEY], no hunt"}
 
 
 FAILURES = [
