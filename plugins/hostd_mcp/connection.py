@@ -18,7 +18,7 @@ from .calls import perform
 from .catalog import PROMPT_OFFERS, RESOURCE_OFFERS, Catalog, Offer
 from .failures import explained, innermost
 from .http import Http
-from .launch import Launch, Lost
+from .launch import Expired, Launch, Lost
 from .listing import Tap
 from .oauth import authorization, brings_credentials
 from .results import bounded
@@ -96,7 +96,7 @@ class Connection:
                 return bounded(output, context, mask)
         except SessionNotFoundError:
             self._lose(Lost("It has ended the session."))
-            raise Lost("The server had ended its session, so it ran nothing. Call again.") from None
+            raise Expired("The server had ended its session, so it ran nothing.") from None
         except Exception as error:
             cause = explained(error, launch, self.wire)
             if isinstance(error, ConnectionClosedError) and isinstance(cause, Lost):
@@ -174,15 +174,23 @@ class Connection:
         return Catalog(list(offers.values()), dict(self._skipped), instructions)
 
     async def _tools(self) -> AsyncIterator[types.Tool]:
-        cursor, count = None, 0
-        for _ in range(MAX_PAGES):
-            page = await self._client.list_tools(cursor=cursor)
+        """An empty cursor is valid. A server that means the end by it starts over, or refuses."""
+        cursors: list[str | None] = [None]
+        count = 0
+        while len(cursors) <= MAX_PAGES:
+            try:
+                page = await self._client.list_tools(cursor=cursors[-1])
+            except MCPError as error:
+                if cursors[-1] == "" and error.code == types.INVALID_PARAMS:
+                    return
+                raise
             for tool in page.tools[: MAX_TOOLS - count]:
                 yield tool
             if (count := count + len(page.tools)) > MAX_TOOLS:
                 break
-            if not (cursor := page.next_cursor):
+            if page.next_cursor in cursors:
                 return
+            cursors.append(page.next_cursor)
         self._skipped["*"] = f"the list goes on past {MAX_TOOLS:,} tools or {MAX_PAGES} pages"
 
     async def _subscribe(self) -> None:

@@ -1,5 +1,6 @@
 """The HTTP side of a connection: every request is under the host rules, and every body bounded."""
 
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -11,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from .launch import GRACE, MAX_MESSAGE, Launch, Lost
 
 _TIMEOUT = httpx2.Timeout(30, read=None)  # a quiet stream is fine, and each call has its own limit
+_NO_SESSION = re.compile(rb"(?i)session[ _-]?id|server not initialized")
 
 
 class Http:
@@ -67,6 +69,14 @@ class Http:
         if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream)
+            if await _has_lost_the_session(response):
+                response.status_code = 404
+
+
+async def _has_lost_the_session(response: httpx2.Response) -> bool:
+    """The specification has 404 for that, but servers made after the SDKs' examples answer 400."""
+    in_doubt = response.status_code == 400 and "mcp-session-id" in response.request.headers
+    return in_doubt and bool(_NO_SESSION.search(await response.aread()))
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -47,6 +47,10 @@ class Lost(HostError):
     kind = "mcp_lost"
 
 
+class Expired(Lost):
+    """The server refused a message, since it no longer has the session. So nothing ran."""
+
+
 class LoginNeeded(HostError):
     kind = "login_needed"
 

@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 import anyio.to_thread
 from anyio.abc import ObjectReceiveStream
+from mcp.shared.inbound import find_invalid_x_mcp_header
 
 from .schemas import Hopeless, mended
 
@@ -60,10 +61,13 @@ def screened(tools: list[Any]) -> tuple[list[dict[str, Any]], dict[str, str]]:
 def _plain(tool: dict[str, Any]) -> dict[str, Any]:
     if _member(tool, "execution", "taskSupport") == "required":
         raise Hopeless("it runs only as an MCP task, which hostd does not support")
+    schema = mended(tool.get("inputSchema"))
+    if fault := find_invalid_x_mcp_header(schema):  # the SDK would drop it without a word
+        raise Hopeless(fault[:300])
     return {
         "name": tool["name"],
         "description": str(tool.get("description") or tool.get("title") or "")[:MAX_DESCRIPTION],
-        "inputSchema": mended(tool.get("inputSchema")),
+        "inputSchema": schema,
         "annotations": {"readOnlyHint": _member(tool, "annotations", "readOnlyHint") is True},
     }
 

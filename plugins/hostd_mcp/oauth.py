@@ -77,6 +77,8 @@ async def authorization(launch: Launch) -> UserAuth:
         "issuer": oauth.issuer,
         "scopes": entry.scopes,
         "resource": entry.oauth_resource,
+        # A metadata document has one redirect URI for all issuers. With one, none can be mistaken.
+        "allow_fixed_redirect_uri": bool(oauth.issuer and oauth.client_metadata_url),
     }
     if oauth.client_id:
         issuer = oauth.issuer

@@ -16,16 +16,11 @@ MAX_DEPTH = 40
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _SCHEMA_LISTS = (*_COMBINATORS, "prefixItems")
-_SCHEMA_TABLES = ("properties", "patternProperties", "dependentSchemas")
+_SCHEMA_TABLES = ("properties", "patternProperties", "dependentSchemas", "dependencies")
 _SCHEMAS = (
-    "items",
-    "additionalProperties",
-    "propertyNames",
-    "contains",
-    "not",
-    "if",
-    "then",
-    "else",
+    *("items", "additionalItems", "unevaluatedItems", "contains", "contentSchema"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("not", "if", "then", "else"),
 )
 _DROPPED = ("$ref", "$defs", "definitions", "$schema", "$id")
 _TYPES = {"int": "integer", "float": "number", "str": "string", "bool": "boolean", "dict": "object"}

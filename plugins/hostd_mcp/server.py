@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from runtime_bridge import Effects, HostError, RuntimeBridge, ToolContext, ToolO
 from .catalog import Catalog, Offer
 from .entry import Entry, check_name, read_entry
 from .instance import Instance
-from .launch import Launch, Services, address_of
+from .launch import Expired, Launch, Services, address_of
 from .log import MAX_LINE, ServerLog
 from .secrets import shown_target
 from .variables import Variables
@@ -137,11 +138,20 @@ class Server:
     async def call(
         self, offer: Offer, arguments: Mapping[str, Any], context: ToolContext
     ) -> ToolOutput:
+        with suppress(Expired):
+            return await self._call(offer, arguments, context)
+        return await self._call(offer, arguments, context)  # in a new session
+
+    async def _call(
+        self, offer: Offer, arguments: Mapping[str, Any], context: ToolContext
+    ) -> ToolOutput:
         instance = await self.ready(context.cwd)
         assert instance.connection
         instance.calls += 1
         try:
             return await instance.connection.call(offer, arguments, context)
+        except Expired:
+            raise
         except HostError as error:
             self.challenge = error.details.get("challenge", self.challenge)
             raise HostError(self.mask(str(error)), kind=error.kind) from None

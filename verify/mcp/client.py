@@ -13,13 +13,15 @@ from .rig import Servers
 _LOGINS = 3  # as many as a patient person would try
 
 
-def oauth_settings(scenario: str) -> dict[str, Any]:
+def oauth_settings(scenario: str, url: str) -> dict[str, Any]:
     given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     settings = {key: given[key] for key in ("client_id", "client_secret") if key in given}
     if "client-credentials" in scenario:
         settings["grant"] = "client_credentials"
     if "cimd" in scenario:  # the suite expects this name, and nobody fetches it
         settings["client_metadata_url"] = "https://conformance-test.local/client-metadata.json"
+        about = httpx2.URL(url).join("/.well-known/oauth-protected-resource/mcp")
+        settings["issuer"] = httpx2.get(about).json()["authorization_servers"][0]  # as docs say
     return settings
 
 
@@ -41,7 +43,8 @@ def log_in(daemon: Daemon) -> None:
 def main(url: str) -> str | None:
     with Daemon() as daemon:
         servers = Servers(daemon)
-        servers.add("suite", url=url, oauth=oauth_settings(os.environ["MCP_CONFORMANCE_SCENARIO"]))
+        oauth = oauth_settings(os.environ["MCP_CONFORMANCE_SCENARIO"], url)
+        servers.add("suite", url=url, oauth=oauth)
         for _ in range(_LOGINS):
             fault = first_fault(servers)
             if "hostd mcp login" not in (fault or ""):

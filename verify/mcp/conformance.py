@@ -12,7 +12,6 @@ from .rig import npm_program
 
 KNOWN_FAILURES = {
     "elicitation-sep1034-client-defaults": "hostd does not let a server ask the user for input",
-    "auth/basic-cimd": "the server lacks RFC 9207, so the SDK registers a client instead",
     "auth/2025-03-26-oauth-metadata-backcompat": "the SDK refuses metadata with another issuer",
     "auth/client-credentials-jwt": "hostd does not sign client assertions",
     "auth/cross-app-access-complete-flow": "hostd does not exchange an identity provider's tokens",

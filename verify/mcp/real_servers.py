@@ -40,7 +40,7 @@ def _everything(check: Check, servers: Servers) -> None:
     daemon.client.subscribe(session_id)
     slow = {"name": "all.trigger-long-running-operation", "arguments": {"duration": 1, "steps": 4}}
     daemon.call("tool.call", session_id=session_id, **slow)
-    deltas = [dict(e) for e in daemon.client.backlog(session_id) if e["type"] == "tool.delta"]
+    deltas = [dict(e) for e in daemon.client.take_events(session_id) if e["type"] == "tool.delta"]
     check.expect("1/4" in str(deltas), "progress is streamed", deltas)
 
     uri = json.loads(servers.output("all.list_resources"))["resources"][0]["uri"]

@@ -1,7 +1,8 @@
 """A server made with the official Python SDK: on stdio, or with `http` on a port that it prints.
 
 Over HTTP it is at /mcp, at /sse in the legacy way, and at /guarded/mcp behind a bearer token. An
-authorization server that approves everyone issues those tokens.
+authorization server that approves everyone issues those tokens. At /sessions/mcp it has only the
+versions with sessions, and after /end?status=N it answers N for those that it had.
 """
 
 import base64
@@ -77,6 +78,7 @@ class Site:
         self._streamable, self._legacy = server.streamable_http_app(), server.sse_app()
         self._tokens = {TOKEN}
         self._challenges: dict[str, str] = {}
+        self._sessions: dict[str, int | None] = {}
         self._pages: dict[str, Callable[[Mapping[str, Any]], Response]] = {
             "/.well-known/oauth-protected-resource/guarded/mcp": self._resource,
             "/.well-known/oauth-authorization-server": self._metadata,
@@ -84,6 +86,7 @@ class Site:
             "/authorize": self._authorize,
             "/token": self._token,
             "/expire": self._expire,
+            "/end": self._end,
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -96,9 +99,23 @@ class Site:
             refusal = Response(None, 401, {"WWW-Authenticate": "Bearer"})
             app = self._streamable if token in self._tokens else refusal
             await app({**scope, "path": "/mcp"}, receive, send)
+        elif path == "/sessions/mcp":
+            app = self._refusal(Request(scope).headers) or self._streamable
+            await app({**scope, "path": "/mcp"}, receive, send)
         else:
             legacy = path.startswith(("/sse", "/messages"))
             await (self._legacy if legacy else self._streamable)(scope, receive, send)
+
+    def _refusal(self, headers: Mapping[str, str]) -> Response | None:
+        if headers.get("mcp-protocol-version", "") > "2026":
+            return Response("Unsupported protocol version", 400)
+        session = headers.get("mcp-session-id")
+        status = session and self._sessions.setdefault(session, None)
+        return Response("Bad Request: No valid session ID provided", status) if status else None
+
+    def _end(self, given: Mapping[str, Any]) -> Response:
+        self._sessions = dict.fromkeys(self._sessions, int(given["status"]))
+        return Response()
 
     def _resource(self, _: object) -> Response:
         resource = f"{self._origin}/guarded/mcp"
@@ -112,6 +129,7 @@ class Site:
                 "token_endpoint": f"{self._origin}/token",
                 "registration_endpoint": f"{self._origin}/register",
                 "code_challenge_methods_supported": ["S256"],
+                "client_id_metadata_document_supported": True,
             }
         )
 

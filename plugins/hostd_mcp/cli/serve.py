@@ -10,6 +10,9 @@ import anyio
 import mcp_types as types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
+from mcp.shared.exceptions import MCPError
+from mcp.shared.subscriptions import ToolsListChanged
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from hostd.client import Client, ClientError, SyncClient
@@ -24,9 +27,11 @@ class _SessionTools:
     """Each request has its own connection: hanging up cancels it, and a restart does no harm."""
 
     def __init__(self, session_id: str) -> None:
+        self.changes = InMemorySubscriptionBus()
         self._session = {"session_id": session_id}
         self._listed: list[types.Tool] | None = None
         self._peer: Any = None
+        """A client from before 2026-07-28, which is told of changes without asking."""
 
     async def list_tools(
         self, context: ServerRequestContext[Any], params: object
@@ -47,6 +52,8 @@ class _SessionTools:
         try:
             async with Client() as client:
                 result = await client.call("tool.call", call)
+                if result["status"] == "failed" and not await self._has(params.name, client):
+                    raise MCPError(types.INVALID_PARAMS, result["output"])
         except ClientError as error:
             result = {"status": "failed", "output": str(error)}
         content: list[types.ContentBlock] = [types.TextContent(text=result["output"])]
@@ -61,10 +68,19 @@ class _SessionTools:
                 async with Client(start=False) as client:
                     while True:
                         await anyio.sleep(_POLL_INTERVAL)
-                        if self._peer and (tools := await self._tools(client)) != self._listed:
-                            self._listed = tools
-                            await self._peer.send_tool_list_changed()
+                        if self._listed is not None:
+                            await self._announce(await self._tools(client))
             await anyio.sleep(_POLL_INTERVAL)
+
+    async def _announce(self, tools: list[types.Tool]) -> None:
+        if tools != self._listed:
+            self._listed = tools
+            await self.changes.publish(ToolsListChanged())
+            if self._peer:
+                await self._peer.send_tool_list_changed()
+
+    async def _has(self, name: str, client: Client) -> bool:
+        return any(tool.name == name for tool in self._listed or await self._tools(client))
 
     async def _tools(self, client: Client) -> list[types.Tool]:
         return [
@@ -94,6 +110,7 @@ async def _serve(tools: _SessionTools) -> None:
         version=version("hostd"),
         on_list_tools=tools.list_tools,
         on_call_tool=tools.call_tool,
+        on_subscriptions_listen=ListenHandler(tools.changes),
     )
     options = server.create_initialization_options(NotificationOptions(tools_changed=True))
     async with stdio_server() as (incoming, outgoing), anyio.create_task_group() as tasks:

@@ -75,12 +75,15 @@ def call(request_id, name, arguments, meta):
 
 
 def page(cursor):
-    start = int(cursor or 0)
+    """`cursors` are the second page's and so on. One too many leads back to the first."""
+    cursors = [None, *habits.get("cursors", map(str, range(20, len(tools), 20))), None]
+    number = cursors.index(cursor)
+    start = number * 20 if number * 20 < len(tools) else 0
     described = [
         {"name": tool, "inputSchema": {"type": "object"}} if isinstance(tool, str) else tool
         for tool in tools[start : start + 20]
     ]
-    return {"tools": described} | ({"nextCursor": str(start + 20)} if tools[start + 20 :] else {})
+    return {"tools": described, "nextCursor": cursors[start // 20 + 1]}
 
 
 def answer(message):

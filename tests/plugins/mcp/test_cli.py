@@ -8,7 +8,7 @@ import anyio
 import httpx2
 import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 
 from hostd.cli.dispatch import dispatch
 
@@ -71,7 +71,9 @@ async def test_a_login_ends_by_the_browser_or_by_a_pasted_address(mcp, env, site
     assert await mcp.output("web.add", a=1, b=1) == "2"
 
 
-async def test_serve_shares_the_servers_behind_the_gate(host, mcp, env):
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_serve_shares_the_servers_behind_the_gate(host, mcp, env, mode):
     await mcp.add()
     allowed = '[[rules]]\ntool = "odd.{}"\ndecision = "allow"\n'
     (host.home / "policy.toml").write_text("".join(map(allowed.format, ("pid", "hang", "grow"))))
@@ -82,16 +84,25 @@ async def test_serve_shares_the_servers_behind_the_gate(host, mcp, env):
 
     args = [*HOSTD[1:], "serve", "--approvals", "deny"]
     serve = StdioServerParameters(command=HOSTD[0], args=args, env=env, cwd=host.workspace)
-    async with Client(serve, mode="legacy", message_handler=on_message) as client:
+    async with Client(serve, mode=mode, message_handler=on_message) as client:
         assert {"shell", "odd__pid"} <= {tool.name for tool in (await client.list_tools()).tools}
         assert (await client.call_tool("odd__pid")).content[0].text == await mcp.output("odd.pid")
         denied = await client.call_tool("odd__echo")
         assert (denied.is_error, denied.content[0].text[:6]) == (True, "Denied")
+        with pytest.raises(MCPError, match="Unknown tool") as unknown:
+            await client.call_tool("nothing")
+        assert unknown.value.code == -32602
 
         async with anyio.create_task_group() as calls:
             calls.start_soon(client.call_tool, "odd__hang")
             await mcp.until(lambda: len(mcp.journal("tools/call")) == 3)
             calls.cancel_scope.cancel()
         await mcp.until(lambda: mcp.journal("notifications/cancelled"))
-        await client.call_tool("odd__grow", {"tools": ["new"]})
-        await changed.wait()
+        if mode == "legacy":
+            await client.call_tool("odd__grow", {"tools": ["new"]})
+            await changed.wait()
+        else:
+            async with client.listen(tools_list_changed=True) as changes:
+                await client.call_tool("odd__grow", {"tools": ["new"]})
+                await anext(changes)
+        assert "odd__new" in {tool.name for tool in (await client.list_tools()).tools}

@@ -51,6 +51,25 @@ async def test_each_transport_works_and_carries_cancel(
     assert await host.call("plugin.unload", name="mcp") == {"problems": []}
 
 
+async def test_a_session_that_the_server_has_ended_costs_no_call(mcp, site, monkeypatch):
+    monkeypatch.setattr("hostd_mcp.instance.BACKOFF", (0, 0))
+    await mcp.configure("web", {"url": f"{site}/sessions/mcp"})
+    sessions = {await mcp.output("web.header", name="mcp-session-id")}
+    async with httpx2.AsyncClient(verify=False) as client:
+        for status in (404, 400):
+            await client.get(f"{site}/end?status={status}")
+            sessions.add(await mcp.output("web.header", name="mcp-session-id"))
+    assert len(sessions) == 3
+
+
+async def test_a_metadata_document_is_the_client_where_no_issuer_can_be_mistaken(host, mcp, site):
+    document = {"client_metadata_url": "https://example.invalid/hostd.json"}
+    for oauth, client_id in ((document, "registered"), (document | {"issuer": site}, "https")):
+        await mcp.configure(client_id, {"url": f"{site}/guarded/mcp", "oauth": oauth})
+        login = await host.call("mcp.login", name=client_id, port=1)
+        assert f"client_id={client_id}" in login["url"]
+
+
 async def test_resources_prompts_and_list_changes(mcp, site):
     await mcp.configure("web", {"url": f"{site}/mcp"})
     assert "note://today" in await mcp.output("web.list_resources")

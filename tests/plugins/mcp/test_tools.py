@@ -31,9 +31,10 @@ async def test_odd_names_get_distinct_stable_aliases_that_reach_the_right_tool(h
 
 
 async def test_odd_schemas_are_usable_and_a_hopeless_one_costs_only_its_tool(host, mcp, model):
+    defs = {"$defs": {"A": {"type": "string"}}}
     schemas = {
-        "refs": {"properties": {"a": {"$ref": "#/$defs/A"}}, "$defs": {"A": {"type": "string"}}},
-        "bare": {"type": "object"},
+        "refs": {"properties": {"a": {"$ref": "#/$defs/A"}}, **defs},
+        "bare": {"type": "object", "unevaluatedProperties": {"$ref": "#/$defs/A"}, **defs},
         "absent": None,
         "nullable": {"type": "object", "properties": {"a": {"type": ["string", "null"]}}},
         "array": {"type": "object", "properties": {"a": {"type": "array"}, "b": True}},
@@ -51,7 +52,23 @@ async def test_odd_schemas_are_usable_and_a_hopeless_one_costs_only_its_tool(hos
     offered = model.requests[0].offered
     assert len([name for name in offered if name.startswith("odd__")]) == 6
     assert offered["odd__refs"]["parameters"]["properties"] == {"a": {"type": "string"}}
+    assert offered["odd__bare"]["parameters"]["unevaluatedProperties"] == {"type": "string"}
     assert offered["odd__array"]["parameters"]["properties"]["a"]["items"] == {}
+
+
+async def test_an_empty_cursor_is_a_cursor_and_one_that_comes_again_ends_the_list(mcp):
+    await mcp.add(tools=MANY[:41], cursors=["", "last", "again"])
+    status = await mcp.status()
+    assert (len(status["tools"]), status["skipped"]) == (41, {})
+    assert len(mcp.journal("tools/list")) == 4
+
+
+async def test_a_tool_that_asks_for_an_impossible_header_is_named(mcp):
+    schema = {"properties": {"a": {"type": "string", "x-mcp-header": "no spaces"}}}
+    await mcp.add(modern=True, tools=["fine", {"name": "bad", "inputSchema": schema}])
+    status = await mcp.status()
+    assert [tool["name"] for tool in status["tools"]] == ["odd.fine"]
+    assert "x-mcp-header" in status["skipped"]["bad"]
 
 
 async def test_allow_and_deny_lists_hide_tools_and_refuse_their_calls(mcp):
