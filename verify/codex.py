@@ -11,11 +11,13 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from hostd.client import RpcError
 from hostd.testing.scripted import Call
 
 from .kit import Check, Daemon, NotRun, Report, alive, descendants, wait_until
@@ -127,6 +129,9 @@ def tool_events(report: Report, make: Making, told: str, check: Check) -> None:
 
 
 def census(daemon: Daemon) -> Counter[str]:
+    # The Host closes its listener after the last route has gone, and this call waits for that.
+    with suppress(RpcError):
+        daemon.call("http.url")
     items = daemon.call("host.resources")["items"]
     return Counter("{kind} of {owner} at {site}".format_map(item) for item in items)
 

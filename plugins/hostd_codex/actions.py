@@ -56,7 +56,7 @@ class _Open:
 class Actions:
     def __init__(self, turn: Turn, *, possible: bool) -> None:
         self.possible = possible
-        """False where Codex needs its sandbox, and that does not work."""
+        """False where Codex needs its sandbox, and that does not work or cannot keep the limits."""
         self.denials: dict[str, str] = {}
         self.left_no_process = True
         """The sandbox ends all that a command started. Outside it, nothing does."""
@@ -172,13 +172,15 @@ class Actions:
         for call_id, action in list(self._open.items()):
             self.left_no_process = False
             output = max("".join(action.output), action.told, key=len)
-            self._end(ToolFinished(call_id, "interrupted", output, _STOPPED))
+            self._end(ToolFinished(call_id, "interrupted", output, error=_STOPPED))
 
     def _needs_hostds_shell(self, asked: Json) -> bool:
         if _leaves_sandbox(asked) or not self.possible:
             return True
         line = asked.get("cmd")
-        return isinstance(line, str) and self._turn.opens_sandbox(SHELL, Effects("command", line))
+        return isinstance(line, str) and self._turn.opens_sandbox(
+            SHELL, Effects("command", command=line)
+        )
 
     def _end(self, finished: ToolFinished) -> None:
         if self._open.pop(finished.call_id, None):
@@ -210,14 +212,18 @@ def _shell_arguments(asked: Json) -> Json:
 
 def _exited(call_id: str, code: int, output: str) -> ToolFinished:
     if code:
-        return ToolFinished(call_id, "failed", output, f"exit code {code}", {"exit_code": code})
+        return ToolFinished(
+            call_id, "failed", output, error=f"exit code {code}", details={"exit_code": code}
+        )
     return ToolFinished(call_id, "completed", output, details={"exit_code": code})
 
 
 def _command(item: Json, call: ToolCall | None) -> ToolStarted:
     asked = arguments_of(call.arguments) if call else {}
     command = read_command(item["command"])
-    effects = Effects("command", command, Path(item["cwd"]), escalate="cmd" not in asked)
+    effects = Effects(
+        "command", command=command, cwd=Path(item["cwd"]), escalate="cmd" not in asked
+    )
     return ToolStarted(item["id"], SHELL, _shell_arguments(asked) | {"command": command}, effects)
 
 

@@ -27,6 +27,7 @@ from runtime_bridge import (
 
 from .actions import Actions
 from .configuration import PROVIDER
+from .failures import words_of
 from .gateway import Door, dynamic_tool
 from .items import PATCH, SPARE_PATCH, to_items
 from .prompts import prompt
@@ -96,6 +97,9 @@ class OpenAI:
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", {"delta": text}:
                 self._reasoning.append(text)
                 self._turn.emit(ReasoningDelta(text))
+            case "item/reasoning/summaryPartAdded", _ if self._reasoning:
+                self._reasoning.append("\n\n")
+                self._turn.emit(ReasoningDelta("\n\n"))
             case "item/completed", {"item": {"type": "agentMessage", "text": text}}:
                 reasoning, self._reasoning = "".join(self._reasoning), []
                 self._turn.emit(Message("assistant", (Text(text),), reasoning=reasoning))
@@ -109,7 +113,8 @@ class OpenAI:
                         reasoning_tokens=last["reasoningOutputTokens"],
                     )
                 )
-            case "error", {"willRetry": True, "error": {"message": text}}:
+            case "error", {"willRetry": True, "error": error}:
+                text = words_of(error)
                 self._retries += 1
                 self._reasoning.clear()
                 self._turn.emit(

@@ -8,30 +8,17 @@ from typing import Protocol
 import anyio
 from anyio.abc import TaskGroup
 
-from runtime_bridge import FailureKind, HostError, ModelError, ToolCall, Turn
+from runtime_bridge import ModelError, ToolCall, Turn
 
 from .actions import Actions
 from .configuration import thread_config
+from .failures import failure_of
 from .gateway import Door
 from .items import PATCH, SPARE_PATCH, to_input, to_tool_reply
 from .pool import Lease
 from .server import Incoming, Json, Refused, ServerFailed
 
 _OWN_ACTIONS = ("commandExecution", "fileChange")
-_FAILURES: dict[str, FailureKind] = {
-    "contextWindowExceeded": "window_exceeded",
-    "usageLimitExceeded": "quota",
-    "rateLimitExceeded": "rate_limit",
-    "serverOverloaded": "overload",
-    "internalServerError": "overload",
-    "unauthorized": "auth",
-    "badRequest": "bad_request",
-    "modelNotFound": "bad_request",
-    "httpConnectionFailed": "network",
-    "responseStreamConnectionFailed": "network",
-    "responseStreamDisconnected": "network",
-}
-_STATUSES = {401: "unauthorized", 429: "rateLimitExceeded"}
 
 
 class Model(Protocol):
@@ -99,10 +86,9 @@ class Thread:
     async def _follow(self, tasks: TaskGroup) -> None:
         while True:
             incoming = await self._server.receive()
-            if incoming.params.get("threadId", self._id) != self._id:
-                continue
             if incoming.reply:
                 tasks.start_soon(self._reply, incoming)
+            if incoming.reply or not self._owns(incoming):
                 continue
             self._model.hear(incoming.method, incoming.params)
             match incoming.method, incoming.params:
@@ -116,14 +102,21 @@ class Thread:
                     self._actions.stream(call_id, text)
                 case "turn/completed", {"turn": {"status": "completed"}}:
                     return
-                case "turn/completed", {"turn": ending}:
-                    raise _failure(ending)
+                case "turn/completed", {"turn": {"error": dict(error)}}:
+                    raise failure_of(error)
+                case "turn/completed", {"turn": {"status": status}}:
+                    raise ServerFailed(f"Codex ended the turn as {status}, and gave no cause.")
+
+    def _owns(self, incoming: Incoming) -> bool:
+        return bool(incoming.params.get("threadId", self._id) == self._id)
 
     async def _reply(self, incoming: Incoming) -> None:
         assert incoming.reply
         method, params = incoming.method, incoming.params
         result: Json | None
-        if method == "item/tool/call":
+        if not self._owns(incoming):
+            result = None
+        elif method == "item/tool/call":
             result = await self._call_tool(params)
         elif method in (f"item/{kind}/requestApproval" for kind in _OWN_ACTIONS):
             result = await self._decide(params)
@@ -170,13 +163,3 @@ class Thread:
                     )
                 except Refused:  # its turn has just ended
                     self.unheard = True
-
-
-def _failure(ending: Json) -> HostError:
-    error = ending.get("error") or {}
-    message = f"Codex ended the turn as {ending['status']}: {error.get('message', 'no cause')}"
-    info = error.get("codexErrorInfo") or ""
-    if isinstance(info, dict):
-        info, details = next(iter(info.items()))
-        info = _STATUSES.get(details.get("httpStatusCode"), info)
-    return ModelError(_FAILURES[info], message) if info in _FAILURES else ServerFailed(message)

@@ -106,6 +106,17 @@ async def test_a_token_that_codex_renewed_is_taken_and_an_expired_one_is_named(
     assert (host.workspace / "a").read_text() == "x\n"
 
 
+@pytest.mark.slow
+async def test_openais_errors_keep_their_kind_and_their_words(login_host, model, codex_files):
+    (codex_files / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
+    async with login_host() as host:
+        for status, kind in ((429, "rate_limit"), (401, "auth")):
+            model.default = Fail(status, "in so many words")
+            result = await host.run("Hi.", await host.session(sandbox_mode="danger-full-access"))
+            assert result["error_kind"] == kind
+    assert "in so many words" in result["error"]
+
+
 async def test_a_missing_or_damaged_login_is_named(login_host, codex_files):
     async with login_host("use_login = true") as host:
         assert "auth.json: there is none" in (await host.run("Hi."))["error"]

@@ -102,11 +102,11 @@ async def test_a_crash_fails_its_turn_and_the_next_gets_a_new_server(codex_host,
         assert "Status: outcome unknown" in model.requests[-1].text
 
 
-def answering(*results):
+def answering(*results, then=()):
     """A script that answers its first requests, and then no more."""
     lines = (json.dumps({"id": n, "result": result}) for n, result in enumerate(results, 1))
     steps = (f"{SKIP_TO_A_REQUEST}; echo '{line}'" for line in lines)
-    return "\n".join(["#!/bin/sh", *steps, "exec cat > /dev/null"])
+    return "\n".join(["#!/bin/sh", *steps, *then, "exec cat > /dev/null"])
 
 
 async def test_a_wrong_or_silent_program_is_named(codex_host, tmp_path):
@@ -129,3 +129,20 @@ async def test_a_wrong_or_silent_program_is_named(codex_host, tmp_path):
         command.write_text(answering({"userAgent": "x/1.0.0"}, *begun))
         assert "Codex went silent" in (await host.run("Hi."))["error"]
         assert programs() == {}
+
+
+async def test_a_request_that_is_unknown_or_another_threads_is_refused(codex_host, tmp_path):
+    command, replies = tmp_path / "codex", tmp_path / "replies"
+    begun = {"userAgent": "x/1.0.0"}, {"thread": {"id": "a"}}, {}, {"turn": {"id": "b"}}
+    said = [
+        {"id": 1, "method": "from/theFuture"},
+        {"id": 2, "method": "item/tool/call", "params": {"threadId": "earlier"}},
+    ]
+    ending = {"method": "turn/completed", "params": {"turn": {"status": "interrupted"}}}
+    last = [f"echo '{json.dumps(each)}'; head -n 1 >> {replies}" for each in said]
+    command.write_text(answering(*begun, then=[*last, f"echo '{json.dumps(ending)}'"]))
+    command.chmod(0o755)
+    async with codex_host(command=command) as host:
+        assert "ended the turn as interrupted" in (await host.run("Hi."))["error"]
+    refusals = map(json.loads, replies.read_text().splitlines())
+    assert [(each["id"], each["error"]["code"]) for each in refusals] == [(1, -32601), (2, -32601)]

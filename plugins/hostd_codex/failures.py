@@ -1,0 +1,47 @@
+"""An error that Codex reports, as one of the kinds that hostd has for every runtime. Pure."""
+
+from runtime_bridge import FailureKind, HostError, ModelError
+
+from .server import Json, ServerFailed
+
+_KINDS: dict[str, FailureKind] = {
+    "contextWindowExceeded": "window_exceeded",
+    "sessionBudgetExceeded": "quota",
+    "usageLimitExceeded": "quota",
+    "rateLimitExceeded": "rate_limit",
+    "flexUnavailable": "overload",
+    "internalServerError": "overload",
+    "policyCapacityUnavailable": "overload",
+    "serverOverloaded": "overload",
+    "unauthorized": "auth",
+    "badRequest": "bad_request",
+    "cyberPolicy": "bad_request",
+    "misalignmentPolicyViolation": "bad_request",
+    "modelNotFound": "bad_request",
+    "httpConnectionFailed": "network",
+    "responseStreamConnectionFailed": "network",
+    "responseStreamDisconnected": "network",
+    "responseTooManyFailedAttempts": "network",
+}
+_STATUSES: dict[int, FailureKind] = {401: "auth", 403: "auth", 408: "network", 429: "rate_limit"}
+
+
+def failure_of(error: Json) -> HostError:
+    message, kind = f"Codex failed: {words_of(error)}", _kind(error.get("codexErrorInfo"))
+    return ModelError(kind, message) if kind else ServerFailed(message)
+
+
+def words_of(error: Json) -> str:
+    """While Codex retries, its message only says so, and the cause is in the details."""
+    return " ".join(filter(None, (error["message"], error.get("additionalDetails"))))
+
+
+def _kind(info: str | Json | None) -> FailureKind | None:
+    if not isinstance(info, dict):
+        return _KINDS.get(info or "")
+    match next(iter(info.items()), ("", None)):
+        case _, {"httpStatusCode": int(status)} if status >= 400:
+            return _STATUSES.get(status, "overload" if status >= 500 else "bad_request")
+        case name, _:
+            return _KINDS.get(name)
+    return None
