@@ -9,9 +9,8 @@ from runtime_bridge import ModelRequest, ModelRoute, Part, Text, ToolCall, Usage
 from .assembly import Assembly, Block, Kind, count
 from .failures import Failure, filtered
 from .history import Answer, Item, Question, schema_of
-from .wire import NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
+from .wire import CACHED, NO_CACHE, NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
 
-NO_CACHE = Concession("no cache marks", r"cache_control")
 LOW_LIMIT = Concession("a lower output limit", r"max_tokens")
 BUDGET = Concession("a thinking budget", r"adaptive|output_config|effort|\bdisplay\b")
 # Thinking is bound to all that came before it, which compaction or new instructions change.
@@ -24,7 +23,6 @@ NO_THINKING = Concession(
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
 _HIGH_BUDGET = 16_384
-_CACHED: Json = {"type": "ephemeral"}
 _OFF: Json = {"type": "disabled"}
 _KINDS: dict[str, Kind] = {
     "thinking": "reasoning",
@@ -54,11 +52,11 @@ def opening(request: ModelRequest, made: Set[Concession]) -> Json:
     )
     system = [_part(Text(request.instructions))] if request.instructions.strip() else []
     tools = [
-        {"name": tool.alias, "description": tool.description, "input_schema": schema_of(tool)}
+        present(name=tool.alias, description=tool.description, input_schema=schema_of(tool))
         for tool in request.tools
     ]
     if NO_CACHE not in made and (shared := system or tools):
-        shared[-1]["cache_control"] = _CACHED
+        shared[-1]["cache_control"] = CACHED
     thinking = _thinking(route.reasoning_effort, limit, made)
     if _drops_stale(made) and (mode := thinking.get("thinking", {"type": "adaptive"})) != _OFF:
         thinking["thinking"] = mode | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
@@ -76,7 +74,7 @@ def mark(latest: list[Json], made: Set[Concession]) -> None:
     """One mark to read what the last request cached, and one to cache for the next."""
     if NO_CACHE not in made:
         for message in [message for message in latest if message["role"] == "user"][-2:]:
-            message["content"][-1]["cache_control"] = _CACHED
+            message["content"][-1]["cache_control"] = CACHED
 
 
 def _drops_stale(made: Set[Concession]) -> bool:
@@ -163,13 +161,16 @@ class MessagesAssembly(Assembly):
                 self._stop(event)
 
     def settle(self) -> None:
+        signs = any(block.keep for block in self.blocks)
         for block, start in self._starts:
             if block.kind == "call" and not block.pieces:
                 block.add_arguments(start.get("input") or "")
             elif start["type"] == "redacted_thinking":
                 block.keep = {"type": "redacted_thinking", "data": start.get("data")}
-            elif block.keep:
-                block.keep |= {"type": "thinking", "thinking": block.text}
+            elif block.kind == "reasoning" and (block.keep or (block.pieces and not signs)):
+                # A server that signs nothing needs its thinking back all the same.
+                signature = block.keep.get("signature", "")
+                block.keep = {"type": "thinking", "thinking": block.text, "signature": signature}
 
     def _start(self, content: Json) -> Block | None:
         if not (kind := _KINDS.get(content["type"])):
@@ -186,7 +187,7 @@ class MessagesAssembly(Assembly):
             return
         self.write(block, delta.get("text") or delta.get("thinking"))
         if block.kind == "reasoning" and delta.get("signature"):
-            block.keep["signature"] = block.keep.get("signature", "") + delta["signature"]
+            block.keep["signature"] = delta["signature"]
 
     def _count(self, usage: Json | None) -> None:
         self._counts |= present(**usage or {})

@@ -9,25 +9,51 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 from .assembly import Assembly, Block, Kind, count
 from .failures import Failure, filtered
 from .history import Answer, Item, data_url, is_object, schema_of
-from .wire import NO_CACHE_KEY, NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
+from .wire import (
+    CACHED,
+    NO_CACHE,
+    NO_CACHE_KEY,
+    NO_EFFORT,
+    NO_IMAGES,
+    NO_REPLAY,
+    Concession,
+    Json,
+    Wire,
+    bearer,
+    present,
+)
 
 NO_USAGE = Concession("no usage", r"stream_options|include_usage")
 NEW_LIMIT = Concession("max_completion_tokens", r"max_completion_tokens")
 ALTERNATE = Concession("merged user messages", r"must alternate|successive user")
 # DeepSeek wants reasoning with every call, even with one that another model made.
 BLANK_REASONING = Concession(
-    "blank reasoning", r"missing.{0,20}reasoning_content|reasoning_content.{0,60}(must|missing)"
+    "blank reasoning", r"missing.{0,20}reasoning.content|reasoning.content.{0,60}(must|missing)"
 )
+# Gemini wants its signature likewise, or else a set phrase in its place.
+UNSIGNED_CALLS = Concession("calls marked as unsigned", r"missing.{0,10}thought.?signature")
+
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_FILTERED = ("content_filter", "sensitive")
+_GIVEN_UP = (
+    "error",
+    "abort",
+    "insufficient_system_resource",
+    "network_error",
+    "function_call_filter",
+)
+_TRUNCATED = ("length", "model_length", "model_context_window_exceeded")
 
 
 def opening(request: ModelRequest, made: Set[Concession]) -> Json:
     route = request.route
     functions = [
-        {"name": tool.alias, "description": tool.description, "parameters": schema_of(tool)}
+        present(name=tool.alias, description=tool.description, parameters=schema_of(tool))
         for tool in request.tools
     ]
     # More servers know the older name, and those that do not say so.
     limit = "max_completion_tokens" if NEW_LIMIT in made else "max_tokens"
+    caches_on_request = "anthropic/" in route.model  # as OpenRouter names those models
     system = {"role": "system", "content": request.instructions}
     return {
         "model": route.model,
@@ -35,7 +61,8 @@ def opening(request: ModelRequest, made: Set[Concession]) -> Json:
         **present(
             stream_options=NO_USAGE not in made and {"include_usage": True},
             tools=[{"type": "function", "function": function} for function in functions],
-            reasoning_effort=route.reasoning_effort,
+            reasoning_effort=NO_EFFORT not in made and route.reasoning_effort,
+            cache_control=NO_CACHE not in made and caches_on_request and CACHED,
             prompt_cache_key=NO_CACHE_KEY not in made and (request.cache_key or "")[-64:],
             **{limit: route.max_output_tokens},
         ),
@@ -88,7 +115,9 @@ def _assistant(answer: Answer, made: Set[Concession]) -> Json:
             case None:
                 reasoning |= keep
     if BLANK_REASONING in made:
-        reasoning.setdefault("reasoning_content", "")
+        reasoning.setdefault("reasoning_content", " ")  # Some of its models refuse "".
+    if UNSIGNED_CALLS in made and calls:
+        calls[0].setdefault("extra_content", _UNSIGNED)
     message = {"role": "assistant", "content": "\n".join(texts)}
     return message | reasoning | present(tool_calls=calls)
 
@@ -106,13 +135,7 @@ class ChatAssembly(Assembly):
 
     def on_event(self, event: Json) -> None:
         if usage := event.get("usage"):
-            self.usage = Usage(
-                input_tokens=count(usage, "prompt_tokens"),
-                output_tokens=count(usage, "completion_tokens"),
-                cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens")
-                or count(usage, "prompt_cache_hit_tokens"),
-                reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
-            )
+            self.usage = _usage(usage)
         for choice in (event.get("choices") or ())[:1]:
             # A server that does not stream sends one `message` instead.
             self._on_delta(choice.get("delta") or choice.get("message") or {})
@@ -186,12 +209,26 @@ class ChatAssembly(Assembly):
         return bool(opens and closed and is_object(call.text))
 
     def _on_finish(self, reason: str) -> None:
-        if reason == "content_filter":
-            raise filtered()
-        if reason in ("error", "abort", "insufficient_system_resource"):
+        kind, _, detail = reason.partition(":")  # Gemini adds its own name for the reason.
+        if kind in _FILTERED:
+            raise filtered(detail.strip())
+        if kind in _GIVEN_UP:
             raise Failure("overload", "gave up on the answer", said=reason)
-        self.truncated = reason == "length"
+        self.truncated = kind in _TRUNCATED
         self.complete = True
+
+
+def _usage(usage: Json) -> Usage:
+    read, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    # Gemini and xAI count thinking in the total alone.
+    unlisted = max(count(usage, "total_tokens") - read - written, 0) if read else 0
+    cached = count(usage, "prompt_tokens_details", "cached_tokens")
+    return Usage(
+        input_tokens=read,
+        output_tokens=written + unlisted,
+        cached_tokens=cached or count(usage, "prompt_cache_hit_tokens"),
+        reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted,
+    )
 
 
 def _joined(details: list[Json]) -> list[Json]:
@@ -215,9 +252,12 @@ WIRE = Wire(
     concessions=(
         NO_USAGE,
         NO_CACHE_KEY,
+        NO_CACHE,
+        NO_EFFORT,
         NEW_LIMIT,
         ALTERNATE,
         BLANK_REASONING,
+        UNSIGNED_CALLS,
         NO_REPLAY,
         NO_IMAGES,
     ),

@@ -22,12 +22,18 @@ _MAX_QUOTED = 600
 _WINDOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|input is too long"
     r"|maximum (model|prompt) length|exceeds the maximum number of tokens|request_too_large"
+    r"|reduce the length of the messages|model token limit|prompt (token count of|exceeds max)"
 )
+_NEVER_FITS = "request too large for"
+"""A 429 for a request above a whole minute's allowance, so that no wait can help."""
+_BAD_KEY = re.compile(r"api key not valid|pass a valid api key|incorrect api key")
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits)|credit balance|billing_(error|hard_limit|not_active)"
     r"|usage_limit_reached|api usage limits"
 )
-_WAIT = re.compile(r"try again in (?:(\d{1,4})m)?(\d{1,6}(?:\.\d+)?) ?(ms|s)", re.IGNORECASE)
+_WAIT = re.compile(
+    r"(?:try again|retry) (?:in|after) (?:(\d{1,4})m)?(\d{1,6}(?:\.\d+)?) ?(ms|s)", re.IGNORECASE
+)
 _BY_STATUS: Mapping[int, FailureKind] = {
     401: "auth",
     402: "quota",
@@ -58,6 +64,7 @@ class Failure(Exception):
         said: str = "",
         status: int | None = None,
         retry_after: float | None = None,
+        negotiable: bool = False,
     ) -> None:
         super().__init__(what)
         self.kind = kind
@@ -68,6 +75,8 @@ class Failure(Exception):
         """Words from outside, which may echo a secret."""
         self.status = status
         self.retry_after = _named_wait(said) if retry_after is None else retry_after
+        self.negotiable = negotiable
+        """The server took offence at the request, and might take a changed one."""
 
     def explain(self, route: ModelRoute, url: str) -> ModelError:
         said = _quotable(self.said, route)
@@ -110,13 +119,17 @@ def failure_of(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     if headers.get("x-should-retry") == "false":  # Both vendors' own clients obey this.
         wait = math.inf
     kind = _classify(status, said, codes)
-    return Failure(kind, f"answered {status}", said=said, status=status, retry_after=wait)
+    # llama.cpp refuses with 500.
+    negotiable = status in (400, 404, 422, 500) and kind in ("bad_request", "overload")
+    what = f"answered {status}"
+    return Failure(kind, what, said=said, status=status, retry_after=wait, negotiable=negotiable)
 
 
 def failure_in(event: Mapping[str, Any]) -> Failure:
     """From an error inside a stream that began as a success."""
     said, codes, status = _read(event)
-    return Failure(_classify(status, said, codes), "reported an error", said=said)
+    kind = _classify(status, said, codes)
+    return Failure(kind, "reported an error", said=said, negotiable=kind == "bad_request")
 
 
 def filtered(said: str = "") -> Failure:
@@ -136,7 +149,7 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
 
 
 def _named_wait(said: str) -> float | None:
-    """Inside a stream there is no header, so OpenAI says how long to wait in words."""
+    """Gemini says how long to wait only in words, and so do others inside a stream."""
     if not (found := _WAIT.search(said)):
         return None
     minutes, number, unit = found.groups("0")
@@ -156,15 +169,18 @@ def _read(body: Any) -> tuple[str, str, int | None]:
     if isinstance(upstream := error.get("metadata"), dict) and upstream.get("raw"):
         said += f" ({upstream['raw']})"  # OpenRouter's own message says only that one failed.
     code = error.get("code")
-    return said, f"{code} {error.get('type')}", code if isinstance(code, int) else None
+    status = int(str(code)) if re.fullmatch(r"[45][0-9][0-9]", str(code)) else None
+    return said, f"{code} {error.get('type')}", status
 
 
 def _classify(status: int | None, said: str, codes: str) -> FailureKind:
     words = f"{codes} {said}".lower()
     if _QUOTA.search(words):
         return "quota"
-    if status != 429 and _WINDOW.search(words):
+    if _NEVER_FITS in words or (status != 429 and _WINDOW.search(words)):
         return "window_exceeded"
+    if _BAD_KEY.search(words):
+        return "auth"
     if status is not None:
         return _BY_STATUS.get(status, "overload" if status >= 500 else "bad_request")
     return next((k for code, k in _BY_CODE.items() if re.search(code, codes.lower())), "overload")

@@ -30,12 +30,12 @@ class HttpProvider(Provider):
         self._bodies = Bodies(wire)
         self._pool = pool
         self._log = log
-        self._learned: dict[tuple[str, str], Set[Concession]] = {}
+        self._learned: dict[tuple[str, str, str | None], Set[Concession]] = {}
 
     async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         route = request.route
         url = self._url(route)
-        server = (route.base_url, route.model)
+        server = (route.base_url, route.model, route.reasoning_effort)
         made = self._learned.get(server, frozenset())
         while True:
             try:
@@ -68,6 +68,7 @@ class HttpProvider(Provider):
                     raise failure_of(response.status, response.headers, await _head(response))
                 await _stream(response, assembly, on_delta)
         except Failure as failure:
+            failure.negotiable &= not assembly.blocks  # or its start would be shown twice
             # Once the answer is whole, it no longer matters how the connection ends.
             if not (assembly.complete and failure.kind == "network"):
                 raise
@@ -78,10 +79,8 @@ class HttpProvider(Provider):
     def _concession(
         self, failure: Failure, request: ModelRequest, made: Set[Concession]
     ) -> Concession | None:
-        """One that answers a refusal and changes the request. llama.cpp refuses with 500."""
-        if failure.status not in (400, 404, 422, 500):
-            return None
-        if failure.kind not in ("bad_request", "overload"):
+        """One that answers a refusal and changes the request."""
+        if not failure.negotiable:
             return None
         sent = self._bodies.encode(request, made)
         for each in self._wire.concessions:

@@ -9,10 +9,22 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 from .assembly import Assembly, Block, Kind, count
 from .failures import failure_in, filtered
 from .history import Item, Question, data_url, schema_of
-from .wire import NO_CACHE_KEY, NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
+from .wire import (
+    NO_CACHE_KEY,
+    NO_EFFORT,
+    NO_IMAGES,
+    NO_REPLAY,
+    Concession,
+    Json,
+    Wire,
+    bearer,
+    present,
+)
 
 NO_INCLUDE = Concession("no encrypted reasoning", r"\binclude\b|encrypted content is not supp")
 NO_SUMMARY = Concession("no reasoning summary", r"reasoning.summar|['\"`]reasoning['\"`.](?! item)")
+# The specification demands the id, but a server may take it for a reference to a stored item.
+NO_IDS = Concession("no reasoning ids", r"required following item|item with id .{0,200}not found")
 
 _KINDS: dict[str, Kind] = {"reasoning": "reasoning", "message": "text", "function_call": "call"}
 _DELTAS: dict[str, Kind] = {
@@ -30,7 +42,7 @@ def opening(request: ModelRequest, made: Set[Concession]) -> Json:
         {
             "type": "function",
             "name": tool.alias,
-            "description": tool.description,
+            **present(description=tool.description),
             "parameters": schema_of(tool),
             "strict": False,  # Strict mode would make every optional parameter required.
         }
@@ -44,7 +56,8 @@ def opening(request: ModelRequest, made: Set[Concession]) -> Json:
             instructions=request.instructions,
             tools=tools,
             reasoning=present(
-                effort=route.reasoning_effort, summary=NO_SUMMARY not in made and "auto"
+                effort=NO_EFFORT not in made and route.reasoning_effort,
+                summary=NO_SUMMARY not in made and "auto",
             ),
             include=NO_INCLUDE not in made and ["reasoning.encrypted_content"],
             max_output_tokens=route.max_output_tokens,
@@ -63,7 +76,11 @@ def _input(items: Sequence[Item], made: Set[Concession]) -> Iterator[Json]:
             output = list(map(_part, item.parts)) if rich else item.text
             yield {"type": "function_call_output", "call_id": item.call_id, "output": output}
         else:
-            yield from ({**_block(value), **keep} for value, keep in item.blocks)
+            for value, keep in item.blocks:
+                block = {**_block(value), **keep}
+                if NO_IDS in made:
+                    block.pop("id", None)
+                yield block
 
 
 def _part(part: Part) -> Json:
@@ -199,6 +216,6 @@ WIRE = Wire(
     headers=bearer,
     opening=opening,
     messages=lambda items, made: list(_input(items, made)),
-    concessions=(NO_CACHE_KEY, NO_INCLUDE, NO_SUMMARY, NO_REPLAY, NO_IMAGES),
+    concessions=(NO_CACHE_KEY, NO_IDS, NO_EFFORT, NO_INCLUDE, NO_SUMMARY, NO_REPLAY, NO_IMAGES),
     assembly=ResponsesAssembly,
 )

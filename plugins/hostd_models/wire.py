@@ -31,9 +31,17 @@ class Concession:
         return re.search(self.complaint, refusal, re.IGNORECASE) is not None
 
 
-NO_IMAGES = Concession("no images", r"image|vision|multi-?modal", lasting=False)
+NO_IMAGES = Concession("no images", r"image|\bvision|multi-?modal", lasting=False)
 NO_REPLAY = Concession("no earlier reasoning", r"reasoning|thinking|encrypted", lasting=False)
 NO_CACHE_KEY = Concession("no cache key", r"prompt_cache_key")
+NO_CACHE = Concession("no cache marks", r"cache_control")
+NO_EFFORT = Concession(
+    "no reasoning effort",
+    r"(unsupported|unrecognized|unknown|not support) (request )?(parameter|argument|field|name)"
+    r".{0,20}reasoning.?effort|does not support thinking",
+)
+
+CACHED: Json = {"type": "ephemeral"}
 
 
 @dataclass(frozen=True, slots=True)
