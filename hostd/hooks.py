@@ -15,17 +15,25 @@ async def call_hooks(
 ) -> AsyncIterator[tuple[str, Any]]:
     """Each owner with its result, or with the exception that it raised or timed out with."""
     called: set[Entry[Hook]] = set()
+    heard: set[str] = set()  # the owners that are through, whichever generation they have now
     while True:  # look again each time: a reload may replace those that are still to come
         await registry.find(HOOKS, name)
-        waiting = [hook for hook in registry.all(HOOKS, name) if hook not in called]
+        uncalled = (hook for hook in registry.all(HOOKS, name) if hook not in called)
+        waiting = [hook for hook in uncalled if _owner(hook) not in heard]
         if not waiting:
             return
-        hook = min(waiting, key=lambda entry: entry.scope.activation.owner)
+        hook = min(waiting, key=_owner)
         called.add(hook)
+        if list(map(_owner, waiting)).count(_owner(hook)) == 1:
+            heard.add(_owner(hook))
         result: object = TimeoutError(f"no answer within {timeout:g} s")
         with anyio.move_on_after(timeout):
             try:
                 result = await hook.scope.call(hook.value.bind(arguments))
             except Exception as error:
                 result = error
-        yield hook.scope.activation.owner, result
+        yield _owner(hook), result
+
+
+def _owner(hook: Entry[Hook]) -> str:
+    return hook.scope.activation.owner

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any, NoReturn
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -24,9 +24,16 @@ _decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite)
 
 
 def encode_line(value: object) -> bytes:
-    # Some line readers, Node's among them, also split at these two characters.
-    text = _encode(value).replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
-    return text.encode(errors="backslashreplace") + b"\n"  # a lone surrogate becomes its escape
+    """Raises `ValueError` or `TypeError` for what is not JSON."""
+    try:
+        line = to_json(value)
+    except ValueError:  # a lone surrogate, which becomes its escape; or deep nesting
+        line = _encode(value).encode(errors="backslashreplace")
+    if b"NaN" in line or b"Infinity" in line:
+        decode_line(line)  # refuses them, unless they are in a string
+    if not line.isascii():  # some line readers, Node's among them, also split at these two
+        line = line.replace("\u2028".encode(), rb"\u2028").replace("\u2029".encode(), rb"\u2029")
+    return line + b"\n"
 
 
 def nests_deeper(value: dict[str, Any] | list[Any], limit: int) -> bool:

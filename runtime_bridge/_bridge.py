@@ -21,6 +21,7 @@ from ._launch import Confinement, Launch, Stdio, base_environment
 from ._listeners import Listener, PluginCaller
 from ._methods import Caller, call_method
 from ._process import Process, open_process
+from ._resource import Several
 from ._runtimes import DeclaredRuntime, Runtime
 from ._services import require
 from ._signature import Signature, explain
@@ -72,16 +73,25 @@ class RuntimeBridge:
     @property
     def data_dir(self) -> Path:
         """A private folder that lasts across reloads and restarts."""
-        folder = self._scope.kernel.data_root / self.owner.partition(":")[2]
+        folder = self._scope.kernel.data_root / self._plugin
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return folder
+
+    @property
+    def _plugin(self) -> str:
+        kind, _, name = self.owner.partition(":")
+        if kind != "plugin":
+            raise RuntimeError(
+                f"{self._scope.path} is no plugin's: use the bridge that hostd_setup was given"
+            )
+        return name
 
     def settings(self, model: type[Settings], section: str | None = None) -> Settings:
         """The plugin's table under `[plugins]`, or else a top-level `section`, checked.
 
         A change to the plugin's own table reloads it. For a section, listen for `config.changed`.
         """
-        path = (section,) if section else ("plugins", self.owner.partition(":")[2])
+        path = (section,) if section else ("plugins", self._plugin)
         if not section:
             self._scope.activation.settings_model = model
         try:
@@ -101,7 +111,7 @@ class RuntimeBridge:
 
     def add_method(self, name: str, function: Callable[..., Any]) -> Handle:
         """Serve an RPC method. A parameter annotated `Caller` is filled in by the Host."""
-        signature = Signature(function, Caller)
+        signature = Signature(_function(function, "add_method"), Caller)
         if self._scope.parent:  # a plugin's mistake shows now; the Host's start stays quick
             signature.check()
         return self._registry.add(self._scope, METHODS, name, signature)
@@ -119,7 +129,9 @@ class RuntimeBridge:
         `inspect` takes the same parameters, and tells the gate what the call would do.
         """
         if not isinstance(tool, Tool):
-            tool = function_tool(name, tool, inspect, essential=essential)
+            tool = function_tool(name, _function(tool, "add_tool"), inspect, essential=essential)
+        elif inspect or essential:
+            raise TypeError("a Tool has its own inspect and essential: set them there")
         elif tool.spec.name != name:
             raise ValueError(f"the tool {tool.spec.name!r} cannot be added as {name!r}")
         return self._registry.add(self._scope, TOOLS, name, tool)
@@ -133,6 +145,7 @@ class RuntimeBridge:
         """
         if not path.startswith("/"):
             raise ValueError(f"a route starts with a slash: use '/{path}'")
+        _function(endpoint, "add_route")
         route = self._registry.add(self._scope, ROUTES, path.rstrip("/") or "/", endpoint)
         route.private = private
         return route
@@ -146,7 +159,7 @@ class RuntimeBridge:
         prepared for it to act unasked. One that `keeps_history` does not read the surface, so no
         observations are added for its sake.
         """
-        declared = DeclaredRuntime(runtime, gated, keeps_history)
+        declared = DeclaredRuntime(_function(runtime, "add_runtime"), gated, keeps_history)
         return self._registry.add(self._scope, RUNTIMES, name, declared)
 
     def add_provider(self, wire_api: str, provider: Provider) -> Handle:
@@ -155,19 +168,17 @@ class RuntimeBridge:
     def add_hooks(self, namespace: object) -> Handle:
         """Register an object's `@hookimpl` methods, as the plugin's module-level ones are."""
         hooks = checked_hooks(namespace, self)
-        scope = self._scope.child(f"hooks:{type(namespace).__name__}")
-        for name, hook in hooks:
-            self._registry.add(scope, HOOKS, name, hook)
-        return scope
+        self._scope.ensure_open()
+        return Several([self._registry.add(self._scope, HOOKS, name, hook) for name, hook in hooks])
 
     def provide(self, name: str, service: object) -> Handle:
         return self._registry.add(self._scope, SERVICES, name, service)
 
     def listen(self, event_type: str, callback: Callable[[Event], object]) -> Handle:
         """Hear the logged events of all sessions, and the Host's own, by type or with `*`."""
-        return self._registry.add(
-            self._scope, LISTENERS, event_type, Listener(self._scope, callback)
-        )
+        listener = Listener(self._scope, _function(callback, "listen"))
+        listener.entry = self._registry.add(self._scope, LISTENERS, event_type, listener)
+        return listener.entry
 
     # Using the Host and other plugins
 
@@ -196,23 +207,21 @@ class RuntimeBridge:
     # Owning things. Tasks and timers that are made during setup start once it has succeeded.
 
     def spawn(self, work: Callable[[*Args], Awaitable[object]], *args: *Args) -> Handle:
-        if not callable(work):
-            raise TypeError("spawn takes a function: write spawn(work, x), not spawn(work(x))")
-        return self._scope.spawn(work, *args)
+        return self._scope.spawn(_function(work, "spawn"), *args)
 
     def after(self, seconds: float, work: Callable[[], object]) -> Handle:
-        return self._scope.timer(seconds, work)
+        return self._scope.timer(seconds, _function(work, "after"))
 
     def every(self, seconds: float, work: Callable[[], object]) -> Handle:
         """Run `work` again and again, with `seconds` between the end of a run and the next."""
-        return self._scope.timer(seconds, work, repeat=True)
+        return self._scope.timer(seconds, _function(work, "every"), repeat=True)
 
     def defer(self, dispose: Callable[[], object], *, deadline: float | None = None) -> Handle:
         """Run `dispose`, sync or async, on closing: last in, first out.
 
         It is abandoned after `deadline` seconds, by default 5.
         """
-        return self._scope.defer(dispose, deadline)
+        return self._scope.defer(_function(dispose, "defer"), deadline)
 
     async def enter(self, manager: AbstractAsyncContextManager[T] | AbstractContextManager[T]) -> T:
         """Enter a context manager now, and leave it on closing."""
@@ -265,6 +274,12 @@ class RuntimeBridge:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _function(value: T, taker: str) -> T:
+    if not callable(value):
+        raise TypeError(f"{taker} takes a function: pass `work`, not the result of `work()`")
+    return value
 
 
 def current_bridge() -> RuntimeBridge:

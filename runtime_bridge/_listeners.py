@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -20,6 +21,8 @@ _MAX_BACKLOG = 100_000
 
 class Listener:
     def __init__(self, scope: Scope, callback: Callable[[Event], object]) -> None:
+        self.entry: Resource | None = None
+        """What registers it. Releasing that early drops the backlog too."""
         self._scope = scope
         self._callback = callback
         self._site = calling_site()
@@ -47,15 +50,25 @@ class Listener:
 
     async def _deliver(self) -> None:
         try:
-            while self._backlog:
+            while self._backlog and not self._released():
                 try:
-                    await resolved(self._callback(self._backlog.popleft()))
-                except Exception as error:
+                    await resolved(self._callback(dict(self._backlog.popleft())))
+                except (Exception, SystemExit, asyncio.CancelledError) as error:
+                    if isinstance(error, asyncio.CancelledError) and self._cancelled():
+                        raise
                     self._report(describe(error), error)
         finally:
             self._delivery = None
 
-    def _report(self, message: str, error: Exception | None = None) -> None:
+    def _cancelled(self) -> bool:
+        """The delivery itself, and not only something that the callback awaited."""
+        task = asyncio.current_task()
+        return self._scope.closing or bool(task and task.cancelling())
+
+    def _released(self) -> bool:
+        return bool(self.entry and self.entry.ended and not self._scope.closing)
+
+    def _report(self, message: str, error: BaseException | None = None) -> None:
         self._scope.report(Problem("listener", name_of(self._callback), self._site, message), error)
 
 

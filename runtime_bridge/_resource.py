@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING, Protocol
@@ -77,6 +78,22 @@ class Resource:
 
     def _report(self, message: str, error: BaseException | None = None) -> None:
         self.scope.report(Problem(self.kind, self.name, self.site, message), error)
+
+
+class Several:
+    """One handle on several resources."""
+
+    def __init__(self, resources: Sequence[Resource]) -> None:
+        self._resources = resources
+
+    def release(self) -> None:
+        for resource in self._resources:
+            resource.release()
+
+    async def aclose(self) -> None:
+        self.release()
+        for resource in self._resources:
+            await resource.wait_ended()
 
 
 def calling_site() -> str:

@@ -12,6 +12,7 @@ from ._registry import Entry
 from ._resource import Resource
 from ._scope import Scope
 from ._tables import SERVICES
+from ._tasks import resolved
 
 
 class ServiceHandle:
@@ -35,7 +36,10 @@ class ServiceHandle:
             return self.__invoke_async(attribute, args, kwargs)
         if provider.ended:  # only an async call can wait for the restart
             raise self.__missing()
-        return provider.scope.context().run(method, *args, **kwargs)
+        result = provider.scope.context().run(method, *args, **kwargs)
+        if inspect.iscoroutine(result):  # an async function behind a lambda or a decorator
+            return provider.scope.call(resolved, result)
+        return result
 
     async def __invoke_async(self, attribute: str | None, args: Any, kwargs: Any) -> Any:
         await self.__registry.find(SERVICES, self.__name)

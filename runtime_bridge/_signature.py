@@ -32,6 +32,10 @@ class Signature:
         return inspect.getdoc(getattr(self.function, "func", self.function)) or ""
 
     @cached_property
+    def is_synchronous(self) -> bool:
+        return not inspect.iscoroutinefunction(self.function)
+
+    @cached_property
     def input_schema(self) -> dict[str, Any]:
         return self._model.model_json_schema(schema_generator=_Untitled)
 
@@ -50,6 +54,8 @@ class Signature:
 
     def bind(self, params: Params, injection: object) -> partial[Any]:
         """The call that `params` describe. Raises `InvalidArguments`."""
+        if not (params or self._parameters):
+            return partial(self.function)
         named = params if isinstance(params, Mapping) else self._by_name(params)
         try:
             checked = self._model.model_validate(named)

@@ -24,11 +24,11 @@ Decision: TypeAlias = Literal["allow", "ask", "deny"]
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CACHES = {
     "XDG_CACHE_HOME": "",
-    "UV_CACHE_DIR": "uv",
-    "PIP_CACHE_DIR": "pip",
-    "npm_config_cache": "npm",
-    "YARN_CACHE_FOLDER": "yarn",
-    "GOCACHE": "go-build",
+    "UV_CACHE_DIR": "/uv",
+    "PIP_CACHE_DIR": "/pip",
+    "npm_config_cache": "/npm",
+    "YARN_CACHE_FOLDER": "/yarn",
+    "GOCACHE": "/go-build",
 }
 
 
@@ -78,7 +78,7 @@ class Limits:
         """The environment variables that point programs at `temp` and `cache`."""
         variables = {name: str(self.temp) for name in ("TMPDIR", "TMP", "TEMP") if self.temp}
         if self.cache:
-            variables |= {name: str(self.cache / folder) for name, folder in _CACHES.items()}
+            variables |= {name: f"{self.cache}{below}" for name, below in _CACHES.items()}
         return variables
 
     def can_read(self, path: Path) -> bool:

@@ -66,7 +66,17 @@ def read_bytes(path: Path, limit: int = MAX_CONTROL_FILE) -> bytes:
 
 
 def resolved(path: Path) -> Path:
-    return Path(os.path.realpath(path)) if _exists(path) else path
+    """Without links, if it exists. Linux can say so in a tenth of the time of `realpath`."""
+    if not _exists(path):
+        return path
+    with suppress(OSError, AttributeError):
+        descriptor = os.open(path, os.O_PATH)
+        try:
+            if os.readlink(f"/proc/self/fd/{descriptor}") == str(path):  # noqa: PTH115
+                return path
+        finally:
+            os.close(descriptor)
+    return Path(os.path.realpath(path))
 
 
 def _added_repositories(tree: Path, folder: Path) -> Iterator[Path]:

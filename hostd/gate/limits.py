@@ -105,7 +105,8 @@ def fingerprints(limits: Limits) -> dict[Path, str]:
 
 
 def _user_home(env: Mapping[str, str]) -> Path:
-    return Path(env.get("HOME") or Path.home()).resolve()
+    home = Path(env.get("HOME") or Path.home())
+    return resolved(home) if home.is_absolute() and home.is_dir() else home.resolve()
 
 
 def _configured(path: str | Path, root: Path, user: Path) -> Path:

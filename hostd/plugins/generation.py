@@ -1,6 +1,7 @@
 """One generation of a plugin: its import, its setup, and its end."""
 
 import asyncio
+import itertools
 import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -19,6 +20,7 @@ from .sources import Source
 TIMEOUT = 60.0
 """Seconds that an import or a setup may take. Waiting for a service does not count."""
 
+_TICKS = 20
 _TURN_TO_IMPORT = 3.0
 
 
@@ -81,9 +83,13 @@ class Generation:
     @asynccontextmanager
     async def _step(self, step: str) -> AsyncIterator[None]:
         patience = anyio.CancelScope()
-        overdue = self._parent.timer(
-            TIMEOUT, lambda: None if self.waiting_for else patience.cancel(), repeat=True
-        )
+        ticks = itertools.count(1)
+
+        def tick() -> None:
+            if not self.waiting_for and next(ticks) >= _TICKS:
+                patience.cancel()
+
+        overdue = self._parent.timer(TIMEOUT / _TICKS, tick, repeat=True)
         try:
             with patience:
                 yield

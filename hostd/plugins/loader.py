@@ -1,5 +1,6 @@
 """The set of plugins: which exist, which should be loaded, and the methods that change that."""
 
+import os
 import re
 import sys
 import time
@@ -158,8 +159,11 @@ class Loader:
 
     def _configured(self, name: str, table: dict[str, Any]) -> Plugin:
         if "path" not in table:
-            return self._named(name)
-        source = PathSource(self._home / Path(str(table["path"])).expanduser())
+            plugin = self._named(name)
+            if isinstance(plugin.source, PathSource) and not plugin.asked_for:
+                plugin.source = installed().get(name, plugin.source)  # the path stood in for it
+            return plugin
+        source = PathSource(self._home / _expanded(table["path"]))
         with suppress(HostError):  # then its import fails, and the plugin shows why
             source = PathSource.at(source.root)
         plugin = self._known(name, source)
@@ -167,7 +171,7 @@ class Loader:
         return plugin
 
     def _at(self, name: str | None, path: Path) -> Plugin:
-        if "\0" in str(path) or not (path := path.expanduser()).is_absolute():
+        if "\0" in str(path) or not (path := _expanded(path)).is_absolute():
             raise InvalidArguments("The path of a plugin must be absolute.")
         source = PathSource.at(path)
         named_by = path if path.name not in ("__init__.py", "..") else source.root
@@ -216,6 +220,10 @@ class Loader:
         for generation in self._generations():
             if generation.modules.fresh:
                 generation.modules.forget()
+
+
+def _expanded(path: object) -> Path:
+    return Path(os.path.expanduser(str(path)))  # noqa: PTH111 (pathlib raises for an unknown user)
 
 
 def _installations(sources: dict[str, EntryPointSource]) -> dict[str, int]:

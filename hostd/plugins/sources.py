@@ -7,6 +7,7 @@ import itertools
 import os
 import site
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -61,7 +62,7 @@ class PathSource:
     @classmethod
     def at(cls, path: Path) -> "PathSource":
         """A .py file, a package, or a project whose pyproject.toml names a plugin."""
-        root = _root(path.resolve())
+        root = _root(path if "\0" in str(path) else Path(os.path.realpath(path)))
         for candidate in (root, *_declared_in(root / "pyproject.toml")):
             if _is_code(candidate):
                 return cls(candidate)
@@ -111,8 +112,9 @@ def follow_path_files(since: float) -> None:
     """An editable install is a .pth file, which Python by itself reads only as it starts."""
     for folder in filter(None, list(sys.path)):
         for file in Path(folder).glob("*.pth"):
-            if file.stat().st_ctime >= since:
-                site.addpackage(folder, file.name, None)
+            with suppress(OSError):
+                if file.stat().st_ctime >= since:
+                    site.addpackage(folder, file.name, None)
 
 
 def _find(name: str) -> ModuleSpec | None:
@@ -134,7 +136,10 @@ def _declared_in(pyproject: Path) -> list[Path]:
     if not os.path.isfile(pyproject):  # noqa: PTH113
         return []
     project = parse_toml(read_text(pyproject), pyproject).get("project", {})
-    modules = project.get("entry-points", {}).get(GROUP, {}).values()
+    try:
+        modules = project.get("entry-points", {}).get(GROUP, {}).values()
+    except AttributeError:  # one of them is no table
+        return []
     return [
         pyproject.parent / folder / f"{module}{suffix}"
         for module, folder, suffix in itertools.product(modules, ("", "src"), ("", ".py"))

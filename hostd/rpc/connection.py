@@ -9,7 +9,7 @@ from runtime_bridge import Event, RuntimeBridge
 from runtime_bridge.kernel import Scope
 
 from ..wire import encode_line
-from .dispatch import MAX_LINE, Dispatcher, refusal
+from .dispatch import MAX_LINE, Dispatcher, parse, refusal
 
 MAX_PENDING = 20_000
 CONGESTED_BYTES = 256 << 10
@@ -20,13 +20,16 @@ class Connection:
     """The `Caller` that methods see."""
 
     def __init__(
-        self, scope: Scope, dispatcher: Dispatcher, name: str, write: Callable[[bytes], None]
+        self, scope: Scope, dispatcher: Dispatcher, name: str, write: Callable[[bytes], int]
     ) -> None:
+        """`write` returns how many bytes wait to be sent."""
         self.scope = scope
         self.name = name
         self.bridge = RuntimeBridge(scope)
         self._dispatcher = dispatcher
         self._write = write
+        self._context = scope.context()
+        self._unsent = 0
         self._pending = 0
         self._answered = asyncio.Event()
         self._keeping_up = asyncio.Event()
@@ -37,7 +40,11 @@ class Connection:
         return not self._keeping_up.is_set()
 
     def set_congested(self, congested: bool) -> None:
-        (self._keeping_up.clear if congested else self._keeping_up.set)()
+        if congested:
+            self._keeping_up.clear()
+        else:
+            self._unsent = 0
+            self._keeping_up.set()
 
     async def drained(self) -> None:
         await self._keeping_up.wait()
@@ -53,8 +60,7 @@ class Connection:
         elif self._pending >= MAX_PENDING:
             self.refuse("busy", f"A connection may have {MAX_PENDING} unanswered requests.")
         else:
-            self._pending += 1
-            self.scope.spawn(self.request, line)
+            self._begin(parse(line))
 
     def refuse(self, kind: str, detail: str) -> None:
         self._write(encode_line(refusal(kind, detail)))
@@ -62,10 +68,20 @@ class Connection:
     def refuse_long_line(self) -> None:
         self.refuse("too_large", f"A line may have {MAX_LINE >> 20} MiB. This one was skipped.")
 
-    async def request(self, line: bytes) -> None:
+    def _begin(self, message: object) -> None:
+        # With others unanswered it would overtake those that have yet to start.
+        if self._pending or self.congested or not self._dispatcher.never_waits(message):
+            self._pending += 1
+            self.scope.spawn(self.request, message)
+        elif answer := self._context.run(self._dispatcher.answer_at_once, message, self):
+            self._unsent = self._write(answer)
+
+    async def request(self, message: object) -> None:
         try:
-            if answer := await self._dispatcher.answer(line, self):
-                self._write(answer)
+            while self.congested and self._unsent > STOP_READING_BYTES:
+                await self.drained()  # a few short requests can ask for gigabytes
+            if answer := await self._dispatcher.answer(message, self):
+                self._unsent = self._write(answer)
         finally:
             self._pending -= 1
             self._answered.set()
@@ -89,11 +105,12 @@ class RpcService:
         outbox, queued = anyio.create_memory_object_stream[bytes](float("inf"))
         unsent = 0
 
-        def write(line: bytes) -> None:
+        def write(line: bytes) -> int:
             nonlocal unsent
             unsent += len(line)
             connection.set_congested(unsent > CONGESTED_BYTES)
             outbox.send_nowait(line)
+            return unsent
 
         async def send_all() -> None:
             nonlocal unsent

@@ -4,13 +4,13 @@ jsonrpcserver dispatches each request and shapes its response. Parsing, validati
 done here: its own batch code breaks anyio's shields, and one bad member rejects the whole batch.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import anyio
 import structlog
 
 from runtime_bridge import Caller, HostError
-from runtime_bridge.kernel import Params, Registry, call_method
+from runtime_bridge.kernel import METHODS, Params, Registry, call_method
 
 from ..lean_imports import without_init
 from ..wire import decode_line, encode_line
@@ -37,6 +37,17 @@ _CODES = {"invalid_params": -32602, "internal": -32603}
 Response = dict[str, Any]
 
 
+class _Unreadable(NamedTuple):
+    cause: str
+
+
+def parse(line: bytes) -> Any:
+    try:
+        return decode_line(line)
+    except ValueError as error:
+        return _Unreadable(str(error))
+
+
 def refusal(kind: str, detail: str, request_id: object = None) -> Response:
     code, message, data = _error_fields(HostError(detail, kind=kind))
     error = {"code": code, "message": message, "data": data}
@@ -54,12 +65,24 @@ class Dispatcher:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
 
-    async def answer(self, line: bytes, caller: Caller) -> bytes | None:
-        """The line to send back, if any."""
+    def never_waits(self, message: Any) -> bool:
+        """It asks for a plain function of the Host's, so there is nothing to cancel or drain."""
+        name = message.get("method") if isinstance(message, dict) else None
+        entry = self._registry.get(METHODS, name) if isinstance(name, str) else None
+        return entry is not None and entry.scope.parent is None and entry.value.is_synchronous
+
+    def answer_at_once(self, message: Any, caller: Caller) -> bytes | None:
+        """For one that never waits. A task would take longer to start than it takes to answer."""
         try:
-            message = decode_line(line)
-        except ValueError as error:
-            return encode_line(refusal("parse_error", f"{error}. {FRAMING}"))
+            self._answer_request(message, caller).send(None)
+        except StopIteration as done:
+            return cast("bytes | None", done.value)
+        raise TypeError(f"{message['method']} waits, and so must be declared async")
+
+    async def answer(self, message: Any, caller: Caller) -> bytes | None:
+        """The line to send back for what `parse` gave, if any."""
+        if isinstance(message, _Unreadable):
+            return encode_line(refusal("parse_error", f"{message.cause}. {FRAMING}"))
         if not isinstance(message, list):
             return await self._answer_request(message, caller)
         if not 0 < len(message) <= MAX_BATCH:
@@ -109,7 +132,7 @@ def _flaw(message: Any) -> str | None:
         return 'A request has "jsonrpc": "2.0".'
     if not isinstance(message.get("method"), str):
         return 'A request has a "method", which is a string.'
-    if not isinstance(message.get("params", []), dict | list):
+    if not isinstance(message.get("params", []), (dict, list)):
         return '"params" is an object or an array, or is left out.'
     if _valid_id(message.get("id")) is not message.get("id"):
         return '"id" is a string, a number or null.'

@@ -95,7 +95,7 @@ class _Lines(asyncio.Protocol):
                 connection.receive(bytes(self._partial) + end)
             self._partial.clear()
             self._skipping = False
-        if not self._skipping:
+        if rest and not self._skipping:
             self._partial += rest
             self._refuse_hopeless_line(connection)
         if self._transport.get_write_buffer_size() > STOP_READING_BYTES:
@@ -146,9 +146,10 @@ class _Lines(asyncio.Protocol):
             self._connection.scope.release()
         self._on_close()
 
-    def _write(self, line: bytes) -> None:
+    def _write(self, line: bytes) -> int:
         if not self._transport.is_closing():
             self._transport.write(line)
+        return self._transport.get_write_buffer_size()
 
     async def _close(self) -> None:
         self._transport.close()

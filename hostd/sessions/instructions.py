@@ -1,5 +1,6 @@
 """Assembles what the model is told besides the history: the same text for as long as possible."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -41,12 +42,13 @@ def project_notes(home: Path, cwd: Path, limits: Limits, max_bytes: int) -> list
 
 
 def _down_to(cwd: Path) -> list[Path]:
-    root = repository_root(cwd)
-    return [folder for folder in (*reversed(cwd.parents), cwd) if folder.is_relative_to(root)]
+    depth = len(cwd.parts) - len(repository_root(cwd).parts)
+    return [*reversed(cwd.parents[:depth]), cwd]
 
 
 def _notes_in(folders: list[Path]) -> Iterator[Path]:
     for folder in folders:
-        candidates = (folder / spelling for name in _NAMES for spelling in (name, name.lower()))
-        if found := next(filter(Path.is_file, candidates), None):
+        spellings = (spelling for name in _NAMES for spelling in (name, name.lower()))
+        there = (folder / name for name in spellings if os.access(f"{folder}/{name}", os.F_OK))
+        if found := next(filter(Path.is_file, there), None):
             yield found

@@ -9,6 +9,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,18 +58,21 @@ class Session:
         """Nothing would notice if it left memory."""
         return len(self.scope.stack) == 1 and not (self.scope.calls or self.subscriptions)
 
-    @property
+    @cached_property
     def temp_path(self) -> Path:
         """Where its temp folder is, once `temp_dir` has made it."""
         return temp_folder(self.log.path.parents[2], self.id)
 
     def temp_dir(self) -> Path:
         folder = self.temp_path
-        folder.parent.mkdir(mode=0o700, exist_ok=True)
-        status = folder.parent.lstat()
+        root, missing = folder.parent, not folder.is_dir()
+        if missing:
+            root.mkdir(mode=0o700, exist_ok=True)
+        status = root.lstat()
         if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode):
-            raise HostError(f"{folder.parent} is not this user's folder. Remove it, or set TMPDIR.")
-        folder.mkdir(mode=0o700, exist_ok=True)
+            raise HostError(f"{root} is not this user's folder. Remove it, or set TMPDIR.")
+        if missing:
+            folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
     def ensure_free(self) -> None:

@@ -14,6 +14,7 @@ from ..agents.store import AgentStore
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
 from ..gate.gate import Gate
+from ..gate.git_folders import resolved
 from ..gate.guard import Guard
 from ..gate.terms import Standing, Terms
 from ..home import Home
@@ -73,7 +74,7 @@ class Setup:
         cwd = working_folder(line[0].cwd)
         project, agents = repository_root(cwd), tuple(self.agent(each.agent) for each in line)
         env = self._environment(session) if session else os.environ
-        temp = temp_folder(self.home.path, session.id if session else "none")
+        temp = session.temp_path if session else temp_folder(self.home.path, "none")
         book = self.guard.policy.book(project, agents)
         return Standing(
             project,
@@ -133,7 +134,7 @@ def working_folder(cwd: str) -> Path:
     try:
         folder = Path(cwd).expanduser()
         if folder.is_absolute() and folder.is_dir():
-            return folder.resolve()
+            return resolved(folder)
     except (OSError, ValueError, RuntimeError):
         pass
     raise HostError(

@@ -26,7 +26,7 @@ def parents(path: str) -> Iterator[str]:
 
 def is_real(path: str) -> bool:
     """It exists, and no link leads to it."""
-    return os.access(path, os.F_OK) and os.path.realpath(path) == path
+    return os.access(path, os.F_OK) and not any(map(os.path.islink, (path, *parents(path))))
 
 
 def way_to(protected: Iterable[str], writable: Sequence[str]) -> list[str]:

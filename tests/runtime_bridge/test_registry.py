@@ -3,6 +3,7 @@ import asyncio
 import anyio
 import pytest
 
+from hostd.hooks import call_hooks
 from runtime_bridge import Conflict, NotFound, hookimpl
 from runtime_bridge.kernel import HOOKS
 
@@ -76,3 +77,19 @@ async def test_a_hook_is_awaited_while_any_plugin_that_has_it_restarts(rig):
         await anyio.wait_all_tasks_blocked()
         assert not lookup.done()
     assert await lookup
+
+
+async def test_a_plugin_that_reloads_between_two_hooks_speaks_once(rig):
+    class Hooks:
+        @hookimpl
+        def hostd_instructions(self): ...
+
+    for name in "ab":
+        rig.plugin(name).add_hooks(Hooks())
+    owners = []
+    async for owner, _ in call_hooks(rig.kernel.registry, "hostd_instructions"):
+        owners.append(owner)
+        if len(owners) == 1:
+            rig.plugin("a").add_hooks(Hooks())
+            rig.plugin("b").add_hooks(Hooks())
+    assert owners == ["plugin:a", "plugin:b"]

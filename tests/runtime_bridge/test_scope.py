@@ -4,7 +4,8 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 import pytest
 
-from runtime_bridge import HostError, ScopeClosed, current_bridge
+from hostd.hooks import call_hooks
+from runtime_bridge import Effects, HostError, ScopeClosed, Tool, ToolSpec, current_bridge, hookimpl
 
 
 async def swallow_cancellation(started):
@@ -270,3 +271,87 @@ async def test_with_no_context_current_bridge_needs_exactly_one_host(rig, tmp_pa
         current_bridge()
     await second.kernel.root.aclose()
     assert current_bridge().owner == "host"
+
+
+async def test_a_call_into_added_hooks_ends_before_the_stack_unwinds(rig):
+    bridge, order, running = rig.plugin(), [], asyncio.Event()
+
+    class Hooks:
+        @hookimpl
+        async def hostd_doctor(self):
+            try:
+                running.set()
+                await anyio.sleep_forever()
+            finally:
+                order.append("hook")
+
+    bridge.add_hooks(Hooks())
+    bridge.defer(lambda: order.append("database"))
+    call = asyncio.create_task(anext(call_hooks(rig.kernel.registry, "hostd_doctor")))
+    await running.wait()
+    await bridge.aclose()
+    await call
+    assert order == ["hook", "database"]
+
+
+async def test_a_released_listener_hears_no_more_of_its_backlog(rig):
+    heard = []
+    handle = rig.plugin().listen("tick", lambda event: (heard.append(event), handle.release()))
+    for _ in range(3):
+        rig.kernel.emit({"type": "tick"})
+    await anyio.wait_all_tasks_blocked()
+    assert len(heard) == 1
+
+
+@pytest.mark.parametrize("failure", [asyncio.CancelledError, SystemExit])
+async def test_a_listener_that_is_cancelled_from_within_still_gets_the_next_event(rig, failure):
+    heard = []
+
+    async def hear(event):
+        heard.append(event)
+        raise failure
+
+    rig.plugin().listen("tick", hear)
+    for _ in range(2):
+        rig.kernel.emit({"type": "tick"})
+    await anyio.wait_all_tasks_blocked()
+    assert (len(heard), len(rig.problems)) == (2, 2)
+
+
+async def test_a_listener_that_edits_an_event_harms_no_other(rig):
+    heard, event = [], {"type": "tick", "text": "a"}
+    rig.plugin("greedy").listen("tick", lambda event: event.pop("text"))
+    rig.plugin().listen("tick", heard.append)
+    rig.kernel.emit(event)
+    await anyio.wait_all_tasks_blocked()
+    assert heard == [event] == [{"type": "tick", "text": "a"}]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda bridge: bridge.defer(None),
+        lambda bridge: bridge.after(1, None),
+        lambda bridge: bridge.every(1, None),
+        lambda bridge: bridge.spawn(None),
+        lambda bridge: bridge.listen("tick", None),
+        lambda bridge: bridge.add_method("demo.ask", None),
+        lambda bridge: bridge.add_runtime("demo", None),
+        lambda bridge: bridge.add_route("/demo", None),
+    ],
+)
+async def test_a_result_in_place_of_a_function_is_refused_at_once(rig, mistake):
+    with pytest.raises(TypeError, match="takes a function"):
+        mistake(rig.plugin())
+    assert rig.kinds() == []
+
+
+async def test_an_inspection_that_the_gate_would_never_see_is_refused(rig):
+    tool = Tool(ToolSpec("send", "", {}), print, print)
+    with pytest.raises(TypeError, match="own inspect"):
+        rig.plugin().add_tool("send", tool, inspect=lambda: Effects("external"))
+
+
+async def test_a_sessions_bridge_has_no_folder_for_plugins_to_collide_in(rig):
+    with pytest.raises(RuntimeError, match="hostd_setup"):
+        _ = rig.host.child("session").data_dir

@@ -65,3 +65,13 @@ async def test_a_cycle_of_waits_is_an_error_that_spells_it_out(rig):
         await hen.require("egg")
     rig.publish(hen)
     await waiting
+
+
+async def test_a_wrapped_async_method_ends_with_its_provider_too(rig):
+    bridge = rig.plugin("slow")
+    bridge.provide("slow", lambda: anyio.sleep_forever())
+    call = asyncio.create_task((await rig.plugin().require("slow"))())
+    await anyio.wait_all_tasks_blocked()
+    await bridge.aclose()
+    with anyio.fail_after(2), pytest.raises(ScopeClosed):
+        await call

@@ -4,10 +4,13 @@ import threading
 
 import anyio
 import psutil
+import pytest
 
+from hostd import RpcError
 from hostd.plugins import generation, loader
 from hostd.testing import ScratchHost
 from runtime_bridge import HostError
+from runtime_bridge._tasks import Timer
 
 NEEDS_A_SERVICE = """
     clock = await bridge.require("clock")
@@ -176,3 +179,51 @@ async def test_no_broken_plugin_stops_the_host_from_starting(tmp_path, model, pr
             assert await host.call("plugin.unload", name="stuck") == {"problems": []}
     finally:
         probe.unstick.set()
+
+
+@pytest.mark.parametrize("path", ["~no-such-user/demo.py", "../loop", "../odd", "a\\u0000b"])
+async def test_a_path_that_leads_nowhere_is_named_and_stops_no_start(tmp_path, model, path):
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "odd").mkdir()
+    (tmp_path / "odd/pyproject.toml").write_text("project = 1")
+    async with ScratchHost(tmp_path, model, f'[plugins.demo]\npath = "{path}"') as host:
+        [warning] = (await host.call("host.info"))["warnings"]
+        assert "plugin demo failed" in warning
+        with pytest.raises(RpcError) as raised:
+            await host.call("plugin.load", path=path.replace("..", str(tmp_path)))
+        assert raised.value.kind in ("invalid_params", "not_found")
+
+
+async def test_a_dangling_path_file_stops_no_start(tmp_path, model, monkeypatch):
+    (tmp_path / "gone.pth").symlink_to("nowhere")
+    monkeypatch.syspath_prepend(tmp_path)
+    async with ScratchHost(tmp_path, model) as host:
+        assert (await host.call("host.info"))["warnings"] == []
+
+
+async def test_the_installed_plugin_returns_when_its_stand_in_leaves_the_configuration(
+    author, host
+):
+    installed = (await author.listed("skills"))["source"]
+    await host.call("config.set", key="plugins.skills.path", value=str(path := author.answering(1)))
+    await author.until("skills", source=str(path), state="active", draining=[])
+    await host.call("config.set", key="plugins.skills.path", value=None)
+    await author.until("skills", source=installed, state="active")
+
+
+async def test_the_time_that_a_setup_waited_for_a_service_does_not_count(
+    author, host, probe, monkeypatch
+):
+    timers = []
+    monkeypatch.setattr(Timer, "start", lambda timer: timers.append(timer))
+    await author.load(
+        "await bridge.require('late')\nprobe.events['in'].set()\nawait probe.events['go'].wait()"
+    )
+    tick = [timer for timer in timers if timer.scope.name == "plugins"][-1]._callback
+    for _ in range(100):
+        tick()
+    host.bridge().provide("late", object())
+    await probe.events["in"].wait()
+    tick()
+    probe.events["go"].set()
+    await author.until(state="active")

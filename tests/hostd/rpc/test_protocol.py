@@ -13,6 +13,7 @@ from hostd.client import RpcError
 from hostd.home import Home
 from hostd.testing import Hold
 from runtime_bridge import HostError
+from runtime_bridge.kernel import METHODS
 
 
 async def dial(host):
@@ -247,3 +248,41 @@ async def test_a_plugin_can_serve_the_same_methods_on_a_stream_of_its_own(host):
 async def test_the_socket_and_the_home_are_private(host):
     assert (host.home / "hostd.sock").stat().st_mode & 0o777 == 0o600
     assert host.home.stat().st_mode & 0o777 == 0o700
+
+
+async def test_a_quick_request_does_not_overtake_one_that_was_sent_before_it(host):
+    async def first() -> None:
+        pass
+
+    host._host.bridge.add_method("first", first)
+    lines = [json.dumps(request(name, id=name)) + "\n" for name in ("first", "host.info")]
+    answers = await exchange(host, "".join(lines))
+    assert [answer["id"] for answer in answers] == ["first", "host.info"]
+
+
+async def test_each_of_the_hosts_methods_that_waits_is_declared_async(host):
+    entries = host._host.kernel.registry.all(METHODS)
+    plain = [each for each in entries if not each.scope.parent and each.value.is_synchronous]
+    returns = {each.name: each.value._hints.get("return") for each in plain}
+    assert len(returns) > 10
+    assert [name for name, hint in returns.items() if not hint or "Await" in str(hint)] == []
+
+
+async def test_a_client_that_asks_without_reading_is_not_buffered_for_without_end(
+    host, monkeypatch
+):
+    monkeypatch.setattr("hostd.rpc.connection.STOP_READING_BYTES", 1 << 20)
+    answered = []
+
+    def large() -> str:
+        answered.append(1)
+        return "x" * (1 << 20)
+
+    host._host.bridge.add_method("large", large)
+    async with await dial(host) as stream:
+        await stream.send((json.dumps(request("large", id=1)) + "\n").encode() * 20)
+        await anyio.wait_all_tasks_blocked()
+        await host.call("host.info")
+        assert 0 < len(answered) < 5
+        await stream.send_eof()
+        assert sum([data.count(b"\n") async for data in stream]) == 20
