@@ -58,15 +58,10 @@ class CappedDaemon(Daemon):
             url = f'base_url = "{self.model.url}"'
             self.configure(f'[model_providers.{name}]\n{url}\nwire_api = "{name}"\n{settings}')
 
-    def add_harness(self, name: str, *arguments: str, **settings: int) -> None:
-        """The module of that name in `harness` becomes a runtime."""
-        entry = {
-            "command": self.python,
-            "args": ["-Sm", f"{__package__}.harness.{name}", *arguments],
-        }
-        self.configure(f"[harnesses.{name}]\nenv.PYTHONPATH = {json.dumps(str(CHECKOUT))}")
-        for key, value in (entry | settings).items():
-            self.configure(f"{key} = {json.dumps(value)}")
+    def harness(self, module: str, *arguments: str) -> dict[str, Any]:
+        """The entry under `harnesses` for a module of the package `harness`."""
+        argv = ["-Sm", f"{__package__}.harness.{module}", *arguments]
+        return {"command": self.python, "args": argv, "env": {"PYTHONPATH": str(CHECKOUT)}}
 
     def dial(self) -> socket.socket:
         """A bare connection, for clients that do not behave."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+import tomlkit
 
 from hostd.client import Client, RpcError
 
@@ -49,7 +50,8 @@ class Traffic:
         daemon.configure(f"[mcp_servers.marks]\ncommand = {json.dumps(daemon.python)}")
         daemon.configure(f"args = {json.dumps(arguments)}")
         daemon.configure("[plugins.memory]\nidle_seconds = 1\ndaily_tokens = 1_000_000_000")
-        daemon.add_harness(HARNESS, MARKS_FILE, STRAGGLERS)
+        harness = daemon.harness(HARNESS, MARKS_FILE, STRAGGLERS)
+        daemon.configure(tomlkit.dumps({"harnesses": {HARNESS: harness}}))
         if codex:
             daemon.configure(f"[plugins.codex]\ncommand = {json.dumps(str(codex))}")
             daemon.configure("max_servers = 4")

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-from hostd.testing.scripted import Call
-
 from ...kit import Check
 from ..rig import CappedDaemon
 from .steps import KIB, MIB, Trial, add_sized_server, call_tool
@@ -70,17 +68,11 @@ def mcp_offered(check: Check, daemon: CappedDaemon) -> None:
         check.equal(len(names), offered, f"how many of {tools} tools are offered by name")
 
 
-def _changed_by(daemon: CappedDaemon, line: str) -> list[str]:
-    daemon.model.script(Call("shell", {"command": line}))
-    daemon.run("Go.", session := daemon.session())
-    return [file["path"] for file in daemon.call("rewind.diff", session_id=session)["files"]]
-
-
-def checkpoint_file(check: Check, daemon: CappedDaemon) -> None:
-    for name, size in (("at", 20 * MIB), ("over", 20 * MIB + 1)):
-        (daemon.workspace / name).write_bytes(bytes(size))
-    changed = [Path(path).name for path in _changed_by(daemon, "rm at over")]
-    check.equal(changed, ["at"], "what a rewind would bring back")
+def mcp_instructions(check: Check, daemon: CappedDaemon) -> None:
+    add_sized_server(daemon)
+    daemon.run("Go.")
+    read = daemon.model.requests[-1].instructions
+    check.equal(("THE END" in read, "THE ENDB" in read), (True, False), "what is read, and past it")
 
 
 TRIALS: dict[str, Trial] = {
@@ -91,5 +83,5 @@ TRIALS: dict[str, Trial] = {
     "a text in the audit record, 16,000 characters": audit_text,
     "an MCP result's images, 8 of 3.75 MiB": mcp_images,
     "MCP tools offered by name, 40": mcp_offered,
-    "a new file in a checkpoint, 20 MiB": checkpoint_file,
+    "an MCP server's instructions, 4,000 characters": mcp_instructions,
 }

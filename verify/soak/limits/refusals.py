@@ -2,48 +2,21 @@
 
 import base64
 import json
-from collections.abc import Callable
 from typing import Any
+from urllib.parse import urljoin
 
-from hostd.client import RpcError
+import httpx2
+
 from hostd.testing.scripted import Call, Fail, Hold, Raw
 
-from ...kit import Check
 from ..rig import CappedDaemon, request
-from .steps import MIB, Trial, add_sized_server, call_tool, png
-
-Attempt = Callable[[CappedDaemon, int], object]
-"""Tries input of a size. If that is refused, it returns the reason or raises `RpcError`."""
+from .steps import MIB, add_sized_server, both_sides, call_tool, cli_failure, failure, png
 
 _ONE_CALL = Call("update_plan", {"plan": []})
 
 
-def _both_sides(attempt: Attempt, most: int, words: str) -> Trial:
-    def refusal(daemon: CappedDaemon, size: int) -> str:
-        try:
-            return str(attempt(daemon, size) or "")[:400]
-        except RpcError as error:
-            return str(error)[:400]
-
-    def trial(check: Check, daemon: CappedDaemon) -> None:
-        check.equal(refusal(daemon, most), "", f"the refusal of {most:,}")
-        reason = refusal(daemon, most + 1)
-        check.expect(words in reason, f"the refusal of {most + 1:,} says {words!r}", reason)
-
-    return trial
-
-
-def _failure(result: dict[str, Any]) -> object:
-    return result["status"] != "completed" and (result.get("error") or result["output"])
-
-
 def _call(daemon: CappedDaemon, method: str, /, **params: Any) -> None:
     daemon.call(method, **params)
-
-
-def _cli(daemon: CappedDaemon, *arguments: str, stdin: str = "") -> object:
-    done = daemon.cli(*arguments, stdin=stdin)
-    return done.returncode and done.stderr
 
 
 def _line(daemon: CappedDaemon, line: bytes) -> object:
@@ -62,7 +35,7 @@ def rpc_batch(daemon: CappedDaemon, size: int) -> object:
 
 
 def turn_input(daemon: CappedDaemon, size: int) -> object:
-    return _failure(daemon.run(("lorem ipsum " * (size // 12 + 1))[:size]))
+    return failure(daemon.run(("lorem ipsum " * (size // 12 + 1))[:size]))
 
 
 def turn_image(daemon: CappedDaemon, size: int) -> object:
@@ -71,7 +44,7 @@ def turn_image(daemon: CappedDaemon, size: int) -> object:
         "media_type": "image/png",
         "data": base64.b64encode(png(size)).decode(),
     }
-    return _failure(daemon.call("turn.run", session_id=daemon.session(), input=[image]))
+    return failure(daemon.call("turn.run", session_id=daemon.session(), input=[image]))
 
 
 def steering(daemon: CappedDaemon, size: int) -> None:
@@ -85,49 +58,49 @@ def steering(daemon: CappedDaemon, size: int) -> None:
 def steps(daemon: CappedDaemon, size: int) -> object:
     replies = iter([_ONE_CALL] * (size - 1))
     daemon.model.default = lambda _: next(replies, "Done.")
-    return _failure(daemon.run("Go."))
+    return failure(daemon.run("Go."))
 
 
 def retries(daemon: CappedDaemon, size: int) -> object:
     daemon.model.script(*[Fail(503, retry_after=0)] * size)
-    return _failure(daemon.run("Go."))
+    return failure(daemon.run("Go."))
 
 
 def model_stream(daemon: CappedDaemon, size: int) -> object:
     answer = b'data: {"type": "response.completed", "response": {"output": [%b]}}\n\n'
     answer %= b'{"type": "message", "content": [{"type": "output_text", "text": "Done."}]}'
     daemon.model.script(Raw(b":".ljust(size - len(answer) - 1) + b"\n" + answer))
-    return _failure(daemon.run("Go."))
+    return failure(daemon.run("Go."))
 
 
 def patch(daemon: CappedDaemon, size: int) -> object:
     head, tail = f"*** Begin Patch\n*** Add File: {size}\n", "\n*** End Patch"
     lines = ("+a line of forty characters, or so it is\n" * (size // 40))[: size - len(head + tail)]
-    return _failure(call_tool(daemon, "apply_patch", input=head + lines + tail))
+    return failure(call_tool(daemon, "apply_patch", input=head + lines + tail))
 
 
 def patched_file(daemon: CappedDaemon, size: int) -> object:
     content = (b"a line of forty characters, or so it is\n" * (size // 40))[: size - 50]
     (daemon.workspace / "big").write_bytes(content.ljust(size - 5) + b"\nold\n")
     text = "*** Begin Patch\n*** Update File: big\n@@\n-old\n+new\n*** End Patch"
-    return _failure(call_tool(daemon, "apply_patch", input=text))
+    return failure(call_tool(daemon, "apply_patch", input=text))
 
 
 def plan(daemon: CappedDaemon, size: int) -> object:
     step = {"step": "Begin", "status": "pending"}
-    return _failure(call_tool(daemon, "update_plan", plan=[step] * size))
+    return failure(call_tool(daemon, "update_plan", plan=[step] * size))
 
 
 def viewed_image(daemon: CappedDaemon, size: int) -> object:
     (daemon.workspace / "a.png").write_bytes(png(size))
-    return _failure(call_tool(daemon, "view_image", path="a.png"))
+    return failure(call_tool(daemon, "view_image", path="a.png"))
 
 
 def background_commands(daemon: CappedDaemon, size: int) -> object:
     start = {"name": "background_start", "arguments": {"command": "sleep 60", "wait_ms": 0}}
     session = daemon.session()
     results = [daemon.call("tool.call", session_id=session, **start) for _ in range(size)]
-    return next(filter(None, map(_failure, results)), None)
+    return next(filter(None, map(failure, results)), None)
 
 
 def config_file(daemon: CappedDaemon, size: int) -> object:
@@ -147,7 +120,7 @@ def policy_file(daemon: CappedDaemon, size: int) -> None:
 def policy_rules(daemon: CappedDaemon, size: int) -> object:
     rules = (f'[[rules]]\ncommand = ["c{n}"]\ndecision = "deny"\n' for n in range(size))
     daemon.call("policy.set", text="".join(rules))
-    return _failure(call_tool(daemon, "shell", command="true"))
+    return failure(call_tool(daemon, "shell", command="true"))
 
 
 def allowed_line(daemon: CappedDaemon, size: int) -> object:
@@ -159,12 +132,12 @@ def allowed_line(daemon: CappedDaemon, size: int) -> object:
 
 
 def piped_task(daemon: CappedDaemon, size: int) -> object:
-    return _cli(daemon, "run", stdin="Go".ljust(size, "o"))
+    return cli_failure(daemon, "run", stdin="Go".ljust(size, "o"))
 
 
 def attached_image(daemon: CappedDaemon, size: int) -> object:
     (daemon.workspace / "a.png").write_bytes(png(size))
-    return _cli(daemon, "run", "--image", "a.png", "Look.")
+    return cli_failure(daemon, "run", "--image", "a.png", "Look.")
 
 
 def mcp_import_text(daemon: CappedDaemon, size: int) -> None:
@@ -184,21 +157,32 @@ def mcp_tools(daemon: CappedDaemon, size: int) -> object:
 
 def mcp_message(daemon: CappedDaemon, size: int) -> object:
     add_sized_server(daemon)
-    return _failure(call_tool(daemon, "sized.t0", bytes=size))
+    return failure(call_tool(daemon, "sized.t0", bytes=size))
 
 
-def _submit(daemon: CappedDaemon, tasks: list[str]) -> None:
-    daemon.call("config.set", key="plugins.jobs.concurrency", value=0)
-    daemon.call("plugin.reload", name="jobs")
-    _call(daemon, "jobs.submit", jobs=[{"task": t, "cwd": str(daemon.workspace)} for t in tasks])
+def nested_arguments(daemon: CappedDaemon, size: int) -> object:
+    add_sized_server(daemon)
+    return failure(call_tool(daemon, "sized.t0", a=json.loads("[" * (size - 1) + "]" * (size - 1))))
 
 
-def job_batch(daemon: CappedDaemon, size: int) -> None:
-    _submit(daemon, ["Go."] * size)
+def subagent_tasks(daemon: CappedDaemon, size: int) -> object:
+    daemon.model.script(Call("spawn_agents", {"tasks": ["Go."] * size}))
+    daemon.run("Go.", session := daemon.session())
+    return failure(daemon.events(session, "tool.finished")[0])
 
 
-def job_task(daemon: CappedDaemon, size: int) -> None:
-    _submit(daemon, ["x" * size])
+def subagent_depth(daemon: CappedDaemon, size: int) -> object:
+    daemon.model.script(*[Call("spawn_agents", {"tasks": ["Go."]})] * size)
+    daemon.run("Go.")
+    told = (text for asked in daemon.model.requests for text in asked.tool_results)
+    return next((text for text in told if "Done." not in text), None)
+
+
+def studio_message(daemon: CappedDaemon, size: int) -> object:
+    with httpx2.Client(trust_env=False, timeout=None) as http:
+        http.get(link := daemon.call("studio.open")["url"])
+        answer = http.post(urljoin(link, "/rpc"), content=request("host.info").rjust(size))
+    return answer.json().get("error") if answer.is_success else answer.text
 
 
 def events_page(daemon: CappedDaemon, size: int) -> None:
@@ -210,31 +194,33 @@ def audit_page(daemon: CappedDaemon, size: int) -> None:
 
 
 TRIALS = {
-    "an RPC line, 64 MiB": _both_sides(rpc_line, 64 * MIB, "64 MiB"),
-    "an RPC batch, 10,000 requests": _both_sides(rpc_batch, 10_000, "10000"),
-    "a turn's input, 16 Mi characters": _both_sides(turn_input, 16 * MIB, "16777216"),
-    "a turn's image, 20 MiB": _both_sides(turn_image, 20 * MIB, "20 MiB"),
-    "steering that waits, 100 messages": _both_sides(steering, 100, "100"),
-    "a turn's steps, 250": _both_sides(steps, 250, "250"),
-    "a model's retries, 4": _both_sides(retries, 4, "5 attempts"),
-    "a model's stream, 256 MiB in one line": _both_sides(model_stream, 256 * MIB, "256 MiB"),
-    "a patch, 8 million characters": _both_sides(patch, 8_000_000, "8,000,000"),
-    "a patched file, 16 MiB": _both_sides(patched_file, 16 * MIB, "16 MiB"),
-    "a plan, 100 steps": _both_sides(plan, 100, "100"),
-    "a viewed image, 3.75 MiB": _both_sides(viewed_image, 15 * MIB // 4, "3.75 MiB"),
-    "background commands, 16": _both_sides(background_commands, 16, "16"),
-    "config.toml, 4 MiB": _both_sides(config_file, 4 * MIB, "4 MiB"),
-    "policy.toml, 4 MiB": _both_sides(policy_file, 4 * MIB, "4194304"),
-    "policy.toml, 10,000 rules": _both_sides(policy_rules, 10_000, "10000"),
-    "a line that a rule allows, 256 KiB": _both_sides(allowed_line, MIB // 4, "ask"),
-    "a piped task, 8 MiB": _both_sides(piped_task, 8 * MIB, "8 MiB"),
-    "an attached image, 20 MiB": _both_sides(attached_image, 20 * MIB, "20 MiB"),
-    "an MCP import, 16 MiB": _both_sides(mcp_import_text, 16 * MIB, "16777216"),
-    "an MCP import, 200 servers": _both_sides(mcp_import_servers, 200, "200"),
-    "an MCP server's tools, 2,000": _both_sides(mcp_tools, 2_000, "2,000"),
-    "an MCP server's message, 32 MiB": _both_sides(mcp_message, 32 * MIB, "32 MiB"),
-    "a batch of jobs, 10,000": _both_sides(job_batch, 10_000, "10000"),
-    "a job's task, 100,000 characters": _both_sides(job_task, 100_000, "100000"),
-    "a page of events, 100,000": _both_sides(events_page, 100_000, "100000"),
-    "a page of audit records, 1,000": _both_sides(audit_page, 1_000, "1000"),
+    "an RPC line, 64 MiB": both_sides(rpc_line, 64 * MIB, "64 MiB"),
+    "an RPC batch, 10,000 requests": both_sides(rpc_batch, 10_000, "10000"),
+    "a turn's input, 16 Mi characters": both_sides(turn_input, 16 * MIB, "16777216"),
+    "a turn's image, 20 MiB": both_sides(turn_image, 20 * MIB, "20 MiB"),
+    "steering that waits, 100 messages": both_sides(steering, 100, "100"),
+    "a turn's steps, 250": both_sides(steps, 250, "250"),
+    "a model's retries, 4": both_sides(retries, 4, "5 attempts"),
+    "a model's stream, 256 MiB in one line": both_sides(model_stream, 256 * MIB, "256 MiB"),
+    "a patch, 8 million characters": both_sides(patch, 8_000_000, "8,000,000"),
+    "a patched file, 16 MiB": both_sides(patched_file, 16 * MIB, "16 MiB"),
+    "a plan, 100 steps": both_sides(plan, 100, "100"),
+    "a viewed image, 3.75 MiB": both_sides(viewed_image, 15 * MIB // 4, "3.75 MiB"),
+    "background commands, 16": both_sides(background_commands, 16, "16"),
+    "config.toml, 4 MiB": both_sides(config_file, 4 * MIB, "4 MiB"),
+    "policy.toml, 4 MiB": both_sides(policy_file, 4 * MIB, "4194304"),
+    "policy.toml, 10,000 rules": both_sides(policy_rules, 10_000, "10000"),
+    "a line that a rule allows, 256 KiB": both_sides(allowed_line, MIB // 4, "ask"),
+    "a piped task, 8 MiB": both_sides(piped_task, 8 * MIB, "8 MiB"),
+    "an attached image, 20 MiB": both_sides(attached_image, 20 * MIB, "20 MiB"),
+    "an MCP import, 16 MiB": both_sides(mcp_import_text, 16 * MIB, "16777216"),
+    "an MCP import, 200 servers": both_sides(mcp_import_servers, 200, "200"),
+    "an MCP server's tools, 2,000": both_sides(mcp_tools, 2_000, "2,000"),
+    "an MCP server's message, 32 MiB": both_sides(mcp_message, 32 * MIB, "32 MiB"),
+    "a call's arguments, nested 64 deep": both_sides(nested_arguments, 64, "64"),
+    "sub-agents side by side, 8": both_sides(subagent_tasks, 8, "8"),
+    "sub-agents nested, 2 deep": both_sides(subagent_depth, 2, "2 deep"),
+    "a message to Studio, 64 MiB": both_sides(studio_message, 64 * MIB, "64 MiB"),
+    "a page of events, 100,000": both_sides(events_page, 100_000, "100000"),
+    "a page of audit records, 1,000": both_sides(audit_page, 1_000, "1000"),
 }

@@ -3,16 +3,20 @@
 import base64
 import json
 import sys
+import time
 from typing import Any
 
 
 def result_of(method: str, params: dict[str, Any]) -> dict[str, Any]:
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "sized", "version": "1"}}
-        return about | {"protocolVersion": params["protocolVersion"]}
+        time.sleep(int(sys.argv[2]))
+        instructions = "THE END".rjust(4_000, "x") + "BEYOND"
+        return about | {"protocolVersion": params["protocolVersion"], "instructions": instructions}
     if method == "tools/list":
         names = (f"t{number}" for number in range(int(sys.argv[1])))
         return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}
+    time.sleep(params.get("arguments", {}).get("seconds", 0))
     sizes = params.get("arguments", {}).get("images", [])
     images = (base64.b64encode(b"\x89PNG\r\n\x1a\n".ljust(size)).decode() for size in sizes)
     content = [{"type": "image", "mimeType": "image/png", "data": data} for data in images]
