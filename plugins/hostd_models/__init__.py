@@ -7,7 +7,7 @@ than all of this. What differs between formats is pure, and lives in one module 
 from runtime_bridge import RuntimeBridge, hookimpl
 
 from . import anthropic, chat, responses
-from .pool import Pool
+from .pool import KEEP_ALIVE, Pool
 from .provider import HttpProvider
 
 
@@ -15,5 +15,6 @@ from .provider import HttpProvider
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     pool = Pool()
     bridge.defer(pool.aclose)
+    bridge.every(KEEP_ALIVE, pool.close_idle)
     for wire in (responses.WIRE, chat.WIRE, anthropic.WIRE):
         bridge.add_provider(wire.name, HttpProvider(wire, pool, bridge.log.info))

@@ -1,7 +1,7 @@
 """HTTP/1.1 on one open stream, read by llhttp.
 
-A model sends each token as a chunk of its own. httpx2 parses those in Python and hands them over
-one by one, which cost more than all else in a turn. Here what one read brings comes as one piece.
+A model sends each token as a chunk of its own. Here all that one read brings comes as one piece.
+docs/models.md compares this with httpx2 and aiohttp.
 """
 
 import select
@@ -20,6 +20,9 @@ _READ_SIZE = 256 << 10
 
 class BadResponse(Exception):
     """The server hung up too early, or its answer is not HTTP."""
+
+
+BROKEN = (OSError, BadResponse, anyio.BrokenResourceError, anyio.EndOfStream)
 
 
 class Response:
@@ -49,14 +52,19 @@ class Response:
 
     async def body(self) -> AsyncGenerator[bytes, None]:
         packed = self.headers.get("content-encoding", "").lower() in ("gzip", "deflate")
-        unpack = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress if packed else bytes
+        packing = zlib.decompressobj(zlib.MAX_WBITS | 32) if packed else None
         while self._pieces or not self._ended:
             if not self._pieces:
                 await self._read()
             data = b"".join(self._pieces)
             self._pieces.clear()
-            try:
-                yield unpack(data)
+            if not packing:
+                yield data
+                continue
+            try:  # in portions, since one read may unpack to a thousand times its size
+                while portion := packing.decompress(data, _READ_SIZE):
+                    yield portion
+                    data = packing.unconsumed_tail
             except zlib.error as error:
                 raise BadResponse(str(error)) from None
 

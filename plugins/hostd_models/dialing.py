@@ -27,6 +27,10 @@ class ProxyRefusal(Exception):
     pass
 
 
+class LoginRefusal(ProxyRefusal):
+    pass
+
+
 class Dialer:
     """Making one with TLS reads the certificates, which takes tens of milliseconds."""
 
@@ -84,6 +88,8 @@ def _login(proxy: SplitResult) -> dict[str, str]:
 async def _ask_for_tunnel(stream: ByteStream, proxy: SplitResult, url: SplitResult) -> None:
     target = authority(url, with_port=True)
     response = await request(stream, f"CONNECT {target}", {"host": target, **_login(proxy)})
+    if response.status in (401, 407):
+        raise LoginRefusal(response.status)
     if response.status >= 300:
         raise ProxyRefusal(response.status)
 
@@ -101,15 +107,15 @@ async def _ask_socks(stream: ByteStream, proxy: SplitResult, url: SplitResult) -
             raise ProxyRefusal("it does not speak SOCKS5") from None
 
     methods = socks5.SOCKS5AuthMethod
-    method = methods.USERNAME_PASSWORD if proxy.username else methods.NO_AUTH_REQUIRED
-    talk.send(socks5.SOCKS5AuthMethodsRequest([method]))
-    if await answer() != socks5.SOCKS5AuthReply(method):
-        raise ProxyRefusal("it wants another kind of login")
-    if proxy.username:
-        login = map(unquote_to_bytes, (proxy.username, proxy.password or ""))
+    offered = [methods.NO_AUTH_REQUIRED, *([methods.USERNAME_PASSWORD] if proxy.username else [])]
+    talk.send(socks5.SOCKS5AuthMethodsRequest(offered))
+    if (chosen := await answer()) not in map(socks5.SOCKS5AuthReply, offered):
+        raise LoginRefusal("it wants another kind of login")
+    if chosen == socks5.SOCKS5AuthReply(methods.USERNAME_PASSWORD):
+        login = map(unquote_to_bytes, (proxy.username or "", proxy.password or ""))
         talk.send(socks5.SOCKS5UsernamePasswordRequest(*login))
         if await answer() != socks5.SOCKS5UsernamePasswordReply(success=True):
-            raise ProxyRefusal("it refused the user name or the password")
+            raise LoginRefusal("it refused the user name or the password")
     talk.send(socks5.SOCKS5CommandRequest.from_address(socks5.SOCKS5Command.CONNECT, endpoint(url)))
     reply = await answer()
     assert isinstance(reply, socks5.SOCKS5Reply)

@@ -38,7 +38,9 @@ def address_of(url: SplitResult) -> str:
 
 def basic_token(url: SplitResult) -> str:
     """The URL's user name and password as HTTP sends them, or nothing."""
-    return b64encode(unquote_to_bytes(url.netloc.rpartition("@")[0])).decode()
+    if not (url.username or url.password):
+        return ""
+    return b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}")).decode()
 
 
 def egress_for(url: SplitResult, env: Mapping[str, str]) -> Egress:

@@ -12,15 +12,16 @@ from anyio.abc import ByteStream
 
 from runtime_bridge import ModelRoute
 
-from .connection import BadResponse, Response, is_quiet, request
-from .dialing import Dialer, ProxyRefusal, authority
+from .connection import BROKEN, Response, is_quiet, request
+from .dialing import Dialer, LoginRefusal, ProxyRefusal, authority
 from .failures import Failure
 from .network import Egress, address_of, egress_for
 
 _CONNECT_TIMEOUT = 30.0
-_KEEP_ALIVE = 90.0
-_MAX_IDLE = 64
-_BROKEN = (OSError, BadResponse, anyio.BrokenResourceError, anyio.EndOfStream)
+KEEP_ALIVE = 60.0
+_MAX_IDLE = 512
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+"""What OpenSSL makes of an answer in plain HTTP, before version 3.2 and since."""
 
 
 class Pool:
@@ -31,10 +32,15 @@ class Pool:
         self._idle: defaultdict[object, list[tuple[ByteStream, float]]] = defaultdict(list)
 
     async def aclose(self) -> None:
+        await self.close_idle(seconds=0)
+
+    async def close_idle(self, seconds: float = KEEP_ALIVE) -> None:
+        """Close the connections that have been idle for so long."""
+        latest = anyio.current_time() - seconds
         async with anyio.create_task_group() as closing:  # each takes a tick of a busy loop
-            while self._idle:
-                for stream, _ in self._idle.popitem()[1]:
-                    closing.start_soon(anyio.aclose_forcefully, stream)
+            for idle in self._idle.values():
+                while idle and idle[0][1] <= latest:
+                    closing.start_soon(anyio.aclose_forcefully, idle.pop(0)[0])
 
     @asynccontextmanager
     async def post(
@@ -57,10 +63,12 @@ class Pool:
         except TimeoutError as error:
             hint = "If the model is just slow, raise stream_idle_timeout_ms for its provider."
             raise Failure("network", f"was silent for {route.idle_timeout:g} s", hint) from error
-        except _BROKEN as error:
+        except BROKEN as error:
             raise Failure("network", "broke off the connection", said=_said(error)) from error
         finally:
-            if response and response.reusable and len(idle) < _MAX_IDLE:
+            # Some proxies read only a connection's first request, and would pass on the next one
+            # as it is, with their password.
+            if response and response.reusable and for_proxy is None and len(idle) < _MAX_IDLE:
                 idle.append((stream, anyio.current_time()))
             else:
                 await anyio.aclose_forcefully(stream)
@@ -73,8 +81,6 @@ class Pool:
 
 
 async def _take(idle: list[tuple[ByteStream, float]]) -> ByteStream | None:
-    while idle and anyio.current_time() - idle[0][1] > _KEEP_ALIVE:
-        await anyio.aclose_forcefully(idle.pop(0)[0])
     while idle:
         if is_quiet(stream := idle.pop()[0]):
             return stream
@@ -90,16 +96,20 @@ async def _dial(dialer: Dialer, url: SplitResult, egress: Egress) -> ByteStream:
         hint = "If a private CA signed it, set SSL_CERT_FILE to that CA's certificate."
         said = error.verify_message
         raise Failure("bad_request", "has an untrusted certificate", hint, said=said) from error
-    except (*_BROKEN, ProxyRefusal) as error:
-        raise _unreachable(_said(error), egress) from error
+    except (*BROKEN, ProxyRefusal) as error:
+        raise _unreachable(error, egress) from error
 
 
-def _unreachable(said: str, egress: Egress) -> Failure:
+def _unreachable(error: Exception, egress: Egress) -> Failure:
+    said = _said(error)
+    if getattr(error, "reason", None) in _NOT_TLS:
+        hint = "Write http:// in its URL" + (", or in the proxy's." if egress.proxy else ".")
+        return Failure("bad_request", "does not speak TLS", hint)
     if not egress.proxy:
         hint = "Check base_url, and that the server is running."
         return Failure("network", "could not be reached", hint, said=said)
     what = f"could not be reached through the proxy {address_of(urlsplit(egress.proxy))}"
-    if said == "407":
+    if isinstance(error, LoginRefusal):
         return Failure("auth", what, said=said, status=407)
     return Failure("network", what, "Check the proxy, or add the host to NO_PROXY.", said=said)
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Set
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from urllib.parse import SplitResult, urlencode, urlsplit
 
 import anyio
@@ -12,7 +12,7 @@ from runtime_bridge import ModelError, ModelRequest, ModelResponse, ModelRoute, 
 
 from .assembly import Assembly
 from .bodies import Bodies
-from .connection import Response
+from .connection import BROKEN, Response
 from .failures import Failure, failure_of
 from .network import address_of, basic_token, parse_url
 from .pool import Pool
@@ -132,9 +132,10 @@ async def _stream(response: Response, assembly: Assembly, on_delta: OnDelta) -> 
 
 async def _head(response: Response) -> bytes:
     body = bytearray()
-    async with aclosing(response.body()) as chunks:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) >= _MAX_ERROR_BYTES:
-                break
+    with suppress(*BROKEN):  # The status alone says more than how its body broke off.
+        async with aclosing(response.body()) as chunks:
+            async for chunk in chunks:
+                body += chunk
+                if len(body) >= _MAX_ERROR_BYTES:
+                    break
     return bytes(body[:_MAX_ERROR_BYTES])

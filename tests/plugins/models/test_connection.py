@@ -1,6 +1,7 @@
 """HTTP as servers really send it, from a server that says exactly the given bytes."""
 
 import gzip
+import tracemalloc
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -82,6 +83,23 @@ async def test_a_connection_that_the_server_has_closed_is_not_used_again(ask):
         assert (await ask("chat", base_url=f"http://{address}")).message.text == "hi"
 
 
+async def test_a_status_counts_though_its_body_breaks_off(ask):
+    async with saying(sized(b"Who?", b"HTTP/1.1 401 No\r\n")[:-1]) as (address, _, _):
+        with pytest.raises(ModelError, match="answered 401: Who"):
+            await ask("chat", base_url=f"http://{address}")
+
+
+async def test_a_packed_answer_is_unpacked_no_further_than_it_is_read(ask):
+    head = b"HTTP/1.1 400 No\r\ncontent-encoding: gzip\r\n"
+    async with saying(sized(gzip.compress(b"x" * 2**24), head)) as (address, _, _):
+        tracemalloc.start()
+        with pytest.raises(ModelError, match="answered 400: xxx"):
+            await ask("chat", base_url=f"http://{address}")
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 2**23
+
+
 async def test_an_odd_path_cannot_break_the_request_line(ask):
     async with saying(sized(EVENTS)) as (address, heard, _):
         await ask("chat", base_url=f"http://{address}/a b/é%2F")
@@ -94,7 +112,7 @@ async def test_a_socks_proxy_gets_the_login_and_resolves_the_name(ask):
     async with saying(b"\5\2", b"\1\0", granted, sized(EVENTS)) as (address, heard, _):
         env = {"ALL_PROXY": f"socks5://me:p%40w@{address}"}
         assert (await ask("chat", base_url="http://model.test/v1", env=env)).message.text == "hi"
-    assert heard[:3] == [b"\5\1\2", b"\1\2me\3p@w", b"\5\1\0\3\x0amodel.test\0\x50"]
+    assert heard[:3] == [b"\5\2\0\2", b"\1\2me\3p@w", b"\5\1\0\3\x0amodel.test\0\x50"]
     assert heard[3].startswith(b"POST /v1/chat/completions")
 
 

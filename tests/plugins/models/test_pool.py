@@ -1,6 +1,6 @@
 import anyio
 
-from hostd_models.pool import Pool
+from hostd_models.pool import KEEP_ALIVE, Pool
 
 
 async def test_idle_connections_close_side_by_side():
@@ -18,3 +18,16 @@ async def test_idle_connections_close_side_by_side():
     pool._idle["server"] = [(Stream(), 0.0), (Stream(), 0.0)]
     await pool.aclose()
     assert steps == ["begin", "begin", "end", "end"]
+
+
+async def test_only_connections_that_were_long_idle_are_closed():
+    closed = []
+
+    class Stream(str):
+        async def aclose(self):
+            closed.append(self)
+
+    pool, now = Pool(), anyio.current_time()
+    pool._idle["server"] = [(Stream("old"), now - KEEP_ALIVE), (Stream("new"), now)]
+    await pool.close_idle()
+    assert closed == ["old"]

@@ -157,7 +157,9 @@ async def test_the_routes_key_headers_and_query_are_sent(ask, server):
     server.default = "hi"
     await ask("chat", api_key="key", headers={"User-Agent": "mine"}, query={"api-version": "a&b"})
     await ask("chat", base_url=server.url.replace("//", "//me:p%40ss@"))
-    first, second = server.requests
+    await ask("chat", base_url=server.url.replace("//", "//me@"))
+    first, second, third = server.requests
+    assert third.headers["authorization"] == "Basic bWU6"
     assert (first.headers["authorization"], first.headers["user-agent"]) == ("Bearer key", "mine")
     assert first.path.endswith("?api-version=a%26b")
     assert second.headers["authorization"] == "Basic bWU6cEBzcw=="

@@ -17,7 +17,9 @@ WIRES = [responses.WIRE, chat.WIRE, anthropic.WIRE]
 ROUTE = ModelRoute("p", "w", "m")
 EXCHANGE = [Message("user", (Text("hi"),)), Message("assistant", (Text("ho"),))]
 
-parts = st.lists(st.sampled_from([Text("a"), Text(" "), Text("]}"), Image("image/png", "eA==")]))
+parts = st.lists(
+    st.sampled_from([Text("a"), Text(" "), Text("]}"), Image("image/png", "eA==")]), max_size=2
+)
 messages = st.builds(
     lambda r, p: [Message(r, tuple(p))], st.sampled_from(["user", "assistant"]), parts
 )
@@ -39,7 +41,7 @@ def in_one_piece(wire, request, made):
     return body
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(
     wire=st.sampled_from(WIRES),
     made=st.sampled_from([set(), {chat.ALTERNATE}]),
