@@ -4,8 +4,9 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 
-from .harnesses import Codex, Dsh, DshMinimal, Harness, Hostd
+from .harnesses import Codex, Dsh, DshMinimal, Harness, Hostd, HostdOnLandlock
 from .lines import Lines
 from .model import ANSWER, DELTA, order
 from .results import Goal, Row, Trials
@@ -13,7 +14,13 @@ from .rig import Rig
 
 CALLS, DELTAS, SESSIONS = 20, 10_000, 50
 _TURNS, _ROUND_TRIPS, _SCOPES = 10, 2_000, 1_000
-_NAMES = {Hostd: "hostd", Codex: "Codex", Dsh: "dsh", DshMinimal: "dsh minimal"}
+_NAMES = {
+    Hostd: "hostd",
+    HostdOnLandlock: "hostd on Landlock",
+    Codex: "Codex",
+    Dsh: "dsh",
+    DshMinimal: "dsh minimal",
+}
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -36,6 +43,19 @@ def warm_session(harness: Harness) -> list[str]:
 
 def calls(harness: Harness) -> float:
     return milliseconds(partial(converse, harness, warm_session(harness), order("calls", CALLS)))
+
+
+def bubblewrap_alone(harness: Harness) -> float:
+    """With the namespaces and mounts that hostd asks for, and no harness at all."""
+    workspace, folder = harness.place.workspace, harness.place.folder
+    argv: list[str | Path] = ["bwrap", "--unshare-pid", "--unshare-ipc", "--unshare-net"]
+    argv += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+    for path in (folder / "tmp", folder / "user", workspace, workspace / ".git"):
+        argv += ["--bind", path, path]
+    for path in (workspace / ".git/hooks", workspace / ".git/config"):
+        argv += ["--ro-bind", path, path]
+    argv += ["--tmpfs", folder / "home", "--remount-ro", folder / "home", "bash", "-c", "true"]
+    return milliseconds(lambda: [subprocess.check_call(argv) for _ in range(CALLS)])
 
 
 def turn(harness: Harness) -> float:
@@ -111,15 +131,21 @@ def _stopped(sample: Callable[[Harness], float], *peers: type[Harness]) -> Calla
     return lambda rig: _each(sample, [rig.installed(Hostd), *map(rig.installed, peers)])
 
 
+def _calls(rig: Rig) -> Trials:
+    hostd, *others = (rig.running(kind) for kind in (Hostd, HostdOnLandlock, Codex, Dsh))
+    return _each(calls, [hostd, *others]) | {"bubblewrap alone": partial(bubblewrap_alone, hostd)}
+
+
 def _commands(rig: Rig) -> Trials:
     return _each(command, [rig.running(Hostd), rig.installed(Codex)])
 
 
 def _round_trips(rig: Rig) -> Trials:
-    hostd = rig.running(Hostd).lines
+    hostd = rig.probed().lines
     return {
         "hostd": partial(round_trip, hostd, "approval.list"),  # which has next to nothing to do
         "hostd, `host.info`": partial(round_trip, hostd, "host.info"),
+        "hostd, a plugin's method": partial(round_trip, hostd, "probe.cpu_seconds"),
         "echo": partial(round_trip, rig.echo(), "approval.list"),
     }
 
@@ -138,7 +164,7 @@ ROWS = [
         f"{CALLS} sandboxed `true` calls in one turn",
         "ms",
         9,
-        _running(calls, Codex, Dsh),
+        _calls,
         [Goal("5x faster than the faster peer", ["Codex", "dsh"], at_least=5)],
     ),
     Row(

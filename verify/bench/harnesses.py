@@ -127,6 +127,15 @@ class Hostd(Harness):
         return answers
 
 
+class HostdOnLandlock(Hostd):
+    """As on a machine without bubblewrap."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        with self.home.config.open("a") as config:
+            config.write('[plugins.sandbox]\nbackend = "landlock"\n')
+
+
 class Codex(Harness):
     """With all that calls home turned off, and also all that is known to slow it down."""
 
