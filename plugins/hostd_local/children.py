@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,10 +17,8 @@ MAX_REPORT_BYTES = 1 << 20
 LAST_WORDS_BYTES = 1500
 GRACE = 1.0
 """Neither program has anything to save."""
-RUNTIME_VARIABLES = (
-    "HOME", "PATH", "TMPDIR", "LANG", "LC_", "PYTHON", "LD_", "DYLD_", "GGML_", "CUDA_", "HIP_",
-)  # fmt: skip
-"""Prefixes of the daemon's variables that Python and llama.cpp need."""
+RUNTIME_VARIABLES = re.compile(r"HOME|PATH|TMPDIR|LANG|PYTHON[A-Z]+|(LC|LD|DYLD|GGML|CUDA|HIP)_\w+")
+"""Those of the daemon's that Python and llama.cpp need."""
 
 
 class Child:
@@ -38,7 +37,7 @@ class Child:
     async def start(
         cls, scope: RuntimeBridge, program: str, job: Mapping[str, object], env: Mapping[str, str]
     ) -> Self:
-        inherited = {k: v for k, v in os.environ.items() if k.startswith(RUNTIME_VARIABLES)}
+        inherited = {k: v for k, v in os.environ.items() if RUNTIME_VARIABLES.fullmatch(k)}
         process = await scope.open_process(
             [sys.executable, "-P", "-m", f"{__package__}.child.{program}"],
             env=inherited | dict(env),

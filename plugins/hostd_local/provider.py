@@ -1,6 +1,7 @@
 """The `local` provider: it brings a model up, and lets the `chat` provider do the talking."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from importlib.util import find_spec
@@ -30,8 +31,9 @@ from .sources import HubModel
 
 DEFAULT_WINDOW = 8192
 EXTRA_MODULES = ("xllamacpp", "gguf", "numpy", "huggingface_hub")
-HUB_VARIABLES = ("HF_", "HUGGING_FACE_", "SSL_CERT_", "XDG_CACHE_HOME", "HOME")
-PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+HUB_VARIABLES = re.compile(
+    r"HOME|XDG_CACHE_HOME|(HF|HUGGING_FACE|SSL_CERT)_\w+|(?i:(http|https|all|no)_proxy)"
+)
 SIZE_TIMEOUT = 10.0
 
 
@@ -146,11 +148,8 @@ def window_of(route: ModelRoute) -> int:
 
 
 def hub_variables(env: Mapping[str, str]) -> dict[str, str]:
-    return {"HF_HUB_DISABLE_TELEMETRY": "1"} | {
-        name: value
-        for name, value in env.items()
-        if name.startswith(HUB_VARIABLES) or name.lower() in PROXY_VARIABLES
-    }
+    wanted = {name: value for name, value in env.items() if HUB_VARIABLES.fullmatch(name)}
+    return {"HF_HUB_DISABLE_TELEMETRY": "1"} | wanted
 
 
 def readable(size: int) -> str:

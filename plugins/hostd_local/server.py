@@ -88,6 +88,7 @@ class Server:
                 address = await child.result(failure, on_delta)
                 run = Run(child, Endpoint(f"{address}/v1", key))
                 scope.spawn(close_when_unused, scope, run)
+                on_delta(Progress("Reading the prompt"))  # which takes longer than loading
                 return run
             raise ModelError("bad_request", f"{failure} within {START_TIMEOUT:.0f} s.")
         except BaseException:

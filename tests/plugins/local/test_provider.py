@@ -9,7 +9,7 @@ import pytest
 
 from hostd.testing import ScratchHost
 from hostd_local.presets import DEFAULT, simplified
-from hostd_local.provider import LocalProvider, Settings
+from hostd_local.provider import LocalProvider, Settings, hub_variables
 from runtime_bridge import (
     HostError,
     Message,
@@ -58,7 +58,10 @@ async def until_none_run(host):
             await anyio.lowlevel.checkpoint()
 
 
-async def test_the_default_is_downloaded_converted_served_and_restarted(host, hub, tiny, env):
+async def test_the_default_is_downloaded_converted_served_and_restarted(
+    host, hub, tiny, env, monkeypatch
+):
+    monkeypatch.setenv("LANGSMITH_API_KEY", "private")
     hub.repositories[DEFAULT.repository] = tiny.files
     provider, deltas = await provider_on(host), []
     info = await provider.describe(route("", env))
@@ -68,11 +71,11 @@ async def test_the_default_is_downloaded_converted_served_and_restarted(host, hu
 
     assert await ask(provider, "", env, deltas.append)
     stages = [delta.label.split()[0] for delta in deltas if isinstance(delta, Progress)]
-    assert list(dict.fromkeys(stages)) == ["Downloading", "Converting", "Loading"]
+    assert list(dict.fromkeys(stages)) == ["Downloading", "Converting", "Loading", "Reading"]
     assert (await provider.describe(route("", env))).consent is None
 
     [server] = children("serve")
-    assert "OPENAI_API_KEY" not in server.environ()
+    assert not {"OPENAI_API_KEY", "LANGSMITH_API_KEY"} & set(server.environ())
     server.kill()
     await until_none_run(host)
     async with anyio.create_task_group() as group:
@@ -120,6 +123,11 @@ async def test_a_missing_extra_names_the_command_that_adds_it(host, env, monkeyp
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
     with pytest.raises(HostError, match=r"pip install '\.\[local\]'"):
         await (await provider_on(host)).describe(route("", env))
+
+
+def test_a_download_gets_no_secret_but_the_hubs():
+    given = {"HOME": "/h", "HF_TOKEN": "a", "HOMEBREW_GITHUB_API_TOKEN": "b", "HTTPS_PROXY": "p"}
+    assert given.keys() - hub_variables(given).keys() == {"HOMEBREW_GITHUB_API_TOKEN"}
 
 
 def test_a_small_model_is_offered_only_required_arguments():
