@@ -84,6 +84,8 @@ class _Reader:
             raise PatchError(f"The first line of the patch must be '{_BEGIN}'.")
         if not lines or lines.pop().strip() != _END:
             raise PatchError(f"The last line of the patch must be '{_END}'. Was it cut off?")
+        while lines and lines[-1].rstrip() == _END:
+            lines.pop()
         self._lines = lines
 
     @property

@@ -98,3 +98,8 @@ def test_an_oversized_patch_is_refused():
 def test_a_blank_line_without_its_plus_counts_only_inside_a_new_file():
     patch = "*** Begin Patch\n*** Add File: f\n+a\n\n+b\n\n*** End Patch"
     assert parse(patch) == [Add("f", ("a", "", "b"))]
+
+
+def test_a_repeated_end_is_read_as_codex_reads_it():
+    patch = "*** Begin Patch\n*** Delete File: f\n*** End Patch"
+    assert parse(f"{patch}\n*** End Patch") == parse(patch)
