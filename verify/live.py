@@ -112,11 +112,12 @@ class Trial:
         task = "Write a story of 2000 words about a lighthouse."
         daemon.client.subscribe(session, after=seen)
         daemon.call("turn.start", session_id=session, input=task)
-        heard = daemon.client.backlog(session)
+        heard: set[str] = set()
 
         def has(*kinds: str) -> bool:
             daemon.client.receive(0.05)
-            return any(event["type"] in kinds for event in heard)
+            heard.update(event["type"] for event in daemon.client.take_events(session))
+            return not heard.isdisjoint(kinds)
 
         # Some harnesses send nothing until the end, so the wait has a limit.
         wait_until(lambda: has(*_DELTAS, "turn.finished"), SILENT_SECONDS)

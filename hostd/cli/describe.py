@@ -81,6 +81,11 @@ def stands_aside(model: Model, runtime: str | None) -> bool:
     return model["provider"] == "local" and runtime != "native"
 
 
+def refused_settings(config: Mapping[str, Any]) -> str:
+    """From `config.get`. Unsaid, the user would take an edit for being in force."""
+    return f"{config['error']}. The last good settings stay in force." if config["error"] else ""
+
+
 def tokens(usage: Usage) -> str:
     read, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
     cached = f" ({usage['cached_tokens']:,} cached)" if usage.get("cached_tokens") else ""

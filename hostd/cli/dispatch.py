@@ -46,7 +46,7 @@ COMMANDS = {
     "completion": "Print a shell's completion script",
 }
 
-_CODEX_NAMES = {"exec": ["run"], "logout": ["login --remove"]}
+_OTHER_NAMES = {"exec": ["run"], "logout": ["login --remove"], "version": ["--version"]}
 
 _EXAMPLES = """\
 examples:
@@ -66,7 +66,7 @@ class Subcommand(Protocol):
 
 def dispatch(argv: Sequence[str]) -> int:
     match list(argv):
-        case ["-V" | "--version"]:
+        case ["-V" | "--version", *_]:
             print(f"hostd {VERSION}")
             return 0
         case ["-h" | "--help", *_] | ["help"]:
@@ -74,10 +74,27 @@ def dispatch(argv: Sequence[str]) -> int:
             return 0
         case ["help", name, *_]:
             return _run(name, ["--help"])
-        case [name, *rest] if not (name.startswith("-") or (" " in name and sys.stdin.isatty())):
+        case [name, *rest] if not (name.startswith("-") or _is_task(name)):
             return _run(name, rest)
         case options:
+            _refuse_late_command(options)
             return _run("chat", options)
+
+
+def _is_task(word: str) -> bool:
+    """Not every language has spaces. In a script, a task always follows its command."""
+    return (len(word.split()) > 1 or not word.isascii()) and sys.stdin.isatty()
+
+
+def _refuse_late_command(argv: list[str]) -> None:
+    """Codex takes `-m M resume`. Here the model would be sent the word `resume`."""
+    task = parser_of("chat").parse_known_args(argv)[0].task
+    if task and task[0] in (*COMMANDS, *_OTHER_NAMES):
+        import shlex
+
+        argv.remove(task[0])
+        name = _OTHER_NAMES.get(task[0], task)[0]
+        raise UsageError(f"Options go after the command, as in `hostd {name} {shlex.join(argv)}`.")
 
 
 def command_names() -> list[str]:
@@ -123,7 +140,7 @@ def _load(name: str) -> Subcommand:
         return _load_added(added[name])
     from difflib import get_close_matches
 
-    if near := _CODEX_NAMES.get(name) or get_close_matches(name, [*COMMANDS, *added], n=1):
+    if near := _OTHER_NAMES.get(name) or get_close_matches(name, [*COMMANDS, *added], n=1):
         raise UsageError(f"There is no command {name!r}. Did you mean `hostd {near[0]}`?")
     raise UsageError(
         f"There is no command {name!r}. Give a task with `hostd run TASK`, or see `hostd --help`."

@@ -77,6 +77,12 @@ class Transcript:
         if card := self._cards.get(call_id):
             card.diff = None
 
+    def break_off(self) -> None:
+        """The message that is being written will not go on."""
+        self._streamed.clear()
+        self._thought = ""
+        self._end_answer()
+
     def _on_turn_started(self, event: types.TurnStarted) -> None:
         self._screen.status("Working…")
 
@@ -96,9 +102,7 @@ class Transcript:
             self._screen.line(f"{self._label}…")
 
     def _on_model_retrying(self, event: types.Retrying) -> None:
-        self._streamed.clear()
-        self._thought = ""
-        self._end_answer()
+        self.break_off()
         self._screen.line(
             f"{event['message']} Trying again in {event['delay']:.1f} s "
             f"({event['attempt']} of {event['max_attempts']}).",

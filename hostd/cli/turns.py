@@ -10,11 +10,12 @@ import os
 import select
 import signal
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
-from hostd.cli.describe import headline, stands_aside, tokens
+from hostd.cli.describe import headline, refused_settings, stands_aside, tokens
 from hostd.cli.questions import Terminal, concerns, parse_answer, present, question
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "aborted": 130}
 _LAST_EVENT_WITHIN = 5.0  # after the result; it never comes if the log could not be written
+_HOW_TO_ALLOW = (
+    "There was no terminal to ask at. Run this at one, or write a rule in policy.toml. On a "
+    "disposable machine, `--approval never --sandbox danger-full-access` lets calls run unasked."
+)
 
 
 class Turns:
@@ -44,7 +49,7 @@ class Turns:
         self._session_id = session_id
         self._terminal = terminal
         self._as_json = as_json
-        self._backlog = client.backlog(session_id)
+        self._backlog: deque[Event] = deque()
         self._screen = Screen(sys.stderr)
         # Whether text is the answer is known only at its end. Where both streams are the terminal
         # that makes no difference, and it can be shown as it comes.
@@ -56,7 +61,8 @@ class Turns:
 
     def run(self, task: Input, *, after: int | None = None) -> int:
         """Run a turn that ends with this process, should that be killed."""
-        self._introduce_model()
+        if not self._introduced:
+            self._introduce()
         with self._watching(after):
             approvals = "wait" if self._terminal else "deny"
             params = {"input": task, "env": os.environ, "approvals": approvals}
@@ -75,9 +81,9 @@ class Turns:
                     break
         return self._report(event)
 
-    def _introduce_model(self) -> None:
-        if self._introduced:
-            return
+    def _introduce(self) -> None:
+        if refused := refused_settings(self._client.call("config.get")):
+            self._screen.line(f"hostd: {refused}", "yellow")
         try:
             model = self._client.describe_model(self._session_id, env=os.environ)
         except RpcError:
@@ -92,11 +98,14 @@ class Turns:
             if not self._terminal:
                 self._screen.line(f"{consent} Going on: there is no terminal to ask at.")
             elif not self._terminal.confirm(consent):
-                raise ClientError("Declined, so nothing ran. docs/models.md lists other models.")
+                raise ClientError(
+                    "Nothing ran. Choose another model with --model or `hostd login`."
+                )
         self._introduced = True
 
     @contextmanager
     def _watching(self, after: int | None) -> Iterator[None]:
+        self._collect()
         self._backlog.clear()
         self._cancelled = False
         self._client.send("approval.subscribe")
@@ -114,16 +123,18 @@ class Turns:
             if (event := self._next_event()) and event["type"] == "turn.finished":
                 finished = event["turn_id"]
         result: TurnResult = reply.result()
-        while finished != result["turn_id"] and (
-            self._backlog or self._client.receive(_LAST_EVENT_WITHIN)
-        ):
-            if self._backlog and (event := self._next_event()) and event["type"] == "turn.finished":
+        while finished != result["turn_id"]:
+            self._collect()
+            if not self._backlog:
+                if not self._client.receive(_LAST_EVENT_WITHIN):
+                    break
+            elif (event := self._next_event()) and event["type"] == "turn.finished":
                 finished = event["turn_id"]
         return result
 
     def _next_event(self) -> Event | None:
         """Handle one event, or else wait for something to happen."""
-        self._hear_of_sub_agents()
+        self._collect()
         if not self._backlog:
             self._wait()
             return None
@@ -142,8 +153,9 @@ class Turns:
             self._send("turn.cancel")  # the first one came before there was a turn
         return event
 
-    def _hear_of_sub_agents(self) -> None:
-        """Queue their approvals, whoever's they are, with the session's events."""
+    def _collect(self) -> None:
+        """Queue the session's events, and the approvals of sub-agents, whoever's they are."""
+        self._backlog.extend(self._client.take_events(self._session_id))
         for notification in self._client.take_notifications():
             event = notification["params"]
             if notification["method"] == "approval.event" and event.get("parent"):
@@ -201,7 +213,7 @@ class Turns:
         self._backlog.extend(logged)
 
     def _is_open(self, approval: Approval) -> bool:
-        self._hear_of_sub_agents()
+        self._collect()
         return not self._cancelled and not any(
             event["type"] == "turn.finished"
             or (
@@ -225,10 +237,8 @@ class Turns:
             for denial in result["denied"]:
                 screen.line(f"  {fit(one_line(headline(denial)), 200)}")
                 screen.line(f"    {one_line(denial['reason'])}", "dim")
-            screen.line(
-                "There was no terminal to ask at. Run this at one, or let calls run unasked with "
-                "`--approval never --sandbox danger-full-access`."
-            )
+            if any("nobody to ask" in denial["reason"] for denial in result["denied"]):
+                screen.line(_HOW_TO_ALLOW)
         if status != "completed":
             screen.line(f"hostd: {result['error'] or f'The turn was {status}.'}", "red")
         if screen.is_terminal and (spent := tokens(result.get("usage") or {})):

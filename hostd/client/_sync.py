@@ -53,7 +53,7 @@ class SyncClient(Methods):
 
     def events(self, session_id: str) -> Iterator[Event]:
         """The events of a session that this client has subscribed to, as they come."""
-        return self._drain(self.backlog(session_id))
+        return self._drain(self._exchange.events[session_id])
 
     def notifications(self) -> Iterator[Notification]:
         """Every notification that is not a session's event, as it comes."""
@@ -84,20 +84,23 @@ class SyncClient(Methods):
             self._exchange.feed(b"")
         return True
 
-    def backlog(self, session_id: str) -> deque[Event]:
-        """The session's events that have been received, for the caller to take from the left."""
-        return self._exchange.events[session_id]
+    def take_events(self, session_id: str) -> Iterator[Event]:
+        """The session's events that have been received. It waits for none."""
+        return _taken(self._exchange.events[session_id])
 
     def take_notifications(self) -> Iterator[Notification]:
         """The other notifications that have been received. It waits for none."""
-        while self._exchange.notifications:
-            yield self._exchange.notifications.popleft()
+        return _taken(self._exchange.notifications)
 
     def _drain(self, queue: deque[T]) -> Iterator[T]:
         while True:
-            while queue:
-                yield queue.popleft()
+            yield from _taken(queue)
             self.receive()
+
+
+def _taken(queue: deque[T]) -> Iterator[T]:
+    while queue:
+        yield queue.popleft()
 
 
 def stop_daemon(home: HomePath = None) -> bool:

@@ -59,6 +59,7 @@ def private_host(home: HomePath = None) -> Iterator[socket.socket]:
     ours, theirs = socket.socketpair()
     with ours:
         with theirs, _open_output(place) as output:
+            earlier_output = output.tell()
             host = subprocess.Popen(
                 _daemon_command(place, "--connection-fd", str(theirs.fileno())),
                 stdin=subprocess.DEVNULL,
@@ -71,7 +72,8 @@ def private_host(home: HomePath = None) -> Iterator[socket.socket]:
         try:
             yield ours
         except Disconnected as error:
-            raise Disconnected(f"{error} See {_output_path(place)}.") from error
+            cause = _last_words(place, earlier_output)
+            raise Disconnected(f"The Host ended: {cause}\nSee {place.logs}.") from error
         finally:
             ours.close()
             try:
@@ -149,9 +151,13 @@ def _spawn(home: Home) -> None:
             )
         answer = _first_words(ready)
     if answer not in ("ready", "busy"):
-        said = _output_path(home).read_bytes()[earlier_output:].decode(errors="replace")
-        cause = answer or said.strip().rpartition("\n")[2] or "it exited without a word"
+        cause = answer or _last_words(home, earlier_output)
         raise ClientError(f"The daemon did not start: {cause}\nSee {home.logs}.")
+
+
+def _last_words(home: Home, earlier_output: int) -> str:
+    said = _output_path(home).read_bytes()[earlier_output:].decode(errors="replace")
+    return said.strip().rpartition("\n")[2].removeprefix("hostd: ") or "it exited without a word"
 
 
 def _first_words(pipe: BinaryIO) -> str:

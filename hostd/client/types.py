@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 Params: TypeAlias = Mapping[str, Any] | list[Any]
 Command: TypeAlias = list[str] | str
 Decision: TypeAlias = Literal["allow", "allow_session", "allow_always", "deny"]
-ToolStatus: TypeAlias = Literal["completed", "failed", "denied", "interrupted"]
+ToolStatus: TypeAlias = Literal["completed", "failed", "denied", "interrupted", "unknown"]
 
 
 class Notification(TypedDict):
@@ -155,7 +155,10 @@ class Approval(Call):
     approval_id: str
     call_id: str
     reason: str
-    session_id: NotRequired[str]
+    session_id: NotRequired[str | None]
+    """None for a question of the Host's own."""
+    rule: NotRequired[str]
+    expires: NotRequired[str]
     cwd: NotRequired[str | None]
     justification: NotRequired[str | None]
     note: NotRequired[str | None]
@@ -246,7 +249,7 @@ class ApprovalRequested(InTurn, Approval):
 class ApprovalResolved(InTurn):
     type: Literal["approval.resolved"]
     approval_id: str
-    decision: Decision
+    decision: Decision | Literal["cancelled", "expired"]
 
 
 class ToolFinished(InTurn, ToolResult):

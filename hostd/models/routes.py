@@ -148,6 +148,6 @@ def _api_key(name: str, provider: ProviderConfig, secret: Secrets) -> str | None
     if variable and not key and not provider.auth:
         raise ModelError(
             "auth",
-            f"The provider {name!r} needs a key. Export {variable}, or store it in auth.json.",
+            f"The provider {name!r} needs a key. Export {variable}, or run `hostd login {name}`.",
         )
     return key

@@ -102,6 +102,7 @@ class SessionMethods:
         approval_policy: LenientApprovalPolicy | None = None,
         sandbox_mode: LenientSandboxMode | None = None,
         approvals: Approvals | None = None,
+        env: Environment | None = None,
     ) -> Event:
         """Change settings, from the next turn on. An empty string goes back to the default."""
         session = await self._sessions.get(session_id)
@@ -120,6 +121,7 @@ class SessionMethods:
         if (settings := replace(session.state.settings, **changes)) != session.state.settings:
             self._setup.effective(settings)
             session.record({"type": "session.updated", **changes})
+        self._sessions.set_environment(session, env)
         return await self.get(session_id)
 
     async def list_sessions(

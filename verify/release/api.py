@@ -182,7 +182,8 @@ def _command(name: str, parser: argparse.ArgumentParser) -> Iterator[str]:
         if isinstance(action, argparse._SubParsersAction):
             subcommands = action.choices
         elif action.dest != "help" and action.help != argparse.SUPPRESS:
-            value = "|".join(map(str, action.choices or ())) or action.metavar or action.dest
+            value = "|".join(map(str, action.choices or ())) or action.metavar
+            value = value or action.dest.upper()
             shapes = {0: "", None: "{}", "?": "[{}]", "*": "[{}...]"}
             words = [*action.option_strings, shapes.get(action.nargs, "{}...").format(value)]
             yield f"    {' '.join(words)}".rstrip()

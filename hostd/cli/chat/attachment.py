@@ -50,6 +50,10 @@ class Attachment:
         """Call a method that takes this session."""
         return await self.client.call(method, {"session_id": self.id, **params})
 
+    async def share_environment(self) -> None:
+        """Before work that is no turn. The Host has none of ours after a resume or a restart."""
+        await self.call("session.update", env=os.environ)
+
     async def replay(self, after: int | None) -> None:
         """Draw the last turns, or all that came `after` an event that has been drawn."""
         first = max(0, self.seen - _REPLAYED_EVENTS, after or 0)
@@ -60,18 +64,28 @@ class Attachment:
         await self.client.subscribe(self.id, after=self.seen)
 
     async def follow(self, turn_ended: Callable[[bool], None]) -> None:
+        """Returns only once the session has been deleted."""
         async for event in self.client.events(self.id):
-            if event["type"] == "session.closed":  # by another client
-                with suppress(RpcError):  # which may have deleted it
-                    await self.client.subscribe(self.id, after=self.seen)
+            if event["type"] == "session.closed":
+                if await self._was_deleted():
+                    return
                 continue
             self._note(event)
             self.view.transcript.show(event)
             self.view.app.invalidate()
             if event["type"] in ("turn.finished", "session.updated", "surface.replaced"):
-                await self.refresh()
+                with suppress(RpcError):  # it is being deleted, which `session.closed` will tell
+                    await self.refresh()
             if event["type"] == "turn.finished":
                 turn_ended(event["status"] == "completed")
+
+    async def _was_deleted(self) -> bool:
+        """If it was only closed, this subscribes again."""
+        try:
+            await self.client.subscribe(self.id, after=self.seen)
+        except RpcError as error:
+            return error.kind == "not_found"  # else the Host is stopping
+        return False
 
     async def refresh(self) -> None:
         session = self.session = await self.client.get_session(self.id)

@@ -18,9 +18,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from hostd.build import VERSION
-from hostd.cli.describe import abbreviated
+from hostd.cli.describe import abbreviated, refused_settings
 from hostd.cli.questions import concerns
-from hostd.client import Client, ClientError, Disconnected
+from hostd.client import Client, ClientError, Disconnected, RpcError
 
 from . import slash
 from .approvals import Approvals
@@ -120,6 +120,7 @@ class Chat:
                     await self._attach(client, self._attached)
             except* ClientError as errors:
                 self._wanted = anyio.Event()
+                self.view.transcript.break_off()
                 self.view.say(f"{errors.exceptions[0]} Your next message connects again.", "red")
                 self.view.status.turn_since = None
             finally:
@@ -139,13 +140,20 @@ class Chat:
             await here.replay(after=drawn or (None if self._replay else here.seen))
             await here.refresh()
             if here.model_problem and here.session.get("runtime") == "native":
-                self.view.say(f"{here.model_problem} `hostd login` stores a key.", "yellow")
-            tasks.start_soon(here.follow, self._turn_ended)
+                self.view.say(here.model_problem, "yellow")
+            if refused := refused_settings(await client.call("config.get")):
+                self.view.say(refused, "yellow")
+            tasks.start_soon(self._follow, here)
             tasks.start_soon(self._watch_approvals, client)
             async for text in self._to_do:
                 await self._reporting(partial(self._obey, text), draft=text)
         finally:
             self._drawn = here.id, here.seen
+
+    async def _follow(self, here: Attachment) -> None:
+        await here.follow(self._turn_ended)
+        self._unused.add(here.id)
+        self.view.say("This session was deleted. /new begins another.", "yellow")
 
     def _announce(self, here: Attachment) -> None:
         self.view.transcript.plan = []
@@ -187,6 +195,7 @@ class Chat:
         with anyio.CancelScope() as running, self.view.working():
             self._commands.add(running)
             try:
+                await self.here.share_environment()
                 async with Client() as client:
                     await client.call_tool(self.session_id, "shell", {"command": line})
             finally:
@@ -225,7 +234,8 @@ class Chat:
         with anyio.move_on_after(5, shield=True), suppress(ClientError):
             async with Client(start=False) as client:
                 for session_id in list(self._unused):
-                    if (await client.get_session(session_id))["title"]:  # another client spoke
-                        self._unused.remove(session_id)
-                    else:
-                        await client.call("session.delete", {"session_id": session_id})
+                    with suppress(RpcError):  # it is gone already
+                        if (await client.get_session(session_id))["title"]:  # another client spoke
+                            self._unused.remove(session_id)
+                        else:
+                            await client.call("session.delete", {"session_id": session_id})

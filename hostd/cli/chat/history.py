@@ -15,11 +15,12 @@ from .view import View
 if TYPE_CHECKING:
     from .chat import Chat
 
-_SETTINGS = ("agent", "runtime", "model", "approval_policy", "sandbox_mode")
+_SETTINGS = ("runtime", "model", "approval_policy", "sandbox_mode")
 
 
 async def compact(chat: Chat, _: str) -> None:
     with chat.view.working("Compacting…"):
+        await chat.here.share_environment()
         if not (await chat.here.call("session.compact"))["compacted"]:
             chat.view.say("There is nothing to compact.")
 
@@ -70,11 +71,13 @@ async def fork(chat: Chat, _: str) -> None:
 
 
 async def new(chat: Chat, _: str) -> None:
-    """It has this session's settings."""
-    here = chat.here
-    chosen = {key: here.session.get(key) for key in _SETTINGS}
-    params = {"cwd": here.session["cwd"], "env": os.environ, **chosen}
-    chat.go_to((await here.client.call("session.create", params))["session_id"], fresh=True)
+    """It has this session's settings. Those that are defaults stay so, for an agent to change."""
+    client, old = chat.here.client, chat.here.session
+    created = await client.create_session(old["cwd"], agent=old.get("agent"), env=os.environ)
+    defaults = await client.get_session(created["session_id"])
+    chosen = {key: old.get(key) for key in _SETTINGS if old.get(key) != defaults.get(key)}
+    await client.call("session.update", {**created, **chosen})
+    chat.go_to(created["session_id"], fresh=True)
 
 
 async def resume(chat: Chat, name: str) -> None:

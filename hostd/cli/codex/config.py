@@ -25,12 +25,6 @@ def translate(codex: Table) -> tuple[Table, dict[str, str]]:
     """The settings, and why each other key is dropped."""
     dropped: dict[str, str] = {}
     codex = {"model_provider": "openai"} | codex  # hostd would guess it, and might guess another
-    if (
-        isinstance(providers := codex.get("model_providers", {}), dict)
-        and "openai_base_url" in codex
-    ):
-        openai = {"base_url": codex.pop("openai_base_url"), "env_key": "OPENAI_API_KEY"}
-        codex["model_providers"] = {"openai": openai} | providers
     return _settings(codex, (), dropped), dropped
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import tomlkit
 
+from hostd.cli.commands.login import is_stored
 from hostd.cli.describe import plural
 from hostd.client import ClientError, Disconnected, RpcError, SyncClient
 from hostd.home import Home
@@ -94,8 +95,7 @@ class Importer:
             auth = dict(json.loads(read_text(self._source / "auth.json").strip() or "{}"))
         except (ValueError, TypeError):
             raise ValueError(f"{self._source / 'auth.json'} is not a JSON object.") from None
-        status = self._client.call("credentials.status", {"env": {"_": ""}})["credentials"]
-        stored = any(entry["name"] == _KEY and entry["present"] for entry in status)
+        stored = is_stored(self._client, _KEY)
         if auth.get(_KEY) and stored:
             yield Outcome("kept", _KEY)
         elif auth.get(_KEY):

@@ -7,6 +7,7 @@ examples:
   hostd audit export --format csv > audit.csv
   hostd audit summary
   hostd audit verify
+  hostd audit prune
 
 Filters take wildcards. Times are in UTC. `verify` exits 1 at the first changed or missing record.
 """
@@ -26,6 +27,7 @@ Record = dict[str, Any]
 _PAGE = 1_000
 _SHOWN = 50
 _FILTERS = ("kind", "session_id", "agent", "tool", "decision", "host", "text", "since", "until")
+_TAKEN_BY = {"summary": ("since", "until"), "verify": (), "prune": ()}
 _COLUMNS = (
     "seq",
     "time",
@@ -46,8 +48,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("action", nargs="?", choices=("list", "export", "summary", "verify", "prune"))
     add("--kind", help="action, approval, connection, turn, plugin, setting, ...")
     add("--session", dest="session_id", metavar="ID")
-    add("--agent")
-    add("--tool")
+    add("--agent", metavar="NAME")
+    add("--tool", metavar="NAME")
     add("--decision", help="allow or deny")
     add("--host")
     add("--text", help="any record that holds this text")
@@ -61,6 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.limit is not None and args.limit < 1:
         raise UsageError("--limit must be at least 1.")
+    _refuse_unused(args)
     form = args.format or ("jsonl" if args.action == "export" else "table")
     with connect() as client:
         match args.action:
@@ -70,12 +73,30 @@ def run(args: argparse.Namespace) -> int:
                 period = {"since": args.since, "until": args.until}
                 _summarise(client.call("audit.summary", period), form)
             case "prune":
-                print(to_json({"removed": client.call("audit.prune")}))
+                _say_pruned(client.call("audit.prune"), form)
             case _:
                 filters = {name: getattr(args, name) for name in _FILTERS if getattr(args, name)}
                 limit = args.limit or (_SHOWN if form == "table" else None)
                 _print(_last(client, filters, limit) if limit else _all(client, filters), form)
     return 0
+
+
+def _refuse_unused(args: argparse.Namespace) -> None:
+    """Whoever types `prune --until DAY` must not believe that it counted."""
+    if (taken := _TAKEN_BY.get(args.action)) is None:
+        return
+    unused = [name for name in (*_FILTERS, "limit") if getattr(args, name) and name not in taken]
+    if unused or args.format == "csv":
+        option = unused[0].removesuffix("_id") if unused else "format csv"
+        raise UsageError(f"`hostd audit {args.action}` takes no --{option}.")
+
+
+def _say_pruned(removed: Record, form: str) -> None:
+    if form != "table":
+        print(to_json({"removed": removed}))
+    else:
+        counts = ", ".join(f"{kind} {count}" for kind, count in removed.items())
+        print(f"Removed, as [retention] in the policy says: {counts}.")
 
 
 def _verify(finding: Record, form: str) -> int:

@@ -11,7 +11,7 @@ An error goes to stderr, and the exit code is 1.
 import argparse
 import json
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
 from hostd.client import RpcError, UsageError, connect
 from hostd.client.terminal import to_json, warn
@@ -38,13 +38,10 @@ def run(args: argparse.Namespace) -> int:
 def _parse(text: str) -> dict[str, Any] | list[Any]:
     example = """Quote them whole, as in '{"name": "tools"}'."""
     try:
-        params = json.loads(text.removeprefix("\ufeff"), parse_constant=_refuse)
+        params = json.loads(text.removeprefix("\ufeff"))
+        json.dumps(params, allow_nan=False)  # Python reads NaN, and 1e999 as infinity
     except (ValueError, RecursionError) as error:
         raise UsageError(f"The parameters are not JSON: {error}. {example}") from None
     if not isinstance(params, dict | list):
         raise UsageError(f"The parameters must be a JSON object or array. {example}")
     return params
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"it has no {constant}")

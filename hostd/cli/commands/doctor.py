@@ -57,11 +57,10 @@ def _checks() -> Iterator[Check]:
     with client:
         info, config = client.info(), client.call("config.get")
         yield _check("daemon", "ok", f"hostd {info['version']} in {info['home']}")
-        for warning in info["warnings"]:
-            status: Status = (
-                "error" if config["error"] and config["error"] in warning else "warning"
-            )
-            yield _check("settings", status, warning, f"Edit {config['path']}.")
+        errors = [error for error in (config["error"], client.call("policy.get")["error"]) if error]
+        for warning in info["warnings"]:  # each names its file
+            broken = any(error in warning for error in errors)
+            yield _check("settings", "error" if broken else "warning", warning)
         runtime = config["config"]["runtime"]
         runtimes = [each["name"] for each in client.call("runtime.list")["runtimes"]]
         if runtime in runtimes:

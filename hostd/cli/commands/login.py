@@ -26,6 +26,7 @@ from hostd.client.terminal import plain, table, warn
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("provider", nargs="?", metavar="PROVIDER", help="by default the configured one")
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--remove", action="store_true", help="remove the stored key")
     add("--list", action="store_true", help="say which keys are present, and from where")
 
@@ -38,13 +39,20 @@ def run(args: argparse.Namespace) -> int:
             return 0
         variable = _variable(client, args.provider)
         key = None if args.remove else _read_key(variable)
+        done = "Stored" if key else "Removed" if is_stored(client, variable) else "There was no"
         client.call("credentials.set", {"name": variable, "value": key})
-        print(plain(f"{'Stored' if key else 'Removed'} {variable}."))
+        print(plain(f"{done} {variable}."))
         if os.environ.get(variable, "").strip() not in ("", key):
             warn(f"{variable} is set in this shell too, and that one counts. Unset it.")
         if key:
             _say_what_is_used(client)
     return 0
+
+
+def is_stored(client: SyncClient, variable: str) -> bool:
+    no_keys = {"_": ""}  # an empty environment would mean the daemon's
+    found = client.call("credentials.status", {"env": no_keys})["credentials"]
+    return any(entry["name"] == variable and entry["present"] for entry in found)
 
 
 def _variable(client: SyncClient, name: str | None) -> str:

@@ -29,14 +29,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     check = actions.add_parser("check", help="give the verdict and the rule")
     add = check.add_argument
     add("command", nargs="*", metavar="COMMAND", help="a command's words, or one shell line")
-    add("--tool", help="a tool instead, such as github.create_issue")
+    add("--tool", metavar="NAME", help="a tool instead, such as github.create_issue")
     add("--host", help="a host instead")
     add("--read", metavar="PATH", help="reading a file instead")
     add("--write", metavar="PATH", help="writing a file instead")
     add("--escalate", action="store_true", help="as if it asked to run outside the sandbox")
-    add("--agent", help="with this agent's rules too")
+    add("--agent", metavar="NAME", help="with this agent's rules too")
     for each in (show, check):
-        each.add_argument("--cwd", metavar="DIR", help="in this folder (default: the current one)")
+        each.add_argument("-C", "--cwd", metavar="DIR", help="in DIR, not in this folder")
         each.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -46,10 +46,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace) -> int:
     command = args.command[0] if len(args.command) == 1 else args.command or None
-    if (
-        sum(each is not None for each in (command, args.tool, args.host, args.read, args.write))
-        != 1
-    ):
+    subjects = (command, args.tool, args.host, args.read, args.write)
+    if sum(each is not None for each in subjects) != 1:
         raise UsageError("Give one thing to check, as in `hostd policy check -- git push`.")
     params = {"command": command, "tool": args.tool, "host": args.host, "agent": args.agent}
     params |= {"path": args.read or args.write, "access": "read" if args.read else "write"}

@@ -22,9 +22,10 @@ _SITE_COLUMN = 56
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", nargs="?", metavar="SCOPE", help="only this one, as in `mcp` or `sessions`")
     add("--all", action="store_true", help="list the Host's own methods too")
-    add("--json", action="store_true", help="print JSON")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("name", nargs="?", metavar="SCOPE", help="only this one, as in `mcp` or `sessions`")
+    add("--json", action="store_true", help="print the whole census as JSON")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -10,6 +10,7 @@ examples:
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import TYPE_CHECKING
 
 from hostd.cli.describe import abbreviated, age, plural
@@ -24,20 +25,17 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--here", action="store_true", help="only those of this folder")
-    parser.set_defaults(act=_list)
     actions = parser.add_subparsers(metavar="ACTION")
-
+    listing = actions.add_parser("list", help="the newest (the default)")
     search = actions.add_parser("search", help="those in which one message has every WORD")
     search.add_argument("words", nargs="+", metavar="WORD")
     search.set_defaults(act=_search)
-    for listing, limit, flag in (
-        (parser, 20, False),
-        (search, argparse.SUPPRESS, argparse.SUPPRESS),
-    ):
-        add = listing.add_argument
-        add("-n", "--limit", type=int, default=limit, metavar="N", help="at most N (default: 20)")
-        add("--json", action="store_true", default=flag, help="print JSON")
+    for each in (parser, listing, search):
+        add = partial(each.add_argument, default=argparse.SUPPRESS)  # before or after the action
+        add("--here", action="store_true", help="only those of this folder")
+        add("-n", "--limit", type=int, metavar="N", help="at most N (default: 20)")
+        add("--json", action="store_true", help="print JSON")
+    parser.set_defaults(act=_list, here=False, limit=20, json=False)
 
     export = actions.add_parser("export", help="print one as Markdown")
     export.add_argument("id", nargs="?", metavar="ID", help="by default this folder's newest")
@@ -45,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     delete = actions.add_parser("delete", help="remove for good, with checkpoints and memories")
     delete.add_argument("ids", nargs="+", metavar="ID")
-    delete.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    delete.add_argument("-y", "--yes", action="store_true", help="do not ask; takes whole IDs")
     delete.set_defaults(act=_delete)
 
 
@@ -100,6 +98,8 @@ def _delete(client: SyncClient, args: argparse.Namespace) -> None:
     if not all(args.ids):  # an unset variable in a script must not mean the newest
         raise UsageError("An ID is empty.")
     titles = {(s := find(client, name))["session_id"]: s["title"] for name in args.ids}
+    if args.yes and (part := next((name for name in args.ids if name not in titles), None)):
+        raise UsageError(f"With --yes, give the whole ID. {part!r} is only a part of one.")
     for session_id, title in titles.items():
         print(one_line(f"{session_id} {title or ''}"), flush=True)
     if not args.yes:

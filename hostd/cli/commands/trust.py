@@ -11,7 +11,7 @@ examples:
 import argparse
 
 from hostd.cli.options import folder
-from hostd.cli.questions import open_terminal
+from hostd.cli.questions import confirm
 from hostd.client import connect
 from hostd.client.terminal import plain, visible
 
@@ -19,7 +19,7 @@ from hostd.client.terminal import plain, visible
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", nargs="?", metavar="DIR", help="a folder of the project (default: this one)")
-    add("-y", "--yes", action="store_true", help="do not ask, even at a terminal")
+    add("-y", "--yes", action="store_true", help="do not ask")
     add("--revoke", action="store_true", help="take the trust back")
 
 
@@ -37,14 +37,8 @@ def run(args: argparse.Namespace) -> int:
         if not project["trusted"]:
             for line in project["text"].splitlines():
                 print(f"  │ {visible(line)}", flush=True)
-            if not (args.yes or _confirmed()):
-                return 1
+            if not args.yes:
+                confirm("Trust these rules?")
             client.call("policy.trust", here | {"revision": project["revision"]})
     print(plain(f"{project['path']} is trusted, until its rules change."))
     return 0
-
-
-def _confirmed() -> bool:
-    """Without a terminal, running the command is the user's word."""
-    with open_terminal() as terminal:
-        return terminal is None or terminal.confirm("Trust these rules?")

@@ -251,6 +251,34 @@ def test_a_narrow_window_without_colour_loses_no_text_and_keeps_no_empty_session
     assert [session["title"] for session in sessions(hostd)] == ["你好"]
 
 
+def test_the_chat_goes_on_after_another_client_closes_or_deletes_its_session(hostd, model):
+    model.script("First.", "From elsewhere.")
+    hostd("call", "host.info")
+    chat = hostd.chat("你好", OURS="exported")
+    answered(chat, "First.")
+    session_id = sessions(hostd)[0]["session_id"]
+    with hostd.client() as client:
+        client.close_session(session_id)
+        client.run_turn(session_id, "meanwhile")
+        answered(chat, "First.\n\n> meanwhile\n\nFrom elsewhere.")
+        chat.enter('!echo "[$OURS]"')  # closing made the Host forget this chat's environment
+        chat.shows("[exported]")
+        client.call("session.delete", {"session_id": session_id})
+    chat.shows("was deleted")
+    chat.send(CTRL_D)
+    assert chat.finish() == 0
+    assert "hostd resume" not in chat.screen
+
+
+def test_a_new_session_keeps_the_users_choices_and_leaves_the_rest_to_an_agent(hostd):
+    hostd("call", "agent.save", '{"name": "careful", "preset": {"sandbox_mode": "read-only"}}')
+    chat = hostd.chat("-a untrusted")
+    chat.enter("/new")
+    chat.shows("A new session.")
+    chat.enter("/agent careful")
+    chat.shows("agent careful · read-only · untrusted")
+
+
 def test_a_command_of_the_users_is_cancelled_and_the_chat_survives_the_daemon(fresh, model):
     fresh.use(model)
     model.script("Still here.")

@@ -32,6 +32,13 @@ def test_every_command_has_help(name, capsys):
         (["sesions"], "Did you mean `hostd sessions`"),
         (["exec", "hi"], "Did you mean `hostd run`"),
         (["fix the bug"], "hostd run TASK"),
+        (["version"], "Did you mean `hostd --version`"),
+        (["-m", "x", "run", "hi"], "after the command, as in `hostd run -m x hi`"),
+        (["-C", ".", "resume", "--last"], "after the command"),
+        (["audit", "prune", "--until", "2030-01-31"], "takes no --until"),
+        (["audit", "summary", "--session", "a"], "takes no --session"),
+        (["audit", "verify", "--format", "csv"], "takes no --format csv"),
+        (["call", "host.info", "[1e999]"], "not JSON"),
         (["run", "-C", "/no/such/folder", "hi"], "is not a folder"),
         (["call", "host.info", "{a: 1}"], "not JSON"),
         (["call", "host.info", "[NaN]"], "not JSON"),
@@ -82,7 +89,7 @@ def test_sessions_are_listed_and_resumed_by_a_part_of_their_id(hostd, model):
     model.default = lambda request: f"Re: {request.last_user}"
     hostd("run", "--session", "twin-one", "a title\x1b[2J")
     hostd("run", "--session", "twin-two", "another")
-    header, newer, older = hostd("sessions", "--here").stdout.splitlines()
+    header, newer, older = hostd("sessions", "list", "--here").stdout.splitlines()
     assert header.split() == ["ID", "UPDATED", "FOLDER", "TITLE"]
     assert newer.startswith("twin-two  just now")
     assert "a title" in older

@@ -49,7 +49,8 @@ def test_login_takes_a_piped_key_but_repeats_none_given_as_an_argument(hostd):
     mistaken = hostd("login", KEY)
     assert mistaken.returncode == 2
     assert KEY not in mistaken.stderr
-    hostd("login", "MY_TOKEN", "--remove")
+    assert "Removed" in hostd("login", "MY_TOKEN", "--remove").stdout
+    assert "Removed" not in hostd("login", "MY_TOKEN", "--remove").stdout
 
 
 def test_doctor_explains_a_daemon_that_cannot_start(fresh):
@@ -59,6 +60,19 @@ def test_doctor_explains_a_daemon_that_cannot_start(fresh):
     assert done.returncode == 1
     assert "config.toml" in done.stdout
     assert "line 1" in done.stdout
+    assert "cannot start" not in done.stdout
+    assert "line 1" in fresh("run", "--no-daemon", "hi").stderr
+
+
+def test_doctor_counts_a_broken_policy_as_an_error_in_that_file(hostd, model):
+    model.script("OK")
+    policy = hostd.home / "policy.toml"
+    policy.write_text("[[rules]")
+    done = hostd("doctor", "--json")
+    policy.unlink()
+    [found] = (check for check in checks(done).values() if "policy.toml" in check["detail"])
+    assert (done.returncode, found["status"]) == (1, "error")
+    assert "config.toml" not in str(found)
 
 
 @pytest.mark.parametrize(

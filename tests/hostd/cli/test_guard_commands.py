@@ -23,7 +23,9 @@ def test_policy_check_and_trust(hostd):
     assert (denied.returncode, denied.stdout.split()[0]) == (1, "deny")
     assert "Releases go through CI.\n  rule 1 of" in denied.stdout
     assert "hostd trust" in hostd("policy").stderr
-    assert "npm" in hostd("trust").stdout
+    unattended = hostd("trust")
+    assert (unattended.returncode, "npm" in unattended.stdout) == (1, True)
+    assert hostd("trust", "--yes").returncode == 0
     allowed = hostd("policy", "check", "--json", "--", "git status | head")
     assert (allowed.returncode, json.loads(allowed.stdout)["rule"][:6]) == (0, "rule 2")
 

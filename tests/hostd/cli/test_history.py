@@ -16,6 +16,7 @@ def test_a_session_is_searched_exported_forked_and_deleted(hostd, model):
     assert "Later." not in exported
     assert "--yes" in hostd("sessions", "delete", "zoo").stderr
     assert hostd("sessions", "delete", "--yes", "zoo", "").returncode == 2
+    assert "whole ID" in hostd("sessions", "delete", "--yes", "zo").stderr
     assert (hostd.home / "sessions/zoo").exists()
     assert hostd("sessions", "delete", "--yes", "zoo", fork).returncode == 0
     assert hostd("sessions", "search", "walrus").stdout == ""

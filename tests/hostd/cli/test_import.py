@@ -165,8 +165,8 @@ def test_a_chatgpt_login_chooses_the_codex_runtime_and_a_broken_part_stops_no_ot
 
 
 def test_the_key_keeps_going_to_the_address_that_codex_sent_it_to():
-    settings, _ = config.translate({"openai_base_url": "http://127.0.0.1:1/v1"})
-    assert settings["model_providers"][settings["model_provider"]]["base_url"].endswith(":1/v1")
+    moved = {"openai_base_url": "http://127.0.0.1:1/v1"}
+    assert config.translate(moved) == ({"model_provider": "openai", **moved}, {})
 
 
 def test_rules_keep_their_meaning():

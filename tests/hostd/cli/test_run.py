@@ -67,6 +67,25 @@ def test_with_no_terminal_a_question_is_denied_and_listed_with_the_way_out(hostd
     assert not (hostd.folder / "a file").exists()
 
 
+def test_what_a_rule_forbids_is_not_blamed_on_the_missing_terminal(hostd, model):
+    (hostd.folder / ".hostd").mkdir()
+    (hostd.folder / ".hostd/policy.toml").write_text('rules = [{command="ls", decision="deny"}]')
+    model.script(Call("shell", {"command": "ls"}), "I could not.")
+    done = hostd("run", "go")
+    assert "Denied:\n  $ ls" in done.stderr
+    assert "terminal" not in done.stderr
+
+
+def test_an_edit_of_the_settings_that_was_refused_is_mentioned(hostd, model):
+    model.script("Hello.")
+    hostd("call", "host.info")
+    (hostd.home / "config.toml").write_text("sandbox_mode = read-only")
+    hostd("call", "config.reload")
+    done = hostd("run", "hi")
+    assert done.stdout == "Hello.\n"
+    assert "line 1, column 16). The last good settings stay" in done.stderr
+
+
 def test_a_named_session_goes_on_where_it_was(hostd, model):
     model.script("Noted.", "Blue.")
     hostd("run", "--session", "colours", "I like blue")
