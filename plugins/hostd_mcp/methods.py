@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
+import anyio.lowlevel
 import anyio.to_thread
 from pydantic import Field
 
@@ -127,6 +128,7 @@ class Methods:
         return server.launch()
 
     async def _take(self, found: Found, replace: bool) -> Described:
+        await anyio.lowlevel.checkpoint()  # each one rewrites config.toml, and there may be 200
         if found.entry is None:
             return _skipped(found, found.error)
         lift = Lift(found.name, lambda name: self._credentials.get(name, {}))

@@ -1,5 +1,6 @@
 import json
 
+import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -177,3 +178,13 @@ async def test_import_moves_secrets_overwrites_nothing_and_remove_undoes_it(host
 def test_an_entry_that_could_be_misread_is_refused(table, cause):
     with pytest.raises(HostError, match=cause):
         read_entry(table)
+
+
+async def test_the_host_serves_others_during_a_long_import(host):
+    servers = {f"off{number}": {"command": "true", "enabled": False} for number in range(5)}
+    async with anyio.create_task_group() as tasks:
+        text = json.dumps({"mcpServers": servers})
+        tasks.start_soon(lambda: host.call("mcp.import", text=text))
+        while not (written := (host.home / "config.toml").read_text().count("mcp_servers.off")):
+            await anyio.lowlevel.checkpoint()
+    assert written < 5
