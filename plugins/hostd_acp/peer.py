@@ -90,8 +90,9 @@ class Peer:
         lines = BufferedByteReceiveStream(self._process.stdout)
         cause: Exception = Gone("was stopped")
         try:
-            while True:
-                self._receive(await lines.receive_until(b"\n", MAX_LINE))
+            while len(line := await lines.receive_until(b"\n", MAX_LINE + 1)) <= MAX_LINE:
+                self._receive(line)
+            raise anyio.DelimiterNotFound(MAX_LINE)
         except anyio.DelimiterNotFound:
             cause = Gone(f"sent a message of more than {MAX_LINE >> 20} MiB")
         except anyio.IncompleteRead:

@@ -105,9 +105,9 @@ class Shadow:
 
     async def diff(self, old: str, new: str) -> str:
         await self._ensure_stored(old, new)
-        patch = await self._git.run("diff-tree", "-r", "-p", old, new, limit=MAX_DIFF)
-        ending = "\n[The diff is cut off.]\n" if len(patch) == MAX_DIFF else ""
-        return patch.decode(errors="replace") + ending
+        patch = await self._git.run("diff-tree", "-r", "-p", old, new, limit=MAX_DIFF + 1)
+        ending = "\n[The diff is cut off.]\n" if len(patch) > MAX_DIFF else ""
+        return patch[:MAX_DIFF].decode(errors="replace") + ending
 
     async def ensure_switchable(self, now: str, then: str) -> None:
         """git would write over an ignored file without a word, and no undo could bring it back."""

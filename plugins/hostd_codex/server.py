@@ -161,7 +161,7 @@ class Server:
         lines = BufferedByteReceiveStream(process.stdout)
         try:
             while True:
-                line = await lines.receive_until(b"\n", MAX_MESSAGE)
+                line = await lines.receive_until(b"\n", MAX_MESSAGE + 1)
                 with suppress(ValueError):  # a wrapper script's banner, say
                     if isinstance(message := json.loads(line), dict):
                         self._dispatch(message)

@@ -311,3 +311,15 @@ async def test_a_home_folder_is_never_taken_back_whole(host, model):
     assert (await rewind_in(project))["files"] == [{"path": "made", "change": "deleted"}]
     with pytest.raises(RpcError, match="home folder"):
         await rewind_in(Path.home())
+
+
+async def test_only_a_diff_past_the_limit_is_cut_off(host, repository, monkeypatch):
+    async with Store(host.bridge(), 1).shadow(repository) as shadow:
+        old = await shadow.snapshot([])
+        (repository / "a.txt").write_text("changed\n")
+        trees = old.tree, (await shadow.snapshot([])).tree
+        whole = await shadow.diff(*trees)
+        monkeypatch.setattr("hostd_checkpoints.shadow.MAX_DIFF", len(whole))
+        assert await shadow.diff(*trees) == whole
+        monkeypatch.setattr("hostd_checkpoints.shadow.MAX_DIFF", len(whole) - 1)
+        assert await shadow.diff(*trees) == f"{whole[:-1]}\n[The diff is cut off.]\n"
