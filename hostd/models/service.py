@@ -97,6 +97,8 @@ class ModelService:
             except ModelError as error:
                 delay = retry_delay(error, attempt, attempts)
                 if delay is None:
+                    if (wait := error.retry_after or 0) > _MAX_RETRY_AFTER:
+                        error.args = (f"{error} (it asks for a wait of {wait:.0f} s)",)
                     if attempt > 1:
                         error.args = (f"{error} (gave up after {attempt} attempts)",)
                     raise

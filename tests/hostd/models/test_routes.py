@@ -106,3 +106,8 @@ async def test_a_command_s_token_that_is_refused_is_renewed_once(host, model, tm
 def test_codex_s_key_for_another_openai_address_is_followed():
     config = {"openai_base_url": "https://proxy.test/v1"}
     assert route_for(config, OPENAI_API_KEY="k")[0].base_url == "https://proxy.test/v1"
+
+
+async def test_a_wait_that_is_too_long_is_named(host, model):
+    model.default = Fail(429, retry_after=121)
+    assert "a wait of 121 s" in (await host.run("go"))["error"]
