@@ -16,9 +16,10 @@ from typing import NoReturn
 
 from .heap import share_one_arena
 from .home import Home
-from .lean_imports import for_good, without
+from .lean_imports import for_good, import_without
 
-with for_good(), without("rich"):  # structlog would load it, for colours that the daemon never uses
+with for_good():
+    import_without("structlog", "rich")  # which is for colours that the daemon never uses
     import structlog
     import uvloop
 

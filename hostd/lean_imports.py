@@ -7,24 +7,38 @@ out still gets it.
 import gc
 import importlib.util
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
 
 
 @contextmanager
 def without_init(package: str) -> Iterator[None]:
-    """Within the block, importing a module of `package` does not run the package's `__init__`."""
-    spec = importlib.util.find_spec(package)
-    with _standing_in({package: importlib.util.module_from_spec(spec) if spec else None}):
+    """Within the block, importing a module of `package` does not run the package's `__init__`.
+
+    That relies on the package's layout, so pin its version. The block gets private copies: a later
+    import starts afresh.
+    """
+    if package in sys.modules or not (spec := importlib.util.find_spec(package)):
         yield
+        return
+    sys.modules[package] = importlib.util.module_from_spec(spec)
+    try:
+        yield
+    finally:
+        _forget(package)
 
 
-@contextmanager
-def without(*packages: str) -> Iterator[None]:
-    """Within the block, a library that looks for these optional packages does not find them."""
-    with _standing_in(dict.fromkeys(packages)):
-        yield
+def import_without(package: str, optional: str) -> None:
+    """Import `package` as if `optional` were not installed, or as usual if it insists."""
+    if optional not in sys.modules:
+        sys.modules[optional] = None  # type: ignore[assignment]  # None makes an import fail
+        try:
+            importlib.import_module(package)
+        except ImportError:
+            _forget(package)
+        finally:
+            del sys.modules[optional]
+    importlib.import_module(package)
 
 
 @contextmanager
@@ -38,12 +52,6 @@ def for_good() -> Iterator[None]:
         gc.enable()
 
 
-@contextmanager
-def _standing_in(modules: Mapping[str, ModuleType | None]) -> Iterator[None]:
-    absent = {name: module for name, module in modules.items() if name not in sys.modules}
-    sys.modules.update(absent)  # type: ignore[arg-type]  # None makes an import fail
-    try:
-        yield
-    finally:
-        for name in absent:
-            del sys.modules[name]
+def _forget(package: str) -> None:
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        del sys.modules[name]

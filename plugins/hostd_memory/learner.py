@@ -36,6 +36,8 @@ MAX_READ = 48_000
 MAX_ANSWER_TOKENS = 4_000
 MAX_FAILURES = 5
 RETRY_SECONDS = 3_600.0
+SAVE_AFTER = 5.0
+"""Seconds that activity is only noted in memory, so that no start or turn waits for SQLite."""
 
 
 class _OverBudget(Exception):
@@ -58,23 +60,34 @@ class Learner:
         self._policy = policy
         self._changed = asyncio.Event()
         self._storage = bridge.child("backlog")  # made before `run` starts, so closed after it ends
+        self._unsaved: dict[str, tuple[int, float]] = {}
+        bridge.defer(self._save)
+
+    @property
+    def backlog(self) -> Backlog:
+        self._save()
+        return self._backlog
 
     @cached_property
-    def backlog(self) -> Backlog:
+    def _backlog(self) -> Backlog:
         return Backlog(self._storage)
 
+    def _save(self) -> None:
+        while self._unsaved:
+            session_id, (after, due) = self._unsaved.popitem()
+            self._backlog.note_activity(session_id, after, due)
+
     def note_activity(self, event: Event) -> None:
-        due = time.time() + self._settings.idle_seconds
-        self.backlog.note_activity(event["session_id"], event.get("seq", 0), due)
+        after, _ = self._unsaved.get(event["session_id"], (event.get("seq", 0), 0))
+        self._unsaved[event["session_id"]] = after, time.time() + self._settings.idle_seconds
         self._changed.set()
 
     async def run(self) -> None:
         while True:
-            self._changed.clear()
-            pending = self.backlog.next()
-            if pending and pending.due <= time.time():
+            await anyio.sleep(min(SAVE_AFTER, self._settings.idle_seconds))
+            while (pending := self.backlog.next()) and pending.due <= time.time():
                 await self._handle(pending)
-                continue
+            self._changed.clear()
             with anyio.move_on_after(pending.due - time.time() if pending else None):
                 await self._changed.wait()
 

@@ -199,3 +199,15 @@ async def test_the_command_edits_shows_forgets_and_switches_off(host):
     assert "Forgotten" in await run(hostd, "forget", fact["id"])
     await run(hostd, "off")
     assert "hostd memory on" in await run(hostd)
+
+
+async def test_neither_the_start_nor_a_turn_opens_the_database_and_a_stop_loses_nothing(
+    tmp_path, model, monkeypatch
+):
+    monkeypatch.setattr("hostd_memory.learner.SAVE_AFTER", 60)
+    model.script("Noted.")
+    async with (host := ScratchHost(tmp_path, model)):
+        await host.run("Always use British spelling.")
+        assert not (host.home / "data/memory/data.sqlite").exists()
+    async with host:
+        assert (await host.call("memory.status"))["waiting"] == 1
