@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -17,14 +17,18 @@ origin_scope: ContextVar[Scope | None] = ContextVar("origin_scope", default=None
 """The scope that the work is done for. A call into a plugin keeps it."""
 
 
+def running_as(scope: Scope) -> AbstractContextManager[None]:
+    return setting(current_scope, scope)
+
+
 @contextmanager
-def running_as(scope: Scope) -> Iterator[None]:
-    token = current_scope.set(scope)
+def setting(variable: ContextVar[Scope | None], scope: Scope) -> Iterator[None]:
+    token = variable.set(scope)
     try:
         yield
     finally:
         with suppress(ValueError):  # an abandoned coroutine is closed from another context
-            current_scope.reset(token)
+            variable.reset(token)
 
 
 def log_fields() -> dict[str, str]:

@@ -20,6 +20,11 @@ def function_tool(
 ) -> Tool:
     signature = Signature(function, ToolContext)
     inspector = Signature(inspect, ToolContext) if inspect else None
+    if inspector and not _fits(inspector, signature):
+        raise TypeError(
+            f"the inspect of {name} needs the same parameters as the tool, {signature.names}, and"
+            f" has {inspector.names}. A context is known by its annotation, ToolContext."
+        )
 
     async def effects(arguments: Mapping[str, Any], context: ToolContext) -> Effects:
         signature.bind(arguments, context)
@@ -36,3 +41,8 @@ def function_tool(
     run.__qualname__ = effects.__qualname__ = name  # as the census shows a running call
     spec = ToolSpec(name, signature.description, signature.input_schema)
     return Tool(spec, run, effects, essential=essential)
+
+
+def _fits(inspector: Signature, tool: Signature) -> bool:
+    taken, given = set(inspector.names), set(tool.names)
+    return taken <= given if inspector.open_ended else taken == given

@@ -20,7 +20,7 @@ from ._tasks import Call, Disposer, Entered, Task, Timer, resolved
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from .kernel import Kernel
+    from ._kernel import Kernel
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

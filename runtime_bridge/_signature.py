@@ -47,6 +47,15 @@ class Signature:
         except PydanticUserError:
             return {}
 
+    @property
+    def names(self) -> list[str]:
+        """Those of the parameters that a caller gives."""
+        return [parameter.name for parameter in self._given.values()]
+
+    @property
+    def open_ended(self) -> bool:
+        return any(each.kind is each.VAR_KEYWORD for each in self._parameters)
+
     def check(self) -> None:
         """Raise if there can be no schema. Making one is slow, and plain types always have one."""
         if not all(_is_plain(self._hints.get(each.name, Any)) for each in self._given.values()):
@@ -121,8 +130,7 @@ class Signature:
             if isinstance(default, FieldInfo):
                 hint, default = Annotated[hint, default], PydanticUndefined
             fields[field] = (hint, Field(default, alias=parameter.name))
-        open_ended = any(each.kind is each.VAR_KEYWORD for each in self._parameters)
-        config = ConfigDict(extra="allow" if open_ended else "forbid")
+        config = ConfigDict(extra="allow" if self.open_ended else "forbid")
         return create_model("Parameters", __config__=config, **fields)
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from ._context import setting
 from ._resource import Resource
 
 if TYPE_CHECKING:
@@ -22,15 +22,9 @@ _EXIT_TIMEOUT = 1.0
 spare_holder: ContextVar[Scope | None] = ContextVar("spare_holder", default=None)
 
 
-@contextmanager
-def reusing_keepers(scope: Scope) -> Iterator[None]:
+def reusing_keepers(scope: Scope) -> AbstractContextManager[None]:
     """The keepers of the children that this block starts stay in `scope`, for its next ones."""
-    token = spare_holder.set(scope)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # an abandoned coroutine is closed from another context
-            spare_holder.reset(token)
+    return setting(spare_holder, scope)
 
 
 class SpareKeeper(Resource):

@@ -18,8 +18,8 @@ from ._resource import Resource, name_of
 from ._tasks import Leash, Task
 
 if TYPE_CHECKING:
+    from ._kernel import Kernel
     from ._scope import Scope
-    from .kernel import Kernel
 
 LEAKED = "was made behind the bridge's back and left running"
 _PLUMBING = ("asyncio", "anyio", "contextlib", "runtime_bridge", "subprocess", "uvloop")

@@ -1,13 +1,14 @@
 """Talks to a Host, starting it if need be. This is all that a plugin's subcommand may import.
 
-`types` describes results and events, and `terminal` prints them safely. `lifecycle` is not public.
+`types` describes results and events, and `terminal` prints them safely. `lifecycle` and `Reply` are
+not public.
 """
 
 from typing import TYPE_CHECKING
 
 from ._connect import connect
 from ._errors import ClientError, Disconnected, RpcError, UsageError
-from ._protocol import Reply
+from ._protocol import Reply as Reply
 from ._sync import SyncClient, stop_daemon
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ __all__ = [
     "Client",
     "ClientError",
     "Disconnected",
-    "Reply",
     "RpcError",
     "SyncClient",
     "UsageError",

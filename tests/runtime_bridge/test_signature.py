@@ -4,7 +4,7 @@ from typing import Annotated
 import pytest
 from pydantic import Field, PydanticUserError
 
-from runtime_bridge import Caller, InvalidArguments
+from runtime_bridge import Caller, InvalidArguments, ToolContext
 from runtime_bridge.kernel import Signature
 
 
@@ -67,3 +67,13 @@ def test_a_type_that_json_cannot_express_is_found_before_the_first_call():
 
     with pytest.raises(PydanticUserError, match="socket"):
         Signature(method, Caller).check()
+
+
+@pytest.mark.parametrize("inspect", [lambda context, path: None, lambda: None])
+async def test_an_inspection_that_could_never_be_called_is_refused_at_once(rig, inspect):
+    def count(context: ToolContext, path: str): ...
+
+    with pytest.raises(TypeError, match=r"same parameters.*path"):
+        rig.plugin().add_tool("count", count, inspect=inspect)
+    rig.plugin().add_tool("count", count, inspect=lambda path: None)
+    rig.plugin().add_tool("count", count, inspect=lambda **arguments: None)

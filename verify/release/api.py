@@ -34,14 +34,28 @@ MODULES = (
 
 _UNEXPORTED = {
     "methods of both clients": ("hostd.client._methods", "Methods"),
+    "a process's stdout and stderr": ("runtime_bridge._pipes", "PipeReader"),
+    "a process's stdin": ("runtime_bridge._pipes", "PipeWriter"),
     "hooks": ("runtime_bridge._hooks", "HookSpecs"),
 }
-# Only the Host makes or calls these.
+# Only hostd itself makes or calls these.
 _INTERNAL = {
+    "Call.arguments_text",
+    "Hold.released",
+    "PipeReader.finish",
+    "PipeWriter.__init__",
     "Process.Resource",
     "Process.__init__",
     "Process.holds_process",
+    "Request.connection",
+    "Request.offered",
     "RuntimeBridge.__init__",
+    "Say.chunks",
+    "SyncClient.fileno",
+    "SyncClient.receive",
+    "SyncClient.send",
+    "SyncClient.take_events",
+    "SyncClient.take_notifications",
 }
 _PROSE = ("description", "discriminator", "title")
 

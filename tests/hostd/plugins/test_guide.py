@@ -7,6 +7,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+import runtime_bridge
 from hostd.testing import Call, ScratchHost
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "plugins.md").read_text()
@@ -52,3 +53,7 @@ async def test_the_hook_denies_one_patch_and_the_runtime_goes_on(folder, host, m
     assert "frozen until the release" in model.requests[-1].tool_results[0]
     assert model.requests[-1].instructions.startswith("Answer in one line.")
     assert [file.name for file in host.workspace.iterdir()] == ["notes"]
+
+
+def test_every_public_name_is_in_the_guide():
+    assert set(runtime_bridge.__all__) <= set(re.findall(r"\w+", GUIDE))
