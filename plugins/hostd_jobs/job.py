@@ -7,6 +7,7 @@ from typing import Any, Literal
 Status = Literal["queued", "running", "completed", "failed", "cancelled", "unknown"]
 
 MAX_ATTEMPTS = 5
+_TITLE = 200
 OUTCOME_UNKNOWN = (
     "Outcome unknown: it was interrupted after it had begun to act, and was not run again."
     " Look at its session, and retry it if that is safe."
@@ -39,6 +40,10 @@ class Job:
     @property
     def ended(self) -> bool:
         return self.status not in ("queued", "running")
+
+    def abridged(self) -> "Job":
+        """With only the start of its task, which may be long."""
+        return replace(self, spec=self.spec | {"task": self.spec["task"][:_TITLE]})
 
     def settled(self, now: datetime) -> "Job":
         """After an attempt. One that was interrupted leaves the job `running`."""

@@ -13,7 +13,6 @@ from .job import Job, Status, timestamp
 from .spec import JobSpec, Schedule
 
 MAX_BATCH = 10_000
-_TITLE = 200
 
 JobId = Annotated[str, Field(pattern=r"^[\w:.-]+$", max_length=200)]
 
@@ -68,7 +67,7 @@ class JobMethods:
     ) -> Event:
         """Jobs without their answers and diffs, the newest first. `prefix` is of their ids."""
         jobs = await self._backend.newest(prefix or "", status, limit)
-        return {"jobs": [_summary(job) for job in jobs]}
+        return {"jobs": [_summary(job.abridged()) for job in jobs]}
 
     async def show(self, job_id: JobId) -> Event:
         """All of a job: what was asked, and its status, answer, diff, usage and session."""
@@ -151,7 +150,7 @@ def _whole(job: Job) -> Event:
 def _summary(job: Job) -> Event:
     brief = {name: value for name, value in _whole(job).items() if name not in ("answer", "diff")}
     spec = {name: value for name, value in job.spec.items() if name != "task"}
-    return brief | {"task": job.spec["task"][:_TITLE], "spec": spec}
+    return brief | {"spec": spec}
 
 
 def _with_next_time(schedule: Schedule) -> Event:

@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import anyio
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, TLSConfig
 
@@ -40,6 +41,15 @@ class Connection:
         except (RPCError, TimeoutError) as error:
             raise self._unavailable(error) from None
 
+    async def check_namespace(self) -> None:
+        request = DescribeNamespaceRequest(namespace=self._settings.namespace)
+        async with self.client() as client:
+            await client.workflow_service.describe_namespace(request, retry=True, timeout=TIMEOUT)
+
+    def forget(self) -> None:
+        """The next use connects anew."""
+        self._client = None
+
     @hookimpl
     async def hostd_doctor(self) -> list[Check]:
         try:
@@ -56,7 +66,7 @@ class Connection:
                     self._client = self._client or await Client.connect(
                         self._address,
                         namespace=self._settings.namespace,
-                        api_key=self._api_key,
+                        api_key=self._api_key and self._api_key.strip(),
                         tls=self._tls,
                         identity=f"hostd {os.getpid()}@{socket.gethostname()}",
                     )

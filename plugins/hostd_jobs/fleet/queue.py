@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import timedelta
 
 import anyio
@@ -16,7 +16,7 @@ from ..job import Job, Status, timestamp
 from ..settings import Settings
 from ..spec import Schedule
 from .connection import TIMEOUT, Connection
-from .workflow import MEMO, WORKFLOW, JobWorkflow
+from .workflow import MEMO, WORKFLOW, JobWorkflow, memo_of
 
 _SUBMITTERS = 16
 _OVERLAP = {
@@ -63,8 +63,13 @@ class FleetQueue:
                 if (found.workflow_type, found.task_queue) != (WORKFLOW, self._name):
                     return None
                 completed = found.status == temporal.WorkflowExecutionStatus.COMPLETED
-                job: Job = await (workflow.result() if completed else _job_of(found))
-                return job
+                job: Job = await (
+                    workflow.result(rpc_timeout=TIMEOUT) if completed else _job_of(found)
+                )
+                start = await anext(workflow.fetch_history_events(page_size=1, rpc_timeout=TIMEOUT))
+                inputs = start.workflow_execution_started_event_attributes.input.payloads
+                [submitted] = await client.data_converter.decode(inputs[:1], [Job])
+                return replace(job, spec=submitted.spec)
         return None
 
     async def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]:
@@ -107,7 +112,7 @@ class FleetQueue:
                 args=[job, self._lost_after],
                 id=f"{schedule.name}-{self._name}",  # fleets in one namespace share its ids
                 task_queue=self._name,
-                memo={MEMO: asdict(job)},
+                memo=memo_of(job),
             ),
             temporal.ScheduleSpec(
                 cron_expressions=[schedule.with_weekdays_listed()],
@@ -145,7 +150,7 @@ class FleetQueue:
                 id=job.job_id,
                 task_queue=self._name,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                memo={MEMO: asdict(job)},
+                memo=memo_of(job),
                 rpc_timeout=TIMEOUT,
             )
 

@@ -62,25 +62,32 @@ class FleetWorker:
     async def _serve(self) -> None:
         while not self._stopping:
             try:
-                async with self._connection.client() as client:
-                    self._worker = Worker(
-                        client,
-                        task_queue=self._settings.task_queue,
-                        workflows=[JobWorkflow],
-                        activities=[self._attempt],
-                        build_id="hostd",  # or the SDK hashes every loaded module, in the loop
-                        workflow_runner=UnsandboxedWorkflowRunner(),
-                        max_concurrent_activities=self._settings.concurrency,
-                        max_cached_workflows=0,  # so that no job's workflow clings to one Host
-                        max_heartbeat_throttle_interval=timedelta(seconds=self._beat),
-                        graceful_shutdown_timeout=timedelta(seconds=self._settings.drain_seconds),
-                    )
-                    return await self._worker.run()
+                await self._connection.check_namespace()
+                await self._run_worker()
             except (HostError, RuntimeError) as error:
+                if self._worker:  # it stays registered with its client, which then takes no other
+                    self._connection.forget()
                 self._worker = None
                 self._work.log.warning("the fleet's worker is down", cause=str(error))
                 await anyio.sleep(RECONNECT)
-        return None
+
+    async def _run_worker(self) -> None:
+        async with self._connection.client() as client:
+            if self._stopping:
+                return
+            self._worker = Worker(
+                client,
+                task_queue=self._settings.task_queue,
+                workflows=[JobWorkflow],
+                activities=[self._attempt],
+                build_id="hostd",  # or the SDK hashes every loaded module, in the loop
+                workflow_runner=UnsandboxedWorkflowRunner(),
+                max_concurrent_activities=self._settings.concurrency,
+                max_cached_workflows=0,  # so that no job's workflow clings to one Host
+                max_heartbeat_throttle_interval=timedelta(seconds=self._beat),
+                graceful_shutdown_timeout=timedelta(seconds=self._settings.drain_seconds),
+            )
+            await self._worker.run()
 
     async def _stop_taking_jobs(self) -> None:
         self._stopping = True
@@ -98,7 +105,7 @@ class FleetWorker:
     @activity.defn(name=ACTIVITY)
     async def _attempt(self, job: Job) -> Job:
         if self._stopping:
-            return job
+            return job.abridged()
         attempt = Attempt(self._work, job, self._report)
         end = asyncio.get_running_loop().create_future()
         self._attempts.add(attempt)
@@ -115,7 +122,7 @@ class FleetWorker:
                     why = activity.cancellation_details()
                     attempt.stop(cancel=bool(why and why.cancel_requested))
             ended: Job = end.result()
-            return replace(ended, acted=ended.acted and self._unguarded)
+            return replace(ended.abridged(), acted=ended.acted and self._unguarded)
         finally:
             answering.release()
             self._attempts.discard(attempt)
@@ -135,7 +142,7 @@ class FleetWorker:
         try:
             async with self._connection.client() as client:
                 workflow = client.get_workflow_handle(job.job_id)
-                await workflow.signal(JobWorkflow.report, job, rpc_timeout=TIMEOUT)
+                await workflow.signal(JobWorkflow.report, job.abridged(), rpc_timeout=TIMEOUT)
         except HostError:
             self._unreported.add(job.job_id)
 

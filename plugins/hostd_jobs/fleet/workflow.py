@@ -2,6 +2,9 @@
 
 Before an attempt first acts, it asks the workflow. So the workflow always knows whether a Host that
 has gone silent may have acted, and a Host that was given up on can no longer begin to.
+
+Temporal limits each payload and a history's size, so only the inputs of the workflow and of its
+attempts hold the whole task. Reports, results and the memo hold the job abridged.
 """
 
 from dataclasses import asdict, replace
@@ -39,11 +42,11 @@ class JobWorkflow:
             if not self._job.cancelling:
                 await self._attempt_once(timedelta(seconds=lost_after))
             self._become(self._job.settled(workflow.now()))
-        return self._job
+        return self._job.abridged()
 
     @workflow.update
     def act(self, attempt: int) -> bool:
-        if permitted := self._is_current(attempt) and not self._job.cancelling:
+        if permitted := self._is_current(attempt) and not self._cancelling:
             self._job = replace(self._job, acted=True)
         return permitted
 
@@ -81,22 +84,30 @@ class JobWorkflow:
         try:
             self._job = self._merged(await self._attempt)
         except ActivityError:
-            # Its Host was lost, or it was cancelled before one took it: by us, or in Temporal.
-            if workflow.cancellation_reason() is not None:
-                self._job = replace(self._job, cancelling=True)
+            pass  # Its Host was lost, or it was cancelled before one took it.
         finally:
             self._attempt = None
+        self._job = replace(self._job, cancelling=self._cancelling)
+
+    @property
+    def _cancelling(self) -> bool:
+        """By our signal, or in Temporal."""
+        return self._job.cancelling or workflow.cancellation_reason() is not None
 
     def _is_current(self, attempt: int) -> bool:
         return self._attempt is not None and attempt == self._job.attempt
 
     def _merged(self, reported: Job) -> Job:
         cancelling, acted = self._job.cancelling, self._job.acted or reported.acted
-        return replace(reported, cancelling=cancelling, acted=acted)
+        return replace(reported, spec=self._job.spec, cancelling=cancelling, acted=acted)
 
     def _become(self, job: Job) -> None:
         self._job = job
-        workflow.upsert_memo({MEMO: asdict(replace(job, answer="", diff=None))})
+        workflow.upsert_memo(memo_of(job))
+
+
+def memo_of(job: Job) -> dict[str, Any]:
+    return {MEMO: asdict(replace(job.abridged(), answer="", diff=None))}
 
 
 def _awaits(job: Job, approval_id: str) -> bool:

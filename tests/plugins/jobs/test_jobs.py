@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import os
 import secrets
 import sqlite3
@@ -32,8 +33,10 @@ ONLY_JOBS = "".join(
 
 
 @pytest.fixture(scope="module")
-def temporal_if_installed(tmp_path_factory):
-    if not (program := find_temporal()):
+def temporal_if_installed(request, tmp_path_factory):
+    own = (item for item in request.session.items if item.path == request.path)
+    needed = any(item.get_closest_marker("slow") for item in own)
+    if not (program := needed and find_temporal()):
         yield None
         return
     Runtime.default()  # the SDK's threads and descriptors last as long as the process
@@ -231,6 +234,50 @@ async def test_a_question_that_did_not_reach_temporal_is_sent_again(jobs, model,
 
 
 @fleet_only
+async def test_the_longest_task_is_stored_once_for_each_attempt(jobs, model, temporal):
+    """Temporal ends a workflow at 50 MB of history, and takes no payload over 2 MB."""
+    task = "\N{GRINNING FACE}" * 100_000
+    model.script(Call("shell", {"command": "yes éééééééé | head -20000 > big"}), "é" * 40_000)
+    subprocess.run(["git", "init", "-q"], cwd=jobs.host.workspace, check=True)
+    job_id = await jobs.submit(task=task, approval_policy="untrusted")
+    waiting = await jobs.until(job_id, "approvals")
+    answer = {"approval_id": waiting["approvals"][0]["approval_id"], "decision": "allow"}
+    await jobs.desk.call("jobs.respond", job_id=job_id, **answer)
+    job = await jobs.until(job_id)
+    assert (job["status"], len(job["diff"]) > 100_000) == ("completed", True)
+    assert job["task"] == waiting["task"] == task
+    [listed] = (await jobs.poll("jobs.list", lambda got: got["jobs"]))["jobs"]
+    assert listed["task"] == task[:200]
+    describe = ("workflow", "describe", "-w", job_id, "-o", "json")
+    described = json.loads((await anyio.to_thread.run_sync(temporal.cli, *describe)).stdout)
+    assert int(described["workflowExecutionInfo"]["historySizeBytes"]) < 5 * 10**6
+
+    schedule = {"name": "n", "cron": "@monthly", "job": {"task": task, "cwd": "/"}}
+    await jobs.desk.call("schedule.add", schedule=schedule)
+
+
+@pytest.mark.slow
+async def test_a_worker_begins_once_its_namespace_exists(tmp_path, model, temporal, monkeypatch):
+    monkeypatch.setattr("hostd_jobs.fleet.worker.RECONNECT", 0.1)
+    model.script("done")
+    config = f'[plugins.jobs]\ntemporal = "{temporal.address}"\nnamespace = "late"\n'
+    async with ScratchHost(tmp_path, model, config) as host:
+        jobs = Jobs(host, host)
+        with pytest.raises(RpcError, match="late"):
+            await jobs.submit()
+        create = ("operator", "namespace", "create", "-n", "late")
+        await anyio.to_thread.run_sync(temporal.cli, *create)
+        job_id = None
+        with anyio.fail_after(60):
+            while not job_id:  # the server learns of it at its next refresh
+                with suppress(RpcError):
+                    job_id = await jobs.submit()
+                await anyio.sleep(0.05)
+        assert (await jobs.until(job_id))["answer"] == "done"
+    gc.collect()
+
+
+@fleet_only
 async def test_a_queued_job_can_be_cancelled_in_temporal(jobs, model, temporal):
     model.script(hold := Hold())
     await jobs.submit()
@@ -349,6 +396,7 @@ async def test_the_command_waits_exits_with_1_and_retries_each_failure_once(jobs
     assert [len((await hostd_jobs("retry", batch)).stdout.split()) for _ in range(2)] == [1, 0]
 
 
+@pytest.mark.slow
 async def test_a_fleet_is_reached_with_tls_a_certificate_and_a_key(
     tmp_path, model, temporal, monkeypatch
 ):
