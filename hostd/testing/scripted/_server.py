@@ -112,6 +112,8 @@ class ScriptedModel:
                 except BaseException as error:  # pytest's failures are no Exceptions.
                     self._errors.append(error)
                     self._answer(connection, request, Fail(400, f"the script raised {error!r}"))
+                if request.headers.get("connection", "").lower() == "close":
+                    return
 
     def _next_reply(self, request: Request) -> Reply:
         if not request.wire_api:

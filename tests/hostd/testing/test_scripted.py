@@ -1,6 +1,8 @@
 """The scripted model, as the vendors' own SDKs see it."""
 
 import json
+import socket
+from urllib.parse import urlsplit
 
 import anthropic
 import httpx2
@@ -61,6 +63,35 @@ def test_the_anthropic_sdk_reads_a_messages_stream(server, http):
         thinking, text, first, second = stream.get_final_message().content
     assert (thinking.thinking, text.text) == ("Hm.", "Let me look.")
     assert (first.input, second.input) == ({"path": "é"}, {})
+
+
+def test_the_sdks_read_the_output_limit_the_usage_and_errors(server, http):
+    server.default = Say("So", truncated=True, input_tokens=7)
+    client = sdk(openai, server.url, http)
+    *_, last = client.responses.create(model="m", input="hello", stream=True)
+    assert last.response.incomplete_details.reason == "max_output_tokens"
+    *_, end, counts = client.chat.completions.create(**chat(stream_options={"include_usage": True}))
+    assert (end.choices[0].finish_reason, counts.usage.prompt_tokens) == ("length", 7)
+    messages = sdk(anthropic, server.url.removesuffix("/v1"), http).messages
+    with messages.stream(model="m", max_tokens=9, messages=HELLO) as stream:
+        message = stream.get_final_message()
+    assert (message.stop_reason, message.usage.input_tokens) == ("max_tokens", 7)
+
+    server.default = Fail(429, "slow down")
+    with pytest.raises(openai.RateLimitError, match="slow down"):
+        client.chat.completions.create(**chat())
+    with pytest.raises(anthropic.RateLimitError, match="rate_limit_error"):
+        messages.create(max_tokens=9, **chat())
+
+
+def test_a_connection_ends_if_the_client_asks(server):
+    server.script("hi")
+    body = json.dumps(chat())
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body)}"
+    with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), 10) as client:
+        client.sendall(f"{head}\r\n\r\n{body}".encode())
+        with client.makefile("rb") as reader:
+            assert b"[DONE]" in reader.read()
 
 
 def test_a_call_to_a_custom_tool_carries_bare_text(server, http):

@@ -1,4 +1,4 @@
-"""The HTTP client against nginx, tinyproxy and microsocks, all on loopback.
+"""The HTTP client against nginx, tinyproxy (also behind TLS) and microsocks, all on loopback.
 
 A loopback address is never sent to a proxy, so these tests reach theirs as 127.1.
 """
@@ -43,11 +43,17 @@ http {{
 }}
 """
 TINYPROXY = "Listen 127.0.0.1\nPort {tinyproxy}\nBasicAuth me secret\n"
+PROXIES = {
+    "tinyproxy": "",
+    "tls_proxy": "https://",
+    "socks": "socks5://",
+    "open_socks": "socks5h://",
+}
 
 
 def installed(program):
     if not (path := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")):
-        advice = "apt-get install nginx tinyproxy-bin microsocks"
+        advice = "apt-get install nginx tinyproxy-bin microsocks socat"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}: {advice}")
     return path
 
@@ -64,18 +70,23 @@ def real(tmp_path_factory):
     authority.cert_pem.write_to_path(folder / "ca.pem")
     issued = authority.issue_cert("127.0.0.1", "127.1")
     issued.private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
-    ports = free_ports("nginx", "packer", "tinyproxy", "socks", "open_socks")
+    ports = free_ports("nginx", "packer", "tinyproxy", "tls_proxy", "socks", "open_socks")
     socks = [installed("microsocks"), "-i", "127.0.0.1", "-p"]
-    programs = {
-        "nginx": [installed("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"],
-        "tinyproxy": [installed("tinyproxy"), "-d", "-c", "tinyproxy.conf"],
-        "socks": [*socks, str(ports["socks"]), "-u", "me", "-P", "secret"],
-        "open_socks": [*socks, str(ports["open_socks"])],
-    }
+    programs = [
+        [installed("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"],
+        [installed("tinyproxy"), "-d", "-c", "tinyproxy.conf"],
+        [
+            installed("socat"),
+            f"OPENSSL-LISTEN:{ports['tls_proxy']},bind=127.0.0.1,fork,cert=server.pem,verify=0",
+            f"TCP:127.0.0.1:{ports['tinyproxy']}",
+        ],
+        [*socks, str(ports["socks"]), "-u", "me", "-P", "secret"],
+        [*socks, str(ports["open_socks"])],
+    ]
     with ScriptedModel(default="hi") as model, ExitStack() as stack:
         (folder / "nginx.conf").write_text(NGINX.format(model=model.url, **ports))
         (folder / "tinyproxy.conf").write_text(TINYPROXY.format(**ports))
-        for argv in programs.values():
+        for argv in programs:
             process = stack.enter_context(subprocess.Popen(argv, cwd=folder))
             stack.callback(process.kill)
             while not psutil.Process(process.pid).net_connections():
@@ -137,11 +148,10 @@ async def test_the_wrong_scheme_is_explained_and_not_retried(ask, real):
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
-@pytest.mark.parametrize("proxy", ["tinyproxy", "socks", "open_socks"])
+@pytest.mark.parametrize("proxy", PROXIES)
 async def test_a_proxy_with_a_login_carries_requests(ask, real, proxy, scheme):
     port = real.nginx if scheme == "https" else urlsplit(real.model.url).port
-    address = f"me:secret@127.0.0.1:{getattr(real, proxy)}"
-    env = {"ALL_PROXY": address if proxy == "tinyproxy" else f"socks5://{address}", **real.trust}
+    env = {"ALL_PROXY": f"{PROXIES[proxy]}me:secret@127.0.0.1:{getattr(real, proxy)}", **real.trust}
     for _ in range(2):
         response = await ask("chat", base_url=f"{scheme}://127.1:{port}/v1", env=env)
         assert response.message.text == "hi"
@@ -151,8 +161,7 @@ async def test_a_proxy_with_a_login_carries_requests(ask, real, proxy, scheme):
 @pytest.mark.parametrize(("login", "scheme"), [("", "http"), ("", "https"), ("me:no@", "https")])
 @pytest.mark.parametrize("proxy", ["tinyproxy", "socks"])
 async def test_a_proxy_that_refuses_the_login_is_not_retried(ask, real, proxy, login, scheme):
-    address = f"{login}127.0.0.1:{getattr(real, proxy)}"
-    env = {"ALL_PROXY": address if proxy == "tinyproxy" else f"socks5://{address}"}
+    env = {"ALL_PROXY": f"{PROXIES[proxy]}{login}127.0.0.1:{getattr(real, proxy)}"}
     with pytest.raises(ModelError, match="proxy's user name and password") as caught:
         await ask("chat", base_url=f"{scheme}://127.1:{real.nginx}/v1", env=env)
     assert caught.value.kind == "auth"
