@@ -156,6 +156,8 @@ class Broker:
     def _connect(self, call: Call, theirs: socket.socket, address: bytes) -> None:
         if theirs.family == socket.AF_UNIX:
             self._connect_unix(call, theirs, address[2:])
+        elif theirs.family == socket.AF_NETLINK and any(address[4:]):
+            raise OSError(errno.EPERM, "")  # all but the kernel take powers, and this has them
         elif self._network or theirs.type != socket.SOCK_STREAM:
             _connect(theirs, address)  # the filter allows datagrams only where they are harmless
         else:

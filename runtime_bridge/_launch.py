@@ -68,6 +68,10 @@ class Launch:
             raise SpawnError("A command, its folder and its environment cannot hold a NUL byte.")
         if len(self.pass_fds) > _MAX_PASSED:
             raise SpawnError(f"A child can be passed at most {_MAX_PASSED} descriptors.")
+        for stream, how in zip(("stdin", "stdout", "stderr"), self.stdio, strict=True):
+            words = ("pipe", "null", "stdout") if stream == "stderr" else ("pipe", "null")
+            if how not in words and not (isinstance(how, int) and how >= 0):
+                raise SpawnError(f"{stream} is a descriptor or one of {words}, not {how!r}.")
         request = marshal.dumps(
             {
                 "argv": argv,

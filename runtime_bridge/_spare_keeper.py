@@ -43,8 +43,7 @@ class SpareKeeper(Resource):
     def take_from(cls, scope: Scope) -> socket.socket | None:
         """The channel to one, which becomes the caller's."""
         for held in scope.stack:
-            # An orphan's tree would not count as the Host's, and so could connect to its socket.
-            if isinstance(held, cls) and scope.kernel.fork_server.runs_as(held._parent):
+            if isinstance(held, cls) and held._is_fit():
                 held._end()
                 return held._channel
         return None
@@ -57,6 +56,16 @@ class SpareKeeper(Resource):
 
     def holds_process(self) -> bool:
         return True
+
+    def _is_fit(self) -> bool:
+        """An orphan's tree would not count as the Host's, and so could connect to its socket."""
+        try:
+            self._channel.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return self.scope.kernel.fork_server.runs_as(self._parent)
+        except OSError:
+            pass
+        return False  # it has died
 
     def _kill(self) -> None:
         with suppress(OSError):  # it was stopped

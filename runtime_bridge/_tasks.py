@@ -268,7 +268,10 @@ class Timer(Resource):
     def _fire(self) -> None:
         if not self._repeat:
             self._end()
-        if pending := begin(self, self._callback):
+        pending = begin(self, self._callback)
+        if pending and self.scope.ended:  # the callback closed it, so nothing could end the rest
+            getattr(pending, "close", _nothing)()
+        elif pending:
             task = Task(self.scope, "task", self.name, lambda: self._finish(pending), self.site)
             self.scope.stack[task] = None
             task.start()

@@ -37,11 +37,12 @@ class Bubblewrap:
         for name, value in _without_tracking(command.env).items():
             if name and "=" not in name:
                 options += ["--setenv", name, value]
-        if any("\0" in option for option in options):
+        listed = os.fsencode("\0".join(options) + "\0")
+        if listed.count(b"\0") > len(options):
             raise ValueError("its folder or its environment holds a NUL byte")
         file = os.memfd_create("bwrap-options")
         lent.callback(os.close, file)
-        os.pwrite(file, os.fsencode("\0".join(options) + "\0"), 0)
+        os.pwrite(file, listed, 0)
         reach = command.reach() if self._brokered else None
         argv = self._program, "--args", "3", "--", *command.argv
         return Start(argv, {}, [file], Confinement(seccomp_filter=self._filter, reach=reach))

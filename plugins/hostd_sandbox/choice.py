@@ -1,11 +1,13 @@
 """Picks the first back end under which a trial run works."""
 
+import errno
 import os
 import platform
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +22,14 @@ from .seatbelt import Seatbelt
 from .seccomp import ARCHITECTURES
 from .settings import Settings
 
+RETRY_SECONDS = 60.0
+
 _PATIENCE = 20.0
+_SHORTAGES = (
+    *map(os.strerror, (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)),
+    "refused another process",
+    "did not end",
+)
 # Takes every step that the broker needs the kernel's leave for.
 _BROKER_TRIAL = """
 from _socket import *
@@ -34,6 +43,13 @@ class Choice:
     backend: Backend | None
     passed_over: dict[str, str]
     """Why each back end that was preferred to it does not work."""
+    doubtful: bool = False
+    """A trial failed because the machine was short of something, so a better one may work."""
+    made: float = field(default_factory=time.monotonic)
+
+    @property
+    def stale(self) -> bool:
+        return self.doubtful and time.monotonic() - self.made >= RETRY_SECONDS
 
     @property
     def causes(self) -> str:
@@ -41,7 +57,7 @@ class Choice:
 
 
 async def choose(bridge: RuntimeBridge, settings: Settings) -> Choice:
-    passed_over = {}
+    passed_over, doubtful = {}, False
     for name, make in _candidates(settings):
         if settings.backend not in ("auto", name):
             continue
@@ -50,11 +66,12 @@ async def choose(bridge: RuntimeBridge, settings: Settings) -> Choice:
             await _try(bridge, backend)
         except (Unavailable, SpawnError, OSError) as error:
             passed_over[name] = str(error).rstrip(".")
+            doubtful |= any(words in str(error) for words in _SHORTAGES)
         else:
             passed_over.pop(name, None)
-            return Choice(backend, passed_over)
+            return Choice(backend, passed_over, doubtful)
     here = f"there is none for {platform.system()} on {platform.machine()}"
-    return Choice(None, passed_over or {settings.backend: here})
+    return Choice(None, passed_over or {settings.backend: here}, doubtful)
 
 
 def _candidates(settings: Settings) -> Iterator[tuple[str, Callable[[], Backend]]]:

@@ -74,7 +74,9 @@ class Landlock:
         lent.callback(os.close, ruleset)
         for path, access in _grants(command):
             _grant(ruleset, path, access & self._handled)
-        wanted = seccomp.Filter(self._brokered, command.network, guard_truncation=self.abi < 3)
+        wanted = seccomp.Filter(
+            self._brokered, command.network, guard_truncation=self.abi < 3, shared_processes=True
+        )
         program = seccomp.program(platform.machine(), wanted)
         reach = command.reach() if self._brokered else None
         confinement = Confinement(landlock_ruleset=ruleset, seccomp_filter=program, reach=reach)

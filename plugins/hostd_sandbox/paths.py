@@ -6,16 +6,15 @@ from pathlib import Path
 
 
 def within(path: str, folders: Iterable[str]) -> bool:
-    path += "/"
-    return any(path.startswith(f"{folder}/") or folder == "/" for folder in folders)
+    return f"{path}/".startswith(tuple([f"{folder.rstrip('/')}/" for folder in folders]))
 
 
 def outermost(paths: Iterable[Path]) -> list[str]:
-    kept: list[str] = []
-    for path in sorted(map(str, paths), key=lambda path: path.rstrip("/") + "/"):
-        if not within(path, kept[-1:]):
-            kept.append(path)
-    return kept
+    prefixes: list[str] = []
+    for prefix in sorted([f"{str(path).rstrip('/')}/" for path in paths]):
+        if not (prefixes and prefix.startswith(prefixes[-1])):
+            prefixes.append(prefix)
+    return [prefix[:-1] or "/" for prefix in prefixes]
 
 
 def parents(path: str) -> Iterator[str]:

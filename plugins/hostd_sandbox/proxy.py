@@ -21,6 +21,8 @@ MAX_CONNECTIONS = 128
 MAX_HEAD = 1 << 16
 CONNECT_TIMEOUT = 30.0
 
+_PAUSE = 0.1
+_OTHER_METADATA_SERVERS = ("fd00:ec2::254", "100.100.100.200")
 _END_OF_HEAD = b"\r\n\r\n"
 _BAD_GATEWAY = "502 Bad Gateway"
 _GONE = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead)
@@ -81,6 +83,9 @@ class Proxy:
                     connections.start_soon(serve, self._listener.accept()[0])
                 except (BlockingIOError, ConnectionError):
                     room.release()
+                except OSError:  # out of descriptors; the open tunnels go on
+                    room.release()
+                    await anyio.sleep(_PAUSE)
 
     async def _serve(self, client: SocketStream) -> None:
         asked = BufferedByteReceiveStream(client)
@@ -192,4 +197,5 @@ def _is_local(address: str) -> bool:
     """This machine, or its link, where clouds serve credentials."""
     ip = ipaddress.ip_address(address)
     ip = getattr(ip, "ipv4_mapped", None) or ip
-    return ip.is_loopback or ip.is_link_local or ip.is_unspecified
+    near = ip.is_loopback or ip.is_link_local or ip.is_unspecified
+    return near or str(ip) in _OTHER_METADATA_SERVERS

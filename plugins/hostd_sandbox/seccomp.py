@@ -28,6 +28,7 @@ NUMBERS: dict[str, tuple[int, int | None]] = {  # on x86-64, on arm64
     "openat": (257, 56),
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
+    "prlimit64": (302, 261),
     "request_key": (249, 218),
     "seccomp": (317, 277),
     "sendmmsg": (307, 269),
@@ -62,6 +63,8 @@ class Filter:
     """The network is open, or else private: IP sockets can reach nothing that they should not."""
     guard_truncation: bool = False
     """Landlock before ABI 3 does not see it."""
+    shared_processes: bool = False
+    """The user's other processes can be named, as they cannot from a pid namespace."""
 
 
 @cache
@@ -99,6 +102,9 @@ def _kernel_rules(wanted: Filter) -> Iterator[Rule]:
     yield "seccomp", DENY, _has(1, _NEW_LISTENER)  # a second broker would overrule the first
     for name, mode in (("chmod", 1), ("fchmod", 1), ("fchmodat", 2), ("fchmodat2", 2)):
         yield name, DENY, _has(mode, _SETUID)
+    if wanted.shared_processes:  # a limit of no CPU time kills as surely as a signal
+        yield "prlimit64", ALLOW, _is(0, 0)
+        yield "prlimit64", DENY
     if wanted.guard_truncation:
         yield "truncate", DENY
         yield "openat2", ABSENT

@@ -102,11 +102,12 @@ class SandboxService:
         return list(checks(await self._chosen()))
 
     async def _chosen(self) -> Choice:
-        if not self._choice:
+        if not self._choice or self._choice.stale:
             from .choice import choose
 
             async with self._choosing:
-                self._choice = self._choice or await choose(self._bridge, self._settings)
+                if not self._choice or self._choice.stale:
+                    self._choice = await choose(self._bridge, self._settings)
         return self._choice
 
 

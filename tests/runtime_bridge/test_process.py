@@ -216,6 +216,9 @@ async def test_many_can_start_at_once(rig):
         (["echo", "a\0"], {}, "NUL"),
         (["echo", "x" * 200_000], {}, "too long"),
         ("ls -l", {}, "list of words"),
+        (["true"], {"stdin": "devnull"}, "stdin is"),
+        (["true"], {"stdout": "stdout"}, "stdout is"),
+        (["true"], {"stderr": subprocess.PIPE}, "stderr is"),
         (["true"], {"pass_fds": [0] * 70}, "at most"),
         (["true"], {"confinement": Confinement(seccomp_filter=b"\xff" * 8)}, "Cannot confine"),
     ],
@@ -269,9 +272,8 @@ async def test_a_spare_keeper_that_is_unfit_is_not_used(rig, mishap):
         first = await keeper_of_a_child(bridge)
         victim = first if mishap == "killed" else first.parent()
         victim.kill()
-        await until_gone([victim])
-        while mishap == "killed" and rig.kinds():
-            await anyio.sleep(0.001)
+        while alive(victim):  # without a turn of the loop, in which the Host would notice
+            os.sched_yield()
         second = await keeper_of_a_child(bridge)
     assert second != first
     assert second.ppid() == rig.kernel.fork_server.pid

@@ -355,3 +355,20 @@ async def test_an_inspection_that_the_gate_would_never_see_is_refused(rig):
 async def test_a_sessions_bridge_has_no_folder_for_plugins_to_collide_in(rig):
     with pytest.raises(RuntimeError, match="hostd_setup"):
         _ = rig.host.child("session").data_dir
+
+
+async def test_a_timer_that_closes_its_own_scope_starts_nothing_in_it(rig):
+    bridge, fired, ran = rig.plugin().child("brief"), anyio.Event(), []
+
+    async def later():
+        ran.append(True)
+
+    def close():
+        bridge.release()
+        fired.set()
+        return later()
+
+    bridge.after(0, close)
+    await fired.wait()
+    await anyio.wait_all_tasks_blocked()
+    assert not ran

@@ -1,6 +1,7 @@
 """What a command can and cannot do, under each real back end."""
 
 import os
+import resource
 import socket
 import sys
 from contextlib import ExitStack
@@ -149,6 +150,19 @@ async def test_other_processes_cannot_be_signalled_unless_the_status_says_so(eac
     gaps = " ".join((await each_box.service.status()).not_enforced)
     allowed = await each_box.attempts({"signal": f"os.kill({os.getpid()}, 0)"})
     assert bool(allowed) == ("signalled" in gaps)
+
+
+async def test_only_its_own_resource_limits_can_be_set(each_box):
+    same = "__import__('resource').prlimit({}, 4, " + f"{resource.getrlimit(4)})"
+    tries = {"own": same.format(0), "the Host's": same.format(os.getpid())}
+    assert await each_box.attempts(tries) == {"own"}
+
+
+async def test_netlink_reaches_the_kernel_and_no_process_or_group(each_box):
+    connect = "socket(AF_NETLINK, SOCK_RAW).connect({})"
+    tries = {"kernel": (0, 0), "process": (os.getpid(), 0), "group": (0, 1)}
+    tries = {name: connect.format(address) for name, address in tries.items()}
+    assert await each_box.attempts(tries) == {"kernel"}
 
 
 async def test_root_keeps_only_its_powers_over_files(box):

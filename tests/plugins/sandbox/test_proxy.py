@@ -1,3 +1,5 @@
+import errno
+import socket
 import sys
 
 import anyio
@@ -77,6 +79,19 @@ async def test_a_failing_judge_denies_and_the_proxy_ends_with_its_command(box, s
     with anyio.fail_after(10):
         while any(item["name"] == "proxy" for item in box.kernel.census()["items"]):
             await anyio.lowlevel.checkpoint()
+
+
+async def test_the_proxy_outlasts_a_shortage_of_descriptors(box, site, monkeypatch):
+    accept, failures = socket.socket.accept, [OSError(errno.EMFILE, "Too many open files")]
+
+    def accept_or_fail(listener):
+        if failures and listener is not site.socket:
+            raise failures.pop()
+        return accept(listener)
+
+    monkeypatch.setattr(socket.socket, "accept", accept_or_fail)
+    assert await box.works(f"{CURL} {site.url}", network=box.allowing("127.0.0.1")) == "hello"
+    assert not failures
 
 
 async def test_a_command_that_waits_for_an_answer_can_be_stopped(box, site):

@@ -26,6 +26,19 @@ async def test_landlock_takes_over_where_bubblewrap_fails_its_trial(
     assert "AppArmor" in checks["sandbox limits"].fix
 
 
+async def test_a_back_end_that_failed_for_want_of_resources_is_tried_again(
+    make_box, monkeypatch, tmp_path
+):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'fork: Cannot allocate memory'; exit 1")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setattr(choice, "RETRY_SECONDS", 0)
+    with monkeypatch.context() as shortage:
+        shortage.setattr(bubblewrap, "_SYSTEM_PATH", str(tmp_path))
+        box = await make_box()
+        assert (await box.service.status()).backend == "landlock"
+    assert (await box.service.status()).backend == "bubblewrap"
+
+
 async def test_with_no_back_end_nothing_starts(make_box):
     box = await make_box(backend="sandbox-exec", working=False)
     assert (await box.service.status()).backend is None
