@@ -38,3 +38,10 @@ def code_of(text):
 def test_every_method_is_described():
     methods = re.findall(r"(?m)^\w+\.\w+", (ROOT / "tests/api/rpc.txt").read_text())
     assert [name for name in methods if not any(name in text for text in PAGES.values())] == []
+
+
+def test_no_table_describes_a_name_twice():
+    for page, text in PAGES.items():
+        for table in re.findall(r"(?m)(?:^\|.*\n)+", text):
+            names = re.findall(r"(?m)^\| (`[^|]+`) \|", table)
+            assert sorted(names) == sorted(set(names)), page.name

@@ -40,7 +40,10 @@ _COLUMNS = (
     "by",
     "rule",
 )
-_SUBJECTS = ("what", "name", "keys", "state", "file", "peer", "status", "cwd", "project")
+_SUBJECTS = (
+    *("what", "action", "name", "batch", "job_id", "schedule", "keys", "state"),
+    *("file", "peer", "status", "cwd", "project"),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
