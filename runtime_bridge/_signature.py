@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.errors import PydanticUserError
@@ -135,9 +136,19 @@ class Signature:
 
 
 def _is_plain(hint: Any) -> bool:
-    if get_origin(hint) in (list, dict, UnionType):
-        return all(map(_is_plain, get_args(hint)))
-    return hint in (str, int, float, bool, NoneType, Any)
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _is_plain(arguments[0]) and all(map(_is_plain_note, arguments[1:]))
+    if origin is Literal:
+        return all(_is_plain(type(value)) for value in arguments)
+    if origin in (list, dict, Union, UnionType):
+        return all(map(_is_plain, arguments))
+    return hint in (str, int, float, bool, NoneType, Any, Path)
+
+
+def _is_plain_note(note: object) -> bool:
+    """A description or a bound cannot be malformed, as a pattern can."""
+    return isinstance(note, FieldInfo) and not any(hasattr(n, "pattern") for n in note.metadata)
 
 
 class _Untitled(GenerateJsonSchema):
