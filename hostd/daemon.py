@@ -69,7 +69,7 @@ def _run(
         else:
             announce("busy")
     except (HostError, OSError) as error:
-        announce(f"cannot start: {error}")
+        announce(str(error))
     except Exception:
         structlog.get_logger().exception("the daemon crashed")
         announce(f"crashed; see {home.logs}")
