@@ -23,7 +23,7 @@ _SYS_PIDFD_GETFD = 438  # on every architecture
 _SYS_LISTEN = (50, 201)  # x86-64 and arm64; neither number is `connect` on the other
 _SO_NETNS_COOKIE = 71
 _MAX_ADDRESS = 128
-_HANGUP_TIMEOUT = 0.02
+_HANGUP_TIMEOUT = 0.5
 _MAPPED = bytes(10) + b"\xff\xff"
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -99,16 +99,18 @@ class Broker:
         self._own_ports: set[int] = set()
         self._own_inodes: set[int] = set()
         self._unanswered: set[Call] = set()
+        self._answering = _thread.allocate_lock()
         self._serving = _thread.allocate_lock()
         self._serving.acquire()
         _thread.start_new_thread(self._serve, ())
 
     def close(self) -> bool:
         """Once the tree has ended. False if a thread is still at work, which only an exit ends."""
-        if not self._serving.acquire(timeout=_HANGUP_TIMEOUT) or self._unanswered:
-            return False
-        os.close(self._listener)
-        return True
+        hung_up = self._serving.acquire(timeout=_HANGUP_TIMEOUT)
+        with self._answering:
+            if done := hung_up and not self._unanswered:
+                os.close(self._listener)
+        return done
 
     def _serve(self) -> None:
         """Returns when the tree has ended. Each call gets a thread, since `connect` can block."""
@@ -128,6 +130,7 @@ class Broker:
         self._serving.release()
 
     def _answer(self, call: Call) -> None:
+        outcome = 0
         try:
             with call.copy_socket() as theirs:
                 if call.number in _SYS_LISTEN:
@@ -135,10 +138,10 @@ class Broker:
                 else:
                     self._connect(call, theirs, call.address())
         except Exception as error:
-            call.answer(getattr(error, "errno", None) or errno.EINVAL)
-        else:
-            call.answer(0)
-        self._unanswered.discard(call)
+            outcome = getattr(error, "errno", None) or errno.EINVAL
+        with self._answering:
+            self._unanswered.discard(call)
+            call.answer(outcome)
 
     def _listen(self, theirs: socket.socket, backlog: int) -> None:
         if theirs.family == socket.AF_UNIX:
