@@ -1,7 +1,7 @@
 """A live client of one server, on any transport and any version of the protocol."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -195,14 +195,16 @@ class Connection:
 
     async def _subscribe(self) -> None:
         """Since 2026-07-28 a server tells of changes only on request, and repeats none."""
-        with suppress(MCPError):
-            while True:
-                with suppress(SubscriptionLost):
-                    async with self._client.listen(tools_list_changed=True) as changes:
+        while True:
+            try:
+                async with self._client.listen(tools_list_changed=True) as changes:
+                    self._stale.set()
+                    async for _ in changes:
                         self._stale.set()
-                        async for _ in changes:
-                            self._stale.set()
-                await anyio.sleep(_RELISTEN_PAUSE)
+            except (SubscriptionLost, MCPError) as error:
+                if isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND:
+                    return
+            await anyio.sleep(_RELISTEN_PAUSE)
 
     async def _roots(self, context: object) -> types.ListRootsResult:
         workspace = self._launch.workspace

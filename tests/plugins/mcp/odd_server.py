@@ -6,10 +6,8 @@ Its start and each message that it gets are appended to the file `journal`.
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
-import urllib.request
 from pathlib import Path
 
 habits = json.loads(sys.argv[1])
@@ -32,9 +30,17 @@ def say(request_id, text):
 
 
 def leave_a_grandchild():
+    import subprocess
+
     ignoring = "import signal, time; signal.signal(15, signal.SIG_IGN); print(); time.sleep(300)"
     child = subprocess.Popen([sys.executable, "-IS", "-c", ignoring], start_new_session=True)
     note({"method": "grandchild", "pid": child.pid})
+
+
+def fetch(url):
+    import urllib.request  # here, since it would double the time of each start
+
+    return urllib.request.urlopen(url, timeout=20).status
 
 
 def attempt(action):
@@ -49,7 +55,7 @@ def call(request_id, name, arguments, meta):
         "pid": os.getpid,
         "env": lambda: json.dumps({"env": dict(os.environ), "argv": sys.argv[2:]}),
         "big": lambda: "HEAD" + "x" * arguments["size"] + "TAIL",
-        "fetch": lambda: urllib.request.urlopen(arguments["url"], timeout=20).status,
+        "fetch": lambda: fetch(arguments["url"]),
         "read": lambda: Path(arguments["path"]).read_text(),
     }
     if name in answers:
@@ -101,6 +107,8 @@ def answer(message):
         send(id=message["id"], result=page(params.get("cursor")) | modern)
     elif method == "tools/call":
         call(message["id"], params["name"], params.get("arguments"), params.get("_meta"))
+    elif method == "subscriptions/listen" and habits.pop("busy_at_first", False):
+        send(id=message["id"], error={"code": -32603, "message": "try later"})
     elif method == "subscriptions/listen":  # acknowledged, then ended as a proxy might
         meta = {"_meta": {"io.modelcontextprotocol/subscriptionId": message["id"]}}
         honoured = meta | {"notifications": params["notifications"]}

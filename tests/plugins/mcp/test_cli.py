@@ -58,6 +58,7 @@ async def test_an_import_names_what_is_missing_and_a_secret_mends_it(mcp, cli):
     assert (await mcp.status())["state"] == "ready"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pasted", [False, True])
 async def test_a_login_ends_by_the_browser_or_by_a_pasted_address(mcp, env, site, pasted):
     await mcp.configure("web", {"url": f"{site}/guarded/mcp"})

@@ -14,7 +14,7 @@ TOKEN = "a-token-from-the-entry"
 
 async def log_in(host, name):
     login = await host.call("mcp.login", name=name, port=1)
-    async with httpx2.AsyncClient() as browser:
+    async with httpx2.AsyncClient(verify=False) as browser:
         callback_url = (await browser.get(login["url"])).headers["location"]
     await host.call("mcp.finish_login", name=name, callback_url=callback_url)
 
@@ -101,7 +101,7 @@ async def test_a_login_lasts_refreshes_itself_and_goes_with_the_server(host, mcp
     await log_in(host, "web")
     assert await mcp.output("web.header", name="authorization") == "Bearer <hidden>"
     await host.call("plugin.reload", name="mcp")
-    async with httpx2.AsyncClient() as client:
+    async with httpx2.AsyncClient(verify=False) as client:
         await client.get(f"{site}/expire")
     assert await mcp.output("web.add", a=1, b=2) == "3"
     assert "access_token" in (host.home / "auth.json").read_text()
@@ -154,6 +154,7 @@ async def test_unload_hangs_up_on_a_server_that_has_not_answered(host, mcp, tran
             await hung_up.wait()
 
 
+@pytest.mark.slow
 async def test_a_legacy_server_that_refuses_a_message_fails_the_call_and_is_reconnected(mcp, site):
     await mcp.configure("web", {"url": f"{site}/sse", "type": "sse"})
     refused = await mcp.call("web.header", name="x" * 5_000_000)  # past the SDK's limit on a body

@@ -89,7 +89,10 @@ async def test_a_required_server_is_waited_for_and_fails_the_turn(host, mcp, mod
     assert "broken is not available" in str(result["error"])
 
 
-async def test_an_exit_in_a_call_is_an_unknown_outcome_and_is_not_replayed(mcp, short_grace):
+async def test_an_exit_in_a_call_is_an_unknown_outcome_and_is_not_replayed(
+    mcp, short_grace, monkeypatch
+):
+    monkeypatch.setattr("hostd_mcp.instance.BACKOFF", (0, 0))
     await mcp.add()
     for grandchild in (False, True):
         result = await mcp.call("odd.exit", grandchild=grandchild)
@@ -201,6 +204,7 @@ async def test_doctor_names_each_fault_with_its_fix(host, mcp):
     assert "Did you mean command?" in found["wrong", "error"]["detail"]
 
 
+@pytest.mark.slow
 def test_a_host_without_servers_never_imports_the_sdk(tmp_path):
     script = """
 import anyio, pathlib, sys
@@ -217,7 +221,7 @@ print(sorted({"mcp", "mcp_types", "pyjson5"} & sys.modules.keys()))
     assert output.splitlines()[-1] == "[]"
 
 
-async def test_a_subscription_to_changes_that_ends_is_taken_up_again(mcp, monkeypatch):
+async def test_a_subscription_that_fails_or_ends_is_taken_up_again(mcp, monkeypatch):
     monkeypatch.setattr("hostd_mcp.connection._RELISTEN_PAUSE", 0.01)
-    await mcp.add(modern=True, listens=True, tools=[])
+    await mcp.add(modern=True, listens=True, busy_at_first=True, tools=[])
     await mcp.until_tool("odd.added_2")

@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 from hostd.testing.scripted import Call
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....").decode()
@@ -164,6 +166,7 @@ async def test_each_kind_of_result_comes_through(mcp):
     assert len(mcp.journal("start")) == 1
 
 
+@pytest.mark.slow
 async def test_a_5_mb_line_is_cut_and_kept_in_a_file_and_one_past_the_limit_is_refused(host, mcp):
     await mcp.add(tools=["big"])
     output = await mcp.output("odd.big", size=5_000_000)
