@@ -25,6 +25,7 @@ Json: TypeAlias = dict[str, Any]
 MAX_LINE = 64 << 20
 MAX_OPEN_REQUESTS = 256
 _KEPT_NOISE = 2_000
+_EXIT_PATIENCE = 5.0  # on a busy machine, the news of an exit can lag the end of the output
 
 
 class Gone(Exception):
@@ -97,7 +98,7 @@ class Peer:
             cause = Gone(f"sent a message of more than {MAX_LINE >> 20} MiB")
         except anyio.IncompleteRead:
             cause = Gone("closed its output")
-            with anyio.move_on_after(1):
+            with anyio.move_on_after(_EXIT_PATIENCE):
                 cause = Gone(f"exited with code {await self._process.wait()}")
                 await self._stderr_read.wait()
         except HostError as error:  # such as a log that cannot be written

@@ -6,9 +6,7 @@ agent ends by saying a JSON list of what the steps returned. Its one argument is
 
 import json
 import os
-import subprocess
 import sys
-import uuid
 
 CAPABILITIES = json.loads(sys.argv[1])
 HEARD = os.environ["HOSTD_HARNESS_HOME"] + "/heard.jsonl"
@@ -50,10 +48,12 @@ def ask(method, params=(), withdrawn_at=None):
 
 
 def run(line):
-    return subprocess.run(line, shell=True, capture_output=True, check=False).returncode
+    return os.waitstatus_to_exitcode(os.system(f"({line}) > /dev/null 2>&1"))
 
 
 def relay(message):
+    import subprocess
+
     (server,) = state["servers"]
     env = {variable["name"]: variable["value"] for variable in server["env"]}
     argv = [server["command"], *server["args"]]
@@ -102,7 +102,7 @@ def answer(method, params):
         return {"result": prompt(params)}
     if "mcpServers" in params:
         state.update(
-            session=params.get("sessionId", uuid.uuid4().hex), servers=params["mcpServers"]
+            session=params.get("sessionId", os.urandom(8).hex()), servers=params["mcpServers"]
         )
     if method == "session/load":
         say("replayed")

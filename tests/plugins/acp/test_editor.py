@@ -61,6 +61,7 @@ async def opened(host, *flags):
         yield editor, agent
 
 
+@pytest.mark.slow
 async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, tmp_path):
     cwd, file = str(host.workspace), host.workspace / "a.txt"
     file.write_text("old\n")

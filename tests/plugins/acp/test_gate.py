@@ -249,11 +249,19 @@ async def test_a_terminal_runs_under_the_sessions_limits_and_rules(puppet, host)
 async def test_a_terminal_can_be_killed_and_none_outlives_its_turn(puppet, host):
     await puppet.turn(["say", "warm"], session=(session := await puppet.session()))
     before = (await host.counts())["process"]
-    _, _, ending, _ = await puppet.results(
-        terminal("sleep 60"),
+
+    def sleep(mark):
+        """A SIGTERM before the sandbox has started it would wait out the grace period."""
+        return terminal(f"touch {mark}; sleep 60"), [
+            "run",
+            f"until [ -e {mark} ]; do sleep 0.01; done",
+        ]
+
+    *_, ending, _, _ = await puppet.results(
+        *sleep("first"),
         ["ask", "terminal/kill"],
         ["ask", "terminal/wait_for_exit"],
-        terminal("sleep 60"),
+        *sleep("second"),
         session=session,
     )
     assert ending.get("exitCode") != 0
@@ -274,6 +282,7 @@ async def test_a_harness_without_http_reaches_the_tools_through_the_relay(puppet
     assert [card["tool"] for card in await host.events(session, "tool.started")] == ["shell"]
 
 
+@pytest.mark.slow
 async def test_a_token_is_good_for_one_session_and_only_during_its_turns(puppet, host):
     import mcp
     from mcp.client.streamable_http import streamable_http_client
@@ -282,7 +291,7 @@ async def test_a_token_is_good_for_one_session_and_only_during_its_turns(puppet,
     ((mine,),) = await puppet.results(["servers"], session=session)
     ((other,),) = await puppet.results(["servers"])
     headers = {"Authorization": mine["headers"][0]["value"]}
-    async with httpx2.AsyncClient(headers=headers) as http:
+    async with httpx2.AsyncClient(headers=headers, verify=False) as http:
         assert (await http.post(other["url"], json={})).status_code == 401
         assert (await http.post(mine["url"], content=b"{")).status_code == 400
         async with mcp.Client(streamable_http_client(mine["url"], http_client=http)) as client:

@@ -1,7 +1,16 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from hostd.testing import ScratchHost
 from tests.runtimes import codex_harness
+
+
+@pytest.fixture(autouse=True)
+def quick_start(few_plugins):
+    defaults = Path(os.environ["HOSTD_SYSTEM_CONFIG"])
+    defaults.write_text(defaults.read_text().replace("plugins.codex.", "plugins.acp."))
 
 
 @pytest.fixture

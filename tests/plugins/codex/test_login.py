@@ -55,6 +55,7 @@ def snapshot(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 async def test_a_login_serves_turns_under_the_gate_and_its_files_stay(
     login_host, model, codex_files
 ):

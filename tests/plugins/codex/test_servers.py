@@ -25,6 +25,7 @@ def servers():
     return {pid: line for pid, line in found.items() if psutil.Process(pid).ppid() not in found}
 
 
+@pytest.mark.slow
 async def test_turns_share_a_warm_server_whose_death_costs_none(codex_host, model):
     model.default = "Hello."
 

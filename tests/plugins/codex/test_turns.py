@@ -80,6 +80,7 @@ async def test_the_history_is_the_surface_and_nothing_else(host, model):
     assert under_codex.instructions.count("Prefer tabs.") == 1
 
 
+@pytest.mark.slow
 async def test_any_provider_of_hostds_serves_it_even_beside_a_login(host, model):
     (Path.home() / ".codex").mkdir()
     (Path.home() / ".codex/auth.json").write_text("a login that would fail the turn")
@@ -102,6 +103,7 @@ async def test_any_provider_of_hostds_serves_it_even_beside_a_login(host, model)
         assert (host.workspace / wire_api).read_text() == "x\n"
 
 
+@pytest.mark.slow
 async def test_steering_reaches_the_model_during_a_command_and_after_an_answer(host, model):
     session = await host.session()
     answer = Hold("Nearly", then=" done.")
@@ -119,6 +121,7 @@ async def test_steering_reaches_the_model_during_a_command_and_after_an_answer(h
     assert model.requests[-1].text.count("Use blue.") == 1
 
 
+@pytest.mark.slow
 async def test_cancel_hangs_up_on_a_small_model_and_keeps_what_it_said(host, model):
     await host.call("config.set", key="model_context_window", value=8192)
     model.script(held := Hold("Half a"))
