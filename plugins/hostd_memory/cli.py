@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from hostd.client import ClientError, RpcError, SyncClient
+from hostd.client import ClientError, RpcError, SyncClient, connect
 from hostd.client.terminal import one_line, visible
 
 
@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with SyncClient() as client:
+    with connect() as client:
         match args.action:
             case "on" | "off":
                 setting = {"key": "plugins.memory.enabled", "value": args.action == "on"}

@@ -153,3 +153,18 @@ async def test_a_crash_in_the_middle_of_a_call_leaves_its_outcome_unknown(host, 
 
     log.write_text("".join(lines[:end]))
     assert outline(await context(session)) == ["Go.", "Status: outcome unknown"]
+
+
+@pytest.mark.parametrize("declared", [True, False])
+async def test_the_host_goes_by_what_a_runtime_declares(host, outside, declared):
+    session, seen = await host.session(), []
+    await outside(session, *card("a", card_only=True))
+
+    async def runtime(turn):
+        seen.append(turn.gated)
+
+    host.bridge("other").add_runtime("other", runtime, gated=declared, keeps_history=declared)
+    await host.run("Go on.", session, runtime="other")
+    started = (await host.events(session, "turn.started"))[-1]
+    assert seen == [started.get("gated", False)] == [declared]
+    assert bool(await host.events(session, "surface.replaced")) != declared
