@@ -133,7 +133,7 @@ def _stopped(sample: Callable[[Harness], float], *peers: type[Harness]) -> Calla
 
 def _calls(rig: Rig) -> Trials:
     hostd, *others = (rig.running(kind) for kind in (Hostd, HostdOnLandlock, Codex, Dsh))
-    return _each(calls, [hostd, *others]) | {"bubblewrap alone": partial(bubblewrap_alone, hostd)}
+    return {**_each(calls, [hostd, *others]), "bubblewrap alone": partial(bubblewrap_alone, hostd)}
 
 
 def _commands(rig: Rig) -> Trials:
