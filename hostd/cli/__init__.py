@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _discard_output()
         return 128 + signal.SIGPIPE
     except OSError as error:  # a full disk behind stdout, say
-        warn(str(error))
+        warn(": ".join(map(str, filter(None, (error.filename, error.strerror or error)))))
         _discard_output()
         return 1
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def find(client: SyncClient, name: str | None) -> Session:
     """By its ID or a part of that. With no name, this folder's newest."""
-    if not name:
+    if name == "":  # an unset variable in a script must not mean the newest
+        raise UsageError("The session's ID is empty.")
+    if name is None:
         sessions = resumable(client.list_sessions(cwd=folder(None), limit=200)["sessions"])
         if not sessions:
             raise ClientError("This folder has no session yet. `hostd sessions` lists all.")

@@ -83,6 +83,12 @@ def concerns(approval: Approval, session_id: str) -> bool:
     return session_id in (approval.get("session_id"), approval.get("parent"))
 
 
+def how_to_allow(approval_id: str) -> str:
+    """For a question that waits, with no terminal to ask at."""
+    params = json.dumps({"approval_id": approval_id, "decision": "allow"})
+    return f"Waiting for approval: hostd call approval.respond '{params}'"
+
+
 def present(screen: Screen, approval: Approval) -> None:
     asker = "A sub-agent needs approval" if approval.get("parent") else "Approval needed"
     screen.line(f"{asker}: {_inline(approval['reason'])}", "yellow")

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
 from hostd.cli.describe import headline, refused_settings, stands_aside, tokens
-from hostd.cli.questions import Terminal, concerns, parse_answer, present, question
+from hostd.cli.questions import Terminal, concerns, how_to_allow, parse_answer, present, question
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
 from hostd.client import ClientError, Reply, RpcError, SyncClient
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "aborted": 130}
 _LAST_EVENT_WITHIN = 5.0  # after the result; it never comes if the log could not be written
-_HOW_TO_ALLOW = (
+_NO_TERMINAL = (
     "There was no terminal to ask at. Run this at one, or write a rule in policy.toml. On a "
     "disposable machine, `--approval never --sandbox danger-full-access` lets calls run unasked."
 )
@@ -180,8 +180,7 @@ class Turns:
         if not (concerns(approval, self._session_id) and self._is_open(approval)):
             return
         if not (terminal := self._terminal):
-            params = to_json({"approval_id": approval["approval_id"], "decision": "allow"})
-            self._screen.line(f"Waiting for approval: hostd call approval.respond '{params}'")
+            self._screen.line(how_to_allow(approval["approval_id"]))
             return
         self._screen.end_line()
         present(terminal.screen, approval)
@@ -238,7 +237,7 @@ class Turns:
                 screen.line(f"  {fit(one_line(headline(denial)), 200)}")
                 screen.line(f"    {one_line(denial['reason'])}", "dim")
             if any("nobody to ask" in denial["reason"] for denial in result["denied"]):
-                screen.line(_HOW_TO_ALLOW)
+                screen.line(_NO_TERMINAL)
         if status != "completed":
             screen.line(f"hostd: {result['error'] or f'The turn was {status}.'}", "red")
         if screen.is_terminal and (spent := tokens(result.get("usage") or {})):

@@ -83,6 +83,9 @@ def _read_key(variable: str) -> str:
         key = getpass.getpass(f"{variable} (not shown): ") if asked else decode(read_pipe(0))
     except EOFError:
         key = ""
+    except KeyboardInterrupt:
+        print(file=sys.stderr)  # getpass leaves the cursor behind its prompt
+        raise
     if not re.fullmatch(r"[ -~]+", key := key.strip()):
         raise UsageError(
             "That is no key: it must be one line of plain characters. Nothing changed."

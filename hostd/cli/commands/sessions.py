@@ -95,8 +95,6 @@ def _export(client: SyncClient, args: argparse.Namespace) -> None:
 
 
 def _delete(client: SyncClient, args: argparse.Namespace) -> None:
-    if not all(args.ids):  # an unset variable in a script must not mean the newest
-        raise UsageError("An ID is empty.")
     titles = {(s := find(client, name))["session_id"]: s["title"] for name in args.ids}
     if args.yes and (part := next((name for name in args.ids if name not in titles), None)):
         raise UsageError(f"With --yes, give the whole ID. {part!r} is only a part of one.")

@@ -170,3 +170,18 @@ def test_a_download_is_asked_about_first_or_with_no_terminal_announced(hostd, tm
         client.unload_plugin("cautious")
     assert "Download 3 GB?" in unattended
     assert "The download began." in unattended
+
+
+def test_a_watch_asks_before_it_runs_code_that_an_agent_could_have_written(hostd):
+    (plugin := hostd.folder / "watched.py").write_text(CAUTIOUS_PROVIDER)
+    hostd("call", "session.create", json.dumps({"cwd": str(hostd.folder)}))
+    terminal = hostd.at_terminal("hostd plugin load --watch watched.py")
+    terminal.expect_exact("Watching")
+    for answer, outcome in (("n", "not approved"), ("y", "watched: active")):
+        plugin.write_text(f"{plugin.read_text()}# {answer}\n")
+        terminal.expect_exact("Reload it? [y/N]", timeout=20)
+        terminal.sendline(answer)
+        terminal.expect_exact(outcome)
+    assert terminal.screen.count("not approved") == 1
+    with hostd.client() as client:
+        client.unload_plugin("watched")

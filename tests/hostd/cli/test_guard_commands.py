@@ -52,6 +52,7 @@ def test_the_agent_is_refused_at_the_socket_and_the_record_shows_any_edit(fresh,
 def test_stop_turns_cancels_them_and_leaves_the_daemon(hostd, model):
     model.script(hold := Hold("so far"))
     running = hostd.start("run", "go")
+    running.stdin.close()
     assert hold.started.wait(60)
     assert hostd("stop", "--turns").stdout == "Cancelled 1 turn.\n"
     assert running.wait(60) == 130

@@ -28,6 +28,7 @@ def test_rewind_shows_asks_and_is_undone(hostd, model):
     hostd("run", "make it")
     assert "make it" in hostd("rewind", "--list").stdout
     assert hostd("rewind", "-n", "2").returncode == 2
+    assert (hostd("rewind", "", "--yes").returncode, made.exists()) == (2, True)
     unattended = hostd("rewind")
     assert (unattended.returncode, made.exists()) == (1, True)
     assert "-new\nThis takes back 1 turn and changes 1 file." in unattended.stdout

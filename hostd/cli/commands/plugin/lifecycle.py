@@ -4,11 +4,14 @@ import argparse
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hostd.cli.questions import how_to_allow, open_terminal
 from hostd.client import RpcError, SyncClient, connect
 from hostd.client.terminal import one_line, plain, table, to_json, warn
+from hostd.client.types import Decision
 
 
 def list_plugins(args: argparse.Namespace) -> int:
@@ -93,9 +96,30 @@ def _state(plugin: Mapping[str, Any]) -> str:
 
 
 def _watch(client: SyncClient, loaded: Mapping[str, Any]) -> int:
+    client.subscribe_approvals()
     source = client.call("plugin.watch", {"name": loaded["name"]})["source"]
     print(summary(loaded), flush=True)
     warn(f"Watching {source}. Ctrl-C stops watching, and leaves the plugin loaded.")
     for notification in client.notifications():
-        print(time.strftime("%H:%M:%S"), summary(notification["params"]), flush=True)
+        event = notification["params"]
+        if notification["method"] == "plugin.changed":
+            print(time.strftime("%H:%M:%S"), summary(event), flush=True)
+        elif _asks_to_reload(event, loaded["name"]):
+            _ask(client, event)
     return 0
+
+
+def _asks_to_reload(event: Mapping[str, Any], name: str) -> bool:
+    is_the_hosts = event["type"] == "approval.requested" and event["session_id"] is None
+    return is_the_hosts and event["tool"] == "plugin.reload" and event["arguments"]["name"] == name
+
+
+def _ask(client: SyncClient, approval: Mapping[str, Any]) -> None:
+    warn(approval["reason"])
+    with open_terminal() as terminal:
+        if not terminal:
+            warn(how_to_allow(approval["approval_id"]))
+            return
+        decision: Decision = "allow" if terminal.confirm("Reload it?") else "deny"
+    with suppress(RpcError):  # another client was first
+        client.respond(approval["approval_id"], decision)
