@@ -1,6 +1,6 @@
 """A turn under Codex: choose whose model answers, then run threads until nothing is left to say."""
 
-from runtime_bridge import ModelError, Progress, RuntimeBridge, Turn, base_environment
+from runtime_bridge import HostError, ModelError, Progress, RuntimeBridge, Turn, base_environment
 
 from .actions import Actions
 from .configuration import can_hide_all, server_arguments
@@ -89,5 +89,5 @@ class Codex:
             return False
         try:
             return (await turn.route()).provider == "local" and not turn.model
-        except ModelError as error:
-            return error.kind == "auth"
+        except HostError as error:  # no key, or the built-in model is turned off
+            return error.kind in ("auth", "not_found")

@@ -42,9 +42,10 @@ def codex_files(model, monkeypatch):
 def login_host(tmp_path, model, codex_files):
     """Makes a Host with no provider of its own."""
 
-    def make(settings="", command=None):
+    def make(settings="", command=None, *, local=True):
         host = ScratchHost(tmp_path, model)
         config = codex_harness.config(model, settings, command)
+        config += f"[plugins.local]\nenabled = {json.dumps(local)}\n"
         (host.home / "config.toml").write_text(f'runtime = "codex"\n{config}')
         return host
 
@@ -110,7 +111,7 @@ async def test_a_token_that_codex_renewed_is_taken_and_an_expired_one_is_named(
 @pytest.mark.slow
 async def test_openais_errors_keep_their_kind_and_their_words(login_host, model, codex_files):
     (codex_files / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
-    async with login_host() as host:
+    async with login_host(local=False) as host:
         for status, kind in ((429, "rate_limit"), (401, "auth")):
             model.default = Fail(status, "in so many words")
             result = await host.run("Hi.", await host.session(sandbox_mode="danger-full-access"))
