@@ -1,8 +1,10 @@
 """The HTTP side of a connection: every request is under the host rules, and every body bounded."""
 
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import cached_property
 from typing import Any
 
 import httpx2
@@ -29,7 +31,12 @@ class Http:
     def client(self, auth: httpx2.Auth | None = None) -> httpx2.AsyncClient:
         """One without the entry's headers, which an authorization server must not see."""
         hooks: dict[str, Any] = {"request": [self._before], "response": [self._after]}
-        return httpx2.AsyncClient(auth=auth, timeout=_TIMEOUT, event_hooks=hooks)
+        return httpx2.AsyncClient(auth=auth, timeout=_TIMEOUT, event_hooks=hooks, verify=self._tls)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        """Making one blocks for 50 ms, and OAuth takes a new client for each request."""
+        return httpx2.create_ssl_context()
 
     @asynccontextmanager
     async def streams(self, transport: str, auth: httpx2.Auth | None) -> AsyncIterator[Any]:
