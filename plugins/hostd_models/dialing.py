@@ -109,7 +109,7 @@ async def _ask_socks(stream: ByteStream, proxy: SplitResult, url: SplitResult) -
     methods = socks5.SOCKS5AuthMethod
     offered = [methods.NO_AUTH_REQUIRED, *([methods.USERNAME_PASSWORD] if proxy.username else [])]
     talk.send(socks5.SOCKS5AuthMethodsRequest(offered))
-    if (chosen := await answer()) not in map(socks5.SOCKS5AuthReply, offered):
+    if (chosen := await answer()) not in [*map(socks5.SOCKS5AuthReply, offered)]:
         raise LoginRefusal("it wants another kind of login")
     if chosen == socks5.SOCKS5AuthReply(methods.USERNAME_PASSWORD):
         login = map(unquote_to_bytes, (proxy.username or "", proxy.password or ""))
