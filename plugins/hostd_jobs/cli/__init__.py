@@ -14,14 +14,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
-from hostd.client import ClientError, RpcError, SyncClient, UsageError
+from hostd.client import ClientError, RpcError, SyncClient, UsageError, connect
 from hostd.client.terminal import to_json, warn
+from runtime_bridge import ApprovalPolicy, SandboxMode
 
 from ..job import Status
+from ..spec import JobSpec
 from . import display
 from .files import MAX_BYTES, checked, read_jobs
 
-_JOB_OPTIONS = ("cwd", "repo", "ref", "agent", "runtime", "model", "approvals")
 _MOST = 10_000
 
 
@@ -42,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = action("list", _list, "list jobs, the newest first")
     add("prefix", nargs="?", metavar="BATCH", help="or a schedule's name")
     add("--status", choices=get_args(Status))
-    add("--limit", type=int, default=100)
+    add("-n", "--limit", type=int, default=100, metavar="N", help="at most N (default: 100)")
     action("show", _show, "a job's status, answer, diff, usage and session", "job")
     action("cancel", _cancel, "end a job, or all of a batch or a schedule", "job")
     action("retry", _retry, "queue a job again as a new one, or a batch's failed jobs", "job")
@@ -56,14 +57,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--catch-up", type=int, default=3_600, metavar="SECONDS", help="how late a run may start")
     add("--idempotent", action="store_true", help="it may run again after an interruption")
-    for name in _JOB_OPTIONS:
-        add(f"--{name}", help=f"the job's {name}")
+    add("-C", "--cwd", metavar="DIR", help="work in DIR, not in this folder")
+    add("--repo", metavar="URL", help="work in a fresh checkout of it")
+    add("--ref", help="the branch, tag or commit of that checkout")
+    add("--agent", metavar="NAME", help="a named preset")
+    add("--runtime", metavar="NAME", help="what runs the turn, such as native")
+    add("-m", "--model", metavar="NAME", help="the model, in place of the configured one")
+    for flags, field, values in (
+        (("-a", "--approval"), "approval_policy", get_args(ApprovalPolicy)),
+        (("-s", "--sandbox"), "sandbox_mode", get_args(SandboxMode)),
+    ):
+        metavar = field.partition("_")[2].upper()
+        add(*flags, dest=field, choices=values, metavar=metavar, help=", ".join(values))
+    add("--approvals", choices=("wait", "deny"), help="if it has to ask (default: wait)")
     action("schedules", _schedules, "list the schedules")
     action("unschedule", _unschedule, "remove a schedule", "name")
 
 
 def run(args: argparse.Namespace) -> int:
-    with SyncClient() as client:
+    with connect() as client:
         try:
             return int(args.act(client, args) or 0)
         except RpcError as error:
@@ -160,8 +172,9 @@ def _respond(client: SyncClient, args: argparse.Namespace) -> None:
 
 
 def _schedule(client: SyncClient, args: argparse.Namespace) -> None:
-    names = ("task", "idempotent", *_JOB_OPTIONS)
-    job = {name: value for name in names if (value := getattr(args, name)) is not None}
+    job = {
+        name: value for name in JobSpec.model_fields if (value := getattr(args, name)) is not None
+    }
     schedule = {
         "name": args.name,
         "cron": args.cron,

@@ -32,6 +32,8 @@ def read_jobs(data: bytes, name: str) -> list[dict[str, Any]]:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
     first = next((line for _, line in _said(text)), "")
+    if first.startswith("```"):
+        raise UsageError(f"{name} is a Markdown code block. Remove the lines that start with ```.")
     if first.startswith("["):
         raise UsageError(f"{name} holds a JSON array. Put one job on each line: jq -c '.[]'")
     rows = _json_rows(text, name) if first.startswith("{") else _csv_rows(text, name)

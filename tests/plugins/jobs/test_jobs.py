@@ -394,6 +394,8 @@ async def test_the_command_waits_exits_with_1_and_retries_each_failure_once(jobs
     [failed] = (await jobs.desk.call("jobs.list", status="failed"))["jobs"]
     batch = failed["job_id"].removesuffix("-2")
     assert [len((await hostd_jobs("retry", batch)).stdout.split()) for _ in range(2)] == [1, 0]
+    added = await hostd_jobs("schedule", "n", "@daily", "look", "-s", "read-only", "--json")
+    assert json.loads(added.stdout)["job"]["sandbox_mode"] == "read-only"
 
 
 @pytest.mark.slow
