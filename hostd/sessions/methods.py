@@ -199,4 +199,5 @@ class SessionMethods:
         return {"provider": route.provider, "model": route.model, **answer}
 
     async def _route(self, session_id: str) -> ModelRoute:
+        await self._setup.started.wait()  # or else its provider may not have loaded yet
         return (await self._setup.route(await self._sessions.get(session_id)))[0]

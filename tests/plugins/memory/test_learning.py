@@ -8,6 +8,8 @@ import anyio
 import pytest
 
 from hostd.client import RpcError
+from hostd.models.service import ModelService
+from hostd.plugins.loader import Loader
 from hostd.testing import Call, Hold, ScratchHost
 
 AT_ONCE = "[plugins.memory]\nidle_seconds = 0\n"
@@ -113,6 +115,29 @@ async def test_a_restart_resumes_at_the_merge_and_no_turn_waits_for_it(tmp_path,
         memory = await Watch(host).settled(0)
     assert [fact["text"] for fact in memory["facts"]] == ["Known.", "New."]
     assert len(model.requests) == 5
+
+
+async def test_what_is_due_at_a_start_waits_for_the_providers(tmp_path, model, monkeypatch):
+    host = ScratchHost(tmp_path, model, AT_ONCE)
+    async with host:
+        model.script("Noted.", extraction := Hold(), found("New."))
+        await host.run("something lasting")
+        await anyio.to_thread.run_sync(extraction.started.wait)
+    asked, route, load = anyio.Event(), ModelService.route, Loader._follow_config
+
+    async def route_and_tell(*arguments):
+        asked.set()
+        return await route(*arguments)
+
+    async def load_models_last(loader, name):
+        if name == "models":
+            await asked.wait()
+        await load(loader, name)
+
+    monkeypatch.setattr(ModelService, "route", route_and_tell)
+    monkeypatch.setattr(Loader, "_follow_config", load_models_last)
+    async with host:
+        assert [fact["text"] for fact in (await Watch(host).settled(0))["facts"]] == ["New."]
 
 
 async def test_the_user_s_headings_keep_their_meaning(host, model):
