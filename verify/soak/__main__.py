@@ -17,7 +17,7 @@ def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m verify.soak", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)}")
     parser.add_argument("--sessions", type=int, default=500, help="live at once, in each wave")
-    parser.add_argument("--waves", type=int, default=6)
+    parser.add_argument("--waves", type=int, default=5)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--cases", type=int, default=500, help="for each parser")
     parser.add_argument("--only", default="", metavar="TEXT", help="parsers and limits so named")

@@ -33,7 +33,7 @@ async def until_done(client: Client) -> list[Event]:
 
 
 def judge_jobs(check: Check, traffic: Traffic, *, killed: bool) -> None:
-    def explained(job: Event, task: int) -> bool:
+    def explained(job: Event, task: int) -> object:
         return {
             "completed": job["answer"] == answer_to(task),
             "failed": FATAL in str(job["error"]) or (killed and job["attempt"] == 5),
