@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     login = command("login", _late("login"), "log in to a server with OAuth")
     login.add_argument("--print", action="store_true", help="print the link; open no browser")
     serve = command("serve", _late("serve"), "serve hostd's tools on stdio", named=False)
-    serve.add_argument("--cwd", default=".", metavar="DIR", help="the workspace")
+    serve.add_argument("-C", "--cwd", default=".", metavar="DIR", help="the workspace")
     serve.add_argument("--agent", help="use this agent's tools and rules")
     serve.add_argument(
         "--approvals",

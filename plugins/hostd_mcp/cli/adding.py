@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hostd.client import ClientError, SyncClient, UsageError
+from hostd.client import ClientError, UsageError, connect
 from hostd.client.terminal import one_line, plain, warn
 
 from .servers import report, started
@@ -83,7 +83,7 @@ def import_(args: argparse.Namespace) -> int:
 
 
 def _import(text: str, *, replace: bool) -> int:
-    with SyncClient() as client:
+    with connect() as client:
         found = client.call("mcp.import", {"text": text, "replace": replace})["servers"]
         taken = {server["name"]: server for server in found if server["state"] != "skipped"}
         for server in found:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from hostd.client import ClientError, SyncClient
+from hostd.client import ClientError, connect
 from hostd.client.terminal import plain, warn
 
 from .servers import report, started
@@ -58,7 +58,7 @@ class _Listener(ThreadingHTTPServer):
 
 
 def run(args: argparse.Namespace) -> int:
-    with SyncClient() as client:
+    with connect() as client:
         listener = _Listener(0)
         login = client.call("mcp.login", {"name": args.name, "port": listener.server_port})
         if login["port"] != listener.server_port:

@@ -15,7 +15,7 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import ToolsListChanged
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from hostd.client import Client, ClientError, SyncClient
+from hostd.client import Client, ClientError, SyncClient, connect
 
 from ..doors import CALL, SEARCH
 
@@ -94,7 +94,7 @@ class _SessionTools:
 
 def run(args: argparse.Namespace) -> int:
     settings = {"cwd": str(Path(args.cwd).resolve()), "agent": args.agent, "origin": "mcp"}
-    with SyncClient() as client:
+    with connect() as client:
         session = client.call("session.create", settings | {"approvals": args.approvals})
     try:
         anyio.run(_serve, _SessionTools(session["session_id"]))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from hostd.client import SyncClient, UsageError
+from hostd.client import SyncClient, UsageError, connect
 from hostd.client.terminal import one_line, plain, table, to_json, warn
 
 Server = dict[str, Any]
@@ -15,7 +15,7 @@ _PATIENCE = 3.0
 
 
 def show(args: argparse.Namespace) -> int:
-    with SyncClient() as client:
+    with connect() as client:
         with suppress(TimeoutError):
             client.call("mcp.list", {"name": args.name, "wait": True}, timeout=_PATIENCE)
         servers: list[Server] = client.call("mcp.list", {"name": args.name})["servers"]
@@ -31,20 +31,20 @@ def show(args: argparse.Namespace) -> int:
 
 
 def logs(args: argparse.Namespace) -> int:
-    with SyncClient() as client:
+    with connect() as client:
         for line in client.call("mcp.logs", {"name": args.name})["lines"]:
             print(plain(line))
     return 0
 
 
 def restart(args: argparse.Namespace) -> int:
-    with SyncClient() as client:
+    with connect() as client:
         client.call("mcp.restart", {"name": args.name})
         return report(started(client, [args.name]))
 
 
 def remove(args: argparse.Namespace) -> int:
-    with SyncClient() as client:
+    with connect() as client:
         client.call("mcp.remove", {"name": args.name})
     print(f"Removed {plain(args.name)}.")
     return 0
@@ -56,7 +56,7 @@ def secret(args: argparse.Namespace) -> int:
     value = getpass(f"{args.name}: ") if sys.stdin.isatty() else sys.stdin.read()
     if not value.strip():
         raise UsageError("The value is empty, so nothing was stored.")
-    with SyncClient() as client:
+    with connect() as client:
         client.call("credentials.set", {"name": args.name, "value": value})
     print(f"Stored {args.name}. The servers that use it restart.")
     return 0
