@@ -42,7 +42,7 @@ _GIVEN_UP = (
     "network_error",
     "function_call_filter",
 )
-_TRUNCATED = ("length", "model_length", "model_context_window_exceeded")
+_TRUNCATED = ("length", "model_length", "model_context_window_exceeded", "repetition")
 
 
 def opening(request: ModelRequest, made: Set[Concession]) -> Json:

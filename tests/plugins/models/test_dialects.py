@@ -58,8 +58,8 @@ async def test_a_servers_own_words_for_a_failure_are_understood(ask, server, rep
     assert (caught.value.kind, caught.value.retry_after) == (kind, wait)
 
 
-@pytest.mark.parametrize("reason", ["model_length", "model_context_window_exceeded"])
-async def test_an_answer_that_ran_into_the_window_is_truncated(ask, server, reason):
+@pytest.mark.parametrize("reason", ["model_length", "model_context_window_exceeded", "repetition"])
+async def test_an_answer_that_the_server_cut_short_is_truncated(ask, server, reason):
     server.script(finishing(reason))
     assert (await ask("chat")).truncated
 
