@@ -38,7 +38,7 @@ def _silent_process(check: Check, servers: Servers) -> None:
     tree = descendants(daemon.pid).keys() - before.keys()
     check.record(processes=len(tree), unload_seconds=_unload(check, daemon))
     check.expect(wait_until(lambda: not any(map(alive, tree)), 1), "its whole tree is gone")
-    returned = wait_until(lambda: descendants(daemon.pid) != before, _LONGER_THAN_A_BACKOFF)
+    returned = wait_until(lambda: descendants(daemon.pid).keys() - before, _LONGER_THAN_A_BACKOFF)
     check.expect(not returned, "nothing starts again", descendants(daemon.pid))
 
 
