@@ -32,11 +32,12 @@ class Git:
         limit: int | None = None,
         env: Mapping[str, str] = _NO_CONFIGURATION,
         accept: int = 0,
+        cwd: Path | None = None,
     ) -> bytes:
         """Its output. With a `limit`, it is stopped once that many bytes have come."""
         process = await self._bridge.open_process(
             [*self._argv, *args],
-            cwd=self._work_tree,
+            cwd=cwd or self._work_tree,
             env={**base_environment(), **env},
             grace=1,
         )

@@ -113,6 +113,7 @@ class Rewind:
         name, replaced = _REPLACED + secrets.token_hex(8), Checkpoint(Path(), None)
         changed: Event = {"files": [], "diff": ""}
         if checkpoint and (then := checkpoint.snapshot):
+            session = await self._bridge.call("session.get", {"session_id": session_id})
             async with self._store.shadow(checkpoint.root) as shadow:
                 now = await shadow.comparable_with(then)
                 await shadow.ensure_switchable(now.tree, then.tree)
@@ -120,7 +121,7 @@ class Rewind:
                 self._audit.record("rewind", session_id=session_id, files=len(changed["files"]))
                 replaced = Checkpoint(checkpoint.root, now)
                 self._store.put(name, session_id, replaced)
-                await shadow.switch(now.tree, then.tree)
+                await shadow.switch(now.tree, then.tree, Path(session["cwd"]))
         if point:
             seq = (await self._bridge.call(method, {"session_id": session_id, **point}))["seq"]
             self._store.put(name, session_id, replace(replaced, seq=seq))

@@ -10,6 +10,7 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -29,9 +30,11 @@ from .survey import (
     sort_out,
     still_there,
     unlike_their_blobs,
+    untouched_since,
 )
 
 MAX_DIFF = 1 << 20
+MAX_PATHS_IN_ARGV = 100
 
 _CHANGES = {"A": "added", "D": "deleted"}
 _EXACT_BYTES = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
@@ -41,7 +44,8 @@ _EXACT_BYTES = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
 class Snapshot:
     tree: str
     left_out: Sequence[str]
-    """Files and folders that it does not cover: hidden from the agent, or too large."""
+    """Files and folders that it does not cover: hidden, too large, or nested repositories."""
+    time: float
 
 
 class Shadow:
@@ -69,6 +73,8 @@ class Shadow:
             raise HostError(
                 f"{self._root} is a home folder, or above one, where all else writes too."
             )
+        if not self._root.is_dir():
+            raise HostError(f"{self._root} is gone. To get its files back, make the folder again.")
         repository = Repository.at(self._root)
         if (self._folder / "ready").exists():
             try:
@@ -87,7 +93,7 @@ class Shadow:
         now = await self.snapshot(then.left_out)
         changes = await self.changes(then.tree, now.tree)
         added = [path for path, change in changes.items() if change == "added"]
-        passed_over = list(filter(among(then.left_out), added))
+        passed_over = await self._older_than(then, now, added)
         if any(Path(path).name == ".gitignore" for path in changes):
             passed_over += await self._ignored_in(then.tree, added)
         elif added:
@@ -98,7 +104,7 @@ class Shadow:
             return now
         await self._forget(passed_over)
         await self._copy(missed)
-        return Snapshot(await self._write_tree(), [*now.left_out, *passed_over])
+        return Snapshot(await self._write_tree(), [*now.left_out, *passed_over], now.time)
 
     async def changes(self, old: str, new: str) -> dict[str, str]:
         return _by_path(await self._git.paths("diff-tree", "-r", "-z", "--name-status", old, new))
@@ -116,7 +122,7 @@ class Shadow:
         if path := await anyio.to_thread.run_sync(in_the_way, self._root, changes):
             raise HostError(f"{path} is in the way, and no checkpoint holds it. Move it first.")
 
-    async def switch(self, now: str, then: str) -> None:
+    async def switch(self, now: str, then: str, cwd: Path) -> None:
         """Make the files those of `then`. It changes nothing if one has changed since `now`."""
         changes = await self.changes(now, then)
         modes = {
@@ -125,8 +131,10 @@ class Shadow:
             if change == "modified"
             and stat.S_ISREG((status := (self._root / path).lstat()).st_mode)
         }
+        # git removes each folder that it empties, except the one that it runs in.
+        spared = cwd if cwd.is_dir() and cwd.resolve().is_relative_to(self._root) else None
         with anyio.CancelScope(shield=True):  # a caller that goes away must not leave it half done
-            await self._git.run("read-tree", "-m", "-u", now, then)
+            await self._git.run("read-tree", "-m", "-u", now, then, cwd=spared)
         for path, mode in modes.items():  # git knows only of the run bit
             if (mode ^ (restored := path.lstat().st_mode)) & 0o100 == 0 and stat.S_ISREG(restored):
                 path.chmod(stat.S_IMODE(mode))
@@ -164,18 +172,36 @@ class Shadow:
             index.unlink(missing_ok=True)
 
     async def _update(self, repository: Repository | None, hidden: Sequence[str]) -> Snapshot:
+        started = time.time()
         excludes = [f"--exclude-from={path}" for path in repository.excludes] if repository else []
         touched = _by_path(await self._git.paths("diff-files", "-z", "--name-status"))
         changed = [path for path, change in touched.items() if change != "deleted"]
         new = await self._git.paths("ls-files", "-z", "--others", "--exclude-standard", *excludes)
-        wanted, too_large = await anyio.to_thread.run_sync(
+        wanted, left_out = await anyio.to_thread.run_sync(
             sort_out, self._root, changed, new, hidden, abandon_on_cancel=True
         )
-        literal = [f":(literal){path}" for path in hidden]
-        held = await self._git.paths("ls-files", "-z", "--", *literal) if hidden else []
+        held = await self._held_among(hidden) if hidden else []
         await self._forget({*touched, *held}.difference(wanted))
         await self._copy(wanted)
-        return Snapshot(await self._write_tree(), [*hidden, *too_large])
+        return Snapshot(await self._write_tree(), [*hidden, *left_out], started)
+
+    async def _held_among(self, places: Sequence[str]) -> list[str]:
+        few = places if len(places) <= MAX_PATHS_IN_ARGV else []
+        listed = await self._git.paths("ls-files", "-z", "--", *(f":(literal){p}" for p in few))
+        return list(filter(among(places), listed))
+
+    async def _older_than(self, then: Snapshot, now: Snapshot, added: Sequence[str]) -> list[str]:
+        """Files that only seem new: they were ignored, or elsewhere, and `then` has no copy."""
+        old = await anyio.to_thread.run_sync(untouched_since, self._root, added, then.time)
+        blobs = await self._blobs(then.tree, now.tree) if old else {}
+        coming_back = {before for before, _ in blobs.values()}  # as when a folder was renamed
+        return [path for path in old if blobs[path][1] not in coming_back]
+
+    async def _blobs(self, old: str, new: str) -> dict[str, list[str]]:
+        """For each changed path, its two versions. One that does not exist is all zeros."""
+        fields = await self._git.paths("diff-tree", "-r", "-z", old, new)
+        pairs = zip(fields[::2], fields[1::2], strict=True)
+        return {path: facts.split()[2:4] for facts, path in pairs}
 
     async def _ignored_in(self, tree: str, paths: Sequence[str]) -> list[str]:
         above = {str(folder / ".gitignore") for path in paths for folder in Path(path).parents}
@@ -189,8 +215,7 @@ class Shadow:
 
     async def _ensure_stored(self, old: str, new: str) -> None:
         """git removes a file before it finds that the replacement is gone."""
-        fields = await self._git.paths("diff-tree", "-r", "-z", old, new)
-        named = (blob for field in fields[::2] for blob in field.split()[2:4])
+        named = (blob for pair in (await self._blobs(old, new)).values() for blob in pair)
         blobs = "".join(f"{blob}\n" for blob in named if blob.strip("0"))
         if b" missing" in await self._git.run("cat-file", "--batch-check", given=blobs.encode()):
             raise HostError("This checkpoint needs objects that git has pruned from the project.")

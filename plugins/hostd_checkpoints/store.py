@@ -77,7 +77,9 @@ class Store:
         row = self._database.execute("SELECT * FROM checkpoints WHERE name = ?", [name]).fetchone()
         if row is None:
             return None
-        snapshot = Snapshot(row["tree"], json.loads(row["left_out"])) if row["tree"] else None
+        snapshot = None
+        if row["tree"]:
+            snapshot = Snapshot(row["tree"], json.loads(row["left_out"]), row["time"])
         return Checkpoint(Path(os.fsdecode(row["root"])), snapshot, row["problem"], row["seq"])
 
     def newest(self, prefix: str, session_id: str, limit: int) -> list[Checkpoint]:
@@ -89,7 +91,7 @@ class Store:
 
     def put(self, name: str, session_id: str, checkpoint: Checkpoint) -> None:
         taken = checkpoint.snapshot
-        row = [name, session_id, bytes(checkpoint.root), time.time()]
+        row = [name, session_id, bytes(checkpoint.root), taken.time if taken else time.time()]
         content = [taken.tree, json.dumps(taken.left_out)] if taken else [None, None]
         with self._database as database:
             database.execute(

@@ -12,6 +12,8 @@ from runtime_bridge import HostError, read_text
 MAX_NEW_FILE = 20 << 20
 MAX_COPIED_FILES = 20_000
 MAX_COPIED_BYTES = 512 << 20
+CLOCK_SLACK = 2.0
+"""Seconds by which a file's time may lag behind the clock."""
 
 
 class TooLarge(HostError):
@@ -48,22 +50,28 @@ def last_tidied(root: Path) -> float:
 
 def among(places: Iterable[str]) -> Callable[[str], bool]:
     """Tells whether a path is one of these, or inside one."""
-    prefixes = tuple(f"{place}/" for place in places)
-    return lambda path: f"{path}/".startswith(prefixes)
+    known = frozenset(places)
+
+    def is_among(path: str) -> bool:
+        while path and path not in known:
+            path = path.rpartition("/")[0]
+        return bool(path)
+
+    return is_among
 
 
 def sort_out(
     root: Path, changed: Sequence[str], new: Sequence[str], hidden: Iterable[str]
 ) -> tuple[list[str], list[str]]:
-    """The files to copy, and the new ones that are too large. Nested repositories are neither."""
+    """The files to copy, and what cannot be: too large, unreadable, or a nested repository."""
     is_hidden = among(hidden)
-    wanted, too_large, total = [], [], 0
+    wanted, left_out, total = [], [], 0
     for index, path in enumerate([*changed, *new]):
-        size = None if is_hidden(path) else _size_of_file(f"{root}/{path}")
-        if size is None:
+        if is_hidden(path):
             continue
-        if size > MAX_NEW_FILE and index >= len(changed):
-            too_large.append(path)
+        size = _size_of_file(f"{root}/{path}")
+        if size is None or (size > MAX_NEW_FILE and index >= len(changed)):
+            left_out.append(path.removesuffix("/"))
             continue
         wanted.append(path)
         total += size
@@ -72,13 +80,18 @@ def sort_out(
                 f"{root} has over {MAX_COPIED_FILES:,} files or {MAX_COPIED_BYTES >> 20} MiB that"
                 " git does not hold. Commit them, or name them in a .gitignore."
             )
-    return wanted, too_large
+    return wanted, left_out
 
 
 def still_there(root: Path, paths: Iterable[str]) -> list[str]:
     """Those that are files, with no link on the way to them."""
     files = sort_out(root, list(paths), [], [])[0]
     return [path for path in files if (folder := (root / path).parent).resolve() == folder]
+
+
+def untouched_since(root: Path, paths: Iterable[str], moment: float) -> list[str]:
+    """By the time that no program can set, so a file out of an archive counts as touched."""
+    return [path for path in paths if (root / path).lstat().st_ctime < moment - CLOCK_SLACK]
 
 
 def in_the_way(root: Path, changes: Mapping[str, str]) -> Path | None:

@@ -323,3 +323,54 @@ async def test_only_a_diff_past_the_limit_is_cut_off(host, repository, monkeypat
         assert await shadow.diff(*trees) == whole
         monkeypatch.setattr("hostd_checkpoints.shadow.MAX_DIFF", len(whole) - 1)
         assert await shadow.diff(*trees) == f"{whole[:-1]}\n[The diff is cut off.]\n"
+
+
+async def test_a_nested_repository_that_lost_its_git_folder_keeps_its_files(host, repository, turn):
+    git(repository, "init", "-q", "nested")
+    (repository / "nested" / "file").write_text("mine\n")
+    await host.call("rewind.apply", **await turn("rm -rf nested/.git; echo more >> nested/file"))
+    assert (repository / "nested" / "file").read_text() == "mine\nmore\n"
+
+
+async def test_what_was_there_unseen_is_not_taken_for_new(host, repository, turn, monkeypatch):
+    monkeypatch.setattr("hostd_checkpoints.survey.CLOCK_SLACK", 0)
+    for name in ("data", "private", "src"):
+        (repository / name).mkdir()
+        (repository / name / "file").write_text(name)
+    (repository / "data" / ".gitignore").write_text("*\n")
+    (repository / ".git" / "info" / "exclude").write_text("private\n")
+    point = await turn("rm data/.gitignore .git/info/exclude; mv private own; mv src lib")
+    await host.call("rewind.apply", **point)
+    assert {path.parent.name for path in repository.glob("*/file")} == {"data", "own", "src"}
+    monkeypatch.setattr("hostd_checkpoints.shadow.MAX_PATHS_IN_ARGV", 1)
+    await host.call("rewind.undo", session_id=point["session_id"])
+    assert {path.parent.name for path in repository.glob("*/file")} == {"data", "own", "lib"}
+
+
+async def test_the_working_folder_stays_though_it_is_left_empty(host, model, repository):
+    (cwd := repository / "app").mkdir()
+    session = await host.session(cwd=str(cwd), sandbox_mode="danger-full-access")
+    model.script(Call("shell", {"command": "touch made ../too"}), "done")
+    turn_id = (await host.run("go", session))["turn_id"]
+    cwd.chmod(0o711)  # tells it from a new folder of that name
+    await host.call("rewind.apply", session_id=session, turn_id=turn_id)
+    assert (list(cwd.iterdir()), cwd.stat().st_mode & 0o777) == ([], 0o711)
+    assert not (repository / "too").exists()
+
+
+async def test_a_folder_that_was_deleted_whole_comes_back(host, turn):
+    (host.workspace / "file").write_text("mine")
+    point = await turn('rm -r "$PWD"')
+    with pytest.raises(RpcError, match="make the folder again"):
+        await host.call("rewind.apply", **point)
+    host.workspace.mkdir()
+    await host.call("rewind.apply", **point)
+    assert (host.workspace / "file").read_text() == "mine"
+
+
+async def test_odd_names_come_back(host, repository, turn):
+    for name in (b"caf\xe9", b"new\nline", b":(top)*", b"-rf", b'"q\\'):
+        (repository / os.fsdecode(name)).write_bytes(name)
+    before = content(repository)
+    await host.call("rewind.apply", **await turn("rm ./*; touch $'\\xff' ':!x'"))
+    assert content(repository) == before
