@@ -16,12 +16,20 @@ MAX_FACTS = 20
 _HIDDEN = "[secret]"
 _SECRET = re.compile(
     r"""
-    -----BEGIN[ A-Z]*PRIVATE\ KEY-----[^-]*
+    -----BEGIN[ A-Z]*PRIVATE\ KEY[ A-Z]*----- (?s:.*?) (?:-----END|\Z)
     | \b(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox\w|hf|npm)[-_][\w-]{16,}
     | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b
-    | (?<=://)[^\s/:@]{1,200}:[^\s/@]{1,200}(?=@)
-    | (?i:password|passwd|passphrase|secret|token|api[ _-]?key)["']?\s{0,9}(?:[:=]|\bis\b)\s{0,9}
-      (?=\S{0,99}[\d!@$%^&*+])\S{6,}
+    | \bAIza[\w-]{30,}
+    | (?<![\w-])eyJ[\w-]{10,}+\.[\w.-]{8,}                       # a JSON web token
+    | (?<=://)[^\s/:@]{0,200}:[^\s/@]{1,200}(?=@)
+    | (?:PASSWORD|PASSWD|_PASS|_PWD|SECRET|TOKEN|_KEY)=["']?[^\s$<"']\S{5,}
+    | (?i:
+        (?:password|passwd|passphrase|_pass|_pwd|secret|token|(?:api|access|secret)[ _-]?key)
+        (?:\ (?:for|of|to)(?:\ \S{1,40}){1,3}?)? ["']?\s{0,9}(?:[:=]|\bis\b)
+        | --(?:password|token|api-key)\s | \bbearer\s | (?:密码|密钥)[是为:\uff1a]?
+      ) \s{0,9} (?=[!-~]{0,99}[\d!@$%^&*+])[!-~]\S{5,}
+    | (?<![\w/.~-])(?=[\w+/]{0,39}\d)(?=[\w+/]{0,39}[A-Z])
+      [A-Za-z0-9+][A-Za-z0-9+/]{39}(?![\w/.-])                   # the shape of an AWS secret
     | \b(?=[\w+]{0,99}\d)(?=[\w+]{0,99}[A-Za-z])[A-Za-z0-9+]{32,}
     """,
     re.VERBOSE,
@@ -31,7 +39,7 @@ _SECRET = re.compile(
 def said_by_user(events: Iterable[Event], mask: Callable[[str], str]) -> dict[int, str]:
     """By `seq`. Nothing else is read: tool output, and its echo in answers, may be anyone's."""
     return {
-        event["seq"]: _SECRET.sub(_HIDDEN, mask(event["text"])[:MAX_MESSAGE])
+        event["seq"]: _screened(mask(event["text"]))
         for event in events
         if event["type"] == "message" and event["role"] == "user" and not event.get("source")
     }
@@ -58,6 +66,11 @@ def list_in(answer: str, key: str) -> list[Any]:
     if not isinstance(found, list):
         raise HostError(f"The model did not answer with JSON that has a list of {key!r}.")
     return found
+
+
+def _screened(text: str) -> str:
+    """Cut last, or the beginning of a key could be left."""
+    return _SECRET.sub(_HIDDEN, text[: 2 * MAX_MESSAGE])[:MAX_MESSAGE]
 
 
 def _has_secret(text: str, mask: Callable[[str], str]) -> bool:

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from hostd_memory.document import Fact, facts_in, with_facts, without
 from hostd_memory.recall import most_relevant
-from hostd_memory.screening import facts_from
+from hostd_memory.screening import facts_from, said_by_user
 
 lines = st.sampled_from(
     [
@@ -62,9 +62,30 @@ def test_past_the_budget_the_topic_decides():
         ("The key is sk-" + "a1" * 12, False),
         ("Connects to postgres://app:hunter@db/x", False),
         ("The admin password is Tr0ub4dor", False),
+        ("Connects to redis://:hunter@cache", False),
+        ("aws_secret_access_key = " + "aB3dE/" * 7, False),
+        ("Signs with " + "aB3dEfGhiJkLm/" * 2 + "aB3dEfGhiJkL", False),
+        ("Sets DB_PASS=hunter22", False),
+        ("Sets PGPASSWORD=opensesame", False),
+        ("Logs in with --password hunter22", False),
+        ("The password for staging is Tr0ub4dor", False),
+        ("Sends Authorization: Bearer 1a2b-3c4d-5e6f-7a8b", False),
+        ("Maps take AIza" + "aB3d-_E" * 5, False),
+        ("Uses eyJhbGciOiJub25lIn0.eyJhIjoxfQ.a-b_c", False),
+        ("数据库密码是 hunter22", False),
+        ("Sets max_tokens=100000 and bypass=enabled", True),
+        ("Prefers bearer authentication; the password is in the vault.", True),
         ("The token is rotated weekly.", True),
         ("Keeps notes in /home/me/projects/company-2/documentation/notes.md", True),
     ],
 )
 def test_what_looks_like_a_secret_is_dropped(text, kept):
     assert bool(facts_from(f'```json\n{{"facts": ["{text}"]}}\n```', "s", "/p", str)) == kept
+
+
+def test_no_part_of_a_key_is_read():
+    pem = "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\nwalrus/a\n-----END RSA"
+    across_the_cut = " " * 3_985 + "sk-walrus" + "a1" * 12
+    for text in (pem, across_the_cut):
+        message = {"seq": 1, "type": "message", "role": "user", "text": text}
+        assert "walrus" not in said_by_user([message], str)[1]

@@ -129,10 +129,10 @@ async def test_what_is_due_at_a_start_waits_for_the_providers(tmp_path, model, m
         asked.set()
         return await route(*arguments)
 
-    async def load_models_last(loader, name):
+    async def load_models_last(loader, name, by=None):
         if name == "models":
             await asked.wait()
-        await load(loader, name)
+        await load(loader, name, by)
 
     monkeypatch.setattr(ModelService, "route", route_and_tell)
     monkeypatch.setattr(Loader, "_follow_config", load_models_last)
