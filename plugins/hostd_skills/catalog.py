@@ -1,5 +1,6 @@
 """Finds the folders that hold a SKILL.md, and reads its front matter."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -80,7 +81,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
     with suppress(OSError):
         for skill in sorted(folder.iterdir()):
             spellings = (skill / name for name in ("SKILL.md", "skill.md", "Skill.md", "SKILL.MD"))
-            if path := next(filter(Path.is_file, spellings), None):
+            if path := next(filter(os.path.isfile, spellings), None):  # Path.is_file may raise
                 yield path
 
 
@@ -88,5 +89,5 @@ def _read_skill(path: Path) -> Skill:
     fields, _ = split(read_text(path))
     if not fields.get("description"):
         raise HostError(f"{path}: start it with three lines: ---, description: WHEN TO USE IT, ---")
-    name = fields.get("name") or path.parent.name
+    name = fields.get("name") or path.parent.name.encode(errors="replace").decode()
     return Skill(name[:MAX_NAME], fields["description"][:MAX_DESCRIPTION], path)

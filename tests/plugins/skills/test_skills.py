@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,13 @@ def test_a_description_reads_the_same_however_it_is_written(written):
         {"description": "Use when: asked"},
         "Body",
     )
+
+
+async def test_an_odd_folder_hides_no_other_skill_and_fails_no_turn(host, model):
+    folder = host.workspace / ".agents/skills"
+    write(folder, os.fsdecode(b"caf\xe9"), "---\ndescription: Brew.\n---\nBoil.")
+    (folder / "a").symlink_to("x" * 300)  # looking into it is an error, as without permission
+    model.script(Call("skill", {"name": "caf?"}), "done")
+    assert (await host.run("go"))["status"] == "completed"
+    assert "- caf?: Brew." in model.requests[0].instructions
+    assert model.requests[1].tool_results[0].endswith("Boil.")
