@@ -32,7 +32,6 @@ from ..hooks import call_hooks
 from ..policy.layers import Forbidden
 from ..sessions.codec import encode_images
 from ..sessions.instructions import prompt
-from ..sessions.state import INTERRUPTED
 from ..text import clipped
 from .context import CallContext
 from .egress import Egress
@@ -69,7 +68,7 @@ class Gate:
     async def call(self, terms: Terms, call: ToolCall) -> ToolResult:
         """Only cancellation and a log that cannot be written raise; all else is a result."""
         status: ToolStatus = "interrupted"
-        output = ToolOutput(INTERRUPTED)
+        terms.passed.discard(call.call_id)  # some models use an id again
         terms.refresh_mask()
         async with terms.scope.child(f"call:{call.call_id[:64]}") as scope:
             context = CallContext(self._judge, terms, scope, call.call_id)
@@ -78,7 +77,7 @@ class Gate:
                 output = await self._pass(terms, call, context)
                 status = "failed" if output.failed else "completed"
             except ScopeClosed as error:
-                output = ToolOutput(f"{INTERRUPTED} Cause: {error}.")
+                output = ToolOutput(f"{terms.interruption(call.call_id)} Cause: {error}.")
             except HostError as error:
                 if error.kind == "storage":
                     raise
@@ -88,10 +87,7 @@ class Gate:
                 _log_failure(terms, "tool failed", error, tool=call.name)
                 status, output = "failed", ToolOutput(describe(error))
             except asyncio.CancelledError:
-                if terms.turn_id and terms.scope.closing:  # a turn ends its own calls
-                    self._note_result(terms, call.call_id, call.name, status)
-                else:
-                    self._finish(terms, call, status, output, [])
+                self._cancelled(terms, call)
                 raise
         notes = context.explanations(output.text, failed=output.failed)
         return self._finish(terms, call, status, output, notes)
@@ -151,6 +147,7 @@ class Gate:
         context.grant(permit, action.effects, self._egress(terms, action))
         await self._before_running(terms, action)
         tool = await self._find(terms, call)
+        terms.passed.add(call.call_id)
         return await tool.scope.call(tool.value.run, action.arguments, context)
 
     async def _resolve(self, call: ToolCall, context: CallContext) -> ToolCall:
@@ -199,6 +196,18 @@ class Gate:
                 _log_failure(terms, "hook failed", result, owner=owner)
         await terms.session.log.sync()
         await self._audit.log.sync()
+
+    def _cancelled(self, terms: Terms, call: ToolCall) -> None:
+        text = terms.interruption(call.call_id)
+        if not (terms.turn_id and terms.scope.closing):
+            self._finish(terms, call, "interrupted", ToolOutput(text), [])
+            return
+        self._note_result(terms, call.call_id, call.name, "interrupted")
+        # A turn ends its own calls, but cannot tell which of them never ran.
+        started = terms.session.state.open_calls.get(call.call_id)
+        if started and call.call_id not in terms.passed:
+            ending = terms.event("tool.finished", call_id=call.call_id, tool=started["tool"])
+            terms.session.record_eventually([ending | {"status": "interrupted", "output": text}])
 
     def _finish(
         self, terms: Terms, call: ToolCall, status: ToolStatus, output: ToolOutput, notes: list[str]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from runtime_bridge import Action, ApprovalPolicy, Effects, Event, Limits
 from runtime_bridge.kernel import Scope
 
+from ..sessions.state import CANCELLED_EARLY, INTERRUPTED
 from .masking import Mask, MaskedStream
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class Terms:
     meter: Meter | None = None
     output_limit: int = OUTPUT_LIMIT
     denied: list[Event] = field(default_factory=list)
+    passed: set[str] = field(default_factory=set)
+    """The calls that have reached their tool."""
     streams: dict[str, MaskedStream] = field(default_factory=dict)
     mask: Mask = field(init=False)
 
@@ -86,6 +89,10 @@ class Terms:
 
     def may_use(self, tool: str) -> bool:
         return all(agent.may_use(tool) for agent in self.standing.agents if agent)
+
+    def interruption(self, call_id: str) -> str:
+        """What a call that is cancelled now has to say."""
+        return INTERRUPTED if call_id in self.passed else CANCELLED_EARLY
 
     def action(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects

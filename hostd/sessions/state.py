@@ -11,6 +11,7 @@ from .surface import OUTCOME_UNKNOWN
 Approvals = Literal["wait", "deny"]
 
 INTERRUPTED = "Interrupted: the call was cancelled. It may have taken effect in part."
+CANCELLED_EARLY = "Not run: the call was cancelled before it started."
 
 _MAX_TITLE = 80
 

@@ -14,7 +14,7 @@ from runtime_bridge.kernel import RUNTIMES
 from .codec import encode_images
 from .params import Environment, Input, Name, user_message
 from .setup import Setup
-from .state import INTERRUPTED, Approvals
+from .state import Approvals
 from .turn import RunningTurn
 
 
@@ -112,7 +112,8 @@ class TurnMethods:
         try:
             result = await session.scope.call(self._setup.gate.call, terms, call)
         except ScopeClosed:
-            return {"call_id": call.call_id, "status": "interrupted", "output": INTERRUPTED}
+            output = terms.interruption(call.call_id)
+            return {"call_id": call.call_id, "status": "interrupted", "output": output}
         outcome = {"call_id": call.call_id, "status": result.status, "output": result.text}
         return outcome | encode_images(result.parts)
 

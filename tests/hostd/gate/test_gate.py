@@ -122,6 +122,23 @@ async def test_an_approval_ends_with_its_turn_and_only_the_first_answer_counts(d
     resolved = await host.events(desk.session, "approval.resolved")
     assert ([event["decision"] for event in resolved], ran) == (["cancelled"], [])
     assert [record["status"] for record in await desk.audit("result")] == ["interrupted"]
+    [finished] = await host.events(desk.session, "tool.finished")
+    assert (finished["status"], finished["output"][:8]) == ("interrupted", "Not run:")
+
+
+async def test_a_call_whose_session_closes_while_it_waits_says_that_it_did_not_run(desk):
+    host, ran = desk.host, add_tool(desk.host, "remote", kind="external")
+
+    async def close():
+        await host.wait_for(desk.session, "approval.requested")
+        await host.call("session.close", session_id=desk.session)
+
+    async with anyio.create_task_group() as closing:
+        closing.start_soon(close)
+        result = await host.call("tool.call", session_id=desk.session, name="remote")
+    [finished] = await host.events(desk.session, "tool.finished")
+    assert (result["status"], result["output"][:8], ran) == ("interrupted", "Not run:", [])
+    assert finished["output"] == result["output"]
 
 
 async def test_policy_can_time_an_approval_out(desk):
