@@ -36,9 +36,11 @@ def _number(value: object) -> object:
 
 
 def _switched(table: dict[str, Any]) -> dict[str, Any]:
-    if str(table.get("enabled", True)).lower() not in ("true", "false"):
+    if "enabled" not in table:
+        return table
+    if (word := str(table["enabled"]).lower()) not in ("true", "false"):
         raise ValueError("`enabled` must be true or false")
-    return table
+    return table | {"enabled": word == "true"}
 
 
 NonNegativeInt = Annotated[int, Field(ge=0), BeforeValidator(_number)]

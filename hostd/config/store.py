@@ -70,8 +70,9 @@ class ConfigStore:
 
     def get(self, key: str | None = None) -> dict[str, Any]:
         """The settings in force, with secrets hidden. With a dotted `key`, also its `value`."""
-        defaults = self.refresh().model_dump(include={"approval_policy", "sandbox_mode", "runtime"})
-        value = shown = redacted(self._tables | defaults)
+        config = self.refresh()
+        defaults = config.model_dump(include={"approval_policy", "sandbox_mode", "runtime"})
+        value = shown = redacted(config.model_dump(exclude_unset=True) | defaults)
         result = {"config": shown, "path": self._path, "warnings": self.warnings}
         if key is None:
             return result | {"error": self.error}

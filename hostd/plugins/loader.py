@@ -82,7 +82,9 @@ class Loader:
         plugins = [plugin.describe() for _, plugin in sorted(self.plugins.items())]
         return {"plugins": plugins, "python": sys.executable}
 
-    async def load(self, name: str | None = None, path: Path | None = None) -> dict[str, Any]:
+    async def load(
+        self, caller: Caller, name: str | None = None, path: Path | None = None
+    ) -> dict[str, Any]:
         """Load an installed plugin by `name`, or a .py file or a package by absolute `path`."""
         if path is not None:
             plugin = self._at(name, path)
@@ -91,18 +93,19 @@ class Loader:
         else:
             raise InvalidArguments("Give the name of an installed plugin, or a path.")
         plugin.asked_for |= plugin.state != "active"
-        await plugin.load(again=False)
+        await plugin.load(again=False, by=caller.name)
         return plugin.describe()
 
-    async def reload(self, name: str) -> dict[str, Any]:
+    async def reload(self, caller: Caller, name: str) -> dict[str, Any]:
         """Switch to the plugin's newest code. If that fails, the old code goes on serving."""
         plugin = self._named(name)
-        await plugin.load(again=True)
+        await plugin.load(again=True, by=caller.name)
         return plugin.describe()
 
-    async def unload(self, name: str) -> dict[str, list[str]]:
+    async def unload(self, caller: Caller, name: str) -> dict[str, list[str]]:
         """Cancel the plugin's calls, and end all that it owns. Returns what did not end cleanly."""
-        return {"problems": [str(problem) for problem in await self._named(name).unload()]}
+        problems = await self._named(name).unload(by=caller.name)
+        return {"problems": [str(problem) for problem in problems]}
 
     def watch(self, caller: Caller, name: str) -> dict[str, Any]:
         """While this connection lasts, reload a plugin on each save, and send plugin.changed."""
@@ -110,7 +113,7 @@ class Loader:
         Watch(plugin, caller, lambda name, path: self.approve_watched_reload(name, path))
         return plugin.describe()
 
-    async def rescan(self) -> dict[str, list[dict[str, Any]]]:
+    async def rescan(self, caller: Caller) -> dict[str, list[dict[str, Any]]]:
         """Load, reload or unload the plugins whose packages have been installed or removed."""
         present = self._discover()
         before, self._installations = self._installations, _installations(present)
@@ -119,9 +122,9 @@ class Loader:
         for plugin in plugins:
             if plugin.name in present:
                 plugin.source, plugin.asked_for = present[plugin.name], False
-                await self._follow_config(plugin.name)
+                await self._follow_config(plugin.name, caller.name)
             elif isinstance(plugin.source, EntryPointSource):
-                await plugin.unload("its package was removed")
+                await plugin.unload("its package was removed", by=caller.name)
         return {"plugins": [plugin.describe() for plugin in plugins]}
 
     def settings(self, name: str) -> dict[str, Any]:
@@ -137,9 +140,9 @@ class Loader:
     def _on_config_changed(self, event: Event) -> None:
         for key in event["keys"]:
             if key.startswith("plugins.") and not self._scope.closing:
-                self._scope.spawn(self._follow_config, key.removeprefix("plugins."))
+                self._scope.spawn(self._follow_config, key.removeprefix("plugins."), event["by"])
 
-    async def _follow_config(self, name: str) -> None:
+    async def _follow_config(self, name: str, by: str | None = None) -> None:
         """Bring one plugin in line with its table in config.toml. Its state tells any failure."""
         table = self._config.current.plugins.get(name, {})
         try:
@@ -148,14 +151,14 @@ class Loader:
             RuntimeBridge(self._scope).log.warning(f"[plugins.{name}] is ignored: {error}")
             return
         with suppress(HostError):
-            if str(table.get("enabled", True)).lower() == "false":
-                await plugin.unload("it is disabled in config.toml")
+            if not table.get("enabled", True):
+                await plugin.unload("it is disabled in config.toml", by=by)
             elif isinstance(plugin.source, PathSource) and not (
                 "path" in table or plugin.asked_for
             ):
-                await plugin.unload("config.toml names no path for it")
+                await plugin.unload("config.toml names no path for it", by=by)
             else:
-                await plugin.load(again=True)
+                await plugin.load(again=True, by=by)
 
     def _configured(self, name: str, table: dict[str, Any]) -> Plugin:
         if "path" not in table:

@@ -86,7 +86,7 @@ class Plugin:
             "has_settings": bool(self.serving and self.serving.scope.activation.settings_model),
         }
 
-    async def load(self, *, again: bool) -> None:
+    async def load(self, *, again: bool, by: str | None = None) -> None:
         """Return once the plugin serves, or waits for a service. A failure changes nothing."""
         unloads = self._unloads
         outcome: list[HostError | None] = []
@@ -96,7 +96,7 @@ class Plugin:
                 async with self._one_at_a_time:
                     self._reloads_queued -= again
                     if again or self.state != "active":
-                        await self._load(lambda: self._unloads == unloads)
+                        await self._load(lambda: self._unloads == unloads, by)
                 outcome.append(None)
             except HostError as error:
                 outcome.append(error)
@@ -112,12 +112,12 @@ class Plugin:
         if outcome and outcome[0]:
             raise outcome[0]
 
-    async def unload(self, because: str | None = None) -> list[Problem]:
+    async def unload(self, because: str | None = None, *, by: str | None = None) -> list[Problem]:
         self._unloads += 1
         self.asked_for = False
         if self._starting:
             self._starting.scope.release()
-        return await self._parent.detached(self._unload, because)
+        return await self._parent.detached(self._unload, because, by)
 
     def look_again(self) -> None:
         """A change has been asked for or has ended, or a setup has begun to wait."""
@@ -126,10 +126,10 @@ class Plugin:
         self._progress.set()
         self._progress = asyncio.Event()
 
-    async def _load(self, wanted: Callable[[], bool]) -> None:
+    async def _load(self, wanted: Callable[[], bool], by: str | None) -> None:
         if not wanted():
             raise cut_short(self.name)
-        with self._changing("loading"):
+        with self._changing("loading", by):
             self._shared.admit(self.name, self.source)
             fresh, self._imported = self._imported, True
             old = self.serving
@@ -163,10 +163,10 @@ class Plugin:
                         await self._serve(old.again())
                 raise
 
-    async def _unload(self, because: str | None) -> list[Problem]:
+    async def _unload(self, because: str | None, by: str | None) -> list[Problem]:
         async with self._one_at_a_time:
             generations, self.serving = self.generations, None
-            with self._changing("unloading"):
+            with self._changing("unloading", by):
                 for generation in generations:
                     generation.scope.release()
                 problems = [problem for each in generations for problem in await each.aclose()]
@@ -186,7 +186,7 @@ class Plugin:
             self._announce()
 
     @contextmanager
-    def _changing(self, state: State) -> Iterator[None]:
+    def _changing(self, state: State, by: str | None) -> Iterator[None]:
         self._busy, self._error, self._unloaded_because = state, None, None
         try:
             yield
@@ -199,7 +199,7 @@ class Plugin:
             raise HostError(self._error, kind="internal") from None
         finally:
             self._busy = self._starting = None
-            self._announce()
+            self._announce(by)
 
-    def _announce(self) -> None:
-        self._parent.kernel.emit({"type": "plugin.changed", **self.describe()})
+    def _announce(self, by: str | None = None) -> None:
+        self._parent.kernel.emit({"type": "plugin.changed", **self.describe(), "by": by})

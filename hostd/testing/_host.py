@@ -71,7 +71,7 @@ class ScratchHost:
         return name
 
     async def _unload_cleanly(self, name: str) -> None:
-        await self._host.loader.unload(name)
+        await self._host.loader.plugins[name].unload()
         if problems := [each for each in self._host.problems if each["owner"] == f"plugin:{name}"]:
             lines = ["{kind} {name} ({site}): {message}".format_map(each) for each in problems]
             raise AssertionError("\n  ".join([f"the plugin {name} had problems:", *lines]))

@@ -39,9 +39,9 @@ async def find_leaks(home: Path, plugin: str | Path, calls: Calls) -> tuple[int,
     async with Host(Home(home)) as host:
         name = plugin.stem if isinstance(plugin, Path) else plugin
         with suppress(HostError):
-            await host.loader.unload(name)
+            await host.bridge.call("plugin.unload", {"name": name})
         if isinstance(plugin, Path):
-            await host.loader.load(name, plugin)
+            await host.bridge.call("plugin.load", {"name": name, "path": str(plugin)})
         cycler = _Cycler(host, name, calls)
         await cycler.cycle(reload=True)  # what a library sets up only once is no leak
         origins = _Origins(host.loader.plugins[name])
@@ -67,17 +67,17 @@ class _Cycler:
         self._calls = calls
 
     async def cycle(self, *, reload: bool) -> None:
-        host, loader = self._host, self._host.loader
-        loaded = await loader.load(self._name)
+        host, named = self._host, {"name": self._name}
+        loaded = await host.bridge.call("plugin.load", named)
         if loaded["state"] != "active":
             raise HostError(f"The plugin {self._name} does not start: {loaded['reason']}.")
         if reload:
-            await loader.reload(self._name)
+            await host.bridge.call("plugin.reload", named)
         async with host.bridge.child("check") as caller:
             for method, params in self._calls:
                 await caller.call(method, params)
         await anyio.sleep(_TIME_TO_RUN)
-        await loader.unload(self._name)
+        await host.bridge.call("plugin.unload", named)
         while host.problems:
             problem = host.problems.popleft()
             if problem["owner"] == f"plugin:{self._name}":

@@ -31,3 +31,18 @@ def test_a_setting_that_was_added_below_a_table_is_warned_about(tmp_path, table)
 
 def test_a_profile_may_hold_such_a_setting(tmp_path):
     assert store(tmp_path, '[profiles.a]\nsandbox_mode = "read-only"').warnings == []
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "meant"),
+    [
+        ("model_context_window", '"8000"', 8000),
+        ("model_providers.a.request_max_retries", '"3"', 3),
+        ("sandbox_workspace_write.network_access", '"false"', False),
+        ("plugins.memory.enabled", '"False"', False),
+        ("unknown.size", '"7"', "7"),
+    ],
+)
+def test_a_quoted_value_is_shown_as_it_was_understood(tmp_path, key, typed, meant):
+    shown = store(tmp_path, f"{key} = {typed}").get(key)["value"]
+    assert (shown, type(shown)) == (meant, type(meant))

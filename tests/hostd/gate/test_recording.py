@@ -46,6 +46,19 @@ async def test_a_change_of_a_setting_says_who_made_it(desk):
     assert [record.get("by") for record in await desk.audit("setting")] == [me, me, me, None]
 
 
+async def test_a_change_of_a_plugin_says_who_asked_for_it(desk):
+    for method in ("plugin.unload", "plugin.load", "plugin.reload"):
+        await desk.host.call(method, name="native")
+    await desk.host.call("config.set", key="plugins.native.enabled", value=False)
+    await desk.host.call("plugin.unload", name="native")  # which waits for that change
+    start, *asked = await desk.audit("plugin", text='"name":"native"')
+    me = f"uid {os.getuid()}, pid {os.getpid()}"
+    assert "by" not in start
+    assert [record["state"] for record in asked if record.get("by") == me] == [
+        *("unloaded", "active", "active", "unloaded", "unloaded")
+    ]
+
+
 async def test_no_record_no_action(desk, model):
     folder = desk.host.home / "audit"
     shutil.rmtree(folder)
