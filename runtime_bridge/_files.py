@@ -14,6 +14,8 @@ from ._errors import HostError
 
 MAX_TEXT_FILE = 4 << 20
 
+_TOO_LARGE = f"it may not be larger than {MAX_TEXT_FILE >> 20} MiB"
+
 Stamp = tuple[int, int, int] | None
 
 
@@ -37,7 +39,7 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_FILE + 1)
         if len(data) > MAX_TEXT_FILE:
-            raise invalid(path, f"it is larger than {MAX_TEXT_FILE >> 20} MiB")
+            raise invalid(path, _TOO_LARGE)
         return decode(data)
     except FileNotFoundError:
         return ""
@@ -49,6 +51,9 @@ def read_text(path: Path) -> str:
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    """Refuses also what `read_text` would, so a text that passes can be stored and read again."""
+    if len(_encoded(text, path)) > MAX_TEXT_FILE:
+        raise invalid(path, _TOO_LARGE)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -93,7 +98,7 @@ def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
         try:
             with os.fdopen(descriptor, "wb") as file:
                 os.fchmod(descriptor, mode)
-                file.write(text.encode())
+                file.write(_encoded(text, path))
                 file.flush()
                 os.fsync(descriptor)
             Path(draft).replace(path)
@@ -102,6 +107,14 @@ def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
         sync_folder(path.parent)
     except OSError as error:
         raise storage_error(path, error) from None
+
+
+def _encoded(text: str, path: Path) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        found = f"U+{ord(text[error.start]):04X}"
+        raise invalid(path, f"the new text has {found}, which is not valid Unicode") from None
 
 
 def sync_folder(folder: Path) -> None:

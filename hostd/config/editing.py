@@ -6,6 +6,10 @@ from typing import Any
 
 from runtime_bridge import InvalidArguments
 
+from ..wire import nests_deeper
+
+_MAX_NESTING = 32
+
 
 def split_key(key: str) -> list[str]:
     """The parts of a dotted key, with TOML's quoting: `projects."/srv/a.b".trust_level`."""
@@ -28,6 +32,8 @@ def with_value(text: str, path: Sequence[str], value: object) -> str:
     from tomlkit.exceptions import TOMLKitError
     from tomlkit.items import InlineTable
 
+    if nests_deeper([value], _MAX_NESTING):
+        raise InvalidArguments(f"The value is nested too deeply: the limit is {_MAX_NESTING}.")
     document = tomlkit.parse(text.replace("\r\n", "\n"))
     table: Any = document
     for depth, part in enumerate(path[:-1], 1):

@@ -12,6 +12,7 @@ from hostd.config.editing import with_value
 from hostd.config.redaction import redacted
 from hostd.config.store import ConfigStore
 from runtime_bridge import HostError
+from runtime_bridge.kernel import MAX_TEXT_FILE
 
 
 def store_of(tmp_path, content):
@@ -184,3 +185,21 @@ def test_names_and_numbers_that_only_sound_secret_are_shown():
     tables = {"env_key": "A", "bearer_token_env_var": "B", "model_max_output_tokens": 5}
     tables |= {"auth": {"command": "sign-in"}, "mcp_servers": {"monkey": {"command": "run"}}}
     assert redacted(tables) == tables
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        pytest.param("é" * (MAX_TEXT_FILE // 2), "4 MiB", id="large"),
+        pytest.param("half of an emoji: \ud83d", "not valid Unicode", id="surrogate"),
+        pytest.param(json.loads("[" * 400 + "]" * 400), "nested too deeply", id="deep"),
+    ],
+)
+async def test_what_could_not_be_read_again_is_not_written(host, value, cause):
+    before = (host.home / "config.toml").read_text()
+    with pytest.raises(RpcError, match=cause):
+        await host.call("config.set", key="developer_instructions", value=value)
+    with pytest.raises(RpcError, match=cause):
+        await host.call("agent.save", name="mine", preset={"instructions": value})
+    assert (host.home / "config.toml").read_text() == before
+    assert not (host.home / "agents/mine.toml").exists()
