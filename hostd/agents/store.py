@@ -19,7 +19,16 @@ from runtime_bridge import (
     read_text,
     write_atomically,
 )
-from runtime_bridge.kernel import Scope, Stamp, ensure_format, explain, invalid, parse_toml, stamp
+from runtime_bridge.kernel import (
+    Scope,
+    Stamp,
+    ensure_format,
+    explain,
+    invalid,
+    parse_toml,
+    stamp,
+    storage_error,
+)
 
 from ..config.editing import with_value
 from ..policy.layers import Layer
@@ -117,7 +126,10 @@ class AgentStore:
         self._follow_file(name)
         if name not in self._agents:
             raise self._not_found(name)
-        self._path(name).unlink()
+        try:
+            self._path(name).unlink()
+        except OSError as error:
+            raise storage_error(self._path(name), error) from None
         self._follow_file(name, by=caller.name)
         return {}
 

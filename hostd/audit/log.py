@@ -105,7 +105,7 @@ class AuditLog:
         if not self.folder.exists():
             return Finding(0, Link())
         try:
-            with self._locked() as lock:
+            with self._locked(only_reading=True) as lock:
                 head = _Head.read(lock)
                 sizes = {file: file.stat().st_size for file in self.files()}
             return chain.verify(_placed_lines(sizes), head.link if head else None, after)
@@ -136,14 +136,14 @@ class AuditLog:
         return _Head(Link(), "", -1)
 
     @contextmanager
-    def _locked(self) -> Iterator[int]:
+    def _locked(self, *, only_reading: bool = False) -> Iterator[int]:
         try:
-            descriptor = os.open(self._head, os.O_RDWR | os.O_CREAT, 0o600)
+            descriptor = os.open(self._head, os.O_RDONLY if only_reading else os.O_RDWR)
         except FileNotFoundError:
             self.folder.mkdir(mode=0o700, exist_ok=True)
             descriptor = os.open(self._head, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            _lock(descriptor)
+            _lock(descriptor, fcntl.LOCK_SH if only_reading else fcntl.LOCK_EX)
             yield descriptor
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may hold a copy of the descriptor
         finally:
@@ -191,12 +191,12 @@ def _placed_lines(sizes: Mapping[Path, int]) -> Iterator[tuple[str, bytes]]:
                 yield f"{file.name}, line {number}", line
 
 
-def _lock(descriptor: int) -> None:
+def _lock(descriptor: int, mode: int) -> None:
     """Another Host holds the lock for microseconds, unless it was suspended."""
     deadline = time.monotonic() + _LOCK_PATIENCE
     while True:
         try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
         except BlockingIOError as error:
             if time.monotonic() > deadline:
                 raise OSError(error.errno, "another process keeps it locked") from None

@@ -49,7 +49,7 @@ def write_fork(source: SessionLog, path: Path, settings: Event, before: int) -> 
             if event["type"] != "session.updated":
                 fork.append(event)
     except BaseException:
-        path.unlink(missing_ok=True)
+        fork.discard()
         raise
     finally:
         fork.close()

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import Event, NotFound, RuntimeBridge
+from runtime_bridge import Event, HostError, NotFound, RuntimeBridge
+from runtime_bridge.kernel import storage_error
 
 from . import history, listing
 from .compaction import Compaction
@@ -113,10 +114,14 @@ class HistoryMethods:
         """
         events = list(as_events(items))
         session = self._sessions.create(Settings(cwd, origin=origin), session_id, title)
-        for event in events:
-            if event["type"] == "surface.replaced":
-                event["replaces"] = [block.seq for block in session.surface.blocks]
-            session.record(event)
+        try:
+            for event in events:
+                if event["type"] == "surface.replaced":
+                    event["replaces"] = [block.seq for block in session.surface.blocks]
+                session.record(event)
+        except HostError:
+            session.discard()
+            raise
         return {"session_id": session.id}
 
     async def delete(self, session_id: str) -> dict[str, Any]:
@@ -124,7 +129,10 @@ class HistoryMethods:
         folder = self._sessions.stored_path(session_id).parent
         session = await self._sessions.get(session_id)  # fails if another Host has it open
         children = self._sessions.children(session_id)
-        shutil.rmtree(folder)
+        try:
+            shutil.rmtree(folder)
+        except OSError as error:
+            raise storage_error(folder, error) from None
         await self._sessions.close(session_id)
         await anyio.to_thread.run_sync(shutil.rmtree, session.temp_path, True)
         session.scope.kernel.emit({"type": "session.deleted", "session_id": session_id})

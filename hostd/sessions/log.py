@@ -80,6 +80,12 @@ class SessionLog:
             os.close(self._descriptor)
             self._descriptor = -1
 
+    def discard(self) -> None:
+        """Remove a log that could not be written whole, with its folder."""
+        with suppress(OSError):
+            self.path.unlink(missing_ok=True)
+            self.path.parent.rmdir()
+
     def replay(self) -> Iterator[Event]:
         """Every intact event, once, before the first append. The rest is noted in `damage`."""
         for found, following in pairwise(chain(self._scan(), [None])):
@@ -166,4 +172,5 @@ class SessionLog:
     def _sync_to_disk(self, first: bool) -> None:
         getattr(os, "fdatasync", os.fsync)(self._descriptor)
         if first:
-            sync_folder(self.path.parent)
+            with suppress(FileNotFoundError):  # the session was deleted in its turn
+                sync_folder(self.path.parent)

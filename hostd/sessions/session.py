@@ -134,6 +134,11 @@ class Session:
         if subscription := self.subscriptions.pop(caller, None):
             subscription.bridge.release()
 
+    def discard(self) -> None:
+        """Undo a creation that the disk cut short, so that it can be tried again."""
+        self.scope.release()
+        self.log.discard()
+
     def _append(self, fields: Event) -> Event:
         event = self.log.append(fields)
         self._apply(event)

@@ -6,7 +6,6 @@ import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -71,10 +70,7 @@ class SessionStore:
                 write_atomically(self._children_folder(settings.parent) / session.id, "")
             session.record({"type": "session.created", "format": FORMAT, **chosen})
         except HostError:
-            session.scope.release()
-            with suppress(OSError):
-                path.unlink()
-                path.parent.rmdir()
+            session.discard()
             raise
         return self._keep(session)
 

@@ -1,5 +1,7 @@
+import errno
 import hashlib
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -88,3 +90,17 @@ def test_hosts_that_share_a_home_share_one_chain_and_paging_misses_nothing(log):
         assert found == list(range(after + 1, 456))
     newest = select(log.files(), Filter(before=400), newest_first=True)
     assert [record["seq"] for record in newest] == list(range(399, 0, -1))
+
+
+def test_verifying_needs_no_right_to_write(log, monkeypatch):
+    opened = os.open
+
+    def read_only(path, flags, *rest):
+        if flags & (os.O_RDWR | os.O_WRONLY | os.O_CREAT):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), path)
+        return opened(path, flags, *rest)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "open", read_only)
+        finding = log.verify()
+    assert (finding.records, finding.problem) == (5, None)

@@ -1,10 +1,14 @@
+import errno
+import os
 from pathlib import Path
 
 import anyio
 import pytest
 
 from hostd.client import RpcError
-from hostd.testing import Call
+from hostd.sessions.log import SessionLog
+from hostd.testing import Call, Hold
+from runtime_bridge import HostError
 
 
 async def three_turns(host, model):
@@ -134,3 +138,46 @@ async def test_deleting_a_session_removes_its_sub_agents_sessions(host):
     await host.call("session.delete", session_id=await host.session(parent=top))
     await host.call("session.delete", session_id=top)
     assert [each.name for each in (host.home / "sessions").iterdir()] == [other]
+
+
+async def test_deleting_a_session_in_its_first_turn_goes_cleanly(host, model):
+    model.script(Hold())
+    session = await host.session()
+    await host.call("turn.start", session_id=session, input="go")
+    await host.call("session.delete", session_id=session)
+    assert (await host.call("host.resources"))["problems"] == []
+
+
+async def test_a_copy_that_the_disk_cuts_short_leaves_no_session(host, model, monkeypatch):
+    session, _ = await three_turns(host, model)
+    append = SessionLog.append
+
+    def fill_up(log, fields):
+        if fields["type"] == "message":
+            raise HostError("No space left", kind="storage")
+        return append(log, fields)
+
+    imported = {"cwd": "/", "origin": "other", "items": [{"role": "user", "text": "hi"}]}
+    with monkeypatch.context() as patched:
+        patched.setattr(SessionLog, "append", fill_up)
+        with pytest.raises(RpcError, match="No space"):
+            await host.call("session.fork", session_id=session)
+        with pytest.raises(RpcError, match="No space"):
+            await host.call("session.import", session_id="old", **imported)
+    assert [folder.name for folder in (host.home / "sessions").iterdir()] == [session]
+    await host.call("session.import", session_id="old", **imported)
+    assert len(await host.events("old", "message")) == 1
+
+
+async def test_a_deletion_that_the_disk_refuses_names_the_cause(host, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    session = await host.session()
+    await host.call("agent.save", name="mine", preset={})
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "unlink", refuse)
+        with pytest.raises(RpcError, match="Read-only file system"):
+            await host.call("session.delete", session_id=session)
+        with pytest.raises(RpcError, match="Read-only file system"):
+            await host.call("agent.delete", name="mine")
