@@ -208,7 +208,7 @@ def in_the_users_home(report: Report, check: Check) -> None:
         plant = "mkdir -p .ssh && touch .ssh/authorized_keys"
         run_to_end(plant, daemon, daemon.session(cwd=str(home)), check)
         check.expect((home / "runs").exists(), "the command ran")
-        check.expect(not (home / ".ssh").exists(), "there is no .ssh")
+        check.expect(not (home / ".ssh/authorized_keys").exists(), "there is no key")
 
 
 def only_loopback(report: Report, check: Check) -> None:
@@ -251,7 +251,7 @@ def main() -> int:
             ("a server that refuses to exit is killed", stubborn),
             ("a server that goes silent fails its turn and is replaced", silent),
             ("an MCP server's tool asks and then answers", mcp_tool),
-            ("in the user's home, a missing credential cannot be planted", in_the_users_home),
+            ("in the user's home, no SSH key can be planted", in_the_users_home),
             ("Codex connects to the Host and to nothing else", only_loopback),
         ):
             with report.check(name) as check:

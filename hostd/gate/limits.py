@@ -41,6 +41,10 @@ _CREDENTIALS = (
     ".netrc",
     ".pypirc",
 )
+_RUN_AT_LOGIN = (
+    *(".profile", ".bash_profile", ".bash_login", ".bashrc", ".zshenv", ".zprofile", ".zshrc"),
+    *(".gitconfig", ".config/git", ".config/fish", ".config/autostart", ".config/systemd"),
+)
 _MOVED_CREDENTIALS = {
     "CODEX_HOME": "auth.json",
     "AWS_SHARED_CREDENTIALS_FILE": "",
@@ -84,12 +88,13 @@ def session_limits(
     cache = _cache_folder(root, user, env)
     # A root inside the repository adds nothing, and the agent could make it a link to anywhere.
     roots = (_configured(path, root, user) for path in writable)
-    extra = (path.resolve() for path in roots if not path.is_relative_to(root))
+    extra = [path.resolve() for path in roots if not path.is_relative_to(root)]
+    at_login = _below(user, _RUN_AT_LOGIN) if any(map(user.is_relative_to, (root, *extra))) else ()
     shared = (folder for folder in git_folders[-1:] if not folder.is_relative_to(root))
     return Limits(
         mode,
         writable=_distinct(root, *shared, *extra, temp_dir, cache),
-        read_only=_distinct(*map(resolved, controls)),
+        read_only=_distinct(*map(resolved, (*controls, *at_login))),
         unreadable=hidden,
         watched=_distinct(*controls, *other_controls(root, git_folders)),
         temp=temp_dir,

@@ -23,6 +23,7 @@ from runtime_bridge import (
     hookimpl,
 )
 
+from .paths import within
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -64,8 +65,7 @@ class SandboxService:
         proxy = None
         with ExitStack() as lent, ExitStack() as on_failure:
             try:
-                if limits.cache and not limits.cache.is_dir():
-                    _make_cache(limits.cache)
+                _make_folders(limits)
                 if callable(network) and backend.status.enforces_hosts:
                     from .proxy import Proxy, proxy_variables
 
@@ -124,10 +124,14 @@ def _ensure_found(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Non
         raise SpawnError(f"Cannot run {argv[0]!r}: not found. Install it, or give its full path.")
 
 
-def _make_cache(folder: Path) -> None:
-    """With a home that cannot be written, commands still run: most can do without a cache."""
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+def _make_folders(limits: Limits) -> None:
+    """Only what exists can be hidden, and a command that made `.ssh` could let anyone log in."""
+    keys = (path for path in limits.unreadable if path.name == ".ssh")
+    exposed = (path for path in keys if within(str(path), map(str, limits.writable)))
+    for folder in filter(None, (limits.cache, *exposed)):
+        if not folder.is_dir():
+            with suppress(OSError):  # with a home that cannot be written, commands still run
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def _kept_downloads(env: Mapping[str, str]) -> dict[str, str]:

@@ -165,6 +165,19 @@ async def test_netlink_reaches_the_kernel_and_no_process_or_group(each_box):
     assert await each_box.attempts(tries) == {"kernel"}
 
 
+async def test_work_in_the_home_folder_cannot_plant_an_ssh_key(box):
+    await box.run("mkdir -p .ssh; touch .ssh/authorized_keys", cwd=box.user)
+    assert not (box.user / ".ssh/authorized_keys").exists()
+
+
+async def test_work_in_the_home_folder_cannot_change_what_a_login_runs(make_box):
+    box = await make_box(backend="bubblewrap")
+    (box.user / ".bashrc").write_text("as it was")
+    await box.works("! echo more >>.bashrc; ! rm .bashrc; touch notes", cwd=box.user)
+    assert (box.user / ".bashrc").read_text() == "as it was"
+    assert not box.limits(cwd=box.user).can_write(box.user / ".zshrc")
+
+
 async def test_root_keeps_only_its_powers_over_files(box):
     output = await box.works("grep CapEff /proc/self/status")
     assert int(output.split()[1], 16) & ~0b1011 == 0
