@@ -3,6 +3,8 @@
 The Host holds a child to its parent's gate and budget. This plugin only starts and awaits it.
 """
 
+import os
+import tempfile
 from typing import Annotated
 
 import anyio
@@ -12,6 +14,7 @@ from runtime_bridge import Event, HostError, RuntimeBridge, ToolContext, ToolOut
 
 MAX_TASKS = 8
 MAX_DEPTH = 2
+HEADING_ROOM = 32
 
 Tasks = Annotated[
     list[Annotated[str, Field(min_length=1)]],
@@ -50,8 +53,14 @@ async def spawn_agents(
     async with anyio.create_task_group() as group:
         for number, (session_id, task) in enumerate(zip(children, tasks, strict=True), 1):
             group.start_soon(work, number, session_id, task)
+    bodies = [_body(results[child]) for child in children]
+    share = _share(bodies, context.output_limit - HEADING_ROOM * len(children))
+    reports = [
+        f"## Sub-agent {number}: {results[child]['status']}\n{_within(share, body, context)}"
+        for number, (child, body) in enumerate(zip(children, bodies, strict=True), 1)
+    ]
     return ToolOutput(
-        "\n\n".join(_report(number, results[child]) for number, child in enumerate(children, 1)),
+        "\n\n".join(reports),
         failed=all(result["status"] != "completed" for result in results.values()),
         details={"sessions": children},
     )
@@ -79,6 +88,27 @@ async def _run(context: ToolContext, number: int, session_id: str, task: str) ->
         return {"status": "failed", "error": str(error), "text": ""}
 
 
-def _report(number: int, result: Event) -> str:
-    body = "\n".join(filter(None, (result["error"], result["text"]))) or "[no answer]"
-    return f"## Sub-agent {number}: {result['status']}\n{body}"
+def _body(result: Event) -> str:
+    return "\n".join(filter(None, (result["error"], result["text"]))) or "[no answer]"
+
+
+def _share(bodies: list[str], room: int) -> int:
+    """The most that one may take. Cutting the whole report would drop the answers in its middle."""
+    lengths = sorted(map(len, bodies), reverse=True)
+    while len(lengths) > 1 and lengths[-1] <= room // len(lengths):
+        room -= lengths.pop()
+    return room // len(lengths)
+
+
+def _within(share: int, body: str, context: ToolContext) -> str:
+    if len(body) <= share:
+        return body
+    try:
+        descriptor, path = tempfile.mkstemp(".md", "answer-", context.temp_dir)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(body.encode(errors="replace"))
+        marker = f"\n[... the whole answer is in {path} ...]\n"
+    except OSError as error:
+        marker = f"\n[... the whole answer could not be saved: {error.strerror} ...]\n"
+    half = max(0, share - len(marker)) // 2
+    return body[:half] + marker + body[len(body) - half :]

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import anyio
 
 from hostd.testing import Call, Hold, Say
@@ -61,3 +64,13 @@ async def test_nesting_ends(host, model):
     model.script(spawn("1"), spawn("2"), spawn("3"), "c", "b", "a")
     assert (await host.run("go"))["text"] == "a"
     assert "nest only 2 deep" in model.requests[3].tool_results[0]
+
+
+async def test_long_answers_share_the_room_and_are_kept_whole_in_files(host, model):
+    answers = [f"{name} begins {'.' * 40_000} {name} ends" for name in ("one", "two", "three")]
+    model.script(spawn(*"abcd"), *answers, "short", "done")
+    await host.run("go")
+    [report] = model.requests[-1].tool_results
+    assert (report.count("begins"), report.count("ends"), report.count("short")) == (3, 3, 1)
+    saved = {Path(path).read_text() for path in re.findall(r"is in (\S+)", report)}
+    assert saved == set(answers)
