@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from runtime_bridge import Caller, Event, RuntimeBridge
+from runtime_bridge import Caller, Event, InvalidArguments, RuntimeBridge
 
 from .logins import LINK_SECONDS, Logins
 
@@ -44,6 +45,7 @@ class Studio:
 
     async def open(self, page: Annotated[str, Field(max_length=8_192)] = "") -> dict[str, Any]:
         """A link that logs one browser in, once. `page` is where it leads, such as `agents`."""
+        _check_page(page)
         query = {"token": self._logins.new_link()} | ({"page": page} if page else {})
         self._serve()
         base = (await self._bridge.call("http.url"))["url"].rstrip("/")
@@ -75,3 +77,11 @@ class Studio:
             self._web = WebApp(self._bridge, self._logins, self._settings.allowed_hosts)
             self._bridge.add_route("/", self._web)
             self._bridge.every(SWEEP_SECONDS, self._web.disconnect_logged_out)
+
+
+def _check_page(page: str) -> None:
+    from .assets import STATIC
+
+    known = sorted({path.stem for path in (STATIC / "app" / "pages").iterdir()} - {"index"})
+    if (name := re.split("[/?]", page.lstrip("/"))[0]) and name not in known:
+        raise InvalidArguments(f"Studio has no page {name[:100]!r}. It has: {', '.join(known)}.")

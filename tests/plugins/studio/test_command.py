@@ -7,6 +7,8 @@ from urllib.parse import parse_qs, urlsplit
 import anyio.to_thread
 import pytest
 
+from hostd.client import RpcError
+
 
 @pytest.fixture
 def studio_command(host):
@@ -46,3 +48,9 @@ async def test_it_says_how_to_load_an_unloaded_studio(host, studio_command):
     done = await studio_command()
     assert done.returncode == 1
     assert "hostd plugin load studio" in done.stderr
+
+
+async def test_an_unknown_page_is_refused_with_the_known_ones(host):
+    with pytest.raises(RpcError, match=r"no page 'nope'. It has: agents, approvals, audit, jobs"):
+        await host.call("studio.open", page="nope/1")
+    assert await host.call("studio.open", page="/sessions?cwd=/a")

@@ -1,6 +1,7 @@
 import base64
 import json
 
+import anyio
 import pytest
 from playwright.async_api import expect
 
@@ -14,6 +15,10 @@ PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
 PATCH = "*** Begin Patch\n*** Update File: q.sql\n@@\n--- old\n+select 2\n*** End Patch"
+REFUSE_TURNS = """() => {
+    const { send } = WebSocket.prototype;
+    WebSocket.prototype.send = function (text) { send.call(this, text.replace('"input"', '"x"')); };
+}"""
 
 
 def store_log(host, session_id, events):
@@ -235,3 +240,34 @@ async def test_of_ten_thousand_events_only_a_window_is_in_the_page(studio, host,
     await studio.send("Hello?")
     await expect(studio.page.get_by_text("Still here.")).to_be_in_viewport()
     await expect(studio.page.get_by_text("Question 2440.")).to_have_count(0)
+
+
+async def test_odd_output_reads_well_and_a_long_rewind_names_every_file(studio, host, model):
+    page = studio.page
+    codes = r"\033]8;;x\033\\link\033]8;;\033\\ \033[1mred\033(B\r\n1%%\r9%%\r\n\033]0;t\007end"
+    command = f"seq 900 > a; touch z; printf '{codes}'; false"
+    model.script(Call("shell", {"command": command}), "שלום, `a.py`!\n\nHello &rarr; you")
+    await studio.open(f"sessions/{await host.session(approval_policy='untrusted')}")
+    await studio.send("Go")
+    await page.get_by_role("button", name="Allow once").press("Enter")
+    await expect(page.locator(".markdown p:dir(rtl)")).to_have_text(["שלום, a.py!"])
+    await expect(page.locator(".markdown p:dir(ltr)")).to_have_text(["Hello → you"])
+    assert await page.locator(".tool pre").last.text_content() == "link red\n9%\nend\n[exit code 1]"
+    await expect(studio.field("Message")).to_be_focused()
+
+    await studio.press("Rewind to here")
+    await expect(studio.dialog.get_by_role("listitem")).to_have_text(["adeleted", "zdeleted"])
+    await expect(studio.dialog.locator(".diff > div").first).to_have_text("a")
+    await expect(studio.dialog.get_by_role("button", name="Rewind")).to_be_in_viewport()
+
+
+async def test_a_refused_first_message_leaves_no_session(studio, host):
+    await studio.open(f"sessions?cwd={host.workspace}")
+    await studio.page.evaluate(REFUSE_TURNS)
+    deleted = anyio.Event()
+    host.bridge().listen("session.deleted", lambda _: deleted.set())
+    await studio.send("Go")
+    with anyio.fail_after(30):
+        await deleted.wait()
+    await expect(studio.field("Message")).to_have_value("Go")
+    assert (await host.call("session.list"))["sessions"] == []

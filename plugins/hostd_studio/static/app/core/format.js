@@ -2,6 +2,9 @@ import { userHome } from "./connection.js";
 import { t } from "./i18n.js";
 import { locale } from "./preferences.js";
 
+// biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it looks for
+const TERMINAL_CODE = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~])/g;
+
 /** @param {number} count */
 export function compact(count) {
   return count.toLocaleString(locale(), { notation: "compact", maximumFractionDigits: 1 });
@@ -66,7 +69,11 @@ export function visible(text) {
   );
 }
 
-/** A program's output without its colour codes. @param {string} text */
+/** A program's output with no terminal codes, and a redrawn line as it was last. @param {string} text */
 export function withoutEscapes(text) {
-  return text.replace(/\p{Cc}(?<![\n\t\r])\[[\d;?]*[A-Za-z]/gu, "");
+  return text
+    .replace(TERMINAL_CODE, "")
+    .split("\n")
+    .map((line) => line.split("\r").findLast(Boolean) ?? "")
+    .join("\n");
 }

@@ -8,6 +8,8 @@ import { Button } from "./controls.js";
 
 const PAGE = 400;
 const MAX_COMPARED_CELLS = 4_000_000;
+/** What says no more than a file's name and lines do, the nearest to the name first. */
+const GIT_HEADERS = [/^(new|deleted) file mode 100644$/, /^diff --git /];
 const SIGNS = { file: "", hunk: "", add: "+", remove: "−", same: "" };
 
 /** A unified diff. @param {{text: string}} props */
@@ -62,6 +64,9 @@ export function readDiff(text) {
     } else if (!inHunk && line.startsWith("+++ ")) {
       const name = line.slice(4).replace(/^b\//, "");
       const names = new Set([oldName, name].filter((each) => each && each !== "/dev/null"));
+      for (const header of GIT_HEADERS) {
+        if (lines.at(-1)?.kind === "hunk" && header.test(lines[lines.length - 1].text)) lines.pop();
+      }
       lines.push({ kind: "file", text: [...names].join(" → ") });
     } else if (line[0] === "+") {
       lines.push({ kind: "add", text: body, number: newLeft-- > 0 ? newNumber++ : undefined });
@@ -74,12 +79,7 @@ export function readDiff(text) {
       lines.push({ kind: "hunk", text: line });
     }
   }
-  return lines.filter((line, i) => !isGitHeader(line) || lines[i + 1]?.kind !== "file");
-}
-
-/** @param {Line} line */
-function isGitHeader({ kind, text }) {
-  return kind === "hunk" && text.startsWith("diff --git ");
+  return lines;
 }
 
 /**

@@ -13,8 +13,23 @@ import { highlighted } from "./highlight.js";
 /** @import { Children } from "../core/html.js" */
 
 const MAX_PARSED = 100_000;
+const OWN_DIRECTION = { dir: /** @type {const} */ ("auto") };
 const ENTITIES = new Map(
-  Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" }),
+  Object.entries({
+    amp: "&",
+    lt: "<",
+    gt: ">",
+    quot: '"',
+    apos: "'",
+    nbsp: "\u00a0",
+    copy: "©",
+    times: "×",
+    ndash: "–",
+    mdash: "—",
+    hellip: "…",
+    larr: "←",
+    rarr: "→",
+  }),
 );
 
 /** @param {{text: string}} props */
@@ -52,11 +67,15 @@ function one(token) {
     case "del":
       return h(token.type, null, all(token.tokens));
     case "paragraph":
-      return h("p", null, all(token.tokens));
+      return h("p", OWN_DIRECTION, all(token.tokens));
     case "heading":
-      return h(`h${Math.min(token.depth + 1, 6)}`, null, all(token.tokens));
+      return h(`h${Math.min(token.depth + 1, 6)}`, OWN_DIRECTION, all(token.tokens));
     case "list":
-      return h(token.ordered ? "ol" : "ul", { start: token.start || undefined }, all(token.items));
+      return h(
+        token.ordered ? "ol" : "ul",
+        { ...OWN_DIRECTION, start: token.start || undefined },
+        all(token.items),
+      );
     case "list_item":
       return h("li", null, all(token.tokens));
     case "checkbox":
@@ -92,7 +111,7 @@ function codeBlock({ lang, text }) {
 function table({ header, rows }) {
   const row = (/** @type {Tokens.TableCell[]} */ cells) =>
     html`<tr>
-      ${cells.map((cell) => h(cell.header ? "th" : "td", { class: cell.align }, all(cell.tokens)))}
+      ${cells.map((cell) => h(cell.header ? "th" : "td", { ...OWN_DIRECTION, class: cell.align }, all(cell.tokens)))}
     </tr>`;
   return html`<div class="table">
     <table><thead>${row(header)}</thead><tbody>${rows.map(row)}</tbody></table>

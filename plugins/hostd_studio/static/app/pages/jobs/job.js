@@ -63,7 +63,12 @@ function factsOf(job) {
   return [
     [t("Status"), html`<${Status} state=${stateOf(job)} />`],
     [t("Submitted"), moment(job.created)],
-    [t("Time"), started && finished && duration(Date.parse(finished) - Date.parse(started))],
+    [
+      t("Time"),
+      started &&
+        finished &&
+        (started === finished ? "< 1 s" : duration(Date.parse(finished) - Date.parse(started))),
+    ],
     [t("Tokens"), usage.input_tokens && t("{input} tokens in, {output} out", tokens)],
     [t("Attempts"), job.attempt > 1 && job.attempt],
     [t("Denied"), job.denied],

@@ -1,4 +1,4 @@
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { approvals, belongsTo } from "../../core/approvals.js";
 import { call, isKind } from "../../core/connection.js";
 import { html } from "../../core/html.js";
@@ -12,7 +12,7 @@ import { ICONS } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
 import { Notice } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
-import { Composer } from "./composer.js";
+import { Composer, hasKeyboard } from "./composer.js";
 import { Entry, LiveReply } from "./entries.js";
 import { RewindDialog, useUndo } from "./rewind.js";
 
@@ -34,6 +34,14 @@ export function Chat({ session, transcript }) {
   const scroller = useRef(/** @type {HTMLElement | null} */ (null));
   const draft = useRef(text);
   draft.current = text;
+  const dock = useRef(/** @type {HTMLElement | null} */ (null));
+  const focusWasHere = scroller.current?.contains(document.activeElement);
+  // A button that goes away, as an answered approval's does, would leave the keyboard nowhere.
+  useLayoutEffect(() => {
+    if (focusWasHere && document.activeElement === document.body && hasKeyboard()) {
+      dock.current?.querySelector("textarea")?.focus();
+    }
+  });
 
   async function send(/** @type {Json[]} */ input) {
     scroller.current?.scrollTo(0, 0);
@@ -65,7 +73,7 @@ export function Chat({ session, transcript }) {
       ${asked.map((each) => html`<${ApprovalCard} key=${each.approval_id} approval=${each} />`)}
       ${running && !asked.length && html`<${LiveReply} ...${transcript.live} />`}
     <//>
-    <footer class="dock">
+    <footer class="dock" ref=${dock}>
       <${Plan} steps=${transcript.plan} />
       <${Composer} text=${text} setText=${setText} onSend=${send} onStop=${stop}
         placeholder=${running ? t("Steer the running turn") : t("Reply")}>

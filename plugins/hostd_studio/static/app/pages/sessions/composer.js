@@ -11,6 +11,10 @@ import { IMAGE_TYPES, Picture, readImage } from "./images.js";
 /** @import { Children, Json } from "../../core/html.js" */
 /** @import { Image } from "./images.js" */
 
+export function hasKeyboard() {
+  return matchMedia("(hover: hover), (pointer: none)").matches;
+}
+
 /**
  * What was typed is cleared only once the Host has taken it.
  * @param {object} props
@@ -28,10 +32,9 @@ export function Composer({ text, setText, onSend, onStop, placeholder, children 
   const picker = useRef(/** @type {HTMLInputElement | null} */ (null));
   const online = useStore(status) === "online";
   const ready = online && !sending && Boolean(text.trim() || images.length);
-  const hasKeyboard = matchMedia("(hover: hover), (pointer: none)").matches;
 
   useLayoutEffect(() => {
-    if (hasKeyboard && !document.activeElement?.matches("input")) box.current?.focus();
+    if (hasKeyboard() && !document.activeElement?.matches("input")) box.current?.focus();
   }, []);
   useLayoutEffect(() => {
     if (!box.current) return;
@@ -57,7 +60,7 @@ export function Composer({ text, setText, onSend, onStop, placeholder, children 
     // Safari ends a composition before its Enter arrives, and marks that one with 229.
     if (event.isComposing || event.keyCode === 229) return;
     if (event.key === "Escape") onStop ? onStop().catch(toast) : box.current?.blur();
-    if (event.key === "Enter" && !event.shiftKey && hasKeyboard) {
+    if (event.key === "Enter" && !event.shiftKey && hasKeyboard()) {
       event.preventDefault();
       send();
     }
@@ -90,6 +93,7 @@ export function Composer({ text, setText, onSend, onStop, placeholder, children 
     <textarea
       ref=${box}
       rows="1"
+      dir="auto"
       aria-label=${t("Message")}
       placeholder=${placeholder}
       value=${text}

@@ -7,9 +7,9 @@ import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
 import { useDraft } from "../../core/store.js";
 import { Dialog } from "../../ui/dialog.js";
-import { Diff } from "../../ui/diff.js";
 import { bindings, Checkbox } from "../../ui/forms.js";
 import { Loaded } from "../../ui/states.js";
+import { FileChanges } from "./changes.js";
 
 /** @import { Json } from "../../core/html.js" */
 
@@ -26,9 +26,9 @@ export function RewindDialog({ session_id, message, onRewound }) {
       : call("session.rewind", point);
     onRewound(await outcome);
   }
-  const changes = (/** @type {Json} */ { diff }) =>
-    diff
-      ? html`<div class="framed"><${Diff} text=${diff} /></div>`
+  const changes = (/** @type {Json} */ { files, diff }) =>
+    files.length
+      ? html`<${FileChanges} files=${files} diff=${diff} />`
       : html`<p class="muted">${t("No file will change.")}</p>`;
   return html`<${Dialog} title=${t("Go back to before this message?")} verb=${t("Rewind")} onSubmit=${rewind}>
     <blockquote class="clip">${message.text}</blockquote>

@@ -6,11 +6,11 @@ import { useQuery } from "../../core/query.js";
 import { go, link } from "../../core/router.js";
 import { Button, Menu } from "../../ui/controls.js";
 import { confirmFirst } from "../../ui/dialog.js";
-import { Diff } from "../../ui/diff.js";
 import { ICONS } from "../../ui/icons.js";
 import { BackLink, Tabbed } from "../../ui/layout.js";
 import { Badge, Empty, Loaded, Notice, Spinner } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
+import { FileChanges } from "./changes.js";
 import { Chat } from "./chat.js";
 import { useTranscript } from "./subscription.js";
 import { Timeline } from "./timeline.js";
@@ -89,9 +89,9 @@ function Actions({ session_id }) {
 /** @param {{id: string}} props */
 function Changes({ id }) {
   const changes = useQuery("rewind.diff", { session_id: id }, { on: ["turn.finished"] });
-  const view = (/** @type {Json} */ { diff }) =>
-    diff
-      ? html`<div class="framed"><${Diff} text=${diff} /></div>`
+  const view = (/** @type {Json} */ { files, diff }) =>
+    files.length
+      ? html`<${FileChanges} files=${files} diff=${diff} />`
       : html`<${Empty} icon=${ICONS.file} title=${t("No file has changed")} />`;
   return html`<div class="scroller">
     <div class="sheet"><${Loaded} query=${changes}>${view}<//></div>

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { call } from "../../core/connection.js";
+import { call, isKind } from "../../core/connection.js";
 import { absolute, tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
@@ -33,7 +33,11 @@ export function Start({ query }) {
       ([, value]) => value,
     );
     const { session_id } = await call("session.create", Object.fromEntries(given));
-    await call("turn.start", { session_id, input });
+    await call("turn.start", { session_id, input }).catch((error) => {
+      // Else each refused try would leave an empty session. After a drop, the turn may be running.
+      if (!isKind(error, "disconnected")) call("session.delete", { session_id }).catch(() => {});
+      throw error;
+    });
     go(["sessions", session_id]);
   }
 
