@@ -11,7 +11,6 @@ from .settings import Settings
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
-    bridge.restart_on_reload()  # two generations must not both learn from one session
     settings = bridge.settings(Settings)
     host = await bridge.call("host.info")
     memory = Memory(Path(host["home"]) / "memories" / "MEMORY.md", settings.prompt_characters)

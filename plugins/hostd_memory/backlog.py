@@ -35,7 +35,8 @@ class Backlog:
     def note_activity(self, session_id: str, after: int, due: float) -> None:
         self._write(
             "INSERT INTO sessions VALUES (?, ?, ?, 0, '[]')"
-            " ON CONFLICT (session_id) DO UPDATE SET due = excluded.due",
+            " ON CONFLICT (session_id) DO UPDATE SET due = excluded.due,"
+            " after = min(after, excluded.after)",  # across a reload, notes come in either order
             [session_id, due, after],
         )
 

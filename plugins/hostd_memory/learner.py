@@ -1,9 +1,12 @@
 """Learns from idle sessions, one at a time: phase 1 extracts facts, and phase 2 merges them."""
 
 import asyncio
+import fcntl
 import json
+import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -59,6 +62,8 @@ class Learner:
         self._models = models
         self._policy = policy
         self._changed = asyncio.Event()
+        self._lock = os.open(bridge.data_dir, os.O_RDONLY)
+        bridge.defer(partial(os.close, self._lock))
         self._storage = bridge.child("backlog")  # made before `run` starts, so closed after it ends
         self._unsaved: dict[str, tuple[int, float]] = {}
         bridge.defer(self._save)
@@ -82,7 +87,15 @@ class Learner:
         self._unsaved[event["session_id"]] = after, time.time() + self._settings.idle_seconds
         self._changed.set()
 
+    async def _wait_for_predecessor(self) -> None:
+        """After a reload, two generations must not both learn from one session."""
+        while True:
+            with suppress(BlockingIOError):
+                return fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            await anyio.sleep(0.05)
+
     async def run(self) -> None:
+        await self._wait_for_predecessor()
         while True:
             await anyio.sleep(min(SAVE_AFTER, self._settings.idle_seconds))
             while (pending := self.backlog.next()) and pending.due <= time.time():

@@ -10,6 +10,7 @@ import pytest
 from hostd.client import RpcError
 from hostd.models.service import ModelService
 from hostd.plugins.loader import Loader
+from hostd.plugins.plugin import Plugin
 from hostd.testing import Call, Hold, ScratchHost
 
 AT_ONCE = "[plugins.memory]\nidle_seconds = 0\n"
@@ -236,3 +237,23 @@ async def test_neither_the_start_nor_a_turn_opens_the_database_and_a_stop_loses_
         assert not (host.home / "data/memory/data.sqlite").exists()
     async with host:
         assert (await host.call("memory.status"))["waiting"] == 1
+
+
+async def test_a_turn_during_a_reload_is_learned_from(host, model, monkeypatch):
+    watch, loading, may_load, serve = Watch(host), anyio.Event(), anyio.Event(), Plugin._serve
+
+    async def serve_late(*arguments):
+        loading.set()
+        await may_load.wait()
+        await serve(*arguments)
+
+    monkeypatch.setattr(Plugin, "_serve", serve_late)
+    model.script(answer := Hold("Noted."), found("New."))
+    session = await host.session()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: host.call("plugin.reload", name="memory"))
+        await loading.wait()
+        await host.call("turn.start", session_id=session, input="something lasting")
+        may_load.set()
+    answer.released.set()
+    assert [fact["text"] for fact in (await watch.settled(1))["facts"]] == ["New."]
