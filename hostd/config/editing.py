@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import MutableMapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from runtime_bridge import InvalidArguments
@@ -28,30 +29,58 @@ def split_key(key: str) -> list[str]:
 
 def with_value(text: str, path: Sequence[str], value: object) -> str:
     """`text` with `path` set to `value`. None removes the key."""
+    if nests_deeper([value], _MAX_NESTING):
+        raise InvalidArguments(f"The value is nested too deeply: the limit is {_MAX_NESTING}.")
+    plain, others = text.replace("\r\n", "\n"), _all_but(path, text)
+    # Among dotted keys tomlkit may put a [header], which takes in the keys that follow it.
+    for inline in (False, True):
+        edited = _edited(plain, path, value, inline=inline)
+        with suppress(tomllib.TOMLDecodeError):
+            if _all_but(path, edited) == others:
+                return edited.replace("\n", "\r\n") if "\r\n" in text else edited
+    raise InvalidArguments(
+        f"{'.'.join(path)} cannot be changed without moving other keys. Edit the file by hand."
+    )
+
+
+def _edited(text: str, path: Sequence[str], value: object, *, inline: bool) -> str:
     import tomlkit
     from tomlkit.exceptions import TOMLKitError
     from tomlkit.items import InlineTable
 
-    if nests_deeper([value], _MAX_NESTING):
-        raise InvalidArguments(f"The value is nested too deeply: the limit is {_MAX_NESTING}.")
-    document = tomlkit.parse(text.replace("\r\n", "\n"))
+    document = tomlkit.parse(text)
     table: Any = document
     for depth, part in enumerate(path[:-1], 1):
         if part not in table:
             if value is None:
                 return text
             holds_only_tables = depth < len(path) - 1 or isinstance(value, dict)
-            inline = isinstance(table, InlineTable)
-            table[part] = tomlkit.inline_table() if inline else tomlkit.table(holds_only_tables)
+            braces = inline or isinstance(table, InlineTable)
+            table[part] = tomlkit.inline_table() if braces else tomlkit.table(holds_only_tables)
         table = table[part]
         if not isinstance(table, MutableMapping):
             raise InvalidArguments(f"{'.'.join(path[:depth])} is a value, so it has no keys")
     try:
         if value is None:
             table.pop(path[-1], None)
+        elif inline:
+            holder = tomlkit.array()  # in which tables of any depth get braces
+            holder.append(value)
+            table[path[-1]] = holder[0]
         else:
             table[path[-1]] = value
     except (TOMLKitError, ValueError) as error:
         raise InvalidArguments(f"TOML cannot hold that value: {error}") from None
-    edited = document.as_string()
-    return edited.replace("\n", "\r\n") if "\r\n" in text else edited
+    return document.as_string()
+
+
+def _all_but(path: Sequence[str], text: str) -> dict[str, Any]:
+    """What a text says, less that key and the tables that hold nothing else."""
+
+    def without(table: dict[str, Any], key: str, *rest: str) -> dict[str, Any]:
+        inner = table.pop(key, None)
+        if rest and isinstance(inner, dict) and (left := without(inner, *rest)):
+            table[key] = left
+        return table
+
+    return without(tomllib.loads(text, parse_float=str), *path)  # nan would differ from itself

@@ -1,5 +1,6 @@
 """Hides whatever may be a secret before configuration is shown to a client."""
 
+import math
 import re
 from typing import Any
 
@@ -32,4 +33,4 @@ def redacted(value: Any, name: str = "") -> Any:
         return HIDDEN
     if isinstance(value, str):
         return _SECRET_IN_TEXT.sub(lambda hit: hit[hit.lastgroup or 0] + HIDDEN, value)
-    return value
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

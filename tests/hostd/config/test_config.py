@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import tomllib
@@ -203,3 +204,31 @@ async def test_what_could_not_be_read_again_is_not_written(host, value, cause):
         await host.call("agent.save", name="mine", preset={"instructions": value})
     assert (host.home / "config.toml").read_text() == before
     assert not (host.home / "agents/mine.toml").exists()
+
+
+LAYOUTS = [
+    'a.a.x = 1\na.b.x = 2\nsandbox_mode = "read-only"\n',
+    "a.a.x = 1\nz = 0\na.b.x = 2\n[b.a]\nx = 3\n",
+    "[a]\na.x = 1\nz = 0\n[b]\nz = 0\n[a.b]\nx = 2\n",
+    "a = {a = {x = 1}, b.x = 2}\nz = 0\n",
+    "[a.a]\nx = 1\n[b]\nz = 0\n[a.b]\nx = 2",
+]
+
+
+@pytest.mark.parametrize("text", LAYOUTS)
+def test_an_edit_moves_no_other_key_however_the_file_is_laid_out(text):
+    paths = ["a", "c.x", "a.a", "a.c", "a.a.x", "a.a.y", "a.b.x", "a.c.y.z", "b.c"]
+    for path, value in itertools.product(paths, [7, {"k": {"n": 1}}, [{"k": 1}]]):
+        *parents, key = path.split(".")
+        table = expected = tomllib.loads(text)
+        for parent in parents:
+            table = table.setdefault(parent, {})
+        table[key] = value
+        edited = with_value(text, path.split("."), value)
+        assert tomllib.loads(edited) == expected, edited
+
+
+async def test_a_number_that_json_lacks_is_shown_as_text(host):
+    (host.home / "config.toml").write_text("[projects.a]\nlimits = [inf, nan, 1.5]")
+    shown = await host.call("config.get", key="projects.a.limits")
+    assert shown["value"] == ["inf", "nan", 1.5]
