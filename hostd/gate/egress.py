@@ -1,6 +1,5 @@
 """Decides, host by host, where one call's sandboxed commands may connect."""
 
-from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -73,8 +72,7 @@ class Egress:
         if ruling.decision != "ask":  # an answer was saved meanwhile
             return ruling, None
         if self._terms.approval_policy == "never":
-            reason = f"{ruling.reason} The approval policy is never, so nobody is asked."
-            return replace(ruling, decision="deny", reason=reason), None
+            return ruling.unasked(), None
         rules = answers.for_host(address)
         if self._ruling(book.with_answers(rules), host, port).decision != "allow":
             rules = []

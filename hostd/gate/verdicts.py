@@ -55,8 +55,7 @@ def decide(case: Case, book: Rulebook) -> Ruling:
     ruling = strictest(filter(None, [ruled, *case.spoken, leaving, *hidden]))
     ruling = ruling or _default(case.effects, policy)
     if ruling.decision == "ask" and policy == "never":
-        reason = f"{ruling.reason} The approval policy is never, so nobody is asked."
-        ruling = Ruling("deny", reason, ruling.rule)
+        ruling = ruling.unasked()
     return replace(ruling, lifts=bool(needs) or lifted)
 
 

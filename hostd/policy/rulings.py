@@ -27,6 +27,11 @@ class Ruling:
         said = f"The {cited.author}'s policy {_WORDS[rule.decision]} the {rule.subject}."
         return cls(rule.decision, f"{said} {rule.reason}".strip(), cited, not rule.sandbox)
 
+    def unasked(self) -> "Ruling":
+        """What an `ask` becomes under the approval policy `never`."""
+        reason = f"{self.reason} The approval policy is never, so nobody is asked."
+        return Ruling("deny", reason, self.rule)
+
 
 def strictest(rulings: Iterable[Ruling]) -> Ruling | None:
     """Of equals the first, but a plain `allow` has nothing against one that lifts the sandbox."""

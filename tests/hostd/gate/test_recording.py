@@ -50,7 +50,7 @@ async def test_a_change_of_a_plugin_says_who_asked_for_it(desk):
     for method in ("plugin.unload", "plugin.load", "plugin.reload"):
         await desk.host.call(method, name="native")
     await desk.host.call("config.set", key="plugins.native.enabled", value=False)
-    await desk.host.call("plugin.unload", name="native")  # which waits for that change
+    await desk.host.call("plugin.unload", name="native")  # which is recorded even so
     start, *asked = await desk.audit("plugin", text='"name":"native"')
     me = f"uid {os.getuid()}, pid {os.getpid()}"
     assert "by" not in start
