@@ -9,7 +9,7 @@ from runtime_bridge import Event, NotFound
 
 from .codec import encode_item
 from .log import FORMAT, SessionLog
-from .state import State
+from .state import DAMAGE, State
 from .surface import Surface
 
 
@@ -23,7 +23,7 @@ def start_of_turn(events: Iterable[Event], turn_id: str) -> int:
 def fold_before(events: Iterable[Event], seq: int) -> tuple[Surface, State]:
     surface, state = Surface(), State()
     for event in itertools.takewhile(lambda event: event["seq"] < seq, events):
-        with suppress(KeyError, TypeError, ValueError, AttributeError):  # reported on opening
+        with suppress(*DAMAGE):  # reported on opening
             surface.apply(event)
             state.apply(event)
     return surface, state

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import Event, HostError, NotFound, RuntimeBridge
+from runtime_bridge import Event, NotFound, RuntimeBridge
 from runtime_bridge.kernel import storage_error
 
 from . import history, listing
@@ -119,7 +119,7 @@ class HistoryMethods:
                 if event["type"] == "surface.replaced":
                     event["replaces"] = [block.seq for block in session.surface.blocks]
                 session.record(event)
-        except HostError:
+        except BaseException:
             session.discard()
             raise
         return {"session_id": session.id}

@@ -7,7 +7,7 @@ from typing import get_args
 from runtime_bridge import HostError, NotFound, SandboxMode
 
 from .log import parse_event
-from .state import Settings, State
+from .state import DAMAGE, Settings, State
 from .store import SessionStore
 
 MAX_DEPTH = 16
@@ -48,7 +48,7 @@ def _settings_of(sessions: SessionStore, session_id: str) -> Settings:
         with sessions.path_of(session_id).open("rb") as log:
             for line in log:
                 if b'"session.' in line[:100] and (event := parse_event(line)):
-                    with suppress(KeyError, TypeError):
+                    with suppress(*DAMAGE):
                         state.apply(event)
     except OSError:
         raise NotFound(

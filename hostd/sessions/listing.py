@@ -9,7 +9,7 @@ from pathlib import Path
 from runtime_bridge import Event
 
 from .log import FILE_NAME, parse_event
-from .state import State
+from .state import DAMAGE, State
 
 _HEAD_BYTES = 16 << 10
 _SNIPPET = 160
@@ -43,7 +43,7 @@ def state_from_head(path: Path) -> State:
     state = State()
     with suppress(OSError), path.open("rb") as file:
         for line in file.read(_HEAD_BYTES).split(b"\n"):
-            with suppress(KeyError, TypeError, ValueError, AttributeError):
+            with suppress(*DAMAGE):
                 if event := parse_event(line):
                     state.apply(event)
             if state.title:

@@ -61,6 +61,15 @@ class SessionLog:
         """The number of the last event."""
         return self._seqs[-1] if self._seqs else 0
 
+    @property
+    def unlinked(self) -> bool:
+        """Its file was removed or replaced, so what is appended now would be lost."""
+        if self._descriptor < 0 or (held := os.fstat(self._descriptor)).st_nlink:
+            return False
+        with suppress(OSError):  # some network mounts count no links at all
+            return not os.path.samestat(held, self.path.stat())
+        return True
+
     def open(self) -> None:
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ from runtime_bridge import Caller, Event, HostError
 from runtime_bridge.kernel import Scope, ensure_format
 
 from .log import FORMAT, SessionLog
-from .state import State
+from .state import DAMAGE, State
 from .subscription import Subscription
 from .surface import Surface
 
@@ -93,7 +93,7 @@ class Session:
                 ensure_format(f"The session {self.id}", event.get("format"), FORMAT)
             try:
                 self._apply(event)
-            except (KeyError, TypeError, ValueError, AttributeError):
+            except DAMAGE:
                 self.log.note_damage(f"event {event['seq']} is not a valid {event['type']}")
 
     def record(self, event: Event) -> Event:
@@ -135,7 +135,7 @@ class Session:
             subscription.bridge.release()
 
     def discard(self) -> None:
-        """Undo a creation that the disk cut short, so that it can be tried again."""
+        """Undo a creation that was cut short, so that it can be tried again."""
         self.scope.release()
         self.log.discard()
 

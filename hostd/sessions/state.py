@@ -13,6 +13,9 @@ Approvals = Literal["wait", "deny"]
 INTERRUPTED = "Interrupted: the call was cancelled. It may have taken effect in part."
 CANCELLED_EARLY = "Not run: the call was cancelled before it started."
 
+DAMAGE = (KeyError, TypeError, ValueError, AttributeError)
+"""What a fold raises for an event of the wrong shape."""
+
 _MAX_TITLE = 80
 
 
@@ -55,7 +58,7 @@ class State:
     """The turn and call of each card that has no observation."""
 
     def apply(self, event: Event) -> None:
-        """Raises `KeyError`, `TypeError` or `ValueError` for a damaged event."""
+        """Raises one of `DAMAGE` for a damaged event."""
         for name in _TEXTS.intersection(event):
             if not isinstance(event[name], str | None):
                 raise TypeError(f"{name} is not text")

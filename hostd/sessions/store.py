@@ -62,6 +62,8 @@ class SessionStore:
         path = self.path_of(self.new_id() if session_id is None else session_id)
         if path.exists():
             raise Conflict(f"The session {session_id} exists. Use it, or choose another id.")
+        if removed := self.open_sessions.get(path.parent.name):
+            removed.scope.release()
         session = self._attach(path)
         fields = asdict(settings) | {"title": title and title_of(title)}
         chosen = {name: value for name, value in fields.items() if value is not None}
@@ -76,6 +78,8 @@ class SessionStore:
 
     async def get(self, session_id: str) -> Session:
         """Use the result before the next await, or hold it with something in its scope."""
+        if (known := self.open_sessions.get(session_id)) and known.log.unlinked:
+            known.scope.release()
         while (session := self.open_sessions.get(session_id)) is None or session.scope.closing:
             if session:
                 await session.scope.wait_ended()

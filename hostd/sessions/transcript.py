@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from runtime_bridge import Event, Image, SurfaceItem, ToolResult
 
+from .state import DAMAGE
+
 _CHECKS = {"completed": "[x]", "in_progress": "[ ] (in progress)", "pending": "[ ]"}
 
 
@@ -27,7 +29,7 @@ def plan_as_markdown(plan: Iterable[Event]) -> str:
 def as_markdown(title: str, events: Iterable[Event]) -> str:
     sections = [f"# {title}"]
     for event in events:
-        with suppress(KeyError, TypeError, AttributeError):  # a damaged event
+        with suppress(*DAMAGE):
             sections += _sections(event)
     return "\n\n".join(sections) + "\n"
 

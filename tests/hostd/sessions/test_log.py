@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from hypothesis import given
@@ -114,3 +115,25 @@ async def test_a_number_that_is_too_high_costs_only_its_own_line(host, model):
     assert [event["seq"] for event in await host.events(session)] == [1, 2, 4, 5, 6, 7, 8]
     [damage] = (await host.call("session.get", session_id=session))["damage"]
     assert "line 3" in damage
+
+
+async def test_nothing_goes_to_a_log_that_was_replaced_or_removed_while_open(host, model):
+    model.default = "ok"
+    session = await host.session()
+    file = log_of(host, session)
+    shutil.copy(file, file.with_name("draft")).replace(file)  # as an editor saves
+    await host.run("kept", session)
+    assert b"kept" in file.read_bytes()
+
+    shutil.rmtree(file.parent)
+    with pytest.raises(RpcError, match="There is no session"):
+        await host.run("lost", session)
+
+
+async def test_the_id_of_a_session_that_was_removed_while_open_can_be_used_again(host):
+    before = await host.counts()
+    await host.session(session_id="mine")
+    shutil.rmtree(host.home / "sessions/mine")
+    await host.session(session_id="mine")
+    await host.call("session.close", session_id="mine")
+    assert (await host.counts())["scope"] == before["scope"]
