@@ -86,6 +86,12 @@ class Connection:
             self._pending -= 1
             self._answered.set()
 
+    def end_subscriptions(self) -> None:
+        """All at once: in turn, each would take two rounds of a loop that may be busy."""
+        for held in list(self.scope.stack):
+            if isinstance(held, Scope):
+                held.release()
+
     async def all_answered(self) -> None:
         while self._pending:
             self._answered.clear()
@@ -124,9 +130,12 @@ class RpcService:
                 sending.start_soon(send_all)
                 async with self._connections.child(f"connection:{name}") as scope:
                     connection = Connection(scope, self._dispatcher, name, write)
-                    async for line in requests:
-                        connection.receive(line)
-                        if unsent > STOP_READING_BYTES:
-                            await connection.drained()
-                    await connection.all_answered()
+                    try:
+                        async for line in requests:
+                            connection.receive(line)
+                            if unsent > STOP_READING_BYTES:
+                                await connection.drained()
+                        await connection.all_answered()
+                    finally:
+                        connection.end_subscriptions()
                 outbox.close()

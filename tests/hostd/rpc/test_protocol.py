@@ -1,5 +1,6 @@
 """JSON-RPC on the real socket, with raw bytes."""
 
+import asyncio
 import json
 
 import anyio
@@ -286,3 +287,24 @@ async def test_a_client_that_asks_without_reading_is_not_buffered_for_without_en
         assert 0 < len(answered) < 5
         await stream.send_eof()
         assert sum([data.count(b"\n") async for data in stream]) == 20
+
+
+async def test_a_stream_s_subscriptions_end_side_by_side(host):
+    """One after the other, they would outlast the deadline of the plugin's call on a busy loop."""
+    rpc, subscribed = await host.bridge().require("rpc"), asyncio.Queue()
+    sessions = [await host.session() for _ in range(20)]
+
+    async def requests():
+        for session in sessions:
+            call = {"method": "session.subscribe", "params": {"session_id": session}}
+            yield json.dumps({"jsonrpc": "2.0", "id": 1, **call}).encode()
+        await anyio.sleep_forever()
+
+    serving, ticks = asyncio.create_task(rpc.serve("web", requests(), subscribed.put)), 0
+    for _ in sessions:
+        await subscribed.get()
+    serving.cancel()
+    while not serving.done():
+        ticks += 1
+        await asyncio.sleep(0)
+    assert ticks < len(sessions)
