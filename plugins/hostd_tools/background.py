@@ -1,6 +1,7 @@
 """Commands that go on between calls and turns, such as a server. Their session owns them."""
 
 import asyncio
+import codecs
 import itertools
 from typing import Annotated
 
@@ -24,6 +25,9 @@ MAX_PER_SESSION = 16
 MAX_WAIT_MS = 600_000
 WRITE_TIMEOUT = 10.0
 
+_CUT = "[... the line goes on ...]\n"
+"""The gate knows this form, and masks the halves of a secret beside it."""
+
 Wait = Annotated[
     int, Field(ge=0, le=MAX_WAIT_MS, description="How long to wait for output or the exit.")
 ]
@@ -37,6 +41,8 @@ class BackgroundCommand:
         self.finished = False
         self.begun_line = ""
         """What it was sent since the last newline."""
+        self._last_byte = b"\n"
+        """Of the output, or empty if a read has since cut its line."""
         self._news = asyncio.Event()
         self._capture = self._new_capture(context)
         owner.defer(lambda: self._capture.close())
@@ -49,6 +55,8 @@ class BackgroundCommand:
         self._news.clear()
         capture, self._capture = self._capture, self._new_capture(context)
         code = self.process.returncode if self.finished else None
+        if code is None and self._last_byte.strip():
+            running, self._last_byte = _CUT + running, b""
         text = capture.finish(running if code is None else f"[ended with exit code {code}]")
         capture.close()
         if self.finished:
@@ -63,13 +71,22 @@ class BackgroundCommand:
 
     async def _collect(self) -> None:
         assert self.process.stdout is not None
+        # It holds back half a character, and changes no byte.
+        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         try:
             async for chunk in self.process.stdout:
-                self._capture.feed(chunk)
-                self._news.set()
+                self._feed(decoder.decode(chunk))
+            self._feed(decoder.decode(b"", final=True))
             await self.process.wait()
         finally:
             self.finished = True
+            self._news.set()
+
+    def _feed(self, text: str) -> None:
+        if text:
+            data = (text if self._last_byte else f"\n{_CUT}{text}").encode(errors="surrogateescape")
+            self._capture.feed(data)
+            self._last_byte = data[-1:]
             self._news.set()
 
     @staticmethod

@@ -19,6 +19,7 @@ from .files import check_system_text, resolve
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
+MAX_WORD_BYTES = 128 << 10  # Linux's limit, with the closing NUL
 
 # Nobody is there to quit a pager, save in an editor or type a password.
 UNATTENDED = {
@@ -87,6 +88,11 @@ def read_command(command: str | list[str]) -> Command:
         raise InvalidArguments("The command is empty.")
     for word in words:
         check_system_text(word, "command")
+        if len(os.fsencode(word)) >= MAX_WORD_BYTES:
+            raise InvalidArguments(
+                f"A command line must be under {MAX_WORD_BYTES >> 10} KiB. "
+                "Write long text to a file with apply_patch."
+            )
     if re.match(r"\s*apply_patch(\s|$)", words[0]):
         raise InvalidArguments("apply_patch is not a program. Call the tool of that name.")
     if isinstance(command, str) or (len(words) == 1 and re.search(r"[\s|&;<>$`]", words[0])):

@@ -1,3 +1,5 @@
+import os
+
 import psutil
 import pytest
 
@@ -49,3 +51,17 @@ async def test_input_for_a_shell_is_under_the_rules(bench):
     assert (await bench.call("background_write", id=1, text="touch x\n"))[0] == "denied"
     assert (await bench.call("background_write", id=1, text="tou", wait_ms=0))[0] == "completed"
     assert (await bench.call("background_write", id=1, text="ch x\n"))[0] == "denied"
+
+
+async def test_a_read_in_the_middle_of_a_line_splits_no_character_and_no_secret(host):
+    session = await host.session(env={"PATH": os.defpath, "MY_TOKEN": "opensesame-123456"})
+
+    async def call(name, **arguments):
+        tool = {"name": f"background_{name}", "arguments": arguments | WAIT}
+        return (await host.call("tool.call", session_id=session, **tool))["output"]
+
+    pieces = ("${MY_TOKEN:0:9}", r"${MY_TOKEN:9} \344\270", r"\255")
+    output = await call("start", command="".join(f'printf "{each}"; read; ' for each in pieces))
+    for _ in range(2):
+        output += await call("write", id=1, text="\n")
+    assert [part for part in ("opensesam", "123456", "中") if part in output] == ["中"]

@@ -102,3 +102,8 @@ async def test_a_flood_gives_head_tail_and_a_capped_file_in_flat_memory(bench, f
     assert (status, output[:4], output[-4:]) == ("completed", "HEAD", "TAIL")
     spill = Path(re.search(r"characters omitted; .* in (\S+) \.\.\.]", output)[1])
     assert spill.stat().st_size == min(size + 8, MAX_SPILLED_BYTES)
+
+
+async def test_a_command_too_long_for_the_system_is_told_so(bench):
+    assert (await bench.call("shell", command="#".ljust(131_071)))[0] == "completed"
+    assert "128 KiB" in (await bench.call("shell", command="#".ljust(131_072)))[1]
