@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -91,7 +92,12 @@ def still_there(root: Path, paths: Iterable[str]) -> list[str]:
 
 def untouched_since(root: Path, paths: Iterable[str], moment: float) -> list[str]:
     """By the time that no program can set, so a file out of an archive counts as touched."""
-    return [path for path in paths if (root / path).lstat().st_ctime < moment - CLOCK_SLACK]
+    found = []
+    for path in paths:
+        with suppress(OSError):  # a running turn has just removed it
+            if os.lstat(f"{root}/{path}").st_ctime < moment - CLOCK_SLACK:
+                found.append(path)
+    return found
 
 
 def in_the_way(root: Path, changes: Mapping[str, str]) -> Path | None:
