@@ -256,6 +256,7 @@ export const ZH = {
   "Search sessions": "搜索会话",
   "Search the record": "搜索审计记录",
   Secret: "密钥",
+  "Sending a message says yes.": "发送消息即表示同意。",
   Send: "发送",
   "Separate them with commas. Empty allows all, and a dash none.":
     "用逗号分隔。留空表示全部允许，填 - 表示全部禁止。",

@@ -41,7 +41,9 @@ export function Start({ query }) {
     go(["sessions", session_id]);
   }
 
-  const warning = model.error?.message ?? model.data?.consent;
+  const consent = model.data?.consent;
+  const warning =
+    model.error?.message ?? (consent && `${consent} ${t("Sending a message says yes.")}`);
   return html`<div class="scroller">
     <div class="start stack loose">
       <header class="row">
