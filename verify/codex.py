@@ -139,7 +139,6 @@ def census(daemon: Daemon) -> Counter[str]:
 def cycles(report: Report, check: Check) -> None:
     with daemon_for(report) as daemon:
         session, states, servers = daemon.session(), [], set()
-        daemon.call("memory.status")  # or it opens its database by itself, amid the cycles
         for _ in range(CYCLES):
             run_to_end("true", daemon, session, check)
             own = {pid for pid, line in descendants(daemon.pid).items() if "app-server" in line}

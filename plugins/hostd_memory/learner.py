@@ -39,8 +39,6 @@ MAX_READ = 48_000
 MAX_ANSWER_TOKENS = 4_000
 MAX_FAILURES = 5
 RETRY_SECONDS = 3_600.0
-SAVE_AFTER = 5.0
-"""Seconds that activity is only noted in memory, so that no start or turn waits for SQLite."""
 
 
 class _OverBudget(Exception):
@@ -65,26 +63,14 @@ class Learner:
         self._lock = os.open(bridge.data_dir, os.O_RDONLY)
         bridge.defer(partial(os.close, self._lock))
         self._storage = bridge.child("backlog")  # made before `run` starts, so closed after it ends
-        self._unsaved: dict[str, tuple[int, float]] = {}
-        bridge.defer(self._save)
-
-    @property
-    def backlog(self) -> Backlog:
-        self._save()
-        return self._backlog
 
     @cached_property
-    def _backlog(self) -> Backlog:
+    def backlog(self) -> Backlog:
         return Backlog(self._storage)
 
-    def _save(self) -> None:
-        while self._unsaved:
-            session_id, (after, due) = self._unsaved.popitem()
-            self._backlog.note_activity(session_id, after, due)
-
     def note_activity(self, event: Event) -> None:
-        after, _ = self._unsaved.get(event["session_id"], (event.get("seq", 0), 0))
-        self._unsaved[event["session_id"]] = after, time.time() + self._settings.idle_seconds
+        due = time.time() + self._settings.idle_seconds
+        self.backlog.note_activity(event["session_id"], event.get("seq", 0), due)
         self._changed.set()
 
     async def _wait_for_predecessor(self) -> None:
@@ -95,10 +81,10 @@ class Learner:
             await anyio.sleep(0.05)
 
     async def run(self) -> None:
+        backlog = self.backlog  # opened now, so that the census does not change by itself later
         await self._wait_for_predecessor()
         while True:
-            await anyio.sleep(min(SAVE_AFTER, self._settings.idle_seconds))
-            while (pending := self.backlog.next()) and pending.due <= time.time():
+            while (pending := backlog.next()) and pending.due <= time.time():
                 await self._handle(pending)
             self._changed.clear()
             with anyio.move_on_after(pending.due - time.time() if pending else None):

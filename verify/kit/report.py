@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import time
 import traceback
@@ -71,6 +72,8 @@ class Report:
         self.checks: list[Check] = []
 
     def __enter__(self) -> Self:
+        # So that SIGTERM unwinds too, and no daemon stays behind.
+        self._on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
         shutil.rmtree(self.folder, ignore_errors=True)
         self.logs.mkdir(parents=True)
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
@@ -82,6 +85,7 @@ class Report:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        signal.signal(signal.SIGTERM, self._on_sigterm)
         if error:
             self.checks.append(Check("the script ran to its end", [], "fail", repr(error)))
         tally = Counter(check.status for check in self.checks)

@@ -73,7 +73,6 @@ def _unloads(check: Check, servers: Servers) -> None:
         servers.add("sse", url=f"{origin}/sse")
         use_and_unload()  # the first time imports the SDK, which stays
         wait_until(lambda: len(descendants(daemon.pid)) == processes)
-        daemon.call("memory.status")  # or it opens its database by itself, amid the unloads
         counts, before = daemon.counts(), daemon.footprint()
         for _ in range(UNLOADS):
             daemon.call("plugin.load", name="mcp")

@@ -112,6 +112,5 @@ def _rest(traffic: Traffic) -> tuple[Footprint, dict[str, int]]:
         if plugin["state"] == "active":
             daemon.call("plugin.reload", name=plugin["name"])
     daemon.call("mcp.list", wait=True)
-    daemon.call("memory.status")  # or else its database opens a moment later
     wait_until(lambda: not any(p["draining"] for p in daemon.call("plugin.list")["plugins"]))
     return daemon.footprint(), daemon.counts()

@@ -1,8 +1,10 @@
 import asyncio
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import anyio
 import pytest
@@ -227,16 +229,12 @@ async def test_the_command_edits_shows_forgets_and_switches_off(host):
     assert "hostd memory on" in await run(hostd)
 
 
-async def test_neither_the_start_nor_a_turn_opens_the_database_and_a_stop_loses_nothing(
-    tmp_path, model, monkeypatch
-):
-    monkeypatch.setattr("hostd_memory.learner.SAVE_AFTER", 60)
-    model.script("Noted.")
-    async with (host := ScratchHost(tmp_path, model)):
+async def test_the_backlog_is_open_from_the_start_and_holds_a_turn_at_once(host, model):
+    await anyio.wait_all_tasks_blocked()
+    with closing(sqlite3.connect(host.home / "data/memory/data.sqlite")) as stored:
+        model.script("Noted.")
         await host.run("Always use British spelling.")
-        assert not (host.home / "data/memory/data.sqlite").exists()
-    async with host:
-        assert (await host.call("memory.status"))["waiting"] == 1
+        assert stored.execute("SELECT count(*) FROM sessions").fetchone() == (1,)
 
 
 async def test_a_turn_during_a_reload_is_learned_from(host, model, monkeypatch):
