@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -17,18 +15,25 @@ origin_scope: ContextVar[Scope | None] = ContextVar("origin_scope", default=None
 """The scope that the work is done for. A call into a plugin keeps it."""
 
 
-def running_as(scope: Scope) -> AbstractContextManager[None]:
-    return setting(current_scope, scope)
+class Setting:
+    """Gives a variable a value for one block. A generator would take four times as long."""
+
+    def __init__(self, variable: ContextVar[Scope | None], scope: Scope) -> None:
+        self._variable = variable
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._scope)
+
+    def __exit__(self, *_: object) -> None:
+        try:  # noqa: SIM105
+            self._variable.reset(self._token)
+        except ValueError:
+            pass  # an abandoned coroutine is closed from another context
 
 
-@contextmanager
-def setting(variable: ContextVar[Scope | None], scope: Scope) -> Iterator[None]:
-    token = variable.set(scope)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # an abandoned coroutine is closed from another context
-            variable.reset(token)
+def running_as(scope: Scope) -> Setting:
+    return Setting(current_scope, scope)
 
 
 def log_fields() -> dict[str, str]:

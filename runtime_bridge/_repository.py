@@ -1,6 +1,7 @@
 """Which folder is a session's project. The gate and all plugins must agree on that."""
 
 import os
+from itertools import chain
 from pathlib import Path
 
 
@@ -9,7 +10,8 @@ def repository_root(cwd: Path) -> Path:
 
     A repository that holds the home folder is for dotfiles, and does not count.
     """
-    root = next((up for up in (cwd, *cwd.parents) if os.access(f"{up}/.git", os.F_OK)), cwd)
+    upwards = chain([cwd], cwd.parents)
+    root = next((up for up in upwards if os.access(f"{up}/.git", os.F_OK)), cwd)
     if root == cwd:
         return cwd
     home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (pathlib may raise)

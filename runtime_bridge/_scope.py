@@ -246,11 +246,11 @@ class Scope(Resource):
 
     # Looking
 
-    def context(self) -> Context:
+    def context(self, origin: Scope | None = None) -> Context:
         """A new context for this scope's code, free of whatever its creator had set."""
         context = Context()
         context.run(current_scope.set, self)
-        context.run(origin_scope.set, self)
+        context.run(origin_scope.set, origin or self)
         return context
 
     def lineage(self) -> Iterator[Scope]:

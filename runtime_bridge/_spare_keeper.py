@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from ._context import setting
+from ._context import Setting
 from ._resource import Resource
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ spare_holder: ContextVar[Scope | None] = ContextVar("spare_holder", default=None
 
 def reusing_keepers(scope: Scope) -> AbstractContextManager[None]:
     """The keepers of the children that this block starts stay in `scope`, for its next ones."""
-    return setting(spare_holder, scope)
+    return Setting(spare_holder, scope)
 
 
 class SpareKeeper(Resource):

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ..paths import exists, resolved
+
 CONTROLS = ("hooks", "config", "config.worktree", "commondir")
 MAX_CONTROL_FILE = 1 << 20
 
@@ -65,20 +67,6 @@ def read_bytes(path: Path, limit: int = MAX_CONTROL_FILE) -> bytes:
     return b""
 
 
-def resolved(path: Path) -> Path:
-    """Without links, if it exists. Linux can say so in a tenth of the time of `realpath`."""
-    if not _exists(path):
-        return path
-    with suppress(OSError, AttributeError):
-        descriptor = os.open(path, os.O_PATH)
-        try:
-            if os.readlink(f"/proc/self/fd/{descriptor}") == str(path):  # noqa: PTH115
-                return path
-        finally:
-            os.close(descriptor)
-    return Path(os.path.realpath(path))
-
-
 def _added_repositories(tree: Path, folder: Path) -> Iterator[Path]:
     files = [folder / "index", *folder.glob("sharedindex.*")]
     for index in (read_bytes(file, _MAX_INDEX) for file in files):
@@ -89,7 +77,7 @@ def _added_repositories(tree: Path, folder: Path) -> Iterator[Path]:
             return
         for at in (start + offset for start in starts for offset in _NAME_OFFSETS):
             name = os.fsdecode(index[at : at + _MAX_NAME].partition(b"\0")[0])
-            if _exists(tree / name / ".git"):
+            if exists(tree / name / ".git"):
                 yield resolved(tree / name)
 
 
@@ -107,7 +95,3 @@ def _setting(config: Path, key: str) -> str | None:
 
 def _text(path: Path) -> str:
     return os.fsdecode(read_bytes(path))
-
-
-def _exists(path: Path) -> bool:
-    return "\0" not in str(path) and os.access(path, os.F_OK)

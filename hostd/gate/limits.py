@@ -14,6 +14,7 @@ from pathlib import Path
 from runtime_bridge import Limits, SandboxMode, repository_root
 
 from ..home import Home
+from ..paths import resolved
 from .git_folders import (
     CONTROLS,
     MAX_CONTROL_FILE,
@@ -21,7 +22,6 @@ from .git_folders import (
     other_controls,
     own_folders,
     read_bytes,
-    resolved,
 )
 
 _CREDENTIALS = (
@@ -121,7 +121,8 @@ def _configured(path: str | Path, root: Path, user: Path) -> Path:
 
 
 def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    for folder in _distinct(user, _user_home(os.environ)):
+    same_home = env.get("HOME") == os.environ.get("HOME")
+    for folder in (user,) if same_home else _distinct(user, _user_home(os.environ)):
         yield from map(resolved, _below(folder, _CREDENTIALS))
     for variable, name in _MOVED_CREDENTIALS.items():
         paths = (Path(value, name) for value in env.get(variable, "").split(os.pathsep) if value)
@@ -131,8 +132,8 @@ def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
 def _cache_folder(root: Path, user: Path, env: Mapping[str, str]) -> Path:
     base = Path(env.get("XDG_CACHE_HOME", ""))
     digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
-    caches = base if base.is_absolute() else user / ".cache"
-    return caches.resolve() / "hostd" / "projects" / f"{root.name[:40]}-{digest}"
+    caches = base.resolve() if base.is_absolute() else resolved(user / ".cache")
+    return caches / f"hostd/projects/{root.name[:40]}-{digest}"
 
 
 def _files(path: Path) -> list[Path]:

@@ -27,6 +27,8 @@ COMPACT_OUTPUT_LIMIT = 2_000
 class Standing:
     """All that rules need to know of who acts, and where."""
 
+    cwd: Path
+    """Of the session at the top."""
     project: Path
     limits: Limits
     approval_policy: ApprovalPolicy

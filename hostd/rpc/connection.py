@@ -28,7 +28,7 @@ class Connection:
         self.bridge = RuntimeBridge(scope)
         self._dispatcher = dispatcher
         self._write = write
-        self._context = scope.context()
+        self._context = scope.kernel.root.context(origin=scope)
         self._unsent = 0
         self._pending = 0
         self._answered = asyncio.Event()
@@ -70,10 +70,11 @@ class Connection:
 
     def _begin(self, message: object) -> None:
         # With others unanswered it would overtake those that have yet to start.
-        if self._pending or self.congested or not self._dispatcher.never_waits(message):
+        in_turn = not (self._pending or self.congested)
+        if not (in_turn and (method := self._dispatcher.plain_method(message))):
             self._pending += 1
             self.scope.spawn(self.request, message)
-        elif answer := self._context.run(self._dispatcher.answer_at_once, message, self):
+        elif answer := self._context.run(self._dispatcher.answer_at_once, method, message, self):
             self._unsent = self._write(answer)
 
     async def request(self, message: object) -> None:

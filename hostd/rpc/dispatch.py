@@ -4,13 +4,13 @@ jsonrpcserver dispatches each request and shapes its response. Parsing, validati
 done here: its own batch code breaks anyio's shields, and one bad member rejects the whole batch.
 """
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import anyio
 import structlog
 
 from runtime_bridge import Caller, HostError
-from runtime_bridge.kernel import METHODS, Params, Registry, call_method
+from runtime_bridge.kernel import METHODS, Params, Registry, Signature, call_method
 
 from ..lean_imports import without_init
 from ..wire import decode_line, encode_line
@@ -18,8 +18,10 @@ from ..wire import decode_line, encode_line
 with without_init("jsonrpcserver"):  # which loads jsonschema and an HTTP server
     from jsonrpcserver.async_dispatcher import call
     from jsonrpcserver.dispatcher import create_request, to_response
+    from jsonrpcserver.request import Request
     from jsonrpcserver.response import to_serializable_one
     from jsonrpcserver.result import Error, Result, Success
+    from jsonrpcserver.sentinels import NOID
 
 MAX_LINE = 64 << 20
 MAX_BATCH = 10_000
@@ -65,19 +67,21 @@ class Dispatcher:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
 
-    def never_waits(self, message: Any) -> bool:
-        """It asks for a plain function of the Host's, so there is nothing to cancel or drain."""
-        name = message.get("method") if isinstance(message, dict) else None
-        entry = self._registry.get(METHODS, name) if isinstance(name, str) else None
-        return entry is not None and entry.scope.parent is None and entry.value.is_synchronous
+    def plain_method(self, message: Any) -> Signature | None:
+        """The Host's own function that a request names, if it never waits."""
+        entry = None if _flaw(message) else self._registry.get(METHODS, message["method"])
+        return (
+            entry.value if entry and not entry.scope.parent and entry.value.is_synchronous else None
+        )
 
-    def answer_at_once(self, message: Any, caller: Caller) -> bytes | None:
-        """For one that never waits. A task would take longer to start than it takes to answer."""
+    def answer_at_once(self, method: Signature, message: Any, caller: Caller) -> bytes | None:
+        """There is nothing to cancel or drain, and a task would cost more than the answer."""
+        request = create_request(message)
         try:
-            self._answer_request(message, caller).send(None)
-        except StopIteration as done:
-            return cast("bytes | None", done.value)
-        raise TypeError(f"{message['method']} waits, and so must be declared async")
+            result = Success(method.bind(request.params, caller)())
+        except Exception as error:
+            result = _failure(request.method, error)
+        return _response(request, result)
 
     async def answer(self, message: Any, caller: Caller) -> bytes | None:
         """The line to send back for what `parse` gave, if any."""
@@ -104,25 +108,32 @@ class Dispatcher:
             return encode_line(refusal("invalid_request", flaw, _valid_id(request_id)))
         request = create_request(message)
         context = self._registry, request.method, request.params, caller
-        result = await call(request, context, _invoke)
-        if "id" not in message:
-            return None
-        try:
-            return encode_line(to_serializable_one(to_response(request, result)))
-        except (TypeError, ValueError, RecursionError) as error:
-            detail = f"{request.method} returned something that is not JSON: {error}"
-            return encode_line(refusal("internal", detail, request.id))
+        return _response(request, await call(request, context, _invoke))
 
 
 async def _invoke(context: tuple[Registry, str, Params, Caller], /, *_: Any, **__: Any) -> Result:
     try:
         return Success(await call_method(*context))
-    except HostError as error:
-        return Error(*_error_fields(error))
-    except Exception as error:  # its text may hold a secret, so only the log gets it
-        structlog.get_logger().exception("method failed", method=context[1])
-        message = f"{context[1]} failed with {type(error).__name__}. The daemon's log has the rest."
-        return Error(*_error_fields(HostError(message, kind="internal")))
+    except Exception as error:
+        return _failure(context[1], error)
+
+
+def _failure(method: str, error: Exception) -> Result:
+    if not isinstance(error, HostError):  # its text may hold a secret, so only the log gets it
+        structlog.get_logger().error("method failed", method=method, exc_info=error)
+        message = f"{method} failed with {type(error).__name__}. The daemon's log has the rest."
+        error = HostError(message, kind="internal")
+    return Error(*_error_fields(error))
+
+
+def _response(request: Request, result: Result) -> bytes | None:
+    if request.id is NOID:
+        return None
+    try:
+        return encode_line(to_serializable_one(to_response(request, result)))
+    except (TypeError, ValueError, RecursionError) as error:
+        detail = f"{request.method} returned something that is not JSON: {error}"
+        return encode_line(refusal("internal", detail, request.id))
 
 
 def _flaw(message: Any) -> str | None:

@@ -92,7 +92,7 @@ class _Lines(asyncio.Protocol):
         *ends, rest = data.split(b"\n")
         for end in ends:
             if not self._skipping:
-                connection.receive(bytes(self._partial) + end)
+                connection.receive(bytes(self._partial) + end if self._partial else end)
             self._partial.clear()
             self._skipping = False
         if rest and not self._skipping:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from runtime_bridge import Caller, Event, HostError
 from runtime_bridge.kernel import Scope, ensure_format
 
+from ..paths import resolved
 from .log import FORMAT, SessionLog
 from .state import DAMAGE, State
 from .subscription import Subscription
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 def temp_root(home: Path) -> Path:
     """Holds the temp folders of a home's sessions."""
     name = f"hostd-{os.geteuid()}-{zlib.crc32(os.fsencode(home)):08x}"
-    return Path(tempfile.gettempdir()).resolve() / name
+    return resolved(Path(tempfile.gettempdir())) / name
 
 
 def temp_folder(home: Path, session_id: str) -> Path:

@@ -14,12 +14,12 @@ from ..agents.store import AgentStore
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
 from ..gate.gate import Gate
-from ..gate.git_folders import resolved
 from ..gate.guard import Guard
 from ..gate.terms import Standing, Terms
 from ..home import Home
 from ..models.routes import Choice
 from ..models.service import ModelService
+from ..paths import resolved
 from ..policy import pins
 from . import lineage
 from .session import Session, temp_folder
@@ -77,6 +77,7 @@ class Setup:
         temp = session.temp_path if session else temp_folder(self.home.path, "none")
         book = self.guard.policy.book(project, agents)
         return Standing(
+            cwd,
             project,
             self.guard.limits(book, cwd, settings.sandbox_mode, env, temp),
             settings.approval_policy,
@@ -101,7 +102,7 @@ class Setup:
         if any(each.turn and each.turn.terms.approvals == "deny" for each in above):
             approvals = "deny"
         mask = self.guard.secrets.masks_for(self._environment(session))
-        cwd = working_folder(own.cwd)
+        cwd = working_folder(own.cwd) if own.parent else standing.cwd
         return Terms(session, scope, turn_id, cwd, standing, approvals, mask, above)
 
     async def route(

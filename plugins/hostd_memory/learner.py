@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import json
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -60,6 +61,7 @@ class Learner:
         self._models = models
         self._policy = policy
         self._changed = asyncio.Event()
+        self._next_look = math.inf
         self._lock = os.open(bridge.data_dir, os.O_RDONLY)
         bridge.defer(partial(os.close, self._lock))
         self._storage = bridge.child("backlog")  # made before `run` starts, so closed after it ends
@@ -71,7 +73,8 @@ class Learner:
     def note_activity(self, event: Event) -> None:
         due = time.time() + self._settings.idle_seconds
         self.backlog.note_activity(event["session_id"], event.get("seq", 0), due)
-        self._changed.set()
+        if due < self._next_look:
+            self._changed.set()
 
     async def _wait_for_predecessor(self) -> None:
         """After a reload, two generations must not both learn from one session."""
@@ -87,7 +90,8 @@ class Learner:
             while (pending := backlog.next()) and pending.due <= time.time():
                 await self._handle(pending)
             self._changed.clear()
-            with anyio.move_on_after(pending.due - time.time() if pending else None):
+            self._next_look = pending.due if pending else math.inf
+            with anyio.move_on_after(self._next_look - time.time()):
                 await self._changed.wait()
 
     async def _handle(self, pending: Pending) -> None:
