@@ -25,7 +25,7 @@ from runtime_bridge import (
 )
 
 from .failures import Failure, failure_in
-from .history import SAFE_CALL_ID
+from .history import SAFE_CALL_ID, is_object
 from .sse import EventDecoder
 
 MAX_STREAM_BYTES = 256 * 2**20
@@ -125,7 +125,7 @@ class Assembly(ABC):
         blocks = self._distinct_blocks()
         calls = [block for block in blocks if block.kind == "call"]
         layout = {"blocks": [{"kind": block.kind, "keep": block.keep} for block in blocks]}
-        kept = any(block.keep for block in blocks)
+        kept = any(block.keep for block in blocks) and is_object(json.dumps(layout))  # has no NaN
         message = Message(
             "assistant",
             parts=tuple(Text(block.text) for block in blocks if block.kind == "text"),

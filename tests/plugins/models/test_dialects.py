@@ -184,6 +184,14 @@ async def test_thinking_goes_back_as_anthropics_sdk_sends_it(ask, server, reply,
     assert server.requests[1].body["messages"][1]["content"][0] == block
 
 
+@pytest.mark.parametrize("number", [b"NaN", b"-Infinity", b"1e999"])
+async def test_what_a_server_wants_back_is_dropped_if_no_log_could_hold_it(ask, server, number):
+    reply = thinking({"thinking": "Hm."}, {"signature": "sig"})
+    server.script(Raw(reply.body.replace(b'"sig"', number)))
+    message = (await ask("anthropic")).message
+    assert (message.text, message.reasoning, message.provider_data) == ("x", "Hm.", None)
+
+
 async def test_an_empty_description_is_left_out(ask, server, wire_api):
     """Bedrock refuses one."""
     server.script("fine")
