@@ -36,6 +36,9 @@ from .sessions.setup import Setup
 from .sessions.store import SessionStore
 from .sessions.turn_methods import TurnMethods
 
+_TICKS_TO_SETTLE = 10
+"""A request's task and the deliveries of its events outlast its answer by a few ticks."""
+
 
 class Host:
     """Make one inside a running event loop, and use it with `async with`."""
@@ -172,8 +175,10 @@ class Host:
         self.stop_requested.set()
         return {}
 
-    def resources(self) -> dict[str, Any]:
+    async def resources(self) -> dict[str, Any]:
         """The census: all that the Host owns, depth first, and the latest problems."""
+        for _ in range(_TICKS_TO_SETTLE):
+            await asyncio.sleep(0)
         return self.kernel.census() | {"problems": list(self.problems)}
 
     async def doctor(self) -> dict[str, list[Event]]:

@@ -308,3 +308,18 @@ async def test_a_stream_s_subscriptions_end_side_by_side(host):
         ticks += 1
         await asyncio.sleep(0)
     assert ticks < len(sessions)
+
+
+async def test_the_census_leaves_out_what_an_answered_request_is_just_letting_go(host):
+    async def announce() -> None:
+        host._host.kernel.emit({"type": "agent.changed", "name": "any"})
+
+    host._host.bridge.add_method("announce", announce)
+    lines = [json.dumps(request(name, id=name)) + "\n" for name in ("announce", "host.resources")]
+    async with await dial(host) as stream:
+        answers, counts = BufferedByteReceiveStream(stream), []
+        for sent in (lines[1:], lines):
+            await stream.send("".join(sent).encode())
+            *_, last = [await answers.receive_until(b"\n", 1 << 20) for _ in sent]
+            counts.append(json.loads(last)["result"]["counts"])
+    assert counts[0] == counts[1]
