@@ -230,7 +230,7 @@ async def test_a_start_that_fails_names_the_cause_and_leaves_nothing(rig, argv, 
     assert rig.kinds() == []
 
 
-async def keeper_of_a_child(bridge, line="", **options):
+async def keeper_of_a_child(bridge, line="cat", **options):
     process = await bridge.open_process(["sh", "-c", f"echo $PPID; {line}"], **options)
     [keeper] = await announced(process, 1)
     await process.aclose()
