@@ -1,27 +1,13 @@
 """All that a hostd plugin imports. Start with `RuntimeBridge` and `hookimpl`."""
 
-from ._bridge import RuntimeBridge, current_bridge
-from ._database import open_database
-from ._errors import Conflict, HostError, InvalidArguments, NotFound, ScopeClosed, SpawnError
-from ._events import (
-    Event,
-    ModelDelta,
-    PlanStep,
-    PlanUpdated,
-    Progress,
-    ReasoningDelta,
-    Retrying,
-    TextDelta,
-    ToolDelta,
-    Usage,
-)
-from ._files import read_text, write_atomically
-from ._guard import Audit, Network, Policy, Sandbox, SandboxStatus
-from ._hooks import Check, hookimpl
-from ._host_services import Credentials, Rpc
-from ._launch import Confinement, Reach, Stdio, base_environment
-from ._methods import Caller
-from ._models import (
+from ._api.bridge import RuntimeBridge, current_bridge
+from ._api.database import open_database
+from ._api.files import read_text, write_atomically
+from ._api.guard import Audit, Network, Policy, Sandbox, SandboxStatus
+from ._api.hooks import Check, hookimpl
+from ._api.host_services import Credentials, Rpc
+from ._api.methods import Caller
+from ._api.models import (
     FailureKind,
     ModelError,
     ModelInfo,
@@ -32,11 +18,17 @@ from ._models import (
     OnDelta,
     Provider,
 )
-from ._process import Process
-from ._repository import repository_root
-from ._resource import Handle, Problem
-from ._runtimes import Authorization, Runtime, ToolFinished, ToolStarted, Turn, TurnEvent, TurnInfo
-from ._surface import (
+from ._api.repository import repository_root
+from ._api.runtimes import (
+    Authorization,
+    Runtime,
+    ToolFinished,
+    ToolStarted,
+    Turn,
+    TurnEvent,
+    TurnInfo,
+)
+from ._api.surface import (
     Image,
     Message,
     Part,
@@ -47,7 +39,7 @@ from ._surface import (
     ToolResult,
     ToolStatus,
 )
-from ._tools import (
+from ._api.tools import (
     Action,
     ApprovalPolicy,
     Decision,
@@ -61,6 +53,22 @@ from ._tools import (
     Verdict,
     tool_alias,
 )
+from ._errors import Conflict, HostError, InvalidArguments, NotFound, ScopeClosed, SpawnError
+from ._events import (
+    Event,
+    ModelDelta,
+    PlanStep,
+    PlanUpdated,
+    Progress,
+    ReasoningDelta,
+    Retrying,
+    TextDelta,
+    ToolDelta,
+    Usage,
+)
+from ._kernel.resource import Handle, Problem
+from ._process.launch import Confinement, Reach, Stdio, base_environment
+from ._process.process import Process
 
 __all__ = [
     "Action",

@@ -1,7 +1,6 @@
 """The Host's way in. It is not public: plugins import `runtime_bridge` itself."""
 
-from ._context import log_fields, running_as
-from ._files import (
+from ._api.files import (
     MAX_TEXT_FILE,
     Stamp,
     decode,
@@ -12,18 +11,19 @@ from ._files import (
     storage_error,
     sync_folder,
 )
-from ._hooks import Hook, checked_hooks
-from ._kernel import Kernel
-from ._methods import call_method
-from ._registry import Entry, Registry, Table
-from ._resource import DEADLINE, Resource, defining_site, describe
-from ._runtimes import DeclaredRuntime
-from ._scope import Scope
-from ._signature import Params, Signature, explain
-from ._spare_keeper import reusing_keepers
-from ._stray_system import kill_descendants
-from ._tables import HOOKS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
-from ._tasks import resolved
+from ._api.hooks import Hook, checked_hooks
+from ._api.methods import call_method
+from ._api.runtimes import DeclaredRuntime
+from ._api.signature import Params, Signature, explain
+from ._api.tables import HOOKS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
+from ._kernel.context import log_fields, running_as
+from ._kernel.kernel import Kernel
+from ._kernel.registry import Entry, Registry, Table
+from ._kernel.resource import DEADLINE, Resource, defining_site, describe
+from ._kernel.scope import Scope
+from ._kernel.tasks import resolved
+from ._process.spare_keeper import reusing_keepers
+from ._strays.system import kill_descendants
 
 __all__ = [
     "DEADLINE",

@@ -34,9 +34,9 @@ MODULES = (
 
 _UNEXPORTED = {
     "methods of both clients": ("hostd.client._methods", "Methods"),
-    "a process's stdout and stderr": ("runtime_bridge._pipes", "PipeReader"),
-    "a process's stdin": ("runtime_bridge._pipes", "PipeWriter"),
-    "hooks": ("runtime_bridge._hooks", "HookSpecs"),
+    "a process's stdout and stderr": ("runtime_bridge._process.pipes", "PipeReader"),
+    "a process's stdin": ("runtime_bridge._process.pipes", "PipeWriter"),
+    "hooks": ("runtime_bridge._api.hooks", "HookSpecs"),
 }
 # Only hostd itself makes or calls these.
 _INTERNAL = {

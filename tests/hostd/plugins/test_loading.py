@@ -10,7 +10,7 @@ from hostd import RpcError
 from hostd.plugins import generation, loader
 from hostd.testing import ScratchHost
 from runtime_bridge import HostError
-from runtime_bridge._tasks import Timer
+from runtime_bridge._kernel.tasks import Timer
 
 NEEDS_A_SERVICE = """
     clock = await bridge.require("clock")

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Self
 
 import anyio
 
-from ._errors import SpawnError
-from ._fork_server import KILL, START, TERMINATE
-from ._launch import Launch
-from ._pipes import PipeReader, PipeWriter
-from ._resource import Resource
-from ._spare_keeper import SpareKeeper, spare_holder
+from .._errors import SpawnError
+from .._kernel.resource import Resource
+from .fork_server import KILL, START, TERMINATE
+from .launch import Launch
+from .pipes import PipeReader, PipeWriter
+from .spare_keeper import SpareKeeper, spare_holder
 
 if TYPE_CHECKING:
-    from ._scope import Scope
+    from .._kernel.scope import Scope
 
 _KILL_TIMEOUT = 1.0
 

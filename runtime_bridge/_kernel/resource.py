@@ -11,12 +11,12 @@ from types import FrameType
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from ._scope import Scope
+    from .scope import Scope
 
 DEADLINE = 5.0
 """Seconds that one step of a teardown may take."""
 
-_KERNEL_FOLDER = os.path.dirname(__file__)  # noqa: PTH120
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
 
 
 class Handle(Protocol):
@@ -99,7 +99,7 @@ class Several:
 def calling_site() -> str:
     """`file:line` of the nearest caller outside this package."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_KERNEL_FOLDER) and frame.f_back:
+    while frame.f_code.co_filename.startswith(_PACKAGE_FOLDER) and frame.f_back:
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 

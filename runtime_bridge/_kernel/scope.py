@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Self, TypeVar, TypeVarTuple
 
 import anyio
 
-from ._context import current_scope, origin_scope, running_as
-from ._errors import ScopeClosed
-from ._resource import Problem, Resource, name_of
-from ._tasks import Call, Disposer, Entered, Task, Timer, resolved
+from .._errors import ScopeClosed
+from .context import current_scope, origin_scope, running_as
+from .resource import Problem, Resource, name_of
+from .tasks import Call, Disposer, Entered, Task, Timer, resolved
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from ._kernel import Kernel
+    from .kernel import Kernel
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
-from ._errors import HostError
-from ._events import ModelDelta, Usage
-from ._surface import Message, SurfaceItem
-from ._tools import ToolSpec
+from .._errors import HostError
+from .._events import ModelDelta, Usage
+from .surface import Message, SurfaceItem
+from .tools import ToolSpec
 
 FailureKind: TypeAlias = Literal[
     "auth", "quota", "rate_limit", "overload", "network", "window_exceeded", "bad_request"

@@ -7,14 +7,14 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from ._events import ModelDelta, PlanUpdated, ToolDelta, Usage
-from ._guard import Network
-from ._models import ModelRoute
-from ._surface import Message, SurfaceItem, ToolCall, ToolResult, ToolStatus
-from ._tools import ApprovalPolicy, Effects, Limits, ToolSpec
+from .._events import ModelDelta, PlanUpdated, ToolDelta, Usage
+from .guard import Network
+from .models import ModelRoute
+from .surface import Message, SurfaceItem, ToolCall, ToolResult, ToolStatus
+from .tools import ApprovalPolicy, Effects, Limits, ToolSpec
 
 if TYPE_CHECKING:
-    from ._bridge import RuntimeBridge
+    from .bridge import RuntimeBridge
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ._resource import Problem, Resource, calling_site, describe, name_of
-from ._tasks import resolved
+from .resource import Problem, Resource, calling_site, describe, name_of
+from .tasks import resolved
 
 if TYPE_CHECKING:
-    from ._bridge import RuntimeBridge
-    from ._events import Event
-    from ._scope import Scope
+    from .._api.bridge import RuntimeBridge
+    from .._events import Event
+    from .scope import Scope
 
 _CONGESTED = 1_000
 _MAX_BACKLOG = 100_000

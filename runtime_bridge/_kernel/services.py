@@ -7,12 +7,12 @@ import inspect
 from functools import partial
 from typing import Any
 
-from ._errors import HostError, NotFound
-from ._registry import Entry
-from ._resource import Resource
-from ._scope import Scope
-from ._tables import SERVICES
-from ._tasks import resolved
+from .._api.tables import SERVICES
+from .._errors import HostError, NotFound
+from .registry import Entry
+from .resource import Resource
+from .scope import Scope
+from .tasks import resolved
 
 
 class ServiceHandle:

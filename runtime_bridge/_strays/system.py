@@ -16,10 +16,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ._strays import LEAKED, Polled, stray_site, watched_scope
+from .loop import LEAKED, Polled, stray_site, watched_scope
 
 if TYPE_CHECKING:
-    from ._scope import Scope
+    from .._kernel.scope import Scope
 
 _LOOK_EVERY = 0.01
 _LOOKS = 25  # what has been told to stop, but was not waited for, gets this long

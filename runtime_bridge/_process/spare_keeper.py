@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from ._context import Setting
-from ._resource import Resource
+from .._kernel.context import Setting
+from .._kernel.resource import Resource
 
 if TYPE_CHECKING:
     import asyncio
 
-    from ._scope import Scope
+    from .._kernel.scope import Scope
 
 _EXIT_TIMEOUT = 1.0
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ._registry import Table
+from .._kernel.registry import Table
 
 if TYPE_CHECKING:
-    from ._hooks import Hook
-    from ._listeners import Listener
-    from ._models import Provider
-    from ._runtimes import DeclaredRuntime
-    from ._signature import Signature
-    from ._tools import Tool
+    from .._kernel.listeners import Listener
+    from .hooks import Hook
+    from .models import Provider
+    from .runtimes import DeclaredRuntime
+    from .signature import Signature
+    from .tools import Tool
 
 METHODS: Table[Signature] = Table("method")
 ROUTES: Table[Callable[..., Any]] = Table("route")

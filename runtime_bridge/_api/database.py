@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from ._errors import HostError
+from .._errors import HostError
 
 if TYPE_CHECKING:
     import sqlite3
 
-    from ._bridge import RuntimeBridge
+    from .bridge import RuntimeBridge
 
 
 def open_database(bridge: RuntimeBridge, migrations: Sequence[str]) -> sqlite3.Connection:

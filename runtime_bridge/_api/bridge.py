@@ -13,29 +13,29 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from ._context import current_scope
-from ._errors import HostError
-from ._function_tool import function_tool
-from ._hooks import checked_hooks
-from ._launch import Confinement, Launch, Stdio, base_environment
-from ._listeners import Listener, PluginCaller
-from ._methods import Caller, call_method
-from ._process import Process, open_process
-from ._resource import Several
-from ._runtimes import DeclaredRuntime, Runtime
-from ._services import require
-from ._signature import Signature, explain
-from ._strays import LoopWatch
-from ._tables import HOOKS, LISTENERS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
-from ._tools import Effects, Tool
+from .._errors import HostError
+from .._kernel.context import current_scope
+from .._kernel.listeners import Listener, PluginCaller
+from .._kernel.resource import Several
+from .._kernel.services import require
+from .._process.launch import Confinement, Launch, Stdio, base_environment
+from .._process.process import Process, open_process
+from .._strays.loop import LoopWatch
+from .function_tool import function_tool
+from .hooks import checked_hooks
+from .methods import Caller, call_method
+from .runtimes import DeclaredRuntime, Runtime
+from .signature import Signature, explain
+from .tables import HOOKS, LISTENERS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
+from .tools import Effects, Tool
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-    from ._events import Event
-    from ._models import Provider
-    from ._resource import Handle, Problem
-    from ._scope import Scope
+    from .._events import Event
+    from .._kernel.resource import Handle, Problem
+    from .._kernel.scope import Scope
+    from .models import Provider
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import pluggy
 
 if TYPE_CHECKING:
-    from ._bridge import RuntimeBridge
-    from ._runtimes import TurnInfo
-    from ._surface import ToolCall
-    from ._tools import Action, Limits, ToolContext, Verdict
+    from .bridge import RuntimeBridge
+    from .runtimes import TurnInfo
+    from .surface import ToolCall
+    from .tools import Action, Limits, ToolContext, Verdict
 
 hookimpl = pluggy.HookimplMarker("hostd")
 _hookspec = pluggy.HookspecMarker("hostd")

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._scope import Scope
+    from .scope import Scope
 
 current_scope: ContextVar[Scope | None] = ContextVar("current_scope", default=None)
 """The scope whose code is running. A call into a plugin changes it."""

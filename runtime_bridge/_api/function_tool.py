@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ._signature import Signature
-from ._tasks import resolved
-from ._tools import Effects, Tool, ToolContext, ToolOutput, ToolSpec
+from .._kernel.tasks import resolved
+from .signature import Signature
+from .tools import Effects, Tool, ToolContext, ToolOutput, ToolSpec
 
 
 def function_tool(

@@ -13,13 +13,13 @@ from contextvars import Context
 from types import CoroutineType, FrameType
 from typing import TYPE_CHECKING, Any
 
-from ._context import current_scope
-from ._resource import Resource, name_of
-from ._tasks import Leash, Task
+from .._kernel.context import current_scope
+from .._kernel.resource import Resource, name_of
+from .._kernel.tasks import Leash, Task
 
 if TYPE_CHECKING:
-    from ._kernel import Kernel
-    from ._scope import Scope
+    from .._kernel.kernel import Kernel
+    from .._kernel.scope import Scope
 
 LEAKED = "was made behind the bridge's back and left running"
 _PLUMBING = ("asyncio", "anyio", "contextlib", "runtime_bridge", "subprocess", "uvloop")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import difflib
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ._errors import NotFound
-from ._tables import METHODS
+from .._errors import NotFound
+from .tables import METHODS
 
 if TYPE_CHECKING:
-    from ._bridge import RuntimeBridge
-    from ._events import Event
-    from ._registry import Registry
-    from ._signature import Params
+    from .._events import Event
+    from .._kernel.registry import Registry
+    from .bridge import RuntimeBridge
+    from .signature import Params
 
 
 class Caller(Protocol):

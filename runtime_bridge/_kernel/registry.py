@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ._context import current_scope
-from ._errors import Conflict
-from ._resource import Resource
-from ._scope import Scope
+from .._errors import Conflict
+from .context import current_scope
+from .resource import Resource
+from .scope import Scope
 
 T = TypeVar("T")
 

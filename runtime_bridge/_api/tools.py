@@ -9,13 +9,13 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
-from ._surface import Image
+from .surface import Image
 
 if TYPE_CHECKING:
-    from ._bridge import RuntimeBridge
-    from ._events import PlanUpdated
-    from ._launch import Stdio
-    from ._process import Process
+    from .._events import PlanUpdated
+    from .._process.launch import Stdio
+    from .._process.process import Process
+    from .bridge import RuntimeBridge
 
 SandboxMode: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
 ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
 if TYPE_CHECKING:
-    from ._bridge import RuntimeBridge
-    from ._launch import Stdio
-    from ._process import Process
-    from ._tools import Limits, Verdict
+    from .._process.launch import Stdio
+    from .._process.process import Process
+    from .bridge import RuntimeBridge
+    from .tools import Limits, Verdict
 
 Network: TypeAlias = Literal["none", "open"] | Callable[[str, int], Awaitable[bool]]
 """No network, all of it, or a proxy that asks this function about each host and port."""

@@ -11,15 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ._events import Event
-from ._fork_server import ForkServer
-from ._registry import Registry
-from ._resource import DEADLINE, Problem
-from ._scope import Activation, Scope
-from ._stray_system import watch_threads_and_processes
-from ._strays import LoopWatch, prune
-from ._tables import LISTENERS
-from ._tasks import Timer
+from .._api.tables import LISTENERS
+from .._events import Event
+from .._process.fork_server import ForkServer
+from .._strays.loop import LoopWatch, prune
+from .._strays.system import watch_threads_and_processes
+from .registry import Registry
+from .resource import DEADLINE, Problem
+from .scope import Activation, Scope
+from .tasks import Timer
 
 ReadConfig = Callable[[Sequence[str]], Mapping[str, Any]]
 OnProblem = Callable[[Scope, Problem, BaseException | None], None]

@@ -10,7 +10,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from ._errors import HostError
+from .._errors import HostError
 
 MAX_TEXT_FILE = 4 << 20
 

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 import anyio
 
-from ._context import current_scope
-from ._errors import HostError, ScopeClosed
-from ._resource import Resource, describe, name_of
+from .._errors import HostError, ScopeClosed
+from .context import current_scope
+from .resource import Resource, describe, name_of
 
 if TYPE_CHECKING:
-    from ._scope import Scope
+    from .scope import Scope
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""The RuntimeBridge, hooks, and the contracts for tools, runtimes and providers."""

@@ -1,0 +1,1 @@
+"""Scopes, tasks, the registry and generations."""

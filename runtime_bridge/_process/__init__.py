@@ -1,0 +1,1 @@
+"""Child processes: spawning, the keeper and confinement."""

@@ -1,0 +1,1 @@
+"""Detects what a plugin starts without its bridge."""
