@@ -14,19 +14,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+import structlog
+import uvloop
+
+from runtime_bridge import HostError
+
+from . import logs
 from .heap import share_one_arena
 from .home import Home
-from .lean_imports import for_good, import_without
-
-with for_good():
-    import_without("structlog", "rich")  # which is for colours that the daemon never uses
-    import structlog
-    import uvloop
-
-    from runtime_bridge import HostError
-
-    from . import logs
-    from .host import Host
+from .host import Host
 
 IDLE_EXIT_SECONDS = 30 * 60.0
 SHUTDOWN_SECONDS = 60
@@ -59,6 +55,7 @@ def _run(
 ) -> NoReturn:
     code = 1
     share_one_arena()
+    gc.freeze()  # the imported modules stay, so no collection needs to scan them
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         home.create()

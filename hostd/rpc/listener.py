@@ -1,4 +1,4 @@
-"""The unix socket: who may connect, how bytes become lines, and what a close means."""
+"""The unix socket transport: accepts clients, splits their bytes into lines, handles closing."""
 
 import asyncio
 import select
@@ -12,29 +12,30 @@ import anyio
 from runtime_bridge.kernel import Scope
 
 from ..home import Home
-from ..wire import encode_line
 from .connection import CONGESTED_BYTES, STOP_READING_BYTES, Connection
-from .dispatch import FRAMING, MAX_LINE, Dispatcher, refusal
+from .dispatch import FRAMING, MAX_LINE, Dispatcher, error_line
 from .peers import Peer, peer_of
 
 _HANGUP_POLL = 0.05
 _FLUSH_TIMEOUT = 2.0
 
-Refuse = Callable[[Peer], str | None]
-"""Gives the reason why a peer may not speak, if there is one."""
+CheckPeer = Callable[[Peer], str | None]
+"""Returns the reason to refuse a peer, or None to accept it."""
 
 
 class SocketListener:
-    def __init__(self, connections: Scope, dispatcher: Dispatcher, refuse: Refuse) -> None:
+    """Accepts clients on the daemon's unix socket, and gives each one a `Connection`."""
+
+    def __init__(self, connections: Scope, dispatcher: Dispatcher, check_peer: CheckPeer) -> None:
         self._connections = connections
-        self._refuse = refuse
+        self._check_peer = check_peer
         self._dispatcher = dispatcher
         self._loop = connections.kernel.loop
         self.last_active = time.monotonic()
 
     async def listen(self, scope: Scope, home: Home) -> None:
-        """The caller holds the home's lock, so a socket that is already there is a stale one."""
-        home.socket.unlink(missing_ok=True)
+        """Listen until `scope` closes. The caller must hold the home's lock."""
+        home.socket.unlink(missing_ok=True)  # left by a daemon that died
         listening = socket.socket(socket.AF_UNIX)
         scope.defer(listening.close)
         scope.defer(lambda: home.socket.unlink(missing_ok=True))
@@ -50,20 +51,20 @@ class SocketListener:
 
     def _protocol(self, on_close: Callable[[], None] = lambda: None) -> asyncio.Protocol:
         self.last_active = time.monotonic()
-        return _Lines(self._connections, self._dispatcher, self._refuse, on_close)
+        return _LineProtocol(self._connections, self._dispatcher, self._check_peer, on_close)
 
 
-class _Lines(asyncio.Protocol):
+class _LineProtocol(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(
         self,
         connections: Scope,
         dispatcher: Dispatcher,
-        refuse: Refuse,
+        check_peer: CheckPeer,
         on_close: Callable[[], None],
     ) -> None:
-        self._refuse = refuse
+        self._check_peer = check_peer
         self._connections = connections
         self._dispatcher = dispatcher
         self._on_close = on_close
@@ -76,9 +77,9 @@ class _Lines(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         peer = peer_of(transport.get_extra_info("socket"))
         stopping = self._connections.closing
-        reason = "The daemon is stopping." if stopping else self._refuse(peer)
+        reason = "The daemon is stopping." if stopping else self._check_peer(peer)
         if reason:
-            self._write(encode_line(refusal("scope_closed" if stopping else "refused", reason)))
+            self._write(error_line("scope_closed" if stopping else "refused", reason))
             transport.close()
             return
         self._transport.set_write_buffer_limits(high=CONGESTED_BYTES)
@@ -97,12 +98,12 @@ class _Lines(asyncio.Protocol):
             self._skipping = False
         if rest and not self._skipping:
             self._partial += rest
-            self._refuse_hopeless_line(connection)
+            self._check_partial_line(connection)
         if self._transport.get_write_buffer_size() > STOP_READING_BYTES:
             self._transport.pause_reading()
 
-    def _refuse_hopeless_line(self, connection: Connection) -> None:
-        """Answer now where waiting for the end of the line would be waiting in vain."""
+    def _check_partial_line(self, connection: Connection) -> None:
+        """Refuse an unfinished line early if it is too long, or is not newline-delimited JSON."""
         if len(self._partial) > MAX_LINE:
             connection.refuse_long_line()
         elif b"\0" in self._partial[:8]:

@@ -1,4 +1,4 @@
-"""Who is at the other end of the socket, and whether they may speak."""
+"""Identifies the process at the other end of the socket, and decides whether to serve it."""
 
 import os
 import socket
@@ -11,6 +11,8 @@ _MAX_WALKS = 3
 
 @dataclass(frozen=True, slots=True)
 class Peer:
+    """The process at the other end of a unix socket."""
+
     pid: int
     uid: int
 
@@ -19,6 +21,7 @@ class Peer:
 
 
 def peer_of(connected: socket.socket) -> Peer:
+    """Ask the operating system which process is connected to a socket."""
     if sys.platform == "linux":
         credentials = connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, uid, _ = struct.unpack("iII", credentials)
@@ -29,7 +32,10 @@ def peer_of(connected: socket.socket) -> Peer:
 
 
 def refusal_reason(peer: Peer, ancestor: int | None = None) -> str | None:
-    """`ancestor` is the process from which all that the Host starts descends."""
+    """Return the reason to refuse a peer, or None to accept it.
+
+    `ancestor` is the common ancestor of every process that the Host starts.
+    """
     if peer.uid != os.geteuid():
         return "This daemon serves only the user who started it."
     if ancestor and _may_descend(peer.pid, ancestor):
@@ -41,7 +47,10 @@ def refusal_reason(peer: Peer, ancestor: int | None = None) -> str | None:
 
 
 def _may_descend(pid: int, ancestor: int) -> bool:
-    """A keeper adopts its child's orphans, so no fork or `setsid` leads out of the tree."""
+    """Whether `pid` may be a descendant of `ancestor`. In doubt, the answer is yes.
+
+    A keeper adopts its child's orphans, so no fork or `setsid` leads out of the tree.
+    """
     ends = []
     for _ in range(_MAX_WALKS):
         current = pid

@@ -33,10 +33,6 @@ class Signature:
         return inspect.getdoc(getattr(self.function, "func", self.function)) or ""
 
     @cached_property
-    def is_synchronous(self) -> bool:
-        return not inspect.iscoroutinefunction(self.function)
-
-    @cached_property
     def input_schema(self) -> dict[str, Any]:
         return self._model.model_json_schema(schema_generator=_Untitled)
 

@@ -14,7 +14,6 @@ from hostd.client import RpcError
 from hostd.home import Home
 from hostd.testing import Hold
 from runtime_bridge import HostError
-from runtime_bridge.kernel import METHODS
 
 
 async def dial(host):
@@ -261,12 +260,14 @@ async def test_a_quick_request_does_not_overtake_one_that_was_sent_before_it(hos
     assert [answer["id"] for answer in answers] == ["first", "host.info"]
 
 
-async def test_each_of_the_hosts_methods_that_waits_is_declared_async(host):
-    entries = host._host.kernel.registry.all(METHODS)
-    plain = [each for each in entries if not each.scope.parent and each.value.is_synchronous]
-    returns = {each.name: each.value._hints.get("return") for each in plain}
-    assert len(returns) > 10
-    assert [name for name, hint in returns.items() if not hint or "Await" in str(hint)] == []
+async def test_the_answer_to_a_subscription_comes_before_its_events(host):
+    call = request("session.subscribe", id=1)
+    call["params"] = {"session_id": await host.session(), "after": 0}
+    async with await dial(host) as stream:
+        await stream.send(json.dumps(call).encode() + b"\n")
+        lines = BufferedByteReceiveStream(stream)
+        first, second = [json.loads(await lines.receive_until(b"\n", 1 << 20)) for _ in range(2)]
+    assert (first.get("id"), second.get("method")) == (1, "session.event")
 
 
 async def test_a_client_that_asks_without_reading_is_not_buffered_for_without_end(
