@@ -14,13 +14,14 @@ from ..home import Home
 from ..host import Host
 from .scripted import ScriptedModel
 
-_PATIENCE = 30.0
+_WAIT_TIMEOUT = 30.0
 
 
 class ScratchHost:
-    """Keeps its home and a workspace under `folder`. Entering it again is a restart.
+    """A real Host for a test, with its home and a workspace under `folder`.
 
-    `config` is TOML that is added to a configuration in which `model` is the provider.
+    Use it with `async with`. Entering it a second time restarts the Host on the same home. `config`
+    is TOML that is added to a configuration in which `model` is the provider.
     """
 
     def __init__(
@@ -56,12 +57,14 @@ class ScratchHost:
         await self._exit.aclose()
 
     async def call(self, method: str, /, **params: Any) -> Any:
+        """Call an RPC method over the Host's socket, and return its result."""
         return await self.client.call(method, params)
 
     async def load(self, path: Path, name: str | None = None) -> str:
-        """Load a plugin in place of any of its name, and return the name.
+        """Load a plugin, replacing any with the same name, and return the name.
 
-        Leaving the Host unloads it, and fails if any of its tasks, timers or disposers did badly.
+        On exit the plugin is unloaded. That raises `AssertionError` if the Host recorded a problem
+        with any of its tasks, timers or disposers.
         """
         name = name or path.resolve().stem
         if name in self._host.loader.plugins:
@@ -77,22 +80,23 @@ class ScratchHost:
             raise AssertionError("\n  ".join([f"the plugin {name} had problems:", *lines]))
 
     async def session(self, **settings: Any) -> str:
-        """A new session, in the workspace unless `cwd` says otherwise."""
+        """Create a session and return its id. Its `cwd` defaults to the workspace."""
         created = await self.call("session.create", **{"cwd": str(self.workspace)} | settings)
         return str(created["session_id"])
 
     async def run(self, text: str, session_id: str | None = None, **params: Any) -> Event:
-        """The result of one turn, in a new session unless one is given."""
+        """Run one turn and return its result. Without `session_id`, create a session first."""
         session_id = session_id or await self.session()
         return dict(await self.call("turn.run", session_id=session_id, input=text, **params))
 
     async def events(self, session_id: str, event_type: str | None = None) -> list[Event]:
+        """Return a session's logged events, or only those of one type."""
         page = await self.call("session.events", session_id=session_id, limit=100_000)
         return [event for event in page["events"] if event_type in (None, event["type"])]
 
     async def wait_for(self, session_id: str, event_type: str, after: int = 0) -> Event:
-        """The first event of a type past `after`, whether it is in the log or still to come."""
-        with anyio.fail_after(_PATIENCE):
+        """Return the first event of a type whose `seq` is above `after`, waiting if needed."""
+        with anyio.fail_after(_WAIT_TIMEOUT):
             async with Client(self.home, start=False) as watcher:
                 await watcher.subscribe(session_id, after=after)
                 events = watcher.events(session_id)
@@ -101,11 +105,11 @@ class ScratchHost:
                 return dict(event)
 
     async def counts(self) -> dict[str, int]:
-        """How many resources of each kind the Host owns."""
+        """Return how many resources of each kind the Host owns."""
         return dict((await self.call("host.resources"))["counts"])
 
     def bridge(self, name: str = "test") -> RuntimeBridge:
-        """The bridge of a plugin that has no file: register on it what the test needs."""
+        """Return the bridge of a new, empty plugin, on which a test can register things."""
         scope = self._host.kernel.activate(self._host.plugins, f"plugin:{name}")
         self._host.kernel.publish(scope)
         return RuntimeBridge(scope)

@@ -1,4 +1,4 @@
-"""Looks for what a block of code left behind, by asking the loop and the system, not the census."""
+"""Finds leaks by asking the event loop and the operating system, not the Host's own census."""
 
 import asyncio
 import os
@@ -17,9 +17,9 @@ _POOLED_THREADS = ("AnyIO worker thread", "asyncio_", "pytest_timeout")
 
 @asynccontextmanager
 async def assert_no_leaks(settle: float = _SETTLE_SECONDS) -> AsyncIterator[None]:
-    """Fails if a new task, timer, thread, descriptor or child is still there after the block.
+    """Fail if the block leaves a task, timer, thread, descriptor or child process behind.
 
-    What is on its way out gets `settle` seconds to go.
+    Anything that is still closing gets `settle` seconds to finish.
     """
     before = held_now()
     yield
@@ -31,7 +31,7 @@ async def assert_no_leaks(settle: float = _SETTLE_SECONDS) -> AsyncIterator[None
 
 
 def held_now() -> dict[object, str]:
-    """Each task, timer, thread, descriptor and child of this process, with words for it."""
+    """Return each task, timer, thread, descriptor and child process, with a description."""
     held: dict[object, str] = {}
     for task in asyncio.all_tasks() - {asyncio.current_task()}:
         if "TestRunner" not in getattr(task.get_coro(), "__qualname__", ""):

@@ -1,8 +1,8 @@
-"""`hostd plugin check`: cycles a plugin in a scratch Host, and finds the line behind each leak.
+"""`hostd plugin check`: loads and unloads a plugin repeatedly, and finds each leak's line.
 
-The Host names the tasks, timers, threads and processes that it saw. This adds what it cannot see:
-descriptors, other children, and code that something outside still refers to. It takes over the
-process, which must exit afterwards.
+The Host reports leaked tasks, timers, threads and processes. This module adds what the Host cannot
+see: descriptors, other child processes, and code that is still referenced from outside. It installs
+an audit hook that cannot be removed, so the process must exit afterwards.
 """
 
 import gc
@@ -35,7 +35,7 @@ Calls = Sequence[tuple[str, Any]]
 
 
 async def find_leaks(home: Path, plugin: str | Path, calls: Calls) -> tuple[int, list[str]]:
-    """How many cycles ran, and each leak. A plugin that does not load raises `HostError`."""
+    """Return the number of cycles run, and the leaks. Raise `HostError` if loading fails."""
     async with Host(Home(home)) as host:
         name = plugin.stem if isinstance(plugin, Path) else plugin
         with suppress(HostError):
@@ -58,10 +58,12 @@ async def find_leaks(home: Path, plugin: str | Path, calls: Calls) -> tuple[int,
 
 
 class _Cycler:
+    """Loads, calls and unloads one plugin, and collects the problems that the Host reports."""
+
     def __init__(self, host: Host, name: str, calls: Calls) -> None:
         self.problems: dict[tuple[str, str], str] = {}
         self.was_slow = False
-        """Something ran into its deadline, as it would in each further cycle."""
+        """True once something missed its deadline. More cycles would only wait for it again."""
         self._host = host
         self._name = name
         self._calls = calls
@@ -94,7 +96,7 @@ class _Origins:
         self._descriptors: dict[tuple[int, str], str | None] = {}
         self._children: dict[str, None] = {}
         self._probe = os.open(os.devnull, os.O_RDONLY)
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._on_audit_event)
 
     def explain_growth(self, before: dict[object, str], named_only: bool) -> list[str]:
         leaks = []
@@ -111,12 +113,12 @@ class _Origins:
                 site = next(iter(self._children), None)
                 message = f"process {target}: never ended and reaped; use bridge.open_process"
             else:
-                site, message = None, "a thread was left running; end it in a disposer"
+                site, message = None, "a thread was left running; stop it in a disposer"
             if site or not named_only:
                 leaks.append(f"{site or self.root}: {message}")
         return leaks
 
-    def _hear(self, event: str, args: tuple[object, ...]) -> None:
+    def _on_audit_event(self, event: str, args: tuple[object, ...]) -> None:
         if event in _OPENS:
             with suppress(OSError):  # the event comes first; the lowest free number is the next
                 os.close(lowest := os.dup(self._probe))
@@ -132,10 +134,10 @@ class _Origins:
 
 
 def _code_still_held(root: Path) -> list[str]:
-    """The functions that outlive most of their imports.
+    """Report the plugin's functions that stay in memory after it is unloaded.
 
-    One function keeps its whole module. So the modules are emptied, and those that live on are the
-    ones that something outside refers to.
+    One function keeps its whole module alive. So the modules are emptied first, and the functions
+    that remain are the ones referenced from outside.
     """
     for clear_cache in getattr(typing, "_cleanups", ()):  # they are bounded, and so no leak
         clear_cache()
@@ -148,10 +150,12 @@ def _code_still_held(root: Path) -> list[str]:
     sites = {
         f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}: function"
         f" {function.__name__}: something outside still refers to it, so each load stays in"
-        " memory; take it back in a disposer"
+        " memory; unregister it in a disposer"
         for function in _functions_of(root)
     }
-    return sorted(sites) or [f"{root}: something outside keeps each load of it in memory"]
+    return sorted(sites) or [
+        f"{root}: something outside keeps the plugin in memory after each unload"
+    ]
 
 
 def _functions_of(root: Path) -> list[FunctionType]:

@@ -10,6 +10,7 @@ from . import ScratchHost, ScriptedModel, assert_no_leaks
 
 @pytest.fixture
 def anyio_backend() -> str:
+    """Run async tests on asyncio, which the Host requires."""
     return "asyncio"
 
 

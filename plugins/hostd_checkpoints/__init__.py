@@ -14,7 +14,7 @@ from .store import Store
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    keep_days: float = Field(14, gt=0, description="How long a turn's files can be brought back.")
+    keep_days: float = Field(14, gt=0, description="How many days a checkpoint is kept.")
 
 
 @hookimpl

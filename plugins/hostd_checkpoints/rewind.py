@@ -90,8 +90,8 @@ class Rewind:
             if checkpoint or turn.acted:
                 cause = checkpoint.problem if checkpoint else "It was pruned, or never taken."
                 raise HostError(
-                    f"The files have no checkpoint from before that turn. {cause}"
-                    " The conversation alone can still go back.",
+                    f"There is no checkpoint from before that turn. {cause}"
+                    " You can still rewind the conversation only.",
                     kind="no_checkpoint",
                 )
         return None
@@ -130,7 +130,7 @@ class Rewind:
     async def _ensure_idle(self, session_id: str) -> None:
         if (await self._bridge.call("session.get", {"session_id": session_id}))["running"]:
             raise HostError(
-                "The session is in a turn. Cancel it, or wait for its end.", kind="busy"
+                "A turn is running in this session. Cancel it, or wait until it ends.", kind="busy"
             )
 
     async def _turns(self, session_id: str, since: str | None = None) -> list[PastTurn]:

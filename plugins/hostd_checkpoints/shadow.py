@@ -71,10 +71,10 @@ class Shadow:
     async def snapshot(self, hidden: Sequence[str]) -> Snapshot:
         if Path.home().resolve().is_relative_to(self._root):
             raise HostError(
-                f"{self._root} is a home folder, or above one, where all else writes too."
+                f"{self._root} is or contains your home folder, which other programs also change."
             )
         if not self._root.is_dir():
-            raise HostError(f"{self._root} is gone. To get its files back, make the folder again.")
+            raise HostError(f"{self._root} does not exist. Create it again to restore its files.")
         repository = Repository.at(self._root)
         if (self._folder / "ready").exists():
             try:
@@ -120,7 +120,7 @@ class Shadow:
         await self._ensure_stored(now, then)
         changes = await self.changes(now, then)
         if path := await anyio.to_thread.run_sync(in_the_way, self._root, changes):
-            raise HostError(f"{path} is in the way, and no checkpoint holds it. Move it first.")
+            raise HostError(f"{path} would be overwritten, and is in no checkpoint. Move it first.")
 
     async def switch(self, now: str, then: str, cwd: Path) -> None:
         """Make the files those of `then`. It changes nothing if one has changed since `now`."""

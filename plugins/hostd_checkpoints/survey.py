@@ -79,7 +79,7 @@ def sort_out(
         if len(wanted) > MAX_COPIED_FILES or total > MAX_COPIED_BYTES:
             raise TooLarge(
                 f"{root} has over {MAX_COPIED_FILES:,} files or {MAX_COPIED_BYTES >> 20} MiB that"
-                " git does not hold. Commit them, or name them in a .gitignore."
+                " are not committed. Commit them, or add them to .gitignore."
             )
     return wanted, left_out
 

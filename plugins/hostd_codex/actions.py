@@ -1,7 +1,8 @@
-"""Codex's own commands and patches: a card for each, and the gate's word before it runs.
+"""Codex's own commands and patches: each is logged as a tool call, and authorized first.
 
-Codex's sandbox stays shut: no way out, and no network. A command that needs either goes to hostd's
-shell instead, so Codex's question about one is accepted only if the model's call was seen.
+Codex's sandbox is never opened: no escalation and no network. A command that needs either runs in
+hostd's shell instead. So an approval request from Codex is accepted only if hostd saw the model's
+call behind it.
 """
 
 import json
@@ -26,7 +27,7 @@ from .items import PATCH, arguments_of
 from .server import Json
 
 SHELL = "shell"
-"""Cards have the names of hostd's tools, so that one rule covers every runtime."""
+"""Actions are logged under the names of hostd's tools, so that one rule covers every runtime."""
 
 EXEC, WAIT = "exec_command", "write_stdin"
 """Codex's shell. Its commands have no input, so the second tool only waits for more output."""
@@ -44,25 +45,27 @@ _STOPPED = "It was still running when the turn ended, and was stopped."
 
 
 @dataclass(slots=True)
-class _Open:
+class _RunningAction:
     started: ToolStarted
     asked: bool = False
     output: list[str] = field(default_factory=list)
     streamed: int = 0
-    told: str = ""
-    """The output that the model has had."""
+    received: str = ""
+    """The output that the model has received."""
 
 
-class Actions:
+class CodexActions:
+    """Tracks the commands and patches that Codex runs during one thread."""
+
     def __init__(self, turn: Turn, *, possible: bool) -> None:
         self.possible = possible
-        """False where Codex needs its sandbox, and that does not work or cannot keep the limits."""
+        """False if Codex needs its sandbox, and the sandbox fails or cannot enforce the limits."""
         self.denials: dict[str, str] = {}
         self.left_no_process = True
-        """The sandbox ends all that a command started. Outside it, nothing does."""
+        """False once a process may have survived: only the sandbox ends a command's children."""
         self._turn = turn
         self._unseen: dict[str, ToolCall] = {}
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _RunningAction] = {}
         self._known: set[str] = set()
         self._by_process: dict[str, str] = {}
         self._waits: dict[str, str] = {}
@@ -92,26 +95,31 @@ class Actions:
         self._known.add(item["id"])
         call = self.claim(item["id"])
         started = _command(item, call) if "command" in item else _patch(item, call, self._turn.cwd)
-        self._open[item["id"]] = _Open(started)
+        self._open[item["id"]] = _RunningAction(started)
         self._turn.emit(started)
 
     async def decide(self, question: Json) -> bool:
-        """A second question about one call asks to run it again, or to type into it: never."""
+        """Answer an approval request.
+
+        A second request for the same call would rerun it or send it input, and is always declined.
+        """
         action = self._open.get(question["itemId"])
         if action is None or action.asked:
             return False
         action.asked = True
-        card = action.started
-        if card.effects.escalate:
-            word = Authorization(False, _UNSEEN)
+        started = action.started
+        if started.effects.escalate:
+            authorization = Authorization(False, _UNSEEN)
         else:
-            word = await self._turn.authorize(card.call_id, card.tool, card.arguments, card.effects)
-        if not word.allowed:
-            self.denials[card.call_id] = word.reason
-            self._end(ToolFinished(card.call_id, "denied", word.reason))
-        elif card.tool == SHELL and self._turn.limits.mode == "danger-full-access":
+            authorization = await self._turn.authorize(
+                started.call_id, started.tool, started.arguments, started.effects
+            )
+        if not authorization.allowed:
+            self.denials[started.call_id] = authorization.reason
+            self._end(ToolFinished(started.call_id, "denied", authorization.reason))
+        elif started.tool == SHELL and self._turn.limits.mode == "danger-full-access":
             self.left_no_process = False
-        return word.allowed
+        return authorization.allowed
 
     def stream(self, call_id: str, text: str) -> None:
         if (action := self._open.get(call_id)) and action.streamed < _MAX_STREAMED:
@@ -138,10 +146,10 @@ class Actions:
             self._end(_exited(item["id"], code, output))
 
     def note_result(self, result: ToolResult) -> None:
-        """Read what the model is told, since Codex reports some endings late, or not at all.
+        """Finish a call from the result that the model receives.
 
-        It is silent on a call that it could not begin, and on a command that the sandbox stopped
-        at once.
+        Codex sends no event for a call that it could not start, or for a command that the sandbox
+        stopped at once, and it reports some other endings late.
         """
         if call := self.claim(result.call_id):
             asked = arguments_of(call.arguments)
@@ -161,17 +169,17 @@ class Actions:
             if call_id == result.call_id:
                 self._end(ToolFinished(call_id, "failed", error=result.text))
             return
-        action.told += output
+        action.received += output
         if state["code"]:
-            self._end(_exited(call_id, int(state["code"]), action.told))
+            self._end(_exited(call_id, int(state["code"]), action.received))
         else:
             self._by_process[state["process"]] = call_id
 
     def interrupt(self) -> None:
-        """End the cards of what still runs. Its server must end too."""
+        """Log every running action as interrupted. The caller must then stop the server."""
         for call_id, action in list(self._open.items()):
             self.left_no_process = False
-            output = max("".join(action.output), action.told, key=len)
+            output = max("".join(action.output), action.received, key=len)
             self._end(ToolFinished(call_id, "interrupted", output, error=_STOPPED))
 
     def _needs_hostds_shell(self, asked: Json) -> bool:
@@ -188,7 +196,7 @@ class Actions:
 
 
 def read_command(line: str) -> tuple[str, ...] | str:
-    """The line that the model wrote, if the system's shell runs it. The model can name another."""
+    """Return the model's command line if a system shell runs it, and otherwise the whole argv."""
     try:
         argv = tuple(shlex.split(line))
     except ValueError:
@@ -243,7 +251,7 @@ def _patch(item: Json, call: ToolCall | None, cwd: Path) -> ToolStarted:
 
 
 def _diff(change: Json, cwd: Path) -> str:
-    """Codex gives the hunks of an update, but the bare content of a file that comes or goes."""
+    """Build a unified diff. Codex gives hunks for an update, but only content for other changes."""
 
     def label(side: str, name: str) -> str:
         path = cwd / name

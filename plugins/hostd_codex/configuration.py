@@ -1,4 +1,4 @@
-"""What Codex is told: to do nothing of its own accord, and to stay within the session's limits."""
+"""Codex's configuration: its own features are off, and the session's limits apply."""
 
 import os
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ _SERVER_SETTINGS = (
 )
 
 _GUARDED_BY_CODEX = (".git", ".codex", ".agents", ".aws")
-"""In each writable folder, unless the profile names them."""
+"""Paths that Codex protects in each writable folder, unless the profile lists them."""
 
 
 def server_arguments(*settings: str) -> Iterator[str]:
@@ -70,13 +70,13 @@ def thread_config(turn: Turn, server_home: Path) -> Json:
 
 
 def filesystem(limits: Limits, server_home: Path) -> dict[str, str]:
-    """The limits as a permissions profile, in which the most specific path wins.
+    """Convert the limits to a Codex permissions profile, in which the most specific path wins.
 
-    It must deny something. Otherwise Codex runs an accepted command that its sandbox stopped a
-    second time, outside the sandbox and unasked.
+    The profile must deny at least one path. Otherwise, when its sandbox blocks an accepted command,
+    Codex runs the command again outside the sandbox without asking.
 
-    It guards nothing that is missing from a writable folder. Codex would make it to mount over it,
-    and a kill would leave it there. As in hostd's own sandbox, such a path is only watched.
+    Paths that do not exist in a writable folder are left out. Codex would create them as mount
+    points, and a kill would leave them behind. As in hostd's own sandbox, they are only watched.
     """
     limits = replace(
         limits,
@@ -97,7 +97,7 @@ def filesystem(limits: Limits, server_home: Path) -> dict[str, str]:
 
 
 def can_hide_all(limits: Limits) -> bool:
-    """A profile lasts for a turn, so it would not hide a file that is made meanwhile."""
+    """Whether a profile can hide every unreadable path, even one created during the turn."""
     return all(_can_hide(path, limits) for path in limits.unreadable)
 
 

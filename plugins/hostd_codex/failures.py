@@ -27,12 +27,12 @@ _STATUSES: dict[int, FailureKind] = {401: "auth", 403: "auth", 408: "network", 4
 
 
 def failure_of(error: Json) -> HostError:
-    message, kind = f"Codex failed: {words_of(error)}", _kind(error.get("codexErrorInfo"))
+    message, kind = f"Codex failed: {error_text(error)}", _kind(error.get("codexErrorInfo"))
     return ModelError(kind, message) if kind else ServerFailed(message)
 
 
-def words_of(error: Json) -> str:
-    """While Codex retries, its message only says so, and the cause is in the details."""
+def error_text(error: Json) -> str:
+    """Return an error's message and details. During a retry only the details name the cause."""
     return " ".join(filter(None, (error["message"], error.get("additionalDetails"))))
 
 

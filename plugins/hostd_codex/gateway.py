@@ -1,7 +1,7 @@
-"""Codex's model requests, answered by hostd's providers over a private loopback route.
+"""Answers Codex's model requests with hostd's providers, over a private loopback route.
 
-So Codex holds no key, works with every wire format, and gets the Host's retries, proxies and
-masking. Deltas go straight to the turn, and Codex gets each reply whole: a retry never reaches it.
+Codex therefore holds no key, works with every wire format, and gets the Host's retries, proxies and
+masking. Deltas go straight to the turn. Codex gets only complete replies, so it never sees a retry.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from runtime_bridge import (
     Turn,
 )
 
-from .actions import EXEC, SHELL, WAIT, Actions
+from .actions import EXEC, SHELL, WAIT, CodexActions
 from .configuration import PROVIDER
 from .items import from_items, to_items, to_reply
 from .prompts import prompt
@@ -40,18 +40,18 @@ _RELAY = ToolSpec("hostd_tool", "Stands for each of hostd's tools.", {"type": "o
 
 _SMALL_WINDOW = 16_384
 _PLAIN_TOOLS_MODEL = "gpt-5.5"
-"""Codex picks its prompt and tools by name. This one gets plain calls, which any model makes."""
+"""Codex picks its prompt and tools by model name. This one gets plain function calls."""
 
 
-class Door:
-    """A server's route. It opens only to the token of the thread that the server is running."""
+class ModelEndpoint:
+    """The HTTP route for one server's model requests. It accepts only the running thread's token."""
 
     def __init__(self, server: Server) -> None:
         self.token: str | None = None
         self._server = server
 
     async def open(self, launch: Launch) -> Launch:
-        """Serve the route, and return a launch that can reach nothing else."""
+        """Add the route, and return a command for a server that can reach nothing else."""
         path, bridge = f"/codex/{self._server.name}", self._server.bridge
         bridge.add_route(path, self, private=True)
         host = (await bridge.call("http.url"))["url"]
@@ -59,7 +59,7 @@ class Door:
             f'model_providers.{PROVIDER}={{name="hostd",base_url="{host}{path}",'
             "request_max_retries=0,stream_max_retries=0}"
         )
-        # The Host is no proxy, so a call home that a later Codex adds ends there.
+        # The Host is not a proxy, so any other request that Codex makes fails there.
         dead_end = {"HTTPS_PROXY": host, "NO_PROXY": urlsplit(host).hostname or ""}
         return Launch((*launch.argv, "-c", provider), {**launch.env, **dead_end})
 
@@ -96,10 +96,10 @@ class Door:
 
 
 class Gateway:
-    """The model of one thread, where that is one of hostd's."""
+    """A thread's model backend when one of hostd's providers answers."""
 
     def __init__(
-        self, turn: Turn, actions: Actions, route: ModelRoute, models: Models, policy: Policy
+        self, turn: Turn, actions: CodexActions, route: ModelRoute, models: Models, policy: Policy
     ) -> None:
         self._turn = turn
         self._actions = actions
@@ -110,10 +110,10 @@ class Gateway:
         self._calls: dict[str, ToolCall] = {}
         self._results: dict[str, ToolResult] = {}
 
-    def thread_params(self, door: Door) -> Json:
-        door.token = secrets.token_urlsafe(32)
+    def thread_params(self, endpoint: ModelEndpoint) -> Json:
+        endpoint.token = secrets.token_urlsafe(32)
         config: Json = {
-            f"model_providers.{PROVIDER}.experimental_bearer_token": door.token,
+            f"model_providers.{PROVIDER}.experimental_bearer_token": endpoint.token,
             "features.shell_tool": any(tool.name == SHELL for tool in self._turn.tools()),
         }
         params = {
@@ -131,14 +131,14 @@ class Gateway:
     def history(self) -> Iterator[Json]:
         return to_items(self._turn.surface, sealed=True)
 
-    def hear(self, method: str, params: Json) -> None:
-        """What Codex says of the model only repeats what passed through here."""
+    def on_notification(self, method: str, params: Json) -> None:
+        """Ignore Codex's model notifications, which repeat what already passed through here."""
 
     async def answer(self, method: str, params: Json) -> Json | None:
         if method != MODEL_REQUEST:
             return None
         instructions, surface = from_items(params["input"])
-        # What hostd's own tools returned is as the surface has it, whatever Codex made of it.
+        # For hostd's own tools, use the result from the surface and not Codex's copy.
         self._results |= {i.call_id: i for i in self._turn.surface if isinstance(i, ToolResult)}
         request = ModelRequest(
             self._route,
@@ -152,7 +152,7 @@ class Gateway:
         self._turn.emit(response.usage)
         if response.truncated and not response.message.calls:
             raise HostError(
-                "The model ran into its output limit. Ask it to go on, or raise the limit.",
+                "The model reached its output limit. Ask it to continue, or raise the limit.",
                 kind="truncated_reply",
             )
         calls = tuple(map(self._for_codex, response.message.calls))
@@ -164,7 +164,7 @@ class Gateway:
         return {"events": [*events, done]}
 
     def _log(self, message: Message) -> None:
-        """Without its calls: each joins the surface as it runs, Codex's own as an observation."""
+        """Log a reply without its calls. Each call is added to the surface when it runs."""
         if message.calls:
             message = replace(message, calls=(), provider_data=None)
         if message.text or message.reasoning:
@@ -175,7 +175,7 @@ class Gateway:
         return call if self._actions.expect(call) else ToolCall(call.call_id, _RELAY.name, "{}")
 
     def _as_told(self, item: SurfaceItem) -> SurfaceItem:
-        """Calls as the model made them; results masked, and denials with the gate's reason."""
+        """Restore the model's original calls, mask results, and add the reason to denials."""
         if not isinstance(item, ToolResult):
             return replace(item, calls=tuple(self._calls.get(c.call_id, c) for c in item.calls))
         if item.call_id not in self._results:
@@ -190,7 +190,7 @@ class Gateway:
         return self._results[item.call_id]
 
     def _offered(self, codex_tools: list[Json]) -> Iterator[ToolSpec]:
-        """Codex's shell in place of hostd's, which stays callable since the history may use it."""
+        """Yield the tools to offer: Codex's shell replaces hostd's, which stays callable."""
         for tool in codex_tools:
             name = tool.get("name")
             if name == EXEC and self._small:

@@ -23,11 +23,11 @@ PATCH = "apply_patch"
 """Codex takes this tool's patch as bare text, which only OpenAI's models can send."""
 
 SPARE_PATCH = "hostd_patch"
-"""hostd's tool of that name, where Codex's own is offered too but cannot work."""
+"""The name of hostd's patch tool when Codex also offers its own, which cannot work."""
 
 
 def to_items(surface: Iterable[SurfaceItem], *, sealed: bool) -> Iterator[Json]:
-    """With `sealed`, reasoning rides along in a form that only `from_items` can read."""
+    """Convert the surface to items. With `sealed`, encode reasoning for `from_items` to read."""
     for item in surface:
         if isinstance(item, ToolResult):
             rich = any(isinstance(part, Image) for part in item.parts)
@@ -96,7 +96,7 @@ def to_tool_reply(result: ToolResult) -> Json:
 
 
 def arguments_of(text: str) -> Json:
-    """Empty unless the text is a JSON object."""
+    """Parse a call's arguments. Return an empty dict unless the text is a JSON object."""
     with suppress(ValueError, RecursionError):
         if isinstance(arguments := json.loads(text), dict):
             return arguments
@@ -126,7 +126,7 @@ def _unseal(seal: str) -> Message:
 
 
 def _pop_answer(surface: list[SurfaceItem], *, unless_spoken: bool) -> Message:
-    """The assistant message that the next item goes on with, or else a new one."""
+    """Remove and return the assistant message that the next item continues, or a new one."""
     match surface[-1:]:
         case [Message("assistant", parts, calls=calls) as last] if not (
             unless_spoken and (parts or calls)

@@ -1,7 +1,7 @@
-"""The user's own Codex login, with which Codex asks OpenAI by itself.
+"""The user's own Codex login, with which Codex calls OpenAI directly.
 
-Their files are only read. Codex gets the key or the access token through its pipe and keeps it in
-memory. It never gets the refresh token: that works once, and spending it would log the user out.
+The user's files are only read. Codex gets the key or the access token through its pipe and keeps it
+in memory. It never gets the refresh token, which works only once: using it would log the user out.
 """
 
 import json
@@ -25,10 +25,10 @@ from runtime_bridge import (
     read_text,
 )
 
-from .actions import Actions
+from .actions import CodexActions
 from .configuration import PROVIDER
-from .failures import words_of
-from .gateway import Door, dynamic_tool
+from .failures import error_text
+from .gateway import ModelEndpoint, dynamic_tool
 from .items import PATCH, SPARE_PATCH, to_items
 from .prompts import prompt
 from .server import Json
@@ -50,7 +50,9 @@ def has_login(home: Path) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Login:
+class CodexLogin:
+    """The credentials and model settings read from the user's Codex home."""
+
     credentials: Json = field(repr=False)
     """As `account/login/start` takes them."""
     server_settings: tuple[str, ...]
@@ -60,20 +62,20 @@ class Login:
         return cls(_credentials(home / "auth.json"), _settings(home / "config.toml"))
 
 
-class OpenAI:
-    """The model of one thread, where Codex reaches it with the user's login.
+class LoginBackend:
+    """A thread's model backend when Codex calls OpenAI with the user's login.
 
-    Newer models call tools from inside scripts, where a request to leave the sandbox cannot be
-    seen. So here hostd's shell stands in for Codex's.
+    Newer models call tools from inside scripts, where hostd cannot see a request to leave the
+    sandbox. So hostd's shell replaces Codex's here.
     """
 
-    def __init__(self, turn: Turn, actions: Actions) -> None:
+    def __init__(self, turn: Turn, actions: CodexActions) -> None:
         self._turn = turn
         self._actions = actions
         self._reasoning: list[str] = []
         self._retries = 0
 
-    def thread_params(self, door: Door) -> Json:
+    def thread_params(self, endpoint: ModelEndpoint) -> Json:
         tools = [dynamic_tool(tool) for tool in self._turn.tools() if tool.name != PATCH]
         instructions = [self._turn.instructions, prompt("login")]
         for tool in self._turn.tools():
@@ -90,7 +92,7 @@ class OpenAI:
     def history(self) -> Iterator[Json]:
         return to_items(self._turn.surface, sealed=False)
 
-    def hear(self, method: str, params: Json) -> None:
+    def on_notification(self, method: str, params: Json) -> None:
         match method, params:
             case "item/agentMessage/delta", {"delta": text}:
                 self._turn.emit(TextDelta(text))
@@ -114,7 +116,7 @@ class OpenAI:
                     )
                 )
             case "error", {"willRetry": True, "error": error}:
-                text = words_of(error)
+                text = error_text(error)
                 self._retries += 1
                 self._reasoning.clear()
                 self._turn.emit(
@@ -155,7 +157,7 @@ def _credentials(path: Path) -> Json:
 
 
 def _settings(path: Path) -> tuple[str, ...]:
-    """Of the user's own settings, only those that say which model to ask, and where."""
+    """Return only those of the user's settings that choose the model and its endpoint."""
     try:
         own = tomllib.loads(read_text(path))
     except ValueError as error:

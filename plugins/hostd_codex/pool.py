@@ -13,25 +13,27 @@ import anyio.to_thread
 
 from runtime_bridge import Handle, RuntimeBridge
 
-from .gateway import Door
+from .gateway import ModelEndpoint
 from .server import Launch, Server, ServerFailed
 from .settings import Settings
 
 
 @dataclass(eq=False, slots=True)
 class Lease:
+    """A running server, lent to one turn. Set `reusable` to return it to the pool."""
+
     launch: Launch
     server: Server
-    door: Door
+    endpoint: ModelEndpoint
     reusable: bool = False
 
 
 async def start_server(owner: RuntimeBridge, launch: Launch, settings: Settings) -> Lease:
     server = Server(owner.child("server"), settings.silence_seconds)
-    door = Door(server)
+    endpoint = ModelEndpoint(server)
     async with _stopped_on_error(server):
-        await server.start(launch if launch.login else await door.open(launch))
-    return Lease(launch, server, door)
+        await server.start(launch if launch.login else await endpoint.open(launch))
+    return Lease(launch, server, endpoint)
 
 
 @asynccontextmanager
@@ -43,7 +45,9 @@ async def _stopped_on_error(server: Server) -> AsyncIterator[None]:
         raise
 
 
-class Pool:
+class AppServerPool:
+    """Lends app-servers to turns, up to `max_servers`, and keeps a few idle ones running."""
+
     def __init__(self, bridge: RuntimeBridge, settings: Settings) -> None:
         self._bridge = bridge
         self._settings = settings
@@ -68,7 +72,7 @@ class Pool:
                     await lease.server.stop()
 
     async def _take_warm(self, launch: Launch) -> Lease | None:
-        """One that died or hung while it waited costs no turn."""
+        """Take an idle server with the same command, if it still answers a ping."""
         self._forget_ended()
         lease = next((each for each in reversed(self._warm) if each.launch == launch), None)
         if not lease:

@@ -1,56 +1,58 @@
-"""A turn under Codex: choose whose model answers, then run threads until nothing is left to say."""
+"""Runs a turn under Codex: chooses the model backend, then runs threads until the turn ends."""
 
 from runtime_bridge import HostError, ModelError, Progress, RuntimeBridge, Turn, base_environment
 
-from .actions import Actions
+from .actions import CodexActions
 from .configuration import can_hide_all, server_arguments
 from .gateway import Gateway
-from .login import NETWORK_VARIABLES, Login, OpenAI, codex_home, has_login
-from .pool import Pool
+from .login import NETWORK_VARIABLES, CodexLogin, LoginBackend, codex_home, has_login
+from .pool import AppServerPool
 from .server import Launch, Server, ServerFailed
 from .settings import Settings, find_command
-from .thread import Model, Thread
+from .thread import ModelBackend, Thread
 
 
 class Codex:
+    """The `codex` runtime."""
+
     def __init__(self, bridge: RuntimeBridge, settings: Settings) -> None:
         self._bridge = bridge
         self._settings = settings
-        self._pool = Pool(bridge, settings)
+        self._pool = AppServerPool(bridge, settings)
         self._sandbox_works: bool | None = None
 
     async def run(self, turn: Turn) -> None:
         home = codex_home(turn.env)
-        login = Login.read(home) if await self._uses_login(turn) else None
+        login = CodexLogin.read(home) if await self._uses_login(turn) else None
         turn.take_steering()
         while True:
             try:
-                unheard = await self._run_thread(turn, login)
-                if not (turn.take_steering() or unheard):
+                missed_steering = await self._run_thread(turn, login)
+                if not (turn.take_steering() or missed_steering):
                     return
             except ModelError as error:
-                if login and error.kind == "auth" and (renewed := Login.read(home)) != login:
+                if login and error.kind == "auth" and (renewed := CodexLogin.read(home)) != login:
                     login = renewed  # by the user's own Codex, during this turn
                 elif login or error.kind != "window_exceeded" or not await turn.make_room():
                     raise
 
-    async def _run_thread(self, turn: Turn, login: Login | None) -> bool:
+    async def _run_thread(self, turn: Turn, login: CodexLogin | None) -> bool:
         if not login:
-            await turn.route()  # without one, no server need start
+            await turn.route()  # fail before starting a server if there is no model
         if self._pool.full:
             turn.emit(Progress("Waiting for a free Codex server"))
         async with self._pool.lease(self._launch(turn, login)) as lease:
-            actions = Actions(turn, possible=await self._can_act(turn, lease.server))
-            model = OpenAI(turn, actions) if login else await self._gateway(turn, actions)
+            actions = CodexActions(turn, possible=await self._can_act(turn, lease.server))
+            model = LoginBackend(turn, actions) if login else await self._gateway(turn, actions)
             thread = Thread(turn, lease, actions, model)
             try:
                 await thread.run()
-            except ServerFailed:  # the Host ends the open cards, as "outcome unknown"
+            except ServerFailed:  # the Host finishes the open calls as "outcome unknown"
                 raise
             except BaseException:
                 actions.interrupt()
                 raise
-        return thread.unheard
+        return thread.missed_steering
 
     async def _can_act(self, turn: Turn, server: Server) -> bool:
         if turn.limits.mode == "danger-full-access":
@@ -63,11 +65,11 @@ class Codex:
             self._sandbox_works = not trouble
         return self._sandbox_works
 
-    async def _gateway(self, turn: Turn, actions: Actions) -> Model:
+    async def _gateway(self, turn: Turn, actions: CodexActions) -> ModelBackend:
         models, policy = await self._bridge.require("models"), await self._bridge.require("policy")
         return Gateway(turn, actions, await turn.route(), models, policy)
 
-    def _launch(self, turn: Turn, login: Login | None) -> Launch:
+    def _launch(self, turn: Turn, login: CodexLogin | None) -> Launch:
         command, env = find_command(self._settings), base_environment() | {"NO_COLOR": "1"}
         if not login:
             return Launch((*command, *server_arguments()), env)
@@ -75,7 +77,7 @@ class Codex:
         return Launch((*command, *server_arguments(*login.server_settings)), env, login.credentials)
 
     async def _uses_login(self, turn: Turn) -> bool:
-        """Unasked, only where nothing says that the conversation belongs with another provider."""
+        """Whether to use the Codex login. By default, only if no other provider is configured."""
         if self._settings.use_login is not None:
             return self._settings.use_login
         if not has_login(codex_home(turn.env)) or ":" in (turn.model or ""):

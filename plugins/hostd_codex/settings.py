@@ -29,7 +29,7 @@ class Settings(BaseModel):
 
 
 def find_command(settings: Settings) -> tuple[str, ...]:
-    """Looks on the daemon's PATH: a client's may lead into a workspace that the agent can write."""
+    """Find Codex on the daemon's PATH. A client's PATH may include a folder the agent can write."""
     if settings.command:
         program = shutil.which(os.path.expanduser(settings.command))  # noqa: PTH111
     else:

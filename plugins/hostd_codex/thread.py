@@ -10,10 +10,10 @@ from anyio.abc import TaskGroup
 
 from runtime_bridge import ModelError, ToolCall, Turn
 
-from .actions import Actions
+from .actions import CodexActions
 from .configuration import thread_config
 from .failures import failure_of
-from .gateway import Door
+from .gateway import ModelEndpoint
 from .items import PATCH, SPARE_PATCH, to_input, to_tool_reply
 from .pool import Lease
 from .server import Incoming, Json, Refused, ServerFailed
@@ -21,23 +21,27 @@ from .server import Incoming, Json, Refused, ServerFailed
 _OWN_ACTIONS = ("commandExecution", "fileChange")
 
 
-class Model(Protocol):
-    """How a thread reaches its model: through the `Gateway`, or at `OpenAI`."""
+class ModelBackend(Protocol):
+    """How a thread reaches its model: through the `Gateway`, or with a `LoginBackend`."""
 
-    def thread_params(self, door: Door) -> Json: ...
+    def thread_params(self, endpoint: ModelEndpoint) -> Json: ...
 
     def history(self) -> Iterator[Json]: ...
 
-    def hear(self, method: str, params: Json) -> None: ...
+    def on_notification(self, method: str, params: Json) -> None: ...
 
     async def answer(self, method: str, params: Json) -> Json | None:
-        """None if the request is not its own."""
+        """Answer a request from Codex, or return None if this backend does not handle it."""
 
 
 class Thread:
-    def __init__(self, turn: Turn, lease: Lease, actions: Actions, model: Model) -> None:
-        self.unheard = False
-        """The user said something that came too late for this thread."""
+    """One ephemeral Codex thread, which runs on a leased server for one turn."""
+
+    def __init__(
+        self, turn: Turn, lease: Lease, actions: CodexActions, model: ModelBackend
+    ) -> None:
+        self.missed_steering = False
+        """True if a steering message arrived too late for this thread."""
         self._turn = turn
         self._lease = lease
         self._server = lease.server
@@ -61,13 +65,13 @@ class Thread:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         finally:
-            self._lease.door.token = None
+            self._lease.endpoint.token = None
         self._actions.interrupt()
         await self._server.request("thread/unsubscribe", threadId=self._id)
         self._lease.reusable = self._actions.left_no_process
 
     async def _start(self) -> None:
-        params = self._model.thread_params(self._lease.door)
+        params = self._model.thread_params(self._lease.endpoint)
         params["config"] |= thread_config(self._turn, self._server.home)
         request = self._server.request
         # Under this policy Codex asks about everything, which is how the gate gets to see it.
@@ -90,7 +94,7 @@ class Thread:
                 tasks.start_soon(self._reply, incoming)
             if incoming.reply or not self._owns(incoming):
                 continue
-            self._model.hear(incoming.method, incoming.params)
+            self._model.on_notification(incoming.method, incoming.params)
             match incoming.method, incoming.params:
                 case "item/started", {"item": {"type": "contextCompaction"}}:
                     raise ModelError("window_exceeded", "The conversation is too long for Codex.")
@@ -142,7 +146,7 @@ class Thread:
         return to_tool_reply(result)
 
     async def _steer_during_calls(self) -> None:
-        """While the model speaks, steering waits: the log must have it after that reply."""
+        """Forward steering only while a call runs, so that it is logged after the model's reply."""
         while True:
             await self._turn.wait_for_steering()
             if self._actions.running:
@@ -162,4 +166,4 @@ class Thread:
                         input=to_input(message),
                     )
                 except Refused:  # its turn has just ended
-                    self.unheard = True
+                    self.missed_steering = True

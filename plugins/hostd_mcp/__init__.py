@@ -8,8 +8,8 @@ Only `connection` and the modules below it import the SDK, which takes most of a
 from runtime_bridge import RuntimeBridge, hookimpl
 
 from .launch import Services
-from .methods import Methods
-from .pool import Pool
+from .methods import McpMethods
+from .pool import ServerPool
 
 
 @hookimpl
@@ -19,4 +19,4 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
         policy=await bridge.require("policy"),
         audit=await bridge.require("audit"),
     )
-    Methods(bridge, Pool(bridge, services), services).serve()
+    McpMethods(bridge, ServerPool(bridge, services), services).serve()

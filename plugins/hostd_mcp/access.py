@@ -1,4 +1,7 @@
-"""Which servers a session may use. The gate enforces that; this only saves starting and waiting."""
+"""Which servers a session may use.
+
+The gate enforces the same rule. This check only avoids starting and waiting for other servers.
+"""
 
 from collections.abc import Mapping
 
@@ -14,5 +17,7 @@ async def usable_servers(
     if agent := (await bridge.call("session.get", {"session_id": session_id})).get("agent"):
         names = (await bridge.call("agent.get", {"name": agent}))["preset"].get("mcp_servers")
     enabled = (server for server in servers.values() if server.entry.enabled)
-    its = (server for server in enabled if server.sessions is None or session_id in server.sessions)
-    return [server for server in its if names is None or server.name in names]
+    visible = (
+        server for server in enabled if server.sessions is None or session_id in server.sessions
+    )
+    return [server for server in visible if names is None or server.name in names]

@@ -1,4 +1,4 @@
-"""Servers that a client brings for one session, as an editor does. They are never written down."""
+"""Servers that a client, such as an editor, attaches to one session. They are never saved."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +17,10 @@ class _Attachment:
 
 
 class Attachments:
-    """Equal entries are one server, whoever brings them. Unequal ones get a name each."""
+    """The attached servers of all clients.
+
+    Identical entries share one server. Different entries with the same name get a numbered suffix.
+    """
 
     def __init__(self, bridge: RuntimeBridge, on_change: Callable[[], None]) -> None:
         self._bridge = bridge
@@ -32,7 +35,7 @@ class Attachments:
         return {session for (_, session), each in self._held.items() if name in each.tables}
 
     def replace(self, caller: Caller, session_id: str, given: Mapping[str, object]) -> list[str]:
-        """Make these all that the caller brings for the session, and return their names."""
+        """Replace the servers that the caller has attached to a session, and return their names."""
         key = caller, session_id
         attachment = self._held.get(key) or self._begin(key)
         attachment.tables.clear()
@@ -47,7 +50,7 @@ class Attachments:
         return list(attachment.tables)
 
     def _begin(self, key: tuple[Caller, str]) -> _Attachment:
-        """It ends with the plugin, and with the caller's connection."""
+        """Create an attachment that ends when the plugin unloads or the caller disconnects."""
         bridge, tie = self._bridge.child("attachment"), key[0].bridge.child("subscription:mcp")
         self._held[key] = attachment = _Attachment(bridge, {})
         tie.defer(bridge.release)

@@ -1,7 +1,7 @@
-"""What a server offers, and a copy of that on disk.
+"""What a server offers, and a cache of it on disk.
 
-The copy lets the first turn after a start or a reload see the tools of a server that is still on
-its way up. A call to one of them waits for the server.
+The cache lets the first turn after a start or a reload see the tools of a server that is still
+starting. A call to one of them waits for the server.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 from runtime_bridge import HostError, write_atomically
 
-from .entry import Entry
+from .entry import ServerEntry
 
 FORMAT = 1
 
@@ -22,28 +22,30 @@ Kind = Literal["tool", "list_resources", "read_resource", "list_prompts", "get_p
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A tool of the server's, or one that reaches its resources or prompts."""
+    """A tool that a server provides, or one that hostd adds to read its resources or prompts."""
 
     name: str
     description: str
     input_schema: dict[str, Any]
     read_only: bool = False
-    """What the server claims. It permits nothing."""
+    """The server's own claim. It grants no permission."""
     portable: bool = True
-    """Every provider would take its schema."""
+    """True if every model provider accepts the schema."""
     kind: Kind = "tool"
 
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
+    """The tools and instructions of one server."""
+
     offers: list[Offer] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each tool that cannot be used was left out."""
     instructions: str = ""
 
     @classmethod
-    def recall(cls, file: Path, entry: Entry) -> Self | None:
-        """What the server offered when it last ran with this entry."""
+    def load(cls, file: Path, entry: ServerEntry) -> Self | None:
+        """Load the cached catalog, if the server last ran with this same entry."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             stored = json.loads(file.read_bytes())
             if stored["entry"] == _digest(entry):
@@ -51,12 +53,12 @@ class Catalog:
                 return cls(offers, stored["skipped"], stored["instructions"])
         return None
 
-    def remember(self, file: Path, entry: Entry) -> None:
-        with suppress(HostError):  # a missing copy costs only the head start
+    def save(self, file: Path, entry: ServerEntry) -> None:
+        with suppress(HostError):  # without the cache, tools only appear later
             write_atomically(file, json.dumps({"entry": _digest(entry), **asdict(self)}))
 
 
-def _digest(entry: Entry) -> str:
+def _digest(entry: ServerEntry) -> str:
     return hashlib.sha256(f"{FORMAT} {entry.model_dump_json()}".encode()).hexdigest()
 
 

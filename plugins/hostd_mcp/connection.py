@@ -18,8 +18,8 @@ from .calls import perform
 from .catalog import PROMPT_OFFERS, RESOURCE_OFFERS, Catalog, Offer
 from .failures import explained, innermost
 from .http import Http
-from .launch import Expired, Launch, Lost
-from .listing import Tap
+from .launch import Lost, ServerLaunch, SessionExpired
+from .listing import IncomingFilter
 from .oauth import authorization, brings_credentials
 from .results import bounded
 from .schemas import has_plain_names
@@ -36,9 +36,9 @@ _NOT_STREAMABLE = (400, 404, 405)  # how the specification says to recognise a l
 
 
 @asynccontextmanager
-async def connect(launch: Launch, process: Process | None) -> AsyncIterator["Connection"]:
-    """Whatever goes wrong, within the block too, comes out as one `HostError`."""
-    connection = Connection(launch, process)
+async def connect(launch: ServerLaunch, process: Process | None) -> AsyncIterator["McpConnection"]:
+    """Connect to a server. Any error, also one inside the block, becomes a `HostError`."""
+    connection = McpConnection(launch, process)
     try:
         async with AsyncExitStack() as stack:
             await connection.open(stack)
@@ -47,10 +47,12 @@ async def connect(launch: Launch, process: Process | None) -> AsyncIterator["Con
         raise explained(error, launch, connection.wire) from None
 
 
-class Connection:
+class McpConnection:
+    """An MCP client session with one running server."""
+
     _client: Client
 
-    def __init__(self, launch: Launch, process: Process | None) -> None:
+    def __init__(self, launch: ServerLaunch, process: Process | None) -> None:
         self.wire = Stdio(process, launch.log) if process else Http(launch, self._lose)
         self.transport = launch.entry.transport or ("http" if launch.entry.url else "stdio")
         self.protocol = ""
@@ -72,7 +74,7 @@ class Connection:
             tasks.start_soon(self._subscribe)
 
     async def catalogs(self) -> AsyncIterator[Catalog]:
-        """What the server offers now, and again after each change, until it is lost."""
+        """Yield the server's catalog now and after each change. Raise when the connection ends."""
         while self.lost is None:
             self._stale = anyio.Event()
             yield await self._catalog()
@@ -95,12 +97,12 @@ class Connection:
                 )
                 return bounded(output, context, mask)
         except SessionNotFoundError:
-            self._lose(Lost("It has ended the session."))
-            raise Expired("The server had ended its session, so it ran nothing.") from None
+            self._lose(Lost("The server ended the session."))
+            raise SessionExpired("The server had ended its session, so it ran nothing.") from None
         except Exception as error:
             cause = explained(error, launch, self.wire)
             if isinstance(error, ConnectionClosedError) and isinstance(cause, Lost):
-                raise Lost(f"The server {launch.name} went away. {cause} {_UNKNOWN}") from None
+                raise Lost(f"The server {launch.name} disconnected. {cause} {_UNKNOWN}") from None
             raise cause from None
         raise HostError(
             f"The server gave no answer within {seconds:g} s (`tool_timeout_sec`), and was told to"
@@ -109,7 +111,7 @@ class Connection:
         )
 
     async def _open_stdio(self, stack: AsyncExitStack, wire: Stdio) -> None:
-        """The old handshake goes first: some old servers hang or exit on the new one's probe."""
+        """Try the legacy handshake first: some old servers hang or exit on the new one's probe."""
         try:
             await self._enter(stack, wire.streams(), "legacy")
         except Exception as error:
@@ -152,7 +154,10 @@ class Connection:
     @asynccontextmanager
     async def _tapped(self, streams: Any) -> AsyncIterator[Any]:
         async with streams as (incoming, outgoing):
-            yield Tap(incoming, self._skipped, lambda: self._lose(Lost(self.wire.cause))), outgoing
+            yield (
+                IncomingFilter(incoming, self._skipped, lambda: self._lose(Lost(self.wire.cause))),
+                outgoing,
+            )
 
     async def _catalog(self) -> Catalog:
         capabilities = self._client.server_capabilities
@@ -164,7 +169,7 @@ class Connection:
                 schema, about = tool.input_schema, tool.description or ""
                 offer = Offer(tool.name, about, schema, read_only, has_plain_names(schema))
                 offers.setdefault(tool.name, offer)
-        except MCPError as error:  # some that have tools don't say so, so all are asked
+        except MCPError as error:  # some servers have tools without declaring the capability
             if capabilities.tools or isinstance(error, ConnectionClosedError):
                 raise
         readers = RESOURCE_OFFERS * bool(capabilities.resources)
@@ -174,7 +179,11 @@ class Connection:
         return Catalog(list(offers.values()), dict(self._skipped), instructions)
 
     async def _tools(self) -> AsyncIterator[types.Tool]:
-        """An empty cursor is valid. A server that means the end by it starts over, or refuses."""
+        """Yield the tools of every page.
+
+        An empty cursor is valid. A server that uses it to mean "no more pages" will start over or
+        refuse it, and either ends the listing.
+        """
         cursors: list[str | None] = [None]
         count = 0
         while len(cursors) <= MAX_PAGES:
@@ -194,7 +203,11 @@ class Connection:
         self._skipped["*"] = f"the list goes on past {MAX_TOOLS:,} tools or {MAX_PAGES} pages"
 
     async def _subscribe(self) -> None:
-        """Since 2026-07-28 a server tells of changes only on request, and repeats none."""
+        """Listen for changes to the tools.
+
+        Since protocol 2026-07-28 a server reports changes only to subscribers, and does not replay
+        missed ones.
+        """
         while True:
             try:
                 async with self._client.listen(tools_list_changed=True) as changes:

@@ -1,7 +1,7 @@
 """One server's table in config.toml.
 
-The keys are Codex's. People also paste what other clients wrote, so every spelling is brought to
-ours in one place, for config.toml and for imports alike.
+The keys are the same as Codex's. People also paste entries from other clients, so this module
+converts their spellings to ours, both for config.toml and for imports.
 """
 
 import difflib
@@ -43,7 +43,7 @@ class _Table(BaseModel):
 
 
 class OAuth(_Table):
-    """For an authorization server that does not let clients register themselves."""
+    """OAuth settings, for an authorization server without dynamic client registration."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -55,7 +55,9 @@ class OAuth(_Table):
     callback_port: Annotated[int, Field(ge=0, le=65_535)] = 0
 
 
-class Entry(_Table):
+class ServerEntry(_Table):
+    """The validated settings of one server: a table under `[mcp_servers]`."""
+
     transport: Literal["stdio", "http", "sse"] | None = None
     command: str | None = None
     args: list[str] = Field(default=[], repr=False)
@@ -80,7 +82,7 @@ class Entry(_Table):
     writable_roots: list[str] = []
 
     def table(self) -> dict[str, Any]:
-        """As it is written to config.toml."""
+        """Return the entry as it is written to config.toml."""
         return self.model_dump(exclude_defaults=True)
 
     def permits(self, tool: str) -> bool:
@@ -91,14 +93,14 @@ class Entry(_Table):
         return allowed and not listed(self.disabled_tools)
 
 
-def read_entry(table: object) -> tuple[Entry, list[str]]:
-    """The entry, and a warning for each key that means nothing here."""
+def read_entry(table: object) -> tuple[ServerEntry, list[str]]:
+    """Parse a table. Return the entry, and a warning for each unknown key."""
     if not isinstance(table, Mapping):
         raise _invalid("it must be a table with a `command` or a `url`")
     fields = _respelled(table)
-    warnings = [_unknown(key) for key in fields if key not in Entry.model_fields]
+    warnings = [_unknown(key) for key in fields if key not in ServerEntry.model_fields]
     try:
-        entry = Entry.model_validate(fields)
+        entry = ServerEntry.model_validate(fields)
     except ValidationError as error:
         causes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         raise _invalid("; ".join(causes)) from None
@@ -112,14 +114,14 @@ def read_entry(table: object) -> tuple[Entry, list[str]]:
 def check_name(name: str) -> None:
     if not (0 < len(name) <= 64 and name.isprintable()) or "." in name:
         raise HostError(
-            "A server's name has 1 to 64 characters and no dot, since its tools are called"
+            "A server name must have 1 to 64 characters and no dot, since its tools are named"
             " `server.tool`. Rename it.",
             kind="invalid_config",
         )
 
 
 def plain_name(written: str) -> str:
-    """Another client's name for a server, as one that hostd takes."""
+    """Convert another client's server name to one that hostd accepts."""
     return re.sub(r"[^\w-]+", "-", written).strip("-")[:64] or "server"
 
 
@@ -165,7 +167,7 @@ def _renamed(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _words(command: object) -> list[Any]:
-    """A command may hold the whole line, unless it is the path of a program with spaces in it."""
+    """Split a command line into words, unless it is the path of a program with spaces in it."""
     if not isinstance(command, str):
         return command if isinstance(command, list) else []
     command = command.strip()
@@ -190,7 +192,7 @@ def _text(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-def _contradiction(entry: Entry) -> str | None:
+def _contradiction(entry: ServerEntry) -> str | None:
     if bool(entry.command) == bool(entry.url):
         return "it needs either a `command` or a `url`."
     if entry.transport and (entry.transport == "stdio") != bool(entry.command):
@@ -199,15 +201,15 @@ def _contradiction(entry: Entry) -> str | None:
     if entry.url and not entry.url.lower().startswith(("http://", "https://", "${")):
         return "the `url` must start with http:// or https://."
     if entry.url and entry.allowed_hosts is not None:
-        return "`allowed_hosts` is for a `command`; a `url` is under the rules in policy.toml."
+        return "`allowed_hosts` applies only to a `command`. Limit a `url` in policy.toml."
     return None
 
 
 def _unknown(key: str) -> str:
-    near = difflib.get_close_matches(key[:100], Entry.model_fields, n=1, cutoff=0.75)
+    near = difflib.get_close_matches(key[:100], ServerEntry.model_fields, n=1, cutoff=0.75)
     hint = f" Did you mean {near[0]}?" if near else ""
     return f"The key {key[:100]} is unknown, and is ignored.{hint}"
 
 
 def _invalid(cause: str) -> HostError:
-    return HostError(f"Its entry is wrong: {cause}.", kind="invalid_config")
+    return HostError(f"The server's entry is invalid: {cause}.", kind="invalid_config")

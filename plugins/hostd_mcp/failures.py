@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from runtime_bridge import HostError
 
 from .http import Http
-from .launch import Launch, LoginNeeded, Lost
+from .launch import LoginNeeded, Lost, ServerLaunch
 from .stdio import Stdio
 
 _MAX_QUOTED = 4_000
@@ -22,7 +22,7 @@ def innermost(error: BaseException) -> BaseException:
     return error
 
 
-def explained(error: BaseException, launch: Launch, wire: Stdio | Http) -> HostError:
+def explained(error: BaseException, launch: ServerLaunch, wire: Stdio | Http) -> HostError:
     match error := innermost(error):
         case HostError():
             return error

@@ -1,4 +1,4 @@
-"""Where turns and calls meet the servers, and what `hostd doctor` says of each."""
+"""The plugin's hooks: for turns, for tool calls and for `hostd doctor`."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,14 +17,16 @@ from runtime_bridge import (
 )
 
 from .access import usable_servers
-from .doors import CALL, SEARCH, call_behind, server_of
+from .discovery import CALL, SEARCH, server_of, unwrap_call
 from .server import Server
 
-_DOCTOR_PATIENCE = 10.0
+_DOCTOR_TIMEOUT = 10.0
 _INSTRUCTIONS = Path(__file__).with_name("prompts") / "instructions.md"
 
 
 class Hooks:
+    """The hooks that are registered while at least one server exists."""
+
     def __init__(self, bridge: RuntimeBridge, servers: Mapping[str, Server]) -> None:
         self._bridge = bridge
         self._servers = servers
@@ -49,18 +51,18 @@ class Hooks:
 
     @hookimpl
     async def hostd_resolve_call(self, call: ToolCall, context: ToolContext) -> ToolCall | None:
-        behind = call_behind(call) if call.name == CALL else None
-        name = (behind or call).name
+        inner = unwrap_call(call) if call.name == CALL else None
+        name = (inner or call).name
         server = server_of(name, self._servers)
-        if behind and not server:
-            raise NotFound(f"{name[:100]!r} is no MCP server's tool. Find one with {SEARCH}.")
+        if inner and not server:
+            raise NotFound(f"{name[:100]!r} is not an MCP tool. Find one with {SEARCH}.")
         if server and not any(_has_tool(each, name) for each in (server, *self._servers.values())):
             await self._await_tools(server, context.cwd, context.session_id)
-        return behind
+        return inner
 
     @hookimpl
     async def hostd_doctor(self) -> list[Check]:
-        with anyio.move_on_after(_DOCTOR_PATIENCE):
+        with anyio.move_on_after(_DOCTOR_TIMEOUT):
             for server in list(self._servers.values()):
                 await server.started()
         return [check for server in self._servers.values() for check in _checks(server)]
@@ -92,8 +94,8 @@ def _checks(server: Server) -> Iterator[Check]:
     match server.state:
         case "failed":
             fix = f"See `hostd mcp logs {server.name}`, then `hostd mcp restart {server.name}`."
-            mend = f"Mend [mcp_servers.{server.name}] in config.toml."
-            yield Check(label, "error", status["error"], mend if server.problem else fix)
+            edit = f"Correct [mcp_servers.{server.name}] in config.toml."
+            yield Check(label, "error", status["error"], edit if server.problem else fix)
         case "needs_login":
             yield Check(label, "warning", "It needs a login.", f"hostd mcp login {server.name}")
         case "starting" | "restarting":

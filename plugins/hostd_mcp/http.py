@@ -1,4 +1,4 @@
-"""The HTTP side of a connection: every request is under the host rules, and every body bounded."""
+"""The HTTP transports. Every request is checked against host rules, and every body is bounded."""
 
 import re
 import ssl
@@ -11,31 +11,35 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from .launch import GRACE, MAX_MESSAGE, Launch, Lost
+from .launch import GRACE, MAX_MESSAGE, Lost, ServerLaunch
 
 _TIMEOUT = httpx2.Timeout(30, read=None)  # a quiet stream is fine, and each call has its own limit
 _NO_SESSION = re.compile(rb"(?i)session[ _-]?id|server not initialized")
 
 
 class Http:
-    def __init__(self, launch: Launch, on_lost: Callable[[Lost], None] = lambda _: None) -> None:
+    """The streamable HTTP or SSE transport to one server."""
+
+    def __init__(
+        self, launch: ServerLaunch, on_lost: Callable[[Lost], None] = lambda _: None
+    ) -> None:
         assert launch.entry.url
         self.url = launch.entry.url
         self.refusal: int | None = None
-        """The status of the last message sent, if it was an error. The SDK does not tell."""
+        """The HTTP status of the last POST, if it failed. The SDK does not expose it."""
         self.cause = "It closed the connection."
         self._launch = launch
         self._on_lost = on_lost
         self._fatal: list[int] = []
 
     def client(self, auth: httpx2.Auth | None = None) -> httpx2.AsyncClient:
-        """One without the entry's headers, which an authorization server must not see."""
+        """Return a client without the entry's headers, which an OAuth server must not see."""
         hooks: dict[str, Any] = {"request": [self._before], "response": [self._after]}
         return httpx2.AsyncClient(auth=auth, timeout=_TIMEOUT, event_hooks=hooks, verify=self._tls)
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        """Making one blocks for 50 ms, and OAuth takes a new client for each request."""
+        """One shared context: creating it is slow, and OAuth makes a client for each request."""
         return httpx2.create_ssl_context()
 
     @asynccontextmanager
@@ -43,7 +47,7 @@ class Http:
         client = self.client(auth)
         client.headers.update(self._launch.entry.http_headers)
         if transport == "sse":
-            # After a refused message the SDK sends no more, and tells nobody. OAuth mends two.
+            # After a rejected message the SDK silently stops sending. OAuth handles 401 and 403.
             self._fatal = [code for code in range(400, 600) if not (auth and code in (401, 403))]
             async with sse_client(
                 self.url,
@@ -64,7 +68,7 @@ class Http:
         self._launch.check_host(str(request.url))
         self._launch.variables.hide(request.headers.get("Authorization", "").rpartition(" ")[2])
         request.headers["Accept-Encoding"] = "identity"  # so that the bound holds
-        if request.method == "DELETE":  # a farewell must not hold up closing
+        if request.method == "DELETE":  # ending the session must not delay closing
             request.extensions["timeout"] = httpx2.Timeout(GRACE / 2).as_dict()
 
     async def _after(self, response: httpx2.Response) -> None:
@@ -81,7 +85,7 @@ class Http:
 
 
 async def _has_lost_the_session(response: httpx2.Response) -> bool:
-    """The specification has 404 for that, but servers made after the SDKs' examples answer 400."""
+    """Detect an expired session. The specification says 404, but many servers answer 400."""
     in_doubt = response.status_code == 400 and "mcp-session-id" in response.request.headers
     return in_doubt and bool(_NO_SESSION.search(await response.aread()))
 

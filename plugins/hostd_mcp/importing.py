@@ -8,7 +8,7 @@ from typing import Any
 
 from runtime_bridge import HostError, InvalidArguments
 
-from .entry import Entry, plain_name, read_entry, snake_case
+from .entry import ServerEntry, plain_name, read_entry, snake_case
 from .secrets import variable_name
 
 MAX_TEXT = 16 << 20
@@ -18,16 +18,16 @@ _SECTIONS = ("mcp_servers", "mcpservers", "servers", "context_servers", "mcp", "
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
-    """One server of the text: its entry, or why it has none."""
+class ImportedServer:
+    """A server found in imported text: its entry, or the error that makes it unusable."""
 
     name: str
-    entry: Entry | None = None
+    entry: ServerEntry | None = None
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
 
 
-def find_servers(text: str) -> list[Found]:
+def find_servers(text: str) -> list[ImportedServer]:
     tables: dict[str, object] = {}
     for written, table in _tables(_parse(text)):
         name = plain_name(written)
@@ -43,14 +43,14 @@ def find_servers(text: str) -> list[Found]:
     return [_found(name, table) for name, table in tables.items()]
 
 
-def _found(name: str, table: object) -> Found:
+def _found(name: str, table: object) -> ImportedServer:
     try:
         entry, warnings = read_entry(_without_inputs(table))
     except HostError as error:
-        return Found(name, error=str(error))
+        return ImportedServer(name, error=str(error))
     if (entry.command or "").endswith("hostd") and entry.args[:2] == ["mcp", "serve"]:
-        return Found(name, error="It is hostd itself.")
-    return Found(name, entry, warnings)
+        return ImportedServer(name, error="It is hostd itself.")
+    return ImportedServer(name, entry, warnings)
 
 
 def _parse(text: str) -> Any:
@@ -73,11 +73,11 @@ def _parse(text: str) -> Any:
         position = re.match(r"\d+", offset)
         line = f" at line {text.count(chr(10), 0, int(position[0]) - 1) + 1}" if position else ""
         quotes = " It has curly quotes; use straight ones." if re.search("[“”]", text) else ""
-        raise InvalidArguments(f"The JSON is wrong{line}: {cause}.{quotes}") from None
+        raise InvalidArguments(f"The JSON is invalid{line}: {cause}.{quotes}") from None
 
 
 def _tables(document: object, *, listed: bool = False) -> Iterator[tuple[str, object]]:
-    """Each server with its name. Claude Code also keeps some under each of its `projects`."""
+    """Yield each server's name and table. Claude Code also keeps servers under `projects`."""
     if not isinstance(document, Mapping):
         return
     sections = [value for key, value in document.items() if snake_case(key) in _SECTIONS]
@@ -100,7 +100,7 @@ def _is_server(table: object) -> bool:
 
 
 def _without_inputs(value: Any) -> Any:
-    """VS Code asks for `${input:api-key}`. Here that is the variable API_KEY."""
+    """Replace VS Code's prompts, such as `${input:api-key}`, with variables (`${API_KEY}`)."""
     if isinstance(value, Mapping):
         return {key: _without_inputs(item) for key, item in value.items()}
     if isinstance(value, list):

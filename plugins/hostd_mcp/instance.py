@@ -11,32 +11,36 @@ import anyio
 from runtime_bridge import HostError, RuntimeBridge
 
 from .catalog import Catalog
-from .launch import Launch, Lost, import_sdk
+from .launch import Lost, ServerLaunch, import_sdk
 
 if TYPE_CHECKING:
-    from .connection import Connection
+    from .connection import McpConnection
 
 State = Literal["starting", "ready", "restarting", "failed", "needs_login"]
 
 BACKOFF = (0.25, 0.5, 1.0, 2.0, 4.0)
-"""The pause before each restart. There are no more than these, until it has run for a while."""
+"""Seconds before each restart. The sequence starts over once a server has run `STEADY_AFTER`."""
 STEADY_AFTER = 60.0
 
 
 class Instance:
-    """`prepare` is called at each start. `previous` is closed first: it may hold a port or lock."""
+    """One running copy of a server, restarted when its connection is lost.
+
+    `prepare` is called at each start. `previous` is closed first, since it may hold a port or a
+    lock.
+    """
 
     def __init__(
         self,
         bridge: RuntimeBridge,
-        prepare: Callable[[], Launch],
+        prepare: Callable[[], ServerLaunch],
         on_change: Callable[[Catalog | None], None],
         previous: RuntimeBridge | None,
     ) -> None:
         self.bridge = bridge
         self.state: State = "starting"
         self.error: str | None = None
-        self.connection: Connection | None = None
+        self.connection: McpConnection | None = None
         self.since = self.last_used = anyio.current_time()
         self.calls = 0
         self._prepare = prepare
@@ -54,7 +58,7 @@ class Instance:
             await self._changed.wait()
 
     async def settled(self) -> None:
-        """As `started`, but wait out restarts too."""
+        """Wait until the instance is connected or has given up, through any restarts."""
         while not (self.given_up or (self.connection and not self.connection.lost)):
             await self._changed.wait()
 
@@ -76,7 +80,7 @@ class Instance:
                 try:
                     await self._run(bridge, self._prepare())
                 except Lost as error:
-                    if self.state == "starting":  # it has never worked, so waiting won't mend it
+                    if self.state == "starting":  # it has never worked, so retrying will not help
                         raise
                     if self.state == "ready" and anyio.current_time() - self.since > STEADY_AFTER:
                         pauses = iter(BACKOFF)
@@ -85,7 +89,7 @@ class Instance:
                     self._become("restarting", str(error))
             await anyio.sleep(pause or 0)
 
-    async def _run(self, bridge: RuntimeBridge, launch: Launch) -> None:
+    async def _run(self, bridge: RuntimeBridge, launch: ServerLaunch) -> None:
         """Serve until the connection is lost, which raises."""
         seconds = launch.entry.startup_timeout_sec
         process = await launch.open_process(bridge) if launch.entry.command else None

@@ -1,4 +1,4 @@
-"""All that one start of a server needs, in terms that do not import the SDK."""
+"""What is needed to start a server. This module does not import the SDK."""
 
 import hashlib
 import importlib
@@ -23,19 +23,21 @@ from runtime_bridge import (
     base_environment,
 )
 
-from .entry import Entry
+from .entry import ServerEntry
 from .log import ServerLog
 from .variables import Variables
 
 MAX_MESSAGE = 32 << 20
 GRACE = 2.0
-"""Seconds that a server has to end, before it is killed or hung up on."""
+"""Seconds that a server gets to shut down before it is killed or disconnected."""
 
-_SANDBOX_PATIENCE = 5.0
+_SANDBOX_TIMEOUT = 5.0
 
 
 @dataclass(frozen=True, slots=True)
 class Services:
+    """The Host services that this plugin uses."""
+
     credentials: Credentials
     policy: Policy
     audit: Audit
@@ -47,19 +49,23 @@ class Lost(HostError):
     kind = "mcp_lost"
 
 
-class Expired(Lost):
-    """The server refused a message, since it no longer has the session. So nothing ran."""
+class SessionExpired(Lost):
+    """The server rejected a message because its session has expired. Nothing ran."""
 
 
 class LoginNeeded(HostError):
+    """The server requires an OAuth login."""
+
     kind = "login_needed"
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class ServerLaunch:
+    """The settings and services for one start of a server."""
+
     name: str
-    entry: Entry
-    """Expanded, so it holds secrets."""
+    entry: ServerEntry
+    """The entry with its variables expanded, so it may hold secrets."""
     variables: Variables
     log: ServerLog
     services: Services
@@ -106,7 +112,7 @@ class Launch:
         return allowed
 
     def _scratch_folder(self) -> Path:
-        """Not in hostd's home, which the sandbox hides."""
+        """Return the server's writable folder. It is outside hostd's home, which is hidden."""
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         folder = caches / "hostd" / "mcp" / hashlib.sha256(self.name.encode()).hexdigest()[:16]
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -114,13 +120,13 @@ class Launch:
 
 
 async def import_sdk() -> None:
-    """In a thread, since it takes a second that turns must not wait out."""
+    """Import the SDK in a thread, because it is slow enough to delay running turns."""
     for module in ("mcp", "mcp.client.oauth", "mcp.client.sse", "jsonschema"):
         await anyio.to_thread.run_sync(importlib.import_module, module, abandon_on_cancel=True)
 
 
 def address_of(url: str) -> str:
-    """Its host and port, as rules name them."""
+    """Return a URL's `host:port`, the form that host rules match."""
     with suppress(ValueError, KeyError):
         parts = urlsplit(url)
         default = {"http": 80, "https": 443}[parts.scheme]
@@ -134,12 +140,12 @@ def _address(host: str, port: int) -> str:
 
 
 async def _sandbox(bridge: RuntimeBridge) -> Sandbox:
-    with anyio.move_on_after(_SANDBOX_PATIENCE):
+    with anyio.move_on_after(_SANDBOX_TIMEOUT):
         sandbox: Sandbox = await bridge.require("sandbox")
         if (await sandbox.status()).enforces_hosts:
             return sandbox
     raise HostError(
-        "No sandbox here can hold it to its `allowed_hosts`, so it was not started."
+        "The server was not started, because no sandbox here can enforce its `allowed_hosts`."
         " `hostd doctor` says what is missing.",
         kind="no_sandbox",
     )

@@ -1,4 +1,4 @@
-"""Screens a `tools/list` result before the SDK reads it, which refuses all over one bad tool."""
+"""Filters a `tools/list` result before the SDK, which rejects the whole list for one bad tool."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,14 +8,14 @@ import anyio.to_thread
 from anyio.abc import ObjectReceiveStream
 from mcp.shared.inbound import find_invalid_x_mcp_header
 
-from .schemas import Hopeless, mended
+from .schemas import UnusableTool, repaired
 
 MAX_NAME = 200
 MAX_DESCRIPTION = 8_000
 
 
-class Tap(ObjectReceiveStream[Any]):
-    """Sees each message before the SDK does, and their end, of which the SDK tells only callers."""
+class IncomingFilter(ObjectReceiveStream[Any]):
+    """Wraps the SDK's incoming stream to filter tool lists, and to report when the stream ends."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Tap(ObjectReceiveStream[Any]):
 
 
 def screened(tools: list[Any]) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """The usable tools with only what hostd reads of them, and why each other one is not."""
+    """Return the usable tools, reduced to the fields hostd reads, and why others were skipped."""
     usable, skipped = [], {}
     for number, tool in enumerate(tools, 1):
         name = tool.get("name") if isinstance(tool, dict) else None
@@ -53,17 +53,17 @@ def screened(tools: list[Any]) -> tuple[list[dict[str, Any]], dict[str, str]]:
             continue
         try:
             usable.append(_plain(tool))
-        except Hopeless as reason:
+        except UnusableTool as reason:
             skipped[name] = str(reason)
     return usable, skipped
 
 
 def _plain(tool: dict[str, Any]) -> dict[str, Any]:
     if _member(tool, "execution", "taskSupport") == "required":
-        raise Hopeless("it runs only as an MCP task, which hostd does not support")
-    schema = mended(tool.get("inputSchema"))
-    if fault := find_invalid_x_mcp_header(schema):  # the SDK would drop it without a word
-        raise Hopeless(fault[:300])
+        raise UnusableTool("it runs only as an MCP task, which hostd does not support")
+    schema = repaired(tool.get("inputSchema"))
+    if fault := find_invalid_x_mcp_header(schema):  # the SDK would drop the tool silently
+        raise UnusableTool(fault[:300])
     return {
         "name": tool["name"],
         "description": str(tool.get("description") or tool.get("title") or "")[:MAX_DESCRIPTION],

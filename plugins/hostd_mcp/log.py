@@ -1,4 +1,4 @@
-"""What a server has said besides the protocol. Only the end is kept, and only in memory."""
+"""A server's output other than protocol messages. Only the last lines are kept, in memory."""
 
 import heapq
 import itertools
@@ -11,9 +11,11 @@ MAX_LINE = 2_000
 
 
 class ServerLog:
+    """The most recent log lines of one server."""
+
     def __init__(self) -> None:
         self._count = itertools.count()
-        # Apart, so that a flood on stderr does not push out the little that comes another way.
+        # Kept apart, so that a flood on stderr does not push out the few other lines.
         self._stderr: deque[tuple[int, str]] = deque(maxlen=MAX_LINES)
         self._other: deque[tuple[int, str]] = deque(maxlen=MAX_LINES // 2)
 

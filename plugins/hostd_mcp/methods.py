@@ -10,19 +10,21 @@ from pydantic import Field
 
 from runtime_bridge import Caller, HostError, RuntimeBridge
 
-from .entry import Entry
-from .importing import MAX_SERVERS, MAX_TEXT, Found, find_servers
-from .launch import Launch, Services, import_sdk
-from .pool import Pool
-from .secrets import Lift, login_name, secret_prefix
+from .entry import ServerEntry
+from .importing import MAX_SERVERS, MAX_TEXT, ImportedServer, find_servers
+from .launch import ServerLaunch, Services, import_sdk
+from .pool import ServerPool
+from .secrets import SecretExtractor, login_name, secret_prefix
 from .server import Server
 from .variables import REFERENCE
 
 Described = dict[str, Any]
 
 
-class Methods:
-    def __init__(self, bridge: RuntimeBridge, pool: Pool, services: Services) -> None:
+class McpMethods:
+    """The handlers of the `mcp.*` methods."""
+
+    def __init__(self, bridge: RuntimeBridge, pool: ServerPool, services: Services) -> None:
         self._bridge = bridge
         self._pool = pool
         self._credentials = services.credentials
@@ -84,7 +86,7 @@ class Methods:
         await self._refresh()
         server = self._pool.get(name)
         if server.attached:
-            raise HostError(f"An editor brought {name}. Remove it there.", kind="invalid_config")
+            raise HostError(f"An editor attached {name}. Remove it there.", kind="invalid_config")
         await self._write(name, None)
         if name in self._pool.servers:
             raise HostError(
@@ -118,7 +120,7 @@ class Methods:
     def _chosen(self, name: str | None) -> list[Server]:
         return [self._pool.get(each) for each in ([name] if name else sorted(self._pool.servers))]
 
-    async def _launch(self, name: str) -> Launch:
+    async def _launch(self, name: str) -> ServerLaunch:
         await self._refresh()
         server = self._pool.get(name)
         if not server.entry.url:
@@ -127,29 +129,29 @@ class Methods:
         await import_sdk()
         return server.launch()
 
-    async def _take(self, found: Found, replace: bool) -> Described:
+    async def _take(self, found: ImportedServer, replace: bool) -> Described:
         await anyio.lowlevel.checkpoint()  # each one rewrites config.toml, and there may be 200
         if found.entry is None:
             return _skipped(found, found.error)
-        lift = Lift(found.name, lambda name: self._credentials.get(name, {}))
-        entry = lift.entry(found.entry)
+        extractor = SecretExtractor(found.name, lambda name: self._credentials.get(name, {}))
+        entry = extractor.entry(found.entry)
         existing = self._pool.servers.get(found.name)
         existing = None if existing and existing.attached else existing
         if existing and existing.entry not in (entry, found.entry) and not replace:
             return _skipped(
                 found, "A server of this name has other settings. `--replace` overwrites them."
             )
-        for name, value in lift.secrets.items():
+        for name, value in extractor.secrets.items():
             if self._credentials.get(name, {}) != value:
                 self._credentials.set(name, value)
         await self._write(found.name, entry)
         if existing:
             self._forget(*self._unused_secrets(existing))
-        extra = {"warnings": found.warnings, "secrets": sorted(lift.secrets)}
+        extra = {"warnings": found.warnings, "secrets": sorted(extractor.secrets)}
         return self._pool.get(found.name).describe() | extra
 
     def _unused_secrets(self, former: Server) -> list[str]:
-        """Those that were imported with a server, and that no entry names any more."""
+        """Return the secrets that were imported with a server and that no entry uses any more."""
         in_use = _references([server.table for server in self._pool.servers.values()])
         unused = _references(former.table) - in_use
         return [name for name in unused if name.startswith(secret_prefix(former.name))]
@@ -159,18 +161,18 @@ class Methods:
             if self._credentials.get(name, {}):
                 self._credentials.set(name, None)
 
-    async def _write(self, name: str, entry: Entry | None) -> None:
+    async def _write(self, name: str, entry: ServerEntry | None) -> None:
         key = f"mcp_servers.{json.dumps(name, ensure_ascii=False)}"
         await self._bridge.call("config.set", {"key": key, "value": entry and entry.table()})
         self._pool.reconcile()
 
     async def _refresh(self) -> None:
-        """Take in an edit that was saved a moment ago."""
+        """Apply any edit to config.toml that has not been noticed yet."""
         await self._bridge.call("config.get", {"key": "runtime"})
         self._pool.reconcile()
 
 
-def _skipped(found: Found, error: str | None) -> Described:
+def _skipped(found: ImportedServer, error: str | None) -> Described:
     return {"name": found.name, "state": "skipped", "error": error, "warnings": found.warnings}
 
 

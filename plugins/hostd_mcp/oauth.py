@@ -23,7 +23,7 @@ from runtime_bridge import Credentials, HostError
 
 from .entry import OAuth
 from .http import Http
-from .launch import Launch
+from .launch import ServerLaunch
 from .secrets import login_name
 
 FORMAT = 1
@@ -31,7 +31,7 @@ FORMAT = 1
 _LOCAL = "local"  # the SDK serves many users and browser sessions; here there is one
 
 
-class Store:
+class TokenStore:
     """One server's `OAuthStore`. No method awaits, so each is atomic."""
 
     def __init__(self, credentials: Credentials, server: str) -> None:
@@ -65,19 +65,20 @@ class Store:
         return {key: (v, end) for key, (v, end) in values.items() if not end or end > time.time()}
 
 
-def brings_credentials(launch: Launch) -> bool:
+def brings_credentials(launch: ServerLaunch) -> bool:
     headers = map(str.lower, launch.entry.http_headers)
     return "authorization" in headers or "@" in urlsplit(launch.entry.url or "").netloc
 
 
-async def authorization(launch: Launch) -> UserAuth:
-    """It adds nothing to requests until the server has asked for a login, and has had one."""
+async def authorization(launch: ServerLaunch) -> UserAuth:
+    """Return the server's OAuth handler. It changes no request until the user has logged in."""
     oauth, entry = launch.entry.oauth or OAuth(), launch.entry
     settings: dict[str, Any] = {
         "issuer": oauth.issuer,
         "scopes": entry.scopes,
         "resource": entry.oauth_resource,
-        # A metadata document has one redirect URI for all issuers. With one, none can be mistaken.
+        # A metadata document has one redirect URI for all issuers. That is safe only if the issuer
+        # is fixed.
         "allow_fixed_redirect_uri": bool(oauth.issuer and oauth.client_metadata_url),
     }
     if oauth.client_id:
@@ -92,10 +93,12 @@ async def authorization(launch: Launch) -> UserAuth:
     return _auth(launch, settings)
 
 
-async def begin_login(launch: Launch, port: int, challenge: Challenge | None) -> dict[str, Any]:
+async def begin_login(
+    launch: ServerLaunch, port: int, challenge: Challenge | None
+) -> dict[str, Any]:
     oauth = launch.entry.oauth or OAuth()
     if brings_credentials(launch) or oauth.grant == "client_credentials":
-        raise HostError("Its entry has credentials, so it needs no login.", kind="invalid_config")
+        raise HostError("The server has credentials and needs no login.", kind="invalid_config")
     port = oauth.callback_port or port
     redirect_uri = f"http://127.0.0.1:{port}/{{issuer_hash}}/callback"
     with _explained():
@@ -105,24 +108,24 @@ async def begin_login(launch: Launch, port: int, challenge: Challenge | None) ->
     return {"url": request.url, "state": request.state, "port": port}
 
 
-async def finish_login(launch: Launch, callback_url: str) -> None:
+async def finish_login(launch: ServerLaunch, callback_url: str) -> None:
     with _explained():
         await (await authorization(launch)).finish_authorization(callback_url, session_id=_LOCAL)
 
 
-def _auth(launch: Launch, settings: dict[str, Any]) -> UserAuth:
+def _auth(launch: ServerLaunch, settings: dict[str, Any]) -> UserAuth:
     http = Http(launch)
     try:
         app = OAuthApp(
             "hostd",
-            store=Store(launch.services.credentials, launch.name),
+            store=TokenStore(launch.services.credentials, launch.name),
             client_metadata_url=(launch.entry.oauth or OAuth()).client_metadata_url,
             server_settings={http.url: ServerSettings(**settings)},
             http_client_factory=http.client,
         )
         return app.auth(http.url, user_id=_LOCAL)
     except ValueError as error:
-        raise HostError(f"Its OAuth settings are wrong: {error}.", kind="invalid_config") from None
+        raise HostError(f"Invalid OAuth settings: {error}.", kind="invalid_config") from None
 
 
 @contextmanager

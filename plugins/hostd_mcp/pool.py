@@ -1,4 +1,4 @@
-"""All servers: keeps them in step with config.toml and clients, and their tools with them."""
+"""The set of servers, kept in step with config.toml and with what clients attach."""
 
 import difflib
 from functools import partial
@@ -10,27 +10,29 @@ from runtime_bridge import Conflict, Event, Handle, NotFound, RuntimeBridge, Too
 
 from .attachments import Attachments
 from .catalog import Offer
-from .doors import Doors
+from .discovery import DiscoveryTools
 from .hooks import Hooks
 from .launch import Services
 from .server import Server
 
 MAX_OFFERED = 40
-"""Past this many tools, the model gets the doors in place of every schema."""
+"""With more tools than this, the model gets the discovery tools instead of every schema."""
 
 
 class _Tables(RootModel[dict[str, Any]]):
     pass
 
 
-class Pool:
+class ServerPool:
+    """Starts, replaces and stops the MCP servers, and registers their tools."""
+
     def __init__(self, bridge: RuntimeBridge, services: Services) -> None:
         self.servers: dict[str, Server] = {}
         self.attachments = Attachments(bridge, self.reconcile)
         self._bridge = bridge
         self._services = services
         self._scopes = bridge.child("servers")
-        self._doors = Doors(bridge, self.servers)
+        self._discovery = DiscoveryTools(bridge, self.servers)
         self._hooks: Handle | None = None
         self._tools: dict[tuple[Server, str], tuple[Offer, bool, Handle]] = {}
         bridge.listen("config.changed", lambda _: self.reconcile())
@@ -88,11 +90,13 @@ class Pool:
         for key, (offer, deferred) in wanted.items():
             if key not in self._tools and (added := _add_tool(key[0], offer, deferred)):
                 self._tools[key] = offer, deferred, added
-        unknown = any(s.catalog is None and s.state in _ON_ITS_WAY for s in self.servers.values())
-        self._doors.update(needed=unknown or any(deferred for _, deferred in wanted.values()))
+        unknown = any(
+            s.catalog is None and s.state in _NOT_YET_STARTED for s in self.servers.values()
+        )
+        self._discovery.update(needed=unknown or any(deferred for _, deferred in wanted.values()))
 
 
-_ON_ITS_WAY = ("starting", "idle")
+_NOT_YET_STARTED = ("starting", "idle")
 
 
 def _add_tool(server: Server, offer: Offer, deferred: bool) -> Handle | None:

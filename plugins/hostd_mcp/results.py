@@ -1,6 +1,7 @@
-"""A server's content as a tool's output.
+"""Converts a server's result to a tool output.
 
-An image stays in the history, so one that a provider rejects would fail every later request.
+Images are validated: an image stays in the history, so one that a provider rejects would fail every
+later request.
 """
 
 import base64
@@ -42,13 +43,13 @@ def output_of(
         else:
             kind = block.get("mimeType", "binary data")
             texts.append(f"[{kind}, {len(data) * 3 // 4:,} bytes: it cannot be shown]")
-    if structured is not None and not _is_said(structured, texts):
+    if structured is not None and not _is_repeated(structured, texts):
         texts.append(to_json(structured))
     return ToolOutput("\n".join(texts), failed=failed, images=tuple(images))
 
 
 def bounded(output: ToolOutput, context: ToolContext, mask: Callable[[str], str]) -> ToolOutput:
-    """The gate cuts the middle of a long text, so the whole goes to a file that the end names."""
+    """Mask the output. If the gate will shorten it, also save the full text to a file."""
     text = mask(output.text)
     if len(text) > context.output_limit:
         descriptor, path = tempfile.mkstemp(".log", "output-", context.temp_dir)
@@ -62,8 +63,8 @@ def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _is_said(structured: object, texts: list[str]) -> bool:
-    """Servers should repeat a structured result as text. Twice would only cost tokens."""
+def _is_repeated(structured: object, texts: list[str]) -> bool:
+    """Whether the text already repeats the structured result, as the specification advises."""
     inner = structured
     if isinstance(structured, dict) and len(structured) == 1:  # as SDKs wrap a plain value
         [inner] = structured.values()

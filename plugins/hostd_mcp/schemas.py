@@ -1,7 +1,7 @@
-"""Makes a server's input schema one that model providers accept. Pure.
+"""Repairs a server's input schema so that model providers accept it. Pure.
 
-A provider refuses a whole request over one schema that it dislikes, so what can be mended is, and
-what cannot costs only its own tool.
+A provider rejects a whole request if one schema is invalid. So schemas are repaired where possible,
+and otherwise only that tool is skipped.
 """
 
 import re
@@ -26,24 +26,24 @@ _DROPPED = ("$ref", "$defs", "definitions", "$schema", "$id")
 _TYPES = {"int": "integer", "float": "number", "str": "string", "bool": "boolean", "dict": "object"}
 
 
-class Hopeless(Exception):
-    """The schema cannot be mended."""
+class UnusableTool(Exception):
+    """A tool cannot be offered to a model. The message says why."""
 
 
-def mended(schema: object) -> dict[str, Any]:
-    """An object schema with `properties`, no references, and `items` for each array."""
+def repaired(schema: object) -> dict[str, Any]:
+    """Return an object schema with `properties`, no references, and `items` for each array."""
     if not isinstance(schema, Mapping | None):
-        raise Hopeless("its input schema is not a JSON object")
+        raise UnusableTool("its input schema is not a JSON object")
     root = _flattened(_Inliner(schema or {}).schema(schema or {}, ("#",), 0))
     try:  # with no formats, since a `pattern` is JavaScript's and may not be Python's
         Draft202012Validator.check_schema(root, format_checker=FormatChecker(()))
     except SchemaError as error:
-        raise Hopeless(f"its input schema is wrong at {error.json_path[:100]}") from None
+        raise UnusableTool(f"its input schema is invalid at {error.json_path[:100]}") from None
     return root
 
 
 def has_plain_names(schema: Mapping[str, Any]) -> bool:
-    """Some providers take only such names for arguments."""
+    """Whether all argument names use only the characters that every provider accepts."""
     return all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in schema["properties"])
 
 
@@ -57,7 +57,7 @@ class _Inliner:
             return node
         self._nodes += 1
         if self._nodes > MAX_NODES or depth > MAX_DEPTH:
-            raise Hopeless(f"its input schema has over {MAX_NODES} parts or {MAX_DEPTH} levels")
+            raise UnusableTool(f"its input schema has over {MAX_NODES} parts or {MAX_DEPTH} levels")
         reference = node.get("$ref")
         own = {key: value for key, value in node.items() if key not in _DROPPED}
         if isinstance(reference, str) and reference not in references:  # a cycle means "anything"
@@ -83,12 +83,14 @@ class _Inliner:
                 key = part.replace("~1", "/").replace("~0", "~")
                 target = target[int(key) if isinstance(target, list) else key]
         except (LookupError, TypeError, ValueError):
-            raise Hopeless(f"its input schema refers to the missing {reference[:100]}") from None
+            raise UnusableTool(
+                f"its input schema refers to the missing {reference[:100]}"
+            ) from None
         return target if isinstance(target, Mapping) else {}
 
 
 def _completed(node: dict[str, Any]) -> dict[str, Any]:
-    node = {key: value for key, value in node.items() if not _is_slip(key, value)}
+    node = {key: value for key, value in node.items() if not _is_obsolete(key, value)}
     if isinstance(kind := node.get("type"), str):
         node["type"] = kind = _TYPES.get(kind.lower(), kind.lower())
     kinds = kind if isinstance(kind, list) else [kind]
@@ -99,8 +101,8 @@ def _completed(node: dict[str, Any]) -> dict[str, Any]:
     return node
 
 
-def _is_slip(key: str, value: object) -> bool:
-    """A null for "not given", or a flag as drafts 3 and 4 had them."""
+def _is_obsolete(key: str, value: object) -> bool:
+    """Whether a keyword should be dropped: a null for "not given", or a draft 3 or 4 form."""
     if value is None:
         return key not in ("default", "const")
     flags = ("required", "exclusiveMinimum", "exclusiveMaximum")
@@ -111,10 +113,10 @@ def _flattened(root: dict[str, Any]) -> dict[str, Any]:
     """Providers want a plain object at the top, so the branches' properties are merged."""
     kind = root.get("type", "object")
     if "object" not in (kind if isinstance(kind, list) else [kind]):
-        raise Hopeless("its input schema does not describe an object")
+        raise UnusableTool("its input schema does not describe an object")
     properties = root.get("properties", {})
     if not isinstance(properties, dict):
-        raise Hopeless("its input schema is wrong at $.properties")
+        raise UnusableTool("its input schema is invalid at $.properties")
     for key in _COMBINATORS:
         for branch in root[key] if isinstance(root.get(key), list) else ():
             if isinstance(branch, dict):

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .entry import Entry
+from .entry import ServerEntry
 from .variables import MASK, REFERENCE, is_secret_name
 
 _KNOWN_TOKEN = re.compile(r"(gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|AKIA|AIza)[\w-]{16,}")
@@ -30,24 +30,24 @@ def login_name(server: str) -> str:
     return f"mcp/login/{hashlib.sha256(server.encode()).hexdigest()[:16]}"
 
 
-def shown_target(entry: Entry) -> str:
+def shown_target(entry: ServerEntry) -> str:
     """The command line or URL, with whatever looks like a secret hidden."""
-    lift = Lift("", lambda _: None)
-    entry = lift.entry(entry)
+    extractor = SecretExtractor("", lambda _: None)
+    entry = extractor.entry(entry)
     words = (word for word in (entry.command, *entry.args) if word is not None)
     target = entry.url or " ".join(shlex.quote(w) if " " in w or not w else w for w in words)
-    return REFERENCE.sub(lambda hit: MASK if hit[1] in lift.secrets else hit[0], target)
+    return REFERENCE.sub(lambda hit: MASK if hit[1] in extractor.secrets else hit[0], target)
 
 
 @dataclass(slots=True)
-class Lift:
+class SecretExtractor:
     """Replaces one server's literal secrets with variables, and collects their values."""
 
     server: str
     lookup: Callable[[str], str | None]
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
-    def entry(self, entry: Entry) -> Entry:
+    def entry(self, entry: ServerEntry) -> ServerEntry:
         table = entry.table()
         for key in ("env", "http_headers", "oauth"):
             if key in table:
@@ -59,7 +59,7 @@ class Lift:
             table["url"] = self._value("url", entry.url)
         if entry.args:
             table["args"] = list(map(self._argument, ["", *entry.args], entry.args))
-        return Entry.model_validate(table)
+        return ServerEntry.model_validate(table)
 
     def _argument(self, before: str, word: str) -> str:
         if assigned := _ASSIGNMENT.fullmatch(word):
@@ -97,7 +97,7 @@ class Lift:
 
 
 def _is_harmless(value: str) -> bool:
-    """A setting such as MAX_TOKENS=4096 or AUTH=none would be masked in all output if stored."""
+    """Whether a value is a plain setting, such as MAX_TOKENS=4096, that should not be masked."""
     plain = re.fullmatch(r"\s*|\d{1,7}|true|false|none|(https?://|~/|\./).*", value, re.IGNORECASE)
     return bool(plain or REFERENCE.search(value))
 

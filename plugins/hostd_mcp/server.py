@@ -12,9 +12,9 @@ import anyio
 from runtime_bridge import Effects, HostError, RuntimeBridge, ToolContext, ToolOutput
 
 from .catalog import Catalog, Offer
-from .entry import Entry, check_name, read_entry
+from .entry import ServerEntry, check_name, read_entry
 from .instance import Instance
-from .launch import Expired, Launch, Services, address_of
+from .launch import ServerLaunch, Services, SessionExpired, address_of
 from .log import MAX_LINE, ServerLog
 from .secrets import shown_target
 from .variables import Variables
@@ -29,6 +29,8 @@ _BEST_FIRST = ("ready", "starting", "restarting", "needs_login", "failed")
 
 
 class Server:
+    """A configured or attached server: its entry, its catalog and its running instances."""
+
     def __init__(
         self,
         bridge: RuntimeBridge,
@@ -42,7 +44,7 @@ class Server:
         self.name = name
         self.table = table
         self.sessions: set[str] | None = None
-        """Those that a client brought it for. One from config.toml serves all."""
+        """The sessions that it is attached to. None for a server in config.toml: it serves all."""
         self.log = ServerLog()
         self.variables = Variables(services.credentials.get)
         self.challenge: Any = None
@@ -56,10 +58,10 @@ class Server:
             check_name(name)
             self.entry, self.warnings = read_entry(table)
         except HostError as error:
-            self.entry, self.warnings, self.problem = Entry(enabled=False), [], str(error)
+            self.entry, self.warnings, self.problem = ServerEntry(enabled=False), [], str(error)
         digest = hashlib.sha256(name.encode()).hexdigest()[:16]
         self.catalog_file = bridge.data_dir / f"{digest}.json"
-        self.catalog = Catalog.recall(self.catalog_file, self.entry)
+        self.catalog = Catalog.load(self.catalog_file, self.entry)
         if self.entry.enabled and self.entry.per_workspace:
             bridge.every(IDLE_CHECK_SECONDS, self._close_idle)
         elif self.entry.enabled:
@@ -88,7 +90,7 @@ class Server:
         return "not confined" if self.entry.allowed_hosts is None else "allowed hosts"
 
     def instance(self, cwd: Path) -> Instance:
-        """The one that serves a session's folder, started if need be."""
+        """Return the instance that serves a session's folder, starting it if needed."""
         if not self.entry.enabled:
             raise self.unavailable(self.problem or "It has `enabled = false` in config.toml.")
         workspace = cwd if self.entry.per_workspace else None
@@ -99,7 +101,7 @@ class Server:
         return instance
 
     async def ready(self, cwd: Path) -> Instance:
-        """As `instance`, but wait until it is connected, or raise why it is not."""
+        """Like `instance`, but wait until it is connected. Raise `HostError` if it fails."""
         while True:
             await (instance := self.instance(cwd)).settled()
             if instance.connection and not instance.bridge.closed:
@@ -118,16 +120,16 @@ class Server:
             self._start(workspace, instance.bridge)
         self._on_change()
 
-    def launch(self, workspace: Path | None = None) -> Launch:
+    def launch(self, workspace: Path | None = None) -> ServerLaunch:
         variables = self.variables.within(workspace)
-        launch = Launch(
+        launch = ServerLaunch(
             self.name, variables.expand(self.entry), variables, self.log, self._services
         )
         self._services.policy.admit_mcp_server(launch.entry.url or launch.argv)
         return launch
 
     async def inspect(self, offer: Offer, _: Mapping[str, Any], context: ToolContext) -> Effects:
-        url = self.launch(context.cwd).entry.url  # the pins may have changed since its start
+        url = self.launch(context.cwd).entry.url  # admin limits may have changed since it started
         return Effects(
             "external",
             hosts=(address_of(url),) if url else (),
@@ -138,7 +140,7 @@ class Server:
     async def call(
         self, offer: Offer, arguments: Mapping[str, Any], context: ToolContext
     ) -> ToolOutput:
-        with suppress(Expired):
+        with suppress(SessionExpired):
             return await self._call(offer, arguments, context)
         return await self._call(offer, arguments, context)  # in a new session
 
@@ -150,7 +152,7 @@ class Server:
         instance.calls += 1
         try:
             return await instance.connection.call(offer, arguments, context)
-        except Expired:
+        except SessionExpired:
             raise
         except HostError as error:
             self.challenge = error.details.get("challenge", self.challenge)
@@ -202,7 +204,7 @@ class Server:
         self._instances[workspace] = instance
         return instance
 
-    def _prepare(self, workspace: Path | None) -> Launch:
+    def _prepare(self, workspace: Path | None) -> ServerLaunch:
         launch = self.launch(workspace)
         if launch.entry.url:
             launch.check_host(launch.entry.url)
@@ -216,7 +218,7 @@ class Server:
     def _changed(self, catalog: Catalog | None) -> None:
         if catalog and catalog != self.catalog:
             self.catalog = catalog
-            catalog.remember(self.catalog_file, self.entry)
+            catalog.save(self.catalog_file, self.entry)
         self._on_change()
 
     def _best(self) -> Instance | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from runtime_bridge import HostError
 
-from .entry import Entry
+from .entry import ServerEntry
 
 REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
 MASK = "<hidden>"
@@ -36,18 +36,18 @@ class Variables:
     _unset: set[str] = field(default_factory=set)
 
     def within(self, workspace: Path | None) -> "Variables":
-        """The same memory, with `${workspaceFolder}` defined."""
+        """Return a view that shares this object's records, with `${workspaceFolder}` defined."""
         return Variables(self.lookup, workspace, self._used, self._secrets)
 
     def is_stale(self, name: str) -> bool:
-        """It was looked up, and has another value now."""
+        """Whether the variable was used, and its value has changed since."""
         return name in self._used and self._used[name] != self.lookup(name)
 
     def hide(self, secret: str) -> None:
         self._secrets.add(secret)
 
-    def expand(self, entry: Entry) -> Entry:
-        """The entry with values in place of names, and with all that it sends in two tables."""
+    def expand(self, entry: ServerEntry) -> ServerEntry:
+        """Return the entry with variables expanded, and merged into `env` and `http_headers`."""
         self._unset.clear()
         table = entry.table()
         table |= {key: self._expanded(table[key]) for key in _EXPANDED if key in table}
@@ -60,17 +60,17 @@ class Variables:
         if self._unset:
             names = ", ".join(sorted(self._unset))
             raise HostError(
-                f"Not set: {names}. Store it with `hostd mcp secret {min(self._unset)}`, or export"
+                f"Not set: {names}. TokenStore it with `hostd mcp secret {min(self._unset)}`, or export"
                 " it and run `hostd restart`.",
                 kind="variable_unset",
             )
         for name, value in (table["env"] | headers).items():
             if is_secret_name(name):
                 self._secrets.add(value)
-        return Entry.model_validate(table | {"http_headers": headers})
+        return ServerEntry.model_validate(table | {"http_headers": headers})
 
     def mask(self, text: str) -> str:
-        """`text` without the secrets that this server was given."""
+        """Return `text` with the secrets that this server was given hidden."""
         for secret in sorted(self._secrets, key=len, reverse=True):
             if len(secret) >= _SHORTEST_MASKED:
                 text = text.replace(secret, MASK)

@@ -1,4 +1,4 @@
-"""What is still to be learned, and what learning has cost today. It outlasts a restart."""
+"""The sessions still to learn from, and the tokens spent today. Both survive a restart."""
 
 import json
 import time
@@ -19,6 +19,8 @@ _MIGRATIONS = [
 
 @dataclass(frozen=True, slots=True)
 class Pending:
+    """A session that is waiting to be learned from."""
+
     session_id: str
     due: float
     after: int
@@ -30,6 +32,7 @@ class Pending:
 
 class Backlog:
     def __init__(self, bridge: RuntimeBridge) -> None:
+        """The SQLite tables of pending sessions and daily token use."""
         self._database = open_database(bridge, _MIGRATIONS)
 
     def note_activity(self, session_id: str, after: int, due: float) -> None:
@@ -48,7 +51,7 @@ class Backlog:
         return Pending(row["session_id"], row["due"], row["after"], row["failures"], facts)
 
     def advance(self, session_id: str, after: int, facts: Sequence[Fact]) -> bool:
-        """False if the session was deleted meanwhile."""
+        """Save progress on a session. Return false if the session was deleted meanwhile."""
         return self._write(
             "UPDATE sessions SET after = ?, facts = ? WHERE session_id = ?",
             [after, json.dumps([astuple(fact) for fact in facts]), session_id],
@@ -61,7 +64,7 @@ class Backlog:
         )
 
     def finish(self, pending: Pending) -> None:
-        """It stays if it has had another turn meanwhile."""
+        """Remove a session from the backlog, unless it has had another turn meanwhile."""
         query = "DELETE FROM sessions WHERE session_id = ? AND due = ?"
         self._write(query, [pending.session_id, pending.due])
 

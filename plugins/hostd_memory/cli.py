@@ -80,7 +80,7 @@ def _show(memory: dict[str, Any], status: dict[str, int]) -> None:
 
 
 def _edit(client: SyncClient) -> None:
-    """On a copy, because the Host may add to the file meanwhile."""
+    """Open a copy of MEMORY.md in the editor, because the Host may add to the file meanwhile."""
     memory = _call(client, "memory.get")
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     descriptor, name = tempfile.mkstemp("-MEMORY.md")

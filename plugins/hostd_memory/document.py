@@ -27,13 +27,15 @@ _EMPTY = "# Memory\n"
 
 @dataclass(frozen=True, slots=True)
 class Fact:
+    """One remembered item of MEMORY.md."""
+
     text: str
     project: str | None = None
     session_id: str | None = None
     learned: bool = False
-    """It stands as hostd wrote it. Only such a fact may be dropped in a merge."""
+    """True if the text is still as hostd wrote it. A merge may drop only such facts."""
     heading: str = ""
-    """The user's own, above it. One such as "Never" is half of its meaning."""
+    """The user's heading above the fact. A heading such as "Never" changes its meaning."""
 
     @property
     def id(self) -> str:
@@ -94,7 +96,7 @@ def _blocks(text: str) -> Iterator[_Block]:
 
 
 def _section(titles: Sequence[str]) -> tuple[str | None, str]:
-    """The project that these nested headings name, and the user's own headings within it."""
+    """Return the project that these nested headings name, and the user's headings within it."""
     project, own = None, list[str]()
     for title in titles:
         named = _PROJECT.fullmatch(title)

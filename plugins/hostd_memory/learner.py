@@ -31,12 +31,12 @@ from runtime_bridge import (
 from .backlog import Backlog, Pending
 from .document import Fact, facts_in, with_facts, without
 from .memory import Memory, prompt
-from .recall import holding_in, most_relevant, project_of
+from .recall import applying_to, most_relevant, project_of
 from .screening import facts_from, list_in, said_by_user
 from .settings import Settings
 
 MAX_READ = 48_000
-"""The characters of a session, or of known facts, in one request."""
+"""The most characters of a session, or of known facts, that go into one request."""
 MAX_ANSWER_TOKENS = 4_000
 MAX_FAILURES = 5
 RETRY_SECONDS = 3_600.0
@@ -47,6 +47,8 @@ class _OverBudget(Exception):
 
 
 class Learner:
+    """The background task that extracts facts from idle sessions and merges them into memory."""
+
     def __init__(
         self,
         bridge: RuntimeBridge,
@@ -77,7 +79,7 @@ class Learner:
             self._changed.set()
 
     async def _wait_for_predecessor(self) -> None:
-        """After a reload, two generations must not both learn from one session."""
+        """Wait for the previous generation to end, so that no session is learned from twice."""
         while True:
             with suppress(BlockingIOError):
                 return fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -135,7 +137,10 @@ class Learner:
     async def _extract(
         self, route: ModelRoute, session: Event, project: str, pending: Pending
     ) -> list[Fact]:
-        """Progress is kept after each request, so a long session can take several days' tokens."""
+        """Ask the model for the facts in a session's user messages.
+
+        Progress is saved after each request, so a long session can use several days' budgets.
+        """
         session_id, turns = session["session_id"], set(session["turns"])
         mask = partial(self._policy.mask, session_id=session_id)
         said: dict[int, str] = {}
@@ -158,7 +163,7 @@ class Learner:
 
     async def _superseded(self, route: ModelRoute, project: str, new: Sequence[Fact]) -> set[str]:
         topic = " ".join(fact.text for fact in new)
-        known = most_relevant(holding_in(self._memory.facts(), project), topic, _room(route))
+        known = most_relevant(applying_to(self._memory.facts(), project), topic, _room(route))
         if not known:
             return set()
         question = {
@@ -187,7 +192,7 @@ def _merged(text: str, new: Sequence[Fact], dropped: set[str]) -> str:
     kept = [fact for fact in new if f"new-{fact.id}" not in dropped]
     if not kept:  # nothing would take a dropped fact's place
         return text
-    # One project's session may not unlearn what holds everywhere, unless it says so of everywhere.
+    # A fact that applies everywhere may be replaced only by another that applies everywhere.
     scopes = {fact.project for fact in kept}
     replaceable = {f.id for f in facts_in(text) if f.learned and (f.project or None in scopes)}
     return with_facts(without(text, dropped & replaceable), kept)

@@ -20,7 +20,7 @@ from runtime_bridge import (
 )
 
 from .document import Fact, facts_in, without
-from .recall import holding_in, most_relevant, project_of
+from .recall import applying_to, most_relevant, project_of
 
 MAX_CHARACTERS = 1_000_000
 SMALL_WINDOW_CHARACTERS = 600
@@ -31,6 +31,8 @@ def prompt(name: str) -> str:
 
 
 class Memory:
+    """MEMORY.md: reads and edits the file, and adds its facts to each turn's instructions."""
+
     def __init__(self, path: Path, prompt_characters: int) -> None:
         self._path = path
         self._budget = prompt_characters
@@ -40,7 +42,7 @@ class Memory:
         return self._parse(read_text(self._path))
 
     def edit(self, change: Callable[[str], str]) -> None:
-        """Read and write in one step, so that what the user saved meanwhile stays."""
+        """Apply `change` to the file. Nothing is awaited in between, so no other edit is lost."""
         text = read_text(self._path)
         if len(changed := change(text)) > max(len(text), MAX_CHARACTERS):
             raise HostError(f"{self._path} is full. Shorten it with `hostd memory edit`.")
@@ -85,7 +87,7 @@ class Memory:
         # The session's first message, not this turn's: the prompt must stay the same.
         first = next((item for item in turn.surface if isinstance(item, Message)), turn.input)
         budget = min(self._budget, SMALL_WINDOW_CHARACTERS) if turn.compact else self._budget
-        chosen = most_relevant(holding_in(facts, project_of(turn.cwd)), first.text, budget)
+        chosen = most_relevant(applying_to(facts, project_of(turn.cwd)), first.text, budget)
         return "\n\n".join([prompt("recall"), *_sections(chosen)]) if chosen else None
 
 

@@ -17,14 +17,19 @@ def project_of(cwd: Path) -> str:
     return " ".join(str(repository_root(cwd)).splitlines())
 
 
-def holding_in(facts: Sequence[Fact], project: str) -> list[Fact]:
+def applying_to(facts: Sequence[Fact], project: str) -> list[Fact]:
+    """Return the facts that apply everywhere or in this project."""
     projects = {fact.project for fact in facts if fact.project}
     same = {name for name in projects if _folder(name) == Path(project)}
     return [fact for fact in facts if fact.project is None or fact.project in same]
 
 
 def most_relevant(facts: Sequence[Fact], topic: str, budget: int) -> list[Fact]:
-    """In their own order. Past the budget, those that share rare words with `topic`, then newer."""
+    """Return the facts that fit in `budget` characters, in their original order.
+
+    If not all fit, prefer those that share rare words with `topic`, then the user's own, then the
+    newest.
+    """
     if sum(map(_size, facts)) <= budget:
         return list(facts)
     wanted = _words(topic[:10_000])

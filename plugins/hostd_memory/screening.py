@@ -37,7 +37,10 @@ _SECRET = re.compile(
 
 
 def said_by_user(events: Iterable[Event], mask: Callable[[str], str]) -> dict[int, str]:
-    """By `seq`. Nothing else is read: tool output, and its echo in answers, may be anyone's."""
+    """Return the user's messages by `seq`, with secrets removed.
+
+    Tool output, and answers that repeat it, could have been written by anyone and are not read.
+    """
     return {
         event["seq"]: _screened(mask(event["text"]))
         for event in events
@@ -48,6 +51,7 @@ def said_by_user(events: Iterable[Event], mask: Callable[[str], str]) -> dict[in
 def facts_from(
     answer: str, session_id: str, project: str, mask: Callable[[str], str]
 ) -> list[Fact]:
+    """Parse the model's answer into facts, dropping any that are too long or hold a secret."""
     facts = []
     for entry in list_in(answer, "facts")[:MAX_FACTS]:
         fields = entry if isinstance(entry, dict) else {"text": entry}
@@ -58,7 +62,7 @@ def facts_from(
 
 
 def list_in(answer: str, key: str) -> list[Any]:
-    """Models wrap JSON in fences and remarks."""
+    """Return the list under `key` in a JSON answer, ignoring any text around the JSON."""
     try:
         found = json.loads(answer[answer.index("{") : answer.rindex("}") + 1])[key]
     except (ValueError, KeyError, RecursionError):
@@ -69,7 +73,7 @@ def list_in(answer: str, key: str) -> list[Any]:
 
 
 def _screened(text: str) -> str:
-    """Cut last, or the beginning of a key could be left."""
+    """Remove secrets, then shorten. The other order could leave the start of a key."""
     return _SECRET.sub(_HIDDEN, text[: 2 * MAX_MESSAGE])[:MAX_MESSAGE]
 
 

@@ -7,7 +7,9 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     learn: bool = Field(True, description="Learn from sessions. If not, MEMORY.md is only read.")
-    idle_seconds: float = Field(600, ge=0, description="How long a session must rest first.")
-    daily_tokens: int = Field(200_000, ge=0, description="The most that learning spends in a day.")
+    idle_seconds: float = Field(
+        600, ge=0, description="Idle time before a session is learned from."
+    )
+    daily_tokens: int = Field(200_000, ge=0, description="The daily token budget for learning.")
     model: str | None = Field(None, description="A cheaper model of the session's provider.")
-    prompt_characters: int = Field(6_000, ge=0, description="The most that goes into a prompt.")
+    prompt_characters: int = Field(6_000, ge=0, description="The size limit of memory in a prompt.")

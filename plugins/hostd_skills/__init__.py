@@ -18,7 +18,7 @@ from runtime_bridge import (
     read_text,
 )
 
-from .catalog import Catalog, Reader, project_folders, split
+from .catalog import SkillCatalog, SkillReader, project_folders, split
 
 INDEX_CHARACTERS = 16_000
 
@@ -40,10 +40,12 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
 
 
 class Skills:
+    """The `skill` tool, the `skill.list` method, and the index of skills in the prompt."""
+
     def __init__(self, home: Path, own_folders: list[Path]) -> None:
         self._home = home
         self._own_folders = own_folders
-        self._reader = Reader()
+        self._reader = SkillReader()
 
     def list_skills(self, cwd: str | None = None) -> dict[str, Any]:
         """The user's skills, and with `cwd` that project's; and why any were left out."""
@@ -64,7 +66,7 @@ class Skills:
         skills = self._catalog(context.cwd, context.limits).skills
         if not (skill := skills.get(name)):
             near = ", ".join(difflib.get_close_matches(name[:100], skills, 10, 0)) or "none"
-            raise NotFound(f"There is no skill {name[:100]!r}. The nearest are: {near}.")
+            raise NotFound(f"There is no skill {name[:100]!r}. Similar names: {near}.")
         folder = skill.path.parent.resolve()
         if file is None:
             return f"# Skill {name}, in {folder}\n\n{split(read_text(skill.path))[1]}"
@@ -89,10 +91,13 @@ class Skills:
         return [Check("skills", "warning", problem) for problem in self._catalog(None).problems]
 
     def _is_in_the_home(self, path: Path) -> bool:
-        """Only the user can write there. Anywhere else, a link may lead to a hidden file."""
+        """Whether the skill is in hostd's home, where only the user can write.
+
+        Anywhere else, a symlink could point to a file that the sandbox hides.
+        """
         return path.parents[1] in self._own_folders and path.is_relative_to(self._home)
 
-    def _catalog(self, cwd: Path | None, limits: Limits | None = None) -> Catalog:
+    def _catalog(self, cwd: Path | None, limits: Limits | None = None) -> SkillCatalog:
         def may_read(path: Path) -> bool:
             return not limits or self._is_in_the_home(path) or limits.can_read(path)
 

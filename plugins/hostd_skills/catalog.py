@@ -21,33 +21,37 @@ _FIELD = re.compile(r"^(\w+)[ \t]*:[ \t]*(.*)$", re.MULTILINE)
 
 @dataclass(frozen=True, slots=True)
 class Skill:
+    """A skill's name and description, and the path of its SKILL.md."""
+
     name: str
     description: str
     path: Path
 
 
 @dataclass(slots=True)
-class Catalog:
+class SkillCatalog:
+    """The skills that were found, and the reasons why others were skipped."""
+
     skills: dict[str, Skill] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
 
 def project_folders(cwd: Path) -> Iterator[Path]:
-    """From `cwd` up to its repository's root, the nearest first."""
+    """Return the skill folders from `cwd` up to the repository root, nearest first."""
     upwards = [cwd, *cwd.parents]
     top = upwards.index(repository_root(cwd))
     return (folder / name for folder in upwards[: top + 1] for name in PROJECT_FOLDERS)
 
 
-class Reader:
-    """Parses a file again only when it has changed."""
+class SkillReader:
+    """Reads skill folders, and caches each parsed file until it changes."""
 
     def __init__(self) -> None:
         self._read = lru_cache(maxsize=4 * MAX_SKILLS)(lambda path, _stamp: _read_skill(path))
 
-    def read(self, folders: Iterable[Path], may_read: Callable[[Path], bool]) -> Catalog:
-        """Of two skills with one name, the first stays."""
-        catalog = Catalog()
+    def read(self, folders: Iterable[Path], may_read: Callable[[Path], bool]) -> SkillCatalog:
+        """Collect the skills in these folders. If two have the same name, the first wins."""
+        catalog = SkillCatalog()
         for path in filter(may_read, (path for folder in folders for path in _files_in(folder))):
             if len(catalog.skills) == MAX_SKILLS:
                 catalog.problems.append(f"{path}: past the limit of {MAX_SKILLS} skills")
@@ -61,7 +65,7 @@ class Reader:
 
 
 def split(text: str) -> tuple[dict[str, str], str]:
-    """The front matter's text fields, and the body."""
+    """Split a SKILL.md into the text fields of its front matter, and its body."""
     import yaml
 
     text = re.sub(r"\r\n?", "\n", text)

@@ -18,12 +18,14 @@ _MEDIA_TYPES = {
 
 @dataclass(frozen=True, slots=True)
 class Asset:
+    """A static file of the front end."""
+
     body: bytes
     media_type: str
 
 
 def load_assets() -> dict[str, Asset]:
-    """Each file by the path of its URL."""
+    """Read every static file, keyed by its URL path."""
     assets = {
         f"/{file.relative_to(STATIC).as_posix()}": Asset(file.read_bytes(), media_type)
         for file in STATIC.rglob("*")
@@ -33,7 +35,7 @@ def load_assets() -> dict[str, Asset]:
 
 
 def security_headers(index: Asset) -> dict[str, str]:
-    """The page runs its own files and its import map, and cannot turn a string into markup."""
+    """Return headers that let the page run only its own scripts, and never parse text as HTML."""
     (import_map,) = re.findall(rb'<script type="importmap">(.*?)</script>', index.body, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(import_map).digest()).decode()
     policy = (

@@ -56,7 +56,7 @@ def _has_screen() -> bool:
 
 
 def _browse(client: SyncClient, page: str) -> bool:
-    """The link goes by way of a private file, because anyone can read a browser's command line."""
+    """Open the link through a private file, because other users can read a command line."""
     import webbrowser
 
     link = _call(client, "studio.open", page=page)["url"]
@@ -77,7 +77,7 @@ def _advice(link: str, *, browsing: bool) -> str:
 def _show_window(link: str) -> int:
     if not _has_screen():
         raise ClientError("There is no screen for a window. `hostd studio` prints a link instead.")
-    install = "It comes with the extra `desktop`: make install EXTRAS=local,desktop"
+    install = "Install the `desktop` extra: make install EXTRAS=local,desktop"
     try:
         import webview
     except ImportError:

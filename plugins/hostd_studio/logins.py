@@ -1,11 +1,11 @@
-"""One-time links, and the logins that they become.
+"""One-time links, and the browser logins that they are exchanged for.
 
-They are on disk so that a page outlives a reload or a restart, and only as digests, so that
-reading the file logs nobody in.
+Both are stored on disk, so that an open page survives a reload or a restart. Only hashes are
+stored, so reading the file does not let anyone log in.
 
 A browser sends a cookie to every port of a host, and so to any other server on loopback that the
-user visits. A browser's login therefore has a second half, the key, which the page keeps in
-storage that only its own port can read.
+user visits. A browser's login therefore has a second part, the key, which the page keeps in storage
+that only its own port can read.
 """
 
 import hashlib
@@ -25,11 +25,15 @@ MAX_ENTRIES = 200
 
 @dataclass(frozen=True, slots=True)
 class Login:
+    """The secrets that a logged-in client presents: a cookie and, from a browser, a key."""
+
     cookie: str
     key: str = ""
 
 
 class Logins:
+    """The file of valid links and logins, with the time at which each expires."""
+
     def __init__(self, path: Path, days: int, clock: Callable[[], float] = time.time) -> None:
         self.lifetime = days * 86_400
         self._path = path
@@ -41,7 +45,7 @@ class Logins:
         return token
 
     def redeem(self, token: str, *, with_key: bool) -> Login | None:
-        """Use a link up. None if it is unknown, used or too old."""
+        """Exchange a link for a login. Return None if the link is unknown, used or expired."""
         entries = self._read()
         if entries.pop(_digest("link", token), None) is None:
             return None
@@ -51,7 +55,7 @@ class Logins:
         return login
 
     def admits(self, login: Login) -> bool:
-        """A cookie that was given without a key needs none, so a stale one does no harm."""
+        """Whether the login is valid. For a cookie issued without a key, any key is ignored."""
         entries = self._read()
         return any(_digest("login", login.cookie, key) in entries for key in (login.key, ""))
 
@@ -62,7 +66,7 @@ class Logins:
         self._path.unlink(missing_ok=True)
 
     def _read(self) -> dict[str, float]:
-        """When each live entry expires. A damaged or newer file only means logging in again."""
+        """Return each valid entry's expiry time. A damaged or newer file counts as empty."""
         try:
             stored = json.loads(self._path.read_bytes())
             entries = stored["expiries"] if stored["format"] == FORMAT else {}

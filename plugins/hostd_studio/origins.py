@@ -1,4 +1,4 @@
-"""Which requests may be answered at all, whatever their cookie."""
+"""Checks of the Host and Origin headers, which apply before any login."""
 
 import re
 from collections.abc import Collection
@@ -8,16 +8,17 @@ _AUTHORITY = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(?::\d{1,5})?")
 
 
 def refusal(host: str, origin: str | None, allowed_hosts: Collection[str]) -> str | None:
-    """Why these Host and Origin headers are refused, if they are.
+    """Return the reason to refuse these Host and Origin headers, or None.
 
-    A foreign Host is a name that somebody pointed at loopback. Any port will do, since a tunnel
-    changes it. A foreign Origin is another site's page, be it only on another port.
+    An unknown Host means DNS rebinding: someone pointed their own name at loopback. Its port is
+    ignored, since a tunnel changes it. A different Origin is another site, even if only the port
+    differs.
     """
     host = host.lower()
     if _name(host) not in {*_LOOPBACK, *filter(None, map(_name, allowed_hosts))}:
-        return "Studio does not go by this name. Add it to allowed_hosts under [plugins.studio]."
+        return "This host name is not allowed. Add it to allowed_hosts under [plugins.studio]."
     if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-        return "Studio answers only its own pages."
+        return "Studio does not accept requests from other sites."
     return None
 
 

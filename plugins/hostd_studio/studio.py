@@ -1,4 +1,4 @@
-"""Studio's RPC methods. Its route comes with the first link, so unused it costs nothing."""
+"""Studio's RPC methods. The HTTP route is added only when the first link is made."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 SWEEP_SECONDS = 30
 
-_CHATTER = ("message", "tool.", "plan.", "surface.", "approval.")
-"""Events that a page gets in full from the subscriptions that it needs."""
+_NOT_FORWARDED = ("message", "tool.", "plan.", "surface.", "approval.")
+"""Frequent events that are not forwarded: a page that needs them subscribes to them."""
 
 
 class Settings(BaseModel):
@@ -27,11 +27,13 @@ class Settings(BaseModel):
 
     login_days: int = Field(30, ge=1, le=365, description="How long a browser stays logged in.")
     allowed_hosts: list[str] = Field(
-        [], description="Host names besides loopback by which Studio is reached, as behind a proxy."
+        [], description="Host names to accept besides loopback, such as that of a reverse proxy."
     )
 
 
 class Studio:
+    """The `studio.*` methods, and the owner of the web app."""
+
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._bridge = bridge
         self._settings = bridge.settings(Settings)
@@ -62,7 +64,7 @@ class Studio:
         """For Studio's pages: send `studio.changed` whenever something that they list changes."""
 
         async def forward(event: Event) -> None:
-            if not event["type"].startswith(_CHATTER):
+            if not event["type"].startswith(_NOT_FORWARDED):
                 await caller.drained()
                 change = {key: event.get(key) for key in ("type", "session_id", "seq")}
                 caller.notify("studio.changed", change)

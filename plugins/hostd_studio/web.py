@@ -21,10 +21,12 @@ CALLER = "studio"
 
 _PROTOCOL = "hostd"
 _KEY_PROTOCOL = "key."  # a page cannot add a header to a WebSocket, but it can offer protocols
-_LOG_IN = "Log in first: `hostd studio` gives a link. A script needs a link of its own."
+_LOG_IN = "Log in first: `hostd studio` prints a link. Each link works only once."
 
 
 class WebApp:
+    """The ASGI app that serves Studio's files, its login and JSON-RPC."""
+
     def __init__(
         self, bridge: RuntimeBridge, logins: Logins, allowed_hosts: Collection[str]
     ) -> None:
@@ -61,7 +63,7 @@ class WebApp:
             return PlainTextResponse(_LOG_IN, 401)
         if (method, path) == ("POST", "/rpc"):
             return await self._post(request)
-        return PlainTextResponse("There is nothing here. JSON-RPC is at POST /rpc.", 404)
+        return PlainTextResponse("Not found. JSON-RPC is at POST /rpc.", 404)
 
     def _refusal(self, connection: HTTPConnection) -> str | None:
         headers = connection.headers
@@ -75,7 +77,7 @@ class WebApp:
         if login is None and browser:  # the page explains, or goes on with the login that it has
             return Response(self._assets["/"].body, 401, media_type="text/html")
         if login is None:
-            return PlainTextResponse(f"This link is used or too old. {_LOG_IN}", 401)
+            return PlainTextResponse(f"This link was already used or has expired. {_LOG_IN}", 401)
         fragment = urlencode({"key": login.key, "page": request.query_params.get("page", "")})
         response = RedirectResponse(f"/#{fragment}" if browser else "/", 303)
         response.set_cookie(
@@ -92,7 +94,7 @@ class WebApp:
         async for chunk in request.stream():
             body += chunk
             if len(body) > MAX_BODY:
-                return PlainTextResponse(f"A request may have {MAX_BODY >> 20} MiB.", 413)
+                return PlainTextResponse(f"The request is larger than {MAX_BODY >> 20} MiB.", 413)
         answers: list[bytes] = []
 
         async def requests() -> AsyncIterator[bytes]:
@@ -151,13 +153,16 @@ class WebApp:
 
 
 def _is_navigation(request: Request) -> bool:
-    """Browsers send the first to loopback and over TLS, and the second over plain HTTP."""
+    """Whether a browser is opening the link.
+
+    Browsers send `Sec-Fetch-Dest` to loopback and over TLS, and the other header over plain HTTP.
+    """
     headers = request.headers
     return headers.get("sec-fetch-dest") == "document" or "upgrade-insecure-requests" in headers
 
 
 def _cookie_name(connection: HTTPConnection) -> str:
-    """With the port in it, or the Studios of two Hosts would overwrite each other's."""
+    """Name the cookie after the port, so that two Hosts do not overwrite each other's."""
     return f"hostd_studio_{connection.scope['server'][1]}"
 
 

@@ -1,6 +1,7 @@
-"""Sub-agents: child sessions that do a part of a turn's work in a context of their own.
+"""Sub-agents: child sessions that do part of a turn's work, each with its own context.
 
-The Host holds a child to its parent's gate and budget. This plugin only starts and awaits it.
+The Host applies the parent's policy and budget to a child. This plugin only starts children and
+waits for them.
 """
 
 import os
@@ -56,7 +57,7 @@ async def spawn_agents(
     bodies = [_body(results[child]) for child in children]
     share = _share(bodies, context.output_limit - HEADING_ROOM * len(children))
     reports = [
-        f"## Sub-agent {number}: {results[child]['status']}\n{_within(share, body, context)}"
+        f"## Sub-agent {number}: {results[child]['status']}\n{_shortened(share, body, context)}"
         for number, (child, body) in enumerate(zip(children, bodies, strict=True), 1)
     ]
     return ToolOutput(
@@ -93,14 +94,18 @@ def _body(result: Event) -> str:
 
 
 def _share(bodies: list[str], room: int) -> int:
-    """The most that one may take. Cutting the whole report would drop the answers in its middle."""
+    """Return the length to which long answers are cut, so that all of them fit in `room`.
+
+    Cutting the whole report instead would drop the answers in its middle.
+    """
     lengths = sorted(map(len, bodies), reverse=True)
     while len(lengths) > 1 and lengths[-1] <= room // len(lengths):
         room -= lengths.pop()
     return room // len(lengths)
 
 
-def _within(share: int, body: str, context: ToolContext) -> str:
+def _shortened(share: int, body: str, context: ToolContext) -> str:
+    """Shorten an answer to `share` characters, and save the full text to a file."""
     if len(body) <= share:
         return body
     try:

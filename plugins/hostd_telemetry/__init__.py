@@ -33,14 +33,16 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     try:  # in a thread, since it takes long enough to hold up turns
         await anyio.to_thread.run_sync(import_module, f"{__name__}.export")
     except ImportError:
-        raise HostError("Telemetry needs its extra: make install EXTRAS=local,telemetry") from None
-    from .export import Export
+        raise HostError(
+            "Install the `telemetry` extra: make install EXTRAS=local,telemetry"
+        ) from None
+    from .export import Exporter
     from .recorder import Recorder
 
     version = (await bridge.call("host.info"))["version"]
-    export = Export(bridge, settings.endpoint, headers, settings.service_name, version)
+    exporter = Exporter(bridge, settings.endpoint, headers, settings.service_name, version)
     recorder = Recorder(
-        export.tracer, export.meter, policy.mask if settings.include_content else None
+        exporter.tracer, exporter.meter, policy.mask if settings.include_content else None
     )
     bridge.defer(recorder.close)
     bridge.listen("*", recorder.record)

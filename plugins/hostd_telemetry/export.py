@@ -14,10 +14,12 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from runtime_bridge import RuntimeBridge
 
 TIMEOUT = 2.0
-"""For one export, retries included: a collector that is down must not hold up an unload."""
+"""Seconds for one export with its retries. A collector that is down must not delay an unload."""
 
 
-class Export:
+class Exporter:
+    """A tracer and a meter that export to an OTLP collector until the plugin unloads."""
+
     def __init__(
         self,
         bridge: RuntimeBridge,

@@ -20,10 +20,11 @@ _PROVIDERS = {"responses": "openai", "chat": "openai", "anthropic": "anthropic"}
 
 
 class Recorder:
+    """Turns events into spans and metrics. Content is included only if `mask` is given."""
+
     def __init__(
         self, tracer: Tracer, meter: Meter, mask: Callable[[str, str], str] | None
     ) -> None:
-        """Content is sent only if there is a `mask` for it."""
         self._tracer = tracer
         self._mask = mask
         self._turns: dict[str, Span] = {}
@@ -150,7 +151,7 @@ class Recorder:
 
 
 def _cut(masked: str) -> str:
-    """Only after masking, or the beginning of a secret could be left."""
+    """Shorten text that is already masked. Cutting first could leave the start of a secret."""
     return masked[:MAX_CONTENT].encode(errors="replace").decode()
 
 

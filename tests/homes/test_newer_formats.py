@@ -7,7 +7,7 @@ import pytest
 
 from hostd import RpcError
 from hostd.testing import ScratchHost
-from hostd_mcp.oauth import Store
+from hostd_mcp.oauth import TokenStore
 from hostd_mcp.secrets import login_name
 from runtime_bridge import HostError, open_database
 
@@ -94,5 +94,5 @@ async def test_a_newer_mcp_login_is_not_written_over(host):
     credentials = await host.bridge().require("credentials")
     credentials.set(login_name("server"), stored := '{"format": 2}')
     with pytest.raises(HostError, match=REFUSAL):
-        await Store(credentials, "server").compare_and_set("key", None, "value", None)
+        await TokenStore(credentials, "server").compare_and_set("key", None, "value", None)
     assert credentials.get(login_name("server")) == stored

@@ -1,4 +1,4 @@
-"""What a script is made of. No reply names a wire format, so one script serves them all."""
+"""The replies that a script consists of. They work with every wire format."""
 
 import json
 import threading
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Say:
-    """Stream text: a string as one delta, a list as one delta for each item."""
+    """A reply that streams text: a string as one delta, a list as one delta for each item."""
 
     text: str | Sequence[str] = ""
     _: KW_ONLY
@@ -24,12 +24,13 @@ class Say:
 
     @property
     def chunks(self) -> list[str]:
+        """The non-empty pieces of text, one for each delta."""
         return list(filter(None, [self.text] if isinstance(self.text, str) else self.text))
 
 
 @dataclass(frozen=True)
 class Call:
-    """Call a tool. Arguments given as a string are sent as they are, however broken."""
+    """A reply that calls a tool. String arguments are sent unchanged, even if they are not JSON."""
 
     name: str
     arguments: Mapping[str, Any] | str = field(default_factory=dict)
@@ -37,6 +38,7 @@ class Call:
 
     @property
     def arguments_text(self) -> str:
+        """The arguments as they are sent."""
         return self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
 
 
@@ -46,7 +48,7 @@ Content: TypeAlias = str | Say | Call | Sequence[str | Say | Call]
 
 @dataclass(frozen=True)
 class Fail:
-    """Answer with an HTTP error, in the shape that the wire format's vendor uses."""
+    """A reply that is an HTTP error, in the format that the real provider uses."""
 
     status: int = 500
     message: str = "scripted failure"
@@ -57,14 +59,14 @@ class Fail:
 
 @dataclass(frozen=True)
 class Cut:
-    """Drop the connection after the text, or in the middle of the last call's arguments."""
+    """A reply that drops the connection after the text, or within the last call's arguments."""
 
     content: Content = ""
 
 
 @dataclass(frozen=True)
 class Hold:
-    """Stream `text`, then go silent until `release()` or until the client leaves."""
+    """A reply that streams `text`, then pauses until `release()` or until the client leaves."""
 
     text: str | Sequence[str] = ""
     then: Content = ""
@@ -74,12 +76,13 @@ class Hold:
     released: threading.Event = field(default_factory=threading.Event, init=False)
 
     def release(self) -> None:
+        """Send the rest of the message. Any thread may call this."""
         self.released.set()
 
 
 @dataclass(frozen=True)
 class Raw:
-    """Answer with exactly this body."""
+    """A reply with exactly this HTTP body."""
 
     body: bytes
     _: KW_ONLY

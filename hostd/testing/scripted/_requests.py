@@ -1,4 +1,4 @@
-"""A request as a test reads it, whatever its wire format, and a vendor's reasons to refuse it."""
+"""Parses a request in any wire format, and validates it as a real provider would."""
 
 import json
 import re
@@ -11,8 +11,8 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _SYSTEM = ("system", "developer")
 
 
-class Refusal(Exception):
-    """A real vendor would answer 400."""
+class InvalidRequest(Exception):
+    """A request that a real provider would answer with HTTP 400."""
 
 
 class _Entry(NamedTuple):
@@ -25,12 +25,14 @@ class _Entry(NamedTuple):
 
 @dataclass
 class Request:
+    """A request that the scripted model received. Its properties work for every wire format."""
+
     wire_api: str
     """`responses`, `chat` or `anthropic`."""
     path: str
-    """With its query, if any."""
+    """The URL path, with its query string if it has one."""
     headers: Mapping[str, str] = field(repr=False)
-    """With names in lower case."""
+    """The headers, with names in lower case."""
     body: dict[str, Any] = field(repr=False)
     connection: int = 0
     """Which connection it came on, counting from 1."""
@@ -39,6 +41,7 @@ class Request:
 
     @property
     def instructions(self) -> str:
+        """The system and developer messages, joined by newlines."""
         return "\n".join(entry.text for entry in self._entries if entry.kind in _SYSTEM)
 
     @property
@@ -48,7 +51,7 @@ class Request:
 
     @property
     def text(self) -> str:
-        """The whole conversation but the instructions: messages, arguments and results."""
+        """The whole conversation without the instructions: messages, arguments and results."""
         return "\n".join(entry.text for entry in self._entries if entry.kind not in _SYSTEM)
 
     @property
@@ -79,11 +82,11 @@ class Request:
 
 
 def check(request: Request) -> None:
-    """Raise `Refusal` unless the tools are well named and every call has its one result."""
+    """Raise `InvalidRequest` unless the tools are well named and every call has its one result."""
     try:
         entries, tools = request._entries, request.tools
     except (KeyError, TypeError, AttributeError) as error:
-        raise Refusal(f"malformed {request.wire_api} request: {error!r}") from error
+        raise InvalidRequest(f"malformed {request.wire_api} request: {error!r}") from error
     _require(request.body.get("stream"), "the scripted model only streams: set stream to true")
     for name in tools + [entry.name for entry in entries if entry.kind == "call"]:
         _require(_TOOL_NAME.fullmatch(name), f"tool name {name!r} is not {_TOOL_NAME.pattern}")
@@ -104,7 +107,7 @@ def check(request: Request) -> None:
 
 def _require(condition: object, message: str) -> None:
     if not condition:
-        raise Refusal(message)
+        raise InvalidRequest(message)
 
 
 def _text(content: Any) -> str:
@@ -142,7 +145,9 @@ def _chat(body: dict[str, Any]) -> Iterator[_Entry]:
         yield _Entry(message["role"], _text(content))
         for call in calls or ():
             arguments = call["function"]["arguments"]
-            _require(_is_object(arguments), f"the arguments of {call['id']!r} are no JSON object")
+            _require(
+                _is_object(arguments), f"the arguments of {call['id']!r} are not a JSON object"
+            )
             yield _Entry("call", arguments, call["id"], call["function"]["name"])
 
 

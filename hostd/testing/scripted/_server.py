@@ -14,8 +14,8 @@ from io import BufferedReader
 from typing import Self
 
 from ._replies import Cut, Fail, Hold, Raw, Reply, Say, flatten
-from ._requests import Refusal, Request, check
-from ._streams import Answer, Frame, error_body
+from ._requests import InvalidRequest, Request, check
+from ._streams import Frame, StreamedMessage, error_body
 
 _WIRE_APIS = {
     "/v1/responses": "responses",
@@ -109,7 +109,7 @@ class ScriptedModel:
                     self._answer(connection, request, self._next_reply(request))
                 except OSError:
                     raise
-                except BaseException as error:  # pytest's failures are no Exceptions.
+                except BaseException as error:  # pytest's failures do not derive from Exception.
                     self._errors.append(error)
                     self._answer(connection, request, Fail(400, f"the script raised {error!r}"))
                 if request.headers.get("connection", "").lower() == "close":
@@ -120,7 +120,7 @@ class ScriptedModel:
             return Fail(404, f"the scripted model serves only POST {', '.join(_WIRE_APIS)}")
         try:
             check(request)
-        except Refusal as refusal:
+        except InvalidRequest as refusal:
             request.refusal = str(refusal)
         with self._lock:
             self.requests.append(request)
@@ -145,25 +145,25 @@ class ScriptedModel:
             raw = Raw(body, status=reply.status, content_type="application/json", headers=wait)
             _send(connection, raw)
         elif isinstance(reply, Cut):
-            answer = Answer.of(flatten(reply.content), request, answer_id)
+            answer = StreamedMessage.of(flatten(reply.content), request, answer_id)
             pieces = len(answer.chunks) + max(2 * len(answer.calls) - 1, 0)
             connection.sendall(_STREAM_HEAD + _split(answer.frames(), pieces)[0])
             _hang_up(connection)
         elif isinstance(reply, Hold):
             said = Say(reply.text)
-            answer = Answer.of([said, *flatten(reply.then)], request, answer_id)
+            answer = StreamedMessage.of([said, *flatten(reply.then)], request, answer_id)
             before, after = _split(answer.frames(), len(said.chunks))
             self._hold(connection, reply, _STREAM_HEAD + before)
             connection.sendall(after + _STREAM_END)
         else:
-            frames = Answer.of(flatten(reply), request, answer_id).frames()
+            frames = StreamedMessage.of(flatten(reply), request, answer_id).frames()
             connection.sendall(_STREAM_HEAD + _chunked(frames) + _STREAM_END)
 
     def _hold(self, connection: socket.socket, hold: Hold, opening: bytes) -> None:
         try:
             connection.sendall(opening)
             hold.started.set()
-            # A client that awaits a response sends nothing more, so readable means gone.
+            # A waiting client sends nothing more, so a readable socket means that it has left.
             poll = select.poll()
             poll.register(connection, select.POLLIN)
             while not hold.released.is_set():
@@ -200,6 +200,6 @@ def _chunked(frames: Sequence[Frame]) -> bytes:
 
 
 def _split(frames: Sequence[Frame], pieces: int) -> tuple[bytes, bytes]:
-    """The stream up to so many pieces of content, and the rest of it."""
+    """Split the stream after the given number of content frames."""
     ends = [1] + [index + 1 for index, frame in enumerate(frames) if frame.content]
     return _chunked(frames[: ends[pieces]]), _chunked(frames[ends[pieces] :])

@@ -26,13 +26,17 @@ _ANTHROPIC_ERRORS = {
 
 
 class Frame(NamedTuple):
+    """One server-sent event."""
+
     data: str
     content: bool = False
-    """It carries a piece of text or of arguments."""
+    """True if it carries a piece of text or of arguments."""
 
 
 @dataclass(frozen=True)
-class Answer:
+class StreamedMessage:
+    """One scripted message, ready to be streamed in the request's wire format."""
+
     id: str
     request: Request
     reasoning: str
@@ -80,7 +84,7 @@ def _halves(text: str) -> tuple[str, str]:
 
 
 def _repeat(template: Frame, *columns: Iterable[str]) -> Iterator[Frame]:
-    """Fill the holes from columns of JSON texts. Far quicker than encoding each delta whole."""
+    """Fill a frame's placeholders with JSON texts, which is faster than encoding each frame."""
     form = template.data.replace("%", "%%").replace(json.dumps(_HOLE), "%s")
     return (Frame(form % row, content=True) for row in zip(*columns, strict=False))
 
@@ -89,7 +93,7 @@ def _event(kind: str, carries: bool = False, /, **fields: Any) -> Frame:
     return Frame(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n", carries)
 
 
-def _responses(answer: Answer) -> Iterator[Frame]:
+def _responses(answer: StreamedMessage) -> Iterator[Frame]:
     numbers = itertools.count()
     output: list[dict[str, Any]] = []
 
@@ -169,7 +173,7 @@ def _call_item(call: Call, tool: dict[str, Any]) -> tuple[dict[str, Any], str]:
     return item | {"type": "function_call", "arguments": call.arguments_text}, "arguments"
 
 
-def _chat(answer: Answer) -> Iterator[Frame]:
+def _chat(answer: StreamedMessage) -> Iterator[Frame]:
     head = {
         "id": f"chatcmpl-{answer.id}",
         "object": "chat.completion.chunk",
@@ -201,7 +205,7 @@ def _chat(answer: Answer) -> Iterator[Frame]:
     yield Frame("data: [DONE]\n\n")
 
 
-def _anthropic(answer: Answer) -> Iterator[Frame]:
+def _anthropic(answer: StreamedMessage) -> Iterator[Frame]:
     indexes = itertools.count()
 
     def block(start: dict[str, Any], deltas: list[dict[str, str]]) -> Iterator[Frame]:

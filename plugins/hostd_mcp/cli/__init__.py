@@ -1,4 +1,4 @@
-"""Add and look after MCP servers, or serve hostd's tools as one.
+"""Add and manage MCP servers, or serve hostd's tools as one.
 
 examples:
   hostd mcp add files -- npx -y @modelcontextprotocol/server-filesystem ~/notes
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     adding.configure_import(
         command("import", adding.import_, "add the servers of another client", named=False)
     )
-    command("logs", servers.logs, "print what a server wrote besides the protocol")
+    command("logs", servers.logs, "print a server's recent log output")
     command("restart", servers.restart, "stop a server and start it again")
     command("remove", servers.remove, "delete a server, with its login and imported secrets")
     command("secret", servers.secret, "store the value of ${NAME}, from the keyboard or stdin")
@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--approvals",
         choices=("wait", "deny"),
         default="wait",
-        help="what a call that needs an approval does (default: wait for one)",
+        help="what to do when a call needs approval (default: wait)",
     )
 
 
@@ -63,5 +63,5 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _late(module: str) -> Callable[[argparse.Namespace], int]:
-    """These import what is too slow for `hostd --help`."""
+    """Import a subcommand only when it runs, to keep `hostd --help` fast."""
     return lambda args: import_module(f"{__name__}.{module}").run(args)

@@ -32,11 +32,11 @@ def configure_add(parser: argparse.ArgumentParser) -> None:
 
 def _add_options(parser: argparse.ArgumentParser) -> None:
     many: dict[str, Any] = {"action": "append"}
-    parser.add_argument("-e", "--env", metavar="KEY[=VALUE]", help="give it a variable", **many)
+    parser.add_argument("-e", "--env", metavar="KEY[=VALUE]", help="set a variable", **many)
     parser.add_argument("-H", "--header", metavar="'KEY: VALUE'", help="send a header", **many)
     parser.add_argument("--url", help=argparse.SUPPRESS)  # as Codex has it
     parser.add_argument("--transport", choices=("stdio", "http", "sse"), help="default: detect")
-    parser.add_argument("--allow-host", metavar="HOST", help="sandbox it, with this host", **many)
+    parser.add_argument("--allow-host", metavar="HOST", help="sandbox it; allow HOST", **many)
     parser.add_argument("--per-workspace", action="store_true", help="run one in each workspace")
     parser.add_argument("--required", action="store_true", help="make turns wait for it")
     parser.add_argument("--replace", action="store_true", help="replace a server of this name")
@@ -123,7 +123,7 @@ def _variable(given: str) -> tuple[str, str]:
 def _header(given: str) -> tuple[str, str]:
     name, colon, value = given.partition(":")
     if not colon:
-        raise UsageError("A header is given as 'Name: value'.")
+        raise UsageError("Write a header as 'Name: value'.")
     return name.strip(), value.strip()
 
 

@@ -15,7 +15,7 @@ from hostd.client.terminal import plain, warn
 
 from .servers import report, started
 
-_PATIENCE = 600
+_TIMEOUT = 600
 
 
 class _Callback(BaseHTTPRequestHandler):
@@ -28,7 +28,7 @@ class _Callback(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/plain")
         self.end_headers()
-        self.wfile.write(b"You can close this tab. The terminal says how the login went.")
+        self.wfile.write(b"You can close this tab. The result is shown in the terminal.")
         self.server.addresses.put(f"http://127.0.0.1:{self.server.server_port}{self.path}")
 
     def log_message(self, format: str, *args: object) -> None:
@@ -49,12 +49,12 @@ class _Listener(ThreadingHTTPServer):
         return parse_qs(urlsplit(address).query).get("state") == [self.state]
 
     def read_pasted(self) -> None:
-        """A browser on another machine cannot reach this port, but shows the address it tried."""
+        """Accept a pasted callback URL, for a browser on another machine that cannot reach us."""
         while line := os.read(0, 65_536).decode(errors="replace"):
             if self.is_callback(line.strip()):
                 self.addresses.put(line.strip())
             elif line.strip():
-                warn("That is not this login's address. It starts with http://127.0.0.1.")
+                warn("That is not this login's callback URL, which starts with http://127.0.0.1.")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -74,16 +74,16 @@ def run(args: argparse.Namespace) -> int:
 def _await_browser(listener: _Listener, url: str, *, browse: bool) -> str:
     print("Log in at this link:", file=sys.stderr)
     print(plain(url), flush=True)
-    print("If the browser is on another machine, paste the address it ends on.", file=sys.stderr)
+    print("If the browser is on another machine, paste its final URL here.", file=sys.stderr)
     screens = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
     if browse and (sys.platform == "darwin" or any(map(os.environ.get, screens))):
         _in_background(lambda: webbrowser.open(url))
     _in_background(listener.read_pasted)
     _in_background(lambda: listener.serve_forever(0.05))
     try:
-        return listener.addresses.get(timeout=_PATIENCE)
+        return listener.addresses.get(timeout=_TIMEOUT)
     except queue.Empty:
-        raise ClientError(f"Nobody logged in within {_PATIENCE // 60} minutes.") from None
+        raise ClientError(f"Nobody logged in within {_TIMEOUT // 60} minutes.") from None
     finally:
         listener.shutdown()
 

@@ -17,14 +17,18 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from hostd.client import Client, ClientError, SyncClient, connect
 
-from ..doors import CALL, SEARCH
+from ..discovery import CALL, SEARCH
 
-_STARTUP_PATIENCE = 5.0  # clients commonly give up on a server after ten seconds
+_STARTUP_TIMEOUT = 5.0  # clients commonly give up on a server after ten seconds
 _POLL_INTERVAL = 2.0
 
 
 class _SessionTools:
-    """Each request has its own connection: hanging up cancels it, and a restart does no harm."""
+    """The MCP handlers for one session's tools.
+
+    Each request uses its own connection to the daemon, so closing the connection cancels the
+    request, and a daemon restart does no harm.
+    """
 
     def __init__(self, session_id: str) -> None:
         self.changes = InMemorySubscriptionBus()
@@ -38,7 +42,7 @@ class _SessionTools:
     ) -> types.ListToolsResult:
         async with Client() as client:
             if self._listed is None:
-                with anyio.move_on_after(_STARTUP_PATIENCE), suppress(ClientError):
+                with anyio.move_on_after(_STARTUP_TIMEOUT), suppress(ClientError):
                     await client.call("mcp.list", {"wait": True})
             self._listed = await self._tools(client)
         if context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
@@ -62,7 +66,10 @@ class _SessionTools:
         return types.CallToolResult(content=content, is_error=result["status"] != "completed")
 
     async def announce_changes(self) -> None:
-        """Its connection also keeps an on-demand daemon alive, but starts none that was stopped."""
+        """Poll the tool list, and tell the client when it changes.
+
+        The connection keeps an on-demand daemon alive, but does not start one that was stopped.
+        """
         while True:
             with suppress(ClientError):
                 async with Client(start=False) as client:

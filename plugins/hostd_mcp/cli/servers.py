@@ -11,13 +11,13 @@ from hostd.client.terminal import one_line, plain, table, to_json, warn
 
 Server = dict[str, Any]
 
-_PATIENCE = 3.0
+_TIMEOUT = 3.0
 
 
 def show(args: argparse.Namespace) -> int:
     with connect() as client:
         with suppress(TimeoutError):
-            client.call("mcp.list", {"name": args.name, "wait": True}, timeout=_PATIENCE)
+            client.call("mcp.list", {"name": args.name, "wait": True}, timeout=_TIMEOUT)
         servers: list[Server] = client.call("mcp.list", {"name": args.name})["servers"]
     if args.json:
         print(to_json({"servers": servers}, indent=2))
@@ -63,7 +63,7 @@ def secret(args: argparse.Namespace) -> int:
 
 
 def started(client: SyncClient, names: Collection[str]) -> list[Server]:
-    """These servers, once each has answered or failed."""
+    """Return these servers' status, once each has connected or failed."""
     if sys.stderr.isatty():
         print(f"Starting {plain(', '.join(names))} ...", file=sys.stderr)
     return [client.call("mcp.list", {"name": name, "wait": True})["servers"][0] for name in names]

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hostd.client import RpcError
-from hostd_mcp.entry import Entry, read_entry
+from hostd_mcp.entry import ServerEntry, read_entry
 from hostd_mcp.importing import find_servers
-from hostd_mcp.schemas import Hopeless, mended
-from hostd_mcp.secrets import Lift, shown_target
+from hostd_mcp.schemas import UnusableTool, repaired
+from hostd_mcp.secrets import SecretExtractor, shown_target
 from hostd_mcp.variables import Variables
 from runtime_bridge import HostError
 
@@ -53,8 +53,8 @@ VALUES = st.recursive(
 @pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
 def test_each_form_gives_the_same_servers(text):
     assert {found.name: found.entry for found in find_servers(text)} == {
-        "files": Entry(command="npx", args=["-y", "files", "/a b"]),
-        "web": Entry(transport="http", url="https://example.invalid/mcp"),
+        "files": ServerEntry(command="npx", args=["-y", "files", "/a b"]),
+        "web": ServerEntry(transport="http", url="https://example.invalid/mcp"),
     }
 
 
@@ -87,9 +87,9 @@ def test_any_value_is_an_entry_or_a_schema_or_is_refused(value):
     except HostError:
         pass
     try:
-        schema = mended(value)
-        assert (schema["type"], mended(schema)) == ("object", schema)
-    except Hopeless:
+        schema = repaired(value)
+        assert (schema["type"], repaired(schema)) == ("object", schema)
+    except UnusableTool:
         pass
 
 
@@ -109,7 +109,7 @@ def test_any_value_is_an_entry_or_a_schema_or_is_refused(value):
 )
 def test_a_lifted_secret_leaves_the_entry_and_comes_back_at_start(table):
     entry, _ = read_entry(table)
-    lift = Lift("demo", lambda _: None)
+    lift = SecretExtractor("demo", lambda _: None)
     lifted = lift.entry(entry)
     assert "s3cret" not in str(lifted.table()) + shown_target(entry)
     assert len(lift.secrets) == 1

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hostd.testing.scripted import Call, Request, Say
-from hostd.testing.scripted._streams import Answer
+from hostd.testing.scripted._streams import StreamedMessage
 from hostd_models import anthropic, chat, responses
 from hostd_models.bodies import Bodies
 from hostd_models.failures import Failure
@@ -45,7 +45,7 @@ def sent_back(wire_api, message):
 
 
 def scripted(wire_api, *items):
-    answer = Answer.of(items, Request(wire_api, "", {"content-length": "8"}, {}), "1")
+    answer = StreamedMessage.of(items, Request(wire_api, "", {"content-length": "8"}, {}), "1")
     return "".join(frame.data for frame in answer.frames())
 
 

@@ -1,6 +1,7 @@
-"""`mcp_search` and `mcp_call`: two tools that stand in for many, or for those still to come.
+"""`mcp_search` and `mcp_call`: two tools through which the model finds and calls MCP tools.
 
-They stay the same however the servers' tools change, so providers keep their prompt caches.
+They are offered when there are too many tools to list, or a server is still starting. Their
+definitions stay the same when a server's tools change, so providers' prompt caches stay valid.
 """
 
 import json
@@ -47,7 +48,9 @@ _CALL_SPEC = ToolSpec(
 )
 
 
-class Doors:
+class DiscoveryTools:
+    """Keeps `mcp_search` and `mcp_call` registered while any server is enabled."""
+
     def __init__(self, bridge: RuntimeBridge, servers: Mapping[str, Server]) -> None:
         self._bridge = bridge
         self._servers = servers
@@ -55,7 +58,7 @@ class Doors:
         self._handles: list[Handle] = []
 
     def update(self, *, needed: bool) -> None:
-        """When not needed they stay callable, since a model may have seen them a moment ago."""
+        """Offer or hide the two tools. When hidden they stay callable, as a model may know them."""
         names = sorted(name for name, server in self._servers.items() if server.entry.enabled)
         if (names, needed) == self._state:
             return
@@ -64,7 +67,7 @@ class Doors:
             self._handles.pop().release()
         about = f"Find tools, with their schemas, in the MCP servers {', '.join(names)}."
         for spec in (ToolSpec(SEARCH, about, _SEARCH_SCHEMA), _CALL_SPEC) if names else ():
-            # No `mcp_call` gets as far as its tool: a hook puts the call behind it in its place.
+            # `mcp_call` itself never runs: `hostd_resolve_call` replaces it with the real call.
             tool = Tool(spec, self._search, _harmless, deferred=not needed)
             self._handles.append(self._bridge.add_tool(spec.name, tool))
 
@@ -95,10 +98,10 @@ def server_of(tool: str, servers: Mapping[str, Server]) -> Server | None:
     return servers[prefixes[max(matching, key=len)]] if matching else None
 
 
-def call_behind(door: ToolCall) -> ToolCall:
-    """The call that an `mcp_call` stands for. It passes the gate under its own name."""
+def unwrap_call(call: ToolCall) -> ToolCall:
+    """Return the call inside an `mcp_call`. It passes the gate under its own tool name."""
     try:
-        given = json.loads(door.arguments)
+        given = json.loads(call.arguments)
     except (ValueError, RecursionError):
         given = None
     if not (isinstance(given, dict) and isinstance(given.get("name"), str)):
@@ -107,11 +110,11 @@ def call_behind(door: ToolCall) -> ToolCall:
         raise InvalidArguments(f'Put {", ".join(sorted(stray))[:200]} inside "arguments".')
     arguments = given.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return ToolCall(door.call_id, given["name"], text)
+    return ToolCall(call.call_id, given["name"], text)
 
 
 def ranked(query: str, tools: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """The tools that match, best first. A rare word counts for more, and so does one in a name."""
+    """Return the matching tools, best first. Rare words and words in a name count for more."""
     texts = [(_words(tool["name"]), _words(tool["description"])) for tool in tools]
     scores = [
         1e6 if query.strip() in (t["name"], t["name"].partition(".")[2]) else 0 for t in tools
