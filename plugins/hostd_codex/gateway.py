@@ -44,7 +44,7 @@ _PLAIN_TOOLS_MODEL = "gpt-5.5"
 
 
 class ModelEndpoint:
-    """The HTTP route for one server's model requests. It accepts only the running thread's token."""
+    """The route for one server's model requests. It accepts only the running thread's token."""
 
     def __init__(self, server: Server) -> None:
         self.token: str | None = None

@@ -47,7 +47,7 @@ class Variables:
         self._secrets.add(secret)
 
     def expand(self, entry: ServerEntry) -> ServerEntry:
-        """Return the entry with variables expanded, and merged into `env` and `http_headers`."""
+        """Return the entry with its variables expanded into `env` and `http_headers`."""
         self._unset.clear()
         table = entry.table()
         table |= {key: self._expanded(table[key]) for key in _EXPANDED if key in table}

@@ -25,7 +25,7 @@ async def test_allowed_hosts_hold_a_server_to_the_proxy_and_hide_hostds_files(ho
 
 async def test_without_a_sandbox_such_a_server_does_not_start(host, mcp, monkeypatch):
     await host.call("plugin.unload", name="sandbox")
-    monkeypatch.setattr("hostd_mcp.launch._SANDBOX_PATIENCE", 0.01)
+    monkeypatch.setattr("hostd_mcp.launch._SANDBOX_TIMEOUT", 0.01)
     await mcp.add(settings={"allowed_hosts": []})
     assert "No sandbox here" in (await mcp.status())["error"]
     assert mcp.journal("start") == []
