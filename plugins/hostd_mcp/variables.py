@@ -60,7 +60,7 @@ class Variables:
         if self._unset:
             names = ", ".join(sorted(self._unset))
             raise HostError(
-                f"Not set: {names}. TokenStore it with `hostd mcp secret {min(self._unset)}`, or export"
+                f"Not set: {names}. Store it with `hostd mcp secret {min(self._unset)}`, or export"
                 " it and run `hostd restart`.",
                 kind="variable_unset",
             )
