@@ -129,7 +129,7 @@ RESULT = {"role": "tool", "tool_call_id": "a", "content": "ok"}
         ([RESULT], "answers no call"),
         ([called(), RESULT, called(), RESULT], "not unique"),
         ([called(name="a.b"), RESULT], "tool name"),
-        ([called(arguments='{"a'), RESULT], "no JSON object"),
+        ([called(arguments='{"a'), RESULT], "not a JSON object"),
         ([{"content": "x"}], "malformed"),
     ],
 )

@@ -198,7 +198,7 @@ async def test_a_running_turn_is_not_rewound(host, model, turn, session):
     point = await turn("touch new")
     model.script(Hold())
     await host.call("turn.start", session_id=session, input="wait")
-    with pytest.raises(RpcError, match="in a turn"):
+    with pytest.raises(RpcError, match="turn is running"):
         await host.call("rewind.apply", **point)
     assert (host.workspace / "new").exists()
 
@@ -247,7 +247,7 @@ async def test_what_no_checkpoint_holds_is_never_written_over(host, repository, 
     point = await turn(command)
     (repository / "d").touch()
     before = content(repository)
-    with pytest.raises(RpcError, match="in the way"):
+    with pytest.raises(RpcError, match="would be overwritten"):
         await host.call("rewind.apply", **point)
     assert content(repository) == before
 
@@ -361,7 +361,7 @@ async def test_the_working_folder_stays_though_it_is_left_empty(host, model, rep
 async def test_a_folder_that_was_deleted_whole_comes_back(host, turn):
     (host.workspace / "file").write_text("mine")
     point = await turn('rm -r "$PWD"')
-    with pytest.raises(RpcError, match="make the folder again"):
+    with pytest.raises(RpcError, match="Create it again"):
         await host.call("rewind.apply", **point)
     host.workspace.mkdir()
     await host.call("rewind.apply", **point)

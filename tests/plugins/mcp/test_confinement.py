@@ -27,7 +27,7 @@ async def test_without_a_sandbox_such_a_server_does_not_start(host, mcp, monkeyp
     await host.call("plugin.unload", name="sandbox")
     monkeypatch.setattr("hostd_mcp.launch._SANDBOX_TIMEOUT", 0.01)
     await mcp.add(settings={"allowed_hosts": []})
-    assert "No sandbox here" in (await mcp.status())["error"]
+    assert "no sandbox here" in (await mcp.status())["error"]
     assert mcp.journal("start") == []
 
 

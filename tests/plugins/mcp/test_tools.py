@@ -188,7 +188,9 @@ async def test_the_tools_follow_the_servers_list(mcp):
     assert "Unknown tool" in (await mcp.call("odd.echo"))["output"]
 
 
-async def test_many_tools_are_behind_two_doors_and_pass_the_gate_by_name(host, mcp, model):
+async def test_many_tools_are_behind_the_discovery_tools_and_pass_the_gate_by_name(
+    host, mcp, model
+):
     await mcp.add(tools=MANY)
     assert len((await mcp.status())["tools"]) == 61
     (host.home / "policy.toml").write_text('[[rules]]\ntool = "odd.filler_*"\ndecision = "deny"')
@@ -207,7 +209,7 @@ async def test_many_tools_are_behind_two_doors_and_pass_the_gate_by_name(host, m
     assert json.loads(found)["name"] == "odd.createPullRequest"
     assert called == 'createPullRequest got {"title": "t"}'
     assert denied.startswith("Denied")
-    assert "no MCP server's tool" in other
+    assert "not an MCP tool" in other
     assert (await host.events(session_id, "tool.started"))[1]["tool"] == "odd.createPullRequest"
     for wrong in ({}, {"name": 3}, {"name": "odd.echo", "title": "t"}):
         result = await mcp.call("mcp_call", **wrong)

@@ -99,7 +99,7 @@ async def test_the_cookie_of_a_browser_is_useless_without_its_key(host, navigati
         (key,) = parse_qs(urlsplit(moved.headers["location"]).fragment)["key"]
         refused = await client.post("/rpc", json=INFO)
         assert refused.status_code == 401
-        assert "link of its own" in refused.text
+        assert "hostd studio" in refused.text
         assert (await client.post("/rpc", json=INFO, headers={"Studio-Key": key})).is_success
         client.cookies.clear()
         assert (await client.post("/rpc", json=INFO, headers={"Studio-Key": key})).is_error
