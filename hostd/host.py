@@ -10,7 +10,7 @@ import anyio
 import structlog
 
 from runtime_bridge import Caller, Check, Event, Problem, RuntimeBridge
-from runtime_bridge.kernel import DEADLINE, Kernel, Scope, describe
+from runtime_bridge.kernel import DEADLINE, PluginHost, Scope, describe, detect_strays
 
 from .agents.store import AgentStore
 from .build import VERSION, build_id
@@ -60,7 +60,8 @@ class Host:
         self.config = ConfigStore(home.config)
         self.stop_requested = asyncio.Event()
         self.problems: deque[Event] = deque(maxlen=100)
-        self.kernel = Kernel(home.plugin_data, self.config.section, self._on_problem, deadline)
+        self.kernel = PluginHost(home.plugin_data, self.config.section, self._on_problem, deadline)
+        detect_strays(self.kernel.root)
         self.bridge = RuntimeBridge(self.kernel.root)
         self._identity = {"version": VERSION, "build": build_id(), "pid": os.getpid()}
         self._private = private

@@ -120,7 +120,7 @@ class HttpListener:
         scope.defer(end_connections)
         protocol: Any = config.http_protocol_class
         factory = partial(protocol, config=config, server_state=state, app_state={})
-        server = await scope.kernel.loop.create_server(factory, sock=listening)
+        server = await scope.supervisor.loop.create_server(factory, sock=listening)
         scope.defer(server.close)
 
     async def _dispatch(self, request: Asgi, receive: Any, send: Send) -> None:

@@ -13,16 +13,20 @@ from ._api.files import (
 )
 from ._api.hooks import Hook, checked_hooks
 from ._api.methods import call_method
+from ._api.plugin_host import PluginHost
 from ._api.runtimes import DeclaredRuntime
 from ._api.signature import Params, Signature, explain
-from ._api.tables import HOOKS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
+from ._api.tables import HOOKS, METHODS, PROVIDERS, ROUTES, RUNTIMES, TOOLS
 from ._kernel.context import log_fields, running_as
 from ._kernel.kernel import Kernel
 from ._kernel.registry import Entry, Registry, Table
-from ._kernel.resource import DEADLINE, Resource, defining_site, describe
+from ._kernel.resource import Resource, defining_site, describe
 from ._kernel.scope import Scope
-from ._kernel.tasks import resolved
+from ._kernel.services import SERVICES
+from ._kernel.supervisor import DEADLINE
+from ._kernel.tasks import maybe_await
 from ._process.spare_keeper import reusing_keepers
+from ._strays import detect_strays
 from ._strays.system import kill_descendants
 
 __all__ = [
@@ -40,6 +44,7 @@ __all__ = [
     "Hook",
     "Kernel",
     "Params",
+    "PluginHost",
     "Registry",
     "Resource",
     "Scope",
@@ -51,13 +56,14 @@ __all__ = [
     "decode",
     "defining_site",
     "describe",
+    "detect_strays",
     "ensure_format",
     "explain",
     "invalid",
     "kill_descendants",
     "log_fields",
+    "maybe_await",
     "parse_toml",
-    "resolved",
     "reusing_keepers",
     "running_as",
     "stamp",

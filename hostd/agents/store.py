@@ -175,9 +175,9 @@ class AgentStore:
         if revision == agent.revision:
             return
         kernel, old = self._scope.kernel, agent.scope
-        agent.scope = kernel.activate(self._scope, f"agent:{name}")
+        agent.scope = kernel.generations.activate(self._scope, f"agent:{name}")
         kernel.registry.add(agent.scope, MODEL_ROUTES, name, preset)
-        kernel.publish(agent.scope)
+        kernel.generations.publish(agent.scope)
         agent.preset, agent.revision = preset, revision
         if old:
             old.release()

@@ -23,7 +23,7 @@ class Collector:
 
     def soon(self) -> None:
         if not (self._pending or self._scope.closing):
-            self._pending = self._scope.kernel.call_later(self._delay, self._collect)
+            self._pending = self._scope.supervisor.call_later(self._delay, self._collect)
 
     def _collect(self) -> None:
         self._pending, started = None, time.thread_time()

@@ -28,7 +28,7 @@ class Generation:
     """A step that fails closes the scope, and raises a `HostError` that names the line."""
 
     def __init__(self, parent: Scope, name: str) -> None:
-        self.scope = parent.kernel.activate(parent, f"plugin:{name}")
+        self.scope = parent.kernel.generations.activate(parent, f"plugin:{name}")
         self.number = self.scope.activation.generation
         self.modules = Modules("")
         self._namespace: object = None
@@ -66,7 +66,7 @@ class Generation:
                 )
             if setup:
                 await self.scope.call(setup.bind({}))
-            self.scope.kernel.publish(self.scope)
+            self.scope.kernel.generations.publish(self.scope)
 
     def again(self) -> Self:
         """A new generation of the same code, to be set up."""

@@ -130,7 +130,7 @@ class Loader:
     def settings(self, name: str) -> dict[str, Any]:
         """The JSON schema of an active plugin's settings, or null if it has none."""
         serving = self._named(name).serving
-        model = serving.scope.activation.settings_model if serving else None
+        model = serving.scope.activation.metadata.get("settings_model") if serving else None
         return {"schema": model.model_json_schema() if model else None}
 
     def _on_waiting(self, event: Event) -> None:

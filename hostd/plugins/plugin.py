@@ -83,7 +83,9 @@ class Plugin:
             "reason": f"waiting for the service {waits}" if waits else reason,
             "source": str(self.source),
             "draining": [old.number for old in self._draining],
-            "has_settings": bool(self.serving and self.serving.scope.activation.settings_model),
+            "has_settings": bool(
+                self.serving and self.serving.scope.activation.metadata.get("settings_model")
+            ),
         }
 
     async def load(self, *, again: bool, by: str | None = None) -> None:
@@ -152,7 +154,7 @@ class Plugin:
     async def _restart(self, old: Generation, new: Generation, wanted: Callable[[], bool]) -> None:
         kernel = self._parent.kernel
         with kernel.registry.holding(old.scope):
-            with anyio.move_on_after(kernel.deadline):
+            with anyio.move_on_after(self._parent.supervisor.deadline):
                 await old.scope.drained()
             await old.scope.aclose()
             try:

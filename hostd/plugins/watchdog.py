@@ -50,7 +50,7 @@ class Watchdog:
         while not self._stopping.wait(WARN_AFTER / 2):
             self._answered.clear()
             try:
-                self._scope.kernel.loop.call_soon_threadsafe(self._answered.set)
+                self._scope.supervisor.loop.call_soon_threadsafe(self._answered.set)
             except RuntimeError:  # the loop was closed under its Host
                 return
             self._await_answer()

@@ -30,7 +30,7 @@ class SocketListener:
         self._connections = connections
         self._check_peer = check_peer
         self._dispatcher = dispatcher
-        self._loop = connections.kernel.loop
+        self._loop = connections.supervisor.loop
         self.last_active = time.monotonic()
 
     async def listen(self, scope: Scope, home: Home) -> None:

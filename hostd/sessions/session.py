@@ -48,7 +48,7 @@ class Session:
         self.turn: RunningTurn | None = None
         self.activity: str | None = None
         """What it is doing instead of a turn, such as being compacted."""
-        self.last_used = scope.kernel.loop.time()
+        self.last_used = scope.supervisor.loop.time()
         self.subscriptions: dict[Caller, Subscription] = {}
         self._owed: list[Event] = []
         scope.defer(self._close)
@@ -143,7 +143,7 @@ class Session:
     def _append(self, fields: Event) -> Event:
         event = self.log.append(fields)
         self._apply(event)
-        self.last_used = self.scope.kernel.loop.time()
+        self.last_used = self.scope.supervisor.loop.time()
         for subscription in self.subscriptions.values():
             subscription.logged(event)
         self.scope.kernel.emit(event | {"session_id": self.id})

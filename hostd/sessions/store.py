@@ -86,7 +86,7 @@ class SessionStore:
                 self._forget(session)
             else:
                 await self._scope.detached(self._open, session_id)
-        session.last_used = self._scope.kernel.loop.time()
+        session.last_used = self._scope.supervisor.loop.time()
         return session
 
     async def close(self, session_id: str) -> None:
@@ -165,7 +165,7 @@ class SessionStore:
             self._forget(ended)
         idle = [session for session in self.open_sessions.values() if session.idle]
         idle.sort(key=lambda session: -session.last_used)
-        horizon = self._scope.kernel.loop.time() - IDLE_SECONDS
+        horizon = self._scope.supervisor.loop.time() - IDLE_SECONDS
         for rank, session in enumerate(idle):
             if rank >= MAX_IDLE_SESSIONS or session.last_used < horizon:
                 session.scope.release()

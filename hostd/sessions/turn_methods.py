@@ -51,7 +51,7 @@ class TurnMethods:
         except asyncio.CancelledError:
             turn.cancel()
             # Its end may wait out a grace period, which is longer than this call has to end.
-            with anyio.move_on_after(turn.terms.scope.kernel.deadline / 2, shield=True):
+            with anyio.move_on_after(turn.terms.scope.supervisor.deadline / 2, shield=True):
                 await turn.result()
             raise
 

@@ -110,6 +110,6 @@ class ScratchHost:
 
     def bridge(self, name: str = "test") -> RuntimeBridge:
         """Return the bridge of a new, empty plugin, on which a test can register things."""
-        scope = self._host.kernel.activate(self._host.plugins, f"plugin:{name}")
-        self._host.kernel.publish(scope)
+        scope = self._host.kernel.generations.activate(self._host.plugins, f"plugin:{name}")
+        self._host.kernel.generations.publish(scope)
         return RuntimeBridge(scope)

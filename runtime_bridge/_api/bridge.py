@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -15,18 +14,18 @@ from pydantic_core import to_jsonable_python
 
 from .._errors import HostError
 from .._kernel.context import current_scope
-from .._kernel.listeners import Listener, PluginCaller
-from .._kernel.resource import Several
-from .._kernel.services import require
+from .._kernel.listeners import LISTENERS, Listener
+from .._kernel.resource import HandleGroup
+from .._kernel.services import SERVICES
 from .._process.launch import Confinement, Launch, Stdio, base_environment
 from .._process.process import Process, open_process
-from .._strays.loop import LoopWatch
 from .function_tool import function_tool
 from .hooks import checked_hooks
-from .methods import Caller, call_method
+from .methods import Caller, PluginCaller, call_method
+from .plugin_host import PluginHost
 from .runtimes import DeclaredRuntime, Runtime
 from .signature import Signature, explain
-from .tables import HOOKS, LISTENERS, METHODS, PROVIDERS, ROUTES, RUNTIMES, SERVICES, TOOLS
+from .tables import HOOKS, METHODS, PROVIDERS, ROUTES, RUNTIMES, TOOLS
 from .tools import Effects, Tool
 
 if TYPE_CHECKING:
@@ -46,8 +45,10 @@ class RuntimeBridge:
     """All that is acquired through a bridge ends when it closes. Then it raises `ScopeClosed`."""
 
     def __init__(self, scope: Scope) -> None:
+        assert isinstance(scope.kernel, PluginHost)
         self._scope = scope
-        self._registry = scope.kernel.registry
+        self._host = scope.kernel
+        self._registry = self._host.registry
 
     @property
     def owner(self) -> str:
@@ -73,7 +74,7 @@ class RuntimeBridge:
     @property
     def data_dir(self) -> Path:
         """A private folder that lasts across reloads and restarts."""
-        folder = self._scope.kernel.data_root / self._plugin
+        folder = self._host.data_root / self._plugin
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return folder
 
@@ -93,9 +94,9 @@ class RuntimeBridge:
         """
         path = (section,) if section else ("plugins", self._plugin)
         if not section:
-            self._scope.activation.settings_model = model
+            self._scope.activation.metadata["settings_model"] = model
         try:
-            return model.model_validate(self._scope.kernel.read_config(path))
+            return model.model_validate(self._host.read_config(path))
         except ValidationError as error:
             message = f"[{'.'.join(path)}] in config.toml is wrong: {explain(error)}"
             raise HostError(message, kind="invalid_config") from None
@@ -169,7 +170,9 @@ class RuntimeBridge:
         """Register an object's `@hookimpl` methods, as the plugin's module-level ones are."""
         hooks = checked_hooks(namespace, self)
         self._scope.ensure_open()
-        return Several([self._registry.add(self._scope, HOOKS, name, hook) for name, hook in hooks])
+        return HandleGroup(
+            [self._registry.add(self._scope, HOOKS, name, hook) for name, hook in hooks]
+        )
 
     def provide(self, name: str, service: object) -> Handle:
         return self._registry.add(self._scope, SERVICES, name, service)
@@ -184,7 +187,7 @@ class RuntimeBridge:
 
     async def require(self, name: str) -> Any:
         """Wait for a service. The result finds the current provider at each call."""
-        return await require(self._scope, name)
+        return await self._host.services.require(self._scope, name)
 
     async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Call any RPC method, as this plugin. It works in a disposer too."""
@@ -253,7 +256,7 @@ class RuntimeBridge:
         env = base_environment() if env is None else env
         stdio = stdin, stdout, stderr
         launch = Launch(argv, cwd, env, stdio, pass_fds, confinement or Confinement())
-        return await open_process(self._scope, launch, grace)
+        return await open_process(self._scope, self._host.fork_server, launch, grace)
 
     def child(self, name: str) -> RuntimeBridge:
         """A bridge on a new scope, which can close earlier than this one."""
@@ -286,13 +289,10 @@ def current_bridge() -> RuntimeBridge:
     """The bridge of the running code; outside any scope, that of the only Host."""
     if scope := current_scope.get():
         return RuntimeBridge(scope)
-    try:
-        kernels = LoopWatch.of(asyncio.get_running_loop()).kernels
-    except RuntimeError:
-        kernels = []
-    if len(kernels) != 1:
+    hosts = PluginHost.in_this_thread()
+    if len(hosts) != 1:
         raise RuntimeError(
-            f"current_bridge() was called outside any scope, with {len(kernels)} Hosts running"
+            f"current_bridge() was called outside any scope, with {len(hosts)} Hosts running"
             " in this thread. Pass the bridge explicitly."
         )
-    return RuntimeBridge(kernels[0].root)
+    return RuntimeBridge(hosts[0].root)

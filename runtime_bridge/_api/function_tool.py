@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from .._kernel.tasks import resolved
+from .._kernel.tasks import maybe_await
 from .signature import Signature
 from .tools import Effects, Tool, ToolContext, ToolOutput, ToolSpec
 
@@ -28,10 +28,10 @@ def function_tool(
 
     async def effects(arguments: Mapping[str, Any], context: ToolContext) -> Effects:
         signature.bind(arguments, context)
-        return await resolved(inspector.bind(arguments, context)()) if inspector else Effects()
+        return await maybe_await(inspector.bind(arguments, context)()) if inspector else Effects()
 
     async def run(arguments: Mapping[str, Any], context: ToolContext) -> ToolOutput:
-        result = await resolved(signature.bind(arguments, context)())
+        result = await maybe_await(signature.bind(arguments, context)())
         if isinstance(result, ToolOutput):
             return result
         if result is None or isinstance(result, str):

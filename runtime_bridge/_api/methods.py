@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import difflib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._errors import NotFound
+from .._kernel.listeners import Listener
 from .tables import METHODS
 
 if TYPE_CHECKING:
     from .._events import Event
     from .._kernel.registry import Registry
+    from .._kernel.scope import Scope
     from .bridge import RuntimeBridge
     from .signature import Params
 
@@ -34,6 +37,18 @@ class Caller(Protocol):
         """Send a notification, without waiting."""
 
     async def drained(self) -> None: ...
+
+
+class PluginCaller(Listener):
+    """The `Caller` for a plugin that calls a method. Notifications go to its callback."""
+
+    def __init__(self, bridge: RuntimeBridge, scope: Scope, callback: Callable[[Event], object]):
+        super().__init__(scope, callback)
+        self.bridge = bridge
+        self.name = scope.activation.owner
+
+    def notify(self, method: str, params: Event) -> None:
+        self.send(params)
 
 
 async def call_method(registry: Registry, name: str, params: Params, caller: Caller) -> Any:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from .._kernel.registry import Table
 
 if TYPE_CHECKING:
-    from .._kernel.listeners import Listener
     from .hooks import Hook
     from .models import Provider
     from .runtimes import DeclaredRuntime
@@ -20,6 +19,4 @@ ROUTES: Table[Callable[..., Any]] = Table("route")
 TOOLS: Table[Tool] = Table("tool")
 RUNTIMES: Table[DeclaredRuntime] = Table("runtime")
 PROVIDERS: Table[Provider] = Table("provider")
-SERVICES: Table[object] = Table("service")
 HOOKS: Table[Hook] = Table("hook", exclusive=False)
-LISTENERS: Table[Listener] = Table("listener", exclusive=False)

@@ -1,7 +1,9 @@
-"""Which scope the running code belongs to. It is how two Hosts in one process stay apart."""
+"""Tracks which scope the running code belongs to, which also keeps two Hosts apart."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -15,28 +17,29 @@ origin_scope: ContextVar[Scope | None] = ContextVar("origin_scope", default=None
 """The scope that the work is done for. A call into a plugin keeps it."""
 
 
-class Setting:
-    """Gives a variable a value for one block. A generator would take four times as long."""
-
-    def __init__(self, variable: ContextVar[Scope | None], scope: Scope) -> None:
-        self._variable = variable
-        self._scope = scope
-
-    def __enter__(self) -> None:
-        self._token = self._variable.set(self._scope)
-
-    def __exit__(self, *_: object) -> None:
-        try:  # noqa: SIM105
-            self._variable.reset(self._token)
-        except ValueError:
-            pass  # an abandoned coroutine is closed from another context
+@contextmanager
+def set_during(variable: ContextVar[Scope | None], scope: Scope) -> Iterator[None]:
+    """Set a context variable to `scope` for the length of a `with` block."""
+    token = variable.set(scope)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # an abandoned coroutine is closed from another context
+            variable.reset(token)
 
 
-def running_as(scope: Scope) -> Setting:
-    return Setting(current_scope, scope)
+def running_as(scope: Scope) -> AbstractContextManager[None]:
+    """Make the code in a `with` block count as the code of `scope`."""
+    return set_during(current_scope, scope)
+
+
+def enter_scope(scope: Scope, origin: Scope | None = None) -> None:
+    """Assign the current context to `scope` permanently. Call it through `Context.run`."""
+    current_scope.set(scope)
+    origin_scope.set(origin or scope)
 
 
 def log_fields() -> dict[str, str]:
-    """The scope of the running code, and the session and turn that it serves."""
+    """Return the running scope's path, and the session and turn that it works for."""
     scope, origin = current_scope.get(), origin_scope.get()
     return {"scope": scope.path, **(origin or scope).labels} if scope else {}

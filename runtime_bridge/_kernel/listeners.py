@@ -1,4 +1,4 @@
-"""Delivers events to a plugin's callback: in order, in its scope, never holding up the sender."""
+"""Delivers events to a callback: in order, in its scope, and without blocking the sender."""
 
 from __future__ import annotations
 
@@ -7,22 +7,26 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from .registry import Table
 from .resource import Problem, Resource, calling_site, describe, name_of
-from .tasks import resolved
+from .tasks import maybe_await
 
 if TYPE_CHECKING:
-    from .._api.bridge import RuntimeBridge
     from .._events import Event
     from .scope import Scope
+
+LISTENERS: Table[Listener] = Table("listener", exclusive=False)
 
 _CONGESTED = 1_000
 _MAX_BACKLOG = 100_000
 
 
 class Listener:
+    """A callback with a bounded queue of the events that it has yet to receive."""
+
     def __init__(self, scope: Scope, callback: Callable[[Event], object]) -> None:
         self.entry: Resource | None = None
-        """What registers it. Releasing that early drops the backlog too."""
+        """Its registry entry. Releasing that before the scope closes drops the backlog."""
         self._scope = scope
         self._callback = callback
         self._site = calling_site()
@@ -31,9 +35,11 @@ class Listener:
 
     @property
     def congested(self) -> bool:
+        """Whether the callback is far behind, so that a sender should pause."""
         return len(self._backlog) >= _CONGESTED
 
     def send(self, event: Event) -> None:
+        """Queue an event, without waiting."""
         if self._scope.closing:
             return
         if len(self._backlog) >= _MAX_BACKLOG:
@@ -45,6 +51,7 @@ class Listener:
             self._delivery.kind = "delivery"  # a reload waits for it, as for a call
 
     async def drained(self) -> None:
+        """Wait until the queue is empty."""
         if self._delivery:
             await self._delivery.wait_ended()
 
@@ -52,7 +59,7 @@ class Listener:
         try:
             while self._backlog and not self._released():
                 try:
-                    await resolved(self._callback(dict(self._backlog.popleft())))
+                    await maybe_await(self._callback(dict(self._backlog.popleft())))
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
                     if isinstance(error, asyncio.CancelledError) and self._cancelled():
                         raise
@@ -61,7 +68,7 @@ class Listener:
             self._delivery = None
 
     def _cancelled(self) -> bool:
-        """The delivery itself, and not only something that the callback awaited."""
+        """Return whether the delivery was cancelled, not just something the callback awaited."""
         task = asyncio.current_task()
         return self._scope.closing or bool(task and task.cancelling())
 
@@ -70,15 +77,3 @@ class Listener:
 
     def _report(self, message: str, error: BaseException | None = None) -> None:
         self._scope.report(Problem("listener", name_of(self._callback), self._site, message), error)
-
-
-class PluginCaller(Listener):
-    """A plugin as the caller of a method."""
-
-    def __init__(self, bridge: RuntimeBridge, scope: Scope, callback: Callable[[Event], object]):
-        super().__init__(scope, callback)
-        self.bridge = bridge
-        self.name = scope.activation.owner
-
-    def notify(self, method: str, params: Event) -> None:
-        self.send(params)

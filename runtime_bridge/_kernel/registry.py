@@ -1,7 +1,7 @@
-"""The one table of everything that can be looked up by name.
+"""The registry: everything that can be looked up by name.
 
-An entry is visible only while its scope's generation is the published one. So switching
-generations is one step, and a late write by an old generation can never be seen.
+An entry is visible only while its scope's generation is the published one. So switching generations
+is one step, and a late write by an old generation is never seen.
 """
 
 from __future__ import annotations
@@ -23,35 +23,43 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Table(Generic[T]):
-    """Names one kind of entry, and gives its type."""
+    """One kind of registry entry, with the type of its values."""
 
     kind: str
     exclusive: bool = True
-    """A key has one owner. Hooks and listeners are not exclusive."""
+    """Whether a key can have only one owner."""
 
 
 class Entry(Resource, Generic[T]):
-    def __init__(self, scope: Scope, table: Table[T], key: str, value: T, site: str | None) -> None:
-        super().__init__(scope, table.kind, key, site)
+    """A value in the registry, which is removed when its scope closes."""
+
+    def __init__(
+        self, registry: Registry, scope: Scope, kind: str, key: str, value: T, site: str | None
+    ) -> None:
+        super().__init__(scope, kind, key, site)
+        self._registry = registry
         self.value = value
         self.private = False
-        """Only its own generation was told the key, so it is found while no published one is."""
+        """Whether `get` falls back to this entry while its generation is not published."""
 
     def release(self) -> None:
         if not self.ended:
             self._end()
-            self.scope.kernel.registry.remove(self)
+            self._registry._remove(self)
 
 
 class Registry:
+    """Maps a table and a key to the entries that scopes have added."""
+
     def __init__(self) -> None:
         self._tables: defaultdict[str, dict[str, list[Entry[Any]]]] = defaultdict(dict)
         self._watchers: defaultdict[str, dict[Resource, Callable[[], None]]] = defaultdict(dict)
-        self._held: dict[asyncio.Event, dict[tuple[str, str], Entry[Any]]] = {}
+        self._restarting: dict[asyncio.Event, dict[tuple[str, str], Entry[Any]]] = {}
 
     def add(
         self, scope: Scope, table: Table[T], key: str, value: T, site: str | None = None
     ) -> Entry[T]:
+        """Add an entry that `scope` owns. Raise `Conflict` if an exclusive key is taken."""
         scope.ensure_open()
         mine = scope.activation
         if table.exclusive and not mine.retired:
@@ -62,13 +70,13 @@ class Registry:
                         f"{mine.owner} cannot add the {table.kind} {key!r}: {theirs.owner} added it"
                         f" at {claim.site}. Rename one of them, or unload the other."
                     )
-        entry = Entry(scope, table, key, value, site)
+        entry = Entry(self, scope, table.kind, key, value, site)
         scope.register(entry)
         self._tables[table.kind].setdefault(key, []).append(entry)
         self._changed(table.kind)
         return entry
 
-    def remove(self, entry: Entry[Any]) -> None:
+    def _remove(self, entry: Entry[Any]) -> None:
         table = self._tables[entry.kind]
         table[entry.name].remove(entry)
         if not table[entry.name]:
@@ -76,6 +84,7 @@ class Registry:
         self._changed(entry.kind)
 
     def get(self, table: Table[T], key: str) -> Entry[T] | None:
+        """Return the visible entry for a key, if there is one."""
         entries = self._tables[table.kind].get(key, ())
         for entry in entries:
             if entry.scope.activation.published:
@@ -83,15 +92,18 @@ class Registry:
         return next((entry for entry in entries if entry.private), None)
 
     async def find(self, table: Table[T], key: str) -> Entry[T] | None:
-        """As `get`, but waits while the key's owner restarts."""
-        while self._held and (held := self.held(table, key)):
+        """Return the entry as `get` does, but first wait if the key's owner is restarting."""
+        while self._restarting and (held := self.held(table, key)):
             await held[1].wait()
         return self.get(table, key)
 
     def held(self, table: Table[T], key: str) -> tuple[Entry[T], asyncio.Event] | None:
-        """The entry from before a restart that the caller has to wait for, and that one's end."""
+        """If the key's owner is restarting, return its old entry and the event to wait for.
+
+        The owner's own code never waits, since the restart may depend on it.
+        """
         caller = current_scope.get()
-        for restarted, entries in self._held.items():
+        for restarted, entries in self._restarting.items():
             entry = entries.get((table.kind, key))
             if entry and not (caller and caller.activation.owner == entry.scope.activation.owner):
                 return entry, restarted
@@ -101,27 +113,27 @@ class Registry:
     def holding(self, scope: Scope) -> Iterator[None]:
         """Make `find` wait for each key that `scope` has now, until the block ends."""
         restarted = asyncio.Event()
-        self._held[restarted] = {
+        self._restarting[restarted] = {
             (entry.kind, entry.name): entry for entry in scope.walk() if isinstance(entry, Entry)
         }
         try:
             yield
         finally:
-            del self._held[restarted]
+            del self._restarting[restarted]
             restarted.set()
 
     def all(self, table: Table[T], key: str | None = None) -> list[Entry[T]]:
-        """The visible entries of a table, or those of one key."""
+        """Return the visible entries of a table, or those of one key."""
         keys = self._tables[table.kind]
         groups = keys.values() if key is None else [keys.get(key, [])]
         return [entry for group in groups for entry in group if entry.scope.activation.published]
 
     def has_any(self, table: Table[Any]) -> bool:
-        """Whether the table has an entry, visible or not."""
+        """Return whether the table has an entry, visible or not."""
         return bool(self._tables[table.kind])
 
     def claims(self, table: Table[T], key: str) -> list[Entry[T]]:
-        """The entries for a key that are visible, or will be once their setup ends."""
+        """Return the entries for a key that are visible, or will be once their setup ends."""
         entries = self._tables[table.kind].get(key, ())
         return [entry for entry in entries if not entry.scope.activation.retired]
 
@@ -130,6 +142,7 @@ class Registry:
         return _Watch(scope, self._watchers[table.kind], table.kind, on_change)
 
     def generation_switched(self) -> None:
+        """Notify every watcher, since any lookup may now have a new answer."""
         for kind in list(self._watchers):
             self._changed(kind)
 
@@ -139,6 +152,8 @@ class Registry:
 
 
 class _Watch(Resource):
+    """A subscription to the changes of one table."""
+
     def __init__(
         self,
         scope: Scope,

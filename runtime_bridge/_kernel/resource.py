@@ -1,4 +1,4 @@
-"""What a scope holds. All that is acquired is a `Resource`, so one teardown ends everything."""
+"""The base class of everything that a scope owns, so that one teardown can end it all."""
 
 from __future__ import annotations
 
@@ -13,25 +13,22 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from .scope import Scope
 
-DEADLINE = 5.0
-"""Seconds that one step of a teardown may take."""
-
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
 
 
 class Handle(Protocol):
-    """Ends one thing before its scope does. Both methods are idempotent."""
+    """Ends one resource before its scope closes. Both methods are idempotent."""
 
     def release(self) -> None:
-        """Start to end it."""
+        """Start to end the resource, without waiting."""
 
     async def aclose(self) -> object:
-        """End it, and wait until it has ended."""
+        """End the resource, and wait until it has ended."""
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Something that did not end cleanly."""
+    """A report about a resource that failed, leaked or did not end in time."""
 
     kind: str
     name: str
@@ -43,7 +40,10 @@ class Problem:
 
 
 class Resource:
-    """Base of all that is in the census. `release` is the only thing that kinds do differently."""
+    """Something that a scope owns and the census lists. Subclasses implement `release`.
+
+    `site` is the `file:line` that acquired it.
+    """
 
     def __init__(self, scope: Scope, kind: str, name: str, site: str | None = None) -> None:
         self.scope = scope
@@ -51,37 +51,43 @@ class Resource:
         self.name = name
         self.site = site or calling_site()
         self.ended = False
-        self._waiters: asyncio.Event | None = None
+        self._ended_event: asyncio.Event | None = None
 
     def release(self) -> None:
-        """Start to end. Must lead to `_end` within a bounded time, whatever the plugin does."""
+        """Start to end it. This must lead to `_end` in bounded time, whatever the plugin does."""
         raise NotImplementedError
 
     async def aclose(self) -> object:
+        """End it, and wait until it has ended."""
         self.release()
         await self.wait_ended()
         return None
 
     async def wait_ended(self) -> None:
+        """Wait until it has ended, without asking it to."""
         if not self.ended:
-            self._waiters = self._waiters or asyncio.Event()
-            await self._waiters.wait()
+            self._ended_event = self._ended_event or asyncio.Event()
+            await self._ended_event.wait()
 
-    def holds_process(self) -> bool:
+    def has_grace_period(self) -> bool:
+        """Return whether ending it includes a grace period, which may overlap with others'."""
         return False
+
+    def poll(self) -> None:
+        """Check whether it has ended, for a kind of resource that gets no notice of that."""
 
     def _end(self) -> None:
         self.ended = True
         self.scope.forget(self)
-        if self._waiters:
-            self._waiters.set()
+        if self._ended_event:
+            self._ended_event.set()
 
     def _report(self, message: str, error: BaseException | None = None) -> None:
         self.scope.report(Problem(self.kind, self.name, self.site, message), error)
 
 
-class Several:
-    """One handle on several resources."""
+class HandleGroup:
+    """One `Handle` for several resources."""
 
     def __init__(self, resources: Sequence[Resource]) -> None:
         self._resources = resources
@@ -97,7 +103,7 @@ class Several:
 
 
 def calling_site() -> str:
-    """`file:line` of the nearest caller outside this package."""
+    """Return the `file:line` of the nearest caller outside this package."""
     frame: FrameType = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_PACKAGE_FOLDER) and frame.f_back:
         frame = frame.f_back
@@ -105,11 +111,13 @@ def calling_site() -> str:
 
 
 def defining_site(function: object) -> str | None:
+    """Return the `file:line` where a function is defined, if it is written in Python."""
     code = getattr(function, "__code__", None)
     return code and f"{code.co_filename}:{code.co_firstlineno}"
 
 
 def name_of(function: object) -> str:
+    """Return a short name for a callable, for the census and for problem reports."""
     function = getattr(function, "func", function)  # see through functools.partial
     name: str = getattr(function, "__qualname__", type(function).__qualname__)
     return name.rpartition("<locals>.")[2]

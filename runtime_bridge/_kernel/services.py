@@ -1,25 +1,28 @@
-"""Services: typed objects that one owner provides and others use, across the provider's reloads."""
+"""Services: objects that one owner provides and others use, across the provider's reloads."""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._api.tables import SERVICES
 from .._errors import HostError, NotFound
-from .registry import Entry
+from .._events import Event
+from .registry import Entry, Registry, Table
 from .resource import Resource
 from .scope import Scope
-from .tasks import resolved
+from .tasks import maybe_await
+
+SERVICES: Table[object] = Table("service")
 
 
 class ServiceHandle:
-    """Stands in for a service, and finds the current one at each use."""
+    """A proxy for a service, which looks up the current provider at each use."""
 
-    def __init__(self, user: Scope, name: str) -> None:
-        self.__registry = user.kernel.registry
+    def __init__(self, registry: Registry, name: str) -> None:
+        self.__registry = registry
         self.__name = name
 
     def __getattr__(self, attribute: str) -> Any:
@@ -38,7 +41,7 @@ class ServiceHandle:
             raise self.__missing()
         result = provider.scope.context().run(method, *args, **kwargs)
         if inspect.iscoroutine(result):  # an async function behind a lambda or a decorator
-            return provider.scope.call(resolved, result)
+            return provider.scope.call(maybe_await, result)
         return result
 
     async def __invoke_async(self, attribute: str | None, args: Any, kwargs: Any) -> Any:
@@ -64,8 +67,8 @@ class ServiceHandle:
         )
 
 
-class Wait(Resource):
-    """A `require` that has no provider yet, as the census and the plugin's state show it."""
+class ServiceWait(Resource):
+    """A `require` that has no provider yet. The census and the plugin's state show it."""
 
     def __init__(self, scope: Scope, name: str) -> None:
         super().__init__(scope, "wait", name)
@@ -76,45 +79,54 @@ class Wait(Resource):
         self._end()
 
 
-async def require(scope: Scope, name: str) -> ServiceHandle:
-    scope.ensure_open()
-    registry = scope.kernel.registry
-    if registry.get(SERVICES, name) is None:
-        wait = Wait(scope, name)
-        scope.register(wait)
-        watch = registry.watch(scope, SERVICES, wait.changed.set)
-        scope.kernel.emit({"type": "service.waiting", "owner": scope.activation.owner})
-        try:
-            while registry.get(SERVICES, name) is None:
-                scope.ensure_open()
-                _refuse_cycle(scope, name)
-                await wait.changed.wait()
-                wait.changed.clear()
-        finally:
-            watch.release()
-            wait.release()
-    return ServiceHandle(scope, name)
+class Services:
+    """Lets a scope wait for a service, and refuses waits that would deadlock."""
 
+    def __init__(self, root: Scope, registry: Registry, emit: Callable[[Event], None]) -> None:
+        self._root = root
+        self._registry = registry
+        self._emit = emit
 
-def _refuse_cycle(scope: Scope, name: str) -> None:
-    """Follow who waits for whom. A service is expected from its claimant, or its namesake."""
-    kernel = scope.kernel
-    waits = {
-        wait.scope.activation.owner: wait.name
-        for wait in kernel.root.walk()
-        if isinstance(wait, Wait)
-        and not (wait.scope.activation.published or wait.scope.activation.retired)
-    }
-    me = owner = scope.activation.owner
-    chain = []
-    while owner in waits:
-        name = waits.pop(owner)
-        chain.append(f"{owner} waits for {name!r}")
-        claims = kernel.registry.claims(SERVICES, name)
-        owner = claims[0].scope.activation.owner if claims else f"plugin:{name}"
-        if owner == me and (claims or len(chain) > 1):
-            raise HostError(
-                f"A cycle of waits: {', '.join(chain)}. Let one of them require its service in a"
-                " task, after setup.",
-                kind="cycle",
-            )
+    async def require(self, scope: Scope, name: str) -> ServiceHandle:
+        """Wait until a service is provided, and return a handle on it."""
+        scope.ensure_open()
+        if self._registry.get(SERVICES, name) is None:
+            wait = ServiceWait(scope, name)
+            scope.register(wait)
+            watch = self._registry.watch(scope, SERVICES, wait.changed.set)
+            self._emit({"type": "service.waiting", "owner": scope.activation.owner})
+            try:
+                while self._registry.get(SERVICES, name) is None:
+                    scope.ensure_open()
+                    self._refuse_cycle(scope.activation.owner)
+                    await wait.changed.wait()
+                    wait.changed.clear()
+            finally:
+                watch.release()
+                wait.release()
+        return ServiceHandle(self._registry, name)
+
+    def _refuse_cycle(self, first: str) -> None:
+        """Follow the chain of setups that wait for each other, and raise if it returns to `first`.
+
+        A service is expected from the owner that has claimed it, or else the plugin of that name.
+        """
+        waits = {
+            wait.scope.activation.owner: wait.name
+            for wait in self._root.walk()
+            if isinstance(wait, ServiceWait)
+            and not (wait.scope.activation.published or wait.scope.activation.retired)
+        }
+        owner = first
+        chain = []
+        while owner in waits:
+            name = waits.pop(owner)
+            chain.append(f"{owner} waits for {name!r}")
+            claims = self._registry.claims(SERVICES, name)
+            owner = claims[0].scope.activation.owner if claims else f"plugin:{name}"
+            if owner == first and (claims or len(chain) > 1):
+                raise HostError(
+                    f"Plugins wait for each other in a cycle: {', '.join(chain)}. Make one of them"
+                    " require its service in a task, after setup.",
+                    kind="cycle",
+                )

@@ -1,7 +1,7 @@
-"""Tasks, calls, timers and disposers: the resources that run somebody else's code.
+"""Tasks, calls, timers and disposers: the resources that run a plugin's code.
 
-None of them sits in a task group. A group waits for its children without limit, so one task that
-swallows cancellation would hang every scope above it. Each has a deadline of its own instead.
+None of them is in a task group. A group waits for its children without limit, so one task that
+swallows cancellation would hang every scope above it. Each has its own deadline instead.
 """
 
 from __future__ import annotations
@@ -25,17 +25,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-async def resolved(value: Awaitable[T] | T) -> T:
-    """The result of a callback that may be sync or async."""
+async def maybe_await(value: Awaitable[T] | T) -> T:
+    """Return the result of a callback that may be sync or async."""
     return await value if inspect.isawaitable(value) else value
 
 
-class Leash(Coroutine[Any, Any, Any]):
-    """Drives a coroutine for its task, so that the task can end even if the coroutine will not."""
+class AbandonableCoroutine(Coroutine[Any, Any, Any]):
+    """Wraps a coroutine so that its task can end even if the coroutine ignores cancellation."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         self._coroutine = coroutine
-        self.cut = False
+        self.abandoned = False
 
     def send(self, value: Any) -> Any:
         return self._step(self._coroutine.send, value)
@@ -53,21 +53,21 @@ class Leash(Coroutine[Any, Any, Any]):
         return getattr(self._coroutine, name)  # asyncio and anyio read cr_frame and the like
 
     def _step(self, resume: Callable[[Any], Any], value: Any) -> Any:
-        if self.cut:
-            self._let_go()
+        if self.abandoned:
+            self._close_and_cancel()
         try:
             return resume(value)
         except SystemExit as error:  # asyncio would let it stop the whole loop
             raise RuntimeError(f"a task tried to exit the Host with {error.code!r}") from error
 
-    def _let_go(self) -> NoReturn:
+    def _close_and_cancel(self) -> NoReturn:
         with suppress(BaseException):
             self._coroutine.close()
         raise asyncio.CancelledError
 
 
 class Task(Resource):
-    """Runs a function in its scope's context. A failure is reported, and harms nothing else."""
+    """A background task in a scope. A failure is reported as a problem, and stops nothing else."""
 
     def __init__(
         self,
@@ -78,8 +78,8 @@ class Task(Resource):
         site: str | None = None,
     ) -> None:
         super().__init__(scope, kind, name, site)
-        self.patience = scope.kernel.deadline
-        """Seconds that it has to end, once it is released."""
+        self.timeout = scope.supervisor.deadline
+        """Seconds that it may take to end after `release`, before it is abandoned."""
         self._work = work
         self._cancelled = False
         self._cancel_scope: anyio.CancelScope | None = None  # anyio makes one only in a task
@@ -87,8 +87,13 @@ class Task(Resource):
         self._deadline: asyncio.TimerHandle | None = None
 
     def start(self, context: Context | None = None) -> None:
+        """Start the task in `context`, or else in a new context of its scope."""
         if not self.ended:
-            self._watch(asyncio.Task(Leash(self._run()), context=context or self.scope.context()))
+            self._watch(
+                asyncio.Task(
+                    AbandonableCoroutine(self._run()), context=context or self.scope.context()
+                )
+            )
 
     def release(self) -> None:
         self._cancel()
@@ -101,14 +106,14 @@ class Task(Resource):
 
     def _watch(self, task: asyncio.Task[None]) -> None:
         self._task = task
-        task.add_done_callback(self._on_done, context=self.scope.kernel.context)
+        task.add_done_callback(self._on_done, context=self.scope.supervisor.context)
 
     async def _run(self) -> None:
         with anyio.CancelScope() as self._cancel_scope:
             if self._cancelled:
                 self._cancel()
             try:
-                self._succeeded(await resolved(self._work()))
+                self._succeeded(await maybe_await(self._work()))
             except Exception as error:
                 self._failed(error)
 
@@ -134,16 +139,18 @@ class Task(Resource):
         if self._task is None:
             self._end()
         elif self._deadline is None:
-            self._deadline = self.scope.kernel.call_later(self.patience, self._abandon, self._task)
+            self._deadline = self.scope.supervisor.call_later(
+                self.timeout, self._abandon, self._task
+            )
 
     def _abandon(self, task: asyncio.Task[None]) -> None:
-        self._report(f"did not end within {self.patience:g} s, and was abandoned")
-        leash = task.get_coro()
-        assert isinstance(leash, Leash)
-        leash.cut = True
+        self._report(f"did not end within {self.timeout:g} s, and was abandoned")
+        coroutine = task.get_coro()
+        assert isinstance(coroutine, AbandonableCoroutine)
+        coroutine.abandoned = True
         task.cancel()
-        # A task that waits on another one hands the cancel on to it and sleeps on; stop waiting.
-        self._deadline = self.scope.kernel.call_later(0.1, self._end)
+        # A task that awaits another one passes the cancellation on, and may never wake up.
+        self._deadline = self.scope.supervisor.call_later(0.1, self._end)
 
 
 def _nothing() -> None:
@@ -151,11 +158,12 @@ def _nothing() -> None:
 
 
 class Call(Task, Generic[T]):
-    """A task that somebody waits for, so its failure is theirs to handle."""
+    """A task whose result or exception goes to the caller that waits for it."""
 
     _outcome: tuple[T] | BaseException | None = None
 
     async def result(self) -> T:
+        """Start the call and wait for its outcome. Cancelling the caller cancels the call."""
         context = copy_context()
         context.run(current_scope.set, self.scope)
         self.start(context)
@@ -168,6 +176,7 @@ class Call(Task, Generic[T]):
         return self.outcome()
 
     def outcome(self) -> T:
+        """Return the result of a call that has ended, or raise its error."""
         outcome, self._outcome = self._outcome, None
         if isinstance(outcome, tuple):
             return outcome[0]
@@ -175,7 +184,7 @@ class Call(Task, Generic[T]):
             raise outcome
         if self.scope.closing:
             raise ScopeClosed(f"{self.scope.name} was closed during the call")
-        raise HostError(f"{self.name} was cancelled from within", kind="cancelled")
+        raise HostError(f"{self.name} was cancelled by its own code", kind="cancelled")
 
     def _succeeded(self, result: T) -> None:
         self._outcome = (result,)
@@ -185,7 +194,7 @@ class Call(Task, Generic[T]):
 
 
 class Disposer(Task):
-    """Cleanup that runs when it is released, and is not cancelled until its deadline."""
+    """A cleanup callback. It starts on `release`, and is not cancelled until its deadline."""
 
     _released = False
 
@@ -193,22 +202,23 @@ class Disposer(Task):
         if self._released:
             return
         self._released = True
-        if pending := begin(self, self._work):
+        if pending := _start_callback(self, self._work):
             self._work = lambda: pending
             self.start()
         self._end_in_time()
 
 
-class Entered(Task, Generic[T]):
-    """Holds an async context manager in a task of its own: anyio wants one task for both ends."""
+class EnteredContext(Task, Generic[T]):
+    """An entered async context manager. It has its own task: anyio needs one for both ends."""
 
     def __init__(self, scope: Scope, manager: AbstractAsyncContextManager[T]) -> None:
         name = name_of(getattr(manager, "gen", manager))  # see through asynccontextmanager
         super().__init__(scope, "context", name, lambda: self._hold(manager))
-        self._entered: asyncio.Future[T] = scope.kernel.loop.create_future()
+        self._entered: asyncio.Future[T] = scope.supervisor.loop.create_future()
         self._leave = asyncio.Event()
 
     async def value(self) -> T:
+        """Enter the context manager, and return what it yields."""
         self.start()
         try:
             return await self._entered
@@ -257,8 +267,9 @@ class Timer(Resource):
         self._pending: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
+        """Start the delay."""
         if not self.ended:
-            self._pending = self.scope.kernel.call_later(self._seconds, self._fire)
+            self._pending = self.scope.supervisor.call_later(self._seconds, self._fire)
 
     def release(self) -> None:
         if self._pending:
@@ -268,8 +279,8 @@ class Timer(Resource):
     def _fire(self) -> None:
         if not self._repeat:
             self._end()
-        pending = begin(self, self._callback)
-        if pending and self.scope.ended:  # the callback closed it, so nothing could end the rest
+        pending = _start_callback(self, self._callback)
+        if pending and self.scope.ended:  # the callback closed the scope, so no task may start
             getattr(pending, "close", _nothing)()
         elif pending:
             task = Task(self.scope, "task", self.name, lambda: self._finish(pending), self.site)
@@ -285,8 +296,8 @@ class Timer(Resource):
             self.start()
 
 
-def begin(resource: Resource, callback: Callable[[], object]) -> Awaitable[object] | None:
-    """Run a callback in its scope's context, and return what is left to await."""
+def _start_callback(resource: Resource, callback: Callable[[], object]) -> Awaitable[object] | None:
+    """Call a callback in its scope's context, and return its awaitable if it is async."""
     try:
         result = resource.scope.context().run(callback)
     except (Exception, SystemExit, asyncio.CancelledError) as error:

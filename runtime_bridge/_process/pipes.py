@@ -13,7 +13,7 @@ _MAX_PIPE_SIZE = 1 << 20
 
 
 class _PipeEnd:
-    """A descriptor that can be closed from anywhere, which wakes whoever waits on it."""
+    """A non-blocking descriptor. Closing it wakes any task that waits on it."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
@@ -22,6 +22,7 @@ class _PipeEnd:
         self._ready = asyncio.Event()
 
     def close(self) -> None:
+        """Close the descriptor. This is idempotent."""
         if self._descriptor is not None:
             self._unwatch()
             os.close(self._descriptor)
@@ -47,9 +48,12 @@ class _PipeEnd:
 
 
 class PipeReader(_PipeEnd, ByteReceiveStream):
-    _rest = b""
+    """A child's stdout or stderr."""
+
+    _buffered = b""
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
+        """Return the next bytes. Raise `anyio.EndOfStream` when there are no more."""
         await anyio.lowlevel.checkpoint()  # a flood of output must not starve the loop
         while self._descriptor is not None:
             try:
@@ -58,25 +62,28 @@ class PipeReader(_PipeEnd, ByteReceiveStream):
                 self.close()
             except BlockingIOError:
                 await self._wait(self._loop.add_reader)
-        if not self._rest:
+        if not self._buffered:
             raise anyio.EndOfStream
-        data, self._rest = self._rest[:max_bytes], self._rest[max_bytes:]
+        data, self._buffered = self._buffered[:max_bytes], self._buffered[max_bytes:]
         return data
 
     def finish(self) -> None:
-        """The writers are gone: keep what they left, and give the descriptor back."""
+        """Buffer the unread output and close the descriptor, once all writers have exited."""
         if self._descriptor is not None:
             with suppress(BlockingIOError):
-                self._rest = os.read(self._descriptor, _MAX_PIPE_SIZE)
+                self._buffered = os.read(self._descriptor, _MAX_PIPE_SIZE)
             self.close()
 
 
 class PipeWriter(_PipeEnd, ByteSendStream):
+    """A child's stdin."""
+
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor)
         self._lock = anyio.Lock()  # two senders' bytes must not interleave
 
     async def send(self, item: bytes) -> None:
+        """Write all of `item`. Raise `anyio.BrokenResourceError` if the pipe is closed."""
         rest = memoryview(item)
         async with self._lock:
             while rest:

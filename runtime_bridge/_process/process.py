@@ -1,4 +1,4 @@
-"""A child process with all its descendants, as one resource. This is the one spawn path."""
+"""A child process and all its descendants, as one resource. Every process starts here."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import anyio
 
 from .._errors import SpawnError
 from .._kernel.resource import Resource
-from .fork_server import KILL, START, TERMINATE
+from .fork_server import KILL, START, TERMINATE, ForkServer
 from .launch import Launch
 from .pipes import PipeReader, PipeWriter
 from .spare_keeper import SpareKeeper, spare_holder
@@ -25,14 +25,14 @@ _KILL_TIMEOUT = 1.0
 
 
 class Process(Resource):
-    """Closing it closes stdin and sends SIGTERM to the whole tree, then SIGKILL after the grace.
+    """A child process and its descendants, owned by a scope.
 
-    It leaves its scope by itself once the whole tree has exited. Output that nobody has read by
-    then can still be read.
+    Closing it closes stdin and sends SIGTERM to the whole tree, then SIGKILL after `grace` seconds.
+    It leaves its scope once the whole tree has exited. Unread output can still be read after that.
     """
 
     name: str
-    """As the census shows it."""
+    """The program's name and pid, as the census shows them."""
     pid: int = 0
     returncode: int | None = None
     """The exit code of the first process, or minus the signal that killed it."""
@@ -44,9 +44,10 @@ class Process(Resource):
     stdout: PipeReader | None = None
     stderr: PipeReader | None = None
 
-    def __init__(self, scope: Scope, name: str, grace: float) -> None:
+    def __init__(self, scope: Scope, fork_server: ForkServer, name: str, grace: float) -> None:
         super().__init__(scope, "process", name)
         self.grace = grace
+        self._fork_server = fork_server
         self._channel: socket.socket | None = None
         self._keeper_pid = 0
         self._spare_holder = spare_holder.get()
@@ -57,7 +58,7 @@ class Process(Resource):
         self._next_step: asyncio.TimerHandle | None = None
 
     async def wait(self) -> int:
-        """Wait for the first process to exit; not for its descendants, nor for its pipes."""
+        """Wait for the first process to exit, and return its code. Descendants may remain."""
         await self._exited.wait()
         assert self.returncode is not None
         return self.returncode
@@ -67,18 +68,20 @@ class Process(Resource):
         await super().wait_ended()
 
     def release(self) -> None:
+        """Start to end the whole tree, without waiting."""
         if self.ended or self._next_step:
             return
         if self.stdin:
             self.stdin.close()
         if self._answered.is_set():
-            self._tell(TERMINATE)
-            self._next_step = self.scope.kernel.call_later(self.grace, self._kill)
-        else:  # the request may be half sent, so only the channel's end can be understood
+            self._send_order(TERMINATE)
+            self._next_step = self.scope.supervisor.call_later(self.grace, self._kill)
+        else:  # the request may be half sent, so the keeper cannot read an order
             self._shut_channel()
-            self._next_step = self.scope.kernel.call_later(_KILL_TIMEOUT, self._give_up)
+            self._next_step = self.scope.supervisor.call_later(_KILL_TIMEOUT, self._give_up)
 
     async def aclose(self) -> None:
+        """End the whole tree and wait for that, even if the caller is cancelled."""
         with anyio.CancelScope(shield=True):
             await super().aclose()
 
@@ -88,16 +91,16 @@ class Process(Resource):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def holds_process(self) -> bool:
+    def has_grace_period(self) -> bool:
         return True
 
     async def _start(self, launch: Launch) -> None:
         request = START + launch.encode()
-        with ExitStack() as lent:
-            descriptors = [*self._open_stdio(launch, lent), *launch.pass_fds]
+        with ExitStack() as child_ends:
+            descriptors = [*self._open_stdio(launch, child_ends), *launch.pass_fds]
             if launch.confinement.landlock_ruleset is not None:
                 descriptors.append(launch.confinement.landlock_ruleset)
-            await self._engage_keeper()
+            await self._connect_to_keeper()
             with suppress(ConnectionError, anyio.BrokenResourceError):  # the keeper is gone
                 await self._send(request, descriptors)
         await self._answered.wait()
@@ -107,20 +110,24 @@ class Process(Resource):
         if not self.pid:
             raise SpawnError(f"Cannot run {self.name!r}: the system refused another process.")
 
-    async def _engage_keeper(self) -> None:
+    async def _connect_to_keeper(self) -> None:
         holder = self._spare_holder
-        if holder and not holder.closing and (spare := SpareKeeper.take_from(holder)):
+        if (
+            holder
+            and not holder.closing
+            and (spare := SpareKeeper.take_from(holder, self._fork_server))
+        ):
             self._listen_to(spare)
             return
         channel, theirs = socket.socketpair()
         with theirs:
             channel.setblocking(False)
             self._listen_to(channel)
-            await self.scope.kernel.fork_server.fork_keeper(theirs)
+            await self._fork_server.fork_keeper(theirs)
 
     def _listen_to(self, channel: socket.socket) -> None:
-        kernel, self._channel = self.scope.kernel, channel
-        kernel.context.copy().run(kernel.loop.add_reader, channel.fileno(), self._on_readable)
+        self._channel = channel
+        self.scope.supervisor.add_reader(channel.fileno(), self._on_readable)
 
     async def _send(self, request: bytes, descriptors: list[int]) -> None:
         if channel := self._channel:
@@ -129,7 +136,7 @@ class Process(Resource):
                 async with PipeWriter(os.dup(channel.fileno())) as writer:
                     await writer.send(rest)
 
-    def _open_stdio(self, launch: Launch, lent: ExitStack) -> list[int]:
+    def _open_stdio(self, launch: Launch, child_ends: ExitStack) -> list[int]:
         descriptors: list[int] = []
         for stream, how in zip(("stdin", "stdout", "stderr"), launch.stdio, strict=True):
             if isinstance(how, int):
@@ -146,7 +153,7 @@ class Process(Resource):
             else:
                 ours, theirs = os.pipe()
                 setattr(self, stream, PipeReader(ours))
-            lent.callback(os.close, theirs)
+            child_ends.callback(os.close, theirs)
             descriptors.append(theirs)
         return descriptors
 
@@ -172,10 +179,10 @@ class Process(Resource):
                     self.returncode, self.left_running = int(code), int(left)
                     self._exited.set()
                 case ["idle", parent]:
-                    self._let_keeper_go(int(parent))
+                    self._release_keeper(int(parent))
             self._answered.set()
 
-    def _let_keeper_go(self, parent: int) -> None:
+    def _release_keeper(self, parent: int) -> None:
         holder, channel = self._spare_holder, self._channel
         if holder and channel and not holder.closing:
             self._channel = None
@@ -184,7 +191,7 @@ class Process(Resource):
         else:
             self._shut_channel()
 
-    def _tell(self, order: bytes) -> None:
+    def _send_order(self, order: bytes) -> None:
         if self._channel:
             with suppress(OSError):
                 self._channel.send(order)
@@ -196,11 +203,11 @@ class Process(Resource):
                 self._channel.shutdown(socket.SHUT_WR)
 
     def _kill(self) -> None:
-        self._tell(KILL)
-        self._next_step = self.scope.kernel.call_later(_KILL_TIMEOUT, self._give_up)
+        self._send_order(KILL)
+        self._next_step = self.scope.supervisor.call_later(_KILL_TIMEOUT, self._give_up)
 
     def _give_up(self) -> None:
-        self._report("is still there after SIGKILL")
+        self._report("is still running after SIGKILL")
         if self._keeper_pid:  # perhaps it was stopped; the fork server inherits its tree
             with suppress(OSError):
                 os.kill(self._keeper_pid, signal.SIGKILL)
@@ -211,7 +218,7 @@ class Process(Resource):
             self._next_step.cancel()
         self._spare_holder = None
         if self._channel:
-            self.scope.kernel.loop.remove_reader(self._channel.fileno())
+            self.scope.supervisor.loop.remove_reader(self._channel.fileno())
             self._channel.close()
             self._channel = None
         if self.stdin:
@@ -225,10 +232,13 @@ class Process(Resource):
         super()._end()
 
 
-async def open_process(scope: Scope, launch: Launch, grace: float) -> Process:
+async def open_process(
+    scope: Scope, fork_server: ForkServer, launch: Launch, grace: float
+) -> Process:
+    """Start a process that `scope` owns. Raise `SpawnError` if it cannot be started."""
     if isinstance(launch.argv, str) or not launch.argv or not launch.argv[0]:
-        raise SpawnError("A command is a list of words, with the program first.")
-    process = Process(scope, os.path.basename(launch.argv[0]), grace)  # noqa: PTH119
+        raise SpawnError("A command must be a list of arguments, with the program first.")
+    process = Process(scope, fork_server, os.path.basename(launch.argv[0]), grace)  # noqa: PTH119
     scope.hold(process)
     try:
         await process._start(launch)

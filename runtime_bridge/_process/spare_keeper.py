@@ -1,4 +1,4 @@
-"""Lets one keeper serve child after child, since forking one costs more than a short command."""
+"""Reuses a keeper for several children, since forking one costs more than a short command."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from .._kernel.context import Setting
+from .._kernel.context import set_during
 from .._kernel.resource import Resource
 
 if TYPE_CHECKING:
     import asyncio
 
     from .._kernel.scope import Scope
+    from .fork_server import ForkServer
 
 _EXIT_TIMEOUT = 1.0
 
@@ -23,12 +24,12 @@ spare_holder: ContextVar[Scope | None] = ContextVar("spare_holder", default=None
 
 
 def reusing_keepers(scope: Scope) -> AbstractContextManager[None]:
-    """The keepers of the children that this block starts stay in `scope`, for its next ones."""
-    return Setting(spare_holder, scope)
+    """Keep in `scope` the keepers of the children that a `with` block starts, for reuse."""
+    return set_during(spare_holder, scope)
 
 
 class SpareKeeper(Resource):
-    """A keeper with no children. It exits when its channel ends."""
+    """An idle keeper, which has no children. It exits when its channel is closed."""
 
     def __init__(self, scope: Scope, channel: socket.socket, pid: int, parent: int) -> None:
         super().__init__(scope, "keeper", f"spare (pid {pid})", __file__)
@@ -36,14 +37,13 @@ class SpareKeeper(Resource):
         self._pid = pid
         self._parent = parent
         self._deadline: asyncio.TimerHandle | None = None
-        kernel = scope.kernel
-        kernel.context.copy().run(kernel.loop.add_reader, channel.fileno(), self._on_exit)
+        scope.supervisor.add_reader(channel.fileno(), self._on_exit)
 
     @classmethod
-    def take_from(cls, scope: Scope) -> socket.socket | None:
-        """The channel to one, which becomes the caller's."""
+    def take_from(cls, scope: Scope, fork_server: ForkServer) -> socket.socket | None:
+        """Take an idle keeper, and return its channel. The caller must close it."""
         for held in scope.stack:
-            if isinstance(held, cls) and held._is_fit():
+            if isinstance(held, cls) and held._is_usable(fork_server):
                 held._end()
                 return held._channel
         return None
@@ -52,17 +52,21 @@ class SpareKeeper(Resource):
         if not (self.ended or self._deadline):
             with suppress(OSError):
                 self._channel.shutdown(socket.SHUT_WR)
-            self._deadline = self.scope.kernel.call_later(_EXIT_TIMEOUT, self._kill)
+            self._deadline = self.scope.supervisor.call_later(_EXIT_TIMEOUT, self._kill)
 
-    def holds_process(self) -> bool:
+    def has_grace_period(self) -> bool:
         return True
 
-    def _is_fit(self) -> bool:
-        """An orphan's tree would not count as the Host's, and so could connect to its socket."""
+    def _is_usable(self, fork_server: ForkServer) -> bool:
+        """Return whether the keeper is alive and still a child of the fork server.
+
+        An orphaned keeper's children would not count as the Host's descendants, and so would be
+        allowed to connect to its socket.
+        """
         try:
             self._channel.recv(1, socket.MSG_PEEK)
         except BlockingIOError:
-            return self.scope.kernel.fork_server.runs_as(self._parent)
+            return fork_server.runs_as(self._parent)
         except OSError:
             pass
         return False  # it has died
@@ -79,5 +83,5 @@ class SpareKeeper(Resource):
     def _end(self) -> None:
         if self._deadline:
             self._deadline.cancel()
-        self.scope.kernel.loop.remove_reader(self._channel.fileno())
+        self.scope.supervisor.loop.remove_reader(self._channel.fileno())
         super()._end()

@@ -1,8 +1,4 @@
-"""Notices the tasks and timers that a plugin makes behind its bridge's back.
-
-They join its scope as strays: shown in the census, and ended and reported if they are still there
-when all else has closed. Most are harmless, and gone long before.
-"""
+"""Detects the tasks and timers that a plugin creates directly on the event loop."""
 
 from __future__ import annotations
 
@@ -15,13 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from .._kernel.context import current_scope
 from .._kernel.resource import Resource, name_of
-from .._kernel.tasks import Leash, Task
+from .._kernel.tasks import AbandonableCoroutine, Task
 
 if TYPE_CHECKING:
-    from .._kernel.kernel import Kernel
     from .._kernel.scope import Scope
 
-LEAKED = "was made behind the bridge's back and left running"
+LEAKED = "was started without the bridge and left running"
 _PLUMBING = ("asyncio", "anyio", "contextlib", "runtime_bridge", "subprocess", "uvloop")
 _ANYIO = "anyio._backends._asyncio"
 _TASK_GROUPS = (_ANYIO, "asyncio.taskgroups")
@@ -29,6 +24,8 @@ _SLEEPS_AND_TIMEOUTS = (_ANYIO, "asyncio.futures", "asyncio.tasks", "asyncio.tim
 
 
 class StrayTask(Task):
+    """An asyncio task that a plugin created without its bridge."""
+
     def __init__(self, scope: Scope, task: asyncio.Task[Any], name: str) -> None:
         kind = "task" if _made_by_task_group() else "stray task"
         super().__init__(scope, kind, name, task.cancel, stray_site(scope))
@@ -45,18 +42,19 @@ class StrayTask(Task):
 
 
 class Polled(Resource):
-    """A stray that tells nobody when it goes, and so has to be asked."""
+    """A stray that gives no notice when it ends."""
 
-    def end_if_gone(self) -> bool:
+    def poll(self) -> None:
         if not self.ended and self._gone():
             self._end()
-        return self.ended
 
     def _gone(self) -> bool:
         raise NotImplementedError
 
 
 class StrayTimer(Polled):
+    """An event loop timer that a plugin set without its bridge."""
+
     handle: asyncio.TimerHandle
 
     def fire(self, callback: Callable[..., object], *args: object) -> None:
@@ -64,7 +62,8 @@ class StrayTimer(Polled):
         callback(*args)
 
     def release(self) -> None:
-        if not self.end_if_gone():
+        self.poll()
+        if not self.ended:
             self._report(f"{LEAKED}; use bridge.after or bridge.every")
             self.handle.cancel()
             self._end()
@@ -74,10 +73,10 @@ class StrayTimer(Polled):
 
 
 class LoopWatch:
-    """A loop's task factory and timer source for as long as any Host runs on it."""
+    """Replaces a loop's task factory and timer method while any Host runs on that loop."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.kernels: list[Kernel] = []
+        self._roots: list[Scope] = []
         self._loop = loop
         self._factory: Any = loop.get_task_factory()
         # Each kind of loop builds one of the two timer methods on the other.
@@ -87,35 +86,35 @@ class LoopWatch:
 
     @classmethod
     def of(cls, loop: asyncio.AbstractEventLoop) -> LoopWatch:
+        """Return the loop's installed watch, or a new one."""
         factory = loop.get_task_factory()
         return factory if isinstance(factory, cls) else cls(loop)
 
-    def attach(self, kernel: Kernel) -> None:
-        if not self.kernels:
+    def attach(self, root: Scope) -> None:
+        if not self._roots:
             self._loop.set_task_factory(self)
             setattr(self._loop, self._timer_method, self._make_timer)
-        self.kernels.append(kernel)
+        self._roots.append(root)
 
-    def detach(self, kernel: Kernel) -> None:
-        self.kernels.remove(kernel)
-        if not self.kernels:
+    def detach(self, root: Scope) -> None:
+        self._roots.remove(root)
+        if not self._roots:
             self._loop.set_task_factory(self._factory)
             delattr(self._loop, self._timer_method)
 
     def adopt(self, stray: Resource) -> None:
+        """Give a stray to its scope, and occasionally drop the strays that have ended."""
         self._strays_until_pruning -= 1
         if self._strays_until_pruning < 0:
-            self._strays_until_pruning = 100 + sum(prune(kernel.root) for kernel in self.kernels)
-        stray.scope.strays[stray] = None
-        if stray.scope.ended:
-            stray.release()
+            self._strays_until_pruning = 100 + sum(root.prune() for root in self._roots)
+        stray.scope.adopt(stray)
 
     def __call__(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         scope = watched_scope(options.get("context"))
         # The loop finalises async generators in tasks too, in whichever context is current.
         if scope is None or not isinstance(coroutine, CoroutineType):
             return self._make_task(coroutine, options)
-        task = self._make_task(Leash(coroutine), options)
+        task = self._make_task(AbandonableCoroutine(coroutine), options)
         self.adopt(StrayTask(scope, task, coroutine.__qualname__.rpartition("<locals>.")[2]))
         return task
 
@@ -137,19 +136,10 @@ class LoopWatch:
         return timer.handle
 
 
-def prune(root: Scope) -> int:
-    """Drop the strays that have gone. Returns how many resources it looked at."""
-    resources = list(root.walk())
-    for resource in resources:
-        if isinstance(resource, Polled):
-            resource.end_if_gone()
-    return len(resources)
-
-
 def watched_scope(context: Context | None = None) -> Scope | None:
-    """The plugin's scope that answers for what the running code makes, if a plugin's is running."""
+    """Return the scope that owns what the running code starts, if that code is a plugin's."""
     scope = current_scope.get() if context is None else context.get(current_scope)
-    if scope is None or scope.activation is scope.kernel.root.activation:
+    if scope is None or scope.activation.generation == 0:
         return None
     while scope.ended and scope.parent and scope.parent.activation is scope.activation:
         scope = scope.parent
@@ -164,7 +154,7 @@ def _made_by_task_group() -> bool:
 
 
 def stray_site(scope: Scope) -> str:
-    """The nearest line of the plugin's own, or else of the library that acted for it."""
+    """Return the nearest calling line in the plugin, or else in the library that it called."""
     frame: FrameType | None = sys._getframe(1)
     nearest = None
     while frame:

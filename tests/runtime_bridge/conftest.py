@@ -1,7 +1,7 @@
 import pytest
 
 from runtime_bridge import RuntimeBridge
-from runtime_bridge.kernel import Kernel
+from runtime_bridge.kernel import PluginHost, detect_strays
 
 
 class Rig:
@@ -9,19 +9,20 @@ class Rig:
 
     def __init__(self, folder):
         self.problems = []
-        self.kernel = Kernel(
+        self.kernel = PluginHost(
             folder, lambda path: {}, lambda scope, problem, error: self.problems.append(problem)
         )
+        detect_strays(self.kernel.root)
         self.host = RuntimeBridge(self.kernel.root)
 
     def impatient(self):
-        self.kernel.deadline = 0.05
+        self.kernel.root.supervisor.deadline = 0.05
 
     def staged(self, name="demo"):
-        return RuntimeBridge(self.kernel.activate(self.kernel.root, f"plugin:{name}"))
+        return RuntimeBridge(self.kernel.generations.activate(self.kernel.root, f"plugin:{name}"))
 
     def publish(self, bridge):
-        self.kernel.publish(bridge._scope)
+        self.kernel.generations.publish(bridge._scope)
         return bridge
 
     def plugin(self, name="demo"):

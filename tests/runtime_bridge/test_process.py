@@ -21,10 +21,10 @@ STUBBORN = ["sh", "-c", "trap '' TERM; echo $$; exec sleep 300"]
 HOST = """
 import anyio, os, pathlib, sys
 from runtime_bridge import RuntimeBridge
-from runtime_bridge.kernel import Kernel
+from runtime_bridge.kernel import PluginHost
 
 async def main():
-    bridge = RuntimeBridge(Kernel(pathlib.Path(), dict, print).root)
+    bridge = RuntimeBridge(PluginHost(pathlib.Path(), dict, print).root)
     await bridge.open_process(["sh", "-c", sys.argv[1]], stdout=1)
     if os.fork() == 0:  # it holds the Host's sockets open, until the test closes stdin
         os.read(0, 1)
@@ -143,7 +143,7 @@ async def test_a_stopped_keeper_is_reported_and_cannot_hold_up_the_closing(rig):
     child.parent().suspend()
     await process.aclose()
     await until_gone([child])
-    assert "still there" in rig.problems[0].message
+    assert "SIGKILL" in rig.problems[0].message
 
 
 @pytest.mark.parametrize("steps", range(1, 8))
@@ -215,10 +215,10 @@ async def test_many_can_start_at_once(rig):
         (["true"], {"cwd": "/nothing/here"}, "in /nothing/here"),
         (["echo", "a\0"], {}, "NUL"),
         (["echo", "x" * 200_000], {}, "too long"),
-        ("ls -l", {}, "list of words"),
-        (["true"], {"stdin": "devnull"}, "stdin is"),
-        (["true"], {"stdout": "stdout"}, "stdout is"),
-        (["true"], {"stderr": subprocess.PIPE}, "stderr is"),
+        ("ls -l", {}, "list of arguments"),
+        (["true"], {"stdin": "devnull"}, "stdin must be"),
+        (["true"], {"stdout": "stdout"}, "stdout must be"),
+        (["true"], {"stderr": subprocess.PIPE}, "stderr must be"),
         (["true"], {"pass_fds": [0] * 70}, "at most"),
         (["true"], {"confinement": Confinement(seccomp_filter=b"\xff" * 8)}, "Cannot confine"),
     ],

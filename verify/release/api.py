@@ -46,7 +46,7 @@ _INTERNAL = {
     "PipeWriter.__init__",
     "Process.Resource",
     "Process.__init__",
-    "Process.holds_process",
+    "Process.has_grace_period",
     "Request.connection",
     "Request.offered",
     "RuntimeBridge.__init__",

@@ -14,7 +14,7 @@ from hostd.home import Home
 from hostd_sandbox.service import SandboxService
 from hostd_sandbox.settings import Settings
 from runtime_bridge import RuntimeBridge
-from runtime_bridge.kernel import Kernel
+from runtime_bridge.kernel import PluginHost, detect_strays
 
 BACKENDS = {
     "bubblewrap": {"backend": "bubblewrap"},
@@ -100,7 +100,10 @@ class Box:
 @pytest.fixture
 async def make_box():
     folder = Path(tempfile.mkdtemp(prefix="b"))  # short enough for the path of a socket
-    kernel = Kernel(folder, lambda path: {}, lambda scope, problem, error: problems.append(problem))
+    kernel = PluginHost(
+        folder, lambda path: {}, lambda scope, problem, error: problems.append(problem)
+    )
+    detect_strays(kernel.root)
     problems = []
 
     async def make_box(*, working=True, **settings):
