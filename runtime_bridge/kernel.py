@@ -1,4 +1,4 @@
-"""The Host's way in. It is not public: plugins import `runtime_bridge` itself."""
+"""The private names that the Host imports. Plugins import only `runtime_bridge` itself."""
 
 from ._api.files import (
     MAX_TEXT_FILE,

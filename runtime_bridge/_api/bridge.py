@@ -42,7 +42,10 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 
 class RuntimeBridge:
-    """All that is acquired through a bridge ends when it closes. Then it raises `ScopeClosed`."""
+    """A plugin's handle on one scope, through which it registers and acquires everything.
+
+    All of that ends when the bridge closes. Acquiring more after that raises `ScopeClosed`.
+    """
 
     def __init__(self, scope: Scope) -> None:
         assert isinstance(scope.kernel, PluginHost)
@@ -52,20 +55,22 @@ class RuntimeBridge:
 
     @property
     def owner(self) -> str:
-        """The stable name of whoever holds this bridge, such as `plugin:mcp`."""
+        """The stable name of the bridge's owner, such as `plugin:mcp`."""
         return self._scope.activation.owner
 
     @property
     def generation(self) -> int:
-        """Grows with each activation on this Host."""
+        """The number of the owner's generation. Each load on this Host gets a higher one."""
         return self._scope.activation.generation
 
     @property
     def closed(self) -> bool:
+        """Whether the bridge has begun to close."""
         return self._scope.closing
 
     @property
     def log(self) -> FilteringBoundLogger:
+        """A structured logger that writes to the Host's log, with this scope's path."""
         import structlog
 
         logger: FilteringBoundLogger = structlog.get_logger(scope=self._scope.path)
@@ -73,7 +78,7 @@ class RuntimeBridge:
 
     @property
     def data_dir(self) -> Path:
-        """A private folder that lasts across reloads and restarts."""
+        """The plugin's private folder, which lasts across reloads and restarts."""
         folder = self._host.data_root / self._plugin
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return folder
@@ -83,12 +88,12 @@ class RuntimeBridge:
         kind, _, name = self.owner.partition(":")
         if kind != "plugin":
             raise RuntimeError(
-                f"{self._scope.path} is no plugin's: use the bridge that hostd_setup was given"
+                f"{self._scope.path} is not a plugin's scope. Use the bridge from hostd_setup."
             )
         return name
 
     def settings(self, model: type[Settings], section: str | None = None) -> Settings:
-        """The plugin's table under `[plugins]`, or else a top-level `section`, checked.
+        """Return the plugin's table under `[plugins]`, or a top-level `section`, as a `model`.
 
         A change to the plugin's own table reloads it. For a section, listen for `config.changed`.
         """
@@ -102,18 +107,18 @@ class RuntimeBridge:
             raise HostError(message, kind="invalid_config") from None
 
     def restart_on_reload(self) -> None:
-        """Say that the plugin holds something exclusive, such as a port.
+        """Declare that the plugin holds something exclusive, such as a port.
 
-        A reload then holds new calls, and closes this generation before it sets up the next.
+        A reload then makes new calls wait, and closes this generation before it sets up the next.
         """
         self._scope.activation.exclusive = True
 
-    # Offering things. Each shows from the moment that setup has succeeded.
+    # Registering. A registration becomes visible once the plugin's setup has succeeded.
 
     def add_method(self, name: str, function: Callable[..., Any]) -> Handle:
         """Serve an RPC method. A parameter annotated `Caller` is filled in by the Host."""
-        signature = Signature(_function(function, "add_method"), Caller)
-        if self._scope.parent:  # a plugin's mistake shows now; the Host's start stays quick
+        signature = Signature(_checked_callable(function, "add_method"), Caller)
+        if self._scope.parent:  # checking is slow, so the Host's own methods skip it
             signature.check()
         return self._registry.add(self._scope, METHODS, name, signature)
 
@@ -130,7 +135,9 @@ class RuntimeBridge:
         `inspect` takes the same parameters, and tells the gate what the call would do.
         """
         if not isinstance(tool, Tool):
-            tool = function_tool(name, _function(tool, "add_tool"), inspect, essential=essential)
+            tool = function_tool(
+                name, _checked_callable(tool, "add_tool"), inspect, essential=essential
+            )
         elif inspect or essential:
             raise TypeError("a Tool has its own inspect and essential: set them there")
         elif tool.spec.name != name:
@@ -140,13 +147,14 @@ class RuntimeBridge:
     def add_route(
         self, path: str, endpoint: Callable[..., Any], *, private: bool = False
     ) -> Handle:
-        """Serve `path` and all below it over HTTP: an ASGI app, or a Starlette endpoint.
+        """Serve `path` and everything below it over HTTP, with an ASGI app or Starlette endpoint.
 
-        A `private` route is for this generation's own children. It lasts while that one drains.
+        A `private` route is for this generation's own child processes. It keeps working while a
+        reload waits for this generation's calls to end.
         """
         if not path.startswith("/"):
-            raise ValueError(f"a route starts with a slash: use '/{path}'")
-        _function(endpoint, "add_route")
+            raise ValueError(f"a route must start with a slash: use '/{path}'")
+        _checked_callable(endpoint, "add_route")
         route = self._registry.add(self._scope, ROUTES, path.rstrip("/") or "/", endpoint)
         route.private = private
         return route
@@ -154,16 +162,17 @@ class RuntimeBridge:
     def add_runtime(
         self, name: str, runtime: Runtime, *, gated: bool = False, keeps_history: bool = False
     ) -> Handle:
-        """Offer a way to do turns.
+        """Register a runtime: a function that does the work of a turn.
 
-        A `gated` one promises to act only after `call_tool` or `authorize`, so nothing has to be
-        prepared for it to act unasked. One that `keeps_history` does not read the surface, so no
-        observations are added for its sake.
+        A `gated` runtime promises to act only through `call_tool` or after `authorize`, so plugins
+        need not prepare for actions that bypass the gate. One that `keeps_history` has its own
+        history and does not read the surface, so no observations are added there for it.
         """
-        declared = DeclaredRuntime(_function(runtime, "add_runtime"), gated, keeps_history)
+        declared = DeclaredRuntime(_checked_callable(runtime, "add_runtime"), gated, keeps_history)
         return self._registry.add(self._scope, RUNTIMES, name, declared)
 
     def add_provider(self, wire_api: str, provider: Provider) -> Handle:
+        """Register the provider for the models whose configuration names this `wire_api`."""
         return self._registry.add(self._scope, PROVIDERS, wire_api, provider)
 
     def add_hooks(self, namespace: object) -> Handle:
@@ -175,18 +184,19 @@ class RuntimeBridge:
         )
 
     def provide(self, name: str, service: object) -> Handle:
+        """Register an object as a service, which other plugins get with `require`."""
         return self._registry.add(self._scope, SERVICES, name, service)
 
     def listen(self, event_type: str, callback: Callable[[Event], object]) -> Handle:
-        """Hear the logged events of all sessions, and the Host's own, by type or with `*`."""
-        listener = Listener(self._scope, _function(callback, "listen"))
+        """Call `callback` with each session or Host event of this type, or of any type for `*`."""
+        listener = Listener(self._scope, _checked_callable(callback, "listen"))
         listener.entry = self._registry.add(self._scope, LISTENERS, event_type, listener)
         return listener.entry
 
     # Using the Host and other plugins
 
     async def require(self, name: str) -> Any:
-        """Wait for a service. The result finds the current provider at each call."""
+        """Wait for a service, and return a proxy that finds its current provider at each use."""
         return await self._host.services.require(self._scope, name)
 
     async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
@@ -197,7 +207,7 @@ class RuntimeBridge:
     async def subscribe(
         self, method: str, params: Mapping[str, Any] | None, callback: Callable[[Event], object]
     ) -> Handle:
-        """Call a subscribing method, and hand the params of its notifications to `callback`."""
+        """Call a subscription method, and pass the params of each notification to `callback`."""
         scope = self._scope.child(f"subscription:{method}")
         caller = PluginCaller(RuntimeBridge(scope), scope, callback)
         try:
@@ -207,24 +217,26 @@ class RuntimeBridge:
             raise
         return scope
 
-    # Owning things. Tasks and timers that are made during setup start once it has succeeded.
+    # Acquiring. Tasks and timers that are created during setup start once it has succeeded.
 
     def spawn(self, work: Callable[[*Args], Awaitable[object]], *args: *Args) -> Handle:
-        return self._scope.spawn(_function(work, "spawn"), *args)
+        """Run `work(*args)` in a background task, which is cancelled on closing."""
+        return self._scope.spawn(_checked_callable(work, "spawn"), *args)
 
     def after(self, seconds: float, work: Callable[[], object]) -> Handle:
-        return self._scope.timer(seconds, _function(work, "after"))
+        """Run `work`, sync or async, once after `seconds`."""
+        return self._scope.timer(seconds, _checked_callable(work, "after"))
 
     def every(self, seconds: float, work: Callable[[], object]) -> Handle:
-        """Run `work` again and again, with `seconds` between the end of a run and the next."""
-        return self._scope.timer(seconds, _function(work, "every"), repeat=True)
+        """Run `work` repeatedly, with `seconds` between the end of one run and the next."""
+        return self._scope.timer(seconds, _checked_callable(work, "every"), repeat=True)
 
     def defer(self, dispose: Callable[[], object], *, deadline: float | None = None) -> Handle:
         """Run `dispose`, sync or async, on closing: last in, first out.
 
         It is abandoned after `deadline` seconds, by default 5.
         """
-        return self._scope.defer(_function(dispose, "defer"), deadline)
+        return self._scope.defer(_checked_callable(dispose, "defer"), deadline)
 
     async def enter(self, manager: AbstractAsyncContextManager[T] | AbstractContextManager[T]) -> T:
         """Enter a context manager now, and leave it on closing."""
@@ -250,7 +262,7 @@ class RuntimeBridge:
     ) -> Process:
         """Start a process whose whole tree ends with this scope, or with the Host.
 
-        `env` is all that it gets; the default is `base_environment()`. `pass_fds` become its
+        `env` is its whole environment; the default is `base_environment()`. `pass_fds` become its
         descriptors 3, 4 and so on.
         """
         env = base_environment() if env is None else env
@@ -259,7 +271,7 @@ class RuntimeBridge:
         return await open_process(self._scope, self._host.fork_server, launch, grace)
 
     def child(self, name: str) -> RuntimeBridge:
-        """A bridge on a new scope, which can close earlier than this one."""
+        """Return a bridge on a new child scope, which can close earlier than this one."""
         return RuntimeBridge(self._scope.child(name))
 
     # Closing
@@ -269,7 +281,7 @@ class RuntimeBridge:
         self._scope.release()
 
     async def aclose(self) -> list[Problem]:
-        """Close, and return what went wrong. From inside the scope it only starts the closing."""
+        """Close, and return the problems. Called from inside the scope, it does not wait."""
         return await self._scope.aclose()
 
     async def __aenter__(self) -> Self:
@@ -279,14 +291,14 @@ class RuntimeBridge:
         await self.aclose()
 
 
-def _function(value: T, taker: str) -> T:
+def _checked_callable(value: T, method: str) -> T:
     if not callable(value):
-        raise TypeError(f"{taker} takes a function: pass `work`, not the result of `work()`")
+        raise TypeError(f"{method} takes a function: pass `work`, not the result of `work()`")
     return value
 
 
 def current_bridge() -> RuntimeBridge:
-    """The bridge of the running code; outside any scope, that of the only Host."""
+    """Return the bridge of the running code or, outside any scope, of this thread's only Host."""
     if scope := current_scope.get():
         return RuntimeBridge(scope)
     hosts = PluginHost.in_this_thread()

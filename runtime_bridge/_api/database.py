@@ -1,4 +1,4 @@
-"""A plugin's SQLite file, with a format version, in a mode that a crash cannot damage."""
+"""A plugin's SQLite database: versioned, migrated on opening, and safe against crashes."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 def open_database(bridge: RuntimeBridge, migrations: Sequence[str]) -> sqlite3.Connection:
-    """Open the database in `bridge.data_dir` until the bridge closes.
+    """Open the database in `bridge.data_dir`. It is closed when the bridge closes.
 
-    Each migration is an SQL script that runs once, and their count is the format's version. So
-    only ever append to them.
+    Each migration is an SQL script that runs once. Their count is the format version, so only ever
+    append to them.
     """
     import sqlite3
 
@@ -40,14 +40,14 @@ def open_database(bridge: RuntimeBridge, migrations: Sequence[str]) -> sqlite3.C
             on_failure.pop_all()
     except sqlite3.Error as error:
         raise HostError(
-            f"Cannot open {path}: {error}. Mend the cause, or move the file away to start anew.",
+            f"Cannot open {path}: {error}. Fix that, or move the file away to start with no data.",
             kind="storage",
         ) from None
     return database
 
 
 def _migrate(database: sqlite3.Connection, number: int, script: str) -> None:
-    """Another Host on the same home may get there first."""
+    """Apply one migration, unless another Host on the same home has just done so."""
     database.execute("BEGIN IMMEDIATE")
     with database:
         if _version(database) < number:
@@ -57,7 +57,7 @@ def _migrate(database: sqlite3.Connection, number: int, script: str) -> None:
 
 
 def _statements(script: str) -> Iterator[str]:
-    """`executescript` would split it too, but commits first, and so gives the lock up."""
+    """Split a script into statements. `executescript` would commit first, and lose the lock."""
     from sqlite3 import complete_statement
 
     statement = ""

@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing files so that a crash leaves old or new."""
+"""Reads the files that users write, and writes files so that a crash cannot damage them."""
 
 import codecs
 import os
@@ -20,7 +20,7 @@ Stamp = tuple[int, int, int] | None
 
 
 def stamp(path: Path) -> Stamp:
-    """A value that changes whenever the file is saved, replaced or removed."""
+    """Return a value that changes whenever the file is saved, replaced or removed."""
     try:
         status = path.stat()
     except OSError:
@@ -34,7 +34,7 @@ def decode(data: bytes, errors: str = "strict") -> str:
 
 
 def read_text(path: Path) -> str:
-    """The text of a file that a user wrote. A missing one is empty."""
+    """Return the text of a file that a user wrote, or an empty string if it does not exist."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_FILE + 1)
@@ -51,7 +51,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
-    """Refuses also what `read_text` would, so a text that passes can be stored and read again."""
+    """Parse TOML. A text that `read_text` could not read back is refused too."""
     if len(_encoded(text, path)) > MAX_TEXT_FILE:
         raise invalid(path, _TOO_LARGE)
     try:
@@ -65,7 +65,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 
 def _lookalike(text: str, cause: str) -> str:
-    """Names the character at a syntax error, if it came with text pasted from a web page."""
+    """Name the non-ASCII character at a syntax error, as in text pasted from a web page."""
     if not (place := re.search(r"at line (\d+), column (\d+)\)$", cause)):
         return ""
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
@@ -74,11 +74,12 @@ def _lookalike(text: str, cause: str) -> str:
 
 
 def invalid(path: Path, cause: str) -> HostError:
+    """Return the error for a file whose content is invalid."""
     return HostError(f"{path}: {cause}", kind="invalid_config")
 
 
 def ensure_format(what: object, stored: object, known: int) -> None:
-    """Refuse what a later hostd has stored, before it is misread or overwritten."""
+    """Raise if data was stored by a newer hostd, before it is misread or overwritten."""
     if stored is not None and str(stored) not in map(str, range(1, known + 1)):
         raise HostError(
             f"{what} has format {stored!s:.20}, and this hostd reads format {known}."
@@ -88,7 +89,7 @@ def ensure_format(what: object, stored: object, known: int) -> None:
 
 
 def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
-    """Replace a file in one step. It keeps its mode unless one is given, and a symlink stays."""
+    """Replace a file in one step. It keeps its mode unless one is given; symlinks are followed."""
     path = path.resolve()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -118,6 +119,7 @@ def _encoded(text: str, path: Path) -> bytes:
 
 
 def sync_folder(folder: Path) -> None:
+    """Flush a folder to disk, so that a new or renamed file in it survives a crash."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -126,8 +128,9 @@ def sync_folder(folder: Path) -> None:
 
 
 def storage_error(path: Path, error: OSError) -> HostError:
+    """Return the error for a file that could not be written."""
     return HostError(
-        f"Cannot write {path}: {error.strerror}. What was stored before is whole;"
-        " make room or mend the cause, and try again.",
+        f"Cannot write {path}: {error.strerror}. The existing data was not changed."
+        " Free some disk space or fix the permissions, and try again.",
         kind="storage",
     )

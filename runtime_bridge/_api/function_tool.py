@@ -1,4 +1,4 @@
-"""Makes a `Tool` of a plain function."""
+"""Builds a `Tool` from a plain function."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -18,12 +18,13 @@ def function_tool(
     *,
     essential: bool,
 ) -> Tool:
+    """Return a tool whose schema and description come from the signature and docstring."""
     signature = Signature(function, ToolContext)
     inspector = Signature(inspect, ToolContext) if inspect else None
     if inspector and not _fits(inspector, signature):
         raise TypeError(
-            f"the inspect of {name} needs the same parameters as the tool, {signature.names}, and"
-            f" has {inspector.names}. A context is known by its annotation, ToolContext."
+            f"the inspect function of {name} must take the tool's parameters, {signature.names},"
+            f" but takes {inspector.names}. Annotate a context parameter with ToolContext."
         )
 
     async def effects(arguments: Mapping[str, Any], context: ToolContext) -> Effects:
@@ -38,7 +39,7 @@ def function_tool(
             return ToolOutput(result or "")
         return ToolOutput(json.dumps(to_jsonable_python(result), ensure_ascii=False))
 
-    run.__qualname__ = effects.__qualname__ = name  # as the census shows a running call
+    run.__qualname__ = effects.__qualname__ = name  # the name of a running call in the census
     spec = ToolSpec(name, signature.description, signature.input_schema)
     return Tool(spec, run, effects, essential=essential)
 

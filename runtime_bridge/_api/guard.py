@@ -18,45 +18,48 @@ Network: TypeAlias = Literal["none", "open"] | Callable[[str, int], Awaitable[bo
 
 
 class Audit(Protocol):
-    """The `audit` service."""
+    """The `audit` service, which appends to the audit record."""
 
     def record(self, kind: str, /, **fields: object) -> None:
-        """Append a record, with secrets masked. If this raises, do not act."""
+        """Append a record, with secrets masked. If this raises, do not perform the action."""
 
 
 class Policy(Protocol):
-    """The `policy` service: the rules, for what a plugin does outside any call."""
+    """The `policy` service, which applies the rules to what a plugin does outside a tool call."""
 
     def admit_mcp_server(self, command_or_url: Sequence[str] | str) -> None:
-        """Raises a `HostError` if the administrator does not allow this server."""
+        """Raise a `HostError` if the administrator does not allow this MCP server."""
 
     def admit_sandbox(self, backend: str | None) -> None:
-        """Raises if the administrator lets no agent work under this back end, or under none."""
+        """Raise if the administrator forbids this sandbox back end. None means no sandbox."""
 
     def host_verdict(self, host: str) -> Verdict | None:
-        """What the administrator's and the user's rules say about `host[:port]`, if anything."""
+        """Return the verdict of the administrator's and user's rules on `host[:port]`, if any."""
 
     def limits(self, cwd: Path, temp_dir: Path, writable: Sequence[Path] = ()) -> Limits:
-        """What a workspace-write session in `cwd` may touch: for a process that a plugin owns."""
+        """Return the limits of a workspace-write session in `cwd`, for a plugin's own process."""
 
     def mask(self, text: str, session_id: str | None = None) -> str:
-        """`text` without the value of any known secret."""
+        """Return `text` with the value of every known secret masked."""
 
 
 @dataclass(frozen=True, slots=True)
 class SandboxStatus:
+    """Which sandbox back end is in use, and what it can enforce."""
+
     backend: str | None
     """None if no back end works here."""
     _: KW_ONLY
     enforces_hosts: bool = False
-    """A process can be held to the proxy."""
+    """Whether a process can be restricted to connecting through the proxy."""
     not_enforced: tuple[str, ...] = ()
 
 
 class Sandbox(Protocol):
-    """The `sandbox` service."""
+    """The `sandbox` service, which starts confined processes."""
 
-    async def status(self) -> SandboxStatus: ...
+    async def status(self) -> SandboxStatus:
+        """Return what the sandbox can do on this machine."""
 
     async def open_process(
         self,
@@ -75,4 +78,4 @@ class Sandbox(Protocol):
         """Start a confined process that `bridge` owns. It never starts one unconfined."""
 
     def explain(self, output: str, limits: Limits) -> str | None:
-        """Words for the model, if a failed command's output looks like the sandbox's doing."""
+        """Return a hint for the model, if a command's output suggests the sandbox made it fail."""

@@ -1,4 +1,4 @@
-"""Calling a method by name. The socket, the web app and plugins all come through here."""
+"""Calls an RPC method by name, for the socket, the web app and plugins alike."""
 
 from __future__ import annotations
 
@@ -19,24 +19,25 @@ if TYPE_CHECKING:
 
 
 class Caller(Protocol):
-    """Whoever called a method. A method asks for it by annotating a parameter."""
+    """The client or plugin that called a method. Annotate a parameter with it to receive it."""
 
     @property
     def name(self) -> str:
-        """Who it is, as the audit record says it."""
+        """The caller's name in the audit record."""
 
     @property
     def bridge(self) -> RuntimeBridge:
-        """A scope that closes when the caller goes away: the place for a subscription."""
+        """A bridge that closes when the caller disconnects. Subscriptions belong here."""
 
     @property
     def congested(self) -> bool:
-        """The caller is behind with reading. Send no more until `drained` returns."""
+        """Whether the caller is behind with reading. If so, wait for `drained` before sending."""
 
     def notify(self, method: str, params: Event) -> None:
         """Send a notification, without waiting."""
 
-    async def drained(self) -> None: ...
+    async def drained(self) -> None:
+        """Wait until the caller has caught up."""
 
 
 class PluginCaller(Listener):
@@ -52,6 +53,7 @@ class PluginCaller(Listener):
 
 
 async def call_method(registry: Registry, name: str, params: Params, caller: Caller) -> Any:
+    """Validate `params`, and run the method in its owner's scope."""
     entry = await registry.find(METHODS, name)
     if entry is None:
         known = [method.name for method in registry.all(METHODS)]

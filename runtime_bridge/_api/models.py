@@ -1,4 +1,4 @@
-"""The contract between those who ask a model and the providers that speak to one."""
+"""The contract between the code that asks a model and the providers that reach one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -30,7 +30,7 @@ class ModelRoute:
     provider: str
     """The name of the entry under `[model_providers]`."""
     wire_api: str
-    """The name under which a plugin registered the provider that speaks to it."""
+    """The name under which a plugin registered the provider for it."""
     model: str
     _: KW_ONLY
     base_url: str = ""
@@ -48,11 +48,14 @@ class ModelRoute:
 
     @property
     def origin(self) -> str:
+        """Identifies the wire format, provider and model, for `ProviderData`."""
         return f"{self.wire_api}:{self.provider}:{self.model}"
 
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
+    """One request to a model: where it goes, the conversation, and the tools on offer."""
+
     route: ModelRoute
     instructions: str
     surface: Sequence[SurfaceItem]
@@ -64,17 +67,19 @@ class ModelRequest:
 
 @dataclass(frozen=True, slots=True)
 class ModelResponse:
+    """A model's complete answer to one request."""
+
     message: Message
     """Each of its calls has an id that no earlier call on the surface has."""
     _: KW_ONLY
     usage: Usage = field(default_factory=Usage)
     truncated: bool = False
-    """The model ran into its output limit."""
+    """Whether the model reached its output limit."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelInfo:
-    """What a provider knows of a route without making a request."""
+    """What a provider knows about a route without making a request."""
 
     context_window: int | None = None
     notice: str | None = None
@@ -87,24 +92,24 @@ OnDelta: TypeAlias = Callable[[ModelDelta], None]
 
 
 class Provider(ABC):
-    """Speaks one wire format."""
+    """A client for one model API's wire format. Register it with `add_provider`."""
 
     @abstractmethod
     async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         """Make one attempt, and raise `ModelError` if it fails. Retrying is the Host's job."""
 
     async def describe(self, route: ModelRoute) -> ModelInfo:
-        """Called before each turn, so it must be quick."""
+        """Return what is known about a route. It is called before each turn, so keep it quick."""
         return ModelInfo()
 
 
 class Models(Protocol):
-    """The Host's `models` service."""
+    """The `models` service, which sends requests to the configured models."""
 
     async def route(self, session_id: str | None = None) -> ModelRoute:
-        """The route of a session, or the Host's default one."""
+        """Return the route of a session, or the Host's default route."""
 
     async def complete(
         self, request: ModelRequest, on_delta: OnDelta | None = None
     ) -> ModelResponse:
-        """Ask the route's provider, and retry passing failures."""
+        """Send a request to the route's provider, and retry temporary failures."""

@@ -1,4 +1,4 @@
-"""Which folder is a session's project. The gate and all plugins must agree on that."""
+"""Finds a session's project folder, on which the gate and all plugins must agree."""
 
 import os
 from itertools import chain
@@ -6,9 +6,9 @@ from pathlib import Path
 
 
 def repository_root(cwd: Path) -> Path:
-    """The nearest folder with a `.git`, or else `cwd` itself.
+    """Return the nearest folder with a `.git`, or else `cwd` itself.
 
-    A repository that holds the home folder is for dotfiles, and does not count.
+    A repository that contains the home folder is for dotfiles, and does not count.
     """
     upwards = chain([cwd], cwd.parents)
     root = next((up for up in upwards if os.access(f"{up}/.git", os.F_OK)), cwd)

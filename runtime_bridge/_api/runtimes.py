@@ -1,4 +1,4 @@
-"""The contract between the Host and whatever does a turn's work."""
+"""The contract between the Host and a runtime, which does the work of a turn."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class ToolStarted:
-    """The runtime runs a tool by itself. People get a card, and the model an observation."""
+    """Reports a tool that the runtime runs itself. Clients and the surface record it."""
 
     call_id: str
     tool: str
@@ -27,12 +27,12 @@ class ToolStarted:
     effects: Effects = field(default_factory=Effects)
     _: KW_ONLY
     card_only: bool = False
-    """A remote harness keeps the history, so no observation is written."""
+    """Whether only clients see it, and not the surface: for a harness with its own history."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolFinished:
-    """Ends a `ToolStarted`. The Host ends those that are left when the turn does."""
+    """Reports the end of a `ToolStarted`. The Host ends any that remain when the turn ends."""
 
     call_id: str
     status: ToolStatus
@@ -49,11 +49,11 @@ TurnEvent: TypeAlias = (
 
 @dataclass(frozen=True, slots=True)
 class Authorization:
-    """The gate's last word on an action, after any approval."""
+    """The gate's final decision on an action, after any approval."""
 
     allowed: bool
     reason: str = ""
-    """Why not, in words for the model."""
+    """Why it was denied, written for the model."""
     _: KW_ONLY
     sandboxed: bool = True
     """False only if the action was allowed out of the sandbox."""
@@ -62,40 +62,47 @@ class Authorization:
 
 
 class TurnInfo(Protocol):
-    """What hooks see of a turn."""
+    """A read-only view of a turn, as hooks see it."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The turn's id."""
 
     @property
-    def session_id(self) -> str: ...
+    def session_id(self) -> str:
+        """The id of the turn's session."""
 
     @property
-    def cwd(self) -> Path: ...
+    def cwd(self) -> Path:
+        """The session's working folder."""
 
     @property
-    def limits(self) -> Limits: ...
+    def limits(self) -> Limits:
+        """What the turn's actions may read and write."""
 
     @property
-    def approval_policy(self) -> ApprovalPolicy: ...
+    def approval_policy(self) -> ApprovalPolicy:
+        """When the user is asked to approve an action."""
 
     @property
-    def input(self) -> Message: ...
+    def input(self) -> Message:
+        """The message that started the turn."""
 
     @property
     def surface(self) -> Sequence[SurfaceItem]:
-        """The history as it stands now. It includes `input`."""
+        """The conversation as the model sees it now, including `input`."""
 
     @property
     def compact(self) -> bool:
-        """The model's window is small: keep prompts short."""
+        """Whether the model's context window is small, so that prompts should be short."""
 
     @property
-    def runtime(self) -> str: ...
+    def runtime(self) -> str:
+        """The name of the runtime that runs the turn."""
 
     @property
     def gated(self) -> bool:
-        """Its runtime takes all that it does through the gate first. Any other may act unasked."""
+        """Whether the runtime passes every action through the gate before it acts."""
 
 
 class Turn(TurnInfo, Protocol):
@@ -115,27 +122,27 @@ class Turn(TurnInfo, Protocol):
 
     @property
     def temp_dir(self) -> Path:
-        """A folder of the session's own, which its commands can read and write."""
+        """The session's temporary folder, which its commands can read and write."""
 
     @property
     def model(self) -> str | None:
         """The model that the user named, if any."""
 
     async def route(self) -> ModelRoute:
-        """Where this turn's model requests go. A runtime with a model of its own never asks."""
+        """Return where this turn's model requests go. A runtime with its own model needs none."""
 
     @property
     def instructions(self) -> str:
-        """All that goes after the runtime's own prompt: the sandbox, AGENTS.md, plugins' text."""
+        """The text to add after the runtime's prompt: the sandbox, AGENTS.md and plugins' text."""
 
     def tools(self) -> Sequence[ToolSpec]:
-        """The tools to offer the model now, in a stable order."""
+        """Return the tools to offer the model now, in a stable order."""
 
     def take_steering(self) -> Sequence[Message]:
-        """Put what the user said since the last call on the surface, and return it."""
+        """Add the user's new messages to the surface, and return them."""
 
     async def wait_for_steering(self) -> None:
-        """Return once `take_steering` has something."""
+        """Wait until `take_steering` has a message to return."""
 
     def emit(self, event: TurnEvent) -> None:
         """Report progress. A `Message` joins the surface; the last assistant one is the answer."""
@@ -144,15 +151,15 @@ class Turn(TurnInfo, Protocol):
         """Send the surface and the tools to the model; emit its deltas, usage and message."""
 
     async def make_room(self) -> bool:
-        """Compact the surface after the model refused it as too long. False if nothing shrank."""
+        """Compact the surface after the model found it too long. Return whether it shrank."""
 
     async def call_tool(self, call: ToolCall) -> ToolResult:
-        """Take a call, by name or alias, through the whole gate. A bad call is a failed result."""
+        """Run a call, by name or alias, through the gate. An invalid call gives a failed result."""
 
     def opens_sandbox(self, tool: str, effects: Effects) -> bool:
-        """Whether the rules would let a command reach hosts, or run outside. It asks nobody.
+        """Return whether the rules let a command reach hosts or run unsandboxed. Nobody is asked.
 
-        A runtime whose own sandbox cannot do that gives such a command to `call_tool`.
+        A runtime whose own sandbox cannot allow that passes such a command to `call_tool`.
         """
 
     async def authorize(
@@ -162,12 +169,12 @@ class Turn(TurnInfo, Protocol):
 
 
 Runtime: TypeAlias = Callable[[Turn], Awaitable[None]]
-"""Does one turn's work, and returns when done. A `HostError` fails the turn with its message."""
+"""A function that does one turn's work. A `HostError` fails the turn with its message."""
 
 
 @dataclass(frozen=True, slots=True)
 class DeclaredRuntime:
-    """A runtime, with what `add_runtime` was told about it."""
+    """A runtime, with the options that were passed to `add_runtime`."""
 
     run: Runtime
     gated: bool

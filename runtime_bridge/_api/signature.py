@@ -22,7 +22,10 @@ _MAX_ERRORS_SHOWN = 5
 
 
 class Signature:
-    """`injected` is the annotation of a parameter that the Host fills in, not the caller."""
+    """A function that is called with JSON parameters, and the schemas that describe it.
+
+    `injected` is the annotation of a parameter that the Host fills in, not the caller.
+    """
 
     def __init__(self, function: Callable[..., Any], injected: type) -> None:
         self.function = function
@@ -30,14 +33,17 @@ class Signature:
 
     @property
     def description(self) -> str:
+        """The function's docstring."""
         return inspect.getdoc(getattr(self.function, "func", self.function)) or ""
 
     @cached_property
     def input_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the parameters."""
         return self._model.model_json_schema(schema_generator=_Untitled)
 
     @cached_property
     def result_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the result, or an empty one if its type has none."""
         try:
             adapter: TypeAdapter[Any] = TypeAdapter(self._hints.get("return", Any))
             return adapter.json_schema(schema_generator=_Untitled, mode="serialization")
@@ -46,20 +52,21 @@ class Signature:
 
     @property
     def names(self) -> list[str]:
-        """Those of the parameters that a caller gives."""
+        """The names of the parameters that a caller passes."""
         return [parameter.name for parameter in self._given.values()]
 
     @property
     def open_ended(self) -> bool:
+        """Whether the function takes `**kwargs`."""
         return any(each.kind is each.VAR_KEYWORD for each in self._parameters)
 
     def check(self) -> None:
-        """Raise if there can be no schema. Making one is slow, and plain types always have one."""
+        """Raise if no schema can be built. That is slow to try, so plain types are skipped."""
         if not all(_is_plain(self._hints.get(each.name, Any)) for each in self._given.values()):
             _ = self.input_schema
 
     def bind(self, params: Params, injection: object) -> partial[Any]:
-        """The call that `params` describe. Raises `InvalidArguments`."""
+        """Return the function bound to validated `params`, or raise `InvalidArguments`."""
         if not (params or self._parameters):
             return partial(self.function)
         named = params if isinstance(params, Mapping) else self._by_name(params)
@@ -160,7 +167,7 @@ class _Untitled(GenerateJsonSchema):
 
 
 def explain(error: ValidationError) -> str:
-    """Names each wrong field and why, never its value, which may be a secret."""
+    """Describe each invalid field, without its value, which may be a secret."""
     reasons = [
         f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}".removeprefix(": ")
         for detail in error.errors(include_url=False, include_input=False)[:_MAX_ERRORS_SHOWN]

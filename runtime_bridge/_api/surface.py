@@ -1,4 +1,4 @@
-"""What the model sees of a session: messages and tool results, in a form that no vendor owns."""
+"""The surface: a session's messages and tool results as the model sees them, for any vendor."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -9,11 +9,15 @@ ToolStatus: TypeAlias = Literal["completed", "failed", "denied", "interrupted", 
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """A text part of a message or a tool result."""
+
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """An image part of a message or a tool result."""
+
     media_type: str
     data: str
     """The image's bytes in base64."""
@@ -24,6 +28,8 @@ Part: TypeAlias = Text | Image
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     call_id: str
     name: str
     arguments: str
@@ -41,6 +47,8 @@ class ProviderData:
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """A message from the user or the assistant."""
+
     role: Literal["user", "assistant"]
     parts: tuple[Part, ...] = ()
     _: KW_ONLY
@@ -50,21 +58,25 @@ class Message:
     source: str | None = None
     """Who wrote a user-role message, where that is not the user."""
     truncated: bool = False
-    """The model ran into its output limit."""
+    """Whether the model reached its output limit."""
 
     @property
     def text(self) -> str:
+        """The text parts, joined by newlines."""
         return text_of(self.parts)
 
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """The result of a `ToolCall`, as the model receives it."""
+
     call_id: str
     status: ToolStatus
     parts: tuple[Part, ...]
 
     @property
     def text(self) -> str:
+        """The text parts, joined by newlines."""
         return text_of(self.parts)
 
 
@@ -73,4 +85,5 @@ SurfaceItem: TypeAlias = Message | ToolResult
 
 
 def text_of(parts: tuple[Part, ...]) -> str:
+    """Join the text parts with newlines."""
     return "\n".join(part.text for part in parts if isinstance(part, Text))

@@ -1,4 +1,4 @@
-"""The kinds of thing that the registry holds."""
+"""The registry tables for what plugins register. The kernel adds services and listeners."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tools, what a call to one is about to do, and what the gate may say to that."""
+"""The contract for tools: how one is described, what a call will do, and the gate's verdict."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _CACHES = {
 
 
 def tool_alias(name: str) -> str:
-    """A stable name that every provider accepts. Such a name is its own alias."""
+    """Return a stable form of `name` that every provider accepts. A valid name is unchanged."""
     if _SAFE_NAME.fullmatch(name):
         return name
     plain = name.replace(".", "__")
@@ -45,7 +45,7 @@ def tool_alias(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as it is offered."""
+    """A tool's name, description and parameter schema, as the model is offered them."""
 
     name: str
     description: str
@@ -68,23 +68,25 @@ class Limits:
     """Exceptions within `writable`."""
     unreadable: tuple[Path, ...] = ()
     watched: tuple[Path, ...] = ()
-    """What may later run outside the sandbox, such as git's hooks: a change is reported."""
+    """Files that may later run outside the sandbox, such as git hooks. Changes are reported."""
     temp: Path | None = None
-    """Becomes TMPDIR. It is among `writable`, and the caller makes it."""
+    """Becomes TMPDIR. It is among `writable`, and the caller creates it."""
     cache: Path | None = None
-    """Where tools are told to cache. It is among `writable`, and the sandbox makes it."""
+    """Where tools are told to cache. It is among `writable`, and the sandbox creates it."""
 
     def variables(self) -> dict[str, str]:
-        """The environment variables that point programs at `temp` and `cache`."""
+        """Return the environment variables that point programs at `temp` and `cache`."""
         variables = {name: str(self.temp) for name in ("TMPDIR", "TMP", "TEMP") if self.temp}
         if self.cache:
             variables |= {name: f"{self.cache}{below}" for name, below in _CACHES.items()}
         return variables
 
     def can_read(self, path: Path) -> bool:
+        """Return whether `path` may be read, after resolving symlinks."""
         return self.mode == "danger-full-access" or not _within(path, self.unreadable)
 
     def can_write(self, path: Path) -> bool:
+        """Return whether `path` may be written, after resolving symlinks."""
         return self.mode == "danger-full-access" or (
             _within(path, self.writable) and not _within(path, self.read_only + self.unreadable)
         )
@@ -99,7 +101,7 @@ class Effects:
     """What a call is about to do, as rules see it and as an approval shows it."""
 
     kind: Literal["internal", "command", "patch", "external"] = "internal"
-    """Where no rule speaks, this picks the default. `external` sends data off the machine."""
+    """Selects the default if no rule matches. `external` sends data off the machine."""
     _: KW_ONLY
     command: tuple[str, ...] | str | None = None
     """An argv, or a line for the shell."""
@@ -109,7 +111,7 @@ class Effects:
     hosts: tuple[str, ...] = ()
     diff: str | None = None
     escalate: bool = False
-    """The caller asks to run outside the sandbox."""
+    """Whether the caller asks to run outside the sandbox."""
     justification: str | None = None
     group: str | None = None
     """Names a set of tools that one approval may cover, such as a server's read-only ones."""
@@ -119,7 +121,7 @@ class Effects:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Action:
-    """A call on its way through the gate."""
+    """A tool call that the gate is deciding on, with its effects."""
 
     session_id: str
     call_id: str
@@ -132,33 +134,38 @@ class Action:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A decision on an action from a rule or a hook, with the reason."""
+
     decision: Decision
     reason: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolOutput:
-    """What a tool returns when a string is not enough."""
+    """A tool's result, for when a plain string is not enough."""
 
     text: str
     _: KW_ONLY
     failed: bool = False
     images: tuple[Image, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
-    """JSON for people's eyes, such as `exit_code` or `diff`: logged, but not sent to the model."""
+    """JSON for clients, such as `exit_code` or `diff`. It is logged, but not sent to the model."""
 
 
 class ToolContext(Protocol):
-    """The session as one call sees it. A tool asks for it by annotating a parameter."""
+    """One call's view of its session. A tool receives it by annotating a parameter with it."""
 
     @property
-    def session_id(self) -> str: ...
+    def session_id(self) -> str:
+        """The id of the calling session."""
 
     @property
-    def call_id(self) -> str: ...
+    def call_id(self) -> str:
+        """The id of this call."""
 
     @property
-    def cwd(self) -> Path: ...
+    def cwd(self) -> Path:
+        """The session's working folder."""
 
     @property
     def env(self) -> Mapping[str, str]:
@@ -166,15 +173,15 @@ class ToolContext(Protocol):
 
     @property
     def limits(self) -> Limits:
-        """Widened to what was approved, for a call that was allowed out of the sandbox."""
+        """What the call may read and write, including what was approved outside the sandbox."""
 
     @property
     def temp_dir(self) -> Path:
-        """A folder of the session's own, which its commands can read and write."""
+        """The session's temporary folder, which its commands can read and write."""
 
     @property
     def output_limit(self) -> int:
-        """How many characters of output the model gets. The gate cuts the middle of more."""
+        """How many characters of output the model gets. Longer output is cut in the middle."""
 
     @property
     def bridge(self) -> RuntimeBridge:
@@ -185,9 +192,10 @@ class ToolContext(Protocol):
         """The session's scope. Make a child of it for what must outlast the call."""
 
     def progress(self, text: str) -> None:
-        """Stream output to whoever watches the session."""
+        """Stream output to the clients that watch the session."""
 
-    def emit(self, event: PlanUpdated) -> None: ...
+    def emit(self, event: PlanUpdated) -> None:
+        """Report a new plan to the session."""
 
     async def open_process(
         self,
@@ -216,8 +224,8 @@ class Tool:
     """Checks the arguments and says what `run` would do, without doing it."""
     _: KW_ONLY
     essential: bool = False
-    """Offered even to a model with a small window."""
+    """Whether it is offered even to a model with a small context window."""
     deferred: bool = False
-    """Callable and listed, but not offered to the model: it finds the tool by searching."""
+    """Whether the model must find it by searching. It is still listed and callable."""
     sessions: Container[str] | None = None
     """If given, only the sessions with these ids have it. It is consulted at each use."""

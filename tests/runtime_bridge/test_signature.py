@@ -73,7 +73,7 @@ def test_a_type_that_json_cannot_express_is_found_before_the_first_call():
 async def test_an_inspection_that_could_never_be_called_is_refused_at_once(rig, inspect):
     def count(context: ToolContext, path: str): ...
 
-    with pytest.raises(TypeError, match=r"same parameters.*path"):
+    with pytest.raises(TypeError, match=r"parameters.*path"):
         rig.plugin().add_tool("count", count, inspect=inspect)
     rig.plugin().add_tool("count", count, inspect=lambda path: None)
     rig.plugin().add_tool("count", count, inspect=lambda **arguments: None)
