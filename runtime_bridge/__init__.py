@@ -18,6 +18,7 @@ from ._api.models import (
     OnDelta,
     Provider,
 )
+from ._api.proxies import proxy_for
 from ._api.repository import repository_root
 from ._api.runtimes import (
     Authorization,
@@ -143,6 +144,7 @@ __all__ = [
     "current_bridge",
     "hookimpl",
     "open_database",
+    "proxy_for",
     "read_text",
     "repository_root",
     "tool_alias",

@@ -6,17 +6,27 @@ from urllib.parse import urlsplit
 
 from runtime_bridge import ModelRequest, ModelRoute, Part, Text, ToolCall, Usage
 
-from .assembly import Assembly, Block, Kind, count
-from .failures import Failure, filtered
-from .history import Answer, Item, Question, schema_of
-from .wire import CACHED, NO_CACHE, NO_IMAGES, NO_REPLAY, Concession, Json, Wire, bearer, present
+from .failures import RequestFailure, content_filter_failure
+from .history import AssistantMessage, Item, UserMessage, schema_of
+from .parser import Block, Kind, ResponseParser, token_count
+from .wire import (
+    CACHED,
+    NO_CACHE,
+    NO_IMAGES,
+    NO_REPLAY,
+    Json,
+    WireFormat,
+    Workaround,
+    bearer,
+    non_empty,
+)
 
-LOW_LIMIT = Concession("a lower output limit", r"max_tokens")
-BUDGET = Concession("a thinking budget", r"adaptive|output_config|effort|\bdisplay\b")
+LOW_LIMIT = Workaround("a lower output limit", r"max_tokens")
+BUDGET = Workaround("a thinking budget", r"adaptive|output_config|effort|\bdisplay\b")
 # Thinking is bound to all that came before it, which compaction or new instructions change.
-DROP_STALE = Concession("stale thinking dropped", r"block_binding")
+DROP_STALE = Workaround("stale thinking dropped", r"block_binding")
 # A call that another model made has no signed thinking to go before it.
-NO_THINKING = Concession(
+NO_THINKING = Workaround(
     "no thinking", r"expected .thinking|thinking.*(must be pas|support)", False
 )
 
@@ -33,61 +43,63 @@ _KINDS: dict[str, Kind] = {
 
 
 def path(base: str) -> str:
-    """Anthropic's own base URL has no `/v1`, and most others have."""
+    """Return the endpoint's path. The base URL may end in `/v1` or not."""
     return f"{base.removesuffix('/messages').removesuffix('/v1')}/v1/messages"
 
 
-def headers(route: ModelRoute, made: Set[Concession]) -> dict[str, str]:
-    key = present(**{"x-api-key": (route.api_key or "").strip()})
+def headers(route: ModelRoute, applied: Set[Workaround]) -> dict[str, str]:
+    """Return the headers for the API version, the key and any beta feature."""
+    key = non_empty(**{"x-api-key": (route.api_key or "").strip()})
     # Some gateways look only for a bearer token.
     token = {} if urlsplit(route.base_url).hostname == "api.anthropic.com" else bearer(route)
-    beta = {"anthropic-beta": _BINDING_BETA} if _drops_stale(made) else {}
+    beta = {"anthropic-beta": _BINDING_BETA} if _drops_stale(applied) else {}
     return {"anthropic-version": "2023-06-01", **beta, **key, **token}
 
 
-def opening(request: ModelRequest, made: Set[Concession]) -> Json:
+def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
+    """Build the request body without the history."""
     route = request.route
     limit = route.max_output_tokens or min(
-        8192 if LOW_LIMIT in made else 32_000, (route.context_window or 200_000) // 4
+        8192 if LOW_LIMIT in applied else 32_000, (route.context_window or 200_000) // 4
     )
     system = [_part(Text(request.instructions))] if request.instructions.strip() else []
     tools = [
-        present(name=tool.alias, description=tool.description, input_schema=schema_of(tool))
+        non_empty(name=tool.alias, description=tool.description, input_schema=schema_of(tool))
         for tool in request.tools
     ]
-    if NO_CACHE not in made and (shared := system or tools):
+    if NO_CACHE not in applied and (shared := system or tools):
         shared[-1]["cache_control"] = CACHED
-    thinking = _thinking(route.reasoning_effort, limit, made)
-    if _drops_stale(made) and (mode := thinking.get("thinking", {"type": "adaptive"})) != _OFF:
+    thinking = _thinking(route.reasoning_effort, limit, applied)
+    if _drops_stale(applied) and (mode := thinking.get("thinking", {"type": "adaptive"})) != _OFF:
         thinking["thinking"] = mode | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
     return {
         "model": route.model,
         "stream": True,
         "max_tokens": limit,
-        **present(system=system, tools=tools),
+        **non_empty(system=system, tools=tools),
         **thinking,
         "messages": [],
     }
 
 
-def mark(latest: list[Json], made: Set[Concession]) -> None:
-    """One mark to read what the last request cached, and one to cache for the next."""
-    if NO_CACHE not in made:
+def add_cache_marks(latest: list[Json], applied: Set[Workaround]) -> None:
+    """Mark the last two user messages: one reads the cache, and the other extends it."""
+    if NO_CACHE not in applied:
         for message in [message for message in latest if message["role"] == "user"][-2:]:
             message["content"][-1]["cache_control"] = CACHED
 
 
-def _drops_stale(made: Set[Concession]) -> bool:
-    """A gateway may pass the complaint on and refuse its remedy, and then no thinking goes back."""
-    return DROP_STALE in made and NO_REPLAY not in made
+def _drops_stale(applied: Set[Workaround]) -> bool:
+    """Whether to let Anthropic drop stale thinking. With NO_REPLAY none is sent anyway."""
+    return DROP_STALE in applied and NO_REPLAY not in applied
 
 
-def _thinking(effort: str | None, limit: int, made: Set[Concession]) -> Json:
-    if not effort or NO_THINKING in made:
+def _thinking(effort: str | None, limit: int, applied: Set[Workaround]) -> Json:
+    if not effort or NO_THINKING in applied:
         return {}
     if effort == "none":  # Newer models think unless they are told not to.
         return {"thinking": _OFF}
-    if BUDGET not in made:
+    if BUDGET not in applied:
         return {
             "thinking": {"type": "adaptive", "display": "summarized"},
             "output_config": {"effort": "low" if effort == "minimal" else effort},
@@ -97,10 +109,10 @@ def _thinking(effort: str | None, limit: int, made: Set[Concession]) -> Json:
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if enough else {}
 
 
-def _messages(items: Sequence[Item], made: Set[Concession]) -> list[Json]:
+def _messages(items: Sequence[Item], applied: Set[Workaround]) -> list[Json]:
     messages: list[Json] = []
     for item in items:
-        role = "assistant" if isinstance(item, Answer) else "user"
+        role = "assistant" if isinstance(item, AssistantMessage) else "user"
         if not messages or messages[-1]["role"] != role:
             messages.append({"role": role, "content": []})
         messages[-1]["content"] += _content(item)
@@ -108,15 +120,15 @@ def _messages(items: Sequence[Item], made: Set[Concession]) -> list[Json]:
 
 
 def _content(item: Item) -> list[Json]:
-    if isinstance(item, Answer):
-        return [_block(value) if value else dict(keep) for value, keep in item.blocks]
+    if isinstance(item, AssistantMessage):
+        return [_block(value) if value else dict(replay) for value, replay in item.blocks]
     parts = list(map(_part, item.parts))
-    if isinstance(item, Question):
+    if isinstance(item, UserMessage):
         return parts
     result = {"type": "tool_result", "tool_use_id": item.call_id, "content": parts}
     # The content of an error must be all text.
     failed = item.status != "completed" and all(part["type"] == "text" for part in parts)
-    return [result | present(is_error=failed)]
+    return [result | non_empty(is_error=failed)]
 
 
 def _block(value: Text | ToolCall) -> Json:
@@ -133,7 +145,9 @@ def _part(part: Part) -> Json:
     return {"type": "image", "source": source}
 
 
-class MessagesAssembly(Assembly):
+class MessagesParser(ResponseParser):
+    """Parses a Messages stream."""
+
     def __init__(self, request: ModelRequest) -> None:
         super().__init__(request)
         self._latest: dict[int | None, Block | None] = {}
@@ -141,6 +155,7 @@ class MessagesAssembly(Assembly):
         self._counts: Json = {}
 
     def on_event(self, event: Json) -> None:
+        """Apply one event."""
         match event.get("type"):
             case "content_block_delta":
                 if block := self._latest[event.get("index")]:
@@ -160,17 +175,18 @@ class MessagesAssembly(Assembly):
                 self._count(event.get("usage"))
                 self._stop(event)
 
-    def settle(self) -> None:
-        signs = any(block.keep for block in self.blocks)
+    def finalize(self) -> None:
+        """Fill in arguments that were not streamed, and record the thinking to send back later."""
+        signs = any(block.replay for block in self.blocks)
         for block, start in self._starts:
             if block.kind == "call" and not block.pieces:
                 block.add_arguments(start.get("input") or "")
             elif start["type"] == "redacted_thinking":
-                block.keep = {"type": "redacted_thinking", "data": start.get("data")}
-            elif block.kind == "reasoning" and (block.keep or (block.pieces and not signs)):
-                # A server that signs nothing needs its thinking back all the same.
-                signature = block.keep.get("signature", "")
-                block.keep = {"type": "thinking", "thinking": block.text, "signature": signature}
+                block.replay = {"type": "redacted_thinking", "data": start.get("data")}
+            elif block.kind == "reasoning" and (block.replay or (block.pieces and not signs)):
+                # A server that signs nothing still needs its thinking sent back.
+                signature = block.replay.get("signature", "")
+                block.replay = {"type": "thinking", "thinking": block.text, "signature": signature}
 
     def _start(self, content: Json) -> Block | None:
         if not (kind := _KINDS.get(content["type"])):
@@ -187,39 +203,41 @@ class MessagesAssembly(Assembly):
             return
         self.write(block, delta.get("text") or delta.get("thinking"))
         if block.kind == "reasoning" and delta.get("signature"):
-            block.keep["signature"] = delta["signature"]
+            block.replay["signature"] = delta["signature"]
 
     def _count(self, usage: Json | None) -> None:
-        self._counts |= present(**usage or {})
+        self._counts |= non_empty(**usage or {})
         counts = self._counts
-        cached = count(counts, "cache_read_input_tokens")
+        cached = token_count(counts, "cache_read_input_tokens")
         self.usage = Usage(
-            input_tokens=count(counts, "input_tokens")
-            + count(counts, "cache_creation_input_tokens")
+            input_tokens=token_count(counts, "input_tokens")
+            + token_count(counts, "cache_creation_input_tokens")
             + cached,
-            output_tokens=count(counts, "output_tokens"),
+            output_tokens=token_count(counts, "output_tokens"),
             cached_tokens=cached,
-            reasoning_tokens=count(counts, "output_tokens_details", "thinking_tokens"),
+            reasoning_tokens=token_count(counts, "output_tokens_details", "thinking_tokens"),
         )
 
     def _stop(self, fields: Json) -> None:
         reason = fields.get("stop_reason")
         if reason == "refusal":
-            raise filtered(str((fields.get("stop_details") or {}).get("explanation") or ""))
+            raise content_filter_failure(
+                str((fields.get("stop_details") or {}).get("explanation") or "")
+            )
         if reason == "schema_enforcement_failed":  # Its calls must not run.
-            raise Failure("overload", "gave up on the answer", said=reason)
+            raise RequestFailure("overload", "gave up on the answer", detail=reason)
         if reason:
             self.truncated = reason in ("max_tokens", "model_context_window_exceeded")
             self.complete = True
 
 
-WIRE = Wire(
+WIRE = WireFormat(
     name="anthropic",
     path=path,
     headers=headers,
-    opening=opening,
+    base_body=base_body,
     messages=_messages,
-    concessions=(NO_CACHE, DROP_STALE, BUDGET, LOW_LIMIT, NO_THINKING, NO_REPLAY, NO_IMAGES),
-    assembly=MessagesAssembly,
-    mark=mark,
+    workarounds=(NO_CACHE, DROP_STALE, BUDGET, LOW_LIMIT, NO_THINKING, NO_REPLAY, NO_IMAGES),
+    parser=MessagesParser,
+    add_cache_marks=add_cache_marks,
 )

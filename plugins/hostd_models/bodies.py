@@ -1,7 +1,7 @@
-"""A request's bytes.
+"""Encodes request bodies.
 
-Each request repeats its session's whole history. Encoding it all every time would make a session
-cost the square of its length, so the bytes of all but its latest part are kept and used again.
+Each request repeats its session's whole history. Encoding all of it every time would take quadratic
+time, so the bytes of all but the latest messages are cached.
 """
 
 import json
@@ -11,79 +11,82 @@ from pydantic_core import to_json
 
 from runtime_bridge import ModelRequest, SurfaceItem
 
-from .history import Answer, Item, Mender
-from .wire import NO_IMAGES, NO_REPLAY, Concession, Wire
+from .history import AssistantMessage, HistoryRepairer, Item
+from .wire import NO_IMAGES, NO_REPLAY, WireFormat, Workaround
 
 MAX_KEPT_BYTES = 8 * 2**20
 
 
-class Bodies:
-    """Keeps the histories that were sent last, until their requests add up to the limit."""
+class BodyEncoder:
+    """Encodes requests as JSON, and caches recent histories up to `MAX_KEPT_BYTES`."""
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: WireFormat) -> None:
         self._wire = wire
-        self._kept: dict[object, tuple[_Transcript, int]] = {}
+        self._kept: dict[object, tuple[_EncodedHistory, int]] = {}
         self._kept_bytes = 0
 
-    def encode(self, request: ModelRequest, made: Set[Concession]) -> bytes:
-        key = request.cache_key, request.route.origin, frozenset(made)
-        transcript = self._take(key)
-        if not (transcript and transcript.leads_to(request)):
-            transcript = _Transcript(self._wire, request.route.origin, made)
-        body = transcript.encode(request)
-        lasting = request.cache_key and all(each.lasting for each in made)
-        if lasting and transcript.settled and len(body) <= MAX_KEPT_BYTES:
-            self._kept[key] = transcript, len(body)
+    def encode(self, request: ModelRequest, applied: Set[Workaround]) -> bytes:
+        """Return the request's body, with the given workarounds applied."""
+        key = request.cache_key, request.route.origin, frozenset(applied)
+        history = self._take(key)
+        if not (history and history.is_prefix_of(request)):
+            history = _EncodedHistory(self._wire, request.route.origin, applied)
+        body = history.encode(request)
+        persistent = request.cache_key and all(each.persistent for each in applied)
+        if persistent and history.stable and len(body) <= MAX_KEPT_BYTES:
+            self._kept[key] = history, len(body)
             self._kept_bytes += len(body)
             while self._kept_bytes > MAX_KEPT_BYTES:
                 self._take(next(iter(self._kept)))
         return body
 
-    def _take(self, key: object) -> "_Transcript | None":
-        transcript, size = self._kept.pop(key, (None, 0))
+    def _take(self, key: object) -> "_EncodedHistory | None":
+        history, size = self._kept.pop(key, (None, 0))
         self._kept_bytes -= size
-        return transcript
+        return history
 
 
-class _Transcript:
-    """One history, as far as it has come."""
+class _EncodedHistory:
+    """One session's history, encoded up to its latest request."""
 
-    def __init__(self, wire: Wire, origin: str, made: Set[Concession]) -> None:
-        self.settled = bytearray()
+    def __init__(self, wire: WireFormat, origin: str, applied: Set[Workaround]) -> None:
+        self.stable = bytearray()
         """The messages that nothing later can change, each with a comma after it."""
         self._wire = wire
-        self._made = made
-        self._mender = Mender(None if NO_REPLAY in made else origin, images=NO_IMAGES not in made)
+        self._made = applied
+        self._repairer = HistoryRepairer(
+            None if NO_REPLAY in applied else origin, images=NO_IMAGES not in applied
+        )
         self._surface: tuple[SurfaceItem, ...] = ()
         self._latest: list[Item] = []
 
-    def leads_to(self, request: ModelRequest) -> bool:
+    def is_prefix_of(self, request: ModelRequest) -> bool:
         return tuple(request.surface[: len(self._surface)]) == self._surface
 
     def encode(self, request: ModelRequest) -> bytes:
-        wire, made = self._wire, self._made
-        self._latest += self._mender.mend(request.surface[len(self._surface) :])
+        wire, applied = self._wire, self._made
+        self._latest += self._repairer.repair(request.surface[len(self._surface) :])
         self._surface = tuple(request.surface)
         if cut := _start_of_latest(self._latest):
-            self.settled += _encode(wire.messages(self._latest[:cut], made))[1:-1] + b","
+            self.stable += _encode(wire.messages(self._latest[:cut], applied))[1:-1] + b","
             del self._latest[:cut]
-        latest = wire.messages(self._latest, made)
-        wire.mark(latest, made)
-        opening = _encode(wire.opening(request, made)).removesuffix(b"]}")
-        comma = b"," if latest and not opening.endswith(b"[") else b""
-        return b"".join((opening, comma, self.settled, _encode(latest)[1:], b"}"))
+        latest = wire.messages(self._latest, applied)
+        wire.add_cache_marks(latest, applied)
+        base_body = _encode(wire.base_body(request, applied)).removesuffix(b"]}")
+        comma = b"," if latest and not base_body.endswith(b"[") else b""
+        return b"".join((base_body, comma, self.stable, _encode(latest)[1:], b"}"))
 
 
 def _start_of_latest(items: list[Item]) -> int:
-    """Where the model's last turn but one begins. No format merges messages across that point."""
-    answers = [isinstance(item, Answer) for item in items]
-    turns = [at for at in range(1, len(items)) if answers[at] and not answers[at - 1]]
+    """Find the model's second-to-last turn. No format merges messages across its start."""
+    from_model = [isinstance(item, AssistantMessage) for item in items]
+    turns = [at for at in range(1, len(items)) if from_model[at] and not from_model[at - 1]]
     return turns[-2] if len(turns) >= 2 else 0
 
 
 def _encode(value: object) -> bytes:
     try:
         return to_json(value)
-    except ValueError:  # The quick encoder refuses deep nesting, and lone surrogates as vendors do.
+    except ValueError:  # The fast encoder rejects deep nesting and lone surrogates.
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         return text.encode(errors="replace")

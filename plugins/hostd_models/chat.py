@@ -1,4 +1,4 @@
-"""Chat Completions: the format that nearly every server speaks, each in its own dialect."""
+"""The Chat Completions format. Nearly every server supports it, each with its own deviations."""
 
 from collections.abc import Iterator, Sequence, Set
 from itertools import groupby
@@ -6,9 +6,9 @@ from typing import Any
 
 from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult, Usage
 
-from .assembly import Assembly, Block, Kind, count
-from .failures import Failure, filtered
-from .history import Answer, Item, data_url, is_object, schema_of
+from .failures import RequestFailure, content_filter_failure
+from .history import AssistantMessage, Item, data_url, is_object, schema_of
+from .parser import Block, Kind, ResponseParser, token_count
 from .wire import (
     CACHED,
     NO_CACHE,
@@ -16,26 +16,26 @@ from .wire import (
     NO_EFFORT,
     NO_IMAGES,
     NO_REPLAY,
-    Concession,
     Json,
-    Wire,
+    WireFormat,
+    Workaround,
     bearer,
-    present,
+    non_empty,
 )
 
-NO_USAGE = Concession("no usage", r"stream_options|include_usage")
-NEW_LIMIT = Concession("max_completion_tokens", r"max_completion_tokens")
-ALTERNATE = Concession("merged user messages", r"must alternate|successive user")
+NO_USAGE = Workaround("no usage", r"stream_options|include_usage")
+NEW_LIMIT = Workaround("max_completion_tokens", r"max_completion_tokens")
+ALTERNATE = Workaround("merged user messages", r"must alternate|successive user")
 # DeepSeek wants reasoning with every call, even with one that another model made.
-BLANK_REASONING = Concession(
+BLANK_REASONING = Workaround(
     "blank reasoning", r"missing.{0,20}reasoning.content|reasoning.content.{0,60}(must|missing)"
 )
-# Gemini wants its signature likewise, or else a set phrase in its place.
-UNSIGNED_CALLS = Concession("calls marked as unsigned", r"missing.{0,10}thought.?signature")
+# Gemini wants its signature likewise, or a fixed placeholder instead.
+UNSIGNED_CALLS = Workaround("calls marked as unsigned", r"missing.{0,10}thought.?signature")
 
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _FILTERED = ("content_filter", "sensitive")
-_GIVEN_UP = (
+_ABORTED = (
     "error",
     "abort",
     "insufficient_system_resource",
@@ -45,43 +45,44 @@ _GIVEN_UP = (
 _TRUNCATED = ("length", "model_length", "model_context_window_exceeded", "repetition")
 
 
-def opening(request: ModelRequest, made: Set[Concession]) -> Json:
+def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
+    """Build the request body without the history."""
     route = request.route
     functions = [
-        present(name=tool.alias, description=tool.description, parameters=schema_of(tool))
+        non_empty(name=tool.alias, description=tool.description, parameters=schema_of(tool))
         for tool in request.tools
     ]
-    # More servers know the older name, and those that do not say so.
-    limit = "max_completion_tokens" if NEW_LIMIT in made else "max_tokens"
+    # More servers know the older name, and the others name the new one in their error.
+    limit = "max_completion_tokens" if NEW_LIMIT in applied else "max_tokens"
     caches_on_request = "anthropic/" in route.model  # as OpenRouter names those models
     system = {"role": "system", "content": request.instructions}
     return {
         "model": route.model,
         "stream": True,
-        **present(
-            stream_options=NO_USAGE not in made and {"include_usage": True},
+        **non_empty(
+            stream_options=NO_USAGE not in applied and {"include_usage": True},
             tools=[{"type": "function", "function": function} for function in functions],
-            reasoning_effort=NO_EFFORT not in made and route.reasoning_effort,
-            cache_control=NO_CACHE not in made and caches_on_request and CACHED,
-            prompt_cache_key=NO_CACHE_KEY not in made and (request.cache_key or "")[-64:],
+            reasoning_effort=NO_EFFORT not in applied and route.reasoning_effort,
+            cache_control=NO_CACHE not in applied and caches_on_request and CACHED,
+            prompt_cache_key=NO_CACHE_KEY not in applied and (request.cache_key or "")[-64:],
             **{limit: route.max_output_tokens},
         ),
         "messages": [system] if request.instructions else [],
     }
 
 
-def _messages(items: Sequence[Item], made: Set[Concession]) -> Iterator[Json]:
+def _messages(items: Sequence[Item], applied: Set[Workaround]) -> Iterator[Json]:
     for _, run in groupby(items, type):
         waiting: list[Part] = []  # For one user message at the end of this run.
         for item in run:
-            if isinstance(item, Answer):
-                yield _assistant(item, made)
+            if isinstance(item, AssistantMessage):
+                yield _assistant(item, applied)
             elif isinstance(item, ToolResult):
                 text = item.text or "(an image, which follows)"
                 yield {"role": "tool", "tool_call_id": item.call_id, "content": text}
                 if images := [part for part in item.parts if isinstance(part, Image)]:
                     waiting += [Text(f"The image from tool call {item.call_id}:"), *images]
-            elif ALTERNATE in made:
+            elif ALTERNATE in applied:
                 waiting += item.parts
             else:
                 yield _user(item.parts)
@@ -102,27 +103,29 @@ def _user(parts: Sequence[Part]) -> Json:
     return {"role": "user", "content": content}
 
 
-def _assistant(answer: Answer, made: Set[Concession]) -> Json:
+def _assistant(answer: AssistantMessage, applied: Set[Workaround]) -> Json:
     texts, calls = [], []
     reasoning: Json = {}
-    for value, keep in answer.blocks:
+    for value, replay in answer.blocks:
         match value:
             case Text(text):
                 texts.append(text)
             case ToolCall(call_id, name, arguments):
                 function = {"name": name, "arguments": arguments}
-                calls.append({"id": call_id, "type": "function", "function": function, **keep})
+                calls.append({"id": call_id, "type": "function", "function": function, **replay})
             case None:
-                reasoning |= keep
-    if BLANK_REASONING in made:
+                reasoning |= replay
+    if BLANK_REASONING in applied:
         reasoning.setdefault("reasoning_content", " ")  # Some of its models refuse "".
-    if UNSIGNED_CALLS in made and calls:
+    if UNSIGNED_CALLS in applied and calls:
         calls[0].setdefault("extra_content", _UNSIGNED)
     message = {"role": "assistant", "content": "\n".join(texts)}
-    return message | reasoning | present(tool_calls=calls)
+    return message | reasoning | non_empty(tool_calls=calls)
 
 
-class ChatAssembly(Assembly):
+class ChatParser(ResponseParser):
+    """Parses a Chat Completions stream."""
+
     def __init__(self, request: ModelRequest) -> None:
         super().__init__(request)
         self._single: dict[Kind, Block] = {}
@@ -131,9 +134,10 @@ class ChatAssembly(Assembly):
         self._by_index: dict[int, Block] = {}
         self._by_id: dict[str, Block] = {}
         self._last_call: Block | None = None
-        self._echoes: list[Block] = []
+        self._possible_repeats: list[Block] = []
 
     def on_event(self, event: Json) -> None:
+        """Apply one chunk."""
         if usage := event.get("usage"):
             self.usage = _usage(usage)
         for choice in (event.get("choices") or ())[:1]:
@@ -143,16 +147,18 @@ class ChatAssembly(Assembly):
                 self._on_finish(reason)
 
     def on_done(self) -> None:
+        """Mark the answer as complete."""
         self.complete = True
 
-    def settle(self) -> None:
-        unused = {id(block) for block in self._echoes if not block.pieces}
+    def finalize(self) -> None:
+        """Drop repeated call headers, and record the reasoning to send back later."""
+        unused = {id(block) for block in self._possible_repeats if not block.pieces}
         self.blocks = [block for block in self.blocks if id(block) not in unused]
-        # Reasoning goes first, even where it came last, so that it counts as leading somewhere.
+        # Reasoning goes first, even where it came last, or the history repair would drop it.
         self.blocks.sort(key=lambda block: block.kind != "reasoning")
         if block := self._single.get("reasoning"):
             text = {self._reasoning_field: block.text} if self._reasoning_field else {}
-            block.keep = present(**text, reasoning_details=_joined(self._details))
+            block.replay = non_empty(**text, reasoning_details=_joined(self._details))
 
     def _block(self, kind: Kind) -> Block:
         return self._single.get(kind) or self._single.setdefault(kind, self.open(kind))
@@ -174,7 +180,7 @@ class ChatAssembly(Assembly):
             self._on_call(piece)
 
     def _on_call(self, piece: Json) -> None:
-        """Servers leave out `index` or `id`, repeat them, or give one to several calls."""
+        """Add a piece of a call. Servers omit, repeat or reuse its `index` and `id`."""
         function = piece.get("function") or {}
         index, call_id = piece.get("index"), str(piece.get("id") or "")
         name, arguments = str(function.get("name") or ""), function.get("arguments")
@@ -184,11 +190,11 @@ class ChatAssembly(Assembly):
         if call is None or (name and self._begins_another(call, call_id, name, arguments)):
             previous, call = call, self.open("call")
             if previous and previous.name == name and call_id in ("", previous.call_id):
-                self._echoes.append(call)  # A call of its own only if arguments follow.
+                self._possible_repeats.append(call)  # A call of its own only if arguments follow.
         call.call_id = call.call_id or call_id
         call.name = name if name == call.name else call.name + name
         call.add_arguments(arguments)
-        call.keep |= present(extra_content=piece.get("extra_content"))  # Gemini's signature.
+        call.replay |= non_empty(extra_content=piece.get("extra_content"))  # Gemini's signature.
         self._last_call = call
         if index is not None:
             self._by_index[index] = call
@@ -211,23 +217,24 @@ class ChatAssembly(Assembly):
     def _on_finish(self, reason: str) -> None:
         kind, _, detail = reason.partition(":")  # Gemini adds its own name for the reason.
         if kind in _FILTERED:
-            raise filtered(detail.strip())
-        if kind in _GIVEN_UP:
-            raise Failure("overload", "gave up on the answer", said=reason)
+            raise content_filter_failure(detail.strip())
+        if kind in _ABORTED:
+            raise RequestFailure("overload", "gave up on the answer", detail=reason)
         self.truncated = kind in _TRUNCATED
         self.complete = True
 
 
 def _usage(usage: Json) -> Usage:
-    read, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    read, written = token_count(usage, "prompt_tokens"), token_count(usage, "completion_tokens")
     # Gemini and xAI count thinking in the total alone.
-    unlisted = max(count(usage, "total_tokens") - read - written, 0) if read else 0
-    cached = count(usage, "prompt_tokens_details", "cached_tokens")
+    unlisted = max(token_count(usage, "total_tokens") - read - written, 0) if read else 0
+    cached = token_count(usage, "prompt_tokens_details", "cached_tokens")
     return Usage(
         input_tokens=read,
         output_tokens=written + unlisted,
-        cached_tokens=cached or count(usage, "prompt_cache_hit_tokens"),
-        reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted,
+        cached_tokens=cached or token_count(usage, "prompt_cache_hit_tokens"),
+        reasoning_tokens=token_count(usage, "completion_tokens_details", "reasoning_tokens")
+        or unlisted,
     )
 
 
@@ -243,13 +250,13 @@ def _joined(details: list[Json]) -> list[Json]:
     return whole
 
 
-WIRE = Wire(
+WIRE = WireFormat(
     name="chat",
     path=lambda base: f"{base.removesuffix('/chat/completions')}/chat/completions",
     headers=bearer,
-    opening=opening,
-    messages=lambda items, made: list(_messages(items, made)),
-    concessions=(
+    base_body=base_body,
+    messages=lambda items, applied: list(_messages(items, applied)),
+    workarounds=(
         NO_USAGE,
         NO_CACHE_KEY,
         NO_CACHE,
@@ -261,5 +268,5 @@ WIRE = Wire(
         NO_REPLAY,
         NO_IMAGES,
     ),
-    assembly=ChatAssembly,
+    parser=ChatParser,
 )

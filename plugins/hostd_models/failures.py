@@ -1,7 +1,7 @@
-"""Why a request failed, whether another try can help, and what the user can do about it.
+"""Classifies a failed request: why it failed, whether a retry can help, and what the user can do.
 
-Status codes alone mislead: a spent quota is a 429 at one vendor and a 400 at another, and a full
-window is a 400 everywhere. So the error's own words count first.
+Status codes alone are misleading: a spent quota is a 429 at one vendor and a 400 at another, and a
+full context window is a 400 everywhere. So the error's text is checked first.
 """
 
 import json
@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
 from runtime_bridge import FailureKind, ModelError, ModelRoute
 
-from .network import basic_token
+from .urls import basic_token
 
 _MAX_QUOTED = 600
 _WINDOW = re.compile(
@@ -24,7 +24,7 @@ _WINDOW = re.compile(
     r"|maximum (model|prompt) length|exceeds the maximum number of tokens|request_too_large"
     r"|reduce the length of the messages|model token limit|prompt (token count of|exceeds max)"
 )
-_NEVER_FITS = "request too large for"
+_OVER_MINUTE_LIMIT = "request too large for"
 """A 429 for a request above a whole minute's allowance, so that no wait can help."""
 _BAD_KEY = re.compile(r"api key not valid|pass a valid api key|incorrect api key")
 _QUOTA = re.compile(
@@ -52,49 +52,50 @@ _BY_CODE: Mapping[str, FailureKind] = {
 }
 
 
-class Failure(Exception):
-    """A `ModelError` in the making, raised by code that knows neither the URL nor the secrets."""
+class RequestFailure(Exception):
+    """A failed request, before `explain` adds the URL and masks secrets."""
 
     def __init__(
         self,
         kind: FailureKind,
-        what: str,
+        summary: str,
         hint: str = "",
         *,
-        said: str = "",
+        detail: str = "",
         status: int | None = None,
         retry_after: float | None = None,
-        negotiable: bool = False,
+        adaptable: bool = False,
     ) -> None:
-        super().__init__(what)
+        super().__init__(summary)
         self.kind = kind
-        self.what = what
+        self.summary = summary
         """Completes a sentence that starts with the server's URL."""
         self.hint = hint
-        self.said = said
-        """Words from outside, which may echo a secret."""
+        self.detail = detail
+        """Text from the server or a library, which may contain a secret."""
         self.status = status
-        self.retry_after = _named_wait(said) if retry_after is None else retry_after
-        self.negotiable = negotiable
-        """The server took offence at the request, and might take a changed one."""
+        self.retry_after = _wait_from_message(detail) if retry_after is None else retry_after
+        self.adaptable = adaptable
+        """Whether the server might accept the request with a workaround applied."""
 
     def explain(self, route: ModelRoute, url: str) -> ModelError:
-        said = _quotable(self.said, route)
-        cause = f"{url} {self.what}: {said}" if said else f"{url} {self.what}"
-        message = f"{cause.rstrip('.')}. {self.hint or self._way_out(route)}"
+        """Build the `ModelError` that the user sees."""
+        detail = _sanitize(self.detail, route)
+        cause = f"{url} {self.summary}: {detail}" if detail else f"{url} {self.summary}"
+        message = f"{cause.rstrip('.')}. {self.hint or self._default_hint(route)}"
         return ModelError(self.kind, message.strip(), self.retry_after)
 
-    def _way_out(self, route: ModelRoute) -> str:
+    def _default_hint(self, route: ModelRoute) -> str:
         entry = f"[model_providers.{route.provider}]"
         if self.status == 407:
             return "Put the proxy's user name and password in its URL."
         if self.status in (404, 405, 501):
-            if re.search(r"\bmodel\b", self.said, re.IGNORECASE):
+            if re.search(r"\bmodel\b", self.detail, re.IGNORECASE):
                 return f"Check that this server has the model {route.model!r}."
             other = "responses" if route.wire_api == "chat" else "chat"
             return f'Check base_url in {entry} (most end in /v1), or set wire_api = "{other}".'
         if self.status and 300 <= self.status < 400:
-            return f"Keys do not follow redirects: put the new address in base_url in {entry}."
+            return f"Redirects are not followed. Put the new address in base_url in {entry}."
         return {
             "auth": f"Check the API key for {entry}."
             if route.api_key
@@ -106,38 +107,44 @@ class Failure(Exception):
         }.get(self.kind, "")
 
 
-def failure_of(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
-    """From a response that is not a success."""
+def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) -> RequestFailure:
+    """Classify an HTTP error response."""
     text = body.decode(errors="replace")
     try:
-        said, codes, _ = _read(json.loads(text))
+        detail, codes, _ = _read(json.loads(text))
     except (ValueError, RecursionError):
-        said, codes = re.sub(r"<[^<>]*>", " ", text), ""
+        detail, codes = re.sub(r"<[^<>]*>", " ", text), ""
     if 300 <= status < 400:
-        said = headers.get("location", "").partition("?")[0]
+        detail = headers.get("location", "").partition("?")[0]
     wait = retry_after(headers, time.time())
     if headers.get("x-should-retry") == "false":  # Both vendors' own clients obey this.
         wait = math.inf
-    kind = _classify(status, said, codes)
-    # llama.cpp refuses with 500.
-    negotiable = status in (400, 404, 422, 500) and kind in ("bad_request", "overload")
-    what = f"answered {status}"
-    return Failure(kind, what, said=said, status=status, retry_after=wait, negotiable=negotiable)
+    kind = _classify(status, detail, codes)
+    # llama.cpp rejects a bad request with 500.
+    adaptable = status in (400, 404, 422, 500) and kind in ("bad_request", "overload")
+    summary = f"answered {status}"
+    return RequestFailure(
+        kind, summary, detail=detail, status=status, retry_after=wait, adaptable=adaptable
+    )
 
 
-def failure_in(event: Mapping[str, Any]) -> Failure:
-    """From an error inside a stream that began as a success."""
-    said, codes, status = _read(event)
-    kind = _classify(status, said, codes)
-    return Failure(kind, "reported an error", said=said, negotiable=kind == "bad_request")
+def failure_from_event(event: Mapping[str, Any]) -> RequestFailure:
+    """Classify an error event in a stream that began with a success status."""
+    detail, codes, status = _read(event)
+    kind = _classify(status, detail, codes)
+    return RequestFailure(kind, "reported an error", detail=detail, adaptable=kind == "bad_request")
 
 
-def filtered(said: str = "") -> Failure:
+def content_filter_failure(detail: str = "") -> RequestFailure:
+    """Return the failure for an answer that a content filter withheld."""
     hint = "Reword the request, or choose another model."
-    return Failure("bad_request", "withheld the answer under its content policy", hint, said=said)
+    return RequestFailure(
+        "bad_request", "withheld the answer under its content policy", hint, detail=detail
+    )
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    """Return the seconds to wait according to the response headers, if they say."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if math.isfinite(value := float(headers[name])):
@@ -148,36 +155,36 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
     return None
 
 
-def _named_wait(said: str) -> float | None:
-    """Gemini says how long to wait only in words, and so do others inside a stream."""
-    if not (found := _WAIT.search(said)):
+def _wait_from_message(detail: str) -> float | None:
+    """Find a wait time in an error's text. Gemini and errors in streams give it only there."""
+    if not (found := _WAIT.search(detail)):
         return None
     minutes, number, unit = found.groups("0")
     return 60 * int(minutes) + float(number) / (1000 if unit.lower() == "ms" else 1)
 
 
 def _read(body: Any) -> tuple[str, str, int | None]:
-    """An error's message, its codes, and any HTTP status among them, from every known shape."""
+    """Extract the message, the codes and any HTTP status from an error body of any known shape."""
     if isinstance(body, list) and body:
         body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else body
     if not isinstance(error, dict):
         return str(error), "", None
-    said = str(error.get("message") or error.get("detail") or json.dumps(error))
-    if error.get("param") and str(error["param"]) not in said:
-        said += f" ({error['param']})"
+    detail = str(error.get("message") or error.get("detail") or json.dumps(error))
+    if error.get("param") and str(error["param"]) not in detail:
+        detail += f" ({error['param']})"
     if isinstance(upstream := error.get("metadata"), dict) and upstream.get("raw"):
-        said += f" ({upstream['raw']})"  # OpenRouter's own message says only that one failed.
+        detail += f" ({upstream['raw']})"  # OpenRouter's own message says only that one failed.
     code = error.get("code")
     status = int(str(code)) if re.fullmatch(r"[45][0-9][0-9]", str(code)) else None
-    return said, f"{code} {error.get('type')}", status
+    return detail, f"{code} {error.get('type')}", status
 
 
-def _classify(status: int | None, said: str, codes: str) -> FailureKind:
-    words = f"{codes} {said}".lower()
+def _classify(status: int | None, detail: str, codes: str) -> FailureKind:
+    words = f"{codes} {detail}".lower()
     if _QUOTA.search(words):
         return "quota"
-    if _NEVER_FITS in words or (status != 429 and _WINDOW.search(words)):
+    if _OVER_MINUTE_LIMIT in words or (status != 429 and _WINDOW.search(words)):
         return "window_exceeded"
     if _BAD_KEY.search(words):
         return "auth"
@@ -186,8 +193,8 @@ def _classify(status: int | None, said: str, codes: str) -> FailureKind:
     return next((k for code, k in _BY_CODE.items() if re.search(code, codes.lower())), "overload")
 
 
-def _quotable(said: str, route: ModelRoute) -> str:
-    """One short line, without secrets or control characters."""
+def _sanitize(detail: str, route: ModelRoute) -> str:
+    """Reduce a server's text to one short line without secrets or control characters."""
     base = urlsplit(route.base_url)
     values = [*route.headers.values(), *route.query.values(), *dict(parse_qsl(base.query)).values()]
     values += [basic_token(base), base.password or ""]
@@ -197,7 +204,7 @@ def _quotable(said: str, route: ModelRoute) -> str:
     for secret in sorted(spellings, key=len, reverse=True):
         # A short placeholder key, such as "x", must not blank out parts of words.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-        said = re.sub(pattern, "[secret]", said)
-    line = " ".join(said.split())
+        detail = re.sub(pattern, "[secret]", detail)
+    line = " ".join(detail.split())
     line = line if len(line) <= _MAX_QUOTED else f"{line[:_MAX_QUOTED]}…"
     return "".join(filter(str.isprintable, line))

@@ -1,8 +1,8 @@
-"""The surface, made acceptable to every vendor.
+"""Repairs a session's history so that every vendor accepts it.
 
-A model may write any name and any arguments, and another provider may have made the ids. A vendor
-that refuses one such item refuses every later request too, so all are mended on the way out. The
-mending depends on nothing that comes later, which keeps the prefix stable for prompt caches.
+A model may write any tool name and any arguments, and the call ids may come from another provider.
+A vendor that rejects one such item rejects every later request too. A repair never depends on later
+items, which keeps the prefix stable for prompt caches.
 """
 
 import hashlib
@@ -29,21 +29,25 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class UserMessage:
+    """A message from the user, ready to send."""
+
     parts: list[Part]
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class AssistantMessage:
+    """A message from the model, ready to send back."""
+
     blocks: list[tuple[Text | ToolCall | None, Mapping[str, Any]]]
-    """In the model's own order, each with what its provider wants back. None is reasoning."""
+    """The blocks in order, each with the provider data to send back. None means reasoning."""
 
 
-Item: TypeAlias = Question | Answer | ToolResult
+Item: TypeAlias = UserMessage | AssistantMessage | ToolResult
 
 
-class Mender:
-    """Goes through one surface from its start, in as many parts as it comes in."""
+class HistoryRepairer:
+    """Repairs one history from its start. Later calls continue where the last one stopped."""
 
     def __init__(self, origin: str | None, *, images: bool) -> None:
         self._origin = origin
@@ -51,8 +55,8 @@ class Mender:
         self._ids: dict[str, str] = {}
         self._taken: set[str] = set()
 
-    def mend(self, items: Iterable[SurfaceItem]) -> Iterator[Item]:
-        """No item is empty, no text is blank, and each call's arguments are a JSON object."""
+    def repair(self, items: Iterable[SurfaceItem]) -> Iterator[Item]:
+        """Yield the items with no empty content, and a JSON object as each call's arguments."""
         for item in items:
             if isinstance(item, ToolResult):
                 parts = _parts(item.parts, self._images)
@@ -61,7 +65,7 @@ class Mender:
                 yield ToolResult(call_id, item.status, tuple(parts))
             elif item.role == "user":
                 if parts := _parts(item.parts, self._images):
-                    yield Question(parts)
+                    yield UserMessage(parts)
             elif (answer := _answer(item, list(map(self._call, item.calls)), self._origin)).blocks:
                 yield answer
 
@@ -72,15 +76,17 @@ class Mender:
 
 
 def schema_of(tool: ToolSpec) -> dict[str, Any]:
-    """Vendors insist on these two keys, which a tool without parameters may leave out."""
+    """Return a tool's input schema with `type` and `properties`, which vendors require."""
     return {"type": "object", "properties": {}, **tool.input_schema}
 
 
 def data_url(image: Image) -> str:
+    """Return an image as a `data:` URL."""
     return f"data:{image.media_type};base64,{image.data}"
 
 
 def is_object(text: str) -> bool:
+    """Whether `text` is a JSON object that every vendor can parse."""
     try:
         value = json.loads(text)
         json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999; vendors do not.
@@ -89,7 +95,7 @@ def is_object(text: str) -> bool:
     return isinstance(value, dict)
 
 
-def _answer(message: Message, calls: list[ToolCall], origin: str | None) -> Answer:
+def _answer(message: Message, calls: list[ToolCall], origin: str | None) -> AssistantMessage:
     data = message.provider_data
     texts = (part for part in message.parts if isinstance(part, Text))
     sources: dict[str, Iterator[Text | ToolCall]] = {"text": texts, "call": iter(calls)}
@@ -101,16 +107,16 @@ def _answer(message: Message, calls: list[ToolCall], origin: str | None) -> Answ
             layout = []
     for entry in layout:
         match entry:  # An entry of another shape comes from a damaged log.
-            case {"kind": "reasoning", "keep": dict(keep)} if keep:
-                blocks.append((None, keep))
-            case {"kind": "text" | "call" as kind, "keep": dict(keep)}:
+            case {"kind": "reasoning", "keep": dict(replay)} if replay:
+                blocks.append((None, replay))
+            case {"kind": "text" | "call" as kind, "keep": dict(replay)}:
                 if value := next(sources[kind], None):
-                    blocks.append((value, keep))
+                    blocks.append((value, replay))
     blocks += [(value, {}) for rest in sources.values() for value in rest]
     blocks = [block for block in blocks if not _is_blank(block[0])]
-    while blocks and blocks[-1][0] is None:  # Vendors refuse reasoning that led to nothing.
+    while blocks and blocks[-1][0] is None:  # Vendors reject a message ending in reasoning.
         blocks.pop()
-    return Answer(blocks)
+    return AssistantMessage(blocks)
 
 
 def _parts(parts: tuple[Part, ...], images: bool) -> list[Part]:

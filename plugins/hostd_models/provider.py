@@ -1,4 +1,4 @@
-"""One request to a model over HTTP: send it, adapt it if it is refused, and read the stream."""
+"""One request to a model over HTTP: send it, adapt it if it is rejected, and read the stream."""
 
 import math
 import re
@@ -7,84 +7,91 @@ from contextlib import aclosing, suppress
 from urllib.parse import SplitResult, urlencode, urlsplit
 
 import anyio
+from httpx2 import Response
 
 from runtime_bridge import ModelError, ModelRequest, ModelResponse, ModelRoute, OnDelta, Provider
 
-from .assembly import Assembly
-from .bodies import Bodies
-from .connection import BROKEN, Response
-from .failures import Failure, failure_of
-from .network import address_of, basic_token, parse_url
-from .pool import Pool
-from .wire import Concession, Wire
+from .bodies import BodyEncoder
+from .client import CONNECTION_ERRORS, HttpClient
+from .failures import RequestFailure, failure_from_response
+from .parser import ResponseParser
+from .urls import address_of, basic_token, parse_url
+from .wire import WireFormat, Workaround
 
 _HEADER_NAME = re.compile(r"[!#-'*+.^-z|~0-9-]+")
 _MAX_ERROR_BYTES = 64 * 1024
-_LINGER = 1.0
-"""Seconds to wait, once the answer is whole, for its usage and for the stream's end."""
+_TRAILER_TIMEOUT = 1.0
+"""Seconds to wait, once the answer is complete, for its usage and for the stream's end."""
 
 
 class HttpProvider(Provider):
-    def __init__(self, wire: Wire, pool: Pool, log: Callable[..., object]) -> None:
+    """The provider for one wire format. It remembers which workarounds each server needs."""
+
+    def __init__(self, wire: WireFormat, client: HttpClient, log: Callable[..., object]) -> None:
         self._wire = wire
-        self._bodies = Bodies(wire)
-        self._pool = pool
+        self._encoder = BodyEncoder(wire)
+        self._client = client
         self._log = log
-        self._learned: dict[tuple[str, str, str | None], Set[Concession]] = {}
+        self._known_workarounds: dict[tuple[str, str, str | None], Set[Workaround]] = {}
 
     async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        """Stream one response, retrying with a workaround when the server's error calls for one."""
         route = request.route
         url = self._url(route)
         server = (route.base_url, route.model, route.reasoning_effort)
-        made = self._learned.get(server, frozenset())
+        applied = self._known_workarounds.get(server, frozenset())
         while True:
             try:
-                response = await self._ask(url, request, made, on_delta)
-            except Failure as failure:
-                concession = self._concession(failure, request, made)
-                if concession is None:
+                response = await self._send(url, request, applied, on_delta)
+            except RequestFailure as failure:
+                workaround = self._find_workaround(failure, request, applied)
+                if workaround is None:
                     shown = f"{url.scheme}://{url.netloc}{url.path}"
                     raise failure.explain(route, shown) from None
-                self._log("request adapted", model=route.model, change=concession.name)
-                made = made | {concession}
+                self._log("request adapted", model=route.model, change=workaround.name)
+                applied = applied | {workaround}
             else:
-                if made:
-                    self._learned[server] = {each for each in made if each.lasting}
+                if applied:
+                    self._known_workarounds[server] = {each for each in applied if each.persistent}
                 return response
 
-    async def _ask(
+    async def _send(
         self,
         url: SplitResult,
         request: ModelRequest,
-        made: Set[Concession],
+        applied: Set[Workaround],
         on_delta: OnDelta,
     ) -> ModelResponse:
-        content = self._bodies.encode(request, made)
-        headers = self._headers(request.route, made)
-        assembly = self._wire.assembly(request)
+        content = self._encoder.encode(request, applied)
+        headers = self._headers(request.route, applied)
+        parser = self._wire.parser(request)
         try:
-            async with self._pool.post(url, headers, content, request.route) as response:
-                if response.status >= 300:
-                    raise failure_of(response.status, response.headers, await _head(response))
-                await _stream(response, assembly, on_delta)
-        except Failure as failure:
-            failure.negotiable &= not assembly.blocks  # or its start would be shown twice
-            # Once the answer is whole, it no longer matters how the connection ends.
-            if not (assembly.complete and failure.kind == "network"):
+            async with self._client.post(url, headers, content, request.route) as response:
+                if response.status_code >= 300:
+                    body = await _error_body(response)
+                    raise failure_from_response(response.status_code, response.headers, body)
+                await _stream(response, parser, on_delta)
+        except RequestFailure as failure:
+            failure.adaptable &= not parser.blocks  # or its start would be shown twice
+            # Once the answer is complete, it no longer matters how the connection ends.
+            if not (parser.complete and failure.kind == "network"):
                 raise
-        for delta in assembly.close():
+        for delta in parser.close():
             on_delta(delta)
-        return assembly.response()
+        return parser.response()
 
-    def _concession(
-        self, failure: Failure, request: ModelRequest, made: Set[Concession]
-    ) -> Concession | None:
-        """One that answers a refusal and changes the request."""
-        if not failure.negotiable:
+    def _find_workaround(
+        self, failure: RequestFailure, request: ModelRequest, applied: Set[Workaround]
+    ) -> Workaround | None:
+        """Return a workaround that matches the error and would change the request."""
+        if not failure.adaptable:
             return None
-        sent = self._bodies.encode(request, made)
-        for each in self._wire.concessions:
-            if each.answers(failure.said) and self._bodies.encode(request, made | {each}) != sent:
+        sent = self._encoder.encode(request, applied)
+        for each in self._wire.workarounds:
+            if (
+                each.matches(failure.detail)
+                and self._encoder.encode(request, applied | {each}) != sent
+            ):
                 return each
         return None
 
@@ -100,40 +107,40 @@ class HttpProvider(Provider):
         path = self._wire.path(base.path.rstrip("/"))
         return SplitResult(base.scheme, address_of(base), path, query, "")
 
-    def _headers(self, route: ModelRoute, made: Set[Concession]) -> dict[str, str]:
+    def _headers(self, route: ModelRoute, applied: Set[Workaround]) -> dict[str, str]:
         headers = {
             "content-type": "application/json",
             "accept": "text/event-stream",
             "accept-encoding": "identity",  # A compressing proxy would hold deltas back.
             "user-agent": "hostd",
-            **self._wire.headers(route, made),
+            **self._wire.headers(route, applied),
         }
         if login := basic_token(urlsplit(route.base_url)):
             headers["authorization"] = f"Basic {login}"
         headers |= {name.lower(): value.strip() for name, value in route.headers.items()}
         for name, value in headers.items():
             if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                what = f"cannot be sent the header {name!r}, for a character that HTTP forbids"
+                summary = f"was not called: the header {name!r} has a character that HTTP forbids"
                 hint = "Look for a line break or a curly quote in the API key or in http_headers."
-                raise Failure("auth", what, hint)
+                raise RequestFailure("auth", summary, hint)
         return headers
 
 
-async def _stream(response: Response, assembly: Assembly, on_delta: OnDelta) -> None:
+async def _stream(response: Response, parser: ResponseParser, on_delta: OnDelta) -> None:
     with anyio.CancelScope() as linger:
-        async with aclosing(response.body()) as chunks:
+        async with aclosing(response.aiter_bytes()) as chunks:
             async for chunk in chunks:
-                events = assembly.events
-                for delta in assembly.feed(chunk):
+                events = parser.events
+                for delta in parser.feed(chunk):
                     on_delta(delta)
-                if assembly.complete and (assembly.events > events or linger.deadline == math.inf):
-                    linger.deadline = anyio.current_time() + _LINGER
+                if parser.complete and (parser.events > events or linger.deadline == math.inf):
+                    linger.deadline = anyio.current_time() + _TRAILER_TIMEOUT
 
 
-async def _head(response: Response) -> bytes:
+async def _error_body(response: Response) -> bytes:
     body = bytearray()
-    with suppress(*BROKEN):  # The status alone says more than how its body broke off.
-        async with aclosing(response.body()) as chunks:
+    with suppress(*CONNECTION_ERRORS):  # The status matters more than a broken body.
+        async with aclosing(response.aiter_bytes()) as chunks:
             async for chunk in chunks:
                 body += chunk
                 if len(body) >= _MAX_ERROR_BYTES:

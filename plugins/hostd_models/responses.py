@@ -6,25 +6,25 @@ from typing import Any
 
 from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult, Usage
 
-from .assembly import Assembly, Block, Kind, count
-from .failures import failure_in, filtered
-from .history import Item, Question, data_url, schema_of
+from .failures import content_filter_failure, failure_from_event
+from .history import Item, UserMessage, data_url, schema_of
+from .parser import Block, Kind, ResponseParser, token_count
 from .wire import (
     NO_CACHE_KEY,
     NO_EFFORT,
     NO_IMAGES,
     NO_REPLAY,
-    Concession,
     Json,
-    Wire,
+    WireFormat,
+    Workaround,
     bearer,
-    present,
+    non_empty,
 )
 
-NO_INCLUDE = Concession("no encrypted reasoning", r"\binclude\b|encrypted content is not supp")
-NO_SUMMARY = Concession("no reasoning summary", r"reasoning.summar|['\"`]reasoning['\"`.](?! item)")
+NO_INCLUDE = Workaround("no encrypted reasoning", r"\binclude\b|encrypted content is not supp")
+NO_SUMMARY = Workaround("no reasoning summary", r"reasoning.summar|['\"`]reasoning['\"`.](?! item)")
 # The specification demands the id, but a server may take it for a reference to a stored item.
-NO_IDS = Concession("no reasoning ids", r"required following item|item with id .{0,200}not found")
+NO_IDS = Workaround("no reasoning ids", r"required following item|item with id .{0,200}not found")
 
 _KINDS: dict[str, Kind] = {"reasoning": "reasoning", "message": "text", "function_call": "call"}
 _DELTAS: dict[str, Kind] = {
@@ -36,13 +36,14 @@ _DELTAS: dict[str, Kind] = {
 }
 
 
-def opening(request: ModelRequest, made: Set[Concession]) -> Json:
+def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
+    """Build the request body without the history."""
     route = request.route
     tools = [
         {
             "type": "function",
             "name": tool.alias,
-            **present(description=tool.description),
+            **non_empty(description=tool.description),
             "parameters": schema_of(tool),
             "strict": False,  # Strict mode would make every optional parameter required.
         }
@@ -52,33 +53,33 @@ def opening(request: ModelRequest, made: Set[Concession]) -> Json:
         "model": route.model,
         "stream": True,
         "store": False,
-        **present(
+        **non_empty(
             instructions=request.instructions,
             tools=tools,
-            reasoning=present(
-                effort=NO_EFFORT not in made and route.reasoning_effort,
-                summary=NO_SUMMARY not in made and "auto",
+            reasoning=non_empty(
+                effort=NO_EFFORT not in applied and route.reasoning_effort,
+                summary=NO_SUMMARY not in applied and "auto",
             ),
-            include=NO_INCLUDE not in made and ["reasoning.encrypted_content"],
+            include=NO_INCLUDE not in applied and ["reasoning.encrypted_content"],
             max_output_tokens=route.max_output_tokens,
-            prompt_cache_key=NO_CACHE_KEY not in made and (request.cache_key or "")[-64:],
+            prompt_cache_key=NO_CACHE_KEY not in applied and (request.cache_key or "")[-64:],
         ),
         "input": [],
     }
 
 
-def _input(items: Sequence[Item], made: Set[Concession]) -> Iterator[Json]:
+def _input(items: Sequence[Item], applied: Set[Workaround]) -> Iterator[Json]:
     for item in items:
-        if isinstance(item, Question):
+        if isinstance(item, UserMessage):
             yield {"type": "message", "role": "user", "content": list(map(_part, item.parts))}
         elif isinstance(item, ToolResult):
             rich = any(isinstance(part, Image) for part in item.parts)
             output = list(map(_part, item.parts)) if rich else item.text
             yield {"type": "function_call_output", "call_id": item.call_id, "output": output}
         else:
-            for value, keep in item.blocks:
-                block = {**_block(value), **keep}
-                if NO_IDS in made:
+            for value, replay in item.blocks:
+                block = {**_block(value), **replay}
+                if NO_IDS in applied:
                     block.pop("id", None)
                 yield block
 
@@ -118,13 +119,16 @@ class _Unfinished:
         return not (item_id and self.item_id)
 
 
-class ResponsesAssembly(Assembly):
+class ResponsesParser(ResponseParser):
+    """Parses a Responses stream."""
+
     def __init__(self, request: ModelRequest) -> None:
         super().__init__(request)
         self._unfinished: list[_Unfinished] = []
         self._finished: set[Kind] = set()
 
     def on_event(self, event: Json) -> None:
+        """Apply one event."""
         name, index = event.get("type", ""), event.get("output_index")
         if kind := _DELTAS.get(name):
             block = self._find(kind, event.get("item_id"), index).block
@@ -175,23 +179,23 @@ class ResponsesAssembly(Assembly):
         # With nothing stored, an id alone would refer to an item that the server does not have.
         if kind == "reasoning" and (item.get("encrypted_content") or item.get("content")):
             fields = {key: item.get(key) for key in ("id", "content", "encrypted_content")}
-            block.keep = {"summary": item.get("summary") or [], **present(**fields)}
+            block.replay = {"summary": item.get("summary") or [], **non_empty(**fields)}
 
     def _end(self, response: Json, status: str | None) -> None:
         if status == "failed" or response.get("error"):
-            raise failure_in({"error": response.get("error") or "the response failed"})
+            raise failure_from_event({"error": response.get("error") or "the response failed"})
         if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
-            raise filtered()
+            raise content_filter_failure()
         finished = set(self._finished)
         for index, item in enumerate(response.get("output") or ()):
             if _KINDS.get(item["type"]) not in finished:
                 self._finish(item, index)
         usage = response.get("usage")
         self.usage = Usage(
-            input_tokens=count(usage, "input_tokens"),
-            output_tokens=count(usage, "output_tokens"),
-            cached_tokens=count(usage, "input_tokens_details", "cached_tokens"),
-            reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+            input_tokens=token_count(usage, "input_tokens"),
+            output_tokens=token_count(usage, "output_tokens"),
+            cached_tokens=token_count(usage, "input_tokens_details", "cached_tokens"),
+            reasoning_tokens=token_count(usage, "output_tokens_details", "reasoning_tokens"),
         )
         self.truncated = "incomplete" in (status, response.get("status"))
         self.complete = True
@@ -201,7 +205,7 @@ def _describe(block: Block, item: Json) -> None:
     block.call_id = str(item.get("call_id") or block.call_id)
     block.name = str(item.get("name") or block.name)
     if block.kind == "text":
-        block.keep |= present(phase=item.get("phase"))
+        block.replay |= non_empty(phase=item.get("phase"))
 
 
 def _text(parts: Any, separator: str) -> str:
@@ -210,12 +214,12 @@ def _text(parts: Any, separator: str) -> str:
     return separator.join(part.get("text") or part.get("refusal") or "" for part in parts or ())
 
 
-WIRE = Wire(
+WIRE = WireFormat(
     name="responses",
     path=lambda base: f"{base.removesuffix('/responses')}/responses",
     headers=bearer,
-    opening=opening,
-    messages=lambda items, made: list(_input(items, made)),
-    concessions=(NO_CACHE_KEY, NO_IDS, NO_EFFORT, NO_INCLUDE, NO_SUMMARY, NO_REPLAY, NO_IMAGES),
-    assembly=ResponsesAssembly,
+    base_body=base_body,
+    messages=lambda items, applied: list(_input(items, applied)),
+    workarounds=(NO_CACHE_KEY, NO_IDS, NO_EFFORT, NO_INCLUDE, NO_SUMMARY, NO_REPLAY, NO_IMAGES),
+    parser=ResponsesParser,
 )

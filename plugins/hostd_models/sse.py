@@ -1,7 +1,7 @@
-"""Server-sent events, read from bytes however they are chunked.
+"""Splits a byte stream into server-sent events.
 
-The usual readers insist on the content type, and drop lines that are no fields.
-Those lines are where servers put an error, or a whole answer that they did not stream.
+httpx2's reader requires the SSE content type, and drops lines that are not SSE fields. Some servers
+put an error in those lines, or a whole answer that they did not stream.
 """
 
 from codecs import BOM_UTF8
@@ -10,15 +10,17 @@ _OTHER_FIELDS = (b"event:", b":", b"id:", b"retry:")
 
 
 class EventDecoder:
+    """An incremental decoder of server-sent events that also keeps all other lines."""
+
     def __init__(self) -> None:
-        self.stray = bytearray()
-        """The lines that belong to no event."""
+        self.other_lines = bytearray()
+        """The lines that are not SSE fields."""
         self._partial = bytearray()
         self._data: list[bytes] = []
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The data of each event that this chunk completes."""
+        """Return the data of each event that this chunk completes."""
         if not chunk:
             return []
         if self._after_cr:
@@ -40,11 +42,11 @@ class EventDecoder:
                 events.append(b"\n".join(self._data))
                 self._data.clear()
             elif line and not line.startswith(_OTHER_FIELDS):
-                self.stray += line + b"\n"
+                self.other_lines += line + b"\n"
         return events
 
     def close(self) -> list[bytes]:
-        """The last event, if the server left out the blank line after it."""
+        """Return the last event, if the server left out the blank line after it."""
         if any(field.startswith(self._partial) for field in (b"data:", *_OTHER_FIELDS)):
             self._partial.clear()  # Cut off within a field's name.
         self._after_cr = False

@@ -1,4 +1,4 @@
-"""What a wire format consists of."""
+"""The parts that make up a wire format, and the workarounds that several formats share."""
 
 import re
 from collections.abc import Callable, Sequence, Set
@@ -7,35 +7,36 @@ from typing import Any, TypeAlias
 
 from runtime_bridge import ModelRequest, ModelRoute
 
-from .assembly import Assembly
 from .history import Item
+from .parser import ResponseParser
 
 Json: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Concession:
-    """A change to the request that is made only once a server has asked for it.
+class Workaround:
+    """A change to the request that is applied only after a server has rejected it.
 
-    Compatible servers differ in what they refuse, and change with each release. Listening to
-    the refusal works for all of them, where a table of servers would always be out of date.
+    Compatible servers differ in what they reject, and change with each release. Reacting to the
+    error message works for all of them, where a table of servers would always be out of date.
     """
 
     name: str
-    complaint: str
-    """A pattern for the refusals that call for it."""
-    lasting: bool = True
-    """It is about the server and not about one history, so later requests start with it."""
+    error_pattern: str
+    """A regular expression for the error messages that call for it."""
+    persistent: bool = True
+    """Whether later requests to this server start with it. False if it fits only one history."""
 
-    def answers(self, refusal: str) -> bool:
-        return re.search(self.complaint, refusal, re.IGNORECASE) is not None
+    def matches(self, message: str) -> bool:
+        """Whether a server's error message calls for this workaround."""
+        return re.search(self.error_pattern, message, re.IGNORECASE) is not None
 
 
-NO_IMAGES = Concession("no images", r"image|\bvision|multi-?modal", lasting=False)
-NO_REPLAY = Concession("no earlier reasoning", r"reasoning|thinking|encrypted", lasting=False)
-NO_CACHE_KEY = Concession("no cache key", r"prompt_cache_key")
-NO_CACHE = Concession("no cache marks", r"cache_control")
-NO_EFFORT = Concession(
+NO_IMAGES = Workaround("no images", r"image|\bvision|multi-?modal", persistent=False)
+NO_REPLAY = Workaround("no earlier reasoning", r"reasoning|thinking|encrypted", persistent=False)
+NO_CACHE_KEY = Workaround("no cache key", r"prompt_cache_key")
+NO_CACHE = Workaround("no cache marks", r"cache_control")
+NO_EFFORT = Workaround(
     "no reasoning effort",
     r"(unsupported|unrecognized|unknown|not support) (request )?(parameter|argument|field|name)"
     r".{0,20}reasoning.?effort|does not support thinking",
@@ -45,25 +46,28 @@ CACHED: Json = {"type": "ephemeral"}
 
 
 @dataclass(frozen=True, slots=True)
-class Wire:
+class WireFormat:
+    """One HTTP API for models: how to build its requests and parse its responses."""
+
     name: str
     path: Callable[[str], str]
     """The endpoint's path, given that of the base URL without a trailing slash."""
-    headers: Callable[[ModelRoute, Set[Concession]], dict[str, str]]
-    opening: Callable[[ModelRequest, Set[Concession]], Json]
+    headers: Callable[[ModelRoute, Set[Workaround]], dict[str, str]]
+    base_body: Callable[[ModelRequest, Set[Workaround]], Json]
     """The body without the history. Its last field is the list to which the history is added."""
-    messages: Callable[[Sequence[Item], Set[Concession]], list[Json]]
-    concessions: Sequence[Concession]
-    """In the order in which to try them."""
-    assembly: Callable[[ModelRequest], Assembly]
-    mark: Callable[[list[Json], Set[Concession]], None] = lambda messages, made: None
-    """Adds to the latest messages what this request alone is to carry."""
+    messages: Callable[[Sequence[Item], Set[Workaround]], list[Json]]
+    workarounds: Sequence[Workaround]
+    """The workarounds, in the order in which to try them."""
+    parser: Callable[[ModelRequest], ResponseParser]
+    add_cache_marks: Callable[[list[Json], Set[Workaround]], None] = lambda messages, applied: None
+    """Adds cache marks to the latest messages, for this request only."""
 
 
-def bearer(route: ModelRoute, made: Set[Concession] = frozenset()) -> dict[str, str]:
+def bearer(route: ModelRoute, applied: Set[Workaround] = frozenset()) -> dict[str, str]:
+    """Return the `authorization` header for the route's API key, if it has one."""
     return {"authorization": f"Bearer {route.api_key.strip()}"} if route.api_key else {}
 
 
-def present(**fields: Any) -> Json:
-    """The fields that have a value: some servers refuse a null or an empty list."""
+def non_empty(**fields: Any) -> Json:
+    """Return the fields that have a value. Some servers reject a null or an empty list."""
     return {name: value for name, value in fields.items() if value}

@@ -4,7 +4,7 @@ import pytest
 
 from hostd.testing.scripted import ScriptedModel
 from hostd_models import anthropic, chat, responses
-from hostd_models.pool import Pool
+from hostd_models.client import HttpClient
 from hostd_models.provider import HttpProvider
 from runtime_bridge import Message, ModelRequest, ModelRoute, Text
 
@@ -25,8 +25,8 @@ def server():
 @pytest.fixture
 async def ask(server):
     """Asks the scripted server. Further keywords change the route."""
-    pool = Pool()
-    providers = {w.name: HttpProvider(w, pool, lambda *event, **fields: None) for w in WIRES}
+    client = HttpClient()
+    providers = {w.name: HttpProvider(w, client, lambda *event, **fields: None) for w in WIRES}
 
     async def ask(wire_api, *surface, tools=(), on_delta=lambda delta: None, **changes):
         route = replace(ModelRoute("mine", wire_api, "m", base_url=server.url), **changes)
@@ -35,4 +35,4 @@ async def ask(server):
         return await providers[wire_api].complete(request, on_delta)
 
     yield ask
-    await pool.aclose()
+    await client.aclose()

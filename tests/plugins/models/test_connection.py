@@ -61,9 +61,9 @@ async def test_an_answer_is_read_however_it_is_framed(ask, answer):
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        pytest.param(b"", "sent no response", id="nothing"),
-        pytest.param(b"SSH-2.0-OpenSSH\r\n", "not valid HTTP", id="another protocol"),
-        pytest.param(OK + b"x: " + b"y" * (2 << 20), "headers have over 1 MiB", id="endless head"),
+        pytest.param(b"", "without sending a response", id="nothing"),
+        pytest.param(b"SSH-2.0-OpenSSH\r\n\r\n", "illegal status line", id="another protocol"),
+        pytest.param(OK + b"x: " + b"y" * (2 << 20), "too long", id="endless head"),
         pytest.param(
             sized(b"no gzip", OK + b"content-encoding: gzip\r\n"), "decompress", id="gzip"
         ),
@@ -100,10 +100,19 @@ async def test_a_packed_answer_is_unpacked_no_further_than_it_is_read(ask):
     assert peak < 2**23
 
 
+async def test_a_cookie_from_the_server_is_not_sent_back(ask):
+    answer = sized(EVENTS, OK + b"set-cookie: session=1\r\n")
+    async with saying(answer) as (address, heard, hung_up):
+        await ask("chat", base_url=f"http://{address}")
+        await hung_up.wait()
+        await ask("chat", base_url=f"http://{address}")
+    assert b"cookie" not in heard[1].lower()
+
+
 async def test_an_odd_path_cannot_break_the_request_line(ask):
     async with saying(sized(EVENTS)) as (address, heard, _):
         await ask("chat", base_url=f"http://{address}/a b/é%2F")
-    line = f"POST /a%20b/%C3%A9%2F/chat/completions HTTP/1.1\r\nhost: {address}\r\n"
+    line = f"POST /a%20b/%C3%A9%2F/chat/completions HTTP/1.1\r\nHost: {address}\r\n"
     assert heard[0].startswith(line.encode())
 
 
@@ -112,15 +121,15 @@ async def test_a_socks_proxy_gets_the_login_and_resolves_the_name(ask):
     async with saying(b"\5\2", b"\1\0", granted, sized(EVENTS)) as (address, heard, _):
         env = {"ALL_PROXY": f"socks5://me:p%40w@{address}"}
         assert (await ask("chat", base_url="http://model.test/v1", env=env)).message.text == "hi"
-    assert heard[:3] == [b"\5\2\0\2", b"\1\2me\3p@w", b"\5\1\0\3\x0amodel.test\0\x50"]
+    assert heard[:3] == [b"\5\1\2", b"\1\2me\3p@w", b"\5\1\0\3\x0amodel.test\0\x50"]
     assert heard[3].startswith(b"POST /v1/chat/completions")
 
 
 @pytest.mark.parametrize(
     ("answers", "cause"),
     [
-        ([b"\5\xff"], "another kind of login"),
-        ([b"\5\0", b"\5\4\0\1\0\0\0\0\0\0"], "host unreachable"),
+        ([b"\5\xff"], "user name and password"),
+        ([b"\5\0", b"\5\4\0\1\0\0\0\0\0\0"], "Host unreachable"),
         ([sized(b"")], "does not speak SOCKS5"),
     ],
 )

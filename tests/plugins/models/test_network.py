@@ -10,8 +10,7 @@ import trustme
 from anyio.abc import SocketAttribute
 
 from hostd.testing.scripted import ScriptedModel
-from hostd_models.network import egress_for
-from runtime_bridge import ModelError
+from runtime_bridge import ModelError, proxy_for
 
 GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 
@@ -82,6 +81,7 @@ async def test_http_goes_to_the_proxy(ask, server):
     async with proxy_to(server) as (address, heads):
         await ask("chat", base_url="http://model.test/v1", env={"all_proxy": address})
     assert heads[0].startswith(b"POST http://model.test/v1/chat/completions")
+    assert b"connection: close" in heads[0]
 
 
 async def test_a_refusing_proxy_is_named_without_its_password(ask, server):
@@ -116,5 +116,6 @@ async def test_a_proxy_variable_that_is_no_url_is_explained(ask, proxy):
     ],
 )
 def test_loopback_and_what_no_proxy_lists_are_reached_directly(url, no_proxy, direct):
-    egress = egress_for(urlsplit(url), {"ALL_PROXY": "proxy.test:3128", "NO_PROXY": no_proxy})
-    assert egress.proxy == (None if direct else "http://proxy.test:3128")
+    url, env = urlsplit(url), {"ALL_PROXY": "proxy.test:3128", "NO_PROXY": no_proxy}
+    proxy = proxy_for(url.scheme, url.hostname, url.port, env)
+    assert proxy == (None if direct else "http://proxy.test:3128")

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import psutil
 
 from hostd_models import hostd_setup
@@ -27,8 +24,3 @@ async def test_the_providers_share_one_connection_that_ends_with_the_plugin(serv
     assert len(connections_to(server)) == 1
     assert not await kernel.root.aclose()
     assert not connections_to(server)
-
-
-def test_loading_the_plugin_imports_no_slow_http_library():
-    code = "import sys, hostd_models; sys.exit('httpx2' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

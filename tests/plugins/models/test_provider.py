@@ -130,7 +130,7 @@ async def test_a_silent_stream_times_out_as_a_network_failure(ask, server):
 
 
 async def test_a_whole_answer_survives_a_stream_that_never_ends(ask, server, monkeypatch):
-    monkeypatch.setattr("hostd_models.provider._LINGER", 0.01)
+    monkeypatch.setattr("hostd_models.provider._TRAILER_TIMEOUT", 0.01)
     body = b'data: {"choices": [{"delta": {"content": "hi"}, "finish_reason": "stop"}]}\n\n'
     server.script(Raw(body, headers={"content-length": "9999"}))
     assert (await ask("chat")).message.text == "hi"

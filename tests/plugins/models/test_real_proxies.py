@@ -149,9 +149,10 @@ async def test_the_wrong_scheme_is_explained_and_not_retried(ask, real):
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.mark.parametrize("proxy", PROXIES)
-async def test_a_proxy_with_a_login_carries_requests(ask, real, proxy, scheme):
+async def test_each_kind_of_proxy_carries_requests(ask, real, proxy, scheme):
     port = real.nginx if scheme == "https" else urlsplit(real.model.url).port
-    env = {"ALL_PROXY": f"{PROXIES[proxy]}me:secret@127.0.0.1:{getattr(real, proxy)}", **real.trust}
+    login = "" if proxy == "open_socks" else "me:secret@"
+    env = {"ALL_PROXY": f"{PROXIES[proxy]}{login}127.0.0.1:{getattr(real, proxy)}", **real.trust}
     for _ in range(2):
         response = await ask("chat", base_url=f"{scheme}://127.1:{port}/v1", env=env)
         assert response.message.text == "hi"

@@ -1,4 +1,4 @@
-"""From a stream's bytes to deltas and a message. No I/O: each format reads its own events."""
+"""Turns a response stream into deltas and a final message. It does no I/O."""
 
 import json
 import os
@@ -24,7 +24,7 @@ from runtime_bridge import (
     Usage,
 )
 
-from .failures import Failure, failure_in
+from .failures import RequestFailure, failure_from_event
 from .history import SAFE_CALL_ID, is_object
 from .sse import EventDecoder
 
@@ -36,96 +36,107 @@ Kind = Literal["reasoning", "text", "call"]
 
 @dataclass(slots=True)
 class Block:
-    """One part of the answer, as far as it has come."""
+    """One part of the answer (text, reasoning or a tool call), which grows as events arrive."""
 
     kind: Kind
     pieces: list[str] = field(default_factory=list)
     call_id: str = ""
     name: str = ""
-    keep: dict[str, Any] = field(default_factory=dict)
-    """What the provider wants back with this block in later requests."""
+    replay: dict[str, Any] = field(default_factory=dict)
+    """Provider data, such as a signature, to send back with this block in later requests."""
 
     @property
     def text(self) -> str:
-        return _mend("".join(self.pieces))
+        """The text, or a call's arguments, received so far."""
+        return _fix_surrogates("".join(self.pieces))
 
     def add_arguments(self, arguments: object) -> None:
-        """Some servers send the object itself instead of its JSON text."""
+        """Append to a call's arguments. Some servers send an object instead of JSON text."""
         if arguments not in (None, ""):
             self.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
 
 
-class Assembly(ABC):
+class ResponseParser(ABC):
+    """Builds one response from its stream. Each wire format subclasses it to read its events."""
+
     def __init__(self, request: ModelRequest) -> None:
         self.request = request
         self.blocks: list[Block] = []
         self.usage = Usage()
         self.truncated = False
         self.complete = False
-        """The server has said that the answer is whole. Its usage may still follow."""
+        """Whether the server has ended the answer. Its token usage may still follow."""
         self.events = 0
         self._decoder = EventDecoder()
-        self._unshown: list[tuple[Kind, str]] = []
+        self._pending_deltas: list[tuple[Kind, str]] = []
         self._begun: set[Kind] = set()
         self._size = 0
 
     @abstractmethod
-    def on_event(self, event: dict[str, Any]) -> None: ...
+    def on_event(self, event: dict[str, Any]) -> None:
+        """Apply one event of this format."""
 
     def on_done(self) -> None:  # noqa: B027
-        """`[DONE]` means something only in Chat Completions; gateways add it everywhere."""
+        """Handle `[DONE]`. Only Chat Completions uses it, but gateways add it everywhere."""
 
-    def settle(self) -> None:  # noqa: B027
-        """Put the last touches to the blocks, once no more events can come."""
+    def finalize(self) -> None:  # noqa: B027
+        """Complete the blocks after the last event."""
 
     def feed(self, chunk: bytes) -> list[TextDelta | ReasoningDelta]:
+        """Parse the next bytes of the stream, and return the deltas to show."""
         self._size += len(chunk)
         if self._size > MAX_STREAM_BYTES:
             limit = MAX_STREAM_BYTES // 2**20
-            raise Failure("bad_request", f"sent over {limit} MiB", "Set model_max_output_tokens.")
+            raise RequestFailure(
+                "bad_request", f"sent over {limit} MiB", "Set model_max_output_tokens."
+            )
         for data in self._decoder.feed(chunk):
             self._read(data)
         return self._deltas()
 
     def close(self) -> list[TextDelta | ReasoningDelta]:
-        """The stream has ended. Raises `Failure` unless the answer is whole."""
+        """Return the last deltas. Raises `RequestFailure` if the answer is incomplete."""
         last = self._decoder.close()
         streamed = self.events or last
-        stray = bytes(self._decoder.stray).strip()
-        if stray.startswith(b"error:"):  # A field of llama.cpp's own.
-            stray = b'{"error":%b}' % stray.removeprefix(b"error:")
-        for data in [*last, stray]:
-            if data == b"[DONE]" or _is_json(data):  # Else it was cut off, or is no event at all.
+        other_lines = bytes(self._decoder.other_lines).strip()
+        if other_lines.startswith(b"error:"):  # A field of llama.cpp's own.
+            other_lines = b'{"error":%b}' % other_lines.removeprefix(b"error:")
+        for data in [*last, other_lines]:
+            if data == b"[DONE]" or _is_json(data):  # Skip cut-off or non-event data.
                 self._read(data)
         if self.complete:
-            self.settle()
+            self.finalize()
             return self._deltas()
-        if stray and not streamed:
+        if other_lines and not streamed:
             hint = "Check base_url and wire_api."
-            raise Failure("bad_request", "sent no event stream", hint, said=_decode(stray))
-        raise Failure("network", "ended its stream before the answer was complete")
+            raise RequestFailure(
+                "bad_request", "sent no event stream", hint, detail=_decode(other_lines)
+            )
+        raise RequestFailure("network", "ended its stream before the answer was complete")
 
     def open(self, kind: Kind) -> Block:
+        """Start a new block."""
         self.blocks.append(block := Block(kind))
         return block
 
     def write(self, block: Block, text: str | None) -> None:
-        """Add text or reasoning to a block, and show it."""
+        """Append text or reasoning to a block, and queue it as a delta."""
         if not text:
             return
-        shown = _mend(text)
+        shown = _fix_surrogates(text)
         if not block.pieces:
             # A message's text joins its parts with a line break, so its deltas must too.
             shown = f"\n{shown}" if block.kind in self._begun else shown
             self._begun.add(block.kind)
         block.pieces.append(text)
-        self._unshown.append((block.kind, shown))
+        self._pending_deltas.append((block.kind, shown))
 
     def response(self) -> ModelResponse:
+        """Return the finished response. Call it after `close`."""
         blocks = self._distinct_blocks()
         calls = [block for block in blocks if block.kind == "call"]
-        layout = {"blocks": [{"kind": block.kind, "keep": block.keep} for block in blocks]}
-        kept = any(block.keep for block in blocks) and is_object(json.dumps(layout))  # has no NaN
+        layout = {"blocks": [{"kind": block.kind, "keep": block.replay} for block in blocks]}
+        kept = any(block.replay for block in blocks) and is_object(json.dumps(layout))  # has no NaN
         message = Message(
             "assistant",
             parts=tuple(Text(block.text) for block in blocks if block.kind == "text"),
@@ -141,12 +152,13 @@ class Assembly(ABC):
             usable = SAFE_CALL_ID.fullmatch(block.call_id) and block.call_id not in taken
             call_id = block.call_id if usable else f"call_{os.urandom(12).hex()}"
             taken.add(call_id)
-            yield ToolCall(call_id, _mend(block.name), block.text)
+            yield ToolCall(call_id, _fix_surrogates(block.name), block.text)
 
     def _distinct_blocks(self) -> list[Block]:
-        """Without empty text and doubled calls.
+        """Return the blocks without empty text and duplicate calls.
 
-        Equal calls under different ids are two calls, except from a small model: those stutter.
+        Equal calls with different ids count as two, except from a small model, since those often
+        repeat a call by mistake.
         """
         window = self.request.route.context_window
         small = window is not None and window <= SMALL_WINDOW
@@ -160,17 +172,17 @@ class Assembly(ABC):
                 seen.add(identity)
             if block.kind != "text" or block.pieces:
                 blocks.append(block)
-        # Cut off before its first argument, a call must not pass for one that has none.
+        # A call cut off before its first argument must not run as a call without arguments.
         if self.truncated and blocks and blocks[-1].kind == "call" and not blocks[-1].pieces:
             blocks.pop()
         return blocks
 
     def _deltas(self) -> list[TextDelta | ReasoningDelta]:
-        """What came together goes on together."""
-        unshown, self._unshown = self._unshown, []
+        """Take the queued deltas, merging neighbours of the same kind."""
+        pending, self._pending_deltas = self._pending_deltas, []
         return [
             (TextDelta if kind == "text" else ReasoningDelta)("".join(text for _, text in run))
-            for kind, run in groupby(unshown, key=itemgetter(0))
+            for kind, run in groupby(pending, key=itemgetter(0))
         ]
 
     def _read(self, data: bytes) -> None:
@@ -181,16 +193,18 @@ class Assembly(ABC):
             try:
                 event = _parse(data)
                 if event.get("error") or "error" in (event.get("type"), event.get("object")):
-                    raise failure_in(event)
+                    raise failure_from_event(event)
                 self.on_event(event)
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 hint = "Check that wire_api is the format that this server speaks."
-                said = _decode(data)
-                raise Failure("network", "sent a malformed event", hint, said=said) from error
+                detail = _decode(data)
+                raise RequestFailure(
+                    "network", "sent a malformed event", hint, detail=detail
+                ) from error
 
 
-def count(usage: Any, *path: str) -> int:
-    """A token count that the server may have left out, at any level."""
+def token_count(usage: Any, *path: str) -> int:
+    """Return the token count at `path`, or 0 if the server left out any level of it."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return usage if isinstance(usage, int) else 0
@@ -203,7 +217,7 @@ def _decode(data: bytes) -> str:
 def _parse(data: bytes) -> Any:
     try:
         return from_json(data)
-    except ValueError:  # The quick parser refuses bad UTF-8, and half of a surrogate pair.
+    except ValueError:  # The fast parser rejects bad UTF-8, and half of a surrogate pair.
         return json.loads(_decode(data))
 
 
@@ -214,8 +228,8 @@ def _is_json(data: bytes) -> bool:
         return False
 
 
-def _mend(text: str) -> str:
-    """Join surrogate pairs that deltas parted, and replace lone halves, which nothing can store."""
+def _fix_surrogates(text: str) -> str:
+    """Join surrogate pairs split between deltas, and replace lone ones, which UTF-8 lacks."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

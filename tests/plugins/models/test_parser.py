@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hostd.testing.scripted import Call, Request, Say
 from hostd.testing.scripted._streams import StreamedMessage
 from hostd_models import anthropic, chat, responses
-from hostd_models.bodies import Bodies
-from hostd_models.failures import Failure
+from hostd_models.bodies import BodyEncoder
+from hostd_models.failures import RequestFailure
 from runtime_bridge import ModelRequest, ModelRoute, TextDelta, ToolSpec, Usage
 
 WIRES = {wire.name: wire for wire in (responses.WIRE, chat.WIRE, anthropic.WIRE)}
@@ -25,9 +25,9 @@ def request(wire_api, *surface):
 
 
 def assemble(wire_api, *chunks):
-    assembly = WIRES[wire_api].assembly(request(wire_api))
-    deltas = [delta for chunk in chunks for delta in assembly.feed(chunk)] + assembly.close()
-    return assembly.response(), deltas
+    parser = WIRES[wire_api].parser(request(wire_api))
+    deltas = [delta for chunk in chunks for delta in parser.feed(chunk)] + parser.close()
+    return parser.response(), deltas
 
 
 def sse(*events):
@@ -40,7 +40,7 @@ def chat_stream(*deltas):
 
 
 def sent_back(wire_api, message):
-    body = json.loads(Bodies(WIRES[wire_api]).encode(request(wire_api, message), set()))
+    body = json.loads(BodyEncoder(WIRES[wire_api]).encode(request(wire_api, message), set()))
     return body.get("input") or body["messages"]
 
 
@@ -85,7 +85,7 @@ def test_a_stream_that_ends_anywhere_is_whole_or_a_network_failure(wire_api):
     for end in range(0, len(stream), 7):
         try:
             outcomes.add(calls_of(assemble(wire_api, stream[:end])[0])[0])
-        except Failure as failure:
+        except RequestFailure as failure:
             outcomes.add(failure.kind)
     assert outcomes - {("shell", '{"command": "ls"}')} == {"network"}
 
@@ -106,7 +106,7 @@ def test_a_field_of_the_wrong_type_is_tolerated_or_a_classed_failure(wire_api, d
     holder[key] = data.draw(st.sampled_from([None, 7, "x", [7], {"x": 7}]))
     try:
         message = assemble(wire_api, sse(*events))[0].message
-    except Failure:
+    except RequestFailure:
         return
     assert all(isinstance(call.arguments, str) for call in message.calls)
     assert json.dumps(sent_back(wire_api, message))
@@ -251,6 +251,6 @@ def test_cached_tokens_count_as_input_and_reasoning_tokens_as_output():
 
 
 def test_an_endless_stream_is_refused(monkeypatch):
-    monkeypatch.setattr("hostd_models.assembly.MAX_STREAM_BYTES", 2**20)
-    with pytest.raises(Failure, match="over 1 MiB"):
+    monkeypatch.setattr("hostd_models.parser.MAX_STREAM_BYTES", 2**20)
+    with pytest.raises(RequestFailure, match="over 1 MiB"):
         assemble("chat", *[b"x" * 2**16] * 17)
