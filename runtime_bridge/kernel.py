@@ -3,7 +3,6 @@
 from ._api.files import (
     MAX_TEXT_FILE,
     Stamp,
-    decode,
     ensure_format,
     invalid,
     parse_toml,
@@ -53,7 +52,6 @@ __all__ = [
     "Table",
     "call_method",
     "checked_hooks",
-    "decode",
     "defining_site",
     "describe",
     "detect_strays",

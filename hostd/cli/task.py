@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import binascii
-import codecs
 import os
 import re
 import select
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+import webencodings
 
 from hostd.client import UsageError
 from hostd.client.terminal import warn
@@ -71,11 +72,11 @@ def read_pipe(descriptor: int, give_up_after: float | None = None) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data:
+    """Turn piped bytes into text. Raises `UsageError` for binary data."""
+    text: str = webencodings.decode(data, "utf-8")[0]
+    if "\0" in text:
         raise UsageError("The piped input is not text. Attach a picture with `--image FILE`.")
-    return data.decode("utf-8-sig", errors="replace")
+    return text
 
 
 def _readable(descriptor: int, within: float | None) -> bool:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+import webencodings
+
 from runtime_bridge import Limits, repository_root
-from runtime_bridge.kernel import MAX_TEXT_FILE, decode
+from runtime_bridge.kernel import MAX_TEXT_FILE
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 
@@ -32,7 +34,7 @@ def project_notes(home: Path, cwd: Path, limits: Limits, max_bytes: int) -> list
         except OSError as error:
             notes.append(f"# Instructions from {path}\n\n[Cannot be read: {error.strerror}.]")
             continue
-        text = re.sub(r"\r\n?", "\n", decode(data[:max_bytes], "replace")).strip()
+        text = re.sub(r"\r\n?", "\n", webencodings.decode(data[:max_bytes], "utf-8")[0]).strip()
         if len(data) > max_bytes:
             text += "\n\n[Cut off here. Read the file for the rest.]"
         max_bytes = max(max_bytes - len(data), 0)

@@ -17,6 +17,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from hostd.client import ClientError, RpcError, SyncClient, connect
 from hostd.client.terminal import one_line, visible
 
@@ -88,7 +90,7 @@ def _edit(client: SyncClient) -> None:
         copy.write(memory["text"].encode())
     try:
         subprocess.run([*shlex.split(editor), name], check=True)
-        text = Path(name).read_bytes().decode("utf-8-sig")
+        text = webencodings.decode(Path(name).read_bytes(), "utf-8", "strict")[0]
         if changed := text != memory["text"]:
             client.call("memory.set", {"text": text, "revision": memory["revision"]})
     except (OSError, ValueError, subprocess.CalledProcessError, ClientError) as error:

@@ -1,6 +1,5 @@
 """Reads the files that users write, and writes files so that a crash cannot damage them."""
 
-import codecs
 import os
 import re
 import stat
@@ -9,6 +8,8 @@ import tomllib
 import unicodedata
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from .._errors import HostError
 
@@ -28,11 +29,6 @@ def stamp(path: Path) -> Stamp:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def decode(data: bytes, errors: str = "strict") -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8-sig", errors)
-
-
 def read_text(path: Path) -> str:
     """Return the text of a file that a user wrote, or an empty string if it does not exist."""
     try:
@@ -40,13 +36,14 @@ def read_text(path: Path) -> str:
             data = file.read(MAX_TEXT_FILE + 1)
         if len(data) > MAX_TEXT_FILE:
             raise invalid(path, _TOO_LARGE)
-        return decode(data)
+        text: str = webencodings.decode(data, "utf-8", "strict")[0]
+        return text
     except FileNotFoundError:
         return ""
     except OSError as error:
         raise invalid(path, f"it cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise invalid(path, f"line {line} is not UTF-8; save the file as UTF-8") from None
 
 

@@ -1,6 +1,5 @@
 """Reads a batch as people save it: JSON lines, or CSV with a row of names on top."""
 
-import codecs
 import csv
 import io
 import json
@@ -10,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import webencodings
 from pydantic import ValidationError
 
 from hostd.client import UsageError
@@ -26,10 +26,9 @@ def read_jobs(data: bytes, name: str) -> list[dict[str, Any]]:
     if len(data) > MAX_BYTES:
         raise UsageError(f"{name} is larger than {MAX_BYTES >> 20} MiB. Split it.")
     try:
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig"))
+        text = re.sub(r"\r\n?", "\n", webencodings.decode(data, "utf-8", "strict")[0])
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
     first = next((line for _, line in _said(text)), "")
     if first.startswith("```"):

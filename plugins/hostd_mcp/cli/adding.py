@@ -1,12 +1,13 @@
 """`hostd mcp add` and `hostd mcp import`. Both go through `mcp.import`, which moves the secrets."""
 
 import argparse
-import codecs
 import json
 import os
 import sys
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from hostd.client import ClientError, UsageError, connect
 from hostd.client.terminal import one_line, plain, warn
@@ -134,9 +135,9 @@ def _is_relative_path(word: str) -> bool:
 def _decoded(data: bytes) -> str:
     if len(data) > _MAX_FILE:
         raise ClientError(f"The configuration is larger than {_MAX_FILE >> 20} MiB.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        text: str = webencodings.decode(data, "utf-8", "strict")[0]
+        return text
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ClientError(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None

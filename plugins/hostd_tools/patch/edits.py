@@ -8,16 +8,12 @@ import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import webencodings
+
 from .matching import Finder
 from .syntax import Hunk, PatchError
 
 _MAX_QUOTED_LINES = 30
-_WIDE_BOMS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-}
 
 
 @dataclass(slots=True)
@@ -33,9 +29,9 @@ class Document:
     """A file's content as lines, each with the ending that it has."""
 
     def __init__(self, name: str, content: bytes) -> None:
-        for bom, encoding in _WIDE_BOMS.items():
-            if content.startswith(bom):
-                raise PatchError(f"{name} is in {encoding}. Convert it to UTF-8 first.")
+        # Without its leading zeros, the byte-order mark of UTF-32 is that of UTF-16.
+        if webencodings.decode(content[:4].removeprefix(b"\0\0"), "utf-8")[1].name != "utf-8":
+            raise PatchError(f"{name} is in UTF-16 or UTF-32. Convert it to UTF-8 first.")
         self._name = name
         self._content = content
         self._bom = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""

@@ -41,9 +41,13 @@ def test_endless_input_is_refused():
         task.read_pipe(zeros.fileno())
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_text_reads_the_same_however_it_was_saved(encoding):
-    assert task.decode("café".encode(encoding)) == "café"
+    assert (
+        task.decode("\ufeffcafé 😀".encode(encoding))
+        == task.decode("café 😀".encode())
+        == "café 😀"
+    )
 
 
 def test_what_is_not_text_or_not_a_picture_is_refused(tmp_path):

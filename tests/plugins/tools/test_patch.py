@@ -131,6 +131,7 @@ async def test_each_operation_sees_those_before_it(project):
         ("*** Update File: f\n*** Move to: latin", "latin already exists"),
         ("*** Update File: latin\n-b\n+é", "latin is not UTF-8"),
         ("*** Update File: wide\n-a\n+b", "wide is in UTF-16"),
+        ("*** Update File: wider\n+b", "UTF-32"),
         ("*** Update File: f\n-b\n@@\n-a", "hunk 2 matches at line 1, but must match below line 2"),
         ("*** Update File: f\n-a\n*** End of File", "must match at the end"),
         ("*** Update File: f\n@@ nowhere\n-a", "the @@ line of hunk 1 does not match"),
@@ -147,6 +148,7 @@ async def test_each_operation_sees_those_before_it(project):
 )
 async def test_what_cannot_be_done_safely_is_refused_with_its_cause(project, body, cause):
     project.write(f=b"a\nb\n", latin=b"caf\xe9\nb\n", wide="a\n".encode("utf-16"))
+    project.write(wider="\ufeffa\n".encode("utf-32-be"))
     os.mkfifo(project.root / "fifo")
     (project.root / "loop").symlink_to("loop")
     assert cause in await project.refusal(body)
