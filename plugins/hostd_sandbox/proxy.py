@@ -1,36 +1,38 @@
-"""One command's way out: an HTTP proxy that asks about each host before it even looks it up."""
+"""The egress proxy: a sandboxed command's only route to the network.
+
+It checks each request before it even looks up the host. A plain HTTP request gets a connection of
+its own to the server, and a CONNECT request becomes a tunnel whose bytes are not inspected.
+"""
 
 import ipaddress
 import socket
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, suppress
-from urllib.parse import SplitResult, unquote_to_bytes
+from contextlib import suppress
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 import anyio
-from anyio.abc import ByteReceiveStream, SocketStream
-from anyio.streams.buffered import BufferedByteReceiveStream
+import h11
+from anyio.abc import SocketStream
 
-from runtime_bridge import HostError, Process, RuntimeBridge
+from runtime_bridge import HostError, Process, RuntimeBridge, proxy_for
 
-from .http_head import Refusal, Request, closing, parse
-from .upstream import upstream_proxy
+from .messages import MAX_HEAD, Headers, HttpStream, ProxyError, Request, forwarded_response
 
 MAX_CONNECTIONS = 128
-"""Of one command. More wait their turn."""
-MAX_HEAD = 1 << 16
+"""The number of connections that one command may have open. Further ones wait."""
 CONNECT_TIMEOUT = 30.0
 
-_PAUSE = 0.1
+_KEEP_ALIVE = 5.0  # short, since an idle connection counts towards MAX_CONNECTIONS
+_ACCEPT_RETRY_DELAY = 0.1
 _OTHER_METADATA_SERVERS = ("fd00:ec2::254", "100.100.100.200")
-_END_OF_HEAD = b"\r\n\r\n"
-_BAD_GATEWAY = "502 Bad Gateway"
-_GONE = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead)
+_BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, h11.ProtocolError)
 
 Allows = Callable[[str, int], Awaitable[bool]]
 
 
 def proxy_variables(port: int) -> dict[str, str]:
+    """Return the environment variables that point programs at the proxy on `port`."""
     url = f"http://127.0.0.1:{port}"
     lower = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), url)
     lower["no_proxy"] = "localhost,127.0.0.1,::1"  # a command's own servers
@@ -40,7 +42,11 @@ def proxy_variables(port: int) -> dict[str, str]:
 
 
 class Proxy:
-    """It takes `bridge` for its own. `env` is the user's, and may name a proxy to go on through."""
+    """The HTTP proxy for one command, on a loopback port.
+
+    It owns `bridge`, and closes it when the command ends. `env` is the user's environment, which
+    may name an upstream proxy.
+    """
 
     def __init__(self, bridge: RuntimeBridge, allows: Allows, env: Mapping[str, str]) -> None:
         self._bridge = bridge
@@ -54,58 +60,72 @@ class Proxy:
         self.port: int = self._listener.getsockname()[1]
 
     def serve_for(self, process: Process) -> None:
-        async def until_it_ends() -> None:
+        """Accept connections until `process` ends."""
+
+        async def release_on_exit() -> None:
             await process.wait_ended()
             self.release()
 
         self._bridge.spawn(self._accept)
-        self._bridge.spawn(until_it_ends)
+        self._bridge.spawn(release_on_exit)
 
     def release(self) -> None:
+        """Close the listener and all connections."""
         self._bridge.release()
 
     async def _accept(self) -> None:
-        room = anyio.Semaphore(MAX_CONNECTIONS)
+        slots = anyio.Semaphore(MAX_CONNECTIONS)
 
         async def serve(connection: socket.socket) -> None:
             try:
-                with suppress(*_GONE, ValueError), connection:
+                with suppress(*_BROKEN, ValueError), connection:
                     async with await SocketStream.from_socket(connection) as client:
-                        await self._serve(client)
+                        await self._serve(HttpStream(client, h11.SERVER))
             finally:
-                room.release()
+                slots.release()
 
         async with anyio.create_task_group() as connections:
             while True:
-                await room.acquire()
+                await slots.acquire()
                 await anyio.wait_readable(self._listener)
                 try:
                     connections.start_soon(serve, self._listener.accept()[0])
                 except (BlockingIOError, ConnectionError):
-                    room.release()
+                    slots.release()
                 except OSError:  # out of descriptors; the open tunnels go on
-                    room.release()
-                    await anyio.sleep(_PAUSE)
+                    slots.release()
+                    await anyio.sleep(_ACCEPT_RETRY_DELAY)
 
-    async def _serve(self, client: SocketStream) -> None:
-        asked = BufferedByteReceiveStream(client)
-        async with AsyncExitStack() as held:
-            try:
-                request = parse(await _head(asked))
-                await self._ensure_allowed(request.host, request.port)
-                server, answered = await self._open(request, held)
-            except Refusal as refusal:
-                await client.send(refusal.response())
+    async def _serve(self, client: HttpStream) -> None:
+        """Handle a connection's requests one after another. Each may be for a different host."""
+        idle_timeout = None
+        try:
+            while request := await _next_request(client, idle_timeout):
+                await self._handle(request, client)
+                if set(client.state.states.values()) != {h11.DONE}:
+                    return
+                client.state.start_next_cycle()
+                idle_timeout = _KEEP_ALIVE
+        except ProxyError as error:
+            await client.stream.send(error.response())
+
+    async def _handle(self, request: Request, client: HttpStream) -> None:
+        await self._ensure_allowed(request.host, request.port)
+        scheme = "https" if request.is_tunnel else "http"
+        upstream = proxy_for(scheme, request.host, request.port, self._env)
+        try:
+            via = urlsplit(upstream) if upstream else None
+            stream = await (_dial_proxy(via) if via else self._dial(request.host, request.port))
+        except (*_BROKEN, ValueError) as error:
+            raise _unreachable(request, error) from None
+        async with stream:
+            server = HttpStream(stream, h11.CLIENT)
+            if not request.is_tunnel:
+                await _forward(request, _login(via) if via else None, client, server)
                 return
-            async with anyio.create_task_group() as both_ways:
-                both_ways.start_soon(_pass_on, asked, server)
-                with suppress(*_GONE, Refusal):
-                    if request.is_tunnel:
-                        await client.send(b"HTTP/1.1 200 Connection established" + _END_OF_HEAD)
-                    else:
-                        await _pass_on_response_head(answered, client)
-                    await _pass_on(answered, client)
-                both_ways.cancel_scope.cancel()
+            if via:
+                await _request_tunnel(request, via, server)
+            await _tunnel(client, server)
 
     async def _ensure_allowed(self, host: str, port: int) -> None:
         text = f"hostd's sandbox does not allow a connection to {host}, port {port}."
@@ -114,30 +134,13 @@ class Proxy:
         except HostError as error:
             allowed, text = False, f"{text} {error}"
         except Exception:
-            self._bridge.log.exception("a connection could not be judged", host=host)
+            self._bridge.log.exception("a connection could not be checked", host=host)
             allowed = False
         if not allowed:
-            raise Refusal("403 Denied by hostd's sandbox", text)
-
-    async def _open(
-        self, request: Request, held: AsyncExitStack
-    ) -> tuple[SocketStream, BufferedByteReceiveStream]:
-        try:
-            via = upstream_proxy(self._env, "https" if request.is_tunnel else "http", request.host)
-            dialled = _dial_proxy(via) if via else self._dial(request.host, request.port)
-            server = await held.enter_async_context(await dialled)
-            answered = BufferedByteReceiveStream(server)
-            if via:
-                await _ask_proxy(via, request, server, answered)
-            elif not request.is_tunnel:
-                await server.send(request.head())
-        except (*_GONE, ValueError) as error:
-            cause = getattr(error, "strerror", None) or "no answer"
-            raise Refusal(_BAD_GATEWAY, f"Cannot reach {request.authority}: {cause}.") from None
-        return server, answered
+            raise ProxyError(403, text)
 
     async def _dial(self, host: str, port: int) -> SocketStream:
-        """Connects to the very addresses that it checked, so a second lookup cannot differ."""
+        """Connect to the same addresses that were checked, so no second lookup can differ."""
         found = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
         failure = OSError()
@@ -154,47 +157,98 @@ class Proxy:
 
 async def _dial_proxy(via: SplitResult) -> SocketStream:
     if via.scheme != "http" or not via.hostname:
-        raise Refusal(_BAD_GATEWAY, "hostd's sandbox can go on only through an http:// proxy.")
+        raise ProxyError(502, "hostd's sandbox supports only an http:// upstream proxy.")
     with anyio.fail_after(CONNECT_TIMEOUT):
         return await anyio.connect_tcp(via.hostname, via.port or 80)
 
 
-async def _ask_proxy(
-    via: SplitResult, request: Request, server: SocketStream, answered: BufferedByteReceiveStream
-) -> None:
-    login = b64encode(unquote_to_bytes(via.netloc.rpartition("@")[0])).decode()
-    headers = [f"Proxy-Authorization: Basic {login}"] if login else []
-    with anyio.fail_after(CONNECT_TIMEOUT):
-        await server.send(request.head(*headers, for_proxy=True))
-        if request.is_tunnel and (status := (await _head(answered))[9:12]) != b"200":
-            text = f"The proxy at {via.hostname} answered {status.decode('latin-1')}."
-            raise Refusal(_BAD_GATEWAY, text)
+def _login(via: SplitResult) -> Headers:
+    token = b64encode(unquote_to_bytes(via.netloc.rpartition("@")[0]))
+    return [(b"Proxy-Authorization", b"Basic " + token)] if token else []
 
 
-async def _head(stream: BufferedByteReceiveStream) -> bytes:
+def _unreachable(request: Request, error: Exception) -> ProxyError:
+    cause = getattr(error, "strerror", None) or "no valid answer"
+    return ProxyError(502, f"Cannot reach {request.authority}: {cause}.")
+
+
+async def _next_request(client: HttpStream, timeout: float | None) -> Request | None:
+    """Read the head of the next request. Return None if the client sends no more."""
     try:
-        return await stream.receive_until(_END_OF_HEAD, MAX_HEAD)
-    except anyio.DelimiterNotFound:
-        text = f"The headers are over the limit of {MAX_HEAD // 1024} KiB."
-        raise Refusal("431 Request Header Fields Too Large", text) from None
+        with anyio.move_on_after(timeout):
+            if isinstance(head := await client.receive(), h11.Request):
+                return Request.parse(head)
+    except h11.RemoteProtocolError as error:
+        if error.error_status_hint == 431:
+            raise ProxyError(431, f"The headers are over {MAX_HEAD // 1024} KiB.") from None
+        raise ProxyError(400, f"The request is not valid HTTP: {error}.") from None
+    return None
 
 
-async def _pass_on_response_head(answered: BufferedByteReceiveStream, client: SocketStream) -> None:
-    while (head := await _head(answered))[9:10] == b"1":  # such as 100 Continue
-        await client.send(head + _END_OF_HEAD)
-    await client.send(closing(head) + _END_OF_HEAD)
+async def _forward(
+    request: Request, proxy_headers: Headers | None, client: HttpStream, server: HttpStream
+) -> None:
+    """Relay one request and its response. Both stream at once, as the server may answer early."""
+
+    async def upload() -> None:
+        with suppress(*_BROKEN):
+            await client.copy_body_to(server)
+            if client.unparsed or await client.read():
+                return  # the client's next request, which waits its turn
+        with suppress(*_BROKEN):
+            await server.stream.send_eof()
+
+    with suppress(*_BROKEN):  # reading the response fails too, and reports it
+        await server.send(request.outgoing(proxy_headers))
+    failure = None
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(upload)
+        try:
+            while isinstance(head := await server.receive(), h11.InformationalResponse):
+                await client.send(forwarded_response(head))
+            assert isinstance(head, h11.Response)  # h11 raises for anything else
+            await client.send(forwarded_response(head))
+            await server.copy_body_to(client)
+        except _BROKEN as error:
+            failure = error
+        tasks.cancel_scope.cancel()
+    if failure and client.state.our_state is h11.SEND_RESPONSE:
+        raise _unreachable(request, failure)
 
 
-async def _pass_on(source: ByteReceiveStream, sink: SocketStream) -> None:
-    with suppress(*_GONE):
-        async for data in source:
-            await sink.send(data)
-    with suppress(*_GONE):
-        await sink.send_eof()
+async def _request_tunnel(request: Request, via: SplitResult, server: HttpStream) -> None:
+    try:
+        with anyio.fail_after(CONNECT_TIMEOUT):
+            await server.send(request.outgoing(_login(via)))
+            await server.send(h11.EndOfMessage())
+            status = getattr(await server.receive(), "status_code", None)
+    except _BROKEN as error:
+        raise _unreachable(request, error) from None
+    if status != 200:
+        raise ProxyError(502, f"The proxy at {via.hostname} answered {status}.")
+
+
+async def _tunnel(client: HttpStream, server: HttpStream) -> None:
+    """Copy bytes in both directions until the server closes its end."""
+    await client.stream.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_copy, client, server)
+        await _copy(server, client)
+        tasks.cancel_scope.cancel()
+
+
+async def _copy(source: HttpStream, sink: HttpStream) -> None:
+    with suppress(*_BROKEN):
+        if source.unparsed:
+            await sink.stream.send(source.unparsed)
+        async for data in source.stream:
+            await sink.stream.send(data)
+    with suppress(*_BROKEN):
+        await sink.stream.send_eof()
 
 
 def _is_local(address: str) -> bool:
-    """This machine, or its link, where clouds serve credentials."""
+    """Whether an address is on this machine or link-local, where clouds serve credentials."""
     ip = ipaddress.ip_address(address)
     ip = getattr(ip, "ipv4_mapped", None) or ip
     near = ip.is_loopback or ip.is_link_local or ip.is_unspecified

@@ -205,7 +205,7 @@ class Broker:
         with socket.socket(theirs.family) as ours:
             ours.connect((proxy, self._proxy_port))
             if tunnel_to:
-                ours.sendall(f"CONNECT {tunnel_to} HTTP/1.1\r\n\r\n".encode())
+                ours.sendall(f"CONNECT {tunnel_to} HTTP/1.0\r\n\r\n".encode())
                 head = b""
                 while not head.endswith(b"\r\n\r\n") and (byte := ours.recv(1)):
                     head += byte  # the server's own first bytes must stay unread

@@ -4,12 +4,14 @@ import socket
 import sys
 
 import anyio
+import h11
 import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostd_sandbox.http_head import Refusal, parse
+from hostd_sandbox.messages import MAX_HEAD, ProxyError, Request
+from hostd_sandbox.proxy import Proxy
 from runtime_bridge.kernel import reusing_keepers
 
 CURL = "curl -sS --noproxy ''"
@@ -123,6 +125,75 @@ async def test_a_command_that_waits_for_an_answer_can_be_stopped(box, site):
     assert process.returncode != 0
 
 
+@pytest.fixture
+async def exchange(make_box):
+    """Sends bytes to a proxy that allows only 127.0.0.1, and returns all that it answers."""
+    box = await make_box(working=False)
+    proxy = Proxy(box.bridge.child("proxy"), box.allowing("127.0.0.1"), {})
+    proxy.serve_for(await box.bridge.open_process(["cat"]))
+
+    async def exchange(text):
+        async with await anyio.connect_tcp("127.0.0.1", proxy.port) as stream:
+            await stream.send(text.encode())
+            return b"".join([data async for data in stream])
+
+    return exchange
+
+
+def statuses(answer):
+    return [int(status) for status in re.findall(rb"HTTP/1.1 (\d{3})", answer)]
+
+
+async def test_each_request_on_a_connection_is_checked(exchange, site):
+    urls = [f"{site.url}/1", f"{site.url}/2", f"http://localhost:{site.port}/3"]
+    answer = await exchange("".join(f"GET {url} HTTP/1.1\r\nHost: a\r\n\r\n" for url in urls))
+    assert statuses(answer) == [200, 200, 403]
+    assert [request[1] for request in site.requests] == ["/1", "/2"]
+
+
+async def test_bytes_sent_right_after_connect_enter_the_tunnel(exchange, site):
+    answer = await exchange(f"CONNECT 127.0.0.1:{site.port} HTTP/1.0\r\n\r\nGET / HTTP/1.0\r\n\r\n")
+    assert answer.endswith(b"hello")
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("SSH-2.0-OpenSSH\r\n\r\n", 400),
+        ("GET /path HTTP/1.1\r\nHost: a\r\n\r\n", 400),
+        ("POST http://a.test HTTP/1.0\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
+        ("GET http://a.test HTTP/1.0\r\nX: ".ljust(MAX_HEAD, "x"), 431),
+    ],
+    ids=["not HTTP", "no host", "two lengths", "long head"],
+)
+async def test_a_bad_request_is_refused(exchange, text, status):
+    assert statuses(await exchange(text)) == [status]
+
+
+async def test_a_server_that_hangs_up_without_an_answer_is_a_bad_gateway(exchange, site):
+    site.finish_request = lambda *_: None
+    assert statuses(await exchange(f"GET {site.url} HTTP/1.0\r\n\r\n")) == [502]
+
+
+async def test_an_upload_that_expects_100_continue_goes_through(box, site, monkeypatch):
+    monkeypatch.setattr(site.RequestHandlerClass, "protocol_version", "HTTP/1.1")
+    line = f"{CURL} -v -H 'Expect: 100-continue' -d data {site.url}"
+    assert "< HTTP/1.1 100" in await box.works(line, network=box.allowing("127.0.0.1"))
+    assert site.requests[0][3] == b"data"
+
+
+def parse(head):
+    reader = h11.Connection(h11.SERVER)
+    reader.receive_data(head)
+    return Request.parse(reader.next_event())
+
+
+def test_a_chunked_request_is_forwarded_without_a_length():
+    framing = b"Content-Length: 4\r\nTransfer-Encoding: chunked"
+    request = parse(b"POST http://a.test HTTP/1.1\r\nHost: a\r\n%b\r\n\r\n" % framing)
+    assert request.headers == [(b"Transfer-Encoding", b"chunked")]
+
+
 @pytest.mark.parametrize(
     ("line", "host", "port", "path"),
     [
@@ -133,15 +204,17 @@ async def test_a_command_that_waits_for_an_answer_can_be_stopped(box, site):
     ],
 )
 def test_the_host_that_is_judged_is_the_one_that_is_dialled(line, host, port, path):
-    request = parse(line.encode())
+    request = parse(f"{line}\r\nHost: c\r\n\r\n".encode())
     assert (request.host, request.port, request.path) == (host, port, path)
 
 
 @given(st.lists(st.sampled_from([*"@:/?#[]\r\n\0 \xe9%", "a.test", "80", "99999", "\r\nHost: b"])))
 def test_any_target_is_refused_or_sent_on_with_one_host(pieces):
     try:
-        request = parse(f"GET http://{''.join(pieces)} HTTP/1.1\r\nHost: c".encode("latin-1"))
-    except Refusal:
+        head = f"GET http://{''.join(pieces)} HTTP/1.1\r\nHost: c\r\n\r\n"
+        request = parse(head.encode("latin-1"))
+    except (ProxyError, h11.RemoteProtocolError):
         return
-    assert parse(request.head(for_proxy=True).removesuffix(b"\r\n\r\n")) == request
-    assert request.head().count(b"\nHost:") == 1
+    sent = h11.Connection(h11.CLIENT).send(request.outgoing([]))
+    assert parse(sent) == request
+    assert sent.count(b"\nHost:") == 1

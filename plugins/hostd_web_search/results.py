@@ -1,4 +1,4 @@
-"""Reads what the search engines answer. Pure."""
+"""Parses the search engines' responses. It does no I/O."""
 
 from dataclasses import dataclass
 from html.parser import HTMLParser
@@ -11,6 +11,8 @@ _MAX_TEXT = 500
 
 @dataclass(slots=True)
 class Result:
+    """One search result. `str()` formats it for the model."""
+
     url: str
     title: str = ""
     content: str = ""
@@ -27,6 +29,7 @@ class _SearxngAnswer(BaseModel):
 
 
 def from_searxng(page: str) -> list[Result]:
+    """Parse SearXNG's JSON. Raises `ValueError` for anything else."""
     try:
         entries = _SearxngAnswer.model_validate_json(page).results
     except ValidationError:
@@ -38,10 +41,11 @@ def from_searxng(page: str) -> list[Result]:
 
 
 def from_duckduckgo(page: str) -> list[Result]:
+    """Parse DuckDuckGo's HTML. Raises `ValueError` unless it is a page of results."""
     reader = _DuckDuckGoPage()
     reader.feed(page)
     if not reader.results and "no-results" not in page:
-        raise ValueError("it is no page of results, and may be a check for robots")
+        raise ValueError("it is not a page of results, and may be a check for robots")
     # Advertisements lead back to the engine.
     return [result for result in reader.results if "duckduckgo.com/y.js" not in result.url]
 

@@ -1,5 +1,6 @@
 import json
 
+import anyio
 import pytest
 
 from hostd.testing import ScratchHost
@@ -17,7 +18,7 @@ RESULT = {"url": "https://a.test/?x=1", "title": "A & B", "content": "About both
 @pytest.fixture
 def search(tmp_path, model, site):
     async def search(engine, *answers, **session):
-        config = f'[plugins.sandbox]\nsearch = "{engine}"\nsearch_url = "{site.url}/"'
+        config = f'[plugins.web_search]\nsearch = "{engine}"\nsearch_url = "{site.url}/"'
         results = []
         async with ScratchHost(tmp_path, model, config) as host:
             session_id = await host.session(**session or {"approval_policy": "never"})
@@ -64,3 +65,20 @@ async def test_a_check_for_robots_is_not_taken_for_no_results(search):
 async def test_nothing_is_sent_without_an_approval(search, site):
     [(status, _)] = await search("duckduckgo", (200, PAGE), approvals="deny")
     assert (status, site.requests) == ("denied", [])
+
+
+async def test_the_keys_also_work_in_the_sandbox_table_and_follow_changes(tmp_path, model, site):
+    async def offered():
+        return "web_search" in json.dumps(await host.call("tool.list", session_id=session_id))
+
+    site.body = json.dumps({"results": [RESULT]}).encode()
+    config = f'[plugins.sandbox]\nsearch = "off"\nsearch_url = "{site.url}"'
+    async with ScratchHost(tmp_path, model, config) as host:
+        session_id = await host.session(approval_policy="never")
+        assert not await offered()
+        await host.call("config.set", key="plugins.sandbox.search", value="searxng")
+        with anyio.fail_after(10):
+            while not await offered():
+                pass
+        call = {"name": "web_search", "arguments": {"query": "a"}}
+        assert "A & B" in (await host.call("tool.call", session_id=session_id, **call))["output"]
