@@ -14,7 +14,7 @@ def can_draw() -> bool:
 
 
 def typed_tasks() -> Iterator[str]:
-    """Until the input ends, or the user leaves."""
+    """Yield each line that the user types, until the input ends or they exit."""
     prompt = "\n> " if sys.stdin.isatty() else ""
     while True:
         try:
@@ -32,7 +32,7 @@ def typed_tasks() -> Iterator[str]:
 
 
 def converse(turns: Turns, tasks: Iterable[str]) -> int:
-    """A person goes on after a turn that did not complete. A script stops there, with its code."""
+    """Run each task as a turn. Without a terminal, stop at the first that does not complete."""
     attended = sys.stdin.isatty()
     for task in tasks:
         try:
@@ -47,4 +47,4 @@ def converse(turns: Turns, tasks: Iterable[str]) -> int:
 
 def say_how_to_resume(session_id: str) -> None:
     if sys.stderr.isatty():
-        print(f"Go on with: hostd resume {plain(session_id)}", file=sys.stderr)
+        print(f"Continue with: hostd resume {plain(session_id)}", file=sys.stderr)

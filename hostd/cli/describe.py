@@ -77,12 +77,12 @@ def model_name(model: Model) -> str:
 
 
 def stands_aside(model: Model, runtime: str | None) -> bool:
-    """The built-in model stands in for no other runtime's own."""
+    """Whether the model is only the built-in default, which other runtimes do not use."""
     return model["provider"] == "local" and runtime != "native"
 
 
 def refused_settings(config: Mapping[str, Any]) -> str:
-    """From `config.get`. Unsaid, the user would take an edit for being in force."""
+    """Return a warning if config.toml has an error, since the edit is then not in force."""
     return f"{config['error']}. The last good settings stay in force." if config["error"] else ""
 
 
@@ -125,7 +125,7 @@ def window(used: int, size: int | None) -> str:
 
 def rewinding(preview: Mapping[str, Any], *, conversation: bool) -> str:
     """What a rewind would do."""
-    turns = [f"takes back {plural(preview['turns'], 'turn')}"] if conversation else []
+    turns = [f"undoes {plural(preview['turns'], 'turn')}"] if conversation else []
     files = len(preview["files"])
     changes = f"changes {plural(files, 'file') if files else 'no file'}"
     return f"This {' and '.join([*turns, changes])}."

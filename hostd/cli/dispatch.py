@@ -25,19 +25,19 @@ if TYPE_CHECKING:
 COMMANDS = {
     "run": "Do one task and print the answer",
     "chat": "Chat in this folder (the default)",
-    "resume": "Go on with an earlier session",
+    "resume": "Continue an earlier session",
     "sessions": "List, search, export or delete sessions",
-    "rewind": "Take a session and its files back to before a turn",
+    "rewind": "Restore a session and its files to before a turn",
     "fork": "Copy a session",
     "login": "Store a provider's key",
-    "import": "Bring settings and sessions over from Codex",
+    "import": "Import settings and sessions from Codex",
     "policy": "Show the rules, or check a command against them",
-    "trust": "Let this project's rules allow things",
+    "trust": "Trust this project's rules",
     "audit": "Show, export or verify the audit record",
-    "doctor": "Check the setup, and say how to mend it",
+    "doctor": "Check the setup, and say how to fix problems",
     "status": "Show the daemon's state",
     "plugin": "List, load, install, write and check plugins",
-    "resources": "Draw all that the daemon owns",
+    "resources": "Show everything that the daemon owns",
     "serve": "Run the daemon in the foreground",
     "stop": "Stop the daemon",
     "restart": "Stop the daemon and start it again",
@@ -59,6 +59,8 @@ examples:
 
 
 class Subcommand(Protocol):
+    """The functions that a subcommand's module provides."""
+
     def configure(self, parser: argparse.ArgumentParser) -> None: ...
 
     def run(self, args: argparse.Namespace) -> int: ...
@@ -82,12 +84,16 @@ def dispatch(argv: Sequence[str]) -> int:
 
 
 def _is_task(word: str) -> bool:
-    """Not every language has spaces. In a script, a task always follows its command."""
+    """Whether the first argument is a task and not a command.
+
+    That is so if it has a space, or is not ASCII (some languages use no spaces). It applies only at
+    a terminal: a script must name its command.
+    """
     return (len(word.split()) > 1 or not word.isascii()) and sys.stdin.isatty()
 
 
 def _refuse_late_command(argv: list[str]) -> None:
-    """Codex takes `-m M resume`. Here the model would be sent the word `resume`."""
+    """Refuse `-m M resume`. Codex accepts it, but here `resume` would be sent to the model."""
     task = parser_of("chat").parse_known_args(argv)[0].task
     if task and task[0] in (*COMMANDS, *_OTHER_NAMES):
         import shlex

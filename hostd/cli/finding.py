@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def find(client: SyncClient, name: str | None) -> Session:
-    """By its ID or a part of that. With no name, this folder's newest."""
+    """Find a session by its ID or a part of it. With no name, take this folder's newest."""
     if name == "":  # an unset variable in a script must not mean the newest
         raise UsageError("The session's ID is empty.")
     if name is None:
@@ -42,7 +42,7 @@ def only_match(name: str, sessions: Iterable[SessionSummary]) -> str:
 
 
 def resumable(sessions: Iterable[SessionSummary]) -> list[SessionSummary]:
-    """Not a sub-agent's, nor one in which nothing was said."""
+    """Return the sessions that have a message and are not a sub-agent's."""
     return [session for session in sessions if session["title"] and not session["parent"]]
 
 

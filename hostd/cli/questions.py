@@ -1,7 +1,7 @@
-"""Asks the user on /dev/tty, which is there even when stdin and stderr are pipes.
+"""Asks the user on /dev/tty, which is available even when stdin and stderr are pipes.
 
-What is asked about is shown whole, with nothing stripped: each line behind a bar, so that none can
-pose as part of the question, and each invisible character spelled out.
+The command or diff is shown in full. Each of its lines is prefixed with a bar, so that it cannot be
+mistaken for part of the question, and invisible characters are escaped.
 """
 
 from __future__ import annotations
@@ -31,6 +31,8 @@ _LASTING_ANSWERS: dict[str, Decision] = {
 
 
 class Terminal:
+    """The user's controlling terminal, for asking questions."""
+
     def __init__(self, device: TextIO) -> None:
         self._device = device
         self.screen = Screen(device)
@@ -39,7 +41,7 @@ class Terminal:
         return self._device.fileno()
 
     def prompt(self, question: str) -> None:
-        termios.tcflush(self, termios.TCIFLUSH)  # what was typed ahead was no answer to this
+        termios.tcflush(self, termios.TCIFLUSH)  # discard what was typed before the question
         self.screen.end_line()
         self.screen.write(f"{question} ", "yellow")
 
@@ -73,18 +75,18 @@ def confirm(question: str) -> None:
     """Return only if the user agrees. The commands that ask this have `--yes`."""
     with open_terminal() as terminal:
         if not terminal:
-            raise ClientError("Nothing changed: there is no terminal to ask at. Add --yes.")
+            raise ClientError("Nothing changed: there is no terminal for confirmation. Add --yes.")
         if not terminal.confirm(question):
             raise ClientError("Nothing changed.")
 
 
 def concerns(approval: Approval, session_id: str) -> bool:
-    """It is the session's own, or that of a sub-agent below it."""
+    """Whether the approval belongs to this session or to one of its sub-agents."""
     return session_id in (approval.get("session_id"), approval.get("parent"))
 
 
 def how_to_allow(approval_id: str) -> str:
-    """For a question that waits, with no terminal to ask at."""
+    """Return the command that approves a request, for when there is no terminal."""
     params = json.dumps({"approval_id": approval_id, "decision": "allow"})
     return f"Waiting for approval: hostd call approval.respond '{params}'"
 
@@ -117,7 +119,7 @@ def question(approval: Approval) -> str:
 
 
 def may_i(approval: Approval) -> str:
-    """It counts the lines, in case the first have scrolled out of sight."""
+    """Return the question. A long one states its line count, in case lines scrolled away."""
     lines = len(_subject(approval))
     return f"Allow all {plural(lines, 'line')}?" if lines > 10 else "Allow?"
 

@@ -1,6 +1,6 @@
-"""The one way by which a turn is drawn: it cleans all text, and adds the only escape codes.
+"""The only way in which a turn is drawn. It sanitizes all text, and adds the colours.
 
-Everything scrolls, like any command's output, but for one status line that is rewritten in place.
+Everything scrolls like any command's output, except one status line that is rewritten in place.
 """
 
 import os
@@ -13,6 +13,8 @@ _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
 class Screen:
+    """Writes sanitized, coloured text and a status line to a stream."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self.is_terminal = stream.isatty()
@@ -22,7 +24,7 @@ class Screen:
         self._mid_line = False
 
     def write(self, text: str, style: Style = None) -> None:
-        """Go on from where the last text ended."""
+        """Write text without starting a new line."""
         if text := plain(text):
             self.status("")
             self._send(self.paint(text, style))

@@ -31,7 +31,7 @@ _IMAGE_SIGNATURES = {
 
 
 def gather(words: Sequence[str], images: Sequence[str] = (), *, attended: bool) -> Input:
-    """`attended` means that somebody at a terminal can see that stdin is being waited for."""
+    """Build a turn's input. With `attended`, a user is watching, so wait for stdin indefinitely."""
     task = os.fsencode(" ".join(word for word in words if word != "-")).decode(errors="replace")
     pictures = [read_image(name) for name in images]
     piped = ""
@@ -55,12 +55,12 @@ def read_pipe(descriptor: int, give_up_after: float | None = None) -> bytes:
     while len(data) <= MAX_PIPED:
         if give_up_after is not None and not data and not _readable(descriptor, give_up_after):
             warn(
-                f"Going on without stdin, which was silent for {give_up_after:g} s. "
+                f"Continuing without stdin, which was silent for {give_up_after:g} s. "
                 "Add `-` to wait for it, or `</dev/null` not to."
             )
             return b""
         if not explained and not _readable(descriptor, _EXPLAIN_AFTER):
-            warn("Waiting for piped input to end. If none is meant, add `</dev/null`.")
+            warn("Waiting for piped input to end. If there is none, add `</dev/null`.")
             explained = True
         _readable(descriptor, None)  # the caller may have left it non-blocking
         if not (chunk := os.read(descriptor, 1 << 20)):

@@ -38,7 +38,7 @@ class _Card:
 
 
 class Transcript:
-    """With `answers`, it streams the answer too. Without, that is left for the caller to print."""
+    """Draws events on a screen. Without `answers`, the caller prints the final answer."""
 
     head_lines, tail_lines = 8, 12
 
@@ -59,7 +59,7 @@ class Transcript:
             draw(event)
 
     def replay(self, events: list[types.LoggedEvent]) -> None:
-        """Draw the past, in which the user's own words and every answer belong."""
+        """Draw past events, including the user's messages and every answer."""
         answers, self._answers = self._answers, True
         for event in events:
             if event["type"] == "message" and event["role"] == "user" and not event.get("source"):
@@ -78,7 +78,7 @@ class Transcript:
             card.diff = None
 
     def break_off(self) -> None:
-        """The message that is being written will not go on."""
+        """Abandon the message that is being streamed."""
         self._streamed.clear()
         self._thought = ""
         self._end_answer()
@@ -233,7 +233,7 @@ class Transcript:
             self._screen.line(f"  {self._fold(len(lines) - len(shown))}", "dim")
 
     def _turn_to(self, card: _Card) -> None:
-        """Head what follows with its call, unless the lines above are that call's already."""
+        """Print a call's title, unless the lines above already belong to that call."""
         if card is not self._current:
             self._begin_block()
             self._current = card

@@ -1,7 +1,7 @@
-"""Sees a turn through at the terminal: draws its events, asks its questions, cancels on Ctrl-C.
+"""Runs a turn at the terminal: draws its events, asks for approvals, and cancels on Ctrl-C.
 
-One `select` waits for the Host, the keyboard and Ctrl-C together, so a question is withdrawn the
-moment that another client answers it.
+One `select` waits for the Host, the keyboard and Ctrl-C together, so a question is withdrawn as
+soon as another client answers it.
 """
 
 from __future__ import annotations
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 _EXIT_CODES = {"completed": 0, "failed": 1, "aborted": 130}
 _LAST_EVENT_WITHIN = 5.0  # after the result; it never comes if the log could not be written
 _NO_TERMINAL = (
-    "There was no terminal to ask at. Run this at one, or write a rule in policy.toml. On a "
-    "disposable machine, `--approval never --sandbox danger-full-access` lets calls run unasked."
+    "There was no terminal to ask for approval. Use one, or add a rule to policy.toml. On a "
+    "disposable machine, `--approval never --sandbox danger-full-access` allows every call."
 )
 
 
@@ -60,7 +60,7 @@ class Turns:
         self._ctrl_c = -1
 
     def run(self, task: Input, *, after: int | None = None) -> int:
-        """Run a turn that ends with this process, should that be killed."""
+        """Run a turn. It is aborted if this process is killed."""
         if not self._introduced:
             self._introduce()
         with self._watching(after):
@@ -96,7 +96,7 @@ class Turns:
             self._screen.line(notice, "dim")
         if consent := model["consent"]:
             if not self._terminal:
-                self._screen.line(f"{consent} Going on: there is no terminal to ask at.")
+                self._screen.line(f"{consent} Continuing, since there is no terminal.")
             elif not self._terminal.confirm(consent):
                 raise ClientError(
                     "Nothing ran. Choose another model with --model or `hostd login`."
@@ -142,7 +142,7 @@ class Turns:
         if event.get("session_id") != self._session_id and event.get("parent") != self._session_id:
             return None
         if "child" in event:
-            return None  # a live copy, which a slow reader may miss, of what is queued here anyway
+            return None  # a live copy of a sub-agent's approval, which `_collect` queues reliably
         if self._as_json:
             print(to_json(event), flush=True)
         else:
@@ -154,7 +154,7 @@ class Turns:
         return event
 
     def _collect(self) -> None:
-        """Queue the session's events, and the approvals of sub-agents, whoever's they are."""
+        """Queue the session's events, and the approvals of all sub-agents."""
         self._backlog.extend(self._client.take_events(self._session_id))
         for notification in self._client.take_notifications():
             event = notification["params"]
@@ -206,7 +206,7 @@ class Turns:
         return False
 
     def _drop_deltas(self) -> None:
-        """A question may stay open for hours, while another call goes on printing."""
+        """Drop queued deltas: a question may stay open for hours while another call prints."""
         logged = [event for event in self._backlog if not event["type"].endswith(".delta")]
         self._backlog.clear()
         self._backlog.extend(logged)

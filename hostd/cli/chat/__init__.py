@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def open_chat(
     session_id: str, *, fresh: bool, verbose: bool, task: str = "", images: Sequence[ImagePart] = ()
 ) -> int:
-    """A `fresh` session is deleted again if nothing is said in it."""
+    """Run the chat. A `fresh` session is deleted afterwards if no message was sent."""
 
     async def run() -> Chat:
         chat = Chat(session_id, fresh=fresh, verbose=verbose, images=images)
@@ -36,7 +36,7 @@ def open_chat(
 
     chat = anyio.run(run)
     if chat.left_running:
-        warn("The turn goes on without this terminal.")
+        warn("The turn continues without this terminal.")
     if chat.kept:
         say_how_to_resume(chat.session_id)
     return 0

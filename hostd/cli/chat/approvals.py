@@ -1,4 +1,4 @@
-"""Asks about the calls of the chat's session, and of the sub-agents below it, one at a time."""
+"""Shows the approval requests of the chat's session and its sub-agents, one at a time."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _OUTCOMES = {
 
 
 class Approvals:
+    """The approval requests that the chat is showing or has queued."""
+
     def __init__(self, client: Client, view: View) -> None:
         self._client = client
         self._view = view
@@ -32,7 +34,7 @@ class Approvals:
         self._one_at_a_time = anyio.Lock()
 
     def expect(self, approval: Approval) -> anyio.CancelScope:
-        """The scope to `ask` in. It is cancelled if the question is settled elsewhere."""
+        """Return the scope to `ask` in. It is cancelled if another client answers first."""
         return self._open.setdefault(approval["approval_id"], anyio.CancelScope())
 
     def withdraw(self, approval_id: str) -> None:

@@ -1,6 +1,6 @@
-"""The chat's hold on one session: it follows the events, and starts, steers and cancels turns.
+"""The chat's connection to one session: it follows events, and starts and steers turns.
 
-Turns are started, not run, so they go on when the terminal closes.
+Turns use `turn.start`, not `turn.run`, so they continue when the terminal closes.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ _REPLAYED_TURNS = 10
 
 
 class Attachment:
+    """The session that the chat is showing, with its model and whether a turn is running."""
+
     def __init__(self, client: Client, view: View, session: Session) -> None:
         self.client = client
         self.view = view
@@ -51,7 +53,7 @@ class Attachment:
         return await self.client.call(method, {"session_id": self.id, **params})
 
     async def share_environment(self) -> None:
-        """Before work that is no turn. The Host has none of ours after a resume or a restart."""
+        """Send this terminal's environment before work outside a turn. The Host may not have it."""
         await self.call("session.update", env=os.environ)
 
     async def replay(self, after: int | None) -> None:
@@ -64,7 +66,7 @@ class Attachment:
         await self.client.subscribe(self.id, after=self.seen)
 
     async def follow(self, turn_ended: Callable[[bool], None]) -> None:
-        """Returns only once the session has been deleted."""
+        """Show the session's events. Return only when the session has been deleted."""
         async for event in self.client.events(self.id):
             if event["type"] == "session.closed":
                 if await self._was_deleted():
@@ -80,7 +82,7 @@ class Attachment:
                 turn_ended(event["status"] == "completed")
 
     async def _was_deleted(self) -> bool:
-        """If it was only closed, this subscribes again."""
+        """Whether the session was deleted. If it was only closed, subscribe again."""
         try:
             await self.client.subscribe(self.id, after=self.seen)
         except RpcError as error:
@@ -111,7 +113,7 @@ class Attachment:
         self.view.app.invalidate()
 
     async def send(self, text: str, message: Input) -> None:
-        """Steer the turn if there is one. Either guess may be out of date by the time it lands."""
+        """Steer the running turn, or start one. Retry if a turn began or ended meanwhile."""
         if not self.running:
             await self._introduce_model()
         for _ in range(200):
@@ -130,7 +132,7 @@ class Attachment:
     async def _start(self, message: Input) -> None:
         seen = self.seen
         await self.client.start_turn(self.id, message, env=os.environ, approvals="wait")
-        if self.seen == seen:  # else its events have spoken already
+        if self.seen == seen:  # otherwise its events have already set the state
             self._set_running(True)
 
     async def _steer(self, text: str, message: Input) -> None:
@@ -150,7 +152,7 @@ class Attachment:
         if model["consent"]:
             self.view.say(model["consent"], None)
             options = [Option("yes", "Yes", key="y"), Option("", "No", key="n")]
-            if not await self.view.menu.ask(Question("Go on?", options)):
+            if not await self.view.menu.ask(Question("Continue?", options)):
                 raise ClientError("Nothing ran. Choose another model with /model or `hostd login`.")
         self._introduced = model["provider"], model["model"]
 

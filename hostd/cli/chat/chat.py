@@ -1,7 +1,7 @@
-"""Runs the chat: keys become jobs, and jobs work on the session that is attached.
+"""The chat's main loop, which turns what the user types into work on the attached session.
 
-Each attachment has a connection of its own. To go to another session, or to come back after the
-daemon has restarted, is to connect again.
+Each attachment has its own connection. Switching sessions, or recovering from a daemon restart,
+makes a new one.
 """
 
 from __future__ import annotations
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 
 class Chat:
+    """An interactive chat in the terminal."""
+
     def __init__(
         self, session_id: str, *, fresh: bool, verbose: bool, images: Sequence[ImagePart] = ()
     ) -> None:
@@ -54,7 +56,7 @@ class Chat:
 
     @property
     def kept(self) -> bool:
-        """Whether the session is worth coming back to."""
+        """Whether the session was used, and so is kept when the chat exits."""
         return self.session_id not in self._unused
 
     async def run(self) -> None:
@@ -100,7 +102,7 @@ class Chat:
         self._images.clear()
 
     def cancel(self) -> bool:
-        """False if nothing is running."""
+        """Cancel the running turn and commands. Return false if nothing is running."""
         for command in self._commands:
             command.cancel()
         if self.view.status.turn_since is None:
@@ -190,7 +192,7 @@ class Chat:
             await self.send(text)
 
     async def _run_command(self, line: str) -> None:
-        """On a connection of its own, since hanging up is how such a call is cancelled."""
+        """Run a `!command` on its own connection, since closing that is what cancels the call."""
         self._unused.discard(self.session_id)
         with anyio.CancelScope() as running, self.view.working():
             self._commands.add(running)
@@ -202,7 +204,7 @@ class Chat:
                 self._commands.remove(running)
 
     async def _reporting(self, job: Callable[[], Awaitable[object]], draft: str = "") -> None:
-        """A message that could not be sent goes back into the composer."""
+        """Run a job and show its error. A message that was not sent returns to the composer."""
         try:
             await job()
         except ClientError as error:
@@ -214,7 +216,7 @@ class Chat:
         self.view.app.invalidate()
 
     def _turn_ended(self, completed: bool) -> None:
-        """Send the next queued message. After a mishap, the user should look at them first."""
+        """Send the next queued message. After a failure, return them all to the composer."""
         waiting = self.view.status.waiting
         queued = [entry for entry in waiting if entry[0] == "queued"]
         for entry in queued[:1] if completed else queued:
@@ -230,7 +232,7 @@ class Chat:
                 self.leave()
 
     async def _delete_unused(self) -> None:
-        """Opening the chat and leaving it again adds nothing to the list of sessions."""
+        """Delete the sessions in which no message was sent."""
         with anyio.move_on_after(5, shield=True), suppress(ClientError):
             async with Client(start=False) as client:
                 for session_id in list(self._unused):

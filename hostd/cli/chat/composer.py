@@ -27,7 +27,7 @@ _PAUSE, _PAUSE_IN_A_DRAFT = 0.5, 1.2
 
 
 class _History(FileHistory):
-    """Only its owner may read it. If it cannot be written, the message is still sent."""
+    """The file of past messages, readable only by its owner. Write errors are ignored."""
 
     def load_history_strings(self) -> Iterator[str]:
         with suppress(OSError):
@@ -40,6 +40,8 @@ class _History(FileHistory):
 
 
 class Suggestions(Completer):
+    """Completes `/commands` and `@files`."""
+
     def __init__(self) -> None:
         self.commands: Mapping[str, str] = {}
         self.files = Files(Path())
@@ -56,6 +58,8 @@ class Suggestions(Completer):
 
 
 class Composer:
+    """The input box in which the user writes a message."""
+
     def __init__(self, history: Path, submit: Callable[[str], None]) -> None:
         self.suggestions = Suggestions()
         self.buffer = Buffer(

@@ -54,7 +54,7 @@ async def rewind(chat: Chat, _: str) -> None:
         return
     conversation, files = what != "files", what != "conversation"
     done = await here.call("rewind.apply", turn_id=turn_id, conversation=conversation, files=files)
-    view.say(f"{_restored(done['files'])}/undo takes the rewind back.")
+    view.say(f"{_restored(done['files'])}/undo reverses the rewind.")
     if conversation:
         view.composer.offer(turns[turn_id]["text"])
 
@@ -71,7 +71,7 @@ async def fork(chat: Chat, _: str) -> None:
 
 
 async def new(chat: Chat, _: str) -> None:
-    """It has this session's settings. Those that are defaults stay so, for an agent to change."""
+    """Start a session with this one's settings. Defaults stay unset, so an agent can set them."""
     client, old = chat.here.client, chat.here.session
     created = await client.create_session(old["cwd"], agent=old.get("agent"), env=os.environ)
     defaults = await client.get_session(created["session_id"])
@@ -101,7 +101,7 @@ async def choose_session(client: Client, view: View, folder: str) -> str | None:
         for session in resumable([*here, *others])
     ]
     if not options:
-        raise ClientError("There is no session to go on with yet.")
+        raise ClientError("There is no session to resume yet.")
     return await view.menu.ask(Question("Which session?", options))
 
 

@@ -19,7 +19,7 @@ HELP = (
     ("↑ ↓ Ctrl-R", "earlier messages, and search in them"),
     ("Ctrl-G", "write in $VISUAL or $EDITOR"),
     ("Ctrl-O", "show folded output in full"),
-    ("Ctrl-D", "leave; a running turn goes on"),
+    ("Ctrl-D", "exit; a running turn continues"),
     ("@file", "name a file; a picture is attached"),
     ("!command", "run it in the sandbox, unseen by the model"),
 )
@@ -28,6 +28,8 @@ _AGAIN_WITHIN = 2.0
 
 
 class ControlKeys:
+    """Binds the keys that cancel, queue, rewind and exit."""
+
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
         self._view = view = chat.view

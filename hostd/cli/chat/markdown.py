@@ -1,7 +1,7 @@
-"""Markdown as lines for a terminal, also while it is still being written.
+"""Renders Markdown as terminal lines, also while it is still being streamed.
 
-What has scrolled by cannot be redrawn. So a stream gives up a block only once the next has begun,
-and until then offers it as a preview.
+Lines that have scrolled away cannot be redrawn. So a block becomes final only when the next one
+begins, and until then it is shown as a preview.
 """
 
 import io
@@ -28,7 +28,7 @@ class _Heading(markdown.Heading):
 
 
 class _Code(markdown.CodeBlock):
-    """With no margin and no background, so that it can be copied."""
+    """A code block with no margin or background, so that it can be copied."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = str(self.text).rstrip()
@@ -37,7 +37,7 @@ class _Code(markdown.CodeBlock):
 
 
 class _Table(markdown.TableElement):
-    """In a narrow window it wraps its cells, where rich's would cut them."""
+    """A table that wraps its cells in a narrow window, where rich's would cut them."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
@@ -58,6 +58,8 @@ class _Markdown(markdown.Markdown):
 
 
 class Renderer:
+    """Converts Markdown text to coloured lines."""
+
     def __init__(self, *, coloured: bool) -> None:
         # Without these rules, `Vec<T>` and link definitions stay the text that they are.
         self.parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
@@ -67,7 +69,7 @@ class Renderer:
         self._colours = ColorSystem.STANDARD if coloured else None
 
     def lines(self, text: str, width: int) -> list[str]:
-        """Each holds no escape codes but those of its colours."""
+        """Render text as lines whose only escape codes are colours."""
         document = _Markdown("", hyperlinks=False)
         document.parsed = self.parser.parse(plain(text))
         for token in (child for block in document.parsed for child in block.children or ()):
@@ -91,7 +93,7 @@ class Renderer:
 
 
 class Stream:
-    """One message. `advance` and `finish` return the lines that are final, each once."""
+    """A message being streamed. `advance` and `finish` return each final line once."""
 
     def __init__(self, renderer: Renderer, clock: Callable[[], float] = time.monotonic) -> None:
         self.preview: list[str] = []

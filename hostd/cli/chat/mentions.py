@@ -52,7 +52,7 @@ def _is_picture(path: Path) -> bool:
 
 
 class Files:
-    """The files under a folder, but for those that git ignores."""
+    """The files under a folder, except those that git ignores."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -60,7 +60,7 @@ class Files:
         self._stale_at = 0.0
 
     def matching(self, typed: str) -> list[str]:
-        """Best first: by the file's name, then by its path, then by letters in order."""
+        """Return matches, best first: by file name, then by path, then by letters in order."""
         if typed.startswith(("/", "~/", "./", "../")):
             return self._beside(typed)
         if time.monotonic() > self._stale_at:

@@ -1,7 +1,7 @@
-"""A question in the composer's place: answered by one key, by arrows and Enter, or in words.
+"""A question shown in place of the composer, answered by a key, by arrows or by typing.
 
-A key counts once no other has followed it for a moment. So a user who begins to type "also" or
-"stop" just as a question appears has allowed nothing, and finds the words in the composer.
+A key counts as an answer only if no other key follows it shortly. So a user who starts to type
+"also" or "stop" just as a question appears approves nothing, and the text goes to the composer.
 """
 
 import asyncio
@@ -22,6 +22,8 @@ _AFTER_A_KEY, _AFTER_A_WORD = 0.35, 1.0
 
 @dataclass(frozen=True)
 class Option:
+    """One choice in a menu. `key` selects it with a single key press."""
+
     value: str
     label: str
     note: str = ""
@@ -30,6 +32,8 @@ class Option:
 
 @dataclass(frozen=True)
 class Question:
+    """What a menu asks, and its options."""
+
     title: str
     options: Sequence[Option] = ()
     free: bool = False
@@ -37,11 +41,13 @@ class Question:
 
     @property
     def by_key(self) -> bool:
-        """Then nothing is selected at first, so a stray Enter answers nothing."""
+        """Whether single keys answer. If so, nothing is preselected, so Enter does nothing."""
         return any(option.key for option in self.options)
 
 
 class Menu:
+    """Shows one question at a time, and waits for its answer."""
+
     def __init__(self, changed: Callable[[], None], no_answer: Callable[[str], None]) -> None:
         self.question: Question | None = None
         self.buffer = Buffer(multiline=False, on_text_changed=lambda _: self._select_first())

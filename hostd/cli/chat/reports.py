@@ -65,7 +65,7 @@ async def skills(chat: Chat, _: str) -> None:
     if found["skills"]:
         chat.view.table((skill["name"], skill["description"]) for skill in found["skills"])
     else:
-        chat.view.say("There are no skills. One is a folder with a SKILL.md.")
+        chat.view.say("There are no skills. A skill is a folder with a SKILL.md.")
     _warn(chat, found["problems"])
 
 

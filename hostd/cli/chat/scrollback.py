@@ -8,7 +8,7 @@ from hostd.client.terminal import columns, one_line
 
 
 class Scrollback(Screen):
-    """Collects text until the next frame. The status line is left for that frame to draw."""
+    """A screen that buffers text until the next frame, which also draws the status line."""
 
     def __init__(self) -> None:
         super().__init__(sys.stdout)
@@ -25,13 +25,13 @@ class Scrollback(Screen):
         return self._ending == "\n\n"
 
     def gap(self) -> None:
-        """An empty line, unless there is one."""
+        """Add an empty line, unless the last line is empty."""
         self.end_line()
         if not self.after_gap:
             self._send("\n")
 
     def painted(self, lines: Iterable[str]) -> None:
-        """Lines that are clean already, and have their colours."""
+        """Add lines that are already sanitized and coloured."""
         for line in lines:
             self.end_line()
             self._send(f"{line}\n")

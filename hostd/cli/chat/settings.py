@@ -52,7 +52,7 @@ async def agent(chat: Chat, name: str) -> None:
 
 async def approvals(chat: Chat, name: str) -> None:
     key = "approval_policy"
-    await _set(chat, key, name or await _ask(chat, key, "What is asked about?", _POLICIES))
+    await _set(chat, key, name or await _ask(chat, key, "What needs approval?", _POLICIES))
 
 
 async def sandbox(chat: Chat, name: str) -> None:
@@ -63,7 +63,7 @@ async def sandbox(chat: Chat, name: str) -> None:
 async def _ask(
     chat: Chat, key: str, title: str, notes: Mapping[str, str], *, free: bool = False
 ) -> str | None:
-    """The one in force comes first, so that Enter alone changes nothing."""
+    """Ask for a value. The current one comes first, so that Enter alone changes nothing."""
     current = chat.here.session.get(key) or _DEFAULT
     options = [
         Option(name, f"{name} (now)" if name == current else name, notes[name])

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Command(NamedTuple):
+    """A slash command. It is offered only if the daemon has the RPC method in `needs`."""
+
     summary: str
     run: Callable[[Chat, str], Awaitable[None]]
     needs: str = "rpc.discover"
@@ -45,7 +47,7 @@ COMMANDS = {
     "model": Command("choose the model", settings.model),
     "runtime": Command("choose what runs the turns", settings.runtime),
     "agent": Command("choose a named preset", settings.agent),
-    "approvals": Command("choose what is asked about", settings.approvals),
+    "approvals": Command("choose what needs approval", settings.approvals),
     "sandbox": Command("choose what commands may change", settings.sandbox),
     "diff": Command("show what changed in this session", reports.diff, "rewind.diff"),
     "review": Command("have the uncommitted changes reviewed", partial(_prompt, "review")),
@@ -53,7 +55,7 @@ COMMANDS = {
     "compact": Command("summarise the history, to free the window", history.compact),
     "rewind": Command("go back to before a turn", history.rewind, "rewind.apply"),
     "undo": Command("undo the last rewind", history.undo, "rewind.undo"),
-    "fork": Command("go on in a copy of this session", history.fork),
+    "fork": Command("continue in a copy of this session", history.fork),
     "new": Command("begin a new session", history.new),
     "resume": Command("go to an earlier session", history.resume),
     "export": Command("save this session as Markdown: /export FILE", history.export),
@@ -61,9 +63,9 @@ COMMANDS = {
     "mcp": Command("list the MCP servers", reports.mcp, "mcp.list"),
     "skills": Command("list the skills", reports.skills, "skill.list"),
     "status": Command("show this session's settings", reports.status),
-    "verbose": Command("switch folding off or on", _verbose),
+    "verbose": Command("switch between short and full output", _verbose),
     "help": Command("list commands and keys", _help),
-    "exit": Command("leave", _exit),
+    "exit": Command("exit the chat", _exit),
 }
 
 _CODEX_NAMES = {"permissions": "approvals", "clear": "new", "memories": "memory", "quit": "exit"}

@@ -20,6 +20,8 @@ _KEPT_OUTPUTS = 20
 
 
 class ChatTranscript(Transcript):
+    """A transcript that renders Markdown, and keeps shortened output for Ctrl-O."""
+
     head_lines, tail_lines = 3, 3
 
     def __init__(self, scrollback: Scrollback, *, verbose: bool) -> None:
@@ -32,17 +34,17 @@ class ChatTranscript(Transcript):
         self._just_folded = False
 
     def preview(self, room: int) -> list[str]:
-        """The end of the message that is being written. What is final of it scrolls away."""
+        """Return the unfinished end of the streaming message, and print its final lines."""
         self._scrollback.painted(self._stream.advance(self._scrollback.width, room))
         return self._stream.preview
 
     def interject(self) -> None:
-        """Make room for words of the chat's own. A message that is being written goes on below."""
+        """Start a new block for the chat's own text. A streaming message continues below it."""
         self._current = None
         self._scrollback.gap()
 
     def ask_about(self, call_id: str) -> None:
-        """A question goes right below its call if it can, and the call's output below that."""
+        """Prepare for an approval request, placing it directly below its call if possible."""
         if self._current is None or self._current is not self._cards.get(call_id):
             self.interject()
         self.reviewed(call_id)
@@ -89,7 +91,7 @@ class ChatTranscript(Transcript):
                 self._scrollback.line(f"  with {plural(len(images), 'image')}", "dim")
 
     def _on_approval_requested(self, event: types.ApprovalRequested) -> None:
-        self._scrollback.status("A question waits until you pause…")
+        self._scrollback.status("An approval request will show when you stop typing…")
 
     def _on_plan_updated(self, event: types.PlanUpdated) -> None:
         self.plan = plan_lines(event) if event["plan"] and "turn_id" in event else []

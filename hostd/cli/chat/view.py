@@ -59,7 +59,7 @@ _STYLES = {
 
 @dataclass
 class Status:
-    """What the chat tells the view."""
+    """The state that the bottom lines show."""
 
     line: str = ""
     hint: str = ""
@@ -67,9 +67,9 @@ class Status:
     hint_until: float = 0.0
     turn_since: float | None = None
     chores_since: list[float] = field(default_factory=list)
-    """Of work that is no turn."""
+    """The start times of work outside a turn, such as a compaction."""
     waiting: list[tuple[str, str]] = field(default_factory=list)
-    """Messages that the model has not seen yet, each with why."""
+    """Messages that the model has not seen yet, each marked `queued` or `steering`."""
 
     @property
     def working_since(self) -> float | None:
@@ -77,6 +77,8 @@ class Status:
 
 
 class View:
+    """The chat's user interface: a prompt_toolkit application below the scrollback."""
+
     def __init__(self, submit: Callable[[str], None], *, verbose: bool) -> None:
         self.status = Status()
         self.keys = KeyBindings()
@@ -141,7 +143,7 @@ class View:
             self.app.invalidate()
 
     def ring(self) -> None:
-        """A terminal or tmux marks the window, for a user who is looking at another."""
+        """Ring the bell, so that the terminal or tmux marks the window."""
         self.app.output.write_raw("\a")
 
     def flush(self) -> None:

@@ -29,7 +29,7 @@ def translate(codex: Table) -> tuple[Table, dict[str, str]]:
 
 
 def entries(settings: Table) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """What is set in one step each. A profile is chosen last, once it exists."""
+    """Yield each key to set, with its value. `profile` comes last, after the profiles exist."""
     for key in sorted(settings, key=lambda key: key == "profile"):
         if key in _BY_NAME and isinstance(settings[key], dict):
             yield from (((key, name), value) for name, value in settings[key].items())
@@ -38,7 +38,7 @@ def entries(settings: Table) -> Iterator[tuple[tuple[str, ...], Any]]:
 
 
 def provider(settings: Table) -> object:
-    """The one in force."""
+    """Return the provider in force, taking the selected profile into account."""
     profiles = settings.get("profiles")
     profile = profiles.get(str(settings.get("profile"))) if isinstance(profiles, dict) else None
     return (settings | profile if isinstance(profile, dict) else settings).get("model_provider")

@@ -1,4 +1,4 @@
-"""Brings a Codex home over, part by part. It only reads there, and overwrites nothing here."""
+"""Imports a Codex home. It does not change Codex's files or overwrite hostd's."""
 
 import json
 import os
@@ -33,13 +33,17 @@ _LEFT_BEHIND = {
 
 
 class Outcome(NamedTuple):
+    """One line of the import's report."""
+
     verdict: Literal["brought", "kept", "dropped", "failed"]
-    """`kept` means that what hostd had already stays."""
+    """`kept` means that hostd's existing value was not changed."""
     what: str
     why: str = ""
 
 
 class Importer:
+    """Imports each part of a Codex home through the daemon."""
+
     def __init__(self, client: SyncClient, source: Path, home: Home) -> None:
         self._client = client
         self._source = source
@@ -47,7 +51,7 @@ class Importer:
         self._uses_openai = False
 
     def run(self) -> Iterator[Outcome]:
-        """A part that fails does not stop the others."""
+        """Import every part and yield the outcomes. A part that fails does not stop the others."""
         for name, part in (
             ("settings", self._settings),
             ("login", self._login),
@@ -76,7 +80,9 @@ class Importer:
             key = config.dotted(path)
             present = (ours.get(path[0], {}) if len(path) > 1 else ours).get(path[-1])
             if present is not None or (other_model and key in config.MODEL_KEYS):
-                yield Outcome("kept", key, "" if present == value else "hostd has another choice")
+                yield Outcome(
+                    "kept", key, "" if present == value else "hostd has a different value"
+                )
                 continue
             try:
                 self._client.call("config.set", {"key": key, "value": value})
@@ -111,7 +117,7 @@ class Importer:
         if runtime == "codex":
             return Outcome("kept", "runtime")
         if runtime or has_key or not self._uses_openai:
-            return Outcome("dropped", "ChatGPT login", "hostd has another way to its model")
+            return Outcome("dropped", "ChatGPT login", "hostd already has a model configured")
         self._client.call("config.set", {"key": "runtime", "value": "codex"})
         return Outcome("brought", "ChatGPT login", 'as runtime = "codex": only Codex can use it')
 
@@ -202,12 +208,12 @@ class Importer:
             "session_id"
         ]
         self._client.close_session(session_id)
-        then = file.stat().st_mtime  # sessions are listed by this, and it is not a new one
+        then = file.stat().st_mtime  # sessions are listed by this time, so keep the original
         os.utime(self._home.sessions / session_id / "rollout.jsonl", (then, then))
         return rollout.dropped
 
     def _lines(self, file: Path, size: int = -1, depth: int = 0) -> list[bytes]:
-        """A fork holds only its own turns, and says how much of which rollout comes before them."""
+        """Read a rollout. A fork's file has only its own turns, so prepend its parent's lines."""
         with file.open("rb") as opened:
             first, *rest = opened.read(size).split(b"\n")
         try:

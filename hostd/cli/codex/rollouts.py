@@ -9,7 +9,7 @@ from typing import Any
 
 Item = dict[str, Any]
 
-# Codex tells the model these in the user's name. Newer rollouts also label them.
+# Codex sends this context as user messages. Newer rollouts also label it.
 _CONTEXT = re.compile(
     r"# AGENTS\.md instructions|<(environment_context|user_instructions|turn_aborted|skill"
     r"|user_shell_command|subagent_notification)>"
@@ -21,6 +21,8 @@ _NO_RESULT = "Outcome unknown: Codex recorded no result for this call."
 
 
 class Rollout:
+    """A parsed Codex session: its metadata, its items, and counts of what was dropped."""
+
     def __init__(self, lines: Iterable[bytes]) -> None:
         self.meta: Item = {}
         self.items: list[Item] = []
@@ -120,7 +122,7 @@ def _message(item: Item) -> Item | None:
 
 
 def _call(item: Item) -> Item:
-    """Its commands become calls of `shell`, so that the model imitates a tool that exists."""
+    """Convert a call. Commands become `shell` calls, so the model imitates a tool that exists."""
     name, arguments = item.get("name", "shell"), item.get("arguments")
     if "input" in item:
         arguments = json.dumps({"input": item["input"]})

@@ -16,11 +16,11 @@ _MAX_ALTERNATIVES = 1000
 
 
 def translate(source: str) -> tuple[list[Rule], dict[int, str]]:
-    """The rules, and by line number what could not be taken."""
+    """Return the rules, and by line number what could not be converted."""
     try:
         statements = ast.parse(source).body
     except (SyntaxError, ValueError, RecursionError) as error:
-        return [], {getattr(error, "lineno", None) or 1: f"the whole file, for this: {error}"}
+        return [], {getattr(error, "lineno", None) or 1: f"the file cannot be parsed: {error}"}
     rules: list[Rule] = []
     dropped: dict[int, str] = {}
     names: dict[str, Any] = {}

@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _refuse_unused(args: argparse.Namespace) -> None:
-    """Whoever types `prune --until DAY` must not believe that it counted."""
+    """Refuse options that the action ignores, such as `prune --until DAY`."""
     if (taken := _TAKEN_BY.get(args.action)) is None:
         return
     unused = [name for name in (*_FILTERS, "limit") if getattr(args, name) and name not in taken]
@@ -180,6 +180,6 @@ def _flat(value: object) -> str:
 
 
 def _cell(value: object) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Format a CSV cell, escaping text that a spreadsheet would run as a formula."""
     text = plain(str(value))
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -85,7 +85,7 @@ def _positionals(parser: argparse.ArgumentParser) -> list[argparse.Action]:
 
 
 def _values(action: argparse.Action) -> Iterable[str]:
-    """What only the daemon knows is offered while it runs: Tab starts none."""
+    """Return the values of an argument. Completion asks the daemon, but never starts it."""
     if action.choices:
         return map(str, action.choices)
     lists = {

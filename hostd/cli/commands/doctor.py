@@ -1,4 +1,4 @@
-"""Check the daemon, settings, model, sandbox, runtimes and servers, and say how to mend each.
+"""Check the daemon, settings, model, sandbox, runtimes and servers, and suggest fixes.
 
 The model is sent one request of a few tokens. Exits with 1 if a check finds an error.
 """
@@ -24,6 +24,8 @@ _MODEL_FIXES = {
 
 
 class Check(TypedDict):
+    """The result of one check, as `host.doctor` returns it."""
+
     name: str
     status: Status
     detail: str
@@ -52,7 +54,7 @@ def _checks() -> Iterator[Check]:
     try:
         client = connect()
     except ClientError as error:
-        yield _check("daemon", "error", str(error), "Mend that. No other check can run until then.")
+        yield _check("daemon", "error", str(error), "Fix this first: the other checks need it.")
         return
     with client:
         info, config = client.info(), client.call("config.get")
@@ -73,7 +75,7 @@ def _checks() -> Iterator[Check]:
 
 
 def _model(client: SyncClient, runtime: str) -> Check:
-    own = _check("model", "ok", f"not tried: the runtime {runtime} has to bring its own")
+    own = _check("model", "ok", f"not tried: the runtime {runtime} uses its own model")
     try:
         model = client.describe_model(env=os.environ)
     except RpcError as error:
@@ -81,7 +83,7 @@ def _model(client: SyncClient, runtime: str) -> Check:
     if stands_aside(model, runtime):
         return own
     if model["consent"]:
-        fix = "Run `hostd login` to use a provider's, or `hostd` to agree to the download."
+        fix = "Run `hostd login` to use a provider, or `hostd` to download the model."
         return _check("model", "warning", "not tried: the built-in one is not downloaded yet", fix)
     try:
         answer = client.call("model.test", {"env": os.environ})

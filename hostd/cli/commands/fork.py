@@ -1,4 +1,4 @@
-"""Copy a session, to try another way from there. Prints the new session's ID.
+"""Copy a session, to try a different approach. Prints the new session's ID.
 
 examples:
   hostd resume "$(hostd fork)"       this folder's newest session

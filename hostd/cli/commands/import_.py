@@ -1,10 +1,10 @@
-"""Bring settings, key, rules, AGENTS.md, memory, skills and sessions over from Codex.
+"""Import settings, key, rules, AGENTS.md, memory, skills and sessions from Codex.
 
 examples:
   hostd import codex
   hostd import codex --from /backup/.codex
 
-It names each thing that it drops. It changes nothing of Codex's and overwrites nothing of hostd's,
+It lists everything that it cannot import. It does not change Codex's files or overwrite hostd's,
 so it can be run again.
 """
 
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     home = Home()
     source = Path(args.source or os.environ.get("CODEX_HOME") or "~/.codex").expanduser().resolve()
     if not any((source / name).exists() for name in ("config.toml", "auth.json", "sessions")):
-        raise UsageError(f"{source} is not a home of Codex's. Name it with --from DIR.")
+        raise UsageError(f"{source} is not a Codex home. Name it with --from DIR.")
     if home.path.is_relative_to(source):
         raise UsageError(f"hostd's home is inside {source}. Set HOSTD_HOME to another folder.")
     failed = False
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"{verdict:<9}{one_line(f'{what}: {why}' if why else what)}", flush=True)
             failed |= verdict == "failed"
     if failed:
-        print("\nMend what failed, and import again.")
+        print("\nFix what failed, and import again.")
     else:
-        print("\n`hostd doctor` checks the result, and `hostd resume` goes on with a session.")
+        print("\n`hostd doctor` checks the result, and `hostd resume` continues a session.")
     return int(failed)

@@ -1,7 +1,7 @@
 """Store a provider's key in auth.json, which only you can read.
 
 examples:
-  hostd login                        asks for what it needs
+  hostd login                        asks for the provider and key
   hostd login anthropic
   pass show keys/openai | hostd login openai
   hostd login GITHUB_TOKEN           any secret, by the name of its variable
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         client.call("credentials.set", {"name": variable, "value": key})
         print(plain(f"{done} {variable}."))
         if os.environ.get(variable, "").strip() not in ("", key):
-            warn(f"{variable} is set in this shell too, and that one counts. Unset it.")
+            warn(f"{variable} is set in this shell too, and overrides the stored key. Unset it.")
         if key:
             _say_what_is_used(client)
     return 0
@@ -87,9 +87,7 @@ def _read_key(variable: str) -> str:
         print(file=sys.stderr)  # getpass leaves the cursor behind its prompt
         raise
     if not re.fullmatch(r"[ -~]+", key := key.strip()):
-        raise UsageError(
-            "That is no key: it must be one line of plain characters. Nothing changed."
-        )
+        raise UsageError("A key must be one line of printable ASCII characters. Nothing changed.")
     return key
 
 

@@ -1,4 +1,4 @@
-"""Show the rules in force here, or what they say to a command, tool, path or host.
+"""Show the rules in force here, or check them against a command, tool, path or host.
 
 examples:
   hostd policy
@@ -78,9 +78,9 @@ def _show(args: argparse.Namespace) -> int:
     if not policy["layers"]:
         print(plain(f"No rules yet. Write them in {policy['path']}."))
     if policy["project"] and not policy["project"]["trusted"]:
-        warn("This project's rules can only tighten, until you run `hostd trust`.")
+        warn("This project's rules can only deny and ask until you run `hostd trust`.")
     if policy["error"]:
-        warn(f"Nothing runs until the policy is mended. {policy['error']}")
+        warn(f"Nothing runs until the policy is fixed. {policy['error']}")
     return int(bool(policy["error"]))
 
 

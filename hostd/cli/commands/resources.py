@@ -1,4 +1,4 @@
-"""Draw all that the daemon owns, scope by scope, with the line that made each thing.
+"""Show everything that the daemon owns, by scope, with the line that created each item.
 
 examples:
   hostd resources

@@ -1,4 +1,4 @@
-"""Go on with an earlier session: see how it ended, follow its running turn, and add tasks.
+"""Continue an earlier session: see how it ended, follow its running turn, and add tasks.
 
 examples:
   hostd resume                        choose from a list

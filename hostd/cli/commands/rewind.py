@@ -1,4 +1,4 @@
-"""Take a session back to before a turn: the conversation, the files or both.
+"""Restore a session to before a turn: the conversation, the files or both.
 
 examples:
   hostd rewind                       the last turn of this folder's newest session
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--turns", type=int, default=1, metavar="N", help="go back N turns (default: 1)")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--list", action="store_true", help="list the turns, each with its N")
-    add("--undo", action="store_true", help="take the last rewind back, or the last N")
+    add("--undo", action="store_true", help="undo the last rewind, or the last N")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -55,5 +55,5 @@ def run(args: argparse.Namespace) -> int:
         if not args.yes:
             confirm("Rewind?")
         client.call("rewind.apply", params)
-        screen.line(f"Rewound. To take it back: hostd rewind {session['session_id']} --undo")
+        screen.line(f"Rewound. To undo: hostd rewind {session['session_id']} --undo")
     return 0

@@ -25,9 +25,11 @@ from hostd.client.terminal import warn
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("task", nargs="*", metavar="TASK", help="what to do; piped input is added, `-` awaits it")
+    add(
+        "task", nargs="*", metavar="TASK", help="what to do; piped input is added, `-` waits for it"
+    )
     options.add_folder_option(parser)
-    add("--session", metavar="ID", help="go on with this session, or begin one by this name")
+    add("--session", metavar="ID", help="continue this session, or create one with this ID")
     options.add_session_options(parser)
     options.add_image_option(parser)
     add("--json", action="store_true", help="print events as JSON lines, in place of the answer")

@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     export.add_argument("id", nargs="?", metavar="ID", help="by default this folder's newest")
     export.set_defaults(act=_export)
 
-    delete = actions.add_parser("delete", help="remove for good, with checkpoints and memories")
+    delete = actions.add_parser("delete", help="remove permanently, with checkpoints and memories")
     delete.add_argument("ids", nargs="+", metavar="ID")
     delete.add_argument("-y", "--yes", action="store_true", help="do not ask; takes whole IDs")
     delete.set_defaults(act=_delete)
@@ -101,7 +101,7 @@ def _delete(client: SyncClient, args: argparse.Namespace) -> None:
     for session_id, title in titles.items():
         print(one_line(f"{session_id} {title or ''}"), flush=True)
     if not args.yes:
-        confirm(f"Delete {plural(len(titles), 'session')} for good?")
+        confirm(f"Delete {plural(len(titles), 'session')} permanently?")
     for session_id in titles:
         client.call("session.delete", {"session_id": session_id})
     print(f"Deleted {plural(len(titles), 'session')}.")

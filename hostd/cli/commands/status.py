@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
             plugins = client.list_plugins()["plugins"]
             model = _model(client)
     except Disconnected as error:
-        hint = f"{error} Any command that needs it starts it."
+        hint = f"{error} It starts when a command needs it."
         print(to_json({"running": False}) if args.json else plain(hint))
         return 1
     if args.json:

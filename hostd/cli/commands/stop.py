@@ -1,4 +1,4 @@
-"""Stop the daemon, and return once it has gone. Running turns are aborted; sessions are kept.
+"""Stop the daemon, and return once it has exited. Running turns are aborted; sessions are kept.
 
 examples:
   hostd stop

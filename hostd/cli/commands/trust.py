@@ -1,4 +1,4 @@
-"""Let a project's .hostd/policy.toml allow things, as it reads now.
+"""Trust the current rules in a project's .hostd/policy.toml, so that they can allow calls.
 
 Until then its rules can only forbid and ask. Any later change to them must be trusted again.
 
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", nargs="?", metavar="DIR", help="a folder of the project (default: this one)")
     add("-y", "--yes", action="store_true", help="do not ask")
-    add("--revoke", action="store_true", help="take the trust back")
+    add("--revoke", action="store_true", help="withdraw the trust")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     with connect() as client:
         if args.revoke:
             client.call("policy.trust", here | {"revision": None})
-            print("This project's rules can only tighten now.")
+            print("This project's rules can now only deny and ask.")
             return 0
         project = client.call("policy.get", here)["project"]
         if project is None:

@@ -163,7 +163,7 @@ def test_a_download_is_asked_about_first_or_with_no_terminal_announced(hostd, tm
             assert ("The download began." in terminal.screen) == (answer == "y")
         chat = hostd.chat()
         chat.enter("go")
-        chat.shows("Download 3 GB?\n\nGo on?")
+        chat.shows("Download 3 GB?\n\nContinue?")
         chat.enter("n")
         chat.shows("`hostd login`.\n\n> go\n")
         unattended = hostd("run", "go").stderr

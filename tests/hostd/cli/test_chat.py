@@ -219,7 +219,7 @@ def test_rewind_shows_what_it_changes_and_can_be_undone_and_forked(hostd, model)
     chat.send(ESC)
     chat.shows("Go back to before:\n> task two")
     chat.enter("")
-    chat.shows("This takes back 1 turn and changes 1 file.")
+    chat.shows("This undoes 1 turn and changes 1 file.")
     assert "\n-new\n" in chat.screen
     chat.enter("y")
     chat.until(lambda screen: re.search(r"Restored made.*> task two\n", screen, re.DOTALL))

@@ -31,7 +31,7 @@ def test_rewind_shows_asks_and_is_undone(hostd, model):
     assert (hostd("rewind", "", "--yes").returncode, made.exists()) == (2, True)
     unattended = hostd("rewind")
     assert (unattended.returncode, made.exists()) == (1, True)
-    assert "-new\nThis takes back 1 turn and changes 1 file." in unattended.stdout
+    assert "-new\nThis undoes 1 turn and changes 1 file." in unattended.stdout
     terminal = hostd.at_terminal("hostd rewind")
     terminal.shows("Rewind? [y/N]")
     terminal.enter("y")

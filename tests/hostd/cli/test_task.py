@@ -16,7 +16,7 @@ def pipe():
 
 def test_a_pipe_that_never_speaks_is_given_up_on_aloud(pipe, capsys):
     assert task.read_pipe(pipe[0], give_up_after=0) == b""
-    assert "Going on without stdin" in capsys.readouterr().err
+    assert "Continuing without stdin" in capsys.readouterr().err
 
 
 def test_a_pipe_that_has_begun_is_waited_for_with_an_explanation(pipe, monkeypatch):

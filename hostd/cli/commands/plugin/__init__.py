@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = action("load", lifecycle.load)
     add("plugin", metavar="PLUGIN")
-    add("--watch", action="store_true", help="stay, and reload it on each save")
+    add("--watch", action="store_true", help="keep running, and reload it on each save")
 
     action("reload", lifecycle.reload)("name", metavar="NAME")
     action("unload", lifecycle.unload)("name", metavar="NAME")

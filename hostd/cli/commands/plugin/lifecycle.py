@@ -53,14 +53,14 @@ def load(args: argparse.Namespace) -> int:
 
 
 def reload(args: argparse.Namespace) -> int:
-    """Switch to a plugin's newest code. If that fails, the old code goes on."""
+    """Switch to a plugin's newest code. If that fails, the old code keeps running."""
     with connect() as client:
         print(summary(client.call("plugin.reload", {"name": _name(args.name)})))
     return 0
 
 
 def unload(args: argparse.Namespace) -> int:
-    """End all that a plugin owns. Exits with 1 if something did not end cleanly."""
+    """Unload a plugin and all that it owns. Exits with 1 if something did not end cleanly."""
     with connect() as client:
         problems = client.unload_plugin(name := _name(args.name))["problems"]
     print(plain(f"{name}: unloaded"), flush=True)
@@ -85,7 +85,7 @@ def summary(plugin: Mapping[str, Any]) -> str:
 
 
 def _name(word: str) -> str:
-    """What `load` called it, if it is given by its path again."""
+    """Return a plugin's name, also when it is given by the path that it was loaded from."""
     plugin = name_or_path(word)
     return plugin if isinstance(plugin, str) else plugin.stem
 

@@ -24,7 +24,7 @@ def new(args: argparse.Namespace) -> int:
     folder = Path(args.folder).expanduser()
     name = folder.name
     if not re.fullmatch(r"[a-z]([a-z0-9_-]{0,38}[a-z0-9])?", name):
-        raise UsageError("A name has up to 40 small letters, digits and dashes, as in `weather`.")
+        raise UsageError("Use up to 40 lower-case letters, digits and dashes, as in `weather`.")
     if name in entry_points(group="hostd").names:
         raise UsageError(f"A plugin named {name} is installed. Choose another name.")
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
