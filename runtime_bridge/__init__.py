@@ -69,6 +69,7 @@ from ._events import (
 )
 from ._kernel.resource import Handle, Problem
 from ._process.launch import Confinement, Reach, Stdio, base_environment
+from ._process.peer import PeerEnded, StdioPeer
 from ._process.process import Process
 
 __all__ = [
@@ -102,6 +103,7 @@ __all__ = [
     "NotFound",
     "OnDelta",
     "Part",
+    "PeerEnded",
     "PlanStep",
     "PlanUpdated",
     "Policy",
@@ -122,6 +124,7 @@ __all__ = [
     "ScopeClosed",
     "SpawnError",
     "Stdio",
+    "StdioPeer",
     "SurfaceItem",
     "Text",
     "TextDelta",
