@@ -1,155 +1,21 @@
-"""All that a hostd plugin imports. Start with `RuntimeBridge` and `hookimpl`."""
+"""Everything that a hostd plugin imports. Start with `RuntimeBridge` and `hookimpl`.
 
-from ._api.bridge import RuntimeBridge, current_bridge
-from ._api.database import open_database
-from ._api.files import read_text, write_atomically
-from ._api.guard import Audit, Network, Policy, Sandbox, SandboxStatus
-from ._api.hooks import Check, hookimpl
-from ._api.host_services import Credentials, Rpc
-from ._api.methods import Caller
-from ._api.models import (
-    FailureKind,
-    ModelError,
-    ModelInfo,
-    ModelRequest,
-    ModelResponse,
-    ModelRoute,
-    Models,
-    OnDelta,
-    Provider,
-)
-from ._api.proxies import proxy_for
-from ._api.repository import repository_root
-from ._api.runtimes import (
-    Authorization,
-    Runtime,
-    ToolFinished,
-    ToolStarted,
-    Turn,
-    TurnEvent,
-    TurnInfo,
-)
-from ._api.surface import (
-    Image,
-    Message,
-    Part,
-    ProviderData,
-    SurfaceItem,
-    Text,
-    ToolCall,
-    ToolResult,
-    ToolStatus,
-)
-from ._api.tools import (
-    Action,
-    ApprovalPolicy,
-    Decision,
-    Effects,
-    Limits,
-    SandboxMode,
-    Tool,
-    ToolContext,
-    ToolOutput,
-    ToolSpec,
-    Verdict,
-    tool_alias,
-)
-from ._errors import Conflict, HostError, InvalidArguments, NotFound, ScopeClosed, SpawnError
-from ._events import (
-    Event,
-    ModelDelta,
-    PlanStep,
-    PlanUpdated,
-    Progress,
-    ReasoningDelta,
-    Retrying,
-    TextDelta,
-    ToolDelta,
-    Usage,
-)
-from ._kernel.resource import Handle, Problem
-from ._process.launch import Confinement, Reach, Stdio, base_environment
-from ._process.peer import PeerEnded, StdioPeer
-from ._process.process import Process
+`_public.py` lists the names. They are loaded on first use, so that a client which imports only
+`runtime_bridge.protocol` does not pay for the kernel, asyncio and pydantic.
+"""
 
-__all__ = [
-    "Action",
-    "ApprovalPolicy",
-    "Audit",
-    "Authorization",
-    "Caller",
-    "Check",
-    "Confinement",
-    "Conflict",
-    "Credentials",
-    "Decision",
-    "Effects",
-    "Event",
-    "FailureKind",
-    "Handle",
-    "HostError",
-    "Image",
-    "InvalidArguments",
-    "Limits",
-    "Message",
-    "ModelDelta",
-    "ModelError",
-    "ModelInfo",
-    "ModelRequest",
-    "ModelResponse",
-    "ModelRoute",
-    "Models",
-    "Network",
-    "NotFound",
-    "OnDelta",
-    "Part",
-    "PeerEnded",
-    "PlanStep",
-    "PlanUpdated",
-    "Policy",
-    "Problem",
-    "Process",
-    "Progress",
-    "Provider",
-    "ProviderData",
-    "Reach",
-    "ReasoningDelta",
-    "Retrying",
-    "Rpc",
-    "Runtime",
-    "RuntimeBridge",
-    "Sandbox",
-    "SandboxMode",
-    "SandboxStatus",
-    "ScopeClosed",
-    "SpawnError",
-    "Stdio",
-    "StdioPeer",
-    "SurfaceItem",
-    "Text",
-    "TextDelta",
-    "Tool",
-    "ToolCall",
-    "ToolContext",
-    "ToolDelta",
-    "ToolFinished",
-    "ToolOutput",
-    "ToolResult",
-    "ToolSpec",
-    "ToolStarted",
-    "ToolStatus",
-    "Turn",
-    "TurnEvent",
-    "TurnInfo",
-    "Usage",
-    "Verdict",
-    "base_environment",
-    "current_bridge",
-    "hookimpl",
-    "open_database",
-    "proxy_for",
-    "read_text",
-    "repository_root",
-    "tool_alias",
-    "write_atomically",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # `from runtime_bridge import protocol` asks here before it imports the submodule.
+        if name != "protocol" and name in __dir__():
+            return getattr(import_module("._public", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return ["__all__", *import_module("._public", __name__).__all__]

@@ -32,6 +32,7 @@ MODULES = (
     "hostd.testing.fixtures",
 )
 
+_LAZY_EXPORTS = {"runtime_bridge": "runtime_bridge._public"}
 _UNEXPORTED = {
     "methods of both clients": ("hostd.client._methods", "Methods"),
     "a process's stdout and stderr": ("runtime_bridge._process.pipes", "PipeReader"),
@@ -66,8 +67,9 @@ def python_names() -> Iterator[str]:
     shown = set()
     for module in MODULES:
         yield f"\n# {module}\n"
-        for name in _exports(module):
-            node = _definition(module, name)
+        source = _LAZY_EXPORTS.get(module, module)
+        for name in _exports(source):
+            node = _definition(source, name)
             yield from [name] if node in shown else _declaration(node)
             shown.add(node)
     for title, place in _UNEXPORTED.items():
