@@ -44,11 +44,11 @@ format: setup-dev node_modules ## Mend style
 	$(BIN)/ruff format
 	npm run --silent format
 
-verify: setup-dev ## Run the acceptance scripts that cost no tokens; reports go to .artifacts/
-	$(BIN)/python -m verify
+verify: setup-dev ## Run the acceptance suites that cost no tokens; reports go to .artifacts/
+	$(BIN)/pytest verify $(ARGS)
 
-verify-%: setup-dev ## Run one of them, as in verify-lifecycle
-	$(BIN)/python -m verify.$*
+verify-%: setup-dev ## Run one of them, as in verify-lifecycle ARGS="--size 0.1"
+	$(BIN)/pytest $(or $(wildcard verify/test_$*.py),verify/$*) $(ARGS)
 
 bench: setup-dev .tools/cordis ## Time hostd beside Codex, dsh and Cordis; ROWS picks some rows
 	@$(BIN)/python -m verify.bench $(ROWS)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from hostd.testing.scripted import Call, Request
-from verify.bench import contests, model
+from verify.bench import comparisons, model
 from verify.bench.harnesses import Hostd
 from verify.bench.results import Goal, Result, Row, interleave
 from verify.bench.rig import Rig
@@ -59,6 +59,8 @@ def test_the_model_goes_on_only_after_a_command_that_succeeded(results, expected
 def test_a_real_daemon_is_timed_and_a_wrong_answer_is_an_error(tmp_path):
     with model.serving() as url, ExitStack() as stack:
         hostd = Rig(tmp_path, url, stack).running(Hostd)
-        assert contests.deltas(hostd) > 0
+        assert comparisons.deltas(hostd) > 0
         with pytest.raises(RuntimeError, match="hostd answered"):
-            contests.converse(hostd, hostd.sessions(1), model.order(), expected="Something else.")
+            comparisons.converse(
+                hostd, hostd.sessions(1), model.order(), expected="Something else."
+            )

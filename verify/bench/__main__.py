@@ -17,11 +17,11 @@ from importlib import metadata
 from pathlib import Path
 
 from ..kit import ARTIFACTS, NotRun
-from . import contests, growth, model
+from . import comparisons, growth, model
 from .results import HEAD, Result, Row, interleave
 from .rig import Rig
 
-ROWS = {row.name: row for row in (*contests.ROWS, *growth.ROWS)}
+ROWS = {row.name: row for row in (*comparisons.ROWS, *growth.ROWS)}
 
 _UNSHARE = ["unshare", "--map-root-user", "--net"]
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1

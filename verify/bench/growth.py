@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from .contests import converse, milliseconds, turn, warm_session
+from .comparisons import converse, milliseconds, turn, warm_session
 from .harnesses import Hostd
 from .model import order
 from .results import Goal, Row, Trials

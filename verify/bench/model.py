@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from hostd.testing.scripted import Call, Reply, Request, Say, ScriptedModel
 
-from ..kit.report import CHECKOUT
+from ..kit import CHECKOUT
 
 ANSWER = "Done."
 DELTA = "word "

@@ -10,8 +10,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TypeVar
 
-from ..kit import NotRun, scratch_environment
-from ..kit.report import CHECKOUT
+from ..kit import CHECKOUT, NotRun, scratch_environment
 from .harnesses import Harness, Hostd, Place
 from .lines import Lines
 

@@ -1,1 +1,1 @@
-"""Tries what the guard promises, with real commands on scratch files, under each back end."""
+"""Real toolchains and an everyday job inside the sandbox, under each back end."""

@@ -1,24 +1,18 @@
-"""What the acceptance scripts share: a scratch daemon, measurement from outside, and a report.
+"""What the suites share: a scratch daemon, and measurement of it from outside."""
 
-def main() -> int:
-    with Report("example", "scripted model") as report:
-        with report.check("a turn leaves nothing") as check, Daemon(report.logs) as daemon:
-            daemon.model.script("Hello.")
-            before = daemon.footprint()
-            check.equal(daemon.run("hi")["status"], "completed", "the turn's status")
-            check.record(rss_mib=daemon.footprint().rss_mib - before.rss_mib)
-    return report.exit_code
-"""
-
-from .daemon import Daemon, interpreter, scratch_environment
+from .baseline import Baseline
+from .daemon import Daemon, scratch_environment
+from .errors import NotRun
 from .outside import Footprint, alive, descendants, footprint, wait_until
-from .report import ARTIFACTS, Check, Evidence, Failed, NotRun, Report
+from .report import Check, Failed, Report
+from .source import ARTIFACTS, CHECKOUT, interpreter
 
 __all__ = [
     "ARTIFACTS",
+    "CHECKOUT",
+    "Baseline",
     "Check",
     "Daemon",
-    "Evidence",
     "Failed",
     "Footprint",
     "NotRun",

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 from playwright.sync_api import Browser, ConsoleMessage, Page, sync_playwright
 
-from .report import NotRun
+from .errors import NotRun
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "chromium-headless-shell")
 
 
 @contextmanager
 def chromium() -> Iterator[Browser]:
+    """A headless browser, closed when the block ends."""
     program = next(filter(None, map(shutil.which, _NAMES)), None)
     if program is None:
         raise NotRun("it needs Chromium: sudo apt install chromium")

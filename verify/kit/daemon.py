@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -14,14 +13,10 @@ from hostd.client import Disconnected, SyncClient
 from hostd.testing import ScriptedModel
 
 from .outside import Footprint, footprint, wait_until
+from .source import interpreter
 
 PATIENCE = 120.0
 _KEPT_VARIABLES = ("LANG", "LC_ALL", "TERM", "LD_LIBRARY_PATH")
-
-
-def interpreter() -> str:
-    """The Python whose hostd is under test: `$HOSTD_VERIFY_PYTHON`, or else this one."""
-    return os.path.abspath(os.environ.get("HOSTD_VERIFY_PYTHON") or sys.executable)  # noqa: PTH100
 
 
 def scratch_environment(folder: Path, python: str | None = None) -> dict[str, str]:
@@ -39,7 +34,7 @@ def scratch_environment(folder: Path, python: str | None = None) -> dict[str, st
 
 
 class Daemon:
-    """Runs while its `with` block does. Its logs are then copied to a new folder under `logs`.
+    """A hostd process that runs during a `with` block. Its logs are then copied under `logs`.
 
     `config` is TOML, added to a configuration in which `model` is the provider `scripted`. To put
     files in `home` before the first start, pass `start=False` and call `start`.
@@ -124,11 +119,17 @@ class Daemon:
         process.kill()
         return process.wait()
 
+    def restart(self) -> None:
+        """Stop it with SIGTERM, and start it on the same home."""
+        self.stop()
+        self.start()
+
     def connect(self) -> SyncClient:
         """One more connection, for the caller to close."""
         return SyncClient(self.home, start=False)
 
     def call(self, method: str, /, **params: Any) -> Any:
+        """Call an RPC method, and return its result."""
         return self.client.call(method, params, timeout=PATIENCE)
 
     def cli(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
@@ -154,6 +155,7 @@ class Daemon:
         return dict(self.call("turn.run", session_id=session_id, input=text, **params))
 
     def events(self, session_id: str, event_type: str | None = None) -> list[dict[str, Any]]:
+        """A session's logged events, or those of one type."""
         page = self.call("session.events", session_id=session_id, limit=100_000)
         return [event for event in page["events"] if event_type in (None, event["type"])]
 

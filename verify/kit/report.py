@@ -1,12 +1,10 @@
 """Named checks, printed as they end and kept as JSON with what they were evidence of."""
 
-import hashlib
 import json
 import os
 import platform
 import shutil
 import signal
-import subprocess
 import time
 import traceback
 from collections import Counter
@@ -19,10 +17,10 @@ from typing import Any, Literal, Self
 
 from hostd.client.terminal import one_line
 
-from .daemon import interpreter
-
-CHECKOUT = Path(__file__).resolve().parents[2]
-ARTIFACTS = CHECKOUT / ".artifacts"
+from .errors import NotRun as NotRun
+from .source import ARTIFACTS, source_under_test
+from .source import CHECKOUT as CHECKOUT
+from .source import fingerprint as fingerprint
 
 Evidence = Literal["source test", "scripted model", "real model", "installed package", "desktop"]
 Status = Literal["pass", "fail", "not run"]
@@ -30,10 +28,6 @@ Status = Literal["pass", "fail", "not run"]
 
 class Failed(AssertionError):
     """A claim does not hold."""
-
-
-class NotRun(Exception):
-    """This machine lacks what a check needs. The message says what, and how to get it."""
 
 
 @dataclass
@@ -141,38 +135,3 @@ def _print_row(check: Check) -> None:
     for note in filter(None, (figures, check.detail)):
         print(f"{'':<20}{one_line(note)[:600]}")
     print(end="", flush=True)
-
-
-def source_under_test(python: str | None = None) -> dict[str, Any]:
-    """Where the daemon's code is, and a hash that is the same for a checkout and its wheel."""
-    ask = "import hostd, sys; print(hostd.__file__); print(sys.version.split()[0])"
-    answer = subprocess.check_output([python or interpreter(), "-I", "-c", ask], text=True)
-    file, version = answer.splitlines()
-    root = Path(file).resolve().parents[1]
-    return {
-        "fingerprint": fingerprint(root),
-        "commit": _commit() if root == CHECKOUT else None,
-        "installed": root != CHECKOUT,
-        "python": version,
-    }
-
-
-def fingerprint(root: Path) -> str:
-    packages = [root / "hostd", root / "runtime_bridge", *root.glob("hostd_*")]
-    files = {
-        path.relative_to(package.parent).as_posix(): path
-        for package in [*packages, *root.glob("plugins/hostd_*")]
-        for path in package.rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
-    }
-    digest = hashlib.sha256()
-    for name, path in sorted(files.items()):
-        digest.update(name.encode() + b"\0" + hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
-
-
-def _commit() -> str | None:
-    if not shutil.which("git"):
-        return None
-    argv = ["git", "describe", "--always", "--dirty"]
-    return subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True).stdout.strip() or None

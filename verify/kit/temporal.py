@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from .outside import wait_until
-from .report import CHECKOUT
+from .source import CHECKOUT
 
 INSTALL = "micromamba create -y -p .tools/temporal -c conda-forge temporalio-cli"
 

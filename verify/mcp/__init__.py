@@ -1,1 +1,1 @@
-"""Acceptance of the MCP plugin: real servers, the official conformance suite, and closing."""
+"""The MCP plugin against real servers and the official conformance suite. Both need Node."""

@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 
 from ..kit import Daemon
-from .rig import Servers
+from .servers import Servers
 
 _LOGINS = 3  # as many as a patient person would try
 

@@ -19,8 +19,7 @@ from hostd.build import VERSION
 from hostd.testing import Call, Say, ScratchHost, ScriptedModel
 from runtime_bridge import Message, Text, ToolFinished, ToolStarted, Turn
 
-from ..kit import scratch_environment
-from ..kit.report import CHECKOUT
+from ..kit import CHECKOUT, scratch_environment
 
 # The same on every machine. Paths cannot be changed afterwards, since the audit chain holds them.
 FOLDER = Path("/tmp/hostd-stored-home")

@@ -1,4 +1,4 @@
-"""What clients were told, what is on disk, and the promises that tie the two together."""
+"""What clients were told, what is on disk, and the invariants that tie the two together."""
 
 import json
 from collections import Counter
@@ -15,6 +15,8 @@ Event = dict[str, Any]
 
 @dataclass
 class Evidence:
+    """What a run left, for `INVARIANTS` to check. Each of those yields its violations."""
+
     acknowledged: list[tuple[str, Event]] = field(default_factory=list)
     """A session, and fields that one event of its log must have."""
     logs: dict[str, list[Event]] = field(default_factory=dict)
@@ -23,7 +25,7 @@ class Evidence:
     half_sent: set[str] = field(default_factory=set)
 
     def read_disk(self, home: Path, scratch: Path) -> None:
-        """With a reader of its own, so that the Host's is not its own judge."""
+        """Read the logs, marks and audit records, without using the Host's own readers."""
         self.logs = {f.parent.name: list(_lines(f)) for f in home.glob("sessions/*/rollout.jsonl")}
         marks = (file.read_text().split() for file in scratch.glob(f"workspace/*/{MARKS_FILE}"))
         self.marks = Counter(mark for some in marks for mark in some)
@@ -126,7 +128,7 @@ def _false_outcomes(evidence: Evidence) -> Iterator[object]:
             yield event
 
 
-PROMISES: dict[str, Callable[[Evidence], Iterator[object]]] = {
+INVARIANTS: dict[str, Callable[[Evidence], Iterator[object]]] = {
     "no acknowledged event is lost": _lost,
     "each log is numbered without a gap": _misnumbered,
     "every turn has one end, and nothing after it": _turns_without_one_end,

@@ -2,62 +2,61 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import anyio
 
 from hostd.client import Disconnected
 
-from ..kit import Report
-from .mischief import reload_in_turn
-from .rig import orphans
+from .daemon import orphans
+from .faults import reload_in_turn
+from .jobs import submit_jobs, until_done
 from .traffic import HARNESS, Traffic
-from .unattended import submit_jobs, until_done
-from .verdict import judge
 
 SESSIONS = 12
 ORPHAN_SECONDS = 1.0
 
 _RUNTIMES = {0: "codex", 6: "codex", 8: HARNESS}
 _HARNESS_EVERY = 4
-"""Of so many lives, one has the harness's user: loading ACP would be a fifth of each."""
+"""One start in so many has a user of the harness, since loading ACP is slow."""
 _MAX_EVENTS = 200
-"""A life ends after so many at most: a clock would leave a slow machine with no work to kill."""
+"""The kill comes after at most so many. A timer would find no work begun on a slow machine."""
 _GONE = (Disconnected, ConnectionError, anyio.BrokenResourceError)
 
 
-def run(report: Report, traffic: Traffic, kills: int) -> None:
-    daemon, dice = traffic.daemon, traffic.dice
+def kill_repeatedly(traffic: Traffic, kills: int) -> list[str]:
+    """Start and kill the daemon so many times. Return the processes that outlived it."""
+    daemon, rng = traffic.daemon, traffic.rng
     sessions: dict[int, str] = {}
-    # Drawn first, since the traffic draws from the same dice in an order that no seed fixes.
-    moments = [(dice.random() < 0.1, dice.random()) for _ in range(kills)]
-    with report.check(f"kills: {kills} SIGKILLs of the Host leave no process") as check:
-        left = []
-        for number, (while_starting, moment) in enumerate(moments):
-            if while_starting:
-                daemon.kill_while_it_starts(0.05 + moment)
-            else:
-                daemon.start()
-                sessions.pop(number % SESSIONS, None)
-                anyio.run(_live, traffic, sessions, number, moment * _MAX_EVENTS)
-                check.equal(daemon.stop(kill=True), -9, "the daemon's exit code")
-            left += orphans(ORPHAN_SECONDS)
-        check.equal(left, [], f"what runs {ORPHAN_SECONDS:g} s after a kill")
-    daemon.stop(kill=True)
-    daemon.start()
-    with report.check("kills: every session opens, and takes another turn") as check:
-        anyio.run(_settle, traffic)
-        stored = [each["session_id"] for each in daemon.call("session.list")["sessions"]]
-        opened = [daemon.call("session.get", session_id=session) for session in stored]
-        check.record(sessions=len(stored), torn_logs=sum(bool(each["damage"]) for each in opened))
-        of_people = [each["session_id"] for each in opened if each["cwd"] and not each["origin"]]
-        anyio.run(_settle, traffic, of_people)
-        plugins = daemon.call("plugin.list")["plugins"]
-        failed = [plugin for plugin in plugins if plugin["state"] == "failed"]
-        check.equal(failed, [], "the plugins that failed")
-    judge(report, "kills", traffic)
+    # Drawn first, since the traffic draws from the same generator in an order that no seed fixes.
+    moments = [(rng.random() < 0.1, rng.random()) for _ in range(kills)]
+    left = []
+    for number, (while_starting, moment) in enumerate(moments):
+        if while_starting:
+            daemon.kill_while_it_starts(0.05 + moment)
+        else:
+            daemon.start()
+            sessions.pop(number % SESSIONS, None)
+            anyio.run(_work_until_killed, traffic, sessions, number, moment * _MAX_EVENTS)
+            assert (code := daemon.stop(kill=True)) == -9, f"the daemon exited with {code}"
+        left += orphans(ORPHAN_SECONDS)
+    return left
 
 
-async def _live(traffic: Traffic, sessions: dict[int, str], life: int, events: float) -> None:
+def resume_all(traffic: Traffic) -> list[dict[str, Any]]:
+    """Open every stored session, and run another turn in each that a user made. Return them all."""
+    daemon = traffic.daemon
+    anyio.run(_settle, traffic)
+    stored = [each["session_id"] for each in daemon.call("session.list")["sessions"]]
+    opened = [daemon.call("session.get", session_id=session) for session in stored]
+    of_users = [each["session_id"] for each in opened if each["cwd"] and not each["origin"]]
+    anyio.run(_settle, traffic, of_users)
+    return opened
+
+
+async def _work_until_killed(
+    traffic: Traffic, sessions: dict[int, str], start: int, events: float
+) -> None:
     """Each client reads on until its connection ends, so all that it was sent counts as told."""
 
     async def user(number: int) -> None:
@@ -65,7 +64,7 @@ async def _live(traffic: Traffic, sessions: dict[int, str], life: int, events: f
             async with traffic.client() as client:
                 if number not in sessions:
                     sessions[number] = await traffic.new_session(
-                        client, number, _RUNTIMES.get(number)
+                        client, number, _RUNTIMES.get(number, "native")
                     )
                 await traffic.work(client, sessions[number])
         except* _GONE:
@@ -83,7 +82,7 @@ async def _live(traffic: Traffic, sessions: dict[int, str], life: int, events: f
         async with anyio.create_task_group() as group:
             group.start_soon(administrator)
             for number in range(SESSIONS):
-                if _RUNTIMES.get(number) != HARNESS or life % _HARNESS_EVERY == 0:
+                if _RUNTIMES.get(number) != HARNESS or start % _HARNESS_EVERY == 0:
                     group.start_soon(user, number)
             while len(told) < events:
                 await anyio.sleep(0.01)

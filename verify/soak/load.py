@@ -7,15 +7,14 @@ import anyio
 
 from hostd.client import Client
 
-from ..kit import Check, Footprint, Report, wait_until
-from .mischief import SlowClient, kill_servers, reload_in_turn
-from .page import Page
+from ..kit import Footprint, wait_until
+from .faults import SlowClient, kill_servers, reload_in_turn
+from .jobs import submit_jobs, until_done
+from .studio import StudioClient
 from .traffic import HARNESS, Traffic
-from .unattended import submit_jobs, until_done
-from .verdict import judge
 
 TURNS = 2
-MAX_GROWTH_MIB = 10.0
+
 
 _CONNECTIONS = 10
 _RUNTIMES = {0: "codex", 12: HARNESS}
@@ -24,61 +23,38 @@ _ROUND = 25
 _WAVE_SECONDS = 400
 
 
-def run(report: Report, traffic: Traffic, sessions: int, waves: int) -> None:
-    daemon = traffic.daemon
-    daemon.start()
-    at_rest: list[tuple[Footprint, dict[str, int]]] = []
-    with report.check(f"load: {waves} waves of {sessions} live sessions") as check:
-        for _ in range(waves):
-            anyio.run(_wave, check, traffic, sessions)
-            at_rest.append(_rest(traffic))
-        check.record(peak_rss_mib=daemon.peak_rss_mib())
-    with report.check("load: memory, descriptors, processes and the census are flat") as check:
-        footprints = [footprint for footprint, _ in at_rest]
-        check.record(
-            rss_mib=[round(footprint.rss_mib) for footprint in footprints],
-            descriptors=[footprint.descriptors for footprint in footprints],
-            threads=[footprint.threads for footprint in footprints],
-            descendants=[footprint.descendants for footprint in footprints],
-        )
-        # The first half warms up: the heap grows to what the busiest moment takes.
-        (middle, counts), (last, last_counts) = at_rest[(waves - 1) // 2], at_rest[-1]
-        check.expect(last_counts == counts, "the census is as it was", (counts, last_counts))
-        check.expect(last.descriptors <= middle.descriptors, "no more descriptors are open")
-        check.expect(last.descendants <= middle.descendants, "no more processes run")
-        growth = last.rss_mib - middle.rss_mib
-        claim = f"RSS grew by at most {MAX_GROWTH_MIB:g} MiB in the second half"
-        check.expect(growth <= MAX_GROWTH_MIB, claim, growth)
-    judge(report, "load", traffic)
-
-
-async def _wave(check: Check, traffic: Traffic, size: int) -> None:
+async def wave(traffic: Traffic, size: int) -> list[str]:
+    """Run so many sessions. Return those of which a subscriber lost or repeated an event."""
     address = traffic.daemon.home / "hostd.sock"
     async with AsyncExitStack() as stack:
         stack.enter_context(anyio.fail_after(_WAVE_SECONDS))
         enter = stack.enter_async_context
         admin, *clients = [await enter(traffic.client()) for _ in range(1 + _CONNECTIONS)]
         sessions = [
-            await traffic.new_session(admin, n, _RUNTIMES.get(n % _ROUND)) for n in range(size)
+            await traffic.new_session(admin, n, _RUNTIMES.get(n % _ROUND, "native"))
+            for n in range(size)
         ]
-        deaf, slow = [SlowClient(await enter(await anyio.connect_unix(address))) for _ in range(2)]
-        await deaf.subscribe(sessions)
+        stalled, slow = [
+            SlowClient(await enter(await anyio.connect_unix(address))) for _ in range(2)
+        ]
+        await stalled.subscribe(sessions)
         await slow.subscribe(sessions)
-        page, shown = Page(traffic), sessions[1::_ROUND]
+        page, shown = StudioClient(traffic), sessions[1::_ROUND]
         async with anyio.create_task_group() as studio:
             studio.start_soon(page.follow, shown)
             async with anyio.create_task_group() as beside:
                 beside.start_soon(slow.trickle)
                 beside.start_soon(page.browse, sessions)
-                beside.start_soon(_make_mischief, traffic, admin)
+                beside.start_soon(_inject_faults, traffic, admin)
                 await submit_jobs(traffic, admin, len(shown))
                 await _work(traffic, clients, sessions)
                 beside.cancel_scope.cancel()
             jobs = await until_done(admin)
-            await _expect_every_event(check, admin, {deaf: sessions, slow: sessions, page: shown})
+            wrong = await _misdelivered(admin, {stalled: sessions, slow: sessions, page: shown})
             studio.cancel_scope.cancel()
         for session in [*sessions, *filter(None, (job["session_id"] for job in jobs))]:
             await admin.call("session.close", {"session_id": session})
+    return wrong
 
 
 async def _work(traffic: Traffic, clients: list[Client], sessions: list[str]) -> None:
@@ -87,26 +63,27 @@ async def _work(traffic: Traffic, clients: list[Client], sessions: list[str]) ->
             users.start_soon(traffic.work, client, session, TURNS)
 
 
-async def _make_mischief(traffic: Traffic, admin: Client) -> None:
-    async with anyio.create_task_group() as mischief:
-        mischief.start_soon(reload_in_turn, traffic, admin, 0.2)
-        mischief.start_soon(kill_servers, traffic, "marking_server.py", 8)
-        mischief.start_soon(kill_servers, traffic, "app-server", 4)
-        mischief.start_soon(kill_servers, traffic, f"harness.{HARNESS}", 8)
+async def _inject_faults(traffic: Traffic, admin: Client) -> None:
+    async with anyio.create_task_group() as faults:
+        faults.start_soon(reload_in_turn, traffic, admin, 0.2)
+        faults.start_soon(kill_servers, traffic, "marking_server.py", 8)
+        faults.start_soon(kill_servers, traffic, "app-server", 4)
+        faults.start_soon(kill_servers, traffic, f"harness.{HARNESS}", 8)
 
 
-async def _expect_every_event(
-    check: Check, admin: Client, subscribed: dict[SlowClient | Page, list[str]]
-) -> None:
+async def _misdelivered(
+    admin: Client, subscribed: dict[SlowClient | StudioClient, list[str]]
+) -> list[str]:
+    wrong = []
     for client, sessions in subscribed.items():
         last = {s: (await admin.call("session.get", {"session_id": s}))["seq"] for s in sessions}
         await client.catch_up(last)
-        wrong = [s for s, seq in last.items() if client.seen[s] != list(range(1, seq + 1))]
-        check.equal(wrong, [], "where a subscriber missed an event, or got one twice,")
+        wrong += [s for s, seq in last.items() if client.seen[s] != list(range(1, seq + 1))]
+    return wrong
 
 
-def _rest(traffic: Traffic) -> tuple[Footprint, dict[str, int]]:
-    """A reload of each plugin ends what it keeps warm, so that two rests are alike."""
+def measure_at_rest(traffic: Traffic) -> tuple[Footprint, dict[str, int]]:
+    """The footprint and the census, after a reload of each plugin has ended what it keeps warm."""
     daemon = traffic.daemon
     for plugin in daemon.call("plugin.list")["plugins"]:
         if plugin["state"] == "active":

@@ -31,6 +31,8 @@ def fact_of(task: int) -> str | None:
 
 
 class FaultyModel:
+    """Answers for a `ScriptedModel` with tool calls, text and injected faults."""
+
     def __init__(self, server: ScriptedModel, seed: int) -> None:
         self.tally: Counter[str] = Counter()
         self.half_sent: set[str] = set()
@@ -51,14 +53,14 @@ class FaultyModel:
                 return _beside_a_turn(request, tasks)
             task = int(tasks[-1])
             self._steps[task] += 1
-            dice = random.Random(f"{self._seed} {task} {self._steps[task]}")
+            rng = random.Random(f"{self._seed} {task} {self._steps[task]}")
             mark = f"mark-{task}-{self._steps[task]}"
-            if self._faults[task] < _MAX_FAULTS and dice.random() < 0.12:
+            if self._faults[task] < _MAX_FAULTS and rng.random() < 0.12:
                 self._faults[task] += 1
-                return self._fault(dice, request, mark)
-            if self._steps[task] < 5 and dice.random() < 0.45:
-                return _call(dice, request, mark)
-            return Say(list(answer_to(task)), reasoning="Thinking. " * dice.randrange(50))
+                return self._fault(rng, request, mark)
+            if self._steps[task] < 5 and rng.random() < 0.45:
+                return _call(rng, request, mark)
+            return Say(list(answer_to(task)), reasoning="Thinking. " * rng.randrange(50))
 
     def forget_requests(self) -> None:
         """Keep only why any was refused: all of them would take gigabytes."""
@@ -66,7 +68,7 @@ class FaultyModel:
             if refusal := self._server.requests.pop(0).refusal:
                 self.refusals.append(refusal)
 
-    def _fault(self, dice: random.Random, request: Request, mark: str) -> Reply:
+    def _fault(self, rng: random.Random, request: Request, mark: str) -> Reply:
         faults: dict[str, Reply] = {
             "503": Fail(503),
             "429": Fail(429, retry_after=0.2),
@@ -76,7 +78,7 @@ class FaultyModel:
             "garbage": Raw(b"data: {not json\n\n"),
             "silence": Hold("Half an ans"),
         }
-        (name,) = dice.choices(list(faults), [4, 4, 1, 4, 4, 4, 1])
+        (name,) = rng.choices(list(faults), [4, 4, 1, 4, 4, 4, 1])
         self.tally[name] += 1
         self.half_sent.add(mark)
         return faults[name]
@@ -89,8 +91,8 @@ def _beside_a_turn(request: Request, tasks: list[str]) -> str:
     return json.dumps({"facts": list(facts), "drop": []})
 
 
-def _call(dice: random.Random, request: Request, mark: str) -> Call:
-    choice = dice.random()
+def _call(rng: random.Random, request: Request, mark: str) -> Call:
+    choice = rng.random()
     if choice < 0.3 and "marks__leave" in request.tools:
         return Call("marks__leave", {"mark": mark})
     rest = STRAGGLERS if choice > 0.9 else "seq 20000" if choice > 0.85 else "true"

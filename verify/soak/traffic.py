@@ -13,16 +13,16 @@ import tomlkit
 
 from hostd.client import Client, RpcError
 
+from .daemon import WIRE_APIS, CappedDaemon, request
 from .evidence import Event, Evidence
 from .harness.marking import CRASH
 from .model import FATAL, MARKS_FILE, STRAGGLERS, FaultyModel, answer_to
-from .rig import WIRE_APIS, CappedDaemon, request
 
 HARNESS = "marking"
 
 _WORKSPACES = 20
 _SERVER = Path(__file__).with_name("marking_server.py")
-_DEATHS: dict[str | None, tuple[str, ...]] = {
+_CRASH_MESSAGES: dict[str | None, tuple[str, ...]] = {
     "codex": ("signal 9",),
     HARNESS: (CRASH, "signal 9", "code -9", "code 137"),
 }
@@ -30,18 +30,19 @@ _DEATHS: dict[str | None, tuple[str, ...]] = {
 
 
 class Traffic:
-    def __init__(self, daemon: CappedDaemon, seed: int, codex: Path | None) -> None:
+    """Configures a daemon, plays its users, and keeps all that they were told."""
+
+    def __init__(self, daemon: CappedDaemon, seed: int, codex: Path) -> None:
         self.daemon = daemon
-        self.dice = random.Random(seed)
+        self.rng = random.Random(seed)
         self.model = FaultyModel(daemon.model, seed)
         self.evidence = Evidence(half_sent=self.model.half_sent)
         self.tally: Counter[str] = Counter()
-        self.surprises: list[object] = []
+        self.unexplained: list[object] = []
         """Outcomes that no injected fault explains."""
         self.tasks = itertools.count(1)
         self.jobs: dict[str, int] = {}
         """The task of each job that the Host has accepted."""
-        self._codex = codex
         self._runtimes: dict[str, str] = {}
         for name in [*range(_WORKSPACES), "mcp"]:
             (daemon.workspace / str(name)).mkdir()
@@ -52,9 +53,8 @@ class Traffic:
         daemon.configure("[plugins.memory]\nidle_seconds = 1\ndaily_tokens = 1_000_000_000")
         harness = daemon.harness(HARNESS, MARKS_FILE, STRAGGLERS)
         daemon.configure(tomlkit.dumps({"harnesses": {HARNESS: harness}}))
-        if codex:
-            daemon.configure(f"[plugins.codex]\ncommand = {json.dumps(str(codex))}")
-            daemon.configure("max_servers = 4")
+        daemon.configure(f"[plugins.codex]\ncommand = {json.dumps(str(codex))}")
+        daemon.configure("max_servers = 4")
 
     def client(self) -> Client:
         return Client(self.daemon.home, start=False)
@@ -66,9 +66,7 @@ class Traffic:
             "approval_policy": "untrusted" if number % 7 == 1 else "never",
         }
 
-    async def new_session(self, client: Client, number: int, runtime: str | None) -> str:
-        if not runtime or (runtime == "codex" and not self._codex):
-            runtime = "native"
+    async def new_session(self, client: Client, number: int, runtime: str) -> str:
         settings = self.settings(number) | {"runtime": runtime}
         session: str = (await client.call("session.create", settings))["session_id"]
         self.acknowledge(session, {"type": "session.created", "cwd": settings["cwd"]})
@@ -83,7 +81,7 @@ class Traffic:
         await client.call("session.subscribe", {"session_id": session})
         ways = [self._awaited, self._cancelled, self._steered, self._abandoned, self._compacted]
         for _ in itertools.islice(itertools.count(), turns):
-            (way,) = self.dice.choices(ways, [14, 2, 2, 2, 1])
+            (way,) = self.rng.choices(ways, [14, 2, 2, 2, 1])
             self.tally[way.__name__.strip("_")] += 1
             task = next(self.tasks)
             await way(client, {"session_id": session, "input": f"Do task-{task}."}, task)
@@ -114,7 +112,7 @@ class Traffic:
             await stream.send(request("session.subscribe", session_id=session, after=0))
             await stream.send(request("turn.run", 2, **params) + b'{"jsonrpc": "2.')
             await self._follow(client, session, task, until="turn.started")
-            await anyio.sleep(self.dice.random() * 0.3)
+            await anyio.sleep(self.rng.random() * 0.3)
         await self._follow(client, session, task, may_abort=True)
 
     async def _compacted(self, client: Client, params: dict[str, Any], task: int) -> None:
@@ -124,7 +122,7 @@ class Traffic:
     async def _start(self, client: Client, params: dict[str, Any]) -> None:
         started = await client.call("turn.start", params)
         self.acknowledge(params["session_id"], {"type": "turn.started", **started})
-        await anyio.sleep(self.dice.random() * 0.3)
+        await anyio.sleep(self.rng.random() * 0.3)
 
     async def _follow(
         self,
@@ -142,30 +140,30 @@ class Traffic:
             if event["type"] == "approval.requested":
                 await self._decide(client, event)
             elif event["type"] == "tool.finished":
-                self._judge_call(session, event)
+                self._check_call(session, event)
             elif event["type"] == "turn.finished":
-                self._judge_turn(session, event, task, may_abort)
+                self._check_turn(session, event, task, may_abort)
             if event["type"] == until:
                 return
 
     async def _decide(self, client: Client, question: Event) -> None:
-        decision = "deny" if self.dice.random() < 0.2 else "allow"
+        decision = "deny" if self.rng.random() < 0.2 else "allow"
         answer = {"approval_id": question["approval_id"], "decision": decision}
         with suppress(RpcError):  # its turn may have ended meanwhile
             await client.call("approval.respond", answer)
 
-    def _judge_call(self, session: str, ending: Event) -> None:
-        may_be_killed = ending["tool"] != "shell" or self._runtimes.get(session) in _DEATHS
+    def _check_call(self, session: str, ending: Event) -> None:
+        may_be_killed = ending["tool"] != "shell" or self._runtimes.get(session) in _CRASH_MESSAGES
         if ending["status"] in ("failed", "unknown") and not may_be_killed:
-            self.surprises.append(ending)
+            self.unexplained.append(ending)
 
-    def _judge_turn(self, session: str, ending: Event, task: int, may_abort: bool) -> None:
+    def _check_turn(self, session: str, ending: Event, task: int, may_abort: bool) -> None:
         error = ending["error"] or ""
-        causes = (FATAL, *_DEATHS.get(self._runtimes.get(session), ()))
+        causes = (FATAL, *_CRASH_MESSAGES.get(self._runtimes.get(session), ()))
         explained = {
             "completed": ending["text"] == answer_to(task),
             "aborted": may_abort,
             "failed": any(cause in error for cause in causes),
         }
         if not explained[ending["status"]]:
-            self.surprises.append(ending)
+            self.unexplained.append(ending)

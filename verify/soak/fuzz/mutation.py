@@ -12,33 +12,33 @@ _VALUES += ['"\\ud800"', '"\\u0000"', "[null]", "[[]]", '["x"]', '{"x":1}', "[" 
 _HOLE = "a hole for a value"
 
 
-def damage_bytes(dice: random.Random, data: bytes, words: Sequence[bytes] = ()) -> bytes:
-    for _ in range(dice.randint(1, 3)):
-        start = dice.randint(0, len(data))
-        stop = start + dice.choice([0, 0, 1, 1, 5, 40])
-        fill = [b"", dice.randbytes(1), data[start:stop] * 2, dice.choice([*_BYTES, *words])]
-        data = data[:start] + dice.choices(fill, [2, 1, 1, 4])[0] + data[stop:]
-    return data[: dice.randint(0, len(data))] if dice.random() < 0.05 else data
+def damage_bytes(rng: random.Random, data: bytes, words: Sequence[bytes] = ()) -> bytes:
+    for _ in range(rng.randint(1, 3)):
+        start = rng.randint(0, len(data))
+        stop = start + rng.choice([0, 0, 1, 1, 5, 40])
+        fill = [b"", rng.randbytes(1), data[start:stop] * 2, rng.choice([*_BYTES, *words])]
+        data = data[:start] + rng.choices(fill, [2, 1, 1, 4])[0] + data[stop:]
+    return data[: rng.randint(0, len(data))] if rng.random() < 0.05 else data
 
 
-def damage_json(dice: random.Random, text: bytes) -> bytes:
+def damage_json(rng: random.Random, text: bytes) -> bytes:
     """One member or item is left out, or takes a value of another kind."""
     document = json.loads(text)
-    holder, key = dice.choice(list(_places(document)))
-    if dice.random() < 0.2:
+    holder, key = rng.choice(list(_places(document)))
+    if rng.random() < 0.2:
         del holder[key]
     else:
         holder[key] = _HOLE
     spelled = json.dumps(document, separators=(",", ":"))
-    return spelled.replace(f'"{_HOLE}"', dice.choice(_VALUES)).encode()
+    return spelled.replace(f'"{_HOLE}"', rng.choice(_VALUES)).encode()
 
 
-def damage_lines(dice: random.Random, lines: Sequence[bytes]) -> list[bytes]:
+def damage_lines(rng: random.Random, lines: Sequence[bytes]) -> list[bytes]:
     """One line is lost, doubled or moved."""
     result = list(lines)
-    line = result.pop(dice.randrange(len(result)))
-    for _ in range(dice.randrange(3)):
-        result.insert(dice.randint(0, len(result)), line)
+    line = result.pop(rng.randrange(len(result)))
+    for _ in range(rng.randrange(3)):
+        result.insert(rng.randint(0, len(result)), line)
     return result
 
 

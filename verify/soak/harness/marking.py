@@ -17,12 +17,12 @@ def main(marks_file: str, stragglers: str) -> None:
         if not (tasks := re.findall(r"task-(\d+)", prompt)):
             return ""  # to steering
         task = int(tasks[-1])
-        dice = random.Random(task)
-        for step in range(dice.randrange(3)):
-            rest = stragglers if dice.random() < 0.2 else "true"
+        rng = random.Random(task)
+        for step in range(rng.randrange(3)):
+            rest = stragglers if rng.random() < 0.2 else "true"
             with suppress(Refused):
                 terminal = wire.start(f"echo mark-{task}-{step} >> {marks_file}; {rest}")
-                if dice.random() < 0.1:
+                if rng.random() < 0.1:
                     sys.exit(CRASH)
                 wire.ask("terminal/wait_for_exit", terminalId=terminal)
         return f"Finished {task}."

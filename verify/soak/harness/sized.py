@@ -57,17 +57,17 @@ def _lines(size: int) -> str:
     return ("a line of forty characters, or so it is\n" * (size // 39))[:size]
 
 
-DEEDS: dict[str, Callable[[Wire, int], None]] = {
-    deed.__name__: deed
-    for deed in (line, message, read, write, terminals, output, requests, silence)
+ACTIONS: dict[str, Callable[[Wire, int], None]] = {
+    action.__name__: action
+    for action in (line, message, read, write, terminals, output, requests, silence)
 }
 
 
 def main(seconds_to_start: str = "0") -> None:
     def respond(prompt: str) -> str:
-        *_, deed, size = prompt.split()
+        *_, action, size = prompt.split()
         try:
-            DEEDS[deed](wire, int(size))
+            ACTIONS[action](wire, int(size))
         except Refused as refusal:
             return f"Refused: {refusal}"
         return ""

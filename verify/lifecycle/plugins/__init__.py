@@ -1,0 +1,1 @@
+"""The plugins that the tests load into the daemon, by path."""

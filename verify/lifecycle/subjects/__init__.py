@@ -1,1 +1,0 @@
-"""The plugins that the scenarios load into the daemon, by path."""

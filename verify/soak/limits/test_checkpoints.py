@@ -1,0 +1,43 @@
+"""The limits on what a checkpoint holds."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from verify.soak.limits.attempts import MIB, assert_limit, changes_by
+
+
+def test_a_new_file_is_kept_up_to_20_mib(daemon):
+    for name, size in (("at", 20 * MIB), ("over", 20 * MIB + 1)):
+        (daemon.workspace / name).write_bytes(bytes(size))
+    changed = [Path(file["path"]).name for file in changes_by(daemon, "rm at over")["files"]]
+    assert changed == ["at"]
+
+
+def _checkpoint_of(daemon, sizes):
+    (folder := daemon.workspace / f"{len(sizes)}-{sum(sizes)}").mkdir()
+    for number, size in enumerate(sizes):
+        (file := folder / str(number)).touch()
+        os.truncate(file, size)  # sparse
+    return not changes_by(daemon, "rm 0", folder)["files"] and "the change is not seen"
+
+
+def file_count(daemon, size):
+    return _checkpoint_of(daemon, [0] * size)
+
+
+def total_size(daemon, size):
+    whole, rest = divmod(size, 16 * MIB)
+    return _checkpoint_of(daemon, [*[16 * MIB] * whole, rest])
+
+
+@pytest.mark.parametrize(
+    ("attempt", "limit", "says"),
+    [
+        (file_count, 20_000, "20,000"),
+        (total_size, 512 * MIB, "512 MiB"),
+    ],
+)
+def test_input_is_taken_at_the_limit_and_refused_past_it(daemon, attempt, limit, says):
+    assert_limit(daemon, attempt, limit, says)
