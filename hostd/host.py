@@ -10,7 +10,7 @@ import anyio
 import structlog
 
 from runtime_bridge import Caller, Check, Event, Problem, RuntimeBridge
-from runtime_bridge.kernel import DEADLINE, Kernel, Scope, describe
+from runtime_bridge.kernel import DEADLINE, Kernel, Scope
 
 from .agents.store import AgentStore
 from .build import VERSION, build_id
@@ -184,9 +184,10 @@ class Host:
     async def doctor(self) -> dict[str, list[Event]]:
         """Each plugin's checks of what it depends on."""
         checks: list[Check] = []
-        async for owner, result in call_hooks(self.kernel.registry, "hostd_doctor", timeout=30):
-            failed = isinstance(result, Exception)
-            checks += [Check(owner, "error", describe(result))] if failed else result or ()
+        mask = self.guard.secrets.mask()
+        for result in await call_hooks(self.kernel.registry, "hostd_doctor", mask):
+            failure = result.failure
+            checks += [Check(result.owner, "error", failure)] if failure else result.value
         return {"checks": [asdict(check) for check in checks]}
 
     def keep_alive(self, caller: Caller, reason: str) -> dict[str, Any]:

@@ -168,6 +168,8 @@ class RuntimeBridge:
     def add_hooks(self, namespace: object) -> Handle:
         """Register an object's `@hookimpl` methods, as the plugin's module-level ones are."""
         hooks = checked_hooks(namespace, self)
+        if any(name == "hostd_setup" for name, _ in hooks):
+            raise HostError("add_hooks does not run a hostd_setup. Call that function yourself.")
         self._scope.ensure_open()
         return Several([self._registry.add(self._scope, HOOKS, name, hook) for name, hook in hooks])
 

@@ -1,26 +1,30 @@
 """The hooks that a plugin may implement. Each may be sync or async, and take any of its arguments.
 
-pluggy checks the implementations against these specs. It does not call them: they become registry
-entries, so that they follow their generation like everything else.
+pluggy finds the implementations and checks them against these specs. It does not call them: they
+become registry entries, so that they follow their generation like everything else.
 """
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pluggy
+
+from ._errors import HostError
+from ._surface import ToolCall
+from ._tools import Action, Limits, ToolContext, Verdict
 
 if TYPE_CHECKING:
     from ._bridge import RuntimeBridge
     from ._runtimes import TurnInfo
-    from ._surface import ToolCall
-    from ._tools import Action, Limits, ToolContext, Verdict
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 hookimpl = pluggy.HookimplMarker("hostd")
-_hookspec = pluggy.HookspecMarker("hostd")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,59 +37,158 @@ class Check:
     fix: str | None = None
 
 
-class HookSpecs:
-    @_hookspec
-    def hostd_setup(self, bridge: RuntimeBridge) -> None:
-        """Acquire and register all that the plugin needs."""
+@dataclass(frozen=True, slots=True)
+class HookSpec:
+    """How the implementations of one hook are run. Use it as a decorator in `HookSpecs`."""
 
-    @_hookspec
+    mode: Literal["collect", "chain", "notify"]
+    """`collect` gathers every result, `chain` passes each to the next, `notify` ignores them."""
+    timeout: float
+    """Seconds for each implementation."""
+    on_failure: Literal["stop", "stop_on_host_error", "report", "skip"]
+    """`stop` raises, `report` gives the failure in place of a result, `skip` goes on without."""
+    accepts: Callable[[object], bool] = lambda result: True
+    """Whether a result other than None is valid. An invalid one is a failure."""
+    chained: str = ""
+    """The argument that a chain's result replaces."""
+    skipped_kinds: tuple[str, ...] = ()
+    """The kinds of `HostError` that `stop_on_host_error` skips."""
+
+    def __call__(self, function: F) -> F:
+        HOOK_SPECS[function.__name__] = self
+        return pluggy.HookspecMarker("hostd")(function)
+
+
+HOOK_SPECS: dict[str, HookSpec] = {}
+
+
+def _is_call(result: object) -> bool:
+    return isinstance(result, ToolCall)
+
+
+def _is_verdict(result: object) -> bool:
+    return isinstance(result, Verdict) and result.decision in ("allow", "ask", "deny")
+
+
+def _is_text(result: object) -> bool:
+    return isinstance(result, str)
+
+
+def _are_checks(result: object) -> bool:
+    return isinstance(result, Sequence) and all(isinstance(each, Check) for each in result)
+
+
+class HookSpecs:
+    """Every hook, with its arguments and the way it runs."""
+
+    @HookSpec("notify", timeout=60, on_failure="stop")
+    def hostd_setup(self, bridge: RuntimeBridge) -> None:
+        """Acquire and register all that the plugin needs. The loader runs it, for one plugin."""
+
+    @HookSpec("chain", timeout=600, on_failure="stop", accepts=_is_call, chained="call")
     def hostd_resolve_call(
         self, bridge: RuntimeBridge, call: ToolCall, context: ToolContext
     ) -> ToolCall | None:
         """Before the gate looks a tool up: wait until it exists, or return the call that this one
-        stands for, which passes the gate in its place. A `HostError` fails the call.
+        stands for. The gate judges the last call of the chain. Any failure fails the call.
         """
 
-    @_hookspec
+    @HookSpec("collect", timeout=10, on_failure="report", accepts=_is_verdict)
     def hostd_verdict(self, bridge: RuntimeBridge, action: Action) -> Verdict | None:
-        """Allow, ask about or deny a call, or say nothing. Raising or timing out denies."""
+        """Allow, ask about or deny a call, or say nothing. Any failure denies."""
 
-    @_hookspec
+    @HookSpec("notify", timeout=120, on_failure="stop_on_host_error", skipped_kinds=("storage",))
     def hostd_before_call(self, bridge: RuntimeBridge, action: Action, limits: Limits) -> None:
         """Act just before an allowed call runs. A `HostError` stops the call."""
 
-    @_hookspec
+    @HookSpec("collect", timeout=10, on_failure="skip", accepts=_is_text)
     def hostd_instructions(self, bridge: RuntimeBridge, turn: TurnInfo) -> str | None:
         """Text to add to the model's instructions. Keep it stable, so that providers cache it."""
 
-    @_hookspec
+    @HookSpec(
+        "notify", timeout=120, on_failure="stop_on_host_error", skipped_kinds=("scope_closed",)
+    )
     def hostd_before_turn(self, bridge: RuntimeBridge, turn: TurnInfo) -> None:
         """Act before the runtime starts. A `HostError` fails the turn."""
 
-    @_hookspec
+    @HookSpec("collect", timeout=30, on_failure="report", accepts=_are_checks)
     def hostd_doctor(self, bridge: RuntimeBridge) -> Sequence[Check] | None:
         """Check what the plugin depends on."""
 
 
 @dataclass(frozen=True, slots=True)
 class Hook:
+    """One plugin's implementation of a hook."""
+
     function: Callable[..., Any]
-    parameters: tuple[str, ...]
     bridge: RuntimeBridge
+    positional: tuple[str, ...]
+    keywords: tuple[str, ...]
+    rank: int
+    """-1 for `tryfirst`, 1 for `trylast`, and otherwise 0."""
 
     def bind(self, arguments: Mapping[str, Any]) -> partial[Any]:
+        """The function, with those of the hook's arguments that it takes."""
         available = {"bridge": self.bridge, **arguments}
-        return partial(self.function, *(available[name] for name in self.parameters))
+        keywords = {name: available[name] for name in self.keywords}
+        return partial(self.function, *(available[name] for name in self.positional), **keywords)
 
 
 def checked_hooks(namespace: object, bridge: RuntimeBridge) -> list[tuple[str, Hook]]:
-    """The `@hookimpl` functions of a module or object. A wrong name or argument raises."""
+    """The `@hookimpl` functions of a module or object, each hook's in pluggy's calling order.
+
+    Raises for any that would not run as it is written.
+    """
     checker = pluggy.PluginManager("hostd")
     checker.add_hookspecs(HookSpecs)
+    for name in dir(namespace):
+        if checker.parse_hookimpl_opts(namespace, name) is None:
+            _refuse_if_meant_as_hook(name, inspect.getattr_static(namespace, name, None))
     checker.register(namespace, bridge.owner)
     checker.check_pending()
     return [
-        (caller.name, Hook(implementation.function, implementation.argnames, bridge))
-        for caller in checker.get_hookcallers(namespace) or ()
-        for implementation in caller.get_hookimpls()
+        (name, _checked_hook(name, implementation, bridge))
+        for name in HOOK_SPECS
+        for implementation in reversed(getattr(checker.hook, name).get_hookimpls())
     ]
+
+
+def _refuse_if_meant_as_hook(name: str, value: object) -> None:
+    """For an attribute that pluggy passes over, since a guard must not be dropped in silence."""
+    value = value.fget if isinstance(value, property) else value
+    marked = inspect.getattr_static(value, "hostd_impl", None) is not None
+    if marked or (name in HOOK_SPECS and value is not None):
+        raise HostError(
+            f"{name} would never be called. A hook is a plain function or method, with @hookimpl"
+            " as its outermost decorator."
+        )
+
+
+def _checked_hook(name: str, implementation: pluggy.HookImpl, bridge: RuntimeBridge) -> Hook:
+    function = implementation.function
+    subject = f"The {name} hook {function.__name__}"
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise HostError(
+            f"{subject} yields, and hostd supports neither wrapper=True nor hookwrapper=True."
+            " Return the result instead, and set the order with tryfirst or trylast."
+        )
+    if implementation.tryfirst and implementation.trylast:
+        raise HostError(f"{subject} has both tryfirst and trylast. Remove one.")
+    # pluggy lists only the required positional parameters; the others are passed by keyword.
+    signature = inspect.signature(function)
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    offered = list(inspect.signature(getattr(HookSpecs(), name)).parameters)
+    positional = implementation.argnames
+    keywords = tuple(
+        each
+        for each in offered
+        if each not in positional and (takes_all or each in signature.parameters)
+    )
+    try:
+        signature.bind(*positional, **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise HostError(
+            f"{subject} cannot be called: {error}. It may take: {', '.join(offered)}."
+        ) from None
+    rank = implementation.trylast - implementation.tryfirst
+    return Hook(function, bridge, positional, keywords, rank)

@@ -12,7 +12,7 @@ from ._files import (
     storage_error,
     sync_folder,
 )
-from ._hooks import Hook, checked_hooks
+from ._hooks import HOOK_SPECS, Hook, HookSpec, checked_hooks
 from ._kernel import Kernel
 from ._methods import call_method
 from ._registry import Entry, Registry, Table
@@ -28,6 +28,7 @@ from ._tasks import resolved
 __all__ = [
     "DEADLINE",
     "HOOKS",
+    "HOOK_SPECS",
     "MAX_TEXT_FILE",
     "METHODS",
     "PROVIDERS",
@@ -38,6 +39,7 @@ __all__ = [
     "DeclaredRuntime",
     "Entry",
     "Hook",
+    "HookSpec",
     "Kernel",
     "Params",
     "Registry",

@@ -84,7 +84,8 @@ class Gate:
                 status = "denied" if isinstance(error, Denied | AuditUnavailable) else "failed"
                 output = ToolOutput(str(error))
             except Exception as error:
-                _log_failure(terms, "tool failed", error, tool=call.name)
+                trace = terms.mask(traceback.format_exc())
+                structlog.get_logger().error("tool failed", exception=trace, tool=call.name)
                 status, output = "failed", ToolOutput(describe(error))
             except asyncio.CancelledError:
                 self._cancelled(terms, call)
@@ -134,7 +135,7 @@ class Gate:
         )
 
     async def _pass(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolOutput:
-        call = await self._resolve(call, context)
+        call = await self._resolve(terms, call, context)
         action = await self._inspect(terms, call, context)
         terms.record("tool.started", **terms.shown(action))
         while True:
@@ -150,15 +151,11 @@ class Gate:
         terms.passed.add(call.call_id)
         return await tool.scope.call(tool.value.run, action.arguments, context)
 
-    async def _resolve(self, call: ToolCall, context: CallContext) -> ToolCall:
-        async for _, result in call_hooks(
-            self._registry, "hostd_resolve_call", timeout=600, call=call, context=context
-        ):
-            if isinstance(result, ToolCall):
-                call = replace(result, call_id=call.call_id)
-            elif isinstance(result, HostError) and not isinstance(result, ScopeClosed):
-                raise result
-        return call
+    async def _resolve(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolCall:
+        chain = await call_hooks(
+            self._registry, "hostd_resolve_call", terms.mask, call=call, context=context
+        )
+        return replace(chain[-1].value, call_id=call.call_id) if chain else call
 
     async def _find(self, terms: Terms, call: ToolCall) -> Entry[Tool]:
         if tool := await find_tool(self._registry, terms, call.name):
@@ -187,13 +184,12 @@ class Gate:
         return Egress(self._judge, terms, action, open_by_default=online)
 
     async def _before_running(self, terms: Terms, action: Action) -> None:
-        async for owner, result in call_hooks(
-            self._registry, "hostd_before_call", timeout=120, action=action, limits=terms.limits
-        ):
-            if isinstance(result, HostError) and result.kind != "storage":
-                raise Denied(f"Not run: {result}")
-            if isinstance(result, Exception):
-                _log_failure(terms, "hook failed", result, owner=owner)
+        try:
+            await call_hooks(
+                self._registry, "hostd_before_call", terms.mask, action=action, limits=terms.limits
+            )
+        except HostError as error:
+            raise Denied(f"Not run: {error}") from None
         await terms.session.log.sync()
         await self._audit.log.sync()
 
@@ -238,11 +234,6 @@ class Gate:
     def _note_result(self, terms: Terms, call_id: str, tool: str, status: ToolStatus) -> None:
         result = {"call_id": call_id, "tool": tool, "status": status}
         self._audit.note("result", terms.identity | result, terms.mask)
-
-
-def _log_failure(terms: Terms, what: str, error: Exception, **fields: str) -> None:
-    trace = terms.mask("".join(traceback.format_exception(error)))
-    structlog.get_logger().error(what, exception=trace, **fields)
 
 
 def _readable(call: ToolCall) -> Mapping[str, Any]:

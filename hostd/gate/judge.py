@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn, cast
 
-from runtime_bridge import Action, Effects, Event, HostError, Sandbox, Verdict
-from runtime_bridge.kernel import SERVICES, Entry, Registry, describe, stamp
+from runtime_bridge import Action, Effects, Event, HostError, Sandbox
+from runtime_bridge.kernel import SERVICES, Entry, Registry, stamp
 
 from ..audit.trail import AuditTrail
-from ..hooks import call_hooks
+from ..hooks import HookResult, call_hooks
 from ..policy import pins
 from ..policy.answers import described
 from ..policy.layers import Forbidden, Rulebook
@@ -62,7 +62,13 @@ class Judge:
         return cast("Entry[Sandbox] | None", entry)
 
     async def weigh(
-        self, standing: Standing, action: Action, book: Rulebook, *, own_sandbox: bool = False
+        self,
+        standing: Standing,
+        action: Action,
+        book: Rulebook,
+        mask: Callable[[str], str],
+        *,
+        own_sandbox: bool = False,
     ) -> tuple[Case, Ruling]:
         """The verdict, with no question asked and nothing recorded."""
         case = Case(standing, action.tool, action.effects)
@@ -76,9 +82,8 @@ class Judge:
             pins.admit_choice(book, "sandbox_modes", standing.limits.mode)
         except Forbidden as error:
             return case, Ruling("deny", str(error))
-        hooks = call_hooks(self._registry, "hostd_verdict", action=action)
-        spoken = [ruling async for owner, result in hooks if (ruling := _as_ruling(owner, result))]
-        case = replace(case, spoken=spoken)
+        results = await call_hooks(self._registry, "hostd_verdict", mask, action=action)
+        case = replace(case, spoken=[_as_ruling(result) for result in results])
         ruling = decide(case, book)
         runs_outside = ruling.lifts and action.effects.kind == "command"
         if runs_outside and (changes := self.watch.changes(standing)):
@@ -93,7 +98,7 @@ class Judge:
         """Raises `Denied`. None means that what was approved changed while the question waited."""
         standing = terms.standing
         book = self.book(standing)
-        case, ruling = await self.weigh(standing, action, book, own_sandbox=own_sandbox)
+        case, ruling = await self.weigh(standing, action, book, terms.mask, own_sandbox=own_sandbox)
         if mask := terms.mask.written_by(action.effects.diff or ""):
             ruling = Ruling(
                 "deny",
@@ -111,7 +116,9 @@ class Judge:
                 if case.changed:
                     self.watch.accept(standing)
                 if (book := self.book(standing)) != earlier:  # a question can wait for hours
-                    _, latest = await self.weigh(standing, action, book, own_sandbox=own_sandbox)
+                    _, latest = await self.weigh(
+                        standing, action, book, terms.mask, own_sandbox=own_sandbox
+                    )
                     ruling = latest if latest.decision == "deny" else ruling
         if ruling.decision != "allow":
             self._deny(terms, action, ruling, answer)
@@ -200,10 +207,7 @@ def _with_warning(action: Action, changed: Sequence[str]) -> Action:
     return replace(action, effects=replace(action.effects, note=note))
 
 
-def _as_ruling(owner: str, result: object) -> Ruling | None:
-    if isinstance(result, Verdict) and result.decision in ("allow", "ask", "deny"):
-        return Ruling(result.decision, result.reason or f"{owner} says so.")
-    if result is None:
-        return None
-    cause = describe(result) if isinstance(result, Exception) else "it returned no Verdict"
-    return Ruling("deny", f"The verdict hook of {owner} failed: {cause}")
+def _as_ruling(result: HookResult) -> Ruling:
+    if result.failure:
+        return Ruling("deny", result.failure)
+    return Ruling(result.value.decision, result.value.reason or f"{result.owner} says so.")

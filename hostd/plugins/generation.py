@@ -12,12 +12,12 @@ import anyio
 import anyio.to_thread
 
 from runtime_bridge import HostError, Problem, RuntimeBridge
-from runtime_bridge.kernel import HOOKS, Scope, checked_hooks, defining_site, describe
+from runtime_bridge.kernel import HOOK_SPECS, HOOKS, Scope, checked_hooks, defining_site, describe
 
 from .modules import Modules
 from .sources import Source
 
-TIMEOUT = 60.0
+TIMEOUT = HOOK_SPECS["hostd_setup"].timeout
 """Seconds that an import or a setup may take. Waiting for a service does not count."""
 
 _TICKS = 20
@@ -56,15 +56,17 @@ class Generation:
     async def set_up(self) -> None:
         """Run the setup, and then publish all that it registered."""
         async with self._step("setup"):
-            hooks = dict(checked_hooks(self._namespace, RuntimeBridge(self.scope)))
+            hooks = checked_hooks(self._namespace, RuntimeBridge(self.scope))
             if not hooks:
                 raise HostError("it implements no hook. Put @hookimpl on its hostd_setup(bridge).")
-            setup = hooks.pop("hostd_setup", None)
-            for name, hook in hooks.items():
-                self.scope.kernel.registry.add(
-                    self.scope, HOOKS, name, hook, defining_site(hook.function)
-                )
-            if setup:
+            setups = []
+            for name, hook in hooks:
+                if name == "hostd_setup":
+                    setups.append(hook)
+                else:
+                    site = defining_site(hook.function)
+                    self.scope.kernel.registry.add(self.scope, HOOKS, name, hook, site)
+            for setup in setups:
                 await self.scope.call(setup.bind({}))
             self.scope.kernel.publish(self.scope)
 

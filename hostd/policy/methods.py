@@ -120,7 +120,8 @@ class PolicyMethods:
             effects=effects,
             agent=agent,
         )
-        _, ruling = await judge.weigh(standing, action, judge.book(standing))
+        mask = self._setup.guard.secrets.mask()
+        _, ruling = await judge.weigh(standing, action, judge.book(standing), mask)
         return {
             "decision": ruling.decision,
             "reason": ruling.reason or "No rule speaks, and the default is to go ahead.",

@@ -22,7 +22,6 @@ from .setup import Setup
 from .state import Approvals, title_of
 from .turn_handle import TurnHandle
 
-BEFORE_TURN_TIMEOUT = 120.0
 MAX_STEERING = 100
 
 
@@ -122,13 +121,7 @@ class RunningTurn:
         self._setup.guard.begin_turn(self.terms, handle.runtime, self.cancel)
         handle.gated = (await self._runtime()).value.gated
         await handle.prepare()
-        async for owner, result in call_hooks(
-            self._setup.registry, "hostd_before_turn", timeout=BEFORE_TURN_TIMEOUT, turn=handle
-        ):
-            if isinstance(result, HostError) and not isinstance(result, ScopeClosed):
-                raise result
-            if isinstance(result, Exception):
-                structlog.get_logger().error("hook failed", owner=owner, exc_info=result)
+        await call_hooks(self._setup.registry, "hostd_before_turn", self.terms.mask, turn=handle)
         runtime = await self._runtime()
 
         async def run() -> None:

@@ -10,8 +10,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from runtime_bridge import (
     Authorization,
     Effects,
@@ -278,9 +276,5 @@ class TurnHandle:
             agent.instructions if agent else None,
             *project_notes(setup.home.path, self.cwd, self.limits, budget),
         ]
-        async for owner, result in call_hooks(setup.registry, "hostd_instructions", turn=self):
-            if isinstance(result, Exception):
-                structlog.get_logger().error("hook failed", owner=owner, exc_info=result)
-            elif isinstance(result, str):
-                sections.append(result)
-        return sections
+        added = await call_hooks(setup.registry, "hostd_instructions", self.terms.mask, turn=self)
+        return sections + [result.value for result in added]

@@ -82,14 +82,14 @@ async def test_a_hook_is_awaited_while_any_plugin_that_has_it_restarts(rig):
 async def test_a_plugin_that_reloads_between_two_hooks_speaks_once(rig):
     class Hooks:
         @hookimpl
-        def hostd_instructions(self): ...
+        def hostd_instructions(self, bridge):
+            if bridge.owner == "plugin:a":
+                rig.plugin("a").add_hooks(Hooks())
+                rig.plugin("b").add_hooks(Hooks())
+            return "text"
 
     for name in "ab":
         rig.plugin(name).add_hooks(Hooks())
-    owners = []
-    async for owner, _ in call_hooks(rig.kernel.registry, "hostd_instructions"):
-        owners.append(owner)
-        if len(owners) == 1:
-            rig.plugin("a").add_hooks(Hooks())
-            rig.plugin("b").add_hooks(Hooks())
+    results = await call_hooks(rig.kernel.registry, "hostd_instructions", str, turn=None)
+    owners = [result.owner for result in results]
     assert owners == ["plugin:a", "plugin:b"]

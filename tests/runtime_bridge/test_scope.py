@@ -287,7 +287,7 @@ async def test_a_call_into_added_hooks_ends_before_the_stack_unwinds(rig):
 
     bridge.add_hooks(Hooks())
     bridge.defer(lambda: order.append("database"))
-    call = asyncio.create_task(anext(call_hooks(rig.kernel.registry, "hostd_doctor")))
+    call = asyncio.create_task(call_hooks(rig.kernel.registry, "hostd_doctor", str))
     await running.wait()
     await bridge.aclose()
     await call

@@ -42,7 +42,7 @@ async def test_each_kind_of_broken_code_is_named_with_its_line(author):
         ("raise SystemExit(2)", "demo.py:3: RuntimeError: a task tried to exit"),
         ("@hookimpl\ndef hostd_verdikt(): ...", "unknown hook 'hostd_verdikt'"),
         ("@hookimpl\ndef hostd_verdict(acton): ...", "acton"),
-        ("hookimpl = lambda function: function", "implements no hook"),
+        ("hookimpl = lambda function: function", "@hookimpl"),
     ]:
         error = await author.refusal(author.load("pass", top=top))
         assert (error.kind, expected in str(error)) == ("plugin_failed", True), error
