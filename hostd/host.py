@@ -17,6 +17,7 @@ from .build import VERSION, build_id
 from .config.store import ConfigStore
 from .credentials import CredentialStore
 from .gate.guard import Guard
+from .gate.known_secrets import KnownSecrets
 from .home import Home
 from .hooks import call_hooks
 from .http import HttpListener
@@ -93,8 +94,9 @@ class Host:
         self._sessions = root.child("sessions")
         self.connections = root.child("connections")
 
-        sessions = SessionStore(self._sessions, self.home.sessions)
-        self.guard = Guard(root, self.home, self.config, credentials, models, sessions)
+        secrets = KnownSecrets(self.config, credentials, models.tokens.known)
+        sessions = SessionStore(self._sessions, self.home.sessions, secrets.mask_for)
+        self.guard = Guard(root, self.home, self.config, models, sessions, secrets)
         self.setup = Setup(
             self.home, registry, self.config, credentials, models, self.guard, sessions, agents
         )

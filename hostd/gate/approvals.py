@@ -92,7 +92,7 @@ class Approvals:
         self._audit.note("approval", (terms.identity if terms else {}) | ids | asked | outcome)
         resolved = {"type": "approval.resolved", **ids, **outcome}
         if terms:
-            resolved = terms.event("approval.resolved") | resolved
+            resolved = terms.session.masked(terms.event("approval.resolved") | resolved)
             if ids["approval_id"] in terms.session.state.open_approvals:
                 terms.session.record_eventually([resolved])
         self._announce(terms, resolved)

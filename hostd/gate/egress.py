@@ -58,7 +58,7 @@ class Egress:
             ruling = Ruling("deny", str(error))
         if ruling.decision != "allow" and address not in self.refusals and len(self.refusals) < 20:
             self.refusals[address] = ruling.reason
-            terms.denied.append(self._shown(address) | {"reason": terms.mask(ruling.reason)})
+            terms.denied.append(self._shown(address) | {"reason": ruling.reason})
         return ruling.decision == "allow"
 
     def _ruling(self, book: Rulebook, host: str, port: int) -> Ruling:
@@ -81,4 +81,4 @@ class Egress:
         return await (ask() if scope.closing else scope.call(ask))
 
     def _shown(self, address: str) -> dict[str, object]:
-        return self._terms.shown(self._action) | {"host": self._terms.mask(address)}
+        return self._terms.shown(self._action) | {"host": address}

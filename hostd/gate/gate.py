@@ -69,7 +69,6 @@ class Gate:
         """Only cancellation and a log that cannot be written raise; all else is a result."""
         status: ToolStatus = "interrupted"
         terms.passed.discard(call.call_id)  # some models use an id again
-        terms.refresh_mask()
         async with terms.scope.child(f"call:{call.call_id[:64]}") as scope:
             context = CallContext(self._judge, terms, scope, call.call_id)
             try:
@@ -115,13 +114,12 @@ class Gate:
         return ruling.lifts or self._egress(terms, action).network(book) != "none"
 
     def observe_start(self, terms: Terms, action: Action) -> Event:
-        terms.refresh_mask()
         self._audit.write("observed", terms.identity | audited(action), terms.mask)
         return terms.record("tool.started", **terms.shown(action), observed=True)
 
     def observe_end(self, terms: Terms, tool: str, end: ToolFinished) -> Event:
-        terms.end_stream(end.call_id)
         self._note_result(terms, end.call_id, tool, end.status)
+        # Masked before they are cut, or a part of a secret could be left.
         texts = {"output": terms.mask(end.output), "error": terms.mask(end.error)}
         return terms.record(
             "tool.finished",
@@ -129,7 +127,7 @@ class Gate:
             tool=tool,
             status=end.status,
             **{name: clipped(text, terms.output_limit) for name, text in texts.items()},
-            details=terms.mask.within(end.details),
+            details=end.details,
             truncated=any(len(text) > terms.output_limit for text in texts.values()),
             observed=True,
         )
@@ -208,7 +206,6 @@ class Gate:
     def _finish(
         self, terms: Terms, call: ToolCall, status: ToolStatus, output: ToolOutput, notes: list[str]
     ) -> ToolResult:
-        terms.end_stream(call.call_id)
         started = terms.session.state.open_calls.get(call.call_id) or terms.record(
             "tool.started",
             **terms.shown(terms.action(call.call_id, call.name, _readable(call), Effects())),
@@ -218,18 +215,17 @@ class Gate:
         truncated = len(output.text) > terms.output_limit
         text = terms.mask(output.text)
         text = clipped(text, terms.output_limit) if truncated else text
-        text = "\n".join([text, *map(terms.mask, notes)])
-        terms.record(
+        finished = terms.record(
             "tool.finished",
             call_id=call.call_id,
             tool=started["tool"],
             status=status,
-            output=text,
-            details=terms.mask.within(output.details),
+            output="\n".join([text, *notes]),
+            details=output.details,
             truncated=truncated,
             **encode_images(output.images),
         )
-        return ToolResult(call.call_id, status, (Text(text), *output.images))
+        return ToolResult(call.call_id, status, (Text(finished["output"]), *output.images))
 
     def _note_result(self, terms: Terms, call_id: str, tool: str, status: ToolStatus) -> None:
         result = {"call_id": call_id, "tool": tool, "status": status}

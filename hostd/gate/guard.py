@@ -23,7 +23,6 @@ from ..audit.retention import Retention
 from ..audit.trail import AuditTrail
 from ..config.schema import DEFAULT_RUNTIME
 from ..config.store import ConfigStore
-from ..credentials import CredentialStore
 from ..home import Home
 from ..models.service import ModelService
 from ..plugins.loader import Loader
@@ -62,16 +61,16 @@ class Guard:
         scope: Scope,
         home: Home,
         config: ConfigStore,
-        credentials: CredentialStore,
         models: ModelService,
         sessions: SessionStore,
+        secrets: KnownSecrets,
     ) -> None:
         bridge, registry = RuntimeBridge(scope), scope.kernel.registry
         self._home = home
         self._config = config
         self._sessions = sessions
         self.policy = PolicyStore(home)
-        self.secrets = KnownSecrets(config, credentials, models.tokens.known)
+        self.secrets = secrets
         self.audit = AuditTrail(bridge, home.audit, self._mask_of, self.policy.syslog_addresses)
         self._watch = Watch(home)
         self._ledger = Ledger(self.audit)
@@ -137,9 +136,7 @@ class Guard:
 
     def _mask_of(self, session_id: str | None) -> Mask:
         session = self._sessions.open_sessions.get(session_id or "")
-        if session and session.turn:
-            return session.turn.terms.current_mask()
-        return self.secrets.mask(self._sessions.environment(session) if session else None)
+        return session.mask() if session else self.secrets.mask()
 
     def _admit_route(self, route: ModelRoute) -> None:
         book = self.policy.administrators()

@@ -140,7 +140,7 @@ class Judge:
             "saves": saves,
             "outside": ruling.lifts,
         }
-        question = question | terms.mask.within({k: v for k, v in grounds.items() if v})
+        question = question | {name: value for name, value in grounds.items() if value}
         answer = await self._approvals.ask(terms, question, book.approval_timeout)
         if not answer.allows:
             said = f"The user said no. {answer.reason or ''}".strip()

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from runtime_bridge import HostError
 
@@ -47,13 +47,10 @@ class KnownSecrets:
 
     def mask(self, env: Mapping[str, str] | None = None) -> Mask:
         """For the secrets of the Host, and those in a client's environment."""
-        return self.masks_for(env or {})()
+        return self.mask_for(tuple((env or {}).items()))
 
-    def masks_for(self, env: Mapping[str, str]) -> Callable[[], Mask]:
-        """As `mask`, for one who asks again and again: the environment is read only now."""
-        return partial(self._current, tuple(env.items()))
-
-    def _current(self, env: tuple[tuple[str, str], ...]) -> Mask:
+    def mask_for(self, env: tuple[tuple[str, str], ...]) -> Mask:
+        """As `mask`, for pairs of name and value, in which a name may repeat."""
         config = self._config.current
         if config is not self._configured[0]:
             self._configured = config, dict(_in_config(config)), _secret_variables(config)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 MIN_SECRET = 8
 """Characters. A shorter value would be found in ordinary text."""
 
@@ -15,6 +17,8 @@ _CUT = re.compile(r"(\n\[\.\.\. [^\n]{1,5000} \.\.\.\]\n)")  # where a tool left
 
 
 class Mask:
+    """Replaces each known secret in a text with `[masked:NAME]`. A mask is not masked again."""
+
     def __init__(self, secrets: Mapping[str, str]) -> None:
         """`secrets` maps each value to its name."""
         self._masks = {
@@ -45,7 +49,15 @@ class Mask:
             return self(value)
         if isinstance(value, Mapping):
             return {self.within(key): self.within(item) for key, item in value.items()}
-        return [self.within(item) for item in value] if isinstance(value, list | tuple) else value
+        if isinstance(value, list | tuple):
+            return [self.within(item) for item in value]
+        if value is None or isinstance(value, int | float):
+            return value
+        return self.within(to_jsonable_python(value))  # a path, say, which is written as text
+
+    def cut_off(self, text: str) -> str:
+        """Mask a text that was interrupted, perhaps in the middle of a secret."""
+        return self._without_beginning(self(text)) if self._masks else text
 
     def written_by(self, diff: str) -> str | None:
         """A mask that a unified diff would add to its files."""
@@ -69,6 +81,10 @@ class Mask:
             while start >= 0:
                 found.append((start, start + len(form), self._masks[form]))
                 start = text.find(form, start + len(form))
+        if found and "[masked:" in text:  # a secret may be a word of a name, such as "password"
+            ours = set(self._masks.values())
+            blanked = _MASK.sub(lambda hit: "\0" * len(hit[0]) if hit[0] in ours else hit[0], text)
+            found = [span for span in found if blanked[span[0] : span[1]].strip("\0")]
         spans: list[tuple[int, int, str]] = []
         for start, stop, mask in sorted(found, key=lambda span: span[0]):
             if spans and start < spans[-1][1]:
@@ -99,24 +115,31 @@ class MaskedStream:
     """Holds back the end of a chunk for as long as it may be the beginning of a secret."""
 
     def __init__(self, mask: Mask) -> None:
-        self._mask = mask
+        self.mask = mask
         self._held = ""
 
     def feed(self, chunk: str) -> str:
         text = self._held + chunk
-        settled = self._mask.settled(text)
+        settled = self.mask.settled(text)
         self._held = text[settled:]
-        return self._mask(text[:settled])
+        return self.mask(text[:settled])
 
     def finish(self) -> str:
+        """The text that was held back, at the stream's end."""
         held, self._held = self._held, ""
-        return self._mask(held)
+        return self.mask(held)
+
+    def abort(self) -> str:
+        """As `finish`, for a stream that was interrupted."""
+        held, self._held = self._held, ""
+        return self.mask.cut_off(held)
 
 
 def _forms(value: str) -> Iterator[str]:
     """As it is, as JSON spells it, and line by line, since a key's line endings may be changed."""
     yield value
     yield json.dumps(value)[1:-1]
+    yield json.dumps(value, ensure_ascii=False)[1:-1]
     for line in value.splitlines():
         if len(line := line.strip()) >= _MIN_LINE and not line.startswith("-----"):
             yield line

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from runtime_bridge import Action, ApprovalPolicy, Effects, Event, Limits
 from runtime_bridge.kernel import Scope
 
 from ..sessions.state import CANCELLED_EARLY, INTERRUPTED
-from .masking import Mask, MaskedStream
+from .masking import Mask
 
 if TYPE_CHECKING:
     from ..agents.preset import Preset
@@ -49,7 +49,6 @@ class Terms:
     cwd: Path
     standing: Standing
     approvals: Approvals
-    current_mask: Callable[[], Mask]
     ancestors: tuple[Session, ...] = ()
     """Those that are open, the nearest last."""
     meter: Meter | None = None
@@ -57,15 +56,11 @@ class Terms:
     denied: list[Event] = field(default_factory=list)
     passed: set[str] = field(default_factory=set)
     """The calls that have reached their tool."""
-    streams: dict[str, MaskedStream] = field(default_factory=dict)
-    mask: Mask = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.refresh_mask()
-
-    def refresh_mask(self) -> None:
-        """At each call, since a token can be minted or stored during a turn."""
-        self.mask = self.current_mask()
+    @property
+    def mask(self) -> Mask:
+        """For what is not an event, and for text that is about to be cut."""
+        return self.session.mask()
 
     @property
     def agent(self) -> Preset | None:
@@ -121,8 +116,7 @@ class Terms:
             "note": effects.note,
         }
         fields = {"arguments": action.arguments} | {k: v for k, v in optional.items() if v}
-        masked = {name: self.mask.within(value) for name, value in fields.items()}
-        return {"call_id": action.call_id, "tool": action.tool} | masked
+        return {"call_id": action.call_id, "tool": action.tool} | fields
 
     def event(self, event_type: str, **fields: object) -> Event:
         turn = {"turn_id": self.turn_id} if self.turn_id else {}
@@ -133,15 +127,4 @@ class Terms:
 
     def stream(self, call_id: str, text: str) -> None:
         """Show a piece of a call's output to those who watch, with secrets masked."""
-        stream = self.streams.get(call_id) or self.streams.setdefault(
-            call_id, MaskedStream(self.mask)
-        )
-        self._send(call_id, stream.feed(text))
-
-    def end_stream(self, call_id: str) -> None:
-        if stream := self.streams.pop(call_id, None):
-            self._send(call_id, stream.finish())
-
-    def _send(self, call_id: str, text: str) -> None:
-        if text:
-            self.session.live(self.event("tool.delta", call_id=call_id), text)
+        self.session.stream(self.event("tool.delta", call_id=call_id), text)

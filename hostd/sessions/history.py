@@ -1,14 +1,12 @@
-"""Going back: the surface as it was, put in force again by appending, or copied into a fork."""
+"""Going back: the surface as it was, put in force again by appending."""
 
 import itertools
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from runtime_bridge import Event, NotFound
 
 from .codec import encode_item
-from .log import FORMAT, SessionLog
 from .state import DAMAGE, State
 from .surface import Surface
 
@@ -37,19 +35,3 @@ def change_between(now: Surface, then: Surface) -> Event:
         "replaces": [block.seq for block in now.blocks[same:]],
         "items": [encode_item(item) for block in then.blocks[same:] for item in block.items],
     }
-
-
-def write_fork(source: SessionLog, path: Path, settings: Event, before: int) -> None:
-    """Events keep their numbers, since replacements refer to them."""
-    fork = SessionLog(path)
-    try:
-        fork.open()
-        fork.append({"type": "session.created", "format": FORMAT, **settings})
-        for event in itertools.takewhile(lambda event: event["seq"] < before, source.events(1)):
-            if event["type"] != "session.updated":
-                fork.append(event)
-    except BaseException:
-        fork.discard()
-        raise
-    finally:
-        fork.close()

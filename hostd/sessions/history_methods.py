@@ -61,11 +61,11 @@ class HistoryMethods:
         settings = {name: value for name, value in asdict(session.state.settings).items() if value}
         settings |= {"forked_from": session.id, "title": session.state.title}
         path = self._sessions.path_of(self._sessions.new_id())
-        end = log.seq + 1
+        end, mask = log.seq + 1, session.mask()
 
         def copy() -> None:
             before = history.start_of_turn(log.events(), turn_id) if turn_id else end
-            history.write_fork(log, path, settings, before)
+            session.write_fork(path, settings, before, mask)
 
         await session.scope.call(anyio.to_thread.run_sync, copy)
         fork = await self._sessions.get(path.parent.name)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import stat
 import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,9 @@ from typing import TYPE_CHECKING
 from runtime_bridge import Caller, Event, HostError
 from runtime_bridge.kernel import Scope, ensure_format
 
+from ..gate.masking import Mask
 from ..paths import resolved
+from .event_masking import DeltaStreams, masked_event
 from .log import FORMAT, SessionLog
 from .state import DAMAGE, State
 from .subscription import Subscription
@@ -24,6 +27,9 @@ from .surface import Surface
 
 if TYPE_CHECKING:
     from .turn import RunningTurn
+
+MaskFor = Callable[[tuple[tuple[str, str], ...]], Mask]
+"""Gives the mask for the Host's secrets and those among some variables."""
 
 
 def temp_root(home: Path) -> Path:
@@ -39,7 +45,9 @@ def temp_folder(home: Path, session_id: str) -> Path:
 
 
 class Session:
-    def __init__(self, scope: Scope, path: Path) -> None:
+    """An open session. It is the only writer of its events, logged or live, and masks them all."""
+
+    def __init__(self, scope: Scope, path: Path, mask_for: MaskFor) -> None:
         self.id = path.parent.name
         self.scope = scope
         self.log = SessionLog(path)
@@ -51,13 +59,17 @@ class Session:
         self.last_used = scope.kernel.loop.time()
         self.subscriptions: dict[Caller, Subscription] = {}
         self._owed: list[Event] = []
+        self._mask_for = mask_for
+        self._variables: tuple[tuple[str, str], ...] = ()
+        self._streams = DeltaStreams()
         scope.defer(self._close)
         self.log.open()
 
     @property
     def idle(self) -> bool:
-        """Nothing would notice if it left memory."""
-        return len(self.scope.stack) == 1 and not (self.scope.calls or self.subscriptions)
+        """Nothing runs in it and nobody watches it. Disposers only wait for it to close."""
+        running = any(held.kind != "disposer" for held in self.scope.stack)
+        return not (running or self.scope.calls or self.subscriptions)
 
     @cached_property
     def temp_path(self) -> Path:
@@ -97,6 +109,18 @@ class Session:
             except DAMAGE:
                 self.log.note_damage(f"event {event['seq']} is not a valid {event['type']}")
 
+    def hide_secrets_of(self, env: Mapping[str, str]) -> None:
+        """Mask an environment's secrets too. Earlier ones stay masked: a command may hold them."""
+        self._variables = tuple(dict.fromkeys((*self._variables, *env.items())))
+
+    def mask(self) -> Mask:
+        """The mask for the secrets that are known now."""
+        return self._mask_for(self._variables)
+
+    def masked(self, event: Event) -> Event:
+        """An event as this session would write it."""
+        return masked_event(event, self.mask())
+
     def record(self, event: Event) -> Event:
         """Append an event, fold it in, and tell those who watch. Raises if the disk refuses."""
         while self._owed:
@@ -114,9 +138,38 @@ class Session:
                 self.live(event)
         return not self._owed
 
-    def live(self, header: Event, text: str | None = None) -> None:
+    def live(self, event: Event) -> None:
+        """Send an event to those who watch, without logging it."""
+        self._end_streams(event)
+        event = self.masked(event)
         for subscription in self.subscriptions.values():
-            subscription.live(header, text)
+            subscription.live(event)
+
+    def stream(self, header: Event, text: str) -> None:
+        """Send a delta. The event that completes its text, such as a message, ends the stream."""
+        self._end_streams(header)
+        self._send_delta(header, self._streams.feed(header, text, self.mask()))
+
+    def abort_streams(self, turn_id: str) -> None:
+        """End the streams that a turn leaves unfinished."""
+        for header, text in self._streams.abort(turn_id):
+            self._send_delta(header, text)
+
+    def write_fork(self, path: Path, settings: Event, before: int, mask: Mask) -> None:
+        """Copy the events before one to a new log. They keep the numbers that others refer to."""
+        created = {"type": "session.created", "format": FORMAT, **settings}
+        earlier = itertools.takewhile(lambda event: event["seq"] < before, self.log.events(1))
+        fork = SessionLog(path)
+        try:
+            fork.open()
+            for event in itertools.chain([created], earlier):
+                if event["type"] != "session.updated":
+                    fork.append(masked_event(event, mask))
+        except BaseException:
+            fork.discard()
+            raise
+        finally:
+            fork.close()
 
     def subscribe(self, caller: Caller, after: int | None) -> None:
         self.unsubscribe(caller)
@@ -140,8 +193,18 @@ class Session:
         self.scope.release()
         self.log.discard()
 
+    def _end_streams(self, event: Event) -> None:
+        for header, text in self._streams.ended_by(event):
+            self._send_delta(header, text)
+
+    def _send_delta(self, header: Event, text: str) -> None:
+        if text:
+            for subscription in self.subscriptions.values():
+                subscription.live(header, text)
+
     def _append(self, fields: Event) -> Event:
-        event = self.log.append(fields)
+        self._end_streams(fields)
+        event = self.log.append(self.masked(fields))
         self._apply(event)
         self.last_used = self.scope.kernel.loop.time()
         for subscription in self.subscriptions.values():

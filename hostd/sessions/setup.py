@@ -101,9 +101,9 @@ class Setup:
             approvals = self.effective(replace(own, approvals=approvals)).approvals
         if any(each.turn and each.turn.terms.approvals == "deny" for each in above):
             approvals = "deny"
-        mask = self.guard.secrets.masks_for(self._environment(session))
+        session.hide_secrets_of(self._environment(session))
         cwd = working_folder(own.cwd) if own.parent else standing.cwd
-        return Terms(session, scope, turn_id, cwd, standing, approvals, mask, above)
+        return Terms(session, scope, turn_id, cwd, standing, approvals, above)
 
     async def route(
         self, session: Session, env: Mapping[str, str] | None = None

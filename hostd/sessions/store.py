@@ -25,7 +25,7 @@ from runtime_bridge.kernel import Scope
 from . import observations
 from .listing import state_from_head
 from .log import FILE_NAME, FORMAT
-from .session import Session
+from .session import MaskFor, Session
 from .state import Settings, title_of
 
 IDLE_SECONDS = 60.0
@@ -37,8 +37,9 @@ _HOST_STOPPED = "The Host stopped in the middle of this turn. Nothing was run ag
 
 
 class SessionStore:
-    def __init__(self, scope: Scope, folder: Path) -> None:
+    def __init__(self, scope: Scope, folder: Path, mask_for: MaskFor) -> None:
         self.folder = folder
+        self._mask_for = mask_for
         self.open_sessions: dict[str, Session] = {}
         self._scope = scope
         self._opening = anyio.Lock(fast_acquire=True)
@@ -65,7 +66,7 @@ class SessionStore:
         if removed := self.open_sessions.get(path.parent.name):
             removed.scope.release()
         session = self._attach(path)
-        fields = asdict(settings) | {"title": title and title_of(title)}
+        fields = asdict(settings) | {"title": title and title_of(session.mask()(title))}
         chosen = {name: value for name, value in fields.items() if value is not None}
         try:
             if settings.parent:
@@ -118,6 +119,7 @@ class SessionStore:
     def set_environment(self, session: Session, env: Mapping[str, str] | None) -> None:
         if env is None or env is os.environ:
             return
+        session.hide_secrets_of(env)
         latest = next(reversed(self._environments.values()), None)
         self._environments[session.id] = latest if latest and latest == env else env
         self._environments.move_to_end(session.id)
@@ -145,12 +147,13 @@ class SessionStore:
     def _attach(self, path: Path) -> Session:
         scope = self._scope.child(f"session:{path.parent.name}", session=path.parent.name)
         try:
-            return Session(scope, path)
+            return Session(scope, path, self._mask_for)
         except BaseException:
             scope.release()
             raise
 
     def _keep(self, session: Session) -> Session:
+        session.hide_secrets_of(self.environment(session))
         self.open_sessions[session.id] = session
         if len(self.open_sessions) % MAX_IDLE_SESSIONS == 0:
             self._evict()

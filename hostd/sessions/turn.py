@@ -6,12 +6,13 @@ Every way to end a turn is the closing of its scope, and the scope's last dispos
 
 import asyncio
 import secrets
-from dataclasses import asdict
+import traceback
+from dataclasses import asdict, replace
 
 import anyio
 import structlog
 
-from runtime_bridge import Event, HostError, Message, NotFound, ScopeClosed
+from runtime_bridge import Event, HostError, Message, NotFound, ScopeClosed, Text
 from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, describe, reusing_keepers
 
 from ..hooks import call_hooks
@@ -51,6 +52,7 @@ class RunningTurn:
         except BaseException:
             scope.release()
             raise
+        message = self._masked(message)
         self._handle = TurnHandle(setup, terms, message, runtime, settings.model)
         session.turn = self
         scope.defer(self._finish)
@@ -96,7 +98,13 @@ class RunningTurn:
             raise HostError("The turn is ending. Start a new one instead.", kind="no_turn")
         if len(self._handle.steering) >= MAX_STEERING:
             raise HostError(f"{MAX_STEERING} messages wait for this turn already.", kind="busy")
-        self._handle.steer(message)
+        self._handle.steer(self._masked(message))
+
+    def _masked(self, message: Message) -> Message:
+        """The runtime gets what the user said as the log has it."""
+        mask = self._session.mask()
+        parts = (Text(mask(p.text)) if isinstance(p, Text) else p for p in message.parts)
+        return replace(message, parts=tuple(parts))
 
     async def _run(self) -> None:
         try:
@@ -110,7 +118,8 @@ class RunningTurn:
         except HostError as error:
             self._fail(error)
         except Exception as error:
-            structlog.get_logger().exception("turn failed")
+            trace = self.terms.mask(traceback.format_exc())
+            structlog.get_logger().error("turn failed", exception=trace)
             self._fail(HostError(f"The runtime failed: {describe(error)}", kind="internal"))
         finally:
             self._scope.release()
@@ -147,18 +156,20 @@ class RunningTurn:
         try:
             logged = session.state.open_turn == self.id
             aborted = self._ending["status"] == "aborted"
+            session.abort_streams(self.id)
             observations.end_open_calls(session, "interrupted" if aborted else "unknown", self.id)
             session.record_eventually(handle.close(keep_partial_text=aborted))
-            self._result = self._ending | {
+            result = self._ending | {
                 "turn_id": self.id,
                 "text": handle.answer,
                 "denied": handle.terms.denied,
                 "usage": asdict(handle.usage),
                 "window_used": handle.window_used,
             }
+            finished = session.masked({"type": "turn.finished", **result})
+            self._result = {name: finished[name] for name in result}
             if self.terms.meter:
                 self.terms.meter.finish(self._ending | {"runtime": handle.runtime})
-            finished = {"type": "turn.finished", **self._result}
             session.turn = None
             if not logged:
                 session.live(finished)

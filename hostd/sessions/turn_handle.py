@@ -46,7 +46,6 @@ from .codec import encode_item
 from .compaction import NEAR_WINDOW, Compaction, estimate_tokens
 from .instructions import project_notes, prompt
 from .setup import Setup
-from .speech import MaskedSpeech
 
 SMALL_WINDOW = 16_384
 SMALL_WINDOW_NOTES = 2_000
@@ -85,7 +84,6 @@ class TurnHandle:
         self._route: ModelRoute | None = None
         self._steered = asyncio.Event()
         self._partial_text: list[str] = []
-        self._speech = MaskedSpeech(terms.current_mask)
         self._closed = False
         self._text_delta = terms.event("text.delta")
         self._reasoning_delta = terms.event("reasoning.delta")
@@ -119,18 +117,14 @@ class TurnHandle:
         await self._steered.wait()
 
     def emit(self, event: TurnEvent) -> None:
-        for masked in self._speech.of(event):
-            self._emit(masked)
-
-    def _emit(self, event: TurnEvent) -> None:
         if self._closed:
             raise ScopeClosed(f"{self.id} has finished")
         match event:
             case TextDelta(text):
                 self._partial_text.append(text)
-                self._session.live(self._text_delta, text)
+                self._session.stream(self._text_delta, text)
             case ReasoningDelta(text):
-                self._session.live(self._reasoning_delta, text)
+                self._session.stream(self._reasoning_delta, text)
             case ToolDelta(call_id, text):
                 self.terms.stream(call_id, text)
             case Progress():
@@ -155,14 +149,14 @@ class TurnHandle:
                 route, instructions, self.surface, tools=self.tools(), cache_key=self.session_id
             )
             try:
-                response = await self._setup.models.complete(request, self._emit)
+                response = await self._setup.models.complete(request, self.emit)
                 break
             except ModelError as error:
                 too_long = error.kind == "window_exceeded" and attempt <= MAX_COMPACTIONS
                 if not (too_long and await self.make_room()):
                     raise
-        self._emit(response.message)
-        self._emit(response.usage)
+        self.emit(response.message)
+        self.emit(response.usage)
         return replace(response.message, truncated=response.truncated)
 
     async def make_room(self) -> bool:
@@ -200,7 +194,7 @@ class TurnHandle:
         """Refuse further events, and return those that keep what would otherwise be lost."""
         self._closed = True
         unsaid = list(self.steering)
-        if keep_partial_text and (text := "".join(self._partial_text)):
+        if keep_partial_text and (text := self.terms.mask.cut_off("".join(self._partial_text))):
             self.answer = text
             unsaid.insert(0, Message("assistant", (Text(text),)))
         return [self.terms.event("message", **encode_item(message)) for message in unsaid]
@@ -222,7 +216,7 @@ class TurnHandle:
                     self.answer = event.text or self.answer
                     self._partial_text.clear()
             case PlanUpdated():
-                terms.record("plan.updated", **terms.mask.within(asdict(event)))
+                terms.record("plan.updated", **asdict(event))
             case ToolStarted(call_id, tool, arguments, effects, card_only=card_only):
                 card = gate.observe_start(terms, terms.action(call_id, tool, arguments, effects))
                 if not card_only:

@@ -1,0 +1,93 @@
+"""Masks the secrets in a session's events. Only `Session` uses it, so no writer can forget to."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from runtime_bridge import Event
+
+from ..gate.masking import Mask, MaskedStream
+
+# A field is masked unless it is listed here, so that a new one is safe by default.
+_VERBATIM = frozenset(
+    {"type", "time", "expires", "role", "status", "decision", "error_kind", "source", "images"}
+    | {"session_id", "turn_id", "call_id", "approval_id", "parent", "child", "forked_from"}
+)
+_SETTINGS = frozenset(
+    {"cwd", "agent", "runtime", "model", "approval_policy", "sandbox_mode", "approvals", "origin"}
+)
+_VERBATIM_BY_TYPE = {
+    "session.created": _SETTINGS,
+    "session.updated": _SETTINGS,
+    "turn.started": _SETTINGS | {"route"},
+    "surface.replaced": frozenset({"reason", "turns"}),
+}
+_FREE_FORM = ("arguments", "details")  # a tool names these keys, so none of them is special
+
+
+def masked_event(event: Event, mask: Mask) -> Event:
+    """An event without secrets. Ids, images, settings and hostd's own keywords stay as they are."""
+    return _masked_fields(event, mask, _VERBATIM | _VERBATIM_BY_TYPE.get(event["type"], set()))
+
+
+def _masked_fields(fields: Mapping[str, Any], mask: Mask, verbatim: frozenset[str]) -> Event:
+    masked: Event = {}
+    for name, value in fields.items():
+        if name in verbatim:
+            masked[name] = value
+        elif name == "provider_data":  # it is signed, so it is kept whole or left out
+            if mask.within(value) == value:
+                masked[name] = value
+        else:
+            masked[name] = mask.within(value) if name in _FREE_FORM else _masked(value, mask)
+    return masked
+
+
+def _masked(value: object, mask: Mask) -> object:
+    if isinstance(value, Mapping):
+        return _masked_fields(value, mask, _VERBATIM)
+    if isinstance(value, list | tuple):
+        return [_masked(item, mask) for item in value]
+    return mask.within(value)
+
+
+class DeltaStreams:
+    """A session's open streams of deltas. Each holds back what may be the start of a secret."""
+
+    def __init__(self) -> None:
+        self._streams: dict[tuple[object, ...], tuple[Event, MaskedStream]] = {}
+
+    def feed(self, header: Event, text: str, mask: Mask) -> str:
+        """Add text to the stream of a header, and return what can be shown now."""
+        _, stream = self._streams.setdefault(tuple(header.values()), (header, MaskedStream(mask)))
+        stream.mask = mask
+        return stream.feed(text)
+
+    def ended_by(self, event: Event) -> Iterator[tuple[Event, str]]:
+        """Close the streams that an event ends. Yields each header with the text it held back."""
+        for key, (header, stream) in list(self._streams.items()):
+            if _ends(event, header):
+                del self._streams[key]
+                if event["type"] != "model.retrying":  # which makes the deltas void
+                    yield header, stream.finish()
+
+    def abort(self, turn_id: str) -> Iterator[tuple[Event, str]]:
+        """As `ended_by`, for the streams that a turn leaves unfinished."""
+        for key, (header, stream) in list(self._streams.items()):
+            if header.get("turn_id") == turn_id:
+                del self._streams[key]
+                yield header, stream.abort()
+
+
+def _ends(event: Event, header: Event) -> bool:
+    if event.get("turn_id") != header.get("turn_id"):
+        return False
+    match event["type"]:
+        case "tool.finished":
+            return bool(event["call_id"] == header.get("call_id"))
+        case "text.delta":
+            return bool(header["type"] == "reasoning.delta")
+        case "message":
+            return event["role"] == "assistant" and "call_id" not in header
+        case "model.retrying":
+            return "call_id" not in header
+    return False
