@@ -89,6 +89,7 @@ class SessionSummary(SessionRef):
 
 class Session(SessionSummary, SessionSettings):
     seq: int
+    provider: str | None
     turn_id: str | None
     turns: list[str]
     window_used: int

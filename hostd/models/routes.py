@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from runtime_bridge import HostError, ModelError, ModelRoute
 
@@ -38,12 +39,39 @@ KNOWN = {
 }
 
 
+_VENDORS = ("openai", "anthropic", "deepseek")  # each serves one family of models
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """Where a conversation goes. It holds no secret, so each turn logs it."""
+
+    provider: str
+    model: str
+    moved_to: str | None = None
+    """The host to which `NAME_BASE_URL` moved a built-in provider."""
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """Where a session's conversation has gone so far."""
+
+    destination: Destination | None = None
+    """None if its turns did not log one, as those of 0.1.0 did not."""
+    named_model: str | None = None
+    """The model that its settings named at its last turn."""
+    audited_host: str | None = None
+    """Without a destination: the host of its last model request in the audit record."""
+
+
 @dataclass(frozen=True, slots=True)
 class Choice:
     """What a session or its agent says about the model. None leaves it to the configuration."""
 
     model: str | None = None
     provider: str | None = None
+    history: History | None = None
+    """Where nobody names a provider, this decides, and a default does not."""
 
 
 def provider_keys(config: Config) -> set[str]:
@@ -54,26 +82,53 @@ def provider_keys(config: Config) -> set[str]:
     return {name for name in names if name}
 
 
-def resolve(
+def destination(
     config: Config, choice: Choice, env: Mapping[str, str], secret: Secrets
-) -> tuple[ModelRoute, str | None]:
-    """The route, and a notice if it was chosen for the user."""
+) -> tuple[Destination, bool]:
+    """The provider and model to use, and whether they are a default that nobody chose."""
     name, model = choice.provider or config.model_provider, choice.model
     if model is None and name == config.model_provider:
         model = config.model
     if model and (prefixed := _split_provider(model, config)):
         name, model = prefixed
-    guessed = name is None
-    name = name or _guess_provider(config, model, secret)
-    provider = provider_config(config, name, env)
+    by_default = name is None
+    history = choice.history
+    last = history.destination if history else None
+    if name is None:
+        name = _default_provider(config, model, secret)
+        if history and last and name != last.provider:
+            newly_named = choice.model if choice.model != history.named_model else None
+            if not (newly_named and _asks_for(newly_named, name, last, config)):
+                name, model, by_default = last.provider, newly_named or last.model, False
+        elif history and not last:
+            name = _provider_of_unlogged(config, history, name, env, secret)
+    if name is None:
+        raise ModelError(
+            "auth",
+            f"The model {model!r} has no provider. Set its key (OPENAI_API_KEY, say), set"
+            f" model_provider in config.toml, or name it as in ollama:{model}.",
+        )
+    moved_to = _moved_to(config, name, env, last)
     if model is None:
         model = KNOWN[name].model if name in KNOWN else None
+    if model is None and last and last.provider == name:
+        model = last.model
     if model is None:
         raise HostError(
             f'No model is named for the provider {name!r}. Set model = "..." in config.toml,'
             " or pass --model.",
             kind="invalid_config",
         )
+    return Destination(name, model, moved_to), by_default
+
+
+def resolve(
+    config: Config, choice: Choice, env: Mapping[str, str], secret: Secrets
+) -> tuple[ModelRoute, str | None]:
+    """The route, and a notice if it was chosen for the user."""
+    chosen, by_default = destination(config, choice, env, secret)
+    name, model = chosen.provider, chosen.model
+    provider = provider_config(config, name, env)
     retries = provider.request_max_retries, provider.stream_max_retries
     from_env = {header: secret(variable) for header, variable in provider.env_http_headers.items()}
     route = ModelRoute(
@@ -94,7 +149,7 @@ def resolve(
         ),
     )
     notice = f"Using {model} from {name}, because {provider.env_key} is set."
-    return route, notice if guessed and provider.env_key else None
+    return route, notice if by_default and provider.env_key else None
 
 
 def provider_config(config: Config, name: str, env: Mapping[str, str]) -> ProviderConfig:
@@ -104,7 +159,8 @@ def provider_config(config: Config, name: str, env: Mapping[str, str]) -> Provid
     if known is None:
         raise HostError(
             f"There is no provider {name!r}. Add [model_providers.{name}] to config.toml, or choose"
-            f" from: {', '.join(sorted({*KNOWN, *config.model_providers}))}.",
+            f" from: {', '.join(sorted({*KNOWN, *config.model_providers}))}"
+            " (as in --model PROVIDER:MODEL).",
             kind="invalid_config",
         )
     moved = config.openai_base_url if name == "openai" else None
@@ -121,25 +177,69 @@ def _split_provider(model: str, config: Config) -> tuple[str, str | None] | None
     return (name, rest or None) if colon and name in {*KNOWN, *config.model_providers} else None
 
 
-def _guess_provider(config: Config, model: str | None, secret: Secrets) -> str:
+def _default_provider(config: Config, model: str | None, secret: Secrets) -> str | None:
     if model and model.lower().endswith(".gguf"):
         return "local"
     if len(config.model_providers) == 1:
         return next(iter(config.model_providers))
-    with_key = [name for name, known in KNOWN.items() if known.env_key and secret(known.env_key)]
-    family = (model or "").partition("-")[0]
-    for name in with_key:
-        if (KNOWN[name].model or "").partition("-")[0] == family:
-            return name
-    if with_key:
-        return with_key[0]
-    if model and "/" not in model:
-        raise ModelError(
-            "auth",
-            f"The model {model!r} has no provider. Set its key (OPENAI_API_KEY, say), set"
-            f" model_provider in config.toml, or name it as in ollama:{model}.",
+    if with_key := _with_key(secret):
+        return next((name for name in with_key if _is_family_of(name, model)), with_key[0])
+    return None if model and "/" not in model else "local"
+
+
+def _with_key(secret: Secrets) -> list[str]:
+    return [name for name, known in KNOWN.items() if known.env_key and secret(known.env_key)]
+
+
+def _is_family_of(name: str, model: str | None) -> bool:
+    return (KNOWN[name].model or "").partition("-")[0] == (model or "").partition("-")[0]
+
+
+def _asks_for(model: str, name: str | None, last: Destination, config: Config) -> bool:
+    """Whether naming this model chooses a provider. A relay may serve any vendor's models."""
+    if name == "local":
+        return model.lower().endswith(".gguf")
+    relay = last.moved_to or last.provider in config.model_providers
+    if relay or last.provider not in (*_VENDORS, "local"):
+        return False
+    return name is not None and name in _VENDORS and _is_family_of(name, model)
+
+
+def _provider_of_unlogged(
+    config: Config, history: History, default: str | None, env: Mapping[str, str], secret: Secrets
+) -> str | None:
+    """The provider that a session from 0.1.0 must have used. Raises if that is not certain."""
+    candidates = {*config.model_providers, *_with_key(secret)}
+    if not candidates:
+        return default
+    if host := history.audited_host:
+        urls = {name: provider_config(config, name, env).base_url for name in candidates}
+        candidates = {name for name, url in urls.items() if urlsplit(url.strip()).hostname == host}
+    if len(candidates) == 1:
+        return candidates.pop()
+    raise HostError(
+        "This session's log does not say which provider it used, so nothing was sent. Name one,"
+        " as in --model PROVIDER:MODEL, or set model_provider in config.toml.",
+        kind="invalid_config",
+    )
+
+
+def _moved_to(
+    config: Config, name: str, env: Mapping[str, str], last: Destination | None
+) -> str | None:
+    """The host in a built-in provider's variable. To lack the variable is not a choice."""
+    variable, url = f"{name.upper()}_BASE_URL", provider_config(config, name, env).base_url
+    if name not in KNOWN:
+        return None
+    if url != KNOWN[name].base_url:
+        return urlsplit(url.strip()).hostname if url == env.get(variable) else None
+    if last and last.provider == name and last.moved_to and url != env.get(variable):
+        raise HostError(
+            f"This session reached {name} at {last.moved_to}, through {variable}, which is not set"
+            f" now. Set it again, or set it to {url} to move the session there.",
+            kind="invalid_config",
         )
-    return "local"
+    return None
 
 
 def _api_key(name: str, provider: ProviderConfig, secret: Secrets) -> str | None:

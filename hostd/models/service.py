@@ -27,7 +27,7 @@ from runtime_bridge.kernel import PROVIDERS, Entry, Scope
 from ..config.redaction import redacted
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
-from .routes import KNOWN, Choice, provider_config, resolve
+from .routes import KNOWN, Choice, Destination, destination, provider_config, resolve
 from .tokens import CommandTokens
 
 _PASSING = frozenset({"rate_limit", "overload", "network"})
@@ -67,6 +67,11 @@ class ModelService:
         info = await provider.scope.call(provider.value.describe, route)
         route = replace(route, context_window=route.context_window or info.context_window)
         return route, replace(info, notice=info.notice or notice)
+
+    def destination(self, choice: Choice, env: Mapping[str, str]) -> Destination:
+        """The provider and model that `describe` would choose. It needs no key, and asks nobody."""
+        config = self._config.refresh()
+        return destination(config, choice, env, lambda name: self._credentials.get(name, env))[0]
 
     def list_providers(self) -> dict[str, list[Event]]:
         """The providers in config.toml, and then the built-in ones."""

@@ -19,7 +19,7 @@ def ancestors(sessions: SessionStore, own: Settings) -> list[tuple[str, Settings
     while parent := own.parent:
         if len(found) == MAX_DEPTH:
             raise HostError(f"Sub-agents may nest {MAX_DEPTH} deep.", kind="invalid_params")
-        own = _settings_of(sessions, parent)
+        own = state_of(sessions, parent).settings
         found.insert(0, (parent, own))
     return found
 
@@ -40,18 +40,20 @@ def within(parent: Settings, child: Settings) -> Settings:
     )
 
 
-def _settings_of(sessions: SessionStore, session_id: str) -> Settings:
+def state_of(sessions: SessionStore, session_id: str) -> State:
+    """An ancestor's state. Of one that is not open, only the settings and the history."""
     if session := sessions.open_sessions.get(session_id):
-        return session.state.settings
+        return session.state
     state = State()
     try:
         with sessions.path_of(session_id).open("rb") as log:
             for line in log:
-                if b'"session.' in line[:100] and (event := parse_event(line)):
+                wanted = b'"session.' in line[:100] or b'"turn.started"' in line[:100]
+                if wanted and (event := parse_event(line)):
                     with suppress(*DAMAGE):
                         state.apply(event)
     except OSError:
         raise NotFound(
             f"The parent session {session_id} is gone, and with it the limits of its sub-agents."
         ) from None
-    return state.settings
+    return state

@@ -81,11 +81,13 @@ class SessionMethods:
             settings = self._setup.effective(state.settings)
         except HostError:  # its agent is gone, say; it must stay readable
             settings = state.settings
+        last = state.history.destination if state.history else None
         return asdict(settings) | {
             **listing.summary(session.id, state, session.log.path.stat().st_mtime),
             "running": session.turn is not None,
             "turn_id": session.turn.id if session.turn else None,
             "seq": session.log.seq,
+            "provider": last.provider if last else None,
             "plan": state.plan,
             "turns": list(state.turns),
             "window_used": state.window_used,

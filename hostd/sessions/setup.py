@@ -6,18 +6,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import anyio.to_thread
+
 from runtime_bridge import HostError, ModelInfo, ModelRoute, repository_root
 from runtime_bridge.kernel import Registry, Scope
 
 from ..agents.preset import Preset
 from ..agents.store import AgentStore
+from ..audit.query import Filter, select
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
 from ..gate.gate import Gate
 from ..gate.guard import Guard
 from ..gate.terms import Standing, Terms
 from ..home import Home
-from ..models.routes import Choice
+from ..models.routes import Choice, Destination
 from ..models.service import ModelService
 from ..paths import resolved
 from ..policy import pins
@@ -108,10 +111,34 @@ class Setup:
     async def route(
         self, session: Session, env: Mapping[str, str] | None = None
     ) -> tuple[ModelRoute, ModelInfo]:
-        own = session.state.settings
+        await self.recall_host(session)
+        return await self.models.describe(self._choice(session), env or self._environment(session))
+
+    def destination(self, session: Session) -> Destination | None:
+        """Where its next turn goes. None if that is not settled: then `route` says why."""
+        try:
+            return self.models.destination(self._choice(session), self._environment(session))
+        except HostError:
+            return None
+
+    async def recall_host(self, session: Session) -> None:
+        """For a session whose log names no provider, look up where its requests went."""
+        history = session.state.history
+        if history is None or history.destination or history.audited_host:
+            return
+        wanted = Filter([("session_id", session.id), ("purpose", "model")], text=session.id)
+        records = select(self.guard.audit.log.files(), wanted, newest_first=True)
+        last = await session.scope.call(anyio.to_thread.run_sync, lambda: next(records, None))
+        if last and session.state.history is history:
+            session.state.history = replace(history, audited_host=last.get("host"))
+
+    def _choice(self, session: Session) -> Choice:
+        """A sub-agent starts where its parent's conversation goes."""
+        own, history = session.state.settings, session.state.history
+        if history is None and own.parent:
+            history = lineage.state_of(self.sessions, own.parent).history
         agent = self.agent(own.agent) or _NO_AGENT
-        choice = Choice(own.model or agent.model, agent.model_provider)
-        return await self.models.describe(choice, env or self._environment(session))
+        return Choice(own.model or agent.model, agent.model_provider, history)
 
     def _environment(self, session: Session) -> Mapping[str, str]:
         above = [name for name, _ in lineage.ancestors(self.sessions, session.state.settings)]

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from runtime_bridge import ApprovalPolicy, Event, SandboxMode, ToolStatus
 
+from ..models.routes import Destination, History
 from .surface import OUTCOME_UNKNOWN
 
 Approvals = Literal["wait", "deny"]
@@ -51,17 +52,22 @@ class State:
     """The tokens of the last model request, or 0 if the surface was replaced since."""
     turns: dict[str, None] = field(default_factory=dict)
     """The turns that count, in order: all but those that were rewound."""
+    history: History | None = None
+    """Where the conversation has gone. None until a turn has sent it anywhere."""
     open_turn: str | None = None
     open_calls: dict[str, Event] = field(default_factory=dict)
     open_approvals: dict[str, Event] = field(default_factory=dict)
     bare_cards: set[tuple[str | None, str]] = field(default_factory=set)
     """The turn and call of each card that has no observation."""
+    _unlogged: bool = False
+    """The last turn is one of 0.1.0, which names its provider only in signed reasoning."""
 
     def apply(self, event: Event) -> None:
         """Raises one of `DAMAGE` for a damaged event."""
         for name in _TEXTS.intersection(event):
             if not isinstance(event[name], str | None):
                 raise TypeError(f"{name} is not text")
+        self._track_destination(event)
         match event["type"]:
             case "session.created" | "session.updated":
                 chosen = {name: event[name] for name in _SETTINGS if name in event}
@@ -90,6 +96,28 @@ class State:
                 self.turns = {t: None for t in either if (t in self.turns) != (t in switched)}
             case _:
                 self._track_open(event)
+
+    def _track_destination(self, event: Event) -> None:
+        last = self.history.destination if self.history else None
+        match event:
+            case {"type": "turn.started", "route": route}:
+                self._unlogged = False
+                if route:
+                    known = Destination(route["provider"], route["model"], route.get("moved_to"))
+                    self.history = History(known, event.get("model"))
+            case {"type": "turn.started"} if event.get("runtime") != "import":
+                self._unlogged = True
+                self.history = History(last, event.get("model"))
+            case {"provider_data": {"origin": str(origin)}} if self._unlogged and self.history:
+                named = self.history.named_model
+                match origin.split(":", 2):
+                    case [_, "local", _]:  # the origin has a file's stem, which names no model
+                        self.history = History(Destination("local", named or ""), named)
+                    case [_, provider, model]:
+                        self.history = History(Destination(provider, model), named)
+            case {"type": "session.updated", "model": None} if last:
+                if (self.settings.model or "").startswith(f"{last.provider}:"):
+                    self.history = None  # the user chose the default in place of this provider
 
     def _track_open(self, event: Event) -> None:
         match event["type"]:

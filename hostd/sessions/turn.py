@@ -59,6 +59,8 @@ class RunningTurn:
         started = terms.event(
             "turn.started", runtime=runtime, model=settings.model, cwd=settings.cwd
         )
+        destination = setup.destination(session)
+        started["route"] = destination and asdict(destination)
         if settings.agent:
             started["agent"] = settings.agent
         if not session.state.title:  # here, so that listing need not read a long first message

@@ -127,6 +127,7 @@ class TurnMethods:
     ) -> RunningTurn:
         message = user_message(given)
         session = await self._sessions.get(session_id)
+        await self._setup.recall_host(session)
         if session.turn and session.turn.ending:  # cancelling answers before the turn has ended
             await session.turn.result()
             session = await self._sessions.get(session_id)

@@ -85,7 +85,7 @@ class Codex:
         provider = config.get("model_provider")
         if provider != "openai" and (provider or config.get("model_providers")):
             return False
-        if session.get("agent"):
+        if session.get("agent") or session["provider"] not in (None, "local", "openai"):
             return False
         try:
             return (await turn.route()).provider == "local" and not turn.model
