@@ -98,7 +98,8 @@ def _close_quietly(descriptor: int) -> None:
 async def _live(
     home: Home, announce: Announce, idle_exit: float | None, connection: socket.socket | None
 ) -> None:
-    host = Host(home, owns_process=True, private=connection is not None)
+    private, on_demand = connection is not None, idle_exit is not None
+    host = Host(home, owns_process=True, private=private, on_demand=on_demand)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, host.stop_requested.set)
     async with host:

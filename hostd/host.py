@@ -23,6 +23,7 @@ from .hooks import call_hooks
 from .http import HttpListener
 from .models.routes import provider_keys
 from .models.service import ModelService
+from .on_demand import OnDemandEnvironment
 from .plugins.loader import Loader
 from .policy.methods import PolicyMethods
 from .rpc.connection import RpcService
@@ -51,10 +52,12 @@ class Host:
         deadline: float = DEADLINE,
         owns_process: bool = False,
         private: bool = False,
+        on_demand: bool = False,
     ) -> None:
         """With `owns_process`, every child of this process counts as the Host's.
 
         A `private` Host serves one command, so plugins leave background work to the daemon.
+        One that was started `on_demand` has only a part of its starter's environment.
         """
         home.create()
         self.home = home
@@ -65,6 +68,8 @@ class Host:
         self.bridge = RuntimeBridge(self.kernel.root)
         self._identity = {"version": VERSION, "build": build_id(), "pid": os.getpid()}
         self._private = private
+        self._on_demand = on_demand
+        self._environment: OnDemandEnvironment | None = None
         self._started = now()
         self._owns_process = owns_process
         self._kept_alive: dict[RuntimeBridge, str] = {}
@@ -110,6 +115,7 @@ class Host:
         dispatcher = Dispatcher(registry)
         self.listener = SocketListener(self.connections, dispatcher, self._refusal)
         self.bridge.provide("models", models)
+        self.bridge.provide("environments", {})  # in memory only, and outlasts a plugin's reload
         self.bridge.provide("rpc", RpcService(self.connections, dispatcher))
         self.bridge.add_method("rpc.discover", self.discover)
         self.bridge.add_method("host.info", self.info)
@@ -120,6 +126,8 @@ class Host:
 
         self.loader = Loader(self.plugins, self.config, self.home.path)
         self.guard.oversee(self.loader)
+        if self._on_demand:
+            self._environment = OnDemandEnvironment(root, self.setup, self.loader)
         await self.loader.start(self.bridge)
         self.setup.started.set()
         self.guard.retention.start()
@@ -162,6 +170,7 @@ class Host:
             "started": self._started,
             "private": self._private,
             "busy": self.busy,
+            "wants_environment": bool(self._environment and self._environment.missing()),
             "turns": len(self._turns.running()),
             "clients": self.clients,
             "kept_alive_by": sorted(self._kept_alive.values()),

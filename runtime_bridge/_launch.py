@@ -23,6 +23,7 @@ def base_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
         name: value
         for name, value in env.items()
         if name in _BASE_VARIABLES or name.startswith(("LC_", "XDG_"))
+        if name != "TMPDIR" or os.access(value, os.F_OK)  # it may have been deleted since
     }
 
 

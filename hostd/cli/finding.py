@@ -20,7 +20,10 @@ def find(client: SyncClient, name: str | None) -> Session:
     if name is None:
         sessions = resumable(client.list_sessions(cwd=folder(None), limit=200)["sessions"])
         if not sessions:
-            raise ClientError("This folder has no session yet. `hostd sessions` lists all.")
+            raise ClientError(
+                "This folder has no session yet. `hostd sessions` lists all, and"
+                " `hostd resume ID -C .` moves one here."
+            )
         return client.get_session(sessions[0]["session_id"])
     try:
         return client.get_session(name)

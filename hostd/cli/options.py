@@ -6,17 +6,19 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from hostd.client import SyncClient, UsageError
+from hostd.client import ClientError, SyncClient, UsageError
 
 if TYPE_CHECKING:
-    from hostd.client.types import SessionSettings
+    from hostd.client.types import Session, SessionSettings
 
 _POLICIES = ("untrusted", "on-request", "never")
 _MODES = ("read-only", "workspace-write", "danger-full-access")
 
 
-def add_folder_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-C", "--cwd", metavar="DIR", help="work in DIR, not in this folder")
+def add_folder_option(
+    parser: argparse.ArgumentParser, help: str = "work in DIR, not in this folder"
+) -> None:
+    parser.add_argument("-C", "--cwd", metavar="DIR", help=help)
 
 
 def add_session_options(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +47,21 @@ def settings(args: argparse.Namespace) -> SessionSettings:
 
 
 def apply_settings(client: SyncClient, session_id: str, args: argparse.Namespace) -> None:
-    if any(settings(args).values()):
-        client.update_session(session_id, **settings(args))
+    changes = {**settings(args), "cwd": folder(args.cwd) if args.cwd else None}
+    if any(changes.values()):
+        client.call("session.update", {"session_id": session_id, **changes})
+
+
+def folder_of(session: Session, chosen: str | None) -> str:
+    """Where a stored session goes on: in the folder `chosen` with -C, or else in its own."""
+    if chosen:
+        return folder(chosen)
+    if not session.get("cwd_exists", True) and not session["running"]:
+        raise ClientError(
+            f"The working folder {session['cwd']} no longer exists: it was renamed or deleted."
+            f" Go on in another with `hostd resume {session['session_id']} -C DIR`."
+        )
+    return session["cwd"]
 
 
 def folder(name: str | None) -> str:

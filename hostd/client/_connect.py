@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ def connect(home: HomePath = None) -> SyncClient:
     """Connect, starting the daemon if need be.
 
     An idle daemon of another build is replaced. A busy one is kept, with a warning on stderr.
+    A daemon that lacks variables which its configuration has come to name is offered ours.
     """
     client, info = _greet(home)
     if info["build"] == build_id():
@@ -47,5 +49,7 @@ def _greet(home: HomePath, leaving: int | None = None) -> tuple[SyncClient, Host
             except TimeoutError as error:
                 raise ClientError(f"{error} Is the daemon suspended?") from None
             if info["pid"] != leaving:
+                if info.get("wants_environment"):
+                    client.call("host.offer_environment", {"env": os.environ})
                 unwanted.pop_all()
                 return client, info

@@ -28,9 +28,15 @@ HomePath: TypeAlias = str | os.PathLike[str] | None
 PATIENCE = 60.0
 """Seconds that a daemon may take to start or to stop."""
 
-# Runs its arguments as an orphan, which no caller has to reap, and undoes the ignoring of SIGHUP,
-# SIGINT and SIGQUIT that `nohup` or `&` would hand down to every command of every session.
-_DETACH = "import os, sys; os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, setsigdef=(1,2,3))"
+# Runs its arguments as an orphan, which no caller has to reap. The starter's ignored and blocked
+# signals (`nohup`, `&`) and a loose umask would otherwise reach every command of every session.
+# A strict umask stays, since loosening it could expose the user's files.
+_DETACH = """
+import os, signal, sys
+os.umask(os.umask(0) & 0o077 | 0o022)
+catchable = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, setsigdef=catchable, setsigmask=())
+"""
 
 
 def open_socket(home: HomePath = None, *, start: bool = True) -> socket.socket:
@@ -135,6 +141,8 @@ def _spawn(home: Home) -> None:
     """Start a daemon, and wait until it listens or has found that another one does."""
     import subprocess
 
+    from hostd.environment import daemon_environment
+
     listener, speaker = os.pipe()
     with os.fdopen(listener, "rb") as ready:
         with os.fdopen(speaker, "wb"), _open_output(home) as output:
@@ -146,6 +154,7 @@ def _spawn(home: Home) -> None:
                 stdout=output,
                 stderr=output,
                 cwd="/",
+                env=daemon_environment(home),
                 pass_fds=[speaker],
                 start_new_session=True,
             )

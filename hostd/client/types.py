@@ -21,6 +21,7 @@ class HostInfo(TypedDict):
     home: str
     started: str
     busy: bool
+    wants_environment: bool
     turns: int
     clients: int
     warnings: list[str]
@@ -88,6 +89,7 @@ class SessionSummary(SessionRef):
 
 
 class Session(SessionSummary, SessionSettings):
+    cwd_exists: bool
     seq: int
     provider: str | None
     turn_id: str | None

@@ -96,6 +96,7 @@ class Config(Section):
     sandbox_mode: LenientSandboxMode = "workspace-write"
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
     runtime: str = DEFAULT_RUNTIME
+    env_vars: list[str] = []
     http_host: str = "127.0.0.1"
     http_port: Annotated[NonNegativeInt, Field(le=65_535)] = 0
     developer_instructions: str | None = None

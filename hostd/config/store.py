@@ -1,6 +1,5 @@
 """The configuration in force: a company's defaults, the user's file over them, then a profile."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import Scope, Stamp, ensure_format, explain, invalid, parse_toml, stamp
 
+from ..environment import system_config_path
 from .editing import split_key, with_value
 from .redaction import HIDDEN, redacted
 from .schema import FORMAT, Config, misplaced_keys, unknown_keys
@@ -29,7 +29,7 @@ class ConfigStore:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._system = Path(os.environ.get("HOSTD_SYSTEM_CONFIG") or "/etc/hostd/config.toml")
+        self._system = system_config_path()
         self._scope: Scope | None = None
         self._loaded = self._polled = self._stamps()
         self._tables, self.current = self._parse(read_text(path))

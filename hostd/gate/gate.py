@@ -29,6 +29,7 @@ from runtime_bridge.kernel import SERVICES, Entry, Registry, describe
 from ..audit.log import AuditUnavailable
 from ..config.store import ConfigStore
 from ..hooks import call_hooks
+from ..paths import exists
 from ..policy.layers import Forbidden
 from ..sessions.codec import encode_images
 from ..sessions.instructions import prompt
@@ -174,6 +175,10 @@ class Gate:
         except Forbidden as error:
             action = terms.action(call.call_id, tool.name, arguments, Effects())
             self._judge.refuse(terms, action, error)
+        if any(path.is_relative_to(terms.cwd) for path in effects.writes) and not exists(terms.cwd):
+            raise HostError(  # or the write would make the folder again, empty but for this file
+                f"The working folder {terms.cwd} was renamed or deleted. Tell the user."
+            )
         return terms.action(call.call_id, tool.name, arguments, effects)
 
     def _egress(self, terms: Terms, action: Action) -> Egress:

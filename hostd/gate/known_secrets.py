@@ -43,6 +43,10 @@ class KnownSecrets:
         self._stored: dict[str, str] = {}
         self._in_variables = lru_cache(maxsize=16)(_in_variables)
         self._mask = lru_cache(maxsize=16)(lambda secrets: Mask(dict(secrets)))
+        self.read_daemon_environment()
+
+    def read_daemon_environment(self) -> None:
+        """Call it again after a change to `os.environ`."""
         self._daemon_env = tuple(os.environ.items())
 
     def mask(self, env: Mapping[str, str] | None = None) -> Mask:

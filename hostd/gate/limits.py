@@ -125,7 +125,8 @@ def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
     for folder in (user,) if same_home else _distinct(user, _user_home(os.environ)):
         yield from map(resolved, _below(folder, _CREDENTIALS))
     for variable, name in _MOVED_CREDENTIALS.items():
-        paths = (Path(value, name) for value in env.get(variable, "").split(os.pathsep) if value)
+        moved = os.pathsep.join(each.get(variable, "") for each in (env, os.environ))
+        paths = (Path(value, name) for value in dict.fromkeys(moved.split(os.pathsep)) if value)
         yield from (resolved(p) for p in paths if p.is_absolute() and p != Path(os.devnull))
 
 

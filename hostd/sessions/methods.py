@@ -22,6 +22,7 @@ from runtime_bridge import (
 
 from ..config.schema import LenientApprovalPolicy, LenientSandboxMode
 from ..models.routes import Choice
+from ..paths import exists
 from . import listing
 from .params import Environment, Name
 from .setup import Setup, working_folder
@@ -84,6 +85,7 @@ class SessionMethods:
         last = state.history.destination if state.history else None
         return asdict(settings) | {
             **listing.summary(session.id, state, session.log.path.stat().st_mtime),
+            "cwd_exists": exists(Path(settings.cwd)),
             "running": session.turn is not None,
             "turn_id": session.turn.id if session.turn else None,
             "seq": session.log.seq,

@@ -80,10 +80,13 @@ class Session:
         folder = self.temp_path
         root, missing = folder.parent, not folder.is_dir()
         if missing:
-            root.mkdir(mode=0o700, exist_ok=True)
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)  # $TMPDIR itself may be gone
         status = root.lstat()
         if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode):
-            raise HostError(f"{root} is not this user's folder. Remove it, or set TMPDIR.")
+            raise HostError(
+                f"{root} is not this user's folder. Remove it, or run `hostd serve` with another"
+                " TMPDIR."
+            )
         if missing:
             folder.mkdir(mode=0o700, exist_ok=True)
         return folder

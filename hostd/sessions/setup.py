@@ -1,7 +1,6 @@
 """Works out what applies to a session now: its own choices, then its agent's, then the config's."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from ..gate.terms import Standing, Terms
 from ..home import Home
 from ..models.routes import Choice, Destination
 from ..models.service import ModelService
-from ..paths import resolved
+from ..paths import exists, resolved
 from ..policy import pins
 from . import lineage
 from .session import Session, temp_folder
@@ -74,9 +73,10 @@ class Setup:
         assert settings.sandbox_mode
         assert settings.approval_policy
         line = [*above.values(), own]
-        cwd = working_folder(line[0].cwd)
+        lineage_ids = (*above, session.id) if session else ()
+        cwd = working_folder(line[0].cwd, next(iter(lineage_ids), None))
         project, agents = repository_root(cwd), tuple(self.agent(each.agent) for each in line)
-        env = self._environment(session) if session else os.environ
+        env = self._environment(session) if session else self.sessions.default_environment
         temp = session.temp_path if session else temp_folder(self.home.path, "none")
         book = self.guard.policy.book(project, agents)
         return Standing(
@@ -84,9 +84,9 @@ class Setup:
             project,
             self.guard.limits(book, cwd, settings.sandbox_mode, env, temp),
             settings.approval_policy,
-            self.credentials.without_keys(env),
+            _without_lost_tmpdir(self.credentials.without_keys(env)),
             agents,
-            (*above, session.id) if session else (),
+            lineage_ids,
         )
 
     def terms(
@@ -105,7 +105,7 @@ class Setup:
         if any(each.turn and each.turn.terms.approvals == "deny" for each in above):
             approvals = "deny"
         session.hide_secrets_of(self._environment(session))
-        cwd = working_folder(own.cwd) if own.parent else standing.cwd
+        cwd = working_folder(own.cwd, session.id) if own.parent else standing.cwd
         return Terms(session, scope, turn_id, cwd, standing, approvals, above)
 
     async def route(
@@ -158,14 +158,29 @@ class Setup:
         return lineage.within(parent, settings) if parent else settings
 
 
-def working_folder(cwd: str) -> Path:
+def _without_lost_tmpdir(env: dict[str, str]) -> dict[str, str]:
+    if "TMPDIR" in env and not exists(Path(env["TMPDIR"])):
+        del env["TMPDIR"]
+    return env
+
+
+def working_folder(cwd: str, session_id: str | None = None) -> Path:
+    """The folder without links. With `session_id`, the error says how to move that session."""
     try:
         folder = Path(cwd).expanduser()
         if folder.is_absolute() and folder.is_dir():
             return resolved(folder)
     except (OSError, ValueError, RuntimeError):
         pass
+    if session_id:
+        raise HostError(
+            f"The working folder {cwd[:500]!r} no longer exists: it was renamed or deleted. Go on"
+            f" in another with `hostd resume {session_id} -C DIR`, or with /cd DIR in the chat.",
+            kind="invalid_params",
+            missing_folder=cwd,
+        )
     raise HostError(
         f"The working folder {cwd[:500]!r} is not the absolute path of a folder that exists.",
         kind="invalid_params",
+        missing_folder=cwd[:500],
     )

@@ -41,6 +41,8 @@ class SessionStore:
         self.folder = folder
         self._mask_for = mask_for
         self.open_sessions: dict[str, Session] = {}
+        self.default_environment: Mapping[str, str] = os.environ
+        """For the sessions that no client gave one."""
         self._scope = scope
         self._opening = anyio.Lock(fast_acquire=True)
         self._environments: OrderedDict[str, Mapping[str, str]] = OrderedDict()
@@ -110,14 +112,14 @@ class SessionStore:
         return path
 
     def environment(self, session: Session, ancestors: Sequence[str] = ()) -> Mapping[str, str]:
-        """The last one that a client gave for this session or one above it, else the daemon's."""
+        """The last one that a client gave for this session or one above it, else the default."""
         for session_id in (session.id, session.state.settings.parent, *ancestors):
             if session_id and session_id in self._environments:
                 return self._environments[session_id]
-        return os.environ
+        return self.default_environment
 
     def set_environment(self, session: Session, env: Mapping[str, str] | None) -> None:
-        if env is None or env is os.environ:
+        if env is None or env is self.default_environment:
             return
         session.hide_secrets_of(env)
         latest = next(reversed(self._environments.values()), None)

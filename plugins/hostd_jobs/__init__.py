@@ -24,7 +24,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
         backend = await _join_fleet(bridge, settings, checkouts)
     else:
         bridge.restart_on_reload()  # one generation at a time takes from the queue
-        backend = LocalQueue(bridge, checkouts, settings)
+        backend = LocalQueue(bridge, checkouts, settings, await bridge.require("environments"))
     JobMethods(bridge, backend, audit)
     bridge.every(900, checkouts.prune)
 

@@ -17,7 +17,7 @@ import anyio
 from runtime_bridge import Event, HostError, Policy, RuntimeBridge, ScopeClosed
 
 from .checkout import Checkouts
-from .job import Job, timestamp
+from .job import Environment, Job, timestamp
 
 SESSION_PREFIX = "job-"
 MAX_ANSWER = 64 << 10
@@ -33,9 +33,15 @@ _OF_APPROVAL = (
 
 class Attempt:
     def __init__(
-        self, bridge: RuntimeBridge, job: Job, on_change: Callable[[Job], Awaitable[None]]
+        self,
+        bridge: RuntimeBridge,
+        job: Job,
+        on_change: Callable[[Job], Awaitable[None]],
+        env: Environment | None = None,
     ) -> None:
+        """Without the submitter's `env`, the job has the Host's."""
         self.job = job
+        self._env = env
         self._bridge = bridge
         self._on_change = on_change
         self._preparing: anyio.CancelScope | None = None
@@ -47,7 +53,12 @@ class Attempt:
 
     async def run(self, checkouts: Checkouts, origin: str) -> Job:
         """The job as it ended; still `running` if it was interrupted. Only `ScopeClosed` raises."""
-        await self._change(status="running", started=timestamp(), host=socket.gethostname())
+        await self._change(
+            status="running",
+            started=timestamp(),
+            host=socket.gethostname(),
+            environment="host" if self._env is None else "submitter",
+        )
         try:
             with anyio.CancelScope() as self._preparing:
                 if not self._stopping:
@@ -55,7 +66,8 @@ class Attempt:
         except ScopeClosed:
             raise
         except HostError as error:
-            return replace(self.job, status="failed", error=await self._masked(str(error)))
+            cause = self._folder_advice() if "missing_folder" in error.details else str(error)
+            return replace(self.job, status="failed", error=await self._masked(cause))
         return await self.follow()
 
     async def follow(self) -> Job:
@@ -83,13 +95,21 @@ class Attempt:
     async def _begin(self, checkouts: Checkouts, origin: str) -> None:
         spec, session_id = self.job.spec, SESSION_PREFIX + secrets.token_hex(6)
         cwd = spec.get("cwd") or str(
-            await checkouts.make(self._bridge, session_id, spec["repo"], spec.get("ref"))
+            await checkouts.make(self._bridge, session_id, spec["repo"], spec.get("ref"), self._env)
         )
         settings = {name: spec[name] for name in _SESSION_SETTINGS if name in spec}
         session = {"session_id": session_id, "cwd": cwd, "origin": origin, **settings}
-        await self._bridge.call("session.create", session)
+        await self._bridge.call("session.create", session | {"env": self._env})
         await self._change(session_id=session_id, workspace=cwd)
         await self._bridge.call("turn.start", {"session_id": session_id, "input": spec["task"]})
+
+    def _folder_advice(self) -> str:
+        job = self.job
+        advice = (
+            f"The folder {job.spec.get('cwd')} does not exist on {job.host}: it may have been"
+            f" renamed or deleted. Run the job in another: `hostd jobs retry {job.job_id} -C DIR`."
+        )
+        return f"{advice} Also add the schedule {job.schedule} anew." if job.schedule else advice
 
     async def _read_to_the_end(self, bridge: RuntimeBridge, session: Event) -> Event | None:
         await bridge.subscribe("session.subscribe", session, self._notice)
@@ -170,6 +190,8 @@ class Attempt:
         with suppress(HostError):
             if len((await self._bridge.call("session.get", session))["turns"]) == 1:
                 await self._bridge.call("session.close", session)
+                if self._env:  # closing forgot it, and the result is masked with its secrets
+                    await self._bridge.call("session.update", session | {"env": self._env})
 
     async def _diff(self) -> str | None:
         with suppress(HostError):  # without checkpoints, there is none

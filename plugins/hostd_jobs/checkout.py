@@ -4,7 +4,9 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -12,6 +14,7 @@ import anyio.to_thread
 
 from runtime_bridge import Audit, HostError, Policy, RuntimeBridge, base_environment
 
+from .job import Environment
 from .settings import Settings
 
 TIMEOUT = 1_800.0
@@ -31,7 +34,16 @@ class Checkouts:
         self._policy = policy
         self._audit = audit
 
-    async def make(self, bridge: RuntimeBridge, name: str, repo: str, ref: str | None) -> Path:
+    async def make(
+        self,
+        bridge: RuntimeBridge,
+        name: str,
+        repo: str,
+        ref: str | None,
+        env: Environment | None = None,
+    ) -> Path:
+        """Clone with the git settings in the submitter's `env`, or else the daemon's."""
+        git = partial(_git, bridge, os.environ if env is None else env)
         if host := _HOST.match(repo):
             verdict = self._policy.host_verdict(host[1])
             denied = verdict and verdict.decision == "deny"
@@ -43,9 +55,9 @@ class Checkouts:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with anyio.fail_after(TIMEOUT):
-                await _git(bridge, self._folder, "clone", "-q", "--no-hardlinks", "--", repo, name)
+                await git(self._folder, "clone", "-q", "--no-hardlinks", "--", repo, name)
                 if ref:
-                    await _switch(bridge, folder, ref)
+                    await _switch(git, folder, ref)
         except OSError as error:
             cause = error.strerror or f"it took over {TIMEOUT:g} s"
             raise HostError(f"Cannot check out {repo} in {self._folder}: {cause}.") from None
@@ -58,16 +70,17 @@ class Checkouts:
                     await anyio.to_thread.run_sync(shutil.rmtree, folder)
 
 
-async def _switch(bridge: RuntimeBridge, folder: Path, ref: str) -> None:
+async def _switch(git: Callable[..., Awaitable[None]], folder: Path, ref: str) -> None:
     try:
-        await _git(bridge, folder, "checkout", "-q", ref, "--")
+        await git(folder, "checkout", "-q", ref, "--")
     except HostError:  # a ref that a clone does not bring, such as a pull request's
-        await _git(bridge, folder, "fetch", "-q", "--", "origin", ref)
-        await _git(bridge, folder, "checkout", "-q", "FETCH_HEAD", "--")
+        await git(folder, "fetch", "-q", "--", "origin", ref)
+        await git(folder, "checkout", "-q", "FETCH_HEAD", "--")
 
 
-async def _git(bridge: RuntimeBridge, cwd: Path, *args: str) -> None:
-    env = base_environment() | {k: v for k, v in os.environ.items() if _FOR_GIT.fullmatch(k)}
+async def _git(bridge: RuntimeBridge, given: Environment, cwd: Path, *args: str) -> None:
+    env = base_environment(given) | {k: v for k, v in given.items() if _FOR_GIT.fullmatch(k)}
+    env["PATH"] = os.environ.get("PATH", os.defpath)  # a client's may lead into a workspace
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
     said = b""
     async with await bridge.open_process(

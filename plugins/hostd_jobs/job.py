@@ -1,10 +1,12 @@
 """A job's record, and the one rule for what an attempt's end means."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 Status = Literal["queued", "running", "completed", "failed", "cancelled", "unknown"]
+Environment = Mapping[str, str]
 
 MAX_ATTEMPTS = 5
 _TITLE = 200
@@ -26,6 +28,8 @@ class Job:
     host: str | None = None
     session_id: str | None = None
     workspace: str | None = None
+    environment: Literal["submitter", "host"] | None = None
+    """Whose variables the latest attempt had. The variables themselves are never stored."""
     started: str | None = None
     finished: str | None = None
     cancelling: bool = False

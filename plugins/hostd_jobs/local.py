@@ -14,7 +14,7 @@ from runtime_bridge import Event, Handle, RuntimeBridge, ScopeClosed
 
 from .attempt import Attempt
 from .checkout import Checkouts
-from .job import Job, Status, timestamp
+from .job import Environment, Job, Status, timestamp
 from .settings import Settings
 from .spec import Schedule
 from .store import Store
@@ -23,7 +23,15 @@ RETRY_SECONDS = 5.0
 
 
 class LocalQueue:
-    def __init__(self, bridge: RuntimeBridge, checkouts: Checkouts, settings: Settings) -> None:
+    def __init__(
+        self,
+        bridge: RuntimeBridge,
+        checkouts: Checkouts,
+        settings: Settings,
+        environments: dict[str, Environment],
+    ) -> None:
+        """`environments` is the Host's, and holds each job's by its id until the job ends."""
+        self._environments = environments
         self._bridge = bridge
         self._checkouts = checkouts
         self._settings = settings
@@ -34,8 +42,10 @@ class LocalQueue:
         dispatcher = bridge.spawn(self._dispatch)
         bridge.listen("host.stopping", lambda _: dispatcher.release())
 
-    async def submit(self, jobs: Sequence[Job]) -> None:
+    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
         self._store.save(jobs)
+        if env is not None:
+            self._environments.update({job.job_id: env for job in jobs})
         self._changed.set()
 
     async def get(self, job_id: str) -> Job | None:
@@ -46,7 +56,7 @@ class LocalQueue:
 
     async def cancel(self, job: Job) -> None:
         job = replace(job, cancelling=True)
-        self._store.save([job.settled(datetime.now(UTC)) if job.status == "queued" else job])
+        self._save(job.settled(datetime.now(UTC)) if job.status == "queued" else job)
         if attempt := self._attempts.get(job.job_id):
             attempt.stop(cancel=True)
 
@@ -109,7 +119,7 @@ class LocalQueue:
 
     def _start(self, job: Job, work: Callable[[Attempt], Awaitable[Job]]) -> None:
         async def save(job: Job) -> None:
-            self._store.save([job])
+            self._save(job)
 
         async def see_through() -> None:
             try:
@@ -123,8 +133,14 @@ class LocalQueue:
             self._changed.set()
 
         self._store.save([job])
-        attempt = self._attempts[job.job_id] = Attempt(self._bridge, job, save)
+        env = self._environments.get(job.job_id)
+        attempt = self._attempts[job.job_id] = Attempt(self._bridge, job, save, env)
         self._bridge.spawn(see_through)
+
+    def _save(self, job: Job) -> None:
+        self._store.save([job])
+        if job.ended:
+            self._environments.pop(job.job_id, None)
 
     async def _stay_alive(self, needed: bool) -> None:
         if needed and not self._keep_alive:

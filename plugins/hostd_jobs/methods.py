@@ -7,18 +7,20 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import Field
 
-from runtime_bridge import Audit, Caller, Conflict, Event, NotFound, RuntimeBridge
+from runtime_bridge import Audit, Caller, Conflict, Event, InvalidArguments, NotFound, RuntimeBridge
 
-from .job import Job, Status, timestamp
-from .spec import JobSpec, Schedule
+from .job import Environment, Job, Status, timestamp
+from .spec import JobSpec, Schedule, Word
 
 MAX_BATCH = 10_000
 
 JobId = Annotated[str, Field(pattern=r"^[\w:.-]+$", max_length=200)]
+Variables = Annotated[dict[str, str], Field(max_length=10_000)]
 
 
 class Backend(Protocol):
-    async def submit(self, jobs: Sequence[Job]) -> None: ...
+    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
+        """`env` is the submitter's. It may hold secrets, so it must not be stored or sent."""
 
     async def get(self, job_id: str) -> Job | None: ...
 
@@ -55,9 +57,11 @@ class JobMethods:
         self,
         caller: Caller,
         jobs: Annotated[list[JobSpec], Field(min_length=1, max_length=MAX_BATCH)],
+        env: Variables | None = None,
     ) -> Event:
-        """Queue jobs. Their ids all start with `batch`."""
-        return await self._submit(caller, [spec.model_dump(exclude_defaults=True) for spec in jobs])
+        """Queue jobs. Their ids all start with `batch`. On one machine, they run with `env`."""
+        specs = [spec.model_dump(exclude_defaults=True) for spec in jobs]
+        return await self._submit(caller, specs, env)
 
     async def list_jobs(
         self,
@@ -81,12 +85,17 @@ class JobMethods:
             await self._backend.cancel(job)
         return {"cancelled": not job.ended}
 
-    async def retry(self, caller: Caller, job_id: JobId) -> Event:
-        """Queue a job that has ended again, as a new job."""
+    async def retry(
+        self, caller: Caller, job_id: JobId, env: Variables | None = None, cwd: Word | None = None
+    ) -> Event:
+        """Queue a job that has ended again, as a new job: with `env`, and in `cwd` if given."""
         job = await self._get(job_id)
         if not job.ended:
             raise Conflict(f"The job {job_id} is {job.status}. Wait for its end, or cancel it.")
-        return {"job_id": (await self._submit(caller, [job.spec], job_id))["job_ids"][0]}
+        if cwd and not (cwd.startswith("/") and "cwd" in job.spec):
+            raise InvalidArguments("cwd must be an absolute path, and the job must have no repo.")
+        spec = job.spec | {"cwd": cwd} if cwd else job.spec
+        return {"job_id": (await self._submit(caller, [spec], env, job_id))["job_ids"][0]}
 
     async def respond(
         self,
@@ -125,7 +134,11 @@ class JobMethods:
         return {}
 
     async def _submit(
-        self, caller: Caller, specs: list[Event], retry_of: str | None = None
+        self,
+        caller: Caller,
+        specs: list[Event],
+        env: Environment | None,
+        retry_of: str | None = None,
     ) -> Event:
         batch, digits = secrets.token_hex(5), len(str(len(specs)))
         jobs = [
@@ -133,7 +146,7 @@ class JobMethods:
             for number, spec in enumerate(specs, 1)
         ]
         self._audit.record("job", action="submit", batch=batch, jobs=len(jobs), by=caller.name)
-        await self._backend.submit(jobs)
+        await self._backend.submit(jobs, env)
         return {"batch": batch, "job_ids": [job.job_id for job in jobs]}
 
     async def _get(self, job_id: str) -> Job:

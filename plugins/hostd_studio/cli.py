@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    page = args.page or f"sessions?{urlencode({'cwd': Path.cwd()})}"
+    page = args.page or _page_of_this_folder()
     with connect() as client:
         if args.logout:
             _call(client, "studio.logout")
@@ -38,6 +38,13 @@ def run(args: argparse.Namespace) -> int:
             print(link)
             return 0
     return _show_window(link)
+
+
+def _page_of_this_folder() -> str:
+    try:
+        return f"sessions?{urlencode({'cwd': Path.cwd()})}"
+    except FileNotFoundError:  # the folder was deleted
+        return "sessions"
 
 
 def _call(client: SyncClient, method: str, **params: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Annotated, TypeAlias
 import anyio
 from pydantic import Field
 
-from runtime_bridge import Effects, InvalidArguments, Process, ToolContext, ToolOutput
+from runtime_bridge import Effects, HostError, InvalidArguments, Process, ToolContext, ToolOutput
 
 from .capture import Capture
 from .files import check_system_text, resolve
@@ -123,6 +123,10 @@ def argv_of(command: Command) -> tuple[str, ...]:
 def working_folder(context: ToolContext, cwd: str | None) -> Path:
     folder = resolve(context.cwd, cwd or ".")
     if not os.path.isdir(folder):  # noqa: PTH112 (pathlib raises for a name that is too long)
+        if not context.cwd.is_dir():
+            raise HostError(
+                f"The working folder {context.cwd} was renamed or deleted. Tell the user."
+            )
         raise InvalidArguments(f"{folder} is not a folder. Leave cwd out to run in {context.cwd}.")
     return folder
 

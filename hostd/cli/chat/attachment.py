@@ -88,7 +88,10 @@ class Attachment:
         return False
 
     async def refresh(self) -> None:
+        folder = self.folder
         session = self.session = await self.client.get_session(self.id)
+        if self.folder != folder:
+            self.view.composer.suggestions.files = Files(self.folder)
         try:
             self.model = await self.client.describe_model(self.id, env=os.environ)
             self.model_problem = ""

@@ -88,6 +88,15 @@ async def resume(chat: Chat, name: str) -> None:
         chat.go_to(chosen)
 
 
+async def move(chat: Chat, name: str) -> None:
+    """Change the session's working folder. A relative name starts from the present one."""
+    if not name:
+        raise ClientError("Name the folder: /cd DIR")
+    folder = os.path.normpath(chat.here.folder / os.path.expanduser(name))  # noqa: PTH111
+    moved = await chat.here.call("session.update", cwd=folder)
+    chat.view.say(f"From the next turn on, this session works in {abbreviated(moved['cwd'])}.")
+
+
 async def choose_session(client: Client, view: View, folder: str) -> str | None:
     """This folder's sessions come first."""
     here = (await client.list_sessions(cwd=folder, limit=200))["sessions"]

@@ -56,6 +56,7 @@ COMMANDS = {
     "fork": Command("go on in a copy of this session", history.fork),
     "new": Command("begin a new session", history.new),
     "resume": Command("go to an earlier session", history.resume),
+    "cd": Command("move this session to another folder: /cd DIR", history.move),
     "export": Command("save this session as Markdown: /export FILE", history.export),
     "memory": Command("show what is remembered; /memory forget", reports.memory, "memory.get"),
     "mcp": Command("list the MCP servers", reports.mcp, "mcp.list"),

@@ -4,6 +4,7 @@ examples:
   hostd resume                        choose from a list
   hostd resume 7f3a                   a part of an ID is enough
   hostd resume --last "now commit it"
+  hostd resume 7f3a -C ~/new-name     after its folder was renamed
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("id", nargs="?", metavar="ID", help="the session, as `hostd sessions` lists it")
     add("task", nargs="*", metavar="TASK", help="do this one task and exit, as `hostd run` would")
     add("--last", action="store_true", help="this folder's newest session, in place of an ID")
+    options.add_folder_option(parser, "move the session to DIR, and go on there")
     options.add_session_options(parser)
 
 
@@ -47,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
             return _line_by_line(client, find(client, name), args, words)
         from hostd.cli.chat import open_chat, pick_session
 
-        if not (name or args.last or (name := pick_session(options.folder(None)))):
+        if not (name or args.last or (name := pick_session(options.folder(args.cwd)))):
             return 128 + signal.SIGINT
         session_id = find(client, name)["session_id"]
         options.apply_settings(client, session_id, args)
@@ -57,10 +59,10 @@ def run(args: argparse.Namespace) -> int:
 def _line_by_line(
     client: SyncClient, session: Session, args: argparse.Namespace, words: list[str]
 ) -> int:
-    session_id = session["session_id"]
+    session_id, cwd = session["session_id"], options.folder_of(session, args.cwd)
     with open_terminal() as terminal:
         task = gather(words, attended=terminal is not None) if words else None
-        warn(f"Resuming {session_id} in {session['cwd']}.")
+        warn(f"Resuming {session_id} in {cwd}.")
         for damage in session["damage"]:
             warn(damage)
         turns = Turns(client, session_id, terminal, verbose=args.verbose)

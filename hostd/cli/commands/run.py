@@ -58,10 +58,13 @@ def _reopen(client: SyncClient, args: argparse.Namespace, cwd: str) -> bool:
             raise
         warn(f"Beginning a new session named {args.session}.")
         return False
-    if args.cwd and session["cwd"] != cwd:
-        raise UsageError(f"That session works in {session['cwd']}. Leave out --cwd or --session.")
-    if session["cwd"] != cwd:
-        warn(f"This session works in {session['cwd']}.")
+    if args.cwd and session["cwd"] != cwd and session.get("cwd_exists", True):
+        raise UsageError(
+            f"That session works in {session['cwd']}. Leave out --cwd or --session, or move it"
+            f" with `hostd resume {args.session} -C DIR`."
+        )
+    if (own := options.folder_of(session, args.cwd)) != cwd:
+        warn(f"This session works in {own}.")
     for damage in session["damage"]:
         warn(damage)
     options.apply_settings(client, args.session, args)

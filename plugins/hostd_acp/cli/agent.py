@@ -168,9 +168,11 @@ class Agent:
         self, host: Client, session_id: str, cwd: str, servers: Sequence[Any] | None
     ) -> None:
         """Or the editor would show one project while the session changes another."""
-        own = (await host.get_session(session_id))["cwd"]
-        if os.path.realpath(cwd) != own:
-            raise RequestError(-32602, f"That session works in {own}. Open it there.")
+        session = await host.get_session(session_id)
+        if not session["cwd_exists"]:  # the project was renamed, and the editor knows where to
+            await host.call("session.update", {"session_id": session_id, "cwd": cwd})
+        elif os.path.realpath(cwd) != session["cwd"]:
+            raise RequestError(-32602, f"That session works in {session['cwd']}. Open it there.")
         await self._servers.use(session_id, servers)
 
 

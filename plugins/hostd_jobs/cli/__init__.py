@@ -46,7 +46,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--limit", type=int, default=100, metavar="N", help="at most N (default: 100)")
     action("show", _show, "a job's status, answer, diff, usage and session", "job")
     action("cancel", _cancel, "end a job, or all of a batch or a schedule", "job")
-    action("retry", _retry, "queue a job again as a new one, or a batch's failed jobs", "job")
+    add = action("retry", _retry, "queue a job again as a new one, or a batch's failed jobs", "job")
+    add("-C", "--cwd", metavar="DIR", help="work in DIR this time")
     for name in ("approve", "deny"):
         add = action(name, _respond, f"{name} what a job asks", "job", "approval")
         add("--reason", help="words for the agent")
@@ -92,7 +93,7 @@ def _submit(client: SyncClient, args: argparse.Namespace) -> int:
             jobs = read_jobs(file.read(MAX_BYTES + 1), args.file)
     except OSError as error:
         raise UsageError(f"Cannot read {args.file}: {error.strerror}.") from None
-    queued = client.call("jobs.submit", {"jobs": jobs})
+    queued = client.call("jobs.submit", {"jobs": jobs, "env": _environment()})
     batch = {"prefix": f"{queued['batch']}-", "limit": len(jobs)}
     warn(f"Queued {len(jobs)}. Follow them with: hostd jobs list {queued['batch']}")
     if not args.wait:
@@ -149,10 +150,15 @@ def _retry(client: SyncClient, args: argparse.Namespace) -> None:
         failed = (job["job_id"] for job in reversed(batch) if job["status"] == "failed")
         if not (ids := [job_id for job_id in failed if job_id not in retried]):
             warn("None of its jobs has failed and not been retried. Name a job to retry it anyway.")
+    changes = {"env": _environment(), "cwd": args.cwd and os.path.realpath(args.cwd)}
     for job_id in ids:
-        _print(
-            args, client.call("jobs.retry", {"job_id": job_id}), lambda new: print(new["job_id"])
-        )
+        retry = client.call("jobs.retry", {"job_id": job_id, **changes})
+        _print(args, retry, lambda new: print(new["job_id"]))
+
+
+def _environment() -> dict[str, str]:
+    """Without this shell's temp folder, which a job may outlive."""
+    return {name: value for name, value in os.environ.items() if name != "TMPDIR"}
 
 
 def _batch(client: SyncClient, name: str) -> list[display.Job]:

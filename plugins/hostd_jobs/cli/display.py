@@ -44,6 +44,7 @@ def show(job: Job) -> None:
         "repo": " ".join(filter(None, (spec.get("repo"), spec.get("ref")))),
         "folder": job["workspace"] or spec.get("cwd"),
         "host": job["host"],
+        "variables": job.get("environment") and f"the {job['environment']}'s",
         "session": job["session_id"],
         "attempt": job["attempt"] > 1 and job["attempt"],
         "retry of": job["retry_of"],

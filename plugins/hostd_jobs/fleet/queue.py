@@ -12,7 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from runtime_bridge import Event, HostError
 
-from ..job import Job, Status, timestamp
+from ..job import Environment, Job, Status, timestamp
 from ..settings import Settings
 from ..spec import Schedule
 from .connection import TIMEOUT, Connection
@@ -31,7 +31,8 @@ class FleetQueue:
         self._name = settings.task_queue
         self._lost_after = settings.lost_after_seconds
 
-    async def submit(self, jobs: Sequence[Job]) -> None:
+    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
+        """Leaves `env` out: Temporal would store it, and it describes another machine."""
         waiting, queued = iter(jobs), 0
         failures: list[HostError] = []
 

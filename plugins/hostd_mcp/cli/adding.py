@@ -93,6 +93,7 @@ def _import(text: str, *, replace: bool) -> int:
                 print(f"Moved to auth.json: {plain(', '.join(server['secrets']))}")
         if not taken:
             return 1
+    with connect() as client:  # connecting gives the daemon the variables that the entries name
         servers = started(client, taken)
     code = report([each | {"warnings": taken[each["name"]]["warnings"]} for each in servers])
     return code or int(len(taken) < len(found))

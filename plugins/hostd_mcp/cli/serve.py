@@ -1,6 +1,7 @@
 """`hostd mcp serve`: one session's tools as an MCP server. Every call passes the daemon's gate."""
 
 import argparse
+import os
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -95,7 +96,9 @@ class _SessionTools:
 def run(args: argparse.Namespace) -> int:
     settings = {"cwd": str(Path(args.cwd).resolve()), "agent": args.agent, "origin": "mcp"}
     with connect() as client:
-        session = client.call("session.create", settings | {"approvals": args.approvals})
+        session = client.call(
+            "session.create", settings | {"approvals": args.approvals, "env": os.environ}
+        )
     try:
         anyio.run(_serve, _SessionTools(session["session_id"]))
     finally:

@@ -39,7 +39,8 @@ def with_startup_code(hostd, folder, code):
     (folder / "sitecustomize.py").write_text(
         f"import sys\nif sys.orig_argv[1:4] == ['-P', '-m', 'hostd.daemon']:\n    {code}\n"
     )
-    hostd.env["PYTHONPATH"] = str(folder)
+    (defaults := folder / "defaults.toml").write_text('env_vars = ["PYTHONPATH"]')
+    hostd.env |= {"PYTHONPATH": str(folder), "HOSTD_SYSTEM_CONFIG": str(defaults)}
 
 
 def test_ten_commands_at_once_start_one_interpreter_even_in_a_long_home(fresh, tmp_path):

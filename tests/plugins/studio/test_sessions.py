@@ -271,3 +271,15 @@ async def test_a_refused_first_message_leaves_no_session(studio, host):
         await deleted.wait()
     await expect(studio.field("Message")).to_have_value("Go")
     assert (await host.call("session.list"))["sessions"] == []
+
+
+async def test_a_session_whose_folder_was_renamed_is_moved(studio, host):
+    session_id = await host.session()
+    renamed = host.workspace.rename(host.workspace.with_name("renamed"))
+    await studio.open(f"sessions/{session_id}")
+    notice = studio.page.locator(".notice")
+    await studio.press("Change folder", notice)
+    await studio.field("Folder", studio.dialog).fill(str(renamed))
+    await studio.confirm("Save")
+    await expect(notice).to_have_count(0)
+    assert (await host.call("session.get", session_id=session_id))["cwd"] == str(renamed)

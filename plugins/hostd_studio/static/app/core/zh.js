@@ -59,6 +59,7 @@ export const ZH = {
   "Branch, tag or commit": "分支、标签或提交",
   Cancel: "取消",
   cancelled: "已取消",
+  "Change folder": "更换文件夹",
   Changes: "改动",
   Chat: "对话",
   "Check again": "重新校验",
@@ -316,6 +317,7 @@ export const ZH = {
   "This page is not here": "找不到这个页面",
   "This page stops until you run hostd plugin load studio.":
     "本页面将停止工作，直到你运行 hostd plugin load studio。",
+  "This session's folder was renamed or deleted.": "此会话的文件夹已被重命名或删除。",
   "This session cannot be opened": "无法打开这个会话",
   Time: "耗时",
   "Time zone": "时区",

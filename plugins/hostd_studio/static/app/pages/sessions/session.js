@@ -1,11 +1,14 @@
+import { useState } from "preact/hooks";
 import { call, useHas } from "../../core/connection.js";
-import { tilde } from "../../core/format.js";
+import { absolute, tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
 import { go, link } from "../../core/router.js";
+import { FolderInput, useFolders } from "../../ui/choices.js";
 import { Button, Menu } from "../../ui/controls.js";
-import { confirmFirst } from "../../ui/dialog.js";
+import { confirmFirst, Dialog, openDialog } from "../../ui/dialog.js";
+import { bindings, Field } from "../../ui/forms.js";
 import { ICONS } from "../../ui/icons.js";
 import { BackLink, Tabbed } from "../../ui/layout.js";
 import { Badge, Empty, Loaded, Notice, Spinner } from "../../ui/states.js";
@@ -50,8 +53,30 @@ export function Session({ id, tab }) {
       session.damage?.length > 0 &&
       html`<${Notice}>${t("Part of this session's log is damaged. All that is intact is shown.")}<//>`
     }
+    ${
+      !session.cwd_exists &&
+      html`<${Notice} action=${html`<${Button} onClick=${() => changeFolder(id)}>${t("Change folder")}<//>`}>
+        ${t("This session's folder was renamed or deleted.")}
+      <//>`
+    }
     <${Tabbed} base=${["sessions", id]} chosen=${tab} views=${views} />
   `;
+}
+
+/** @param {string} session_id */
+function changeFolder(session_id) {
+  openDialog(html`<${FolderDialog} session_id=${session_id} />`);
+}
+
+/** @param {{session_id: string}} props */
+function FolderDialog({ session_id }) {
+  const [values, setValues] = useState({ cwd: "" });
+  const move = () => call("session.update", { session_id, cwd: absolute(values.cwd) });
+  return html`<${Dialog} title=${t("Change folder")} verb=${t("Save")} onSubmit=${move}>
+    <${Field} label=${t("Folder")}>
+      <${FolderInput} required folders=${useFolders()} ...${bindings(values, setValues).text("cwd")} />
+    <//>
+  <//>`;
 }
 
 /** @param {{session_id: string}} props */
@@ -79,6 +104,7 @@ function Actions({ session_id }) {
     });
   return html`<${Menu} label=${t("More")}>
     <${Button} kind="quiet" onClick=${fork}>${t("Fork")}<//>
+    <${Button} kind="quiet" onClick=${() => changeFolder(session_id)}>${t("Change folder")}<//>
     <${Button} kind="quiet" onClick=${compact}>${t("Compact")}<//>
     <${Button} kind="quiet" onClick=${download}>${t("Export as Markdown")}<//>
     <${Button} kind="quiet" onClick=${() => go(["audit", "records"], { session_id })}>${t("Audit record")}<//>

@@ -1,0 +1,59 @@
+"""Keeps an on-demand daemon's environment in step with its configuration."""
+
+import os
+from contextlib import suppress
+
+from runtime_bridge import Caller, HostError, RuntimeBridge
+from runtime_bridge.kernel import Scope
+
+from .environment import configured_variables, session_environment, variables_in
+from .plugins.loader import Loader
+from .sessions.params import Environment
+from .sessions.setup import Setup
+
+
+class OnDemandEnvironment:
+    """Chooses the sessions' default environment, and takes newly named variables from clients.
+
+    The daemon started with only the variables that the configuration named at that time.
+    """
+
+    def __init__(self, scope: Scope, setup: Setup, loader: Loader) -> None:
+        self._scope = scope
+        self._setup = setup
+        self._loader = loader
+        self._named_at_start = configured_variables(setup.home)
+        self._update_sessions()
+        bridge = RuntimeBridge(scope)
+        bridge.listen("config.changed", lambda _: self._update_sessions())
+        bridge.add_method("host.offer_environment", self.offer)
+
+    def missing(self) -> set[str]:
+        """What the configuration has named since the start, and is neither set nor stored."""
+        named = variables_in(self._setup.config.current.model_dump(exclude_unset=True))
+        missing = named - self._named_at_start - os.environ.keys()
+        with suppress(HostError):  # auth.json is broken, which its users report
+            missing -= self._setup.credentials.stored().keys()
+        return missing
+
+    async def offer(self, caller: Caller, env: Environment) -> dict[str, list[str]]:
+        """Take from `env` the variables that were added to the configuration after the start."""
+        config = self._setup.config.refresh()
+        taken = {name for name in self.missing() if env.get(name) and "\0" not in env[name]}
+        os.environ.update({name: env[name] for name in taken})
+        self._setup.guard.secrets.read_daemon_environment()
+        self._update_sessions()
+        for name in sorted(taken):
+            self._scope.kernel.emit(
+                {"type": "credentials.changed", "name": name, "by": caller.name}
+            )
+        for name, table in config.plugins.items():
+            plugin = self._loader.plugins.get(name)
+            if plugin and table.get("enabled", True) and taken & variables_in(table):
+                with suppress(HostError):  # its state tells the failure
+                    await plugin.load(again=True, by=caller.name)
+        return {"taken": sorted(taken)}
+
+    def _update_sessions(self) -> None:
+        config = self._setup.config.current.model_dump()
+        self._setup.sessions.default_environment = session_environment(os.environ, config)
