@@ -10,18 +10,20 @@ import anyio
 import structlog
 
 from runtime_bridge import Caller, Check, Event, Problem, RuntimeBridge
-from runtime_bridge.kernel import DEADLINE, PluginHost, Scope, describe, detect_strays
+from runtime_bridge.kernel import DEADLINE, PluginHost, Scope, detect_strays
 
 from .agents.store import AgentStore
 from .build import VERSION, build_id
 from .config.store import ConfigStore
 from .credentials import CredentialStore
 from .gate.guard import Guard
+from .gate.known_secrets import KnownSecrets
 from .home import Home
 from .hooks import call_hooks
 from .http import HttpListener
 from .models.routes import provider_keys
 from .models.service import ModelService
+from .on_demand import OnDemandEnvironment
 from .plugins.loader import Loader
 from .policy.methods import PolicyMethods
 from .rpc.connection import RpcService
@@ -50,10 +52,12 @@ class Host:
         deadline: float = DEADLINE,
         owns_process: bool = False,
         private: bool = False,
+        on_demand: bool = False,
     ) -> None:
         """With `owns_process`, every child of this process counts as the Host's.
 
         A `private` Host serves one command, so plugins leave background work to the daemon.
+        One that was started `on_demand` has only a part of its starter's environment.
         """
         home.create()
         self.home = home
@@ -65,6 +69,8 @@ class Host:
         self.bridge = RuntimeBridge(self.kernel.root)
         self._identity = {"version": VERSION, "build": build_id(), "pid": os.getpid()}
         self._private = private
+        self._on_demand = on_demand
+        self._environment: OnDemandEnvironment | None = None
         self._started = now()
         self._owns_process = owns_process
         self._kept_alive: dict[RuntimeBridge, str] = {}
@@ -94,8 +100,9 @@ class Host:
         self._sessions = root.child("sessions")
         self.connections = root.child("connections")
 
-        sessions = SessionStore(self._sessions, self.home.sessions)
-        self.guard = Guard(root, self.home, self.config, credentials, models, sessions)
+        secrets = KnownSecrets(self.config, credentials, models.tokens.known)
+        sessions = SessionStore(self._sessions, self.home.sessions, secrets.mask_for)
+        self.guard = Guard(root, self.home, self.config, models, sessions, secrets)
         self.setup = Setup(
             self.home, registry, self.config, credentials, models, self.guard, sessions, agents
         )
@@ -109,6 +116,7 @@ class Host:
         dispatcher = Dispatcher(registry)
         self.listener = SocketListener(self.connections, dispatcher, self._refusal)
         self.bridge.provide("models", models)
+        self.bridge.provide("environments", {})  # in memory only, and outlasts a plugin's reload
         self.bridge.provide("rpc", RpcService(self.connections, dispatcher))
         self.bridge.add_method("rpc.discover", self.discover)
         self.bridge.add_method("host.info", self.info)
@@ -119,6 +127,8 @@ class Host:
 
         self.loader = Loader(self.plugins, self.config, self.home.path)
         self.guard.oversee(self.loader)
+        if self._on_demand:
+            self._environment = OnDemandEnvironment(root, self.setup, self.loader)
         await self.loader.start(self.bridge)
         self.setup.started.set()
         self.guard.retention.start()
@@ -161,6 +171,7 @@ class Host:
             "started": self._started,
             "private": self._private,
             "busy": self.busy,
+            "wants_environment": bool(self._environment and self._environment.missing()),
             "turns": len(self._turns.running()),
             "clients": self.clients,
             "kept_alive_by": sorted(self._kept_alive.values()),
@@ -185,9 +196,10 @@ class Host:
     async def doctor(self) -> dict[str, list[Event]]:
         """Each plugin's checks of what it depends on."""
         checks: list[Check] = []
-        async for owner, result in call_hooks(self.kernel.registry, "hostd_doctor", timeout=30):
-            failed = isinstance(result, Exception)
-            checks += [Check(owner, "error", describe(result))] if failed else result or ()
+        mask = self.guard.secrets.mask()
+        for result in await call_hooks(self.kernel.registry, "hostd_doctor", mask):
+            failure = result.failure
+            checks += [Check(result.owner, "error", failure)] if failure else result.value
         return {"checks": [asdict(check) for check in checks]}
 
     def keep_alive(self, caller: Caller, reason: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from ._api.files import (
     storage_error,
     sync_folder,
 )
-from ._api.hooks import Hook, checked_hooks
+from ._api.hooks import HOOK_SPECS, Hook, HookSpec, checked_hooks
 from ._api.methods import call_method
 from ._api.plugin_host import PluginHost
 from ._api.runtimes import DeclaredRuntime
@@ -31,6 +31,7 @@ from ._strays.system import kill_descendants
 __all__ = [
     "DEADLINE",
     "HOOKS",
+    "HOOK_SPECS",
     "MAX_TEXT_FILE",
     "METHODS",
     "PROVIDERS",
@@ -41,6 +42,7 @@ __all__ = [
     "DeclaredRuntime",
     "Entry",
     "Hook",
+    "HookSpec",
     "Kernel",
     "Params",
     "PluginHost",

@@ -29,6 +29,7 @@ from runtime_bridge.kernel import SERVICES, Entry, Registry, describe
 from ..audit.log import AuditUnavailable
 from ..config.store import ConfigStore
 from ..hooks import call_hooks
+from ..paths import exists
 from ..policy.layers import Forbidden
 from ..sessions.codec import encode_images
 from ..sessions.instructions import prompt
@@ -69,7 +70,6 @@ class Gate:
         """Only cancellation and a log that cannot be written raise; all else is a result."""
         status: ToolStatus = "interrupted"
         terms.passed.discard(call.call_id)  # some models use an id again
-        terms.refresh_mask()
         async with terms.scope.child(f"call:{call.call_id[:64]}") as scope:
             context = CallContext(self._judge, terms, scope, call.call_id)
             try:
@@ -84,7 +84,8 @@ class Gate:
                 status = "denied" if isinstance(error, Denied | AuditUnavailable) else "failed"
                 output = ToolOutput(str(error))
             except Exception as error:
-                _log_failure(terms, "tool failed", error, tool=call.name)
+                trace = terms.mask(traceback.format_exc())
+                structlog.get_logger().error("tool failed", exception=trace, tool=call.name)
                 status, output = "failed", ToolOutput(describe(error))
             except asyncio.CancelledError:
                 self._cancelled(terms, call)
@@ -114,13 +115,12 @@ class Gate:
         return ruling.lifts or self._egress(terms, action).network(book) != "none"
 
     def observe_start(self, terms: Terms, action: Action) -> Event:
-        terms.refresh_mask()
         self._audit.write("observed", terms.identity | audited(action), terms.mask)
         return terms.record("tool.started", **terms.shown(action), observed=True)
 
     def observe_end(self, terms: Terms, tool: str, end: ToolFinished) -> Event:
-        terms.end_stream(end.call_id)
         self._note_result(terms, end.call_id, tool, end.status)
+        # Masked before they are cut, or a part of a secret could be left.
         texts = {"output": terms.mask(end.output), "error": terms.mask(end.error)}
         return terms.record(
             "tool.finished",
@@ -128,13 +128,13 @@ class Gate:
             tool=tool,
             status=end.status,
             **{name: clipped(text, terms.output_limit) for name, text in texts.items()},
-            details=terms.mask.within(end.details),
+            details=end.details,
             truncated=any(len(text) > terms.output_limit for text in texts.values()),
             observed=True,
         )
 
     async def _pass(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolOutput:
-        call = await self._resolve(call, context)
+        call = await self._resolve(terms, call, context)
         action = await self._inspect(terms, call, context)
         terms.record("tool.started", **terms.shown(action))
         while True:
@@ -150,15 +150,11 @@ class Gate:
         terms.passed.add(call.call_id)
         return await tool.scope.call(tool.value.run, action.arguments, context)
 
-    async def _resolve(self, call: ToolCall, context: CallContext) -> ToolCall:
-        async for _, result in call_hooks(
-            self._registry, "hostd_resolve_call", timeout=600, call=call, context=context
-        ):
-            if isinstance(result, ToolCall):
-                call = replace(result, call_id=call.call_id)
-            elif isinstance(result, HostError) and not isinstance(result, ScopeClosed):
-                raise result
-        return call
+    async def _resolve(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolCall:
+        chain = await call_hooks(
+            self._registry, "hostd_resolve_call", terms.mask, call=call, context=context
+        )
+        return replace(chain[-1].value, call_id=call.call_id) if chain else call
 
     async def _find(self, terms: Terms, call: ToolCall) -> Entry[Tool]:
         if tool := await find_tool(self._registry, terms, call.name):
@@ -179,6 +175,10 @@ class Gate:
         except Forbidden as error:
             action = terms.action(call.call_id, tool.name, arguments, Effects())
             self._judge.refuse(terms, action, error)
+        if any(path.is_relative_to(terms.cwd) for path in effects.writes) and not exists(terms.cwd):
+            raise HostError(  # or the write would make the folder again, empty but for this file
+                f"The working folder {terms.cwd} was renamed or deleted. Tell the user."
+            )
         return terms.action(call.call_id, tool.name, arguments, effects)
 
     def _egress(self, terms: Terms, action: Action) -> Egress:
@@ -187,13 +187,12 @@ class Gate:
         return Egress(self._judge, terms, action, open_by_default=online)
 
     async def _before_running(self, terms: Terms, action: Action) -> None:
-        async for owner, result in call_hooks(
-            self._registry, "hostd_before_call", timeout=120, action=action, limits=terms.limits
-        ):
-            if isinstance(result, HostError) and result.kind != "storage":
-                raise Denied(f"Not run: {result}")
-            if isinstance(result, Exception):
-                _log_failure(terms, "hook failed", result, owner=owner)
+        try:
+            await call_hooks(
+                self._registry, "hostd_before_call", terms.mask, action=action, limits=terms.limits
+            )
+        except HostError as error:
+            raise Denied(f"Not run: {error}") from None
         await terms.session.log.sync()
         await self._audit.log.sync()
 
@@ -212,7 +211,6 @@ class Gate:
     def _finish(
         self, terms: Terms, call: ToolCall, status: ToolStatus, output: ToolOutput, notes: list[str]
     ) -> ToolResult:
-        terms.end_stream(call.call_id)
         started = terms.session.state.open_calls.get(call.call_id) or terms.record(
             "tool.started",
             **terms.shown(terms.action(call.call_id, call.name, _readable(call), Effects())),
@@ -222,27 +220,21 @@ class Gate:
         truncated = len(output.text) > terms.output_limit
         text = terms.mask(output.text)
         text = clipped(text, terms.output_limit) if truncated else text
-        text = "\n".join([text, *map(terms.mask, notes)])
-        terms.record(
+        finished = terms.record(
             "tool.finished",
             call_id=call.call_id,
             tool=started["tool"],
             status=status,
-            output=text,
-            details=terms.mask.within(output.details),
+            output="\n".join([text, *notes]),
+            details=output.details,
             truncated=truncated,
             **encode_images(output.images),
         )
-        return ToolResult(call.call_id, status, (Text(text), *output.images))
+        return ToolResult(call.call_id, status, (Text(finished["output"]), *output.images))
 
     def _note_result(self, terms: Terms, call_id: str, tool: str, status: ToolStatus) -> None:
         result = {"call_id": call_id, "tool": tool, "status": status}
         self._audit.note("result", terms.identity | result, terms.mask)
-
-
-def _log_failure(terms: Terms, what: str, error: Exception, **fields: str) -> None:
-    trace = terms.mask("".join(traceback.format_exception(error)))
-    structlog.get_logger().error(what, exception=trace, **fields)
 
 
 def _readable(call: ToolCall) -> Mapping[str, Any]:

@@ -1,25 +1,27 @@
 """Works out what applies to a session now: its own choices, then its agent's, then the config's."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import anyio.to_thread
 
 from runtime_bridge import HostError, ModelInfo, ModelRoute, repository_root
 from runtime_bridge.kernel import Registry, Scope
 
 from ..agents.preset import Preset
 from ..agents.store import AgentStore
+from ..audit.query import Filter, select
 from ..config.store import ConfigStore
 from ..credentials import CredentialStore
 from ..gate.gate import Gate
 from ..gate.guard import Guard
 from ..gate.terms import Standing, Terms
 from ..home import Home
-from ..models.routes import Choice
+from ..models.routes import Choice, Destination
 from ..models.service import ModelService
-from ..paths import resolved
+from ..paths import exists, resolved
 from ..policy import pins
 from . import lineage
 from .session import Session, temp_folder
@@ -71,9 +73,10 @@ class Setup:
         assert settings.sandbox_mode
         assert settings.approval_policy
         line = [*above.values(), own]
-        cwd = working_folder(line[0].cwd)
+        lineage_ids = (*above, session.id) if session else ()
+        cwd = working_folder(line[0].cwd, next(iter(lineage_ids), None))
         project, agents = repository_root(cwd), tuple(self.agent(each.agent) for each in line)
-        env = self._environment(session) if session else os.environ
+        env = self._environment(session) if session else self.sessions.default_environment
         temp = session.temp_path if session else temp_folder(self.home.path, "none")
         book = self.guard.policy.book(project, agents)
         return Standing(
@@ -81,9 +84,9 @@ class Setup:
             project,
             self.guard.limits(book, cwd, settings.sandbox_mode, env, temp),
             settings.approval_policy,
-            self.credentials.without_keys(env),
+            _without_lost_tmpdir(self.credentials.without_keys(env)),
             agents,
-            (*above, session.id) if session else (),
+            lineage_ids,
         )
 
     def terms(
@@ -101,17 +104,41 @@ class Setup:
             approvals = self.effective(replace(own, approvals=approvals)).approvals
         if any(each.turn and each.turn.terms.approvals == "deny" for each in above):
             approvals = "deny"
-        mask = self.guard.secrets.masks_for(self._environment(session))
-        cwd = working_folder(own.cwd) if own.parent else standing.cwd
-        return Terms(session, scope, turn_id, cwd, standing, approvals, mask, above)
+        session.hide_secrets_of(self._environment(session))
+        cwd = working_folder(own.cwd, session.id) if own.parent else standing.cwd
+        return Terms(session, scope, turn_id, cwd, standing, approvals, above)
 
     async def route(
         self, session: Session, env: Mapping[str, str] | None = None
     ) -> tuple[ModelRoute, ModelInfo]:
-        own = session.state.settings
+        await self.recall_host(session)
+        return await self.models.describe(self._choice(session), env or self._environment(session))
+
+    def destination(self, session: Session) -> Destination | None:
+        """Where its next turn goes. None if that is not settled: then `route` says why."""
+        try:
+            return self.models.destination(self._choice(session), self._environment(session))
+        except HostError:
+            return None
+
+    async def recall_host(self, session: Session) -> None:
+        """For a session whose log names no provider, look up where its requests went."""
+        history = session.state.history
+        if history is None or history.destination or history.audited_host:
+            return
+        wanted = Filter([("session_id", session.id), ("purpose", "model")], text=session.id)
+        records = select(self.guard.audit.log.files(), wanted, newest_first=True)
+        last = await session.scope.call(anyio.to_thread.run_sync, lambda: next(records, None))
+        if last and session.state.history is history:
+            session.state.history = replace(history, audited_host=last.get("host"))
+
+    def _choice(self, session: Session) -> Choice:
+        """A sub-agent starts where its parent's conversation goes."""
+        own, history = session.state.settings, session.state.history
+        if history is None and own.parent:
+            history = lineage.state_of(self.sessions, own.parent).history
         agent = self.agent(own.agent) or _NO_AGENT
-        choice = Choice(own.model or agent.model, agent.model_provider)
-        return await self.models.describe(choice, env or self._environment(session))
+        return Choice(own.model or agent.model, agent.model_provider, history)
 
     def _environment(self, session: Session) -> Mapping[str, str]:
         above = [name for name, _ in lineage.ancestors(self.sessions, session.state.settings)]
@@ -131,14 +158,29 @@ class Setup:
         return lineage.within(parent, settings) if parent else settings
 
 
-def working_folder(cwd: str) -> Path:
+def _without_lost_tmpdir(env: dict[str, str]) -> dict[str, str]:
+    if "TMPDIR" in env and not exists(Path(env["TMPDIR"])):
+        del env["TMPDIR"]
+    return env
+
+
+def working_folder(cwd: str, session_id: str | None = None) -> Path:
+    """The folder without links. With `session_id`, the error says how to move that session."""
     try:
         folder = Path(cwd).expanduser()
         if folder.is_absolute() and folder.is_dir():
             return resolved(folder)
     except (OSError, ValueError, RuntimeError):
         pass
+    if session_id:
+        raise HostError(
+            f"The working folder {cwd[:500]!r} no longer exists: it was renamed or deleted. Go on"
+            f" in another with `hostd resume {session_id} -C DIR`, or with /cd DIR in the chat.",
+            kind="invalid_params",
+            missing_folder=cwd,
+        )
     raise HostError(
         f"The working folder {cwd[:500]!r} is not the absolute path of a folder that exists.",
         kind="invalid_params",
+        missing_folder=cwd[:500],
     )
