@@ -13,6 +13,7 @@ from hostd.client.terminal import warn
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `hostd` command, and return its exit code."""
     _prepare_stdio()
     try:
         try:

@@ -4,12 +4,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from hostd.cli.turns import Turns
+from hostd.cli.turns import TurnRunner
 from hostd.client import RpcError
 from hostd.client.terminal import plain, warn
 
 
 def can_draw() -> bool:
+    """Whether the terminal can show the full chat."""
     return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
@@ -31,7 +32,7 @@ def typed_tasks() -> Iterator[str]:
             yield line
 
 
-def converse(turns: Turns, tasks: Iterable[str]) -> int:
+def converse(turns: TurnRunner, tasks: Iterable[str]) -> int:
     """Run each task as a turn. Without a terminal, stop at the first that does not complete."""
     attended = sys.stdin.isatty()
     for task in tasks:
@@ -46,5 +47,6 @@ def converse(turns: Turns, tasks: Iterable[str]) -> int:
 
 
 def say_how_to_resume(session_id: str) -> None:
+    """At a terminal, print the command that continues the session."""
     if sys.stderr.isatty():
         print(f"Continue with: hostd resume {plain(session_id)}", file=sys.stderr)

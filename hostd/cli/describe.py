@@ -17,10 +17,12 @@ _BAR_CELLS = 20
 
 
 def command_line(command: Command) -> str:
+    """Return a command as one shell line."""
     return command if isinstance(command, str) else shlex.join(command)
 
 
 def headline(call: Call) -> str:
+    """Return a call's title: its command, the files it changes, or its arguments."""
     imported = (
         call["arguments"].get("command")
         if call["tool"] == "shell" and isinstance(call.get("arguments"), dict)
@@ -35,6 +37,7 @@ def headline(call: Call) -> str:
 
 
 def changed_files(diff: str) -> list[str]:
+    """Return the paths that a unified diff changes."""
     names = (
         line[4:].removeprefix("a/" if line[0] == "-" else "b/")
         for line, style in styled_diff(diff)
@@ -73,20 +76,22 @@ def progress_bar(progress: Progress) -> str:
 
 
 def model_name(model: Model) -> str:
+    """Return a model's name, with its provider."""
     return f"{model['model'] or 'the default model'} ({model['provider']})"
 
 
-def stands_aside(model: Model, runtime: str | None) -> bool:
+def is_unused_default(model: Model, runtime: str | None) -> bool:
     """Whether the model is only the built-in default, which other runtimes do not use."""
     return model["provider"] == "local" and runtime != "native"
 
 
-def refused_settings(config: Mapping[str, Any]) -> str:
+def config_warning(config: Mapping[str, Any]) -> str:
     """Return a warning if config.toml has an error, since the edit is then not in force."""
     return f"{config['error']}. The last good settings stay in force." if config["error"] else ""
 
 
 def tokens(usage: Usage) -> str:
+    """Describe token usage, or return an empty string if there was none."""
     read, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
     cached = f" ({usage['cached_tokens']:,} cached)" if usage.get("cached_tokens") else ""
     return f"{read:,} tokens in{cached}, {written:,} out" if read or written else ""
@@ -103,15 +108,18 @@ def replacement(event: SurfaceReplaced) -> str | None:
 
 
 def abbreviated(path: str) -> str:
+    """Write the user's home folder as `~`."""
     home = os.path.expanduser("~")
     return f"~{path.removeprefix(home)}" if f"{path}/".startswith(f"{home}/") else path
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, as in `2 files`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
+    """Write a duration in minutes and seconds."""
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 

@@ -67,6 +67,7 @@ class Subcommand(Protocol):
 
 
 def dispatch(argv: Sequence[str]) -> int:
+    """Run the subcommand that `argv` names, or else the chat. Return its exit code."""
     match list(argv):
         case ["-V" | "--version", *_]:
             print(f"hostd {VERSION}")
@@ -104,6 +105,7 @@ def _refuse_late_command(argv: list[str]) -> None:
 
 
 def command_names() -> list[str]:
+    """Return the names of all subcommands, including those of plugins."""
     return [*COMMANDS, *_added_by_plugins()]
 
 
@@ -112,6 +114,7 @@ def _run(name: str, argv: list[str]) -> int:
 
 
 def parser_of(name: str) -> argparse.ArgumentParser:
+    """Build the argument parser of a subcommand."""
     command = _load(name)
     summary, _, examples = (command.__doc__ or "").partition("\n")
     parser = argparse.ArgumentParser(

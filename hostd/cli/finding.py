@@ -31,6 +31,7 @@ def find(client: SyncClient, name: str | None) -> Session:
 
 
 def only_match(name: str, sessions: Iterable[SessionSummary]) -> str:
+    """Return the one session ID that contains `name`, or raise `UsageError`."""
     matching = [session["session_id"] for session in sessions if name in session["session_id"]]
     if name in matching:
         return name
@@ -47,6 +48,7 @@ def resumable(sessions: Iterable[SessionSummary]) -> list[SessionSummary]:
 
 
 def turn_from_the_end(session: Session, count: int) -> str:
+    """Return the ID of the `count`-th turn from the end."""
     if not 0 < count <= len(session["turns"]):
         raise UsageError(
             f"Cannot go back by {count}: it has {plural(len(session['turns']), 'turn')}."
@@ -55,5 +57,6 @@ def turn_from_the_end(session: Session, count: int) -> str:
 
 
 def recent(events: list[LoggedEvent], turns: int) -> list[LoggedEvent]:
+    """Return the events of the last `turns` turns."""
     starts = [n for n, event in enumerate(events) if event["type"] == "turn.started"]
     return events[starts[-turns] :] if len(starts) >= turns else events

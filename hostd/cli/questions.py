@@ -92,6 +92,7 @@ def how_to_allow(approval_id: str) -> str:
 
 
 def present(screen: Screen, approval: Approval) -> None:
+    """Show an approval request: the reason, the command or diff, and any notes."""
     asker = "A sub-agent needs approval" if approval.get("parent") else "Approval needed"
     screen.line(f"{asker}: {_inline(approval['reason'])}", "yellow")
     for line, style in _subject(approval):
@@ -114,11 +115,12 @@ def present(screen: Screen, approval: Approval) -> None:
 
 
 def question(approval: Approval) -> str:
+    """Return the prompt that lists the possible answers."""
     lasting = " [s]ession, [a]lways," if approval.get("saves") else ""
-    return f"{may_i(approval)} [y]es,{lasting} [n]o (and say why):"
+    return f"{allow_question(approval)} [y]es,{lasting} [n]o (and say why):"
 
 
-def may_i(approval: Approval) -> str:
+def allow_question(approval: Approval) -> str:
     """Return the question. A long one states its line count, in case lines scrolled away."""
     lines = len(_subject(approval))
     return f"Allow all {plural(lines, 'line')}?" if lines > 10 else "Allow?"

@@ -84,6 +84,7 @@ def _readable(descriptor: int, within: float | None) -> bool:
 
 
 def read_image(path: str | os.PathLike[str]) -> ImagePart:
+    """Read an image file as a part of a turn's input."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_IMAGE + 1)

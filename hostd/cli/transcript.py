@@ -180,7 +180,7 @@ class Transcript:
         self._release()
         card = self._cards[event["call_id"]] = _Card(headline(event), event.get("diff"))
         if event["tool"] != "update_plan":  # the plan speaks for itself
-            self._turn_to(card)
+            self._print_title(card)
 
     def _on_tool_delta(self, event: types.ToolDelta) -> None:
         if not (card := self._cards.get(event["call_id"])):
@@ -220,11 +220,11 @@ class Transcript:
             self._output(card, line)
 
     def _output(self, card: _Card, line: str, style: Style = "dim") -> None:
-        self._turn_to(card)
+        self._print_title(card)
         self._screen.line(f"  {self._clip(_last_drawn(line))}", style)
 
     def _diff(self, card: _Card, diff: str) -> None:
-        self._turn_to(card)
+        self._print_title(card)
         lines = list(styled_diff(diff))
         shown = lines if self.verbose else lines[:_DIFF_LINES]
         for line, style in shown:
@@ -232,7 +232,7 @@ class Transcript:
         if len(shown) < len(lines):
             self._screen.line(f"  {self._fold(len(lines) - len(shown))}", "dim")
 
-    def _turn_to(self, card: _Card) -> None:
+    def _print_title(self, card: _Card) -> None:
         """Print a call's title, unless the lines above already belong to that call."""
         if card is not self._current:
             self._begin_block()
@@ -250,6 +250,7 @@ class Transcript:
 
 
 def plan_lines(event: types.PlanUpdated) -> list[tuple[str, Style]]:
+    """Return a plan as the styled lines of a checklist."""
     explanation = event.get("explanation")
     heading = f"Plan: {one_line(explanation)}" if explanation else "Plan"
     lines: list[tuple[str, Style]] = [(heading, "bold")]

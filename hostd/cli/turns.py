@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
-from hostd.cli.describe import headline, refused_settings, stands_aside, tokens
+from hostd.cli.describe import config_warning, headline, is_unused_default, tokens
 from hostd.cli.questions import Terminal, concerns, how_to_allow, parse_answer, present, question
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
@@ -33,7 +33,7 @@ _NO_TERMINAL = (
 )
 
 
-class Turns:
+class TurnRunner:
     """Runs the turns of one session. Each method that runs one returns its exit code."""
 
     def __init__(
@@ -82,13 +82,13 @@ class Turns:
         return self._report(event)
 
     def _introduce(self) -> None:
-        if refused := refused_settings(self._client.call("config.get")):
+        if refused := config_warning(self._client.call("config.get")):
             self._screen.line(f"hostd: {refused}", "yellow")
         try:
             model = self._client.describe_model(self._session_id, env=os.environ)
         except RpcError:
             return  # if the turn needs this model, it fails with the same words, and is logged
-        if (model["notice"] or model["consent"]) and stands_aside(
+        if (model["notice"] or model["consent"]) and is_unused_default(
             model, self._client.get_session(self._session_id)["runtime"]
         ):
             return

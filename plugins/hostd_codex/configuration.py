@@ -50,12 +50,14 @@ _GUARDED_BY_CODEX = (".git", ".codex", ".agents", ".aws")
 
 
 def server_arguments(*settings: str) -> Iterator[str]:
+    """Yield the arguments that start `codex app-server` with these extra settings."""
     yield "app-server"
     for setting in (*_SERVER_SETTINGS, *settings):
         yield from ("-c", setting)
 
 
 def thread_config(turn: Turn, server_home: Path) -> Json:
+    """Return a thread's configuration: the turn's environment and sandbox limits."""
     # Without SHLVL, bash takes the socket that Codex gives it for ssh's, and reads ~/.bashrc.
     env = {"SHLVL": "1", **turn.env, **turn.limits.variables()}
     for folder in filter(None, (turn.temp_dir, turn.limits.cache)):

@@ -15,6 +15,7 @@ _NO_SANDBOX = (
 
 
 async def check(bridge: RuntimeBridge) -> Check:
+    """Check the Codex runtime for `hostd doctor`."""
     settings = bridge.settings(Settings)
     is_default = (await bridge.call("config.get", {"key": "runtime"}))["value"] == "codex"
     try:

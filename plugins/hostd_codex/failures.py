@@ -27,6 +27,7 @@ _STATUSES: dict[int, FailureKind] = {401: "auth", 403: "auth", 408: "network", 4
 
 
 def failure_of(error: Json) -> HostError:
+    """Convert an error that Codex reports to a `HostError` of the matching kind."""
     message, kind = f"Codex failed: {error_text(error)}", _kind(error.get("codexErrorInfo"))
     return ModelError(kind, message) if kind else ServerFailed(message)
 

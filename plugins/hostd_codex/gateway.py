@@ -205,6 +205,7 @@ class Gateway:
 
 
 def dynamic_tool(tool: ToolSpec) -> Json:
+    """Describe one of hostd's tools as a Codex dynamic tool."""
     return {
         "type": "function",
         "name": tool.alias,

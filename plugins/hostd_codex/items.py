@@ -86,6 +86,7 @@ def to_input(message: Message) -> list[Json]:
 
 
 def to_tool_reply(result: ToolResult) -> Json:
+    """Convert a tool's result to the answer to `item/tool/call`."""
     content = [
         {"type": "inputText", "text": part.text}
         if isinstance(part, Text)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 
 def clean_up_after_killed_hosts(folder: Path) -> None:
+    """Delete the server homes whose Host is no longer running."""
     import psutil
 
     for home in folder.iterdir():

@@ -42,10 +42,12 @@ _RETRIES = 4
 
 
 def codex_home(env: Mapping[str, str]) -> Path:
+    """Return the user's own Codex home."""
     return Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home()) / ".codex")
 
 
 def has_login(home: Path) -> bool:
+    """Whether a Codex home has an auth.json."""
     return os.path.lexists(home / "auth.json")
 
 

@@ -29,6 +29,7 @@ class Lease:
 
 
 async def start_server(owner: RuntimeBridge, launch: Launch, settings: Settings) -> Lease:
+    """Start an app-server in a new child scope of `owner`."""
     server = Server(owner.child("server"), settings.silence_seconds)
     endpoint = ModelEndpoint(server)
     async with _stopped_on_error(server):

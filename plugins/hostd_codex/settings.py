@@ -16,6 +16,8 @@ HOW_TO_GET = (
 
 
 class Settings(BaseModel):
+    """The table `[plugins.codex]`."""
+
     command: str | None = None
     args: list[str] = []
     """What goes between the command and `app-server`."""

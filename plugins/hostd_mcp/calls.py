@@ -17,6 +17,8 @@ from .results import output_of, to_json
 async def perform(
     client: Client, offer: Offer, arguments: Mapping[str, Any], report: Callable[[str], None]
 ) -> ToolOutput:
+    """Call an offer on its server. Progress messages go to `report`."""
+
     async def on_progress(progress: float, total: float | None, message: str | None) -> None:
         share = f"{progress:g}/{total:g}" if total else f"{progress:g}"
         report(f"{share} {message or ''}".rstrip() + "\n")

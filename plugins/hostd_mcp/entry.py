@@ -112,6 +112,7 @@ def read_entry(table: object) -> tuple[ServerEntry, list[str]]:
 
 
 def check_name(name: str) -> None:
+    """Raise `HostError` unless this is a valid server name."""
     if not (0 < len(name) <= 64 and name.isprintable()) or "." in name:
         raise HostError(
             "A server name must have 1 to 64 characters and no dot, since its tools are named"
@@ -126,6 +127,7 @@ def plain_name(written: str) -> str:
 
 
 def snake_case(key: str) -> str:
+    """Convert a key in camelCase, or with dashes or spaces, to snake_case."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key.strip()).lower()
 
 

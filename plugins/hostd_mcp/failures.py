@@ -17,12 +17,14 @@ _MAX_QUOTED = 4_000
 
 
 def innermost(error: BaseException) -> BaseException:
+    """Return the first exception inside any exception groups."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
 
 
 def explained(error: BaseException, launch: ServerLaunch, wire: Stdio | Http) -> HostError:
+    """Convert any error to a `HostError`, which is `Lost` if a retry may help."""
     match error := innermost(error):
         case HostError():
             return error

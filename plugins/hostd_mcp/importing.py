@@ -28,6 +28,7 @@ class ImportedServer:
 
 
 def find_servers(text: str) -> list[ImportedServer]:
+    """Parse the servers in another client's JSON or TOML."""
     tables: dict[str, object] = {}
     for written, table in _tables(_parse(text)):
         name = plain_name(written)

@@ -66,6 +66,7 @@ class TokenStore:
 
 
 def brings_credentials(launch: ServerLaunch) -> bool:
+    """Whether the entry has its own credentials, in a header or in the URL."""
     headers = map(str.lower, launch.entry.http_headers)
     return "authorization" in headers or "@" in urlsplit(launch.entry.url or "").netloc
 
@@ -96,6 +97,7 @@ async def authorization(launch: ServerLaunch) -> UserAuth:
 async def begin_login(
     launch: ServerLaunch, port: int, challenge: Challenge | None
 ) -> dict[str, Any]:
+    """Start an OAuth login. Return the URL to open, its state and the callback port."""
     oauth = launch.entry.oauth or OAuth()
     if brings_credentials(launch) or oauth.grant == "client_credentials":
         raise HostError("The server has credentials and needs no login.", kind="invalid_config")
@@ -109,6 +111,7 @@ async def begin_login(
 
 
 async def finish_login(launch: ServerLaunch, callback_url: str) -> None:
+    """Exchange the code in the callback URL for tokens, and store them."""
     with _explained():
         await (await authorization(launch)).finish_authorization(callback_url, session_id=_LOCAL)
 

@@ -28,6 +28,7 @@ _MAGIC = re.compile(
 def output_of(
     blocks: Sequence[Mapping[str, Any]], structured: object = None, *, failed: bool = False
 ) -> ToolOutput:
+    """Convert MCP content blocks, and any structured result, to a `ToolOutput`."""
     texts: list[str] = []
     images: list[Image] = []
     for block in blocks:

@@ -17,11 +17,13 @@ _SCHEME = re.compile(r"(?:(?:bearer|basic|token) +)?", re.IGNORECASE)
 
 
 def variable_name(*words: str) -> str:
+    """Join words into a valid name for an environment variable."""
     name = re.sub(r"[^A-Z0-9]+", "_", "_".join(words).upper()).strip("_")[:150]
     return name if name[:1].isalpha() else f"MCP_{name}"
 
 
 def secret_prefix(server: str) -> str:
+    """Return the prefix of the variables that hold a server's imported secrets."""
     return f"{variable_name('mcp', server)}_"
 
 

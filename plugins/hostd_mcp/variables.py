@@ -22,6 +22,7 @@ _SHORTEST_MASKED = 8  # a shorter value would also hide ordinary words
 
 
 def is_secret_name(name: str) -> bool:
+    """Whether the name of a variable, header or option suggests a secret."""
     return bool(_SECRET_NAME.search(name)) and not name.lower().endswith(("file", "path", "dir"))
 
 

@@ -31,8 +31,9 @@ class Pending:
 
 
 class Backlog:
+    """The SQLite tables of pending sessions and daily token use."""
+
     def __init__(self, bridge: RuntimeBridge) -> None:
-        """The SQLite tables of pending sessions and daily token use."""
         self._database = open_database(bridge, _MIGRATIONS)
 
     def note_activity(self, session_id: str, after: int, due: float) -> None:

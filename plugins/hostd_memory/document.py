@@ -50,14 +50,17 @@ class _Block(NamedTuple):
 
 
 def facts_in(text: str) -> list[Fact]:
+    """Parse the facts in the text of MEMORY.md."""
     return [block.fact for block in _blocks(text) if block.fact]
 
 
 def without(text: str, ids: Collection[str]) -> str:
+    """Return the text without the facts that have these ids."""
     return "".join(source for source, *_, fact in _blocks(text) if not (fact and fact.id in ids))
 
 
 def with_facts(text: str, facts: Iterable[Fact]) -> str:
+    """Return the text with each new fact added to its project's section."""
     for fact in facts:
         text = _with_fact(text if text.strip() else _EMPTY, fact)
     return text

@@ -27,6 +27,7 @@ SMALL_WINDOW_CHARACTERS = 600
 
 
 def prompt(name: str) -> str:
+    """Return the text of one of this plugin's prompts."""
     return read_text(Path(__file__).parent / "prompts" / f"{name}.md").strip()
 
 

@@ -14,6 +14,7 @@ _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|\w{3,}")  # CJK has no spaces 
 
 
 def project_of(cwd: Path) -> str:
+    """Return the name of a folder's project: the path of its repository, on one line."""
     return " ".join(str(repository_root(cwd)).splitlines())
 
 

@@ -4,6 +4,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class Settings(BaseModel):
+    """The table `[plugins.memory]`."""
+
     model_config = ConfigDict(extra="forbid")
 
     learn: bool = Field(True, description="Learn from sessions. If not, MEMORY.md is only read.")

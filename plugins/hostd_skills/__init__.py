@@ -24,6 +24,8 @@ INDEX_CHARACTERS = 16_000
 
 
 class Settings(BaseModel):
+    """The table `[plugins.skills]`."""
+
     model_config = ConfigDict(extra="forbid")
 
     folders: list[str] = Field(["~/.agents/skills"], description="More folders of skills.")

@@ -23,6 +23,8 @@ _NOT_FORWARDED = ("message", "tool.", "plan.", "surface.", "approval.")
 
 
 class Settings(BaseModel):
+    """The table `[plugins.studio]`."""
+
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     login_days: int = Field(30, ge=1, le=365, description="How long a browser stays logged in.")

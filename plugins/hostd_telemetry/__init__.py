@@ -9,6 +9,8 @@ from runtime_bridge import HostError, RuntimeBridge, hookimpl
 
 
 class Settings(BaseModel):
+    """The table `[plugins.telemetry]`."""
+
     model_config = ConfigDict(extra="forbid")
 
     endpoint: str | None = Field(

@@ -43,6 +43,8 @@ def open_chat(
 
 
 def pick_session(folder: str) -> str | None:
+    """Let the user choose a session from a list. Return None if they cancel."""
+
     async def pick() -> str | None:
         view = View(lambda _: None, verbose=False)
         async with Client() as client:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 import anyio
 
-from hostd.cli.questions import may_i, present
+from hostd.cli.questions import allow_question, present
 from hostd.client import Client, RpcError
 
 from .menu import Option, Question
@@ -24,7 +24,7 @@ _OUTCOMES = {
 }
 
 
-class Approvals:
+class ApprovalPrompts:
     """The approval requests that the chat is showing or has queued."""
 
     def __init__(self, client: Client, view: View) -> None:
@@ -79,7 +79,9 @@ class Approvals:
             Option("deny", "No", key="n"),
             Option("tell", "No, and tell the model why", key="t"),
         ]
-        while (choice := await self._view.menu.ask(Question(may_i(approval), options))) == "tell":
+        while (
+            choice := await self._view.menu.ask(Question(allow_question(approval), options))
+        ) == "tell":
             why = await self._view.menu.ask(Question("What should it do instead?", free=True))
             if why is not None:
                 return "deny", why or None

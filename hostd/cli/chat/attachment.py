@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from hostd.cli.describe import abbreviated, stands_aside, window
+from hostd.cli.describe import abbreviated, is_unused_default, window
 from hostd.cli.finding import recent
 from hostd.client import Client, ClientError, RpcError
 
@@ -29,7 +29,7 @@ _REPLAYED_EVENTS = 1000
 _REPLAYED_TURNS = 10
 
 
-class Attachment:
+class AttachedSession:
     """The session that the chat is showing, with its model and whether a turn is running."""
 
     def __init__(self, client: Client, view: View, session: Session) -> None:
@@ -97,7 +97,7 @@ class Attachment:
         except RpcError as error:
             self.model, self.model_problem = None, str(error)
         native = session.get("runtime") == "native"
-        if self.model and stands_aside(self.model, session.get("runtime")):
+        if self.model and is_unused_default(self.model, session.get("runtime")):
             self.model = None
         model = self.model
         parts = (

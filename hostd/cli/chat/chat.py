@@ -18,13 +18,13 @@ import anyio
 from anyio.abc import TaskGroup
 
 from hostd.build import VERSION
-from hostd.cli.describe import abbreviated, refused_settings
+from hostd.cli.describe import abbreviated, config_warning
 from hostd.cli.questions import concerns
 from hostd.client import Client, ClientError, Disconnected, RpcError
 
 from . import slash
-from .approvals import Approvals
-from .attachment import Attachment
+from .approvals import ApprovalPrompts
+from .attachment import AttachedSession
 from .keys import ControlKeys
 from .mentions import pictures
 from .view import View
@@ -42,7 +42,7 @@ class Chat:
         self.view = View(self.submit, verbose=verbose)
         self.session_id = session_id
         self.methods: set[str] = set()
-        self.here: Attachment
+        self.here: AttachedSession
         self.left_running = False
         self._unused = {session_id} if fresh else set()
         self._images = list(images)
@@ -64,7 +64,7 @@ class Chat:
         with self._typed, self._to_do:
             try:
                 async with anyio.create_task_group() as tasks:
-                    for work in (self._stay_attached, self.view.animate, self._leave_on_hangup):
+                    for work in (self._stay_attached, self.view.animate, self._exit_on_signal):
                         tasks.start_soon(work)
                     with suppress(EOFError):
                         await self.view.app.run_async(
@@ -134,7 +134,9 @@ class Chat:
         self._wanted.set()
         self.methods = {method["name"] for method in (await client.call("rpc.discover"))["methods"]}
         self.view.composer.suggestions.commands = slash.summaries(self.methods)
-        here = self.here = Attachment(client, self.view, await client.get_session(self.session_id))
+        here = self.here = AttachedSession(
+            client, self.view, await client.get_session(self.session_id)
+        )
         drawn = self._drawn[1] if self._drawn and self._drawn[0] == here.id else None
         if drawn is None:
             self._announce(here)
@@ -143,21 +145,21 @@ class Chat:
             await here.refresh()
             if here.model_problem and here.session.get("runtime") == "native":
                 self.view.say(here.model_problem, "yellow")
-            if refused := refused_settings(await client.call("config.get")):
+            if refused := config_warning(await client.call("config.get")):
                 self.view.say(refused, "yellow")
             tasks.start_soon(self._follow, here)
             tasks.start_soon(self._watch_approvals, client)
             async for text in self._to_do:
-                await self._reporting(partial(self._obey, text), draft=text)
+                await self._reporting(partial(self._handle_input, text), draft=text)
         finally:
             self._drawn = here.id, here.seen
 
-    async def _follow(self, here: Attachment) -> None:
+    async def _follow(self, here: AttachedSession) -> None:
         await here.follow(self._turn_ended)
         self._unused.add(here.id)
         self.view.say("This session was deleted. /new begins another.", "yellow")
 
-    def _announce(self, here: Attachment) -> None:
+    def _announce(self, here: AttachedSession) -> None:
         self.view.transcript.plan = []
         if self.kept:
             self.view.say(f"Session {here.id} in {abbreviated(here.session['cwd'])}")
@@ -167,7 +169,7 @@ class Chat:
             self.view.say(damage, "yellow")
 
     async def _watch_approvals(self, client: Client) -> None:
-        approvals = Approvals(client, self.view)
+        approvals = ApprovalPrompts(client, self.view)
 
         def ask(approval: Approval) -> None:
             if concerns(approval, self.session_id):
@@ -183,7 +185,7 @@ class Chat:
             elif event.get("type") == "approval.resolved":
                 approvals.withdraw(event["approval_id"])
 
-    async def _obey(self, text: str) -> None:
+    async def _handle_input(self, text: str) -> None:
         if command := re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", text, re.DOTALL):
             await slash.run(self, command[1], command[2] or "")
         elif text.startswith("!") and (line := text[1:].strip()):
@@ -226,7 +228,7 @@ class Chat:
         elif queued:
             self.view.composer.offer("\n".join(text for _, text in queued))
 
-    async def _leave_on_hangup(self) -> None:
+    async def _exit_on_signal(self) -> None:
         with anyio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM, signal.SIGINT) as signals:
             async for _ in signals:
                 self.leave()

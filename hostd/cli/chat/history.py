@@ -19,6 +19,7 @@ _SETTINGS = ("runtime", "model", "approval_policy", "sandbox_mode")
 
 
 async def compact(chat: Chat, _: str) -> None:
+    """`/compact`: replace the history with a summary."""
     with chat.view.working("Compacting…"):
         await chat.here.share_environment()
         if not (await chat.here.call("session.compact"))["compacted"]:
@@ -26,6 +27,7 @@ async def compact(chat: Chat, _: str) -> None:
 
 
 async def rewind(chat: Chat, _: str) -> None:
+    """`/rewind`: choose a turn, preview the changes, and restore what the user picks."""
     here, view = chat.here, chat.view
     if here.running:
         raise ClientError("A turn is running. Wait for it, or cancel it with Esc.")
@@ -60,11 +62,13 @@ async def rewind(chat: Chat, _: str) -> None:
 
 
 async def undo(chat: Chat, _: str) -> None:
+    """`/undo`: reverse the last rewind."""
     done = await chat.here.call("rewind.undo")
     chat.view.say(f"{_restored(done['files'])}The rewind is undone.")
 
 
 async def fork(chat: Chat, _: str) -> None:
+    """`/fork`: continue in a copy of the session."""
     copy = await chat.here.call("session.fork")
     chat.view.say(f"Forked. The original stays as it is: hostd resume {chat.session_id}")
     chat.go_to(copy["session_id"], replay=False)
@@ -81,6 +85,7 @@ async def new(chat: Chat, _: str) -> None:
 
 
 async def resume(chat: Chat, name: str) -> None:
+    """`/resume`: switch to the named session, or to one chosen from a list."""
     client = chat.here.client
     if name:
         chat.go_to(only_match(name, (await client.list_sessions(limit=100_000))["sessions"]))
@@ -106,6 +111,7 @@ async def choose_session(client: Client, view: View, folder: str) -> str | None:
 
 
 async def export(chat: Chat, name: str) -> None:
+    """`/export`: save the session as Markdown, without overwriting a file."""
     path = chat.here.folder / os.path.expanduser(name or f"session-{chat.session_id}.md")  # noqa: PTH111
     markdown = (await chat.here.call("session.export"))["markdown"]
     try:

@@ -27,10 +27,12 @@ _OFFERED = 50
 
 
 def mention(path: str) -> str:
+    """Write a path as an `@` mention, quoted if it has a space."""
     return f'@"{path}"' if " " in path else f"@{path}"
 
 
 def pictures(text: str, folder: Path) -> list[ImagePart]:
+    """Read the images that a message mentions."""
     names = (quoted or bare.rstrip(".,;:!?)") for quoted, bare in _MENTION.findall(text))
     paths = (folder / os.path.expanduser(name) for name in dict.fromkeys(names))  # noqa: PTH111
     return [read_image(path) for path in paths if _is_picture(path)]

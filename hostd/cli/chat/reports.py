@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 async def status(chat: Chat, _: str) -> None:
+    """`/status`: show the session's settings and the daemon's warnings."""
     here = chat.here
     await here.refresh()
     session, model, info = here.session, here.model, await here.client.info()
@@ -42,6 +43,7 @@ async def status(chat: Chat, _: str) -> None:
 
 
 async def diff(chat: Chat, _: str) -> None:
+    """`/diff`: show the files that changed in this session."""
     changes = await chat.here.call("rewind.diff")
     chat.view.say(f"{plural(len(changes['files']), 'file')} changed in this session.")
     if changes["diff"]:
@@ -49,6 +51,7 @@ async def diff(chat: Chat, _: str) -> None:
 
 
 async def mcp(chat: Chat, _: str) -> None:
+    """`/mcp`: list the MCP servers."""
     servers = (await chat.here.client.call("mcp.list"))["servers"]
     if not servers:
         chat.view.say("No MCP server is configured. `hostd mcp --help` says how to add one.")
@@ -61,6 +64,7 @@ async def mcp(chat: Chat, _: str) -> None:
 
 
 async def skills(chat: Chat, _: str) -> None:
+    """`/skills`: list the skills."""
     found = await chat.here.client.call("skill.list", {"cwd": chat.here.session["cwd"]})
     if found["skills"]:
         chat.view.table((skill["name"], skill["description"]) for skill in found["skills"])
@@ -70,6 +74,7 @@ async def skills(chat: Chat, _: str) -> None:
 
 
 async def memory(chat: Chat, action: str) -> None:
+    """`/memory`: list the remembered facts, or choose one to forget."""
     if action not in ("", "forget"):
         raise ClientError("Use /memory or /memory forget. `hostd memory edit` opens the file.")
     remembered = await chat.here.client.call("memory.get")

@@ -24,6 +24,7 @@ _DEFAULT = "default"
 
 
 async def model(chat: Chat, name: str) -> None:
+    """`/model`: set the session's model."""
     config = (await chat.here.client.call("config.get"))["config"]
     known = {
         ":".join(filter(None, (profile.get("model_provider"), profile["model"]))): f"profile {key}"
@@ -38,12 +39,14 @@ async def model(chat: Chat, name: str) -> None:
 
 
 async def runtime(chat: Chat, name: str) -> None:
+    """`/runtime`: set the session's runtime."""
     listed = (await chat.here.client.call("runtime.list"))["runtimes"]
     known = {runtime["name"]: "" for runtime in listed}
     await _set(chat, "runtime", name or await _ask(chat, "runtime", "Which runtime?", known))
 
 
 async def agent(chat: Chat, name: str) -> None:
+    """`/agent`: set the session's agent."""
     listed = (await chat.here.client.call("agent.list"))["agents"]
     known = {agent["name"]: agent.get("description") or "" for agent in listed}
     known[_DEFAULT] = "no agent"
@@ -51,11 +54,13 @@ async def agent(chat: Chat, name: str) -> None:
 
 
 async def approvals(chat: Chat, name: str) -> None:
+    """`/approvals`: set the session's approval policy."""
     key = "approval_policy"
     await _set(chat, key, name or await _ask(chat, key, "What needs approval?", _POLICIES))
 
 
 async def sandbox(chat: Chat, name: str) -> None:
+    """`/sandbox`: set the session's sandbox mode."""
     key = "sandbox_mode"
     await _set(chat, key, name or await _ask(chat, key, "What may commands change?", _MODES))
 

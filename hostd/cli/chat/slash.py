@@ -72,6 +72,7 @@ _CODEX_NAMES = {"permissions": "approvals", "clear": "new", "memories": "memory"
 
 
 def summaries(methods: Collection[str]) -> dict[str, str]:
+    """Return the help line of each command that these RPC methods make available."""
     return {name: command.summary for name, command in COMMANDS.items() if command.needs in methods}
 
 

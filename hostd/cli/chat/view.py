@@ -66,14 +66,14 @@ class Status:
     """Shown in the line's place."""
     hint_until: float = 0.0
     turn_since: float | None = None
-    chores_since: list[float] = field(default_factory=list)
+    other_work_since: list[float] = field(default_factory=list)
     """The start times of work outside a turn, such as a compaction."""
     waiting: list[tuple[str, str]] = field(default_factory=list)
     """Messages that the model has not seen yet, each marked `queued` or `steering`."""
 
     @property
     def working_since(self) -> float | None:
-        return self.turn_since or min(self.chores_since, default=None)
+        return self.turn_since or min(self.other_work_since, default=None)
 
 
 class View:
@@ -135,11 +135,11 @@ class View:
     @contextmanager
     def working(self, activity: str = "") -> Iterator[None]:
         self.scrollback.status(activity)
-        self.status.chores_since.append(since := monotonic())
+        self.status.other_work_since.append(since := monotonic())
         try:
             yield
         finally:
-            self.status.chores_since.remove(since)
+            self.status.other_work_since.remove(since)
             self.app.invalidate()
 
     def ring(self) -> None:
@@ -161,7 +161,7 @@ class View:
             self.composer.buffer,
             key_bindings=self.composer.keys,
             input_processors=[
-                ConditionalProcessor(AfterInput(self._invitation, "class:hint"), empty)
+                ConditionalProcessor(AfterInput(self._placeholder, "class:hint"), empty)
             ],
             search_buffer_control=search.control,
             preview_search=True,
@@ -172,7 +172,7 @@ class View:
             self.menu.buffer,
             key_bindings=self.menu.keys,
             input_processors=[
-                ConditionalProcessor(AfterInput(self._invitation, "class:hint"), unanswered)
+                ConditionalProcessor(AfterInput(self._placeholder, "class:hint"), unanswered)
             ],
         )
         self._answer = self._field(answer, lambda: "  " if by_key() else ": ")
@@ -235,7 +235,7 @@ class View:
         for why, text in self.status.waiting[-3:]:
             yield f"  ↳ {why}: {one_line(text[:500])}", "dim"
 
-    def _invitation(self) -> str:
+    def _placeholder(self) -> str:
         if question := self.menu.question:
             how = "A key" if question.by_key else "Type" if question.free else "Type to search"
             words = f"{how}{', or ↑↓ and Enter' if question.options else ''} · Esc cancels"

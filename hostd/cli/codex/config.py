@@ -45,6 +45,7 @@ def provider(settings: Table) -> object:
 
 
 def dotted(path: tuple[str, ...]) -> str:
+    """Join a path into a dotted TOML key, quoting the parts that need it."""
     return ".".join(
         part if re.fullmatch(r"[\w-]+", part, re.ASCII) else json.dumps(part, ensure_ascii=False)
         for part in path

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, TypedDict
 
-from hostd.cli.describe import Style, model_name, stands_aside
+from hostd.cli.describe import Style, is_unused_default, model_name
 from hostd.cli.screen import Screen
 from hostd.client import ClientError, RpcError, SyncClient, connect
 from hostd.client.terminal import to_json
@@ -80,7 +80,7 @@ def _model(client: SyncClient, runtime: str) -> Check:
         model = client.describe_model(env=os.environ)
     except RpcError as error:
         return _failed(error) if runtime == "native" else own
-    if stands_aside(model, runtime):
+    if is_unused_default(model, runtime):
         return own
     if model["consent"]:
         fix = "Run `hostd login` to use a provider, or `hostd` to download the model."

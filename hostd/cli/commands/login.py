@@ -50,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def is_stored(client: SyncClient, variable: str) -> bool:
+    """Whether auth.json has a value for this variable."""
     no_keys = {"_": ""}  # an empty environment would mean the daemon's
     found = client.call("credentials.status", {"env": no_keys})["credentials"]
     return any(entry["name"] == variable and entry["present"] for entry in found)

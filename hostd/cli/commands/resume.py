@@ -18,7 +18,7 @@ from hostd.cli.conversation import can_draw, converse, say_how_to_resume, typed_
 from hostd.cli.finding import find, recent
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import gather
-from hostd.cli.turns import Turns
+from hostd.cli.turns import TurnRunner
 from hostd.client import SyncClient, UsageError, connect
 from hostd.client.terminal import warn
 
@@ -63,7 +63,7 @@ def _line_by_line(
         warn(f"Resuming {session_id} in {session['cwd']}.")
         for damage in session["damage"]:
             warn(damage)
-        turns = Turns(client, session_id, terminal, verbose=args.verbose)
+        turns = TurnRunner(client, session_id, terminal, verbose=args.verbose)
         try:
             code = _catch_up(client, session, turns)
             if code and (task or not sys.stdin.isatty()):
@@ -74,7 +74,7 @@ def _line_by_line(
             say_how_to_resume(session_id)
 
 
-def _catch_up(client: SyncClient, session: Session, turns: Turns) -> int:
+def _catch_up(client: SyncClient, session: Session, turns: TurnRunner) -> int:
     """Replay the last turns, and follow the one that is running, if any, to its exit code."""
     session_id, seq = session["session_id"], session["seq"]
     page = client.read_events(session_id, after=max(0, seq - _REPLAYED_EVENTS))

@@ -17,7 +17,7 @@ from hostd.cli import options
 from hostd.cli.conversation import say_how_to_resume
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import gather
-from hostd.cli.turns import Turns
+from hostd.cli.turns import TurnRunner
 from hostd.client import RpcError, SyncClient, UsageError, connect
 from hostd.client.lifecycle import private_host
 from hostd.client.terminal import warn
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         )
         known = bool(args.session) and _reopen(client, args, cwd)
         session_id = args.session if known else _create(client, args, cwd)
-        turns = Turns(client, session_id, terminal, as_json=args.json, verbose=args.verbose)
+        turns = TurnRunner(client, session_id, terminal, as_json=args.json, verbose=args.verbose)
         code = turns.run(task, after=None if known else 0)
     say_how_to_resume(session_id)
     return code

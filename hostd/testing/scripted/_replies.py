@@ -95,6 +95,7 @@ Reply: TypeAlias = Content | Fail | Cut | Hold | Raw | Callable[["Request"], "Re
 
 
 def flatten(content: Content) -> list[Say | Call]:
+    """Return a message's content as a list of `Say` and `Call`."""
     items = [content] if isinstance(content, str | Say | Call) else content
     for item in items:
         if not isinstance(item, str | Say | Call):

@@ -70,6 +70,7 @@ class StreamedMessage:
 
 
 def error_body(wire_api: str, fail: Fail) -> bytes:
+    """Return the JSON body that a provider of this wire format sends with an error."""
     if wire_api == "anthropic":
         kind = fail.code or _ANTHROPIC_ERRORS.get(fail.status, "api_error")
         body = {"type": "error", "error": {"type": kind, "message": fail.message}}

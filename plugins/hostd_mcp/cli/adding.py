@@ -26,6 +26,7 @@ _CLIENTS = {
 
 
 def configure_add(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `hostd mcp add`."""
     parser.usage = "%(prog)s NAME [options] (URL | -- COMMAND [ARG ...])"
     parser.add_argument("target", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     _add_options(parser)
@@ -44,12 +45,14 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def configure_import(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `hostd mcp import`."""
     about = f"a file, or one of {', '.join(_CLIENTS)}; default: text on stdin"
     parser.add_argument("source", nargs="?", default="-", metavar="SOURCE", help=about)
     parser.add_argument("--replace", action="store_true", help="replace servers of the same name")
 
 
 def add(args: argparse.Namespace) -> int:
+    """`hostd mcp add`: save a server and start it."""
     words = _target(args)
     entry = {
         "transport": args.transport,
@@ -69,6 +72,7 @@ def add(args: argparse.Namespace) -> int:
 
 
 def import_(args: argparse.Namespace) -> int:
+    """`hostd mcp import`: add the servers in a file or on stdin."""
     if args.source == "-":
         if sys.stdin.isatty():
             print("Paste the configuration, then press Enter and Ctrl-D.", file=sys.stderr)

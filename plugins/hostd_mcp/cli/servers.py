@@ -15,6 +15,7 @@ _TIMEOUT = 3.0
 
 
 def show(args: argparse.Namespace) -> int:
+    """`hostd mcp list`: show all servers, or one in detail."""
     with connect() as client:
         with suppress(TimeoutError):
             client.call("mcp.list", {"name": args.name, "wait": True}, timeout=_TIMEOUT)
@@ -31,6 +32,7 @@ def show(args: argparse.Namespace) -> int:
 
 
 def logs(args: argparse.Namespace) -> int:
+    """`hostd mcp logs`: print a server's recent output."""
     with connect() as client:
         for line in client.call("mcp.logs", {"name": args.name})["lines"]:
             print(plain(line))
@@ -38,12 +40,14 @@ def logs(args: argparse.Namespace) -> int:
 
 
 def restart(args: argparse.Namespace) -> int:
+    """`hostd mcp restart`: restart a server, and show its state."""
     with connect() as client:
         client.call("mcp.restart", {"name": args.name})
         return report(started(client, [args.name]))
 
 
 def remove(args: argparse.Namespace) -> int:
+    """`hostd mcp remove`: delete a server."""
     with connect() as client:
         client.call("mcp.remove", {"name": args.name})
     print(f"Removed {plain(args.name)}.")
@@ -51,6 +55,7 @@ def remove(args: argparse.Namespace) -> int:
 
 
 def secret(args: argparse.Namespace) -> int:
+    """`hostd mcp secret`: store a variable's value in auth.json."""
     from getpass import getpass
 
     value = getpass(f"{args.name}: ") if sys.stdin.isatty() else sys.stdin.read()
@@ -70,11 +75,13 @@ def started(client: SyncClient, names: Collection[str]) -> list[Server]:
 
 
 def report(servers: list[Server]) -> int:
+    """Print the servers, and return the exit code: 1 if any has failed."""
     print_table(servers)
     return int(any(server["state"] == "failed" for server in servers))
 
 
 def print_table(servers: list[Server]) -> None:
+    """Print one row for each server, and then their errors and warnings."""
     rows = [(s["name"], s["state"], len(s["tools"]), s["network"], s["target"]) for s in servers]
     table([("NAME", "STATE", "TOOLS", "NETWORK", "RUNS"), *rows])
     sys.stdout.flush()

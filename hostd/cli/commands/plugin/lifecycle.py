@@ -79,6 +79,7 @@ def name_or_path(word: str) -> str | Path:
 
 
 def summary(plugin: Mapping[str, Any]) -> str:
+    """Describe a plugin's state in one line."""
     generation = f", generation {plugin['generation']}" if plugin["state"] == "active" else ""
     reason = f". {plugin['reason'][0].upper()}{plugin['reason'][1:]}" if plugin["reason"] else ""
     return plain(f"{plugin['name']}: {plugin['state']}{generation}{reason}")
