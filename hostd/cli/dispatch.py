@@ -102,7 +102,13 @@ def command_names() -> list[str]:
 
 
 def _run(name: str, argv: list[str]) -> int:
-    return _load(name).run(_parse(parser_of(name), argv))
+    try:
+        return _load(name).run(_parse(parser_of(name), argv))
+    except FileNotFoundError:
+        from hostd.cli.options import folder
+
+        folder(None)  # which raises a clearer error, if what is missing is the current folder
+        raise
 
 
 def parser_of(name: str) -> argparse.ArgumentParser:

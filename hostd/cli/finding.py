@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from hostd.client.types import LoggedEvent, Session, SessionSummary
 
 
-def find(client: SyncClient, name: str | None) -> Session:
-    """By its ID or a part of that. With no name, this folder's newest."""
+def find(client: SyncClient, name: str | None, cwd: str | None = None) -> Session:
+    """By its ID or a part of that. With no name, the newest in `cwd`, or else in this folder."""
     if name == "":  # an unset variable in a script must not mean the newest
         raise UsageError("The session's ID is empty.")
     if name is None:
-        sessions = resumable(client.list_sessions(cwd=folder(None), limit=200)["sessions"])
+        sessions = resumable(client.list_sessions(cwd=folder(cwd), limit=200)["sessions"])
         if not sessions:
             raise ClientError(
                 "This folder has no session yet. `hostd sessions` lists all, and"

@@ -46,12 +46,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("Name a session from `hostd sessions`, or pass --last.")
     with connect() as client:
         if words or not can_draw():
-            return _line_by_line(client, find(client, name), args, words)
+            return _line_by_line(client, find(client, name, args.cwd), args, words)
         from hostd.cli.chat import open_chat, pick_session
 
         if not (name or args.last or (name := pick_session(options.folder(args.cwd)))):
             return 128 + signal.SIGINT
-        session_id = find(client, name)["session_id"]
+        session_id = find(client, name, args.cwd)["session_id"]
         options.apply_settings(client, session_id, args)
     return open_chat(session_id, fresh=False, verbose=args.verbose)
 

@@ -90,9 +90,10 @@ def run(args: argparse.Namespace) -> int:
 def _submit(client: SyncClient, args: argparse.Namespace) -> int:
     try:
         with sys.stdin.buffer if args.file == "-" else Path(args.file).open("rb") as file:
-            jobs = read_jobs(file.read(MAX_BYTES + 1), args.file)
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {args.file}: {error.strerror}.") from None
+    jobs = read_jobs(data, args.file)
     queued = client.call("jobs.submit", {"jobs": jobs, "env": _environment()})
     batch = {"prefix": f"{queued['batch']}-", "limit": len(jobs)}
     warn(f"Queued {len(jobs)}. Follow them with: hostd jobs list {queued['batch']}")

@@ -16,7 +16,7 @@ from hostd.home import Home
 from hostd.models.routes import KNOWN
 from hostd.testing import Call
 
-DUMP = Call("shell", {"command": "env > seen; umask > umask; mktemp"})
+DUMP = Call("shell", {"command": "env > seen; umask > umask; rm $(mktemp)"})
 PLUGIN = """
 from runtime_bridge import hookimpl
 
@@ -236,6 +236,21 @@ def test_a_folder_that_is_renamed_during_a_turn_is_not_made_again(hostd, model):
     _, *later = (event for event in events if event["type"] == "tool.finished")
     assert ["renamed or deleted" in event["output"] for event in later] == [True, True]
     assert not hostd.folder.exists()
+
+
+def test_resume_last_with_a_folder_moves_no_other_session_there(hostd, model, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    model.script("there", "here", "again")
+    hostd("run", "-C", other, "--session", "begun-there", "go")
+    hostd("run", "go")
+    assert "Resuming begun-there" in hostd("resume", "--last", "-C", other, "go on").stderr
+
+
+@pytest.mark.parametrize("command", ["jobs submit -", "jobs schedule n @daily go", "mcp serve"])
+def test_a_command_in_a_deleted_folder_says_so(hostd, command):
+    hostd.program = ["sh", "-c", 'rmdir "$PWD" && exec "$@"', "sh", *hostd.program]
+    done = hostd(*command.split(), input='{"task": "go"}')
+    assert (done.returncode, "current folder" in done.stderr) == (2, True)
 
 
 def test_a_job_whose_folder_is_gone_is_retried_in_another(hostd, model):

@@ -130,6 +130,12 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, 
         assert len({update.message_id for update in (picture, *later)}) == 3
         assert len(editor.of("tool_call")) == 3
 
+        renamed = str(host.workspace.rename(host.workspace.with_name("renamed")))
+        await agent.resume_session(session_id=session, cwd=renamed)
+        assert (await host.call("session.get", session_id=session))["cwd"] == renamed
+        host.workspace.with_name("renamed").rename(host.workspace)
+        await agent.resume_session(session_id=session, cwd=cwd)
+
         await stops_for_each_reason(host, model, editor, agent)
         pid = await with_the_editors_server(host, model, editor, agent, tmp_path / "journal")
         model.script(hold := Hold("Left alone"))
