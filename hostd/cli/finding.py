@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from hostd.client.types import LoggedEvent, Session, SessionSummary
 
 
-def find(client: SyncClient, name: str | None) -> Session:
-    """Find a session by its ID or a part of it. With no name, take this folder's newest."""
+def find(client: SyncClient, name: str | None, cwd: str | None = None) -> Session:
+    """Find a session by its ID or a part of it. With no name, take the folder's newest."""
     if name == "":  # an unset variable in a script must not mean the newest
         raise UsageError("The session's ID is empty.")
     if name is None:
-        sessions = resumable(client.list_sessions(cwd=folder(None), limit=200)["sessions"])
+        sessions = resumable(client.list_sessions(cwd=folder(cwd), limit=200)["sessions"])
         if not sessions:
             raise ClientError(
                 "This folder has no session yet. `hostd sessions` lists all, and"
