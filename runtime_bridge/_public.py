@@ -54,7 +54,6 @@ from ._api.tools import (
     Verdict,
     tool_alias,
 )
-from ._errors import Conflict, HostError, InvalidArguments, NotFound, ScopeClosed, SpawnError
 from ._events import (
     Event,
     ModelDelta,
@@ -71,6 +70,14 @@ from ._kernel.resource import Handle, Problem
 from ._process.launch import Confinement, Reach, Stdio, base_environment
 from ._process.peer import PeerEnded, StdioPeer
 from ._process.process import Process
+from .protocol.errors import (
+    Conflict,
+    HostError,
+    InvalidArguments,
+    NotFound,
+    ScopeClosed,
+    SpawnError,
+)
 
 __all__ = [
     "Action",

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from .._errors import HostError
 from .._kernel.context import current_scope
 from .._kernel.listeners import LISTENERS, Listener
 from .._kernel.resource import HandleGroup
 from .._kernel.services import SERVICES
 from .._process.launch import Confinement, Launch, Stdio, base_environment
 from .._process.process import Process, open_process
+from ..protocol.errors import HostError
 from .function_tool import function_tool
 from .hooks import checked_hooks
 from .methods import Caller, PluginCaller, call_method

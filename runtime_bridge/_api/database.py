@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from .._errors import HostError
+from ..protocol.errors import HostError
 
 if TYPE_CHECKING:
     import sqlite3

@@ -11,7 +11,7 @@ from typing import Any
 
 import webencodings
 
-from .._errors import HostError
+from ..protocol.errors import HostError
 
 MAX_TEXT_FILE = 4 << 20
 

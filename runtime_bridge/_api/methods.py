@@ -6,8 +6,8 @@ import difflib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._errors import NotFound
 from .._kernel.listeners import Listener
+from ..protocol.errors import NotFound
 from .tables import METHODS
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
-from .._errors import HostError
 from .._events import ModelDelta, Usage
+from ..protocol.errors import HostError
 from .surface import Message, SurfaceItem
 from .tools import ToolSpec
 

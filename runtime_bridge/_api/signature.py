@@ -13,8 +13,8 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticUndefined
 
-from .._errors import InvalidArguments
 from .._kernel.resource import name_of
+from ..protocol.errors import InvalidArguments
 
 Params = Mapping[str, Any] | Sequence[Any]
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from .._errors import Conflict
+from ..protocol.errors import Conflict
 from .context import current_scope
 from .resource import Resource
 from .scope import Scope

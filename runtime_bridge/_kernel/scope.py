@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeVar, TypeVarTuple
 
 import anyio
 
-from .._errors import ScopeClosed
+from ..protocol.errors import ScopeClosed
 from .context import current_scope, enter_scope, origin_scope, running_as
 from .resource import Problem, Resource, name_of
 from .tasks import Call, Disposer, EnteredContext, Task, Timer, maybe_await

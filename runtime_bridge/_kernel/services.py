@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._errors import HostError, NotFound
 from .._events import Event
+from ..protocol.errors import HostError, NotFound
 from .registry import Entry, Registry, Table
 from .resource import Resource
 from .scope import Scope

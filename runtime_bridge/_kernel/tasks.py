@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 import anyio
 
-from .._errors import HostError, ScopeClosed
+from ..protocol.errors import HostError, ScopeClosed
 from .context import current_scope
 from .resource import Resource, describe, name_of
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from .._errors import SpawnError
+from ..protocol.errors import SpawnError
 
 Stdio: TypeAlias = Literal["pipe", "null", "stdout"] | int
 """A pipe, /dev/null, the same as stdout (for stderr), or a descriptor that the caller closes."""

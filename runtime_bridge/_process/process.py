@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Self
 
 import anyio
 
-from .._errors import SpawnError
 from .._kernel.resource import Resource
+from ..protocol.errors import SpawnError
 from .fork_server import KILL, START, TERMINATE, ForkServer
 from .launch import Launch
 from .pipes import PipeReader, PipeWriter

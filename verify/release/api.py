@@ -7,9 +7,10 @@ are read from their source, which is the same under every version of Python.
 import argparse
 import ast
 import json
+import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -63,12 +64,14 @@ _PROSE = ("description", "discriminator", "title")
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def python_names() -> Iterator[str]:
+def python_names(earlier: str = "") -> Iterator[str]:
+    """Re-exported names keep their order in the `earlier` text, so that a move is no change."""
     shown = set()
     for module in MODULES:
         yield f"\n# {module}\n"
         source = _LAZY_EXPORTS.get(module, module)
-        for name in _exports(source):
+        section = earlier.partition(f"# {module}\n")[2]
+        for name in _exports(source) or _in_order_of(section, _starred(source)):
             node = _definition(source, name)
             yield from [name] if node in shown else _declaration(node)
             shown.add(node)
@@ -83,6 +86,29 @@ def _exports(module: str) -> list[str]:
         return defined
     imported = import_module(module)
     return [name for name in imported.__all__ if hasattr(imported, name)]
+
+
+def _starred(module: str) -> dict[str, str]:
+    """The names that `import *` and `import x as x` bring into a module, each with its origin."""
+    found: dict[str, str] = {}
+    for node in _source(module).body:
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                origin = _origin(module, node)
+                if alias.name == "*":
+                    found |= dict.fromkeys(_exports(origin), origin) | _starred(origin)
+                elif alias.name == alias.asname:
+                    found[alias.name] = origin
+    return found
+
+
+def _in_order_of(text: str, names: Iterable[str]) -> list[str]:
+    listed = re.findall(r"^(?:class )?(\w+)", text, re.MULTILINE)
+    return sorted(names, key=lambda name: listed.index(name) if name in listed else len(listed))
+
+
+def _origin(module: str, node: ast.ImportFrom) -> str:
+    return resolve_name("." * node.level + (node.module or ""), _spec(module).parent)
 
 
 def _spec(module: str) -> ModuleSpec:
@@ -104,10 +130,8 @@ def _definition(module: str, name: str) -> ast.stmt:
             return statement
     for node in ast.walk(_source(module)):
         if isinstance(node, ast.ImportFrom) and name in (alias.name for alias in node.names):
-            relative = "." * node.level + (node.module or "")
-            origin = resolve_name(relative, _spec(module).parent)
-            return _definition(origin, name)
-    raise LookupError(name)
+            return _definition(_origin(module, node), name)
+    return _definition(_starred(module)[name], name)
 
 
 def _name_of(node: ast.AST) -> str:
@@ -218,7 +242,8 @@ async def _discover() -> Any:
 
 
 def main(folder: Path) -> None:
-    (folder / "python.txt").write_text(as_text(python_names()))
+    names = folder / "python.txt"
+    names.write_text(as_text(python_names(names.read_text() if names.exists() else "")))
     (folder / "cli.txt").write_text(as_text(command_line()))
     (folder / "rpc.txt").write_text(as_text(rpc_methods(anyio.run(_discover))))
 

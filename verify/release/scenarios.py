@@ -53,6 +53,7 @@ def _the_job_was_confined(check: Check, user: Installation) -> None:
 
 def has_the_pinned_api(check: Check, user: Installation, build: Build) -> None:
     script = shutil.copy(api.__file__, user.home)
+    shutil.copy(build.clone / "tests/api/python.txt", user.home)  # for the order of its names
     user.run(user.python, "-P", script, user.home)
     for pinned in sorted((build.clone / "tests/api").glob("*.txt")):
         check.equal(_changes(pinned, user.home / pinned.name), [], f"what changed in {pinned.name}")

@@ -1,0 +1,96 @@
+"""Results of `host.*`, `http.url` and `rpc.discover`."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+
+class HostInfo(TypedDict):
+    """Which hostd this is, and what it is doing."""
+
+    version: str
+    build: str
+    pid: int
+    home: str
+    started: str
+    private: bool
+    """It serves one command, and is not the daemon."""
+    busy: bool
+    """Stopping it would end a turn, a keep-alive or a plugin that was loaded by hand."""
+    turns: int
+    clients: int
+    kept_alive_by: list[str]
+    """The reasons given to `host.keep_alive`."""
+    warnings: list[str]
+
+
+class Resource(TypedDict):
+    """One thing that the Host owns, such as a task, a timer or a process."""
+
+    kind: str
+    name: str
+    owner: str
+    generation: int
+    scope: str
+    depth: int
+    site: str
+    """The file and line that acquired it."""
+
+
+class ResourceProblem(TypedDict):
+    """A resource that failed or did not end cleanly."""
+
+    time: str
+    owner: str
+    generation: int
+    kind: str
+    name: str
+    site: str
+    message: str
+
+
+class Resources(TypedDict):
+    """Everything that the Host owns, depth first, and its latest problems."""
+
+    counts: dict[str, int]
+    items: list[Resource]
+    problems: list[ResourceProblem]
+
+
+class DoctorCheck(TypedDict):
+    """One line of `hostd doctor`."""
+
+    name: str
+    status: Literal["ok", "warning", "error"]
+    detail: str
+    fix: str | None
+
+
+class DoctorChecks(TypedDict):
+    """Each plugin's checks of what it depends on."""
+
+    checks: list[DoctorCheck]
+
+
+class HttpUrl(TypedDict):
+    """The address under which plugins' routes are served."""
+
+    url: str
+
+
+class MethodDescription(TypedDict):
+    """An OpenRPC method object."""
+
+    name: str
+    description: str
+    params: list[dict[str, Any]]
+    result: NotRequired[dict[str, Any]]
+
+
+class ApiDescription(TypedDict):
+    """An OpenRPC document."""
+
+    openrpc: str
+    info: dict[str, str]
+    methods: list[MethodDescription]
+    components: dict[str, Any]

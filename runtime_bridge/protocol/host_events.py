@@ -1,0 +1,104 @@
+"""The Host's own events, which plugins hear with `listen`, and the notifications to clients."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from typing_extensions import TypedDict
+
+from .events import ApprovalRequested, ApprovalResolved, Event
+from .models import Usage
+from .plugins import Plugin
+from .sessions import SessionRef
+from .studio import StudioChange
+
+
+class AgentChanged(TypedDict):
+    """An agent's file was written or deleted."""
+
+    type: Literal["agent.changed"]
+    name: str
+    revision: int
+    by: str | None
+    """The client that changed it. Null if the file was edited."""
+
+
+class ConfigChanged(TypedDict):
+    """The configuration changed."""
+
+    type: Literal["config.changed"]
+    keys: list[str]
+    by: str | None
+
+
+class CredentialsChanged(TypedDict):
+    """A secret was stored or removed."""
+
+    type: Literal["credentials.changed"]
+    name: str
+    by: str | None
+
+
+class HostStopping(TypedDict):
+    """The Host is about to abort its turns and exit."""
+
+    type: Literal["host.stopping"]
+
+
+class ModelFinished(TypedDict):
+    """One attempt at a model request ended."""
+
+    type: Literal["model.finished"]
+    provider: str
+    wire_api: str
+    model: str
+    session_id: str | None
+    seconds: float
+    error_kind: str | None
+    usage: Usage | None
+
+
+class PluginChanged(Plugin):
+    """A plugin was loaded, reloaded or unloaded, or it failed."""
+
+    type: Literal["plugin.changed"]
+    by: str | None
+
+
+class ServiceWaiting(TypedDict):
+    """A plugin began to wait for a service."""
+
+    type: Literal["service.waiting"]
+    owner: str
+
+
+class SessionDeleted(SessionRef):
+    """A session was deleted."""
+
+    type: Literal["session.deleted"]
+
+
+class SessionForked(SessionRef):
+    """A session was created as a copy of another."""
+
+    type: Literal["session.forked"]
+
+
+HostEvent: TypeAlias = (
+    AgentChanged
+    | ConfigChanged
+    | CredentialsChanged
+    | HostStopping
+    | ModelFinished
+    | PluginChanged
+    | ServiceWaiting
+    | SessionDeleted
+    | SessionForked
+)
+
+NOTIFICATIONS: Mapping[str, object] = {
+    "approval.event": ApprovalRequested | ApprovalResolved,
+    "plugin.changed": Plugin,
+    "session.event": Event,
+    "studio.changed": StudioChange,
+}
+"""The type of each notification's params."""

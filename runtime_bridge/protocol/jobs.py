@@ -1,0 +1,77 @@
+"""Results of `jobs.*` and `schedule.*`."""
+
+from typing import Any, Literal, TypeAlias
+
+from typing_extensions import TypedDict
+
+from .models import Usage
+
+JobStatus: TypeAlias = Literal["queued", "running", "completed", "failed", "cancelled", "unknown"]
+
+
+class JobRef(TypedDict):
+    """The id of a job."""
+
+    job_id: str
+
+
+class JobBatch(TypedDict):
+    """The jobs that were submitted together. Their ids start with `batch`."""
+
+    batch: str
+    job_ids: list[str]
+
+
+class JobSummary(JobRef):
+    """A job as it is listed, with only the start of its task."""
+
+    task: str
+    spec: dict[str, Any]
+    """The options that it was submitted with."""
+    status: JobStatus
+    created: str
+    started: str | None
+    finished: str | None
+    schedule: str | None
+    retry_of: str | None
+    attempt: int
+    host: str | None
+    session_id: str | None
+    workspace: str | None
+    cancelling: bool
+    approvals: list[dict[str, Any]]
+    """The approvals that it waits for. A long value is replaced by the start of its text."""
+    usage: Usage
+    denied: int
+    error: str | None
+
+
+class JobReport(JobSummary):
+    """A job, with its answer and its changes."""
+
+    answer: str
+    diff: str | None
+
+
+class Jobs(TypedDict):
+    """Jobs, newest first."""
+
+    jobs: list[JobSummary]
+
+
+class ScheduleEntry(TypedDict):
+    """A schedule, and its next time."""
+
+    name: str
+    cron: str
+    job: dict[str, Any]
+    time_zone: str
+    overlap: Literal["skip", "allow"]
+    catch_up_seconds: int
+    next: str | None
+
+
+class Schedules(TypedDict):
+    """Every schedule."""
+
+    schedules: list[ScheduleEntry]

@@ -1,0 +1,46 @@
+"""Results of `plugin.*`."""
+
+from typing import Any
+
+from typing_extensions import TypedDict
+
+
+class Plugin(TypedDict):
+    """A plugin and its state."""
+
+    name: str
+    state: str
+    """`unloaded`, `loading`, `waiting`, `active`, `unloading` or `failed`."""
+    generation: int | None
+    reason: str | None
+    """Why it is in this state, or why its last reload failed."""
+    source: str
+    draining: list[int]
+    """Earlier generations that are still finishing their calls."""
+    has_settings: bool
+
+
+class Plugins(TypedDict):
+    """Every known plugin."""
+
+    plugins: list[Plugin]
+    python: str
+    """The Host's interpreter."""
+
+
+class RescannedPlugins(TypedDict):
+    """The plugins whose packages were installed or removed."""
+
+    plugins: list[Plugin]
+
+
+class Problems(TypedDict):
+    """What did not end cleanly when a plugin was unloaded."""
+
+    problems: list[str]
+
+
+class PluginSettings(TypedDict):
+    """The JSON schema of a plugin's settings, or null if it has none."""
+
+    schema: dict[str, Any] | None

@@ -1,0 +1,115 @@
+"""Results of `session.*`."""
+
+from collections.abc import Mapping
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from .models import Usage
+
+
+class SessionSettings(TypedDict, total=False):
+    """Choices for one session. Null leaves a choice to the agent, and then to config.toml."""
+
+    agent: str | None
+    runtime: str | None
+    model: str | None
+    approval_policy: Literal["untrusted", "on-request", "never"] | None
+    sandbox_mode: Literal["read-only", "workspace-write", "danger-full-access"] | None
+
+
+class SessionOptions(SessionSettings, total=False):
+    """The options of `create_session`."""
+
+    session_id: str | None
+    approvals: Literal["wait", "deny"]
+    env: Mapping[str, str]
+
+
+class SessionRef(TypedDict):
+    """The id of a session."""
+
+    session_id: str
+
+
+class SessionSummary(SessionRef):
+    """A session as it is listed."""
+
+    cwd: str
+    title: str | None
+    agent: NotRequired[str | None]
+    created: str
+    updated: str
+    running: bool
+    parent: str | None
+    """For a sub-agent, the session that started it."""
+    origin: str | None
+    """Where it came from if no client began it, such as an import or a job."""
+
+
+class PlanStep(TypedDict):
+    """One step of the agent's plan."""
+
+    step: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class Session(SessionSummary, SessionSettings):
+    """A session, with the settings in force for it."""
+
+    approvals: Literal["wait", "deny"]
+    seq: int
+    """The number of its last logged event."""
+    turn_id: str | None
+    """The running turn."""
+    turns: list[str]
+    """Its turns in order, without those that were rewound."""
+    plan: list[PlanStep]
+    window_used: int
+    """The tokens of the last model request."""
+    damage: list[str]
+    """The parts of its log that could not be read."""
+
+
+class Sessions(TypedDict):
+    """Stored sessions, the most recently changed first."""
+
+    sessions: list[SessionSummary]
+
+
+class SessionMatch(SessionSummary):
+    """A session that a search found, with the text around the match."""
+
+    snippet: str
+
+
+class SessionMatches(TypedDict):
+    """The sessions that a search found, newest first."""
+
+    sessions: list[SessionMatch]
+
+
+class Subscribed(TypedDict):
+    """The number of the last logged event when the subscription began."""
+
+    seq: int
+
+
+class Compacted(TypedDict):
+    """Whether the history was replaced by a summary, and the tokens that this took."""
+
+    compacted: bool
+    usage: Usage
+
+
+class HistoryChange(TypedDict):
+    """The event that took a conversation back, and the turns that it removed or restored."""
+
+    seq: int
+    turns: list[str]
+
+
+class SessionExport(TypedDict):
+    """A whole session as Markdown."""
+
+    markdown: str
