@@ -7,5 +7,6 @@ from .provider import LocalProvider, Settings
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
+    """Register the `local` provider."""
     models = await bridge.require("models")
     bridge.add_provider("local", LocalProvider(bridge, models, bridge.settings(Settings)))

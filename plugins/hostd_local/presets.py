@@ -1,4 +1,4 @@
-"""Models that hostd knows by name. They are small, and call tools well only with some help."""
+"""Models that hostd knows by name. They are small, and need simplified tools."""
 
 from dataclasses import dataclass, replace
 from importlib.resources import files
@@ -10,16 +10,20 @@ from .sources import HubModel
 
 @dataclass(frozen=True, slots=True)
 class Preset:
+    """A known model: its repository, its download size and its chat template."""
+
     repository: str
     download_bytes: int
     template_file: str
 
     @property
     def template(self) -> str:
+        """The chat template, which replaces the model's own."""
         return (files(__package__) / "templates" / self.template_file).read_text("utf-8")
 
     @property
     def notice(self) -> str:
+        """The warning about the model's quality that the user sees."""
         return (
             f"The local model {self.repository.partition('/')[2]} is small: it can answer simple "
             "questions, and makes mistakes. For real work set OPENAI_API_KEY or "
@@ -32,14 +36,15 @@ PRESETS = (DEFAULT, Preset("HuggingFaceTB/SmolLM3-3B", 6_167_501_701, "smollm3.j
 
 
 def preset_of(source: object) -> Preset | None:
+    """Return the preset for a model source, if it has one."""
     name = source.repository.lower() if isinstance(source, HubModel) else None
     return next((preset for preset in PRESETS if preset.repository.lower() == name), None)
 
 
 def simplified(tool: ToolSpec) -> ToolSpec:
-    """Only the required arguments, each in its first form.
+    """Reduce a tool to its required arguments, each with only its first allowed type.
 
-    A small model invents a value for whatever it is offered, and reads slowly.
+    A small model invents a value for every argument that it is offered, and reads prompts slowly.
     """
     required = tool.input_schema.get("required", [])
     properties = {

@@ -1,4 +1,4 @@
-"""The `local` provider: it brings a model up, and lets the `chat` provider do the talking."""
+"""The `local` provider: starts a model's server, and sends requests through the `chat` provider."""
 
 import os
 import re
@@ -38,12 +38,16 @@ SIZE_TIMEOUT = 10.0
 
 
 class Settings(BaseModel):
+    """`[plugins.local]` in config.toml."""
+
     cache_dir: str | None = Field(None, description="Where downloaded models are kept.")
     idle_seconds: float = Field(300, gt=0, description="How long an unused model stays in memory.")
     threads: int | None = Field(None, ge=1, le=512, description="Processor threads for the model.")
 
 
 class LocalProvider(Provider):
+    """Serves models on this machine, with one llama.cpp server for each model in use."""
+
     def __init__(self, bridge: RuntimeBridge, models: Models, settings: Settings) -> None:
         self._bridge = bridge
         self._models = models
@@ -51,6 +55,7 @@ class LocalProvider(Provider):
         self._servers: dict[ServerOptions, Server] = {}
 
     async def describe(self, route: ModelRoute) -> ModelInfo:
+        """Return the model's window, and the question to ask first if it needs a download."""
         source = source_of(route)
         consent = None
         if isinstance(source, HubModel) and not source.stored(cache := self._cache(route)):
@@ -64,6 +69,7 @@ class LocalProvider(Provider):
         )
 
     async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
+        """Download and load the model if needed, and then stream its response."""
         route = request.route
         source = source_of(route)
         path = await self._file(source, route, on_delta)
@@ -103,10 +109,10 @@ class LocalProvider(Provider):
 
     async def _download_size(self, source: HubModel, route: ModelRoute) -> str:
         if preset := preset_of(source):
-            return readable(preset.download_bytes)
+            return format_size(preset.download_bytes)
         with anyio.move_on_after(SIZE_TIMEOUT):
             try:
-                return readable(await self._fetch(source, route, None, lambda delta: None))
+                return format_size(await self._fetch(source, route, None, lambda delta: None))
             except ModelError as error:
                 if error.kind != "network":
                     raise
@@ -125,7 +131,7 @@ class LocalProvider(Provider):
 
 
 def source_of(route: ModelRoute) -> Path | HubModel:
-    """The route's model, or an error if it could never be served."""
+    """Return the route's model file or repository. Raise if it cannot be served."""
     if not all(find_spec(module) for module in EXTRA_MODULES):
         raise HostError(
             "The built-in model needs hostd's `local` extra. In hostd's checkout run "
@@ -140,17 +146,21 @@ def source_of(route: ModelRoute) -> Path | HubModel:
 
 
 def env_of(route: ModelRoute) -> Mapping[str, str]:
+    """Return the session's environment, or the daemon's if the route has none."""
     return route.env or os.environ
 
 
 def window_of(route: ModelRoute) -> int:
+    """Return the context window, in tokens."""
     return route.context_window or DEFAULT_WINDOW
 
 
 def hub_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Select the environment variables that a download needs."""
     wanted = {name: value for name, value in env.items() if HUB_VARIABLES.fullmatch(name)}
     return {"HF_HUB_DISABLE_TELEMETRY": "1"} | wanted
 
 
-def readable(size: int) -> str:
+def format_size(size: int) -> str:
+    """Format a number of bytes as GB or MB."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

@@ -22,6 +22,8 @@ EXIT_TIMEOUT = 0.5
 
 @dataclass(frozen=True, slots=True)
 class ServerOptions:
+    """The options that a server starts with. Requests with equal options share a server."""
+
     path: str
     window: int
     threads: int | None
@@ -31,13 +33,15 @@ class ServerOptions:
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """The URL and API key of a running server."""
+
     url: str
     key: str = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
-    """One life of the server. `idle` is cancelled by its deadline, which requests put off."""
+class RunningServer:
+    """One server process. It stops at the deadline of `idle`, which each request postpones."""
 
     child: Child
     endpoint: Endpoint
@@ -45,16 +49,19 @@ class Run:
 
     @property
     def usable(self) -> bool:
+        """Whether the process is alive and not about to stop."""
         return self.child.running and not self.idle.cancel_called
 
 
 class Server:
+    """Starts a llama.cpp server on demand, and stops it when it is idle."""
+
     def __init__(self, bridge: RuntimeBridge, options: ServerOptions, idle_seconds: float) -> None:
         self._bridge = bridge
         self._options = options
         self._idle_seconds = idle_seconds
         self._starting = anyio.Lock()
-        self._run: Run | None = None
+        self._run: RunningServer | None = None
         self._requests = 0
 
     @asynccontextmanager
@@ -77,7 +84,7 @@ class Server:
             if not self._requests:
                 self._run.idle.deadline = anyio.current_time() + self._idle_seconds
 
-    async def _start(self, on_delta: OnDelta) -> Run:
+    async def _start(self, on_delta: OnDelta) -> RunningServer:
         on_delta(Progress("Loading the local model"))
         failure = f"llama.cpp could not load {self._options.path}"
         key = secrets.token_urlsafe(32)
@@ -86,7 +93,7 @@ class Server:
             with anyio.move_on_after(START_TIMEOUT):
                 child = await Child.start(scope, "serve", asdict(self._options) | {"key": key}, {})
                 address = await child.result(failure, on_delta)
-                run = Run(child, Endpoint(f"{address}/v1", key))
+                run = RunningServer(child, Endpoint(f"{address}/v1", key))
                 scope.spawn(close_when_unused, scope, run)
                 on_delta(Progress("Reading the prompt"))  # which takes longer than loading
                 return run
@@ -97,13 +104,15 @@ class Server:
             raise
 
 
-async def close_when_unused(scope: RuntimeBridge, run: Run) -> None:
+async def close_when_unused(scope: RuntimeBridge, run: RunningServer) -> None:
+    """Close the server's scope when its process exits or its idle time is up."""
     with run.idle:
         await run.child.wait()
     scope.release()
 
 
 async def raise_if_crashed(child: Child) -> None:
+    """Raise a `ModelError` with the server's last output if it has just exited."""
     with anyio.move_on_after(EXIT_TIMEOUT):
         await child.wait()
         raise ModelError("network", f"The local model stopped: {child.last_words()}")

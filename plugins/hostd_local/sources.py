@@ -1,4 +1,4 @@
-"""What a model's name means: a file on this machine, or files in a Hugging Face repository."""
+"""Resolves a model's name to a file on this machine, or to a Hugging Face repository."""
 
 import re
 from collections.abc import Mapping
@@ -20,22 +20,24 @@ HUB_NAME = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class HubModel:
+    """A model on Hugging Face, optionally narrowed to one quantization or one file."""
+
     repository: str
     quantization: str = ""
     file: str = ""
 
     def folder(self, cache: Path) -> Path:
-        """Where it is kept. The folder appears in one step, when it is complete."""
+        """Return its folder in the cache, which exists only once the download is complete."""
         variant = quote(self.file, safe="") or self.quantization or "default"
         return cache / self.repository.lower() / variant
 
     def stored(self, cache: Path) -> Path | None:
-        """Its file, if downloaded. Of a split model llama.cpp takes the first part."""
+        """Return its file if it is downloaded. For a split model, that is the first part."""
         return min(self.folder(cache).glob("*.gguf"), default=None)
 
 
 def parse(name: str, home: Path) -> Path | HubModel:
-    """A path is absolute, since sessions in different folders share one daemon."""
+    """Parse a model's name. A path must be absolute, since the daemon serves many folders."""
     if len(name) <= MAX_NAME_LENGTH and name.isprintable():
         if name.startswith("/"):
             return Path(name)
@@ -54,11 +56,12 @@ def parse(name: str, home: Path) -> Path | HubModel:
 
 
 def home_of(env: Mapping[str, str]) -> Path:
+    """Return the user's home folder."""
     return Path(env.get("HOME") or Path.home())
 
 
 def cache_of(env: Mapping[str, str], configured: str | None) -> Path:
-    """Models are large, so they are kept outside the Host's home, where all homes share them."""
+    """Return the model cache. It is outside hostd's home, so that several homes can share it."""
     if configured:
         return home_of(env) / configured.removeprefix("~/")
     base = env.get("XDG_CACHE_HOME", "")

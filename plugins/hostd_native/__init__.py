@@ -1,6 +1,6 @@
-"""The native runtime: think, act, observe, until the model answers without calling a tool.
+"""The native runtime: asks the model and runs its tool calls, until it answers without one.
 
-History, retries, approvals and the log are the Host's, so all that is left here is the loop.
+The Host handles history, retries, approvals and the log, so only the loop is here.
 """
 
 from dataclasses import dataclass
@@ -10,16 +10,19 @@ from pydantic import BaseModel, PositiveInt
 
 from runtime_bridge import HostError, Message, RuntimeBridge, Text, Turn, hookimpl
 
-MAX_NUDGES = 2
+MAX_REPROMPTS = 2
 
 
 class Settings(BaseModel):
+    """`[plugins.native]` in config.toml."""
+
     max_steps: PositiveInt = 250
-    """How many times the model is asked after the user last spoke."""
+    """How many times the model is asked after the user's last message."""
 
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
+    """Register the `native` runtime."""
     folder = files(__name__) / "prompts"
     prompts = {f.name.removesuffix(".md"): f.read_text("utf-8").strip() for f in folder.iterdir()}
     bridge.add_runtime("native", Loop(prompts, bridge.settings(Settings).max_steps).run, gated=True)
@@ -27,13 +30,16 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
 
 @dataclass(frozen=True)
 class Loop:
+    """The agent loop, with its prompts and its step limit."""
+
     prompts: dict[str, str]
     max_steps: int
 
     async def run(self, turn: Turn) -> None:
+        """Run one turn to its final answer. Raises `HostError` at the step limit."""
         prompt = self.prompts["compact" if turn.compact else "system"]
         instructions = f"{prompt}\n\n{turn.instructions}".strip()
-        steps = nudges = 0
+        steps = reprompts = 0
         turn.take_steering()
         while steps < self.max_steps:
             steps += 1
@@ -42,25 +48,25 @@ class Loop:
                 await turn.call_tool(call)
 
             if turn.take_steering():
-                steps = nudges = 0
+                steps = reprompts = 0
             elif reply.truncated or not (reply.calls or reply.text.strip()):
-                nudges += 1
-                self._nudge(turn, reply, nudges)
+                reprompts += 1
+                self._reprompt(turn, reply, reprompts)
             elif reply.calls:
-                nudges = 0
+                reprompts = 0
             else:
                 return
         raise HostError(
             f"The turn reached its limit of {self.max_steps} steps. Its work so far is kept: "
-            "resume the session to go on, or raise max_steps under [plugins.native].",
+            "resume the session to continue, or raise max_steps under [plugins.native].",
             kind="step_limit",
         )
 
-    def _nudge(self, turn: Turn, reply: Message, attempt: int) -> None:
+    def _reprompt(self, turn: Turn, reply: Message, attempt: int) -> None:
         """Ask again after a reply that was cut off or empty."""
-        if attempt <= MAX_NUDGES:
-            nudge = self.prompts["truncated" if reply.truncated else "empty"]
-            turn.emit(Message("user", (Text(nudge),), source="native/nudge"))
+        if attempt <= MAX_REPROMPTS:
+            prompt = self.prompts["truncated" if reply.truncated else "empty"]
+            turn.emit(Message("user", (Text(prompt),), source="native/nudge"))
         elif reply.truncated:
             raise HostError(
                 f"The model ran into its output limit {attempt} times in a row. "

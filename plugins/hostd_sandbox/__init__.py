@@ -8,6 +8,7 @@ from .settings import Settings
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
+    """Provide the `sandbox` service, and its checks for `hostd doctor`."""
     service = SandboxService(bridge, bridge.settings(Settings))
     bridge.provide("sandbox", service)
     bridge.add_hooks(service)

@@ -10,8 +10,8 @@ from pathlib import Path
 from runtime_bridge import Confinement, SandboxStatus
 
 from . import seccomp
-from .backend import Command, Start, Unavailable
-from .paths import is_real, outermost, way_to, within
+from .backend import Command, PreparedCommand, Unavailable
+from .paths import is_real, outermost, within, writable_ancestors
 
 # Not the user's PATH, which may lead into a workspace.
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
@@ -19,6 +19,8 @@ _CAP_SYS_ADMIN = 1 << 21
 
 
 class Bubblewrap:
+    """The back end that runs commands in namespaces with `bwrap`, under a seccomp filter."""
+
     def __init__(self, *, brokered: bool) -> None:
         if not (program := shutil.which("bwrap", path=_SYSTEM_PATH)):
             raise Unavailable("bwrap is not installed")
@@ -29,7 +31,8 @@ class Bubblewrap:
         gaps = ("a git control file that does not exist yet can be made (the gate reports it)",)
         self.status = SandboxStatus("bubblewrap", enforces_hosts=brokered, not_enforced=gaps)
 
-    def prepare(self, command: Command, lent: ExitStack) -> Start:
+    def prepare(self, command: Command, lent: ExitStack) -> PreparedCommand:
+        """Build the `bwrap` command. Its options go through a descriptor, to stay out of argv."""
         options = [*self._identity, "--unshare-pid", "--unshare-ipc"]
         options += [] if command.network else ["--unshare-net"]
         options += [*_mounts(command), "--chdir", str(command.cwd)]
@@ -45,7 +48,9 @@ class Bubblewrap:
         os.pwrite(file, listed, 0)
         reach = command.reach() if self._brokered else None
         argv = self._program, "--args", "3", "--", *command.argv
-        return Start(argv, {}, [file], Confinement(seccomp_filter=self._filter, reach=reach))
+        return PreparedCommand(
+            argv, {}, [file], Confinement(seccomp_filter=self._filter, reach=reach)
+        )
 
 
 def _identity() -> list[str]:
@@ -66,7 +71,10 @@ def _mounts(command: Command) -> Iterator[str]:
     fixed = [path for path in read_only if within(path, writable) and is_real(path)]
     yield from ("--bind" if "/" in writable else "--ro-bind", "/", "/")
     yield from ("--dev", "/dev", "--proc", "/proc")
-    for path in (*writable, *way_to([*fixed, *hidden], writable)):  # a mount cannot be renamed
+    for path in (
+        *writable,
+        *writable_ancestors([*fixed, *hidden], writable),
+    ):  # a mount cannot be renamed
         if path != "/":
             yield from ("--bind" if path in writable else "--bind-try", path, path)
     for path in fixed:
@@ -79,7 +87,7 @@ def _mounts(command: Command) -> Iterator[str]:
 
 
 def _without_tracking(env: Mapping[str, str]) -> dict[str, str]:
-    """`git switch` to a remote's branch would fail at noting its upstream in .git/config."""
+    """Turn off git's branch tracking, since `git switch` could not write it to .git/config."""
     count = env.get("GIT_CONFIG_COUNT", "")
     index = int(count) if count.isdecimal() and len(count) < 6 else 0
     return {

@@ -24,13 +24,13 @@ from .settings import Settings
 
 RETRY_SECONDS = 60.0
 
-_PATIENCE = 20.0
+_TRIAL_TIMEOUT = 20.0
 _SHORTAGES = (
     *map(os.strerror, (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)),
     "refused another process",
     "did not end",
 )
-# Takes every step that the broker needs the kernel's leave for.
+# Makes the connection broker use every kernel permission that it needs.
 _BROKER_TRIAL = """
 from _socket import *
 server = socket(); server.bind(("127.0.0.1", 0)); server.listen()
@@ -39,39 +39,44 @@ socket().connect(server.getsockname())
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class BackendChoice:
+    """The back end that was chosen, if any, and why the others were not."""
+
     backend: Backend | None
-    passed_over: dict[str, str]
+    rejected: dict[str, str]
     """Why each back end that was preferred to it does not work."""
-    doubtful: bool = False
-    """A trial failed because the machine was short of something, so a better one may work."""
-    made: float = field(default_factory=time.monotonic)
+    provisional: bool = False
+    """A trial failed for lack of resources, so a better back end may work later."""
+    created_at: float = field(default_factory=time.monotonic)
 
     @property
     def stale(self) -> bool:
-        return self.doubtful and time.monotonic() - self.made >= RETRY_SECONDS
+        """Whether it is time to run the trials again."""
+        return self.provisional and time.monotonic() - self.created_at >= RETRY_SECONDS
 
     @property
     def causes(self) -> str:
-        return "; ".join(f"{name} ({cause})" for name, cause in self.passed_over.items())
+        """The reasons for all rejections, as one line."""
+        return "; ".join(f"{name} ({cause})" for name, cause in self.rejected.items())
 
 
-async def choose(bridge: RuntimeBridge, settings: Settings) -> Choice:
-    passed_over, doubtful = {}, False
+async def choose(bridge: RuntimeBridge, settings: Settings) -> BackendChoice:
+    """Try the back ends in order of preference, and return the first that works."""
+    rejected, provisional = {}, False
     for name, make in _candidates(settings):
         if settings.backend not in ("auto", name):
             continue
         try:
             backend = make()
-            await _try(bridge, backend)
+            await _run_trial(bridge, backend)
         except (Unavailable, SpawnError, OSError) as error:
-            passed_over[name] = str(error).rstrip(".")
-            doubtful |= any(words in str(error) for words in _SHORTAGES)
+            rejected[name] = str(error).rstrip(".")
+            provisional |= any(words in str(error) for words in _SHORTAGES)
         else:
-            passed_over.pop(name, None)
-            return Choice(backend, passed_over, doubtful)
+            rejected.pop(name, None)
+            return BackendChoice(backend, rejected, provisional)
     here = f"there is none for {platform.system()} on {platform.machine()}"
-    return Choice(None, passed_over or {settings.backend: here}, doubtful)
+    return BackendChoice(None, rejected or {settings.backend: here}, provisional)
 
 
 def _candidates(settings: Settings) -> Iterator[tuple[str, Callable[[], Backend]]]:
@@ -84,7 +89,7 @@ def _candidates(settings: Settings) -> Iterator[tuple[str, Callable[[], Backend]
             yield "landlock", partial(Landlock, settings.landlock_abi, brokered=brokered)
 
 
-async def _try(bridge: RuntimeBridge, backend: Backend) -> None:
+async def _run_trial(bridge: RuntimeBridge, backend: Backend) -> None:
     brokered = backend.status.enforces_hosts and not isinstance(backend, Seatbelt)
     argv = (sys.executable, "-I", "-S", "-c", _BROKER_TRIAL if brokered else "")
     env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
@@ -93,10 +98,10 @@ async def _try(bridge: RuntimeBridge, backend: Backend) -> None:
         process = await start.open(bridge, Path("/"), stdin="null", stderr="stdout", grace=0)
     async with process:
         assert process.stdout
-        with anyio.move_on_after(_PATIENCE):
+        with anyio.move_on_after(_TRIAL_TIMEOUT):
             output = b"".join([chunk async for chunk in process.stdout])
             if code := await process.wait():
                 last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
                 raise Unavailable(last_line or f"a trial run ended with exit code {code}")
             return
-    raise Unavailable(f"a trial run did not end in {_PATIENCE:g} s")
+    raise Unavailable(f"a trial run did not end in {_TRIAL_TIMEOUT:g} s")

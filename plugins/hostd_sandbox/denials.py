@@ -1,4 +1,4 @@
-"""Tells the model when a failure looks like the sandbox's doing, and what it can do about it."""
+"""Tells the model when the sandbox probably caused a failure, and what it can do about it."""
 
 import os
 import re
@@ -25,8 +25,9 @@ _FILES = re.compile(
 
 
 def explain(output: str, limits: Limits, backend: str | None) -> str | None:
+    """Return advice for a failed command's output, or None if the sandbox seems unrelated."""
     text = output.lower()
-    if _CREDENTIALS.search(text) or any(_names(output, path) for path in limits.unreadable):
+    if _CREDENTIALS.search(text) or any(_mentions(output, path) for path in limits.unreadable):
         return _prompt("credentials")
     if _NETWORK.search(text):
         return _prompt("network")
@@ -44,7 +45,7 @@ def _hidden_in_workspace(limits: Limits) -> Path | None:
     return next(filter(os.path.lexists, inside), None)
 
 
-def _names(output: str, path: Path) -> bool:
+def _mentions(output: str, path: Path) -> bool:
     return bool(re.search(rf"{re.escape(str(path))}(?![\w.-])", output))
 
 

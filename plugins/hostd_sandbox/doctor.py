@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from runtime_bridge import Check
 
-from .choice import Choice
+from .choice import BackendChoice
 from .landlock import Landlock
 
 _GET_BUBBLEWRAP = (
@@ -13,20 +13,21 @@ _GET_BUBBLEWRAP = (
 )
 
 
-def checks(choice: Choice) -> Iterator[Check]:
+def checks(choice: BackendChoice) -> Iterator[Check]:
+    """Yield the checks that describe the chosen back end and its gaps."""
     if not (backend := choice.backend):
         detail = f"None works, so every command asks to run unconfined: {choice.causes}."
         yield Check("sandbox", "error", detail, _GET_BUBBLEWRAP)
         return
     status = backend.status
     version = f" ABI {backend.abi}" if isinstance(backend, Landlock) else ""
-    passed_over = f" Not usable: {choice.causes}." if choice.passed_over else ""
-    yield Check("sandbox", "ok", f"{status.backend}{version} is in force.{passed_over}")
+    rejected = f" Not usable: {choice.causes}." if choice.rejected else ""
+    yield Check("sandbox", "ok", f"{status.backend}{version} is in force.{rejected}")
     detail = f"Not enforced: {'; '.join(status.not_enforced)}."
     if status.backend == "bubblewrap":
         yield Check("sandbox limits", "ok", detail)
     else:
-        fix = _GET_BUBBLEWRAP if "bubblewrap" in choice.passed_over else None
+        fix = _GET_BUBBLEWRAP if "bubblewrap" in choice.rejected else None
         yield Check("sandbox limits", "warning", detail, fix)
     if isinstance(backend, Landlock) and backend.abi == 1:
         detail = "Commands cannot move or link a file to another folder; some fall back to copying."

@@ -1,6 +1,7 @@
 """Landlock: the kernel checks each access against a list, and nothing needs to be installed.
 
-The list can only grant. To leave one path out, all that lies beside the way to it is granted.
+Its rules can only grant access. To exclude a path, hostd grants the siblings of that path and of
+each folder above it.
 """
 
 import ctypes
@@ -16,11 +17,13 @@ from enum import IntFlag, auto
 from runtime_bridge import Confinement, SandboxStatus
 
 from . import seccomp
-from .backend import Command, Start, Unavailable
+from .backend import Command, PreparedCommand, Unavailable
 from .paths import parents, within
 
 
 class Access(IntFlag):
+    """Landlock's file access rights, in the kernel's bit order."""
+
     EXECUTE = auto()
     WRITE_FILE = auto()
     READ_FILE = auto()
@@ -53,6 +56,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Landlock:
+    """The back end that confines commands with a Landlock ruleset and a seccomp filter."""
+
     def __init__(self, highest_abi: int | None, *, brokered: bool) -> None:
         try:
             abi = _syscall(_SYS_CREATE_RULESET, None, 0, _GET_ABI)
@@ -67,7 +72,8 @@ class Landlock:
             "landlock", enforces_hosts=brokered, not_enforced=tuple(self._gaps())
         )
 
-    def prepare(self, command: Command, lent: ExitStack) -> Start:
+    def prepare(self, command: Command, lent: ExitStack) -> PreparedCommand:
+        """Build the ruleset and the filter for a command."""
         scoped = _SCOPE_SIGNALS if self.abi >= 6 else 0
         attributes = struct.pack("=QQQ", self._handled, 0, scoped)
         ruleset = _syscall(_SYS_CREATE_RULESET, attributes, len(attributes), 0)
@@ -80,7 +86,7 @@ class Landlock:
         program = seccomp.program(platform.machine(), wanted)
         reach = command.reach() if self._brokered else None
         confinement = Confinement(landlock_ruleset=ruleset, seccomp_filter=program, reach=reach)
-        return Start(command.argv, command.env, (), confinement)
+        return PreparedCommand(command.argv, command.env, (), confinement)
 
     def _gaps(self) -> Iterator[str]:
         yield "git's hooks and config and .hostd can be changed (the gate reports it)"
@@ -94,22 +100,22 @@ class Landlock:
 def _grants(command: Command) -> Iterator[tuple[str, int]]:
     hidden = command.hidden()
     yield "/", int(Access.READ_DIR)
-    yield from ((path, _READ) for path in _around("/", [*hidden, "/dev"]))
+    yield from ((path, _READ) for path in _paths_excluding("/", [*hidden, "/dev"]))
     yield from ((f"/dev/{name}", _ON_FILES) for name in _DEVICES)
-    yield from ((path, int(_SHARED_MEMORY)) for path in _around("/dev/shm", hidden))
+    yield from ((path, int(_SHARED_MEMORY)) for path in _paths_excluding("/dev/shm", hidden))
     for folder in command.writable():
-        # A folder that is split takes no new entries, so split it only for what is there.
+        # Excluding a path stops new entries in the folders above it, so skip missing paths.
         present = [path for path in hidden if within(path, [folder]) and os.path.lexists(path)]
-        yield from ((path, _WRITE) for path in _around(folder, present))
+        yield from ((path, _WRITE) for path in _paths_excluding(folder, present))
 
 
-def _around(root: str, holes: Sequence[str]) -> Iterator[str]:
-    """The fewest paths that cover all of `root` but the holes."""
-    if within(root, holes):
+def _paths_excluding(root: str, excluded: Sequence[str]) -> Iterator[str]:
+    """Yield the fewest paths that cover all of `root` except the excluded ones."""
+    if within(root, excluded):
         return
-    if not (inside := [hole for hole in holes if within(hole, [root])]):
+    if not (inside := [path for path in excluded if within(path, [root])]):
         yield root
-    above = {folder for hole in inside for folder in parents(hole)}
+    above = {folder for path in inside for folder in parents(path)}
     for folder in above:
         if within(folder, [root]) and not within(folder, inside):
             yield from _entries(folder) - above - set(inside)

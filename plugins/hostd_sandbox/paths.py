@@ -6,10 +6,12 @@ from pathlib import Path
 
 
 def within(path: str, folders: Iterable[str]) -> bool:
+    """Whether `path` is one of the folders, or is inside one."""
     return f"{path}/".startswith(tuple([f"{folder.rstrip('/')}/" for folder in folders]))
 
 
 def outermost(paths: Iterable[Path]) -> list[str]:
+    """Return the paths that are not inside another one of them."""
     prefixes: list[str] = []
     for prefix in sorted([f"{str(path).rstrip('/')}/" for path in paths]):
         if not (prefixes and prefix.startswith(prefixes[-1])):
@@ -18,17 +20,18 @@ def outermost(paths: Iterable[Path]) -> list[str]:
 
 
 def parents(path: str) -> Iterator[str]:
+    """Yield each folder above `path`, nearest first."""
     while path != "/":
         path = path.rpartition("/")[0] or "/"
         yield path
 
 
 def is_real(path: str) -> bool:
-    """It exists, and no link leads to it."""
+    """Whether `path` exists, and no part of it is a symbolic link."""
     return os.access(path, os.F_OK) and not any(map(os.path.islink, (path, *parents(path))))
 
 
-def way_to(protected: Iterable[str], writable: Sequence[str]) -> list[str]:
-    """The writable folders above protected paths: renaming one would move them from protection."""
+def writable_ancestors(protected: Iterable[str], writable: Sequence[str]) -> list[str]:
+    """Return the writable folders above protected paths. Renaming one would lift the protection."""
     above = {folder for path in protected for folder in parents(path)}
     return sorted(folder for folder in above if folder not in writable and within(folder, writable))

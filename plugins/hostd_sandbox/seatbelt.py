@@ -6,13 +6,15 @@ from pathlib import Path
 
 from runtime_bridge import SandboxStatus
 
-from .backend import Command, Start
-from .paths import outermost, way_to
+from .backend import Command, PreparedCommand
+from .paths import outermost, writable_ancestors
 
 _BASE = Path(__file__).with_name("seatbelt.sb")
 
 
 class Seatbelt:
+    """The back end for macOS, which runs commands under `sandbox-exec`."""
+
     status = SandboxStatus(
         "sandbox-exec",
         enforces_hosts=True,
@@ -22,7 +24,8 @@ class Seatbelt:
         ),
     )
 
-    def prepare(self, command: Command, lent: ExitStack) -> Start:
+    def prepare(self, command: Command, lent: ExitStack) -> PreparedCommand:
+        """Build the command's profile, and the `sandbox-exec` command that applies it."""
         paths: list[str] = []
 
         def rule(action: str, match: str, targets: Iterable[str]) -> list[str]:
@@ -34,7 +37,7 @@ class Seatbelt:
 
         writable, hidden = command.writable(), command.hidden()
         read_only = outermost(command.limits.read_only)
-        fixed = way_to([*read_only, *hidden], writable)
+        fixed = writable_ancestors([*read_only, *hidden], writable)
         # A later rule overrides an earlier one.
         rules = [
             _BASE.read_text(),
@@ -49,7 +52,7 @@ class Seatbelt:
         ]
         parameters = (f"-DP{number}={path}" for number, path in enumerate(paths))
         argv = "/usr/bin/sandbox-exec", "-p", "\n".join(rules), *parameters, "--", *command.argv
-        return Start(argv, command.env)
+        return PreparedCommand(argv, command.env)
 
 
 def _network_rules(command: Command) -> list[str]:

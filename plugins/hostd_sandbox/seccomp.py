@@ -1,4 +1,4 @@
-"""The seccomp filter of both Linux back ends, as a classic BPF program. Pure."""
+"""Builds the seccomp filter of both Linux back ends, as a classic BPF program. It does no I/O."""
 
 import errno
 import struct
@@ -58,17 +58,20 @@ Rule = tuple[str, int, *tuple[Test, ...]]
 
 @dataclass(frozen=True, slots=True)
 class Filter:
+    """The options that determine a seccomp filter."""
+
     brokered: bool
     any_address: bool
-    """The network is open, or else private: IP sockets can reach nothing that they should not."""
+    """Allow TCP and UDP sockets, because the network is open or is a private namespace."""
     guard_truncation: bool = False
-    """Landlock before ABI 3 does not see it."""
+    """Deny truncating files, which Landlock cannot restrict before ABI 3."""
     shared_processes: bool = False
-    """The user's other processes can be named, as they cannot from a pid namespace."""
+    """There is no pid namespace, so the user's other processes are visible."""
 
 
 @cache
 def program(machine: str, wanted: Filter) -> bytes:
+    """Compile the filter for a processor architecture."""
     column = list(ARCHITECTURES).index(machine)
     code = [
         (_LOAD, 0, 0, 4),

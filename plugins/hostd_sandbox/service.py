@@ -27,17 +27,20 @@ from .paths import within
 from .settings import Settings
 
 if TYPE_CHECKING:
-    from .choice import Choice
+    from .choice import BackendChoice
 
 
 class SandboxService:
+    """Starts confined processes, with the best back end that works on this machine."""
+
     def __init__(self, bridge: RuntimeBridge, settings: Settings) -> None:
         self._bridge = bridge
         self._settings = settings
-        self._choice: Choice | None = None
+        self._choice: BackendChoice | None = None
         self._choosing = anyio.Lock()
 
     async def status(self) -> SandboxStatus:
+        """Return the back end in use, and what it does not enforce."""
         backend = (await self._chosen()).backend
         return backend.status if backend else SandboxStatus(None)
 
@@ -55,13 +58,14 @@ class SandboxService:
         stderr: Stdio = "pipe",
         grace: float = 5.0,
     ) -> Process:
+        """Start a command in the sandbox, owned by `bridge`. Raises `SpawnError` if it cannot."""
         from .backend import Command
 
         choice = await self._chosen()
         if not (backend := choice.backend):
             raise SpawnError(f"No sandbox works here: {choice.causes}. See `hostd doctor`.")
         _ensure_found(argv, cwd, env)
-        env = {**_kept_downloads(env), **env, **limits.variables()}
+        env = {**_playwright_browsers(env), **env, **limits.variables()}
         proxy = None
         with ExitStack() as lent, ExitStack() as on_failure:
             try:
@@ -88,6 +92,7 @@ class SandboxService:
         return process
 
     def explain(self, output: str, limits: Limits) -> str | None:
+        """Return advice if a failed command's output suggests that the sandbox caused it."""
         from .denials import explain
 
         backend = self._choice and self._choice.backend
@@ -95,13 +100,14 @@ class SandboxService:
 
     @hookimpl
     async def hostd_doctor(self) -> list[Check]:
+        """Report the sandbox's state. If no back end worked before, try them again."""
         from .doctor import checks
 
         if self._choice and not self._choice.backend:
-            self._choice = None  # the user may have mended it
+            self._choice = None  # the user may have fixed the cause
         return list(checks(await self._chosen()))
 
-    async def _chosen(self) -> Choice:
+    async def _chosen(self) -> BackendChoice:
         if not self._choice or self._choice.stale:
             from .choice import choose
 
@@ -112,7 +118,7 @@ class SandboxService:
 
 
 def _ensure_found(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
-    """So that a missing program reads the same, whether or not a back end wraps it."""
+    """Check that the program exists, so that the error is the same with every back end."""
     if isinstance(argv, str) or not argv or not argv[0]:
         raise SpawnError("A command is a list of words, with the program first.")
     if "/" in argv[0]:
@@ -125,7 +131,7 @@ def _ensure_found(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Non
 
 
 def _make_folders(limits: Limits) -> None:
-    """Only what exists can be hidden, and a command that made `.ssh` could let anyone log in."""
+    """Create the cache, and `.ssh`: only an existing folder can be hidden from a command."""
     keys = (path for path in limits.unreadable if path.name == ".ssh")
     exposed = (path for path in keys if within(str(path), map(str, limits.writable)))
     for folder in filter(None, (limits.cache, *exposed)):
@@ -134,7 +140,7 @@ def _make_folders(limits: Limits) -> None:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-def _kept_downloads(env: Mapping[str, str]) -> dict[str, str]:
-    """Playwright keeps its browsers in the user's cache, which commands are pointed away from."""
+def _playwright_browsers(env: Mapping[str, str]) -> dict[str, str]:
+    """Point Playwright at its browsers in the user's cache, since commands get another cache."""
     browsers = Path(env.get("XDG_CACHE_HOME") or f"{env.get('HOME')}/.cache", "ms-playwright")
     return {"PLAYWRIGHT_BROWSERS_PATH": str(browsers)} if os.access(browsers, os.F_OK) else {}

@@ -11,6 +11,7 @@ from .shell import inspect_shell, shell
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
+    """Register the built-in tools."""
     patch = PatchTool()
     bridge.add_tool("shell", shell, inspect=inspect_shell, essential=True)
     bridge.add_tool("apply_patch", patch.apply, inspect=patch.inspect)

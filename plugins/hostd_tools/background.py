@@ -1,4 +1,4 @@
-"""Commands that go on between calls and turns, such as a server. Their session owns them."""
+"""Commands that keep running between calls and turns, such as a server. The session owns them."""
 
 import asyncio
 import codecs
@@ -19,14 +19,14 @@ from runtime_bridge import (
 )
 
 from .capture import Capture
-from .shell import UNATTENDED, argv_of, inspect_shell, read_command, working_folder
+from .shell import NON_INTERACTIVE_ENV, argv_of, inspect_shell, parse_command, working_folder
 
 MAX_PER_SESSION = 16
 MAX_WAIT_MS = 600_000
 WRITE_TIMEOUT = 10.0
 
-_CUT = "[... the line goes on ...]\n"
-"""The gate knows this form, and masks the halves of a secret beside it."""
+_LINE_CUT_MARKER = "[... the line goes on ...]\n"
+"""The gate recognizes this marker, and masks the parts of a secret on either side of it."""
 
 Wait = Annotated[
     int, Field(ge=0, le=MAX_WAIT_MS, description="How long to wait for output or the exit.")
@@ -34,29 +34,31 @@ Wait = Annotated[
 
 
 class BackgroundCommand:
+    """One running command, and the output that the model has not read yet."""
+
     def __init__(self, owner: RuntimeBridge, process: Process, context: ToolContext) -> None:
         self.owner = owner
         self.process = process
         self.unconfined = context.limits.mode == "danger-full-access"
         self.finished = False
-        self.begun_line = ""
-        """What it was sent since the last newline."""
+        self.partial_line = ""
+        """The input sent to the command since the last newline."""
         self._last_byte = b"\n"
-        """Of the output, or empty if a read has since cut its line."""
-        self._news = asyncio.Event()
+        """The last byte of output, or empty if the last read ended in the middle of a line."""
+        self._changed = asyncio.Event()
         self._capture = self._new_capture(context)
         owner.defer(lambda: self._capture.close())
         owner.spawn(self._collect)
 
     async def take_output(self, context: ToolContext, wait_ms: int, running: str) -> ToolOutput:
-        """All since the last time. A command that has ended is forgotten once that is told."""
+        """Return the output since the last read. Once that reports the exit, forget the command."""
         with anyio.move_on_after(wait_ms / 1000):
-            await self._news.wait()
-        self._news.clear()
+            await self._changed.wait()
+        self._changed.clear()
         capture, self._capture = self._capture, self._new_capture(context)
         code = self.process.returncode if self.finished else None
         if code is None and self._last_byte.strip():
-            running, self._last_byte = _CUT + running, b""
+            running, self._last_byte = _LINE_CUT_MARKER + running, b""
         text = capture.finish(running if code is None else f"[ended with exit code {code}]")
         capture.close()
         if self.finished:
@@ -64,14 +66,15 @@ class BackgroundCommand:
         return ToolOutput(text, details={"exit_code": code})
 
     async def stop(self) -> None:
+        """End the process tree, and wait for its last output."""
         await self.process.aclose()
         while not self.finished:
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
 
     async def _collect(self) -> None:
         assert self.process.stdout is not None
-        # It holds back half a character, and changes no byte.
+        # The decoder only holds back an incomplete character. It changes no bytes.
         decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         try:
             async for chunk in self.process.stdout:
@@ -80,14 +83,16 @@ class BackgroundCommand:
             await self.process.wait()
         finally:
             self.finished = True
-            self._news.set()
+            self._changed.set()
 
     def _feed(self, text: str) -> None:
         if text:
-            data = (text if self._last_byte else f"\n{_CUT}{text}").encode(errors="surrogateescape")
+            data = (text if self._last_byte else f"\n{_LINE_CUT_MARKER}{text}").encode(
+                errors="surrogateescape"
+            )
             self._capture.feed(data)
             self._last_byte = data[-1:]
-            self._news.set()
+            self._changed.set()
 
     @staticmethod
     def _new_capture(context: ToolContext) -> Capture:
@@ -95,6 +100,8 @@ class BackgroundCommand:
 
 
 class BackgroundTools:
+    """The four `background_*` tools, and the commands of all sessions."""
+
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._commands: dict[tuple[str, int], BackgroundCommand] = {}
         self._ids = itertools.count(1)
@@ -122,9 +129,9 @@ class BackgroundTools:
         owner.defer(lambda: self._commands.pop(key, None))
         try:
             process = await context.open_process(
-                argv_of(read_command(command)),
+                argv_of(parse_command(command)),
                 cwd=working_folder(context, cwd),
-                env=UNATTENDED,
+                env=NON_INTERACTIVE_ENV,
                 stdin="pipe",
                 owner=owner,
             )
@@ -144,7 +151,7 @@ class BackgroundTools:
     ) -> ToolOutput:
         """Send text, with any newline that it needs, to a background command's input."""
         command = self._find(context, id)
-        command.begun_line = (command.begun_line + text).rpartition("\n")[2]
+        command.partial_line = (command.partial_line + text).rpartition("\n")[2]
         stdin = command.process.stdin
         assert stdin is not None
         try:
@@ -168,16 +175,17 @@ class BackgroundTools:
         escalate: bool = False,
         justification: str | None = None,
     ) -> Effects:
+        """Describe the command to the gate, as for `shell`."""
         return await inspect_shell(context, command, cwd, None, escalate, justification)
 
     def inspect_write(self, context: ToolContext, id: int, text: str, wait_ms: int = 0) -> Effects:
-        """The reader may be a shell, so its input is judged as a command in its place."""
+        """Describe the input to the gate as a command, since a shell may be reading it."""
         command = self._find(context, id)
         outside = command.unconfined and context.limits.mode != "danger-full-access"
         note = f"This is input for background command {id}."
         return Effects(
             "command",
-            command=command.begun_line + text,
+            command=command.partial_line + text,
             cwd=context.cwd,
             escalate=outside,
             note=note,

@@ -1,4 +1,4 @@
-"""A command's output in bounded memory: both ends for the model, more in a file."""
+"""Captures a command's output in bounded memory: both ends for the model, and more in a file."""
 
 import codecs
 import os
@@ -13,7 +13,7 @@ MAX_STREAMED_CHARACTERS = 1_000_000
 
 
 class Capture:
-    """Keeps the first and last `limit` characters, and streams them as they come."""
+    """Keeps the first and last `limit` characters of an output, and streams it to the user."""
 
     def __init__(self, limit: int, spill_folder: Path, progress: Callable[[str], None]) -> None:
         self._limit = limit
@@ -25,6 +25,7 @@ class Capture:
         self.truncated = False
 
     def feed(self, data: bytes, *, final: bool = False) -> None:
+        """Add the next bytes of output."""
         text = self._decoder.decode(data, final)
         self._stream(text)
         self._length += len(text)
@@ -35,7 +36,7 @@ class Capture:
             self._spill.flush()
 
     def finish(self, footer: str) -> str:
-        """The output and then `footer`, in no more than `limit` characters."""
+        """Return the output followed by `footer`, shortened to `limit` characters."""
         self.feed(b"", final=True)
         if footer and self._tail and not self._tail.endswith("\n"):
             footer = f"\n{footer}"
@@ -53,6 +54,7 @@ class Capture:
         return head + self._marker(self._length - len(head) - len(tail)) + tail + footer
 
     def close(self) -> None:
+        """Close the overflow file, which stays on disk for the model to read."""
         self._spill.close()
 
     def _marker(self, omitted: int) -> str:
@@ -67,7 +69,7 @@ class Capture:
 
 
 class _Spill:
-    """The raw output, up to a cap. No file is made until the first `flush`."""
+    """The overflow file with the raw output, up to a limit. The first `flush` creates it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

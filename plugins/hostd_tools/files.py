@@ -1,7 +1,7 @@
-"""File access for the tools that run inside the Host, where no sandbox stands guard.
+"""File access for the tools that run inside the Host, without a sandbox.
 
-A background command can turn a folder into a link at any moment. So a path that was resolved and
-checked is then walked by descriptor, and no link is followed on the way.
+A background command can replace a folder with a link at any moment. So after a path is resolved and
+checked, it is opened one folder at a time, without following links.
 """
 
 import os
@@ -18,22 +18,23 @@ FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLL
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
-def check_system_text(text: str, what: str) -> None:
-    """Refuse what JSON can carry but a system call cannot."""
+def check_os_string(text: str, what: str) -> None:
+    """Reject a string that is valid in JSON but cannot be passed to a system call."""
     try:
         if b"\0" in os.fsencode(text):
-            raise InvalidArguments(f"The {what} holds a NUL character. Remove it.")
+            raise InvalidArguments(f"The {what} contains a NUL character. Remove it.")
     except UnicodeEncodeError:
         raise InvalidArguments(f"The {what} is not valid Unicode.") from None
 
 
 def resolve(cwd: Path, name: str | Path) -> Path:
-    """The absolute path that `name` leads to. Unlike `Path.resolve`, a link loop is no error."""
-    check_system_text(str(name), "path")
+    """Return the real, absolute path of `name`. Unlike `Path.resolve`, allow a link loop."""
+    check_os_string(str(name), "path")
     return Path(os.path.realpath(cwd / name))
 
 
 def check_readable(path: Path, limits: Limits) -> None:
+    """Raise `HostError` unless the sandbox's limits allow reading `path`."""
     try:
         allowed = limits.can_read(path)
     except RuntimeError:  # how pathlib reports a loop before Python 3.13
@@ -44,7 +45,7 @@ def check_readable(path: Path, limits: Limits) -> None:
 
 @contextmanager
 def folder_of(path: Path) -> Iterator[int]:
-    """A descriptor of the folder that holds a resolved path."""
+    """Open the folder that contains a resolved path, and yield its descriptor."""
     folder = os.open("/", FOLDER_FLAGS)
     try:
         for name in path.parts[1:-1]:

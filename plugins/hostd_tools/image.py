@@ -24,6 +24,7 @@ _SIGNATURES = {
 
 
 async def inspect_image(context: ToolContext, path: str) -> Effects:
+    """Tell the gate which file the call reads."""
     return Effects(reads=(resolve(context.cwd, path),))
 
 

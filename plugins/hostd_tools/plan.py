@@ -8,6 +8,8 @@ from runtime_bridge import PlanStep, PlanUpdated, ToolContext
 
 
 class Step(BaseModel):
+    """One item of the plan."""
+
     step: Annotated[str, Field(min_length=1, max_length=1000)]
     status: Literal["pending", "in_progress", "completed"]
 

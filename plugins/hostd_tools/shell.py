@@ -15,14 +15,14 @@ from pydantic import Field
 from runtime_bridge import Effects, HostError, InvalidArguments, Process, ToolContext, ToolOutput
 
 from .capture import Capture
-from .files import check_system_text, resolve
+from .files import check_os_string, resolve
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
 MAX_WORD_BYTES = 128 << 10  # Linux's limit, with the closing NUL
 
-# Nobody is there to quit a pager, save in an editor or type a password.
-UNATTENDED = {
+# No user is present to quit a pager, save in an editor or type a password.
+NON_INTERACTIVE_ENV = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "GH_PAGER": "cat",
@@ -50,7 +50,7 @@ async def shell(
     """Run a command and return its output. It gets no input, and background jobs end with it."""
     timeout = min(timeout_ms or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS) / 1000
     process = await context.open_process(
-        argv_of(read_command(command)), cwd=working_folder(context, cwd), env=UNATTENDED
+        argv_of(parse_command(command)), cwd=working_folder(context, cwd), env=NON_INTERACTIVE_ENV
     )
     with closing(Capture(context.output_limit, context.temp_dir, context.progress)) as capture:
         code = await _run(process, capture, timeout)
@@ -70,24 +70,28 @@ async def inspect_shell(
     escalate: bool = False,
     justification: str | None = None,
 ) -> Effects:
+    """Describe the command to the gate."""
     return Effects(
         kind="command",
-        command=read_command(command),
+        command=parse_command(command),
         cwd=working_folder(context, cwd),
         escalate=escalate,
         justification=justification,
     )
 
 
-def read_command(command: str | list[str]) -> Command:
-    """What the model meant. It depends on the text alone, so what is judged is what runs."""
+def parse_command(command: str | list[str]) -> Command:
+    """Normalize the model's `command` to a shell line or an argv.
+
+    The result depends only on the argument, so the gate checks exactly what will run.
+    """
     if isinstance(command, str) and (argv := _json_argv(command)) is not None:
         command = argv
     words = [command] if isinstance(command, str) else command
     if not words or not words[0].strip():
         raise InvalidArguments("The command is empty.")
     for word in words:
-        check_system_text(word, "command")
+        check_os_string(word, "command")
         if len(os.fsencode(word)) >= MAX_WORD_BYTES:
             raise InvalidArguments(
                 f"A command line must be under {MAX_WORD_BYTES >> 10} KiB. "
@@ -109,6 +113,7 @@ def _json_argv(text: str) -> list[str] | None:
 
 
 def argv_of(command: Command) -> tuple[str, ...]:
+    """Return the argv that runs a command."""
     match command:
         case str():
             # The system's own shell: the client's PATH may lead into the workspace.
@@ -121,6 +126,7 @@ def argv_of(command: Command) -> tuple[str, ...]:
 
 
 def working_folder(context: ToolContext, cwd: str | None) -> Path:
+    """Resolve a call's `cwd`. Raises `InvalidArguments` if it is not a folder."""
     folder = resolve(context.cwd, cwd or ".")
     if not os.path.isdir(folder):  # noqa: PTH112 (pathlib raises for a name that is too long)
         if not context.cwd.is_dir():

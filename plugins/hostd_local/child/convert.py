@@ -38,6 +38,8 @@ ROWS_AT_ONCE = 64
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
+    """The name, shape, type and location of one tensor in a safetensors file."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str
@@ -46,20 +48,23 @@ class Tensor:
 
     @property
     def quantized(self) -> bool:
+        """Whether its shape allows 8-bit quantization."""
         block, _ = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType.Q8_0]
         return len(self.shape) == 2 and self.shape[1] % block == 0
 
     @property
     def kind(self) -> gguf.GGMLQuantizationType:
+        """Its type in the GGUF file."""
         return gguf.GGMLQuantizationType["Q8_0" if self.quantized else "F32"]
 
     @property
     def converted_size(self) -> int:
+        """Its size in the GGUF file, in bytes."""
         return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.kind))
 
 
 class Checkpoint:
-    """A model's folder. Opening one checks it, and needs only the small files."""
+    """A safetensors model in a folder. The constructor checks it without needing the weights."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -83,7 +88,9 @@ class Checkpoint:
         writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[self._architecture])
         self._add_dimensions(writer)
         self._add_vocabulary(writer)
-        tensors = [t for file in sorted(self._folder.glob("*.safetensors")) for t in index(file)]
+        tensors = [
+            t for file in sorted(self._folder.glob("*.safetensors")) for t in list_tensors(file)
+        ]
         names = gguf.get_tensor_name_map(self._architecture, self._config["num_hidden_layers"])
         for tensor in tensors:
             name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
@@ -110,7 +117,7 @@ class Checkpoint:
         elif ".k_proj." in tensor.name:
             rows = interleave(rows, self._key_heads)
         batches = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
-        return np.concatenate([gguf.quantize(widen(batch), tensor.kind) for batch in batches])
+        return np.concatenate([gguf.quantize(to_float32(batch), tensor.kind) for batch in batches])
 
     def _add_dimensions(self, writer: gguf.GGUFWriter) -> None:
         config = self._config
@@ -155,6 +162,7 @@ class Checkpoint:
 
 
 def unconvertible(reason: str) -> Refusal:
+    """Return the error for a model that cannot be converted."""
     return Refusal(
         f"the repository has no GGUF file, and hostd cannot convert it: {reason}. "
         "Name a GGUF repository of the same model."
@@ -162,6 +170,7 @@ def unconvertible(reason: str) -> Refusal:
 
 
 def pre_tokenizer_of(tokenizer: dict[str, Any]) -> str:
+    """Return llama.cpp's name for the way a tokenizer splits text."""
     whole = tokenizer.get("pre_tokenizer") or {}
     steps = tuple(
         step.get("pattern", {}).get("Regex") or step.get("type")
@@ -172,8 +181,8 @@ def pre_tokenizer_of(tokenizer: dict[str, Any]) -> str:
     return PRE_TOKENIZERS[steps]
 
 
-def index(file: Path) -> Iterator[Tensor]:
-    """A safetensors file is the length of a JSON table of contents, that table, and the data."""
+def list_tensors(file: Path) -> Iterator[Tensor]:
+    """List a file's tensors. It starts with the length of a JSON table, and then that table."""
     with file.open("rb") as stream:
         length = int.from_bytes(stream.read(8), "little")
         table = json.loads(stream.read(length))
@@ -186,12 +195,13 @@ def index(file: Path) -> Iterator[Tensor]:
 
 
 def interleave(rows: NDArray[Any], heads: int) -> NDArray[Any]:
-    """transformers rotates a head's first half against its second; llama.cpp, neighbours."""
+    """Reorder rows for rotary positions: transformers pairs halves, llama.cpp pairs neighbours."""
     halves = rows.reshape(heads, 2, -1, *rows.shape[1:])
     return halves.swapaxes(1, 2).reshape(rows.shape)
 
 
-def widen(values: NDArray[Any]) -> NDArray[np.float32]:
+def to_float32(values: NDArray[Any]) -> NDArray[np.float32]:
+    """Convert 16-bit or 32-bit weights to float32."""
     if values.dtype == np.uint16:  # numpy has no bfloat16, which is the top half of a float32
         return (values.astype(np.uint32) << 16).view(np.float32)
     return values.astype(np.float32)

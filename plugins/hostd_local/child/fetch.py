@@ -1,8 +1,7 @@
-"""Brings a model from the hub into the cache, and may be killed at any moment.
+"""Downloads a model from Hugging Face into the cache. It is safe to kill at any moment.
 
-The work is done under a lock in a folder beside the final one, which is renamed at the end.
-The hub's client lists and authenticates, but its downloads start over after an interruption,
-so the bytes are fetched here.
+It works under a lock in a temporary folder, which it renames at the end. The hub's client lists
+files and authenticates, but cannot resume a download, so the bytes are fetched here.
 """
 
 import fcntl
@@ -27,7 +26,8 @@ CONVERTED_SHARE = 0.54
 REPORTS_PER_STAGE = 500
 
 
-def stage(label: str) -> OnProgress:
+def progress_reporter(label: str) -> OnProgress:
+    """Return a callback that reports one stage's progress, at a limited rate."""
     reported = -1
 
     def on_progress(done: int, total: int) -> None:
@@ -41,6 +41,7 @@ def stage(label: str) -> OnProgress:
 
 
 def list_files(repository: str) -> list[RemoteFile]:
+    """List all files in a repository."""
     return [
         RemoteFile(entry.path, entry.size, entry.lfs.sha256 if entry.lfs else None)
         for entry in hub.HfApi().list_repo_tree(repository, recursive=True)
@@ -49,10 +50,11 @@ def list_files(repository: str) -> list[RemoteFile]:
 
 
 def fetch(repository: str, files: Sequence[RemoteFile], folder: Path) -> None:
+    """Download the files, convert them if needed, and move the model into `folder`."""
     work = folder.with_name(f".{folder.name}.partial")
     work.mkdir(exist_ok=True)
     to_convert = [file for file in files if file.name.endswith(".safetensors")]
-    clear_strays(work, files)
+    remove_leftovers(work, files)
     held = sum(path.stat().st_size for path in work.iterdir())
     extra = int(sum(file.size for file in to_convert) * CONVERTED_SHARE)
     require_space(work, sum(file.size for file in files) + extra - held)
@@ -62,15 +64,15 @@ def fetch(repository: str, files: Sequence[RemoteFile], folder: Path) -> None:
         # A model that cannot be converted is refused before its weights are downloaded.
         download_all(repository, [file for file in files if file not in to_convert], work)
         checkpoint = Checkpoint(work)
-        download_all(repository, to_convert, work, stage(f"Downloading {repository}"))
-        checkpoint.convert(work / "model-Q8_0.gguf", stage(f"Converting {repository}"))
+        download_all(repository, to_convert, work, progress_reporter(f"Downloading {repository}"))
+        checkpoint.convert(work / "model-Q8_0.gguf", progress_reporter(f"Converting {repository}"))
     else:
-        download_all(repository, files, work, stage(f"Downloading {repository}"))
+        download_all(repository, files, work, progress_reporter(f"Downloading {repository}"))
     publish(work, folder)
 
 
-def clear_strays(work: Path, files: Sequence[RemoteFile]) -> None:
-    """Drop what an earlier attempt left that cannot be continued, such as half a conversion."""
+def remove_leftovers(work: Path, files: Sequence[RemoteFile]) -> None:
+    """Delete an earlier attempt's files that cannot be resumed, such as a partial conversion."""
     resumable = {file.name: file.size for file in files if file.sha256}
     for path in work.iterdir():
         if path.stat().st_size > resumable.get(path.name, -1):
@@ -78,6 +80,7 @@ def clear_strays(work: Path, files: Sequence[RemoteFile]) -> None:
 
 
 def require_space(folder: Path, needed: int) -> None:
+    """Raise `Refusal` unless the disk has `needed` bytes free."""
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise Refusal(
@@ -89,6 +92,7 @@ def require_space(folder: Path, needed: int) -> None:
 def download_all(
     repository: str, files: Sequence[RemoteFile], work: Path, on_progress: OnProgress | None = None
 ) -> None:
+    """Download the files into `work`, reporting their combined progress."""
     before, total = 0, sum(file.size for file in files)
     for file in files:
         url = hub.hf_hub_url(repository, file.path)
@@ -99,7 +103,7 @@ def download_all(
 
 
 def download(url: str, file: RemoteFile, target: Path) -> Iterator[int]:
-    """Complete `target`, and yield its size as it grows."""
+    """Download or resume one file, yielding its size as it grows, and verify it."""
     with target.open("a+b") as stream:
         yield (size := stream.tell())
         stream.seek(0)
@@ -123,6 +127,7 @@ def download(url: str, file: RemoteFile, target: Path) -> Iterator[int]:
 
 
 def publish(work: Path, folder: Path) -> None:
+    """Sync the GGUF files, delete the others, and rename the folder into place."""
     for path in work.iterdir():
         if path.suffix == ".gguf":
             with path.open("rb") as stream:
@@ -134,6 +139,7 @@ def publish(work: Path, folder: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Hold the lock for one model's folder, waiting for any other download of it."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_name(f".{folder.name}.lock").open("w") as lock:
         try:
@@ -155,7 +161,7 @@ def run(repository: str, quantization: str, file: str, folder: str | None) -> in
 
 
 def explain(error: Exception) -> tuple[str, str]:
-    """The kind of failure, and what to tell the user."""
+    """Return an error's failure kind, and the message for the user."""
     host = httpx2.URL(hub.constants.ENDPOINT).host
     match error:
         case HfHubHTTPError() if error.response.status_code in (401, 403, 404):
@@ -174,6 +180,7 @@ def explain(error: Exception) -> tuple[str, str]:
 
 
 def main() -> None:
+    """Run the job from stdin, and report its result or its error."""
     try:
         report(result=run(**read_job()))
     except (Refusal, httpx2.HTTPError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Which of a repository's files make up the model that the user named."""
+"""Selects the files in a repository that make up the model that the user named."""
 
 import re
 from collections.abc import Sequence
@@ -10,11 +10,13 @@ PREFERRED = ("Q4_K_M", "Q8_0")
 """Quantizations to take where the user named none, best first."""
 PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
-DESCRIPTIONS = {"config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
+METADATA_FILES = {"config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
 
 
 @dataclass(frozen=True, slots=True)
 class RemoteFile:
+    """A file in a Hugging Face repository."""
+
     path: str
     size: int
     sha256: str | None = None
@@ -22,11 +24,12 @@ class RemoteFile:
 
     @property
     def name(self) -> str:
+        """The file's name, without its folder."""
         return self.path.rpartition("/")[2]
 
 
 def select(files: Sequence[RemoteFile], quantization: str, file: str) -> list[RemoteFile]:
-    """The parts of one GGUF model, or else the files to convert one from."""
+    """Return the parts of one GGUF model, or else the files to convert into one."""
     models: dict[str, list[RemoteFile]] = {}
     for each in files:
         # An mmproj file is the image encoder that goes with a model.
@@ -37,7 +40,9 @@ def select(files: Sequence[RemoteFile], quantization: str, file: str) -> list[Re
             raise Refusal("the repository has no GGUF file.")
         if not any(WEIGHTS.fullmatch(each.path) for each in files):
             raise Refusal("the repository has neither GGUF files nor safetensors weights.")
-        return [each for each in files if each.path in DESCRIPTIONS or WEIGHTS.fullmatch(each.path)]
+        return [
+            each for each in files if each.path in METADATA_FILES or WEIGHTS.fullmatch(each.path)
+        ]
     if chosen := _choose(sorted(models), quantization, PART.sub("", file)):
         return models[chosen]
     choices = ", ".join(sorted(models)[:40])

@@ -10,6 +10,7 @@ WARNINGS_AND_ERRORS = 2
 
 
 def main() -> None:
+    """Start the server, report its address, and run until stdin closes."""
     job = read_job()
     params = xllamacpp.CommonParams()
     params.model.path = job["path"]

@@ -2,7 +2,7 @@
 
     text ─ syntax ─► operations ─ draft (matching, edits, diff) ─► changes ─ commit ─► disk
 
-Only `commit` writes, so all before it also serves to show what a patch would do.
+Only `commit` writes, so the earlier steps can also preview a patch.
 """
 
 from typing import Annotated
@@ -19,6 +19,8 @@ from .syntax import parse
 
 
 class PatchTool:
+    """The `apply_patch` tool. It works in a thread, on one patch at a time."""
+
     def __init__(self) -> None:
         # One at a time: two sessions that patch the same file must not lose each other's edit.
         self._worker = anyio.CapacityLimiter(1)
@@ -44,6 +46,7 @@ class PatchTool:
         return await anyio.to_thread.run_sync(_apply, context, input, limiter=self._worker)
 
     async def inspect(self, context: ToolContext, input: str) -> Effects:
+        """Tell the gate which files the patch writes, and give it the diff."""
         draft = await anyio.to_thread.run_sync(_draft, context, input, limiter=self._worker)
         return Effects(kind="patch", cwd=context.cwd, writes=draft.writes, diff=draft.diff)
 

@@ -1,7 +1,7 @@
-"""Writing several files as one step.
+"""Writes several files as one transaction.
 
-All new content is first written beside its place, where a full disk does no harm. Only then do
-files change places, by renaming, and each old one is kept until the last new one is in.
+All new content first goes to temporary files, so a full disk changes nothing. Then they are renamed
+into place, and each old file is kept as a backup until the last rename succeeds.
 """
 
 import os
@@ -20,18 +20,19 @@ from ..files import FILE_FLAGS, FOLDER_FLAGS
 
 @dataclass(slots=True)
 class Change:
-    """What is to become of one path."""
+    """The planned new state of one path."""
 
     path: Path
     found: os.stat_result | None
-    """What was there when the patch was drafted."""
+    """The status of the existing file when the patch was drafted, if there was one."""
     exists: bool
-    like: Path | None
+    attributes_from: Path | None
     """The file whose mode, owner and attributes the new one takes."""
     content: bytes | None = None
 
 
 def commit(changes: Sequence[Change]) -> None:
+    """Apply all changes, or roll back and raise `HostError`."""
     transaction = _Transaction()
     try:
         for change in changes:
@@ -53,12 +54,12 @@ def commit(changes: Sequence[Change]) -> None:
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
-    """A name in an open folder: no later change to the path leads it elsewhere."""
+    """A name in an open folder. Replacing a part of the path later cannot redirect it."""
 
     folder: int
     name: str
 
-    def spare(self) -> "_Entry":
+    def temp_sibling(self) -> "_Entry":
         return _Entry(self.folder, f".hostd-{secrets.token_hex(6)}.tmp")
 
     def create(self, mode: int) -> int:
@@ -82,23 +83,23 @@ class _Transaction:
     def stage(self, change: Change) -> None:
         if change.content is None:
             return
-        staged = self._staged[change.path] = self._unchanged(change).spare()
+        staged = self._staged[change.path] = self._verified_entry(change).temp_sibling()
         # A private file's content is never open to others, even for a moment.
-        with os.fdopen(staged.create(0o600 if change.like else 0o666), "wb") as file:
+        with os.fdopen(staged.create(0o600 if change.attributes_from else 0o666), "wb") as file:
             self._undo.append(staged.remove)
             file.write(change.content)
             file.flush()
-            if change.like:
-                _copy_attributes(self._entry(change.like), file.fileno())
+            if change.attributes_from:
+                _copy_attributes(self._entry(change.attributes_from), file.fileno())
 
     def swap(self, change: Change) -> None:
         staged = self._staged.get(change.path)
         if not (change.found or staged):  # added and deleted again
             return
-        entry = self._unchanged(change)
+        entry = self._verified_entry(change)
         if change.found:
-            backup = entry.spare()
-            _set_aside(entry, backup, keep=staged is not None)
+            backup = entry.temp_sibling()
+            _back_up(entry, backup, keep=staged is not None)
             self._backups.append(backup)
             self._undo.append(partial(_restore, backup, entry))
         else:
@@ -127,7 +128,7 @@ class _Transaction:
             os.close(self._folders.popitem()[1])
 
     def _entry(self, path: Path) -> _Entry:
-        """Makes the folders that are missing."""
+        """Return the entry for a path, creating any missing folders."""
         for folder in reversed(path.parents):
             if folder not in self._folders:
                 self._folders[folder] = self._open_folder(self._folders[folder.parent], folder.name)
@@ -140,7 +141,7 @@ class _Transaction:
         self._undo.append(partial(os.rmdir, name, dir_fd=parent))
         return os.open(name, FOLDER_FLAGS, dir_fd=parent)
 
-    def _unchanged(self, change: Change) -> _Entry:
+    def _verified_entry(self, change: Change) -> _Entry:
         entry = self._entry(change.path)
         if change.found:
             status = os.lstat(entry.name, dir_fd=entry.folder)
@@ -168,8 +169,8 @@ def _copy_attributes(original: _Entry, target: int) -> None:
         os.close(source)
 
 
-def _set_aside(entry: _Entry, backup: _Entry, *, keep: bool) -> None:
-    """With `keep`, readers never find the path missing, if the file system has hard links."""
+def _back_up(entry: _Entry, backup: _Entry, *, keep: bool) -> None:
+    """Back up a file. With `keep`, try a hard link, so that its path is never missing."""
     if keep:
         with suppress(OSError, NotImplementedError):
             folders = {"src_dir_fd": entry.folder, "dst_dir_fd": backup.folder}

@@ -10,7 +10,7 @@ _CONTEXT = 3
 def unified_diff(
     old_name: str | None, new_name: str | None, lines: Sequence[bytes], edits: Sequence[Edit]
 ) -> str:
-    """The diff of one file. A name is None where the file does not exist."""
+    """Return the diff of one file. A name is None on the side where the file does not exist."""
     output = [f"--- {_label('a', old_name)}\n", f"+++ {_label('b', new_name)}\n"]
     shift = 0
     for group in _groups(edits):
@@ -20,11 +20,11 @@ def unified_diff(
         old, new = _span(start, stop - start), _span(start + shift, stop - start + growth)
         output.append(f"@@ -{old} +{new} @@\n")
         for edit in group:
-            output += _signed(" ", lines[start : edit.start])
-            output += _signed("-", lines[edit.start : edit.stop])
-            output += _signed("+", edit.lines)
+            output += _prefixed(" ", lines[start : edit.start])
+            output += _prefixed("-", lines[edit.start : edit.stop])
+            output += _prefixed("+", edit.lines)
             start = edit.stop
-        output += _signed(" ", lines[start:stop])
+        output += _prefixed(" ", lines[start:stop])
         shift += growth
     return "".join(output)
 
@@ -50,7 +50,7 @@ def _span(start: int, count: int) -> str:
     return f"{start + 1 if count else start},{count}"
 
 
-def _signed(sign: str, lines: Sequence[bytes]) -> Iterator[str]:
+def _prefixed(sign: str, lines: Sequence[bytes]) -> Iterator[str]:
     for line in lines:
         yield sign + line.decode(errors="replace")
         if line.endswith(b"\r"):

@@ -1,4 +1,4 @@
-"""A patch applied in memory, over the files on disk. Each operation sees those before it."""
+"""Applies a patch in memory, without writing to disk."""
 
 import os
 import stat
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runtime_bridge import Limits
 
-from ..files import MIB, check_readable, check_system_text, folder_of, read_file, resolve
+from ..files import MIB, check_os_string, check_readable, folder_of, read_file, resolve
 from .commit import Change
 from .diff import unified_diff
 from .edits import Document, Edit
@@ -17,6 +17,8 @@ _MAX_SHOWN_DELETION = MIB
 
 
 class Draft:
+    """The files as a patch would leave them. Each operation sees the results of earlier ones."""
+
     def __init__(self, cwd: Path, limits: Limits) -> None:
         self._cwd = resolve(cwd, ".")
         self._limits = limits
@@ -26,23 +28,27 @@ class Draft:
 
     @property
     def changes(self) -> list[Change]:
+        """The changes to pass to `commit`."""
         return list(self._changes.values())
 
     @property
     def writes(self) -> tuple[Path, ...]:
-        """Resolved paths. To remove a link is to write to its folder, not to where it leads."""
+        """The resolved paths that are written. Removing a link counts as a write to its folder."""
         paths = (c.path.parent if _is_link(c.found) else c.path for c in self.changes)
         return tuple(dict.fromkeys(paths))
 
     @property
     def diff(self) -> str:
+        """The unified diff of all operations."""
         return "".join(self._diffs)
 
     @property
     def summary(self) -> str:
+        """A line for each operation, for the model."""
         return "\n".join(self._summary)
 
     def apply(self, operation: Operation) -> None:
+        """Apply one operation. Raises `HostError` if it does not fit the files."""
         match operation:
             case Add():
                 self._add(operation)
@@ -91,14 +97,14 @@ class Draft:
         if target == path:
             change.content = content
         else:
-            self._create(target, content).like = change.like
+            self._create(target, content).attributes_from = change.attributes_from
             change.content, change.exists = None, False
         self._diffs.append(unified_diff(old_name, new_name, lines, edits))
         self._summary.append(_describe(update, old_name, new_name, edits))
 
     def _entry(self, name: str) -> Path:
         """The folder entry that `name` means: all links but the last are resolved."""
-        check_system_text(name, "path")
+        check_os_string(name, "path")
         path = self._cwd / name
         if name.endswith("/") or path.name in ("", ".."):
             raise PatchError(f"{name} names a folder, not a file.")
@@ -129,8 +135,8 @@ class Draft:
                 f"put '*** Delete File: {self._name(path)}' earlier in the same patch."
             )
         change.content, change.exists = content, True
-        if _is_link(change.found) and change.like == path:
-            change.like = None
+        if _is_link(change.found) and change.attributes_from == path:
+            change.attributes_from = None
         return change
 
     def _shown_content(self, change: Change) -> bytes:

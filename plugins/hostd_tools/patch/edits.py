@@ -1,7 +1,7 @@
-"""From hunks to edits of a file's bytes.
+"""Turns hunks into edits of a file's bytes.
 
-Lines are decoded only to be compared. A context line is never written back, so all that a hunk
-does not remove stays byte for byte: its whitespace, its ending, its encoding.
+Lines are decoded only to be compared, and context lines are never rewritten. So every line that a
+hunk does not remove keeps its exact bytes, whatever its whitespace, line ending or encoding.
 """
 
 import codecs
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import webencodings
 
-from .matching import Finder
+from .matching import LineFinder
 from .syntax import Hunk, PatchError
 
 _MAX_QUOTED_LINES = 30
@@ -18,7 +18,7 @@ _MAX_QUOTED_LINES = 30
 
 @dataclass(slots=True)
 class Edit:
-    """Lines `start` up to `stop` give way to `lines`."""
+    """A replacement of the lines from `start` up to, but not including, `stop` with `lines`."""
 
     start: int
     stop: int
@@ -26,7 +26,7 @@ class Edit:
 
 
 class Document:
-    """A file's content as lines, each with the ending that it has."""
+    """A file's content as lines of bytes, with their line endings."""
 
     def __init__(self, name: str, content: bytes) -> None:
         # Without its leading zeros, the byte-order mark of UTF-32 is that of UTF-16.
@@ -38,14 +38,14 @@ class Document:
         self.lines = content.removeprefix(self._bom).splitlines(keepends=True)
         # Bytes that are not UTF-8 read as they do in a command's output, where the model saw them.
         self._texts = [line.rstrip(b"\r\n").decode(errors="replace") for line in self.lines]
-        self._finder = Finder(self._texts)
+        self._finder = LineFinder(self._texts)
 
     def edits(self, hunks: Sequence[Hunk]) -> list[Edit]:
-        """The edits that `hunks` ask for, in order, with a gap between any two."""
+        """Locate the hunks, and return their edits in order, with adjacent ones merged."""
         edits: list[Edit] = []
         cursor = 0
         for number, hunk in enumerate(hunks, 1):
-            cursor = self._pass_anchors(hunk, number, cursor)
+            cursor = self._skip_to_anchors(hunk, number, cursor)
             if hunk.old_lines:
                 hunk, start = self._locate(hunk, number, cursor)
                 edits += _merged(_changes(hunk, start))
@@ -57,6 +57,7 @@ class Document:
         return _merged([self._with_endings(edit) for edit in edits])
 
     def edited(self, edits: Sequence[Edit]) -> bytes:
+        """Return the file's content with the edits applied."""
         pieces: list[bytes] = []
         cursor = 0
         for edit in edits:
@@ -65,7 +66,7 @@ class Document:
         # A model that saw the BOM may have repeated it.
         return self._bom + b"".join(pieces + self.lines[cursor:]).removeprefix(self._bom)
 
-    def _pass_anchors(self, hunk: Hunk, number: int, cursor: int) -> int:
+    def _skip_to_anchors(self, hunk: Hunk, number: int, cursor: int) -> int:
         for anchor in hunk.anchors:
             found = self._finder.find([anchor], cursor)
             if found is None:
@@ -76,11 +77,11 @@ class Document:
     def _locate(self, hunk: Hunk, number: int, cursor: int) -> tuple[Hunk, int]:
         # A hunk may begin by repeating its anchor, but a match below the anchor comes first.
         for start in (cursor, cursor - 1) if hunk.anchors else (cursor,):
-            for reading in _readings(hunk):
-                old = reading.old_lines
+            for variant in _variants(hunk):
+                old = variant.old_lines
                 first = max(start, len(self.lines) - len(old)) if hunk.at_end else start
                 if (found := self._finder.find(old, first)) is not None:
-                    return reading, found
+                    return variant, found
         raise self._mismatch(f"hunk {number}", hunk.old_lines, cursor, hunk.at_end)
 
     def _mismatch(
@@ -134,7 +135,7 @@ def _ending_of(line: bytes) -> bytes:
     return line[len(line.rstrip(b"\r\n")) :]
 
 
-def _readings(hunk: Hunk) -> Iterator[Hunk]:
+def _variants(hunk: Hunk) -> Iterator[Hunk]:
     """The hunk as written, and then without a blank last line, which may be mere spacing."""
     yield hunk
     last = max(i for i, line in enumerate(hunk.lines) if line[0] != "+")

@@ -1,7 +1,7 @@
-"""Finding a hunk's lines in a file, though the model's copy of them may be a little off.
+"""Finds a hunk's lines in a file, allowing for small differences in the model's copy of them.
 
-Each way of comparing joins the file's lines into one string, once, so that a search is a
-substring search: linear even where every line looks like the next.
+Each comparison mode joins the file's lines into one string, once. A search is then a substring
+search, which is linear even if all lines look alike.
 """
 
 import re
@@ -24,15 +24,15 @@ def _plain(line: str) -> str:
     return (line if line.isascii() else line.translate(_PLAIN_PUNCTUATION)).strip()
 
 
-class Finder:
-    """Searches the lines of one file, which come without their endings."""
+class LineFinder:
+    """Searches the lines of one file. They are given without line endings."""
 
     def __init__(self, lines: Sequence[str]) -> None:
         self._lines = lines
         self._views = [_View(lines, key) for key in (str, str.rstrip, str.strip, _plain)]
 
     def find(self, wanted: Sequence[str], start: int) -> int | None:
-        """The first match from line `start` on, by the strictest comparison that has one."""
+        """Return the first match from line `start` on, in the strictest mode that has one."""
         if not wanted:
             return start
         if start + len(wanted) <= len(self._lines):
@@ -42,7 +42,7 @@ class Finder:
         return None
 
     def nearest(self, wanted: Sequence[str]) -> int:
-        """Where `wanted` fits best: by lines in common or, failing that, by words."""
+        """Return the line where `wanted` fits best, by common lines or else by common words."""
         offsets = {key: i for i, line in enumerate(wanted) if (key := _plain(line))}
         votes = Counter[int]()
         for index, key in enumerate(map(_plain, self._lines)):
@@ -57,7 +57,7 @@ class Finder:
 
 
 class _View:
-    """The file under one way of comparing lines. Most patches need only the first."""
+    """The file in one comparison mode. It is built lazily, since most patches need only one."""
 
     def __init__(self, lines: Sequence[str], key: Callable[[str], str]) -> None:
         self._lines = lines

@@ -1,4 +1,4 @@
-"""The patch format, read as leniently as can be done without guessing."""
+"""Parses the patch format, as leniently as possible without guessing."""
 
 import re
 from collections import deque
@@ -17,11 +17,15 @@ _LINE_NUMBERS = re.compile(r"-\d+(,\d+)? \+\d+(,\d+)? @@.*")
 
 
 class PatchError(HostError):
+    """A patch is malformed, or does not fit the files."""
+
     kind = "bad_patch"
 
 
 @dataclass(frozen=True, slots=True)
 class Hunk:
+    """One group of changed lines, with their context."""
+
     lines: tuple[str, ...]
     """Each starts with its sign: a space, `-` or `+`."""
     anchors: tuple[str, ...] = ()
@@ -30,22 +34,29 @@ class Hunk:
 
     @property
     def old_lines(self) -> list[str]:
+        """The lines that the file must contain: context and removed lines."""
         return [line[1:] for line in self.lines if line[0] != "+"]
 
 
 @dataclass(frozen=True, slots=True)
 class Add:
+    """An operation that creates a file."""
+
     path: str
     lines: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Delete:
+    """An operation that deletes a file."""
+
     path: str
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
+    """An operation that edits a file, moves it, or both."""
+
     path: str
     hunks: tuple[Hunk, ...]
     move_to: str | None = None
@@ -55,10 +66,11 @@ Operation: TypeAlias = Add | Delete | Update
 
 
 def parse(patch: str) -> list[Operation]:
+    """Return a patch's operations. Raises `PatchError` if it is malformed."""
     if len(patch) > MAX_PATCH_CHARACTERS:
         raise PatchError(f"The patch is over {MAX_PATCH_CHARACTERS:,} characters. Split it.")
     if re.search("[\ud800-\udfff]", patch):
-        raise PatchError("The patch is not valid Unicode: it holds half of a surrogate pair.")
+        raise PatchError("The patch is not valid Unicode: it contains half of a surrogate pair.")
     reader = _Reader(patch)
     operations = []
     while reader.skip_blank():
@@ -97,7 +109,7 @@ class _Reader:
         return self._lines.popleft()
 
     def skip_blank(self) -> bool:
-        """Move to the next line that says something, if there is one."""
+        """Skip blank lines, and return whether any line is left."""
         while not self.next.strip():
             self.take()
         return bool(self._lines)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from hostd_tools.capture import MAX_SPILLED_BYTES
-from hostd_tools.shell import read_command
+from hostd_tools.shell import parse_command
 from runtime_bridge import InvalidArguments
 
 
@@ -25,7 +25,7 @@ from runtime_bridge import InvalidArguments
     ],
 )
 def test_a_command_is_read_as_the_model_meant_it(sent, meant):
-    assert read_command(sent) == meant
+    assert parse_command(sent) == meant
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_a_command_is_read_as_the_model_meant_it(sent, meant):
 )
 def test_a_command_that_cannot_run_is_refused(sent):
     with pytest.raises(InvalidArguments):
-        read_command(sent)
+        parse_command(sent)
 
 
 async def test_the_result_holds_both_streams_and_how_the_command_ended(bench):
