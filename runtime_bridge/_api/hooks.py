@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pluggy
 
-from .._errors import HostError
+from ..protocol.errors import HostError
 from .surface import ToolCall
 from .tools import Action, Limits, ToolContext, Verdict
 
