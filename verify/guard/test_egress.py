@@ -46,9 +46,9 @@ def test_web_search_obeys_the_host_rules(project):
     project.write("search", json.dumps({"results": [{"url": "https://a.test", "title": "Found"}]}))
     with serving(project.repo) as (address, requests):
         project.daemon.call(
-            "config.set", key="plugins.sandbox.search_url", value=f"http://{address}"
+            "config.set", key="plugins.web_search.search_url", value=f"http://{address}"
         )
-        project.daemon.call("plugin.reload", name="sandbox")
+        project.daemon.call("plugin.reload", name="web_search")
         asked = project.tool("web_search", "deny", query="words").asked
         assert len(asked) == 1
         assert not requests, "by default it asks"

@@ -17,8 +17,10 @@ class Refusal(Exception):
 
 
 def read_job() -> Any:
+    """Read the job from the first line of stdin."""
     return json.loads(sys.stdin.readline())
 
 
 def report(**fields: object) -> None:
+    """Write one report to the daemon, as a line of JSON."""
     print(json.dumps(fields), flush=True)

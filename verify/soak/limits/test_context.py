@@ -96,7 +96,8 @@ def _search(daemon, query, results=1, size=0):
     with HTTPServer(("127.0.0.1", 0), Engine) as server:
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         try:
-            set_up_plugin(daemon, "sandbox", search_url=f"http://127.0.0.1:{server.server_port}")
+            url = f"http://127.0.0.1:{server.server_port}"
+            set_up_plugin(daemon, "web_search", search_url=url)
             return call_tool(daemon, "web_search", query=query)
         finally:
             server.shutdown()
