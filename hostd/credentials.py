@@ -10,6 +10,7 @@ from pydantic import Field
 
 from runtime_bridge import Caller, RuntimeBridge, read_text, write_atomically
 from runtime_bridge.kernel import Scope, Stamp, ensure_format, invalid, stamp
+from runtime_bridge.protocol import CredentialPresence, CredentialsChanged, CredentialStatuses
 
 FORMAT = 1
 
@@ -44,7 +45,9 @@ class CredentialStore:
             del document[name]
         write_atomically(self._path, json.dumps(document, indent=2) + "\n", mode=0o600)
         if self._scope:
-            self._scope.kernel.emit({"type": "credentials.changed", "name": name, "by": by})
+            self._scope.kernel.emit(
+                CredentialsChanged(type="credentials.changed", name=name, by=by)
+            )
 
     def stored(self) -> dict[str, str]:
         return {
@@ -59,7 +62,7 @@ class CredentialStore:
         keys = {env[name] for name in names if len(env.get(name, "")) >= 16}
         return {name: value for name, value in env.items() if not (name in names or value in keys)}
 
-    def status(self, env: dict[str, str] | None = None) -> dict[str, list[dict[str, Any]]]:
+    def status(self, env: dict[str, str] | None = None) -> CredentialStatuses:
         """For each provider's key and each stored secret: whether it is present, and from where."""
         environment = os.environ if env is None else env
         sources = dict.fromkeys(self.stored(), "auth.json")
@@ -74,7 +77,7 @@ class CredentialStore:
 
     def store(
         self, caller: Caller, name: Name, value: Annotated[str, Field(max_length=65_536)] | None
-    ) -> dict[str, Any]:
+    ) -> CredentialPresence:
         """Store a secret in auth.json under a variable's name. A null value removes it."""
         if name in _NOT_SECRETS:
             raise invalid(self._path, f"{name} is not a name for a secret; choose another")

@@ -12,6 +12,7 @@ import anyio
 
 from runtime_bridge import HostError, RuntimeBridge, ScopeClosed, write_atomically
 from runtime_bridge.kernel import ROUTES, Scope, running_as
+from runtime_bridge.protocol import HttpUrl
 
 from .config.store import ConfigStore
 
@@ -34,7 +35,7 @@ class HttpListener:
         self._registry.watch(scope, ROUTES, self._on_routes_changed)
         RuntimeBridge(scope).add_method("http.url", self.url)
 
-    async def url(self) -> dict[str, str]:
+    async def url(self) -> HttpUrl:
         """Where the routes that plugins have added are served."""
         await self._scope.detached(self._follow_routes)
         if self._listening is None:

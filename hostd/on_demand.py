@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from runtime_bridge import Caller, HostError, RuntimeBridge
 from runtime_bridge.kernel import Scope
+from runtime_bridge.protocol import TakenVariables
 
 from .environment import configured_variables, session_environment, variables_in
 from .plugins.loader import Loader
@@ -36,7 +37,7 @@ class OnDemandEnvironment:
             missing -= self._setup.credentials.stored().keys()
         return missing
 
-    async def offer(self, caller: Caller, env: Environment) -> dict[str, list[str]]:
+    async def offer(self, caller: Caller, env: Environment) -> TakenVariables:
         """Take from `env` the variables that were added to the configuration after the start."""
         config = self._setup.config.refresh()
         taken = {name for name in self.missing() if env.get(name) and "\0" not in env[name]}

@@ -11,7 +11,6 @@ from pydantic import PositiveInt, ValidationError
 
 from runtime_bridge import (
     Caller,
-    Event,
     HostError,
     InvalidArguments,
     NotFound,
@@ -28,6 +27,14 @@ from runtime_bridge.kernel import (
     parse_toml,
     stamp,
     storage_error,
+)
+from runtime_bridge.protocol import (
+    AgentChanged,
+    AgentFile,
+    AgentRevisions,
+    Agents,
+    AgentSummary,
+    Empty,
 )
 
 from ..config.editing import with_value
@@ -79,12 +86,12 @@ class AgentStore:
         for name in self._stamps() | dict.fromkeys(self._agents):
             self._follow_file(name)
 
-    def list_agents(self) -> dict[str, list[Event]]:
+    def list_agents(self) -> Agents:
         """Every agent, with the revision in force and what is wrong with its file, if anything."""
         self.refresh()
         return {"agents": [self._describe(name) for name in sorted(self._agents)]}
 
-    def get(self, name: str, revision: PositiveInt | None = None) -> Event:
+    def get(self, name: str, revision: PositiveInt | None = None) -> AgentFile:
         """An agent's settings and the text of its file: as in force, or at an earlier revision."""
         revision = revision or self._current_revision(name)
         text = read_text(path := self._revision_path(name, revision))
@@ -95,7 +102,7 @@ class AgentStore:
         )
         return {"name": name, "revision": revision, "preset": preset, "text": text}
 
-    def save(self, caller: Caller, name: str, preset: dict[str, Any]) -> Event:
+    def save(self, caller: Caller, name: str, preset: dict[str, Any]) -> AgentSummary:
         """Create an agent, or give it these settings and no others. Comments are kept."""
         self._follow_file(name)  # so that an edit saved a moment ago is kept as a revision
         text = read_text(path := self._path(name))
@@ -110,18 +117,18 @@ class AgentStore:
                 text = with_value(text, [key], new.get(key))
         return self._write(name, text, caller)
 
-    def revisions(self, name: str) -> dict[str, list[Event]]:
+    def revisions(self, name: str) -> AgentRevisions:
         """An agent's revisions, oldest first. They outlast its deletion."""
         self._follow_file(name)
         if not (numbers := self._revision_numbers(name)):
             raise self._not_found(name)
         return {"revisions": [{"revision": n, "time": self._saved_at(name, n)} for n in numbers]}
 
-    def restore(self, caller: Caller, name: str, revision: PositiveInt) -> Event:
+    def restore(self, caller: Caller, name: str, revision: PositiveInt) -> AgentSummary:
         """Put an earlier revision in force again, as a new one."""
         return self._write(name, self.get(name, revision)["text"], caller)
 
-    def delete(self, caller: Caller, name: str) -> dict[str, Any]:
+    def delete(self, caller: Caller, name: str) -> Empty:
         """Remove an agent. agent.restore brings it back."""
         self._follow_file(name)
         if name not in self._agents:
@@ -133,7 +140,7 @@ class AgentStore:
         self._follow_file(name, by=caller.name)
         return {}
 
-    def _write(self, name: str, text: str, caller: Caller) -> Event:
+    def _write(self, name: str, text: str, caller: Caller) -> AgentSummary:
         _parsed(name, text, path := self._path(name))
         replaced = {}
         with suppress(HostError):  # a broken file may be written over, but not a newer one
@@ -165,8 +172,9 @@ class AgentStore:
                 self._activate(name, agent, read_text(path))
             except HostError as error:
                 agent.error = str(error)
-        change = {"name": name, "revision": agent.revision, "by": by}
-        self._scope.kernel.emit({"type": "agent.changed", **change})
+        self._scope.kernel.emit(
+            AgentChanged(type="agent.changed", name=name, revision=agent.revision, by=by)
+        )
 
     def _activate(self, name: str, agent: Agent, text: str) -> None:
         preset = _parsed(name, text, self._path(name))
@@ -189,7 +197,7 @@ class AgentStore:
         write_atomically(self._revision_path(name, last + 1), text)
         return last + 1
 
-    def _describe(self, name: str) -> Event:
+    def _describe(self, name: str) -> AgentSummary:
         agent = self._agents[name]
         return {
             "name": name,

@@ -2,12 +2,13 @@
 
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio.to_thread
 from pydantic import Field
 
 from runtime_bridge import InvalidArguments, RuntimeBridge
+from runtime_bridge.protocol import AuditPage, AuditSummary, AuditVerification
 
 from .log import AuditLog
 from .query import Filter, select, summarize
@@ -40,7 +41,7 @@ class AuditMethods:
         before: Seq | None = None,
         limit: Annotated[int, Field(ge=1, le=1_000)] = 100,
         newest_first: bool = False,
-    ) -> dict[str, Any]:
+    ) -> AuditPage:
         """A page of records. The first six filters are globs; `after` and `before` take a `seq`."""
         globs = {"kind": kind, "session_id": session_id, "agent": agent}
         globs |= {"tool": tool, "decision": decision, "host": host}
@@ -50,7 +51,7 @@ class AuditMethods:
         records = await anyio.to_thread.run_sync(lambda: list(islice(found, limit + 1)))
         return {"records": records[:limit], "more": len(records) > limit}
 
-    async def verify(self, after: Seq = 0) -> dict[str, Any]:
+    async def verify(self, after: Seq = 0) -> AuditVerification:
         """Check the chain, and name the first record that was changed or is missing."""
         finding = await anyio.to_thread.run_sync(self._log.verify, after)
         return {
@@ -61,7 +62,7 @@ class AuditMethods:
             "hash": finding.last.hash,
         }
 
-    async def summary(self, since: Text | None = None, until: Text | None = None) -> dict[str, Any]:
+    async def summary(self, since: Text | None = None, until: Text | None = None) -> AuditSummary:
         """The hosts that were contacted, and the use by day and agent."""
         wanted = Filter(since=_in_utc(since) or "", until=_in_utc(until) or "~")
         return await anyio.to_thread.run_sync(summarize, select(self._log.files(), wanted))

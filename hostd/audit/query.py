@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from runtime_bridge import Event
+from runtime_bridge.protocol import AuditSummary, DailyUse
 
 from ..wire import decode_line
 from .log import last_link, lines_backwards
@@ -50,7 +50,7 @@ def select(files: Sequence[Path], wanted: Filter, *, newest_first: bool = False)
                         yield record
 
 
-def summarize(records: Iterator[Event]) -> dict[str, Any]:
+def summarize(records: Iterator[Event]) -> AuditSummary:
     kinds: Counter[str] = Counter()
     hosts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     last_seen: dict[str, str] = {}
@@ -77,19 +77,33 @@ def summarize(records: Iterator[Event]) -> dict[str, Any]:
         "records": kinds.total(),
         "kinds": dict(kinds),
         "hosts": [
-            {"host": host, "allowed": seen["allowed"], "denied": seen["denied"]}
-            | {"last": last_seen[host]}
+            {
+                "host": host,
+                "allowed": seen["allowed"],
+                "denied": seen["denied"],
+                "last": last_seen[host],
+            }
             for host, seen in sorted(hosts.items(), key=lambda item: -item[1].total())
         ],
-        "usage": [
-            {"day": day, "agent": agent or None} | {name: round(counts[name], 1) for name in _USE}
-            for (day, agent), counts in sorted(use.items())
-        ],
+        "usage": [_daily_use(day, agent, counts) for (day, agent), counts in sorted(use.items())],
     }
 
 
 _SPENT = ("input_tokens", "output_tokens", "seconds")
-_USE = ("turns", *_SPENT, "actions", "asked", "denied")
+
+
+def _daily_use(day: str, agent: str, counts: Counter[str]) -> DailyUse:
+    return {
+        "day": day,
+        "agent": agent or None,
+        "turns": counts["turns"],
+        "input_tokens": counts["input_tokens"],
+        "output_tokens": counts["output_tokens"],
+        "seconds": round(counts["seconds"], 1),
+        "actions": counts["actions"],
+        "asked": counts["asked"],
+        "denied": counts["denied"],
+    }
 
 
 def _ends_by(file: Path, seq: int) -> bool:

@@ -10,6 +10,7 @@ import anyio
 import anyio.to_thread
 
 from runtime_bridge import HostError, RuntimeBridge
+from runtime_bridge.protocol import Pruned
 
 from ..home import Home
 from ..policy.store import PolicyStore
@@ -41,12 +42,12 @@ class Retention:
         self._bridge.after(0, self._sweep_quietly)
         self._bridge.every(INTERVAL, self._sweep_quietly)
 
-    async def sweep(self) -> dict[str, int]:
+    async def sweep(self) -> Pruned:
         """Remove now what is older than `[retention]` keeps, and count it by kind."""
         async with self._sweeping:
             book = self._policy.book()
             book.ensure_readable()
-            removed = {"audit": 0, "sessions": 0, "spill": 0}
+            removed = Pruned(audit=0, sessions=0, spill=0)
             if days := book.days_kept("audit"):
                 removed["audit"] = self._prune_audit(_ago(days))
             if days := book.days_kept("sessions"):

@@ -15,6 +15,7 @@ from runtime_bridge import (
     write_atomically,
 )
 from runtime_bridge.kernel import Scope, Stamp, ensure_format, explain, invalid, parse_toml, stamp
+from runtime_bridge.protocol import ConfigChanged, ConfigUpdate, Configuration
 
 from ..environment import system_config_path
 from .editing import split_key, with_value
@@ -68,19 +69,21 @@ class ConfigStore:
                 RuntimeBridge(self._scope).log.warning("config refused", error=str(error))
         return self.current
 
-    def get(self, key: str | None = None) -> dict[str, Any]:
+    def get(self, key: str | None = None) -> Configuration:
         """The settings in force, with secrets hidden. With a dotted `key`, also its `value`."""
         config = self.refresh()
         defaults = config.model_dump(include={"approval_policy", "sandbox_mode", "runtime"})
         value = shown = redacted(config.model_dump(exclude_unset=True) | defaults)
-        result = {"config": shown, "path": self._path, "warnings": self.warnings}
+        result = Configuration(
+            config=shown, path=str(self._path), warnings=self.warnings, error=self.error
+        )
         if key is None:
-            return result | {"error": self.error}
+            return result
         for part in split_key(key):
             value = value.get(part) if isinstance(value, dict) else None
-        return result | {"error": self.error, "value": value}
+        return {**result, "value": value}
 
-    def set(self, caller: Caller, key: str, value: Any) -> dict[str, Any]:
+    def set(self, caller: Caller, key: str, value: Any) -> ConfigUpdate:
         """Write one dotted key to config.toml, and apply it. A null value removes the key."""
         if HIDDEN in repr(value):
             raise InvalidArguments(f"The value holds {HIDDEN}, which would overwrite a secret.")
@@ -92,11 +95,11 @@ class ConfigStore:
         write_atomically(self._path, edited)
         return self._load(by=caller.name)
 
-    def reload(self) -> dict[str, Any]:
+    def reload(self) -> ConfigUpdate:
         """Read config.toml now. Returns the keys that changed."""
         return self._load(by=None)
 
-    def _load(self, by: str | None) -> dict[str, Any]:
+    def _load(self, by: str | None) -> ConfigUpdate:
         self._loaded = self._stamps()
         try:
             tables, self.current = self._parse(read_text(self._path))
@@ -107,7 +110,7 @@ class ConfigStore:
         self._tables, self.error = tables, None
         self._ignored = self._ignored_keys()
         if changed and self._scope:
-            self._scope.kernel.emit({"type": "config.changed", "keys": changed, "by": by})
+            self._scope.kernel.emit(ConfigChanged(type="config.changed", keys=changed, by=by))
         return {"changed": changed, "warnings": self.warnings}
 
     def _ignored_keys(self) -> list[str]:

@@ -6,11 +6,11 @@ import random
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import asdict, replace
+from typing import cast
 
 import anyio
 
 from runtime_bridge import (
-    Event,
     HostError,
     ModelError,
     ModelInfo,
@@ -21,6 +21,7 @@ from runtime_bridge import (
     OnDelta,
     Provider,
     Retrying,
+    protocol,
 )
 from runtime_bridge.kernel import PROVIDERS, Entry, Scope
 
@@ -73,17 +74,20 @@ class ModelService:
         config = self._config.refresh()
         return destination(config, choice, env, lambda name: self._credentials.get(name, env))[0]
 
-    def list_providers(self) -> dict[str, list[Event]]:
+    def list_providers(self) -> protocol.ModelProviders:
         """The providers in config.toml, and then the built-in ones."""
         config = self._config.refresh()
-        providers = []
+        providers: list[protocol.ModelProvider] = []
         for name in {**config.model_providers, **KNOWN}:
             provider = provider_config(config, name, os.environ)
             has_key = provider.auth or provider.experimental_bearer_token or not provider.env_key
+            shown = redacted(provider.model_dump(include={"base_url", "wire_api", "env_key"}))
             providers.append(
                 {
                     "name": name,
-                    **redacted(provider.model_dump(include={"base_url", "wire_api", "env_key"})),
+                    "base_url": shown["base_url"],
+                    "wire_api": shown["wire_api"],
+                    "env_key": shown["env_key"],
                     "model": KNOWN[name].model if name in KNOWN else None,
                     "configured": name in config.model_providers,
                     "lacks_key": not (has_key or self._credentials.get(provider.env_key or "")),
@@ -141,24 +145,33 @@ class ModelService:
         route, started = request.route, anyio.current_time()
         provider = await self._provider(route)
         self.before_request(request)
-        outcome: Event = {"error_kind": "cancelled", "usage": None}
+        finished = protocol.ModelFinished(
+            type="model.finished",
+            provider=route.provider,
+            wire_api=route.wire_api,
+            model=route.model,
+            session_id=request.cache_key,
+            seconds=0,
+            error_kind="cancelled",
+            usage=None,
+        )
         nested = _attempting.get()  # a provider hands its request on to another
         token = _attempting.set(True)
         try:
             response: ModelResponse = await provider.scope.call(
                 provider.value.complete, request, on_delta
             )
-            outcome = {"error_kind": None, "usage": asdict(response.usage)}
+            finished["error_kind"] = None
+            finished["usage"] = cast(protocol.Usage, asdict(response.usage))
             return response
         except HostError as error:
-            outcome["error_kind"] = error.kind
+            finished["error_kind"] = error.kind
             raise
         finally:
-            where = {"provider": route.provider, "wire_api": route.wire_api, "model": route.model}
-            outcome |= {"session_id": request.cache_key, "seconds": anyio.current_time() - started}
+            finished["seconds"] = anyio.current_time() - started
             _attempting.reset(token)
             if not nested:
-                self._kernel.emit({"type": "model.finished", **where, **outcome})
+                self._kernel.emit(finished)
 
     async def _provider(self, route: ModelRoute) -> Entry[Provider]:
         if provider := await self._registry.find(PROVIDERS, route.wire_api):

@@ -19,6 +19,7 @@ from runtime_bridge import (
     InvalidArguments,
     NotFound,
     RuntimeBridge,
+    protocol,
 )
 from runtime_bridge.kernel import Scope
 
@@ -77,14 +78,14 @@ class Loader:
                 for name in {**self.plugins, **self._config.current.plugins}:
                     starting.start_soon(follow, name)
 
-    def list_plugins(self) -> dict[str, Any]:
+    def list_plugins(self) -> protocol.Plugins:
         """Every known plugin with its state and the reason for it, and the Host's Python."""
         plugins = [plugin.describe() for _, plugin in sorted(self.plugins.items())]
         return {"plugins": plugins, "python": sys.executable}
 
     async def load(
         self, caller: Caller, name: str | None = None, path: Path | None = None
-    ) -> dict[str, Any]:
+    ) -> protocol.Plugin:
         """Load an installed plugin by `name`, or a .py file or a package by absolute `path`."""
         if path is not None:
             plugin = self._at(name, path)
@@ -96,24 +97,24 @@ class Loader:
         await plugin.load(again=False, by=caller.name)
         return plugin.describe()
 
-    async def reload(self, caller: Caller, name: str) -> dict[str, Any]:
+    async def reload(self, caller: Caller, name: str) -> protocol.Plugin:
         """Switch to the plugin's newest code. If that fails, the old code goes on serving."""
         plugin = self._named(name)
         await plugin.load(again=True, by=caller.name)
         return plugin.describe()
 
-    async def unload(self, caller: Caller, name: str) -> dict[str, list[str]]:
+    async def unload(self, caller: Caller, name: str) -> protocol.Problems:
         """Cancel the plugin's calls, and end all that it owns. Returns what did not end cleanly."""
         problems = await self._named(name).unload(by=caller.name)
         return {"problems": [str(problem) for problem in problems]}
 
-    def watch(self, caller: Caller, name: str) -> dict[str, Any]:
+    def watch(self, caller: Caller, name: str) -> protocol.Plugin:
         """While this connection lasts, reload a plugin on each save, and send plugin.changed."""
         plugin = self._named(name)
         Watch(plugin, caller, lambda name, path: self.approve_watched_reload(name, path))
         return plugin.describe()
 
-    async def rescan(self, caller: Caller) -> dict[str, list[dict[str, Any]]]:
+    async def rescan(self, caller: Caller) -> protocol.RescannedPlugins:
         """Load, reload or unload the plugins whose packages have been installed or removed."""
         present = self._discover()
         before, self._installations = self._installations, _installations(present)
@@ -127,7 +128,7 @@ class Loader:
                 await plugin.unload("its package was removed", by=caller.name)
         return {"plugins": [plugin.describe() for plugin in plugins]}
 
-    def settings(self, name: str) -> dict[str, Any]:
+    def settings(self, name: str) -> protocol.PluginSettings:
         """The JSON schema of an active plugin's settings, or null if it has none."""
         serving = self._named(name).serving
         model = serving.scope.activation.metadata.get("settings_model") if serving else None

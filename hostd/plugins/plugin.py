@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import anyio
 
-from runtime_bridge import HostError, Problem, RuntimeBridge
+from runtime_bridge import HostError, Problem, RuntimeBridge, protocol
 from runtime_bridge.kernel import Scope, describe
 
 from .collector import Collector
@@ -73,7 +73,7 @@ class Plugin:
     def generations(self) -> list[Generation]:
         return list(filter(None, [self._starting, self.serving, *self._draining]))
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> protocol.Plugin:
         waits = ", ".join(map(repr, self.waiting_for))
         reason = self._error or self._unloaded_because
         return {
@@ -204,4 +204,5 @@ class Plugin:
             self._announce(by)
 
     def _announce(self, by: str | None = None) -> None:
-        self._parent.kernel.emit({"type": "plugin.changed", **self.describe(), "by": by})
+        changed = protocol.PluginChanged(type="plugin.changed", **self.describe(), by=by)
+        self._parent.kernel.emit(changed)

@@ -43,7 +43,7 @@ class Watch:
         else:
             with suppress(HostError):  # its reason tells
                 await plugin.load(again=True)
-        self._caller.notify("plugin.changed", plugin.describe() | refusal)
+        self._caller.notify("plugin.changed", {**plugin.describe(), **refusal})
 
     def _stamps(self) -> dict[Path, Stamp]:
         return {file: stamp(file) for file in python_files(self._root)}

@@ -85,7 +85,7 @@ class _Cycler:
             if problem["owner"] == f"plugin:{self._name}":
                 line = "{site}: {kind} {name}: {message}".format_map(problem)
                 self.problems.setdefault((problem["site"], problem["kind"]), line)
-                self.was_slow |= "abandoned" in problem["message"]
+                self.was_slow |= problem["abandoned"]
 
 
 class _Origins:

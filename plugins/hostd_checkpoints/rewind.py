@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from runtime_bridge import Audit, Event, HostError, InvalidArguments, NotFound, RuntimeBridge
+from runtime_bridge.protocol import FileChange, FileChanges, RewindChanges, RewindTurns
 
 from .shadow import Shadow
 from .store import Checkpoint, Store
@@ -34,21 +35,21 @@ class Rewind:
         for method in (self.turns, self.preview, self.apply, self.undo, self.diff):
             bridge.add_method(f"rewind.{method.__name__}", method)
 
-    async def turns(self, session_id: str) -> dict[str, list[Event]]:
+    async def turns(self, session_id: str) -> RewindTurns:
         """The turns that one can go back to, the oldest first."""
         turns = await self._turns(session_id)
         return {"turns": [{"turn_id": t.turn_id, "time": t.time, "text": t.text} for t in turns]}
 
     async def preview(
         self, session_id: str, turn_id: str, conversation: bool = True, files: bool = True
-    ) -> Event:
+    ) -> RewindChanges:
         """What rewind.apply would change now."""
         turns, checkpoint = await self._plan(session_id, turn_id, conversation, files)
         return {"turns": turns, **await self._compare(checkpoint, backwards=True)}
 
     async def apply(
         self, session_id: str, turn_id: str, conversation: bool = True, files: bool = True
-    ) -> Event:
+    ) -> RewindChanges:
         """Go back to before a turn. Every change to the files since then goes, whoever made it."""
         turns, checkpoint = await self._plan(session_id, turn_id, conversation, files)
         await self._ensure_idle(session_id)
@@ -57,7 +58,7 @@ class Rewind:
 
     async def undo(
         self, session_id: str, steps: Annotated[int, Field(ge=1, le=1_000)] = 1
-    ) -> Event:
+    ) -> FileChanges:
         """Bring back what the last `steps` rewinds replaced. An undo counts as a rewind too."""
         await self._ensure_idle(session_id)
         replaced = self._store.newest(_REPLACED, session_id, steps)[::-1]
@@ -68,7 +69,7 @@ class Rewind:
         point = next(({"seq": each.seq} for each in replaced if each.seq), None)
         return await self._go(session_id, checkpoint, "session.restore", point)
 
-    async def diff(self, session_id: str, turn_id: str | None = None) -> Event:
+    async def diff(self, session_id: str, turn_id: str | None = None) -> FileChanges:
         """How the files have changed since before a turn, by default the first."""
         turns = await self._turns(session_id, since=turn_id)
         return await self._compare(self._first_checkpoint(turns), backwards=False)
@@ -96,7 +97,7 @@ class Rewind:
                 )
         return None
 
-    async def _compare(self, checkpoint: Checkpoint | None, *, backwards: bool) -> Event:
+    async def _compare(self, checkpoint: Checkpoint | None, *, backwards: bool) -> FileChanges:
         if not (checkpoint and checkpoint.snapshot):
             return {"files": [], "diff": ""}
         async with self._store.shadow(checkpoint.root) as shadow:
@@ -108,10 +109,10 @@ class Rewind:
 
     async def _go(
         self, session_id: str, checkpoint: Checkpoint | None, method: str, point: Event | None
-    ) -> Event:
+    ) -> FileChanges:
         """To a checkpoint's files, and a point in the conversation. What was there is kept."""
         name, replaced = _REPLACED + secrets.token_hex(8), Checkpoint(Path(), None)
-        changed: Event = {"files": [], "diff": ""}
+        changed: FileChanges = {"files": [], "diff": ""}
         if checkpoint and (then := checkpoint.snapshot):
             session = await self._bridge.call("session.get", {"session_id": session_id})
             async with self._store.shadow(checkpoint.root) as shadow:
@@ -157,9 +158,9 @@ def _note(turn: PastTurn, event: Event) -> None:
         turn.acted = True
 
 
-async def _describe(shadow: Shadow, old: str, new: str) -> Event:
+async def _describe(shadow: Shadow, old: str, new: str) -> FileChanges:
     files = [
-        {"path": os.fsencode(path).decode(errors="replace"), "change": change}
+        FileChange(path=os.fsencode(path).decode(errors="replace"), change=change)
         for path, change in (await shadow.changes(old, new)).items()
     ]
     return {"files": files, "diff": await shadow.diff(old, new)}

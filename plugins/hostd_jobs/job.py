@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-Status = Literal["queued", "running", "completed", "failed", "cancelled", "unknown"]
+from runtime_bridge.protocol import JobStatus, Usage
+
 Environment = Mapping[str, str]
 
 MAX_ATTEMPTS = 5
@@ -21,7 +22,7 @@ class Job:
     job_id: str
     spec: dict[str, Any]
     created: str
-    status: Status = "queued"
+    status: JobStatus = "queued"
     schedule: str | None = None
     retry_of: str | None = None
     attempt: int = 0
@@ -37,7 +38,7 @@ class Job:
     approvals: list[dict[str, Any]] = field(default_factory=list)
     answer: str = ""
     diff: str | None = None
-    usage: dict[str, int] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
     denied: int = 0
     error: str | None = None
 

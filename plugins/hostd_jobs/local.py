@@ -11,10 +11,11 @@ from functools import partial
 import anyio
 
 from runtime_bridge import Event, Handle, RuntimeBridge, ScopeClosed
+from runtime_bridge.protocol import JobStatus
 
 from .attempt import Attempt
 from .checkout import Checkouts
-from .job import Environment, Job, Status, timestamp
+from .job import Environment, Job, timestamp
 from .settings import Settings
 from .spec import Schedule
 from .store import Store
@@ -51,7 +52,7 @@ class LocalQueue:
     async def get(self, job_id: str) -> Job | None:
         return self._store.get(job_id)
 
-    async def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]:
+    async def newest(self, prefix: str, status: JobStatus | None, limit: int) -> list[Job]:
         return self._store.newest(prefix, status, limit)
 
     async def cancel(self, job: Job) -> None:

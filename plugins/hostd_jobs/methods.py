@@ -8,8 +8,20 @@ from typing import Annotated, Literal, Protocol
 from pydantic import Field
 
 from runtime_bridge import Audit, Caller, Conflict, Event, InvalidArguments, NotFound, RuntimeBridge
+from runtime_bridge.protocol import (
+    Cancelled,
+    Empty,
+    JobBatch,
+    JobRef,
+    JobReport,
+    Jobs,
+    JobStatus,
+    JobSummary,
+    ScheduleEntry,
+    Schedules,
+)
 
-from .job import Environment, Job, Status, timestamp
+from .job import Environment, Job, timestamp
 from .spec import JobSpec, Schedule, Word
 
 MAX_BATCH = 10_000
@@ -24,7 +36,7 @@ class Backend(Protocol):
 
     async def get(self, job_id: str) -> Job | None: ...
 
-    async def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]: ...
+    async def newest(self, prefix: str, status: JobStatus | None, limit: int) -> list[Job]: ...
 
     async def cancel(self, job: Job) -> None: ...
 
@@ -58,7 +70,7 @@ class JobMethods:
         caller: Caller,
         jobs: Annotated[list[JobSpec], Field(min_length=1, max_length=MAX_BATCH)],
         env: Variables | None = None,
-    ) -> Event:
+    ) -> JobBatch:
         """Queue jobs. Their ids all start with `batch`. On one machine, they run with `env`."""
         specs = [spec.model_dump(exclude_defaults=True) for spec in jobs]
         return await self._submit(caller, specs, env)
@@ -66,18 +78,19 @@ class JobMethods:
     async def list_jobs(
         self,
         prefix: JobId | None = None,
-        status: Status | None = None,
+        status: JobStatus | None = None,
         limit: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 100,
-    ) -> Event:
+    ) -> Jobs:
         """Jobs without their answers and diffs, the newest first. `prefix` is of their ids."""
         jobs = await self._backend.newest(prefix or "", status, limit)
         return {"jobs": [_summary(job.abridged()) for job in jobs]}
 
-    async def show(self, job_id: JobId) -> Event:
+    async def show(self, job_id: JobId) -> JobReport:
         """All of a job: what was asked, and its status, answer, diff, usage and session."""
-        return _whole(await self._get(job_id))
+        job = await self._get(job_id)
+        return {**_summary(job), "spec": job.spec, "answer": job.answer, "diff": job.diff}
 
-    async def cancel(self, caller: Caller, job_id: JobId) -> Event:
+    async def cancel(self, caller: Caller, job_id: JobId) -> Cancelled:
         """Ask a job to end. `cancelled` is false if it had ended."""
         job = await self._get(job_id)
         if not job.ended:
@@ -87,7 +100,7 @@ class JobMethods:
 
     async def retry(
         self, caller: Caller, job_id: JobId, env: Variables | None = None, cwd: Word | None = None
-    ) -> Event:
+    ) -> JobRef:
         """Queue a job that has ended again, as a new job: with `env`, and in `cwd` if given."""
         job = await self._get(job_id)
         if not job.ended:
@@ -104,7 +117,7 @@ class JobMethods:
         approval_id: str,
         decision: Literal["allow", "allow_session", "deny"],
         reason: Annotated[str, Field(max_length=10_000)] | None = None,
-    ) -> Event:
+    ) -> Empty:
         """Answer one of a job's `approvals`, whichever Host runs it."""
         job = await self._get(job_id)
         if all(approval["approval_id"] != approval_id for approval in job.approvals):
@@ -114,19 +127,19 @@ class JobMethods:
         await self._backend.respond(job, response)
         return {}
 
-    async def add_schedule(self, caller: Caller, schedule: Schedule) -> Event:
+    async def add_schedule(self, caller: Caller, schedule: Schedule) -> ScheduleEntry:
         """Submit a job at the times of a cron expression."""
         self._audit.record("job", action="schedule", schedule=schedule.name, by=caller.name)
         if not await self._backend.add_schedule(schedule):
             raise Conflict(f"The schedule {schedule.name} exists. Remove it, or use another name.")
         return _with_next_time(schedule)
 
-    async def list_schedules(self) -> Event:
+    async def list_schedules(self) -> Schedules:
         """Every schedule, with its `next` time."""
         schedules = sorted(await self._backend.schedules(), key=lambda schedule: schedule.name)
         return {"schedules": [_with_next_time(schedule) for schedule in schedules]}
 
-    async def remove_schedule(self, caller: Caller, name: JobId) -> Event:
+    async def remove_schedule(self, caller: Caller, name: JobId) -> Empty:
         """Its jobs stay, and those that run go on."""
         self._audit.record("job", action="unschedule", schedule=name, by=caller.name)
         if not await self._backend.remove_schedule(name):
@@ -139,7 +152,7 @@ class JobMethods:
         specs: list[Event],
         env: Environment | None,
         retry_of: str | None = None,
-    ) -> Event:
+    ) -> JobBatch:
         batch, digits = secrets.token_hex(5), len(str(len(specs)))
         jobs = [
             Job(f"{batch}-{number:0{digits}}", spec, timestamp(), retry_of=retry_of)
@@ -155,17 +168,38 @@ class JobMethods:
         raise NotFound(f"There is no job {job_id}. `hostd jobs list` lists them.")
 
 
-def _whole(job: Job) -> Event:
-    fields = {name: value for name, value in vars(job).items() if name not in ("spec", "acted")}
-    return {"task": job.spec["task"], **fields, "spec": job.spec}
+def _summary(job: Job) -> JobSummary:
+    return {
+        "task": job.spec["task"],
+        "job_id": job.job_id,
+        "created": job.created,
+        "status": job.status,
+        "schedule": job.schedule,
+        "retry_of": job.retry_of,
+        "attempt": job.attempt,
+        "host": job.host,
+        "session_id": job.session_id,
+        "workspace": job.workspace,
+        "environment": job.environment,
+        "started": job.started,
+        "finished": job.finished,
+        "cancelling": job.cancelling,
+        "approvals": job.approvals,
+        "usage": job.usage,
+        "denied": job.denied,
+        "error": job.error,
+        "spec": {name: value for name, value in job.spec.items() if name != "task"},
+    }
 
 
-def _summary(job: Job) -> Event:
-    brief = {name: value for name, value in _whole(job).items() if name not in ("answer", "diff")}
-    spec = {name: value for name, value in job.spec.items() if name != "task"}
-    return brief | {"spec": spec}
-
-
-def _with_next_time(schedule: Schedule) -> Event:
+def _with_next_time(schedule: Schedule) -> ScheduleEntry:
     upcoming = next(schedule.times_after(datetime.now(UTC)), None)
-    return schedule.model_dump(exclude_none=True) | {"next": upcoming and timestamp(upcoming)}
+    return {
+        "name": schedule.name,
+        "cron": schedule.cron,
+        "job": schedule.job.model_dump(exclude_none=True),
+        "time_zone": schedule.time_zone,
+        "overlap": schedule.overlap,
+        "catch_up_seconds": schedule.catch_up_seconds,
+        "next": timestamp(upcoming) if upcoming else None,
+    }

@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from runtime_bridge import RuntimeBridge, open_database
+from runtime_bridge.protocol import JobStatus
 
-from .job import Job, Status, timestamp
+from .job import Job, timestamp
 from .spec import Schedule
 
 if TYPE_CHECKING:
@@ -53,10 +54,10 @@ class Store:
     def get(self, job_id: str) -> Job | None:
         return next(iter(self._select("job_id = ?", job_id)), None)
 
-    def oldest(self, status: Status, limit: int = -1) -> list[Job]:
+    def oldest(self, status: JobStatus, limit: int = -1) -> list[Job]:
         return self._select("status = ? ORDER BY rowid LIMIT ?", status, limit)
 
-    def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]:
+    def newest(self, prefix: str, status: JobStatus | None, limit: int) -> list[Job]:
         condition = "job_id GLOB ? AND status GLOB ? ORDER BY rowid DESC LIMIT ?"
         return self._select(condition, f"{prefix}*", status or "*", limit)
 

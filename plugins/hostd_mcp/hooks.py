@@ -95,7 +95,7 @@ def _checks(server: Server) -> Iterator[Check]:
         case "failed":
             fix = f"See `hostd mcp logs {server.name}`, then `hostd mcp restart {server.name}`."
             edit = f"Correct [mcp_servers.{server.name}] in config.toml."
-            yield Check(label, "error", status["error"], edit if server.problem else fix)
+            yield Check(label, "error", status["error"] or "", edit if server.problem else fix)
         case "needs_login":
             yield Check(label, "warning", "It needs a login.", f"hostd mcp login {server.name}")
         case "starting" | "restarting":

@@ -9,6 +9,16 @@ import anyio.to_thread
 from pydantic import Field
 
 from runtime_bridge import Caller, HostError, RuntimeBridge
+from runtime_bridge.protocol import (
+    Empty,
+    ImportedMcpServer,
+    McpImport,
+    McpLog,
+    McpLogin,
+    McpServer,
+    McpServers,
+    McpState,
+)
 
 from .entry import ServerEntry
 from .importing import MAX_SERVERS, MAX_TEXT, ImportedServer, find_servers
@@ -17,8 +27,6 @@ from .pool import ServerPool
 from .secrets import SecretExtractor, login_name, secret_prefix
 from .server import Server
 from .variables import REFERENCE
-
-Described = dict[str, Any]
 
 
 class McpMethods:
@@ -39,9 +47,7 @@ class McpMethods:
         self._bridge.add_method("mcp.login", self.login)
         self._bridge.add_method("mcp.finish_login", self.finish_login)
 
-    async def list_servers(
-        self, name: str | None = None, wait: bool = False
-    ) -> dict[str, list[Described]]:
+    async def list_servers(self, name: str | None = None, wait: bool = False) -> McpServers:
         """Each MCP server's state and tools, or one's. With `wait`, once none is starting."""
         await self._refresh()
         for server in self._chosen(name) if wait else ():
@@ -50,7 +56,7 @@ class McpMethods:
 
     async def import_servers(
         self, text: Annotated[str, Field(max_length=MAX_TEXT)], replace: bool = False
-    ) -> dict[str, list[Described]]:
+    ) -> McpImport:
         """Add the servers in another client's JSON or TOML. Literal secrets go to auth.json."""
         found = await anyio.to_thread.run_sync(find_servers, text)
         await self._refresh()
@@ -61,7 +67,7 @@ class McpMethods:
         caller: Caller,
         session_id: str,
         servers: Annotated[dict[str, dict[str, Any]], Field(max_length=MAX_SERVERS)],
-    ) -> dict[str, list[Described]]:
+    ) -> McpServers:
         """Give one session these entries' servers, until the next such call or a hang-up."""
         cwd = Path((await self._bridge.call("session.get", {"session_id": session_id}))["cwd"])
         names = self._pool.attachments.replace(caller, session_id, servers)
@@ -70,18 +76,18 @@ class McpMethods:
                 server.instance(cwd)
         return {"servers": [self._pool.get(name).describe() for name in names]}
 
-    def logs(self, name: str) -> dict[str, list[str]]:
+    def logs(self, name: str) -> McpLog:
         """The last lines that a server wrote besides the protocol, with secrets hidden."""
         return {"lines": self._pool.get(name).log_lines()}
 
-    async def restart(self, name: str) -> Described:
+    async def restart(self, name: str) -> McpServer:
         """Stop a server and start it again. It answers at once."""
         await self._refresh()
         server = self._pool.get(name)
         server.restart()
         return server.describe()
 
-    async def remove(self, name: str) -> dict[str, Any]:
+    async def remove(self, name: str) -> Empty:
         """Stop a server, and delete its entry, its login and the secrets imported with it."""
         await self._refresh()
         server = self._pool.get(name)
@@ -99,7 +105,7 @@ class McpMethods:
         self._forget(login_name(name), *self._unused_secrets(server))
         return {}
 
-    async def login(self, name: str, port: Annotated[int, Field(gt=0, le=65_535)]) -> Described:
+    async def login(self, name: str, port: Annotated[int, Field(gt=0, le=65_535)]) -> McpLogin:
         """Begin an OAuth login. The browser will return to loopback, on the port in the answer."""
         launch = await self._launch(name)
         from .oauth import begin_login
@@ -108,7 +114,7 @@ class McpMethods:
 
     async def finish_login(
         self, name: str, callback_url: Annotated[str, Field(max_length=65_536)]
-    ) -> Described:
+    ) -> McpServer:
         """End a login with the address that the browser was sent to, and connect."""
         launch = await self._launch(name)
         from .oauth import finish_login
@@ -129,7 +135,7 @@ class McpMethods:
         await import_sdk()
         return server.launch()
 
-    async def _take(self, found: ImportedServer, replace: bool) -> Described:
+    async def _take(self, found: ImportedServer, replace: bool) -> ImportedMcpServer | McpState:
         await anyio.lowlevel.checkpoint()  # each one rewrites config.toml, and there may be 200
         if found.entry is None:
             return _skipped(found, found.error)
@@ -147,8 +153,8 @@ class McpMethods:
         await self._write(found.name, entry)
         if existing:
             self._forget(*self._unused_secrets(existing))
-        extra = {"warnings": found.warnings, "secrets": sorted(extractor.secrets)}
-        return self._pool.get(found.name).describe() | extra
+        server = self._pool.get(found.name).describe()
+        return {**server, "warnings": found.warnings, "secrets": sorted(extractor.secrets)}
 
     def _unused_secrets(self, former: Server) -> list[str]:
         """Return the secrets that were imported with a server and that no entry uses any more."""
@@ -172,7 +178,7 @@ class McpMethods:
         self._pool.reconcile()
 
 
-def _skipped(found: ImportedServer, error: str | None) -> Described:
+def _skipped(found: ImportedServer, error: str | None) -> McpState:
     return {"name": found.name, "state": "skipped", "error": error, "warnings": found.warnings}
 
 

@@ -20,6 +20,7 @@ from mcp.client.oauth import (
 )
 
 from runtime_bridge import Credentials, HostError
+from runtime_bridge.protocol import McpLogin
 
 from .entry import OAuth
 from .http import Http
@@ -94,9 +95,7 @@ async def authorization(launch: ServerLaunch) -> UserAuth:
     return _auth(launch, settings)
 
 
-async def begin_login(
-    launch: ServerLaunch, port: int, challenge: Challenge | None
-) -> dict[str, Any]:
+async def begin_login(launch: ServerLaunch, port: int, challenge: Challenge | None) -> McpLogin:
     """Start an OAuth login. Return the URL to open, its state and the callback port."""
     oauth = launch.entry.oauth or OAuth()
     if brings_credentials(launch) or oauth.grant == "client_credentials":

@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 
 from runtime_bridge import Effects, HostError, RuntimeBridge, ToolContext, ToolOutput
+from runtime_bridge.protocol import McpServer
 
 from .catalog import Catalog, Offer
 from .entry import ServerEntry, check_name, read_entry
@@ -161,7 +162,7 @@ class Server:
             instance.calls -= 1
             instance.last_used = anyio.current_time()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> McpServer:
         best = self._best()
         connection = best.connection if best else None
         error = self.problem or (best.error if best else None)
@@ -174,7 +175,7 @@ class Server:
             "target": self.mask(shown_target(self.entry)),
             "network": None if self.problem else self.network,
             "protocol": connection.protocol if connection else None,
-            "workspaces": [workspace for workspace in self._instances if workspace],
+            "workspaces": [str(workspace) for workspace in self._instances if workspace],
             "tools": [
                 {
                     "name": f"{self.name}.{offer.name}",

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from runtime_bridge import Event, RuntimeBridge, hookimpl
+from runtime_bridge.protocol import MemoryStatus
 
 from .learner import Learner
 from .memory import Memory
@@ -17,13 +18,13 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     models, policy = await bridge.require("models"), await bridge.require("policy")
     learner = Learner(bridge, memory, settings, models, policy)
 
-    def status() -> dict[str, int]:
+    def status() -> MemoryStatus:
         """How many sessions wait to be learned from, and today's tokens."""
-        spent = {
+        return {
+            "waiting": len(learner.backlog),
             "tokens_today": learner.backlog.spent_today(),
             "daily_tokens": settings.daily_tokens,
         }
-        return {"waiting": len(learner.backlog), **spent}
 
     def forget_session(event: Event) -> None:
         learner.backlog.remove(event["session_id"])

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -18,6 +18,7 @@ from runtime_bridge import (
     read_text,
     write_atomically,
 )
+from runtime_bridge.protocol import MemoryFact, MemoryFile
 
 from .document import Fact, facts_in, without
 from .recall import applying_to, most_relevant, project_of
@@ -50,28 +51,31 @@ class Memory:
         if changed != text:
             write_atomically(self._path, changed)
 
-    def get(self) -> dict[str, Any]:
+    def get(self) -> MemoryFile:
         """MEMORY.md, and the facts in it."""
         text = read_text(self._path)
         facts = [
-            {
-                name: getattr(fact, name)
-                for name in ("id", "text", "heading", "project", "session_id")
-            }
+            MemoryFact(
+                id=fact.id,
+                text=fact.text,
+                heading=fact.heading,
+                project=fact.project,
+                session_id=fact.session_id,
+            )
             for fact in self._parse(text)
         ]
-        return {"path": self._path, "text": text, "revision": _revision(text), "facts": facts}
+        return {"path": str(self._path), "text": text, "revision": _revision(text), "facts": facts}
 
     def set(
         self, text: Annotated[str, Field(max_length=MAX_CHARACTERS)], revision: str | None = None
-    ) -> dict[str, Any]:
+    ) -> MemoryFile:
         """Replace MEMORY.md; with a `revision`, only if it has not changed since that was read."""
         if revision not in (None, _revision(read_text(self._path))):
             raise Conflict("The memory has changed since you read it. Read it again, then edit.")
         write_atomically(self._path, text)
         return self.get()
 
-    def forget(self, ids: list[str]) -> dict[str, Any]:
+    def forget(self, ids: list[str]) -> MemoryFile:
         """Remove facts."""
         if unknown := sorted({*ids} - {fact.id for fact in self.facts()}):
             raise NotFound(f"There is no fact {unknown[0][:100]}. `hostd memory` lists them.")

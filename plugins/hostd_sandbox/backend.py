@@ -14,6 +14,10 @@ from .paths import is_real, outermost, within
 class Unavailable(Exception):
     """A back end cannot work on this machine. The message says why."""
 
+    def __init__(self, message: str, *, temporary: bool = False) -> None:
+        super().__init__(message)
+        self.temporary = temporary
+
 
 @dataclass(frozen=True, slots=True)
 class Command:

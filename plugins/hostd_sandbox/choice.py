@@ -25,11 +25,7 @@ from .settings import Settings
 RETRY_SECONDS = 60.0
 
 _TRIAL_TIMEOUT = 20.0
-_SHORTAGES = (
-    *map(os.strerror, (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)),
-    "refused another process",
-    "did not end",
-)
+_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 # Makes the connection broker use every kernel permission that it needs.
 _BROKER_TRIAL = """
 from _socket import *
@@ -71,12 +67,18 @@ async def choose(bridge: RuntimeBridge, settings: Settings) -> BackendChoice:
             await _run_trial(bridge, backend)
         except (Unavailable, SpawnError, OSError) as error:
             rejected[name] = str(error).rstrip(".")
-            provisional |= any(words in str(error) for words in _SHORTAGES)
+            provisional |= _is_temporary(error)
         else:
             rejected.pop(name, None)
             return BackendChoice(backend, rejected, provisional)
     here = f"there is none for {platform.system()} on {platform.machine()}"
     return BackendChoice(None, rejected or {settings.backend: here}, provisional)
+
+
+def _is_temporary(error: Unavailable | SpawnError | OSError) -> bool:
+    if isinstance(error, Unavailable):
+        return error.temporary
+    return (error.errno if isinstance(error, OSError) else error.details.get("errno")) in _SHORTAGES
 
 
 def _candidates(settings: Settings) -> Iterator[tuple[str, Callable[[], Backend]]]:
@@ -102,6 +104,10 @@ async def _run_trial(bridge: RuntimeBridge, backend: Backend) -> None:
             output = b"".join([chunk async for chunk in process.stdout])
             if code := await process.wait():
                 last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
-                raise Unavailable(last_line or f"a trial run ended with exit code {code}")
+                # bwrap exits with 1 whatever failed, and reports the errno only as its text.
+                short = any(os.strerror(number) in last_line for number in _SHORTAGES)
+                raise Unavailable(
+                    last_line or f"a trial run ended with exit code {code}", temporary=short
+                )
             return
-    raise Unavailable(f"a trial run did not end in {_TRIAL_TIMEOUT:g} s")
+    raise Unavailable(f"a trial run did not end in {_TRIAL_TIMEOUT:g} s", temporary=True)

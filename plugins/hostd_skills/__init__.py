@@ -2,7 +2,7 @@
 
 import difflib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,6 +17,7 @@ from runtime_bridge import (
     hookimpl,
     read_text,
 )
+from runtime_bridge.protocol import SkillList, SkillSummary
 
 from .catalog import SkillCatalog, SkillReader, project_folders, split
 
@@ -49,11 +50,11 @@ class Skills:
         self._own_folders = own_folders
         self._reader = SkillReader()
 
-    def list_skills(self, cwd: str | None = None) -> dict[str, Any]:
+    def list_skills(self, cwd: str | None = None) -> SkillList:
         """The user's skills, and with `cwd` that project's; and why any were left out."""
         catalog = self._catalog(Path(cwd) if cwd else None)
         skills = [
-            {"name": skill.name, "description": skill.description, "path": skill.path}
+            SkillSummary(name=skill.name, description=skill.description, path=str(skill.path))
             for skill in catalog.skills.values()
         ]
         return {"skills": skills, "problems": catalog.problems}

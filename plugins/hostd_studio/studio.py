@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from runtime_bridge import Caller, Event, InvalidArguments, RuntimeBridge
+from runtime_bridge.protocol import Empty, StudioChange, StudioLink, StudioWatch
 
 from .logins import LINK_SECONDS, Logins
 
@@ -47,7 +48,7 @@ class Studio:
         if self._logins.any_live():
             self._serve()
 
-    async def open(self, page: Annotated[str, Field(max_length=8_192)] = "") -> dict[str, Any]:
+    async def open(self, page: Annotated[str, Field(max_length=8_192)] = "") -> StudioLink:
         """A link that logs one browser in, once. `page` is where it leads, such as `agents`."""
         _check_page(page)
         query = {"token": self._logins.new_link()} | ({"page": page} if page else {})
@@ -55,21 +56,23 @@ class Studio:
         base = (await self._bridge.call("http.url"))["url"].rstrip("/")
         return {"url": f"{base}/login?{urlencode(query)}", "expires_in": LINK_SECONDS}
 
-    def logout(self) -> dict[str, Any]:
+    def logout(self) -> Empty:
         """End every login and unused link, and disconnect the pages."""
         self._logins.clear()
         if self._web:
             self._web.disconnect_logged_out()
         return {}
 
-    def watch(self, caller: Caller) -> dict[str, Any]:
+    def watch(self, caller: Caller) -> StudioWatch:
         """For Studio's pages: send `studio.changed` whenever something that they list changes."""
 
         async def forward(event: Event) -> None:
             if not event["type"].startswith(_NOT_FORWARDED):
                 await caller.drained()
-                change = {key: event.get(key) for key in ("type", "session_id", "seq")}
-                caller.notify("studio.changed", change)
+                change = StudioChange(
+                    type=event["type"], session_id=event.get("session_id"), seq=event.get("seq")
+                )
+                caller.notify("studio.changed", dict(change))
 
         caller.bridge.listen("*", forward)
         return {"user_home": str(Path.home())}

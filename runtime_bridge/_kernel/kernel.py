@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from .._events import Event
 from .context import enter_scope
 from .generations import Activation, Generations
 from .listeners import LISTENERS
@@ -31,11 +31,11 @@ class Kernel:
         self.generations = Generations(self.registry.generation_switched)
         self.services = Services(self.root, self.registry, self.emit)
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: Mapping[str, Any]) -> None:
         """Queue an event for the listeners of its type, without waiting for them."""
         for topic in (event["type"], "*"):
             for listener in self.registry.all(LISTENERS, topic):
-                listener.value.send(event)
+                listener.value.send(dict(event))
 
     def census(self) -> dict[str, Any]:
         """List every resource that the Host owns, depth first, and count them by kind."""

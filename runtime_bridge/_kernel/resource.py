@@ -34,6 +34,8 @@ class Problem:
     name: str
     site: str
     message: str
+    abandoned: bool = False
+    """It did not end in time, and the Host stopped waiting for it."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name} ({self.site}): {self.message}"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._events import Event
+from ..protocol import ServiceWaiting
 from ..protocol.errors import HostError, NotFound
 from .registry import Entry, Registry, Table
 from .resource import Resource
@@ -82,7 +82,9 @@ class ServiceWait(Resource):
 class Services:
     """Lets a scope wait for a service, and refuses waits that would deadlock."""
 
-    def __init__(self, root: Scope, registry: Registry, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, root: Scope, registry: Registry, emit: Callable[[ServiceWaiting], None]
+    ) -> None:
         self._root = root
         self._registry = registry
         self._emit = emit

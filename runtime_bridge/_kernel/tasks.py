@@ -17,7 +17,7 @@ import anyio
 
 from ..protocol.errors import HostError, ScopeClosed
 from .context import current_scope
-from .resource import Resource, describe, name_of
+from .resource import Problem, Resource, describe, name_of
 
 if TYPE_CHECKING:
     from .scope import Scope
@@ -144,7 +144,8 @@ class Task(Resource):
             )
 
     def _abandon(self, task: asyncio.Task[None]) -> None:
-        self._report(f"did not end within {self.timeout:g} s, and was abandoned")
+        message = f"did not end within {self.timeout:g} s, and was abandoned"
+        self.scope.report(Problem(self.kind, self.name, self.site, message, abandoned=True), None)
         coroutine = task.get_coro()
         assert isinstance(coroutine, AbandonableCoroutine)
         coroutine.abandoned = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import os
 import signal
 import socket
@@ -106,9 +107,11 @@ class Process(Resource):
         await self._answered.wait()
         self.scope.ensure_open()
         if self._failure:
-            raise SpawnError(launch.explain(*self._failure))
+            raise SpawnError(launch.explain(*self._failure), errno=self._failure[1])
         if not self.pid:
-            raise SpawnError(f"Cannot run {self.name!r}: the system refused another process.")
+            raise SpawnError(
+                f"Cannot run {self.name!r}: the system refused another process.", errno=errno.EAGAIN
+            )
 
     async def _connect_to_keeper(self) -> None:
         holder = self._spare_holder
@@ -247,6 +250,8 @@ async def open_process(
             process._end()
         await process.aclose()
         if isinstance(error, OSError):
-            raise SpawnError(f"Cannot run {process.name!r}: {error.strerror}.") from error
+            raise SpawnError(
+                f"Cannot run {process.name!r}: {error.strerror}.", errno=error.errno
+            ) from error
         raise
     return process

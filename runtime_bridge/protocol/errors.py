@@ -54,7 +54,7 @@ class ErrorKind(StrEnum):
     STORAGE = "storage"
     """A file could not be read or written."""
     SPAWN_FAILED = "spawn_failed"
-    """A child process could not be started."""
+    """A child process could not be started. `details` has the system's `errno`, if any."""
     DENIED = "denied"
     """The gate refused the action."""
     FORBIDDEN = "forbidden"
@@ -122,6 +122,8 @@ class ErrorData(TypedDict):
     """The cause, for the errors whose message JSON-RPC fixes."""
     turn_id: NotRequired[str]
     """With `busy`, the running turn."""
+    errno: NotRequired[int | None]
+    """With `spawn_failed`, the system's error number."""
 
 
 class HostError(Exception):
@@ -164,6 +166,6 @@ class InvalidArguments(HostError):
 
 
 class SpawnError(HostError):
-    """A child process could not be started."""
+    """A child process could not be started. `details` has the system's `errno`, if any."""
 
     kind = "spawn_failed"

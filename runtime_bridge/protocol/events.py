@@ -89,6 +89,15 @@ class SessionUpdated(Logged, SessionSettings):
     approvals: NotRequired[Literal["wait", "deny"]]
 
 
+class Route(TypedDict):
+    """The provider and model that a turn's requests go to."""
+
+    provider: str
+    model: str
+    moved_to: str | None
+    """The host to which `NAME_BASE_URL` moved a built-in provider."""
+
+
 class TurnStarted(Logged, TurnRef):
     """A turn began."""
 
@@ -96,6 +105,8 @@ class TurnStarted(Logged, TurnRef):
     runtime: str
     model: NotRequired[str | None]
     provider: NotRequired[str | None]
+    route: NotRequired[Route | None]
+    """Null if none is settled."""
     cwd: NotRequired[str]
     agent: NotRequired[str]
     title: NotRequired[str]

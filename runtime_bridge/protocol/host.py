@@ -22,6 +22,14 @@ class HostInfo(TypedDict):
     kept_alive_by: list[str]
     """The reasons given to `host.keep_alive`."""
     warnings: list[str]
+    wants_environment: bool
+    """The configuration names variables that the daemon lacks: call `host.offer_environment`."""
+
+
+class TakenVariables(TypedDict):
+    """The names of the offered variables that the daemon took."""
+
+    taken: list[str]
 
 
 class Resource(TypedDict):
@@ -47,6 +55,8 @@ class ResourceProblem(TypedDict):
     name: str
     site: str
     message: str
+    abandoned: bool
+    """It did not end in time, and the Host stopped waiting for it."""
 
 
 class Resources(TypedDict):

@@ -38,6 +38,8 @@ class JobSummary(JobRef):
     host: str | None
     session_id: str | None
     workspace: str | None
+    environment: Literal["submitter", "host"] | None
+    """Whose variables its latest attempt had."""
     cancelling: bool
     approvals: list[dict[str, Any]]
     """The approvals that it waits for. A long value is replaced by the start of its text."""

@@ -58,6 +58,9 @@ class Session(SessionSummary, SessionSettings):
     """A session, with the settings in force for it."""
 
     approvals: Literal["wait", "deny"]
+    cwd_exists: bool
+    provider: str | None
+    """The provider that its last turn used."""
     seq: int
     """The number of its last logged event."""
     turn_id: str | None

@@ -17,8 +17,8 @@ from typing import Any, get_args
 from hostd.client import ClientError, RpcError, SyncClient, UsageError, connect
 from hostd.client.terminal import to_json, warn
 from runtime_bridge import ApprovalPolicy, SandboxMode
+from runtime_bridge.protocol import JobStatus
 
-from ..job import Status
 from ..spec import JobSpec
 from . import display
 from .files import MAX_BYTES, checked, read_jobs
@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--wait", action="store_true", help="show progress; exit 1 unless all complete")
     add = action("list", _list, "list jobs, the newest first")
     add("prefix", nargs="?", metavar="BATCH", help="or a schedule's name")
-    add("--status", choices=get_args(Status))
+    add("--status", choices=get_args(JobStatus))
     add("-n", "--limit", type=int, default=100, metavar="N", help="at most N (default: 100)")
     action("show", _show, "a job's status, answer, diff, usage and session", "job")
     action("cancel", _cancel, "end a job, or all of a batch or a schedule", "job")

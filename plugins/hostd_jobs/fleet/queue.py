@@ -11,8 +11,9 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from runtime_bridge import Event, HostError
+from runtime_bridge.protocol import JobStatus
 
-from ..job import Environment, Job, Status, timestamp
+from ..job import Environment, Job, timestamp
 from ..settings import Settings
 from ..spec import Schedule
 from .connection import TIMEOUT, Connection
@@ -73,7 +74,7 @@ class FleetQueue:
                 return replace(job, spec=submitted.spec)
         return None
 
-    async def newest(self, prefix: str, status: Status | None, limit: int) -> list[Job]:
+    async def newest(self, prefix: str, status: JobStatus | None, limit: int) -> list[Job]:
         query = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{self._name}'"
         query += f" AND WorkflowId STARTS_WITH '{prefix}'" if prefix else ""
         query += " AND ExecutionStatus = 'Running'" if status in ("queued", "running") else ""
