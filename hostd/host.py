@@ -12,31 +12,31 @@ import structlog
 from runtime_bridge import Caller, Check, Event, Problem, RuntimeBridge
 from runtime_bridge.kernel import DEADLINE, PluginHost, Scope, detect_strays
 
-from .agents.store import AgentStore
 from .build import VERSION, build_id
+from .config.agents import AgentStore
+from .config.credentials import CredentialStore
 from .config.store import ConfigStore
-from .credentials import CredentialStore
 from .gate.guard import Guard
 from .gate.known_secrets import KnownSecrets
 from .home import Home
 from .hooks import call_hooks
-from .http import HttpListener
+from .loader.loader import Loader
+from .loader.on_demand import OnDemandEnvironment
 from .models.routes import provider_keys
 from .models.service import ModelService
-from .on_demand import OnDemandEnvironment
-from .plugins.loader import Loader
-from .policy.methods import PolicyMethods
 from .rpc.connection import RpcService
 from .rpc.discovery import openrpc_document
 from .rpc.dispatch import Dispatcher
+from .rpc.http import HttpListener
 from .rpc.listener import SocketListener
+from .rpc.methods.history import HistoryMethods
+from .rpc.methods.policy import PolicyMethods
+from .rpc.methods.sessions import SessionMethods
+from .rpc.methods.turns import TurnMethods
 from .rpc.peers import Peer, refusal_reason
-from .sessions.history_methods import HistoryMethods
 from .sessions.log import now
-from .sessions.methods import SessionMethods
-from .sessions.setup import Setup
 from .sessions.store import SessionStore
-from .sessions.turn_methods import TurnMethods
+from .turns.settings import Setup
 
 _TICKS_TO_SETTLE = 10
 """A request's task and the deliveries of its events outlast its answer by a few ticks."""

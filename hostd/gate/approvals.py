@@ -12,7 +12,7 @@ from pydantic import Field
 from runtime_bridge import Caller, Event, NotFound, RuntimeBridge
 
 from ..audit.trail import AuditTrail
-from .terms import Terms
+from .call_environment import Terms
 
 Choice = Literal["allow", "allow_session", "allow_always", "deny"]
 

@@ -13,7 +13,7 @@ from ..audit.trail import AuditTrail
 from ..policy.layers import Rulebook
 from ..policy.schema import Allowance
 from ..sessions.log import now
-from .terms import Terms
+from .call_environment import Terms
 
 
 class OverBudget(HostError):

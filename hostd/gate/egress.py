@@ -6,13 +6,13 @@ import anyio
 
 from runtime_bridge import Action, HostError, Network
 
-from ..policy import answers, pins
+from ..policy import admin_limits, answers
 from ..policy.layers import Rulebook
 from ..policy.patterns import canonical_host
-from ..policy.rulings import Ruling, host_ruling
+from ..policy.verdicts import Ruling, host_ruling
 from .approvals import Answer
-from .judge import Judge, grounds_of
-from .terms import Terms
+from .authorizer import Judge, grounds_of
+from .call_environment import Terms
 
 
 class Egress:
@@ -30,7 +30,9 @@ class Egress:
     def network(self, book: Rulebook) -> Network:
         rules = [cited for cited in book.rules if cited.rule.host]
         if self._open_by_default:
-            held = pins.hosts_are_pinned(book) or any(c.rule.decision != "allow" for c in rules)
+            held = admin_limits.hosts_are_pinned(book) or any(
+                c.rule.decision != "allow" for c in rules
+            )
             return self._admit if held else "open"
         opening = (
             cited.rule.decision == "allow"

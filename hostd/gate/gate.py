@@ -32,14 +32,14 @@ from ..hooks import call_hooks
 from ..paths import exists
 from ..policy.layers import Forbidden
 from ..sessions.codec import encode_images
-from ..sessions.instructions import prompt
 from ..text import clipped
-from .context import CallContext
+from ..turns.instructions import prompt
+from .authorizer import Denied, Judge, audited
+from .call import CallContext
+from .call_environment import Terms
+from .decide import Case, decide
 from .egress import Egress
-from .judge import Denied, Judge, audited
 from .lookup import arguments_of, find_tool, tools_of, unknown_tool
-from .terms import Terms
-from .verdicts import Case, decide
 
 _CHANGED = "A file changed after this diff was made."
 

@@ -18,30 +18,30 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import Scope
 
-from ..audit.methods import AuditMethods
-from ..audit.retention import Retention
 from ..audit.trail import AuditTrail
 from ..config.schema import DEFAULT_RUNTIME
 from ..config.store import ConfigStore
 from ..home import Home
+from ..loader.loader import Loader
+from ..loader.sources import PathSource, Source
 from ..models.service import ModelService
-from ..plugins.loader import Loader
-from ..plugins.sources import PathSource, Source
-from ..policy import pins
+from ..policy import admin_limits
 from ..policy.actions import forbidden_paths
 from ..policy.layers import Rulebook
-from ..policy.service import PolicyService
 from ..policy.store import PolicyStore
+from ..rpc.methods.audit import AuditMethods
+from ..sessions.masking import Mask
+from ..sessions.retention import Retention
 from ..sessions.store import SessionStore
 from .approvals import Approvals
+from .authorizer import Judge
 from .budgets import Ledger, Meter
+from .call_environment import Terms
 from .gate import Gate
-from .judge import Judge
+from .git_watch import Watch
 from .known_secrets import KnownSecrets
 from .limits import session_limits
-from .masking import Mask
-from .terms import Terms
-from .watch import Watch
+from .policy_service import PolicyService
 
 # The Host's events that are audited, with the kind of record that each becomes.
 _AUDITED = {
@@ -129,7 +129,7 @@ class Guard:
         book = self.judge.book(terms.standing)
         terms.meter = Meter(self._ledger, terms, book, stop)
         self.judge.ensure_operable(book)
-        pins.admit_choice(book, "runtimes", runtime)
+        admin_limits.admit_choice(book, "runtimes", runtime)
         if runtime != DEFAULT_RUNTIME:  # it may act unasked, also between its turns
             self._watch.begin(terms.standing, terms.session.scope)
         terms.meter.start()
@@ -141,7 +141,7 @@ class Guard:
     def _admit_route(self, route: ModelRoute) -> None:
         book = self.policy.administrators()
         book.ensure_readable()
-        pins.admit_provider(book, route)
+        admin_limits.admit_provider(book, route)
 
     def _record_request(self, request: ModelRequest) -> None:
         route = request.route
@@ -158,11 +158,11 @@ class Guard:
         book = self.policy.administrators()
         if isinstance(source, PathSource):
             book.ensure_readable()
-            pins.admit_plugin_file(book, source.path)
+            admin_limits.admit_plugin_file(book, source.path)
             return
         if source.distribution != "hostd":  # its own load, so that mending the file is enough
             book.ensure_readable()
-        pins.admit_installed_plugin(book, source.distribution, name)
+        admin_limits.admit_installed_plugin(book, source.distribution, name)
 
     async def _approve_reload(self, name: str, path: Path) -> bool:
         """A plugin runs in the Host, outside every sandbox."""

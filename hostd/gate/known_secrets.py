@@ -8,11 +8,11 @@ from functools import lru_cache
 
 from runtime_bridge import HostError
 
+from ..config.credentials import CredentialStore
 from ..config.schema import Config
 from ..config.store import ConfigStore
-from ..credentials import CredentialStore
 from ..models.routes import provider_keys
-from .masking import Mask
+from ..sessions.masking import Mask
 
 _SECRET_NAME = re.compile(
     r"""(?ix) (?: token | secret | passw(or)?d | passphrase | credential | api-?key | cookie )

@@ -8,7 +8,7 @@ from runtime_bridge import InvalidArguments, NotFound, Tool, ToolCall, tool_alia
 from runtime_bridge.kernel import TOOLS, Entry, Registry
 
 from ..wire import decode_line, nests_deeper
-from .terms import Terms
+from .call_environment import Terms
 
 _MAX_NESTING = 64
 

@@ -25,9 +25,9 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import PROVIDERS, Entry, Scope
 
+from ..config.credentials import CredentialStore
 from ..config.redaction import redacted
 from ..config.store import ConfigStore
-from ..credentials import CredentialStore
 from .routes import KNOWN, Choice, Destination, destination, provider_config, resolve
 from .tokens import CommandTokens
 

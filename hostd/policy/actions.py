@@ -12,7 +12,7 @@ from . import shell
 from .commands import command_ruling
 from .layers import Rulebook
 from .patterns import literal_path, path_matches, resolved, split_host
-from .rulings import Ruling, host_ruling, settle, strictest
+from .verdicts import Ruling, host_ruling, settle, strictest
 
 _MAX_ARGUMENTS_AS_PATHS = 1_000
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from .layers import Cited, Rulebook
 from .patterns import path_matches, resolved
-from .rulings import Ruling, standing, strictest
 from .schema import Rule
 from .shell import Line, Simple, Words, program_of, spelled
+from .verdicts import Ruling, standing, strictest
 
 # Given no file, these only shorten what another command printed.
 _FILTER = re.compile(r"(head|tail)( -[nc] ?\+?\d+| -\d+)?|wc( -[lwc])?|cat|true")

@@ -11,7 +11,7 @@ from pathlib import Path
 from runtime_bridge import HostError, read_text, write_atomically
 from runtime_bridge.kernel import Stamp, ensure_format, invalid, parse_toml, stamp
 
-from ..agents.preset import Preset
+from ..config.preset import Preset
 from ..home import Home
 from .layers import Author, Layer, Rulebook
 from .schema import Rule

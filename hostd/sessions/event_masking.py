@@ -5,7 +5,7 @@ from typing import Any
 
 from runtime_bridge import Event
 
-from ..gate.masking import Mask, MaskedStream
+from .masking import Mask, MaskedStream
 
 # A field is masked unless it is listed here, so that a new one is safe by default.
 _VERBATIM = frozenset(

@@ -17,16 +17,16 @@ from typing import TYPE_CHECKING
 from runtime_bridge import Caller, Event, HostError
 from runtime_bridge.kernel import Scope, ensure_format
 
-from ..gate.masking import Mask
 from ..paths import resolved
 from .event_masking import DeltaStreams, masked_event
 from .log import FORMAT, SessionLog
+from .masking import Mask
 from .state import DAMAGE, State
 from .subscription import Subscription
 from .surface import Surface
 
 if TYPE_CHECKING:
-    from .turn import RunningTurn
+    from ..turns.turn import RunningTurn
 
 MaskFor = Callable[[tuple[tuple[str, str], ...]], Mask]
 """Gives the mask for the Host's secrets and those among some variables."""

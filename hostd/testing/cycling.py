@@ -22,7 +22,7 @@ from runtime_bridge import HostError
 
 from ..home import Home
 from ..host import Host
-from ..plugins.plugin import Plugin
+from ..loader.plugin import Plugin
 from ._leaks import held_now
 
 CYCLES = 20

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostd.gate.known_secrets import secrets_in
-from hostd.gate.masking import Mask, MaskedStream
+from hostd.sessions.masking import Mask, MaskedStream
 from hostd.testing import Call
 from runtime_bridge import ToolDelta, ToolFinished, ToolStarted, Verdict, hookimpl
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from hostd import RpcError
-from hostd.plugins import generation, loader
+from hostd.loader import generation, loader
 from hostd.testing import ScratchHost
 from runtime_bridge import HostError
 from runtime_bridge._kernel.tasks import Timer

@@ -8,7 +8,7 @@ import weakref
 import anyio
 import pytest
 
-from hostd.plugins import plugin, watching
+from hostd.loader import plugin, watching
 from hostd.testing import Call, Hold
 
 SLOW_TO_ANSWER = """

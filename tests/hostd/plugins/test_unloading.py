@@ -6,7 +6,7 @@ import psutil
 import pytest
 from structlog.testing import capture_logs
 
-from hostd.plugins import watchdog
+from hostd.loader import watchdog
 from hostd.testing import ScratchHost, assert_no_leaks
 
 

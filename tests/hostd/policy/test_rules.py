@@ -12,8 +12,8 @@ from hostd.policy import answers, shell
 from hostd.policy.actions import action_ruling
 from hostd.policy.layers import Layer, Rulebook
 from hostd.policy.patterns import url_within
-from hostd.policy.rulings import host_ruling
 from hostd.policy.store import PolicyStore
+from hostd.policy.verdicts import host_ruling
 from runtime_bridge import Effects
 
 PROJECT = Path("/srv/project")

@@ -3,8 +3,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from hostd.gate.masking import Mask
 from hostd.sessions.event_masking import masked_event
+from hostd.sessions.masking import Mask
 from hostd.testing import Call
 from runtime_bridge import (
     HostError,

@@ -10,9 +10,9 @@ import anyio
 import pytest
 
 from hostd.client import RpcError
+from hostd.loader.loader import Loader
+from hostd.loader.plugin import Plugin
 from hostd.models.service import ModelService
-from hostd.plugins.loader import Loader
-from hostd.plugins.plugin import Plugin
 from hostd.testing import Call, Hold, ScratchHost
 
 AT_ONCE = "[plugins.memory]\nidle_seconds = 0\n"

@@ -13,15 +13,15 @@ from pydantic import Field
 from runtime_bridge import Event, NotFound, RuntimeBridge
 from runtime_bridge.kernel import storage_error
 
-from . import history, listing
-from .compaction import Compaction
-from .importing import as_events
-from .methods import PageSize
+from ...sessions import history, listing
+from ...sessions.importing import as_events
+from ...sessions.session import Session
+from ...sessions.state import Settings
+from ...sessions.transcript import as_markdown
+from ...turns.compaction import Compaction
+from ...turns.settings import Setup
 from .params import Name
-from .session import Session
-from .setup import Setup
-from .state import Settings
-from .transcript import as_markdown
+from .sessions import PageSize
 
 
 class HistoryMethods:

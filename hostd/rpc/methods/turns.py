@@ -11,11 +11,11 @@ import anyio
 from runtime_bridge import Event, HostError, RuntimeBridge, ScopeClosed, ToolCall
 from runtime_bridge.kernel import RUNTIMES
 
-from .codec import encode_images
+from ...sessions.codec import encode_images
+from ...sessions.state import Approvals
+from ...turns.settings import Setup
+from ...turns.turn import RunningTurn
 from .params import Environment, Input, Name, user_message
-from .setup import Setup
-from .state import Approvals
-from .turn import RunningTurn
 
 
 class TurnMethods:

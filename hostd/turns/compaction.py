@@ -21,12 +21,12 @@ from runtime_bridge import (
     Usage,
 )
 
+from ..sessions.codec import encode_item
+from ..sessions.session import Session
+from ..sessions.surface import Block
+from ..sessions.transcript import as_text, plan_as_markdown
 from ..text import clipped
-from .codec import encode_item
 from .instructions import prompt
-from .session import Session
-from .surface import Block
-from .transcript import as_text, plan_as_markdown
 
 SOURCE = "hostd/compaction"
 

@@ -10,23 +10,23 @@ import anyio.to_thread
 from runtime_bridge import HostError, ModelInfo, ModelRoute, repository_root
 from runtime_bridge.kernel import Registry, Scope
 
-from ..agents.preset import Preset
-from ..agents.store import AgentStore
 from ..audit.query import Filter, select
+from ..config.agents import AgentStore
+from ..config.credentials import CredentialStore
+from ..config.preset import Preset
 from ..config.store import ConfigStore
-from ..credentials import CredentialStore
+from ..gate.call_environment import Standing, Terms
 from ..gate.gate import Gate
 from ..gate.guard import Guard
-from ..gate.terms import Standing, Terms
 from ..home import Home
 from ..models.routes import Choice, Destination
 from ..models.service import ModelService
 from ..paths import exists, resolved
-from ..policy import pins
+from ..policy import admin_limits
+from ..sessions.session import Session, temp_folder
+from ..sessions.state import Approvals, Settings
+from ..sessions.store import SessionStore
 from . import lineage
-from .session import Session, temp_folder
-from .state import Approvals, Settings
-from .store import SessionStore
 
 _NO_AGENT = Preset.model_construct(name="")
 
@@ -150,10 +150,10 @@ class Setup:
         settled = {"model": own.model or agent.model or config.model}
         for name, key in _PINNED.items():
             if chosen := getattr(own, name) or getattr(agent, name):
-                pins.admit_choice(book, key, chosen)
+                admin_limits.admit_choice(book, key, chosen)
             elif parent and name != "runtime":
                 chosen = getattr(parent, name)
-            settled[name] = chosen or pins.permitted(book, key, getattr(config, name))
+            settled[name] = chosen or admin_limits.permitted(book, key, getattr(config, name))
         settings = replace(own, **settled)  # type: ignore[arg-type]
         return lineage.within(parent, settings) if parent else settings
 

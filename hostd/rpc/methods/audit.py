@@ -10,8 +10,8 @@ from pydantic import Field
 from runtime_bridge import InvalidArguments, RuntimeBridge
 from runtime_bridge.protocol import AuditPage, AuditSummary, AuditVerification
 
-from .log import AuditLog
-from .query import Filter, select, summarize
+from ...audit.log import AuditLog
+from ...audit.query import Filter, select, summarize
 
 Text = Annotated[str, Field(max_length=1_000)]
 Seq = Annotated[int, Field(ge=0)]

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from runtime_bridge import Action, ApprovalPolicy, Effects, Event, Limits
 from runtime_bridge.kernel import Scope
 
+from ..sessions.masking import Mask
 from ..sessions.state import CANCELLED_EARLY, INTERRUPTED
-from .masking import Mask
 
 if TYPE_CHECKING:
-    from ..agents.preset import Preset
+    from ..config.preset import Preset
     from ..sessions.session import Session
     from ..sessions.state import Approvals
     from .budgets import Meter

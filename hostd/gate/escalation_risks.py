@@ -10,7 +10,7 @@ from runtime_bridge import Effects
 
 from ..policy import shell
 from ..policy.patterns import resolved
-from .terms import Standing
+from .call_environment import Standing
 
 _OUTSIDE = "It would run outside the sandbox,"
 _OPTION = re.compile(r"^(--[\w-]+=|-\w=?)?(file://)?")  # what may stand before a path in one word

@@ -39,13 +39,13 @@ from runtime_bridge import (
 )
 
 from ..config.schema import DEFAULT_RUNTIME
-from ..gate.terms import COMPACT_OUTPUT_LIMIT, Terms
+from ..gate.call_environment import COMPACT_OUTPUT_LIMIT, Terms
 from ..hooks import call_hooks
-from . import observations
-from .codec import encode_item
+from ..sessions import observations
+from ..sessions.codec import encode_item
 from .compaction import NEAR_WINDOW, Compaction, estimate_tokens
 from .instructions import project_notes, prompt
-from .setup import Setup
+from .settings import Setup
 
 SMALL_WINDOW = 16_384
 SMALL_WINDOW_NOTES = 2_000

@@ -9,17 +9,17 @@ from runtime_bridge.kernel import SERVICES, Entry, Registry, stamp
 
 from ..audit.trail import AuditTrail
 from ..hooks import HookResult, call_hooks
-from ..policy import pins
+from ..policy import admin_limits
 from ..policy.answers import described
 from ..policy.layers import Forbidden, Rulebook
 from ..policy.patterns import split_host
-from ..policy.rulings import Ruling
 from ..policy.schema import Rule
 from ..policy.store import PolicyStore, digest_of
+from ..policy.verdicts import Ruling
 from .approvals import Answer, Approvals
-from .terms import Standing, Terms
-from .verdicts import Case, decide, lasting_answer
-from .watch import Watch
+from .call_environment import Standing, Terms
+from .decide import Case, decide, lasting_answer
+from .git_watch import Watch
 
 
 class Denied(HostError):
@@ -55,7 +55,7 @@ class Judge:
 
     def ensure_operable(self, book: Rulebook) -> None:
         book.ensure_readable()
-        pins.ensure_plugins(book, self.is_active)
+        admin_limits.ensure_plugins(book, self.is_active)
 
     async def sandbox(self) -> Entry[Sandbox] | None:
         entry = await self._registry.find(SERVICES, "sandbox")
@@ -77,9 +77,9 @@ class Judge:
             if action.effects.kind == "command" and standing.limits.mode != "danger-full-access":
                 entry = await self.sandbox()
                 backend = (await entry.scope.call(entry.value.status)).backend if entry else None
-                pins.admit_backend(book, backend)
+                admin_limits.admit_backend(book, backend)
                 case = replace(case, sandbox_usable=own_sandbox or backend is not None)
-            pins.admit_choice(book, "sandbox_modes", standing.limits.mode)
+            admin_limits.admit_choice(book, "sandbox_modes", standing.limits.mode)
         except Forbidden as error:
             return case, Ruling("deny", str(error))
         results = await call_hooks(self._registry, "hostd_verdict", mask, action=action)

@@ -12,13 +12,13 @@ import anyio.to_thread
 from runtime_bridge import HostError, RuntimeBridge
 from runtime_bridge.protocol import Pruned
 
+from ..audit.chain import PRUNED
+from ..audit.log import last_link
+from ..audit.trail import AuditTrail
 from ..home import Home
 from ..policy.store import PolicyStore
-from ..sessions import listing
-from ..sessions.session import temp_root
-from .chain import PRUNED
-from .log import last_link
-from .trail import AuditTrail
+from . import listing
+from .session import temp_root
 
 INTERVAL = 3_600.0
 DEFAULT_SPILL_DAYS = 7.0

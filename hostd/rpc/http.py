@@ -14,7 +14,7 @@ from runtime_bridge import HostError, RuntimeBridge, ScopeClosed, write_atomical
 from runtime_bridge.kernel import ROUTES, Scope, running_as
 from runtime_bridge.protocol import HttpUrl
 
-from .config.store import ConfigStore
+from ..config.store import ConfigStore
 
 _MAX_WEBSOCKET_MESSAGE = 64 << 20
 _MAX_ROUTE_DEPTH = 16

@@ -17,8 +17,8 @@ from runtime_bridge.kernel import Scope, ensure_format
 from ..home import Home
 from ..policy.store import project_file
 from .activity import Activity
+from .call_environment import Standing
 from .limits import fingerprints
-from .terms import Standing
 
 FORMAT = 1
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from runtime_bridge.kernel import Table
 
-from ..config.schema import LenientApprovalPolicy, LenientSandboxMode
+from .schema import LenientApprovalPolicy, LenientSandboxMode
 
 FORMAT = 1
 

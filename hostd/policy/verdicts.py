@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from runtime_bridge import Decision
 
-from . import pins
+from . import admin_limits
 from .layers import Cited, Forbidden, Rulebook
 from .patterns import canonical_host, host_matches
 
@@ -60,7 +60,7 @@ def host_ruling(book: Rulebook, host: str, port: int | None = None) -> Ruling | 
     host = canonical_host(host)
     try:
         book.ensure_readable()
-        pins.admit_host(book, host, port)
+        admin_limits.admit_host(book, host, port)
     except Forbidden as error:
         return Ruling("deny", str(error))
     return settle([c for c in book.rules if c.rule.host and host_matches(c.rule.host, host, port)])

@@ -16,12 +16,12 @@ from runtime_bridge import Event, HostError, Message, NotFound, ScopeClosed, Tex
 from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, describe, reusing_keepers
 
 from ..hooks import call_hooks
-from . import observations
-from .codec import encode_item
-from .session import Session
-from .setup import Setup
-from .state import Approvals, title_of
-from .turn_handle import TurnHandle
+from ..sessions import observations
+from ..sessions.codec import encode_item
+from ..sessions.session import Session
+from ..sessions.state import Approvals, title_of
+from .handle import TurnHandle
+from .settings import Setup
 
 MAX_STEERING = 100
 

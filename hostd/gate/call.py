@@ -17,9 +17,9 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import Entry, Scope
 
+from .authorizer import Judge, Permit
+from .call_environment import Terms
 from .egress import Egress
-from .judge import Judge, Permit
-from .terms import Terms
 
 MAX_STREAMED = 1 << 20
 """Characters of one call's output that subscribers see live."""

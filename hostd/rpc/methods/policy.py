@@ -18,12 +18,12 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import MAX_TEXT_FILE
 
-from ..sessions.params import Name
-from ..sessions.setup import Setup, working_folder
-from ..sessions.state import Settings
-from .layers import Layer
-from .patterns import resolved
-from .store import PROJECT_POLICY, digest_of, parse, read_policy
+from ...policy.layers import Layer
+from ...policy.patterns import resolved
+from ...policy.store import PROJECT_POLICY, digest_of, parse, read_policy
+from ...sessions.state import Settings
+from ...turns.settings import Setup, working_folder
+from .params import Name
 
 
 class PolicyMethods:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from runtime_bridge import Limits, Verdict, repository_root
 
-from . import pins
-from .patterns import split_host
-from .rulings import host_ruling
-from .store import PolicyStore
+from ..policy import admin_limits
+from ..policy.patterns import split_host
+from ..policy.store import PolicyStore
+from ..policy.verdicts import host_ruling
 
 
 class PolicyService:
@@ -26,14 +26,14 @@ class PolicyService:
     def admit_mcp_server(self, command_or_url: Sequence[str] | str) -> None:
         book = self._store.administrators()
         book.ensure_readable()
-        pins.admit_mcp_server(book, command_or_url)
+        admin_limits.admit_mcp_server(book, command_or_url)
 
     def admit_sandbox(self, backend: str | None) -> None:
         book = self._store.administrators()
         book.ensure_readable()
-        pins.admit_backend(book, backend)
+        admin_limits.admit_backend(book, backend)
         if backend is None:
-            pins.admit_unconfined(book)
+            admin_limits.admit_unconfined(book)
 
     def host_verdict(self, host: str) -> Verdict | None:
         ruling = host_ruling(self._store.book(), *split_host(host))

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from runtime_bridge import ApprovalPolicy, Effects, Limits
 
-from ..policy import answers, pins
+from ..policy import admin_limits, answers
 from ..policy.actions import action_ruling
 from ..policy.layers import Rulebook
-from ..policy.rulings import Ruling, strictest
 from ..policy.schema import Rule
-from . import doubts
-from .terms import Standing
+from ..policy.verdicts import Ruling, strictest
+from . import escalation_risks
+from .call_environment import Standing
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +38,14 @@ def decide(case: Case, book: Rulebook) -> Ruling:
     needs = why_outside(case.effects, limits, sandbox_usable=case.sandbox_usable)
     lifted = bool(ruled and ruled.lifts) and limits.mode != "danger-full-access"
     leaving = None
-    if source := pins.escalation_forbidden_by(book):
+    if source := admin_limits.escalation_forbidden_by(book):
         lifted = False
         if needs:
             leaving = Ruling("deny", f"{needs} The administrator forbids that ({source}).")
     elif ruled and lifted:
         leaving = next((Ruling("ask", doubt) for doubt in _doubts(case, ruled)), None)
     elif needs:
-        doubt = next(doubts.about_command(case.effects, case.standing), "")
+        doubt = next(escalation_risks.about_command(case.effects, case.standing), "")
         leaving = Ruling("ask", f"{needs} {doubt}".strip())
     hidden = (
         Ruling("deny", f"The sandbox does not allow reading {path}.")
@@ -61,7 +61,7 @@ def decide(case: Case, book: Rulebook) -> Ruling:
 
 def lasting_answer(case: Case, book: Rulebook, *, outside: bool) -> list[Rule]:
     """Rules that would spare this question next time, if there are such."""
-    if any(doubts.about_paths(case.effects, case.standing)):
+    if any(escalation_risks.about_paths(case.effects, case.standing)):
         return []
     settled = replace(case, planted=())
     for rules in answers.candidates(case.tool, case.effects, outside=outside):
@@ -87,10 +87,10 @@ def _doubts(case: Case, ruled: Ruling) -> Iterator[str]:
     """Why a rule that lets an action out may not mean what it did when it was written."""
     if case.planted:
         yield f"It would run outside the sandbox, and {case.planted[0]} changed unapproved."
-    yield from doubts.about_paths(case.effects, case.standing)
-    yield from doubts.about_command(case.effects, case.standing)
+    yield from escalation_risks.about_paths(case.effects, case.standing)
+    yield from escalation_risks.about_command(case.effects, case.standing)
     if ruled.rule and ruled.rule.rule.saved and ruled.rule.rule.command:
-        yield from doubts.about_arguments(case.effects, case.standing)
+        yield from escalation_risks.about_arguments(case.effects, case.standing)
 
 
 def _default(effects: Effects, policy: ApprovalPolicy) -> Ruling:

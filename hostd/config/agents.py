@@ -37,8 +37,8 @@ from runtime_bridge.protocol import (
     Empty,
 )
 
-from ..config.editing import with_value
 from ..policy.layers import Layer
+from .editing import with_value
 from .preset import FORMAT, MODEL_ROUTES, Preset
 
 POLL_INTERVAL = 0.5

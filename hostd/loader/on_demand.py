@@ -7,10 +7,10 @@ from runtime_bridge import Caller, HostError, RuntimeBridge
 from runtime_bridge.kernel import Scope
 from runtime_bridge.protocol import TakenVariables
 
-from .environment import configured_variables, session_environment, variables_in
-from .plugins.loader import Loader
-from .sessions.params import Environment
-from .sessions.setup import Setup
+from ..environment import configured_variables, session_environment, variables_in
+from ..rpc.methods.params import Environment
+from ..turns.settings import Setup
+from .loader import Loader
 
 
 class OnDemandEnvironment:

@@ -20,13 +20,13 @@ from runtime_bridge import (
     Text,
 )
 
-from ..config.schema import LenientApprovalPolicy, LenientSandboxMode
-from ..models.routes import Choice
-from ..paths import exists
-from . import listing
+from ...config.schema import LenientApprovalPolicy, LenientSandboxMode
+from ...models.routes import Choice
+from ...paths import exists
+from ...sessions import listing
+from ...sessions.state import Approvals, Settings
+from ...turns.settings import Setup, working_folder
 from .params import Environment, Name
-from .setup import Setup, working_folder
-from .state import Approvals, Settings
 
 PageSize = Annotated[int, Field(ge=1, le=100_000)]
 

@@ -6,9 +6,9 @@ from typing import get_args
 
 from runtime_bridge import HostError, NotFound, SandboxMode
 
-from .log import parse_event
-from .state import DAMAGE, Settings, State
-from .store import SessionStore
+from ..sessions.log import parse_event
+from ..sessions.state import DAMAGE, Settings, State
+from ..sessions.store import SessionStore
 
 MAX_DEPTH = 16
 

@@ -1,1 +1,0 @@
-"""Agents: named presets of runtime, model, instructions, tools and policy."""

@@ -1,0 +1,1 @@
+"""The tables of RPC methods. Each validates parameters and calls the layers below."""
