@@ -19,7 +19,7 @@ import struct
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _RECEIVE, _RESPOND, _STILL_WAITING, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _REPLACE_FD = 1
-_SYS_PIDFD_GETFD = 438  # on every architecture
+_SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # on every architecture
 _SYS_LISTEN = (50, 201)  # x86-64 and arm64; neither number is `connect` on the other
 _SO_NETNS_COOKIE = 71
 _MAX_ADDRESS = 128
@@ -27,6 +27,11 @@ _HANGUP_TIMEOUT = 0.5
 _MAPPED = bytes(10) + b"\xff\xff"
 
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+def open_pidfd(pid: int) -> int:
+    """Open a descriptor that names a process. Some builds of Python lack `os.pidfd_open`."""
+    return _checked(_libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0))))
 
 
 class Call:
@@ -39,7 +44,7 @@ class Call:
         self.second, self.third = arguments[1:3]
 
     def copy_socket(self) -> socket.socket:
-        process = os.pidfd_open(int(self._field("status", b"Tgid:")))
+        process = open_pidfd(int(self._field("status", b"Tgid:")))
         try:
             self._ensure_waiting()
             arguments = map(ctypes.c_long, (_SYS_PIDFD_GETFD, process, self.descriptor, 0))

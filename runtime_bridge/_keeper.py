@@ -40,8 +40,8 @@ _MAYBE_IGNORED = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, 
 def serve(control: socket.socket, host_pid: int) -> None:
     # After a plain fork in the Host, its sockets stay open when it dies; a pidfd still tells.
     try:
-        host = [os.pidfd_open(host_pid)]
-    except (AttributeError, OSError):
+        host = [_broker.open_pidfd(host_pid)] if _LINUX else []
+    except OSError:  # before Linux 5.3
         host = []
     child_ended = _become_reaper()
     keepers: set[int] = set()

@@ -1,5 +1,6 @@
 """bubblewrap: the machine's files mounted read-only, with processes and a network of its own."""
 
+import ctypes
 import os
 import platform
 import shutil
@@ -16,6 +17,9 @@ from .paths import is_real, outermost, way_to, within
 # Not the user's PATH, which may lead into a workspace.
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _CAP_SYS_ADMIN = 1 << 21
+_MFD_CLOEXEC = 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Bubblewrap:
@@ -40,12 +44,19 @@ class Bubblewrap:
         listed = os.fsencode("\0".join(options) + "\0")
         if listed.count(b"\0") > len(options):
             raise ValueError("its folder or its environment holds a NUL byte")
-        file = os.memfd_create("bwrap-options")
+        file = _memory_file(b"bwrap-options")
         lent.callback(os.close, file)
         os.pwrite(file, listed, 0)
         reach = command.reach() if self._brokered else None
         argv = self._program, "--args", "3", "--", *command.argv
         return Start(argv, {}, [file], Confinement(seccomp_filter=self._filter, reach=reach))
+
+
+def _memory_file(name: bytes) -> int:
+    """Open a file that is never on disk. Some builds of Python lack `os.memfd_create`."""
+    if (descriptor := int(_libc.memfd_create(name, _MFD_CLOEXEC))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _identity() -> list[str]:
