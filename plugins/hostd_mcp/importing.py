@@ -1,5 +1,6 @@
 """Reads another client's configuration. Pure."""
 
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from typing import Any
 
 from runtime_bridge import HostError, InvalidArguments
 
+from . import relaxed_json
 from .entry import Entry, plain_name, read_entry, snake_case
 from .secrets import variable_name
 
@@ -54,8 +56,6 @@ def _found(name: str, table: object) -> Found:
 
 
 def _parse(text: str) -> Any:
-    import pyjson5
-
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     text = re.sub(r"(?m)^[ \t]*```.*$", "", text)  # the fence of a README's code block
     start = re.sub(r"\A(?:\s+|//.*|/\*(?s:.*?)\*/)*+", "", text)
@@ -67,13 +67,13 @@ def _parse(text: str) -> Any:
     if start.startswith(('"', "'")):  # members that were copied without their braces
         text = f"{{{text}\n}}"
     try:
-        return pyjson5.decode(text, maxdepth=64)
-    except pyjson5.Json5Exception as error:
-        cause, _, offset = str(error.message).partition(" near ")
-        position = re.match(r"\d+", offset)
-        line = f" at line {text.count(chr(10), 0, int(position[0]) - 1) + 1}" if position else ""
-        quotes = " It has curly quotes; use straight ones." if re.search("[“”]", text) else ""
-        raise InvalidArguments(f"The JSON is wrong{line}: {cause}.{quotes}") from None
+        return relaxed_json.loads(text)
+    except json.JSONDecodeError as error:
+        cause = f" at line {error.lineno}: {error.msg.removesuffix(' at')}"
+    except ValueError as error:
+        cause = f": {error}"
+    quotes = " It has curly quotes; use straight ones." if re.search("[“”]", text) else ""
+    raise InvalidArguments(f"The JSON is wrong{cause}.{quotes}")
 
 
 def _tables(document: object, *, listed: bool = False) -> Iterator[tuple[str, object]]:
