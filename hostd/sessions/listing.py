@@ -41,7 +41,7 @@ def summary(session_id: str, state: State, modified: float) -> Event:
 
 def state_from_head(path: Path) -> State:
     state = State()
-    with suppress(OSError), path.open("rb") as file:
+    with suppress(OSError), path.open("rb", buffering=0) as file:  # a buffer would read far more
         for line in file.read(_HEAD_BYTES).split(b"\n"):
             with suppress(*DAMAGE):
                 if event := parse_event(line):
