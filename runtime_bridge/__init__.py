@@ -2,7 +2,15 @@
 
 from ._bridge import RuntimeBridge, current_bridge
 from ._database import open_database
-from ._errors import Conflict, HostError, InvalidArguments, NotFound, ScopeClosed, SpawnError
+from ._errors import (
+    Conflict,
+    HostError,
+    InternalError,
+    InvalidArguments,
+    NotFound,
+    ScopeClosed,
+    SpawnError,
+)
 from ._events import (
     Event,
     ModelDelta,
@@ -79,6 +87,7 @@ __all__ = [
     "Handle",
     "HostError",
     "Image",
+    "InternalError",
     "InvalidArguments",
     "Limits",
     "Message",

@@ -1,6 +1,7 @@
 """The errors that cross the boundary between the Host and its plugins, split by cause."""
 
-from typing import Any
+import traceback
+from typing import Any, Self
 
 
 class HostError(Exception):
@@ -46,3 +47,34 @@ class SpawnError(HostError):
     """A child process could not be started."""
 
     kind = "spawn_failed"
+
+
+class InternalError(HostError):
+    """A bug in hostd or in a plugin, which must not pass for a failure of the other side."""
+
+    kind = "internal"
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        """The error for the user, given an unexpected exception that the caller has logged."""
+        return cls(
+            f"This is a bug in hostd or in a plugin: {describe(error)}."
+            " The traceback is in logs/hostd.log, in hostd's home."
+        )
+
+    @classmethod
+    def logged(cls, error: BaseException) -> Self:
+        """As `of`, after logging where it was raised. Its text is not logged: it may be secret."""
+        import structlog  # slow to import, and a plugin may never need it
+
+        frames = [*traceback.format_tb(error.__traceback__), *getattr(error, "__notes__", ())]
+        structlog.get_logger().error(
+            "internal error", type=type(error).__name__, exception="".join(frames)
+        )
+        return cls.of(error)
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

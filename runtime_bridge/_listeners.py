@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ._resource import Problem, Resource, calling_site, describe, name_of
+from ._errors import describe
+from ._resource import Problem, Resource, calling_site, name_of
 from ._tasks import resolved
 
 if TYPE_CHECKING:

@@ -113,9 +113,3 @@ def name_of(function: object) -> str:
     function = getattr(function, "func", function)  # see through functools.partial
     name: str = getattr(function, "__qualname__", type(function).__qualname__)
     return name.rpartition("<locals>.")[2]
-
-
-def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 import anyio
 
 from ._context import current_scope
-from ._errors import HostError, ScopeClosed
-from ._resource import Resource, describe, name_of
+from ._errors import HostError, ScopeClosed, describe
+from ._resource import Resource, name_of
 
 if TYPE_CHECKING:
     from ._scope import Scope

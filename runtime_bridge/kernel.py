@@ -1,6 +1,7 @@
 """The Host's way in. It is not public: plugins import `runtime_bridge` itself."""
 
 from ._context import log_fields, running_as
+from ._errors import describe
 from ._files import (
     MAX_TEXT_FILE,
     Stamp,
@@ -16,7 +17,7 @@ from ._hooks import HOOK_SPECS, Hook, HookSpec, checked_hooks
 from ._kernel import Kernel
 from ._methods import call_method
 from ._registry import Entry, Registry, Table
-from ._resource import DEADLINE, Resource, defining_site, describe
+from ._resource import DEADLINE, Resource, defining_site
 from ._runtimes import DeclaredRuntime
 from ._scope import Scope
 from ._signature import Params, Signature, explain

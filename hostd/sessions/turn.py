@@ -12,8 +12,8 @@ from dataclasses import asdict, replace
 import anyio
 import structlog
 
-from runtime_bridge import Event, HostError, Message, NotFound, ScopeClosed, Text
-from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, describe, reusing_keepers
+from runtime_bridge import Event, HostError, InternalError, Message, NotFound, ScopeClosed, Text
+from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, reusing_keepers
 
 from ..hooks import call_hooks
 from . import observations
@@ -122,7 +122,7 @@ class RunningTurn:
         except Exception as error:
             trace = self.terms.mask(traceback.format_exc())
             structlog.get_logger().error("turn failed", exception=trace)
-            self._fail(HostError(f"The runtime failed: {describe(error)}", kind="internal"))
+            self._fail(InternalError.of(error))
         finally:
             self._scope.release()
 

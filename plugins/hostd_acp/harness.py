@@ -16,6 +16,7 @@ from .entries import first_problem
 from .launch import Launch
 from .peer import Gone, Json, Peer
 from .tool_server import ToolServer
+from .usage import read_usage
 
 _AUTH_REQUIRED = -32000
 _CANCEL_PATIENCE = 1.0
@@ -70,9 +71,10 @@ class Harness:
             try:
                 params = {"sessionId": self.session, "prompt": blocks}
                 answer = await self._peer.request("session/prompt", params)
-                desk.report.end_prompt(response := schema.PromptResponse.model_validate(answer))
-                reply = response.stop_reason
-            except (Gone, RequestError, HostError, ValidationError) as error:
+                stop_reason = schema.PromptResponse.model_validate(answer).stop_reason
+                desk.report.end_prompt(stop_reason, read_usage(answer.get("usage")))
+                reply = stop_reason
+            except Exception as error:  # raised again in the turn, also if it is a bug of ours
                 reply = error
             finally:
                 answered.set()

@@ -16,7 +16,7 @@ from acp import RequestError
 from anyio.streams.buffered import BufferedByteReceiveStream
 from pydantic import ValidationError
 
-from runtime_bridge import HostError, Process, RuntimeBridge
+from runtime_bridge import HostError, InternalError, Process, RuntimeBridge
 
 from .entries import first_problem
 
@@ -103,6 +103,8 @@ class Peer:
                 await self._stderr_read.wait()
         except HostError as error:  # such as a log that cannot be written
             cause = error
+        except Exception as error:
+            cause = InternalError.logged(error)
         finally:
             self.ended = cause
             for reply in self._waiting.values():
@@ -159,9 +161,8 @@ class Peer:
             outcome = {"error": {"code": -32602, "message": first_problem(error)}}
         except HostError as error:
             outcome = {"error": {"code": -32603, "message": str(error)}}
-        except Exception:
-            self._bridge.log.exception("request failed", method=method)
-            outcome = {"error": {"code": -32603, "message": "Internal error"}}
+        except Exception as error:
+            outcome = {"error": {"code": -32603, "message": str(InternalError.logged(error))}}
         finally:
             number = self._answering.pop(scope)
             self.last_heard = anyio.current_time()

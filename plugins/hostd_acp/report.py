@@ -73,10 +73,10 @@ class Report:
             parts = (Text(text),) if text else ()
             self._turn.emit(Message("assistant", parts, reasoning=reasoning, truncated=truncated))
 
-    def end_prompt(self, response: schema.PromptResponse) -> None:
-        self.end_message(truncated=response.stop_reason == "max_tokens")
-        if response.usage:
-            self._turn.emit(_usage(response.usage))
+    def end_prompt(self, stop_reason: schema.StopReason, usage: Usage | None) -> None:
+        self.end_message(truncated=stop_reason == "max_tokens")
+        if usage:
+            self._turn.emit(usage)
             self._turn.emit(Usage())  # that was a sum of requests, and no measure of the window
 
     def end(self) -> None:
@@ -154,16 +154,3 @@ class Report:
 
 def new_call_id() -> str:
     return f"acp-{secrets.token_hex(5)}"
-
-
-def _usage(used: schema.Usage) -> Usage:
-    """Only the total shows whether a harness counts cached tokens and thought apart."""
-    cached, thought = used.cached_read_tokens or 0, used.thought_tokens or 0
-    apart = max(used.total_tokens - used.input_tokens - used.output_tokens, 0)
-    more_output = thought if apart in (thought, thought + cached) else 0
-    return Usage(
-        input_tokens=used.input_tokens + apart - more_output,
-        output_tokens=used.output_tokens + more_output,
-        cached_tokens=cached,
-        reasoning_tokens=thought,
-    )

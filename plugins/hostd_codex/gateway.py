@@ -31,7 +31,8 @@ from .actions import EXEC, SHELL, WAIT, Actions
 from .configuration import PROVIDER
 from .items import from_items, to_items, to_reply
 from .prompts import prompt
-from .server import MAX_MESSAGE, Incoming, Json, Launch, Server, encode
+from .server import MAX_MESSAGE, Incoming, Json, Launch, Server, ServerFailed, encode
+from .settings import HOW_TO_GET
 
 MODEL_REQUEST = "model/request"
 
@@ -69,7 +70,11 @@ class Door:
         receive: Callable[[], Awaitable[Json]],
         send: Callable[[Json], Awaitable[None]],
     ) -> None:
-        status, body = await self._answer(scope, receive)
+        try:
+            status, body = await self._answer(scope, receive)
+        except Exception as error:
+            self._server.fail_from_bug(error)
+            status, body = 500, b"hostd failed."
         headers = [(b"content-type", b"text/event-stream" if status == 200 else b"text/plain")]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
@@ -85,6 +90,8 @@ class Door:
         body, more = bytearray(), True
         while more:
             piece = await receive()
+            if piece["type"] == "http.disconnect":
+                return 400, b"The request was cut short."
             body += piece.get("body", b"")
             more = piece.get("more_body", False)
             if len(body) > MAX_MESSAGE:
@@ -137,6 +144,9 @@ class Gateway:
     async def answer(self, method: str, params: Json) -> Json | None:
         if method != MODEL_REQUEST:
             return None
+        # `dynamicTools` is experimental, and Codex skips a field that it does not know.
+        if not any(tool.get("name") == _RELAY.name for tool in params.get("tools", [])):
+            raise ServerFailed(f"This Codex does not take hostd's tools. {HOW_TO_GET}")
         instructions, surface = from_items(params["input"])
         # What hostd's own tools returned is as the surface has it, whatever Codex made of it.
         self._results |= {i.call_id: i for i in self._turn.surface if isinstance(i, ToolResult)}

@@ -20,7 +20,7 @@ import anyio
 import anyio.to_thread
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from runtime_bridge import HostError, Process, RuntimeBridge
+from runtime_bridge import HostError, InternalError, Process, RuntimeBridge
 
 from .settings import HOW_TO_GET
 
@@ -169,6 +169,8 @@ class Server:
             self._fail(f"Codex sent a message of more than {MAX_MESSAGE >> 20} MiB.")
         except anyio.IncompleteRead:
             pass
+        except Exception as error:
+            self.fail_from_bug(error)
 
     def _dispatch(self, message: Json) -> None:
         """The ids of its requests overlap ours, so `method` tells them apart."""
@@ -198,10 +200,14 @@ class Server:
         self._fail(f"Codex {how}." + (f" Its last words: {words}\n" if words else ""))
         self.bridge.release()
 
-    def _fail(self, cause: str) -> None:
+    def fail_from_bug(self, error: Exception) -> None:
+        """End its turn with an error of hostd's own, before Codex seems silent or broken."""
+        self._fail(str(InternalError.logged(error)), kind=InternalError.kind)
+
+    def _fail(self, cause: str, kind: str | None = None) -> None:
         if self._failure:
             return
-        self._failure = ServerFailed(f"{cause} The next turn starts a new server.")
+        self._failure = ServerFailed(f"{cause} The next turn starts a new server.", kind=kind)
         self.inbox.put_nowait(self._failure)
         for answered in self._pending.values():
             if not answered.done():

@@ -17,6 +17,7 @@ from .gateway import Door
 from .items import PATCH, SPARE_PATCH, to_input, to_tool_reply
 from .pool import Lease
 from .server import Incoming, Json, Refused, ServerFailed
+from .settings import HOW_TO_GET
 
 _OWN_ACTIONS = ("commandExecution", "fileChange")
 
@@ -79,6 +80,7 @@ class Thread:
             approvalsReviewer="user",
             **params,
         )
+        _check_settings(started, params["config"]["default_permissions"])
         self._id = started["thread"]["id"]
         await request("thread/inject_items", threadId=self._id, items=list(self._model.history()))
         self._codex_turn = (await request("turn/start", threadId=self._id, input=[]))["turn"]["id"]
@@ -163,3 +165,14 @@ class Thread:
                     )
                 except Refused:  # its turn has just ended
                     self.unheard = True
+
+
+def _check_settings(started: Json, profile: str) -> None:
+    """Codex skips a setting that it does not know, and the gate depends on these three."""
+    taken = started.get("approvalPolicy"), started.get("approvalsReviewer")
+    # This field of the answer is experimental, so only another profile counts as a refusal.
+    active = (started.get("activePermissionProfile") or {}).get("id", profile)
+    if (*taken, active) != ("untrusted", "user", profile):
+        raise ServerFailed(
+            f"This Codex did not take hostd's approval and sandbox settings. {HOW_TO_GET}"
+        )

@@ -11,7 +11,7 @@ from typing import Any, Self
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from runtime_bridge import ModelError, OnDelta, Process, Progress, RuntimeBridge
+from runtime_bridge import InternalError, ModelError, OnDelta, Process, Progress, RuntimeBridge
 
 MAX_REPORT_BYTES = 1 << 20
 LAST_WORDS_BYTES = 1500
@@ -69,6 +69,10 @@ class Child:
                         return result
                     case {"error": {"kind": kind, "message": message}}:
                         raise ModelError(kind, f"{failure}: {message}")
+                    case {"bug": {"error": error, "frames": frames}}:
+                        bug = RuntimeError(error)
+                        bug.add_note(f"In the child process:\n{frames}")
+                        raise InternalError.logged(bug)
         await self.wait()
         raise ModelError("bad_request", f"{failure}: {self.last_words()}")
 

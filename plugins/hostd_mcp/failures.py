@@ -2,18 +2,25 @@
 
 from urllib.parse import urlsplit
 
+import anyio
 import httpx2
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
+from mcp.client.streamable_http import StreamableHTTPError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import ValidationError
 
-from runtime_bridge import HostError
+from runtime_bridge import HostError, InternalError
 
 from .http import Http
 from .launch import Launch, LoginNeeded, Lost
 from .stdio import Stdio
 
 _MAX_QUOTED = 4_000
+# The SDK raises plain `RuntimeError` and `ValueError` for an answer that it cannot use.
+_CAUSED_BY_SERVERS = (
+    *(OSError, RuntimeError, ValueError, httpx2.HTTPError, httpx2.InvalidURL, StreamableHTTPError),
+    *(anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream),
+)
 
 
 def innermost(error: BaseException) -> BaseException:
@@ -46,7 +53,9 @@ def explained(error: BaseException, launch: Launch, wire: Stdio | Http) -> HostE
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))[:200]
             return Lost(f"The message does not fit the protocol, at {where}: {first['msg']}.")
-    return Lost(f"{type(error).__name__}: {str(error)[:_MAX_QUOTED]}")
+    if isinstance(error, _CAUSED_BY_SERVERS):
+        return Lost(f"{type(error).__name__}: {str(error)[:_MAX_QUOTED]}")
+    return InternalError.logged(error)
 
 
 def _status(code: int) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import anyio
 
-from runtime_bridge import HostError, RuntimeBridge
+from runtime_bridge import HostError, InternalError, RuntimeBridge
 
 from .catalog import Catalog
 from .launch import Launch, Lost, import_sdk
@@ -65,6 +65,8 @@ class Instance:
             await self._keep_running()
         except HostError as error:
             self._become("needs_login" if error.kind == "login_needed" else "failed", str(error))
+        except Exception as error:
+            self._become("failed", str(InternalError.logged(error)))
         finally:
             if not self.given_up:
                 self._become("failed", "It was stopped.")

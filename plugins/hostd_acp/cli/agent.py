@@ -149,16 +149,7 @@ class Agent:
         finally:
             del self._prompts[session_id]
         reason = "cancelled" if cancelled.is_set() else _stop_reason(result)
-        used = result["usage"]
-        read, written = used.get("input_tokens", 0), used.get("output_tokens", 0)
-        usage = schema.Usage(
-            total_tokens=read + written,
-            input_tokens=read,
-            output_tokens=written,
-            thought_tokens=used.get("reasoning_tokens"),
-            cached_read_tokens=used.get("cached_tokens"),
-        )
-        return schema.PromptResponse(stop_reason=reason, usage=usage)
+        return schema.PromptResponse(stop_reason=reason)
 
     async def cancel(self, session_id: str, **_: object) -> None:
         if cancelled := self._prompts.get(session_id):

@@ -5,6 +5,7 @@ Each reads one job from its first line of input, and writes one JSON report a li
 
 import json
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -22,3 +23,13 @@ def read_job() -> Any:
 
 def report(**fields: object) -> None:
     print(json.dumps(fields), flush=True)
+
+
+def run_program(main: Callable[[], None]) -> None:
+    """Run `main`, and report an exception that it does not expect as a bug."""
+    try:
+        main()
+    except Exception as error:
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        report(bug={"error": f"{type(error).__name__}: {error}", "frames": frames})
+        sys.exit(1)

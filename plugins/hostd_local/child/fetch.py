@@ -19,7 +19,7 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from . import OnProgress, Refusal, read_job, report
+from . import OnProgress, Refusal, read_job, report, run_program
 from .selection import RemoteFile, select
 
 CONVERTED_SHARE = 0.54
@@ -183,4 +183,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

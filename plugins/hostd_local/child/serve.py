@@ -4,7 +4,7 @@ import sys
 
 import xllamacpp  # type: ignore[import-untyped]
 
-from . import read_job, report
+from . import read_job, report, run_program
 
 WARNINGS_AND_ERRORS = 2
 
@@ -28,10 +28,13 @@ def main() -> None:
         params.chat_template = job["template"]
     if job["temperature"] is not None:
         params.sampling.temp = job["temperature"]
-    server = xllamacpp.Server(params)
+    try:
+        server = xllamacpp.Server(params)
+    except RuntimeError as error:  # llama.cpp has written the cause to stderr
+        sys.exit(str(error))
     report(result=server.listening_address)
     sys.stdin.read()
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

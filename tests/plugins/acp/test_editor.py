@@ -84,7 +84,6 @@ async def test_an_editor_runs_approves_cancels_and_loads_a_session(host, model, 
         image = schema.ImageContentBlock(mime_type="image/png", data="AAAA")
         response = await prompt(text("Edit it"), selection, image)
         assert response.stop_reason == "end_turn"
-        assert response.usage.input_tokens > 0
         assert '<file path="/my file">\nchosen' in model.requests[0].last_user
         assert (editor.text(), editor.text("agent_thought_chunk")) == ("All done.", "hm")
         assert editor.of("plan")[0].entries[0].content == "Edit"

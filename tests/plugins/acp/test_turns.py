@@ -4,6 +4,8 @@ import os
 import sys
 import time
 
+import pytest
+
 READ = {"toolCallId": "1", "title": "Look", "kind": "read"}
 
 
@@ -204,3 +206,16 @@ async def test_a_start_removes_old_caches_and_older_state_of_other_folders(puppe
     await puppet.results(["run", "true"])
     assert sorted(file.parts[-2] for file in puppet.states.glob("?/read-only")) == list("abcd")
     assert sorted(file.parts[-3] for file in puppet.states.glob("?/*/cache")) == list("abc")
+
+
+@pytest.mark.parametrize("usage", [None, 7, {"totalTokens": 9}, {"inputTokens": "many"}])
+async def test_a_turn_does_not_depend_on_the_shape_of_its_usage(puppet, usage):
+    turn = await puppet.turn(["end", {"usage": usage}])
+    assert turn["status"] == "completed", turn["error"]
+
+
+@pytest.mark.parametrize("place", ["report.Report.end_prompt", "report.Report.update"])
+async def test_a_bug_in_hostd_is_not_blamed_on_the_harness(puppet, monkeypatch, place):
+    monkeypatch.setattr(f"hostd_acp.{place}", lambda *_: None.missing)
+    turn = await puppet.turn(["say", "Hello"])
+    assert (turn["error_kind"], "AttributeError" in turn["error"]) == ("internal", True)

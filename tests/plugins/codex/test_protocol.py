@@ -74,3 +74,31 @@ async def test_all_that_is_sent_fits_the_schema_and_no_setting_is_unknown(
 def test_a_failure_has_its_kind_and_its_details(info, kind):
     failure = failure_of({"message": "No.", "additionalDetails": "Why.", "codexErrorInfo": info})
     assert (failure.kind, "No. Why." in str(failure)) == (kind, True)
+
+
+@pytest.mark.parametrize("place", ["server.Server._dispatch", "gateway.Incoming"])
+async def test_a_bug_in_hostd_is_not_blamed_on_codex(host, monkeypatch, place):
+    monkeypatch.setattr(f"hostd_codex.{place}", lambda *_: None.missing)
+    turn = await host.run("Go.")
+    assert (turn["error_kind"], "AttributeError" in turn["error"]) == ("internal", True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        's/"dynamicTools"/"renamed"/',
+        's/"approvalPolicy": "untrusted"/"approvalPolicy": "never"/',
+        's/":danger-full-access"/":workspace"/',
+    ],
+    ids=["tools", "approvals", "sandbox"],
+)
+async def test_a_codex_that_does_not_take_a_setting_is_refused_before_the_model_is_asked(
+    codex_host, model, tmp_path, change
+):
+    wrapper = tmp_path / "later-codex"
+    wrapper.write_text(f"#!/bin/sh\nsed -u '{change}' | {program()} \"$@\"")
+    wrapper.chmod(0o755)
+    async with codex_host(command=wrapper) as host:
+        turn = await host.run("Go.")
+    assert turn["error_kind"] == "runtime_failed", turn["error"]
+    assert model.requests == []

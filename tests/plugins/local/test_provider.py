@@ -134,3 +134,12 @@ def test_a_small_model_is_offered_only_required_arguments():
     properties = {"command": {"anyOf": [{"type": "string"}, {"type": "array"}]}, "cwd": {}}
     tool = ToolSpec("shell", "", {"properties": properties, "required": ["command"]})
     assert simplified(tool).input_schema["properties"] == {"command": {"type": "string"}}
+
+
+async def test_a_bug_in_the_servers_program_is_not_blamed_on_the_model(
+    host, tiny, env, monkeypatch
+):
+    monkeypatch.setattr("hostd_local.server.asdict", lambda options: {})
+    with pytest.raises(HostError, match="KeyError") as failure:
+        await ask(await provider_on(host), tiny.gguf, env)
+    assert failure.value.kind == "internal"

@@ -215,7 +215,7 @@ async def main():
             assert await host.call("mcp.list") == {"servers": []}
             await host.run("hi")
 anyio.run(main)
-print(sorted({"mcp", "mcp_types", "pyjson5"} & sys.modules.keys()))
+print(sorted({"mcp", "mcp_types"} & sys.modules.keys()))
 """
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
     assert output.splitlines()[-1] == "[]"
@@ -225,3 +225,13 @@ async def test_a_subscription_that_fails_or_ends_is_taken_up_again(mcp, monkeypa
     monkeypatch.setattr("hostd_mcp.connection._RELISTEN_PAUSE", 0.01)
     await mcp.add(modern=True, listens=True, busy_at_first=True, tools=[])
     await mcp.until_tool("odd.added_2")
+
+
+@pytest.mark.parametrize(
+    "place", ["stdio._message", "connection.Connection._catalog", "instance.import_sdk"]
+)
+async def test_a_bug_in_hostd_is_not_blamed_on_the_server(mcp, monkeypatch, place):
+    monkeypatch.setattr(f"hostd_mcp.{place}", lambda *_: None.missing)
+    await mcp.add()
+    status = await mcp.until_state("failed")
+    assert "bug in hostd" in status["error"]
