@@ -1,26 +1,39 @@
-# Needs only Python 3.11 to 3.13 and make. All else goes into .tools/ and .venv/.
+# Needs only Python 3.11 or later and make. All else goes into .tools/ and .venv/.
+ifdef PYTHON
+export UV_PYTHON := $(PYTHON)
+endif
 PYTHON ?= python3
 UV := $(or $(shell command -v uv 2>/dev/null),.tools/uv/bin/uv)
 BIN := .venv/bin
 TASK ?= How many files are in this folder?
 EXTRAS ?= local
+LOCKED := $(UV) export --quiet --frozen --no-dev --no-emit-project --no-hashes
+INSTALL_PYTHONS ?= /usr/bin/python3 .tools/python3.15/bin/python
 
-.PHONY: help run install demo test test-slow lint format verify bench release-check snapshots clean setup setup-dev
+.PHONY: help run install demo test test-slow test-install lint format verify bench release-check snapshots clean setup setup-dev
 
 help: ## List these targets
-	@grep -E '^[a-z%-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+	@grep -E '^[a-z%-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 15
 
 run: export HOSTD_TASK = $(TASK)
 run: setup ## Have a real model answer TASK in this folder
 	@$(BIN)/hostd run "$$HOSTD_TASK"
 
 install: $(UV) ## Put hostd on PATH, or upgrade it, with EXTRAS (local, codex, desktop, fleet, telemetry)
+	@mkdir -p .tools && $(LOCKED) --output-file .tools/locked.txt
 	@# A second `uv tool install` would remove the plugins that were installed beside hostd.
 	@python="$$($(UV) tool dir)/hostd/bin/python"; bin="$$($(UV) tool dir --bin)"; \
 	if [ -x "$$python" ] && [ -x "$$bin/hostd" ]; \
 	then set -- pip install --python "$$python"; else set -- tool install; fi; \
-	$(UV) "$$@" --compile-bytecode --reinstall-package hostd '.[$(EXTRAS)]' && \
-	{ command -v hostd >/dev/null || echo "To finish, run: export PATH=\"$$bin:\$$PATH\""; }
+	$(UV) "$$@" --compile-bytecode --reinstall-package hostd --constraints .tools/locked.txt . || exit; \
+	for extra in $$(echo '$(EXTRAS)' | tr , ' '); do \
+		$(LOCKED) --extra "$$extra" --output-file .tools/locked.txt && \
+		$(UV) pip install --python "$$python" --compile-bytecode --requirements .tools/locked.txt || \
+		missing="$$missing $$extra"; \
+	done; \
+	echo "hostd is installed, on $$("$$python" -V)."; \
+	[ -z "$$missing" ] || echo "These extras could not be installed (the cause is above):$$missing"; \
+	command -v hostd >/dev/null || echo "To finish, run: export PATH=\"$$bin:\$$PATH\""
 
 demo: setup ## Play a whole job offline, with a scripted model
 	@$(BIN)/python -m verify.demo
@@ -30,6 +43,9 @@ test: setup-dev ## Run the tests
 
 test-slow: setup-dev ## Run the tests that `make test` leaves out
 	$(BIN)/pytest -q -n 3 --dist loadfile -m slow
+
+test-install: setup-dev $(INSTALL_PYTHONS) ## Install hostd as users do, on each of INSTALL_PYTHONS, and use it
+	INSTALL_PYTHONS='$(INSTALL_PYTHONS)' $(BIN)/pytest -q -n 2 --dist loadgroup -m install tests/install
 
 lint: setup-dev node_modules ## Check style, types, imports and dependencies (Studio's front end takes Node)
 	$(BIN)/ruff check
@@ -64,7 +80,9 @@ clean: ## Remove all that make has made
 
 setup: $(UV)
 	@test -x $(BIN)/hostd || echo "Installing hostd into .venv ..."
-	@$(UV) sync --quiet --frozen --inexact --no-dev --extra local
+	@$(UV) sync --quiet --frozen --inexact --no-dev --extra local || { \
+		echo "The extra local could not be installed, so hostd needs a model of yours."; \
+		$(UV) sync --quiet --frozen --inexact --no-dev; }
 
 setup-dev: $(UV)
 	@test -x $(BIN)/pytest || echo "Installing hostd and its development tools into .venv ..."
@@ -76,6 +94,10 @@ node_modules: package-lock.json
 
 .tools/cordis:
 	-@npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ cordis@4.0.0-rc.11
+
+.tools/python%/bin/python:
+	@command -v micromamba >/dev/null || { echo "This takes micromamba, or other INSTALL_PYTHONS."; exit 1; }
+	@micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/python$*" --override-channels -c conda-forge python=$* >/dev/null
 
 .tools/uv/bin/uv:
 	@command -v $(PYTHON) >/dev/null || { echo "hostd needs Python: sudo apt install python3 python3-venv"; exit 1; }

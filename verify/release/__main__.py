@@ -12,7 +12,7 @@ from . import scenarios, secret_scan, source
 from .installation import Installation, find_python, installed
 from .source import Build, git
 
-OLDEST, NEWEST = "3.11", "3.13"
+OLDEST, NEWEST = "3.11", "3.15"
 NEXT_VERSION = "999.0"
 
 NOT_PROVED = """\

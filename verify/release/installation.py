@@ -14,6 +14,7 @@ from hostd.testing import ScriptedModel
 
 from ..kit import Failed, NotRun
 from ..kit.daemon import PATIENCE
+from ..kit.report import CHECKOUT
 from ..kit.user import hand_over, ordinary_user
 from ..kit.wheel import uv
 
@@ -27,15 +28,23 @@ class Python:
 
 
 def find_python(version: str, scratch: Path) -> Python:
-    """One that the ordinary user can run: the system's, or else a copy of uv's or pyenv's."""
+    """Find that version: the system's, the one that make put in .tools/, pyenv's or uv's."""
     name = f"python{version}"
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    candidates = [Path("/usr/bin", name), *sorted(pyenv.glob(f"versions/*/bin/{name}"))]
+    candidates = [Path("/usr/bin", name), CHECKOUT / ".tools" / name / "bin" / name]
+    candidates += sorted(pyenv.glob(f"versions/*/bin/{name}"))
     with suppress(Failed):
         candidates.append(Path(uv("python", "find", "--system", version)).resolve())
     path = next(filter(Path.exists, candidates), None)
     if path is None:
         raise NotRun(f"it needs Python {version}: uv python install {version}")
+    return reachable_python(path, scratch)
+
+
+def reachable_python(path: Path, scratch: Path) -> Python:
+    """That interpreter, or a copy in `scratch` if the ordinary user may not run it where it is."""
+    path = path.resolve()
+    name = path.name
     with suppress(PermissionError):
         subprocess.run([path, "-c", ""], cwd="/", check=True, **ordinary_user())
         return Python(path)
@@ -67,17 +76,30 @@ class Installation:
         hand_over(self.home, *self.home.rglob("*"))
 
     def install(self, *arguments: str | Path) -> None:
-        """As `make install` does, without extras."""
+        """Install as a uv tool, as `make install` does."""
         env = {"UV_TOOL_DIR": f"{self._folder}/tools", "UV_TOOL_BIN_DIR": f"{self._folder}/bin"}
         options = "--compile-bytecode", "--reinstall-package", "hostd", "--python", self._base.path
         uv("tool", "install", *options, *arguments, env=env | self._base.env)
 
-    def start(self, *argv: str | Path) -> subprocess.Popen[str]:
+    def install_with_pip(self, *requirements: str) -> None:
+        """Install into a new venv, at the newest versions, and with no compiler."""
+        env = {**os.environ, **self._base.env, "CC": "false", "CXX": "false"}
+        for argv in (
+            [str(self._base.path), "-m", "venv", str(self.python.parents[1])],
+            [str(self.python), "-m", "pip", "install", *requirements],
+        ):
+            done = subprocess.run(argv, cwd=self._folder, env=env, capture_output=True, text=True)
+            if done.returncode:
+                raise Failed(f"{argv[2]} failed: {done.stdout[-500:]}{done.stderr[-2000:]}")
+        (self._folder / "bin").mkdir()
+        (self._folder / "bin/hostd").symlink_to(self.python.with_name("hostd"))
+
+    def start(self, *argv: str | Path, stdin: int = subprocess.DEVNULL) -> subprocess.Popen[str]:
         return subprocess.Popen(
             argv,
             cwd=self.workspace,
             env=self._env,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
