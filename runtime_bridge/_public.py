@@ -6,6 +6,7 @@ from ._api.files import read_text, write_atomically
 from ._api.guard import Audit, Network, Policy, Sandbox, SandboxStatus
 from ._api.hooks import Check, hookimpl
 from ._api.host_services import Credentials, Rpc
+from ._api.internal_error import InternalError
 from ._api.methods import Caller
 from ._api.models import (
     FailureKind,
@@ -96,6 +97,7 @@ __all__ = [
     "Handle",
     "HostError",
     "Image",
+    "InternalError",
     "InvalidArguments",
     "Limits",
     "Message",
