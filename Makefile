@@ -72,7 +72,8 @@ bench: setup-dev .tools/cordis ## Time hostd beside Codex, dsh and Cordis; ROWS 
 release-check: setup-dev ## Build HEAD, scan it, and install it as a user would
 	$(BIN)/python -m verify.release
 
-snapshots: setup-dev ## Write the public API to tests/api/, for git diff to show what changed
+snapshots: setup-dev ## Regenerate the clients, and write the public API to tests/api/
+	$(BIN)/python -m verify.release.clients
 	$(BIN)/python -m verify.release.api tests/api
 
 clean: ## Remove all that make has made

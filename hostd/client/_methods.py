@@ -1,52 +1,21 @@
-"""The Host's methods with their types, declared once: blocking on one client, async on the other.
-
-Whatever has no name here, a plugin's methods included, is a `call` away.
-"""
+"""The methods of both clients: a generated one for each built-in RPC method, and shortcuts."""
 
 from __future__ import annotations
 
-import functools
 import os
-from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, overload
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+from ._generated import GeneratedMethods
+from ._remote import Request, remote
 
 if TYPE_CHECKING:
     from . import types
-    from ._async import Client
-    from ._sync import SyncClient
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
-class Request(Generic[R]):
-    """A call whose result is an `R`. A parameter that is None is left to the Host's default."""
+class Methods(GeneratedMethods):
+    """Shortcuts for common calls. They take positional arguments and relative paths."""
 
-    def __init__(self, method: str, /, **params: object) -> None:
-        self.method = method
-        self.params = {name: value for name, value in params.items() if value is not None}
-
-
-class remote(Generic[P, R]):
-    """Turns a method that builds a `Request` into one that makes it."""
-
-    def __init__(self, build: Callable[Concatenate[Any, P], Request[R]]) -> None:
-        @functools.wraps(build)
-        def method(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-            request = build(client, *args, **kwargs)
-            return client.call(request.method, request.params)
-
-        self._method = method
-
-    @overload
-    def __get__(self, client: SyncClient, owner: type) -> Callable[P, R]: ...
-    @overload
-    def __get__(self, client: Client, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
-    def __get__(self, client: object, owner: type) -> Any:
-        return self._method.__get__(client, owner)
-
-
-class Methods:
     @remote
     def info(self) -> Request[types.HostInfo]:
         return Request("host.info")

@@ -69,6 +69,11 @@ class Dispatcher:
         return _response_line(request, result)
 
 
+def error_code(kind: str) -> int:
+    """Return the JSON-RPC code of an error kind."""
+    return _STANDARD[kind][0] if kind in _STANDARD else _CODES.get(kind, _APPLICATION_ERROR)
+
+
 def error_line(kind: str, detail: str, request_id: object = None) -> bytes:
     """Encode an error response that does not come from a method."""
     code, message, data = _error_fields(HostError(detail, kind=kind))
@@ -80,7 +85,7 @@ def _error_fields(error: HostError) -> tuple[int, str, dict[str, Any]]:
     data = {**error.details, "kind": error.kind}
     if error.kind in _STANDARD:
         return *_STANDARD[error.kind], data | {"detail": str(error)}
-    return _CODES.get(error.kind, _APPLICATION_ERROR), str(error), data
+    return error_code(error.kind), str(error), data
 
 
 def _error_result(method: str, error: Exception) -> Result:

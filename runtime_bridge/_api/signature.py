@@ -41,11 +41,16 @@ class Signature:
         """The JSON Schema of the parameters."""
         return self._model.model_json_schema(schema_generator=_Untitled)
 
+    @property
+    def result_type(self) -> Any:
+        """The function's return annotation."""
+        return self._hints.get("return", Any)
+
     @cached_property
     def result_schema(self) -> dict[str, Any]:
         """The JSON Schema of the result, or an empty one if its type has none."""
         try:
-            adapter: TypeAdapter[Any] = TypeAdapter(self._hints.get("return", Any))
+            adapter: TypeAdapter[Any] = TypeAdapter(self.result_type)
             return adapter.json_schema(schema_generator=_Untitled, mode="serialization")
         except PydanticUserError:
             return {}

@@ -1,6 +1,6 @@
 """Results of `host.*`, `http.url` and `rpc.discover`."""
 
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
@@ -88,17 +88,21 @@ class HttpUrl(TypedDict):
     url: str
 
 
-class MethodDescription(TypedDict):
-    """An OpenRPC method object."""
+_Owned = TypedDict("_Owned", {"x-owner": str})
+_Notifying = TypedDict("_Notifying", {"x-notifications": dict[str, Any]})
+
+
+class MethodDescription(_Owned):
+    """An OpenRPC method object. `x-owner` names the plugin that serves it."""
 
     name: str
     description: str
     params: list[dict[str, Any]]
-    result: NotRequired[dict[str, Any]]
+    result: dict[str, Any]
 
 
-class ApiDescription(TypedDict):
-    """An OpenRPC document."""
+class ApiDescription(_Notifying):
+    """An OpenRPC document. `x-notifications` has the schema of each notification's params."""
 
     openrpc: str
     info: dict[str, str]

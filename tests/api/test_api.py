@@ -17,5 +17,5 @@ def test_commands_keep_their_options():
     assert api.as_text(api.command_line()) == pinned("cli.txt")
 
 
-async def test_methods_keep_their_parameters(host):
-    assert api.as_text(api.rpc_methods(await host.call("rpc.discover"))) == pinned("rpc.txt")
+async def test_methods_keep_their_parameters_and_results():
+    assert api.as_text(api.rpc_methods(await api.discover())) == pinned("rpc.txt")

@@ -21,7 +21,8 @@ from typing import Any
 import anyio
 
 from hostd.cli.dispatch import command_names, parser_of
-from hostd.testing import ScratchHost, ScriptedModel
+from hostd.home import Home
+from hostd.host import Host
 
 MODULES = (
     "runtime_bridge",
@@ -180,10 +181,12 @@ def _members(node: ast.stmt) -> Iterator[str]:
 def rpc_methods(document: dict[str, Any]) -> Iterator[str]:
     """An OpenRPC document without its prose."""
     for method in document["methods"]:
-        result = _type(method["result"]["schema"])
-        yield method["name"] + ("" if result.startswith(("object", "any")) else f" -> {result}")
+        yield method["name"]
         yield from (_field(p["name"], p["schema"], p["required"]) for p in method["params"])
+        yield f"    -> {_type(method['result']['schema'])}"
     for name, schema in sorted(document["components"]["schemas"].items()):
+        if "." not in name:  # a type of the protocol, which python.txt has
+            continue
         fields = schema.get("properties", {})
         yield f"type {name}" + ("" if fields else f" = {_type(schema)}")
         yield from (_field(key, fields[key], key in schema.get("required", ())) for key in fields)
@@ -235,17 +238,18 @@ def as_text(lines: Iterator[str]) -> str:
     return "\n".join(lines).strip() + "\n"
 
 
-async def _discover() -> Any:
-    with tempfile.TemporaryDirectory(prefix="hostd-api-") as folder, ScriptedModel() as model:
-        async with ScratchHost(Path(folder), model) as host:
-            return await host.call("rpc.discover")
+async def discover() -> Any:
+    """Return the OpenRPC document of a Host with every built-in method."""
+    with tempfile.TemporaryDirectory(prefix="hostd-api-") as folder:
+        async with Host(Home(folder), on_demand=True) as host:
+            return await host.bridge.call("rpc.discover")
 
 
 def main(folder: Path) -> None:
     names = folder / "python.txt"
     names.write_text(as_text(python_names(names.read_text() if names.exists() else "")))
     (folder / "cli.txt").write_text(as_text(command_line()))
-    (folder / "rpc.txt").write_text(as_text(rpc_methods(anyio.run(_discover))))
+    (folder / "rpc.txt").write_text(as_text(rpc_methods(anyio.run(discover))))
 
 
 if __name__ == "__main__":
