@@ -69,7 +69,7 @@ def summarize(records: Iterator[Event]) -> AuditSummary:
             if kind == "turn":
                 counts.update({name: record.get(name, 0) for name in _SPENT}, turns=1)
             else:  # a runtime's own call is observed first, and judged only if the runtime asks
-                counts.update(denied=outcome == "denied", asked="answer" in record)
+                counts.update(denied=int(outcome == "denied"), asked=int("answer" in record))
                 counts["actions"] += call not in observed
                 if kind == "observed":
                     observed.add(call)

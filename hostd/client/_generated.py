@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class GeneratedMethods:
-    """Every built-in RPC method, with `_` for its dot."""
+    """Every built-in method, with `_` for its dot."""
 
     @rpc('agent.delete')
     def agent_delete(self, *, name: str) -> types.Empty: 'Remove an agent. agent.restore brings it back.'
