@@ -8,13 +8,13 @@ import anyio
 from acp import PROTOCOL_VERSION, RequestError, schema
 from pydantic import ValidationError
 
-from runtime_bridge import HostError, Process, RuntimeBridge
+from runtime_bridge import HostError, PeerEnded, Process, RuntimeBridge
 
 from .bookmarks import Bookmark
 from .desk import Desk
 from .entries import first_problem
 from .launch import Launch
-from .peer import Gone, Json, Peer
+from .peer import Json, Peer
 from .tool_server import ToolServer
 from .usage import read_usage
 
@@ -56,14 +56,14 @@ class Harness:
                     self.session = schema.NewSessionResponse.model_validate(created).session_id
                 await self._set_options()
                 return self.session == earlier_session
-            raise Gone(
+            raise PeerEnded(
                 f"did not start within {entry.startup_timeout_sec:g} s (startup_timeout_sec)"
             )
 
     async def prompt(self, desk: Desk, blocks: list[Json]) -> str:
         """Why it stopped. If the caller is cancelled, it is told so, and heard out for a moment."""
         self.desk = desk
-        reply: str | Exception = Gone("was stopped")
+        reply: str | Exception = PeerEnded("was stopped")
         answered = anyio.Event()
 
         async def ask() -> None:
@@ -110,7 +110,9 @@ class Harness:
             await self._peer.request("initialize", offer)
         )
         if answer.protocol_version != PROTOCOL_VERSION:
-            raise Gone(f"speaks version {answer.protocol_version} of ACP, not {PROTOCOL_VERSION}")
+            raise PeerEnded(
+                f"speaks version {answer.protocol_version} of ACP, not {PROTOCOL_VERSION}"
+            )
         self._can = answer.agent_capabilities or self._can
 
     async def _tool_servers(self) -> list[Json]:
@@ -141,7 +143,7 @@ class Harness:
             try:
                 await self._peer.request("session/set_config_option", params)
             except RequestError as error:
-                raise Gone(f"refused the option {option}: {_words(error)}") from None
+                raise PeerEnded(f"refused the option {option}: {_words(error)}") from None
 
     async def _wait_unless_silent(self, answered: anyio.Event, desk: Desk) -> None:
         """A harness that waits for a tool, or for a person, is not silent."""
@@ -153,7 +155,7 @@ class Harness:
                     await answered.wait()
                     return
             if not desk.busy:
-                raise Gone(f"said nothing for {patience:g} s (silence_timeout_sec)")
+                raise PeerEnded(f"said nothing for {patience:g} s (silence_timeout_sec)")
 
     def _open_desk(self) -> Desk:
         if self.desk is None:
@@ -174,9 +176,8 @@ class Harness:
     def _explaining_failure(self) -> Iterator[None]:
         try:
             yield
-        except Gone as error:
-            words = self._peer.last_words
-            cause = f"{error}." + (f" It last printed:\n{words}" if words else "")
+        except PeerEnded as error:
+            cause = self._peer.stdio.explain(str(error))
         except RequestError as error:
             cause = f"failed: {_words(error)}"
             if error.code == _AUTH_REQUIRED:

@@ -6,17 +6,14 @@ lines of any length, and may hand over a result before the notifications that pr
 
 import asyncio
 import itertools
-import json
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import anyio
 from acp import RequestError
-from anyio.streams.buffered import BufferedByteReceiveStream
 from pydantic import ValidationError
 
-from runtime_bridge import HostError, InternalError, Process, RuntimeBridge
+from runtime_bridge import HostError, InternalError, PeerEnded, Process, RuntimeBridge, StdioPeer
 
 from .entries import first_problem
 
@@ -24,12 +21,6 @@ Json: TypeAlias = dict[str, Any]
 
 MAX_LINE = 64 << 20
 MAX_OPEN_REQUESTS = 256
-_KEPT_NOISE = 2_000
-_EXIT_PATIENCE = 5.0  # on a busy machine, the news of an exit can lag the end of the output
-
-
-class Gone(Exception):
-    """The harness can answer no more. The message goes after its name."""
 
 
 class Peer:
@@ -43,24 +34,16 @@ class Peer:
         self.ended: Exception | None = None
         self.last_heard = anyio.current_time()
         self._bridge = bridge
-        self._process = process
+        self.stdio = StdioPeer(bridge, process, max_line=MAX_LINE)
         self._on_request = on_request
         self._on_notification = on_notification
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Json | None]] = {}
         self._answering: dict[anyio.CancelScope, object] = {}
-        self._noise = b""
-        self._stderr_read = anyio.Event()
-        for work in (self._read, self._read_stderr, self._end_with_process):
-            bridge.spawn(work)
-
-    @property
-    def last_words(self) -> str:
-        """The end of what the harness printed that was not JSON-RPC."""
-        return self._noise.decode(errors="replace").strip()
+        bridge.spawn(self._read)
 
     async def request(self, method: str, params: Json) -> Json:
-        """Raises `RequestError` if the harness refuses, and `Gone` if it ends first."""
+        """Raises `RequestError` if the harness refuses, and `PeerEnded` if it ends first."""
         number = next(self._ids)
         self._waiting[number] = reply = asyncio.get_running_loop().create_future()
         try:
@@ -80,27 +63,15 @@ class Peer:
         await self._send({"method": method, "params": params})
 
     async def _send(self, message: Json) -> None:
-        assert self._process.stdin
-        with suppress(anyio.BrokenResourceError):  # reading will tell why
-            await self._process.stdin.send(
-                json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
-            )
+        await self.stdio.send({"jsonrpc": "2.0", **message})
 
     async def _read(self) -> None:
-        assert self._process.stdout
-        lines = BufferedByteReceiveStream(self._process.stdout)
-        cause: Exception = Gone("was stopped")
+        cause: Exception = PeerEnded("was stopped")
         try:
-            while len(line := await lines.receive_until(b"\n", MAX_LINE + 1)) <= MAX_LINE:
-                self._receive(line)
-            raise anyio.DelimiterNotFound(MAX_LINE)
-        except anyio.DelimiterNotFound:
-            cause = Gone(f"sent a message of more than {MAX_LINE >> 20} MiB")
-        except anyio.IncompleteRead:
-            cause = Gone("closed its output")
-            with anyio.move_on_after(_EXIT_PATIENCE):
-                cause = Gone(f"exited with code {await self._process.wait()}")
-                await self._stderr_read.wait()
+            while True:
+                self._receive(await self.stdio.receive())
+        except PeerEnded as error:
+            cause = error
         except HostError as error:  # such as a log that cannot be written
             cause = error
         except Exception as error:
@@ -111,25 +82,7 @@ class Peer:
                 if not reply.done():
                     reply.set_result(None)
 
-    async def _read_stderr(self) -> None:
-        assert self._process.stderr
-        async for chunk in self._process.stderr:
-            self._note(chunk)
-        self._stderr_read.set()
-
-    async def _end_with_process(self) -> None:
-        """Or a descendant that holds its output open would hide its end."""
-        await self._process.wait()
-        self._process.release()
-
-    def _note(self, noise: bytes) -> None:
-        self._noise = (self._noise + noise)[-_KEPT_NOISE:]
-
-    def _receive(self, line: bytes) -> None:
-        try:
-            message = _object(json.loads(line, parse_constant=str))
-        except (ValueError, RecursionError):
-            message = {}
+    def _receive(self, message: Json) -> None:
         match message:
             case {"method": str(method), "id": number}:
                 if len(self._answering) >= MAX_OPEN_REQUESTS:
@@ -146,7 +99,7 @@ class Peer:
                 if not self._waiting[number].done():
                     self._waiting[number].set_result(message)
             case _:
-                self._note(line + b"\n")
+                self.stdio.reject()
                 return
         self.last_heard = anyio.current_time()
 

@@ -18,9 +18,8 @@ from typing import Any, TypeAlias
 
 import anyio
 import anyio.to_thread
-from anyio.streams.buffered import BufferedByteReceiveStream
 
-from runtime_bridge import HostError, InternalError, Process, RuntimeBridge
+from runtime_bridge import HostError, InternalError, PeerEnded, RuntimeBridge, StdioPeer
 
 from .settings import HOW_TO_GET
 
@@ -30,7 +29,6 @@ MAX_MESSAGE = 256 << 20
 OLDEST_VERSION = (0, 167)
 """The first that is known to ask about every command, and to honour a permissions profile."""
 
-_STDERR_KEPT = 1_000
 _PING_SECONDS = 5.0
 _WORK_SECONDS = 30.0
 _HURRIED_GRACE = 1.0
@@ -72,9 +70,7 @@ class Server:
         self._patience = patience
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
-        self._process: Process | None = None
-        self._stderr = b""
-        self._stderr_ended = asyncio.Event()
+        self._peer: StdioPeer | None = None
         self._failure: ServerFailed | None = None
 
     async def start(self, launch: Launch) -> None:
@@ -83,9 +79,9 @@ class Server:
         temp = self.home / "scratch"
         temp.mkdir(parents=True)
         env = {**launch.env, "CODEX_HOME": str(self.home), "TMPDIR": str(temp)}
-        self._process = await self.bridge.open_process(launch.argv, cwd=self.home, env=env)
-        for watch in (self._read, self._keep_stderr, self._await_exit):
-            self.bridge.spawn(watch, self._process)
+        process = await self.bridge.open_process(launch.argv, cwd=self.home, env=env)
+        self._peer = StdioPeer(self.bridge, process, max_line=MAX_MESSAGE)
+        self.bridge.spawn(self._read, self._peer)
         hello = await self.request(
             "initialize",
             clientInfo={"name": "hostd", "version": "1"},
@@ -98,8 +94,8 @@ class Server:
 
     async def stop(self) -> None:
         """End it and all that it started, sooner than when it idles: a turn waits for this."""
-        if self._process:
-            self._process.grace = _HURRIED_GRACE
+        if self._peer:
+            self._peer.process.grace = _HURRIED_GRACE
         await self.bridge.aclose()
 
     async def request(self, method: str, /, **params: Any) -> Json:
@@ -151,24 +147,17 @@ class Server:
         return incoming
 
     async def _send(self, message: Json) -> None:
-        assert self._process
-        assert self._process.stdin
-        with suppress(anyio.BrokenResourceError):  # its exit tells the cause
-            await self._process.stdin.send(encode(message) + b"\n")
+        assert self._peer
+        await self._peer.send(encode(message))
 
-    async def _read(self, process: Process) -> None:
-        assert process.stdout
-        lines = BufferedByteReceiveStream(process.stdout)
+    async def _read(self, peer: StdioPeer) -> None:
         try:
             while True:
-                line = await lines.receive_until(b"\n", MAX_MESSAGE + 1)
-                with suppress(ValueError):  # a wrapper script's banner, say
-                    if isinstance(message := json.loads(line), dict):
-                        self._dispatch(message)
-        except anyio.DelimiterNotFound:
-            self._fail(f"Codex sent a message of more than {MAX_MESSAGE >> 20} MiB.")
-        except anyio.IncompleteRead:
-            pass
+                self._dispatch(await peer.receive())
+        except PeerEnded as cause:
+            self._fail(peer.explain(f"Codex {cause}") + ("\n" if peer.tail else ""))
+            if peer.process.returncode is not None:
+                self.bridge.release()
         except Exception as error:
             self.fail_from_bug(error)
 
@@ -184,21 +173,6 @@ class Server:
             self.inbox.put_nowait(Incoming(message["method"], params, reply if asks else None))
         elif (answered := self._pending.get(message.get("id", 0))) and not answered.done():
             answered.set_result(message)
-
-    async def _keep_stderr(self, process: Process) -> None:
-        assert process.stderr
-        async for chunk in process.stderr:
-            self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
-        self._stderr_ended.set()
-
-    async def _await_exit(self, process: Process) -> None:
-        code = await process.wait()
-        with anyio.move_on_after(_HURRIED_GRACE):  # its children may hold the pipe open
-            await self._stderr_ended.wait()
-        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-        words = self._stderr.decode(errors="replace").strip()
-        self._fail(f"Codex {how}." + (f" Its last words: {words}\n" if words else ""))
-        self.bridge.release()
 
     def fail_from_bug(self, error: Exception) -> None:
         """End its turn with an error of hostd's own, before Codex seems silent or broken."""

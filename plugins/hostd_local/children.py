@@ -1,6 +1,5 @@
 """The daemon's end of the programs in `child`. A job goes by pipe, since it may hold a key."""
 
-import json
 import os
 import re
 import sys
@@ -8,13 +7,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
-import anyio
-from anyio.streams.buffered import BufferedByteReceiveStream
-
-from runtime_bridge import InternalError, ModelError, OnDelta, Process, Progress, RuntimeBridge
+from runtime_bridge import (
+    InternalError,
+    ModelError,
+    OnDelta,
+    PeerEnded,
+    Progress,
+    RuntimeBridge,
+    StdioPeer,
+)
 
 MAX_REPORT_BYTES = 1 << 20
-LAST_WORDS_BYTES = 1500
 GRACE = 1.0
 """Neither program has anything to save."""
 RUNTIME_VARIABLES = re.compile(r"HOME|PATH|TMPDIR|LANG|PYTHON[A-Z]+|(LC|LD|DYLD|GGML|CUDA|HIP)_\w+")
@@ -24,14 +27,8 @@ RUNTIME_VARIABLES = re.compile(r"HOME|PATH|TMPDIR|LANG|PYTHON[A-Z]+|(LC|LD|DYLD|
 class Child:
     """A running program. It ends with the scope that it was started in."""
 
-    def __init__(self, process: Process) -> None:
-        assert process.stdin
-        assert process.stdout
-        assert process.stderr
-        self._process = process
-        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
-        self._errors = b""
-        self._ended = anyio.Event()
+    def __init__(self, peer: StdioPeer) -> None:
+        self._peer = peer
 
     @classmethod
     async def start(
@@ -43,26 +40,22 @@ class Child:
             env=inherited | dict(env),
             grace=GRACE,
         )
-        child = cls(process)
-        scope.spawn(child._listen)
-        # If it has died already, `result` says why.
-        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            await child._stdin.send(json.dumps(job).encode() + b"\n")
-        return child
+        peer = StdioPeer(scope, process, max_line=MAX_REPORT_BYTES)
+        await peer.send(job)
+        return cls(peer)
 
     @property
     def running(self) -> bool:
-        return self._process.returncode is None
+        return self._peer.process.returncode is None
 
     async def wait(self) -> None:
-        await self._ended.wait()
+        await self._peer.wait()
 
     async def result(self, failure: str, on_delta: OnDelta) -> Any:
         """Pass on progress until the result comes. An error's message opens with `failure`."""
-        reports = BufferedByteReceiveStream(self._stdout)
-        with suppress(anyio.IncompleteRead):
+        with suppress(PeerEnded):
             while True:
-                match parse_report(await reports.receive_until(b"\n", MAX_REPORT_BYTES)):
+                match await self._peer.receive():
                     case {"progress": progress}:
                         on_delta(Progress(**progress))
                     case {"result": result}:
@@ -73,26 +66,7 @@ class Child:
                         bug = RuntimeError(error)
                         bug.add_note(f"In the child process:\n{frames}")
                         raise InternalError.logged(bug)
-        await self.wait()
-        raise ModelError("bad_request", f"{failure}: {self.last_words()}")
+        raise ModelError("bad_request", f"{failure}: {self.exit_message()}")
 
-    def last_words(self) -> str:
-        code = self._process.returncode or 0
-        end = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-        words = self._errors.decode(errors="replace").strip()
-        return f"its process {end}." + (f" It last wrote:\n{words}" if words else "")
-
-    async def _listen(self) -> None:
-        try:
-            async for chunk in self._stderr:
-                self._errors = (self._errors + chunk)[-LAST_WORDS_BYTES:]
-            await self._process.wait()
-        finally:
-            self._ended.set()
-
-
-def parse_report(line: bytes) -> object:
-    try:
-        return json.loads(line)
-    except ValueError:  # a library printed something
-        return None
+    def exit_message(self) -> str:
+        return self._peer.explain(f"its process {self._peer.cause}")

@@ -115,4 +115,4 @@ async def raise_if_crashed(child: Child) -> None:
     """Raise a `ModelError` with the server's last output if it has just exited."""
     with anyio.move_on_after(EXIT_TIMEOUT):
         await child.wait()
-        raise ModelError("network", f"The local model stopped: {child.last_words()}")
+        raise ModelError("network", f"The local model stopped: {child.exit_message()}")

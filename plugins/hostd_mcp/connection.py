@@ -12,7 +12,7 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from runtime_bridge import HostError, Process, ToolContext, ToolOutput
+from runtime_bridge import HostError, Process, RuntimeBridge, ToolContext, ToolOutput
 
 from .calls import perform
 from .catalog import PROMPT_OFFERS, RESOURCE_OFFERS, Catalog, Offer
@@ -36,9 +36,11 @@ _NOT_STREAMABLE = (400, 404, 405)  # how the specification says to recognise a l
 
 
 @asynccontextmanager
-async def connect(launch: ServerLaunch, process: Process | None) -> AsyncIterator["McpConnection"]:
+async def connect(
+    bridge: RuntimeBridge, launch: ServerLaunch, process: Process | None
+) -> AsyncIterator["McpConnection"]:
     """Connect to a server. Any error, also one inside the block, becomes a `HostError`."""
-    connection = McpConnection(launch, process)
+    connection = McpConnection(bridge, launch, process)
     try:
         async with AsyncExitStack() as stack:
             await connection.open(stack)
@@ -52,8 +54,10 @@ class McpConnection:
 
     _client: Client
 
-    def __init__(self, launch: ServerLaunch, process: Process | None) -> None:
-        self.wire = Stdio(process, launch.log) if process else Http(launch, self._lose)
+    def __init__(
+        self, bridge: RuntimeBridge, launch: ServerLaunch, process: Process | None
+    ) -> None:
+        self.wire = Stdio(bridge, process, launch.log) if process else Http(launch, self._lose)
         self.transport = launch.entry.transport or ("http" if launch.entry.url else "stdio")
         self.protocol = ""
         self._launch = launch

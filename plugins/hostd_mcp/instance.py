@@ -99,7 +99,7 @@ class Instance:
         from .connection import connect
 
         with anyio.move_on_after(seconds) as startup:
-            async with connect(launch, process) as connection:
+            async with connect(bridge, launch, process) as connection:
                 async for catalog in connection.catalogs():
                     startup.deadline = math.inf
                     self.connection = connection

@@ -3,7 +3,6 @@
 import heapq
 import itertools
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator
 
 MAX_LINES = 400
 MAX_LINE = 2_000
@@ -29,16 +28,3 @@ class ServerLog:
         if text.strip():
             kept = self._stderr if source == "stderr" else self._other
             kept.append((next(self._count), f"[{source}] {text.rstrip()}"))
-
-
-async def lines_of(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[list[bytes]]:
-    """The lines that each chunk completes. Of a line past `limit`, one byte more is kept."""
-    pending = bytearray()
-    async for chunk in chunks:
-        first, *rest = chunk.split(b"\n")
-        pending += first[: limit + 1 - len(pending)]
-        if rest:
-            yield [bytes(pending), *(line[: limit + 1] for line in rest[:-1])]
-            pending = bytearray(rest[-1][: limit + 1])
-    if pending:
-        yield [bytes(pending)]

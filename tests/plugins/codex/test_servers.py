@@ -115,7 +115,7 @@ async def test_a_wrong_or_silent_program_is_named(codex_host, tmp_path):
     async with codex_host(settings="silence_seconds = 0.1", command=command) as host:
         for script, cause in [
             (None, "not found. Put a current `codex`"),
-            ("#!/bin/sh\necho 'no option' >&2; exit 2", "code 2. Its last words: no option"),
+            ("#!/bin/sh\necho 'no option' >&2; exit 2", "code 2. It last printed:\nno option"),
             (answering({"userAgent": "x/0.9.0"}), "Codex 0.9.0"),
         ]:
             if script:

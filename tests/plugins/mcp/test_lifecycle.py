@@ -98,7 +98,7 @@ async def test_an_exit_in_a_call_is_an_unknown_outcome_and_is_not_replayed(
         result = await mcp.call("odd.exit", grandchild=grandchild)
         assert result["status"] == "failed"
         assert "outcome unknown" in result["output"]
-        assert "exited with code 1. It last said: Error: it broke" in result["output"]
+        assert "exited with code 1. It last printed: Error: it broke" in result["output"]
         assert await mcp.output("odd.pid") == str(mcp.journal("start")[-1]["pid"])
     assert [call["params"]["name"] for call in mcp.journal("tools/call")] == ["exit", "pid"] * 2
 
