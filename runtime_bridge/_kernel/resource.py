@@ -126,6 +126,7 @@ def name_of(function: object) -> str:
 
 
 def describe(error: BaseException) -> str:
+    """Return an exception's type and message, looking inside a group that has only one."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -5,7 +5,7 @@ broker never lets such a call go on, since another thread could change the addre
 It takes a copy of the caller's socket, and makes the call itself with the address that it checked.
 """
 
-# pathlib would slow the start of the fork server and swell every fork.
+# pathlib would slow the start of the fork server and enlarge every fork.
 # ruff: noqa: PTH115, PTH118, PTH123
 import _thread
 import ctypes
@@ -34,8 +34,8 @@ def open_pidfd(pid: int) -> int:
     return _checked(_libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0))))
 
 
-class Call:
-    """One system call, whose thread waits for the answer."""
+class SystemCall:
+    """One intercepted system call, whose thread is blocked until it is answered."""
 
     def __init__(self, listener: int, notification: bytes) -> None:
         self._listener = listener
@@ -44,6 +44,7 @@ class Call:
         self.second, self.third = arguments[1:3]
 
     def copy_socket(self) -> socket.socket:
+        """Return a duplicate of the socket that the call is about."""
         process = open_pidfd(int(self._field("status", b"Tgid:")))
         try:
             self._ensure_waiting()
@@ -58,25 +59,28 @@ class Call:
             raise
 
     def address(self) -> bytes:
+        """Read the call's socket address from the caller's memory."""
         with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
             self._ensure_waiting()
             size = min(self.third & 0xFFFFFFFF, _MAX_ADDRESS)
             return os.pread(memory.fileno(), size, self.second)
 
     def replace_socket(self, new: socket.socket) -> None:
+        """Put `new` in place of the caller's socket, with the same flags."""
         flags = int(self._field(f"fdinfo/{self.descriptor}", b"flags:"), 8)
         new.setblocking(not flags & os.O_NONBLOCK)
         order = self._id, _REPLACE_FD, new.fileno(), self.descriptor, flags & os.O_CLOEXEC
         fcntl.ioctl(self._listener, _ADD_FD, struct.pack("=QIIII", *order))
 
     def answer(self, error: int) -> None:
+        """End the call with an errno, or with 0 for success."""
         try:  # noqa: SIM105
             fcntl.ioctl(self._listener, _RESPOND, struct.pack("=QqiI", self._id, 0, -error, 0))
         except OSError:
             pass  # it was killed meanwhile
 
     def _ensure_waiting(self) -> None:
-        """If it is, its id has not passed to another process."""
+        """Raise unless the caller still waits, which proves that its pid was not reused."""
         fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("=Q", self._id))
 
     def _field(self, file: str, name: bytes) -> bytes:
@@ -85,7 +89,10 @@ class Call:
 
 
 class Broker:
-    """Serves from the start. The arguments after `listener` are the fields of `Reach`."""
+    """Answers one tree's intercepted calls in a thread, which starts at once.
+
+    The arguments after `listener` are the fields of `Reach`.
+    """
 
     def __init__(
         self,
@@ -103,14 +110,17 @@ class Broker:
         self._own_names: set[object] = set()
         self._own_ports: set[int] = set()
         self._own_inodes: set[int] = set()
-        self._unanswered: set[Call] = set()
+        self._unanswered: set[SystemCall] = set()
         self._answering = _thread.allocate_lock()
         self._serving = _thread.allocate_lock()
         self._serving.acquire()
         _thread.start_new_thread(self._serve, ())
 
     def close(self) -> bool:
-        """Once the tree has ended. False if a thread is still at work, which only an exit ends."""
+        """Close the broker after the tree has ended.
+
+        Return False if a thread is still busy. The keeper must then exit, and not be reused.
+        """
         hung_up = self._serving.acquire(timeout=_HANGUP_TIMEOUT)
         with self._answering:
             if done := hung_up and not self._unanswered:
@@ -118,7 +128,7 @@ class Broker:
         return done
 
     def _serve(self) -> None:
-        """Returns when the tree has ended. Each call gets a thread, since `connect` can block."""
+        """Answer calls until the tree has ended, each in a thread, since `connect` can block."""
         poller = select.poll()
         poller.register(self._listener, select.POLLIN)
         while poller.poll()[0][1] & select.POLLIN:
@@ -126,7 +136,7 @@ class Broker:
                 received = fcntl.ioctl(self._listener, _RECEIVE, bytes(_NOTIFICATION.size))
             except OSError:
                 continue  # the caller was interrupted
-            call = Call(self._listener, received)
+            call = SystemCall(self._listener, received)
             self._unanswered.add(call)
             try:
                 _thread.start_new_thread(self._answer, (call,))
@@ -134,7 +144,7 @@ class Broker:
                 call.answer(errno.EAGAIN)
         self._serving.release()
 
-    def _answer(self, call: Call) -> None:
+    def _answer(self, call: SystemCall) -> None:
         outcome = 0
         try:
             with call.copy_socket() as theirs:
@@ -161,17 +171,17 @@ class Broker:
         self._own_ports.add(theirs.getsockname()[1])
         self._own_inodes.add(os.fstat(theirs.fileno()).st_ino)
 
-    def _connect(self, call: Call, theirs: socket.socket, address: bytes) -> None:
+    def _connect(self, call: SystemCall, theirs: socket.socket, address: bytes) -> None:
         if theirs.family == socket.AF_UNIX:
             self._connect_unix(call, theirs, address[2:])
         elif theirs.family == socket.AF_NETLINK and any(address[4:]):
-            raise OSError(errno.EPERM, "")  # all but the kernel take powers, and this has them
+            raise OSError(errno.EPERM, "")  # it would connect with the broker's rights
         elif self._network or theirs.type != socket.SOCK_STREAM:
             _connect(theirs, address)  # the filter allows datagrams only where they are harmless
         else:
             self._connect_tcp(call, theirs, address)
 
-    def _connect_unix(self, call: Call, theirs: socket.socket, name: bytes) -> None:
+    def _connect_unix(self, call: SystemCall, theirs: socket.socket, name: bytes) -> None:
         family = struct.pack("=H", socket.AF_UNIX)
         if name.startswith(b"\0"):
             if name not in self._own_names and not _is_private(theirs):
@@ -189,7 +199,7 @@ class Broker:
         finally:
             os.close(file)
 
-    def _connect_tcp(self, call: Call, theirs: socket.socket, address: bytes) -> None:
+    def _connect_tcp(self, call: SystemCall, theirs: socket.socket, address: bytes) -> None:
         host, port = _loopback(address)
         if port in self._own_ports and _is_private(theirs):
             _connect(theirs, address)
@@ -204,8 +214,10 @@ class Broker:
         else:
             raise OSError(errno.EACCES, "")
 
-    def _hand_over_proxy(self, call: Call, theirs: socket.socket, tunnel_to: str | None) -> None:
-        """The caller's socket may be in another network namespace, so it gets a new one."""
+    def _hand_over_proxy(
+        self, call: SystemCall, theirs: socket.socket, tunnel_to: str | None
+    ) -> None:
+        """Give the caller a new socket to the proxy: its own may be in another namespace."""
         proxy = "127.0.0.1" if theirs.family == socket.AF_INET else "::ffff:127.0.0.1"
         with socket.socket(theirs.family) as ours:
             ours.connect((proxy, self._proxy_port))
@@ -220,7 +232,7 @@ class Broker:
 
 
 def _loopback(address: bytes) -> tuple[str, int]:
-    """The host and port of an address on this machine. Any other raises."""
+    """Return the host and port of a loopback address. Raise for any other address."""
     family, port = struct.unpack_from("=H", address)[0], int.from_bytes(address[2:4], "big")
     raw = address[8:24] if family == socket.AF_INET6 else _MAPPED + address[4:8]
     if family in (socket.AF_INET, socket.AF_INET6) and len(raw) == 16:
@@ -234,7 +246,7 @@ def _loopback(address: bytes) -> tuple[str, int]:
 
 
 def _listening_on(port: int) -> set[int]:
-    """The inodes of the sockets that listen on a port, in the Host's network."""
+    """Return the inodes of the sockets that listen on a port in the Host's network."""
     inodes = set()
     for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
         with open(table, "rb") as rows:
@@ -248,7 +260,7 @@ def _listening_on(port: int) -> set[int]:
 
 
 def _is_private(theirs: socket.socket) -> bool:
-    """Whether it belongs to another network namespace than the Host's."""
+    """Return whether a socket is in another network namespace than the Host's."""
     option = socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8
     with socket.socket(socket.AF_UNIX) as ours:
         return ours.getsockopt(*option) != theirs.getsockopt(*option)

@@ -30,16 +30,17 @@ _CapabilitySets = ctypes.c_uint32 * 6
 
 
 def adopt_orphans() -> None:
+    """Make this process a subreaper: its orphaned descendants become its children."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def confined(
     spawn: "Callable[[], int]", ruleset: int | None, seccomp: bytes, *, brokered: bool
 ) -> tuple[int, int]:
-    """Returns the child, and if `brokered` the descriptor on which the filter hands calls over.
+    """Spawn a confined child. Return its pid and, if `brokered`, the seccomp listener.
 
-    Restrictions belong to a thread and pass to its children. So one thread takes them on, spawns
-    and ends, and the keeper's other threads stay free.
+    Restrictions belong to a thread and pass to its children. So a new thread applies them, spawns
+    the child and ends, and the keeper's other threads stay unrestricted.
     """
     outcomes: list[tuple[int, int] | Exception] = []
     done = _thread.allocate_lock()
@@ -81,7 +82,7 @@ def _install(seccomp: bytes, flags: int) -> int:
 
 
 def _drop_capabilities() -> None:
-    """Root keeps what it needs in a workspace that another user owns, as in a container."""
+    """Drop all but the file capabilities, which root needs in another user's workspace."""
     header, held = _CapabilityHeader(_CAPABILITY_VERSION, 0), _CapabilitySets()
     _checked(_libc.capget(header, held))
     kept = held[0] & _FILE_CAPABILITIES

@@ -10,7 +10,7 @@ the child's descriptors and a request, and later TERMINATE or KILL. The keeper a
 `idle PARENT`. Then it takes another START, or exits when the channel ends.
 """
 
-# pathlib and contextlib would slow the start and swell every fork.
+# pathlib and contextlib would slow the start and enlarge every fork.
 # ruff: noqa: PTH110, PTH120, PTH123, PTH208, SIM105
 import fcntl
 import marshal
@@ -38,7 +38,8 @@ _MAYBE_IGNORED = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, 
 
 
 def serve(control: socket.socket, host_pid: int) -> None:
-    # After a plain fork in the Host, its sockets stay open when it dies; a pidfd still tells.
+    """Fork a keeper for each START until the Host stops or dies, then kill all descendants."""
+    # After a plain fork in the Host, its sockets stay open when it dies; a pidfd still works.
     try:
         host = [_broker.open_pidfd(host_pid)] if _LINUX else []
     except OSError:  # before Linux 5.3
@@ -53,7 +54,7 @@ def serve(control: socket.socket, host_pid: int) -> None:
             orphans_possible = any(pid not in keepers or code for pid, code in ended.items())
             keepers.difference_update(ended)
             if orphans_possible:
-                _signal(_descendants(os.getpid(), sparing=keepers), signal.SIGKILL)
+                _signal(_descendants(os.getpid(), excluding=keepers), signal.SIGKILL)
         if control.fileno() in ready:
             order, descriptors, _, _ = socket.recv_fds(control, 1, 1)
             if order != START:
@@ -80,6 +81,7 @@ def _fork_keeper(control: socket.socket, channel: socket.socket, host: list[int]
 
 
 def _take_orders(channel: socket.socket, host: list[int]) -> None:
+    """The keeper's main loop: start a child, supervise its tree, and wait for the next order."""
     os.setsid()
     child_ended = _become_reaper()
     channel.set_inheritable(False)
@@ -96,14 +98,14 @@ def _take_orders(channel: socket.socket, host: list[int]) -> None:
         except _Failed as failure:
             channel.sendall(b"failed %s %d\n" % failure.args)
             return
-        _keep(channel, child, child_ended, host)
+        _supervise(channel, child, child_ended, host)
         if broker and not broker.close():
             return
         channel.sendall(b"idle %d\n" % os.getppid())
 
 
-def _keep(channel: socket.socket, child: int, child_ended: int, host: list[int]) -> None:
-    """Returns once the whole tree is gone."""
+def _supervise(channel: socket.socket, child: int, child_ended: int, host: list[int]) -> None:
+    """Supervise a child's tree, and return once all of it has exited."""
     try:
         channel.sendall(b"started %d %d\n" % (child, os.getpid()))
         while True:
@@ -112,14 +114,14 @@ def _keep(channel: socket.socket, child: int, child_ended: int, host: list[int])
                 os.read(child_ended, 4096)
                 ended, more = _reap()
                 if child in ended:
-                    left = sum(map(_is_at_work, _descendants(os.getpid()))) if more else 0
+                    left = sum(map(_is_running, _descendants(os.getpid()))) if more else 0
                     channel.sendall(b"exited %d %d\n" % (ended[child], left))
                 if not more:
                     return
             elif channel.fileno() in ready and channel.recv(1) == TERMINATE:
                 tree = _descendants(os.getpid()) if _LINUX else [-child]
                 _signal(tree, signal.SIGTERM)
-                _signal(tree, signal.SIGCONT)  # a stopped process would not hear it
+                _signal(tree, signal.SIGCONT)  # a stopped process would not act on SIGTERM
             else:
                 return
     finally:
@@ -128,13 +130,13 @@ def _keep(channel: socket.socket, child: int, child_ended: int, host: list[int])
 
 
 class _Failed(Exception):
-    """With the step that failed, and an errno."""
+    """A child could not be started. The arguments are the step that failed and an errno."""
 
 
 def _start(
     descriptors: list[int], request: "dict[str, Any]"
 ) -> "tuple[int, _broker.Broker | None]":
-    """Spawning borrows this process's memory, which takes half the time of another fork."""
+    """Start a child with `posix_spawn`, which takes half the time of another fork."""
     # Move all out of the way first: a source may have the number of another's target.
     sources = [fcntl.fcntl(given, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS) for given in descriptors]
     for descriptor in descriptors:
@@ -175,13 +177,13 @@ def _become_reaper() -> int:
     os.set_blocking(writable, False)
     signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    # `pkill python` must not leave a tree unkept: only the Host's end ends a reaper.
+    # `pkill python` must not leave a tree unsupervised, so SIGTERM is ignored.
     signal.signal(signal.SIGTERM, lambda *_: None)
     return readable
 
 
 def _reap() -> tuple[dict[int, int], bool]:
-    """The exit codes of the children that have ended, and whether any others are left."""
+    """Return the exit codes of the children that have ended, and whether any others remain."""
     ended: dict[int, int] = {}
     while True:
         try:
@@ -216,19 +218,19 @@ def _signal(pids: list[int], number: int) -> None:
             pass
 
 
-def _descendants(root: int, sparing: "set[int] | None" = None) -> list[int]:
+def _descendants(root: int, excluding: "set[int] | None" = None) -> list[int]:
     if not _LINUX:
         return []
     by_parent = None if os.path.exists("/proc/thread-self/children") else _all_by_parent()
     found = [root]
     for pid in found:
         children = _children(pid) if by_parent is None else by_parent.get(pid, [])
-        found += [child for child in children if child not in (sparing or ())]
+        found += [child for child in children if child not in (excluding or ())]
     return found[1:]
 
 
-def _is_at_work(pid: int) -> bool:
-    """Not yet ended, and not the idle first process of a pid namespace, as bubblewrap leaves."""
+def _is_running(pid: int) -> bool:
+    """Return whether a process is alive, and is not the idle init that bubblewrap leaves."""
     status = dict(line.partition(b":")[::2] for line in _read(f"/proc/{pid}/status").splitlines())
     ids = status.get(b"NSpid", b"").split()
     return b"Z" not in status.get(b"State", b"Z") and ids[-1:] != [b"1"]
@@ -244,7 +246,7 @@ def _children(pid: int) -> list[int]:
 
 
 def _all_by_parent() -> dict[int, list[int]]:
-    """The slow way, for a kernel built without lists of children."""
+    """Map each pid to its children by reading all of /proc, for kernels without `children`."""
     children: dict[int, list[int]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         if fields := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split():

@@ -1,4 +1,4 @@
-"""The Host's end of the fork server in `_keeper.py`: the only process that it starts directly."""
+"""The Host's side of the fork server, which runs `_keeper.py`."""
 
 import os
 import socket
@@ -16,19 +16,23 @@ _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 class ForkServer:
+    """Starts, restarts and stops the fork server: the only process the Host starts directly."""
+
     def __init__(self) -> None:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._lock = anyio.Lock(fast_acquire=True)
 
     @property
     def pid(self) -> int | None:
+        """The server's pid, or None if it has not been started."""
         return self._running[0].pid if self._running else None
 
     def runs_as(self, pid: int) -> bool:
+        """Return whether the server is alive and has this pid."""
         return self._running is not None and self.pid == pid and self._running[0].poll() is None
 
     def start(self) -> socket.socket:
-        """Start the server, again if it was killed, and return the socket that it listens to."""
+        """Start the server unless it is running, and return its control socket."""
         if self._running and self._running[0].poll() is not None:
             self._discard()
         if self._running is None:
@@ -50,6 +54,7 @@ class ForkServer:
         return self._running[1]
 
     async def fork_keeper(self, channel: socket.socket) -> None:
+        """Ask the server for a new keeper, which takes its orders on `channel`."""
         async with self._lock:
             while True:
                 control = self.start()
@@ -62,6 +67,7 @@ class ForkServer:
                     self._discard()
 
     async def aclose(self) -> None:
+        """Stop the server, and wait until it has killed every remaining descendant."""
         if self._running:
             control = self._running[1]
             try:

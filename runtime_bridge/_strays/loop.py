@@ -58,6 +58,7 @@ class StrayTimer(Polled):
     handle: asyncio.TimerHandle
 
     def fire(self, callback: Callable[..., object], *args: object) -> None:
+        """End the stray, and run the timer's callback."""
         self._end()
         callback(*args)
 
@@ -91,12 +92,14 @@ class LoopWatch:
         return factory if isinstance(factory, cls) else cls(loop)
 
     def attach(self, root: Scope) -> None:
+        """Start to watch the plugins below `root`."""
         if not self._roots:
             self._loop.set_task_factory(self)
             setattr(self._loop, self._timer_method, self._make_timer)
         self._roots.append(root)
 
     def detach(self, root: Scope) -> None:
+        """Stop watching `root`, and restore the loop if it was the last."""
         self._roots.remove(root)
         if not self._roots:
             self._loop.set_task_factory(self._factory)
