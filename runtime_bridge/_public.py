@@ -55,8 +55,7 @@ from ._api.tools import (
     Verdict,
     tool_alias,
 )
-from ._events import (
-    Event,
+from ._api.turn_events import (
     ModelDelta,
     PlanStep,
     PlanUpdated,
@@ -67,6 +66,7 @@ from ._events import (
     ToolDelta,
     Usage,
 )
+from ._kernel.listeners import Event
 from ._kernel.resource import Handle, Problem
 from ._process.launch import Confinement, Reach, Stdio, base_environment
 from ._process.peer import PeerEnded, StdioPeer

@@ -31,7 +31,7 @@ from .tools import Effects, Tool
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-    from .._events import Event
+    from .._kernel.listeners import Event
     from .._kernel.resource import Handle, Problem
     from .._kernel.scope import Scope
     from .models import Provider

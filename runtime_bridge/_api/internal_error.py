@@ -8,13 +8,13 @@ from ..protocol.errors import HostError
 
 
 class InternalError(HostError):
-    """A bug in hostd or in a plugin, which must not pass for a failure of the other side."""
+    """A bug in hostd or in a plugin, as opposed to a failure of a server or child process."""
 
     kind = "internal"
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
-        """The error for the user, given an unexpected exception that the caller has logged."""
+        """Return the error for the user, given an unexpected exception that is already logged."""
         return cls(
             f"This is a bug in hostd or in a plugin: {describe(error)}."
             " The traceback is in logs/hostd.log, in hostd's home."
@@ -22,7 +22,7 @@ class InternalError(HostError):
 
     @classmethod
     def logged(cls, error: BaseException) -> Self:
-        """As `of`, after logging where it was raised. Its text is not logged: it may be secret."""
+        """Log the traceback and return the error. The message is not logged: it may be secret."""
         import structlog  # slow to import, and a plugin may never need it
 
         frames = [*traceback.format_tb(error.__traceback__), *getattr(error, "__notes__", ())]

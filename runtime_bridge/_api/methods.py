@@ -11,7 +11,7 @@ from ..protocol.errors import NotFound
 from .tables import METHODS
 
 if TYPE_CHECKING:
-    from .._events import Event
+    from .._kernel.listeners import Event
     from .._kernel.registry import Registry
     from .._kernel.scope import Scope
     from .bridge import RuntimeBridge

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
-from .._events import ModelDelta, Usage
 from ..protocol.errors import HostError
 from .surface import Message, SurfaceItem
 from .tools import ToolSpec
+from .turn_events import ModelDelta, Usage
 
 FailureKind: TypeAlias = Literal[
     "auth", "quota", "rate_limit", "overload", "network", "window_exceeded", "bad_request"

@@ -7,11 +7,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from .._events import ModelDelta, PlanUpdated, ToolDelta, Usage
 from .guard import Network
 from .models import ModelRoute
 from .surface import Message, SurfaceItem, ToolCall, ToolResult, ToolStatus
 from .tools import ApprovalPolicy, Effects, Limits, ToolSpec
+from .turn_events import ModelDelta, PlanUpdated, ToolDelta, Usage
 
 if TYPE_CHECKING:
     from .bridge import RuntimeBridge

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 from .surface import Image
 
 if TYPE_CHECKING:
-    from .._events import PlanUpdated
     from .._process.launch import Stdio
     from .._process.process import Process
     from .bridge import RuntimeBridge
+    from .turn_events import PlanUpdated
 
 SandboxMode: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
 ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]

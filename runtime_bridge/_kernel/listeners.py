@@ -5,15 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .registry import Table
 from .resource import Problem, Resource, calling_site, describe, name_of
 from .tasks import maybe_await
 
 if TYPE_CHECKING:
-    from .._events import Event
     from .scope import Scope
+
+Event: TypeAlias = dict[str, Any]
+"""An event as it is logged and sent to clients: a JSON object with a `type`."""
 
 LISTENERS: Table[Listener] = Table("listener", exclusive=False)
 

@@ -1,31 +1,37 @@
-"""What runtimes, providers and tools report while a turn runs."""
+"""What runtimes, providers and tools report to the Host while a turn runs.
+
+The Host turns these into the events that it logs and sends, which `protocol` defines.
+"""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, TypeAlias
-
-Event: TypeAlias = dict[str, Any]
-"""An event as it is logged and sent to clients: a JSON object with a `type`."""
+from typing import Literal, TypeAlias
 
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
+    """The next piece of the assistant's answer."""
+
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ReasoningDelta:
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class ToolDelta:
+    """The next piece of a running tool's output."""
+
     call_id: str
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """Slow work that comes before an answer, such as a download. `total` is None if unknown."""
+    """Progress of slow work before an answer, such as a download. `total` is None if unknown."""
 
     label: str
     done: int = 0
@@ -34,7 +40,7 @@ class Progress:
 
 @dataclass(frozen=True, slots=True)
 class Retrying:
-    """A model request failed and is about to be repeated. Its deltas so far are void."""
+    """A notice that a failed model request will be repeated. Discard its deltas so far."""
 
     kind: str
     message: str
@@ -46,12 +52,16 @@ class Retrying:
 
 @dataclass(frozen=True, slots=True)
 class PlanStep:
+    """One step of the agent's plan."""
+
     step: str
     status: Literal["pending", "in_progress", "completed"]
 
 
 @dataclass(frozen=True, slots=True)
 class PlanUpdated:
+    """The agent's whole plan, which replaces the previous one."""
+
     plan: tuple[PlanStep, ...]
     explanation: str | None = None
 
