@@ -228,7 +228,7 @@ async def test_a_subscription_that_fails_or_ends_is_taken_up_again(mcp, monkeypa
 
 
 @pytest.mark.parametrize(
-    "place", ["stdio._message", "connection.Connection._catalog", "instance.import_sdk"]
+    "place", ["stdio._message", "connection.McpConnection._catalog", "instance.import_sdk"]
 )
 async def test_a_bug_in_hostd_is_not_blamed_on_the_server(mcp, monkeypatch, place):
     monkeypatch.setattr(f"hostd_mcp.{place}", lambda *_: None.missing)
