@@ -16,6 +16,7 @@ from tests.runtimes.processes import Sleepers, programs, until
 
 pytestmark = pytest.mark.timeout(300)
 
+THREAD_STARTED = {"thread": {"id": "a"}, "approvalPolicy": "untrusted", "approvalsReviewer": "user"}
 SKIP_TO_A_REQUEST = """while read -r line; do case $line in '{"id"'*) break; esac; done"""
 
 
@@ -126,7 +127,7 @@ async def test_a_wrong_or_silent_program_is_named(codex_host, tmp_path):
             assert check["status"] == "error"
             assert cause in check["fix"]
 
-        begun = {"thread": {"id": "a"}}, {}, {"turn": {"id": "b"}}
+        begun = THREAD_STARTED, {}, {"turn": {"id": "b"}}
         command.write_text(answering({"userAgent": "x/1.0.0"}, *begun))
         assert "Codex went silent" in (await host.run("Hi."))["error"]
         assert programs() == {}
@@ -134,7 +135,7 @@ async def test_a_wrong_or_silent_program_is_named(codex_host, tmp_path):
 
 async def test_a_request_that_is_unknown_or_another_threads_is_refused(codex_host, tmp_path):
     command, replies = tmp_path / "codex", tmp_path / "replies"
-    begun = {"userAgent": "x/1.0.0"}, {"thread": {"id": "a"}}, {}, {"turn": {"id": "b"}}
+    begun = {"userAgent": "x/1.0.0"}, THREAD_STARTED, {}, {"turn": {"id": "b"}}
     said = [
         {"id": 1, "method": "from/theFuture"},
         {"id": 2, "method": "item/tool/call", "params": {"threadId": "earlier"}},
