@@ -1,1 +1,1 @@
-"""Each limit that the docs state, tried at its size and just past it, on a daemon of its own."""
+"""Limits that the docs state, each tried at its size and just past it, on a daemon of its own."""

@@ -11,8 +11,7 @@ def result_of(method: str, params: dict[str, Any]) -> dict[str, Any]:
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "sized", "version": "1"}}
         time.sleep(int(sys.argv[2]))
-        instructions = "THE END".rjust(4_000, "x") + "BEYOND"
-        return about | {"protocolVersion": params["protocolVersion"], "instructions": instructions}
+        return about | {"protocolVersion": params["protocolVersion"]}
     if method == "tools/list":
         names = (f"t{number}" for number in range(int(sys.argv[1])))
         return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}

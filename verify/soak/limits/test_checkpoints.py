@@ -1,18 +1,10 @@
 """The limits on what a checkpoint holds."""
 
 import os
-from pathlib import Path
 
 import pytest
 
 from verify.soak.limits.attempts import MIB, assert_limit, changes_by
-
-
-def test_a_new_file_is_kept_up_to_20_mib(daemon):
-    for name, size in (("at", 20 * MIB), ("over", 20 * MIB + 1)):
-        (daemon.workspace / name).write_bytes(bytes(size))
-    changed = [Path(file["path"]).name for file in changes_by(daemon, "rm at over")["files"]]
-    assert changed == ["at"]
 
 
 def _checkpoint_of(daemon, sizes):

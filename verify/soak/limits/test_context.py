@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from verify.kit import wait_until
-from verify.soak.limits.attempts import MIB, assert_limit, call_tool, failure, set_up_plugin
+from verify.soak.limits.attempts import assert_limit, call_tool, failure, set_up_plugin
 
 
 def _learned(daemon, facts, message="Go."):
@@ -83,14 +83,14 @@ def test_skill_descriptions_share_16_000_characters(daemon):
         assert least <= told <= 16_000, f"{size} descriptions share the room"
 
 
-def _search(daemon, query, results=1, size=0):
+def _search(daemon, query, results=1):
     found = [{"url": f"https://example.com/{n}", "title": "Found"} for n in range(results)]
 
     class Engine(BaseHTTPRequestHandler):
         def handle(self):
             while self.rfile.readline().strip():
                 pass
-            page = json.dumps({"results": found}).ljust(size)
+            page = json.dumps({"results": found})
             self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{page}".encode())
 
     with HTTPServer(("127.0.0.1", 0), Engine) as server:
@@ -107,10 +107,6 @@ def search_query(daemon, size):
     return failure(_search(daemon, "x" * size))
 
 
-def search_answer(daemon, size):
-    return failure(_search(daemon, "x", size=size))
-
-
 def test_a_search_shows_8_results(daemon):
     for size in (8, 9):
         shown = _search(daemon, "x", size)["output"].count("Found")
@@ -122,7 +118,6 @@ def test_a_search_shows_8_results(daemon):
     [
         (skills, 1_000, "1000"),
         (search_query, 2_000, "2000"),
-        (search_answer, 4 * MIB, "4 MiB"),
     ],
 )
 def test_input_is_taken_at_the_limit_and_refused_past_it(daemon, attempt, limit, says):

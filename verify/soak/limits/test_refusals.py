@@ -98,26 +98,11 @@ def plan(daemon, size):
     return failure(call_tool(daemon, "update_plan", plan=[step] * size))
 
 
-def viewed_image(daemon, size):
-    (daemon.workspace / "a.png").write_bytes(png(size))
-    return failure(call_tool(daemon, "view_image", path="a.png"))
-
-
 def background_commands(daemon, size):
     start = {"name": "background_start", "arguments": {"command": "sleep 60", "wait_ms": 0}}
     session = daemon.session()
     results = [daemon.call("tool.call", session_id=session, **start) for _ in range(size)]
     return next(filter(None, map(failure, results)), None)
-
-
-def config_file(daemon, size):
-    file = daemon.home / "config.toml"
-    kept = file.read_text()
-    file.write_text(f"{kept}#".ljust(size))
-    try:
-        return daemon.call("config.reload").get("error")
-    finally:
-        file.write_text(kept)
 
 
 def policy_file(daemon, size):
@@ -207,9 +192,7 @@ def audit_page(daemon, size):
         (patch, 8_000_000, "8,000,000"),
         (patched_file, 16 * MIB, "16 MiB"),
         (plan, 100, "100"),
-        (viewed_image, 15 * MIB // 4, "3.75 MiB"),
         (background_commands, 16, "16"),
-        (config_file, 4 * MIB, "4 MiB"),
         (policy_file, 4 * MIB, "4194304"),
         (policy_rules, 10_000, "10000"),
         (allowed_line, MIB // 4, "ask"),

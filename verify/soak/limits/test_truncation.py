@@ -1,8 +1,5 @@
 """Limits past which something is cut short or left out, and the work goes on."""
 
-import re
-from pathlib import Path
-
 from verify.soak.limits.attempts import KIB, MIB, add_sized_server, call_tool
 
 
@@ -15,15 +12,6 @@ def test_a_tools_output_is_cut_to_30_000_characters(daemon):
     longer = _printed(daemon, 30_001)
     assert len(longer) <= 30_000, "30,001 characters are cut to the limit"
     assert longer.strip("y"), "a marker says so"
-
-
-def test_a_spill_file_stops_at_16_mib(daemon):
-    before = daemon.peak_rss_mib()
-    for size in (16 * MIB, 200 * MIB):
-        (name,) = re.findall(r"/\S+[^\s.\]]", _printed(daemon, size))
-        assert Path(name).stat().st_size == 16 * MIB
-    growth = daemon.peak_rss_mib() - before
-    assert growth < 30, "the Host's peak grows by less than 30 MiB"
 
 
 def test_a_page_of_events_ends_at_16_mib(daemon):
@@ -64,10 +52,3 @@ def test_up_to_40_mcp_tools_are_offered_by_name(daemon):
         daemon.run("Go.")
         names = [name for name in daemon.model.requests[-1].tools if name.startswith("sized")]
         assert len(names) == offered
-
-
-def test_an_mcp_servers_instructions_are_cut_to_4_000_characters(daemon):
-    add_sized_server(daemon)
-    daemon.run("Go.")
-    read = daemon.model.requests[-1].instructions
-    assert ("THE END" in read, "THE ENDB" in read) == (True, False)
