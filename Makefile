@@ -70,7 +70,7 @@ bench: setup-dev .tools/cordis ## Time hostd beside Codex, dsh and Cordis; ROWS 
 	@$(BIN)/python -m verify.bench $(ROWS)
 
 release-check: setup-dev ## Build HEAD, scan it, and install it as a user would
-	$(BIN)/python -m verify.release
+	$(BIN)/pytest verify/release $(ARGS)
 
 snapshots: setup-dev ## Regenerate the clients, and write the public API to tests/api/
 	$(BIN)/python -m verify.release.clients

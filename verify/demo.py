@@ -22,7 +22,7 @@ from hostd.testing.scripted import Call, Reply, ScriptedModel
 
 TASK = "The tests fail. Find out why, fix it and open a pull request."
 STAND_IN = Path(__file__).resolve().parent / "servers" / "github.py"
-PATIENCE = 120
+TIMEOUT = 120
 
 SOURCE = '''\
 def median(values):
@@ -181,7 +181,7 @@ def relay(terminal: int) -> Iterator[bytes]:
     """Show all that a terminal gets, and yield each request for approval once it is whole."""
     seen = b""
     with suppress(OSError):  # which is how Linux says that the other side has closed
-        while select.select([terminal], [], [], PATIENCE)[0] and (data := os.read(terminal, 4096)):
+        while select.select([terminal], [], [], TIMEOUT)[0] and (data := os.read(terminal, 4096)):
             sys.stdout.buffer.write(data.replace(b"\r\n", b"\n"))
             sys.stdout.flush()
             seen += data

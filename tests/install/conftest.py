@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hostd.testing import ScriptedModel
-from verify.kit.report import CHECKOUT
+from verify.kit import CHECKOUT
 from verify.kit.wheel import uv
 from verify.release.installation import Installation, reachable_python
 

@@ -9,7 +9,7 @@ import pytest
 
 from hostd.testing import Call
 from tests.runtimes import acp_harness, codex_harness
-from verify.kit.report import CHECKOUT
+from verify.kit import CHECKOUT
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
 

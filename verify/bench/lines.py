@@ -6,14 +6,14 @@ import socket
 from collections.abc import Iterable
 from typing import Any
 
-from ..kit.daemon import PATIENCE
+from ..kit.daemon import TIMEOUT
 
 Json = dict[str, Any]
 
 
 class Lines:
     def __init__(self, connection: socket.socket) -> None:
-        connection.settimeout(PATIENCE)
+        connection.settimeout(TIMEOUT)
         self._connection = connection
         self._reader = connection.makefile("rb")
         self._ids = itertools.count(1)

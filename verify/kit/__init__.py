@@ -4,19 +4,15 @@ from .baseline import Baseline
 from .daemon import Daemon, scratch_environment
 from .errors import NotRun
 from .outside import Footprint, alive, descendants, footprint, wait_until
-from .report import Check, Failed, Report
 from .source import ARTIFACTS, CHECKOUT, interpreter
 
 __all__ = [
     "ARTIFACTS",
     "CHECKOUT",
     "Baseline",
-    "Check",
     "Daemon",
-    "Failed",
     "Footprint",
     "NotRun",
-    "Report",
     "alive",
     "descendants",
     "footprint",

@@ -15,7 +15,7 @@ from hostd.testing import ScriptedModel
 from .outside import Footprint, footprint, wait_until
 from .source import interpreter
 
-PATIENCE = 120.0
+TIMEOUT = 120.0
 _KEPT_VARIABLES = ("LANG", "LC_ALL", "TERM", "LD_LIBRARY_PATH")
 
 
@@ -100,7 +100,7 @@ class Daemon:
                 start_new_session=True,
             )
         self.pid = process.pid
-        wait_until(lambda: process.poll() is not None or self._dial(), PATIENCE)
+        wait_until(lambda: process.poll() is not None or self._dial(), TIMEOUT)
         if process.poll() is not None or not hasattr(self, "client"):
             raise RuntimeError(f"the daemon did not start: {output.read_text()[-2000:]}")
 
@@ -115,7 +115,7 @@ class Daemon:
         if not kill:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(PATIENCE)
+                process.wait(TIMEOUT)
         process.kill()
         return process.wait()
 
@@ -130,7 +130,7 @@ class Daemon:
 
     def call(self, method: str, /, **params: Any) -> Any:
         """Call an RPC method, and return its result."""
-        return self.client.call(method, params, timeout=PATIENCE)
+        return self.client.call(method, params, timeout=TIMEOUT)
 
     def cli(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         """Run the `hostd` command in the workspace."""
@@ -141,7 +141,7 @@ class Daemon:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
 
     def session(self, **settings: Any) -> str:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .report import NotRun
+from .errors import NotRun
 
 _NOBODY = 65534
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from .report import CHECKOUT, Failed, NotRun
+from .errors import NotRun
+from .source import CHECKOUT
 
 
 def uv(*arguments: str | Path, env: Mapping[str, str] | None = None) -> str:
@@ -20,7 +21,7 @@ def uv(*arguments: str | Path, env: Mapping[str, str] | None = None) -> str:
     variables = {**os.environ, **(env or {})}
     done = subprocess.run([program, *arguments], env=variables, capture_output=True, text=True)
     if done.returncode:
-        raise Failed(f"uv {arguments[0]} failed: {done.stderr[-500:]}")
+        raise RuntimeError(f"uv {arguments[0]} failed: {done.stderr[-500:]}")
     return done.stdout.strip()
 
 

@@ -12,9 +12,8 @@ from typing import Any
 
 from hostd.testing import ScriptedModel
 
-from ..kit import Failed, NotRun
-from ..kit.daemon import PATIENCE
-from ..kit.report import CHECKOUT
+from ..kit import CHECKOUT, NotRun
+from ..kit.daemon import TIMEOUT
 from ..kit.user import hand_over, ordinary_user
 from ..kit.wheel import uv
 
@@ -33,7 +32,7 @@ def find_python(version: str, scratch: Path) -> Python:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     candidates = [Path("/usr/bin", name), CHECKOUT / ".tools" / name / "bin" / name]
     candidates += sorted(pyenv.glob(f"versions/*/bin/{name}"))
-    with suppress(Failed):
+    with suppress(RuntimeError):
         candidates.append(Path(uv("python", "find", "--system", version)).resolve())
     path = next(filter(Path.exists, candidates), None)
     if path is None:
@@ -90,7 +89,7 @@ class Installation:
         ):
             done = subprocess.run(argv, cwd=self._folder, env=env, capture_output=True, text=True)
             if done.returncode:
-                raise Failed(f"{argv[2]} failed: {done.stdout[-500:]}{done.stderr[-2000:]}")
+                raise RuntimeError(f"{argv[2]} failed: {done.stdout[-500:]}{done.stderr[-2000:]}")
         (self._folder / "bin").mkdir()
         (self._folder / "bin/hostd").symlink_to(self.python.with_name("hostd"))
 
@@ -116,11 +115,11 @@ class Installation:
 def finished(process: subprocess.Popen[str], exits_with: int = 0) -> tuple[str, str]:
     """Its stdout and stderr."""
     try:
-        output, errors = process.communicate(timeout=PATIENCE)
+        output, errors = process.communicate(timeout=TIMEOUT)
     finally:
         process.kill()
     if process.returncode != exits_with:
-        raise Failed(f"{errors[-400:]} (exit code {process.returncode} of {process.args!r})")
+        raise RuntimeError(f"{errors[-400:]} (exit code {process.returncode} of {process.args!r})")
     return output, errors
 
 
