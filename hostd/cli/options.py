@@ -18,10 +18,12 @@ _MODES = ("read-only", "workspace-write", "danger-full-access")
 def add_folder_option(
     parser: argparse.ArgumentParser, help: str = "work in DIR, not in this folder"
 ) -> None:
+    """Add `--cwd`."""
     parser.add_argument("-C", "--cwd", metavar="DIR", help=help)
 
 
 def add_session_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose a session's settings, and `--verbose`."""
     add = parser.add_argument
     add("--agent", metavar="NAME", help="a named preset")
     add("--runtime", metavar="NAME", help="what runs the turn, such as native")
@@ -32,11 +34,13 @@ def add_session_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_image_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--image`."""
     add = parser.add_argument
     add("-i", "--image", action="append", default=[], metavar="FILE", help="attach a picture")
 
 
 def settings(args: argparse.Namespace) -> SessionSettings:
+    """Return the session settings that the options give."""
     return {
         "agent": args.agent,
         "runtime": args.runtime,
@@ -47,6 +51,7 @@ def settings(args: argparse.Namespace) -> SessionSettings:
 
 
 def apply_settings(client: SyncClient, session_id: str, args: argparse.Namespace) -> None:
+    """Update an existing session with the settings that the options give."""
     changes = {**settings(args), "cwd": folder(args.cwd) if args.cwd else None}
     if any(changes.values()):
         client.call("session.update", {"session_id": session_id, **changes})
@@ -65,6 +70,7 @@ def folder_of(session: Session, chosen: str | None) -> str:
 
 
 def folder(name: str | None) -> str:
+    """Resolve a folder's name, by default the current folder, or raise `UsageError`."""
     try:
         path = os.path.realpath(name or ".")
     except FileNotFoundError:

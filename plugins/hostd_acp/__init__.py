@@ -1,4 +1,4 @@
-"""Makes each `[harnesses.NAME]` entry, an Agent Client Protocol agent, a runtime."""
+"""Runs other agents over the Agent Client Protocol: one runtime for each `[harnesses.NAME]`."""
 
 from runtime_bridge import RuntimeBridge, hookimpl
 

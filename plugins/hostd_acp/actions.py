@@ -1,4 +1,4 @@
-"""The way through the gate, and into the sandbox, for what hostd does at a harness's request."""
+"""Authorizes and runs the actions that a harness asks hostd to perform."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +16,12 @@ from runtime_bridge import (
     Turn,
 )
 
-from .report import Report
+from .report import Reporter
 
 
 @dataclass(frozen=True, slots=True)
-class Permit:
-    """An action that may run. Whoever holds this finishes its card."""
+class AllowedAction:
+    """An action that the gate has allowed. The holder must report when the call finishes."""
 
     call_id: str
     sandboxed: bool = True
@@ -29,15 +29,19 @@ class Permit:
 
 
 @dataclass(frozen=True, slots=True)
-class Actions:
+class GatedActions:
+    """The gate and the sandbox of one turn, as the request handlers use them."""
+
     turn: Turn
-    report: Report
+    report: Reporter
     sandbox: Sandbox | None
-    """None with full access, and where there is none."""
+    """None with full access, or if no sandbox works."""
     mask: Callable[[str], str]
 
-    async def permit(self, tool: str, arguments: Mapping[str, Any], effects: Effects) -> Permit:
-        """Show a card, and raise unless the gate allows what it shows."""
+    async def authorize(
+        self, tool: str, arguments: Mapping[str, Any], effects: Effects
+    ) -> AllowedAction:
+        """Log a tool call and authorize it. Raise `HostError` if it is denied."""
         if effects.kind == "command" and self.sandbox is None:
             effects = replace(effects, escalate=True)
         call_id = self.report.start(tool, arguments, effects)
@@ -45,20 +49,20 @@ class Actions:
         if not verdict.allowed:
             self.report.finish(call_id, "denied", verdict.reason)
             raise HostError(verdict.reason, kind="denied")
-        return Permit(call_id, verdict.sandboxed, verdict.network)
+        return AllowedAction(call_id, verdict.sandboxed, verdict.network)
 
     async def open_process(
         self,
         bridge: RuntimeBridge,
-        permit: Permit,
+        allowed: AllowedAction,
         argv: Sequence[str],
         *,
         cwd: Path,
         env: Mapping[str, str],
         stdin: Stdio = "null",
     ) -> Process:
-        """With its errors in its output. It has the session's limits, not the harness's."""
-        if self.sandbox is None or not permit.sandboxed:
+        """Start a command under the session's limits, with stderr merged into stdout."""
+        if self.sandbox is None or not allowed.sandboxed:
             return await bridge.open_process(
                 argv, cwd=cwd, env=env, stdin=stdin, stderr="stdout", grace=1
             )
@@ -66,7 +70,7 @@ class Actions:
             bridge,
             argv,
             limits=self.turn.limits,
-            network=permit.network,
+            network=allowed.network,
             cwd=cwd,
             env=env,
             stdin=stdin,

@@ -1,4 +1,4 @@
-"""What a harness says about one of its tool calls, in the gate's terms."""
+"""A tool call that a harness reports, and the `Effects` that the gate checks for it."""
 
 import difflib
 import json
@@ -24,8 +24,8 @@ _MAX_COMPARED_LINES = 5_000  # difflib is quadratic
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
-    """Each field has the name that the protocol's models give it."""
+class ReportedCall:
+    """The state of a harness's tool call. Fields are named as in ACP's models."""
 
     title: str = ""
     name: str = ""
@@ -36,14 +36,14 @@ class Call:
     content: list[Any] = field(default_factory=list)
     locations: list[schema.ToolCallLocation] = field(default_factory=list)
 
-    def updated(self, change: Change) -> "Call":
-        """An update carries only what has changed."""
+    def updated(self, change: Change) -> "ReportedCall":
+        """Return this call with the fields that an update has changed."""
         given = {name: getattr(change, name) for name in self.__dataclass_fields__}
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
     @property
     def tool(self) -> str:
-        """A command goes by `shell` whoever runs it, so that one rule covers all runtimes."""
+        """The tool's name. Every command is `shell`, so that one rule covers all runtimes."""
         return "shell" if self.command else (self.name or self.title or self.kind)[:200]
 
     @property
@@ -54,7 +54,7 @@ class Call:
 
     @property
     def host_tool(self) -> str | None:
-        """The alias of the tool of hostd's that this looks like a call to."""
+        """The alias of the hostd tool that this seems to call, if any."""
         found = _HOST_TOOL.fullmatch(self.name or self.title)
         return found[1] if found and self.kind == "other" else None
 
@@ -101,6 +101,7 @@ class Call:
 
 
 def as_text(block: object) -> str:
+    """Return the text of a content block, or a placeholder if it has none."""
     match block:
         case schema.TextContentBlock(text=text):
             return text
@@ -112,6 +113,7 @@ def as_text(block: object) -> str:
 
 
 def unified_diff(path: str, old: str | None, new: str) -> str:
+    """Return the diff between two versions of a file. `old` is None for a new file."""
     before, after = (old or "").splitlines(), new.splitlines()
     names = ["--- " + ("/dev/null" if old is None else path), f"+++ {path}"]
     if max(len(before), len(after)) > _MAX_COMPARED_LINES:

@@ -1,4 +1,4 @@
-"""The `[harnesses.NAME]` entries of config.toml. A wrong one harms no other."""
+"""The `[harnesses.NAME]` entries of config.toml. An invalid one does not affect the others."""
 
 import difflib
 import re
@@ -15,7 +15,9 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 RESERVED = ("native", "codex")
 
 
-class Entry(BaseModel):
+class HarnessEntry(BaseModel):
+    """The validated settings of one harness."""
+
     model_config = ConfigDict(
         extra="allow", frozen=True, defer_build=True, coerce_numbers_to_str=True
     )
@@ -43,7 +45,7 @@ class Entry(BaseModel):
     def warnings(self) -> list[str]:
         found = []
         for key in self.model_extra or ():
-            near = difflib.get_close_matches(key.lower(), list(Entry.model_fields), n=1)
+            near = difflib.get_close_matches(key.lower(), list(HarnessEntry.model_fields), n=1)
             found.append(f"The key {key} is unknown." + "".join(f" Try {word}." for word in near))
         if self.cwd and not self.remote:
             found.append("The key cwd is ignored without remote = true.")
@@ -55,25 +57,27 @@ class _Tables(BaseModel):
 
 
 def tables(bridge: RuntimeBridge) -> dict[str, Any]:
+    """Return the unvalidated tables under `[harnesses]`, by name."""
     return bridge.settings(_Tables, "harnesses").model_extra or {}
 
 
-def read_entry(bridge: RuntimeBridge, name: str) -> Entry:
+def read_entry(bridge: RuntimeBridge, name: str) -> HarnessEntry:
+    """Return a harness's validated settings, or raise `HostError` with the cause."""
     if name in RESERVED:
-        problem = "that name is a built-in runtime's"
+        problem = "a built-in runtime has that name"
     elif not _NAME.fullmatch(name):
         problem = "a name has up to 64 letters, digits, dots, dashes and underscores"
     else:
         try:
-            return Entry.model_validate(tables(bridge).get(name))
+            return HarnessEntry.model_validate(tables(bridge).get(name))
         except ValidationError as error:
             problem = first_problem(error)
     raise HostError(
-        f"[harnesses.{name}] in config.toml is wrong: {problem}.", kind="invalid_config"
+        f"[harnesses.{name}] in config.toml is invalid: {problem}.", kind="invalid_config"
     )
 
 
 def first_problem(error: ValidationError) -> str:
-    """Without the value, which may be a secret."""
+    """Describe the first validation error without its value, which may be a secret."""
     problem = error.errors()[0]
     return ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"])))

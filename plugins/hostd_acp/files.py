@@ -15,18 +15,20 @@ from acp import RequestError, schema
 
 from runtime_bridge import Effects, HostError, base_environment
 
-from .actions import Actions, Permit
+from .actions import AllowedAction, GatedActions
 from .calls import unified_diff
 from .peer import Json
 
 MAX_FILE = 16 << 20
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 _WRITE = 'mkdir -p -- "${1%/*}/" && cat > "$1"'
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
-class Files:
-    def __init__(self, actions: Actions) -> None:
+class FileRequests:
+    """The handlers of a harness's `fs/*` requests."""
+
+    def __init__(self, actions: GatedActions) -> None:
         self._actions = actions
 
     async def read(self, params: Json) -> Json:
@@ -34,35 +36,37 @@ class Files:
         path = self._resolve(request.path)
         if self._actions.turn.limits.can_read(path) and not os.path.lexists(path):
             raise RequestError.resource_not_found(request.path)
-        permit = await self._actions.permit(
+        allowed = await self._actions.authorize(
             "read_file", {"path": str(path)}, Effects(reads=(path,))
         )
         try:
-            lines = _LINE.findall(self._actions.mask(await self._text(permit, path)))
+            lines = _LINE.findall(self._actions.mask(await self._text(allowed, path)))
         except HostError as error:
-            self._actions.report.finish(permit.call_id, "failed", str(error))
+            self._actions.report.finish(allowed.call_id, "failed", str(error))
             raise
         lines = lines[max((request.line or 1) - 1, 0) :][: request.limit]
-        self._actions.report.finish(permit.call_id, "completed", f"Lines read: {len(lines)}.")
+        self._actions.report.finish(allowed.call_id, "completed", f"Lines read: {len(lines)}.")
         return {"content": "".join(lines)}
 
     async def write(self, params: Json) -> Json:
         request = schema.WriteTextFileRequest.model_validate(params)
         path, data = self._resolve(request.path), request.content.encode(errors="replace")
         if len(data) > MAX_FILE:
-            raise HostError(f"A file that is written this way may have {MAX_FILE >> 20} MiB.")
+            raise HostError(
+                f"The file is larger than {MAX_FILE >> 20} MiB. Write it with a command."
+            )
         old = None
         if self._actions.turn.limits.can_read(path) and os.path.lexists(path):
-            old = await self._text(Permit(call_id=""), path)
+            old = await self._text(AllowedAction(call_id=""), path)
         diff = unified_diff(str(path), old, request.content)
         effects = Effects("patch", reads=(path,), writes=(path,), diff=diff)
-        permit = await self._actions.permit("write_file", {"path": str(path)}, effects)
+        allowed = await self._actions.authorize("write_file", {"path": str(path)}, effects)
         try:
-            await self._run(permit, ["/bin/sh", "-c", _WRITE, "sh", str(path)], data)
+            await self._run(allowed, ["/bin/sh", "-c", _WRITE, "sh", str(path)], data)
         except HostError as error:
-            self._actions.report.finish(permit.call_id, "failed", str(error))
+            self._actions.report.finish(allowed.call_id, "failed", str(error))
             raise
-        self._actions.report.finish(permit.call_id, "completed", f"Wrote {path}.", diff=diff)
+        self._actions.report.finish(allowed.call_id, "completed", f"Wrote {path}.", diff=diff)
         return {}
 
     def _resolve(self, path: str) -> Path:
@@ -71,27 +75,28 @@ class Files:
         except ValueError:
             raise HostError(f"{path[:200]!r} cannot be the path of a file.") from None
 
-    async def _text(self, permit: Permit, path: Path) -> str:
+    async def _text(self, allowed: AllowedAction, path: Path) -> str:
         if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises for a name that is too long)
             raise HostError(f"{path} is not a file.")
-        data = await self._run(permit, ["head", "-c", str(MAX_FILE + 1), "--", str(path)])
+        data = await self._run(allowed, ["head", "-c", str(MAX_FILE + 1), "--", str(path)])
         if len(data) > MAX_FILE:
-            raise HostError(f"{path} has more than {MAX_FILE >> 20} MiB. Use a command on it.")
+            raise HostError(f"{path} is larger than {MAX_FILE >> 20} MiB. Read it with a command.")
         try:
             return data.decode()
         except UnicodeDecodeError:
-            raise HostError(f"{path} is not UTF-8 text. Use a command on it.") from None
+            raise HostError(f"{path} is not UTF-8 text. Read it with a command.") from None
 
-    async def _run(self, permit: Permit, argv: Sequence[str], given: bytes = b"") -> bytes:
+    async def _run(self, allowed: AllowedAction, argv: Sequence[str], given: bytes = b"") -> bytes:
         turn = self._actions.turn
-        env = base_environment(turn.env) | {"PATH": os.defpath}  # no program of the workspace's
+        # never run a program from the workspace
+        env = base_environment(turn.env) | {"PATH": os.defpath}
         process = await self._actions.open_process(
-            turn.bridge, permit, argv, cwd=turn.cwd, env=env, stdin="pipe"
+            turn.bridge, allowed, argv, cwd=turn.cwd, env=env, stdin="pipe"
         )
         assert process.stdin
         assert process.stdout
         async with process:
-            with anyio.move_on_after(_PATIENCE):
+            with anyio.move_on_after(_TIMEOUT):
                 with suppress(anyio.BrokenResourceError):  # its output says why
                     await process.stdin.send(given)
                 process.stdin.close()
@@ -99,4 +104,4 @@ class Files:
                 if await process.wait():
                     raise HostError(output[-1_000:].decode(errors="replace").strip())
                 return output
-        raise HostError(f"{argv[-1]} did not answer within {_PATIENCE:g} s.")
+        raise HostError(f"{argv[-1]} did not answer within {_TIMEOUT:g} s.")

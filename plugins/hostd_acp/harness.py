@@ -10,28 +10,30 @@ from pydantic import ValidationError
 
 from runtime_bridge import HostError, PeerEnded, Process, RuntimeBridge
 
-from .bookmarks import Bookmark
-from .desk import Desk
 from .entries import first_problem
-from .launch import Launch
+from .launch import HarnessLaunch
 from .peer import Json, Peer
+from .request_handler import RequestHandler
+from .resume_points import ResumePoint
 from .tool_server import ToolServer
 from .usage import read_usage
 
 _AUTH_REQUIRED = -32000
-_CANCEL_PATIENCE = 1.0
+_CANCEL_TIMEOUT = 1.0
 
 
 class Harness:
-    def __init__(self, bridge: RuntimeBridge, launch: Launch, process: Process) -> None:
+    """A running harness process, with its one ACP session."""
+
+    def __init__(self, bridge: RuntimeBridge, launch: HarnessLaunch, process: Process) -> None:
         self.bridge = bridge
         self.launch = launch
         self.session = ""
-        self.bookmark: Bookmark | None = None
-        """Where its last turn left it."""
-        self.desk: Desk | None = None
-        """Serves it while a prompt runs. At other times it gets nothing done through hostd."""
-        self._can = schema.AgentCapabilities()
+        self.resume_point: ResumePoint | None = None
+        """The resume point after its last turn."""
+        self.handler: RequestHandler | None = None
+        """Handles its requests while a prompt runs. At other times they are refused."""
+        self._capabilities = schema.AgentCapabilities()
         self._peer = Peer(bridge, process, self._on_request, self._on_notification)
 
     @property
@@ -40,10 +42,12 @@ class Harness:
 
     @property
     def takes_images(self) -> bool:
-        return bool(self._can.prompt_capabilities and self._can.prompt_capabilities.image)
+        return bool(
+            self._capabilities.prompt_capabilities and self._capabilities.prompt_capabilities.image
+        )
 
     async def open(self, earlier_session: str | None) -> bool:
-        """Shake hands and get a session. True if that is the earlier one."""
+        """Initialize, then resume or create a session. Return true if it was resumed."""
         entry = self.launch.entry
         with self._explaining_failure():
             with anyio.move_on_after(entry.startup_timeout_sec):
@@ -60,9 +64,12 @@ class Harness:
                 f"did not start within {entry.startup_timeout_sec:g} s (startup_timeout_sec)"
             )
 
-    async def prompt(self, desk: Desk, blocks: list[Json]) -> str:
-        """Why it stopped. If the caller is cancelled, it is told so, and heard out for a moment."""
-        self.desk = desk
+    async def prompt(self, handler: RequestHandler, blocks: list[Json]) -> str:
+        """Send a prompt and return the stop reason.
+
+        If the caller is cancelled, notify the harness and wait briefly for its last updates.
+        """
+        self.handler = handler
         reply: str | Exception = PeerEnded("was stopped")
         answered = anyio.Event()
 
@@ -72,7 +79,7 @@ class Harness:
                 params = {"sessionId": self.session, "prompt": blocks}
                 answer = await self._peer.request("session/prompt", params)
                 stop_reason = schema.PromptResponse.model_validate(answer).stop_reason
-                desk.report.end_prompt(stop_reason, read_usage(answer.get("usage")))
+                handler.report.end_prompt(stop_reason, read_usage(answer.get("usage")))
                 reply = stop_reason
             except Exception as error:  # raised again in the turn, also if it is a bug of ours
                 reply = error
@@ -82,18 +89,18 @@ class Harness:
         self.bridge.spawn(ask)
         try:
             with self._explaining_failure():
-                await self._wait_unless_silent(answered, desk)
+                await self._wait_unless_silent(answered, handler)
                 if isinstance(reply, Exception):
                     raise reply
                 return reply
         finally:
             if not answered.is_set():
-                desk.report.cancelled = True
-                with anyio.move_on_after(_CANCEL_PATIENCE, shield=True):
+                handler.report.cancelled = True
+                with anyio.move_on_after(_CANCEL_TIMEOUT, shield=True):
                     await self._peer.notify("session/cancel", {"sessionId": self.session})
-                    await desk.close()
+                    await handler.close()
                     await answered.wait()
-            self.desk = None
+            self.handler = None
 
     async def _initialize(self) -> None:
         local = not self.launch.entry.remote  # this machine's files are not a remote one's
@@ -113,20 +120,25 @@ class Harness:
             raise PeerEnded(
                 f"speaks version {answer.protocol_version} of ACP, not {PROTOCOL_VERSION}"
             )
-        self._can = answer.agent_capabilities or self._can
+        self._capabilities = answer.agent_capabilities or self._capabilities
 
     async def _tool_servers(self) -> list[Json]:
         if not self.launch.tools:
             return []
-        server = ToolServer(self.bridge, self.launch.tools, self._open_desk)
-        over_http = bool(self._can.mcp_capabilities and self._can.mcp_capabilities.http)
+        server = ToolServer(self.bridge, self.launch.tools, self._current_handler)
+        over_http = bool(
+            self._capabilities.mcp_capabilities and self._capabilities.mcp_capabilities.http
+        )
         return [await server.start(over_http=over_http)]
 
     async def _resume(self, session: str, setting: Json) -> bool:
-        if self._can.session_capabilities and self._can.session_capabilities.resume is not None:
+        if (
+            self._capabilities.session_capabilities
+            and self._capabilities.session_capabilities.resume is not None
+        ):
             method = "session/resume"
-        elif self._can.load_session:
-            method = "session/load"  # which replays the history, to a harness with no desk
+        elif self._capabilities.load_session:
+            method = "session/load"  # it replays the history, which is ignored outside a prompt
         else:
             return False
         try:
@@ -143,34 +155,34 @@ class Harness:
             try:
                 await self._peer.request("session/set_config_option", params)
             except RequestError as error:
-                raise PeerEnded(f"refused the option {option}: {_words(error)}") from None
+                raise PeerEnded(f"refused the option {option}: {_error_text(error)}") from None
 
-    async def _wait_unless_silent(self, answered: anyio.Event, desk: Desk) -> None:
-        """A harness that waits for a tool, or for a person, is not silent."""
-        patience = self.launch.entry.silence_timeout_sec
+    async def _wait_unless_silent(self, answered: anyio.Event, handler: RequestHandler) -> None:
+        """Wait for the answer, up to the silence timeout. Time in a call or approval is exempt."""
+        timeout = self.launch.entry.silence_timeout_sec
         while not answered.is_set():
             since = anyio.current_time()
-            while (deadline := max(since, self._peer.last_heard) + patience) > anyio.current_time():
+            while (deadline := max(since, self._peer.last_heard) + timeout) > anyio.current_time():
                 with anyio.CancelScope(deadline=deadline):
                     await answered.wait()
                     return
-            if not desk.busy:
-                raise PeerEnded(f"said nothing for {patience:g} s (silence_timeout_sec)")
+            if not handler.busy:
+                raise PeerEnded(f"said nothing for {timeout:g} s (silence_timeout_sec)")
 
-    def _open_desk(self) -> Desk:
-        if self.desk is None:
+    def _current_handler(self) -> RequestHandler:
+        if self.handler is None:
             raise HostError("No turn is running.")
-        return self.desk
+        return self.handler
 
     async def _on_request(self, method: str, params: Json) -> Json:
-        if self.desk is None and method == "session/request_permission":
+        if self.handler is None and method == "session/request_permission":
             return {"outcome": {"outcome": "cancelled"}}
-        return await self._open_desk().answer(method, params)
+        return await self._current_handler().answer(method, params)
 
     def _on_notification(self, method: str, params: Json) -> None:
-        if self.desk and method == "session/update" and params.get("sessionId") == self.session:
+        if self.handler and method == "session/update" and params.get("sessionId") == self.session:
             with suppress(ValidationError):  # a kind of update that is newer than hostd
-                self.desk.report.update(schema.SessionNotification.model_validate(params).update)
+                self.handler.report.update(schema.SessionNotification.model_validate(params).update)
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -179,7 +191,7 @@ class Harness:
         except PeerEnded as error:
             cause = self._peer.stdio.explain(str(error))
         except RequestError as error:
-            cause = f"failed: {_words(error)}"
+            cause = f"failed: {_error_text(error)}"
             if error.code == _AUTH_REQUIRED:
                 cause += " Log in with its own command, or give it a key under its `env`."
         except ValidationError as error:
@@ -190,7 +202,7 @@ class Harness:
         raise HostError(message, kind="harness_failed")
 
 
-def _words(error: RequestError) -> str:
-    """JSON-RPC fixes the wording of its own errors, so the cause may be in their data."""
+def _error_text(error: RequestError) -> str:
+    """Return an error's text. JSON-RPC's standard messages are fixed, so add its data."""
     data = error.data.get("details") if isinstance(error.data, dict) else error.data
     return (f"{error}: {data}" if isinstance(data, str) else str(error))[:2_000]

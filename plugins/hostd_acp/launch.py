@@ -23,23 +23,23 @@ from runtime_bridge import (
     Turn,
 )
 
-from .entries import Entry
+from .entries import HarnessEntry
 from .state import CACHE, from_home, state_folder
 
 STATE_VARIABLE = "HOSTD_HARNESS_HOME"
 UNCONFINED = Limits("danger-full-access")
 
 _REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
-_UNLISTED_HOST = "unlisted.invalid"  # denied only where all that is not listed is
-_SANDBOX_PATIENCE = 1.0
+_UNLISTED_HOST = "unlisted.invalid"  # denied only if policy denies every unlisted host
+_SANDBOX_TIMEOUT = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
-    """A running harness serves another turn only if that turn's launch is equal."""
+class HarnessLaunch:
+    """How to start a harness. A running one is reused only for a turn with an equal launch."""
 
     name: str
-    entry: Entry
+    entry: HarnessEntry
     argv: tuple[str, ...]
     cwd: Path
     env: Mapping[str, str] = field(repr=False)
@@ -51,7 +51,7 @@ class Launch:
     sandbox: Sandbox | None = field(default=None, compare=False)
     """None if it is remote or has full access, and where there is none."""
     network: Network = field(default="open", compare=False)
-    """It must reach its model."""
+    """Open by default, because the harness must reach its model."""
     tools: tuple[ToolSpec, ...] = ()
 
     @property
@@ -60,21 +60,24 @@ class Launch:
         return (self.entry.remote and self.entry.cwd) or str(self.cwd)
 
 
-async def plan_launch(bridge: RuntimeBridge, name: str, entry: Entry, turn: Turn) -> Launch:
+async def plan_launch(
+    bridge: RuntimeBridge, name: str, entry: HarnessEntry, turn: Turn
+) -> HarnessLaunch:
+    """Work out the command, environment and sandbox of a harness for this turn."""
     policy: Policy = await bridge.require("policy")
     state = state_folder(name, turn)
     argv, own = expand(name, entry, turn.env, await bridge.require("credentials"), state)
     env = {**turn.env, **own}
     mask = partial(policy.mask, session_id=turn.session_id)
-    launch = Launch(name, entry, argv, turn.cwd, env, mask)
-    if entry.remote:  # ssh needs the user's keys, and the far side has a sandbox of its own
+    launch = HarnessLaunch(name, entry, argv, turn.cwd, env, mask)
+    if entry.remote:  # ssh needs the user's keys, and the remote Host has its own sandbox
         policy.admit_sandbox(None)
         return launch
     confined = turn.limits.mode != "danger-full-access"
     sandbox = await usable_sandbox(turn.bridge) if confined else None
     policy.admit_sandbox((await sandbox.status()).backend if sandbox else None)
     env[STATE_VARIABLE] = str(state)
-    _ = turn.temp_dir  # which makes it, so that the sandbox can let the harness in
+    _ = turn.temp_dir  # reading this creates the folder, so that the sandbox can mount it
     roots = [from_home(root, turn.env) for root in entry.writable_roots]
     if "DSH_HOME" in own or any(Path(word).name == "dsh" for word in argv):
         # DeepSeek Harness needs a home and a place to unpack itself. It refuses every command
@@ -97,7 +100,7 @@ async def plan_launch(bridge: RuntimeBridge, name: str, entry: Entry, turn: Turn
 
 
 def expand(
-    name: str, entry: Entry, env: Mapping[str, str], credentials: Credentials, state: Path
+    name: str, entry: HarnessEntry, env: Mapping[str, str], credentials: Credentials, state: Path
 ) -> tuple[tuple[str, ...], dict[str, str]]:
     """The entry's command and variables, with values in place of `${NAME}` and `~`."""
 
@@ -115,7 +118,7 @@ def expand(
 async def usable_sandbox(bridge: RuntimeBridge) -> Sandbox | None:
     """None if no plugin provides one, or if it has no back end that works here."""
     sandbox: Sandbox | None = None
-    with anyio.move_on_after(_SANDBOX_PATIENCE):
+    with anyio.move_on_after(_SANDBOX_TIMEOUT):
         sandbox = await bridge.require("sandbox")
     return sandbox if sandbox and (await sandbox.status()).backend else None
 
@@ -142,7 +145,11 @@ def _substitute(text: str, lookup: Callable[[str], str | None], harness: str) ->
 
 
 def _widened(limits: Limits, folders: Iterable[Path]) -> Limits:
-    """A folder within a writable one adds nothing, and the harness could make it a link."""
+    """Make more folders writable.
+
+    A folder inside a writable one is skipped: it adds nothing, and the harness could replace it
+    with a link.
+    """
     given, resolved = list(limits.writable), list(limits.writable)
     for folder in folders:
         if not any(map(Path(os.path.normpath(folder)).is_relative_to, given + resolved)):

@@ -14,7 +14,9 @@ IDLE_SECONDS = 120.0
 MAX_IDLE = 4
 
 
-class Pool:
+class HarnessPool:
+    """The idle harnesses: at most one for each session."""
+
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._bridge = bridge
         self._idle: dict[str, tuple[Harness, Handle]] = {}

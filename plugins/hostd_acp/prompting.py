@@ -15,6 +15,7 @@ _NO_IMAGES = "[An image is left out here, since this harness takes none.]"
 def context_blocks(
     instructions: str, history: Sequence[SurfaceItem], *, images: bool
 ) -> list[Json]:
+    """Return the blocks that give a harness the instructions and the history it lacks."""
     blocks = [_prompt("instructions", instructions=instructions)] if instructions else []
     if lines := [_line(item) for item in history if item.parts or getattr(item, "calls", ())]:
         blocks.append(_prompt("history", history="\n".join(lines)))
@@ -23,6 +24,7 @@ def context_blocks(
 
 
 def message_blocks(messages: Sequence[Message], *, images: bool) -> list[Json]:
+    """Return the content blocks of the user's messages."""
     return [_block(part, images=images) for message in messages for part in message.parts]
 
 

@@ -11,12 +11,13 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 
 def forward(url: str, line: bytes, writing: threading.Lock) -> None:
+    """Post one message to hostd, and write the reply to stdout."""
     headers = {"Authorization": os.environ["HOSTD_TOOLS_TOKEN"], "Content-Type": "application/json"}
     try:
         with build_opener(ProxyHandler({})).open(Request(url, line, headers)) as response:
             reply = response.read()
     except OSError as error:
-        reply = _failure(line, f"hostd's tools are out of reach: {error}")
+        reply = _failure(line, f"hostd's tools cannot be reached: {error}")
     if reply:
         with writing:
             sys.stdout.buffer.write(reply + b"\n")
@@ -33,6 +34,7 @@ def _failure(line: bytes, message: str) -> bytes:
 
 
 def main() -> None:
+    """Forward each line of stdin in its own thread, until stdin ends."""
     writing = threading.Lock()
     for line in sys.stdin.buffer:
         threading.Thread(target=forward, args=(sys.argv[1], line, writing), daemon=True).start()

@@ -24,29 +24,33 @@ from runtime_bridge import (
     Usage,
 )
 
-from .calls import Call, Change, as_text
-from .launch import Launch
+from .calls import Change, ReportedCall, as_text
+from .launch import HarnessLaunch
 
 MAX_MESSAGE = 16 << 20
 
 
 @dataclass(slots=True)
-class Card:
-    call: Call = field(default_factory=Call)
+class TrackedCall:
+    """What has been logged of one of the harness's tool calls."""
+
+    call: ReportedCall = field(default_factory=ReportedCall)
     call_id: str | None = None
-    """Ours, once the card is shown: a harness may use an id of its own twice."""
+    """hostd's id, set when the call is logged. A harness may reuse its own ids."""
     denial: str | None = None
     streamed: str = ""
     finished: bool = False
 
 
-class Report:
-    def __init__(self, turn: Turn, launch: Launch) -> None:
+class Reporter:
+    """Emits one turn's events from a harness's updates."""
+
+    def __init__(self, turn: Turn, launch: HarnessLaunch) -> None:
         self.cancelled = False
-        """ACP has no status for a call that a cancel stopped, so a harness says `failed`."""
+        """True after a cancel. ACP has no status for that, so stopped calls arrive as `failed`."""
         self._turn = turn
         self._launch = launch
-        self._cards: dict[str, Card] = {}
+        self._calls: dict[str, TrackedCall] = {}
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._unlogged = 0
@@ -54,14 +58,14 @@ class Report:
 
     @property
     def busy(self) -> bool:
-        return any(card.call_id and not card.finished for card in self._cards.values())
+        return any(tracked.call_id and not tracked.finished for tracked in self._calls.values())
 
     def update(self, update: object) -> None:
         match update:
             case schema.AgentMessageChunk() | schema.AgentThoughtChunk():
                 self._say(update)
             case schema.ToolCallStart() | schema.ToolCallUpdate():
-                self._progress(self.card(update, begins=isinstance(update, schema.ToolCallStart)))
+                self._progress(self.track(update, begins=isinstance(update, schema.ToolCallStart)))
             case schema.AgentPlanUpdate(entries=entries):
                 steps = tuple(PlanStep(entry.content, entry.status) for entry in entries)
                 self._turn.emit(PlanUpdated(steps))
@@ -77,34 +81,34 @@ class Report:
         self.end_message(truncated=stop_reason == "max_tokens")
         if usage:
             self._turn.emit(usage)
-            self._turn.emit(Usage())  # that was a sum of requests, and no measure of the window
+            self._turn.emit(Usage())  # that was a total, which says nothing of window use
 
     def end(self) -> None:
-        """The Host ends the other open cards, since it knows how the turn ended."""
+        """Log the last message and the denied calls. The Host finishes the other open calls."""
         self.end_message()
-        for card in self._cards.values():
-            if card.call_id and card.denial and not card.finished:
-                self.finish(card.call_id, "denied", card.denial)
+        for tracked in self._calls.values():
+            if tracked.call_id and tracked.denial and not tracked.finished:
+                self.finish(tracked.call_id, "denied", tracked.denial)
 
-    def card(self, change: Change, *, begins: bool) -> Card:
-        """With `begins`, the id of a finished call stands for a new one."""
-        card = self._cards.get(change.tool_call_id)
-        if card is None or (card.finished and begins):
-            card = self._cards[change.tool_call_id] = Card()
-        if not card.finished:
-            card.call = card.call.updated(change)
-        return card
+    def track(self, change: Change, *, begins: bool) -> TrackedCall:
+        """Apply a change to its call. With `begins`, a finished call's id starts a new call."""
+        tracked = self._calls.get(change.tool_call_id)
+        if tracked is None or (tracked.finished and begins):
+            tracked = self._calls[change.tool_call_id] = TrackedCall()
+        if not tracked.finished:
+            tracked.call = tracked.call.updated(change)
+        return tracked
 
-    def is_echo(self, call: Call) -> bool:
-        """The harness tells of a call to one of hostd's tools, which has its own card."""
+    def is_echo(self, call: ReportedCall) -> bool:
+        """Whether the harness is reporting a call to a hostd tool, which is already logged."""
         alias = call.host_tool
         return alias is not None and any(tool.alias == alias for tool in self._launch.tools)
 
-    def show(self, card: Card) -> str:
-        if card.call_id is None:
-            call = card.call
-            card.call_id = self.start(call.tool, call.arguments, call.effects(self._turn.cwd))
-        return card.call_id
+    def show(self, tracked: TrackedCall) -> str:
+        if tracked.call_id is None:
+            call = tracked.call
+            tracked.call_id = self.start(call.tool, call.arguments, call.effects(self._turn.cwd))
+        return tracked.call_id
 
     def start(self, tool: str, arguments: Mapping[str, Any], effects: Effects) -> str:
         self.end_message()
@@ -131,26 +135,29 @@ class Report:
             self._reasoning.append(text)
             self._turn.emit(ReasoningDelta(text))
 
-    def _progress(self, card: Card) -> None:
-        call = card.call
+    def _progress(self, tracked: TrackedCall) -> None:
+        call = tracked.call
         still_being_written = call.status == "pending" and not call.arguments
-        if card.finished or (not card.call_id and (still_being_written or self.is_echo(call))):
+        if tracked.finished or (
+            not tracked.call_id and (still_being_written or self.is_echo(call))
+        ):
             return
-        call_id, output = self.show(card), call.output
-        if call.status == "failed" and card.denial:
-            self.finish(call_id, "denied", card.denial)
+        call_id, output = self.show(tracked), call.output
+        if call.status == "failed" and tracked.denial:
+            self.finish(call_id, "denied", tracked.denial)
         elif call.status == "failed":
             self.finish(call_id, "interrupted" if self.cancelled else "failed", output)
         elif call.status == "completed":
             details = {"diff": diff} if (diff := call.diff) else {}
             self.finish(call_id, "completed", output, **details)
         else:
-            if output.startswith(card.streamed) and (more := output[len(card.streamed) :]):
+            if output.startswith(tracked.streamed) and (more := output[len(tracked.streamed) :]):
                 self._turn.emit(ToolDelta(call_id, more))
-                card.streamed = output
+                tracked.streamed = output
             return
-        card.call, card.streamed, card.finished = Call(), "", True
+        tracked.call, tracked.streamed, tracked.finished = ReportedCall(), "", True
 
 
 def new_call_id() -> str:
+    """Return a new id for a tool call in hostd's log."""
     return f"acp-{secrets.token_hex(5)}"

@@ -10,18 +10,20 @@ import anyio.to_thread
 
 from runtime_bridge import Check, Conflict, Handle, HostError, RuntimeBridge, Turn, hookimpl
 
-from .bookmarks import Bookmarks
 from .entries import RESERVED, read_entry, tables
 from .launch import expand, usable_sandbox
-from .pool import Pool
+from .pool import HarnessPool
+from .resume_points import ResumePoints
 
 
 @dataclass(frozen=True, slots=True)
 class HarnessRuntime:
+    """The runtime of one `[harnesses.NAME]` entry."""
+
     bridge: RuntimeBridge
     name: str
-    pool: Pool
-    bookmarks: Bookmarks
+    pool: HarnessPool
+    resume_points: ResumePoints
 
     async def __call__(self, turn: Turn) -> None:
         entry = read_entry(self.bridge, self.name)
@@ -29,26 +31,28 @@ class HarnessRuntime:
         await anyio.to_thread.run_sync(import_module, "acp.schema")
         from .turns import run_turn
 
-        await run_turn(self.bridge, self.name, entry, turn, self.pool, self.bookmarks)
+        await run_turn(self.bridge, self.name, entry, turn, self.pool, self.resume_points)
 
 
 class Runtimes:
+    """The runtimes that are registered for the configured harnesses."""
+
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._bridge = bridge
-        self._pool = Pool(bridge)
-        self._bookmarks = Bookmarks(bridge)
+        self._pool = HarnessPool(bridge)
+        self._resume_points = ResumePoints(bridge)
         self._registered: dict[str, Handle] = {}
         self._remote: set[str] = set()
 
     def follow_config(self) -> None:
-        """A wrong entry is registered too, so that its turns fail with the cause."""
+        """Register a runtime for each entry. An invalid entry's turns fail with the cause."""
         names = tables(self._bridge).keys() - RESERVED
         was_remote, self._remote = self._remote, set(filter(self._is_remote, names))
         unchanged = names - (was_remote ^ self._remote)
         for name in self._registered.keys() - unchanged:
             self._registered.pop(name).release()
         for name in names - self._registered.keys():
-            runtime = HarnessRuntime(self._bridge, name, self._pool, self._bookmarks)
+            runtime = HarnessRuntime(self._bridge, name, self._pool, self._resume_points)
             try:
                 self._registered[name] = self._bridge.add_runtime(
                     name, runtime, keeps_history=name in self._remote

@@ -1,7 +1,7 @@
-"""A harness's state folders. They are not under hostd's home, all of which is hidden from it.
+"""A harness's state folders. They are outside hostd's home, which the sandbox hides.
 
-There is one for each working folder and sandbox mode. A harness runs what it finds in its state,
-so a shared one would let a session plant code for another that may do more.
+There is one for each working folder and sandbox mode. A harness runs code from its state folder, so
+a shared one would let a session plant code for a session with more rights.
 """
 
 import hashlib
@@ -23,6 +23,7 @@ _DAY = 86_400
 
 
 def state_folder(name: str, turn: Turn) -> Path:
+    """Return a harness's state folder for this turn's working folder and sandbox mode."""
     base = Path(turn.env.get("XDG_STATE_HOME", ""))
     if not base.is_absolute():
         base = Path(from_home("~/.local/state", turn.env))
@@ -31,7 +32,7 @@ def state_folder(name: str, turn: Turn) -> Path:
 
 
 def note_use(state: Path) -> None:
-    """On the folder above, which the harness cannot write."""
+    """Record the time of use on the parent folder, which the harness cannot write."""
     with suppress(OSError):
         os.utime(state.parent)
 
@@ -50,6 +51,7 @@ def prune_beside(state: Path) -> None:
 
 
 def from_home(text: str, env: Mapping[str, str]) -> str:
+    """Expand a leading `~`, using the `HOME` of `env`."""
     if text.partition(os.sep)[0] != "~":
         return text
     return (env.get("HOME") or str(Path.home())) + text[1:]

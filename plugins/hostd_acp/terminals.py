@@ -13,7 +13,7 @@ from acp import schema
 
 from runtime_bridge import Effects, HostError, Process, ToolDelta
 
-from .actions import Actions
+from .actions import GatedActions
 from .peer import Json
 
 MAX_OUTPUT = 1 << 20
@@ -21,6 +21,8 @@ MAX_TERMINALS = 64
 
 
 class Terminal:
+    """One command started by `terminal/create`, with the end of its output."""
+
     def __init__(self, process: Process, limit: int) -> None:
         self.process = process
         self.ended = anyio.Event()
@@ -51,8 +53,10 @@ class Terminal:
         return {"output": text, "truncated": self._truncated, **ending}
 
 
-class Terminals:
-    def __init__(self, actions: Actions) -> None:
+class TerminalRequests:
+    """The handlers of a harness's `terminal/*` requests."""
+
+    def __init__(self, actions: GatedActions) -> None:
         self._actions = actions
         self._terminals: dict[str, Terminal] = {}
 
@@ -65,18 +69,18 @@ class Terminals:
         # A plain command line is shown and judged as it was written.
         command = request.command if argv[1:] == ("-c", request.command) else argv
         effects = Effects("command", command=command, cwd=cwd)
-        permit = await self._actions.permit("shell", {"command": command}, effects)
+        allowed = await self._actions.authorize("shell", {"command": command}, effects)
         try:
             process = await self._actions.open_process(
-                turn.bridge, permit, argv, cwd=cwd, env=turn.env
+                turn.bridge, allowed, argv, cwd=cwd, env=turn.env
             )
         except HostError as error:
-            self._actions.report.finish(permit.call_id, "failed", str(error))
+            self._actions.report.finish(allowed.call_id, "failed", str(error))
             raise
         limit = MAX_OUTPUT if request.output_byte_limit is None else request.output_byte_limit
-        terminal = self._terminals[permit.call_id] = Terminal(process, min(limit, MAX_OUTPUT))
-        turn.bridge.spawn(self._follow, permit.call_id, terminal)
-        return {"terminalId": permit.call_id}
+        terminal = self._terminals[allowed.call_id] = Terminal(process, min(limit, MAX_OUTPUT))
+        turn.bridge.spawn(self._follow, allowed.call_id, terminal)
+        return {"terminalId": allowed.call_id}
 
     async def output(self, params: Json) -> Json:
         output = self._find(params).output()
@@ -131,5 +135,5 @@ def _argv(request: schema.CreateTerminalRequest) -> tuple[str, ...]:
         argv = (shutil.which("bash", path=os.defpath) or "/bin/sh", "-c", request.command)
     variables = [f"{variable.name}={variable.value}" for variable in request.env or ()]
     if not all(re.match(r"[A-Za-z_]\w*=", variable) for variable in variables):
-        raise HostError("The name of a variable has only letters, digits and underscores.")
+        raise HostError("A variable's name may contain only letters, digits and underscores.")
     return ("env", *variables, *argv) if variables else argv

@@ -1,7 +1,7 @@
-"""Serves one session's tools to its harness over MCP, behind a token that dies with the harness.
+"""Serves one session's tools to its harness over MCP, with a token valid for that process.
 
-It answers each POST with plain JSON. That is all of Streamable HTTP that tools need, and it
-spares the Host the import of the MCP SDK.
+It answers each POST with plain JSON. That is all of Streamable HTTP that tools need, and it saves
+importing the MCP SDK.
 """
 
 import json
@@ -18,19 +18,24 @@ from starlette.responses import PlainTextResponse, Response
 from runtime_bridge import HostError, Part, RuntimeBridge, Text, ToolSpec
 
 from .calls import SERVER_NAME
-from .desk import Desk
 from .peer import MAX_LINE, Json
+from .request_handler import RequestHandler
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 
 
 class ToolServer:
+    """The private MCP route through which one harness calls hostd's tools."""
+
     def __init__(
-        self, bridge: RuntimeBridge, tools: Sequence[ToolSpec], desk: Callable[[], Desk]
+        self,
+        bridge: RuntimeBridge,
+        tools: Sequence[ToolSpec],
+        handler: Callable[[], RequestHandler],
     ) -> None:
         self._bridge = bridge
         self._tools = tools
-        self._desk = desk
+        self._handler = handler
         self._authorization = f"Bearer {secrets.token_urlsafe(32)}"
         self._calls: dict[str, anyio.CancelScope] = {}
 
@@ -98,7 +103,7 @@ class ToolServer:
         cause = "The call was cancelled."
         with anyio.CancelScope() as self._calls[key]:
             try:
-                result = await self._desk().call_tool(name, arguments)
+                result = await self._handler().call_tool(name, arguments)
                 content = [_content(part) for part in result.parts]
                 return {"content": content, "isError": result.status != "completed"}
             except HostError as error:

@@ -8,7 +8,7 @@ from runtime_bridge import HostError, RuntimeBridge, hookimpl
 
 from .checkout import Checkouts
 from .local import LocalQueue
-from .methods import Backend, JobMethods
+from .methods import JobMethods, JobQueue
 from .settings import Settings
 
 
@@ -19,7 +19,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     settings = bridge.settings(Settings)
     audit = await bridge.require("audit")
     checkouts = Checkouts(settings, await bridge.require("policy"), audit)
-    backend: Backend
+    backend: JobQueue
     if settings.temporal:
         backend = await _join_fleet(bridge, settings, checkouts)
     else:
@@ -29,11 +29,11 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.every(900, checkouts.prune)
 
 
-async def _join_fleet(bridge: RuntimeBridge, settings: Settings, checkouts: Checkouts) -> Backend:
+async def _join_fleet(bridge: RuntimeBridge, settings: Settings, checkouts: Checkouts) -> JobQueue:
     try:  # in a thread, since it takes long enough to hold up turns
         await anyio.to_thread.run_sync(import_module, f"{__name__}.fleet")
     except ImportError:
-        raise HostError("A fleet needs its extra: make install EXTRAS=local,fleet") from None
+        raise HostError("Install the `fleet` extra: make install EXTRAS=local,fleet") from None
     from .fleet import join
 
     return await join(bridge, settings, checkouts)

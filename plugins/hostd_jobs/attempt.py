@@ -1,6 +1,7 @@
-"""One attempt at a job: a workspace, a session and one turn. Both back ends run jobs with it.
+"""One attempt at a job: a workspace, a session and one turn. Both back ends use it.
 
-The turn is the Host's, and outlives this plugin. So all that is known of it is read from its log.
+The turn belongs to the Host and outlives this plugin, so its state is always read from the
+session's log.
 """
 
 import asyncio
@@ -32,6 +33,11 @@ _OF_APPROVAL = (
 
 
 class Attempt:
+    """Runs a job once, and reports each change of its state to `on_change`.
+
+    Without the submitter's `env`, the job runs with the Host's environment.
+    """
+
     def __init__(
         self,
         bridge: RuntimeBridge,
@@ -39,7 +45,6 @@ class Attempt:
         on_change: Callable[[Job], Awaitable[None]],
         env: Environment | None = None,
     ) -> None:
-        """Without the submitter's `env`, the job has the Host's."""
         self.job = job
         self._env = env
         self._bridge = bridge
@@ -52,7 +57,10 @@ class Attempt:
         self._left_commands = False
 
     async def run(self, checkouts: Checkouts, origin: str) -> Job:
-        """The job as it ended; still `running` if it was interrupted. Only `ScopeClosed` raises."""
+        """Run the job and return its final state, which is `running` if it was interrupted.
+
+        The only exception that it raises is `ScopeClosed`.
+        """
         await self._change(
             status="running",
             started=timestamp(),
@@ -71,7 +79,7 @@ class Attempt:
         return await self.follow()
 
     async def follow(self) -> Job:
-        """As `run`, for an attempt that an earlier generation, or Host, began."""
+        """Like `run`, for an attempt that an earlier generation or Host started."""
         if not self.job.session_id:
             return self.job
         try:
@@ -85,7 +93,7 @@ class Attempt:
         return await self._with_result(job, end) if end else job
 
     def stop(self, *, cancel: bool) -> None:
-        """End the turn: because a person cancels the job, or else to hand the job back."""
+        """End the turn, either to cancel the job or to return it to the queue."""
         self.job = replace(self.job, cancelling=cancel or self.job.cancelling)
         self._stopping = True
         self._news.set()
@@ -185,7 +193,7 @@ class Attempt:
         )
 
     async def _close_session(self) -> None:
-        """That ends its background commands. A person may have gone on in it, though."""
+        """Close the session to end its background commands, unless a person has continued it."""
         session = {"session_id": self.job.session_id}
         with suppress(HostError):
             if len((await self._bridge.call("session.get", session))["turns"]) == 1:
@@ -200,7 +208,7 @@ class Attempt:
         return None
 
     async def _masked(self, text: str, most: int = MAX_ANSWER) -> str:
-        """A result is stored, and in a fleet it leaves the machine."""
+        """Mask and shorten a result, which is stored and in a fleet leaves the machine."""
         policy: Policy = await self._bridge.require("policy")
         return _cut(policy.mask(text, self.job.session_id), most)
 

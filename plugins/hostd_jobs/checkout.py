@@ -26,6 +26,8 @@ _FOR_GIT = re.compile(
 
 
 class Checkouts:
+    """Clones a repository for each job, and deletes old clones."""
+
     def __init__(self, settings: Settings, policy: Policy, audit: Audit) -> None:
         # Not in the Host's home, which an agent cannot read.
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")

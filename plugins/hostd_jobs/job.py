@@ -1,4 +1,4 @@
-"""A job's record, and the one rule for what an attempt's end means."""
+"""A job's record, and the rule that decides its status after an attempt."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,8 @@ OUTCOME_UNKNOWN = (
 
 @dataclass(frozen=True)
 class Job:
+    """The stored state of one job."""
+
     job_id: str
     spec: dict[str, Any]
     created: str
@@ -47,11 +49,11 @@ class Job:
         return self.status not in ("queued", "running")
 
     def abridged(self) -> "Job":
-        """With only the start of its task, which may be long."""
+        """Return a copy with only the start of the task, which may be long."""
         return replace(self, spec=self.spec | {"task": self.spec["task"][:_TITLE]})
 
     def settled(self, now: datetime) -> "Job":
-        """After an attempt. One that was interrupted leaves the job `running`."""
+        """Return the job's state after an attempt: ended, or queued to run again."""
         job = replace(self, approvals=[], finished=timestamp(now))
         if job.ended:
             return job
@@ -67,4 +69,5 @@ class Job:
 
 
 def timestamp(moment: datetime | None = None) -> str:
+    """Format a moment, by default now, as ISO 8601 in UTC."""
     return (moment or datetime.now(UTC)).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -18,12 +18,17 @@ from .checkout import Checkouts
 from .job import Environment, Job, timestamp
 from .settings import Settings
 from .spec import Schedule
-from .store import Store
+from .store import JobStore
 
 RETRY_SECONDS = 5.0
 
 
 class LocalQueue:
+    """The job queue of one machine. It starts jobs that are due, up to `concurrency`.
+
+    `environments` belongs to the Host, and holds each job's environment until the job ends.
+    """
+
     def __init__(
         self,
         bridge: RuntimeBridge,
@@ -31,12 +36,11 @@ class LocalQueue:
         settings: Settings,
         environments: dict[str, Environment],
     ) -> None:
-        """`environments` is the Host's, and holds each job's by its id until the job ends."""
         self._environments = environments
         self._bridge = bridge
         self._checkouts = checkouts
         self._settings = settings
-        self._store = Store(bridge)
+        self._store = JobStore(bridge)
         self._attempts: dict[str, Attempt] = {}
         self._changed = asyncio.Event()
         self._keep_alive: Handle | None = None
@@ -89,12 +93,12 @@ class LocalQueue:
                 await anyio.sleep(RETRY_SECONDS)
                 continue
             await self._stay_alive(scheduled or bool(self._attempts))
-            # By the clock on the wall, each minute: the machine may have slept.
+            # Check the wall clock each minute, since the machine may have been asleep.
             with anyio.move_on_after(60 - time.time() % 60 if scheduled else None):
                 await self._changed.wait()
 
     def _start_what_is_due(self) -> bool:
-        """Whether there is any schedule."""
+        """Start due jobs, and return whether any schedule exists."""
         now = datetime.now(UTC)
         self._store.prune(now - timedelta(days=self._settings.keep_records_days))
         for job in self._store.oldest("running"):
@@ -155,6 +159,6 @@ class LocalQueue:
 
 
 def due_times(schedule: Schedule, handled_until: datetime, now: datetime) -> Iterator[datetime]:
-    """The times that have come, but for those that are too late to catch up on."""
+    """Yield the schedule's times that have passed, except those too old to catch up on."""
     earliest = max(handled_until, now - timedelta(seconds=schedule.catch_up_seconds))
     return itertools.takewhile(lambda due: due <= now, schedule.times_after(earliest))

@@ -30,9 +30,11 @@ JobId = Annotated[str, Field(pattern=r"^[\w:.-]+$", max_length=200)]
 Variables = Annotated[dict[str, str], Field(max_length=10_000)]
 
 
-class Backend(Protocol):
+class JobQueue(Protocol):
+    """A job queue: `LocalQueue` or `FleetQueue`."""
+
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
-        """`env` is the submitter's. It may hold secrets, so it must not be stored or sent."""
+        """Queue jobs. The submitter's `env` may hold secrets, so it must not be stored or sent."""
 
     async def get(self, job_id: str) -> Job | None: ...
 
@@ -45,14 +47,16 @@ class Backend(Protocol):
     async def schedules(self) -> list[Schedule]: ...
 
     async def add_schedule(self, schedule: Schedule) -> bool:
-        """False if its name is taken."""
+        """Add a schedule. Return false if its name is taken."""
 
     async def remove_schedule(self, name: str) -> bool:
-        """False if there is none."""
+        """Remove a schedule. Return false if it does not exist."""
 
 
 class JobMethods:
-    def __init__(self, bridge: RuntimeBridge, backend: Backend, audit: Audit) -> None:
+    """The handlers of the `jobs.*` and `schedule.*` methods."""
+
+    def __init__(self, bridge: RuntimeBridge, backend: JobQueue, audit: Audit) -> None:
         self._backend = backend
         self._audit = audit
         bridge.add_method("jobs.submit", self.submit)
@@ -104,7 +108,7 @@ class JobMethods:
         """Queue a job that has ended again, as a new job: with `env`, and in `cwd` if given."""
         job = await self._get(job_id)
         if not job.ended:
-            raise Conflict(f"The job {job_id} is {job.status}. Wait for its end, or cancel it.")
+            raise Conflict(f"The job {job_id} is {job.status}. Wait until it ends, or cancel it.")
         if cwd and not (cwd.startswith("/") and "cwd" in job.spec):
             raise InvalidArguments("cwd must be an absolute path, and the job must have no repo.")
         spec = job.spec | {"cwd": cwd} if cwd else job.spec
@@ -121,7 +125,7 @@ class JobMethods:
         """Answer one of a job's `approvals`, whichever Host runs it."""
         job = await self._get(job_id)
         if all(approval["approval_id"] != approval_id for approval in job.approvals):
-            raise NotFound(f"The job {job_id} does not wait for that approval.")
+            raise NotFound(f"The job {job_id} is not waiting for that approval.")
         response = {"approval_id": approval_id, "decision": decision, "reason": reason}
         self._audit.record("job", action="respond", job_id=job_id, by=caller.name, **response)
         await self._backend.respond(job, response)

@@ -6,12 +6,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class Settings(BaseModel):
+    """The table `[plugins.jobs]`."""
+
     model_config = ConfigDict(extra="forbid")
 
     concurrency: int = Field(4, ge=0, le=1_000, description="How many jobs this Host runs at once.")
     checkouts: str | None = Field(None, description="Where repositories are cloned.")
     keep_days: float = Field(7, gt=0, description="How long a checkout is kept.")
-    keep_records_days: float = Field(90, gt=0, description="On one machine, how long a job is.")
+    keep_records_days: float = Field(90, gt=0, description="How long local jobs are kept.")
 
     temporal: str | None = Field(None, description="HOST:PORT of Temporal, to join a fleet.")
     namespace: str = "default"

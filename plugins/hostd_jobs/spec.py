@@ -25,6 +25,8 @@ _CRON_FIELD = re.compile(r"(\*|\d+|[a-z]{3})([-,/](\d+|[a-z]{3}))*")
 
 
 class JobSpec(BaseModel):
+    """A job as a user submits it: the task, where to work, and the session's settings."""
+
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     task: str = Field(max_length=100_000, pattern=r"\S")
@@ -51,6 +53,8 @@ class JobSpec(BaseModel):
 
 
 class Schedule(BaseModel):
+    """A job to submit at the times of a cron expression."""
+
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
@@ -69,7 +73,7 @@ class Schedule(BaseModel):
         return (time.astimezone(UTC) for time in times)
 
     def with_weekdays_listed(self) -> str:
-        """For Temporal, which leaves Sunday out of the range 1-7."""
+        """Return the expression with each weekday listed: Temporal's `1-7` omits Sunday."""
         others, _, weekdays = self.cron.rpartition(" ")
         week = itertools.islice(_times(f"0 0 * * {weekdays}", datetime.now(UTC)), 7)
         listed = ",".join(sorted({day.strftime("%w") for day in week}))
@@ -78,7 +82,7 @@ class Schedule(BaseModel):
     @field_validator("cron")
     @classmethod
     def _portable(cls, given: str) -> str:
-        """Only what cron and Temporal read alike."""
+        """Accept only expressions that mean the same to cron and to Temporal."""
         from cronsim import CronSimError
 
         fields = _SHORTHANDS.get(given.strip().lower(), given).lower().split()

@@ -25,7 +25,9 @@ _MIGRATIONS = [
 ]
 
 
-class Store:
+class JobStore:
+    """The SQLite tables of jobs and schedules, created at first use."""
+
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._bridge = bridge
 
@@ -68,7 +70,7 @@ class Store:
         return bool(self._select("status IN ('queued', 'running') AND schedule = ?", schedule))
 
     def schedules(self) -> list[tuple[Schedule, datetime]]:
-        """Each with the moment up to which its times have been dealt with."""
+        """Return each schedule, with the time up to which its runs have been handled."""
         return [
             (Schedule.model_validate_json(text), datetime.fromtimestamp(until, UTC))
             for _, text, until in self._database.execute("SELECT * FROM schedules")

@@ -37,9 +37,9 @@ def run(args: argparse.Namespace) -> int:
 
     import anyio
 
-    from .agent import Agent
+    from .agent import EditorAgent
 
-    agent = Agent(
+    agent = EditorAgent(
         version,
         {
             "agent": args.agent,

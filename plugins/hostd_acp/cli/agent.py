@@ -42,8 +42,8 @@ async def _host() -> AsyncIterator[Client]:
         raise RequestError(_CODES.get(kind or "", -32603), str(error)) from None
 
 
-class Agent:
-    """The package calls these methods by name, with a request's fields as keywords."""
+class EditorAgent:
+    """The ACP agent that an editor talks to. The `acp` package calls these methods by name."""
 
     def __init__(self, version: str, settings: SessionSettings) -> None:
         self._version = version
@@ -139,7 +139,7 @@ class Agent:
         self, session_id: str, prompt: Sequence[object], **_: object
     ) -> schema.PromptResponse:
         if session_id in self._prompts:
-            raise RequestError(-32603, "The session has a turn. Wait for it, or cancel it.")
+            raise RequestError(-32603, "A turn is running. Wait for it, or cancel it.")
         cancelled = self._prompts[session_id] = anyio.Event()
         try:
             async with _host() as host:
@@ -158,7 +158,7 @@ class Agent:
     async def _reopen(
         self, host: Client, session_id: str, cwd: str, servers: Sequence[Any] | None
     ) -> None:
-        """Or the editor would show one project while the session changes another."""
+        """Attach the editor's servers, after checking that it has the session's folder open."""
         session = await host.get_session(session_id)
         if not session["cwd_exists"]:  # the project was renamed, and the editor knows where to
             await host.call("session.update", {"session_id": session_id, "cwd": cwd})

@@ -9,6 +9,7 @@ from hostd.client.types import ImagePart, TextPart
 
 
 def turn_input(blocks: Sequence[object]) -> list[TextPart | ImagePart]:
+    """Convert the content blocks of an editor's prompt to a turn's input."""
     return [_part(block) for block in blocks]
 
 
@@ -33,5 +34,5 @@ def _part(block: object) -> TextPart | ImagePart:
 
 
 def _place(uri: str) -> str:
-    """A path where there is one, since that is what tools take."""
+    """Convert a file URI to a path, which is what tools take."""
     return unquote(uri.removeprefix("file://")) if uri.startswith("file:///") else uri

@@ -11,6 +11,7 @@ _ABSENT = "/dev/null"
 
 
 def edits(diff: str, cwd: str) -> Iterator[schema.FileEditToolCallContent]:
+    """Yield the old and new text of each hunk of a unified diff."""
     lines = iter(diff.split("\n"))
     old_name = new_name = _ABSENT
     for line in lines:
@@ -28,7 +29,7 @@ def edits(diff: str, cwd: str) -> Iterator[schema.FileEditToolCallContent]:
 
 
 def _sides(lines: Iterator[str], old_count: int, new_count: int) -> tuple[str, str]:
-    """By count, since a removed line may itself look like a header."""
+    """Read a hunk's old and new text by line count, as a removed line can look like a header."""
     old: list[str] = []
     new: list[str] = []
     while (len(old) < old_count or len(new) < new_count) and (

@@ -15,6 +15,8 @@ from .updates import Updates
 
 
 class Prompt:
+    """One `session/prompt` request from the editor, run as a turn."""
+
     def __init__(
         self, host: Client, editor: acp.Client, session_id: str, cancelled: anyio.Event
     ) -> None:
@@ -26,7 +28,7 @@ class Prompt:
         self._shown = anyio.Event()
 
     async def run(self, given: Input, env: Mapping[str, str]) -> TurnResult:
-        """With `turn.run`, so that the turn is aborted if this process dies."""
+        """Run the turn with `turn.run`, so that it is aborted if this process dies."""
         updates = Updates((await self._host.get_session(self._session_id))["cwd"])
         await self._host.subscribe(self._session_id)
         try:

@@ -1,4 +1,4 @@
-"""The MCP servers that an editor passes. The daemon runs them, behind its gate, while we last."""
+"""The MCP servers that an editor passes. The daemon runs them while this process lives."""
 
 import os
 import sys
@@ -14,20 +14,22 @@ from hostd.client.terminal import one_line
 
 
 class EditorServers:
+    """Attaches each session's servers over one connection, which keeps them running."""
+
     def __init__(self) -> None:
         self._entries: dict[str, dict[str, Any]] = {}
         self._client: Client | None = None
         self._attaching = anyio.Lock()
 
     async def use(self, session_id: str, servers: Sequence[Any] | None) -> None:
-        """Make these a session's servers, in place of any before."""
+        """Replace a session's servers."""
         entries = {each.name: entry for each in servers or () if (entry := _entry(each))}
         if self._entries.pop(session_id, None) or entries:
             self._entries[session_id] = entries
             await self.renew(session_id)
 
     async def renew(self, session_id: str) -> None:
-        """Before each prompt, since the daemon or its plugin may have been restarted."""
+        """Attach the servers again, since the daemon or its MCP plugin may have restarted."""
         if (entries := self._entries.get(session_id)) is None:
             return
         try:
@@ -61,7 +63,7 @@ def _entry(server: object) -> dict[str, Any] | None:
         case schema.HttpMcpServer() | schema.SseMcpServer():
             headers = {header.name: header.value for header in server.headers}
             return {"transport": server.type, "url": server.url, "http_headers": headers}
-    _warn("an MCP server of the editor's has a transport that hostd lacks.")
+    _warn("one of the editor's MCP servers uses an unsupported transport.")
     return None
 
 

@@ -29,6 +29,8 @@ _MAX_LIVE_OUTPUT = 16_000  # each update repeats all of a call's output
 
 
 class Updates:
+    """Converts one session's events to ACP updates, tracking what was already sent."""
+
     def __init__(self, cwd: str, *, replaying: bool = False) -> None:
         self._cwd = cwd
         self._replaying = replaying
@@ -111,7 +113,7 @@ class Updates:
             yield _said(text)
 
     def _retrying(self, event: types.Retrying) -> Iterator[Update]:
-        """What was sent cannot be taken back, so say that it is void."""
+        """Tell the editor about a retry, since text that was already sent cannot be withdrawn."""
         notice = f"\n\n[{event['message']} Trying again.]\n\n"
         yield (_said if self._text else _thought)(notice)
         self._text.clear()
@@ -122,14 +124,17 @@ class Updates:
 
 
 def _unsent(whole: str, deltas: list[str]) -> str:
-    """Deltas may be dropped for a slow reader, and a replay has none. This empties `deltas`."""
+    """Return the part of a message that was not streamed, and empty `deltas`.
+
+    Deltas may be dropped for a slow reader, and a replay has none.
+    """
     sent = "".join(deltas)
     deltas.clear()
     return whole[len(sent) :] if whole.startswith(sent) else f"\n\n{whole}" * bool(whole)
 
 
 def _replayed(message: types.Message) -> Iterator[Update]:
-    """With an id, or an editor would join two of the user's messages in a row."""
+    """Yield a past user message, with an id so that the editor does not join it to the next."""
     blocks: list[Any] = [schema.TextContentBlock(text=message["text"])] if message["text"] else []
     for image in message.get("images", ()):
         blocks.append(schema.ImageContentBlock(mime_type=image["media_type"], data=image["data"]))

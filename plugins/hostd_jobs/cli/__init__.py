@@ -49,8 +49,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = action("retry", _retry, "queue a job again as a new one, or a batch's failed jobs", "job")
     add("-C", "--cwd", metavar="DIR", help="work in DIR this time")
     for name in ("approve", "deny"):
-        add = action(name, _respond, f"{name} what a job asks", "job", "approval")
-        add("--reason", help="words for the agent")
+        add = action(name, _respond, f"{name} a job's request", "job", "approval")
+        add("--reason", help="an explanation for the agent")
     add = action("schedule", _schedule, "submit a task at set times", "name", "cron", "task")
     add("--time-zone", help="as in Europe/Berlin; by default this machine's")
     add(
@@ -100,7 +100,7 @@ def _submit(client: SyncClient, args: argparse.Namespace) -> int:
     if not args.wait:
         print(to_json(queued) if args.json else "\n".join(queued["job_ids"]))
         return 0
-    ended = display.follow(lambda: _list_patiently(batch), len(jobs))
+    ended = display.follow(lambda: _list_through_restarts(batch), len(jobs))
     if args.json:
         with SyncClient() as client:
             for job in ended:
@@ -110,8 +110,8 @@ def _submit(client: SyncClient, args: argparse.Namespace) -> int:
     return int(any(job["status"] != "completed" for job in ended))
 
 
-def _list_patiently(batch: dict[str, Any]) -> list[display.Job]:
-    """Jobs outlast a restart of the Host or of Temporal, and so does waiting for them."""
+def _list_through_restarts(batch: dict[str, Any]) -> list[display.Job]:
+    """List the batch, tolerating a restart of the Host or of Temporal, as the jobs do."""
     try:
         with SyncClient() as client:
             return list(client.call("jobs.list", batch)["jobs"])
@@ -150,7 +150,7 @@ def _retry(client: SyncClient, args: argparse.Namespace) -> None:
         retried = {job["retry_of"] for job in client.call("jobs.list", {"limit": _MOST})["jobs"]}
         failed = (job["job_id"] for job in reversed(batch) if job["status"] == "failed")
         if not (ids := [job_id for job_id in failed if job_id not in retried]):
-            warn("None of its jobs has failed and not been retried. Name a job to retry it anyway.")
+            warn("No failed job is left to retry. Name a job to retry it anyway.")
     changes = {"env": _environment(), "cwd": args.cwd and os.path.realpath(args.cwd)}
     for job_id in ids:
         retry = client.call("jobs.retry", {"job_id": job_id, **changes})

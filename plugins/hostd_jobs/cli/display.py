@@ -17,11 +17,13 @@ _POLL_SECONDS = 0.3
 
 
 def list_jobs(jobs: list[Job]) -> None:
+    """Print a table of jobs."""
     rows = [[job["job_id"], state(job), local_time(job["created"]), job["task"]] for job in jobs]
     table([["JOB", "STATUS", "CREATED", "TASK"], *rows] if jobs else [["No jobs."]])
 
 
 def list_schedules(schedules: list[Job]) -> None:
+    """Print a table of schedules."""
     rows = [
         [
             each["name"],
@@ -36,6 +38,7 @@ def list_schedules(schedules: list[Job]) -> None:
 
 
 def show(job: Job) -> None:
+    """Print one job in full."""
     spec, usage = job["spec"], job["usage"]
     facts = {
         "job": job["job_id"],
@@ -64,6 +67,7 @@ def show(job: Job) -> None:
 
 
 def question(job: Job, approval: Job) -> str:
+    """Describe a job's approval request, with the command that answers it."""
     what = approval.get("diff") or approval.get("command") or json.dumps(approval["arguments"])
     what = shlex.join(what) if isinstance(what, list) else what
     ids = f"{job['job_id']} {approval['approval_id']}"
@@ -74,7 +78,7 @@ def question(job: Job, approval: Job) -> str:
 
 
 def follow(fetch: Callable[[], list[Job]], total: int) -> list[Job]:
-    """Tell of each end and each question, until all have ended."""
+    """Print each job that ends and each approval request, until all jobs have ended."""
     told: set[str] = set()
     erase = "\r\x1b[K" if sys.stderr.isatty() else ""
     while True:
@@ -93,12 +97,14 @@ def follow(fetch: Callable[[], list[Job]], total: int) -> list[Job]:
 
 
 def state(job: Job) -> str:
+    """Return a job's status in the words shown to users."""
     if job["status"] == "unknown":
         return "outcome unknown"
     return "waiting for approval" if job["approvals"] else str(job["status"])
 
 
 def local_time(stamp: str | None) -> str:
+    """Format a timestamp in the local time zone."""
     return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M") if stamp else ""
 
 

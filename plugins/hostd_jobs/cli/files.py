@@ -1,4 +1,4 @@
-"""Reads a batch as people save it: JSON lines, or CSV with a row of names on top."""
+"""Reads a batch of jobs from JSON lines, or from CSV with a header row."""
 
 import csv
 import io
@@ -30,7 +30,7 @@ def read_jobs(data: bytes, name: str) -> list[dict[str, Any]]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
-    first = next((line for _, line in _said(text)), "")
+    first = next((line for _, line in _content_lines(text)), "")
     if first.startswith("```"):
         raise UsageError(f"{name} is a Markdown code block. Remove the lines that start with ```.")
     if first.startswith("["):
@@ -42,7 +42,7 @@ def read_jobs(data: bytes, name: str) -> list[dict[str, Any]]:
 
 
 def checked(given: dict[str, Any], where: str) -> dict[str, Any]:
-    """A folder is relative to the current one, which is also the default."""
+    """Validate one job. Its folder is relative to the current one, which is the default."""
     job = {name: value for name, value in given.items() if value not in ("", None)}
     if given.keys() & _PLACES and not job.keys() & _PLACES:  # a blank cell is not "here"
         raise UsageError(f"{where}: it names no cwd or repo. For the current folder, write a dot.")
@@ -65,13 +65,13 @@ def _absolute(path: str) -> str:
     return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path's raises for ~nobody)
 
 
-def _said(text: str) -> Iterator[tuple[int, str]]:
+def _content_lines(text: str) -> Iterator[tuple[int, str]]:
     lines = enumerate(map(str.strip, text.split("\n")), 1)
     return ((number, line) for number, line in lines if line and not line.startswith(("#", "//")))
 
 
 def _json_rows(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in _said(text):
+    for number, line in _content_lines(text):
         try:
             row = json.loads(line)
         except (ValueError, RecursionError):
@@ -83,7 +83,7 @@ def _json_rows(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def _csv_rows(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
     start, top = next(
-        ((n, line) for n, line in _said(text) if not line.startswith("sep=")), (1, "")
+        ((n, line) for n, line in _content_lines(text) if not line.startswith("sep=")), (1, "")
     )
     lines = io.StringIO("\n".join(text.split("\n")[start - 1 :]))
     rows = csv.reader(

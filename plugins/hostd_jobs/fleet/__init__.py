@@ -4,13 +4,14 @@ from runtime_bridge import RuntimeBridge
 
 from ..checkout import Checkouts
 from ..settings import Settings
-from .connection import Connection
+from .connection import TemporalConnection
 from .queue import FleetQueue
 from .worker import FleetWorker
 
 
 async def join(bridge: RuntimeBridge, settings: Settings, checkouts: Checkouts) -> FleetQueue:
-    connection = Connection(
+    """Return the fleet's queue, and start a worker unless `concurrency` is 0."""
+    connection = TemporalConnection(
         settings, await bridge.require("credentials"), await bridge.require("audit")
     )
     bridge.add_hooks(connection)

@@ -1,4 +1,4 @@
-"""The connection to Temporal, made at first use, so that a server that is down stops nothing."""
+"""The connection to Temporal. It is made at first use, so the plugin loads without it."""
 
 import os
 import re
@@ -20,7 +20,9 @@ from ..settings import Settings
 TIMEOUT = timedelta(seconds=15)
 
 
-class Connection:
+class TemporalConnection:
+    """A Temporal client that connects when it is first needed."""
+
     def __init__(self, settings: Settings, credentials: Credentials, audit: Audit) -> None:
         assert settings.temporal
         self._address = settings.temporal
@@ -35,7 +37,7 @@ class Connection:
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:
-        """Within it, Temporal's errors become ones that name the server."""
+        """Yield the client, and convert Temporal's errors to ones that name the server."""
         try:
             yield self._client or await self._connect()
         except (RPCError, TimeoutError) as error:
@@ -47,7 +49,7 @@ class Connection:
             await client.workflow_service.describe_namespace(request, retry=True, timeout=TIMEOUT)
 
     def forget(self) -> None:
-        """The next use connects anew."""
+        """Drop the client, so that the next use connects again."""
         self._client = None
 
     @hookimpl

@@ -1,4 +1,4 @@
-"""Submits to the fleet and asks about it. None of this needs a worker on this Host."""
+"""Submits and queries the fleet's jobs. This needs no worker on this Host."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +16,7 @@ from runtime_bridge.protocol import JobStatus
 from ..job import Environment, Job, timestamp
 from ..settings import Settings
 from ..spec import Schedule
-from .connection import TIMEOUT, Connection
+from .connection import TIMEOUT, TemporalConnection
 from .workflow import MEMO, WORKFLOW, JobWorkflow, memo_of
 
 _SUBMITTERS = 16
@@ -27,7 +27,9 @@ _OVERLAP = {
 
 
 class FleetQueue:
-    def __init__(self, connection: Connection, settings: Settings) -> None:
+    """The job queue on Temporal."""
+
+    def __init__(self, connection: TemporalConnection, settings: Settings) -> None:
         self._connection = connection
         self._name = settings.task_queue
         self._lost_after = settings.lost_after_seconds

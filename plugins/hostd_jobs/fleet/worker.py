@@ -1,4 +1,4 @@
-"""This Host as a worker: it takes attempts, asks before they act, and drains when it closes."""
+"""This Host as a worker of the fleet."""
 
 import asyncio
 from contextlib import suppress
@@ -17,7 +17,7 @@ from ..attempt import SESSION_PREFIX, Attempt
 from ..checkout import Checkouts
 from ..job import Job
 from ..settings import Settings
-from .connection import TIMEOUT, Connection
+from .connection import TIMEOUT, TemporalConnection
 from .workflow import ACTIVITY, JobWorkflow
 
 RECONNECT = 5.0
@@ -26,10 +26,12 @@ PERMISSION_PAUSE = 1.0
 
 
 class FleetWorker:
+    """Runs attempts, gets permission before each first acts, and drains when it closes."""
+
     def __init__(
         self,
         bridge: RuntimeBridge,
-        connection: Connection,
+        connection: TemporalConnection,
         settings: Settings,
         checkouts: Checkouts,
     ) -> None:
@@ -83,7 +85,7 @@ class FleetWorker:
                 build_id="hostd",  # or the SDK hashes every loaded module, in the loop
                 workflow_runner=UnsandboxedWorkflowRunner(),
                 max_concurrent_activities=self._settings.concurrency,
-                max_cached_workflows=0,  # so that no job's workflow clings to one Host
+                max_cached_workflows=0,  # so that no workflow is tied to one Host
                 max_heartbeat_throttle_interval=timedelta(seconds=self._beat),
                 graceful_shutdown_timeout=timedelta(seconds=self._settings.drain_seconds),
             )
@@ -95,7 +97,7 @@ class FleetWorker:
             await self._worker.shutdown()
 
     async def _drain(self) -> None:
-        """Attempts that have acted may finish. The others go back at once, for another Host."""
+        """Let attempts that have acted finish, and return the others to the queue at once."""
         self._unguarded = True
         for attempt in self._attempts:
             if attempt.job.session_id not in self._permitted:
@@ -161,7 +163,11 @@ class FleetWorker:
                 await self._work.call("approval.respond", response)
 
     async def _ask_to_act(self, session_id: str, turn_id: str | None) -> None:
-        """By the session's origin, since an earlier generation may have begun the attempt."""
+        """Get the workflow's permission before an attempt first acts.
+
+        The job is found by the session's origin, since an earlier generation may have started the
+        attempt.
+        """
         if not session_id.startswith(SESSION_PREFIX) or session_id in self._permitted:
             return
         session = await self._work.call("session.get", {"session_id": session_id})
@@ -174,7 +180,7 @@ class FleetWorker:
             return
         for attempt in own:
             attempt.stop(cancel=False)
-        raise HostError("The fleet has not confirmed that this job is still this Host's.")
+        raise HostError("The fleet has not confirmed that this job is still assigned to this Host.")
 
     async def _permission(self, job_id: str, attempt: int) -> bool:
         with anyio.move_on_after(PERMISSION_TIMEOUT):

@@ -1,10 +1,10 @@
 """A job as a workflow. Its history must replay in every later version: change it with patches.
 
-Before an attempt first acts, it asks the workflow. So the workflow always knows whether a Host that
-has gone silent may have acted, and a Host that was given up on can no longer begin to.
+Before an attempt first acts, it asks the workflow for permission. So the workflow always knows
+whether a silent Host may have acted, and a Host that was declared dead cannot start acting.
 
-Temporal limits each payload and a history's size, so only the inputs of the workflow and of its
-attempts hold the whole task. Reports, results and the memo hold the job abridged.
+Temporal limits the size of each payload and of a history, so only the inputs of the workflow and of
+its attempts hold the whole task. Reports, results and the memo hold a shortened copy.
 """
 
 from dataclasses import asdict, replace
@@ -20,13 +20,15 @@ from ..job import Job, timestamp
 WORKFLOW = "hostd.job"
 ACTIVITY = "hostd.attempt"
 MEMO = "job"
-"""Holds the job but for its answer and diff, so that a list needs no worker."""
+"""The memo holds the job without its answer and diff, so that listing jobs needs no worker."""
 
 _LONGEST_ATTEMPT = timedelta(days=30)
 
 
 @workflow.defn(name=WORKFLOW)
 class JobWorkflow:
+    """The workflow of one job: it runs attempts until the job has ended."""
+
     @workflow.init
     def __init__(self, job: Job, lost_after: float) -> None:
         info = workflow.info()  # a schedule's jobs get their ids and times from Temporal
@@ -91,7 +93,7 @@ class JobWorkflow:
 
     @property
     def _cancelling(self) -> bool:
-        """By our signal, or in Temporal."""
+        """Whether the job was cancelled, by hostd's signal or directly in Temporal."""
         return self._job.cancelling or workflow.cancellation_reason() is not None
 
     def _is_current(self, attempt: int) -> bool:
@@ -107,6 +109,7 @@ class JobWorkflow:
 
 
 def memo_of(job: Job) -> dict[str, Any]:
+    """Return the workflow memo that describes a job."""
     return {MEMO: asdict(replace(job.abridged(), answer="", diff=None))}
 
 

@@ -60,7 +60,7 @@ def quick_start(few_plugins):
 @pytest.fixture
 async def puppet(host, monkeypatch):
     # It always answers a cancel, but a busy machine may not let it within the usual second.
-    monkeypatch.setattr("hostd_acp.harness._CANCEL_PATIENCE", 30)
+    monkeypatch.setattr("hostd_acp.harness._CANCEL_TIMEOUT", 30)
     puppet = Puppet(host)
     await puppet.configure()
     return puppet

@@ -102,7 +102,7 @@ async def test_what_hostd_reads_or_runs_for_a_harness_is_masked(puppet, host):
 
 
 async def test_with_no_sandbox_a_harness_starts_only_if_approved(puppet, host, monkeypatch):
-    monkeypatch.setattr("hostd_acp.launch._SANDBOX_PATIENCE", 0.01)
+    monkeypatch.setattr("hostd_acp.launch._SANDBOX_TIMEOUT", 0.01)
     await host.call("plugin.unload", name="sandbox")
     session = await puppet.session(approvals="wait")
     for decision, status in (("deny", "failed"), ("allow", "completed")):

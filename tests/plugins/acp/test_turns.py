@@ -126,12 +126,12 @@ async def test_a_secret_that_it_says_in_pieces_reaches_nobody(puppet, host):
 
 FAILURES = [
     ({"silence_timeout_sec": 0.1}, ["hold"], "said nothing for 0.1 s"),
-    ({}, ["end", {"stopReason": "refusal"}], "refused to go on"),
+    ({}, ["end", {"stopReason": "refusal"}], "refused to continue"),
     ({}, ["end", {"stopReason": 7}], "not ACP: stopReason"),
     ({"env": {"REFUSE": "session/new"}}, [], "Log in with its own command"),
     ({"env": {"KEY": "${NOT_THERE}"}}, [], "needs NOT_THERE, which is not set"),
     ({"command": "no-such-harness"}, [], "no-such-harness"),
-    ({"args": "acp"}, [], "[harnesses.puppet] in config.toml is wrong: args"),
+    ({"args": "acp"}, [], "[harnesses.puppet] in config.toml is invalid: args"),
     ({"command": "sleep 60", "args": [], "startup_timeout_sec": 0.1}, [], "did not start"),
     (
         {"env": {"REFUSE": "session/set_config_option"}, "options": {"model": "big"}},
@@ -214,7 +214,7 @@ async def test_a_turn_does_not_depend_on_the_shape_of_its_usage(puppet, usage):
     assert turn["status"] == "completed", turn["error"]
 
 
-@pytest.mark.parametrize("place", ["report.Report.end_prompt", "report.Report.update"])
+@pytest.mark.parametrize("place", ["report.Reporter.end_prompt", "report.Reporter.update"])
 async def test_a_bug_in_hostd_is_not_blamed_on_the_harness(puppet, monkeypatch, place):
     monkeypatch.setattr(f"hostd_acp.{place}", lambda *_: None.missing)
     turn = await puppet.turn(["say", "Hello"])

@@ -300,7 +300,7 @@ async def test_a_job_leaves_no_process_and_its_result_no_secret(jobs, model):
 
 @local_only
 async def test_the_queue_goes_on_after_its_disk_was_full(jobs, model, monkeypatch):
-    store = sys.modules["hostd_jobs.store"].Store
+    store = sys.modules["hostd_jobs.store"].JobStore
     monkeypatch.setattr("hostd_jobs.local.RETRY_SECONDS", 0)
     save, refused = store.save, set()
 

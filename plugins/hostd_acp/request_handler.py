@@ -10,13 +10,13 @@ from acp import RequestError, schema
 
 from runtime_bridge import Effects, HostError, ToolCall, ToolResult, Turn
 
-from .actions import Actions
-from .calls import Call
-from .files import Files
-from .launch import Launch
+from .actions import GatedActions
+from .calls import ReportedCall
+from .files import FileRequests
+from .launch import HarnessLaunch
 from .peer import Json
-from .report import Report, new_call_id
-from .terminals import Terminals
+from .report import Reporter, new_call_id
+from .terminals import TerminalRequests
 
 T = TypeVar("T")
 
@@ -24,13 +24,15 @@ _CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 class TurnOver(HostError):
-    pass
+    """A request arrived, or was still running, after its turn ended."""
 
 
-class Desk:
-    def __init__(self, turn: Turn, launch: Launch) -> None:
-        self.report = Report(turn, launch)
-        self.actions = Actions(turn, self.report, launch.sandbox, launch.mask)
+class RequestHandler:
+    """Handles one turn's requests from a harness: permissions, files, terminals and tools."""
+
+    def __init__(self, turn: Turn, launch: HarnessLaunch) -> None:
+        self.report = Reporter(turn, launch)
+        self.actions = GatedActions(turn, self.report, launch.sandbox, launch.mask)
         self._turn = turn
         self._launch = launch
         self._closed = False
@@ -39,7 +41,7 @@ class Desk:
             "session/request_permission": self._permission
         }
         if not launch.entry.remote:
-            files, terminals = Files(self.actions), Terminals(self.actions)
+            files, terminals = FileRequests(self.actions), TerminalRequests(self.actions)
             self._handlers |= {
                 "fs/read_text_file": files.read,
                 "fs/write_text_file": files.write,
@@ -79,7 +81,7 @@ class Desk:
             await stopped.wait()
 
     async def _serve(self, work: Callable[[Any], Awaitable[T]], argument: object) -> T:
-        """Requests come in the harness's scope, which outlives the turn."""
+        """Run a request so that `close` can cancel it: the harness's scope outlives the turn."""
         if not self._closed:
             with anyio.CancelScope() as scope:
                 self._serving[scope] = anyio.Event()
@@ -91,25 +93,27 @@ class Desk:
 
     async def _permission(self, params: Json) -> Json:
         request = schema.RequestPermissionRequest.model_validate(params)
-        card = self.report.card(request.tool_call, begins=True)
-        if card.call_id or not self.report.is_echo(card.call):  # hostd's tools ask when called
-            call, call_id = card.call, self.report.show(card)
+        tracked = self.report.track(request.tool_call, begins=True)
+        if tracked.call_id or not self.report.is_echo(
+            tracked.call
+        ):  # hostd's tools ask when called
+            call, call_id = tracked.call, self.report.show(tracked)
             effects = self._effects(call)
             verdict = await self._turn.authorize(call_id, call.tool, call.arguments, effects)
-            card.denial = None if verdict.allowed else verdict.reason
+            tracked.denial = None if verdict.allowed else verdict.reason
         # `once` first: after an `always`, the harness would stop asking the gate.
-        answer = "allow" if card.denial is None else "reject"
+        answer = "allow" if tracked.denial is None else "reject"
         for kind in (f"{answer}_once", f"{answer}_always"):
             for option in request.options:
                 if option.kind == kind:
                     return {"outcome": {"outcome": "selected", "optionId": option.option_id}}
         return _CANCELLED
 
-    def _effects(self, call: Call) -> Effects:
+    def _effects(self, call: ReportedCall) -> Effects:
         effects = call.effects(self._turn.cwd)
         if self._launch.entry.remote:
-            # The far side wants a person's word, and no sandbox of this Host's holds it.
-            note = f"It runs on the far side of the harness {self._launch.name}."
+            # The remote Host is asking for a person's approval, and no local sandbox applies.
+            note = f"It runs remotely, through the harness {self._launch.name}."
             return Effects(
                 "external", command=effects.command, diff=effects.diff, escalate=True, note=note
             )

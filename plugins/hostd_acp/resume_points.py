@@ -1,4 +1,4 @@
-"""Which session of its own a harness has for one of ours, and how much of the surface it holds."""
+"""Resume points: which session a harness keeps for each of ours, and what it has seen."""
 
 import hashlib
 import json
@@ -9,31 +9,33 @@ from pathlib import Path
 
 from runtime_bridge import Message, RuntimeBridge, SurfaceItem
 
-from .launch import Launch
+from .launch import HarnessLaunch
 
 FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Bookmark:
+class ResumePoint:
+    """A harness's session id, and how much of the surface that session contains."""
+
     harness_session: str
     items: int
     digest: str
-    """Of those items, and of the command and folder that the session belongs to."""
+    """A hash of those items, and of the session's command and folder."""
     instructions: str
-    """A digest of those that it was last given."""
+    """A hash of the instructions that it was last given."""
 
     @classmethod
     def at_end(
-        cls, surface: Sequence[SurfaceItem], launch: Launch, session: str, instructions: str
-    ) -> "Bookmark":
+        cls, surface: Sequence[SurfaceItem], launch: HarnessLaunch, session: str, instructions: str
+    ) -> "ResumePoint":
         held = [item for item in surface if _counts(item, launch)]
         return cls(session, len(held), _digest(held, launch), text_digest(instructions))
 
     def unseen(
-        self, history: Sequence[SurfaceItem], launch: Launch
+        self, history: Sequence[SurfaceItem], launch: HarnessLaunch
     ) -> Sequence[SurfaceItem] | None:
-        """What the harness's session lacks of `history`, or None if it must not go on."""
+        """Return the items of `history` that the harness lacks, or None if it cannot resume."""
         places = [index for index, item in enumerate(history) if _counts(item, launch)]
         if _digest([history[index] for index in places[: self.items]], launch) != self.digest:
             return None
@@ -42,26 +44,28 @@ class Bookmark:
         return history[places[self.items] :] if launch.entry.remote else None
 
 
-class Bookmarks:
+class ResumePoints:
+    """The stored resume points: one file for each session and harness."""
+
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._bridge = bridge
         bridge.listen("session.deleted", lambda event: self._forget(event["session_id"]))
 
-    def get(self, session_id: str, harness: str) -> Bookmark | None:
-        """None for a damaged file too: the log has all that a new session needs."""
+    def get(self, session_id: str, harness: str) -> ResumePoint | None:
+        """Return the resume point, or None if it is missing or damaged."""
         try:
             stored = json.loads(self._file(session_id, harness).read_bytes())
-            return Bookmark(**stored["bookmark"]) if stored["format"] == FORMAT else None
+            return ResumePoint(**stored["bookmark"]) if stored["format"] == FORMAT else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def put(self, session_id: str, harness: str, bookmark: Bookmark) -> None:
+    def put(self, session_id: str, harness: str, resume_point: ResumePoint) -> None:
         file = self._file(session_id, harness)
         try:
             file.parent.mkdir(exist_ok=True)
-            file.write_text(json.dumps({"format": FORMAT, "bookmark": asdict(bookmark)}))
+            file.write_text(json.dumps({"format": FORMAT, "bookmark": asdict(resume_point)}))
         except OSError as error:
-            self._bridge.log.warning("bookmark not saved", cause=error.strerror)
+            self._bridge.log.warning("resume point not saved", cause=error.strerror)
 
     def drop(self, session_id: str, harness: str) -> None:
         self._file(session_id, harness).unlink(missing_ok=True)
@@ -74,15 +78,16 @@ class Bookmarks:
 
 
 def text_digest(text: str) -> str:
+    """Return the SHA-256 of a text, in hex."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _counts(item: SurfaceItem, launch: Launch) -> bool:
-    """A remote turn gains observations when a local one follows, and is still the same turn."""
+def _counts(item: SurfaceItem, launch: HarnessLaunch) -> bool:
+    """Whether an item counts. A remote turn's observations do not: they are added later."""
     return not (launch.entry.remote and isinstance(item, Message) and item.source)
 
 
-def _digest(items: Sequence[SurfaceItem], launch: Launch) -> str:
+def _digest(items: Sequence[SurfaceItem], launch: HarnessLaunch) -> str:
     said = [
         (item.role if isinstance(item, Message) else item.call_id, item.text, len(item.parts))
         for item in items
