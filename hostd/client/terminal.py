@@ -42,6 +42,7 @@ def escape_json(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Return text without control characters, and with all whitespace collapsed to one space."""
     return " ".join(plain(text).split())
 
 

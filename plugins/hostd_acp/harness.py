@@ -12,7 +12,7 @@ from runtime_bridge import HostError, PeerEnded, Process, RuntimeBridge
 
 from .entries import first_problem
 from .launch import HarnessLaunch
-from .peer import Json, Peer
+from .peer import HarnessConnection, Json
 from .request_handler import RequestHandler
 from .resume_points import ResumePoint
 from .tool_server import ToolServer
@@ -34,7 +34,7 @@ class Harness:
         self.handler: RequestHandler | None = None
         """Handles its requests while a prompt runs. At other times they are refused."""
         self._capabilities = schema.AgentCapabilities()
-        self._peer = Peer(bridge, process, self._on_request, self._on_notification)
+        self._peer = HarnessConnection(bridge, process, self._on_request, self._on_notification)
 
     @property
     def alive(self) -> bool:

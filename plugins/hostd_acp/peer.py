@@ -23,7 +23,9 @@ MAX_LINE = 64 << 20
 MAX_OPEN_REQUESTS = 256
 
 
-class Peer:
+class HarnessConnection:
+    """A JSON-RPC connection to a harness, over its stdin and stdout."""
+
     def __init__(
         self,
         bridge: RuntimeBridge,

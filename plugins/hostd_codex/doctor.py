@@ -4,7 +4,7 @@ from runtime_bridge import Check, HostError, RuntimeBridge, base_environment
 
 from .configuration import server_arguments
 from .pool import start_server
-from .server import Launch
+from .server import ServerCommand
 from .settings import Settings, find_command
 
 _NO_START = "The codex runtime cannot start."
@@ -26,7 +26,7 @@ async def check(bridge: RuntimeBridge) -> Check:
         return Check("codex", "ok", "not installed; only the codex runtime needs it")
     try:
         async with bridge.child("doctor") as scope:
-            launch = Launch((*command, *server_arguments()), base_environment())
+            launch = ServerCommand((*command, *server_arguments()), base_environment())
             server = (await start_server(scope, launch, settings)).server
             trouble = await server.sandbox_trouble()
     except HostError as error:

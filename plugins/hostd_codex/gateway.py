@@ -31,7 +31,7 @@ from .actions import EXEC, SHELL, WAIT, CodexActions
 from .configuration import PROVIDER
 from .items import from_items, to_items, to_reply
 from .prompts import prompt
-from .server import MAX_MESSAGE, Incoming, Json, Launch, Server, ServerFailed, encode
+from .server import MAX_MESSAGE, AppServer, Incoming, Json, ServerCommand, ServerFailed, encode
 from .settings import HOW_TO_GET
 
 MODEL_REQUEST = "model/request"
@@ -47,11 +47,11 @@ _PLAIN_TOOLS_MODEL = "gpt-5.5"
 class ModelEndpoint:
     """The route for one server's model requests. It accepts only the running thread's token."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: AppServer) -> None:
         self.token: str | None = None
         self._server = server
 
-    async def open(self, launch: Launch) -> Launch:
+    async def open(self, launch: ServerCommand) -> ServerCommand:
         """Add the route, and return a command for a server that can reach nothing else."""
         path, bridge = f"/codex/{self._server.name}", self._server.bridge
         bridge.add_route(path, self, private=True)
@@ -62,7 +62,7 @@ class ModelEndpoint:
         )
         # The Host is not a proxy, so any other request that Codex makes fails there.
         dead_end = {"HTTPS_PROXY": host, "NO_PROXY": urlsplit(host).hostname or ""}
-        return Launch((*launch.argv, "-c", provider), {**launch.env, **dead_end})
+        return ServerCommand((*launch.argv, "-c", provider), {**launch.env, **dead_end})
 
     async def __call__(
         self,

@@ -14,7 +14,7 @@ import anyio.to_thread
 from runtime_bridge import Handle, RuntimeBridge
 
 from .gateway import ModelEndpoint
-from .server import Launch, Server, ServerFailed
+from .server import AppServer, ServerCommand, ServerFailed
 from .settings import Settings
 
 
@@ -22,15 +22,15 @@ from .settings import Settings
 class Lease:
     """A running server, lent to one turn. Set `reusable` to return it to the pool."""
 
-    launch: Launch
-    server: Server
+    launch: ServerCommand
+    server: AppServer
     endpoint: ModelEndpoint
     reusable: bool = False
 
 
-async def start_server(owner: RuntimeBridge, launch: Launch, settings: Settings) -> Lease:
+async def start_server(owner: RuntimeBridge, launch: ServerCommand, settings: Settings) -> Lease:
     """Start an app-server in a new child scope of `owner`."""
-    server = Server(owner.child("server"), settings.silence_seconds)
+    server = AppServer(owner.child("server"), settings.silence_seconds)
     endpoint = ModelEndpoint(server)
     async with _stopped_on_error(server):
         await server.start(launch if launch.login else await endpoint.open(launch))
@@ -38,7 +38,7 @@ async def start_server(owner: RuntimeBridge, launch: Launch, settings: Settings)
 
 
 @asynccontextmanager
-async def _stopped_on_error(server: Server) -> AsyncIterator[None]:
+async def _stopped_on_error(server: AppServer) -> AsyncIterator[None]:
     try:
         yield
     except BaseException:
@@ -60,7 +60,7 @@ class AppServerPool:
         return self._places.value == 0
 
     @asynccontextmanager
-    async def lease(self, launch: Launch) -> AsyncIterator[Lease]:
+    async def lease(self, launch: ServerCommand) -> AsyncIterator[Lease]:
         async with self._places:
             lease = await self._take_warm(launch) or await start_server(
                 self._bridge, launch, self._settings
@@ -72,7 +72,7 @@ class AppServerPool:
                 if not (lease.reusable and self._keep_warm(lease)):
                     await lease.server.stop()
 
-    async def _take_warm(self, launch: Launch) -> Lease | None:
+    async def _take_warm(self, launch: ServerCommand) -> Lease | None:
         """Take an idle server with the same command, if it still answers a ping."""
         self._forget_ended()
         lease = next((each for each in reversed(self._warm) if each.launch == launch), None)

@@ -7,7 +7,7 @@ from .configuration import can_hide_all, server_arguments
 from .gateway import Gateway
 from .login import NETWORK_VARIABLES, CodexLogin, LoginBackend, codex_home, has_login
 from .pool import AppServerPool
-from .server import Launch, Server, ServerFailed
+from .server import AppServer, ServerCommand, ServerFailed
 from .settings import Settings, find_command
 from .thread import ModelBackend, Thread
 
@@ -54,7 +54,7 @@ class Codex:
                 raise
         return thread.missed_steering
 
-    async def _can_act(self, turn: Turn, server: Server) -> bool:
+    async def _can_act(self, turn: Turn, server: AppServer) -> bool:
         if turn.limits.mode == "danger-full-access":
             return True
         if not can_hide_all(turn.limits):
@@ -69,12 +69,14 @@ class Codex:
         models, policy = await self._bridge.require("models"), await self._bridge.require("policy")
         return Gateway(turn, actions, await turn.route(), models, policy)
 
-    def _launch(self, turn: Turn, login: CodexLogin | None) -> Launch:
+    def _launch(self, turn: Turn, login: CodexLogin | None) -> ServerCommand:
         command, env = find_command(self._settings), base_environment() | {"NO_COLOR": "1"}
         if not login:
-            return Launch((*command, *server_arguments()), env)
+            return ServerCommand((*command, *server_arguments()), env)
         env |= {name: text for name, text in turn.env.items() if name.upper() in NETWORK_VARIABLES}
-        return Launch((*command, *server_arguments(*login.server_settings)), env, login.credentials)
+        return ServerCommand(
+            (*command, *server_arguments(*login.server_settings)), env, login.credentials
+        )
 
     async def _uses_login(self, turn: Turn) -> bool:
         """Whether to use the Codex login. By default, only if no other provider is configured."""

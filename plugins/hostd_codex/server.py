@@ -35,6 +35,8 @@ _HURRIED_GRACE = 1.0
 
 
 class ServerFailed(HostError):
+    """The app-server exited, stopped answering, or cannot be used."""
+
     kind = "runtime_failed"
 
 
@@ -43,8 +45,8 @@ class Refused(ServerFailed):
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
-    """A warm server serves any turn whose launch is equal to its own."""
+class ServerCommand:
+    """How to start a server. An idle one is reused by any turn with an equal command."""
 
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(repr=False)
@@ -60,20 +62,22 @@ class Incoming:
     reply: Callable[[Json], Awaitable[None]] | None = None
 
 
-class Server:
-    def __init__(self, bridge: RuntimeBridge, patience: float) -> None:
+class AppServer:
+    """A `codex app-server` process, with its own temporary Codex home."""
+
+    def __init__(self, bridge: RuntimeBridge, silence_timeout: float) -> None:
         self.bridge = bridge
         self.name = f"{os.getpid()}-{secrets.token_hex(8)}"
         self.version = ""
         self.home = bridge.data_dir / self.name
         self.inbox: asyncio.Queue[Incoming | ServerFailed] = asyncio.Queue()
-        self._patience = patience
+        self._silence_timeout = silence_timeout
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._peer: StdioPeer | None = None
         self._failure: ServerFailed | None = None
 
-    async def start(self, launch: Launch) -> None:
+    async def start(self, launch: ServerCommand) -> None:
         self.bridge.defer(partial(anyio.to_thread.run_sync, shutil.rmtree, self.home, True))
         # Codex's sandbox breaks if its home is inside what it takes for the temp folder.
         temp = self.home / "scratch"
@@ -93,26 +97,26 @@ class Server:
             await self.request("account/login/start", **launch.login)
 
     async def stop(self) -> None:
-        """End it and all that it started, sooner than when it idles: a turn waits for this."""
+        """End the server's process tree, with a short grace period since a turn is waiting."""
         if self._peer:
             self._peer.process.grace = _HURRIED_GRACE
         await self.bridge.aclose()
 
     async def request(self, method: str, /, **params: Any) -> Json:
-        return await self._request(method, params, max(self._patience, _WORK_SECONDS))
+        return await self._request(method, params, max(self._silence_timeout, _WORK_SECONDS))
 
-    async def _request(self, method: str, params: Json, patience: float) -> Json:
+    async def _request(self, method: str, params: Json, timeout: float) -> Json:
         request_id = next(self._ids)
         answered = self._pending[request_id] = asyncio.get_running_loop().create_future()
         try:
-            with anyio.move_on_after(patience):
+            with anyio.move_on_after(timeout):
                 if not self._failure:
                     await self._send({"id": request_id, "method": method, "params": params})
                     await answered
         finally:
             del self._pending[request_id]
         if answered.cancelled() or not answered.done():
-            self._fail(f"Codex went silent: no answer to {method} within {patience:g} s.")
+            self._fail(f"Codex went silent: no answer to {method} within {timeout:g} s.")
         if self._failure:
             raise self._failure
         if error := answered.result().get("error"):
@@ -120,17 +124,17 @@ class Server:
         return dict(answered.result().get("result") or {})
 
     async def ping(self) -> None:
-        """A busy server may have nothing to say for minutes, but it always answers when asked."""
+        """Check that the server responds. A busy one may send nothing else for minutes."""
         with suppress(Refused):
-            await self._request("thread/loaded/list", {}, self._patience)
+            await self._request("thread/loaded/list", {}, self._silence_timeout)
 
     async def watch_for_silence(self) -> None:
         while True:
-            await anyio.sleep(min(_PING_SECONDS, self._patience / 4))
+            await anyio.sleep(min(_PING_SECONDS, self._silence_timeout / 4))
             await self.ping()
 
     async def sandbox_trouble(self) -> str | None:
-        """Why its sandbox does not work here, as on a machine without user namespaces."""
+        """Try Codex's sandbox. Return why it does not work, or None if it does."""
         try:
             ran = await self.request(
                 "command/exec", command=["/bin/sh", "-c", ":"], permissionProfile=":read-only"
@@ -162,7 +166,7 @@ class Server:
             self.fail_from_bug(error)
 
     def _dispatch(self, message: Json) -> None:
-        """The ids of its requests overlap ours, so `method` tells them apart."""
+        """Route a message. Codex's request ids overlap ours, so `method` marks a request."""
 
         async def reply(answer: Json) -> None:
             await self._send({"id": message["id"], **answer})
@@ -199,7 +203,7 @@ def _checked_version(user_agent: str, program: str) -> str:
     if not found or (int(found[2]), int(found[3])) < OLDEST_VERSION:
         oldest = ".".join(map(str, OLDEST_VERSION))
         raise ServerFailed(
-            f"{program} is Codex {version}, and hostd can hold only {oldest} or later"
-            f" to its gate. {HOW_TO_GET}"
+            f"{program} is Codex {version}, but hostd needs {oldest} or later"
+            f" to enforce its policy. {HOW_TO_GET}"
         )
     return version

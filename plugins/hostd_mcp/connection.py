@@ -17,13 +17,13 @@ from runtime_bridge import HostError, Process, RuntimeBridge, ToolContext, ToolO
 from .calls import perform
 from .catalog import PROMPT_OFFERS, RESOURCE_OFFERS, Catalog, Offer
 from .failures import explained, innermost
-from .http import Http
+from .http import HttpTransport
 from .launch import Lost, ServerLaunch, SessionExpired
 from .listing import IncomingFilter
 from .oauth import authorization, brings_credentials
 from .results import bounded
 from .schemas import has_plain_names
-from .stdio import Stdio
+from .stdio import StdioTransport
 
 MAX_TOOLS = 2_000
 MAX_PAGES = 200
@@ -57,7 +57,11 @@ class McpConnection:
     def __init__(
         self, bridge: RuntimeBridge, launch: ServerLaunch, process: Process | None
     ) -> None:
-        self.wire = Stdio(bridge, process, launch.log) if process else Http(launch, self._lose)
+        self.wire = (
+            StdioTransport(bridge, process, launch.log)
+            if process
+            else HttpTransport(launch, self._lose)
+        )
         self.transport = launch.entry.transport or ("http" if launch.entry.url else "stdio")
         self.protocol = ""
         self._launch = launch
@@ -66,7 +70,7 @@ class McpConnection:
         self._stale = anyio.Event()
 
     async def open(self, stack: AsyncExitStack) -> None:
-        if isinstance(self.wire, Stdio):
+        if isinstance(self.wire, StdioTransport):
             await self._open_stdio(stack, self.wire)
         else:
             await self._open_http(stack, self.wire)
@@ -114,7 +118,7 @@ class McpConnection:
             kind="timeout",
         )
 
-    async def _open_stdio(self, stack: AsyncExitStack, wire: Stdio) -> None:
+    async def _open_stdio(self, stack: AsyncExitStack, wire: StdioTransport) -> None:
         """Try the legacy handshake first: some old servers hang or exit on the new one's probe."""
         try:
             await self._enter(stack, wire.streams(), "legacy")
@@ -124,7 +128,7 @@ class McpConnection:
                 raise
             await self._enter(stack, wire.streams(), "auto")
 
-    async def _open_http(self, stack: AsyncExitStack, wire: Http) -> None:
+    async def _open_http(self, stack: AsyncExitStack, wire: HttpTransport) -> None:
         auth = None if brings_credentials(self._launch) else await authorization(self._launch)
         try:
             mode = "legacy" if self.transport == "sse" else "auto"

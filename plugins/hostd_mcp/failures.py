@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from runtime_bridge import HostError, InternalError
 
-from .http import Http
+from .http import HttpTransport
 from .launch import LoginNeeded, Lost, ServerLaunch
-from .stdio import Stdio
+from .stdio import StdioTransport
 
 _MAX_QUOTED = 4_000
 # The SDK raises plain `RuntimeError` and `ValueError` for an answer that it cannot use.
@@ -30,7 +30,9 @@ def innermost(error: BaseException) -> BaseException:
     return error
 
 
-def explained(error: BaseException, launch: ServerLaunch, wire: Stdio | Http) -> HostError:
+def explained(
+    error: BaseException, launch: ServerLaunch, wire: StdioTransport | HttpTransport
+) -> HostError:
     """Convert any error to a `HostError`, which is `Lost` if a retry may help."""
     match error := innermost(error):
         case HostError():
@@ -44,7 +46,9 @@ def explained(error: BaseException, launch: ServerLaunch, wire: Stdio | Http) ->
         case ConnectionClosedError():
             return explained(error.__cause__, launch, wire) if error.__cause__ else Lost(wire.cause)
         case MCPError():
-            status = _status(wire.refusal) if isinstance(wire, Http) and wire.refusal else ""
+            status = (
+                _status(wire.refusal) if isinstance(wire, HttpTransport) and wire.refusal else ""
+            )
             return Lost(f"It answered with an error: {error.message[:_MAX_QUOTED]}{status}")
         case httpx2.HTTPStatusError():
             return Lost(f"It refused the connection{_status(error.response.status_code)}")

@@ -17,7 +17,7 @@ _TIMEOUT = httpx2.Timeout(30, read=None)  # a quiet stream is fine, and each cal
 _NO_SESSION = re.compile(rb"(?i)session[ _-]?id|server not initialized")
 
 
-class Http:
+class HttpTransport:
     """The streamable HTTP or SSE transport to one server."""
 
     def __init__(

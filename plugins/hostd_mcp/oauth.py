@@ -23,7 +23,7 @@ from runtime_bridge import Credentials, HostError
 from runtime_bridge.protocol import McpLogin
 
 from .entry import OAuth
-from .http import Http
+from .http import HttpTransport
 from .launch import ServerLaunch
 from .secrets import login_name
 
@@ -116,7 +116,7 @@ async def finish_login(launch: ServerLaunch, callback_url: str) -> None:
 
 
 def _auth(launch: ServerLaunch, settings: dict[str, Any]) -> UserAuth:
-    http = Http(launch)
+    http = HttpTransport(launch)
     try:
         app = OAuthApp(
             "hostd",

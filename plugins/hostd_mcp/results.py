@@ -61,6 +61,7 @@ def bounded(output: ToolOutput, context: ToolContext, mask: Callable[[str], str]
 
 
 def to_json(value: object) -> str:
+    """Encode a value as JSON, without escaping non-ASCII text."""
     return json.dumps(value, ensure_ascii=False)
 
 

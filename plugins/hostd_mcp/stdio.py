@@ -18,7 +18,7 @@ from .log import MAX_LINES, ServerLog
 _ERROR = re.compile(r"^[\w.]*Error\b.*:")
 
 
-class Stdio:
+class StdioTransport:
     """The message streams that the SDK needs, for a server that runs as a child process."""
 
     def __init__(self, bridge: RuntimeBridge, process: Process, log: ServerLog) -> None:

@@ -76,7 +76,7 @@ def test_a_failure_has_its_kind_and_its_details(info, kind):
     assert (failure.kind, "No. Why." in str(failure)) == (kind, True)
 
 
-@pytest.mark.parametrize("place", ["server.Server._dispatch", "gateway.Incoming"])
+@pytest.mark.parametrize("place", ["server.AppServer._dispatch", "gateway.Incoming"])
 async def test_a_bug_in_hostd_is_not_blamed_on_codex(host, monkeypatch, place):
     monkeypatch.setattr(f"hostd_codex.{place}", lambda *_: None.missing)
     turn = await host.run("Go.")
