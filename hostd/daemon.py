@@ -125,7 +125,7 @@ def _allow_many_descriptors() -> None:
 
 def _exit_when_idle(host: Host, seconds: float) -> None:
     def check() -> None:
-        if host.clients or host.busy:
+        if host.status.clients or host.status.busy:
             host.listener.last_active = time.monotonic()
         idle_for = time.monotonic() - host.listener.last_active
         if idle_for >= seconds or not host.home.socket.exists():  # nobody could reach it again

@@ -14,6 +14,8 @@ def socket_path(home: str | os.PathLike[str] | None = None) -> str:
 
 
 class Home:
+    """The paths of the files in one home folder."""
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         from pathlib import Path
 

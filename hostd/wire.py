@@ -2,9 +2,15 @@
 
 import json
 import math
+from datetime import UTC, datetime
 from typing import Any, NoReturn
 
 from pydantic_core import to_json, to_jsonable_python
+
+
+def now() -> str:
+    """The current time, as events and records spell it."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _refuse_constant(name: str) -> NoReturn:

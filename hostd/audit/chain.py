@@ -26,6 +26,8 @@ class Link:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """The result of checking a chain."""
+
     records: int
     """How many were intact before the problem, if there is one."""
     last: Link
@@ -84,7 +86,7 @@ def _break_between(last: Link, expected: Link) -> str | None:
     if expected.seq > last.seq:
         return _missing(last.seq + 1, expected.seq)
     if expected.seq < last.seq:
-        return f"Record {expected.seq + 1} stands where record {last.seq + 1} should"
+        return f"Record {expected.seq + 1} stands where record {last.seq + 1} should be"
     return f"Record {last.seq} was replaced" if expected != last else None
 
 

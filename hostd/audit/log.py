@@ -17,23 +17,27 @@ import anyio.to_thread
 from runtime_bridge import HostError
 from runtime_bridge.kernel import ensure_format, sync_folder
 
-from ..sessions.log import now
+from ..wire import now
 from . import chain
 from .chain import Finding, Link
 
 FORMAT = 1
 
 _HEAD_BYTES = 128
-_LOCK_PATIENCE = 2.0
+_LOCK_TIMEOUT = 2.0
 _BLOCK = 1 << 16
 
 
 class AuditUnavailable(HostError):
+    """The audit record cannot be written, so no action may run."""
+
     kind = "audit_unavailable"
 
 
 @dataclass(frozen=True, slots=True)
 class _Head:
+    """The contents of the file `head`: the last record, and where it ends."""
+
     link: Link
     day: str
     size: int
@@ -59,6 +63,8 @@ class _Head:
 
 
 class AuditLog:
+    """Appends hash-chained records to the audit folder, and verifies them."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._head = f"{folder}/head"
@@ -118,14 +124,14 @@ class AuditLog:
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             size = os.fstat(descriptor).st_size
-            previous, mend = head.link, b""
+            previous, newline = head.link, b""
             if (day, size) != (head.day, head.size):
                 # A crash leaves `head` behind the records. If it is ahead, the gap must stay.
                 previous = max(previous, self._head_from_records().link, key=lambda at: at.seq)
-                mend = b"\n" if size and os.pread(descriptor, 1, size - 1) != b"\n" else b""
+                newline = b"\n" if size and os.pread(descriptor, 1, size - 1) != b"\n" else b""
             line, link = chain.seal(fields, previous)
-            _write_whole(descriptor, mend + line, size)
-            return line, _Head(link, day, size + len(mend) + len(line))
+            _write_whole(descriptor, newline + line, size)
+            return line, _Head(link, day, size + len(newline) + len(line))
         finally:
             os.close(descriptor)
 
@@ -161,7 +167,7 @@ class AuditLog:
     def _unavailable(self, error: OSError) -> AuditUnavailable:
         return AuditUnavailable(
             f"The audit record in {self.folder} cannot be written: {error.strerror}."
-            " Nothing is done without one; make room or mend the cause, and try again."
+            " No action runs without it. Free some space or fix the permissions, and try again."
         )
 
 
@@ -193,7 +199,7 @@ def _placed_lines(sizes: Mapping[Path, int]) -> Iterator[tuple[str, bytes]]:
 
 def _lock(descriptor: int, mode: int) -> None:
     """Another Host holds the lock for microseconds, unless it was suspended."""
-    deadline = time.monotonic() + _LOCK_PATIENCE
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
         try:
             return fcntl.flock(descriptor, mode | fcntl.LOCK_NB)

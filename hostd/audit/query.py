@@ -16,7 +16,7 @@ from .log import last_link, lines_backwards
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    """Times are in UTC, written as the records have them, so they compare as text."""
+    """Selects records. Times are in UTC, written as in the records, so they compare as text."""
 
     patterns: Sequence[tuple[str, str]] = ()
     """Each names a field, and the glob that it must match."""

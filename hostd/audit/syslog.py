@@ -18,7 +18,7 @@ _MAX_WAITING = 1_000
 
 
 class Syslog:
-    """`address` is the path of a socket, or udp://HOST:PORT."""
+    """Sends records to one syslog address: the path of a socket, or udp://HOST:PORT."""
 
     def __init__(self, bridge: RuntimeBridge, address: str) -> None:
         self.error: str | None = None

@@ -1,12 +1,13 @@
 """The `audit` service: what goes into a record, and where it is sent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
 from runtime_bridge import RuntimeBridge
 
+from ..policy.store import PolicyStore
 from ..text import clipped
 from .log import AuditLog, AuditUnavailable
 from .syslog import Syslog
@@ -20,17 +21,19 @@ MaskText = Callable[[str], str]
 
 
 class AuditTrail:
+    """The `audit` service. It masks and bounds each record, appends it, and copies it to syslog."""
+
     def __init__(
         self,
         bridge: RuntimeBridge,
         folder: Path,
         mask_of: Callable[[str | None], MaskText],
-        syslog_addresses: Callable[[], Sequence[str]],
+        policies: PolicyStore,
     ) -> None:
         self.log = AuditLog(folder)
         self._bridge = bridge
         self._mask_of = mask_of
-        self._syslog_addresses = syslog_addresses
+        self._policies = policies
         self._syslogs: dict[str, Syslog] = {}
 
     @property
@@ -43,6 +46,7 @@ class AuditTrail:
         self.write(kind, fields, self._mask_of(session_id if isinstance(session_id, str) else None))
 
     def write(self, kind: str, fields: Mapping[str, object], mask: MaskText) -> None:
+        """As `record`, with a given mask. Raises `AuditUnavailable`."""
         record = {
             f"{name}_" if name in _OF_THE_CHAIN else name: _bounded(value, mask)
             for name, value in fields.items()
@@ -51,13 +55,13 @@ class AuditTrail:
         line = self.log.append({"kind": kind, **record})
         self._syslogs = {
             address: self._syslogs.get(address) or Syslog(self._bridge, address)
-            for address in self._syslog_addresses()
+            for address in self._policies.syslog_addresses()
         }
         for syslog in self._syslogs.values():
             syslog.send(line)
 
     def note(self, kind: str, fields: Mapping[str, object], mask: MaskText | None = None) -> None:
-        """For what has happened already, so that a failure to record it has nothing to stop."""
+        """Record what has already happened. A failure is logged and not raised."""
         try:
             self.write(kind, fields, mask or self._mask_of(None))
         except AuditUnavailable as error:

@@ -236,7 +236,7 @@ class TurnRunner:
             for denial in result["denied"]:
                 screen.line(f"  {fit(one_line(headline(denial)), 200)}")
                 screen.line(f"    {one_line(denial['reason'])}", "dim")
-            if any("nobody to ask" in denial["reason"] for denial in result["denied"]):
+            if any(denial.get("unattended") for denial in result["denied"]):
                 screen.line(_NO_TERMINAL)
         if status != "completed":
             screen.line(f"hostd: {result['error'] or f'The turn was {status}.'}", "red")

@@ -1,1 +1,1 @@
-"""config.toml: its keys, its layers, and keeping it current."""
+"""The files that users edit: config.toml, auth.json and the agents' files."""

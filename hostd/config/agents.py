@@ -1,6 +1,7 @@
 """The agents of a home: one file each, one scope each, and every earlier revision."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -37,7 +38,6 @@ from runtime_bridge.protocol import (
     Empty,
 )
 
-from ..policy.layers import Layer
 from .editing import with_value
 from .preset import FORMAT, MODEL_ROUTES, Preset
 
@@ -48,6 +48,8 @@ _NAME = re.compile(r"\w[\w.-]{0,63}")
 
 @dataclass(slots=True)
 class Agent:
+    """The loading state of one agent's file."""
+
     loaded: Stamp = None
     scope: Scope | None = None
     preset: Preset | None = None
@@ -56,21 +58,20 @@ class Agent:
 
 
 class AgentStore:
-    """An edit, by RPC or in an editor, is a new generation. A bad file keeps the last good one."""
+    """Loads, saves and versions the agents' files.
 
-    def __init__(self, scope: Scope, folder: Path) -> None:
+    An edit, by RPC or in an editor, is a new generation. A bad file keeps the last good one.
+    """
+
+    def __init__(
+        self, scope: Scope, folder: Path, policy_error: Callable[[Preset, Path], str | None]
+    ) -> None:
+        self._policy_error = policy_error
         self._scope = scope
         self._folder = folder
         self._agents: dict[str, Agent] = {}
         self._polled: dict[str, Stamp] = {}
-        bridge = RuntimeBridge(scope)
-        bridge.add_method("agent.list", self.list_agents)
-        bridge.add_method("agent.get", self.get)
-        bridge.add_method("agent.save", self.save)
-        bridge.add_method("agent.revisions", self.revisions)
-        bridge.add_method("agent.restore", self.restore)
-        bridge.add_method("agent.delete", self.delete)
-        bridge.every(POLL_INTERVAL, self._poll)
+        RuntimeBridge(scope).every(POLL_INTERVAL, self._poll)
         self.refresh()
 
     def preset(self, name: str) -> Preset:
@@ -97,7 +98,7 @@ class AgentStore:
         text = read_text(path := self._revision_path(name, revision))
         if not path.exists():
             raise NotFound(f"The agent {name} has no revision {revision}. See agent.revisions.")
-        preset = _parsed(name, text, path).model_dump(
+        preset = self._parsed(name, text, path).model_dump(
             exclude={"name", "format"}, exclude_unset=True
         )
         return {"name": name, "revision": revision, "preset": preset, "text": text}
@@ -141,7 +142,7 @@ class AgentStore:
         return {}
 
     def _write(self, name: str, text: str, caller: Caller) -> AgentSummary:
-        _parsed(name, text, path := self._path(name))
+        self._parsed(name, text, path := self._path(name))
         replaced = {}
         with suppress(HostError):  # a broken file may be written over, but not a newer one
             replaced = parse_toml(read_text(path), path)
@@ -177,7 +178,7 @@ class AgentStore:
         )
 
     def _activate(self, name: str, agent: Agent, text: str) -> None:
-        preset = _parsed(name, text, self._path(name))
+        preset = self._parsed(name, text, self._path(name))
         revision = self._keep_revision(name, text)
         agent.error = None
         if revision == agent.revision:
@@ -237,15 +238,14 @@ class AgentStore:
         known = ", ".join(sorted(self._stamps())) or "none"
         return NotFound(f"There is no agent {name!r} in {self._folder} (there are: {known}).")
 
-
-def _parsed(name: str, text: str, path: Path) -> Preset:
-    tables = parse_toml(text, path)
-    ensure_format(path, tables.get("format"), FORMAT)
-    try:
-        preset = Preset.model_validate(tables | {"name": name})
-    except ValidationError as error:
-        keys = ", ".join(key for key in Preset.model_fields if key != "name")
-        raise invalid(path, f"{explain(error)}. An agent's keys are: {keys}.") from None
-    if error_text := Layer.parse("agent", str(path), preset.policy).error:
-        raise HostError(error_text, kind="invalid_config")
-    return preset
+    def _parsed(self, name: str, text: str, path: Path) -> Preset:
+        tables = parse_toml(text, path)
+        ensure_format(path, tables.get("format"), FORMAT)
+        try:
+            preset = Preset.model_validate(tables | {"name": name})
+        except ValidationError as error:
+            keys = ", ".join(key for key in Preset.model_fields if key != "name")
+            raise invalid(path, f"{explain(error)}. An agent's keys are: {keys}.") from None
+        if error_text := self._policy_error(preset, path):
+            raise HostError(error_text, kind="invalid_config")
+        return preset

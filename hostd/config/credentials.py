@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runtime_bridge import Caller, RuntimeBridge, read_text, write_atomically
+from runtime_bridge import Caller, read_text, write_atomically
 from runtime_bridge.kernel import Scope, Stamp, ensure_format, invalid, stamp
 from runtime_bridge.protocol import CredentialPresence, CredentialsChanged, CredentialStatuses
 
@@ -20,20 +20,15 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.:/@-]{0,199}$")]
 
 
 class CredentialStore:
-    """auth.json is a JSON object of names and secrets, as Codex's is. Other members are kept."""
+    """Reads and writes auth.json, a JSON object of names and secrets. Other members are kept."""
 
-    def __init__(self, path: Path, provider_keys: Callable[[], Collection[str]]) -> None:
+    def __init__(
+        self, scope: Scope, path: Path, provider_keys: Callable[[], Collection[str]]
+    ) -> None:
+        self._kernel = scope.kernel
         self._path = path
         self._provider_keys = provider_keys
-        self._scope: Scope | None = None
         self._cached: tuple[Stamp, dict[str, Any]] = None, {}
-
-    def serve(self, scope: Scope) -> None:
-        self._scope = scope
-        bridge = RuntimeBridge(scope)
-        bridge.provide("credentials", self)
-        bridge.add_method("credentials.status", self.status)
-        bridge.add_method("credentials.set", self.store)
 
     def get(self, name: str, env: Mapping[str, str] | None = None) -> str | None:
         from_env = (os.environ if env is None else env).get(name, "").strip()
@@ -44,10 +39,11 @@ class CredentialStore:
         if value is None:
             del document[name]
         write_atomically(self._path, json.dumps(document, indent=2) + "\n", mode=0o600)
-        if self._scope:
-            self._scope.kernel.emit(
-                CredentialsChanged(type="credentials.changed", name=name, by=by)
-            )
+        self.announce(name, by)
+
+    def announce(self, name: str, by: str | None) -> None:
+        """Tell listeners that a secret has changed."""
+        self._kernel.emit(CredentialsChanged(type="credentials.changed", name=name, by=by))
 
     def stored(self) -> dict[str, str]:
         return {

@@ -11,12 +11,9 @@ from .schema import LenientApprovalPolicy, LenientSandboxMode
 
 FORMAT = 1
 
-# These only lead to MCP tools, each of which is checked under its own name.
-_MCP_DOORS = ("mcp_search", "mcp_call")
-
 
 class Preset(BaseModel):
-    """A key that is left out leaves the matter to config.toml."""
+    """One agent's settings. For a key that is left out, config.toml decides."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -43,8 +40,9 @@ class Preset(BaseModel):
         tables = {"rules": self.rules, "budget": self.budget}
         return {name: table for name, table in tables.items() if table}
 
-    def may_use(self, tool: str) -> bool:
-        if tool in _MCP_DOORS:
+    def may_use(self, tool: str, *, discovery: bool = False) -> bool:
+        """Whether the agent may use a tool. `discovery` is the tool's `Tool.discovery`."""
+        if discovery:
             return self.mcp_servers != []
         server, dot, _ = tool.partition(".")
         if dot and self.mcp_servers is not None:

@@ -15,7 +15,6 @@ from pydantic import (
 from runtime_bridge import ApprovalPolicy, SandboxMode
 
 FORMAT = 1
-DEFAULT_RUNTIME = "native"
 
 _SYNONYMS = {"on-failure": "on-request", "unless-trusted": "untrusted"}
 _UNCHECKED = ("mcp_servers", "projects")
@@ -45,17 +44,20 @@ def _switched(table: dict[str, Any]) -> dict[str, Any]:
 
 NonNegativeInt = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 PositiveInt = Annotated[int, Field(gt=0), BeforeValidator(_number)]
+Environment = Annotated[dict[str, str], Field(max_length=10_000)]
 LenientApprovalPolicy = Annotated[ApprovalPolicy, BeforeValidator(_keyword)]
 LenientSandboxMode = Annotated[SandboxMode, BeforeValidator(_keyword)]
 
 
 class Section(BaseModel):
-    """Keeps unknown keys, so that they can be warned about."""
+    """A table of config.toml. It keeps unknown keys, so that they can be warned about."""
 
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
 
 
 class TokenCommand(Section):
+    """A command that prints a provider's token."""
+
     command: str
     args: list[str] = []
     timeout_ms: PositiveInt = 5_000
@@ -63,6 +65,8 @@ class TokenCommand(Section):
 
 
 class ProviderConfig(Section):
+    """One entry under `[model_providers]`."""
+
     name: str | None = None
     base_url: str = ""
     env_key: str | None = None
@@ -79,11 +83,15 @@ class ProviderConfig(Section):
 
 
 class WorkspaceWrite(Section):
+    """The table `[sandbox_workspace_write]`."""
+
     writable_roots: list[str] = []
     network_access: bool = False
 
 
 class Config(Section):
+    """All of config.toml."""
+
     format: int = FORMAT
     model: str | None = None
     model_provider: str | None = None
@@ -95,7 +103,7 @@ class Config(Section):
     approval_policy: LenientApprovalPolicy = "on-request"
     sandbox_mode: LenientSandboxMode = "workspace-write"
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
-    runtime: str = DEFAULT_RUNTIME
+    runtime: str = "native"
     env_vars: list[str] = []
     http_host: str = "127.0.0.1"
     http_port: Annotated[NonNegativeInt, Field(le=65_535)] = 0

@@ -26,7 +26,10 @@ POLL_INTERVAL = 0.25
 
 
 class ConfigStore:
-    """A bad file raises at the start. Later it changes nothing, and is named in `error`."""
+    """Holds the current `Config`, and follows edits to its files.
+
+    A bad file raises at the start. Later it changes nothing, and is named in `error`.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -50,14 +53,11 @@ class ConfigStore:
             return {key: value for key, value in table.items() if key not in ("enabled", "path")}
         return table
 
-    def serve(self, scope: Scope) -> None:
+    def watch(self, scope: Scope) -> None:
+        """Follow edits to the files, and announce them, until `scope` closes."""
         self._scope = scope
-        bridge = RuntimeBridge(scope)
-        bridge.add_method("config.get", self.get)
-        bridge.add_method("config.set", self.set)
-        bridge.add_method("config.reload", self.reload)
         # Two stats a tick see through symlinks, renames and network mounts, and need no thread.
-        bridge.every(POLL_INTERVAL, self._poll)
+        RuntimeBridge(scope).every(POLL_INTERVAL, self._poll)
 
     def refresh(self) -> Config:
         """The configuration, with any edit that was saved a moment ago."""

@@ -12,6 +12,8 @@ from typing import BinaryIO
 
 
 class Activity:
+    """Counts the agents that are acting, and tells since when none has been."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._actors = 0

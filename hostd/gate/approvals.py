@@ -1,69 +1,59 @@
-"""Questions that wait for a person, of all sessions. Any client may answer; the first one wins."""
+"""The approvals that wait for a person. Any client may answer, and the first answer counts."""
 
 import asyncio
 import secrets
-from dataclasses import dataclass
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, cast
 
 import anyio
 from pydantic import Field
 
-from runtime_bridge import Caller, Event, NotFound, RuntimeBridge
+from runtime_bridge import Caller, Event, NotFound, protocol
 
 from ..audit.trail import AuditTrail
-from .call_environment import Terms
+from ..sessions import events
+from .call_environment import CallEnvironment
 
-Choice = Literal["allow", "allow_session", "allow_always", "deny"]
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    decision: Choice | Literal["cancelled", "expired"]
-    reason: str | None = None
-    by: str | None = None
-
-    @property
-    def allows(self) -> bool:
-        return self.decision.startswith("allow")
+ALLOWING = ("allow", "allow_session", "allow_always")
 
 
-class Approvals:
-    def __init__(self, bridge: RuntimeBridge, audit: AuditTrail) -> None:
+class ApprovalQueue:
+    """Holds the open approvals of all sessions, announces them, and takes their answers."""
+
+    def __init__(self, audit: AuditTrail) -> None:
         self._audit = audit
-        self._pending: dict[str, tuple[Event, asyncio.Future[Answer]]] = {}
+        self._pending: dict[str, tuple[Event, asyncio.Future[protocol.ApprovalResolved]]] = {}
         self._subscribers: dict[Caller, None] = {}
-        bridge.add_method("approval.list", self.list_pending)
-        bridge.add_method("approval.subscribe", self.subscribe)
-        bridge.add_method("approval.respond", self.respond)
 
-    async def ask(self, terms: Terms | None, question: Event, timeout: float | None) -> Answer:
-        """Without `terms` it is the Host's own question, and no session's."""
-        ids = {"approval_id": secrets.token_hex(6), "call_id": question["call_id"]}
-        requested = {"type": "approval.requested", **ids, **question}
+    async def ask(
+        self, env: CallEnvironment | None, question: Mapping[str, Any], timeout: float | None
+    ) -> protocol.ApprovalResolved:
+        """Wait for an answer. Without `env` the question is the Host's own, and is not logged."""
+        approval_id, expires = secrets.token_hex(6), None
         if timeout:
-            expires = datetime.now(UTC) + timedelta(seconds=timeout)
-            requested["expires"] = expires.strftime("%Y-%m-%dT%H:%M:%SZ")
-        if terms:
-            requested = terms.record(requested.pop("type"), **requested)
-        answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._pending[ids["approval_id"]] = self._announce(terms, requested), answered
-        answer = Answer("cancelled")
+            expires = f"{datetime.now(UTC) + timedelta(seconds=timeout):%Y-%m-%dT%H:%M:%SZ}"
+        event = events.approval_requested(
+            env.turn_id if env else None, approval_id, question, expires
+        )
+        requested = env.session.record(event) if env else dict(event)
+        answered: asyncio.Future[protocol.ApprovalResolved] = asyncio.Future()
+        self._pending[approval_id] = self._announce(env, requested), answered
+        resolved = events.approval_resolved(requested, "cancelled")
         try:
             with anyio.move_on_after(timeout):
-                return (answer := await answered)
-            return (answer := Answer("expired"))
+                return (resolved := await answered)
+            return (resolved := events.approval_resolved(requested, "expired"))
         finally:
-            del self._pending[ids["approval_id"]]
-            self._resolve(terms, requested, answer)
+            del self._pending[approval_id]
+            self._resolve(env, requested, dict(resolved))
 
-    def list_pending(self) -> dict[str, list[Event]]:
+    def list_pending(self) -> protocol.Approvals:
         """The approvals that wait for an answer, of all sessions, oldest first."""
-        return {
-            "approvals": [event for event, answer in self._pending.values() if not answer.done()]
-        }
+        waiting = [event for event, answered in self._pending.values() if not answered.done()]
+        return {"approvals": cast("list[protocol.ApprovalRequested]", waiting)}
 
-    def subscribe(self, caller: Caller) -> dict[str, list[Event]]:
+    def subscribe(self, caller: Caller) -> protocol.Approvals:
         """As approval.list; then each request and resolution comes as an `approval.event`."""
         if caller not in self._subscribers:
             subscription = caller.bridge.child("subscription:approvals")
@@ -75,36 +65,37 @@ class Approvals:
         self,
         caller: Caller,
         approval_id: str,
-        decision: Choice,
+        decision: protocol.Decision,
         reason: Annotated[str, Field(max_length=10_000)] | None = None,
-    ) -> dict[str, Any]:
+    ) -> protocol.Empty:
         """Answer an approval. The `reason` for a denial is passed on to the model."""
-        _, answer = self._pending.get(approval_id, (None, None))
-        if answer is None or answer.done():
-            raise NotFound(f"No approval {approval_id} waits: it was answered, or its turn ended.")
-        answer.set_result(Answer(decision, reason, caller.name))
+        requested, answered = self._pending.get(approval_id, ({}, None))
+        if answered is None or answered.done():
+            raise NotFound(
+                f"The approval {approval_id} is not open: it was answered, or its turn ended."
+            )
+        answered.set_result(events.approval_resolved(requested, decision, reason, caller.name))
         return {}
 
-    def _resolve(self, terms: Terms | None, requested: Event, answer: Answer) -> None:
-        ids = {name: requested[name] for name in ("approval_id", "call_id")}
-        outcome = {"decision": answer.decision, "reason": answer.reason, "by": answer.by}
-        asked = {name: requested.get(name) for name in ("tool", "command", "host", "note", "saves")}
-        self._audit.note("approval", (terms.identity if terms else {}) | ids | asked | outcome)
-        resolved = {"type": "approval.resolved", **ids, **outcome}
-        if terms:
-            resolved = terms.session.masked(terms.event("approval.resolved") | resolved)
-            if ids["approval_id"] in terms.session.state.open_approvals:
-                terms.session.record_eventually([resolved])
-        self._announce(terms, resolved)
+    def _resolve(self, env: CallEnvironment | None, requested: Event, resolved: Event) -> None:
+        asked = ("approval_id", "call_id", "tool", "command", "host", "note", "saves")
+        record = {name: requested.get(name) for name in asked}
+        record |= {name: resolved[name] for name in ("decision", "reason", "by")}
+        self._audit.note("approval", (env.identity if env else {}) | record)
+        if env:
+            resolved = env.session.masked(resolved)
+            if resolved["approval_id"] in env.session.state.open_approvals:
+                env.session.record_eventually([resolved])
+        self._announce(env, resolved)
 
-    def _announce(self, terms: Terms | None, event: Event) -> Event:
-        event = event | {"session_id": terms.session.id if terms else None}
-        if terms and terms.ancestors:  # whoever watches the parent is the one who can answer
-            event["parent"] = terms.standing.lineage[0]
+    def _announce(self, env: CallEnvironment | None, event: Event) -> Event:
+        event = event | {"session_id": env.session.id if env else None}
+        if env and env.ancestors:  # whoever watches the parent is the one who can answer
+            event["parent"] = env.context.lineage[0]
             unlogged = {name: value for name, value in event.items() if name != "seq"}
-            for ancestor in terms.ancestors:
-                turn = {"turn_id": ancestor.turn.id} if ancestor.turn else {}
-                ancestor.live(unlogged | turn | {"child": terms.session.id})
+            for ancestor in env.ancestors:
+                turn = {"turn_id": turn_id} if (turn_id := ancestor.state.open_turn) else {}
+                ancestor.live(unlogged | turn | {"child": env.session.id})
         for subscriber in self._subscribers:
             subscriber.notify("approval.event", event)
         return event

@@ -1,184 +1,188 @@
-"""Takes an action from the verdict, through any approval, to its audit record."""
+"""Takes an action from the verdict of the rules, through any approval, to its audit record."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import NoReturn, cast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
 
-from runtime_bridge import Action, Effects, Event, HostError, Sandbox
-from runtime_bridge.kernel import SERVICES, Entry, Registry, stamp
+from runtime_bridge import Action, Effects, Event, HostError
+from runtime_bridge.kernel import Registry, stamp
 
 from ..audit.trail import AuditTrail
 from ..hooks import HookResult, call_hooks
 from ..policy import admin_limits
 from ..policy.answers import described
-from ..policy.layers import Forbidden, Rulebook
+from ..policy.layers import EffectivePolicy, Forbidden
 from ..policy.patterns import split_host
 from ..policy.schema import Rule
 from ..policy.store import PolicyStore, digest_of
-from ..policy.verdicts import Ruling
-from .approvals import Answer, Approvals
-from .call_environment import Standing, Terms
-from .decide import Case, decide, lasting_answer
-from .git_watch import Watch
+from ..policy.verdicts import PolicyVerdict
+from .approvals import ALLOWING, ApprovalQueue
+from .call_environment import CallEnvironment, PolicyContext, shown
+from .decide import Facts, decide, rules_to_save
+from .git_watch import GitWatch
+from .sandboxing import Sandboxing
 
 
 class Denied(HostError):
+    """The gate refused an action."""
+
     kind = "denied"
 
 
-@dataclass(frozen=True, slots=True)
-class Permit:
-    outside: bool
-    asked: bool
-    book: Rulebook
+class Authorizer:
+    """Decides whether an action may go ahead, asks a person if need be, and audits the result.
 
+    It does the I/O around the pure `decide`, and keeps nothing about a call.
+    """
 
-class Judge:
     def __init__(
         self,
         registry: Registry,
-        policy: PolicyStore,
-        approvals: Approvals,
+        policies: PolicyStore,
+        approvals: ApprovalQueue,
         audit: AuditTrail,
-        watch: Watch,
+        git_watch: GitWatch,
+        sandboxing: Sandboxing,
+        plugin_is_active: Callable[[str], bool],
     ) -> None:
-        self.audit = audit
-        self.watch = watch
-        self.is_active: Callable[[str], bool] = lambda plugin: False
         self._registry = registry
-        self._policy = policy
+        self._policies = policies
         self._approvals = approvals
+        self._audit = audit
+        self._git_watch = git_watch
+        self._sandboxing = sandboxing
+        self._plugin_is_active = plugin_is_active
 
-    def book(self, standing: Standing) -> Rulebook:
-        """Answers for a session are kept with the first of its lineage, and hold for all."""
-        return self._policy.book(standing.project, standing.agents, *standing.lineage[:1])
+    def policy_for(self, context: PolicyContext) -> EffectivePolicy:
+        """The policy in force now. A root session's saved answers hold for its sub-agents too."""
+        return self._policies.effective(context.project, context.agents, *context.lineage[:1])
 
-    def ensure_operable(self, book: Rulebook) -> None:
-        book.ensure_readable()
-        admin_limits.ensure_plugins(book, self.is_active)
+    def ensure_operable(self, policy: EffectivePolicy) -> None:
+        """Raise `Forbidden` if a policy file is broken, or a required plugin is not active."""
+        policy.ensure_readable()
+        admin_limits.ensure_plugins(policy, self._plugin_is_active)
 
-    async def sandbox(self) -> Entry[Sandbox] | None:
-        entry = await self._registry.find(SERVICES, "sandbox")
-        return cast("Entry[Sandbox] | None", entry)
-
-    async def weigh(
+    async def evaluate(
         self,
-        standing: Standing,
+        context: PolicyContext,
         action: Action,
-        book: Rulebook,
+        policy: EffectivePolicy,
         mask: Callable[[str], str],
         *,
         own_sandbox: bool = False,
-    ) -> tuple[Case, Ruling]:
-        """The verdict, with no question asked and nothing recorded."""
-        case = Case(standing, action.tool, action.effects)
+    ) -> tuple[Facts, PolicyVerdict]:
+        """Gather the facts and decide. Nobody is asked, and nothing is recorded."""
+        facts = Facts(context, action.tool, action.effects)
         try:
-            self.ensure_operable(book)
-            if action.effects.kind == "command" and standing.limits.mode != "danger-full-access":
-                entry = await self.sandbox()
-                backend = (await entry.scope.call(entry.value.status)).backend if entry else None
-                admin_limits.admit_backend(book, backend)
-                case = replace(case, sandbox_usable=own_sandbox or backend is not None)
-            admin_limits.admit_choice(book, "sandbox_modes", standing.limits.mode)
+            self.ensure_operable(policy)
+            if action.effects.kind == "command" and context.limits.mode != "danger-full-access":
+                backend = await self._sandboxing.backend()
+                admin_limits.admit_backend(policy, backend)
+                facts = replace(facts, sandbox_usable=own_sandbox or backend is not None)
+            admin_limits.admit_choice(policy, "sandbox_modes", context.limits.mode)
         except Forbidden as error:
-            return case, Ruling("deny", str(error))
+            return facts, PolicyVerdict("deny", str(error))
         results = await call_hooks(self._registry, "hostd_verdict", mask, action=action)
-        case = replace(case, spoken=[_as_ruling(result) for result in results])
-        ruling = decide(case, book)
-        runs_outside = ruling.lifts and action.effects.kind == "command"
-        if runs_outside and (changes := self.watch.changes(standing)):
-            planted = [path for path, by_an_agent in changes.items() if by_an_agent]
-            case = replace(case, changed=list(changes), planted=planted)
-            ruling = decide(case, book)
-        return case, ruling
+        facts = replace(facts, plugin_verdicts=[_as_verdict(result) for result in results])
+        verdict = decide(facts, policy)
+        runs_outside = verdict.unsandboxed and action.effects.kind == "command"
+        if runs_outside and (changes := self._git_watch.changes(context)):
+            by_agents = [path for path, by_an_agent in changes.items() if by_an_agent]
+            facts = replace(facts, changed=list(changes), changed_by_agents=by_agents)
+            verdict = decide(facts, policy)
+        return facts, verdict
 
-    async def permit(
-        self, terms: Terms, action: Action, *, own_sandbox: bool = False
-    ) -> Permit | None:
-        """Raises `Denied`. None means that what was approved changed while the question waited."""
-        standing = terms.standing
-        book = self.book(standing)
-        case, ruling = await self.weigh(standing, action, book, terms.mask, own_sandbox=own_sandbox)
-        if mask := terms.mask.written_by(action.effects.diff or ""):
-            ruling = Ruling(
-                "deny",
-                f"It would write {mask}, which only stands for a secret. Leave that line be.",
-            )
-        answer = None
-        if ruling.decision == "ask":
-            earlier, before = book, self._state_of(standing, action.effects)
-            rules = lasting_answer(case, book, outside=ruling.lifts)
-            question = terms.shown(_with_warning(action, case.changed))
-            ruling, answer = await self.ask(terms, book, question, ruling, rules)
-            if ruling.decision == "allow":
-                if before != self._state_of(standing, action.effects):
+    async def authorize(
+        self, env: CallEnvironment, action: Action, *, own_sandbox: bool = False
+    ) -> PolicyVerdict | None:
+        """Return the verdict that allows an action, or raise `Denied`. Both are audited.
+
+        None means that a file changed while the approval waited, so the caller must try again.
+        """
+        context = env.context
+        policy = self.policy_for(context)
+        facts, verdict = await self.evaluate(
+            context, action, policy, env.mask, own_sandbox=own_sandbox
+        )
+        if placeholder := env.mask.written_by(action.effects.diff or ""):
+            reason = f"It would write {placeholder}, a placeholder for a secret. Keep that line."
+            verdict = PolicyVerdict("deny", reason)
+        if verdict.decision == "ask":
+            before = self._file_states(context, action.effects)
+            rules = rules_to_save(facts, policy, outside=verdict.unsandboxed)
+            question = shown(_with_warning(action, facts.changed))
+            verdict = await self.ask(env, policy, question, verdict, rules)
+            if verdict.decision == "allow":
+                if before != self._file_states(context, action.effects):
                     return None
-                if case.changed:
-                    self.watch.accept(standing)
-                if (book := self.book(standing)) != earlier:  # a question can wait for hours
-                    _, latest = await self.weigh(
-                        standing, action, book, terms.mask, own_sandbox=own_sandbox
+                if facts.changed:
+                    self._git_watch.accept(context)
+                if (current := self.policy_for(context)) != policy:  # an approval can take hours
+                    _, latest = await self.evaluate(
+                        context, action, current, env.mask, own_sandbox=own_sandbox
                     )
-                    ruling = latest if latest.decision == "deny" else ruling
-        if ruling.decision != "allow":
-            self._deny(terms, action, ruling, answer)
-        self._allow(terms, action, ruling, answer)
-        return Permit(ruling.lifts, answer is not None, book)
-
-    async def ask(
-        self, terms: Terms, book: Rulebook, question: Event, ruling: Ruling, rules: Sequence[Rule]
-    ) -> tuple[Ruling, Answer | None]:
-        """Turn an `ask` into `allow` or `deny`. A lasting answer saves `rules`."""
-        if terms.approvals == "deny" or terms.scope.closing:
-            reason = f"{ruling.reason} That needs an approval, and there is nobody to ask."
-            return replace(ruling, decision="deny", reason=reason), None
-        if (saves := described(rules)) != terms.mask(saves):  # a rule would store the secret
-            rules, saves = (), ""
-        grounds = {
-            "reason": ruling.reason,
-            "rule": ruling.rule and str(ruling.rule),
-            "saves": saves,
-            "outside": ruling.lifts,
-        }
-        question = question | {name: value for name, value in grounds.items() if value}
-        answer = await self._approvals.ask(terms, question, book.approval_timeout)
-        if not answer.allows:
-            said = f"The user said no. {answer.reason or ''}".strip()
-            late = f"Nobody answered within {book.approval_timeout or 0:g} s."
-            return replace(ruling, decision="deny", reason=said if answer.by else late), answer
-        if rules and answer.decision == "allow_session":
-            self._policy.save(rules, terms.standing.lineage[0])
-        elif rules and answer.decision == "allow_always":
-            here = {"project": str(terms.standing.project)}
-            self._policy.save([rule.model_copy(update=here) for rule in rules], None)
-        return replace(ruling, decision="allow"), answer
-
-    def refuse(self, terms: Terms, action: Action, cause: Exception | str) -> NoReturn:
-        """For an action that does not get as far as a verdict."""
-        self._deny(terms, action, Ruling("deny", str(cause)))
-
-    def _deny(
-        self, terms: Terms, action: Action, ruling: Ruling, answer: Answer | None = None
-    ) -> NoReturn:
-        record = terms.identity | audited(action) | grounds_of(ruling, answer)
-        self.audit.write("action", record, terms.mask)
-        reason = terms.mask(ruling.reason)
-        brief = terms.shown(replace(action, effects=replace(action.effects, diff=None)))
-        terms.denied.append(brief | {"reason": reason})
-        raise Denied(f"Denied: {reason}")
-
-    def _allow(self, terms: Terms, action: Action, ruling: Ruling, answer: Answer | None) -> None:
-        outcome = grounds_of(ruling, answer) | {"outside": ruling.lifts or None}
-        self.audit.write("action", terms.identity | audited(action) | outcome, terms.mask)
+                    if latest.decision == "deny":
+                        verdict = replace(latest, answer=verdict.answer, by=verdict.by)
+        if verdict.decision != "allow":
+            self._deny(env, action, verdict)
+        outcome = verdict.audit_fields() | {"outside": verdict.unsandboxed or None}
+        self._audit.write("action", env.identity | audit_fields(action) | outcome, env.mask)
         for host, port in map(split_host, action.effects.hosts):
             connection = {"host": host, "port": port, "decision": "allow", "purpose": action.tool}
-            self.audit.write("connection", terms.identity | connection, terms.mask)
+            self._audit.write("connection", env.identity | connection, env.mask)
+        return verdict
 
-    def _state_of(self, standing: Standing, effects: Effects) -> object:
-        return [stamp(path) for path in effects.writes], self.watch.current(standing)
+    async def ask(
+        self,
+        env: CallEnvironment,
+        policy: EffectivePolicy,
+        question: Mapping[str, Any],
+        verdict: PolicyVerdict,
+        rules: Sequence[Rule],
+    ) -> PolicyVerdict:
+        """Have a person turn an `ask` into `allow` or `deny`. A lasting answer saves `rules`."""
+        if env.approvals == "deny" or env.scope.closing:
+            reason = f"{verdict.reason} That needs an approval, and there is nobody to ask."
+            return replace(verdict, decision="deny", reason=reason, unattended=True)
+        if (saves := described(rules)) != env.mask(saves):  # a rule would store the secret
+            rules, saves = (), ""
+        grounds = {
+            "reason": verdict.reason,
+            "rule": verdict.rule and str(verdict.rule),
+            "saves": saves,
+            "outside": verdict.unsandboxed,
+        }
+        question = {**question, **{name: value for name, value in grounds.items() if value}}
+        resolved = await self._approvals.ask(env, question, policy.approval_timeout)
+        verdict = replace(verdict, answer=resolved["decision"], by=resolved["by"])
+        if verdict.answer not in ALLOWING:
+            refused = f"The user said no. {resolved['reason'] or ''}".strip()
+            late = f"Nobody answered within {policy.approval_timeout or 0:g} s."
+            return replace(verdict, decision="deny", reason=refused if verdict.by else late)
+        if rules and verdict.answer == "allow_session":
+            self._policies.save(rules, env.context.lineage[0])
+        elif rules and verdict.answer == "allow_always":
+            here = {"project": str(env.context.project)}
+            self._policies.save([rule.model_copy(update=here) for rule in rules], None)
+        return replace(verdict, decision="allow")
+
+    def refuse(self, env: CallEnvironment, action: Action, cause: Exception | str) -> NoReturn:
+        """Deny and audit an action that does not get as far as a verdict."""
+        self._deny(env, action, PolicyVerdict("deny", str(cause)))
+
+    def _deny(self, env: CallEnvironment, action: Action, verdict: PolicyVerdict) -> NoReturn:
+        record = env.identity | audit_fields(action) | verdict.audit_fields()
+        self._audit.write("action", record, env.mask)
+        reason = env.mask(verdict.reason)
+        env.note_denial(shown(action), reason, unattended=verdict.unattended)
+        raise Denied(f"Denied: {reason}")
+
+    def _file_states(self, context: PolicyContext, effects: Effects) -> object:
+        return [stamp(path) for path in effects.writes], self._git_watch.current(context)
 
 
-def audited(action: Action) -> Event:
+def audit_fields(action: Action) -> Event:
+    """An action as the audit record describes it."""
     effects = action.effects
     return {
         "call_id": action.call_id,
@@ -192,12 +196,6 @@ def audited(action: Action) -> Event:
     }
 
 
-def grounds_of(ruling: Ruling, answer: Answer | None) -> Event:
-    rule = ruling.rule and str(ruling.rule)
-    answered = {"answer": answer.decision, "by": answer.by} if answer else {}
-    return {"decision": ruling.decision, "reason": ruling.reason, "rule": rule, **answered}
-
-
 def _with_warning(action: Action, changed: Sequence[str]) -> Action:
     if not changed:
         return action
@@ -207,7 +205,8 @@ def _with_warning(action: Action, changed: Sequence[str]) -> Action:
     return replace(action, effects=replace(action.effects, note=note))
 
 
-def _as_ruling(result: HookResult) -> Ruling:
+def _as_verdict(result: HookResult) -> PolicyVerdict:
     if result.failure:
-        return Ruling("deny", result.failure)
-    return Ruling(result.value.decision, result.value.reason or f"{result.owner} says so.")
+        return PolicyVerdict("deny", result.failure)
+    reason = result.value.reason or f"{result.owner} decided this, and gave no reason."
+    return PolicyVerdict(result.value.decision, reason)

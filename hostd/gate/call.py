@@ -1,60 +1,108 @@
-"""The `ToolContext` of one call, and its way into the sandbox."""
+"""The state of one call, and the view of it that the tool gets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from runtime_bridge import (
     Effects,
     HostError,
+    Limits,
     PlanUpdated,
     Process,
     RuntimeBridge,
-    Sandbox,
     Stdio,
+    ToolCall,
 )
-from runtime_bridge.kernel import Entry, Scope
+from runtime_bridge.kernel import Scope
 
-from .authorizer import Judge, Permit
-from .call_environment import Terms
+from ..sessions import events
+from ..sessions.surface import INTERRUPTED
+from .call_environment import CallEnvironment
 from .egress import Egress
+from .git_watch import GitWatch
+from .sandboxing import Sandboxing
 
 MAX_STREAMED = 1 << 20
 """Characters of one call's output that subscribers see live."""
 
+_NOT_STARTED = "Not run: the call was cancelled before it started."
+
+
+class Call:
+    """All that changes while one call passes the gate. No other call shares it."""
+
+    def __init__(self, env: CallEnvironment, request: ToolCall) -> None:
+        self.env = env
+        self.request = request
+        self.id = request.call_id
+        self.limits = env.limits
+        """The session's limits, plus whatever was allowed for this call."""
+        self.egress: Egress | None = None
+        """None until the call is allowed."""
+        self.reached_tool = False
+        self.confined = False
+        """Whether it has started a process in the sandbox."""
+        self.streamed = 0
+
+    @property
+    def interruption(self) -> str:
+        """What to tell the model if the call is cancelled now."""
+        return INTERRUPTED if self.reached_tool else _NOT_STARTED
+
+    def allow(self, effects: Effects, egress: Egress, *, unsandboxed: bool) -> None:
+        """Let the call start processes. Widen its limits if it may leave the sandbox."""
+        self.egress = egress
+        if unsandboxed and (effects.escalate or effects.kind == "command"):
+            self.limits = replace(self.limits, mode="danger-full-access")
+        elif unsandboxed:
+            self.limits = replace(
+                self.limits,
+                writable=(*self.limits.writable, *effects.writes),
+                read_only=_without(self.limits.read_only, effects.writes),
+                unreadable=_without(self.limits.unreadable, effects.writes),
+            )
+
 
 class CallContext:
-    def __init__(self, judge: Judge, terms: Terms, scope: Scope, call_id: str) -> None:
-        self.session_id = terms.session.id
-        self.call_id = call_id
-        self.cwd = terms.cwd
-        self.env = terms.env
-        self.limits = terms.limits
-        self.output_limit = terms.output_limit
+    """The `ToolContext` that a call's tool and hooks receive."""
+
+    def __init__(
+        self, call: Call, scope: Scope, sandboxing: Sandboxing, git_watch: GitWatch
+    ) -> None:
+        self.session_id = call.env.session.id
+        self.call_id = call.id
+        self.cwd = call.env.cwd
+        self.env = call.env.context.env
+        self.output_limit = call.env.output_limit
         self.bridge = RuntimeBridge(scope)
-        self._judge = judge
-        self._terms = terms
-        self._granted: tuple[Permit, Egress] | None = None
-        self._confined_by: Entry[Sandbox] | None = None
-        self._streamed = 0
+        self._call = call
+        self._session = call.env.session
+        self._sandboxing = sandboxing
+        self._git_watch = git_watch
+
+    @property
+    def limits(self) -> Limits:
+        return self._call.limits
 
     @property
     def session_bridge(self) -> RuntimeBridge:
-        return RuntimeBridge(self._terms.session.scope)
+        return RuntimeBridge(self._session.scope)
 
     @property
     def temp_dir(self) -> Path:
-        return self._terms.session.temp_dir()
+        return self._session.temp_dir()
 
     def progress(self, text: str) -> None:
-        if text and self._streamed < MAX_STREAMED and not self.bridge.closed:
-            self._terms.stream(self.call_id, text[: MAX_STREAMED - self._streamed])
-            self._streamed += len(text)
+        call = self._call
+        if text and call.streamed < MAX_STREAMED and not self.bridge.closed:
+            header = events.delta_header("tool.delta", call.env.turn_id, call.id)
+            self._session.stream(header, text[: MAX_STREAMED - call.streamed])
+            call.streamed += len(text)
 
     def emit(self, event: PlanUpdated) -> None:
-        self._terms.record("plan.updated", **asdict(event))
+        turn_id = self._call.env.turn_id
+        self._session.record(events.plan_updated(turn_id, **asdict(event), call_id=self.call_id))
 
     async def open_process(
         self,
@@ -67,45 +115,24 @@ class CallContext:
         grace: float = 1.0,
         owner: RuntimeBridge | None = None,
     ) -> Process:
-        if self._granted is None:
+        call = self._call
+        if call.egress is None:
             raise HostError("A tool may start a process only once its call has passed the gate.")
         if owner:  # the process outlives the call
-            self._judge.watch.begin(self._terms.standing, owner)
-        owner, cwd, env = owner or self.bridge, cwd or self.cwd, {**self.env, **(env or {})}
-        options: dict[str, Any] = {"stdin": stdin, "stderr": stderr, "grace": grace}
-        if self.limits.mode == "danger-full-access":
-            return await owner.open_process(argv, cwd=cwd, env=env, **options)
-        if (sandbox := await self._judge.sandbox()) is None:
-            raise HostError("No sandbox is available to run it in. `hostd doctor` says why.")
-        permit, egress = self._granted
-        self._terms.session.temp_dir()
-        self._confined_by = sandbox
-        options |= {"limits": self.limits, "network": egress.network(permit.book)}
-        start = partial(sandbox.value.open_process, owner, argv, cwd=cwd, env=env, **options)
-        return await sandbox.scope.call(start)
-
-    # The gate's side
-
-    def grant(self, permit: Permit, effects: Effects, egress: Egress) -> None:
-        self._granted = permit, egress
-        if permit.outside and (effects.escalate or effects.kind == "command"):
-            self.limits = replace(self.limits, mode="danger-full-access")
-        elif permit.outside:
-            self.limits = replace(
-                self.limits,
-                writable=(*self.limits.writable, *effects.writes),
-                read_only=_without(self.limits.read_only, effects.writes),
-                unreadable=_without(self.limits.unreadable, effects.writes),
-            )
-
-    def explanations(self, output: str, *, failed: bool) -> list[str]:
-        """What the model should know of how the sandbox got in the way."""
-        if self._granted is None or (sandbox := self._confined_by) is None:
-            return []
-        if refusals := self._granted[1].refusals:
-            return [f"[The connection to {to} was denied: {why}]" for to, why in refusals.items()]
-        words = sandbox.value.explain(output, self.limits) if failed and not sandbox.ended else None
-        return [words] if words else []
+            self._git_watch.begin(call.env.context, owner)
+        call.confined = call.limits.mode != "danger-full-access"
+        return await self._sandboxing.open_process(
+            self._session,
+            owner or self.bridge,
+            argv,
+            call.limits,
+            call.egress.network(),
+            cwd=cwd or self.cwd,
+            env={**self.env, **(env or {})},
+            stdin=stdin,
+            stderr=stderr,
+            grace=grace,
+        )
 
 
 def _without(roots: tuple[Path, ...], approved: tuple[Path, ...]) -> tuple[Path, ...]:

@@ -1,130 +1,105 @@
-"""The terms under which a turn's calls, or one call outside a turn, pass the gate."""
-
-from __future__ import annotations
+"""What the calls of one turn have in common: who acts, where, and within which limits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
-from runtime_bridge import Action, ApprovalPolicy, Effects, Event, Limits
+from runtime_bridge import Action, ApprovalPolicy, Effects, Event, Limits, protocol
 from runtime_bridge.kernel import Scope
 
+from ..config.preset import Preset
 from ..sessions.masking import Mask
-from ..sessions.state import CANCELLED_EARLY, INTERRUPTED
-
-if TYPE_CHECKING:
-    from ..config.preset import Preset
-    from ..sessions.session import Session
-    from ..sessions.state import Approvals
-    from .budgets import Meter
+from ..sessions.session import Session
+from ..sessions.state import ApprovalMode
 
 OUTPUT_LIMIT = 30_000
-COMPACT_OUTPUT_LIMIT = 2_000
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
-    """All that rules need to know of who acts, and where."""
+class PolicyContext:
+    """What the rules need to know about who acts, and where. It needs no open session."""
 
     cwd: Path
-    """Of the session at the top."""
+    """The working folder of the root session."""
     project: Path
     limits: Limits
     approval_policy: ApprovalPolicy
     env: Mapping[str, str]
-    """For commands, so without provider keys."""
+    """The variables for commands, without provider keys."""
     agents: tuple[Preset | None, ...] = ()
-    """Of each session in `lineage`."""
+    """The agent of each session in `lineage`."""
     lineage: tuple[str, ...] = ()
-    """A session, then its sub-agent's, and so on down to the one that acts."""
+    """Session ids, from the root session through its sub-agents to the one that acts."""
 
 
-@dataclass(slots=True)
-class Terms:
+@dataclass(frozen=True, slots=True)
+class CallEnvironment:
+    """The fixed surroundings of a turn's calls, or of one call outside a turn.
+
+    Calls that run side by side share it. Whatever changes during a call belongs in `Call`.
+    """
+
     session: Session
     scope: Scope
-    """Each call runs in a child of this one."""
+    """Each call runs in a child of this scope."""
     turn_id: str | None
     cwd: Path
-    standing: Standing
-    approvals: Approvals
+    context: PolicyContext
+    approvals: ApprovalMode
     ancestors: tuple[Session, ...] = ()
-    """Those that are open, the nearest last."""
-    meter: Meter | None = None
+    """The open sessions above this one, the nearest last."""
     output_limit: int = OUTPUT_LIMIT
-    denied: list[Event] = field(default_factory=list)
-    passed: set[str] = field(default_factory=set)
-    """The calls that have reached their tool."""
+    denials: list[protocol.Denial] = field(default_factory=list)
+    """What was refused, for the turn's result. The gate only appends to it."""
 
     @property
     def mask(self) -> Mask:
-        """For what is not an event, and for text that is about to be cut."""
+        """The session's mask, for text that is not an event or is about to be cut."""
         return self.session.mask()
 
     @property
     def agent(self) -> Preset | None:
-        return self.standing.agents[-1]
-
-    @property
-    def env(self) -> Mapping[str, str]:
-        return self.standing.env
+        return self.context.agents[-1]
 
     @property
     def limits(self) -> Limits:
-        return self.standing.limits
-
-    @property
-    def approval_policy(self) -> ApprovalPolicy:
-        return self.standing.approval_policy
+        return self.context.limits
 
     @property
     def identity(self) -> Event:
-        """Who acts, as the audit record says it."""
+        """The fields of an audit record that say who acts."""
         agent = self.agent.name if self.agent else None
         return {"session_id": self.session.id, "turn_id": self.turn_id, "agent": agent}
 
-    def may_use(self, tool: str) -> bool:
-        return all(agent.may_use(tool) for agent in self.standing.agents if agent)
-
-    def interruption(self, call_id: str) -> str:
-        """What a call that is cancelled now has to say."""
-        return INTERRUPTED if call_id in self.passed else CANCELLED_EARLY
+    def may_use(self, tool: str, *, discovery: bool = False) -> bool:
+        """Whether this session's agent and every agent above it may use a tool."""
+        agents = filter(None, self.context.agents)
+        return all(agent.may_use(tool, discovery=discovery) for agent in agents)
 
     def action(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
     ) -> Action:
-        agent = self.agent.name if self.agent else None
         return Action(
-            session_id=self.session.id,
-            call_id=call_id,
-            tool=tool,
-            arguments=arguments,
-            effects=effects,
-            turn_id=self.turn_id,
-            agent=agent,
+            call_id=call_id, tool=tool, arguments=arguments, effects=effects, **self.identity
         )
 
-    def shown(self, action: Action) -> Event:
-        """What people see of an action."""
-        effects = action.effects
-        optional = {
-            "command": effects.command,
-            "cwd": effects.cwd and str(effects.cwd),
-            "diff": effects.diff,
-            "justification": effects.justification,
-            "note": effects.note,
-        }
-        fields = {"arguments": action.arguments} | {k: v for k, v in optional.items() if v}
-        return {"call_id": action.call_id, "tool": action.tool} | fields
+    def note_denial(self, call: Mapping[str, Any], reason: str, *, unattended: bool) -> None:
+        """Add a refused call, as `shown` gives it, to the turn's result."""
+        denial = {**call, "reason": reason} | ({"unattended": True} if unattended else {})
+        denial.pop("diff", None)
+        self.denials.append(cast("protocol.Denial", denial))
 
-    def event(self, event_type: str, **fields: object) -> Event:
-        turn = {"turn_id": self.turn_id} if self.turn_id else {}
-        return {"type": event_type, **turn, **fields}
 
-    def record(self, event_type: str, **fields: object) -> Event:
-        return self.session.record(self.event(event_type, **fields))
-
-    def stream(self, call_id: str, text: str) -> None:
-        """Show a piece of a call's output to those who watch, with secrets masked."""
-        self.session.stream(self.event("tool.delta", call_id=call_id), text)
+def shown(action: Action) -> protocol.Call:
+    """An action as people see it, in events and approvals."""
+    effects = action.effects
+    optional = {
+        "command": effects.command,
+        "cwd": effects.cwd and str(effects.cwd),
+        "diff": effects.diff,
+        "justification": effects.justification,
+        "note": effects.note,
+    }
+    call = {"call_id": action.call_id, "tool": action.tool, "arguments": action.arguments}
+    return cast("protocol.Call", call | {name: value for name, value in optional.items() if value})

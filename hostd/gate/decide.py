@@ -1,4 +1,7 @@
-"""What the gate says to an action, given what the rules and the plugins say. It asks nobody."""
+"""Combines the rules, the plugins' verdicts and the sandbox's limits into one verdict.
+
+Nothing here asks a person or writes anything.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,71 +9,70 @@ from dataclasses import dataclass, replace
 from runtime_bridge import ApprovalPolicy, Effects, Limits
 
 from ..policy import admin_limits, answers
-from ..policy.actions import action_ruling
-from ..policy.layers import Rulebook
+from ..policy.actions import action_verdict
+from ..policy.layers import EffectivePolicy
 from ..policy.schema import Rule
-from ..policy.verdicts import Ruling, strictest
+from ..policy.verdicts import PolicyVerdict, strictest
 from . import escalation_risks
-from .call_environment import Standing
+from .call_environment import PolicyContext
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
-    standing: Standing
+class Facts:
+    """All that `decide` knows about an action."""
+
+    context: PolicyContext
     tool: str
     effects: Effects
     sandbox_usable: bool = True
-    spoken: Sequence[Ruling] = ()
-    """By plugins."""
+    plugin_verdicts: Sequence[PolicyVerdict] = ()
     changed: Sequence[str] = ()
     """Files that run outside the sandbox, and changed since the user last let anything out."""
-    planted: Sequence[str] = ()
+    changed_by_agents: Sequence[str] = ()
     """Those of them that an agent may have changed."""
 
 
-def decide(case: Case, book: Rulebook) -> Ruling:
-    """The strictest of all that speak, or else the default.
-
-    `lifts` says that the action leaves the sandbox, if it goes ahead.
-    """
-    policy, limits = case.standing.approval_policy, case.standing.limits
-    ruled = action_ruling(book, case.tool, case.effects)
-    needs = why_outside(case.effects, limits, sandbox_usable=case.sandbox_usable)
-    lifted = bool(ruled and ruled.lifts) and limits.mode != "danger-full-access"
-    leaving = None
-    if source := admin_limits.escalation_forbidden_by(book):
-        lifted = False
-        if needs:
-            leaving = Ruling("deny", f"{needs} The administrator forbids that ({source}).")
-    elif ruled and lifted:
-        leaving = next((Ruling("ask", doubt) for doubt in _doubts(case, ruled)), None)
-    elif needs:
-        doubt = next(escalation_risks.about_command(case.effects, case.standing), "")
-        leaving = Ruling("ask", f"{needs} {doubt}".strip())
-    hidden = (
-        Ruling("deny", f"The sandbox does not allow reading {path}.")
-        for path in case.effects.reads
+def decide(facts: Facts, policy: EffectivePolicy) -> PolicyVerdict:
+    """The strictest verdict that applies to an action, or else the default."""
+    approval_policy, limits = facts.context.approval_policy, facts.context.limits
+    by_rules = action_verdict(policy, facts.tool, facts.effects)
+    why_outside = _why_outside(facts.effects, limits, sandbox_usable=facts.sandbox_usable)
+    let_out = bool(by_rules and by_rules.unsandboxed) and limits.mode != "danger-full-access"
+    on_leaving = None
+    if source := admin_limits.escalation_forbidden_by(policy):
+        let_out = False
+        if why_outside:
+            reason = f"{why_outside} The administrator forbids that ({source})."
+            on_leaving = PolicyVerdict("deny", reason)
+    elif by_rules and let_out:
+        on_leaving = next((PolicyVerdict("ask", risk) for risk in _risks(facts, by_rules)), None)
+    elif why_outside:
+        risk = next(escalation_risks.about_command(facts.effects, facts.context), "")
+        on_leaving = PolicyVerdict("ask", f"{why_outside} {risk}".strip())
+    on_reads = (
+        PolicyVerdict("deny", f"The sandbox does not allow reading {path}.")
+        for path in facts.effects.reads
         if not limits.can_read(path)
     )
-    ruling = strictest(filter(None, [ruled, *case.spoken, leaving, *hidden]))
-    ruling = ruling or _default(case.effects, policy)
-    if ruling.decision == "ask" and policy == "never":
-        ruling = ruling.unasked()
-    return replace(ruling, lifts=bool(needs) or lifted)
+    verdict = strictest(filter(None, [by_rules, *facts.plugin_verdicts, on_leaving, *on_reads]))
+    verdict = verdict or _default(facts.effects, approval_policy)
+    if verdict.decision == "ask" and approval_policy == "never":
+        verdict = verdict.unasked()
+    return replace(verdict, unsandboxed=bool(why_outside) or let_out)
 
 
-def lasting_answer(case: Case, book: Rulebook, *, outside: bool) -> list[Rule]:
-    """Rules that would spare this question next time, if there are such."""
-    if any(escalation_risks.about_paths(case.effects, case.standing)):
+def rules_to_save(facts: Facts, policy: EffectivePolicy, *, outside: bool) -> list[Rule]:
+    """The rules that would make this approval unnecessary next time, if any would."""
+    if any(escalation_risks.about_paths(facts.effects, facts.context)):
         return []
-    settled = replace(case, planted=())
-    for rules in answers.candidates(case.tool, case.effects, outside=outside):
-        if decide(settled, book.with_answers(rules)).decision == "allow":
+    accepted = replace(facts, changed_by_agents=())
+    for rules in answers.candidates(facts.tool, facts.effects, outside=outside):
+        if decide(accepted, policy.with_answers(rules)).decision == "allow":
             return rules
     return []
 
 
-def why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> str | None:
+def _why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> str | None:
     """Why the action would leave the sandbox, if it would."""
     if limits.mode == "danger-full-access":
         return None
@@ -83,19 +85,20 @@ def why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> st
     return None
 
 
-def _doubts(case: Case, ruled: Ruling) -> Iterator[str]:
+def _risks(facts: Facts, by_rules: PolicyVerdict) -> Iterator[str]:
     """Why a rule that lets an action out may not mean what it did when it was written."""
-    if case.planted:
-        yield f"It would run outside the sandbox, and {case.planted[0]} changed unapproved."
-    yield from escalation_risks.about_paths(case.effects, case.standing)
-    yield from escalation_risks.about_command(case.effects, case.standing)
-    if ruled.rule and ruled.rule.rule.saved and ruled.rule.rule.command:
-        yield from escalation_risks.about_arguments(case.effects, case.standing)
+    if changed := facts.changed_by_agents:
+        yield f"It would run outside the sandbox, and {changed[0]} changed unapproved."
+    yield from escalation_risks.about_paths(facts.effects, facts.context)
+    yield from escalation_risks.about_command(facts.effects, facts.context)
+    if (cited := by_rules.rule) and cited.rule.saved and cited.rule.command:
+        yield from escalation_risks.about_arguments(facts.effects, facts.context)
 
 
-def _default(effects: Effects, policy: ApprovalPolicy) -> Ruling:
-    if effects.kind == "external" and policy != "never":
-        return Ruling("ask", "It sends data outside this machine.")
-    if effects.kind in ("command", "patch") and policy == "untrusted":
-        return Ruling("ask", f"The approval policy is untrusted, so each {effects.kind} asks.")
-    return Ruling("allow")
+def _default(effects: Effects, approval_policy: ApprovalPolicy) -> PolicyVerdict:
+    if effects.kind == "external" and approval_policy != "never":
+        return PolicyVerdict("ask", "It sends data outside this machine.")
+    if effects.kind in ("command", "patch") and approval_policy == "untrusted":
+        reason = f"The approval policy is untrusted, so each {effects.kind} asks."
+        return PolicyVerdict("ask", reason)
+    return PolicyVerdict("allow")

@@ -6,34 +6,47 @@ import anyio
 
 from runtime_bridge import Action, HostError, Network
 
+from ..audit.trail import AuditTrail
 from ..policy import admin_limits, answers
-from ..policy.layers import Rulebook
+from ..policy.layers import EffectivePolicy
 from ..policy.patterns import canonical_host
-from ..policy.verdicts import Ruling, host_ruling
-from .approvals import Answer
-from .authorizer import Judge, grounds_of
-from .call_environment import Terms
+from ..policy.verdicts import PolicyVerdict, host_verdict
+from .authorizer import Authorizer
+from .call_environment import CallEnvironment, shown
+
+_MAX_REFUSALS = 20
 
 
 class Egress:
+    """Answers the egress proxy's questions for one call, and audits each connection."""
+
     def __init__(
-        self, judge: Judge, terms: Terms, action: Action, *, open_by_default: bool
+        self,
+        authorizer: Authorizer,
+        audit: AuditTrail,
+        env: CallEnvironment,
+        action: Action,
+        *,
+        open_by_default: bool,
     ) -> None:
         self.refusals: dict[str, str] = {}
-        self._judge = judge
-        self._terms = terms
+        """The reason for each refused `host:port`."""
+        self._authorizer = authorizer
+        self._audit = audit
+        self._env = env
         self._action = action
         self._open_by_default = open_by_default
-        self._answered: dict[str, tuple[Ruling, Answer | None]] = {}
+        self._answered: dict[str, PolicyVerdict] = {}
         self._one_question = anyio.Lock(fast_acquire=True)
 
-    def network(self, book: Rulebook) -> Network:
-        rules = [cited for cited in book.rules if cited.rule.host]
+    def network(self) -> Network:
+        """What the sandbox is given: no network, all of it, or a proxy that asks this object."""
+        policy = self._policy()
+        rules = [cited for cited in policy.rules if cited.rule.host]
         if self._open_by_default:
-            held = admin_limits.hosts_are_pinned(book) or any(
-                c.rule.decision != "allow" for c in rules
-            )
-            return self._admit if held else "open"
+            restricting = any(cited.rule.decision != "allow" for cited in rules)
+            restricted = restricting or policy.error or admin_limits.restricts_hosts(policy)
+            return self._admit if restricted else "open"
         opening = (
             cited.rule.decision == "allow"
             or (cited.rule.decision == "ask" and cited.author != "project")
@@ -42,45 +55,48 @@ class Egress:
         return self._admit if any(opening) else "none"
 
     async def _admit(self, host: str, port: int) -> bool:
-        terms, host = self._terms, canonical_host(host)
+        env, host = self._env, canonical_host(host)
         address = f"{host}:{port}"
         try:
-            ruling, answer = self._ruling(self._judge.book(terms.standing), host, port), None
-            if ruling.decision == "ask":
+            verdict = self._verdict(self._policy(), host, port)
+            if verdict.decision == "ask":
                 async with self._one_question:
                     if address not in self._answered:
                         self._answered[address] = await self._ask(host, port)
-                ruling, answer = self._answered[address]
+                verdict = self._answered[address]
+            call = env.identity | {"call_id": self._action.call_id}
             what = {"host": host, "port": port, "purpose": "command"}
-            call = terms.identity | {"call_id": self._action.call_id}
-            self._judge.audit.write(
-                "connection", call | what | grounds_of(ruling, answer), terms.mask
-            )
+            self._audit.write("connection", call | what | verdict.audit_fields(), env.mask)
         except HostError as error:
-            ruling = Ruling("deny", str(error))
-        if ruling.decision != "allow" and address not in self.refusals and len(self.refusals) < 20:
-            self.refusals[address] = ruling.reason
-            terms.denied.append(self._shown(address) | {"reason": ruling.reason})
-        return ruling.decision == "allow"
+            verdict = PolicyVerdict("deny", str(error))
+        if verdict.decision == "allow":
+            return True
+        if address not in self.refusals and len(self.refusals) < _MAX_REFUSALS:
+            self.refusals[address] = verdict.reason
+            env.note_denial(self._question(address), verdict.reason, unattended=verdict.unattended)
+        return False
 
-    def _ruling(self, book: Rulebook, host: str, port: int) -> Ruling:
-        unlisted = Ruling("ask", f"It connects to {host}:{port}, which no rule allows.")
-        default = Ruling("allow") if self._open_by_default else unlisted
-        return host_ruling(book, host, port) or default
+    def _policy(self) -> EffectivePolicy:
+        return self._authorizer.policy_for(self._env.context)
 
-    async def _ask(self, host: str, port: int) -> tuple[Ruling, Answer | None]:
-        book, address = self._judge.book(self._terms.standing), f"{host}:{port}"
-        ruling = self._ruling(book, host, port)
-        if ruling.decision != "ask":  # an answer was saved meanwhile
-            return ruling, None
-        if self._terms.approval_policy == "never":
-            return ruling.unasked(), None
+    def _verdict(self, policy: EffectivePolicy, host: str, port: int) -> PolicyVerdict:
+        unlisted = PolicyVerdict("ask", f"It connects to {host}:{port}, which no rule allows.")
+        default = PolicyVerdict("allow") if self._open_by_default else unlisted
+        return host_verdict(policy, host, port) or default
+
+    async def _ask(self, host: str, port: int) -> PolicyVerdict:
+        env, policy, address = self._env, self._policy(), f"{host}:{port}"
+        verdict = self._verdict(policy, host, port)
+        if verdict.decision != "ask":  # an answer was saved meanwhile
+            return verdict
+        if env.context.approval_policy == "never":
+            return verdict.unasked()
         rules = answers.for_host(address)
-        if self._ruling(book.with_answers(rules), host, port).decision != "allow":
+        if self._verdict(policy.with_answers(rules), host, port).decision != "allow":
             rules = []
-        ask = partial(self._judge.ask, self._terms, book, self._shown(address), ruling, rules)
-        scope = self._terms.scope  # the command may outlive its turn, but the question may not
-        return await (ask() if scope.closing else scope.call(ask))
+        ask = partial(self._authorizer.ask, env, policy, self._question(address), verdict, rules)
+        # The command may outlive its turn, but the question may not.
+        return await (ask() if env.scope.closing else env.scope.call(ask))
 
-    def _shown(self, address: str) -> dict[str, object]:
-        return self._terms.shown(self._action) | {"host": address}
+    def _question(self, address: str) -> dict[str, object]:
+        return {**shown(self._action), "host": address}

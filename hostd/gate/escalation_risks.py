@@ -10,7 +10,7 @@ from runtime_bridge import Effects
 
 from ..policy import shell
 from ..policy.patterns import resolved
-from .call_environment import Standing
+from .call_environment import PolicyContext
 
 _OUTSIDE = "It would run outside the sandbox,"
 _OPTION = re.compile(r"^(--[\w-]+=|-\w=?)?(file://)?")  # what may stand before a path in one word
@@ -18,30 +18,30 @@ _OPTION = re.compile(r"^(--[\w-]+=|-\w=?)?(file://)?")  # what may stand before 
 _IMPLIED = re.compile(r"(ba|z|da)?sh|env|git|git-(remote|credential)-.*|git-lfs|ssh|gpg")
 
 
-def about_paths(effects: Effects, standing: Standing) -> Iterator[str]:
-    guarded = (*standing.limits.read_only, *standing.limits.unreadable)
+def about_paths(effects: Effects, context: PolicyContext) -> Iterator[str]:
+    guarded = (*context.limits.read_only, *context.limits.unreadable)
     for path in effects.writes:
         if any(map(path.is_relative_to, guarded)):
             yield f"It writes to {path}, which the sandbox guards."
 
 
-def about_command(effects: Effects, standing: Standing) -> Iterator[str]:
+def about_command(effects: Effects, context: PolicyContext) -> Iterator[str]:
     if effects.command is None:
         return
-    cwd = effects.cwd or standing.project
+    cwd = effects.cwd or context.project
     for folder in (cwd, *cwd.parents):
-        if folder == standing.project or not standing.limits.can_write(folder):
+        if folder == context.project or not context.limits.can_write(folder):
             break
         if _is_repository(folder):
             yield f"{_OUTSIDE} with the git hooks and config of {folder}."
     named = {words[0] for words in shell.read(effects.command).possible if words}
-    for name in _planted_programs(named, cwd, standing):
+    for name in _planted_programs(named, cwd, context):
         yield f"{_OUTSIDE} with a {name} that the agent can write."
 
 
-def about_arguments(effects: Effects, standing: Standing) -> Iterator[str]:
-    """For a saved prefix, whose arguments nobody has seen."""
-    cwd, own = effects.cwd or standing.project, (standing.project, standing.project / ".git")
+def about_arguments(effects: Effects, context: PolicyContext) -> Iterator[str]:
+    """The risks in the arguments of a command that a saved prefix allows, which nobody saw."""
+    cwd, own = effects.cwd or context.project, (context.project, context.project / ".git")
     commands = shell.read(effects.command or ()).commands
     for word in (word for command in commands for word in command.words[1:]):
         if word is None:
@@ -49,22 +49,22 @@ def about_arguments(effects: Effects, standing: Standing) -> Iterator[str]:
             continue
         value = _OPTION.sub("", word)
         for path in {resolved(cwd, value), resolved(cwd, f"{value}.git")}:
-            if not standing.limits.can_read(path):
+            if not context.limits.can_read(path):
                 yield f"{_OUTSIDE} and names {path}, which is hidden in it."
-            elif path not in own and _is_repository(path) and standing.limits.can_write(path):
+            elif path not in own and _is_repository(path) and context.limits.can_write(path):
                 yield f"{_OUTSIDE} with the git hooks of {path}."
 
 
-def _planted_programs(named: set[str | None], cwd: Path, standing: Standing) -> Iterator[str]:
+def _planted_programs(named: set[str | None], cwd: Path, context: PolicyContext) -> Iterator[str]:
     """Those on PATH where the agent can write, which hide another or would run unnamed."""
-    folders = [resolved(cwd, folder) for folder in os.get_exec_path(standing.env)]
-    theirs = [folder for folder in folders if not standing.limits.can_write(folder)]
+    folders = [resolved(cwd, folder) for folder in os.get_exec_path(context.env)]
+    protected = [folder for folder in folders if not context.limits.can_write(folder)]
     for place, folder in enumerate(folders):
         with suppress(OSError):
-            for name in () if folder in theirs else sorted(os.listdir(folder)):  # noqa: PTH208
+            for name in () if folder in protected else sorted(os.listdir(folder)):  # noqa: PTH208
                 implied = bool(_IMPLIED.fullmatch(name))
                 if (implied or name in named) and _is_program(folder / name):
-                    others = [each for each in theirs if _is_program(each / name)]
+                    others = [each for each in protected if _is_program(each / name)]
                     if folders.index(others[0]) > place if others else implied:
                         yield name
 

@@ -24,221 +24,257 @@ from runtime_bridge import (
     ToolResult,
     ToolStatus,
 )
-from runtime_bridge.kernel import SERVICES, Entry, Registry, describe
+from runtime_bridge.kernel import Entry, Registry, describe
 
 from ..audit.log import AuditUnavailable
+from ..audit.trail import AuditTrail
 from ..config.store import ConfigStore
 from ..hooks import call_hooks
 from ..paths import exists
+from ..policy import admin_limits
 from ..policy.layers import Forbidden
-from ..sessions.codec import encode_images
+from ..sessions import events
 from ..text import clipped
-from ..turns.instructions import prompt
-from .authorizer import Denied, Judge, audited
-from .call import CallContext
-from .call_environment import Terms
-from .decide import Case, decide
+from .authorizer import Authorizer, Denied, audit_fields
+from .call import Call, CallContext
+from .call_environment import CallEnvironment, shown
+from .decide import Facts, decide
 from .egress import Egress
+from .git_watch import GitWatch
 from .lookup import arguments_of, find_tool, tools_of, unknown_tool
+from .sandboxing import Sandboxing
 
 _CHANGED = "A file changed after this diff was made."
 
 
 class Gate:
-    def __init__(self, registry: Registry, config: ConfigStore, judge: Judge) -> None:
+    """The pipeline that every action passes. Read `call`, then `_run`, then `_finish`.
+
+    It keeps no state: a call's is in its `Call`, so calls can run side by side.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        config: ConfigStore,
+        authorizer: Authorizer,
+        audit: AuditTrail,
+        git_watch: GitWatch,
+        sandboxing: Sandboxing,
+    ) -> None:
         self._registry = registry
         self._config = config
-        self._judge = judge
-        self._audit = judge.audit
+        self._authorizer = authorizer
+        self._audit = audit
+        self._git_watch = git_watch
+        self._sandboxing = sandboxing
 
-    async def statement(self, terms: Terms) -> str:
-        """Tells the model what the gate will let it do."""
-        mode = terms.limits.mode
-        sections = [f"sandbox-{mode}"]
-        if mode != "danger-full-access" and not self._registry.get(SERVICES, "sandbox"):
-            sections.append("sandbox-missing")
-        elif mode != "danger-full-access":
-            sections.append(
-                f"sandbox-{'never' if terms.approval_policy == 'never' else 'escalate'}"
-            )
-        return " ".join(map(prompt, sections)).format(policy=terms.approval_policy)
+    def tools(self, env: CallEnvironment) -> list[Tool]:
+        """The tools that a session may call, by name."""
+        return tools_of(self._registry, env)
 
-    def tools(self, terms: Terms) -> list[Tool]:
-        return tools_of(self._registry, terms)
-
-    async def call(self, terms: Terms, call: ToolCall) -> ToolResult:
-        """Only cancellation and a log that cannot be written raise; all else is a result."""
+    async def call(self, call: Call) -> ToolResult:
+        """Run a call. Every failure is a result, but for cancellation and an unwritable log."""
+        env = call.env
         status: ToolStatus = "interrupted"
-        terms.passed.discard(call.call_id)  # some models use an id again
-        async with terms.scope.child(f"call:{call.call_id[:64]}") as scope:
-            context = CallContext(self._judge, terms, scope, call.call_id)
+        async with env.scope.child(f"call:{call.id[:64]}") as scope:
+            context = CallContext(call, scope, self._sandboxing, self._git_watch)
             try:
-                self._judge.watch.begin(terms.standing, terms.scope if terms.turn_id else scope)
-                output = await self._pass(terms, call, context)
+                self._git_watch.begin(env.context, env.scope if env.turn_id else scope)
+                output = await self._run(call, context)
                 status = "failed" if output.failed else "completed"
             except ScopeClosed as error:
-                output = ToolOutput(f"{terms.interruption(call.call_id)} Cause: {error}.")
+                output = ToolOutput(f"{call.interruption} Cause: {error}.")
             except HostError as error:
                 if error.kind == "storage":
                     raise
                 status = "denied" if isinstance(error, Denied | AuditUnavailable) else "failed"
                 output = ToolOutput(str(error))
             except Exception as error:
-                trace = terms.mask(traceback.format_exc())
-                structlog.get_logger().error("tool failed", exception=trace, tool=call.name)
+                trace = env.mask(traceback.format_exc())
+                structlog.get_logger().error("tool failed", exception=trace, tool=call.request.name)
                 status, output = "failed", ToolOutput(describe(error))
             except asyncio.CancelledError:
-                self._cancelled(terms, call)
+                self._cancelled(call)
                 raise
-        notes = context.explanations(output.text, failed=output.failed)
-        return self._finish(terms, call, status, output, notes)
+        return self._finish(call, status, output)
 
-    async def authorize(self, terms: Terms, action: Action) -> Authorization:
-        """For an action that its runtime runs itself, under a sandbox of its own."""
-        try:
-            if not terms.may_use(action.tool):
-                self._judge.refuse(terms, action, f"This agent may not use {action.tool}.")
-            while not (permit := await self._judge.permit(terms, action, own_sandbox=True)):
-                if action.effects.diff:
-                    action = replace(action, effects=replace(action.effects, note=_CHANGED))
-            await self._before_running(terms, action)
-        except (Denied, AuditUnavailable) as denial:
-            return Authorization(False, str(denial))
-        network = self._egress(terms, action).network(permit.book)
-        return Authorization(True, sandboxed=not permit.outside, network=network)
-
-    def opens_sandbox(self, terms: Terms, action: Action) -> bool:
-        if terms.limits.mode == "danger-full-access":
-            return False
-        book = self._judge.book(terms.standing)
-        ruling = decide(Case(terms.standing, action.tool, action.effects), book)
-        return ruling.lifts or self._egress(terms, action).network(book) != "none"
-
-    def observe_start(self, terms: Terms, action: Action) -> Event:
-        self._audit.write("observed", terms.identity | audited(action), terms.mask)
-        return terms.record("tool.started", **terms.shown(action), observed=True)
-
-    def observe_end(self, terms: Terms, tool: str, end: ToolFinished) -> Event:
-        self._note_result(terms, end.call_id, tool, end.status)
-        # Masked before they are cut, or a part of a secret could be left.
-        texts = {"output": terms.mask(end.output), "error": terms.mask(end.error)}
-        return terms.record(
-            "tool.finished",
-            call_id=end.call_id,
-            tool=tool,
-            status=end.status,
-            **{name: clipped(text, terms.output_limit) for name, text in texts.items()},
-            details=end.details,
-            truncated=any(len(text) > terms.output_limit for text in texts.values()),
-            observed=True,
+    async def _run(self, call: Call, context: CallContext) -> ToolOutput:
+        """Resolve, inspect, log the start, authorize, sync the logs, and run the tool."""
+        env = call.env
+        chain = await call_hooks(
+            self._registry, "hostd_resolve_call", env.mask, call=call.request, context=context
         )
-
-    async def _pass(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolOutput:
-        call = await self._resolve(terms, call, context)
-        action = await self._inspect(terms, call, context)
-        terms.record("tool.started", **terms.shown(action))
+        request = replace(chain[-1].value, call_id=call.id) if chain else call.request
+        action = await self._inspect(env, request, context)
+        env.session.record(events.tool_started(env.turn_id, shown(action)))
         while True:
-            permit = await self._judge.permit(terms, action)
-            if permit and not permit.asked:
+            verdict = await self._authorizer.authorize(env, action)
+            if verdict and not verdict.answer:
                 break
-            approved, action = action, await self._inspect(terms, call, context)
-            if permit and action == approved:  # else a file changed while the question waited
+            approved, action = action, await self._inspect(env, request, context)
+            if verdict and action == approved:  # else a file changed while the approval waited
                 break
-        context.grant(permit, action.effects, self._egress(terms, action))
-        await self._before_running(terms, action)
-        tool = await self._find(terms, call)
-        terms.passed.add(call.call_id)
+        call.allow(action.effects, self._egress(env, action), unsandboxed=verdict.unsandboxed)
+        await self._before_running(env, action)
+        tool = await self._find(env, request)
+        call.reached_tool = True
         return await tool.scope.call(tool.value.run, action.arguments, context)
 
-    async def _resolve(self, terms: Terms, call: ToolCall, context: CallContext) -> ToolCall:
-        chain = await call_hooks(
-            self._registry, "hostd_resolve_call", terms.mask, call=call, context=context
+    def _finish(self, call: Call, status: ToolStatus, output: ToolOutput) -> ToolResult:
+        """Turn a tool's output into the call's result: mask, cut, add hints, audit and log."""
+        env, request = call.env, call.request
+        started = env.session.state.open_calls.get(call.id)
+        if started is None:  # it failed before it could be described
+            action = env.action(call.id, request.name, _readable_arguments(request), Effects())
+            started = env.session.record(events.tool_started(env.turn_id, shown(action)))
+        self._audit_result(env, call.id, started["tool"], status)
+        finished = env.session.record(
+            events.tool_finished(
+                started | {"observed": None},
+                status,
+                "\n".join([_bounded(env, output.text), *self._sandbox_hints(call, output)]),
+                details=output.details,
+                truncated=len(output.text) > env.output_limit,
+                images=output.images,
+            )
         )
-        return replace(chain[-1].value, call_id=call.call_id) if chain else call
+        return ToolResult(call.id, status, (Text(finished["output"]), *output.images))
 
-    async def _find(self, terms: Terms, call: ToolCall) -> Entry[Tool]:
-        if tool := await find_tool(self._registry, terms, call.name):
+    # For runtimes that run tools themselves
+
+    def admit_runtime(self, env: CallEnvironment, runtime: str) -> None:
+        """Raise `Forbidden` unless a turn may run now, on this runtime."""
+        policy = self._authorizer.policy_for(env.context)
+        self._authorizer.ensure_operable(policy)
+        admin_limits.admit_choice(policy, "runtimes", runtime)
+
+    def watch_session(self, env: CallEnvironment) -> None:
+        """Assume until the session closes that a harness may act without asking."""
+        self._git_watch.begin(env.context, env.session.scope)
+
+    async def authorize(self, env: CallEnvironment, action: Action) -> Authorization:
+        """Decide on an action that its runtime runs itself, under a sandbox of its own."""
+        try:
+            if not env.may_use(action.tool):
+                self._authorizer.refuse(env, action, f"This agent may not use {action.tool}.")
+            while not (verdict := await self._authorizer.authorize(env, action, own_sandbox=True)):
+                if action.effects.diff:
+                    action = replace(action, effects=replace(action.effects, note=_CHANGED))
+            await self._before_running(env, action)
+        except (Denied, AuditUnavailable) as denial:
+            return Authorization(False, str(denial))
+        network = self._egress(env, action).network()
+        return Authorization(True, sandboxed=not verdict.unsandboxed, network=network)
+
+    def opens_sandbox(self, env: CallEnvironment, action: Action) -> bool:
+        """Whether the rules let an action reach hosts or run unsandboxed. Nobody is asked."""
+        if env.limits.mode == "danger-full-access":
+            return False
+        policy = self._authorizer.policy_for(env.context)
+        verdict = decide(Facts(env.context, action.tool, action.effects), policy)
+        return verdict.unsandboxed or self._egress(env, action).network() != "none"
+
+    def observe_start(self, env: CallEnvironment, action: Action) -> Event:
+        """Audit and log the start of a call that a runtime runs itself."""
+        self._audit.write("observed", env.identity | audit_fields(action), env.mask)
+        return env.session.record(events.tool_started(env.turn_id, shown(action), observed=True))
+
+    def observe_end(self, env: CallEnvironment, started: Event, end: ToolFinished) -> Event:
+        """Audit and log the end of such a call."""
+        self._audit_result(env, end.call_id, started["tool"], end.status)
+        return env.session.record(
+            events.tool_finished(
+                started,
+                end.status,
+                _bounded(env, end.output),
+                error=_bounded(env, end.error),
+                details=end.details,
+                truncated=max(len(end.output), len(end.error)) > env.output_limit,
+            )
+        )
+
+    # The steps
+
+    async def _find(self, env: CallEnvironment, request: ToolCall) -> Entry[Tool]:
+        if tool := await find_tool(self._registry, env, request.name):
             return tool
         try:
-            self._judge.ensure_operable(self._judge.book(terms.standing))
+            self._authorizer.ensure_operable(self._authorizer.policy_for(env.context))
         except Forbidden as error:  # which may be why the tool is missing
-            self._judge.refuse(terms, terms.action(call.call_id, call.name, {}, Effects()), error)
-        raise unknown_tool(call.name, self.tools(terms))
+            action = env.action(request.call_id, request.name, {}, Effects())
+            self._authorizer.refuse(env, action, error)
+        raise unknown_tool(request.name, self.tools(env))
 
-    async def _inspect(self, terms: Terms, call: ToolCall, context: CallContext) -> Action:
-        tool = await self._find(terms, call)
-        arguments = arguments_of(call)
+    async def _inspect(
+        self, env: CallEnvironment, request: ToolCall, context: CallContext
+    ) -> Action:
+        """Find the tool, validate the arguments, and ask the tool what the call would do."""
+        tool = await self._find(env, request)
+        arguments = arguments_of(request)
         try:
             effects = await tool.scope.call(tool.value.inspect, arguments, context)
         except InvalidArguments as error:
-            raise InvalidArguments(f"Wrong arguments for {call.name}: {error}") from None
+            raise InvalidArguments(f"Wrong arguments for {request.name}: {error}") from None
         except Forbidden as error:
-            action = terms.action(call.call_id, tool.name, arguments, Effects())
-            self._judge.refuse(terms, action, error)
-        if any(path.is_relative_to(terms.cwd) for path in effects.writes) and not exists(terms.cwd):
+            action = env.action(request.call_id, tool.name, arguments, Effects())
+            self._authorizer.refuse(env, action, error)
+        if any(path.is_relative_to(env.cwd) for path in effects.writes) and not exists(env.cwd):
             raise HostError(  # or the write would make the folder again, empty but for this file
-                f"The working folder {terms.cwd} was renamed or deleted. Tell the user."
+                f"The working folder {env.cwd} was renamed or deleted. Tell the user."
             )
-        return terms.action(call.call_id, tool.name, arguments, effects)
+        return env.action(request.call_id, tool.name, arguments, effects)
 
-    def _egress(self, terms: Terms, action: Action) -> Egress:
+    def _egress(self, env: CallEnvironment, action: Action) -> Egress:
         settings = self._config.current.sandbox_workspace_write
-        online = settings.network_access and terms.limits.mode == "workspace-write"
-        return Egress(self._judge, terms, action, open_by_default=online)
+        online = settings.network_access and env.limits.mode == "workspace-write"
+        return Egress(self._authorizer, self._audit, env, action, open_by_default=online)
 
-    async def _before_running(self, terms: Terms, action: Action) -> None:
+    async def _before_running(self, env: CallEnvironment, action: Action) -> None:
         try:
             await call_hooks(
-                self._registry, "hostd_before_call", terms.mask, action=action, limits=terms.limits
+                self._registry, "hostd_before_call", env.mask, action=action, limits=env.limits
             )
         except HostError as error:
             raise Denied(f"Not run: {error}") from None
-        await terms.session.log.sync()
+        await env.session.log.sync()
         await self._audit.log.sync()
 
-    def _cancelled(self, terms: Terms, call: ToolCall) -> None:
-        text = terms.interruption(call.call_id)
-        if not (terms.turn_id and terms.scope.closing):
-            self._finish(terms, call, "interrupted", ToolOutput(text), [])
+    def _sandbox_hints(self, call: Call, output: ToolOutput) -> list[str]:
+        if not (call.confined and call.egress):
+            return []
+        if refusals := call.egress.refusals:
+            return [f"[The connection to {to} was denied: {why}]" for to, why in refusals.items()]
+        hint = output.failed and self._sandboxing.explain(output.text, call.limits)
+        return [hint] if hint else []
+
+    def _cancelled(self, call: Call) -> None:
+        env = call.env
+        if not (env.turn_id and env.scope.closing):
+            self._finish(call, "interrupted", ToolOutput(call.interruption))
             return
-        self._note_result(terms, call.call_id, call.name, "interrupted")
-        # A turn ends its own calls, but cannot tell which of them never ran.
-        started = terms.session.state.open_calls.get(call.call_id)
-        if started and call.call_id not in terms.passed:
-            ending = terms.event("tool.finished", call_id=call.call_id, tool=started["tool"])
-            terms.session.record_eventually([ending | {"status": "interrupted", "output": text}])
+        self._audit_result(env, call.id, call.request.name, "interrupted")
+        # A turn ends its own open calls, but cannot tell which of them never ran.
+        started = env.session.state.open_calls.get(call.id)
+        if started and not call.reached_tool:
+            ending = events.tool_finished(started, "interrupted", call.interruption)
+            env.session.record_eventually([ending])
 
-    def _finish(
-        self, terms: Terms, call: ToolCall, status: ToolStatus, output: ToolOutput, notes: list[str]
-    ) -> ToolResult:
-        started = terms.session.state.open_calls.get(call.call_id) or terms.record(
-            "tool.started",
-            **terms.shown(terms.action(call.call_id, call.name, _readable(call), Effects())),
-        )
-        self._note_result(terms, call.call_id, started["tool"], status)
-        # A tool that kept to the limit chose where to cut, and a mask must not move that.
-        truncated = len(output.text) > terms.output_limit
-        text = terms.mask(output.text)
-        text = clipped(text, terms.output_limit) if truncated else text
-        finished = terms.record(
-            "tool.finished",
-            call_id=call.call_id,
-            tool=started["tool"],
-            status=status,
-            output="\n".join([text, *notes]),
-            details=output.details,
-            truncated=truncated,
-            **encode_images(output.images),
-        )
-        return ToolResult(call.call_id, status, (Text(finished["output"]), *output.images))
-
-    def _note_result(self, terms: Terms, call_id: str, tool: str, status: ToolStatus) -> None:
+    def _audit_result(
+        self, env: CallEnvironment, call_id: str, tool: str, status: ToolStatus
+    ) -> None:
         result = {"call_id": call_id, "tool": tool, "status": status}
-        self._audit.note("result", terms.identity | result, terms.mask)
+        self._audit.note("result", env.identity | result, env.mask)
 
 
-def _readable(call: ToolCall) -> Mapping[str, Any]:
+def _bounded(env: CallEnvironment, text: str) -> str:
+    """Mask before cutting, or a part of a secret could be left. Text that fitted is never cut."""
+    masked = env.mask(text)
+    return clipped(masked, env.output_limit) if len(text) > env.output_limit else masked
+
+
+def _readable_arguments(request: ToolCall) -> Mapping[str, Any]:
     try:
-        return arguments_of(call)
+        return arguments_of(request)
     except InvalidArguments:
         return {}

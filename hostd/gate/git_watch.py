@@ -17,45 +17,49 @@ from runtime_bridge.kernel import Scope, ensure_format
 from ..home import Home
 from ..policy.store import project_file
 from .activity import Activity
-from .call_environment import Standing
+from .call_environment import PolicyContext
 from .limits import fingerprints
 
 FORMAT = 1
 
-_AN_AGENTS = "agent"
+_BY_AN_AGENT = "agent"
 
 
 @dataclass(slots=True)
 class _Seen:
+    """The stored states of a project's watched files."""
+
     files: dict[str, str] = field(default_factory=dict)
     authors: dict[str, str] = field(default_factory=dict)
-    """For a file that has changed since: the state that the user left it in, or `_AN_AGENTS`."""
+    """For a file that has changed since: the state that the user left it in, or `_BY_AN_AGENT`."""
 
 
-class Watch:
+class GitWatch:
+    """Tracks changes to a project's git hooks and config, and whether an agent made them."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._activity = Activity(home.path / "projects/acting")
         self._acting: set[tuple[Scope | RuntimeBridge, Limits]] = set()
         self._reach: set[Path] = set()
 
-    def begin(self, standing: Standing, during: Scope | RuntimeBridge) -> None:
+    def begin(self, context: PolicyContext, during: Scope | RuntimeBridge) -> None:
         """An agent may act from now until that scope has closed."""
-        limits = standing.limits
+        limits = context.limits
         if (key := (during, limits)) in self._acting:
             return
         self._reach.update(path for path in limits.writable if path != limits.temp)
         if limits.mode == "danger-full-access":
-            self._reach.add(standing.project)
-        if limits.watched and not self._file(standing).exists():
-            self.accept(standing)
+            self._reach.add(context.project)
+        if limits.watched and not self._file(context).exists():
+            self.accept(context)
         elif self._activity.quiet_since():
-            self.changes(standing)
+            self.changes(context)
 
         def end() -> None:
             self._acting.remove(key)
             try:
-                self.changes(standing)
+                self.changes(context)
             finally:
                 self._activity.leave()
 
@@ -67,29 +71,29 @@ class Watch:
         """Whether an agent that acted since the Host's start could write at or below a path."""
         return any(path.is_relative_to(root) or root.is_relative_to(path) for root in self._reach)
 
-    def current(self, standing: Standing) -> dict[str, str]:
-        return {str(path): state for path, state in fingerprints(standing.limits).items()}
+    def current(self, context: PolicyContext) -> dict[str, str]:
+        return {str(path): state for path, state in fingerprints(context.limits).items()}
 
-    def changes(self, standing: Standing) -> dict[str, bool]:
+    def changes(self, context: PolicyContext) -> dict[str, bool]:
         """Each file that has changed, and whether an agent may have done it. That is remembered."""
-        if not (standing.limits.watched and (file := self._file(standing)).exists()):
+        if not (context.limits.watched and (file := self._file(context)).exists()):
             return {}
-        seen, now, quiet = _read(file), self.current(standing), self._activity.quiet_since()
+        seen, now, quiet = _read(file), self.current(context), self._activity.quiet_since()
         authors = {}
         for path in sorted({path for path, _ in seen.files.items() ^ now.items()}):
             known, state = seen.authors.get(path), now.get(path, "")
-            users = known == state or (known != _AN_AGENTS and _changed_after(path, quiet))
-            authors[path] = state if users else _AN_AGENTS
+            users = known == state or (known != _BY_AN_AGENT and _changed_after(path, quiet))
+            authors[path] = state if users else _BY_AN_AGENT
         if authors != seen.authors:
             with suppress(HostError):
                 _write(file, _Seen(seen.files, authors))
-        return {path: author == _AN_AGENTS for path, author in authors.items()}
+        return {path: author == _BY_AN_AGENT for path, author in authors.items()}
 
-    def accept(self, standing: Standing) -> None:
-        _write(self._file(standing), _Seen(self.current(standing)))
+    def accept(self, context: PolicyContext) -> None:
+        _write(self._file(context), _Seen(self.current(context)))
 
-    def _file(self, standing: Standing) -> Path:
-        return project_file(self._home, standing.project, "watched.json")
+    def _file(self, context: PolicyContext) -> Path:
+        return project_file(self._home, context.project, "watched.json")
 
 
 def _changed_after(path: str, moment: int | None) -> bool:

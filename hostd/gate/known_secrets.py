@@ -29,6 +29,8 @@ _SCHEME = re.compile(r"(?i)^(bearer|basic|token)\s+")
 
 
 class KnownSecrets:
+    """Collects the secrets that the Host knows of, and builds a `Mask` for them."""
+
     def __init__(
         self,
         config: ConfigStore,

@@ -8,13 +8,18 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from runtime_bridge import Limits, SandboxMode, repository_root
 
+from ..config.store import ConfigStore
 from ..home import Home
 from ..paths import resolved
+from ..policy.actions import forbidden_paths
+from ..policy.layers import EffectivePolicy
+from ..policy.store import PolicyStore
 from .git_folders import (
     CONTROLS,
     MAX_CONTROL_FILE,
@@ -56,6 +61,37 @@ _MOVED_CREDENTIALS = {
 }
 # `git push -u` and `git switch` write these lines, and they make git run nothing.
 _TRACKING = re.compile(rb'(?m)^(\[branch "[\w./-]+"\]|\t(remote = \w+|merge = refs/[\w./-]+))\n')
+
+
+class LimitsResolver:
+    """Works out a session's `Limits` from its sandbox mode, config.toml and the rules on paths."""
+
+    def __init__(self, home: Home, config: ConfigStore, policies: PolicyStore) -> None:
+        self._home = home
+        self._config = config
+        self._policies = policies
+
+    def resolve(
+        self,
+        policy: EffectivePolicy,
+        cwd: Path,
+        mode: SandboxMode,
+        env: Mapping[str, str],
+        temp_dir: Path,
+        writable: Iterable[Path] = (),
+    ) -> Limits:
+        limits = session_limits(
+            self._home,
+            cwd,
+            mode,
+            temp_dir=temp_dir,
+            env=env,
+            writable=[*self._config.current.sandbox_workspace_write.writable_roots, *writable],
+            unreadable=forbidden_paths(policy, "read"),
+        )
+        protected = [*forbidden_paths(policy, "write"), *self._policies.system_files]
+        exposed = (path for path in protected if any(map(path.is_relative_to, limits.writable)))
+        return replace(limits, read_only=(*limits.read_only, *map(Path.resolve, exposed)))
 
 
 def session_limits(
@@ -156,7 +192,7 @@ def _fingerprint(file: Path) -> str:
 
 @lru_cache(maxsize=256)
 def _below(folder: Path, names: tuple[str, ...]) -> tuple[Path, ...]:
-    """Making, hashing and spelling these paths anew would be a tenth of a turn."""
+    """Cached, since building these paths is a noticeable part of a short turn."""
     return tuple(folder / name for name in names)
 
 

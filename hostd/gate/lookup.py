@@ -8,22 +8,22 @@ from runtime_bridge import InvalidArguments, NotFound, Tool, ToolCall, tool_alia
 from runtime_bridge.kernel import TOOLS, Entry, Registry
 
 from ..wire import decode_line, nests_deeper
-from .call_environment import Terms
+from .call_environment import CallEnvironment
 
 _MAX_NESTING = 64
 
 
-def tools_of(registry: Registry, terms: Terms) -> list[Tool]:
+def tools_of(registry: Registry, env: CallEnvironment) -> list[Tool]:
     tools = sorted(registry.all(TOOLS), key=lambda tool: tool.name)
-    return [tool.value for tool in tools if _has(terms, tool)]
+    return [tool.value for tool in tools if _has(env, tool)]
 
 
-async def find_tool(registry: Registry, terms: Terms, name: str) -> Entry[Tool] | None:
+async def find_tool(registry: Registry, env: CallEnvironment, name: str) -> Entry[Tool] | None:
     """By its name or its alias."""
     tool = await registry.find(TOOLS, name) or next(
         (tool for tool in registry.all(TOOLS) if tool_alias(tool.name) == name), None
     )
-    return tool if tool and _has(terms, tool) else None
+    return tool if tool and _has(env, tool) else None
 
 
 def unknown_tool(name: str, tools: list[Tool]) -> NotFound:
@@ -46,6 +46,7 @@ def arguments_of(call: ToolCall) -> Mapping[str, Any]:
     return arguments
 
 
-def _has(terms: Terms, tool: Entry[Tool]) -> bool:
+def _has(env: CallEnvironment, tool: Entry[Tool]) -> bool:
+    allowed = env.may_use(tool.name, discovery=tool.value.discovery)
     sessions = tool.value.sessions
-    return terms.may_use(tool.name) and (sessions is None or terms.session.id in sessions)
+    return allowed and (sessions is None or env.session.id in sessions)

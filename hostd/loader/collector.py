@@ -15,6 +15,8 @@ _SHARE_OF_TIME = 0.05
 
 
 class Collector:
+    """Schedules full garbage collections, within a small share of the time."""
+
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._delay = _SOONEST

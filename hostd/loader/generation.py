@@ -21,11 +21,14 @@ TIMEOUT = HOOK_SPECS["hostd_setup"].timeout
 """Seconds that an import or a setup may take. Waiting for a service does not count."""
 
 _TICKS = 20
-_TURN_TO_IMPORT = 3.0
+_IMPORT_LOCK_TIMEOUT = 3.0
 
 
 class Generation:
-    """A step that fails closes the scope, and raises a `HostError` that names the line."""
+    """One load of a plugin's code, with the scope that owns all it acquires.
+
+    A step that fails closes the scope, and raises a `HostError` that names the line.
+    """
 
     def __init__(self, parent: Scope, name: str) -> None:
         self.scope = parent.kernel.generations.activate(parent, f"plugin:{name}")
@@ -84,18 +87,18 @@ class Generation:
 
     @asynccontextmanager
     async def _step(self, step: str) -> AsyncIterator[None]:
-        patience = anyio.CancelScope()
+        time_limit = anyio.CancelScope()
         ticks = itertools.count(1)
 
         def tick() -> None:
             if not self.waiting_for and next(ticks) >= _TICKS:
-                patience.cancel()
+                time_limit.cancel()
 
         overdue = self._parent.timer(TIMEOUT / _TICKS, tick, repeat=True)
         try:
-            with patience:
+            with time_limit:
                 yield
-            if patience.cancelled_caught:
+            if time_limit.cancelled_caught:
                 raise TimeoutError(f"it did not end within {TIMEOUT:g} s")
         except Exception as error:
             cancelled = self.scope.closing
@@ -126,14 +129,14 @@ class Generation:
 
 
 def cut_short(name: str) -> HostError:
-    return HostError(f"Loading {name} gave way to a later reload or unload.", kind="cancelled")
+    return HostError(f"Loading {name} was cancelled by a later reload or unload.", kind="cancelled")
 
 
 @asynccontextmanager
 async def _preferably_alone(imports: asyncio.Lock) -> AsyncIterator[None]:
-    """Two threads that import one library can each see it half made. An endless one is passed."""
+    """Wait a while for other imports, since two threads could each see a library half made."""
     alone = False
-    with anyio.move_on_after(_TURN_TO_IMPORT):
+    with anyio.move_on_after(_IMPORT_LOCK_TIMEOUT):
         alone = await imports.acquire()
     try:
         yield

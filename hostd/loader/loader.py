@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,55 +24,53 @@ from runtime_bridge import (
 from runtime_bridge.kernel import Scope
 
 from ..config.store import ConfigStore
+from .admission import Admission
 from .collector import Collector
 from .generation import Generation
-from .plugin import Plugin, Shared
+from .plugin import LoadContext, Plugin
 from .sources import EntryPointSource, PathSource, Source, follow_path_files, installed
 from .watchdog import Watchdog
-from .watching import Approve, Watch
+from .watching import ReloadWatch
 
-START_PATIENCE = 5.0
+START_TIMEOUT = 5.0
 """Seconds that the Host's start waits for one more plugin. A slower one goes on loading."""
 
 _NAME = re.compile(r"\w[\w .+@-]{0,99}")
 
 
-async def _always(name: str, path: Path) -> bool:
-    return True
-
-
 class Loader:
-    def __init__(self, scope: Scope, config: ConfigStore, home: Path) -> None:
+    """Finds plugins, keeps them in line with config.toml, and handles `plugin.*`."""
+
+    def __init__(self, scope: Scope, config: ConfigStore, home: Path, admission: Admission) -> None:
         self.plugins: dict[str, Plugin] = {}
-        self.admit: Callable[[str, Source], None] = lambda name, source: None
-        """Raises if policy forbids a plugin."""
-        self.approve_watched_reload: Approve = _always
-        """Awaited before each reload that a saved file causes, as an agent may have saved it."""
+        self._admission = admission
         self._scope = scope
         self._config = config
         self._home = home
-        self._shared = Shared(scope, self._admit, Collector(scope))
+        self._context = LoadContext(scope, admission, Collector(scope))
         self._installations: dict[str, int] = {}
         self._scanned = time.time()
 
+    @property
+    def warnings(self) -> list[str]:
+        failed = (plugin for plugin in self.plugins.values() if plugin.state == "failed")
+        return [plugin.describe()["reason"] or "" for plugin in failed]
+
+    def is_active(self, name: str) -> bool:
+        return name in self.plugins and self.plugins[name].state == "active"
+
     async def start(self, core: RuntimeBridge) -> None:
-        core.add_method("plugin.list", self.list_plugins)
-        core.add_method("plugin.load", self.load)
-        core.add_method("plugin.reload", self.reload)
-        core.add_method("plugin.unload", self.unload)
-        core.add_method("plugin.watch", self.watch)
-        core.add_method("plugin.rescan", self.rescan)
-        core.add_method("plugin.settings", self.settings)
+        """Load the installed and configured plugins, and follow config.toml from then on."""
         core.listen("service.waiting", self._on_waiting)
         core.listen("config.changed", self._on_config_changed)
         self._scope.defer(self._forget_fresh_imports)
         Watchdog(self._scope, lambda: [each.scope for each in self._generations()]).start()
         self._installations = _installations(self._discover())
-        with anyio.move_on_after(START_PATIENCE) as patience:
+        with anyio.move_on_after(START_TIMEOUT) as time_limit:
 
             async def follow(name: str) -> None:
                 await self._follow_config(name)
-                patience.deadline = anyio.current_time() + START_PATIENCE
+                time_limit.deadline = anyio.current_time() + START_TIMEOUT
 
             async with anyio.create_task_group() as starting:
                 for name in {**self.plugins, **self._config.current.plugins}:
@@ -111,7 +109,7 @@ class Loader:
     def watch(self, caller: Caller, name: str) -> protocol.Plugin:
         """While this connection lasts, reload a plugin on each save, and send plugin.changed."""
         plugin = self._named(name)
-        Watch(plugin, caller, lambda name, path: self.approve_watched_reload(name, path))
+        ReloadWatch(plugin, caller, self._admission)
         return plugin.describe()
 
     async def rescan(self, caller: Caller) -> protocol.RescannedPlugins:
@@ -144,7 +142,7 @@ class Loader:
                 self._scope.spawn(self._follow_config, key.removeprefix("plugins."), event["by"])
 
     async def _follow_config(self, name: str, by: str | None = None) -> None:
-        """Bring one plugin in line with its table in config.toml. Its state tells any failure."""
+        """Bring one plugin in line with its table in config.toml. Its state shows any failure."""
         table = self._config.current.plugins.get(name, {})
         try:
             plugin = self._configured(name, table)
@@ -200,11 +198,8 @@ class Loader:
         if name not in self.plugins:
             if not _NAME.fullmatch(name):
                 raise InvalidArguments("A plugin's name has up to 100 letters, digits and dashes.")
-            self.plugins[name] = Plugin(self._shared, name, source)
+            self.plugins[name] = Plugin(self._context, name, source)
         return self.plugins[name]
-
-    def _admit(self, name: str, source: Source) -> None:
-        self.admit(name, source)
 
     def _discover(self) -> dict[str, EntryPointSource]:
         since, self._scanned = self._scanned, time.time()

@@ -7,9 +7,13 @@ from runtime_bridge import Caller, HostError, RuntimeBridge
 from runtime_bridge.kernel import Scope
 from runtime_bridge.protocol import TakenVariables
 
+from ..config.credentials import CredentialStore
+from ..config.schema import Environment
+from ..config.store import ConfigStore
 from ..environment import configured_variables, session_environment, variables_in
-from ..rpc.methods.params import Environment
-from ..turns.settings import Setup
+from ..gate.known_secrets import KnownSecrets
+from ..home import Home
+from ..sessions.store import SessionStore
 from .loader import Loader
 
 
@@ -19,35 +23,42 @@ class OnDemandEnvironment:
     The daemon started with only the variables that the configuration named at that time.
     """
 
-    def __init__(self, scope: Scope, setup: Setup, loader: Loader) -> None:
-        self._scope = scope
-        self._setup = setup
+    def __init__(
+        self,
+        scope: Scope,
+        home: Home,
+        config: ConfigStore,
+        credentials: CredentialStore,
+        secrets: KnownSecrets,
+        sessions: SessionStore,
+        loader: Loader,
+    ) -> None:
+        self._config = config
+        self._credentials = credentials
+        self._secrets = secrets
+        self._sessions = sessions
         self._loader = loader
-        self._named_at_start = configured_variables(setup.home)
+        self._named_at_start = configured_variables(home)
         self._update_sessions()
-        bridge = RuntimeBridge(scope)
-        bridge.listen("config.changed", lambda _: self._update_sessions())
-        bridge.add_method("host.offer_environment", self.offer)
+        RuntimeBridge(scope).listen("config.changed", lambda _: self._update_sessions())
 
     def missing(self) -> set[str]:
         """What the configuration has named since the start, and is neither set nor stored."""
-        named = variables_in(self._setup.config.current.model_dump(exclude_unset=True))
+        named = variables_in(self._config.current.model_dump(exclude_unset=True))
         missing = named - self._named_at_start - os.environ.keys()
         with suppress(HostError):  # auth.json is broken, which its users report
-            missing -= self._setup.credentials.stored().keys()
+            missing -= self._credentials.stored().keys()
         return missing
 
     async def offer(self, caller: Caller, env: Environment) -> TakenVariables:
         """Take from `env` the variables that were added to the configuration after the start."""
-        config = self._setup.config.refresh()
+        config = self._config.refresh()
         taken = {name for name in self.missing() if env.get(name) and "\0" not in env[name]}
         os.environ.update({name: env[name] for name in taken})
-        self._setup.guard.secrets.read_daemon_environment()
+        self._secrets.read_daemon_environment()
         self._update_sessions()
         for name in sorted(taken):
-            self._scope.kernel.emit(
-                {"type": "credentials.changed", "name": name, "by": caller.name}
-            )
+            self._credentials.announce(name, caller.name)
         for name, table in config.plugins.items():
             plugin = self._loader.plugins.get(name)
             if plugin and table.get("enabled", True) and taken & variables_in(table):
@@ -56,5 +67,5 @@ class OnDemandEnvironment:
         return {"taken": sorted(taken)}
 
     def _update_sessions(self) -> None:
-        config = self._setup.config.current.model_dump()
-        self._setup.sessions.default_environment = session_environment(os.environ, config)
+        config = self._config.current.model_dump()
+        self._sessions.default_environment = session_environment(os.environ, config)

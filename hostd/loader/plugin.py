@@ -11,6 +11,7 @@ import anyio
 from runtime_bridge import HostError, Problem, RuntimeBridge, protocol
 from runtime_bridge.kernel import Scope, describe
 
+from .admission import Admission
 from .collector import Collector
 from .generation import Generation, cut_short
 from .sources import Source
@@ -21,25 +22,28 @@ State = Literal["unloaded", "loading", "waiting", "active", "unloading", "failed
 
 
 @dataclass(frozen=True, slots=True)
-class Shared:
+class LoadContext:
     """What all the plugins of one Host use."""
 
     scope: Scope
-    admit: Callable[[str, Source], None]
+    admission: Admission
     collector: Collector
     imports: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Plugin:
-    """Changes run under the shared scope, in the order of asking, and outlive whoever asked."""
+    """One plugin, across its generations.
 
-    def __init__(self, shared: Shared, name: str, source: Source) -> None:
+    Loads and unloads run one at a time, in order, and go on if their caller leaves.
+    """
+
+    def __init__(self, context: LoadContext, name: str, source: Source) -> None:
         self.name = name
         self.source = source
         self.asked_for = False
         self.serving: Generation | None = None
-        self._shared = shared
-        self._parent = shared.scope
+        self._context = context
+        self._parent = context.scope
         self._one_at_a_time = asyncio.Lock()
         self._progress = asyncio.Event()
         self._starting: Generation | None = None
@@ -132,11 +136,11 @@ class Plugin:
         if not wanted():
             raise cut_short(self.name)
         with self._changing("loading", by):
-            self._shared.admit(self.name, self.source)
+            self._context.admission.admit(self.name, self.source)
             fresh, self._imported = self._imported, True
             old = self.serving
             new = self._starting = Generation(self._parent, self.name)
-            await new.import_from(self.source, self._shared.imports, fresh=fresh)
+            await new.import_from(self.source, self._context.imports, fresh=fresh)
             if old and old.scope.activation.exclusive:
                 await self._restart(old, new, wanted)
             else:
@@ -174,7 +178,7 @@ class Plugin:
                 problems = [problem for each in generations for problem in await each.aclose()]
                 self._draining.clear()
                 if generations:  # one that is disabled from the start leaves nothing to collect
-                    self._shared.collector.soon()
+                    self._context.collector.soon()
                 self._unloaded_because = because
         return problems
 
@@ -182,7 +186,7 @@ class Plugin:
         with anyio.move_on_after(DRAIN_TIMEOUT):
             await old.scope.drained()
         await old.aclose()
-        self._shared.collector.soon()
+        self._context.collector.soon()
         if old in self._draining:
             self._draining.remove(old)
             self._announce()

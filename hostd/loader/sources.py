@@ -22,6 +22,8 @@ GROUP = "hostd"
 
 @dataclass(frozen=True, slots=True)
 class EntryPointSource:
+    """A plugin in an installed package."""
+
     entry_point: importlib.metadata.EntryPoint
     distribution: str
     installation: int
@@ -57,6 +59,8 @@ class EntryPointSource:
 
 @dataclass(frozen=True, slots=True)
 class PathSource:
+    """A plugin in a file or folder."""
+
     path: Path
 
     @classmethod

@@ -20,6 +20,8 @@ INTERRUPT_AFTER = 30.0
 
 
 class Watchdog:
+    """A thread that notices a blocked event loop."""
+
     def __init__(self, scope: Scope, plugins: Callable[[], Iterable[Scope]]) -> None:
         self._scope = scope
         self._plugins = plugins

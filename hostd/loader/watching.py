@@ -1,27 +1,26 @@
 """Reloads a plugin whenever its code is saved."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
 
 from runtime_bridge import Caller, HostError
 from runtime_bridge.kernel import Stamp, stamp
 
+from .admission import Admission
 from .modules import python_files
 from .plugin import Plugin
 
 POLL_INTERVAL = 0.15
 
-Approve = Callable[[str, Path], Awaitable[bool]]
 
+class ReloadWatch:
+    """Reloads one plugin on each save and tells the caller the result, until the caller leaves."""
 
-class Watch:
-    """Lasts as long as its caller, and tells it the result of each save."""
-
-    def __init__(self, plugin: Plugin, caller: Caller, approve: Approve) -> None:
+    def __init__(self, plugin: Plugin, caller: Caller, admission: Admission) -> None:
         self._plugin = plugin
         self._caller = caller
-        self._approve = approve
+        self._admission = admission
         self._root = plugin.source.root
         self._handled = self._polled = self._stamps()
         caller.bridge.child(f"watch:{plugin.name}").every(POLL_INTERVAL, self._poll)
@@ -36,12 +35,12 @@ class Watch:
 
     async def _reload(self) -> None:
         plugin, refusal = self._plugin, {}
-        if not await self._approve(plugin.name, self._root):
+        if not await self._admission.approve_reload(plugin.name, self._root):
             refusal = {"reason": "The reload was not approved."}
         elif self._stamps() != self._handled or plugin.state == "unloaded":
             return  # it is no longer what was approved
         else:
-            with suppress(HostError):  # its reason tells
+            with suppress(HostError):  # the plugin's `reason` reports it
                 await plugin.load(again=True)
         self._caller.notify("plugin.changed", {**plugin.describe(), **refusal})
 

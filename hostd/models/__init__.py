@@ -1,1 +1,1 @@
-"""Choosing a model, and asking it until it answers or must be given up."""
+"""Chooses a provider and a model, sends requests, and retries them."""

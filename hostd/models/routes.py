@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from runtime_bridge import HostError, ModelError, ModelRoute
 
 from ..config.schema import Config, ProviderConfig
+from ..sessions.destination import Destination, History
 
 Secrets = Callable[[str], str | None]
 
@@ -15,11 +16,16 @@ _DEFAULT_RETRIES = 4
 
 @dataclass(frozen=True, slots=True)
 class KnownProvider:
+    """The defaults of a built-in provider."""
+
     base_url: str
     wire_api: str
     env_key: str | None = None
     model: str | None = None
 
+
+FALLBACK = "local"
+"""The provider for those who have no key and have configured none. It runs .gguf files."""
 
 # With nothing configured, the first of these whose key is set is used.
 KNOWN = {
@@ -35,33 +41,11 @@ KNOWN = {
     ),
     "ollama": KnownProvider("http://localhost:11434/v1", "chat"),
     "lmstudio": KnownProvider("http://localhost:1234/v1", "chat"),
-    "local": KnownProvider("", "local", model=""),
+    FALLBACK: KnownProvider("", "local", model=""),
 }
 
 
 _VENDORS = ("openai", "anthropic", "deepseek")  # each serves one family of models
-
-
-@dataclass(frozen=True, slots=True)
-class Destination:
-    """Where a conversation goes. It holds no secret, so each turn logs it."""
-
-    provider: str
-    model: str
-    moved_to: str | None = None
-    """The host to which `NAME_BASE_URL` moved a built-in provider."""
-
-
-@dataclass(frozen=True, slots=True)
-class History:
-    """Where a session's conversation has gone so far."""
-
-    destination: Destination | None = None
-    """None if its turns did not log one, as those of 0.1.0 did not."""
-    named_model: str | None = None
-    """The model that its settings named at its last turn."""
-    audited_host: str | None = None
-    """Without a destination: the host of its last model request in the audit record."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,12 +163,12 @@ def _split_provider(model: str, config: Config) -> tuple[str, str | None] | None
 
 def _default_provider(config: Config, model: str | None, secret: Secrets) -> str | None:
     if model and model.lower().endswith(".gguf"):
-        return "local"
+        return FALLBACK
     if len(config.model_providers) == 1:
         return next(iter(config.model_providers))
     if with_key := _with_key(secret):
         return next((name for name in with_key if _is_family_of(name, model)), with_key[0])
-    return None if model and "/" not in model else "local"
+    return None if model and "/" not in model else FALLBACK
 
 
 def _with_key(secret: Secrets) -> list[str]:
@@ -197,10 +181,10 @@ def _is_family_of(name: str, model: str | None) -> bool:
 
 def _asks_for(model: str, name: str | None, last: Destination, config: Config) -> bool:
     """Whether naming this model chooses a provider. A relay may serve any vendor's models."""
-    if name == "local":
+    if name == FALLBACK:
         return model.lower().endswith(".gguf")
     relay = last.moved_to or last.provider in config.model_providers
-    if relay or last.provider not in (*_VENDORS, "local"):
+    if relay or last.provider not in (*_VENDORS, FALLBACK):
         return False
     return name is not None and name in _VENDORS and _is_family_of(name, model)
 

@@ -1,12 +1,13 @@
-"""The `models` service. Retrying lives here, so every provider gets it and no tool is in reach."""
+"""Sends model requests. Retrying is done here, so that every provider gets it."""
 
 import itertools
 import os
 import random
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import asdict, replace
 from typing import cast
+from urllib.parse import urlsplit
 
 import anyio
 
@@ -25,13 +26,17 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import PROVIDERS, Entry, Scope
 
+from ..audit.trail import AuditTrail
 from ..config.credentials import CredentialStore
 from ..config.redaction import redacted
 from ..config.store import ConfigStore
-from .routes import KNOWN, Choice, Destination, destination, provider_config, resolve
+from ..policy import admin_limits
+from ..policy.store import PolicyStore
+from ..sessions.destination import Destination
+from .routes import FALLBACK, KNOWN, Choice, destination, provider_config, resolve
 from .tokens import CommandTokens
 
-_PASSING = frozenset({"rate_limit", "overload", "network"})
+_TEMPORARY = frozenset({"rate_limit", "overload", "network"})
 _FIRST_DELAY = 0.25
 _MAX_DELAY = 30.0
 _MAX_RETRY_AFTER = 120.0
@@ -40,29 +45,34 @@ _attempting = ContextVar("attempting", default=False)
 
 
 class ModelService:
-    def __init__(self, scope: Scope, config: ConfigStore, credentials: CredentialStore) -> None:
+    """Resolves routes, checks them against the policy, and sends and audits requests."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        config: ConfigStore,
+        credentials: CredentialStore,
+        tokens: CommandTokens,
+        policies: PolicyStore,
+        audit: AuditTrail,
+    ) -> None:
         self._kernel = scope.kernel
         self._registry = scope.kernel.registry
         self._config = config
         self._credentials = credentials
-        self.tokens = CommandTokens(scope)
-        self.session_route: Callable[[str], Awaitable[ModelRoute]] | None = None
-        self.admit: Callable[[ModelRoute], None] = lambda route: None
-        """Raises if policy forbids a route."""
-        self.before_request: Callable[[ModelRequest], None] = lambda request: None
-        """Raises if a request may not be sent."""
-
-    async def route(self, session_id: str | None = None) -> ModelRoute:
-        if session_id and self.session_route:
-            return await self.session_route(session_id)
-        return (await self.describe(Choice(), os.environ))[0]
+        self._tokens = tokens
+        self._policies = policies
+        self._audit = audit
 
     async def describe(
         self, choice: Choice, env: Mapping[str, str]
     ) -> tuple[ModelRoute, ModelInfo]:
+        """Resolve a choice to a route that the policy allows, and ask its provider about it."""
         config = self._config.refresh()
         route, notice = resolve(config, choice, env, lambda name: self._credentials.get(name, env))
-        self.admit(route)
+        policy = self._policies.administrators()
+        policy.ensure_readable()
+        admin_limits.admit_provider(policy, route)
         route = await self._with_token(route)
         provider = await self._provider(route)
         info = await provider.scope.call(provider.value.describe, route)
@@ -73,6 +83,10 @@ class ModelService:
         """The provider and model that `describe` would choose. It needs no key, and asks nobody."""
         config = self._config.refresh()
         return destination(config, choice, env, lambda name: self._credentials.get(name, env))[0]
+
+    def is_fallback(self, route: ModelRoute) -> bool:
+        """Whether a route goes to the provider of last resort, which config.toml does not name."""
+        return route.provider == FALLBACK and not self._config.current.model_provider
 
     def list_providers(self) -> protocol.ModelProviders:
         """The providers in config.toml, and then the built-in ones."""
@@ -98,6 +112,7 @@ class ModelService:
     async def complete(
         self, request: ModelRequest, on_delta: OnDelta | None = None
     ) -> ModelResponse:
+        """Send a request, and retry temporary failures."""
         on_delta = on_delta or (lambda delta: None)
         attempts = request.route.max_retries + 1
         for attempt in itertools.count(1):
@@ -138,13 +153,15 @@ class ModelService:
             return route
         if provider_config(config, route.provider, route.env).base_url.strip() != route.base_url:
             return route  # the entry was edited since, so its token is for another server
-        return replace(route, api_key=await self.tokens.get(entry.auth, route.env, refused))
+        return replace(route, api_key=await self._tokens.get(entry.auth, route.env, refused))
 
     async def _attempt(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
-        """Plugins hear of each as `model.finished`, which is not logged."""
+        """Audit and send one request. Plugins hear of it as `model.finished`."""
         route, started = request.route, anyio.current_time()
         provider = await self._provider(route)
-        self.before_request(request)
+        if host := urlsplit(route.base_url).hostname:
+            what = {"host": host, "decision": "allow", "purpose": "model", "model": route.model}
+            self._audit.record("connection", session_id=request.cache_key, **what)
         finished = protocol.ModelFinished(
             type="model.finished",
             provider=route.provider,
@@ -179,13 +196,13 @@ class ModelService:
         known = ", ".join(sorted(entry.name for entry in self._registry.all(PROVIDERS))) or "none"
         raise NotFound(
             f"No loaded plugin speaks the wire_api {route.wire_api!r} (there are: {known})."
-            " Mend config.toml, or see `hostd plugin list`."
+            " Fix config.toml, or see `hostd plugin list`."
         )
 
 
 def retry_delay(error: ModelError, attempt: int, attempts: int) -> float | None:
     """Seconds until the next attempt, or None to give up."""
-    if error.kind not in _PASSING or attempt >= attempts:
+    if error.kind not in _TEMPORARY or attempt >= attempts:
         return None
     if error.retry_after is not None:
         return error.retry_after if error.retry_after <= _MAX_RETRY_AFTER else None

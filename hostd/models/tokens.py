@@ -14,6 +14,8 @@ _MAX_TOKEN = 65_536
 
 
 class CommandTokens:
+    """Runs token commands, and caches each token until it expires or is refused."""
+
     def __init__(self, scope: Scope) -> None:
         self._bridge = RuntimeBridge(scope)
         self._tokens: dict[tuple[str, ...], tuple[str, float]] = {}
@@ -39,12 +41,12 @@ class CommandTokens:
             argv, cwd="/", env=env, stdin="null", stderr="null", grace=0
         )
         async with process:
-            with anyio.move_on_after(timeout) as patience:
+            with anyio.move_on_after(timeout) as time_limit:
                 await process.wait()
         assert process.stdout
         output = b"".join([chunk async for chunk in process.stdout])
         token = output.decode(errors="replace").strip()
-        if patience.cancelled_caught:
+        if time_limit.cancelled_caught:
             cause = f"did not finish within {timeout:g} s"
         elif process.returncode:
             cause = f"exited with {process.returncode}"

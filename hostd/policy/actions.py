@@ -9,83 +9,91 @@ from pathlib import Path
 from runtime_bridge import Effects
 
 from . import shell
-from .commands import command_ruling
-from .layers import Rulebook
+from .commands import command_verdict
+from .layers import EffectivePolicy
 from .patterns import literal_path, path_matches, resolved, split_host
-from .verdicts import Ruling, host_ruling, settle, strictest
+from .verdicts import PolicyVerdict, host_verdict, settle, strictest
 
 _MAX_ARGUMENTS_AS_PATHS = 1_000
 
 
-def action_ruling(book: Rulebook, tool: str, effects: Effects) -> Ruling | None:
-    paths = [_path_ruling(book, path, "read") for path in effects.reads]
-    paths += [_path_ruling(book, path, "write") for path in effects.writes]
-    hosts = [host_ruling(book, *split_host(host)) for host in effects.hosts]
+def action_verdict(policy: EffectivePolicy, tool: str, effects: Effects) -> PolicyVerdict | None:
+    paths = [_path_verdict(policy, path, "read") for path in effects.reads]
+    paths += [_path_verdict(policy, path, "write") for path in effects.writes]
+    hosts = [host_verdict(policy, *split_host(host)) for host in effects.hosts]
     if effects.command is None:
         # To allow the host of an MCP server is not to allow all that its tools do.
-        spoken = [_of_all(paths), *(_objecting(hosts) if "." in tool else [_of_all(hosts)])]
+        given = [_of_all(paths), *(_objecting(hosts) if "." in tool else [_of_all(hosts)])]
     else:  # only a rule on the command can allow one
-        spoken = [*_about_command(book, effects.command, effects.cwd), *_objecting(paths + hosts)]
-    return strictest(filter(None, [*spoken, _tool_ruling(book, tool, effects.group)]))
+        given = [*_about_command(policy, effects.command, effects.cwd), *_objecting(paths + hosts)]
+    return strictest(filter(None, [*given, _tool_verdict(policy, tool, effects.group)]))
 
 
-def forbidden_paths(book: Rulebook, access: str) -> list[Path]:
-    """Those that the sandbox can enforce: it knows no wildcards."""
-    denials = (cited.rule for cited in book.rules if cited.rule.decision == "deny")
+def forbidden_paths(policy: EffectivePolicy, access: str) -> list[Path]:
+    """The denied paths that the sandbox can enforce, which are those without wildcards."""
+    denials = (cited.rule for cited in policy.rules if cited.rule.decision == "deny")
     patterns = (rule.path for rule in denials if rule.path and (rule.access or "read") == access)
-    return [path for pattern in patterns if (path := literal_path(pattern, book.project))]
+    return [path for pattern in patterns if (path := literal_path(pattern, policy.project))]
 
 
 def _about_command(
-    book: Rulebook, command: Sequence[str] | str, cwd: Path | None
-) -> Iterator[Ruling | None]:
-    rules = [cited.rule for cited in book.rules]
+    policy: EffectivePolicy, command: Sequence[str] | str, cwd: Path | None
+) -> Iterator[PolicyVerdict | None]:
+    rules = [cited.rule for cited in policy.rules]
     on_paths = any(rule.path and rule.decision != "allow" for rule in rules)
     if not (on_paths or any(rule.command or rule.line for rule in rules)):
         return
-    line, cwd = shell.read(command), cwd or book.project or Path("/")
-    yield command_ruling(book, command, line, cwd)
+    line, cwd = shell.read(command), cwd or policy.project or Path("/")
+    yield command_verdict(policy, command, line, cwd)
     if on_paths:
         words = dict.fromkeys(word for each in line.commands for word in each.words[1:] if word)
         named = [resolved(cwd, word) for word in list(words)[:_MAX_ARGUMENTS_AS_PATHS]]
         targets = [resolved(cwd, target) for target in line.redirects if target]
         yield from _objecting(
-            [_path_ruling(book, path, "read") for path in named + targets if os.path.lexists(path)]
-            + [_path_ruling(book, path, "write") for path in targets]
+            [
+                _path_verdict(policy, path, "read")
+                for path in named + targets
+                if os.path.lexists(path)
+            ]
+            + [_path_verdict(policy, path, "write") for path in targets]
         )
 
 
-def _tool_ruling(book: Rulebook, tool: str, group: str | None) -> Ruling | None:
+def _tool_verdict(policy: EffectivePolicy, tool: str, group: str | None) -> PolicyVerdict | None:
     return settle(
         [
             cited
-            for cited in book.rules
+            for cited in policy.rules
             if (cited.rule.tool and fnmatchcase(tool, cited.rule.tool))
             or (cited.rule.group and cited.rule.group == group)
         ]
     )
 
 
-def _path_ruling(book: Rulebook, path: Path, access: str) -> Ruling | None:
+def _path_verdict(policy: EffectivePolicy, path: Path, access: str) -> PolicyVerdict | None:
     return settle(
         [
             cited
-            for cited in book.rules
+            for cited in policy.rules
             if (rule := cited.rule).path
             and rule.governs(access)
-            and path_matches(rule.path, path, book.project, anywhere=rule.decision != "allow")
+            and path_matches(rule.path, path, policy.project, anywhere=rule.decision != "allow")
         ]
     )
 
 
-def _of_all(rulings: list[Ruling | None]) -> Ruling | None:
-    """An objection to one counts, and permission only if each has it."""
-    spoken = [ruling for ruling in rulings if ruling]
-    ruling = strictest(spoken)
-    if ruling is None or ruling.decision != "allow":
-        return ruling
-    return replace(ruling, lifts=all(r.lifts for r in spoken)) if spoken == rulings else None
+def _of_all(verdicts: list[PolicyVerdict | None]) -> PolicyVerdict | None:
+    """The verdict on several things: an `ask` or `deny` of any, or an `allow` of all."""
+    given = [verdict for verdict in verdicts if verdict]
+    verdict = strictest(given)
+    if verdict is None or verdict.decision != "allow":
+        return verdict
+    return (
+        replace(verdict, unsandboxed=all(r.unsandboxed for r in given))
+        if given == verdicts
+        else None
+    )
 
 
-def _objecting(rulings: list[Ruling | None]) -> list[Ruling]:
-    return [ruling for ruling in rulings if ruling and ruling.decision != "allow"]
+def _objecting(verdicts: list[PolicyVerdict | None]) -> list[PolicyVerdict]:
+    return [verdict for verdict in verdicts if verdict and verdict.decision != "allow"]

@@ -1,7 +1,7 @@
 """What the rules say about a command line. Pure.
 
-A rule that allows is read to the letter, and must cover all that the line does. One that forbids or
-asks is read broadly, and needs to fit only one command in it.
+A rule that allows is matched exactly, and must cover all that the line does. One that forbids or
+asks is matched loosely, and needs to fit only one command in it.
 """
 
 import re
@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .layers import Cited, Rulebook
+from .layers import CitedRule, EffectivePolicy
 from .patterns import path_matches, resolved
 from .schema import Rule
 from .shell import Line, Simple, Words, program_of, spelled
-from .verdicts import Ruling, standing, strictest
+from .verdicts import PolicyVerdict, still_applies, strictest
 
 # Given no file, these only shorten what another command printed.
 _FILTER = re.compile(r"(head|tail)( -[nc] ?\+?\d+| -\d+)?|wc( -[lwc])?|cat|true")
@@ -21,24 +21,29 @@ _FILTER = re.compile(r"(head|tail)( -[nc] ?\+?\d+| -\d+)?|wc( -[lwc])?|cat|true"
 _RUNS_A_PROGRAM = ("--exec", "--receive-pack", "--upload-pack")
 
 
-def command_ruling(
-    book: Rulebook, command: Sequence[str] | str, line: Line, cwd: Path
-) -> Ruling | None:
-    rules = [cited for cited in book.rules if cited.rule.command or cited.rule.line]
+def command_verdict(
+    policy: EffectivePolicy, command: Sequence[str] | str, line: Line, cwd: Path
+) -> PolicyVerdict | None:
+    rules = [cited for cited in policy.rules if cited.rule.command or cited.rule.line]
     whole = [cited for cited in rules if cited.rule.line == spelled(command)]
     permits = [cited for cited in whole if cited.rule.decision == "allow" and not line.opaque]
-    lifts = any(not cited.rule.sandbox for cited in permits)
-    by_prefix = _permits(rules, line, cwd, book.project)
-    lifts = lifts or (bool(by_prefix) and not any(cited.rule.sandbox for cited in by_prefix))
+    unsandboxed = any(not cited.rule.sandbox for cited in permits)
+    by_prefix = _permits(rules, line, cwd, policy.project)
+    unsandboxed = unsandboxed or (
+        bool(by_prefix) and not any(cited.rule.sandbox for cited in by_prefix)
+    )
     permits += by_prefix
 
-    objections = [Ruling.of(cited) for cited in whole if cited.rule.decision != "allow"]
+    objections = [PolicyVerdict.of(cited) for cited in whole if cited.rule.decision != "allow"]
     objections += _objections(rules, line)
-    if objection := strictest(r for r in objections if r.rule and standing(r.rule, permits)):
+    if objection := strictest(r for r in objections if r.rule and still_applies(r.rule, permits)):
         return objection
     if not permits:
         return None
-    return replace(Ruling.of(min(permits, key=lambda cited: cited.rule.sandbox)), lifts=lifts)
+    return replace(
+        PolicyVerdict.of(min(permits, key=lambda cited: cited.rule.sandbox)),
+        unsandboxed=unsandboxed,
+    )
 
 
 def needs_no_rule(command: Simple, cwd: Path | None) -> bool:
@@ -50,7 +55,9 @@ def needs_no_rule(command: Simple, cwd: Path | None) -> bool:
     return stays or (" " not in "".join(words[:1]) and bool(_FILTER.fullmatch(" ".join(words))))
 
 
-def _permits(rules: list[Cited], line: Line, cwd: Path, project: Path | None) -> list[Cited]:
+def _permits(
+    rules: list[CitedRule], line: Line, cwd: Path, project: Path | None
+) -> list[CitedRule]:
     """A rule for each command, or nothing if any part of the line has none."""
     if line.opaque:
         return []
@@ -86,7 +93,7 @@ def _covers(rule: Rule, command: Simple) -> bool:
     return named and (rule.substitutions or not command.substitutes)
 
 
-def _objections(rules: list[Cited], line: Line) -> Iterator[Ruling]:
+def _objections(rules: list[CitedRule], line: Line) -> Iterator[PolicyVerdict]:
     by_program: dict[str | None, list[Words]] = {}
     for words in dict.fromkeys(line.possible):
         by_program.setdefault(program_of(words), []).append(words)
@@ -96,12 +103,12 @@ def _objections(rules: list[Cited], line: Line) -> Iterator[Ruling]:
             continue
         same, unknown = by_program.get(program_of(wanted), []), by_program.get(None, [])
         if any(_fits(wanted[1:], words[1:], guessing=False) for words in same):
-            yield Ruling.of(cited)
+            yield PolicyVerdict.of(cited)
         elif any(_fits(wanted[1:], words[1:], guessing=True) for words in same) or any(
             wanted[1:] and _fits(wanted[1:], words[1:], guessing=False) for words in unknown
         ):
-            doubt = f"Part of it is known only when it runs. {Ruling.of(cited).reason}"
-            yield Ruling("ask", doubt, cited)
+            reason = f"Part of it is known only when it runs. {PolicyVerdict.of(cited).reason}"
+            yield PolicyVerdict("ask", reason, cited)
 
 
 def _fits(wanted: Sequence[str], arguments: Words, *, guessing: bool) -> bool:

@@ -15,20 +15,22 @@ from .schema import Allowance, Allowed, Document, Required, Rule
 
 Author = Literal["administrator", "user", "agent", "project", "session"]
 
-_EVERYONES = frozenset({"rules", "budget", "approvals"})
+_COMMON_SECTIONS = frozenset({"rules", "budget", "approvals"})
 _SECTIONS: Mapping[Author, frozenset[str]] = {
-    "administrator": _EVERYONES | {"audit", "retention", "require", "allowed"},
-    "user": _EVERYONES | {"audit", "retention"},
+    "administrator": _COMMON_SECTIONS | {"audit", "retention", "require", "allowed"},
+    "user": _COMMON_SECTIONS | {"audit", "retention"},
 }
 
 
 class Forbidden(HostError):
+    """The administrator does not allow something, or a policy file cannot be read."""
+
     kind = "forbidden"
 
 
 @dataclass(frozen=True, slots=True)
-class Cited:
-    """A rule, and where it stands."""
+class CitedRule:
+    """A rule with its author, its file and its number there."""
 
     rule: Rule
     author: Author
@@ -40,7 +42,7 @@ class Cited:
             return f"an answer for this session: {self.rule.subject}"
         return f"rule {self.number} of {self.source}: {self.rule.decision} {self.rule.subject}"
 
-    def rooted_at(self, project: Path) -> "Cited":
+    def rooted_at(self, project: Path) -> "CitedRule":
         """With a path that means the same in any other project."""
         path = self.rule.path and anchored(self.rule.path, project)
         return replace(self, rule=self.rule.model_copy(update={"path": path}))
@@ -48,12 +50,12 @@ class Cited:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Each version of a file is read once, so a layer's identity stands for its content."""
+    """The policy from one source. Each version of a file is read once, so identity is equality."""
 
     author: Author
     source: str
     document: Document | None = None
-    rules: tuple[Cited, ...] = ()
+    rules: tuple[CitedRule, ...] = ()
     error: str | None = None
 
     @classmethod
@@ -64,12 +66,12 @@ class Layer:
             document = Document.model_validate(tables)
         except ValidationError as error:
             return cls(author, source, error=f"{source}: {_explain(error)}")
-        if misplaced := sorted(document.model_fields_set - _SECTIONS.get(author, _EVERYONES)):
+        if misplaced := sorted(document.model_fields_set - _SECTIONS.get(author, _COMMON_SECTIONS)):
             cause = (
                 f"[{misplaced[0]}] is not the {author}'s to set; move it to /etc/hostd/policy.toml"
             )
             return cls(author, source, error=f"{source}: {cause}")
-        rules = (Cited(rule, author, source, n) for n, rule in enumerate(document.rules, 1))
+        rules = (CitedRule(rule, author, source, n) for n, rule in enumerate(document.rules, 1))
         return cls(author, source, document, tuple(rules))
 
     @cached_property
@@ -81,8 +83,8 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Rulebook:
-    """No layer overrides another: all speak, and the strictest wins."""
+class EffectivePolicy:
+    """All the layers that apply. None overrides another: the strictest verdict wins."""
 
     layers: tuple[Layer, ...]
     project: Path | None = None
@@ -93,15 +95,15 @@ class Rulebook:
 
     def ensure_readable(self) -> None:
         if error := self.error:
-            raise Forbidden(f"Nothing runs until the policy is mended. {error}")
+            raise Forbidden(f"Nothing runs until the policy is fixed. {error}")
 
     @cached_property
-    def rules(self) -> list[Cited]:
+    def rules(self) -> list[CitedRule]:
         written = (cited for layer in self.layers for cited in layer.rules)
         return list(filter(None, map(self._in_force, written)))
 
-    def with_answers(self, rules: Sequence[Rule]) -> "Rulebook":
-        answers = Layer("session", "", rules=tuple(Cited(r, "session", "", 0) for r in rules))
+    def with_answers(self, rules: Sequence[Rule]) -> "EffectivePolicy":
+        answers = Layer("session", "", rules=tuple(CitedRule(r, "session", "", 0) for r in rules))
         return replace(self, layers=(*self.layers, answers))
 
     @property
@@ -126,14 +128,14 @@ class Rulebook:
         return [doc.audit.syslog for _, doc in self._documents() if doc.audit and doc.audit.syslog]
 
     def days_kept(self, what: Literal["audit", "sessions", "spill"]) -> float | None:
-        """Neither longer nor shorter is stricter, so the first to say decides."""
+        """The first layer that sets it decides, since neither longer nor shorter is stricter."""
         tables = (doc.retention for _, doc in self._documents() if doc.retention)
         return next(filter(None, (getattr(table, f"{what}_days") for table in tables)), None)
 
     def _documents(self) -> Iterator[tuple[str, Document]]:
         return ((layer.source, layer.document) for layer in self.layers if layer.document)
 
-    def _in_force(self, cited: Cited) -> Cited | None:
+    def _in_force(self, cited: CitedRule) -> CitedRule | None:
         """An agent can make a repository inside its project, so a restriction holds there too."""
         rule, project = cited.rule, self.project
         if rule.project is None or project is None:

@@ -67,6 +67,8 @@ Amount = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class Table(BaseModel):
+    """A table of policy.toml. It refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, defer_build=True, str_strip_whitespace=True)
 
     @model_validator(mode="before")
@@ -81,10 +83,12 @@ class Table(BaseModel):
 
 
 class Rule(Table):
+    """One `[[rules]]` entry: a subject, and the decision on it."""
+
     command: Words | None = None
     """The first words of a command."""
     line: Text | None = None
-    """One whole command line, to the letter."""
+    """One whole command line, matched exactly."""
     tool: Text | None = None
     group: Text | None = None
     path: Text | None = None
@@ -100,7 +104,7 @@ class Rule(Table):
     variables: Many[Text] = ()
     substitutions: bool = False
     saved: bool = False
-    """A standing answer to a question, so it also settles an `ask` that is no more specific."""
+    """It was saved from an approval, so it also overrides an `ask` that is no more specific."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -130,12 +134,16 @@ class Rule(Table):
 
 
 class Allowance(Table):
+    """How much may be spent in one period."""
+
     tokens: PositiveInt | None = None
     steps: PositiveInt | None = None
     seconds: Amount | None = None
 
 
 class Budget(Table):
+    """The table `[budget]`."""
+
     turn: Allowance | None = None
     day: Allowance | None = None
     """For each agent, and for the sessions without one together."""
@@ -151,27 +159,35 @@ class Budget(Table):
 
 
 class ApprovalSettings(Table):
+    """The table `[approvals]`."""
+
     timeout_seconds: Amount | None = None
 
 
 class AuditSettings(Table):
+    """The table `[audit]`."""
+
     syslog: Annotated[Text, AfterValidator(_syslog)] | None = None
 
 
-class Retention(Table):
+class RetentionSettings(Table):
+    """The table `[retention]`."""
+
     audit_days: Amount | None = None
     sessions_days: Amount | None = None
     spill_days: Amount | None = None
 
 
 class Required(Table):
+    """The administrator's table `[require]`."""
+
     plugins: Many[Text] = ()
     sandbox: Many[Annotated[Text, BeforeValidator(_keyword)]] = ()
     """One of these back ends must be in force."""
 
 
 class Allowed(Table):
-    """A list that is left out allows everything, and an empty one nothing."""
+    """The administrator's table `[allowed]`. A missing list allows all, and an empty one none."""
 
     escalation: bool = True
     approval_policies: Many[LenientApprovalPolicy] | None = None
@@ -184,10 +200,12 @@ class Allowed(Table):
 
 
 class Document(Table):
+    """All of one policy file."""
+
     rules: Annotated[tuple[Rule, ...], Field(max_length=MAX_RULES)] = ()
     budget: Budget | None = None
     approvals: ApprovalSettings | None = None
     audit: AuditSettings | None = None
-    retention: Retention | None = None
+    retention: RetentionSettings | None = None
     require: Required | None = None
     allowed: Allowed | None = None

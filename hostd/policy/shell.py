@@ -55,6 +55,8 @@ class Simple:
 
 @dataclass(slots=True)
 class Line:
+    """The commands and redirects that were found in a command line."""
+
     commands: list[Simple] = field(default_factory=list)
     possible: list[Words] = field(default_factory=list)
     """Those, and all that they may run in turn, as `sudo` and `xargs` do."""
@@ -85,6 +87,8 @@ def program_of(words: Words) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class _Reader:
+    """Walks a command line's syntax tree, and fills in a `Line`."""
+
     line: Line
     depth: int
 

@@ -13,7 +13,7 @@ from runtime_bridge.kernel import Stamp, ensure_format, invalid, parse_toml, sta
 
 from ..config.preset import Preset
 from ..home import Home
-from .layers import Author, Layer, Rulebook
+from .layers import Author, EffectivePolicy, Forbidden, Layer
 from .schema import Rule
 
 FORMAT = 1
@@ -23,10 +23,12 @@ ANSWERS = "answers.toml"
 
 
 class PolicyStore:
-    def __init__(self, home: Home) -> None:
+    """Reads and caches the policy files, combines them, and saves answers to them."""
+
+    def __init__(self, home: Home, on_change: Callable[[Mapping[str, object]], None]) -> None:
+        """`on_change` is called once for each version of the administrator's and user's files."""
         self.user_file = home.policy
-        self.on_change: Callable[[Mapping[str, object]], None] = lambda fields: None
-        """Hears of each version of the administrator's and the user's files, once."""
+        self._on_change = on_change
         self._home = home
         named = os.environ.get("HOSTD_SYSTEM_POLICY")
         self._named = Path(named).expanduser().absolute() if named else None
@@ -34,23 +36,34 @@ class PolicyStore:
         self._cached = lru_cache(maxsize=256)(self._read)
         self._files_of = lru_cache(maxsize=256)(self._project_files)
         self._answers_file = lru_cache(maxsize=256)(lambda name: home.sessions / name / ANSWERS)
-        self._rulebook = lru_cache(maxsize=64)(Rulebook)
+        self._combined = lru_cache(maxsize=64)(EffectivePolicy)
         self._above = lru_cache(maxsize=256)(lambda project: tuple(project.parents))
         self._from_outside = lru_cache(maxsize=256)(_from_outside)
-        self._latest: Rulebook | None = None
+        self._latest: EffectivePolicy | None = None
         self._agents: dict[str, tuple[Preset, Layer]] = {}
         self._digests: dict[Path, str] = {}
 
-    def administrators(self) -> Rulebook:
-        return Rulebook(tuple(self._layer("administrator", file) for file in self.system_files))
+    @property
+    def warnings(self) -> list[str]:
+        try:
+            self.effective().ensure_readable()
+        except Forbidden as error:
+            return [str(error)]
+        return []
 
-    def book(
+    def administrators(self) -> EffectivePolicy:
+        """The administrator's layers alone."""
+        return EffectivePolicy(
+            tuple(self._layer("administrator", file) for file in self.system_files)
+        )
+
+    def effective(
         self,
         project: Path | None = None,
         agents: Sequence[Preset | None] = (),
         session_id: str | None = None,
-    ) -> Rulebook:
-        """`agents` are a session's and its sub-agents' in turn, so only the first may loosen."""
+    ) -> EffectivePolicy:
+        """All layers in force. `agents` go from the root session down; only the first may allow."""
         layers = [*self.administrators().layers, self._layer("user", self.user_file)]
         for depth, agent in enumerate(agents):
             if agent and agent not in agents[:depth]:
@@ -62,15 +75,15 @@ class PolicyStore:
                 layers += (self._from_outside(each, outer) for each in self._project_layers(outer))
         if session_id:
             layers.append(self._layer("session", self._answers_file(session_id)))
-        self._latest = self._rulebook(tuple(layers), project)
+        self._latest = self._combined(tuple(layers), project)
         return self._latest
 
     def syslog_addresses(self) -> list[str]:
         """As last read, so that the record of a change still goes where the old file said."""
-        return (self._latest or self.book()).syslog_addresses
+        return (self._latest or self.effective()).syslog_addresses
 
     def save(self, rules: Sequence[Rule], session_id: str | None) -> None:
-        """Add standing answers: to a session's own, or else to the user's file, after its text."""
+        """Save answers as rules: to a session's own, or else to the user's file, after its text."""
         file = self._answers_file(session_id) if session_id else self.user_file
         parse_toml(text := read_text(file), file)
         write_atomically(file, _with_rules(text, rules))
@@ -108,7 +121,7 @@ class PolicyStore:
         layer, digest = self._cached(author, file, stamp(file) if listed else None, listed)
         if author in ("administrator", "user") and self._digests.get(file, "") != digest:
             self._digests[file] = digest
-            self.on_change({"file": file, "sha256": digest, "error": layer.error})
+            self._on_change({"file": file, "sha256": digest, "error": layer.error})
         return layer
 
     def _read(self, author: Author, file: Path, version: Stamp, listed: bool) -> tuple[Layer, str]:
@@ -126,7 +139,7 @@ def _is_repository(folder: Path) -> bool:
 
 
 def _from_outside(layer: Layer, project: Path) -> Layer:
-    """What a project's file says to a repository inside it, which its agent may have made."""
+    """A project's restrictions, for a repository inside it that its agent may have made."""
     return layer.only_tightening.rooted_at(project)
 
 
@@ -151,6 +164,11 @@ def parse(author: Author, file: Path, text: str) -> Layer:
         return Layer.parse(author, str(file), tables)
     except HostError as error:
         return Layer(author, str(file), error=str(error))
+
+
+def agent_policy_error(agent: Preset, file: Path) -> str | None:
+    """What is wrong with the rules and budget in an agent's file, if anything."""
+    return Layer.parse("agent", str(file), agent.policy).error
 
 
 def read_policy(file: Path) -> str:

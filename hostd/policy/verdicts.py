@@ -1,12 +1,12 @@
-"""A decision with its grounds, and how several become one."""
+"""A verdict with its grounds, and how several verdicts become one."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from runtime_bridge import Decision
+from runtime_bridge import Event, Verdict
 
 from . import admin_limits
-from .layers import Cited, Forbidden, Rulebook
+from .layers import CitedRule, EffectivePolicy, Forbidden
 from .patterns import canonical_host, host_matches
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
@@ -14,36 +14,52 @@ _WORDS = {"allow": "allows", "ask": "asks about", "deny": "forbids"}
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
-    decision: Decision
-    reason: str = ""
-    rule: Cited | None = None
-    lifts: bool = False
-    """It allows the action out of the sandbox."""
+class PolicyVerdict(Verdict):
+    """A verdict inside the Host: also the rule behind it, and any answer that a person gave."""
+
+    rule: CitedRule | None = None
+    unsandboxed: bool = False
+    """Whether the action leaves the sandbox, if it goes ahead."""
+    answer: str | None = None
+    """The `decision` of its approval, if there was one."""
+    by: str | None = None
+    """The client that answered."""
+    unattended: bool = False
+    """Whether it is a denial because there was nobody to ask."""
 
     @classmethod
-    def of(cls, cited: Cited) -> "Ruling":
+    def of(cls, cited: CitedRule) -> "PolicyVerdict":
+        """The verdict of one rule."""
         rule = cited.rule
         said = f"The {cited.author}'s policy {_WORDS[rule.decision]} the {rule.subject}."
         return cls(rule.decision, f"{said} {rule.reason}".strip(), cited, not rule.sandbox)
 
-    def unasked(self) -> "Ruling":
+    def unasked(self) -> "PolicyVerdict":
         """What an `ask` becomes under the approval policy `never`."""
         reason = f"{self.reason} The approval policy is never, so nobody is asked."
-        return Ruling("deny", reason, self.rule)
+        return PolicyVerdict("deny", reason, self.rule)
+
+    def audit_fields(self) -> Event:
+        """The verdict as the audit record describes it."""
+        grounds = {"reason": self.reason, "rule": self.rule and str(self.rule)}
+        return {"decision": self.decision, **grounds, "answer": self.answer, "by": self.by}
 
 
-def strictest(rulings: Iterable[Ruling]) -> Ruling | None:
-    """Of equals the first, but a plain `allow` has nothing against one that lifts the sandbox."""
-    return max(rulings, key=lambda each: (_STRICTNESS[each.decision], each.lifts), default=None)
+def strictest(verdicts: Iterable[PolicyVerdict]) -> PolicyVerdict | None:
+    """The strictest verdict. Among equals, one that leaves the sandbox wins, then the first."""
+    return max(
+        verdicts, key=lambda each: (_STRICTNESS[each.decision], each.unsandboxed), default=None
+    )
 
 
-def settle(matching: list[Cited]) -> Ruling | None:
-    """The word of the rules that match one thing, after saved answers have met their questions."""
-    return strictest(Ruling.of(cited) for cited in matching if standing(cited, matching))
+def settle(matching: list[CitedRule]) -> PolicyVerdict | None:
+    """The verdict of the rules that match one thing. A saved answer cancels its `ask` rule."""
+    return strictest(
+        PolicyVerdict.of(cited) for cited in matching if still_applies(cited, matching)
+    )
 
 
-def standing(question: Cited, matching: Iterable[Cited]) -> bool:
+def still_applies(question: CitedRule, matching: Iterable[CitedRule]) -> bool:
     """False for an `ask` that the user has answered for good. The administrator's never is."""
     if question.rule.decision != "ask" or question.author == "administrator":
         return True
@@ -56,14 +72,19 @@ def standing(question: Cited, matching: Iterable[Cited]) -> bool:
     )
 
 
-def host_ruling(book: Rulebook, host: str, port: int | None = None) -> Ruling | None:
+def host_verdict(
+    policy: EffectivePolicy, host: str, port: int | None = None
+) -> PolicyVerdict | None:
+    """The verdict on a connection, if the administrator's list or any rule covers the host."""
     host = canonical_host(host)
     try:
-        book.ensure_readable()
-        admin_limits.admit_host(book, host, port)
+        policy.ensure_readable()
+        admin_limits.admit_host(policy, host, port)
     except Forbidden as error:
-        return Ruling("deny", str(error))
-    return settle([c for c in book.rules if c.rule.host and host_matches(c.rule.host, host, port)])
+        return PolicyVerdict("deny", str(error))
+    return settle(
+        [c for c in policy.rules if c.rule.host and host_matches(c.rule.host, host, port)]
+    )
 
 
 def _as_specific(answer: tuple[str, ...] | None, question: tuple[str, ...] | None) -> bool:

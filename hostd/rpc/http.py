@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from runtime_bridge import HostError, RuntimeBridge, ScopeClosed, write_atomically
+from runtime_bridge import HostError, ScopeClosed, write_atomically
 from runtime_bridge.kernel import ROUTES, Scope, running_as
 from runtime_bridge.protocol import HttpUrl
 
@@ -24,6 +24,8 @@ Send = Callable[[Asgi], Awaitable[None]]
 
 
 class HttpListener:
+    """Serves plugins' routes over HTTP."""
+
     def __init__(self, scope: Scope, config: ConfigStore, home: Path) -> None:
         self._scope = scope
         self._registry = scope.kernel.registry
@@ -33,7 +35,6 @@ class HttpListener:
         self._url = ""
         self._lock = anyio.Lock()
         self._registry.watch(scope, ROUTES, self._on_routes_changed)
-        RuntimeBridge(scope).add_method("http.url", self.url)
 
     async def url(self) -> HttpUrl:
         """Where the routes that plugins have added are served."""

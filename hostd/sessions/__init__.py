@@ -1,1 +1,1 @@
-"""The log is the session: its file, the folds over it, and the turns that append to it."""
+"""Stores sessions: the log, the folds over it, masking and subscriptions. It runs no turns."""

@@ -24,7 +24,7 @@ _VERBATIM_BY_TYPE = {
 _FREE_FORM = ("arguments", "details")  # a tool names these keys, so none of them is special
 
 
-def masked_event(event: Event, mask: Mask) -> Event:
+def masked_event(event: Mapping[str, Any], mask: Mask) -> Event:
     """An event without secrets. Ids, images, settings and hostd's own keywords stay as they are."""
     return _masked_fields(event, mask, _VERBATIM | _VERBATIM_BY_TYPE.get(event["type"], set()))
 
@@ -62,7 +62,7 @@ class DeltaStreams:
         stream.mask = mask
         return stream.feed(text)
 
-    def ended_by(self, event: Event) -> Iterator[tuple[Event, str]]:
+    def ended_by(self, event: Mapping[str, Any]) -> Iterator[tuple[Event, str]]:
         """Close the streams that an event ends. Yields each header with the text it held back."""
         for key, (header, stream) in list(self._streams.items()):
             if _ends(event, header):
@@ -78,7 +78,7 @@ class DeltaStreams:
                 yield header, stream.abort()
 
 
-def _ends(event: Event, header: Event) -> bool:
+def _ends(event: Mapping[str, Any], header: Event) -> bool:
     if event.get("turn_id") != header.get("turn_id"):
         return False
     match event["type"]:

@@ -1,37 +1,57 @@
-"""Going back: the surface as it was, put in force again by appending."""
+"""Rewinding: an earlier surface is put in force again by appending one event."""
 
 import itertools
 from collections.abc import Iterable
 from contextlib import suppress
 
+import anyio.to_thread
+
 from runtime_bridge import Event, NotFound
 
+from . import events
 from .codec import encode_item
+from .session import Session
 from .state import DAMAGE, State
 from .surface import Surface
 
 
-def start_of_turn(events: Iterable[Event], turn_id: str) -> int:
-    for event in events:
+def start_of_turn(log: Iterable[Event], turn_id: str) -> int:
+    """The number of a turn's first event."""
+    for event in log:
         if event["type"] == "turn.started" and event.get("turn_id") == turn_id:
             return int(event["seq"])
     raise NotFound(f"The session has no turn {turn_id}.")
 
 
-def fold_before(events: Iterable[Event], seq: int) -> tuple[Surface, State]:
+async def go_back(session: Session, reason: str, point: str | int) -> Event:
+    """Restore the surface and plan from before a turn id or event number. Returns the event."""
+    log = session.log
+
+    def fold() -> tuple[Surface, State]:
+        seq = start_of_turn(log.events(), point) if isinstance(point, str) else point
+        return _fold_before(log.events(), seq)
+
+    surface, state = await session.scope.call(anyio.to_thread.run_sync, fold)
+    pairs = zip(session.surface.blocks, surface.blocks, strict=False)
+    same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    now, then = session.state.turns, state.turns
+    event = session.record(
+        events.surface_replaced(
+            reason,
+            (block.seq for block in session.surface.blocks[same:]),
+            (encode_item(item) for block in surface.blocks[same:] for item in block.items),
+            turns=[turn for turn in now | then if (turn in now) != (turn in then)],
+        )
+    )
+    if state.plan != session.state.plan:
+        session.record(events.plan_updated(None, state.plan))
+    return event
+
+
+def _fold_before(log: Iterable[Event], seq: int) -> tuple[Surface, State]:
     surface, state = Surface(), State()
-    for event in itertools.takewhile(lambda event: event["seq"] < seq, events):
+    for event in itertools.takewhile(lambda event: event["seq"] < seq, log):
         with suppress(*DAMAGE):  # reported on opening
             surface.apply(event)
             state.apply(event)
     return surface, state
-
-
-def change_between(now: Surface, then: Surface) -> Event:
-    """The fields of the `surface.replaced` that turns one surface into the other."""
-    pairs = zip(now.blocks, then.blocks, strict=False)
-    same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
-    return {
-        "replaces": [block.seq for block in now.blocks[same:]],
-        "items": [encode_item(item) for block in then.blocks[same:] for item in block.items],
-    }

@@ -1,48 +1,44 @@
 """Another program's conversation, as events of this one's log. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, get_args
 
-from runtime_bridge import Event, InvalidArguments, ToolResult, ToolStatus
+from runtime_bridge import Event, InvalidArguments, ToolResult, ToolStatus, protocol
 
 from ..wire import decode_line
+from . import events
 from .codec import decode_item
 
 
-def as_events(items: list[dict[str, Any]]) -> Iterator[Event]:
+def as_events(items: list[dict[str, Any]]) -> Iterator[Mapping[str, Any]]:
     """Items as the events of finished turns, so that they show and rewind like any other."""
-    turn: Event = {}
+    turn_id = ""
     calls: dict[str, Event] = {}
-    ending = {"type": "turn.finished", "status": "completed", "text": "", "usage": {}, "denied": []}
     for number, fields in enumerate(items):
         try:
             _check(fields)
         except (KeyError, TypeError, ValueError) as error:
             raise InvalidArguments(f"items.{number} is no message or result: {error!r}") from None
-        if "compacted" in fields:
-            yield {"type": "surface.replaced", "reason": "compaction", "items": fields["compacted"]}
+        if "compacted" in fields:  # the store fills in what it replaces
+            yield events.surface_replaced("compaction", [], fields["compacted"])
             continue
-        if not turn or (fields["role"] == "user" and not fields.get("source")):
-            if turn:
-                yield ending | turn
-            turn, calls = {"turn_id": f"imported-{number}"}, {}
-            yield {"type": "turn.started", **turn, "runtime": "import"}
+        if not turn_id or (fields["role"] == "user" and not fields.get("source")):
+            if turn_id:
+                yield events.turn_finished(turn_id, "completed")
+            turn_id, calls = f"imported-{number}", {}
+            yield events.turn_started(turn_id, "import")
         known = ("role", "text", "images", "calls", "reasoning", "source")
         if fields["role"] != "tool":
             calls |= {call["call_id"]: call for call in fields.get("calls", ())}
-            yield {"type": "message", **turn, **{k: fields[k] for k in known if k in fields}}
+            yield events.message(turn_id, {name: fields[name] for name in known if name in fields})
         elif call := calls.pop(fields["call_id"], None):
-            ids = {**turn, "call_id": call["call_id"], "tool": call["name"]}
-            yield {"type": "tool.started", **ids, "arguments": _object(call["arguments"])}
-            yield {
-                "type": "tool.finished",
-                **ids,
-                "status": fields["status"],
-                "output": fields["text"],
-            }
-    if turn:
-        yield ending | turn
+            arguments = _object(call["arguments"])
+            shown = protocol.Call(call_id=call["call_id"], tool=call["name"], arguments=arguments)
+            yield (started := events.tool_started(turn_id, shown))
+            yield events.tool_finished(started, fields["status"], fields["text"])
+    if turn_id:
+        yield events.turn_finished(turn_id, "completed")
 
 
 def _check(fields: Event) -> None:

@@ -1,12 +1,12 @@
 """Finds stored sessions without opening them. Listing reads only the first lines of each log."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from runtime_bridge import Event
+from runtime_bridge import protocol
 
 from .log import FILE_NAME, parse_event
 from .state import DAMAGE, State
@@ -25,7 +25,10 @@ def newest_first(folder: Path) -> Iterator[tuple[Path, float]]:
     return ((Path(path), modified / 1e9) for modified, path in sorted(logs, reverse=True))
 
 
-def summary(session_id: str, state: State, modified: float) -> Event:
+def summary(
+    session_id: str, state: State, modified: float, running: Container[str]
+) -> protocol.SessionSummary:
+    """A session as it is listed. `running` has the ids of those that are in a turn."""
     updated = datetime.fromtimestamp(modified, UTC).isoformat(timespec="milliseconds")
     return {
         "session_id": session_id,
@@ -34,7 +37,8 @@ def summary(session_id: str, state: State, modified: float) -> Event:
         "agent": state.settings.agent,
         "parent": state.settings.parent,
         "origin": state.settings.origin,
-        "created": state.created,
+        "created": state.created or "",
+        "running": session_id in running,
         "updated": updated.replace("+00:00", "Z"),
     }
 
@@ -51,7 +55,8 @@ def state_from_head(path: Path) -> State:
     return state
 
 
-def search(folder: Path, query: str) -> Iterator[Event]:
+def search(folder: Path, query: str, running: Container[str]) -> Iterator[protocol.SessionMatch]:
+    """The sessions in which a message or the title has every word, newest first."""
     words = query.casefold().split()
     for path, modified in newest_first(folder):
         with suppress(OSError):
@@ -59,9 +64,8 @@ def search(folder: Path, query: str) -> Iterator[Event]:
             if text := next(texts, None):
                 start = max(text.casefold().find(words[0] if words else "") - _SNIPPET // 3, 0)
                 snippet = " ".join(text[start : start + _SNIPPET].split())
-                yield summary(path.parent.name, state_from_head(path), modified) | {
-                    "snippet": snippet
-                }
+                found = summary(path.parent.name, state_from_head(path), modified, running)
+                yield {**found, "snippet": snippet}
 
 
 def _said_in(path: Path) -> Iterator[str]:

@@ -7,7 +7,6 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +16,7 @@ import anyio.to_thread
 from runtime_bridge import Event, HostError
 from runtime_bridge.kernel import storage_error, sync_folder
 
-from ..wire import decode_line, encode_line
+from ..wire import decode_line, encode_line, now
 
 FORMAT = 1
 FILE_NAME = "rollout.jsonl"
@@ -25,10 +24,6 @@ MAX_PAGE_BYTES = 16 << 20
 
 _MAX_DAMAGE_NOTES = 20
 _BETWEEN_NULS = re.compile(rb"[^\0]+")  # a crash can leave a run of NULs in place of a write
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def parse_event(text: bytes) -> Event | None:
@@ -41,6 +36,8 @@ def parse_event(text: bytes) -> Event | None:
 
 
 class _Found(NamedTuple):
+    """An intact event, and its place in the file."""
+
     event: Event
     line: int
     start: int
@@ -48,6 +45,8 @@ class _Found(NamedTuple):
 
 
 class SessionLog:
+    """One session's locked log file, with an index of its events by number."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damage: list[str] = []

@@ -1,15 +1,19 @@
-"""Tools that an outside runtime ran by itself, told to the model as read-only user-role messages.
+"""Tells the model about the tools that an outside runtime ran, in read-only user-role messages.
 
 They are never tool calls on the surface, so no runtime can take one as something to run.
 """
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
-from runtime_bridge import Event, Message, ToolStatus
+from runtime_bridge import Event, Message, ToolStatus, protocol
 
 from ..text import clipped
+from . import events
 from .session import Session
+from .surface import INTERRUPTED, OUTCOME_UNKNOWN
 
 SOURCE = "studio/codex-tool-observation"
 
@@ -21,7 +25,7 @@ _PREAMBLE = (
 )
 
 
-def message_for(started: Event, finished: Event | None = None) -> Event:
+def message_for(started: Event, finished: Mapping[str, Any] | None = None) -> Event:
     """The fields of the message that tells one call. Without its end, the outcome is unknown."""
     finished = finished or {}
     status = finished.get("status", "unknown")
@@ -40,52 +44,58 @@ def message_for(started: Event, finished: Event | None = None) -> Event:
 
 
 def begin(session: Session, started: Event) -> None:
-    ids = {"turn_id": started["turn_id"], "call_id": started["call_id"]}
-    message = session.record({"type": "message", **ids, **message_for(started)})
-    session.state.open_calls[started["call_id"]] = started | {"observation": message["seq"]}
+    """Put a call on the surface as it starts, with its outcome unknown."""
+    message = events.message(started["turn_id"], message_for(started), started["call_id"])
+    seq = session.record(message)["seq"]
+    session.state.open_calls[started["call_id"]] = started | {"observation": seq}
 
 
-def replacement(started: Event, finished: Event) -> list[Event]:
+def replacement(started: Event, finished: Mapping[str, Any]) -> list[protocol.SurfaceReplaced]:
     """The event that swaps "outcome unknown" for the outcome, if there is one to swap."""
     if "observation" not in started or finished["status"] == "unknown":
         return []
-    return [_replaced(started, finished) | {"replaces": [started["observation"]]}]
+    return [_replaced(started, finished, [started["observation"]])]
 
 
 def end_open_calls(session: Session, status: ToolStatus, turn_id: str | None = None) -> None:
-    for ending in session.state.endings(status, turn_id):
-        is_call = ending["type"] == "tool.finished"
-        started = session.state.open_calls[ending["call_id"]] if is_call else {}
-        session.record_eventually([ending, *replacement(started, ending)])
+    """End the open approvals and calls of one turn, or of the whole session."""
+    output = INTERRUPTED if status == "interrupted" else OUTCOME_UNKNOWN
+    for requested in list(session.state.open_approvals.values()):
+        if turn_id in (None, requested.get("turn_id")):
+            session.record_eventually([events.approval_resolved(requested, "cancelled")])
+    for started in list(session.state.open_calls.values()):
+        if turn_id in (None, started.get("turn_id")):
+            finished = events.tool_finished(started, status, output)
+            session.record_eventually([finished, *replacement(started, finished)])
 
 
 def backfill(session: Session) -> None:
-    """Give an observation to each card without one, if its turn is still wholly on the surface."""
-    if not session.state.bare_cards:
+    """Add the outside calls that only clients saw, if their turn is wholly on the surface."""
+    if not session.state.unreported_calls:
         return
-    cards: list[tuple[Event, Event | None]] = []
-    open_cards: dict[str, int] = {}
+    calls: list[tuple[Event, Event | None]] = []
+    open_calls: dict[str, int] = {}
     blocks_of: defaultdict[str | None, set[int]] = defaultdict(set)
     for event in session.log.events():
         turn_id, call_id = event.get("turn_id"), event.get("call_id", "")
-        if event["type"] == "tool.started" and (turn_id, call_id) in session.state.bare_cards:
-            open_cards[call_id] = len(cards)
-            cards.append((event, None))
-        elif event["type"] == "tool.finished" and call_id in open_cards:
-            index = open_cards.pop(call_id)
-            cards[index] = cards[index][0], event
+        if event["type"] == "tool.started" and (turn_id, call_id) in session.state.unreported_calls:
+            open_calls[call_id] = len(calls)
+            calls.append((event, None))
+        elif event["type"] == "tool.finished" and call_id in open_calls:
+            index = open_calls.pop(call_id)
+            calls[index] = calls[index][0], event
         elif event["type"] == "message" and event.get("source") != SOURCE:
             blocks_of[turn_id].add(event["seq"])
     on_surface = {block.seq for block in session.surface.blocks}
-    for started, finished in cards:
+    for started, finished in calls:
         own_blocks = blocks_of[started["turn_id"]]
         if own_blocks <= on_surface and (anchor := _anchor(session, started, own_blocks)):
-            session.record(_replaced(started, finished) | {"replaces": [], "after": anchor})
-    session.state.bare_cards.clear()
+            session.record(_replaced(started, finished, [], after=anchor))
+    session.state.unreported_calls.clear()
 
 
 def _anchor(session: Session, started: Event, own_blocks: set[int]) -> int | None:
-    """The block that a card's observation follows: its turn's last one from before the card."""
+    """The block that a call's observation follows: its turn's last one from before the call."""
     earlier = max((seq for seq in own_blocks if seq < started["seq"]), default=None)
     anchor = None
     for block in session.surface.blocks:
@@ -98,11 +108,17 @@ def _anchor(session: Session, started: Event, own_blocks: set[int]) -> int | Non
     return anchor
 
 
-def _replaced(started: Event, finished: Event | None) -> Event:
-    return {
-        "type": "surface.replaced",
-        "reason": "observation",
-        "turn_id": started["turn_id"],
-        "call_id": started["call_id"],
-        "items": [message_for(started, finished)],
-    }
+def _replaced(
+    started: Event,
+    finished: Mapping[str, Any] | None,
+    replaces: list[int],
+    after: int | None = None,
+) -> protocol.SurfaceReplaced:
+    return events.surface_replaced(
+        "observation",
+        replaces,
+        [message_for(started, finished)],
+        after=after,
+        turn_id=started["turn_id"],
+        call_id=started["call_id"],
+    )

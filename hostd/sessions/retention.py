@@ -27,15 +27,16 @@ _DAY = 86_400
 
 
 class Retention:
+    """Removes expired data at the start, each hour, and on `audit.prune`."""
+
     def __init__(
-        self, bridge: RuntimeBridge, home: Home, policy: PolicyStore, audit: AuditTrail
+        self, bridge: RuntimeBridge, home: Home, policies: PolicyStore, audit: AuditTrail
     ) -> None:
         self._bridge = bridge
         self._home = home
-        self._policy = policy
+        self._policies = policies
         self._audit = audit
         self._sweeping = anyio.Lock()
-        bridge.add_method("audit.prune", self.sweep)
 
     def start(self) -> None:
         """An on-demand daemon seldom lives for an hour, so each start sweeps too."""
@@ -45,15 +46,15 @@ class Retention:
     async def sweep(self) -> Pruned:
         """Remove now what is older than `[retention]` keeps, and count it by kind."""
         async with self._sweeping:
-            book = self._policy.book()
-            book.ensure_readable()
+            policy = self._policies.effective()
+            policy.ensure_readable()
             removed = Pruned(audit=0, sessions=0, spill=0)
-            if days := book.days_kept("audit"):
+            if days := policy.days_kept("audit"):
                 removed["audit"] = self._prune_audit(_ago(days))
-            if days := book.days_kept("sessions"):
+            if days := policy.days_kept("sessions"):
                 removed["sessions"] = await self._prune_sessions(_ago(days))
             if temp_root(self._home.path).is_dir():
-                horizon = _ago(book.days_kept("spill") or DEFAULT_SPILL_DAYS)
+                horizon = _ago(policy.days_kept("spill") or DEFAULT_SPILL_DAYS)
                 removed["spill"] = await anyio.to_thread.run_sync(self._prune_spills, horizon)
             if any(removed.values()):
                 self._audit.note("retention", removed)

@@ -1,7 +1,5 @@
 """An open session: its log, the folds over it, and those who watch."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import os
@@ -12,21 +10,19 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from runtime_bridge import Caller, Event, HostError
 from runtime_bridge.kernel import Scope, ensure_format
 
 from ..paths import resolved
+from . import events
 from .event_masking import DeltaStreams, masked_event
 from .log import FORMAT, SessionLog
 from .masking import Mask
 from .state import DAMAGE, State
 from .subscription import Subscription
 from .surface import Surface
-
-if TYPE_CHECKING:
-    from ..turns.turn import RunningTurn
 
 MaskFor = Callable[[tuple[tuple[str, str], ...]], Mask]
 """Gives the mask for the Host's secrets and those among some variables."""
@@ -53,12 +49,9 @@ class Session:
         self.log = SessionLog(path)
         self.state = State()
         self.surface = Surface()
-        self.turn: RunningTurn | None = None
-        self.activity: str | None = None
-        """What it is doing instead of a turn, such as being compacted."""
         self.last_used = scope.supervisor.loop.time()
         self.subscriptions: dict[Caller, Subscription] = {}
-        self._owed: list[Event] = []
+        self._unwritten: list[Mapping[str, Any]] = []
         self._mask_for = mask_for
         self._variables: tuple[tuple[str, str], ...] = ()
         self._streams = DeltaStreams()
@@ -77,6 +70,7 @@ class Session:
         return temp_folder(self.log.path.parents[2], self.id)
 
     def temp_dir(self) -> Path:
+        """Return its temp folder, and make it if it is missing."""
         folder = self.temp_path
         root, missing = folder.parent, not folder.is_dir()
         if missing:
@@ -91,19 +85,8 @@ class Session:
             folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
-    def ensure_free(self) -> None:
-        if self.turn:
-            raise HostError(
-                f"The session {self.id} is in a turn. Steer it, cancel it, or wait for its end.",
-                kind="busy",
-                turn_id=self.turn.id,
-            )
-        if self.activity:
-            raise HostError(
-                f"The session {self.id} is {self.activity}. Wait for that.", kind="busy"
-            )
-
     def replay(self) -> None:
+        """Fold the stored log into `state` and `surface`. Damaged events are skipped."""
         for event in self.log.replay():
             if event["type"] == "session.created":
                 ensure_format(f"The session {self.id}", event.get("format"), FORMAT)
@@ -120,33 +103,36 @@ class Session:
         """The mask for the secrets that are known now."""
         return self._mask_for(self._variables)
 
-    def masked(self, event: Event) -> Event:
+    def masked(self, event: Mapping[str, Any]) -> Event:
         """An event as this session would write it."""
         return masked_event(event, self.mask())
 
-    def record(self, event: Event) -> Event:
+    def record(self, event: Mapping[str, Any]) -> Event:
         """Append an event, fold it in, and tell those who watch. Raises if the disk refuses."""
-        while self._owed:
-            self._append(self._owed[0])
-            del self._owed[0]
+        while self._unwritten:
+            self._append(self._unwritten[0])
+            del self._unwritten[0]
         return self._append(event)
 
-    def record_eventually(self, events: Iterable[Event]) -> bool:
-        """For endings, which must not be lost: what the disk refuses precedes the next event."""
-        for event in events:
+    def record_eventually(self, endings: Iterable[Mapping[str, Any]]) -> bool:
+        """Record events that must not be lost, and return whether all are written.
+
+        One that the disk refuses is sent live now, and is written before the next event.
+        """
+        for event in endings:
             try:
                 self.record(event)
             except HostError:
-                self._owed.append(event)
+                self._unwritten.append(event)
                 self.live(event)
-        return not self._owed
+        return not self._unwritten
 
-    def live(self, event: Event) -> None:
+    def live(self, event: Mapping[str, Any]) -> None:
         """Send an event to those who watch, without logging it."""
         self._end_streams(event)
-        event = self.masked(event)
+        masked = self.masked(event)
         for subscription in self.subscriptions.values():
-            subscription.live(event)
+            subscription.live(masked)
 
     def stream(self, header: Event, text: str) -> None:
         """Send a delta. The event that completes its text, such as a message, ends the stream."""
@@ -160,7 +146,7 @@ class Session:
 
     def write_fork(self, path: Path, settings: Event, before: int, mask: Mask) -> None:
         """Copy the events before one to a new log. They keep the numbers that others refer to."""
-        created = {"type": "session.created", "format": FORMAT, **settings}
+        created: Mapping[str, Any] = events.session_created(settings)
         earlier = itertools.takewhile(lambda event: event["seq"] < before, self.log.events(1))
         fork = SessionLog(path)
         try:
@@ -196,7 +182,7 @@ class Session:
         self.scope.release()
         self.log.discard()
 
-    def _end_streams(self, event: Event) -> None:
+    def _end_streams(self, event: Mapping[str, Any]) -> None:
         for header, text in self._streams.ended_by(event):
             self._send_delta(header, text)
 
@@ -205,7 +191,7 @@ class Session:
             for subscription in self.subscriptions.values():
                 subscription.live(header, text)
 
-    def _append(self, fields: Event) -> Event:
+    def _append(self, fields: Mapping[str, Any]) -> Event:
         self._end_streams(fields)
         event = self.log.append(self.masked(fields))
         self._apply(event)

@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass, field, fields, replace
 from operator import index
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
-from runtime_bridge import ApprovalPolicy, Event, SandboxMode, ToolStatus
+from runtime_bridge import ApprovalPolicy, Event, SandboxMode, protocol
 
-from ..models.routes import Destination, History
-from .surface import OUTCOME_UNKNOWN
+from .destination import Destination, History
 
-Approvals = Literal["wait", "deny"]
-
-INTERRUPTED = "Interrupted: the call was cancelled. It may have taken effect in part."
-CANCELLED_EARLY = "Not run: the call was cancelled before it started."
+ApprovalMode = Literal["wait", "deny"]
+"""Whether a call that needs an approval waits for one, or is denied at once."""
 
 DAMAGE = (KeyError, TypeError, ValueError, AttributeError)
 """What a fold raises for an event of the wrong shape."""
@@ -30,7 +27,7 @@ class Settings:
     model: str | None = None
     approval_policy: ApprovalPolicy | None = None
     sandbox_mode: SandboxMode | None = None
-    approvals: Approvals = "wait"
+    approvals: ApprovalMode = "wait"
     parent: str | None = None
     """The session whose turn started this one as a sub-agent."""
     origin: str | None = None
@@ -44,10 +41,12 @@ _TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval
 
 @dataclass(slots=True)
 class State:
+    """A session's settings, title, plan and open work, folded from its events."""
+
     settings: Settings = field(default_factory=Settings)
     title: str = ""
     created: str | None = None
-    plan: list[Event] = field(default_factory=list)
+    plan: list[protocol.PlanStep] = field(default_factory=list)
     window_used: int = 0
     """The tokens of the last model request, or 0 if the surface was replaced since."""
     turns: dict[str, None] = field(default_factory=dict)
@@ -57,8 +56,8 @@ class State:
     open_turn: str | None = None
     open_calls: dict[str, Event] = field(default_factory=dict)
     open_approvals: dict[str, Event] = field(default_factory=dict)
-    bare_cards: set[tuple[str | None, str]] = field(default_factory=set)
-    """The turn and call of each card that has no observation."""
+    unreported_calls: set[tuple[str | None, str]] = field(default_factory=set)
+    """The turn and call id of each outside call that no message on the surface reports."""
     _unlogged: bool = False
     """The last turn is one of 0.1.0, which names its provider only in signed reasoning."""
 
@@ -88,7 +87,8 @@ class State:
             case "message" if not self.title and event["role"] == "user" and "source" not in event:
                 self.title = title_of(event["text"])
             case "plan.updated":
-                self.plan = [{"step": s["step"], "status": str(s["status"])} for s in event["plan"]]
+                steps = [{"step": s["step"], "status": str(s["status"])} for s in event["plan"]]
+                self.plan = cast("list[protocol.PlanStep]", steps)
             case "surface.replaced" if event.get("reason") != "observation":
                 self.window_used = 0
                 switched = dict.fromkeys(event.get("turns", ()))
@@ -124,28 +124,15 @@ class State:
             case "tool.started":
                 self.open_calls[event["call_id"]] = event
                 if event.get("observed"):
-                    self.bare_cards.add((event["turn_id"], event["call_id"]))
+                    self.unreported_calls.add((event["turn_id"], event["call_id"]))
             case "message" | "surface.replaced" if "call_id" in event:
-                self.bare_cards.discard((event["turn_id"], event["call_id"]))
+                self.unreported_calls.discard((event["turn_id"], event["call_id"]))
             case "tool.finished":
                 self.open_calls.pop(event["call_id"], None)
             case "approval.requested":
                 self.open_approvals[event["approval_id"]] = event
             case "approval.resolved":
                 self.open_approvals.pop(event["approval_id"], None)
-
-    def endings(self, status: ToolStatus, turn_id: str | None = None) -> list[Event]:
-        """The events that end the open approvals and calls: one turn's, or all."""
-        output = INTERRUPTED if status == "interrupted" else OUTCOME_UNKNOWN
-        resolved = {"type": "approval.resolved", "decision": "cancelled"}
-        finished = {"type": "tool.finished", "status": status, "output": output}
-        carried = ("turn_id", "call_id", "approval_id", "tool", "observed")
-        return [
-            ending | {name: opening[name] for name in carried if name in opening}
-            for ending, openings in ((resolved, self.open_approvals), (finished, self.open_calls))
-            for opening in openings.values()
-            if turn_id in (None, opening.get("turn_id"))
-        ]
 
 
 def title_of(text: str) -> str:

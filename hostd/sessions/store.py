@@ -3,11 +3,14 @@
 import os
 import re
 import secrets
+import shutil
 import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import anyio
 import anyio.to_thread
@@ -18,13 +21,16 @@ from runtime_bridge import (
     InvalidArguments,
     NotFound,
     RuntimeBridge,
+    protocol,
     write_atomically,
 )
-from runtime_bridge.kernel import Scope
+from runtime_bridge.kernel import Scope, storage_error
 
-from . import observations
+from . import events, history, observations
+from .importing import as_events
 from .listing import state_from_head
-from .log import FILE_NAME, FORMAT
+from .log import FILE_NAME
+from .masking import Mask
 from .session import MaskFor, Session
 from .state import Settings, title_of
 
@@ -37,6 +43,8 @@ _HOST_STOPPED = "The Host stopped in the middle of this turn. Nothing was run ag
 
 
 class SessionStore:
+    """Creates, opens, copies and deletes sessions, and keeps their environments in memory."""
+
     def __init__(self, scope: Scope, folder: Path, mask_for: MaskFor) -> None:
         self.folder = folder
         self._mask_for = mask_for
@@ -69,18 +77,77 @@ class SessionStore:
             removed.scope.release()
         session = self._attach(path)
         fields = asdict(settings) | {"title": title and title_of(session.mask()(title))}
-        chosen = {name: value for name, value in fields.items() if value is not None}
         try:
             if settings.parent:
                 write_atomically(self._children_folder(settings.parent) / session.id, "")
-            session.record({"type": "session.created", "format": FORMAT, **chosen})
+            session.record(events.session_created(fields))
         except HostError:
             session.discard()
             raise
         return self._keep(session)
 
+    def import_session(
+        self,
+        settings: Settings,
+        items: list[dict[str, Any]],
+        session_id: str | None,
+        title: str | None,
+    ) -> Session:
+        """Create a session from another program's conversation: all of it, or nothing."""
+        imported = list(as_events(items))
+        session = self.create(settings, session_id, title)
+        try:
+            for event in imported:
+                if event["type"] == "surface.replaced":
+                    event["replaces"].extend(block.seq for block in session.surface.blocks)
+                session.record(event)
+        except BaseException:
+            session.discard()
+            raise
+        return session
+
+    async def fork(self, session: Session, before_turn: str | None) -> Session:
+        """Copy a session up to a turn. By default only a running turn is left out."""
+        log, turn_id = session.log, before_turn or session.state.open_turn
+        settings = {name: value for name, value in asdict(session.state.settings).items() if value}
+        settings |= {"forked_from": session.id, "title": session.state.title}
+        path = self.path_of(self.new_id())
+        end, mask = log.seq + 1, session.mask()
+
+        def copy() -> None:
+            before = history.start_of_turn(log.events(), turn_id) if turn_id else end
+            session.write_fork(path, settings, before, mask)
+
+        await session.scope.call(anyio.to_thread.run_sync, copy)
+        fork = await self.get(path.parent.name)
+        self.set_environment(fork, self.environment(session))
+        self._scope.kernel.emit(protocol.SessionForked(type="session.forked", session_id=fork.id))
+        return fork
+
+    async def delete(self, session_id: str) -> None:
+        """Remove a session's files, and then its sub-agents' sessions."""
+        folder = self.stored_path(session_id).parent
+        session = await self.get(session_id)  # fails if another Host has it open
+        children = self._children(session_id)
+        try:
+            shutil.rmtree(folder)
+        except OSError as error:
+            raise storage_error(folder, error) from None
+        await self.close(session_id)
+        await anyio.to_thread.run_sync(shutil.rmtree, session.temp_path, True)
+        deleted = protocol.SessionDeleted(type="session.deleted", session_id=session_id)
+        self._scope.kernel.emit(deleted)
+        for child in children:
+            with suppress(NotFound):
+                await self.delete(child)
+
+    def mask_of(self, session_id: str | None) -> Mask:
+        """The mask of an open session, or else the one for the Host's own secrets."""
+        session = self.open_sessions.get(session_id or "")
+        return session.mask() if session else self._mask_for(())
+
     async def get(self, session_id: str) -> Session:
-        """Use the result before the next await, or hold it with something in its scope."""
+        """Open a session. Use it before the next await, or hold something in its scope."""
         if (known := self.open_sessions.get(session_id)) and known.log.unlinked:
             known.scope.release()
         while (session := self.open_sessions.get(session_id)) is None or session.scope.closing:
@@ -100,7 +167,7 @@ class SessionStore:
         else:
             self.stored_path(session_id)
 
-    def children(self, session_id: str) -> list[str]:
+    def _children(self, session_id: str) -> list[str]:
         """The stored sessions of its sub-agents."""
         noted = (file.name for file in self._children_folder(session_id).glob("[!.]*"))
         heads = {name: state_from_head(self.path_of(name)) for name in noted}
@@ -180,6 +247,7 @@ def _end_what_a_crash_left(session: Session) -> None:
     turn_id = session.state.open_turn
     observations.end_open_calls(session, "unknown")
     if turn_id:
-        ending = {"type": "turn.finished", "turn_id": turn_id, "status": "failed", "text": ""}
-        cause = {"error": _HOST_STOPPED, "error_kind": "host_stopped", "denied": [], "usage": {}}
-        session.record_eventually([ending | cause])
+        ending = events.turn_finished(
+            turn_id, "failed", error=_HOST_STOPPED, error_kind="host_stopped"
+        )
+        session.record_eventually([ending])

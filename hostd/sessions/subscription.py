@@ -6,7 +6,7 @@ nothing more until it has read what it has, and then catches up from the log by 
 
 import asyncio
 
-from runtime_bridge import Caller, Event, RuntimeBridge
+from runtime_bridge import Caller, Event, RuntimeBridge, protocol
 
 from .log import SessionLog
 
@@ -17,6 +17,8 @@ _NEVER_DROPPED = ("approval.requested", "approval.resolved", "turn.finished")
 
 
 class Subscription:
+    """One client's subscription to one session's events."""
+
     def __init__(
         self, bridge: RuntimeBridge, caller: Caller, session_id: str, log: SessionLog, after: int
     ) -> None:
@@ -60,7 +62,7 @@ class Subscription:
 
     def say_closed(self) -> None:
         if not self.bridge.closed:
-            self._send({"type": "session.closed", "after": self._sent})
+            self._send(dict(protocol.SessionClosed(type="session.closed", after=self._sent)))
 
     def _on_tick(self) -> None:
         if self._behind or self.bridge.closed:

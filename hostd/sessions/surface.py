@@ -11,6 +11,7 @@ from runtime_bridge import Event, Message, SurfaceItem, Text, ToolResult
 from .codec import decode_item, decode_parts
 
 NOT_RUN = "Not run: the turn ended before this call started."
+INTERRUPTED = "Interrupted: the call was cancelled. It may have taken effect in part."
 OUTCOME_UNKNOWN = (
     "Outcome unknown: this call started, but no result was recorded. It may or may not have taken"
     " effect, and it was not run again. Check before you repeat it."
@@ -19,12 +20,16 @@ OUTCOME_UNKNOWN = (
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """The items that one event put on the surface."""
+
     seq: int
     turn_id: str | None
     items: list[SurfaceItem]
 
 
 class Surface:
+    """The history that the model sees, folded from events by `apply`."""
+
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self._awaited: dict[str, tuple[Block, int]] = {}

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from runtime_bridge import Event, Image, SurfaceItem, ToolResult
+from runtime_bridge import Event, Image, SurfaceItem, ToolResult, protocol
 
 from .state import DAMAGE
 
@@ -22,16 +22,26 @@ def as_text(item: SurfaceItem) -> str:
     return f"{speaker}: {item.text}{images}{calls}"
 
 
-def plan_as_markdown(plan: Iterable[Event]) -> str:
+def plan_as_markdown(plan: Iterable[protocol.PlanStep]) -> str:
     return "\n".join(f"- {_CHECKS.get(step['status'], '[ ]')} {step['step']}" for step in plan)
 
 
 def as_markdown(title: str, events: Iterable[Event]) -> str:
-    sections = [f"# {title}"]
+    """A whole log. A call that updated the plan is shown as that plan alone."""
+    sections: list[list[str]] = [[f"# {title}"]]
+    open_calls: dict[str, list[str]] = {}  # the sections of each, to be emptied if it is a plan
     for event in events:
         with suppress(*DAMAGE):
-            sections += _sections(event)
-    return "\n\n".join(sections) + "\n"
+            own = list(_sections(event))
+            match event:
+                case {"type": "tool.started"} if not event.get("observed"):
+                    open_calls[event["call_id"]] = own
+                case {"type": "plan.updated"} if open_calls:  # 0.1.0 did not log which call
+                    open_calls[event.get("call_id") or next(reversed(open_calls))].clear()
+                case {"type": "tool.finished"} if open_calls.pop(event["call_id"], None) == []:
+                    continue
+            sections.append(own)
+    return "\n\n".join(text for own in sections for text in own) + "\n"
 
 
 def _sections(event: Event) -> Iterator[str]:
@@ -44,9 +54,9 @@ def _sections(event: Event) -> Iterator[str]:
             yield _fenced(f"$ {command if isinstance(command, str) else shlex.join(command)}", "sh")
         case {"type": "tool.started", "diff": diff}:
             yield _fenced(diff, "diff")
-        case {"type": "tool.started", "tool": tool} if tool != "update_plan":
+        case {"type": "tool.started", "tool": tool}:
             yield _fenced(f"{tool} {json.dumps(event.get('arguments'), ensure_ascii=False)}")
-        case {"type": "tool.finished", "status": status} if event.get("tool") != "update_plan":
+        case {"type": "tool.finished", "status": status}:
             label = "" if status == "completed" else f"*{status}*\n\n"
             yield label + _fenced(event.get("output") or "(no output)")
         case {"type": "surface.replaced", "reason": "compaction" | "rewind" | "restore" as reason}:

@@ -21,6 +21,7 @@ from runtime_bridge import (
     Usage,
 )
 
+from ..sessions import events
 from ..sessions.codec import encode_item
 from ..sessions.session import Session
 from ..sessions.surface import Block
@@ -81,6 +82,8 @@ def carried_over(items: Sequence[SurfaceItem], limit: int) -> list[Message]:
 
 @dataclass(slots=True)
 class Compaction:
+    """One compaction of one session, and the tokens that it took."""
+
     models: Models
     session: Session
     route: ModelRoute
@@ -106,13 +109,9 @@ class Compaction:
             notes += f"\n\nThe plan:\n{plan_as_markdown(plan)}"
         kept = carried_over(items, int(characters * _USER_MESSAGE))
         new_items = [*kept, Message("user", (Text(notes),), source=SOURCE)]
+        replaced = (block.seq for block in blocks)
         self.session.record(
-            {
-                "type": "surface.replaced",
-                "reason": "compaction",
-                "replaces": [block.seq for block in blocks],
-                "items": [encode_item(item) for item in new_items],
-            }
+            events.surface_replaced("compaction", replaced, map(encode_item, new_items))
         )
         return estimate_tokens(surface.items) < before
 

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import math
-import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -13,7 +12,6 @@ from typing import Any
 from runtime_bridge import (
     Authorization,
     Effects,
-    Event,
     HostError,
     Message,
     ModelError,
@@ -36,35 +34,48 @@ from runtime_bridge import (
     ToolStarted,
     TurnEvent,
     Usage,
+    protocol,
 )
+from runtime_bridge.kernel import DeclaredRuntime
 
-from ..config.schema import DEFAULT_RUNTIME
-from ..gate.call_environment import COMPACT_OUTPUT_LIMIT, Terms
-from ..hooks import call_hooks
-from ..sessions import observations
+from ..config.store import ConfigStore
+from ..gate.call import Call
+from ..gate.call_environment import CallEnvironment
+from ..gate.gate import Gate
+from ..sessions import events, observations
 from ..sessions.codec import encode_item
+from .budgets import Meter
 from .compaction import NEAR_WINDOW, Compaction, estimate_tokens
-from .instructions import project_notes, prompt
-from .settings import Setup
+from .routing import SessionModels
 
 SMALL_WINDOW = 16_384
-SMALL_WINDOW_NOTES = 2_000
+SMALL_WINDOW_OUTPUT_LIMIT = 2_000
 MAX_COMPACTIONS = 4
 
 
 class TurnHandle:
+    """Implements `runtime_bridge.Turn`, which documents the runtime's side of it."""
+
     def __init__(
-        self, setup: Setup, terms: Terms, message: Message, runtime: str, model: str | None
+        self,
+        env: CallEnvironment,
+        message: Message,
+        runtime: str,
+        model: str | None,
+        gate: Gate,
+        models: SessionModels,
+        config: ConfigStore,
+        meter: Meter,
     ) -> None:
-        assert terms.turn_id
-        self.id = terms.turn_id
-        self.session_id = terms.session.id
-        self.cwd = terms.cwd
-        self.env = terms.env
-        self.limits = terms.limits
-        self.approval_policy = terms.approval_policy
-        self.bridge = RuntimeBridge(terms.scope)
-        self.session_bridge = RuntimeBridge(terms.session.scope)
+        assert env.turn_id
+        self.id = env.turn_id
+        self.session_id = env.session.id
+        self.cwd = env.cwd
+        self.env = env.context.env
+        self.limits = env.limits
+        self.approval_policy = env.context.approval_policy
+        self.bridge = RuntimeBridge(env.scope)
+        self.session_bridge = RuntimeBridge(env.session.scope)
         self.input = message
         self.runtime = runtime
         self.gated = False
@@ -72,21 +83,24 @@ class TurnHandle:
         self.instructions = ""
         self.compact = False
 
-        self.terms = terms
         self.answer = ""
         self.usage = Usage()
-        self.window_used = terms.session.state.window_used
+        self.window_used = env.session.state.window_used
         self.steering: list[Message] = []
 
-        self._setup = setup
-        self._session = terms.session
+        self._env = env
+        self._gate = gate
+        self._models = models
+        self._config = config
+        self._meter = meter
+        self._session = env.session
         self._measured_items = len(self.surface) if self.window_used else 0
         self._route: ModelRoute | None = None
         self._steered = asyncio.Event()
         self._partial_text: list[str] = []
         self._closed = False
-        self._text_delta = terms.event("text.delta")
-        self._reasoning_delta = terms.event("reasoning.delta")
+        self._text_delta = events.delta_header("text.delta", self.id)
+        self._reasoning_delta = events.delta_header("reasoning.delta", self.id)
 
     @property
     def surface(self) -> Sequence[SurfaceItem]:
@@ -98,11 +112,11 @@ class TurnHandle:
 
     async def route(self) -> ModelRoute:
         if self._route is None:
-            self._route, _ = await self._setup.route(self._session)
+            self._route, _ = await self._models.describe(self._session)
         return self._route
 
     def tools(self) -> Sequence[ToolSpec]:
-        tools = self._setup.gate.tools(self.terms)
+        tools = self._gate.tools(self._env)
         return [t.spec for t in tools if not t.deferred and (t.essential or not self.compact)]
 
     def take_steering(self) -> Sequence[Message]:
@@ -126,12 +140,12 @@ class TurnHandle:
             case ReasoningDelta(text):
                 self._session.stream(self._reasoning_delta, text)
             case ToolDelta(call_id, text):
-                self.terms.stream(call_id, text)
+                self._session.stream(events.delta_header("tool.delta", self.id, call_id), text)
             case Progress():
-                self._session.live(self.terms.event("progress", **asdict(event)))
+                self._session.live(events.progress(self.id, event))
             case Retrying():
                 self._partial_text.clear()
-                self._session.live(self.terms.event("model.retrying", **asdict(event)))
+                self._session.live(events.retrying(self.id, event))
             case Usage():
                 self._spend(event)
                 self.window_used = event.input_tokens + event.output_tokens
@@ -140,8 +154,7 @@ class TurnHandle:
                 self._log(event)
 
     async def ask_model(self, instructions: str) -> Message:
-        if self.terms.meter:
-            self.terms.meter.check()
+        self._meter.check()
         route = await self.route()
         await self._compact_if_near_window(route)
         for attempt in itertools.count(1):
@@ -149,7 +162,7 @@ class TurnHandle:
                 route, instructions, self.surface, tools=self.tools(), cache_key=self.session_id
             )
             try:
-                response = await self._setup.models.complete(request, self.emit)
+                response = await self._models.complete(request, self.emit)
                 break
             except ModelError as error:
                 too_long = error.kind == "window_exceeded" and attempt <= MAX_COMPACTIONS
@@ -165,73 +178,74 @@ class TurnHandle:
     async def call_tool(self, call: ToolCall) -> ToolResult:
         if not self._session.surface.awaits(call.call_id):
             self.emit(Message("assistant", calls=(call,)))
-        return await self._setup.gate.call(self.terms, call)
+        return await self._gate.call(Call(self._env, call))
 
     def opens_sandbox(self, tool: str, effects: Effects) -> bool:
-        return self._setup.gate.opens_sandbox(self.terms, self.terms.action("", tool, {}, effects))
+        return self._gate.opens_sandbox(self._env, self._env.action("", tool, {}, effects))
 
     async def authorize(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects
     ) -> Authorization:
-        action = self.terms.action(call_id, tool, arguments, effects)
-        return await self._setup.gate.authorize(self.terms, action)
+        action = self._env.action(call_id, tool, arguments, effects)
+        return await self._gate.authorize(self._env, action)
 
     # The Host's side
 
-    async def prepare(self) -> None:
-        if route := await self._route_in_use():
+    async def prepare(self, runtime: DeclaredRuntime) -> None:
+        """Adapt to the runtime and to the model's window, and compact if the window is near."""
+        self.gated = runtime.gated
+        if route := await self._route_in_use(runtime):
             self.compact = (route.context_window or math.inf) <= SMALL_WINDOW
             await self._compact_if_near_window(route)
         if self.compact:
-            self.terms.output_limit = COMPACT_OUTPUT_LIMIT
-        self.instructions = "\n\n".join(dict.fromkeys(filter(None, await self._instructions())))
+            self._env = replace(self._env, output_limit=SMALL_WINDOW_OUTPUT_LIMIT)
 
     def steer(self, message: Message) -> None:
         self.steering.append(message)
         self._steered.set()
 
-    def close(self, *, keep_partial_text: bool) -> list[Event]:
+    def close(self, *, keep_partial_text: bool) -> list[protocol.Message]:
         """Refuse further events, and return those that keep what would otherwise be lost."""
         self._closed = True
         unsaid = list(self.steering)
-        if keep_partial_text and (text := self.terms.mask.cut_off("".join(self._partial_text))):
+        if keep_partial_text and (text := self._env.mask.cut_off("".join(self._partial_text))):
             self.answer = text
             unsaid.insert(0, Message("assistant", (Text(text),)))
-        return [self.terms.event("message", **encode_item(message)) for message in unsaid]
+        return [events.message(self.id, encode_item(message)) for message in unsaid]
 
-    async def _route_in_use(self) -> ModelRoute | None:
+    async def _route_in_use(self, runtime: DeclaredRuntime) -> ModelRoute | None:
         """None where the runtime may have a model of its own. If it has not, it gets the error."""
         with suppress(HostError):
             route = await self.route()
-            by_default = route.provider == "local" and not self._setup.config.current.model_provider
-            return None if by_default and self.runtime != DEFAULT_RUNTIME else route
+            return route if runtime.in_process or not self._models.is_fallback(route) else None
         return None
 
     def _log(self, event: Message | PlanUpdated | ToolStarted | ToolFinished) -> None:
-        gate, terms = self._setup.gate, self.terms
+        gate, env, session = self._gate, self._env, self._session
         match event:
             case Message():
-                terms.record("message", **encode_item(event))
+                session.record(events.message(self.id, encode_item(event)))
                 if event.role == "assistant":
                     self.answer = event.text or self.answer
                     self._partial_text.clear()
             case PlanUpdated():
-                terms.record("plan.updated", **asdict(event))
+                session.record(events.plan_updated(self.id, **asdict(event)))
             case ToolStarted(call_id, tool, arguments, effects, card_only=card_only):
-                card = gate.observe_start(terms, terms.action(call_id, tool, arguments, effects))
+                action_event = gate.observe_start(
+                    env, env.action(call_id, tool, arguments, effects)
+                )
                 if not card_only:
-                    observations.begin(self._session, card)
+                    observations.begin(session, action_event)
             case ToolFinished(call_id):
                 if started := self._session.state.open_calls.get(call_id):
-                    finished = gate.observe_end(terms, started["tool"], event)
+                    finished = gate.observe_end(env, started, event)
                     self._session.record_eventually(observations.replacement(started, finished))
             case _:
                 raise TypeError(f"a turn cannot emit a {type(event).__name__}")
 
     def _spend(self, usage: Usage) -> None:
         self.usage += usage
-        if self.terms.meter:
-            self.terms.meter.spend(usage)
+        self._meter.spend(usage)
 
     def _length_up_to_last_reply(self) -> int:
         """What the last request's usage covers: not the results that are still to come."""
@@ -242,14 +256,14 @@ class TurnHandle:
         return end
 
     async def _compact_if_near_window(self, route: ModelRoute) -> None:
-        configured = self._setup.config.current.model_auto_compact_token_limit
+        configured = self._config.current.model_auto_compact_token_limit
         if limit := configured or (route.context_window or 0) * NEAR_WINDOW:
             added = estimate_tokens(self.surface[self._measured_items :])
             if self.window_used + added > limit:
                 await self._compact(replace(route, context_window=int(limit / NEAR_WINDOW)))
 
     async def _compact(self, route: ModelRoute, *, refused: bool = False) -> bool:
-        compaction = Compaction(self._setup.models, self._session, route, self.emit)
+        compaction = Compaction(self._models, self._session, route, self.emit)
         try:
             shrank = await compaction.run(refused=refused)
         finally:
@@ -258,17 +272,3 @@ class TurnHandle:
         if shrank:
             self.window_used = self._measured_items = 0
         return shrank
-
-    async def _instructions(self) -> list[str | None]:
-        setup, agent = self._setup, self.terms.agent
-        config = setup.config.current
-        budget = SMALL_WINDOW_NOTES if self.compact else config.project_doc_max_bytes
-        sections = [
-            prompt("environment").format(cwd=self.cwd, system=platform.system()),
-            None if self.compact else await setup.gate.statement(self.terms),
-            config.developer_instructions,
-            agent.instructions if agent else None,
-            *project_notes(setup.home.path, self.cwd, self.limits, budget),
-        ]
-        added = await call_hooks(setup.registry, "hostd_instructions", self.terms.mask, turn=self)
-        return sections + [result.value for result in added]

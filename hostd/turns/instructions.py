@@ -1,6 +1,7 @@
 """Assembles what the model is told besides the history: the same text for as long as possible."""
 
 import os
+import platform
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -8,10 +9,51 @@ from pathlib import Path
 
 import webencodings
 
-from runtime_bridge import Limits, repository_root
-from runtime_bridge.kernel import MAX_TEXT_FILE
+from runtime_bridge import Limits, TurnInfo, repository_root
+from runtime_bridge.kernel import MAX_TEXT_FILE, Registry
+
+from ..config.store import ConfigStore
+from ..gate.call_environment import CallEnvironment
+from ..gate.sandboxing import Sandboxing
+from ..home import Home
+from ..hooks import call_hooks
+
+SMALL_WINDOW_NOTES = 2_000
 
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
+
+
+class Instructions:
+    """Writes a turn's instructions: environment, sandbox, config, agent, AGENTS.md and plugins."""
+
+    def __init__(
+        self, home: Home, config: ConfigStore, registry: Registry, sandboxing: Sandboxing
+    ) -> None:
+        self._home = home
+        self._config = config
+        self._registry = registry
+        self._sandboxing = sandboxing
+
+    async def for_turn(self, env: CallEnvironment, turn: TurnInfo) -> str:
+        config = self._config.current
+        budget = SMALL_WINDOW_NOTES if turn.compact else config.project_doc_max_bytes
+        sections = [
+            prompt("environment").format(cwd=env.cwd, system=platform.system()),
+            None if turn.compact else self._about_the_sandbox(turn),
+            config.developer_instructions,
+            env.agent.instructions if env.agent else None,
+            *project_notes(self._home.path, env.cwd, env.limits, budget),
+        ]
+        added = await call_hooks(self._registry, "hostd_instructions", env.mask, turn=turn)
+        sections += [result.value for result in added]
+        return "\n\n".join(dict.fromkeys(filter(None, sections)))
+
+    def _about_the_sandbox(self, turn: TurnInfo) -> str:
+        names = [f"sandbox-{turn.limits.mode}"]
+        if turn.limits.mode != "danger-full-access":
+            leaving = "sandbox-never" if turn.approval_policy == "never" else "sandbox-escalate"
+            names.append(leaving if self._sandboxing.provided else "sandbox-missing")
+        return " ".join(map(prompt, names)).format(policy=turn.approval_policy)
 
 
 @cache

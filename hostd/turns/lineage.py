@@ -1,4 +1,4 @@
-"""A sub-agent's session is never looser than the session that started it."""
+"""Finds the sessions above a sub-agent's, and keeps its settings no looser than theirs."""
 
 from contextlib import suppress
 from dataclasses import replace

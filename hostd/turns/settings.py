@@ -1,160 +1,127 @@
 """Works out what applies to a session now: its own choices, then its agent's, then the config's."""
 
-import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
-import anyio.to_thread
+from runtime_bridge import HostError, repository_root
+from runtime_bridge.kernel import Scope
 
-from runtime_bridge import HostError, ModelInfo, ModelRoute, repository_root
-from runtime_bridge.kernel import Registry, Scope
-
-from ..audit.query import Filter, select
 from ..config.agents import AgentStore
 from ..config.credentials import CredentialStore
 from ..config.preset import Preset
 from ..config.store import ConfigStore
-from ..gate.call_environment import Standing, Terms
-from ..gate.gate import Gate
-from ..gate.guard import Guard
+from ..gate.call_environment import CallEnvironment, PolicyContext
+from ..gate.limits import LimitsResolver
 from ..home import Home
-from ..models.routes import Choice, Destination
-from ..models.service import ModelService
 from ..paths import exists, resolved
 from ..policy import admin_limits
+from ..policy.store import PolicyStore
 from ..sessions.session import Session, temp_folder
-from ..sessions.state import Approvals, Settings
+from ..sessions.state import ApprovalMode, Settings
 from ..sessions.store import SessionStore
 from . import lineage
 
 _NO_AGENT = Preset.model_construct(name="")
 
-# The settings that an administrator can pin, each with its list under `[allowed]`.
-_PINNED = {
+# The settings that an administrator can restrict, each with its list under `[allowed]`.
+_RESTRICTABLE = {
     "runtime": "runtimes",
     "approval_policy": "approval_policies",
     "sandbox_mode": "sandbox_modes",
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Setup:
-    """The parts of the Host that a turn works with."""
+class SettingsResolver:
+    """Resolves a session's settings, and from them the limits and environment of its calls."""
 
-    home: Home
-    registry: Registry
-    config: ConfigStore
-    credentials: CredentialStore
-    models: ModelService
-    guard: Guard
-    sessions: SessionStore
-    agents: AgentStore
-    started: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set once the plugins have loaded. A turn that one of them begins earlier waits for it."""
-
-    @property
-    def gate(self) -> Gate:
-        return self.guard.gate
+    def __init__(
+        self,
+        home: Home,
+        config: ConfigStore,
+        credentials: CredentialStore,
+        agents: AgentStore,
+        sessions: SessionStore,
+        policies: PolicyStore,
+        limits: LimitsResolver,
+    ) -> None:
+        self._home = home
+        self._config = config
+        self._credentials = credentials
+        self._agents = agents
+        self._sessions = sessions
+        self._policies = policies
+        self._limits = limits
 
     def agent(self, name: str | None) -> Preset | None:
-        return self.agents.preset(name) if name else None
+        return self._agents.preset(name) if name else None
 
     def effective(self, own: Settings) -> Settings:
-        """Raises if the session or its agent chooses what the administrator forbids."""
+        """The settings in force. Raises if a choice is one that the administrator forbids."""
         settings = None
-        for _, above in lineage.ancestors(self.sessions, own):
-            settings = self._settled(above, settings)
-        return self._settled(own, settings)
+        for _, above in lineage.ancestors(self._sessions, own):
+            settings = self._resolved(above, settings)
+        return self._resolved(own, settings)
 
-    def standing_of(self, own: Settings, session: Session | None = None) -> Standing:
-        """A sub-agent has the project and the limits of the session at the top, at most."""
-        settings, above = self.effective(own), dict(lineage.ancestors(self.sessions, own))
+    def variables(self, session: Session) -> Mapping[str, str]:
+        """A session's environment variables, provider keys included."""
+        return self._sessions.environment(session, self._ancestor_ids(session)[::-1])
+
+    def open_ancestors(self, session: Session) -> tuple[Session, ...]:
+        """The sessions above a sub-agent's that are in memory, the nearest last."""
+        above = map(self._sessions.open_sessions.get, self._ancestor_ids(session))
+        return tuple(filter(None, above))
+
+    def policy_context(self, own: Settings, session: Session | None = None) -> PolicyContext:
+        """What the rules see. A sub-agent has its root session's project, and no wider limits."""
+        settings, above = self.effective(own), dict(lineage.ancestors(self._sessions, own))
         assert settings.sandbox_mode
         assert settings.approval_policy
         line = [*above.values(), own]
         lineage_ids = (*above, session.id) if session else ()
         cwd = working_folder(line[0].cwd, next(iter(lineage_ids), None))
         project, agents = repository_root(cwd), tuple(self.agent(each.agent) for each in line)
-        env = self._environment(session) if session else self.sessions.default_environment
-        temp = session.temp_path if session else temp_folder(self.home.path, "none")
-        book = self.guard.policy.book(project, agents)
-        return Standing(
+        env = self.variables(session) if session else self._sessions.default_environment
+        temp = session.temp_path if session else temp_folder(self._home.path, "none")
+        policy = self._policies.effective(project, agents)
+        return PolicyContext(
             cwd,
             project,
-            self.guard.limits(book, cwd, settings.sandbox_mode, env, temp),
+            self._limits.resolve(policy, cwd, settings.sandbox_mode, env, temp),
             settings.approval_policy,
-            _without_lost_tmpdir(self.credentials.without_keys(env)),
+            _without_lost_tmpdir(self._credentials.without_keys(env)),
             agents,
             lineage_ids,
         )
 
-    def terms(
-        self,
-        session: Session,
-        scope: Scope,
-        turn_id: str | None,
-        approvals: Approvals | None = None,
-    ) -> Terms:
+    def call_environment(
+        self, session: Session, scope: Scope, turn_id: str | None, approvals: ApprovalMode | None
+    ) -> CallEnvironment:
+        """The environment for calls under `scope`. `approvals` overrides the session's."""
         own = session.state.settings
-        standing = self.standing_of(own, session)
-        above = tuple(filter(None, map(self.sessions.open_sessions.get, standing.lineage[:-1])))
+        context = self.policy_context(own, session)
         approvals = approvals or own.approvals
         if own.parent:
             approvals = self.effective(replace(own, approvals=approvals)).approvals
-        if any(each.turn and each.turn.terms.approvals == "deny" for each in above):
-            approvals = "deny"
-        session.hide_secrets_of(self._environment(session))
-        cwd = working_folder(own.cwd, session.id) if own.parent else standing.cwd
-        return Terms(session, scope, turn_id, cwd, standing, approvals, above)
+        session.hide_secrets_of(self.variables(session))
+        cwd = working_folder(own.cwd, session.id) if own.parent else context.cwd
+        above = self.open_ancestors(session)
+        return CallEnvironment(session, scope, turn_id, cwd, context, approvals, above)
 
-    async def route(
-        self, session: Session, env: Mapping[str, str] | None = None
-    ) -> tuple[ModelRoute, ModelInfo]:
-        await self.recall_host(session)
-        return await self.models.describe(self._choice(session), env or self._environment(session))
+    def _ancestor_ids(self, session: Session) -> list[str]:
+        return [name for name, _ in lineage.ancestors(self._sessions, session.state.settings)]
 
-    def destination(self, session: Session) -> Destination | None:
-        """Where its next turn goes. None if that is not settled: then `route` says why."""
-        try:
-            return self.models.destination(self._choice(session), self._environment(session))
-        except HostError:
-            return None
-
-    async def recall_host(self, session: Session) -> None:
-        """For a session whose log names no provider, look up where its requests went."""
-        history = session.state.history
-        if history is None or history.destination or history.audited_host:
-            return
-        wanted = Filter([("session_id", session.id), ("purpose", "model")], text=session.id)
-        records = select(self.guard.audit.log.files(), wanted, newest_first=True)
-        last = await session.scope.call(anyio.to_thread.run_sync, lambda: next(records, None))
-        if last and session.state.history is history:
-            session.state.history = replace(history, audited_host=last.get("host"))
-
-    def _choice(self, session: Session) -> Choice:
-        """A sub-agent starts where its parent's conversation goes."""
-        own, history = session.state.settings, session.state.history
-        if history is None and own.parent:
-            history = lineage.state_of(self.sessions, own.parent).history
-        agent = self.agent(own.agent) or _NO_AGENT
-        return Choice(own.model or agent.model, agent.model_provider, history)
-
-    def _environment(self, session: Session) -> Mapping[str, str]:
-        above = [name for name, _ in lineage.ancestors(self.sessions, session.state.settings)]
-        return self.sessions.environment(session, above[::-1])
-
-    def _settled(self, own: Settings, parent: Settings | None) -> Settings:
-        config, agent = self.config.refresh(), self.agent(own.agent) or _NO_AGENT
-        book = self.guard.policy.administrators()
-        settled = {"model": own.model or agent.model or config.model}
-        for name, key in _PINNED.items():
+    def _resolved(self, own: Settings, parent: Settings | None) -> Settings:
+        config, agent = self._config.refresh(), self.agent(own.agent) or _NO_AGENT
+        policy = self._policies.administrators()
+        values = {"model": own.model or agent.model or config.model}
+        for name, key in _RESTRICTABLE.items():
             if chosen := getattr(own, name) or getattr(agent, name):
-                admin_limits.admit_choice(book, key, chosen)
+                admin_limits.admit_choice(policy, key, chosen)
             elif parent and name != "runtime":
                 chosen = getattr(parent, name)
-            settled[name] = chosen or admin_limits.permitted(book, key, getattr(config, name))
-        settings = replace(own, **settled)  # type: ignore[arg-type]
+            values[name] = chosen or admin_limits.permitted(policy, key, getattr(config, name))
+        settings = replace(own, **values)  # type: ignore[arg-type]
         return lineage.within(parent, settings) if parent else settings
 
 

@@ -5,174 +5,131 @@ Every way to end a turn is the closing of its scope, and the scope's last dispos
 """
 
 import asyncio
-import secrets
 import traceback
-from dataclasses import asdict, replace
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal, cast
 
 import anyio
 import structlog
 
-from runtime_bridge import Event, HostError, InternalError, Message, NotFound, ScopeClosed, Text
-from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, reusing_keepers
+from runtime_bridge import Event, HostError, InternalError, Message, ScopeClosed, Text, protocol
+from runtime_bridge.kernel import Scope, reusing_keepers
 
-from ..hooks import call_hooks
-from ..sessions import observations
-from ..sessions.codec import encode_item
-from ..sessions.session import Session
-from ..sessions.state import Approvals, title_of
+from ..gate.call_environment import CallEnvironment
+from ..sessions import events, observations
+from ..sessions.masking import Mask
+from .budgets import Meter
 from .handle import TurnHandle
-from .settings import Setup
 
 MAX_STEERING = 100
 
 
+@dataclass(slots=True)
+class TurnOutcome:
+    """How a turn will be reported if it ends now."""
+
+    scope: Scope
+    status: Literal["completed", "failed", "aborted"] = "aborted"
+    error: str | None = None
+    error_kind: str | None = None
+
+    def fail(self, error: HostError) -> None:
+        self.status, self.error, self.error_kind = "failed", str(error), error.kind
+
+    def stop(self, cause: HostError) -> None:
+        """End the turn as failed, unless it is ending already."""
+        if not self.scope.closing:
+            self.fail(cause)
+        self.scope.release()
+
+
 class RunningTurn:
+    """The Host's side of one turn: it can be steered, cancelled and awaited, and logs its end."""
+
     def __init__(
         self,
-        setup: Setup,
-        session: Session,
-        message: Message,
-        runtime: str | None = None,
-        approvals: Approvals | None = None,
+        env: CallEnvironment,
+        handle: TurnHandle,
+        meter: Meter,
+        outcome: TurnOutcome,
+        on_end: Callable[["RunningTurn"], None],
     ) -> None:
-        session.ensure_free()
-        self.id: str = f"turn-{secrets.token_hex(5)}"
-        self._setup = setup
-        self._session = session
-        self._ending: Event = {"status": "aborted", "error": None, "error_kind": None}
+        self.id = handle.id
+        self.env = env
+        self.handle = handle
+        self.meter = meter
+        self.returned = False
+        """Whether the runtime has done its work."""
+        self._scope = env.scope
+        self._outcome = outcome
+        self._on_end = on_end
         self._result: Event = {}
-        self._returned = False
         self._finished = asyncio.Event()
-        settings = setup.effective(session.state.settings)
-        runtime = runtime or settings.runtime or ""
-
-        self._scope = scope = session.scope.child(f"turn:{self.id}", turn=self.id)
-        try:
-            self.terms = terms = setup.terms(session, scope, self.id, approvals)
-        except BaseException:
-            scope.release()
-            raise
-        message = self._masked(message)
-        self._handle = TurnHandle(setup, terms, message, runtime, settings.model)
-        session.turn = self
-        scope.defer(self._finish)
-        started = terms.event(
-            "turn.started", runtime=runtime, model=settings.model, cwd=settings.cwd
-        )
-        destination = setup.destination(session)
-        started["route"] = destination and asdict(destination)
-        if settings.agent:
-            started["agent"] = settings.agent
-        if not session.state.title:  # here, so that listing need not read a long first message
-            started["title"] = title_of(message.text)
-        found = setup.registry.get(RUNTIMES, runtime)
-        if found and found.value.gated:
-            started["gated"] = True
-        try:
-            if not (found and found.value.keeps_history):
-                observations.backfill(session)
-            session.record(started)
-            terms.record("message", **encode_item(message))
-        except HostError as error:
-            self._fail(error)
-            scope.release()
-        else:
-            scope.spawn(self._run)
+        env.scope.defer(self._finish)
 
     @property
     def ending(self) -> bool:
-        return self._returned or self._scope.closing
+        return self.returned or self._scope.closing
 
-    async def result(self) -> Event:
+    @contextmanager
+    def starting(self, work: Callable[["RunningTurn"], Awaitable[None]]) -> Iterator[None]:
+        """Run `work` once the block has logged the turn's start. If it cannot, the turn fails."""
+        try:
+            yield
+        except HostError as error:
+            self._outcome.stop(error)
+        else:
+            self._scope.spawn(self._run, work)
+
+    async def result(self) -> protocol.TurnResult:
+        """Wait for the turn's end."""
         await self._finished.wait()
-        return self._result
+        return cast("protocol.TurnResult", self._result)
 
-    def cancel(self, cause: HostError | None = None, *, kind: str | None = None) -> None:
-        """End the turn as aborted, for a `kind` of reason; or with a `cause` as failed."""
-        if cause and not self._scope.closing:
-            self._fail(cause)
-        elif not self._scope.closing:
-            self._ending["error_kind"] = kind
+    def cancel(self, *, kind: str | None = None) -> None:
+        """End the turn as aborted. `kind` becomes its `error_kind`."""
+        if not self._scope.closing:
+            self._outcome.error_kind = kind
         self._scope.release()
 
     def steer(self, message: Message) -> None:
+        """Queue a message from the user for the runtime's next step."""
         if self.ending:
             raise HostError("The turn is ending. Start a new one instead.", kind="no_turn")
-        if len(self._handle.steering) >= MAX_STEERING:
+        if len(self.handle.steering) >= MAX_STEERING:
             raise HostError(f"{MAX_STEERING} messages wait for this turn already.", kind="busy")
-        self._handle.steer(self._masked(message))
+        self.handle.steer(masked_message(message, self.env.mask))
 
-    def _masked(self, message: Message) -> Message:
-        """The runtime gets what the user said as the log has it."""
-        mask = self._session.mask()
-        parts = (Text(mask(p.text)) if isinstance(p, Text) else p for p in message.parts)
-        return replace(message, parts=tuple(parts))
-
-    async def _run(self) -> None:
+    async def _run(self, work: Callable[["RunningTurn"], Awaitable[None]]) -> None:
+        outcome = self._outcome
         try:
             with reusing_keepers(self._scope):
-                await self._scope.call(self._work)  # as a call, so that closing cancels it first
+                await self._scope.call(work, self)  # as a call, so that closing cancels it first
             if not self._scope.closing:
-                self._ending = {"status": "completed", "error": None, "error_kind": None}
+                outcome.status = "completed"
         except ScopeClosed as error:
             if not self._scope.closing:  # a plugin that the turn was using was unloaded
-                self._ending |= {"error": str(error), "error_kind": error.kind}
+                outcome.error, outcome.error_kind = str(error), error.kind
         except HostError as error:
-            self._fail(error)
+            outcome.fail(error)
         except Exception as error:
-            trace = self.terms.mask(traceback.format_exc())
+            trace = self.env.mask(traceback.format_exc())
             structlog.get_logger().error("turn failed", exception=trace)
-            self._fail(InternalError.of(error))
+            outcome.fail(InternalError.of(error))
         finally:
             self._scope.release()
 
-    async def _work(self) -> None:
-        await self._setup.started.wait()
-        handle = self._handle
-        self._setup.guard.begin_turn(self.terms, handle.runtime, self.cancel)
-        handle.gated = (await self._runtime()).value.gated
-        await handle.prepare()
-        await call_hooks(self._setup.registry, "hostd_before_turn", self.terms.mask, turn=handle)
-        runtime = await self._runtime()
-
-        async def run() -> None:
-            await runtime.value.run(handle)
-            self._returned = True  # in the same tick, or steering could be taken and never read
-
-        await runtime.scope.call(run)
-
-    async def _runtime(self) -> Entry[DeclaredRuntime]:
-        registry, name = self._setup.registry, self._handle.runtime
-        if runtime := await registry.find(RUNTIMES, name):
-            return runtime
-        known = ", ".join(sorted(entry.name for entry in registry.all(RUNTIMES))) or "none"
-        raise NotFound(
-            f"There is no runtime {name!r} (there are: {known}). See `hostd plugin list`."
-        )
-
-    def _fail(self, error: HostError) -> None:
-        self._ending = {"status": "failed", "error": str(error), "error_kind": error.kind}
-
     async def _finish(self) -> None:
-        session, handle = self._session, self._handle
+        session = self.env.session
         try:
             logged = session.state.open_turn == self.id
-            aborted = self._ending["status"] == "aborted"
-            session.abort_streams(self.id)
-            observations.end_open_calls(session, "interrupted" if aborted else "unknown", self.id)
-            session.record_eventually(handle.close(keep_partial_text=aborted))
-            result = self._ending | {
-                "turn_id": self.id,
-                "text": handle.answer,
-                "denied": handle.terms.denied,
-                "usage": asdict(handle.usage),
-                "window_used": handle.window_used,
-            }
-            finished = session.masked({"type": "turn.finished", **result})
-            self._result = {name: finished[name] for name in result}
-            if self.terms.meter:
-                self.terms.meter.finish(self._ending | {"runtime": handle.runtime})
-            session.turn = None
+            try:
+                finished = self._wrap_up()
+            finally:
+                self._on_end(self)
+            self._result = {name: value for name, value in finished.items() if name != "type"}
             if not logged:
                 session.live(finished)
             elif session.record_eventually([finished]):
@@ -180,3 +137,31 @@ class RunningTurn:
                     await session.log.sync()
         finally:
             self._finished.set()
+
+    def _wrap_up(self) -> Event:
+        """End the turn's streams, calls and meter, and return its masked `turn.finished`."""
+        session, handle, outcome = self.env.session, self.handle, self._outcome
+        aborted = outcome.status == "aborted"
+        session.abort_streams(self.id)
+        observations.end_open_calls(session, "interrupted" if aborted else "unknown", self.id)
+        session.record_eventually(handle.close(keep_partial_text=aborted))
+        finished = events.turn_finished(
+            self.id,
+            outcome.status,
+            error=outcome.error,
+            error_kind=outcome.error_kind,
+            text=handle.answer,
+            denied=self.env.denials,
+            usage=handle.usage,
+            window_used=handle.window_used,
+        )
+        masked = session.masked(finished)
+        ending = {name: masked[name] for name in ("status", "error", "error_kind")}
+        self.meter.finish(ending | {"runtime": handle.runtime})
+        return masked
+
+
+def masked_message(message: Message, mask: Mask) -> Message:
+    """What the user said as the log has it, which is what the runtime gets."""
+    parts = (Text(mask(part.text)) if isinstance(part, Text) else part for part in message.parts)
+    return replace(message, parts=tuple(parts))

@@ -25,7 +25,8 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     """Register the `native` runtime."""
     folder = files(__name__) / "prompts"
     prompts = {f.name.removesuffix(".md"): f.read_text("utf-8").strip() for f in folder.iterdir()}
-    bridge.add_runtime("native", Loop(prompts, bridge.settings(Settings).max_steps).run, gated=True)
+    loop = Loop(prompts, bridge.settings(Settings).max_steps)
+    bridge.add_runtime("native", loop.run, gated=True, in_process=True)
 
 
 @dataclass(frozen=True)

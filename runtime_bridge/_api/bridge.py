@@ -160,15 +160,24 @@ class RuntimeBridge:
         return route
 
     def add_runtime(
-        self, name: str, runtime: Runtime, *, gated: bool = False, keeps_history: bool = False
+        self,
+        name: str,
+        runtime: Runtime,
+        *,
+        gated: bool = False,
+        keeps_history: bool = False,
+        in_process: bool = False,
     ) -> Handle:
         """Register a runtime: a function that does the work of a turn.
 
         A `gated` runtime promises to act only through `call_tool` or after `authorize`, so plugins
         need not prepare for actions that bypass the gate. One that `keeps_history` has its own
         history and does not read the surface, so no observations are added there for it.
+        One that is `in_process` starts no harness and has no model of its own, so it cannot act
+        between turns, and its turns always fit the Host's model.
         """
-        declared = DeclaredRuntime(_checked_callable(runtime, "add_runtime"), gated, keeps_history)
+        run = _checked_callable(runtime, "add_runtime")
+        declared = DeclaredRuntime(run, gated, keeps_history, in_process)
         return self._registry.add(self._scope, RUNTIMES, name, declared)
 
     def add_provider(self, wire_api: str, provider: Provider) -> Handle:

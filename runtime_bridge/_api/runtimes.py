@@ -179,3 +179,4 @@ class DeclaredRuntime:
     run: Runtime
     gated: bool
     keeps_history: bool
+    in_process: bool

@@ -227,5 +227,7 @@ class Tool:
     """Whether it is offered even to a model with a small context window."""
     deferred: bool = False
     """Whether the model must find it by searching. It is still listed and callable."""
+    discovery: bool = False
+    """Whether it only leads to MCP tools. An agent has it unless its `mcp_servers` is empty."""
     sessions: Container[str] | None = None
     """If given, only the sessions with these ids have it. It is consulted at each use."""

@@ -140,6 +140,8 @@ class PlanUpdated(InTurn):
     type: Literal["plan.updated"]
     plan: list[PlanStep]
     explanation: NotRequired[str | None]
+    call_id: NotRequired[str]
+    """The tool call that set it."""
 
 
 class ToolStarted(InTurn, Call):

@@ -76,7 +76,7 @@ async def test_files_that_people_write_may_name_the_present_format(tmp_path, mod
     async with ScratchHost(tmp_path, model, "format = 1") as host:
         plant(host.home / "policy.toml", 'format = 1\n[[rules]]\ntool = "x"\ndecision = "deny"')
         assert (await host.call("host.info"))["warnings"] == []
-        assert "mended" not in str(await host.call("policy.check", tool="x"))
+        assert "is fixed" not in str(await host.call("policy.check", tool="x"))
 
 
 async def test_a_newer_database_keeps_every_byte_and_is_not_held_open(host):

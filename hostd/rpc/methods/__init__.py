@@ -1,1 +1,1 @@
-"""The tables of RPC methods. Each validates parameters and calls the layers below."""
+"""The Host's RPC methods. `table.py` lists them all; the other modules hold handlers."""

@@ -7,7 +7,7 @@ from typing import Annotated
 import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import InvalidArguments, RuntimeBridge
+from runtime_bridge import InvalidArguments
 from runtime_bridge.protocol import AuditPage, AuditSummary, AuditVerification
 
 from ...audit.log import AuditLog
@@ -18,13 +18,10 @@ Seq = Annotated[int, Field(ge=0)]
 
 
 class AuditMethods:
+    """Handles `audit.query`, `audit.verify` and `audit.summary`."""
+
     def __init__(self, log: AuditLog) -> None:
         self._log = log
-
-    def serve(self, bridge: RuntimeBridge) -> None:
-        bridge.add_method("audit.query", self.query)
-        bridge.add_method("audit.verify", self.verify)
-        bridge.add_method("audit.summary", self.summary)
 
     async def query(
         self,

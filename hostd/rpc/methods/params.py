@@ -11,7 +11,7 @@ from runtime_bridge import Image, InvalidArguments, Message, Text
 MAX_INPUT_CHARACTERS = 16 << 20
 MAX_IMAGE_BYTES = 20 << 20
 
-Environment = Annotated[dict[str, str], Field(max_length=10_000)]
+PageSize = Annotated[int, Field(ge=1, le=100_000)]
 Name = Annotated[str, Field(max_length=4_096)]
 
 
@@ -26,6 +26,8 @@ def _base64(data: str) -> str:
 
 
 class TextPart(BaseModel):
+    """Text in a turn's input."""
+
     model_config = ConfigDict(defer_build=True)
 
     type: Literal["text"]
@@ -33,6 +35,8 @@ class TextPart(BaseModel):
 
 
 class ImagePart(BaseModel):
+    """An image in a turn's input."""
+
     model_config = ConfigDict(defer_build=True)
 
     type: Literal["image"]

@@ -1,7 +1,7 @@
 """The RPC methods that show, change and try out the policy."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -12,51 +12,58 @@ from runtime_bridge import (
     Effects,
     HostError,
     InvalidArguments,
-    RuntimeBridge,
+    protocol,
     repository_root,
     write_atomically,
 )
 from runtime_bridge.kernel import MAX_TEXT_FILE
 
+from ...audit.trail import AuditTrail
+from ...gate.authorizer import Authorizer
+from ...gate.known_secrets import KnownSecrets
 from ...policy.layers import Layer
 from ...policy.patterns import resolved
-from ...policy.store import PROJECT_POLICY, digest_of, parse, read_policy
+from ...policy.store import PROJECT_POLICY, PolicyStore, digest_of, parse, read_policy
 from ...sessions.state import Settings
-from ...turns.settings import Setup, working_folder
+from ...turns.settings import SettingsResolver, working_folder
 from .params import Name
 
 
 class PolicyMethods:
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._store = setup.guard.policy
-        self._audit = setup.guard.audit
+    """Handles `policy.*`."""
 
-    def serve(self, bridge: RuntimeBridge) -> None:
-        bridge.add_method("policy.get", self.get)
-        bridge.add_method("policy.set", self.set)
-        bridge.add_method("policy.check", self.check)
-        bridge.add_method("policy.trust", self.trust)
+    def __init__(
+        self,
+        store: PolicyStore,
+        audit: AuditTrail,
+        settings: SettingsResolver,
+        authorizer: Authorizer,
+        secrets: KnownSecrets,
+    ) -> None:
+        self._store = store
+        self._audit = audit
+        self._settings = settings
+        self._authorizer = authorizer
+        self._secrets = secrets
 
-    def get(self, cwd: Name | None = None) -> dict[str, Any]:
+    def get(self, cwd: Name | None = None) -> protocol.PolicyOverview:
         """The user's file, and every layer in force; with `cwd`, that project's too."""
         project = _project(cwd) if cwd else None
-        book = self._store.book(project)
-        layers = [_described(layer) for layer in book.layers if layer.document or layer.error]
-        own = project and _file(project / PROJECT_POLICY)
-        if project and own and own["text"] and own["path"] != self._store.user_file:
-            own["trusted"] = self._store.trusts(project)
-        else:
-            own = None
-        shown = {"error": book.error, "layers": layers, "project": own}
-        return _file(self._store.user_file) | shown
+        policy = self._store.effective(project)
+        layers = [_described(layer) for layer in policy.layers if layer.document or layer.error]
+        own: protocol.ProjectPolicy | None = None
+        if project and (file := project / PROJECT_POLICY) != self._store.user_file:
+            shown = _file(file)
+            own = {**shown, "trusted": self._store.trusts(project)} if shown["text"] else None
+        user = _file(self._store.user_file)
+        return {**user, "error": policy.error, "layers": layers, "project": own}
 
     def set(
         self,
         caller: Caller,
         text: Annotated[str, Field(max_length=MAX_TEXT_FILE)],
         revision: Name | None = None,
-    ) -> dict[str, Any]:
+    ) -> protocol.PolicyOverview:
         """Replace the user's policy.toml, if the text is valid and `revision` is still current."""
         file = self._store.user_file
         if revision not in (None, _file(file)["revision"]):
@@ -67,7 +74,7 @@ class PolicyMethods:
         write_atomically(file, text)
         return self.get()
 
-    def trust(self, caller: Caller, cwd: Name, revision: Name | None) -> dict[str, Any]:
+    def trust(self, caller: Caller, cwd: Name, revision: Name | None) -> protocol.PolicyOverview:
         """Trust a project's policy file at the `revision` that was shown. Null takes that back."""
         project = _project(cwd)
         file, copy = project / PROJECT_POLICY, self._store.trusted_copy(project)
@@ -94,7 +101,7 @@ class PolicyMethods:
         escalate: bool = False,
         cwd: Name | None = None,
         agent: Name | None = None,
-    ) -> dict[str, Any]:
+    ) -> protocol.PolicyCheck:
         """What the gate would say to one command, tool, path or host, and by which rule."""
         if sum(subject is not None for subject in (command, tool, path, host)) != 1:
             raise InvalidArguments("Give exactly one of command, tool, path and host.")
@@ -110,8 +117,7 @@ class PolicyMethods:
             effects = Effects("external", hosts=(host,))
         else:  # a name with a dot is an MCP server's tool
             effects = Effects("external" if "." in (tool or "") else "internal")
-        judge = self._setup.guard.judge
-        standing = self._setup.standing_of(Settings(str(folder), agent))
+        context = self._settings.policy_context(Settings(str(folder), agent))
         action = Action(
             session_id="",
             call_id="check",
@@ -120,13 +126,13 @@ class PolicyMethods:
             effects=effects,
             agent=agent,
         )
-        mask = self._setup.guard.secrets.mask()
-        _, ruling = await judge.weigh(standing, action, judge.book(standing), mask)
+        policy = self._authorizer.policy_for(context)
+        _, verdict = await self._authorizer.evaluate(context, action, policy, self._secrets.mask())
         return {
-            "decision": ruling.decision,
-            "reason": ruling.reason or "No rule speaks, and the default is to go ahead.",
-            "rule": ruling.rule and str(ruling.rule),
-            "sandboxed": not ruling.lifts and standing.limits.mode != "danger-full-access",
+            "decision": verdict.decision,
+            "reason": verdict.reason or "No rule applies, and the default is to allow it.",
+            "rule": str(verdict.rule) if verdict.rule else None,
+            "sandboxed": not verdict.unsandboxed and context.limits.mode != "danger-full-access",
         }
 
 
@@ -134,15 +140,15 @@ def _project(cwd: str) -> Path:
     return repository_root(working_folder(cwd))
 
 
-def _file(path: Path) -> dict[str, Any]:
+def _file(path: Path) -> protocol.PolicyFile:
     try:
         text = read_policy(path)
     except HostError:  # its layer tells why
         text = ""
-    return {"path": path, "text": text, "revision": digest_of(text)}
+    return {"path": str(path), "text": text, "revision": digest_of(text)}
 
 
-def _described(layer: Layer) -> dict[str, Any]:
+def _described(layer: Layer) -> protocol.PolicyLayer:
     document = layer.document
     return {
         "author": layer.author,

@@ -4,37 +4,39 @@ import asyncio
 import json
 import secrets
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import anyio
 
-from runtime_bridge import Event, HostError, RuntimeBridge, ScopeClosed, ToolCall
-from runtime_bridge.kernel import RUNTIMES
+from runtime_bridge import HostError, Image, ScopeClosed, ToolCall, protocol
+from runtime_bridge.kernel import RUNTIMES, Registry
 
-from ...sessions.codec import encode_images
-from ...sessions.state import Approvals
-from ...turns.settings import Setup
-from ...turns.turn import RunningTurn
-from .params import Environment, Input, Name, user_message
+from ...config.schema import Environment
+from ...gate.call import Call
+from ...gate.gate import Gate
+from ...sessions.state import ApprovalMode
+from ...sessions.store import SessionStore
+from ...turns.runner import TurnRunner
+from ...turns.table import TurnTable
+from .params import Input, Name, user_message
 
 
 class TurnMethods:
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._sessions = setup.sessions
+    """Handles `turn.*`, `tool.*` and `runtime.list`."""
 
-    def serve(self, bridge: RuntimeBridge) -> None:
-        bridge.add_method("turn.run", self.run)
-        bridge.add_method("turn.start", self.start)
-        bridge.add_method("turn.steer", self.steer)
-        bridge.add_method("turn.cancel", self.cancel)
-        bridge.add_method("turn.cancel_all", self.cancel_all)
-        bridge.add_method("runtime.list", self.list_runtimes)
-        bridge.add_method("tool.list", self.list_tools)
-        bridge.add_method("tool.call", self.call_tool)
-
-    def running(self) -> list[RunningTurn]:
-        return [session.turn for session in self._sessions.open_sessions.values() if session.turn]
+    def __init__(
+        self,
+        registry: Registry,
+        sessions: SessionStore,
+        runner: TurnRunner,
+        turns: TurnTable,
+        gate: Gate,
+    ) -> None:
+        self._registry = registry
+        self._sessions = sessions
+        self._runner = runner
+        self._turns = turns
+        self._gate = gate
 
     async def run(
         self,
@@ -42,16 +44,16 @@ class TurnMethods:
         input: Input,
         runtime: Name | None = None,
         env: Environment | None = None,
-        approvals: Approvals | None = None,
-    ) -> Event:
+        approvals: ApprovalMode | None = None,
+    ) -> protocol.TurnResult:
         """Run a turn, and answer at its end. It is aborted if the caller goes away."""
-        turn = await self._begin(session_id, input, runtime, env, approvals)
+        turn = await self._runner.start(session_id, user_message(input), runtime, env, approvals)
         try:
             return await turn.result()
         except asyncio.CancelledError:
             turn.cancel()
             # Its end may wait out a grace period, which is longer than this call has to end.
-            with anyio.move_on_after(turn.terms.scope.supervisor.deadline / 2, shield=True):
+            with anyio.move_on_after(turn.env.scope.supervisor.deadline / 2, shield=True):
                 await turn.result()
             raise
 
@@ -61,76 +63,56 @@ class TurnMethods:
         input: Input,
         runtime: Name | None = None,
         env: Environment | None = None,
-        approvals: Approvals | None = None,
-    ) -> dict[str, str]:
+        approvals: ApprovalMode | None = None,
+    ) -> protocol.TurnRef:
         """Start a turn that outlives its caller, and answer at once."""
-        return {"turn_id": (await self._begin(session_id, input, runtime, env, approvals)).id}
+        turn = await self._runner.start(session_id, user_message(input), runtime, env, approvals)
+        return {"turn_id": turn.id}
 
-    async def steer(self, session_id: str, input: Input) -> dict[str, str]:
+    async def steer(self, session_id: str, input: Input) -> protocol.TurnRef:
         """Say something to the running turn. The model reads it at its next step."""
-        turn = (await self._sessions.get(session_id)).turn
+        turn = self._turns.of(await self._sessions.get(session_id))
         if turn is None:
             raise HostError("No turn is running. Start one instead.", kind="no_turn")
         turn.steer(user_message(input))
         return {"turn_id": turn.id}
 
-    async def cancel(self, session_id: str, turn_id: str | None = None) -> dict[str, bool]:
+    async def cancel(self, session_id: str, turn_id: str | None = None) -> protocol.Cancelled:
         """Abort the running turn, if any; with `turn_id`, only if it is that one."""
-        turn = (await self._sessions.get(session_id)).turn
+        turn = self._turns.of(await self._sessions.get(session_id))
         if turn is None or turn_id not in (None, turn.id):
             return {"cancelled": False}
         turn.cancel()
         return {"cancelled": True}
 
-    async def cancel_all(self) -> dict[str, int]:
+    async def cancel_all(self) -> protocol.CancelledTurns:
         """Abort every running turn, and answer when they have all ended."""
-        turns = self.running()
-        for turn in turns:
-            turn.cancel()
-        for turn in turns:
-            await turn.result()
-        return {"cancelled": len(turns)}
+        return {"cancelled": await self._turns.cancel_all()}
 
-    def list_runtimes(self) -> dict[str, list[Event]]:
+    def list_runtimes(self) -> protocol.Runtimes:
         """The runtimes that a session can use."""
-        entries = sorted(self._setup.registry.all(RUNTIMES), key=lambda entry: entry.name)
+        entries = sorted(self._registry.all(RUNTIMES), key=lambda entry: entry.name)
         return {"runtimes": [{"name": e.name, "owner": e.scope.activation.owner} for e in entries]}
 
-    async def list_tools(self, session_id: str) -> dict[str, list[Event]]:
+    async def list_tools(self, session_id: str) -> protocol.Tools:
         """The tools that a session may call."""
         session = await self._sessions.get(session_id)
-        tools = self._setup.gate.tools(self._setup.terms(session, session.scope, None))
-        return {"tools": [asdict(tool.spec) | {"alias": tool.spec.alias} for tool in tools]}
+        tools = self._gate.tools(self._runner.call_environment(session, session.scope))
+        specs = [asdict(tool.spec) | {"alias": tool.spec.alias} for tool in tools]
+        return {"tools": cast("list[protocol.Tool]", specs)}
 
     async def call_tool(
         self, session_id: str, name: Name, arguments: dict[str, Any] | None = None
-    ) -> Event:
+    ) -> protocol.ToolResult:
         """Call a tool through the gate. The call is logged, but the model does not see it."""
         session = await self._sessions.get(session_id)
-        terms = self._setup.terms(session, session.scope, None)
-        call = ToolCall(f"call-{secrets.token_hex(5)}", name, json.dumps(arguments or {}))
+        request = ToolCall(f"call-{secrets.token_hex(5)}", name, json.dumps(arguments or {}))
+        call = Call(self._runner.call_environment(session, session.scope), request)
         try:
-            result = await session.scope.call(self._setup.gate.call, terms, call)
+            result = await session.scope.call(self._gate.call, call)
         except ScopeClosed:
-            output = terms.interruption(call.call_id)
-            return {"call_id": call.call_id, "status": "interrupted", "output": output}
-        outcome = {"call_id": call.call_id, "status": result.status, "output": result.text}
-        return outcome | encode_images(result.parts)
-
-    async def _begin(
-        self,
-        session_id: str,
-        given: Input,
-        runtime: str | None,
-        env: Environment | None,
-        approvals: Approvals | None,
-    ) -> RunningTurn:
-        message = user_message(given)
-        session = await self._sessions.get(session_id)
-        await self._setup.recall_host(session)
-        if session.turn and session.turn.ending:  # cancelling answers before the turn has ended
-            await session.turn.result()
-            session = await self._sessions.get(session_id)
-        if session.turn is None:
-            self._sessions.set_environment(session, env)
-        return RunningTurn(self._setup, session, message, runtime, approvals)
+            return {"call_id": call.id, "status": "interrupted", "output": call.interruption}
+        reply = protocol.ToolResult(call_id=call.id, status=result.status, output=result.text)
+        if images := [asdict(part) for part in result.parts if isinstance(part, Image)]:
+            reply["images"] = images
+        return reply

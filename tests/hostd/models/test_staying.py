@@ -5,7 +5,8 @@ import json
 import pytest
 
 from hostd.config.schema import Config
-from hostd.models.routes import Choice, Destination, History, destination
+from hostd.models.routes import Choice, destination
+from hostd.sessions.destination import Destination, History
 from hostd.testing import Call, ScratchHost, ScriptedModel
 from runtime_bridge import HostError
 

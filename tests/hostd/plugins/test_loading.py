@@ -8,6 +8,7 @@ import pytest
 
 from hostd import RpcError
 from hostd.loader import generation, loader
+from hostd.loader.admission import Admission
 from hostd.testing import ScratchHost
 from runtime_bridge import HostError
 from runtime_bridge._kernel.tasks import Timer
@@ -124,11 +125,11 @@ async def test_a_load_outlives_its_caller(author, host, probe):
     assert (await host.call("host.info"))["busy"]
 
 
-async def test_a_refusal_by_policy_is_the_reason_and_runs_no_code(author, host, probe):
+async def test_a_refusal_by_policy_is_the_reason_and_runs_no_code(author, host, probe, monkeypatch):
     def forbid(name, source):
         raise HostError("Not here.")
 
-    host._host.loader.admit = forbid
+    monkeypatch.setattr(Admission, "admit", staticmethod(forbid))
     await author.refusal(author.load("pass", top="probe.seen.append('ran')"))
     assert await author.until(state="failed", reason="Not here.")
     assert probe.seen == []
@@ -157,7 +158,7 @@ async def test_the_configuration_loads_reloads_and_unloads(author, host):
 
 
 async def test_no_broken_plugin_stops_the_host_from_starting(tmp_path, model, probe, monkeypatch):
-    monkeypatch.setattr(loader, "START_PATIENCE", 0.5)
+    monkeypatch.setattr(loader, "START_TIMEOUT", 0.5)
     monkeypatch.setattr(generation, "_TURN_TO_IMPORT", 0.1)
     probe.unstick = threading.Event()
     setup = "import anyio, runtime_bridge\n@runtime_bridge.hookimpl\nasync def hostd_setup():\n "

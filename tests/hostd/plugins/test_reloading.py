@@ -9,6 +9,7 @@ import anyio
 import pytest
 
 from hostd.loader import plugin, watching
+from hostd.loader.admission import Admission
 from hostd.testing import Call, Hold
 
 SLOW_TO_ANSWER = """
@@ -235,7 +236,7 @@ async def test_a_watch_reloads_on_each_save_but_only_what_was_approved(author, h
             author.answering("'swapped while the question waited'")
         return len(questions) != 2
 
-    host._host.loader.approve_watched_reload = approve
+    monkeypatch.setattr(Admission, "approve_reload", staticmethod(approve))
     await host.call("plugin.load", path=str(file := author.answering("'first'")))
     watcher = host.bridge("watcher")
     await watcher.subscribe("plugin.watch", {"name": "demo"}, reports.put)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from hostd.home import Home
 from hostd.policy import answers, shell
-from hostd.policy.actions import action_ruling
-from hostd.policy.layers import Layer, Rulebook
+from hostd.policy.actions import action_verdict
+from hostd.policy.layers import EffectivePolicy, Layer
 from hostd.policy.patterns import url_within
 from hostd.policy.store import PolicyStore
-from hostd.policy.verdicts import host_ruling
+from hostd.policy.verdicts import host_verdict
 from runtime_bridge import Effects
 
 PROJECT = Path("/srv/project")
@@ -23,17 +23,17 @@ def layer(rules, author="user"):
     return Layer.parse(author, author, tomllib.loads(f"rules = [{rules}]"))
 
 
-def book(*layers, project=PROJECT):
+def policy_of(*layers, project=PROJECT):
     assert [each.error for each in layers] == [None] * len(layers)
-    return Rulebook(layers, project)
+    return EffectivePolicy(layers, project)
 
 
 def said(rules, command):
-    ruling = action_ruling(rules, "shell", Effects("command", command=command, cwd=rules.project))
-    return ruling and ruling.decision
+    verdict = action_verdict(rules, "shell", Effects("command", command=command, cwd=rules.project))
+    return verdict and verdict.decision
 
 
-GIT = book(
+GIT = policy_of(
     layer("""{command = "git push", decision = "deny"}, {command = "rm -rf", decision = "deny"},
              {command = "git status", decision = "allow"}""")
 )
@@ -155,7 +155,7 @@ def test_it_covers_nothing_that_it_did_not_name(command):
 
 
 def test_it_can_name_redirects_variables_and_substitutions():
-    rules = book(
+    rules = policy_of(
         layer("""{command = "make", decision = "allow", redirects = "out/*.log", variables = "CC"},
                  {command = "echo", decision = "allow", substitutions = true}""")
     )
@@ -165,15 +165,15 @@ def test_it_can_name_redirects_variables_and_substitutions():
 
 
 def test_only_a_line_whose_every_command_may_leave_the_sandbox_does():
-    rules = book(
+    rules = policy_of(
         layer("""{command = "gh", decision = "allow", sandbox = false},
                  {command = "ls", decision = "allow"}, {tool = "shell", decision = "allow"}""")
     )
-    lifts = [
-        action_ruling(rules, "shell", Effects("command", command=line)).lifts
+    unsandboxed = [
+        action_verdict(rules, "shell", Effects("command", command=line)).unsandboxed
         for line in ("gh run view | head", "gh run view; ls", "id")
     ]
-    assert lifts == [True, False, False]
+    assert unsandboxed == [True, False, False]
 
 
 WORDS = st.lists(st.text("ab $'\"\\*{},;&|<>()`#=!\n\té", max_size=6), max_size=4)
@@ -192,7 +192,7 @@ PIECES = ["ok", "ok ", "no", "no ", " ", " ", ";", "&&", "|", "\n", "'", '"', "\
 @given(st.lists(st.sampled_from([*PIECES, "(", "#", "{ ", "}", "<<E\n", "\nE\n", "$"]), max_size=9))
 def test_bash_runs_nothing_else_for_a_line_that_is_allowed(pieces):
     line = "ok " + "".join(pieces)
-    if said(book(layer('{command = "ok", decision = "allow"}')), line) == "allow":
+    if said(policy_of(layer('{command = "ok", decision = "allow"}')), line) == "allow":
         prelude = "PATH=/nonexistent; ok() { :; }; command_not_found_handle() { echo RAN >&2; }\n"
         ran = subprocess.run(["bash", "-c", prelude + line], capture_output=True, check=False)
         assert b"RAN" not in ran.stderr
@@ -202,23 +202,27 @@ def test_the_strictest_layer_wins_and_a_saved_answer_settles_only_the_users_own_
     asks = '{command = "git push", decision = "ask"}'
     saved = layer('{command = "git push", decision = "allow", saved = true}')
     assert (
-        said(book(layer(asks), layer('{command = "git", decision = "allow"}')), "git push") == "ask"
+        said(policy_of(layer(asks), layer('{command = "git", decision = "allow"}')), "git push")
+        == "ask"
     )
-    assert said(book(layer(asks), saved), "git push") == "allow"
-    assert said(book(layer(asks, "administrator"), saved), "git push") == "ask"
+    assert said(policy_of(layer(asks), saved), "git push") == "allow"
+    assert said(policy_of(layer(asks, "administrator"), saved), "git push") == "ask"
     forced = layer('{command = "git push --force", decision = "ask"}')
-    assert said(book(forced, saved), "git push origin --force") == "ask"
+    assert said(policy_of(forced, saved), "git push origin --force") == "ask"
 
 
 def test_a_rule_for_one_project_holds_nowhere_else():
     rule = layer(f'{{command = "ls", decision = "allow", project = "{PROJECT}"}}')
-    assert (said(book(rule), "ls"), said(book(rule, project=Path("/srv")), "ls")) == ("allow", None)
+    assert (said(policy_of(rule), "ls"), said(policy_of(rule, project=Path("/srv")), "ls")) == (
+        "allow",
+        None,
+    )
 
 
 def test_path_rules_see_patches_redirects_and_arguments(tmp_path):
     (tmp_path / "key.pem").touch()
     (tmp_path / "link").symlink_to("key.pem")
-    rules = book(
+    rules = policy_of(
         layer("""{path = "*.pem", decision = "deny"},
                  {path = "docs/**", access = "write", decision = "ask"}"""),
         project=tmp_path,
@@ -226,7 +230,7 @@ def test_path_rules_see_patches_redirects_and_arguments(tmp_path):
     lines = ("cat link", "echo > docs/new.md", "ls docs", "echo other.pem")
     assert [said(rules, line) for line in lines] == ["deny", "ask", None, None]
     patch = Effects("patch", writes=(tmp_path / "a.py", tmp_path / "sub/b.pem"))
-    assert action_ruling(rules, "apply_patch", patch).decision == "deny"
+    assert action_verdict(rules, "apply_patch", patch).decision == "deny"
 
 
 @pytest.mark.parametrize(
@@ -245,15 +249,15 @@ def test_path_rules_see_patches_redirects_and_arguments(tmp_path):
 def test_a_host_is_one_host_however_it_is_spelled(host, port, decision):
     rules = layer("""{host = "*.example.com", decision = "allow"},
         {host = "127.0.0.1", decision = "deny"}, {host = "db.test:5432", decision = "allow"}""")
-    ruling = host_ruling(book(rules), host, port)
-    assert (ruling and ruling.decision) == decision
+    verdict = host_verdict(policy_of(rules), host, port)
+    assert (verdict and verdict.decision) == decision
 
 
 def test_an_allowed_host_does_not_allow_the_tools_of_its_mcp_server():
-    rules = book(layer('{host = "example.com", decision = "allow"}'))
+    rules = policy_of(layer('{host = "example.com", decision = "allow"}'))
     effects = Effects("external", hosts=("example.com",))
-    assert action_ruling(rules, "web_search", effects).decision == "allow"
-    assert action_ruling(rules, "github.merge", effects) is None
+    assert action_verdict(rules, "web_search", effects).decision == "allow"
+    assert action_verdict(rules, "github.merge", effects) is None
 
 
 def test_a_pinned_url_covers_only_what_is_below_it():
@@ -304,7 +308,7 @@ def test_a_mistake_is_an_error_that_names_it(text, cause):
     ["", "# mine", "rules = []\n", "[[rules]]\ntool = 'x'\ndecision = 'ask'\n[budget]\nsteps = 1"],
 )
 def test_saving_an_answer_keeps_all_that_the_file_said(tmp_path, text):
-    store = PolicyStore(Home(tmp_path))
+    store = PolicyStore(Home(tmp_path), on_change=lambda change: None)
     store.user_file.write_text(text)
     for host in ("a.test:443", "b.test:443", "a.test:443"):
         store.save(answers.for_host(host), None)

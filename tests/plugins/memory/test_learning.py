@@ -12,8 +12,8 @@ import pytest
 from hostd.client import RpcError
 from hostd.loader.loader import Loader
 from hostd.loader.plugin import Plugin
-from hostd.models.service import ModelService
 from hostd.testing import Call, Hold, ScratchHost
+from hostd.turns.routing import SessionModels
 
 AT_ONCE = "[plugins.memory]\nidle_seconds = 0\n"
 
@@ -126,7 +126,7 @@ async def test_what_is_due_at_a_start_waits_for_the_providers(tmp_path, model, m
         model.script("Noted.", extraction := Hold(), found("New."))
         await host.run("something lasting")
         await anyio.to_thread.run_sync(extraction.started.wait)
-    asked, route, load = anyio.Event(), ModelService.route, Loader._follow_config
+    asked, route, load = anyio.Event(), SessionModels.route, Loader._follow_config
 
     async def route_and_tell(*arguments):
         asked.set()
@@ -137,7 +137,7 @@ async def test_what_is_due_at_a_start_waits_for_the_providers(tmp_path, model, m
             await asked.wait()
         await load(loader, name, by)
 
-    monkeypatch.setattr(ModelService, "route", route_and_tell)
+    monkeypatch.setattr(SessionModels, "route", route_and_tell)
     monkeypatch.setattr(Loader, "_follow_config", load_models_last)
     async with host:
         assert [fact["text"] for fact in (await Watch(host).settled(0))["facts"]] == ["New."]

@@ -10,24 +10,36 @@ from runtime_bridge import Event, HostError, Usage
 
 from ..audit.query import Filter, select
 from ..audit.trail import AuditTrail
-from ..policy.layers import Rulebook
+from ..gate.authorizer import Authorizer
+from ..gate.call_environment import CallEnvironment
+from ..policy.layers import EffectivePolicy
 from ..policy.schema import Allowance
-from ..sessions.log import now
-from .call_environment import Terms
+from ..wire import now
 
 
 class OverBudget(HostError):
+    """A turn or an agent has used up a budget."""
+
     kind = "budget"
 
 
 class Ledger:
-    """Today's use by agent. The audit record is its only store."""
+    """Adds up each agent's use today. The audit record is its only store."""
 
-    def __init__(self, audit: AuditTrail) -> None:
-        self.running: set[Meter] = set()
+    def __init__(self, audit: AuditTrail, authorizer: Authorizer) -> None:
+        self._authorizer = authorizer
+        self._running: set[Meter] = set()
         self._audit = audit
         self._day = ""
         self._finished: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def meter(
+        self, env: CallEnvironment, parent: Meter | None, stop: Callable[[HostError], None]
+    ) -> Meter:
+        """Start counting a turn. `stop` ends the turn when a budget runs out."""
+        meter = Meter(self, env, self._authorizer.policy_for(env.context), parent, stop)
+        self._running.add(meter)
+        return meter
 
     def spent_today(self, agent: str) -> Counter[str]:
         if self._day != (today := now()[:10]):
@@ -36,11 +48,11 @@ class Ledger:
             turns = Filter([("kind", "turn")], '"kind":"turn"', since=today)
             for record in select(self._audit.log.files(), turns):
                 self._add(record)
-        running = (_share(meter.record(), agent) for meter in self.running)
+        running = (_share(meter.record(), agent) for meter in self._running)
         return sum(running, self._finished[agent])
 
     def close(self, meter: Meter, record: Event) -> None:
-        self.running.discard(meter)
+        self._running.discard(meter)
         self._audit.note("turn", record)
         self._add(record)
 
@@ -50,32 +62,36 @@ class Ledger:
 
 
 class Meter:
-    """One turn's use. A sub-agent's tokens and steps are its parent's too.
+    """Counts one turn's use, and enforces its budgets. A sub-agent's use is its parent's too.
 
     A request's tokens are known only when it ends, so a turn may overshoot by one request.
     """
 
     def __init__(
-        self, ledger: Ledger, terms: Terms, book: Rulebook, stop: Callable[[HostError], None]
+        self,
+        ledger: Ledger,
+        env: CallEnvironment,
+        policy: EffectivePolicy,
+        parent: Meter | None,
+        stop: Callable[[HostError], None],
     ) -> None:
-        turns = (ancestor.turn for ancestor in reversed(terms.ancestors) if ancestor.turn)
-        self._parent = next((turn.terms.meter for turn in turns), None)
+        self._parent = parent
         self._ledger = ledger
-        self._terms = terms
+        self._env = env
         self._stop = stop
-        self._agent = terms.agent.name if terms.agent else ""
-        self._per_turn, self._per_day = book.allowances("turn"), book.allowances("day")
+        self._agent = env.agent.name if env.agent else ""
+        self._per_turn, self._per_day = policy.allowances("turn"), policy.allowances("day")
         self._started = time.monotonic()
         self._own = Usage()
         self._own_steps = 0
         self._with_children: Counter[str] = Counter()
-        ledger.running.add(self)
 
     def start(self) -> None:
+        """Raise if a budget is used up already, and set the timer for the time limit."""
         self.check()
         if deadline := min(self._time_left(), key=lambda pair: pair[0], default=None):
             seconds, error = deadline
-            self._terms.scope.timer(seconds, lambda: self._stop(error))
+            self._env.scope.timer(seconds, lambda: self._stop(error))
 
     def check(self) -> None:
         """Raises unless there is room for another request to the model."""
@@ -100,8 +116,8 @@ class Meter:
             meter = meter._parent
 
     def record(self) -> Event:
-        above = {agent.name if agent else "" for agent in self._terms.standing.agents[:-1]}
-        return self._terms.identity | {
+        above = {agent.name if agent else "" for agent in self._env.context.agents[:-1]}
+        return self._env.identity | {
             "on_behalf_of": sorted(above),
             "input_tokens": self._own.input_tokens,
             "output_tokens": self._own.output_tokens,

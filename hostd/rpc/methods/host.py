@@ -1,0 +1,114 @@
+"""The RPC methods about the Host itself."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from typing import cast
+
+from runtime_bridge import Caller, Check, RuntimeBridge, protocol
+from runtime_bridge.kernel import Scope
+
+from ...build import VERSION, build_id
+from ...gate.known_secrets import KnownSecrets
+from ...home import Home
+from ...hooks import call_hooks
+from ...loader.loader import Loader
+from ...loader.on_demand import OnDemandEnvironment
+from ...turns.table import TurnTable
+from ...wire import now
+from ..discovery import openrpc_document
+
+_TICKS_TO_SETTLE = 10
+"""A request's task and the deliveries of its events outlast its answer by a few ticks."""
+
+
+class HostMethods:
+    """Reports what the Host is doing, and takes requests to stop it or keep it alive."""
+
+    def __init__(
+        self,
+        home: Home,
+        connections: Scope,
+        turns: TurnTable,
+        loader: Loader,
+        secrets: KnownSecrets,
+        on_demand: OnDemandEnvironment | None,
+        *,
+        private: bool,
+        problems: Iterable[protocol.ResourceProblem],
+        warnings: Callable[[], list[str]],
+        request_stop: Callable[[], None],
+    ) -> None:
+        self._home = home
+        self._kernel = connections.kernel
+        self._connections = connections
+        self._turns = turns
+        self._loader = loader
+        self._secrets = secrets
+        self._on_demand = on_demand
+        self._private = private
+        self._problems = problems
+        self._warnings = warnings
+        self._request_stop = request_stop
+        self._build, self._started = build_id(), now()
+        self._kept_alive: dict[RuntimeBridge, str] = {}
+
+    @property
+    def clients(self) -> int:
+        return sum(held.name.startswith("connection:") for held in self._connections.stack)
+
+    @property
+    def busy(self) -> bool:
+        """Whether the Host does or holds something that stopping it would end."""
+        by_hand = any(plugin.by_hand for plugin in self._loader.plugins.values())
+        return bool(self._turns.running() or self._kept_alive or by_hand)
+
+    def discover(self) -> protocol.ApiDescription:
+        """An OpenRPC document of the methods that can be called now."""
+        return cast("protocol.ApiDescription", openrpc_document(self._kernel.registry))
+
+    def info(self) -> protocol.HostInfo:
+        """Which hostd this is, what it is doing, and what is wrong with its configuration."""
+        warnings = self._warnings()  # first, since it reads any edit to the configuration
+        return {
+            "version": VERSION,
+            "build": self._build,
+            "pid": os.getpid(),
+            "home": str(self._home.path),
+            "started": self._started,
+            "private": self._private,
+            "busy": self.busy,
+            "wants_environment": bool(self._on_demand and self._on_demand.missing()),
+            "turns": len(self._turns.running()),
+            "clients": self.clients,
+            "kept_alive_by": sorted(self._kept_alive.values()),
+            "warnings": warnings,
+        }
+
+    def shutdown(self) -> protocol.Empty:
+        """Abort the turns, unload the plugins, and exit."""
+        self._request_stop()
+        return {}
+
+    async def resources(self) -> protocol.Resources:
+        """The census: all that the Host owns, depth first, and the latest problems."""
+        for _ in range(_TICKS_TO_SETTLE):
+            await asyncio.sleep(0)
+        census, problems = self._kernel.census(), list(self._problems)
+        return {"counts": census["counts"], "items": census["items"], "problems": problems}
+
+    async def doctor(self) -> protocol.DoctorChecks:
+        """Each plugin's checks of what it depends on."""
+        checks: list[Check] = []
+        for result in await call_hooks(self._kernel.registry, "hostd_doctor", self._secrets.mask()):
+            failure = result.failure
+            checks += [Check(result.owner, "error", failure)] if failure else result.value
+        return {"checks": [cast("protocol.DoctorCheck", asdict(check)) for check in checks]}
+
+    def keep_alive(self, caller: Caller, reason: str) -> protocol.Empty:
+        """Keep an on-demand daemon from exiting, for as long as this subscription lasts."""
+        subscription = caller.bridge.child("subscription:keep-alive")
+        subscription.defer(lambda: self._kept_alive.pop(subscription))
+        self._kept_alive[subscription] = reason
+        return {}

@@ -1,0 +1,108 @@
+"""Every RPC method of the Host itself, by name. Plugins add theirs with `add_method`."""
+
+from collections.abc import Callable
+
+from ...config.agents import AgentStore
+from ...config.credentials import CredentialStore
+from ...config.store import ConfigStore
+from ...gate.approvals import ApprovalQueue
+from ...loader.loader import Loader
+from ...loader.on_demand import OnDemandEnvironment
+from ...models.service import ModelService
+from ...sessions.retention import Retention
+from ..http import HttpListener
+from .audit import AuditMethods
+from .history import HistoryMethods
+from .host import HostMethods
+from .models import ModelMethods
+from .policy import PolicyMethods
+from .sessions import SessionMethods
+from .turns import TurnMethods
+
+
+def method_table(
+    *,
+    agents: AgentStore,
+    approvals: ApprovalQueue,
+    audit: AuditMethods,
+    config: ConfigStore,
+    credentials: CredentialStore,
+    history: HistoryMethods,
+    host: HostMethods,
+    http: HttpListener,
+    loader: Loader,
+    models: ModelMethods,
+    on_demand: OnDemandEnvironment | None,
+    policy: PolicyMethods,
+    providers: ModelService,
+    retention: Retention,
+    sessions: SessionMethods,
+    turns: TurnMethods,
+) -> dict[str, Callable[..., object]]:
+    """Each handler's signature and docstring are the method's schema in `rpc.discover`."""
+    return {
+        "agent.delete": agents.delete,
+        "agent.get": agents.get,
+        "agent.list": agents.list_agents,
+        "agent.restore": agents.restore,
+        "agent.revisions": agents.revisions,
+        "agent.save": agents.save,
+        "approval.list": approvals.list_pending,
+        "approval.respond": approvals.respond,
+        "approval.subscribe": approvals.subscribe,
+        "audit.prune": retention.sweep,
+        "audit.query": audit.query,
+        "audit.summary": audit.summary,
+        "audit.verify": audit.verify,
+        "config.get": config.get,
+        "config.reload": config.reload,
+        "config.set": config.set,
+        "credentials.set": credentials.store,
+        "credentials.status": credentials.status,
+        "host.doctor": host.doctor,
+        "host.info": host.info,
+        "host.keep_alive": host.keep_alive,
+        **({"host.offer_environment": on_demand.offer} if on_demand else {}),
+        "host.resources": host.resources,
+        "host.shutdown": host.shutdown,
+        "http.url": http.url,
+        "model.describe": models.describe,
+        "model.providers": providers.list_providers,
+        "model.test": models.test,
+        "plugin.list": loader.list_plugins,
+        "plugin.load": loader.load,
+        "plugin.reload": loader.reload,
+        "plugin.rescan": loader.rescan,
+        "plugin.settings": loader.settings,
+        "plugin.unload": loader.unload,
+        "plugin.watch": loader.watch,
+        "policy.check": policy.check,
+        "policy.get": policy.get,
+        "policy.set": policy.set,
+        "policy.trust": policy.trust,
+        "rpc.discover": host.discover,
+        "runtime.list": turns.list_runtimes,
+        "session.close": sessions.close,
+        "session.compact": history.compact,
+        "session.create": sessions.create,
+        "session.delete": history.delete,
+        "session.events": sessions.events,
+        "session.export": history.export,
+        "session.fork": history.fork,
+        "session.get": sessions.get,
+        "session.import": history.import_session,
+        "session.list": sessions.list_sessions,
+        "session.restore": history.restore,
+        "session.rewind": history.rewind,
+        "session.search": history.search,
+        "session.subscribe": sessions.subscribe,
+        "session.unsubscribe": sessions.unsubscribe,
+        "session.update": sessions.update,
+        "tool.call": turns.call_tool,
+        "tool.list": turns.list_tools,
+        "turn.cancel": turns.cancel,
+        "turn.cancel_all": turns.cancel_all,
+        "turn.run": turns.run,
+        "turn.start": turns.start,
+        "turn.steer": turns.steer,
+    }

@@ -1,0 +1,83 @@
+"""Chooses the model for a session, from its settings and from where its earlier turns went."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+import anyio.to_thread
+
+from runtime_bridge import HostError, ModelInfo, ModelRoute
+
+from ..audit.log import AuditLog
+from ..audit.query import Filter, select
+from ..models.routes import Choice
+from ..models.service import ModelService
+from ..sessions.destination import Destination
+from ..sessions.session import Session
+from ..sessions.store import SessionStore
+from . import lineage
+from .settings import SettingsResolver
+
+
+class SessionModels:
+    """The `models` service: `ModelService`, plus the route of each session."""
+
+    def __init__(
+        self,
+        models: ModelService,
+        sessions: SessionStore,
+        settings: SettingsResolver,
+        audit_log: AuditLog,
+        plugins_loaded: asyncio.Event,
+    ) -> None:
+        self.complete = models.complete
+        self.is_fallback = models.is_fallback
+        self._models = models
+        self._sessions = sessions
+        self._settings = settings
+        self._audit_log = audit_log
+        self._plugins_loaded = plugins_loaded
+
+    async def route(self, session_id: str | None = None) -> ModelRoute:
+        """The route of a session, or the Host's default route."""
+        if not session_id:
+            return (await self._models.describe(Choice(), os.environ))[0]
+        await self._plugins_loaded.wait()  # or else its provider may not have loaded yet
+        return (await self.describe(await self._sessions.get(session_id)))[0]
+
+    async def describe(
+        self, session: Session, env: Mapping[str, str] | None = None
+    ) -> tuple[ModelRoute, ModelInfo]:
+        """The route of a session's next turn, and what its provider knows about the model."""
+        await self.recall_host(session)
+        choice = self._choice(session)
+        return await self._models.describe(choice, env or self._settings.variables(session))
+
+    def destination(self, session: Session) -> Destination | None:
+        """Where its next turn goes. None if that is not settled: then `describe` says why."""
+        try:
+            choice = self._choice(session)
+            return self._models.destination(choice, self._settings.variables(session))
+        except HostError:
+            return None
+
+    async def recall_host(self, session: Session) -> None:
+        """For a session whose log names no provider, look up where its requests went."""
+        history = session.state.history
+        if history is None or history.destination or history.audited_host:
+            return
+        wanted = Filter([("session_id", session.id), ("purpose", "model")], text=session.id)
+        records = select(self._audit_log.files(), wanted, newest_first=True)
+        last = await session.scope.call(anyio.to_thread.run_sync, lambda: next(records, None))
+        if last and session.state.history is history:
+            session.state.history = replace(history, audited_host=last.get("host"))
+
+    def _choice(self, session: Session) -> Choice:
+        """A sub-agent starts where its parent's conversation goes."""
+        own, history = session.state.settings, session.state.history
+        if history is None and own.parent:
+            history = lineage.state_of(self._sessions, own.parent).history
+        if agent := self._settings.agent(own.agent):
+            return Choice(own.model or agent.model, agent.model_provider, history)
+        return Choice(own.model or None, None, history)

@@ -1,0 +1,64 @@
+"""Which sessions are busy, and with what."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runtime_bridge import HostError
+
+from ..sessions.session import Session
+from .turn import RunningTurn
+
+
+class TurnTable:
+    """The running turns. A session runs one turn, or one job on its whole history, at a time."""
+
+    def __init__(self) -> None:
+        self._turns: dict[Session, RunningTurn] = {}
+        self._activities: dict[Session, str] = {}
+
+    def of(self, session: Session) -> RunningTurn | None:
+        """The turn that a session is running, if any."""
+        return self._turns.get(session)
+
+    def running(self) -> list[RunningTurn]:
+        return list(self._turns.values())
+
+    def session_ids(self) -> set[str]:
+        """The ids of the sessions that are in a turn."""
+        return {session.id for session in self._turns}
+
+    def add(self, turn: RunningTurn) -> None:
+        self._turns[turn.env.session] = turn
+
+    def remove(self, turn: RunningTurn) -> None:
+        del self._turns[turn.env.session]
+
+    async def cancel_all(self, kind: str | None = None) -> int:
+        """Abort every turn, wait for their ends, and return how many there were."""
+        turns = self.running()
+        for turn in turns:
+            turn.cancel(kind=kind)
+        for turn in turns:
+            await turn.result()
+        return len(turns)
+
+    def ensure_free(self, session: Session) -> None:
+        """Raise the error `busy` if the session is."""
+        if turn := self.of(session):
+            raise HostError(
+                f"The session {session.id} is in a turn. Steer it, cancel it, or wait for its end.",
+                kind="busy",
+                turn_id=turn.id,
+            )
+        if activity := self._activities.get(session):
+            raise HostError(f"The session {session.id} is {activity}. Try again.", kind="busy")
+
+    @contextmanager
+    def exclusively(self, session: Session, activity: str) -> Iterator[None]:
+        """Keep turns out of a session during an activity, such as "being compacted"."""
+        self.ensure_free(session)
+        self._activities[session] = activity
+        try:
+            yield
+        finally:
+            del self._activities[session]
