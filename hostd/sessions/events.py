@@ -1,5 +1,8 @@
 """Builds a session's events. Each type is built here and nowhere else; `Session` writes them."""
 
+# These checks would have every optional field named beside `**unlogged()`.
+# mypy: no-extra-checks
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Literal, TypeVar, cast

@@ -117,7 +117,7 @@ async def test_an_approval_ends_with_its_turn_and_only_the_first_answer_counts(d
     asked = await host.wait_for(desk.session, "approval.requested")
     assert len((await host.call("approval.list"))["approvals"]) == 1
     assert await host.call("turn.cancel_all") == {"cancelled": 1}
-    with pytest.raises(RpcError, match="No approval"):
+    with pytest.raises(RpcError, match="is not open"):
         await host.call("approval.respond", approval_id=asked["approval_id"], decision="allow")
     resolved = await host.events(desk.session, "approval.resolved")
     assert ([event["decision"] for event in resolved], ran) == (["cancelled"], [])

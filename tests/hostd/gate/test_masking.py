@@ -98,7 +98,7 @@ async def test_a_patch_may_not_write_a_mask_and_its_diff_shows_no_secret(desk):
     await desk.open(env=ENV)
     update = "*** Begin Patch\n*** Update File: settings\n@@\n-port=1\n+{}\n*** End Patch"
     refused = await desk.call("apply_patch", input=update.format(f"copy={MASK}"))
-    assert (refused["status"], "stands for a secret" in refused["output"]) == ("denied", True)
+    assert (refused["status"], "placeholder for a secret" in refused["output"]) == ("denied", True)
     await desk.call("apply_patch", input=update.format("port=2"))
     assert file.read_text() == f"token={SECRET}\nport=2\n"
     assert SECRET not in str(await desk.host.events(desk.session))

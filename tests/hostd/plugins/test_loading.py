@@ -159,7 +159,7 @@ async def test_the_configuration_loads_reloads_and_unloads(author, host):
 
 async def test_no_broken_plugin_stops_the_host_from_starting(tmp_path, model, probe, monkeypatch):
     monkeypatch.setattr(loader, "START_TIMEOUT", 0.5)
-    monkeypatch.setattr(generation, "_TURN_TO_IMPORT", 0.1)
+    monkeypatch.setattr(generation, "_IMPORT_LOCK_TIMEOUT", 0.1)
     probe.unstick = threading.Event()
     setup = "import anyio, runtime_bridge\n@runtime_bridge.hookimpl\nasync def hostd_setup():\n "
     files = {
