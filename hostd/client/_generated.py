@@ -32,11 +32,11 @@ class GeneratedMethods:
     @rpc('agent.save')
     def agent_save(self, *, name: str, preset: Mapping[str, Any]) -> types.AgentSummary: 'Create an agent, or give it these settings and no others. Comments are kept.'
     @rpc('approval.list')
-    def approval_list(self) -> Mapping[str, Sequence[Mapping[str, Any]]]: 'The approvals that wait for an answer, of all sessions, oldest first.'
+    def approval_list(self) -> types.Approvals: 'The approvals that wait for an answer, of all sessions, oldest first.'
     @rpc('approval.respond')
-    def approval_respond(self, *, approval_id: str, decision: Literal['allow', 'allow_session', 'allow_always', 'deny'], reason: str | None = ...) -> Mapping[str, Any]: 'Answer an approval. The `reason` for a denial is passed on to the model.'
+    def approval_respond(self, *, approval_id: str, decision: Literal['allow', 'allow_session', 'allow_always', 'deny'], reason: str | None = ...) -> types.Empty: 'Answer an approval. The `reason` for a denial is passed on to the model.'
     @rpc('approval.subscribe')
-    def approval_subscribe(self) -> Mapping[str, Sequence[Mapping[str, Any]]]: 'As approval.list; then each request and resolution comes as an `approval.event`.'
+    def approval_subscribe(self) -> types.Approvals: 'As approval.list; then each request and resolution comes as an `approval.event`.'
     @rpc('audit.prune')
     def audit_prune(self) -> types.Pruned: 'Remove now what is older than `[retention]` keeps, and count it by kind.'
     @rpc('audit.query')
@@ -56,17 +56,17 @@ class GeneratedMethods:
     @rpc('credentials.status')
     def credentials_status(self, *, env: Mapping[str, str] | None = ...) -> types.CredentialStatuses: "For each provider's key and each stored secret: whether it is present, and from where."
     @rpc('host.doctor')
-    def host_doctor(self) -> Mapping[str, Sequence[Mapping[str, Any]]]: "Each plugin's checks of what it depends on."
+    def host_doctor(self) -> types.DoctorChecks: "Each plugin's checks of what it depends on."
     @rpc('host.info')
-    def host_info(self) -> Mapping[str, Any]: 'Which hostd this is, what it is doing, and what is wrong with its configuration.'
+    def host_info(self) -> types.HostInfo: 'Which hostd this is, what it is doing, and what is wrong with its configuration.'
     @rpc('host.keep_alive')
-    def host_keep_alive(self, *, reason: str) -> Mapping[str, Any]: 'Keep an on-demand daemon from exiting, for as long as this subscription lasts.'
+    def host_keep_alive(self, *, reason: str) -> types.Empty: 'Keep an on-demand daemon from exiting, for as long as this subscription lasts.'
     @rpc('host.offer_environment')
     def host_offer_environment(self, *, env: Mapping[str, str]) -> types.TakenVariables: 'Take from `env` the variables that were added to the configuration after the start.'
     @rpc('host.resources')
-    def host_resources(self) -> Mapping[str, Any]: 'The census: all that the Host owns, depth first, and the latest problems.'
+    def host_resources(self) -> types.Resources: 'The census: all that the Host owns, depth first, and the latest problems.'
     @rpc('host.shutdown')
-    def host_shutdown(self) -> Mapping[str, Any]: 'Abort the turns, unload the plugins, and exit.'
+    def host_shutdown(self) -> types.Empty: 'Abort the turns, unload the plugins, and exit.'
     @rpc('http.url')
     def http_url(self) -> types.HttpUrl: 'Where the routes that plugins have added are served.'
     @rpc('jobs.cancel')
@@ -106,11 +106,11 @@ class GeneratedMethods:
     @rpc('memory.status')
     def memory_status(self) -> types.MemoryStatus: "How many sessions wait to be learned from, and today's tokens."
     @rpc('model.describe')
-    def model_describe(self, *, session_id: str | None = ..., env: Mapping[str, str] | None = ...) -> Mapping[str, Any]: 'The model that a turn would use, and what to tell or ask the user first.'
+    def model_describe(self, *, session_id: str | None = ..., env: Mapping[str, str] | None = ...) -> types.Model: 'The model that a turn would use, and what to tell or ask the user first.'
     @rpc('model.providers')
     def model_providers(self) -> types.ModelProviders: 'The providers in config.toml, and then the built-in ones.'
     @rpc('model.test')
-    def model_test(self, *, model: str | None = ..., env: Mapping[str, str] | None = ...) -> Mapping[str, Any]: 'Send one tiny request, without retries. `model` may name a provider: `ollama:qwen3`.'
+    def model_test(self, *, model: str | None = ..., env: Mapping[str, str] | None = ...) -> types.ModelTest: 'Send one tiny request, without retries. `model` may name a provider: `ollama:qwen3`.'
     @rpc('plugin.list')
     def plugin_list(self) -> types.Plugins: "Every known plugin with its state and the reason for it, and the Host's Python."
     @rpc('plugin.load')
@@ -126,13 +126,13 @@ class GeneratedMethods:
     @rpc('plugin.watch')
     def plugin_watch(self, *, name: str) -> types.Plugin: 'While this connection lasts, reload a plugin on each save, and send plugin.changed.'
     @rpc('policy.check')
-    def policy_check(self, *, command: str | Sequence[str] | None = ..., tool: str | None = ..., path: str | None = ..., host: str | None = ..., access: Literal['read', 'write'] = ..., escalate: bool = ..., cwd: str | None = ..., agent: str | None = ...) -> Mapping[str, Any]: 'What the gate would say to one command, tool, path or host, and by which rule.'
+    def policy_check(self, *, command: str | Sequence[str] | None = ..., tool: str | None = ..., path: str | None = ..., host: str | None = ..., access: Literal['read', 'write'] = ..., escalate: bool = ..., cwd: str | None = ..., agent: str | None = ...) -> types.PolicyCheck: 'What the gate would say to one command, tool, path or host, and by which rule.'
     @rpc('policy.get')
-    def policy_get(self, *, cwd: str | None = ...) -> Mapping[str, Any]: "The user's file, and every layer in force; with `cwd`, that project's too."
+    def policy_get(self, *, cwd: str | None = ...) -> types.PolicyOverview: "The user's file, and every layer in force; with `cwd`, that project's too."
     @rpc('policy.set')
-    def policy_set(self, *, text: str, revision: str | None = ...) -> Mapping[str, Any]: "Replace the user's policy.toml, if the text is valid and `revision` is still current."
+    def policy_set(self, *, text: str, revision: str | None = ...) -> types.PolicyOverview: "Replace the user's policy.toml, if the text is valid and `revision` is still current."
     @rpc('policy.trust')
-    def policy_trust(self, *, cwd: str, revision: str | None) -> Mapping[str, Any]: "Trust a project's policy file at the `revision` that was shown. Null takes that back."
+    def policy_trust(self, *, cwd: str, revision: str | None) -> types.PolicyOverview: "Trust a project's policy file at the `revision` that was shown. Null takes that back."
     @rpc('rewind.apply')
     def rewind_apply(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ...) -> types.RewindChanges: 'Go back to before a turn. Every change to the files since then goes, whoever made it.'
     @rpc('rewind.diff')
@@ -144,9 +144,9 @@ class GeneratedMethods:
     @rpc('rewind.undo')
     def rewind_undo(self, *, session_id: str, steps: int = ...) -> types.FileChanges: 'Bring back what the last `steps` rewinds replaced. An undo counts as a rewind too.'
     @rpc('rpc.discover')
-    def rpc_discover(self) -> Mapping[str, Any]: 'An OpenRPC document of the methods that can be called now.'
+    def rpc_discover(self) -> types.ApiDescription: 'An OpenRPC document of the methods that can be called now.'
     @rpc('runtime.list')
-    def runtime_list(self) -> Mapping[str, Sequence[Mapping[str, Any]]]: 'The runtimes that a session can use.'
+    def runtime_list(self) -> types.Runtimes: 'The runtimes that a session can use.'
     @rpc('schedule.add')
     def schedule_add(self, *, schedule: Schedule) -> types.ScheduleEntry: 'Submit a job at the times of a cron expression.'
     @rpc('schedule.list')
@@ -154,37 +154,37 @@ class GeneratedMethods:
     @rpc('schedule.remove')
     def schedule_remove(self, *, name: str) -> types.Empty: 'Its jobs stay, and those that run go on.'
     @rpc('session.close')
-    def session_close(self, *, session_id: str) -> Mapping[str, Any]: 'Abort its turn, end all that it owns, and take it out of memory. Its log stays.'
+    def session_close(self, *, session_id: str) -> types.Empty: 'Abort its turn, end all that it owns, and take it out of memory. Its log stays.'
     @rpc('session.compact')
-    def session_compact(self, *, session_id: str) -> Mapping[str, Any]: 'Replace the history that the model sees with a summary. The log keeps everything.'
+    def session_compact(self, *, session_id: str) -> types.Compacted: 'Replace the history that the model sees with a summary. The log keeps everything.'
     @rpc('session.create')
-    def session_create(self, *, cwd: str, session_id: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] = ..., env: Mapping[str, str] | None = ..., origin: str | None = ..., parent: str | None = ...) -> Mapping[str, str]: 'Begin a session in a folder. With `approvals` set to deny, there is nobody to ask.'
+    def session_create(self, *, cwd: str, session_id: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] = ..., env: Mapping[str, str] | None = ..., origin: str | None = ..., parent: str | None = ...) -> types.SessionRef: 'Begin a session in a folder. With `approvals` set to deny, there is nobody to ask.'
     @rpc('session.delete')
-    def session_delete(self, *, session_id: str) -> Mapping[str, Any]: "Remove a session for good, with its sub-agents' and what plugins keep. Audit stays."
+    def session_delete(self, *, session_id: str) -> types.Empty: "Remove a session for good, with its sub-agents' and what plugins keep. Audit stays."
     @rpc('session.events')
-    def session_events(self, *, session_id: str, after: int = ..., limit: int = ...) -> Mapping[str, Any]: 'A page of logged events with a `seq` above `after`. `more` says that there are others.'
+    def session_events(self, *, session_id: str, after: int = ..., limit: int = ...) -> types.Events: 'A page of logged events with a `seq` above `after`. `more` says that there are others.'
     @rpc('session.export')
-    def session_export(self, *, session_id: str) -> Mapping[str, str]: 'The whole session as Markdown.'
+    def session_export(self, *, session_id: str) -> types.SessionExport: 'The whole session as Markdown.'
     @rpc('session.fork')
-    def session_fork(self, *, session_id: str, before_turn: str | None = ...) -> Mapping[str, str]: "A new session with this one's history: up to a turn, or all but a running one."
+    def session_fork(self, *, session_id: str, before_turn: str | None = ...) -> types.SessionRef: "A new session with this one's history: up to a turn, or all but a running one."
     @rpc('session.get')
-    def session_get(self, *, session_id: str) -> Mapping[str, Any]: "A session's summary, the settings in force for it, and any damage to its log."
+    def session_get(self, *, session_id: str) -> types.Session: "A session's summary, the settings in force for it, and any damage to its log."
     @rpc('session.import')
-    def session_import(self, *, cwd: str, origin: str, items: Sequence[Mapping[str, Any]], session_id: str | None = ..., title: str | None = ...) -> Mapping[str, str]: "Store another program's conversation: messages, and results with the role `tool`."
+    def session_import(self, *, cwd: str, origin: str, items: Sequence[Mapping[str, Any]], session_id: str | None = ..., title: str | None = ...) -> types.SessionRef: "Store another program's conversation: messages, and results with the role `tool`."
     @rpc('session.list')
-    def session_list(self, *, cwd: str | None = ..., limit: int | None = ...) -> Mapping[str, Sequence[Mapping[str, Any]]]: 'Stored sessions, the most recently changed first.'
+    def session_list(self, *, cwd: str | None = ..., limit: int | None = ...) -> types.Sessions: 'Stored sessions, the most recently changed first.'
     @rpc('session.restore')
-    def session_restore(self, *, session_id: str, seq: int) -> Mapping[str, Any]: "Take the conversation back to before an event. With a rewind's `seq`, that undoes it."
+    def session_restore(self, *, session_id: str, seq: int) -> types.HistoryChange: "Take the conversation back to before an event. With a rewind's `seq`, that undoes it."
     @rpc('session.rewind')
-    def session_rewind(self, *, session_id: str, turn_id: str) -> Mapping[str, Any]: 'Take the conversation back to before a turn. Files stay; rewind.apply does both.'
+    def session_rewind(self, *, session_id: str, turn_id: str) -> types.HistoryChange: 'Take the conversation back to before a turn. Files stay; rewind.apply does both.'
     @rpc('session.search')
-    def session_search(self, *, query: str, limit: int = ...) -> Mapping[str, Sequence[Mapping[str, Any]]]: 'The newest sessions in which a message or the title has every word of `query`.'
+    def session_search(self, *, query: str, limit: int = ...) -> types.SessionMatches: 'The newest sessions in which a message or the title has every word of `query`.'
     @rpc('session.subscribe')
-    def session_subscribe(self, *, session_id: str, after: int | None = ...) -> Mapping[str, int]: 'Send `session.event` notifications: of new events, or of all past `after`.'
+    def session_subscribe(self, *, session_id: str, after: int | None = ...) -> types.Subscribed: 'Send `session.event` notifications: of new events, or of all past `after`.'
     @rpc('session.unsubscribe')
-    def session_unsubscribe(self, *, session_id: str) -> Mapping[str, Any]: "Stop this connection's notifications of a session."
+    def session_unsubscribe(self, *, session_id: str) -> types.Empty: "Stop this connection's notifications of a session."
     @rpc('session.update')
-    def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ...) -> Mapping[str, Any]: 'Change settings, from the next turn on. An empty string goes back to the default.'
+    def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ...) -> types.Session: 'Change settings, from the next turn on. An empty string goes back to the default.'
     @rpc('skill.list')
     def skill_list(self, *, cwd: str | None = ...) -> types.SkillList: "The user's skills, and with `cwd` that project's; and why any were left out."
     @rpc('studio.logout')
@@ -194,16 +194,16 @@ class GeneratedMethods:
     @rpc('studio.watch')
     def studio_watch(self) -> types.StudioWatch: "For Studio's pages: send `studio.changed` whenever something that they list changes."
     @rpc('tool.call')
-    def tool_call(self, *, session_id: str, name: str, arguments: Mapping[str, Any] | None = ...) -> Mapping[str, Any]: 'Call a tool through the gate. The call is logged, but the model does not see it.'
+    def tool_call(self, *, session_id: str, name: str, arguments: Mapping[str, Any] | None = ...) -> types.ToolResult: 'Call a tool through the gate. The call is logged, but the model does not see it.'
     @rpc('tool.list')
-    def tool_list(self, *, session_id: str) -> Mapping[str, Sequence[Mapping[str, Any]]]: 'The tools that a session may call.'
+    def tool_list(self, *, session_id: str) -> types.Tools: 'The tools that a session may call.'
     @rpc('turn.cancel')
-    def turn_cancel(self, *, session_id: str, turn_id: str | None = ...) -> Mapping[str, bool]: 'Abort the running turn, if any; with `turn_id`, only if it is that one.'
+    def turn_cancel(self, *, session_id: str, turn_id: str | None = ...) -> types.Cancelled: 'Abort the running turn, if any; with `turn_id`, only if it is that one.'
     @rpc('turn.cancel_all')
-    def turn_cancel_all(self) -> Mapping[str, int]: 'Abort every running turn, and answer when they have all ended.'
+    def turn_cancel_all(self) -> types.CancelledTurns: 'Abort every running turn, and answer when they have all ended.'
     @rpc('turn.run')
-    def turn_run(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> Mapping[str, Any]: 'Run a turn, and answer at its end. It is aborted if the caller goes away.'
+    def turn_run(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.TurnResult: 'Run a turn, and answer at its end. It is aborted if the caller goes away.'
     @rpc('turn.start')
-    def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> Mapping[str, str]: 'Start a turn that outlives its caller, and answer at once.'
+    def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.TurnRef: 'Start a turn that outlives its caller, and answer at once.'
     @rpc('turn.steer')
-    def turn_steer(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart]) -> Mapping[str, str]: 'Say something to the running turn. The model reads it at its next step.'
+    def turn_steer(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart]) -> types.TurnRef: 'Say something to the running turn. The model reads it at its next step.'

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 from pathlib import Path
 
@@ -69,6 +70,24 @@ async def test_an_export_keeps_tool_output_inside_its_fence(host, model):
     markdown = (await host.call("session.export", session_id=session))["markdown"]
     assert markdown.startswith("# Look\n\n## User\n\nLook\n")
     assert markdown.endswith("````\n```\n# not a heading\n````\n\n## Assistant\n\nAll *good*.\n")
+
+
+@pytest.mark.parametrize("plan_names_its_call", [True, False])
+async def test_an_export_shows_a_call_that_set_the_plan_as_that_plan(
+    host, model, plan_names_its_call
+):
+    model.script(
+        Call("update_plan", {"plan": [{"step": "Paint", "status": "pending"}]}), "Planned."
+    )
+    await host.run("Plan", session := await host.session())
+    if not plan_names_its_call:  # as in a log of 0.1.0
+        events = await host.events(session)
+        await host.call("session.close", session_id=session)
+        next(event for event in events if event["type"] == "plan.updated").pop("call_id")
+        log = host.home / "sessions" / session / "rollout.jsonl"
+        log.write_text("".join(f"{json.dumps(event)}\n" for event in events))
+    markdown = (await host.call("session.export", session_id=session))["markdown"]
+    assert markdown.endswith("## User\n\nPlan\n\n- [ ] Paint\n\n## Assistant\n\nPlanned.\n")
 
 
 async def test_deleting_a_session_removes_it_and_tells_the_plugins(host, model):
