@@ -6,25 +6,9 @@ import { t } from "./i18n.js";
 import { go } from "./router.js";
 import { Store } from "./store.js";
 
-/**
- * @typedef {object} Approval
- * @property {string} approval_id
- * @property {string | null} session_id
- * @property {string} time
- * @property {string} tool
- * @property {Record<string, unknown>} arguments
- * @property {string} reason
- * @property {string | string[]} [command]
- * @property {string} [cwd]
- * @property {string} [diff]
- * @property {string} [justification]
- * @property {string} [note]
- * @property {string} [host] What a running command wants to connect to.
- * @property {boolean} [outside] It would leave the sandbox.
- * @property {string} [parent] The top session, if a sub-agent asks.
- * @property {string} [rule]
- * @property {string} [saves] What a lasting answer would allow from now on.
- */
+/** @import { ApprovalRequested } from "./protocol.js" */
+
+/** @typedef {ApprovalRequested} Approval */
 
 export const approvals = new Store(/** @type {Approval[]} */ ([]));
 

@@ -5,6 +5,7 @@ import { t } from "./i18n.js";
 import { Store, useStore } from "./store.js";
 
 /** @import { Json } from "./html.js" */
+/** @import { ErrorKind, Methods, Notifications } from "./protocol.js" */
 
 const FIRST_RETRY_MS = 100;
 const LAST_RETRY_MS = 2000;
@@ -34,7 +35,7 @@ export class RpcError extends Error {
   }
 }
 
-/** @param {unknown} error @param {string} kind */
+/** @param {unknown} error @param {ErrorKind | "disconnected"} kind */
 export function isKind(error, kind) {
   return error instanceof RpcError && error.kind === kind;
 }
@@ -45,11 +46,13 @@ export function unlessDisconnected(error) {
 }
 
 /**
- * @param {string} method
- * @param {Json} [params]
- * @returns {Promise<any>}
+ * @template {keyof Methods} M
+ * @param {M} method
+ * @param {{} extends Methods[M]["params"] ? [Methods[M]["params"]?] : [Methods[M]["params"]]} rest
+ * @returns {Promise<Methods[M]["result"]>}
  */
-export function call(method, params = {}) {
+export function call(method, ...rest) {
+  const [params = {}] = rest;
   return new Promise((resolve, reject) => {
     if (socket?.readyState !== WebSocket.OPEN) {
       throw new RpcError(t("Not connected. Nothing was sent."), "disconnected");
@@ -59,7 +62,11 @@ export function call(method, params = {}) {
   });
 }
 
-/** @param {string} method @param {(params: any) => void} callback */
+/**
+ * @template {keyof Notifications} N
+ * @param {N} method
+ * @param {(params: Notifications[N]) => void} callback
+ */
 export function listen(method, callback) {
   const listener = (/** @type {Event} */ event) =>
     callback(/** @type {CustomEvent} */ (event).detail);
@@ -70,7 +77,7 @@ export function listen(method, callback) {
 /** Tells whether the Host has a method just now, which is how a feature knows of its plugin. */
 export function useHas() {
   const known = useStore(methods);
-  return (/** @type {string} */ method) => known.has(method);
+  return (/** @type {keyof Methods} */ method) => known.has(method);
 }
 
 export function connect() {
@@ -92,7 +99,7 @@ async function greet() {
 
 async function discover() {
   const document = await call("rpc.discover");
-  methods.set(new Set(document.methods.map((/** @type {Json} */ method) => method.name)));
+  methods.set(new Set(document.methods.map((method) => method.name)));
 }
 
 /** @param {Json} message */

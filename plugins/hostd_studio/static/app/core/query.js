@@ -2,7 +2,7 @@ import { useEffect, useState } from "preact/hooks";
 import { call, epoch, isKind, listen, useHas } from "./connection.js";
 import { useStore } from "./store.js";
 
-/** @import { Json } from "./html.js" */
+/** @import { Methods } from "./protocol.js" */
 
 /**
  * @template [T=any]
@@ -14,12 +14,13 @@ const PAUSE_MS = 120;
 /**
  * A method's result, kept current. The last one stays while the next is on its way, and there is
  * none while the Host lacks the method.
- * @param {string} method
- * @param {Json} [params]
+ * @template {keyof Methods} M
+ * @param {M} method
+ * @param {Methods[M]["params"]} [params]
  * @param {{on?: string[], everyMs?: number}} [refresh] `on` holds prefixes of the Host's events.
- * @returns {Query}
+ * @returns {Query<Methods[M]["result"]>}
  */
-export function useQuery(method, params = {}, { on = [], everyMs } = {}) {
+export function useQuery(method, params, { on = [], everyMs } = {}) {
   const [outcome, setOutcome] = useState(/** @type {{data?: any, error?: Error}} */ ({}));
   const [reloads, setReloads] = useState(0);
   const available = useHas()(method);
@@ -28,7 +29,7 @@ export function useQuery(method, params = {}, { on = [], everyMs } = {}) {
     let current = true;
     const ask = oneAtATime(async () => {
       if (!current) return;
-      const next = await call(method, params).then(
+      const next = await call(method, /** @type {any} */ (params)).then(
         (data) => ({ data }),
         (error) => (isKind(error, "disconnected") ? null : { error }),
       );

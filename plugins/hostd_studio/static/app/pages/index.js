@@ -9,13 +9,14 @@ import { page as settings } from "./settings/page.js";
 
 /** @import { FunctionComponent } from "preact" */
 /** @import { Route } from "../core/router.js" */
+/** @import { Methods } from "../core/protocol.js" */
 
 /**
  * @typedef {object} Page
  * @property {string} id The first segment of its path. `View` gets the others.
  * @property {() => string} title
  * @property {string} icon A path on a grid of 24.
- * @property {string[]} needs It is hidden while the Host has none of these methods.
+ * @property {(keyof Methods)[]} needs It is hidden while the Host has none of these methods.
  * @property {FunctionComponent<Route>} View
  */
 

@@ -11,19 +11,22 @@ import { Facts } from "./layout.js";
 import { Badge, Notice, sentence } from "./states.js";
 
 /** @import { Approval } from "../core/approvals.js" */
-/** @import { Children, Json } from "../core/html.js" */
+/** @import { Children } from "../core/html.js" */
+/** @import { Methods } from "../core/protocol.js" */
+
+/** @typedef {Methods["approval.respond"]["params"]} Answer */
 
 /**
  * @param {object} props
  * @param {Approval} props.approval
  * @param {Children} [props.origin]
- * @param {(answer: Json) => Promise<void>} [props.relay] Takes the answer to another Host, where no rule can be saved.
+ * @param {(answer: Answer) => Promise<void>} [props.relay] Takes the answer to another Host, where no rule can be saved.
  */
 export function ApprovalCard({ approval, origin, relay }) {
   const { approval_id, tool, command, diff, host, note, saves } = approval;
   const [answer, setAnswer] = useState({ reason: "" });
-  const send = relay ?? ((/** @type {Json} */ params) => call("approval.respond", params));
-  const respond = (/** @type {string} */ decision) => () =>
+  const send = relay ?? ((/** @type {Answer} */ params) => call("approval.respond", params));
+  const respond = (/** @type {Answer["decision"]} */ decision) => () =>
     send({ approval_id, decision, reason: answer.reason || null });
   const facts = [
     [t("Why it asks"), approval.reason],

@@ -7,14 +7,14 @@ import { Button } from "./controls.js";
 import { Form } from "./forms.js";
 import { toast } from "./toasts.js";
 
-/** @typedef {{text: string, revision: unknown}} Version */
+/** @typedef {{text: string, revision: string}} Version */
 
 /**
  * Edits one of the Host's files. The draft keeps the revision that it began from, so the Host
  * refuses it if the file has changed since.
  * @param {object} props
  * @param {Version & {path: string}} props.file
- * @param {string} props.method Takes a `Version`.
+ * @param {"memory.set" | "policy.set"} props.method
  * @param {string} props.label
  * @param {string} [props.example]
  * @param {() => void} props.onSaved

@@ -11,8 +11,8 @@ import { Badge, Empty, Loaded, Notice } from "../../ui/states.js";
 import { Editor } from "./editor.js";
 import { Revisions } from "./revisions.js";
 
-/** @import { Json } from "../../core/html.js" */
 /** @import { Route } from "../../core/router.js" */
+/** @import { AgentFile, AgentSummary } from "../../core/protocol.js" */
 
 const REFRESH = { on: ["agent."] };
 
@@ -28,7 +28,6 @@ export const page = {
 /** @param {Route} route */
 function Agents({ path: [name, tab], query }) {
   const listed = useQuery("agent.list", {}, REFRESH);
-  /** @type {Json[]} */
   const agents = listed.data?.agents ?? [];
   if (name) {
     const problem = agents.find((agent) => agent.name === name)?.error;
@@ -53,7 +52,7 @@ function Agents({ path: [name, tab], query }) {
   <//>`;
 }
 
-/** @param {Json} agent */
+/** @param {AgentSummary} agent */
 function tile({ name, description, revision, error }) {
   return html`<a class="card stack" key=${name} href=${link(["agents", name])}>
     <span class="row">
@@ -81,7 +80,7 @@ function Agent({ name, tab, problem }) {
     <${Button} icon=${ICONS.play} onClick=${() => go(["sessions"], { agent: name })}>${t("Try it out")}<//>
     <${Button} icon=${ICONS.trash} label=${t("Delete")} onClick=${remove} />
   `;
-  const editor = (/** @type {Json} */ { preset }) =>
+  const editor = (/** @type {AgentFile} */ { preset }) =>
     html`<${Editor} name=${name} preset=${preset} />`;
   const views = [
     ["edit", t("Edit"), html`<${Loaded} query=${agent}>${editor}<//>`],

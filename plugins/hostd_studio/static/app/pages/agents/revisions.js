@@ -11,13 +11,13 @@ import { ICONS } from "../../ui/icons.js";
 import { Loaded } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
 
-/** @import { Json } from "../../core/html.js" */
+/** @import { AgentRevisions } from "../../core/protocol.js" */
 
 /** @param {{name: string}} props */
 export function Revisions({ name }) {
   const listed = useQuery("agent.revisions", { name }, { on: ["agent."] });
   return html`<${Loaded} query=${listed}>
-    ${(/** @type {Json} */ { revisions }) =>
+    ${(/** @type {AgentRevisions} */ { revisions }) =>
       html`<${Compare} key=${revisions.length} name=${name} revisions=${revisions} />`}
   <//>`;
 }
@@ -50,7 +50,7 @@ function Compare({ name, revisions }) {
   return html`<div class="stack">
     <div class="columns">${picker(t("Compare"), from, setFrom)}${picker(t("With"), to, setTo)}</div>
     <${Loaded} query=${both}>
-      ${() => html`<div class="framed"><${Comparison} before=${before.data.text} after=${after.data.text} /></div>`}
+      ${() => html`<div class="framed"><${Comparison} before=${before.data?.text} after=${after.data?.text} /></div>`}
     <//>
     <div class="row">
       <${Button} icon=${ICONS.rewind} onClick=${restore}>${t("Restore revision {revision}", { revision: from })}<//>

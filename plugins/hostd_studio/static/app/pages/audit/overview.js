@@ -10,6 +10,7 @@ import { Loaded } from "../../ui/states.js";
 import { AgentChart, DayChart } from "./charts.js";
 
 /** @import { Json } from "../../core/html.js" */
+/** @import { AuditSummary, HostContacts } from "../../core/protocol.js" */
 
 const DAY_MS = 86_400_000;
 
@@ -32,7 +33,7 @@ export function Overview() {
     <${Select} label=${t("Period")} options=${periods} value=${period} onChange=${setPeriod} />
   `;
 
-  /** @param {{usage: Json[], hosts: Json[]}} data */
+  /** @param {AuditSummary} data */
   function view({ usage, hosts }) {
     /** @type {Json[]} */
     const rows = usage.map((row) => ({ ...row, tokens: row.input_tokens + row.output_tokens }));
@@ -67,7 +68,7 @@ function lastDays(count) {
   );
 }
 
-/** @param {Json[]} hosts */
+/** @param {HostContacts[]} hosts */
 function hostTable(hosts) {
   if (!hosts.length) return html`<p class="card muted">${t("None in this period.")}</p>`;
   return html`<div class="table"><table>

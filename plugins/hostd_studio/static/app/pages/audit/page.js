@@ -7,7 +7,7 @@ import { Loaded, Notice } from "../../ui/states.js";
 import { Overview } from "./overview.js";
 import { Records } from "./records.js";
 
-/** @import { Json } from "../../core/html.js" */
+/** @import { AuditVerification } from "../../core/protocol.js" */
 
 /** @type {import("../index.js").Page} */
 export const page = {
@@ -22,7 +22,7 @@ export const page = {
 function Audit({ path: [tab], query }) {
   const chain = useQuery("audit.verify");
   const again = html`<${Button} kind="quiet" onClick=${chain.reload}>${t("Check again")}<//>`;
-  const verdict = (/** @type {Json} */ { ok, problem, records }) =>
+  const verdict = (/** @type {AuditVerification} */ { ok, problem, records }) =>
     html`<${Notice} tone=${ok ? "good" : "bad"} action=${again}>
       ${ok ? t("The chain is intact. Records checked: {records}.", { records }) : `${t("The chain is broken.")} ${problem}`}
     <//>`;

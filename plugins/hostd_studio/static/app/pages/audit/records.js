@@ -11,6 +11,7 @@ import { Disclosure } from "../../ui/layout.js";
 import { Empty, Loaded, Status } from "../../ui/states.js";
 
 /** @import { Json } from "../../core/html.js" */
+/** @import { AuditPage } from "../../core/protocol.js" */
 
 const PAGE = 50;
 const KINDS = [
@@ -57,7 +58,7 @@ function Results({ filters }) {
   const [cursors, setCursors] = useState(/** @type {number[]} */ ([]));
   const params = { ...filters, before: cursors.at(-1), limit: PAGE, newest_first: true };
   const found = useQuery("audit.query", params, { on: ["turn.finished"] });
-  /** @param {{records: Json[], more: boolean}} page */
+  /** @param {AuditPage} page */
   function view({ records, more }) {
     if (!records.length)
       return html`<${Empty} icon=${ICONS.search} title=${t("Nothing matches.")} />`;

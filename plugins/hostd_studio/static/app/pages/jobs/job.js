@@ -13,11 +13,12 @@ import { Markdown } from "../../ui/markdown.js";
 import { Loaded, Notice, Status } from "../../ui/states.js";
 
 /** @import { Json } from "../../core/html.js" */
+/** @import { JobReport, JobSummary, Methods } from "../../core/protocol.js" */
 
 /** A job may run on another Host, whose events do not reach this one. */
 export const POLL = { everyMs: 2000, on: ["turn."] };
 
-/** @param {Json} job */
+/** @param {JobSummary} job */
 export function stateOf({ status, approvals }) {
   return approvals.length ? "waiting" : status;
 }
@@ -27,12 +28,13 @@ export function Job({ job_id }) {
   const shown = useQuery("jobs.show", { job_id }, POLL);
   const cancel = () => call("jobs.cancel", { job_id }).then(shown.reload);
   const retry = async () => go(["jobs", "queue", (await call("jobs.retry", { job_id })).job_id]);
-  const respond = (/** @type {Json} */ answer) =>
+  const respond = (/** @type {Omit<Methods["jobs.respond"]["params"], "job_id">} */ answer) =>
     call("jobs.respond", { job_id, ...answer }).then(shown.reload);
-  const action = ["queued", "running"].includes(shown.data?.status)
-    ? html`<${Button} icon=${ICONS.stop} disabled=${shown.data.cancelling} onClick=${cancel}>${t("Cancel")}<//>`
-    : shown.data && html`<${Button} icon=${ICONS.reload} onClick=${retry}>${t("Run again")}<//>`;
-  const view = (/** @type {Json} */ job) => html`
+  const action =
+    shown.data && ["queued", "running"].includes(shown.data.status)
+      ? html`<${Button} icon=${ICONS.stop} disabled=${shown.data.cancelling} onClick=${cancel}>${t("Cancel")}<//>`
+      : shown.data && html`<${Button} icon=${ICONS.reload} onClick=${retry}>${t("Run again")}<//>`;
+  const view = (/** @type {JobReport} */ job) => html`
     <div class="card stack">
       <p class="verbatim">${job.task}</p>
       <${Facts} facts=${factsOf(job)} />
@@ -53,7 +55,7 @@ export function Job({ job_id }) {
   <//>`;
 }
 
-/** @param {Json} job */
+/** @param {JobReport} job */
 function factsOf(job) {
   const { spec, usage, started, finished, session_id } = job;
   const tokens = {

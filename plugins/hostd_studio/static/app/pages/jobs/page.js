@@ -12,7 +12,7 @@ import { Job, POLL, stateOf } from "./job.js";
 import { Schedules } from "./schedules.js";
 import { Submission } from "./submission.js";
 
-/** @import { Json } from "../../core/html.js" */
+/** @import { Jobs, JobSummary } from "../../core/protocol.js" */
 
 const PAGE = 100;
 const STATUSES = ["queued", "running", "completed", "failed", "cancelled", "unknown"];
@@ -46,11 +46,11 @@ function Jobs({ path: [tab, id], query }) {
 
 /** @param {{prefix?: string}} props */
 function Queue({ prefix }) {
-  const [status, setStatus] = useState("");
+  const [status, setStatus] = useState(/** @type {JobSummary["status"] | ""} */ (""));
   const [limit, setLimit] = useState(PAGE);
   const listed = useQuery("jobs.list", { prefix, status: status || null, limit }, POLL);
   const options = [["", t("Any status")], ...STATUSES.map((each) => [each, stateName(each)])];
-  /** @param {{jobs: Json[]}} found */
+  /** @param {Jobs} found */
   function view({ jobs }) {
     if (!jobs.length) {
       return html`<${Empty} icon=${page.icon} title=${status ? t("Nothing matches.") : t("No jobs yet")}>
@@ -71,7 +71,7 @@ function Queue({ prefix }) {
   </div>`;
 }
 
-/** @param {Json} job */
+/** @param {JobSummary} job */
 function row(job) {
   const { job_id, task, spec, schedule, created } = job;
   const about = [ago(created), schedule, spec.agent, tilde(spec.repo ?? spec.cwd)];

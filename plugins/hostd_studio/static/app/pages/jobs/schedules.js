@@ -9,7 +9,7 @@ import { confirmFirst } from "../../ui/dialog.js";
 import { ICONS } from "../../ui/icons.js";
 import { Empty, Loaded } from "../../ui/states.js";
 
-/** @import { Json } from "../../core/html.js" */
+/** @import { ScheduleEntry, Schedules } from "../../core/protocol.js" */
 
 export function Schedules() {
   const listed = useQuery("schedule.list", {}, { everyMs: 10_000 });
@@ -20,7 +20,7 @@ export function Schedules() {
       verb: t("Remove"),
       onSubmit: () => call("schedule.remove", { name }).then(listed.reload),
     });
-  /** @param {Json} schedule */
+  /** @param {ScheduleEntry} schedule */
   const row = ({
     name,
     cron,
@@ -36,7 +36,7 @@ export function Schedules() {
     <a class="button quiet" href=${link(["jobs", "queue"], { prefix: name })}>${t("Jobs")}</a>
     <${Button} kind="quiet" icon=${ICONS.trash} label=${t("Remove")} onClick=${() => remove(name)} />
   </article>`;
-  const view = (/** @type {Json} */ { schedules }) =>
+  const view = (/** @type {Schedules} */ { schedules }) =>
     schedules.length
       ? html`<div class="list">${schedules.map(row)}</div>`
       : html`<${Empty} icon=${ICONS.reload} title=${t("No schedules yet")}>

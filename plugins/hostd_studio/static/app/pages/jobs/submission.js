@@ -27,8 +27,9 @@ export function Submission({ scheduled }) {
 
   async function submit() {
     const given = Object.entries({ ...defaults, ...edits }).filter(([, value]) => value);
-    const { name, cron, time_zone, place, ref, ...settings } = Object.fromEntries(given);
+    const { name, cron, time_zone, place, ref, task, ...settings } = Object.fromEntries(given);
     const job = {
+      task,
       ...settings,
       ...(isRepository ? { repo: place.trim(), ref } : { cwd: absolute(place) }),
     };

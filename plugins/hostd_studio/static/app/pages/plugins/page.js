@@ -14,18 +14,7 @@ import { toast } from "../../ui/toasts.js";
 import { Scopes } from "./scopes.js";
 import { SettingsDialog } from "./settings.js";
 
-/** @import { Json } from "../../core/html.js" */
-
-/**
- * @typedef {object} Plugin
- * @property {string} name
- * @property {string} state
- * @property {number | null} generation
- * @property {string | null} reason
- * @property {string} source
- * @property {number[]} draining
- * @property {boolean} has_settings
- */
+/** @import { Plugin } from "../../core/protocol.js" */
 
 /** @type {import("../index.js").Page} */
 export const page = {
@@ -58,7 +47,8 @@ function row({ name, state, generation, reason, source, draining, has_settings }
   const serves = state !== "unloaded" && state !== "failed" && state !== "disabled";
   async function unload() {
     const outcome = await change("plugin.unload", name);
-    if (outcome?.problems.length) toast(new Error(outcome.problems.join("\n")));
+    const problems = outcome && "problems" in outcome ? outcome.problems : [];
+    if (problems.length) toast(new Error(problems.join("\n")));
   }
   const unloadStudio = () =>
     confirmFirst({
@@ -100,9 +90,8 @@ function row({ name, state, generation, reason, source, draining, has_settings }
 
 /**
  * A change to Studio itself takes the connection that would have carried the answer.
- * @param {string} method
+ * @param {"plugin.load" | "plugin.reload" | "plugin.unload"} method
  * @param {string} name
- * @returns {Promise<Json | undefined>}
  */
 function change(method, name) {
   return call(method, { name }).catch(name === "studio" ? unlessDisconnected : null);

@@ -9,18 +9,10 @@ import { Search } from "../../ui/controls.js";
 import { Disclosure } from "../../ui/layout.js";
 import { Badge, Loaded, Notice } from "../../ui/states.js";
 
-/** @import { Children, Json } from "../../core/html.js" */
+/** @import { Children } from "../../core/html.js" */
+/** @import { Resource, Resources } from "../../core/protocol.js" */
 
-/**
- * @typedef {object} Owned
- * @property {string} kind
- * @property {string} name
- * @property {string} owner
- * @property {number} generation
- * @property {number} depth
- * @property {string} site
- * @property {Owned[]} owns
- */
+/** @typedef {Resource & {owns: Owned[]}} Owned */
 
 const SHOWN_PROBLEMS = 3;
 const MAX_SIBLINGS = 300;
@@ -29,7 +21,7 @@ export function Scopes() {
   const census = useQuery("host.resources", {}, { everyMs: 1000, on: ["plugin.", "turn."] });
   const [filter, setFilter] = useState("");
   const wanted = filter.trim().toLowerCase();
-  const view = (/** @type {Json} */ { counts, items, problems }) => {
+  const view = (/** @type {Resources} */ { counts, items, problems }) => {
     const roots = matching(asTree(items), wanted);
     return html`<div class="stack">
       <div class="row wrap">
@@ -38,7 +30,7 @@ export function Scopes() {
       ${problems
         .slice(-SHOWN_PROBLEMS)
         .map(
-          (/** @type {Json} */ { time, owner, name, message }) =>
+          ({ time, owner, name, message }) =>
             html`<${Notice}>${moment(time)} · ${owner} · ${name}: ${message}<//>`,
         )}
       <${Search} value=${filter} onChange=${setFilter} label=${t("Filter by name or kind")} />
@@ -50,7 +42,7 @@ export function Scopes() {
   return html`<${Loaded} query=${census}>${view}<//>`;
 }
 
-/** The census comes depth first. The Host's own scope is not in it. @param {Owned[]} items */
+/** The census comes depth first. The Host's own scope is not in it. @param {Resource[]} items */
 function asTree(items) {
   const host = { ...items[0], kind: "scope", name: "host", owner: "host", depth: 0, owns: [] };
   /** @type {Owned[]} */

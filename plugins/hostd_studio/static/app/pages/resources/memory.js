@@ -10,12 +10,12 @@ import { ICONS } from "../../ui/icons.js";
 import { Section } from "../../ui/layout.js";
 import { Loaded } from "../../ui/states.js";
 
-/** @import { Json } from "../../core/html.js" */
+/** @import { MemoryFact, MemoryFile } from "../../core/protocol.js" */
 
 export function Memory() {
   const memory = useQuery("memory.get", {}, { everyMs: 5000 });
   const fact = (
-    /** @type {Json} */ { id, text, heading, project, session_id },
+    /** @type {MemoryFact} */ { id, text, heading, project, session_id },
   ) => html`<div class="row" key=${id}>
     <div class="grow">
       <p>${heading && html`<strong>${heading}: </strong>`}${text}</p>
@@ -27,7 +27,7 @@ export function Memory() {
     <${Button} kind="quiet" icon=${ICONS.trash} label=${t("Forget")}
       onClick=${() => call("memory.forget", { ids: [id] }).then(memory.reload)} />
   </div>`;
-  const view = (/** @type {Json} */ file) => html`
+  const view = (/** @type {MemoryFile} */ file) => html`
     <${Section} title=${t("Facts")} about=${t("What the agents remember from one session to the next.")}>
       <div class="list">
         ${file.facts.length ? file.facts.map(fact) : html`<p class="muted">${t("Nothing is remembered yet.")}</p>`}

@@ -13,18 +13,7 @@ import { Disclosure, Section } from "../../ui/layout.js";
 import { Badge, Empty, Loaded, Notice, Status } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
 
-/** @import { Json } from "../../core/html.js" */
-
-/**
- * @typedef {object} Server
- * @property {string} name
- * @property {string} state
- * @property {string | null} error
- * @property {string} target
- * @property {string[]} warnings
- * @property {{name: string, description: string, read_only: boolean}[]} tools
- * @property {Record<string, string>} skipped
- */
+/** @import { McpLog, McpServer } from "../../core/protocol.js" */
 
 const POLL = { everyMs: 1000, on: ["config."] };
 const EXAMPLE = JSON.stringify(
@@ -37,7 +26,7 @@ export function Servers() {
   const listed = useQuery("mcp.list", {}, POLL);
   const add = html`<${Button} kind="primary" icon=${ICONS.plus}
     onClick=${() => openDialog(html`<${ImportDialog} />`)}>${t("Add servers")}<//>`;
-  const list = (/** @type {{servers: Server[]}} */ { servers }) =>
+  const list = (/** @type {{servers: McpServer[]}} */ { servers }) =>
     servers.length
       ? servers.map((server) => html`<${ServerCard} key=${server.name} server=${server} />`)
       : html`<${Empty} icon=${ICONS.tool} title=${t("No MCP servers yet")}>
@@ -54,7 +43,6 @@ function ImportDialog() {
   const [request, setRequest] = useState({ text: "", replace: false });
   const { text, flag } = bindings(request, setRequest);
   async function add() {
-    /** @type {{servers: Server[]}} */
     const { servers } = await call("mcp.import", request);
     const refused = servers.filter(({ state }) => state === "skipped");
     if (refused.length)
@@ -68,7 +56,7 @@ function ImportDialog() {
   <//>`;
 }
 
-/** @param {{server: Server}} props */
+/** @param {{server: McpServer}} props */
 function ServerCard({ server: { name, state, error, target, warnings, tools, skipped } }) {
   const off = state === "disabled";
   const toggle = () => setConfig(["mcp_servers", name, "enabled"], off ? null : false);
@@ -112,7 +100,7 @@ function ServerCard({ server: { name, state, error, target, warnings, tools, ski
 
 /** @param {{name: string}} props */
 function Log({ name }) {
-  const log = (/** @type {Json} */ { lines }) =>
+  const log = (/** @type {McpLog} */ { lines }) =>
     html`<pre class="boxed">${withoutEscapes(lines.join("\n")) || t("Nothing is logged yet.")}</pre>`;
   return html`<${Loaded} query=${useQuery("mcp.logs", { name }, POLL)}>${log}<//>`;
 }

@@ -8,12 +8,12 @@ import { ICONS } from "../../ui/icons.js";
 import { Section } from "../../ui/layout.js";
 import { Empty, Loaded, Notice } from "../../ui/states.js";
 
-/** @typedef {{skills: {name: string, description: string, path: string}[], problems: string[]}} Found */
+/** @import { SkillList } from "../../core/protocol.js" */
 
 export function Skills() {
   const [cwd, setCwd] = useState("");
   const found = useQuery("skill.list", cwd ? { cwd } : {}, { everyMs: 5000 });
-  const list = (/** @type {Found} */ { skills, problems }) => html`
+  const list = (/** @type {SkillList} */ { skills, problems }) => html`
     ${problems.map((problem) => html`<${Notice}>${problem}<//>`)}
     ${
       skills.length

@@ -16,13 +16,14 @@ import { Composer, hasKeyboard } from "./composer.js";
 import { Entry, LiveReply } from "./entries.js";
 import { RewindDialog, useUndo } from "./rewind.js";
 
-/** @import { Children, Json } from "../../core/html.js" */
+/** @import { Children } from "../../core/html.js" */
 /** @import { Item, Transcript } from "./transcript.js" */
+/** @import { HistoryChange, ImagePart, RewindChanges, Session, TextPart } from "../../core/protocol.js" */
 
 const WINDOW = 100;
 const NEAR_END_PX = 80;
 
-/** @param {{session: Json, transcript: Transcript}} props */
+/** @param {{session: Session, transcript: Transcript}} props */
 export function Chat({ session, transcript }) {
   const { session_id } = session;
   const [text, setText] = useDraft(`session.${session_id}`, "");
@@ -43,7 +44,7 @@ export function Chat({ session, transcript }) {
     }
   });
 
-  async function send(/** @type {Json[]} */ input) {
+  async function send(/** @type {(TextPart | ImagePart)[]} */ input) {
     scroller.current?.scrollTo(0, 0);
     try {
       if (running) await call("turn.steer", { session_id, input });
@@ -56,9 +57,9 @@ export function Chat({ session, transcript }) {
   }
 
   function rewind(/** @type {Item} */ message) {
-    function rewound(/** @type {Json} */ { turns, files }) {
-      if (turns && !draft.current) setText(message.text);
-      if (!turns && files.length) undo.noteFilesRewound();
+    function rewound(/** @type {RewindChanges | HistoryChange} */ outcome) {
+      if (outcome.turns && !draft.current) setText(message.text);
+      if (!outcome.turns && "files" in outcome && outcome.files.length) undo.noteFilesRewound();
     }
     openDialog(
       html`<${RewindDialog} session_id=${session_id} message=${message} onRewound=${rewound} />`,
@@ -133,7 +134,7 @@ function Plan({ steps }) {
   return html`<${Disclosure} class="plan" summary=${summary}>${list}<//>`;
 }
 
-/** They hold from the next turn on. @param {{session: Json}} props */
+/** They hold from the next turn on. @param {{session: Session}} props */
 function Options({ session }) {
   const update = (/** @type {string} */ name) => (/** @type {string} */ value) =>
     call("session.update", { session_id: session.session_id, [name]: value });

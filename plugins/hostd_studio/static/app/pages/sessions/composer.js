@@ -8,8 +8,9 @@ import { ICONS } from "../../ui/icons.js";
 import { toast } from "../../ui/toasts.js";
 import { IMAGE_TYPES, Picture, readImage } from "./images.js";
 
-/** @import { Children, Json } from "../../core/html.js" */
+/** @import { Children } from "../../core/html.js" */
 /** @import { Image } from "./images.js" */
+/** @import { ImagePart, TextPart } from "../../core/protocol.js" */
 
 export function hasKeyboard() {
   return matchMedia("(hover: hover), (pointer: none)").matches;
@@ -20,7 +21,7 @@ export function hasKeyboard() {
  * @param {object} props
  * @param {string} props.text
  * @param {(text: string) => void} props.setText
- * @param {(input: Json[]) => Promise<void>} props.onSend
+ * @param {(input: (TextPart | ImagePart)[]) => Promise<void>} props.onSend
  * @param {(() => Promise<void>) | false} [props.onStop] Given while a turn runs.
  * @param {string} props.placeholder
  * @param {Children} props.children
@@ -46,7 +47,10 @@ export function Composer({ text, setText, onSend, onStop, placeholder, children 
     if (!ready) return;
     setSending(true);
     try {
-      await onSend([{ type: "text", text }, ...images.map((each) => ({ type: "image", ...each }))]);
+      await onSend([
+        { type: "text", text },
+        ...images.map((each) => ({ type: /** @type {const} */ ("image"), ...each })),
+      ]);
       const now = box.current?.value ?? text;
       setText(now.startsWith(text) ? now.slice(text.length) : now);
       setImages([]);

@@ -15,6 +15,7 @@ import { Picture } from "./images.js";
 /** @import { Json } from "../../core/html.js" */
 /** @import { Image } from "./images.js" */
 /** @import { Item, Transcript } from "./transcript.js" */
+/** @import { Progress, Retrying } from "../../core/protocol.js" */
 
 const SHORT_DIFF = 2000;
 
@@ -34,17 +35,16 @@ export function LiveReply({ text, reasoning, note }) {
     ${(text || reasoning) && reply({ text, reasoning }, !text)}
     <div class="row muted working">
       <span class="dot busy" /><span>${note ? describe(note) : t("Working")}</span>
-      ${note?.total > 0 && html`<progress max=${note?.total} value=${note?.done} />`}
+      ${note?.type === "progress" && !!note.total && html`<progress max=${note.total} value=${note.done} />`}
     </div>
   `;
 }
 
-/** @param {Json} note */
-function describe({ label, message, attempt, max_attempts }) {
-  return (
-    label ??
-    `${t("Attempt {attempt} of {max_attempts} failed.", { attempt, max_attempts })} ${message}`
-  );
+/** @param {Progress | Retrying} note */
+function describe(note) {
+  if (note.type === "progress") return note.label;
+  const { attempt, max_attempts, message } = note;
+  return `${t("Attempt {attempt} of {max_attempts} failed.", { attempt, max_attempts })} ${message}`;
 }
 
 /** @param {Item} message @param {() => void} rewind */

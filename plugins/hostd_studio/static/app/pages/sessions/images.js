@@ -2,7 +2,9 @@ import { useState } from "preact/hooks";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 
-/** @typedef {{media_type: string, data: string}} Image */
+/** @import { ImagePart } from "../../core/protocol.js" */
+
+/** @typedef {Omit<ImagePart, "type">} Image */
 
 export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_MIB = 20;
@@ -25,8 +27,8 @@ export function readImage(file) {
     }
     const reader = new FileReader();
     reader.onerror = () => reject(reader.error);
-    reader.onload = () =>
-      resolve({ media_type: file.type, data: String(reader.result).split(",")[1] });
+    const media_type = /** @type {Image["media_type"]} */ (file.type);
+    reader.onload = () => resolve({ media_type, data: String(reader.result).split(",")[1] });
     reader.readAsDataURL(file);
   });
 }

@@ -10,16 +10,9 @@ import { Button, Search } from "../../ui/controls.js";
 import { ICONS } from "../../ui/icons.js";
 import { Loaded } from "../../ui/states.js";
 
-/**
- * @typedef {object} Summary
- * @property {string} session_id
- * @property {string} title
- * @property {string} cwd
- * @property {string} updated
- * @property {string | null} agent
- * @property {boolean} [running]
- * @property {string} [snippet]
- */
+/** @import { SessionSummary } from "../../core/protocol.js" */
+
+/** @typedef {SessionSummary & {snippet?: string}} Summary */
 
 const PAGE = 60;
 

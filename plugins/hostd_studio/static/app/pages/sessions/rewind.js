@@ -12,8 +12,9 @@ import { Loaded } from "../../ui/states.js";
 import { FileChanges } from "./changes.js";
 
 /** @import { Json } from "../../core/html.js" */
+/** @import { HistoryChange, RewindChanges } from "../../core/protocol.js" */
 
-/** @param {{session_id: string, message: Json, onRewound: (outcome: Json) => void}} props */
+/** @param {{session_id: string, message: Json, onRewound: (outcome: RewindChanges | HistoryChange) => void}} props */
 export function RewindDialog({ session_id, message, onRewound }) {
   const withFiles = useHas()("rewind.apply");
   const [parts, setParts] = useState({ conversation: true, files: true });
@@ -26,7 +27,7 @@ export function RewindDialog({ session_id, message, onRewound }) {
       : call("session.rewind", point);
     onRewound(await outcome);
   }
-  const changes = (/** @type {Json} */ { files, diff }) =>
+  const changes = (/** @type {RewindChanges} */ { files, diff }) =>
     files.length
       ? html`<${FileChanges} files=${files} diff=${diff} />`
       : html`<p class="muted">${t("No file will change.")}</p>`;

@@ -18,7 +18,7 @@ import { Chat } from "./chat.js";
 import { useTranscript } from "./subscription.js";
 import { Timeline } from "./timeline.js";
 
-/** @import { Json } from "../../core/html.js" */
+/** @import { FileChanges as Changes } from "../../core/protocol.js" */
 
 /** @param {{id: string, tab?: string}} props */
 export function Session({ id, tab }) {
@@ -115,7 +115,7 @@ function Actions({ session_id }) {
 /** @param {{id: string}} props */
 function Changes({ id }) {
   const changes = useQuery("rewind.diff", { session_id: id }, { on: ["turn.finished"] });
-  const view = (/** @type {Json} */ { files, diff }) =>
+  const view = (/** @type {Changes} */ { files, diff }) =>
     files.length
       ? html`<${FileChanges} files=${files} diff=${diff} />`
       : html`<${Empty} icon=${ICONS.file} title=${t("No file has changed")} />`;

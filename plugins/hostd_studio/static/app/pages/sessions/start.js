@@ -14,6 +14,7 @@ import { Notice } from "../../ui/states.js";
 import { Composer } from "./composer.js";
 
 /** @import { Json } from "../../core/html.js" */
+/** @import { ImagePart, TextPart } from "../../core/protocol.js" */
 
 /** The first message of a session, and where it is to run. @param {{query: URLSearchParams}} props */
 export function Start({ query }) {
@@ -25,14 +26,12 @@ export function Start({ query }) {
   const settings = { ...chosen, cwd: chosen.cwd ?? tilde(query.get("cwd") ?? folders[0] ?? "") };
   const { text: field, choice } = bindings(settings, setChosen);
 
-  async function start(/** @type {Json[]} */ input) {
+  async function start(/** @type {(TextPart | ImagePart)[]} */ input) {
     if (!settings.cwd.trim()) {
       throw new Error(t("Say which folder the agent should work in."));
     }
-    const given = Object.entries({ ...settings, cwd: absolute(settings.cwd) }).filter(
-      ([, value]) => value,
-    );
-    const { session_id } = await call("session.create", Object.fromEntries(given));
+    const given = Object.fromEntries(Object.entries(settings).filter(([, value]) => value));
+    const { session_id } = await call("session.create", { ...given, cwd: absolute(settings.cwd) });
     await call("turn.start", { session_id, input }).catch((error) => {
       // Else each refused try would leave an empty session. After a drop, the turn may be running.
       if (!isKind(error, "disconnected")) call("session.delete", { session_id }).catch(() => {});

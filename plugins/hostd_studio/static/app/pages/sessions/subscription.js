@@ -54,7 +54,7 @@ export function useTranscript(session_id) {
       }),
       // There is no subscription before a session exists, or after another client closes it.
       listen("studio.changed", (change) => {
-        const missed = change.session_id === session_id && change.seq > transcript.seq;
+        const missed = change.session_id === session_id && (change.seq ?? 0) > transcript.seq;
         if (missed && !catchingUp) follow();
       }),
     ];

@@ -2,6 +2,9 @@
 // that the view can skip all that are still the same object.
 
 /** @import { Json } from "../../core/html.js" */
+/** @import { Event, PlanStep, Progress, Retrying, TurnFinished, Usage } from "../../core/protocol.js" */
+
+/** @typedef {Extract<Event, {seq?: number, time?: string}> & {seq: number, time: string}} Logged */
 
 /**
  * The event that began it, and for a call what has come of it since.
@@ -17,12 +20,22 @@
  * @property {number} start
  * @property {number} end
  * @property {Span[]} spans
- * @property {{input_tokens?: number, output_tokens?: number}} usage
+ * @property {Usage} usage
  */
 
 /** @typedef {{kind: "tool" | "approval", id: string, name: string, start: number, end?: number}} Span */
 
 const MAX_LIVE_OUTPUT = 20_000;
+
+/** @param {Event} event @returns {event is Logged} */
+function isLogged(event) {
+  return "seq" in event;
+}
+
+/** @param {{approval_id?: string, call_id: string}} event */
+function spanId({ approval_id, call_id }) {
+  return approval_id ?? call_id;
+}
 
 export class Transcript {
   seq = 0;
@@ -32,25 +45,25 @@ export class Transcript {
   turns = new Map();
   /** @type {Set<string | undefined>} */
   rewound = new Set();
-  /** @type {{step: string, status: string}[]} */
+  /** @type {PlanStep[]} */
   plan = [];
   /** @type {Turn | undefined} */
   running;
-  /** The reply that is on its way. @type {{text: string, reasoning: string, note?: Json}} */
+  /** The reply that is on its way. @type {{text: string, reasoning: string, note?: Progress | Retrying}} */
   live = { text: "", reasoning: "" };
-  /** A turn's end that the disk refused, until the log goes on. @type {Json | undefined} */
+  /** A turn's end that the disk refused, until the log goes on. @type {TurnFinished | undefined} */
   unlogged;
   /** Where each unfinished call is in `items`. @type {Map<string, number>} */
   #openCalls = new Map();
 
-  /** @param {Json} event */
+  /** @param {Event} event */
   apply(event) {
-    if (!event.seq) return this.#preview(event);
+    if (!isLogged(event)) return this.#preview(event);
     if (event.seq <= this.seq) return;
     this.seq = event.seq;
     this.unlogged = undefined;
     this.#time(event);
-    this.#show(/** @type {Item} */ (event));
+    this.#show(event);
   }
 
   forgetPreview() {
@@ -65,7 +78,7 @@ export class Transcript {
     };
   }
 
-  /** @param {Json} event */
+  /** @param {Event} event */
   #preview(event) {
     const { text, reasoning } = this.live;
     if (event.type === "text.delta") this.live = { text: text + event.text, reasoning };
@@ -80,14 +93,14 @@ export class Transcript {
     }
   }
 
-  /** @param {Item} event */
+  /** @param {Logged} event */
   #show(event) {
-    const turn = this.turns.get(event.turn_id ?? "");
+    const turn = "turn_id" in event ? this.turns.get(event.turn_id ?? "") : undefined;
     switch (event.type) {
       case "message": {
         if (event.role === "assistant") this.forgetPreview();
         const says = event.text || event.reasoning || event.images;
-        if (!says || event.source || event.role === "tool") return;
+        if (!says || event.source) return;
         const opens = event.role === "user" && turn && !turn.text;
         if (opens) turn.text = event.text || "…";
         this.items.push({ ...event, opens });
@@ -119,24 +132,24 @@ export class Transcript {
     }
   }
 
-  /** @param {Json} event */
+  /** @param {Logged} event */
   #time(event) {
     const now = Date.parse(event.time);
-    const { type, turn_id: id, runtime } = event;
+    const { type } = event;
     if (type === "turn.started") {
+      const { turn_id: id, runtime } = event;
       const begun = { text: "", status: "running", spans: [], usage: {} };
       this.running = { id, runtime, start: now, end: now, ...begun };
       this.turns.set(id, this.running);
     }
     const turn = this.running;
-    if (!turn || turn.id !== id) return;
+    if (!turn || !("turn_id" in event) || turn.id !== event.turn_id) return;
     turn.end = now;
-    const spanId = event.approval_id ?? event.call_id;
     if (type === "tool.started" || type === "approval.requested") {
       const kind = type === "tool.started" ? "tool" : "approval";
-      turn.spans.push({ kind, id: spanId, name: event.tool, start: now });
+      turn.spans.push({ kind, id: spanId(event), name: event.tool, start: now });
     } else if (type === "tool.finished" || type === "approval.resolved") {
-      const span = turn.spans.findLast((each) => each.id === spanId);
+      const span = turn.spans.findLast((each) => each.id === spanId(event));
       if (span) span.end = now;
     } else if (type === "turn.finished") {
       Object.assign(turn, { status: event.status, usage: event.usage ?? {} });

@@ -10,12 +10,12 @@ import { ICONS } from "../../ui/icons.js";
 import { Section } from "../../ui/layout.js";
 import { Badge, Loaded } from "../../ui/states.js";
 
-/** @typedef {{name: string, present: boolean, source: string | null}} Credential */
+/** @import { CredentialStatus } from "../../core/protocol.js" */
 
 export function Credentials() {
   const status = useQuery("credentials.status", {}, { on: ["credentials.", "config."] });
   const add = html`<${Button} icon=${ICONS.plus} onClick=${() => ask()}>${t("Add a secret")}<//>`;
-  const list = (/** @type {{credentials: Credential[]}} */ { credentials }) =>
+  const list = (/** @type {{credentials: CredentialStatus[]}} */ { credentials }) =>
     html`<div class="list">${credentials.map(row)}</div>`;
   return html`<${Section} title=${t("Credentials")} actions=${add}
     about=${t("A secret can be written here, but never read back.")}>
@@ -23,7 +23,7 @@ export function Credentials() {
   <//>`;
 }
 
-/** @param {Credential} credential */
+/** @param {CredentialStatus} credential */
 function row({ name, present, source }) {
   const remove = () =>
     confirmFirst({

@@ -16,17 +16,7 @@ import { Badge, Loaded, Notice } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
 
 /** @import { Json } from "../../core/html.js" */
-
-/**
- * @typedef {object} Provider
- * @property {string} name
- * @property {string} base_url
- * @property {string} wire_api
- * @property {string | null} env_key
- * @property {string | null} model Its default one.
- * @property {boolean} configured It has an entry in config.toml.
- * @property {boolean} lacks_key
- */
+/** @import { Configuration, ModelProvider } from "../../core/protocol.js" */
 
 const WIRE_APIS = [
   ["responses", "OpenAI Responses"],
@@ -36,13 +26,13 @@ const WIRE_APIS = [
 
 export function Models() {
   const settings = useConfig();
-  /** @type {Provider[]} */
+  /** @type {ModelProvider[]} */
   const providers =
     useQuery("model.providers", {}, { on: ["config.", "credentials."] }).data?.providers ?? [];
   const names = providers.map(({ name }) => name);
   const add = html`<${Button} icon=${ICONS.plus}
     onClick=${() => openDialog(html`<${ProviderDialog} taken=${names} />`)}>${t("Add a provider")}<//>`;
-  const view = (/** @type {Json} */ { config }) => html`
+  const view = (/** @type {Configuration} */ { config }) => html`
     <${Section} title=${t("Defaults")} about=${t("For sessions and agents that do not choose.")}>
       <div class="card"><${Defaults} config=${config} providers=${names} /></div>
     <//>
@@ -76,7 +66,7 @@ function Defaults({ config, providers }) {
   <//>`;
 }
 
-/** @param {{provider: Provider, config: Json}} props */
+/** @param {{provider: ModelProvider, config: Json}} props */
 function ProviderRow({ provider, config }) {
   const { name, base_url, configured, lacks_key, env_key } = provider;
   const inUse = name === config.model_provider;
@@ -130,7 +120,7 @@ function ProviderRow({ provider, config }) {
   </article>`;
 }
 
-/** @param {{provider?: Provider, taken?: string[]}} props */
+/** @param {{provider?: ModelProvider, taken?: string[]}} props */
 function ProviderDialog({ provider, taken = [] }) {
   const [edits, setEdits] = useState(/** @type {Json} */ (provider ? {} : { wire_api: "chat" }));
   const { text, choice } = bindings(edits, setEdits, provider);

@@ -35,7 +35,7 @@ function Settings({ path: [tab] }) {
     ["browser", t("This browser"), html`<${Browser} />`],
   ];
   return html`<${Sheet} title=${page.title()} about=${info && `hostd ${info.version} · ${tilde(info.home)}`}>
-    ${info?.warnings.length > 0 && html`<${Notice}>${info.warnings.join("\n")}<//>`}
+    ${info && info.warnings.length > 0 && html`<${Notice}>${info.warnings.join("\n")}<//>`}
     <${Tabbed} base=${["settings"]} chosen=${tab} views=${views} />
   <//>`;
 }

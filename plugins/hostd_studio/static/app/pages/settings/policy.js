@@ -12,6 +12,7 @@ import { Section } from "../../ui/layout.js";
 import { Badge, Loaded, Notice, Status, sentence } from "../../ui/states.js";
 
 /** @import { Json } from "../../core/html.js" */
+/** @import { PolicyCheck, PolicyOverview, ProjectPolicy } from "../../core/protocol.js" */
 
 const SUBJECTS = ["command", "line", "tool", "group", "path", "host"];
 const EXAMPLE =
@@ -21,12 +22,12 @@ export function Policy() {
   const [cwd, setCwd] = useState("");
   const place = cwd ? { cwd } : {};
   const policy = useQuery("policy.get", place, { everyMs: 5000 });
-  /** @param {Json & {layers: Json[]}} file */
+  /** @param {PolicyOverview} file */
   function view(file) {
     const rules = file.layers.flatMap(({ rules, author }) =>
-      rules.map((/** @type {Json} */ rule) => ruleRow(rule, author)),
+      rules.map((rule) => ruleRow(rule, author)),
     );
-    const trust = (/** @type {unknown} */ revision) =>
+    const trust = (/** @type {string | null} */ revision) =>
       call("policy.trust", { cwd, revision }).then(policy.reload);
     return html`
       <${Section} title=${t("Rules in force")} about=${t("Of all that match, the strictest wins.")}
@@ -61,7 +62,7 @@ function ruleRow(rule, author) {
   </div>`;
 }
 
-/** @param {Json} project @param {(revision: unknown) => Promise<void>} trust */
+/** @param {ProjectPolicy} project @param {(revision: string | null) => Promise<void>} trust */
 function projectPolicy({ path, text, revision, trusted }, trust) {
   const button = html`<${Button} onClick=${() => trust(trusted ? null : revision)}>
     ${trusted ? t("Stop trusting it") : t("Trust it")}
@@ -93,7 +94,7 @@ function Trial({ place, revision }) {
 
 /** @param {{params: Json}} props */
 function Verdict({ params }) {
-  const view = (/** @type {Json} */ { decision, reason }) =>
+  const view = (/** @type {PolicyCheck} */ { decision, reason }) =>
     html`<div class="row" role="status"><${Status} state=${decision} /><span class="grow">${sentence(reason ?? "")}</span></div>`;
   return html`<${Loaded} query=${useQuery("policy.check", params)}>${view}<//>`;
 }
