@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["hostd.testing.fixtures"]
+pytest_plugins = ["hostd.testing.fixtures", "tests.api.conformance"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

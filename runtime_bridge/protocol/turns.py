@@ -63,6 +63,8 @@ class Denial(Call):
     """A call that the gate refused."""
 
     reason: str
+    host: NotRequired[str]
+    """What a running command was not allowed to connect to."""
     unattended: NotRequired[bool]
     """It needed an approval, and there was nobody to ask."""
 

@@ -7,6 +7,8 @@ import pytest
 from hostd.hooks import call_hooks
 from runtime_bridge import Effects, HostError, ScopeClosed, Tool, ToolSpec, current_bridge, hookimpl
 
+pytestmark = pytest.mark.off_protocol
+
 
 async def swallow_cancellation(started):
     started.set()

@@ -13,6 +13,7 @@ def line(**message):
     return json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode() + b"\n"
 
 
+@pytest.mark.off_protocol
 @settings(derandomize=True, max_examples=50, deadline=None, database=None)
 @given(st.permutations(range(4)), st.integers(1, 200))
 def test_answers_find_their_requests_in_any_order_and_however_they_are_split(order, size):

@@ -313,7 +313,7 @@ async def test_a_stream_s_subscriptions_end_side_by_side(host):
 
 async def test_the_census_leaves_out_what_an_answered_request_is_just_letting_go(host):
     async def announce() -> None:
-        host._host.kernel.emit({"type": "agent.changed", "name": "any"})
+        host._host.kernel.emit({"type": "agent.changed", "name": "any", "revision": 1, "by": None})
 
     host._host.bridge.add_method("announce", announce)
     lines = [json.dumps(request(name, id=name)) + "\n" for name in ("announce", "host.resources")]

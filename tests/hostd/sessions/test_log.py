@@ -22,6 +22,7 @@ async def closed_session(host, model):
     return session, log_of(host, session).read_bytes().splitlines(keepends=True)
 
 
+@pytest.mark.off_protocol
 async def test_a_damaged_log_loads_all_that_is_intact_and_keeps_its_bytes(host, model):
     session, lines = await closed_session(host, model)
     unknown = json.dumps({"seq": 9, "time": "", "type": "from.the.future"}).encode() + b"\n"

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from hostd.testing import Call, Say
 
 MISSHAPEN = [
@@ -23,6 +25,7 @@ MISSHAPEN = [
 ]
 
 
+@pytest.mark.off_protocol
 async def test_a_field_of_the_wrong_shape_leaves_a_session_that_goes_on(host, model):
     plan = Call("update_plan", {"plan": [{"step": "Begin", "status": "pending"}]})
     model.script([Say("Well.", reasoning="Hm."), plan])
