@@ -7,12 +7,13 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator
-from typing import Literal, TypedDict
+from typing import Literal
 
 from hostd.cli.describe import Style, is_unused_default, model_name
 from hostd.cli.screen import Screen
 from hostd.client import ClientError, RpcError, SyncClient, connect
 from hostd.client.terminal import to_json
+from hostd.client.types import DoctorCheck
 
 Status = Literal["ok", "warning", "error"]
 
@@ -21,15 +22,6 @@ _MODEL_FIXES = {
     "auth": "Store a valid key with `hostd login`.",
     "network": "Check the provider's base_url, that its server runs, and your proxy variables.",
 }
-
-
-class Check(TypedDict):
-    """The result of one check, as `host.doctor` returns it."""
-
-    name: str
-    status: Status
-    detail: str
-    fix: str | None
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     return int(any(check["status"] == "error" for check in checks))
 
 
-def _checks() -> Iterator[Check]:
+def _checks() -> Iterator[DoctorCheck]:
     try:
         client = connect()
     except ClientError as error:
@@ -74,7 +66,7 @@ def _checks() -> Iterator[Check]:
         yield from client.call("host.doctor")["checks"]
 
 
-def _model(client: SyncClient, runtime: str) -> Check:
+def _model(client: SyncClient, runtime: str) -> DoctorCheck:
     own = _check("model", "ok", f"not tried: the runtime {runtime} uses its own model")
     try:
         model = client.describe_model(env=os.environ)
@@ -92,10 +84,10 @@ def _model(client: SyncClient, runtime: str) -> Check:
     return _check("model", "ok", f"{model_name(answer)} answered in {answer['seconds']:.1f} s")
 
 
-def _failed(error: RpcError) -> Check:
+def _failed(error: RpcError) -> DoctorCheck:
     otherwise = "Check model and model_provider in config.toml."
     return _check("model", "error", str(error), _MODEL_FIXES.get(error.kind or "", otherwise))
 
 
-def _check(name: str, status: Status, detail: str, fix: str | None = None) -> Check:
-    return Check(name=name, status=status, detail=detail, fix=fix)
+def _check(name: str, status: Status, detail: str, fix: str | None = None) -> DoctorCheck:
+    return DoctorCheck(name=name, status=status, detail=detail, fix=fix)
