@@ -28,20 +28,16 @@ def openrpc_document(registry: Registry) -> dict[str, Any]:
     # Code generators name a type after its title, and use `HostInfo` for host.info itself.
     for name in {re.sub(r"[._]", "", method.name.title()) for method in methods} & schemas.keys():
         schemas[name] = schemas[name] | {"title": f"{name}Result"}
-    return dict(
-        protocol.ApiDescription(
-            {
-                "openrpc": "1.3.2",
-                "info": {"title": "hostd", "version": VERSION},
-                "methods": described,
-                "x-notifications": notifications,
-                "components": {"schemas": dict(sorted(schemas.items())), "errors": errors},
-            }
-        )
-    )
+    return {
+        "openrpc": "1.3.2",
+        "info": {"title": "hostd", "version": VERSION},
+        "methods": described,
+        "x-notifications": notifications,
+        "components": {"schemas": dict(sorted(schemas.items())), "errors": errors},
+    }
 
 
-def _describe(method: Entry[Signature], schemas: dict[str, Any]) -> protocol.MethodDescription:
+def _describe(method: Entry[Signature], schemas: dict[str, Any]) -> dict[str, Any]:
     signature = method.value
     params = _hoisted(signature.input_schema, f"{method.name}.", schemas)
     if getattr(signature.result_type, "__module__", "").startswith(f"{protocol.__name__}."):

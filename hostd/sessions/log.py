@@ -155,7 +155,10 @@ class SessionLog:
         events, budget = [], MAX_PAGE_BYTES
         for index in range(first, min(first + limit, len(self._seqs))):
             length = self._lengths[index]
-            events.append(decode_line(os.pread(self._descriptor, length, self._starts[index])))
+            event = decode_line(os.pread(self._descriptor, length, self._starts[index]))
+            if event["type"] == "turn.finished":  # 0.1.0 stored imported turns without these
+                event = event | {name: event.get(name) for name in ("error", "error_kind")}
+            events.append(event)
             if (budget := budget - length) <= 0:
                 break
         return events

@@ -88,11 +88,7 @@ class HttpUrl(TypedDict):
     url: str
 
 
-_Owned = TypedDict("_Owned", {"x-owner": str})
-_Notifying = TypedDict("_Notifying", {"x-notifications": dict[str, Any]})
-
-
-class MethodDescription(_Owned):
+class MethodDescription(TypedDict):
     """An OpenRPC method object. `x-owner` names the plugin that serves it."""
 
     name: str
@@ -101,7 +97,7 @@ class MethodDescription(_Owned):
     result: dict[str, Any]
 
 
-class ApiDescription(_Notifying):
+class ApiDescription(TypedDict):
     """An OpenRPC document. `x-notifications` has the schema of each notification's params."""
 
     openrpc: str

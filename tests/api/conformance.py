@@ -22,9 +22,8 @@ _PINNED = Path(__file__).with_name("rpc.txt").read_text()
 RESULTS = dict(re.findall(r"(?m)^(\w+\.\w+)\n(?:    \w.*\n)*    -> (.*)", _PINNED))
 """The name of each built-in method's result type."""
 
-_SCHEMAS = {
-    name: schema | {"additionalProperties": False} for name, schema in protocol_schemas().items()
-}
+_CLOSED = {"additionalProperties": False, "patternProperties": {"^x-": {}}}
+_SCHEMAS = {name: schema | _CLOSED for name, schema in protocol_schemas().items()}
 EVENTS = {
     _SCHEMAS[event.__name__]["properties"]["type"]["const"]: event.__name__
     for event in get_args(protocol.Event | protocol.HostEvent)

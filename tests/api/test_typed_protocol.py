@@ -112,6 +112,21 @@ async def test_a_generated_method_sends_null_and_refuses_an_unknown_argument(hos
         host.client.agent_list(name="nobody")
 
 
+async def test_a_turn_that_an_earlier_release_imported_has_every_field(host):
+    session_id = await host.session()
+    await host.client.session_close(session_id=session_id)
+    [log] = (host.home / "sessions" / session_id).glob("*.jsonl")
+    turn = {"time": "2030-01-01T00:00:00Z", "turn_id": "imported-0"}
+    ending = {"status": "completed", "text": "", "usage": {}, "denied": []}
+    with log.open("a") as file:
+        print(
+            json.dumps({"seq": 2, "type": "turn.started", **turn, "runtime": "import"}), file=file
+        )
+        print(json.dumps({"seq": 3, "type": "turn.finished", **turn, **ending}), file=file)
+    [finished] = await host.events(session_id, "turn.finished")
+    assert (finished["error"], finished["error_kind"]) == (None, None)
+
+
 # These call the methods that other tests reach only through a command or a browser.
 
 
@@ -156,6 +171,7 @@ async def test_the_methods_that_manage_a_host_answer(host, model):
     [fact] = (await client.memory_get())["facts"]
     assert (await client.memory_forget(ids=[fact["id"]]))["facts"] == []
     assert (await client.skill_list())["problems"] == []
+    assert (await client.schedule_list())["schedules"] == []
     assert (await client.mcp_attach(session_id=await host.session(), servers={}))["servers"] == []
 
 
