@@ -2,7 +2,8 @@
 
 A subcommand is a module with `configure(parser)` and `run(args) -> int`. Its docstring is its
 help: the first line a summary, the rest examples. Plugins add theirs through entry points, which
-are slow to list, so they are looked at only for help and for names that are not built in.
+are slow to list, so they are looked at only for help and for names that are not built in. A
+plugin's module may set `NOT_LOADED`: the message for when the Host lacks a method that it calls.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from keyword import iskeyword
 from typing import TYPE_CHECKING, Protocol, cast
 
 from hostd.build import VERSION
-from hostd.client import ClientError, UsageError
+from hostd.client import ClientError, RpcError, UsageError
 from hostd.client.terminal import columns, table
 
 if TYPE_CHECKING:
@@ -110,8 +111,13 @@ def command_names() -> list[str]:
 
 
 def _run(name: str, argv: list[str]) -> int:
+    command = _load(name)
     try:
-        return _load(name).run(_parse(parser_of(name), argv))
+        return command.run(_parse(parser_of(name), argv))
+    except RpcError as error:
+        if error.kind == "method_not_found" and (advice := getattr(command, "NOT_LOADED", None)):
+            raise ClientError(advice) from None
+        raise
     except FileNotFoundError:
         from hostd.cli.options import folder
 

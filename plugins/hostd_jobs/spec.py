@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
 
+from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from runtime_bridge import ApprovalPolicy, SandboxMode
@@ -27,7 +29,7 @@ _CRON_FIELD = re.compile(r"(\*|\d+|[a-z]{3})([-,/](\d+|[a-z]{3}))*")
 class JobSpec(BaseModel):
     """A job as a user submits it: the task, where to work, and the session's settings."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
     task: str = Field(max_length=100_000, pattern=r"\S")
     cwd: Word | None = Field(None, description="A folder on the Host, as an absolute path.")
@@ -55,7 +57,7 @@ class JobSpec(BaseModel):
 class Schedule(BaseModel):
     """A job to submit at the times of a cron expression."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
     cron: str = Field(max_length=200)
@@ -67,8 +69,6 @@ class Schedule(BaseModel):
     )
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
-        from zoneinfo import ZoneInfo
-
         times = _times(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))
         return (time.astimezone(UTC) for time in times)
 
@@ -83,8 +83,6 @@ class Schedule(BaseModel):
     @classmethod
     def _portable(cls, given: str) -> str:
         """Accept only expressions that mean the same to cron and to Temporal."""
-        from cronsim import CronSimError
-
         fields = _SHORTHANDS.get(given.strip().lower(), given).lower().split()
         if len(fields) != 5 or not all(map(_CRON_FIELD.fullmatch, fields)):
             raise ValueError("write minute, hour, day, month and weekday, as in '0 3 * * mon-fri'")
@@ -99,8 +97,6 @@ class Schedule(BaseModel):
     @field_validator("time_zone")
     @classmethod
     def _known(cls, name: str) -> str:
-        from zoneinfo import ZoneInfo, available_timezones
-
         with suppress(KeyError, ValueError, OSError):
             return ZoneInfo(name).key  # listing them all opens hundreds of files
         if not (known := {zone.lower(): zone for zone in available_timezones()}.get(name.lower())):
@@ -109,6 +105,4 @@ class Schedule(BaseModel):
 
 
 def _times(cron: str, after: datetime) -> Iterator[datetime]:
-    from cronsim import CronSim
-
     return CronSim(re.sub(r"(?<!sun)(?<!0)-sun", "-7", cron), after)  # to cron, Sunday comes first

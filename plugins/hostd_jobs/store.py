@@ -1,19 +1,16 @@
 """One machine's jobs and schedules, in SQLite."""
 
 import json
+import sqlite3
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from runtime_bridge import RuntimeBridge, open_database
 from runtime_bridge.protocol import JobStatus
 
 from .job import Job, timestamp
 from .spec import Schedule
-
-if TYPE_CHECKING:
-    import sqlite3
 
 _MIGRATIONS = [
     """CREATE TABLE jobs (
@@ -36,7 +33,7 @@ class JobStore:
         return any(self._bridge.data_dir.iterdir())
 
     @cached_property
-    def _database(self) -> "sqlite3.Connection":
+    def _database(self) -> sqlite3.Connection:
         database = open_database(self._bridge, _MIGRATIONS)
         database.execute("PRAGMA synchronous = FULL")  # a job must be on disk before it acts
         return database

@@ -19,8 +19,10 @@ from typing import Any
 
 import webencodings
 
-from hostd.client import ClientError, RpcError, SyncClient, connect
+from hostd.client import ClientError, SyncClient, connect
 from hostd.client.terminal import one_line, visible
+
+NOT_LOADED = "Memory is off. `hostd memory on` switches it on."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,22 +46,13 @@ def run(args: argparse.Namespace) -> int:
             case "edit":
                 _edit(client)
             case "forget":
-                _call(client, "memory.forget", ids=args.ids)
+                client.call("memory.forget", {"ids": args.ids})
                 print("Forgotten.")
             case _ if args.json:
-                print(json.dumps(_call(client, "memory.get")["facts"]))
+                print(json.dumps(client.call("memory.get")["facts"]))
             case _:
-                _show(_call(client, "memory.get"), _call(client, "memory.status"))
+                _show(client.call("memory.get"), client.call("memory.status"))
     return 0
-
-
-def _call(client: SyncClient, method: str, **params: object) -> Any:
-    try:
-        return client.call(method, params)
-    except RpcError as error:
-        if error.kind == "method_not_found":
-            raise ClientError("Memory is off. `hostd memory on` switches it on.") from None
-        raise
 
 
 def _show(memory: dict[str, Any], status: dict[str, int]) -> None:
@@ -83,7 +76,7 @@ def _show(memory: dict[str, Any], status: dict[str, int]) -> None:
 
 def _edit(client: SyncClient) -> None:
     """Open a copy of MEMORY.md in the editor, because the Host may add to the file meanwhile."""
-    memory = _call(client, "memory.get")
+    memory = client.call("memory.get")
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     descriptor, name = tempfile.mkstemp("-MEMORY.md")
     with os.fdopen(descriptor, "wb") as copy:

@@ -3,7 +3,6 @@
 import asyncio
 import fcntl
 import json
-import math
 import os
 import time
 from collections.abc import Sequence
@@ -63,7 +62,6 @@ class Learner:
         self._models = models
         self._policy = policy
         self._changed = asyncio.Event()
-        self._next_look = math.inf
         self._lock = os.open(bridge.data_dir, os.O_RDONLY)
         bridge.defer(partial(os.close, self._lock))
         self._storage = bridge.child("backlog")  # made before `run` starts, so closed after it ends
@@ -75,8 +73,7 @@ class Learner:
     def note_activity(self, event: Event) -> None:
         due = time.time() + self._settings.idle_seconds
         self.backlog.note_activity(event["session_id"], event.get("seq", 0), due)
-        if due < self._next_look:
-            self._changed.set()
+        self._changed.set()
 
     async def _wait_for_predecessor(self) -> None:
         """Wait for the previous generation to end, so that no session is learned from twice."""
@@ -92,8 +89,7 @@ class Learner:
             while (pending := backlog.next()) and pending.due <= time.time():
                 await self._handle(pending)
             self._changed.clear()
-            self._next_look = pending.due if pending else math.inf
-            with anyio.move_on_after(self._next_look - time.time()):
+            with anyio.move_on_after(pending.due - time.time() if pending else None):
                 await self._changed.wait()
 
     async def _handle(self, pending: Pending) -> None:

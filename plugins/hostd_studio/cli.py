@@ -13,7 +13,9 @@ import sys
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
-from hostd.client import ClientError, RpcError, SyncClient, connect
+from hostd.client import ClientError, SyncClient, connect
+
+NOT_LOADED = "Studio is not loaded. Run `hostd plugin load studio`."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +30,10 @@ def run(args: argparse.Namespace) -> int:
     page = args.page or _page_of_this_folder()
     with connect() as client:
         if args.logout:
-            _call(client, "studio.logout")
+            client.call("studio.logout")
             print("Every browser is logged out.")
             return 0
-        link = _call(client, "studio.open", page=page)["url"]
+        link = client.call("studio.open", {"page": page})["url"]
         if not args.desktop:
             browsing = not args.print and _has_screen() and _browse(client, page)
             print(_advice(link, browsing=browsing), file=sys.stderr)
@@ -47,15 +49,6 @@ def _page_of_this_folder() -> str:
         return "sessions"
 
 
-def _call(client: SyncClient, method: str, **params: str) -> dict[str, str]:
-    try:
-        return dict(client.call(method, params))
-    except RpcError as error:
-        if error.kind == "method_not_found":
-            raise ClientError("Studio is not loaded. Run `hostd plugin load studio`.") from None
-        raise
-
-
 def _has_screen() -> bool:
     if sys.platform == "darwin":
         return "SSH_CONNECTION" not in os.environ
@@ -66,7 +59,7 @@ def _browse(client: SyncClient, page: str) -> bool:
     """Open the link through a private file, because other users can read a command line."""
     import webbrowser
 
-    link = _call(client, "studio.open", page=page)["url"]
+    link = client.call("studio.open", {"page": page})["url"]
     file = Path(client.info()["home"], "studio.html")
     file.touch(0o600)
     file.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;{html.escape(link)}">')

@@ -23,6 +23,8 @@ from ..spec import JobSpec
 from . import display
 from .files import MAX_BYTES, checked, read_jobs
 
+NOT_LOADED = "The jobs plugin is not active. See `hostd plugin list`."
+
 _MOST = 10_000
 
 
@@ -77,14 +79,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with connect() as client:
-        try:
-            return int(args.act(client, args) or 0)
-        except RpcError as error:
-            if error.kind == "method_not_found":
-                raise ClientError(
-                    "The jobs plugin is not active. See `hostd plugin list`."
-                ) from None
-            raise
+        return int(args.act(client, args) or 0)
 
 
 def _submit(client: SyncClient, args: argparse.Namespace) -> int:
@@ -171,11 +166,8 @@ def _batch(client: SyncClient, name: str) -> list[display.Job]:
 def _respond(client: SyncClient, args: argparse.Namespace) -> None:
     decision = "allow" if args.name_of_action == "approve" else "deny"
     answer = {"approval_id": args.approval, "decision": decision, "reason": args.reason}
-    _print(
-        args,
-        client.call("jobs.respond", {"job_id": args.job, **answer}),
-        lambda _: print("Answered."),
-    )
+    answered = client.call("jobs.respond", {"job_id": args.job, **answer})
+    _print(args, answered, lambda _: print("Answered."))
 
 
 def _schedule(client: SyncClient, args: argparse.Namespace) -> None:

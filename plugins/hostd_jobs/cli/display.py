@@ -25,14 +25,8 @@ def list_jobs(jobs: list[Job]) -> None:
 def list_schedules(schedules: list[Job]) -> None:
     """Print a table of schedules."""
     rows = [
-        [
-            each["name"],
-            each["cron"],
-            each["time_zone"],
-            local_time(each["next"]),
-            each["job"]["task"],
-        ]
-        for each in schedules
+        [s["name"], s["cron"], s["time_zone"], local_time(s["next"]), s["job"]["task"]]
+        for s in schedules
     ]
     table([["NAME", "CRON", "ZONE", "NEXT", "TASK"], *rows] if rows else [["No schedules."]])
 

@@ -11,9 +11,9 @@ import argparse
 from collections.abc import Callable
 from importlib import import_module
 
-from hostd.client import ClientError, RpcError
-
 from . import adding, servers
+
+NOT_LOADED = "The mcp plugin is not loaded: `hostd plugin load mcp`."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,12 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        return int(args.action(args))
-    except RpcError as error:
-        if error.kind == "method_not_found":
-            raise ClientError("The mcp plugin is not loaded: `hostd plugin load mcp`.") from None
-        raise
+    return int(args.action(args))
 
 
 def _late(module: str) -> Callable[[argparse.Namespace], int]:
