@@ -12,10 +12,12 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "__all__":
+            return __dir__()
         # `from runtime_bridge import protocol` asks here before it imports the submodule.
         if name != "protocol" and name in __dir__():
             return getattr(import_module("._public", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return ["__all__", *import_module("._public", __name__).__all__]
+        return [name for name in dir(import_module("._public", __name__)) if name[0] != "_"]

@@ -1,164 +1,82 @@
-"""The public names, which `runtime_bridge` exports. Add a new one here."""
+"""The public names, which `runtime_bridge` exports. Add a new one here, as `Name as Name`."""
 
-from ._api.bridge import RuntimeBridge, current_bridge
-from ._api.database import open_database
-from ._api.files import read_text, write_atomically
-from ._api.guard import Audit, Network, Policy, Sandbox, SandboxStatus
-from ._api.hooks import Check, hookimpl
-from ._api.host_services import Credentials, Rpc
-from ._api.internal_error import InternalError
-from ._api.methods import Caller
-from ._api.models import (
-    FailureKind,
-    ModelError,
-    ModelInfo,
-    ModelRequest,
-    ModelResponse,
-    ModelRoute,
-    Models,
-    OnDelta,
-    Provider,
-)
-from ._api.proxies import proxy_for
-from ._api.repository import repository_root
-from ._api.runtimes import (
-    Authorization,
-    Runtime,
-    ToolFinished,
-    ToolStarted,
-    Turn,
-    TurnEvent,
-    TurnInfo,
-)
-from ._api.surface import (
-    Image,
-    Message,
-    Part,
-    ProviderData,
-    SurfaceItem,
-    Text,
-    ToolCall,
-    ToolResult,
-    ToolStatus,
-)
-from ._api.tools import (
-    Action,
-    ApprovalPolicy,
-    Decision,
-    Effects,
-    Limits,
-    SandboxMode,
-    Tool,
-    ToolContext,
-    ToolOutput,
-    ToolSpec,
-    Verdict,
-    tool_alias,
-)
-from ._api.turn_events import (
-    ModelDelta,
-    PlanStep,
-    PlanUpdated,
-    Progress,
-    ReasoningDelta,
-    Retrying,
-    TextDelta,
-    ToolDelta,
-    Usage,
-)
-from ._kernel.listeners import Event
-from ._kernel.resource import Handle, Problem
-from ._process.launch import Confinement, Reach, Stdio, base_environment
-from ._process.peer import PeerEnded, StdioPeer
-from ._process.process import Process
-from .protocol.errors import (
-    Conflict,
-    HostError,
-    InvalidArguments,
-    NotFound,
-    ScopeClosed,
-    SpawnError,
-)
-
-__all__ = [
-    "Action",
-    "ApprovalPolicy",
-    "Audit",
-    "Authorization",
-    "Caller",
-    "Check",
-    "Confinement",
-    "Conflict",
-    "Credentials",
-    "Decision",
-    "Effects",
-    "Event",
-    "FailureKind",
-    "Handle",
-    "HostError",
-    "Image",
-    "InternalError",
-    "InvalidArguments",
-    "Limits",
-    "Message",
-    "ModelDelta",
-    "ModelError",
-    "ModelInfo",
-    "ModelRequest",
-    "ModelResponse",
-    "ModelRoute",
-    "Models",
-    "Network",
-    "NotFound",
-    "OnDelta",
-    "Part",
-    "PeerEnded",
-    "PlanStep",
-    "PlanUpdated",
-    "Policy",
-    "Problem",
-    "Process",
-    "Progress",
-    "Provider",
-    "ProviderData",
-    "Reach",
-    "ReasoningDelta",
-    "Retrying",
-    "Rpc",
-    "Runtime",
-    "RuntimeBridge",
-    "Sandbox",
-    "SandboxMode",
-    "SandboxStatus",
-    "ScopeClosed",
-    "SpawnError",
-    "Stdio",
-    "StdioPeer",
-    "SurfaceItem",
-    "Text",
-    "TextDelta",
-    "Tool",
-    "ToolCall",
-    "ToolContext",
-    "ToolDelta",
-    "ToolFinished",
-    "ToolOutput",
-    "ToolResult",
-    "ToolSpec",
-    "ToolStarted",
-    "ToolStatus",
-    "Turn",
-    "TurnEvent",
-    "TurnInfo",
-    "Usage",
-    "Verdict",
-    "base_environment",
-    "current_bridge",
-    "hookimpl",
-    "open_database",
-    "proxy_for",
-    "read_text",
-    "repository_root",
-    "tool_alias",
-    "write_atomically",
-]
+from ._api.bridge import RuntimeBridge as RuntimeBridge
+from ._api.bridge import current_bridge as current_bridge
+from ._api.database import open_database as open_database
+from ._api.files import read_text as read_text
+from ._api.files import write_atomically as write_atomically
+from ._api.guard import Audit as Audit
+from ._api.guard import Network as Network
+from ._api.guard import Policy as Policy
+from ._api.guard import Sandbox as Sandbox
+from ._api.guard import SandboxStatus as SandboxStatus
+from ._api.hooks import Check as Check
+from ._api.hooks import hookimpl as hookimpl
+from ._api.host_services import Credentials as Credentials
+from ._api.host_services import Rpc as Rpc
+from ._api.internal_error import InternalError as InternalError
+from ._api.methods import Caller as Caller
+from ._api.models import FailureKind as FailureKind
+from ._api.models import ModelError as ModelError
+from ._api.models import ModelInfo as ModelInfo
+from ._api.models import ModelRequest as ModelRequest
+from ._api.models import ModelResponse as ModelResponse
+from ._api.models import ModelRoute as ModelRoute
+from ._api.models import Models as Models
+from ._api.models import OnDelta as OnDelta
+from ._api.models import Provider as Provider
+from ._api.proxies import proxy_for as proxy_for
+from ._api.repository import repository_root as repository_root
+from ._api.runtimes import Authorization as Authorization
+from ._api.runtimes import Runtime as Runtime
+from ._api.runtimes import ToolFinished as ToolFinished
+from ._api.runtimes import ToolStarted as ToolStarted
+from ._api.runtimes import Turn as Turn
+from ._api.runtimes import TurnEvent as TurnEvent
+from ._api.runtimes import TurnInfo as TurnInfo
+from ._api.surface import Image as Image
+from ._api.surface import Message as Message
+from ._api.surface import Part as Part
+from ._api.surface import ProviderData as ProviderData
+from ._api.surface import SurfaceItem as SurfaceItem
+from ._api.surface import Text as Text
+from ._api.surface import ToolCall as ToolCall
+from ._api.surface import ToolResult as ToolResult
+from ._api.surface import ToolStatus as ToolStatus
+from ._api.tools import Action as Action
+from ._api.tools import ApprovalPolicy as ApprovalPolicy
+from ._api.tools import Decision as Decision
+from ._api.tools import Effects as Effects
+from ._api.tools import Limits as Limits
+from ._api.tools import SandboxMode as SandboxMode
+from ._api.tools import Tool as Tool
+from ._api.tools import ToolContext as ToolContext
+from ._api.tools import ToolOutput as ToolOutput
+from ._api.tools import ToolSpec as ToolSpec
+from ._api.tools import Verdict as Verdict
+from ._api.tools import tool_alias as tool_alias
+from ._api.turn_events import ModelDelta as ModelDelta
+from ._api.turn_events import PlanStep as PlanStep
+from ._api.turn_events import PlanUpdated as PlanUpdated
+from ._api.turn_events import Progress as Progress
+from ._api.turn_events import ReasoningDelta as ReasoningDelta
+from ._api.turn_events import Retrying as Retrying
+from ._api.turn_events import TextDelta as TextDelta
+from ._api.turn_events import ToolDelta as ToolDelta
+from ._api.turn_events import Usage as Usage
+from ._kernel.listeners import Event as Event
+from ._kernel.resource import Handle as Handle
+from ._kernel.resource import Problem as Problem
+from ._process.launch import Confinement as Confinement
+from ._process.launch import Reach as Reach
+from ._process.launch import Stdio as Stdio
+from ._process.launch import base_environment as base_environment
+from ._process.peer import PeerEnded as PeerEnded
+from ._process.peer import StdioPeer as StdioPeer
+from ._process.process import Process as Process
+from .protocol.errors import Conflict as Conflict
+from .protocol.errors import HostError as HostError
+from .protocol.errors import InvalidArguments as InvalidArguments
+from .protocol.errors import NotFound as NotFound
+from .protocol.errors import ScopeClosed as ScopeClosed
+from .protocol.errors import SpawnError as SpawnError

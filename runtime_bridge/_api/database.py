@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -9,8 +10,6 @@ from typing import TYPE_CHECKING
 from ..protocol.errors import HostError
 
 if TYPE_CHECKING:
-    import sqlite3
-
     from .bridge import RuntimeBridge
 
 
@@ -20,8 +19,6 @@ def open_database(bridge: RuntimeBridge, migrations: Sequence[str]) -> sqlite3.C
     Each migration is an SQL script that runs once. Their count is the format version, so only ever
     append to them.
     """
-    import sqlite3
-
     path = bridge.data_dir / "data.sqlite"
     try:
         with ExitStack() as on_failure:
@@ -58,11 +55,9 @@ def _migrate(database: sqlite3.Connection, number: int, script: str) -> None:
 
 def _statements(script: str) -> Iterator[str]:
     """Split a script into statements. `executescript` would commit first, and lose the lock."""
-    from sqlite3 import complete_statement
-
     statement = ""
     for piece in script.split(";"):
-        if complete_statement(statement := f"{statement}{piece};"):
+        if sqlite3.complete_statement(statement := f"{statement}{piece};"):
             yield statement
             statement = ""
     yield statement

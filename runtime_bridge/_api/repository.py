@@ -1,7 +1,6 @@
 """Finds a session's project folder, on which the gate and all plugins must agree."""
 
 import os
-from itertools import chain
 from pathlib import Path
 
 
@@ -10,9 +9,6 @@ def repository_root(cwd: Path) -> Path:
 
     A repository that contains the home folder is for dotfiles, and does not count.
     """
-    upwards = chain([cwd], cwd.parents)
-    root = next((up for up in upwards if os.access(f"{up}/.git", os.F_OK)), cwd)
-    if root == cwd:
-        return cwd
+    root = next((up for up in (cwd, *cwd.parents) if os.access(up / ".git", os.F_OK)), cwd)
     home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (pathlib may raise)
     return cwd if home.is_relative_to(root) else root

@@ -72,8 +72,6 @@ class Signature:
 
     def bind(self, params: Params, injection: object) -> partial[Any]:
         """Return the function bound to validated `params`, or raise `InvalidArguments`."""
-        if not (params or self._parameters):
-            return partial(self.function)
         named = params if isinstance(params, Mapping) else self._by_name(params)
         try:
             checked = self._model.model_validate(named)

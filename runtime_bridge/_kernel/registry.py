@@ -93,7 +93,7 @@ class Registry:
 
     async def find(self, table: Table[T], key: str) -> Entry[T] | None:
         """Return the entry as `get` does, but first wait if the key's owner is restarting."""
-        while self._restarting and (held := self.held(table, key)):
+        while held := self.held(table, key):
             await held[1].wait()
         return self.get(table, key)
 

@@ -53,7 +53,7 @@ class Resource:
         self.name = name
         self.site = site or calling_site()
         self.ended = False
-        self._ended_event: asyncio.Event | None = None
+        self._ended_event = asyncio.Event()
 
     def release(self) -> None:
         """Start to end it. This must lead to `_end` in bounded time, whatever the plugin does."""
@@ -67,9 +67,7 @@ class Resource:
 
     async def wait_ended(self) -> None:
         """Wait until it has ended, without asking it to."""
-        if not self.ended:
-            self._ended_event = self._ended_event or asyncio.Event()
-            await self._ended_event.wait()
+        await self._ended_event.wait()
 
     def has_grace_period(self) -> bool:
         """Return whether ending it includes a grace period, which may overlap with others'."""
@@ -81,8 +79,7 @@ class Resource:
     def _end(self) -> None:
         self.ended = True
         self.scope.forget(self)
-        if self._ended_event:
-            self._ended_event.set()
+        self._ended_event.set()
 
     def _report(self, message: str, error: BaseException | None = None) -> None:
         self.scope.report(Problem(self.kind, self.name, self.site, message), error)

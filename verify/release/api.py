@@ -104,7 +104,7 @@ def _starred(module: str) -> dict[str, str]:
 
 
 def _in_order_of(text: str, names: Iterable[str]) -> list[str]:
-    listed = re.findall(r"^(?:class |def )?(\w+)", text, re.MULTILINE)
+    listed = re.findall(r"^(?:@.* class |class |def )?(\w+)", text, re.MULTILINE)
     return sorted(names, key=lambda name: listed.index(name) if name in listed else len(listed))
 
 

@@ -5,14 +5,13 @@ Arguments always come in two deltas, so that clients have to join them and `Cut`
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from ._replies import Call, Fail, Say
 from ._requests import Request
 
-_HOLE = "\0"
 _ANTHROPIC_ERRORS = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -84,12 +83,6 @@ def _halves(text: str) -> tuple[str, str]:
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 
-def _repeat(template: Frame, *columns: Iterable[str]) -> Iterator[Frame]:
-    """Fill a frame's placeholders with JSON texts, which is faster than encoding each frame."""
-    form = template.data.replace("%", "%%").replace(json.dumps(_HOLE), "%s")
-    return (Frame(form % row, content=True) for row in zip(*columns, strict=False))
-
-
 def _event(kind: str, carries: bool = False, /, **fields: Any) -> Frame:
     return Frame(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n", carries)
 
@@ -137,10 +130,8 @@ def _responses(answer: StreamedMessage) -> Iterator[Frame]:
         at = within(item, content_index=0)
         yield added(item, status="in_progress", content=[])
         yield event("content_part.added", part=part | {"text": ""}, **at)
-        delta = _event(
-            "response.output_text.delta", delta=_HOLE, sequence_number=_HOLE, logprobs=[], **at
-        )
-        yield from _repeat(delta, map(json.dumps, answer.chunks), map(str, numbers))
+        for chunk in answer.chunks:
+            yield event("output_text.delta", True, delta=chunk, logprobs=[], **at)
         yield event("output_text.done", text=part["text"], logprobs=[], **at)
         yield event("content_part.done", part=part, **at)
         yield done(item | {"status": "completed", "content": [part]})
@@ -189,7 +180,7 @@ def _chat(answer: StreamedMessage) -> Iterator[Frame]:
     yield chunk(role="assistant", content="")
     if answer.reasoning:
         yield chunk(reasoning_content=answer.reasoning)
-    yield from _repeat(chunk(content=_HOLE), map(json.dumps, answer.chunks))
+    yield from (chunk(True, content=text) for text in answer.chunks)
     for index, call in enumerate(answer.calls):
         opening = {"index": index, "id": call.call_id, "type": "function"}
         yield chunk(tool_calls=[opening | {"function": {"name": call.name, "arguments": ""}}])
@@ -236,10 +227,8 @@ def _anthropic(answer: StreamedMessage) -> Iterator[Frame]:
             ],
         )
     if answer.chunks:
-        start, delta, end = block(
-            {"type": "text", "text": ""}, [{"type": "text_delta", "text": _HOLE}]
-        )
-        yield from (start, *_repeat(delta, map(json.dumps, answer.chunks)), end)
+        deltas = [{"type": "text_delta", "text": text} for text in answer.chunks]
+        yield from block({"type": "text", "text": ""}, deltas)
     for call in answer.calls:
         yield from block(
             {"type": "tool_use", "id": call.call_id, "name": call.name, "input": {}},
