@@ -1,6 +1,5 @@
 """Sends model requests. Retrying is done here, so that every provider gets it."""
 
-import itertools
 import os
 import random
 from collections.abc import Mapping
@@ -114,8 +113,9 @@ class ModelService:
     ) -> ModelResponse:
         """Send a request, and retry temporary failures."""
         on_delta = on_delta or (lambda delta: None)
-        attempts = request.route.max_retries + 1
-        for attempt in itertools.count(1):
+        attempt, attempts = 0, request.route.max_retries + 1
+        while True:
+            attempt += 1
             try:
                 return await self._signed_attempt(request, on_delta)
             except ModelError as error:
@@ -126,13 +126,9 @@ class ModelService:
                     if attempt > 1:
                         error.args = (f"{error} (gave up after {attempt} attempts)",)
                     raise
-                on_delta(
-                    Retrying(
-                        error.kind, str(error), attempt=attempt, max_attempts=attempts, delay=delay
-                    )
-                )
+                counts = {"attempt": attempt, "max_attempts": attempts}
+                on_delta(Retrying(error.kind, str(error), delay=delay, **counts))
             await anyio.sleep(delay)
-        raise AssertionError("unreachable")
 
     async def _signed_attempt(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         """A command's token may run out in the middle of a turn, or before its time."""

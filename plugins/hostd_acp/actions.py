@@ -1,20 +1,13 @@
 """Authorizes and runs the actions that a harness asks hostd to perform."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runtime_bridge import (
-    Effects,
-    HostError,
-    Network,
-    Process,
-    RuntimeBridge,
-    Sandbox,
-    Stdio,
-    Turn,
-)
+from runtime_bridge import Effects, HostError, Network, Process, Sandbox, Stdio, Turn
 
 from .report import Reporter
 
@@ -51,9 +44,17 @@ class GatedActions:
             raise HostError(verdict.reason, kind="denied")
         return AllowedAction(call_id, verdict.sandboxed, verdict.network)
 
+    @contextmanager
+    def reporting_failure(self, allowed: AllowedAction) -> Iterator[None]:
+        """Finish the call as failed if the block raises `HostError`."""
+        try:
+            yield
+        except HostError as error:
+            self.report.finish(allowed.call_id, "failed", str(error))
+            raise
+
     async def open_process(
         self,
-        bridge: RuntimeBridge,
         allowed: AllowedAction,
         argv: Sequence[str],
         *,
@@ -62,18 +63,10 @@ class GatedActions:
         stdin: Stdio = "null",
     ) -> Process:
         """Start a command under the session's limits, with stderr merged into stdout."""
-        if self.sandbox is None or not allowed.sandboxed:
-            return await bridge.open_process(
-                argv, cwd=cwd, env=env, stdin=stdin, stderr="stdout", grace=1
+        bridge, limits = self.turn.bridge, self.turn.limits
+        start = bridge.open_process
+        if self.sandbox and allowed.sandboxed:
+            start = partial(
+                self.sandbox.open_process, bridge, limits=limits, network=allowed.network
             )
-        return await self.sandbox.open_process(
-            bridge,
-            argv,
-            limits=self.turn.limits,
-            network=allowed.network,
-            cwd=cwd,
-            env=env,
-            stdin=stdin,
-            stderr="stdout",
-            grace=1,
-        )
+        return await start(argv, cwd=cwd, env=env, stdin=stdin, stderr="stdout", grace=1)

@@ -39,11 +39,8 @@ class FileRequests:
         allowed = await self._actions.authorize(
             "read_file", {"path": str(path)}, Effects(reads=(path,))
         )
-        try:
+        with self._actions.reporting_failure(allowed):
             lines = _LINE.findall(self._actions.mask(await self._text(allowed, path)))
-        except HostError as error:
-            self._actions.report.finish(allowed.call_id, "failed", str(error))
-            raise
         lines = lines[max((request.line or 1) - 1, 0) :][: request.limit]
         self._actions.report.finish(allowed.call_id, "completed", f"Lines read: {len(lines)}.")
         return {"content": "".join(lines)}
@@ -61,11 +58,8 @@ class FileRequests:
         diff = unified_diff(str(path), old, request.content)
         effects = Effects("patch", reads=(path,), writes=(path,), diff=diff)
         allowed = await self._actions.authorize("write_file", {"path": str(path)}, effects)
-        try:
+        with self._actions.reporting_failure(allowed):
             await self._run(allowed, ["/bin/sh", "-c", _WRITE, "sh", str(path)], data)
-        except HostError as error:
-            self._actions.report.finish(allowed.call_id, "failed", str(error))
-            raise
         self._actions.report.finish(allowed.call_id, "completed", f"Wrote {path}.", diff=diff)
         return {}
 
@@ -91,7 +85,7 @@ class FileRequests:
         # never run a program from the workspace
         env = base_environment(turn.env) | {"PATH": os.defpath}
         process = await self._actions.open_process(
-            turn.bridge, allowed, argv, cwd=turn.cwd, env=env, stdin="pipe"
+            allowed, argv, cwd=turn.cwd, env=env, stdin="pipe"
         )
         assert process.stdin
         assert process.stdout

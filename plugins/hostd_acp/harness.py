@@ -42,9 +42,8 @@ class Harness:
 
     @property
     def takes_images(self) -> bool:
-        return bool(
-            self._capabilities.prompt_capabilities and self._capabilities.prompt_capabilities.image
-        )
+        prompts = self._capabilities.prompt_capabilities
+        return bool(prompts and prompts.image)
 
     async def open(self, earlier_session: str | None) -> bool:
         """Initialize, then resume or create a session. Return true if it was resumed."""
@@ -126,16 +125,12 @@ class Harness:
         if not self.launch.tools:
             return []
         server = ToolServer(self.bridge, self.launch.tools, self._current_handler)
-        over_http = bool(
-            self._capabilities.mcp_capabilities and self._capabilities.mcp_capabilities.http
-        )
-        return [await server.start(over_http=over_http)]
+        mcp = self._capabilities.mcp_capabilities
+        return [await server.start(over_http=bool(mcp and mcp.http))]
 
     async def _resume(self, session: str, setting: Json) -> bool:
-        if (
-            self._capabilities.session_capabilities
-            and self._capabilities.session_capabilities.resume is not None
-        ):
+        sessions = self._capabilities.session_capabilities
+        if sessions and sessions.resume is not None:
             method = "session/resume"
         elif self._capabilities.load_session:
             method = "session/load"  # it replays the history, which is ignored outside a prompt

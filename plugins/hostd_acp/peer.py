@@ -72,9 +72,7 @@ class HarnessConnection:
         try:
             while True:
                 self._receive(await self.stdio.receive())
-        except PeerEnded as error:
-            cause = error
-        except HostError as error:  # such as a log that cannot be written
+        except (PeerEnded, HostError) as error:  # the latter for a log that cannot be written
             cause = error
         except Exception as error:
             cause = InternalError.logged(error)

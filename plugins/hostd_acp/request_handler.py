@@ -94,9 +94,8 @@ class RequestHandler:
     async def _permission(self, params: Json) -> Json:
         request = schema.RequestPermissionRequest.model_validate(params)
         tracked = self.report.track(request.tool_call, begins=True)
-        if tracked.call_id or not self.report.is_echo(
-            tracked.call
-        ):  # hostd's tools ask when called
+        # hostd's own tools ask when they are called.
+        if tracked.call_id or not self.report.is_echo(tracked.call):
             call, call_id = tracked.call, self.report.show(tracked)
             effects = self._effects(call)
             verdict = await self._turn.authorize(call_id, call.tool, call.arguments, effects)

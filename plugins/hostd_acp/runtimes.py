@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -14,24 +14,6 @@ from .entries import RESERVED, read_entry, tables
 from .launch import expand, usable_sandbox
 from .pool import HarnessPool
 from .resume_points import ResumePoints
-
-
-@dataclass(frozen=True, slots=True)
-class HarnessRuntime:
-    """The runtime of one `[harnesses.NAME]` entry."""
-
-    bridge: RuntimeBridge
-    name: str
-    pool: HarnessPool
-    resume_points: ResumePoints
-
-    async def __call__(self, turn: Turn) -> None:
-        entry = read_entry(self.bridge, self.name)
-        # Importing the protocol's models would stall every other session for half a second.
-        await anyio.to_thread.run_sync(import_module, "acp.schema")
-        from .turns import run_turn
-
-        await run_turn(self.bridge, self.name, entry, turn, self.pool, self.resume_points)
 
 
 class Runtimes:
@@ -52,13 +34,21 @@ class Runtimes:
         for name in self._registered.keys() - unchanged:
             self._registered.pop(name).release()
         for name in names - self._registered.keys():
-            runtime = HarnessRuntime(self._bridge, name, self._pool, self._resume_points)
+            runtime = partial(self._run, name)
             try:
                 self._registered[name] = self._bridge.add_runtime(
                     name, runtime, keeps_history=name in self._remote
                 )
             except Conflict as error:
                 self._bridge.log.warning("harness not added", cause=str(error))
+
+    async def _run(self, name: str, turn: Turn) -> None:
+        entry = read_entry(self._bridge, name)
+        # Importing the protocol's models would stall every other session for half a second.
+        await anyio.to_thread.run_sync(import_module, "acp.schema")
+        from .turns import run_turn
+
+        await run_turn(self._bridge, name, entry, turn, self._pool, self._resume_points)
 
     def _is_remote(self, name: str) -> bool:
         try:

@@ -70,13 +70,8 @@ class TerminalRequests:
         command = request.command if argv[1:] == ("-c", request.command) else argv
         effects = Effects("command", command=command, cwd=cwd)
         allowed = await self._actions.authorize("shell", {"command": command}, effects)
-        try:
-            process = await self._actions.open_process(
-                turn.bridge, allowed, argv, cwd=cwd, env=turn.env
-            )
-        except HostError as error:
-            self._actions.report.finish(allowed.call_id, "failed", str(error))
-            raise
+        with self._actions.reporting_failure(allowed):
+            process = await self._actions.open_process(allowed, argv, cwd=cwd, env=turn.env)
         limit = MAX_OUTPUT if request.output_byte_limit is None else request.output_byte_limit
         terminal = self._terminals[allowed.call_id] = Terminal(process, min(limit, MAX_OUTPUT))
         turn.bridge.spawn(self._follow, allowed.call_id, terminal)

@@ -1,6 +1,7 @@
 """Runs one turn on a harness: resumes or starts it, prompts it, and saves a resume point."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import anyio
 import anyio.to_thread
@@ -83,20 +84,11 @@ async def _start(
     if launch.state:
         await anyio.to_thread.run_sync(prune_beside, launch.state)
     bridge = pool.scope_for(handler.actions.turn, launch.name)
-    argv, cwd, env = launch.argv, launch.cwd, launch.env
+    start = bridge.open_process
+    if sandbox:
+        start = partial(sandbox.open_process, bridge, limits=launch.limits, network=launch.network)
     try:
-        if sandbox is None:
-            process = await bridge.open_process(argv, cwd=cwd, env=env, grace=_GRACE)
-        else:
-            process = await sandbox.open_process(
-                bridge,
-                argv,
-                limits=launch.limits,
-                network=launch.network,
-                cwd=cwd,
-                env=env,
-                grace=_GRACE,
-            )
+        process = await start(launch.argv, cwd=launch.cwd, env=launch.env, grace=_GRACE)
         return Harness(bridge, launch, process)
     except BaseException:
         await bridge.aclose()

@@ -56,8 +56,8 @@ def headers(route: ModelRoute, applied: Set[Workaround]) -> dict[str, str]:
     return {"anthropic-version": "2023-06-01", **beta, **key, **token}
 
 
-def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
-    """Build the request body without the history."""
+def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround]) -> Json:
+    """Build the request body."""
     route = request.route
     limit = route.max_output_tokens or min(
         8192 if LOW_LIMIT in applied else 32_000, (route.context_window or 200_000) // 4
@@ -78,15 +78,8 @@ def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
         "max_tokens": limit,
         **non_empty(system=system, tools=tools),
         **thinking,
-        "messages": [],
+        "messages": _messages(history, applied),
     }
-
-
-def add_cache_marks(latest: list[Json], applied: Set[Workaround]) -> None:
-    """Mark the last two user messages: one reads the cache, and the other extends it."""
-    if NO_CACHE not in applied:
-        for message in [message for message in latest if message["role"] == "user"][-2:]:
-            message["content"][-1]["cache_control"] = CACHED
 
 
 def _drops_stale(applied: Set[Workaround]) -> bool:
@@ -116,6 +109,9 @@ def _messages(items: Sequence[Item], applied: Set[Workaround]) -> list[Json]:
         if not messages or messages[-1]["role"] != role:
             messages.append({"role": role, "content": []})
         messages[-1]["content"] += _content(item)
+    if NO_CACHE not in applied:  # One mark reads the cache, and the other extends it.
+        for message in [message for message in messages if message["role"] == "user"][-2:]:
+            message["content"][-1]["cache_control"] = CACHED
     return messages
 
 
@@ -235,9 +231,7 @@ WIRE = WireFormat(
     name="anthropic",
     path=path,
     headers=headers,
-    base_body=base_body,
-    messages=_messages,
+    body=body,
     workarounds=(NO_CACHE, DROP_STALE, BUDGET, LOW_LIMIT, NO_THINKING, NO_REPLAY, NO_IMAGES),
     parser=MessagesParser,
-    add_cache_marks=add_cache_marks,
 )

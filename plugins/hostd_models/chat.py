@@ -45,8 +45,8 @@ _ABORTED = (
 _TRUNCATED = ("length", "model_length", "model_context_window_exceeded", "repetition")
 
 
-def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
-    """Build the request body without the history."""
+def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround]) -> Json:
+    """Build the request body."""
     route = request.route
     functions = [
         non_empty(name=tool.alias, description=tool.description, parameters=schema_of(tool))
@@ -55,7 +55,7 @@ def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
     # More servers know the older name, and the others name the new one in their error.
     limit = "max_completion_tokens" if NEW_LIMIT in applied else "max_tokens"
     caches_on_request = "anthropic/" in route.model  # as OpenRouter names those models
-    system = {"role": "system", "content": request.instructions}
+    system = [{"role": "system", "content": request.instructions}] if request.instructions else []
     return {
         "model": route.model,
         "stream": True,
@@ -67,7 +67,7 @@ def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
             prompt_cache_key=NO_CACHE_KEY not in applied and (request.cache_key or "")[-64:],
             **{limit: route.max_output_tokens},
         ),
-        "messages": [system] if request.instructions else [],
+        "messages": [*system, *_messages(history, applied)],
     }
 
 
@@ -254,8 +254,7 @@ WIRE = WireFormat(
     name="chat",
     path=lambda base: f"{base.removesuffix('/chat/completions')}/chat/completions",
     headers=bearer,
-    base_body=base_body,
-    messages=lambda items, applied: list(_messages(items, applied)),
+    body=body,
     workarounds=(
         NO_USAGE,
         NO_CACHE_KEY,

@@ -46,7 +46,7 @@ class HttpClient:
 
     def __init__(self) -> None:
         self._transports: dict[_Network, httpx2.AsyncHTTPTransport] = {}
-        self._creating = anyio.Lock(fast_acquire=True)
+        self._creating = anyio.Lock()
 
     async def aclose(self) -> None:
         """Close all connections."""

@@ -46,33 +46,25 @@ class AssistantMessage:
 Item: TypeAlias = UserMessage | AssistantMessage | ToolResult
 
 
-class HistoryRepairer:
-    """Repairs one history from its start. Later calls continue where the last one stopped."""
-
-    def __init__(self, origin: str | None, *, images: bool) -> None:
-        self._origin = origin
-        self._images = images
-        self._ids: dict[str, str] = {}
-        self._taken: set[str] = set()
-
-    def repair(self, items: Iterable[SurfaceItem]) -> Iterator[Item]:
-        """Yield the items with no empty content, and a JSON object as each call's arguments."""
-        for item in items:
-            if isinstance(item, ToolResult):
-                parts = _parts(item.parts, self._images)
-                parts = parts or [Text(f"({item.status}, with no output)")]
-                call_id = self._ids.get(item.call_id, item.call_id)
-                yield ToolResult(call_id, item.status, tuple(parts))
-            elif item.role == "user":
-                if parts := _parts(item.parts, self._images):
-                    yield UserMessage(parts)
-            elif (answer := _answer(item, list(map(self._call, item.calls)), self._origin)).blocks:
+def repaired(items: Iterable[SurfaceItem], origin: str | None, *, images: bool) -> Iterator[Item]:
+    """Yield the items with no empty content, and a JSON object as each call's arguments."""
+    ids: dict[str, str] = {}
+    taken: set[str] = set()
+    for item in items:
+        if isinstance(item, ToolResult):
+            parts = _parts(item.parts, images) or [Text(f"({item.status}, with no output)")]
+            yield ToolResult(ids.get(item.call_id, item.call_id), item.status, tuple(parts))
+        elif item.role == "user":
+            if parts := _parts(item.parts, images):
+                yield UserMessage(parts)
+        else:
+            calls = []
+            for call in item.calls:
+                ids[call.call_id] = call_id = _safe_id(call.call_id, taken)
+                taken.add(call_id)
+                calls.append(ToolCall(call_id, tool_alias(call.name), _as_object(call.arguments)))
+            if (answer := _answer(item, calls, origin)).blocks:
                 yield answer
-
-    def _call(self, call: ToolCall) -> ToolCall:
-        self._ids[call.call_id] = call_id = _safe_id(call.call_id, self._taken)
-        self._taken.add(call_id)
-        return ToolCall(call_id, tool_alias(call.name), _as_object(call.arguments))
 
 
 def schema_of(tool: ToolSpec) -> dict[str, Any]:

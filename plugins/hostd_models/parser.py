@@ -5,11 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import itemgetter
 from typing import Any, Literal
-
-from pydantic_core import from_json
 
 from runtime_bridge import (
     Message,
@@ -68,7 +64,7 @@ class ResponseParser(ABC):
         """Whether the server has ended the answer. Its token usage may still follow."""
         self.events = 0
         self._decoder = EventDecoder()
-        self._pending_deltas: list[tuple[Kind, str]] = []
+        self._pending_deltas: list[TextDelta | ReasoningDelta] = []
         self._begun: set[Kind] = set()
         self._size = 0
 
@@ -129,7 +125,7 @@ class ResponseParser(ABC):
             shown = f"\n{shown}" if block.kind in self._begun else shown
             self._begun.add(block.kind)
         block.pieces.append(text)
-        self._pending_deltas.append((block.kind, shown))
+        self._pending_deltas.append((TextDelta if block.kind == "text" else ReasoningDelta)(shown))
 
     def response(self) -> ModelResponse:
         """Return the finished response. Call it after `close`."""
@@ -140,7 +136,7 @@ class ResponseParser(ABC):
         message = Message(
             "assistant",
             parts=tuple(Text(block.text) for block in blocks if block.kind == "text"),
-            calls=tuple(self._with_unique_ids(calls)) if calls else (),
+            calls=tuple(self._with_unique_ids(calls)),
             reasoning="\n".join(b.text for b in blocks if b.kind == "reasoning" and b.pieces),
             provider_data=ProviderData(self.request.route.origin, layout) if kept else None,
         )
@@ -178,12 +174,8 @@ class ResponseParser(ABC):
         return blocks
 
     def _deltas(self) -> list[TextDelta | ReasoningDelta]:
-        """Take the queued deltas, merging neighbours of the same kind."""
         pending, self._pending_deltas = self._pending_deltas, []
-        return [
-            (TextDelta if kind == "text" else ReasoningDelta)("".join(text for _, text in run))
-            for kind, run in groupby(pending, key=itemgetter(0))
-        ]
+        return pending
 
     def _read(self, data: bytes) -> None:
         if (data := data.strip()) == b"[DONE]":
@@ -191,7 +183,7 @@ class ResponseParser(ABC):
         elif data:
             self.events += 1
             try:
-                event = _parse(data)
+                event = json.loads(_decode(data))
                 if event.get("error") or "error" in (event.get("type"), event.get("object")):
                     raise failure_from_event(event)
                 self.on_event(event)
@@ -214,22 +206,13 @@ def _decode(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def _parse(data: bytes) -> Any:
-    try:
-        return from_json(data)
-    except ValueError:  # The fast parser rejects bad UTF-8, and half of a surrogate pair.
-        return json.loads(_decode(data))
-
-
 def _is_json(data: bytes) -> bool:
     try:
-        return isinstance(_parse(data), dict)
+        return isinstance(json.loads(_decode(data)), dict)
     except (ValueError, RecursionError):
         return False
 
 
 def _fix_surrogates(text: str) -> str:
     """Join surrogate pairs split between deltas, and replace lone ones, which UTF-8 lacks."""
-    if text.isascii():
-        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

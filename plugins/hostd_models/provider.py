@@ -11,7 +11,6 @@ from httpx2 import Response
 
 from runtime_bridge import ModelError, ModelRequest, ModelResponse, ModelRoute, OnDelta, Provider
 
-from .bodies import BodyEncoder
 from .client import CONNECTION_ERRORS, HttpClient
 from .failures import RequestFailure, failure_from_response
 from .parser import ResponseParser
@@ -29,7 +28,6 @@ class HttpProvider(Provider):
 
     def __init__(self, wire: WireFormat, client: HttpClient, log: Callable[..., object]) -> None:
         self._wire = wire
-        self._encoder = BodyEncoder(wire)
         self._client = client
         self._log = log
         self._known_workarounds: dict[tuple[str, str, str | None], Set[Workaround]] = {}
@@ -62,7 +60,7 @@ class HttpProvider(Provider):
         applied: Set[Workaround],
         on_delta: OnDelta,
     ) -> ModelResponse:
-        content = self._encoder.encode(request, applied)
+        content = self._wire.encode(request, applied)
         headers = self._headers(request.route, applied)
         parser = self._wire.parser(request)
         try:
@@ -86,11 +84,11 @@ class HttpProvider(Provider):
         """Return a workaround that matches the error and would change the request."""
         if not failure.adaptable:
             return None
-        sent = self._encoder.encode(request, applied)
+        sent = self._wire.encode(request, applied)
         for each in self._wire.workarounds:
             if (
                 each.matches(failure.detail)
-                and self._encoder.encode(request, applied | {each}) != sent
+                and self._wire.encode(request, applied | {each}) != sent
             ):
                 return each
         return None

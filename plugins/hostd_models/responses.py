@@ -36,8 +36,8 @@ _DELTAS: dict[str, Kind] = {
 }
 
 
-def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
-    """Build the request body without the history."""
+def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround]) -> Json:
+    """Build the request body."""
     route = request.route
     tools = [
         {
@@ -64,7 +64,7 @@ def base_body(request: ModelRequest, applied: Set[Workaround]) -> Json:
             max_output_tokens=route.max_output_tokens,
             prompt_cache_key=NO_CACHE_KEY not in applied and (request.cache_key or "")[-64:],
         ),
-        "input": [],
+        "input": list(_input(history, applied)),
     }
 
 
@@ -218,8 +218,7 @@ WIRE = WireFormat(
     name="responses",
     path=lambda base: f"{base.removesuffix('/responses')}/responses",
     headers=bearer,
-    base_body=base_body,
-    messages=lambda items, applied: list(_input(items, applied)),
+    body=body,
     workarounds=(NO_CACHE_KEY, NO_IDS, NO_EFFORT, NO_INCLUDE, NO_SUMMARY, NO_REPLAY, NO_IMAGES),
     parser=ResponsesParser,
 )

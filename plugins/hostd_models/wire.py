@@ -1,5 +1,6 @@
 """The parts that make up a wire format, and the workarounds that several formats share."""
 
+import json
 import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any, TypeAlias
 
 from runtime_bridge import ModelRequest, ModelRoute
 
-from .history import Item
+from .history import Item, repaired
 from .parser import ResponseParser
 
 Json: TypeAlias = dict[str, Any]
@@ -53,14 +54,18 @@ class WireFormat:
     path: Callable[[str], str]
     """The endpoint's path, given that of the base URL without a trailing slash."""
     headers: Callable[[ModelRoute, Set[Workaround]], dict[str, str]]
-    base_body: Callable[[ModelRequest, Set[Workaround]], Json]
-    """The body without the history. Its last field is the list to which the history is added."""
-    messages: Callable[[Sequence[Item], Set[Workaround]], list[Json]]
+    body: Callable[[ModelRequest, Sequence[Item], Set[Workaround]], Json]
+    """The body of a request, given its repaired history."""
     workarounds: Sequence[Workaround]
     """The workarounds, in the order in which to try them."""
     parser: Callable[[ModelRequest], ResponseParser]
-    add_cache_marks: Callable[[list[Json], Set[Workaround]], None] = lambda messages, applied: None
-    """Adds cache marks to the latest messages, for this request only."""
+
+    def encode(self, request: ModelRequest, applied: Set[Workaround]) -> bytes:
+        """Return the request's body as JSON, with the given workarounds applied."""
+        origin = None if NO_REPLAY in applied else request.route.origin
+        history = list(repaired(request.surface, origin, images=NO_IMAGES not in applied))
+        body = self.body(request, history, applied)
+        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def bearer(route: ModelRoute, applied: Set[Workaround] = frozenset()) -> dict[str, str]:

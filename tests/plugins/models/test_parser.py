@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from hostd.testing.scripted import Call, Request, Say
 from hostd.testing.scripted._streams import StreamedMessage
 from hostd_models import anthropic, chat, responses
-from hostd_models.bodies import BodyEncoder
 from hostd_models.failures import RequestFailure
 from runtime_bridge import ModelRequest, ModelRoute, TextDelta, ToolSpec, Usage
 
@@ -40,7 +39,7 @@ def chat_stream(*deltas):
 
 
 def sent_back(wire_api, message):
-    body = json.loads(BodyEncoder(WIRES[wire_api]).encode(request(wire_api, message), set()))
+    body = json.loads(WIRES[wire_api].encode(request(wire_api, message), set()))
     return body.get("input") or body["messages"]
 
 
