@@ -1,26 +1,20 @@
-"""Where one Host keeps its files. The CLI's fast path imports this, so it stays light."""
+"""Where one Host keeps its files."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 _MAX_SOCKET_PATH = 100  # sun_path holds 108 bytes on Linux and 104 on macOS
-
-
-def socket_path(home: str | os.PathLike[str] | None = None) -> str:
-    """All that it takes to reach a running daemon, without the time that pathlib takes to load."""
-    chosen = home or os.environ.get("HOSTD_HOME") or "~/.hostd"
-    return os.path.join(os.path.realpath(os.path.expanduser(chosen)), "hostd.sock")
 
 
 class Home:
     """The paths of the files in one home folder."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        from pathlib import Path
-
-        self.socket = Path(socket_path(path))
-        self.path = self.socket.parent
+        chosen = path or os.environ.get("HOSTD_HOME") or "~/.hostd"
+        self.path = Path(os.path.realpath(os.path.expanduser(chosen)))
+        self.socket = self.path / "hostd.sock"
         self.lock = self.path / "hostd.lock"
         self.config = self.path / "config.toml"
         self.auth = self.path / "auth.json"

@@ -168,10 +168,10 @@ class Host:
             loader,
             secrets,
             on_demand,
-            private=self._private,
-            problems=self.problems,
-            warnings=self._warnings,
-            request_stop=self.stop_requested.set,
+            self._private,
+            self.problems,
+            self._warnings,
+            self.stop_requested.set,
         )
         methods = method_table(
             agents=agents,

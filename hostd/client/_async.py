@@ -36,8 +36,7 @@ class Client(Methods):
         self._exchange = Exchange()
         self._unsent = bytearray()  # outlives a cancelled sender, so no line is left half written
         self._sending = anyio.Lock(fast_acquire=True)
-        self._reading = False
-        self._waiters: dict[anyio.Event, Callable[[], object]] = {}
+        self._reading: anyio.Event | None = None  # set when the read that is under way ends
 
     async def __aenter__(self) -> Self:
         self._connection = await anyio.to_thread.run_sync(
@@ -98,23 +97,11 @@ class Client(Methods):
                 self._unsent.clear()  # reading will tell why
 
     async def _wait_until(self, ready: Callable[[], object]) -> None:
-        try:
-            while not ready():
-                await (self._sleep_until(ready) if self._reading else self._read())
-        finally:
-            if self._waiters and not self._reading:
-                next(iter(self._waiters)).set()
-
-    async def _sleep_until(self, ready: Callable[[], object]) -> None:
-        woken = anyio.Event()
-        self._waiters[woken] = ready
-        try:
-            await woken.wait()
-        finally:
-            del self._waiters[woken]
+        while not ready():
+            await (self._reading.wait() if self._reading else self._read())
 
     async def _read(self) -> None:
-        self._reading = True
+        self._reading = anyio.Event()
         try:
             await anyio.wait_readable(self._socket)
             self._exchange.feed(self._socket.recv(READ_SIZE))
@@ -123,7 +110,5 @@ class Client(Methods):
         except (ConnectionError, anyio.ClosedResourceError):
             self._exchange.feed(b"")
         finally:
-            self._reading = False
-        for woken, ready in self._waiters.items():
-            if ready():
-                woken.set()
+            self._reading.set()
+            self._reading = None

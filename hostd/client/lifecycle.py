@@ -8,19 +8,19 @@ from __future__ import annotations
 
 import fcntl
 import os
+import selectors
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
-from hostd.home import Home, socket_path
+from hostd.home import Home
 
 from ._errors import ClientError, Disconnected
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 HomePath: TypeAlias = str | os.PathLike[str] | None
 """None means `$HOSTD_HOME`, or else `~/.hostd`."""
@@ -41,8 +41,6 @@ os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, setsigdef=catchable, setsi
 
 def open_socket(home: HomePath = None, *, start: bool = True) -> socket.socket:
     """A connection to the home's daemon, which is started unless `start` is false."""
-    with suppress(OSError):  # the usual case; the long way tells what is wrong, if anything
-        return _connected(socket_path(home))
     place = Home(home)
     try:
         connection = _dial(place) or (_start(place) if start else None)
@@ -59,8 +57,6 @@ def open_socket(home: HomePath = None, *, start: bool = True) -> socket.socket:
 @contextmanager
 def private_host(home: HomePath = None) -> Iterator[socket.socket]:
     """A connection to a Host that serves nobody else, and is gone when the block ends."""
-    import subprocess
-
     place = Home(home)
     ours, theirs = socket.socketpair()
     with ours:
@@ -108,19 +104,13 @@ def attempts(failure: str) -> Iterator[None]:
 
 
 def _dial(home: Home) -> socket.socket | None:
-    with suppress(FileNotFoundError, ConnectionRefusedError), home.socket_address() as address:
-        return _connected(address)
+    with suppress(FileNotFoundError, ConnectionRefusedError), ExitStack() as unless_connected:
+        connection = unless_connected.enter_context(socket.socket(socket.AF_UNIX))
+        with home.socket_address() as address:
+            connection.connect(address)
+        unless_connected.pop_all()
+        return connection
     return None
-
-
-def _connected(address: str) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.connect(address)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
 
 
 def _start(home: Home) -> socket.socket | None:
@@ -139,8 +129,6 @@ def _start(home: Home) -> socket.socket | None:
 
 def _spawn(home: Home) -> None:
     """Start a daemon, and wait until it listens or has found that another one does."""
-    import subprocess
-
     from hostd.environment import daemon_environment
 
     listener, speaker = os.pipe()
@@ -170,8 +158,6 @@ def _last_words(home: Home, earlier_output: int) -> str:
 
 
 def _first_words(pipe: BinaryIO) -> str:
-    import selectors
-
     with selectors.DefaultSelector() as selector:
         selector.register(pipe, selectors.EVENT_READ)
         if not selector.select(PATIENCE):

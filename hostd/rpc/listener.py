@@ -5,6 +5,7 @@ import select
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import cast
 
 import anyio
@@ -54,24 +55,16 @@ class SocketListener:
         return _LineProtocol(self._connections, self._dispatcher, self._check_peer, on_close)
 
 
+@dataclass(eq=False)
 class _LineProtocol(asyncio.Protocol):
-    _transport: asyncio.Transport
-
-    def __init__(
-        self,
-        connections: Scope,
-        dispatcher: Dispatcher,
-        check_peer: CheckPeer,
-        on_close: Callable[[], None],
-    ) -> None:
-        self._check_peer = check_peer
-        self._connections = connections
-        self._dispatcher = dispatcher
-        self._on_close = on_close
-        self._connection: Connection | None = None
-        self._partial = bytearray()
-        self._skipping = False
-        self._lost = asyncio.Event()
+    _connections: Scope
+    _dispatcher: Dispatcher
+    _check_peer: CheckPeer
+    _on_close: Callable[[], None]
+    _connection: Connection | None = None
+    _partial: bytearray = field(default_factory=bytearray)
+    _skipping: bool = False
+    _lost: asyncio.Event = field(default_factory=asyncio.Event)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -93,7 +86,7 @@ class _LineProtocol(asyncio.Protocol):
         *ends, rest = data.split(b"\n")
         for end in ends:
             if not self._skipping:
-                connection.receive(bytes(self._partial) + end if self._partial else end)
+                connection.receive(bytes(self._partial) + end)
             self._partial.clear()
             self._skipping = False
         if rest and not self._skipping:

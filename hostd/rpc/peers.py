@@ -6,6 +6,8 @@ import struct
 import sys
 from dataclasses import dataclass
 
+import psutil
+
 _MAX_WALKS = 3
 
 
@@ -65,14 +67,6 @@ def _may_descend(pid: int, ancestor: int) -> bool:
 
 
 def _parent_of(pid: int) -> int | None:
-    if sys.platform == "linux":
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123 (at each connection)
-                return int(file.read().rpartition(b")")[2].split()[1])
-        except (OSError, IndexError):
-            return None
-    import psutil
-
     try:
         return psutil.Process(pid).ppid()
     except psutil.Error:

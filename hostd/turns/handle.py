@@ -99,8 +99,6 @@ class TurnHandle:
         self._steered = asyncio.Event()
         self._partial_text: list[str] = []
         self._closed = False
-        self._text_delta = events.delta_header("text.delta", self.id)
-        self._reasoning_delta = events.delta_header("reasoning.delta", self.id)
 
     @property
     def surface(self) -> Sequence[SurfaceItem]:
@@ -136,9 +134,9 @@ class TurnHandle:
         match event:
             case TextDelta(text):
                 self._partial_text.append(text)
-                self._session.stream(self._text_delta, text)
+                self._session.stream(events.delta_header("text.delta", self.id), text)
             case ReasoningDelta(text):
-                self._session.stream(self._reasoning_delta, text)
+                self._session.stream(events.delta_header("reasoning.delta", self.id), text)
             case ToolDelta(call_id, text):
                 self._session.stream(events.delta_header("tool.delta", self.id, call_id), text)
             case Progress():

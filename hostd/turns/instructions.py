@@ -4,6 +4,7 @@ import os
 import platform
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -23,16 +24,14 @@ SMALL_WINDOW_NOTES = 2_000
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 
 
+@dataclass(eq=False)
 class Instructions:
     """Writes a turn's instructions: environment, sandbox, config, agent, AGENTS.md and plugins."""
 
-    def __init__(
-        self, home: Home, config: ConfigStore, registry: Registry, sandboxing: Sandboxing
-    ) -> None:
-        self._home = home
-        self._config = config
-        self._registry = registry
-        self._sandboxing = sandboxing
+    _home: Home
+    _config: ConfigStore
+    _registry: Registry
+    _sandboxing: Sandboxing
 
     async def for_turn(self, env: CallEnvironment, turn: TurnInfo) -> str:
         config = self._config.current
@@ -93,6 +92,5 @@ def _down_to(cwd: Path) -> list[Path]:
 def _notes_in(folders: list[Path]) -> Iterator[Path]:
     for folder in folders:
         spellings = (spelling for name in _NAMES for spelling in (name, name.lower()))
-        there = (folder / name for name in spellings if os.access(f"{folder}/{name}", os.F_OK))
-        if found := next(filter(Path.is_file, there), None):
+        if found := next(filter(os.path.isfile, map(folder.joinpath, spellings)), None):
             yield found

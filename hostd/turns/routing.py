@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import anyio.to_thread
 
@@ -20,24 +20,19 @@ from . import lineage
 from .settings import SettingsResolver
 
 
+@dataclass(eq=False)
 class SessionModels:
     """The `models` service: `ModelService`, plus the route of each session."""
 
-    def __init__(
-        self,
-        models: ModelService,
-        sessions: SessionStore,
-        settings: SettingsResolver,
-        audit_log: AuditLog,
-        plugins_loaded: asyncio.Event,
-    ) -> None:
-        self.complete = models.complete
-        self.is_fallback = models.is_fallback
-        self._models = models
-        self._sessions = sessions
-        self._settings = settings
-        self._audit_log = audit_log
-        self._plugins_loaded = plugins_loaded
+    _models: ModelService
+    _sessions: SessionStore
+    _settings: SettingsResolver
+    _audit_log: AuditLog
+    _plugins_loaded: asyncio.Event
+
+    def __post_init__(self) -> None:
+        self.complete = self._models.complete
+        self.is_fallback = self._models.is_fallback
 
     async def route(self, session_id: str | None = None) -> ModelRoute:
         """The route of a session, or the Host's default route."""

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from runtime_bridge import Message, NotFound
 from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, Registry, Scope
@@ -24,32 +25,20 @@ from .table import TurnTable
 from .turn import RunningTurn, TurnOutcome, masked_message
 
 
+@dataclass(eq=False)
 class TurnRunner:
     """Puts a turn together from its session's settings, and hands it to its runtime."""
 
-    def __init__(
-        self,
-        registry: Registry,
-        config: ConfigStore,
-        sessions: SessionStore,
-        settings: SettingsResolver,
-        models: SessionModels,
-        instructions: Instructions,
-        gate: Gate,
-        ledger: Ledger,
-        table: TurnTable,
-        plugins_loaded: asyncio.Event,
-    ) -> None:
-        self._registry = registry
-        self._config = config
-        self._sessions = sessions
-        self._settings = settings
-        self._models = models
-        self._instructions = instructions
-        self._gate = gate
-        self._ledger = ledger
-        self._table = table
-        self._plugins_loaded = plugins_loaded
+    _registry: Registry
+    _config: ConfigStore
+    _sessions: SessionStore
+    _settings: SettingsResolver
+    _models: SessionModels
+    _instructions: Instructions
+    _gate: Gate
+    _ledger: Ledger
+    _table: TurnTable
+    _plugins_loaded: asyncio.Event
 
     async def start(
         self,

@@ -1,7 +1,7 @@
 """Works out what applies to a session now: its own choices, then its agent's, then the config's."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runtime_bridge import HostError, repository_root
@@ -32,26 +32,17 @@ _RESTRICTABLE = {
 }
 
 
+@dataclass(eq=False)
 class SettingsResolver:
     """Resolves a session's settings, and from them the limits and environment of its calls."""
 
-    def __init__(
-        self,
-        home: Home,
-        config: ConfigStore,
-        credentials: CredentialStore,
-        agents: AgentStore,
-        sessions: SessionStore,
-        policies: PolicyStore,
-        limits: LimitsResolver,
-    ) -> None:
-        self._home = home
-        self._config = config
-        self._credentials = credentials
-        self._agents = agents
-        self._sessions = sessions
-        self._policies = policies
-        self._limits = limits
+    _home: Home
+    _config: ConfigStore
+    _credentials: CredentialStore
+    _agents: AgentStore
+    _sessions: SessionStore
+    _policies: PolicyStore
+    _limits: LimitsResolver
 
     def agent(self, name: str | None) -> Preset | None:
         return self._agents.preset(name) if name else None

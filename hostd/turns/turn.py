@@ -45,29 +45,24 @@ class TurnOutcome:
         self.scope.release()
 
 
+@dataclass(eq=False)
 class RunningTurn:
     """The Host's side of one turn: it can be steered, cancelled and awaited, and logs its end."""
 
-    def __init__(
-        self,
-        env: CallEnvironment,
-        handle: TurnHandle,
-        meter: Meter,
-        outcome: TurnOutcome,
-        on_end: Callable[["RunningTurn"], None],
-    ) -> None:
-        self.id = handle.id
-        self.env = env
-        self.handle = handle
-        self.meter = meter
-        self.returned = False
-        """Whether the runtime has done its work."""
-        self._scope = env.scope
-        self._outcome = outcome
-        self._on_end = on_end
+    env: CallEnvironment
+    handle: TurnHandle
+    meter: Meter
+    _outcome: TurnOutcome
+    _on_end: Callable[["RunningTurn"], None]
+    returned: bool = False
+    """Whether the runtime has done its work."""
+
+    def __post_init__(self) -> None:
+        self.id = self.handle.id
+        self._scope = self.env.scope
         self._result: Event = {}
         self._finished = asyncio.Event()
-        env.scope.defer(self._finish)
+        self._scope.defer(self._finish)
 
     @property
     def ending(self) -> bool:

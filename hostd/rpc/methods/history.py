@@ -1,7 +1,7 @@
 """The RPC methods that work on a session's whole history."""
 
 import itertools
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, cast
 
 import anyio.to_thread
@@ -20,13 +20,13 @@ from ...turns.table import TurnTable
 from .params import Name, PageSize
 
 
+@dataclass(eq=False)
 class HistoryMethods:
     """Handles the `session.*` methods that compact, copy, rewind, search or remove a history."""
 
-    def __init__(self, sessions: SessionStore, models: SessionModels, turns: TurnTable) -> None:
-        self._sessions = sessions
-        self._models = models
-        self._turns = turns
+    _sessions: SessionStore
+    _models: SessionModels
+    _turns: TurnTable
 
     async def compact(self, session_id: str) -> protocol.Compacted:
         """Replace the history that the model sees with a summary. The log keeps everything."""

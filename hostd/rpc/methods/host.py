@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import cast
 
 from runtime_bridge import Caller, Check, RuntimeBridge, protocol
@@ -23,34 +23,23 @@ _TICKS_TO_SETTLE = 10
 """A request's task and the deliveries of its events outlast its answer by a few ticks."""
 
 
+@dataclass(eq=False)
 class HostMethods:
     """Reports what the Host is doing, and takes requests to stop it or keep it alive."""
 
-    def __init__(
-        self,
-        home: Home,
-        connections: Scope,
-        turns: TurnTable,
-        loader: Loader,
-        secrets: KnownSecrets,
-        on_demand: OnDemandEnvironment | None,
-        *,
-        private: bool,
-        problems: Iterable[protocol.ResourceProblem],
-        warnings: Callable[[], list[str]],
-        request_stop: Callable[[], None],
-    ) -> None:
-        self._home = home
-        self._kernel = connections.kernel
-        self._connections = connections
-        self._turns = turns
-        self._loader = loader
-        self._secrets = secrets
-        self._on_demand = on_demand
-        self._private = private
-        self._problems = problems
-        self._warnings = warnings
-        self._request_stop = request_stop
+    _home: Home
+    _connections: Scope
+    _turns: TurnTable
+    _loader: Loader
+    _secrets: KnownSecrets
+    _on_demand: OnDemandEnvironment | None
+    _private: bool
+    _problems: Iterable[protocol.ResourceProblem]
+    _warnings: Callable[[], list[str]]
+    _request_stop: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._kernel = self._connections.kernel
         self._build, self._started = build_id(), now()
         self._kept_alive: dict[RuntimeBridge, str] = {}
 

@@ -1,7 +1,7 @@
 """The RPC methods that describe and try out models."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -15,13 +15,13 @@ from ...turns.routing import SessionModels
 from .params import Name
 
 
+@dataclass(eq=False)
 class ModelMethods:
     """Handles `model.describe` and `model.test`."""
 
-    def __init__(self, models: ModelService, sessions: SessionStore, routes: SessionModels) -> None:
-        self._models = models
-        self._sessions = sessions
-        self._routes = routes
+    _models: ModelService
+    _sessions: SessionStore
+    _routes: SessionModels
 
     async def describe(
         self, session_id: str | None = None, env: Environment | None = None

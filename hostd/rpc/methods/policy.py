@@ -1,5 +1,6 @@
 """The RPC methods that show, change and try out the policy."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,22 +30,15 @@ from ...turns.settings import SettingsResolver, working_folder
 from .params import Name
 
 
+@dataclass(eq=False)
 class PolicyMethods:
     """Handles `policy.*`."""
 
-    def __init__(
-        self,
-        store: PolicyStore,
-        audit: AuditTrail,
-        settings: SettingsResolver,
-        authorizer: Authorizer,
-        secrets: KnownSecrets,
-    ) -> None:
-        self._store = store
-        self._audit = audit
-        self._settings = settings
-        self._authorizer = authorizer
-        self._secrets = secrets
+    _store: PolicyStore
+    _audit: AuditTrail
+    _settings: SettingsResolver
+    _authorizer: Authorizer
+    _secrets: KnownSecrets
 
     def get(self, cwd: Name | None = None) -> protocol.PolicyOverview:
         """The user's file, and every layer in force; with `cwd`, that project's too."""

@@ -1,7 +1,7 @@
 """The RPC methods of sessions."""
 
 import itertools
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,15 +21,13 @@ from ...turns.table import TurnTable
 from .params import Name, PageSize
 
 
+@dataclass(eq=False)
 class SessionMethods:
     """Handles the `session.*` methods that create, read, change and watch a session."""
 
-    def __init__(
-        self, sessions: SessionStore, settings: SettingsResolver, turns: TurnTable
-    ) -> None:
-        self._sessions = sessions
-        self._settings = settings
-        self._turns = turns
+    _sessions: SessionStore
+    _settings: SettingsResolver
+    _turns: TurnTable
 
     def create(
         self,

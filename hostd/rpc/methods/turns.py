@@ -3,7 +3,7 @@
 import asyncio
 import json
 import secrets
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, cast
 
 import anyio
@@ -21,22 +21,15 @@ from ...turns.table import TurnTable
 from .params import Input, Name, user_message
 
 
+@dataclass(eq=False)
 class TurnMethods:
     """Handles `turn.*`, `tool.*` and `runtime.list`."""
 
-    def __init__(
-        self,
-        registry: Registry,
-        sessions: SessionStore,
-        runner: TurnRunner,
-        turns: TurnTable,
-        gate: Gate,
-    ) -> None:
-        self._registry = registry
-        self._sessions = sessions
-        self._runner = runner
-        self._turns = turns
-        self._gate = gate
+    _registry: Registry
+    _sessions: SessionStore
+    _runner: TurnRunner
+    _turns: TurnTable
+    _gate: Gate
 
     async def run(
         self,

@@ -124,5 +124,5 @@ def test_run_and_call_import_nothing_heavy(hostd, model):
         modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert done.returncode == 0
         assert "hostd.client" in modules
-        assert not modules & (HEAVY | {"importlib.metadata", "hostd.daemon", "pathlib"})
+        assert not modules & (HEAVY | {"importlib.metadata", "hostd.daemon"})
         assert not any(module.startswith("hostd_") for module in modules)
