@@ -124,7 +124,7 @@ class Authorizer:
                     if latest.decision == "deny":
                         verdict = replace(latest, answer=verdict.answer, by=verdict.by)
         if verdict.decision != "allow":
-            self._deny(env, action, verdict)
+            self.refuse(env, action, verdict)
         outcome = verdict.audit_fields() | {"outside": verdict.unsandboxed or None}
         self._audit.write("action", env.identity | audit_fields(action) | outcome, env.mask)
         for host, port in map(split_host, action.effects.hosts):
@@ -166,11 +166,11 @@ class Authorizer:
             self._policies.save([rule.model_copy(update=here) for rule in rules], None)
         return replace(verdict, decision="allow")
 
-    def refuse(self, env: CallEnvironment, action: Action, cause: Exception | str) -> NoReturn:
-        """Deny and audit an action that does not get as far as a verdict."""
-        self._deny(env, action, PolicyVerdict("deny", str(cause)))
-
-    def _deny(self, env: CallEnvironment, action: Action, verdict: PolicyVerdict) -> NoReturn:
+    def refuse(
+        self, env: CallEnvironment, action: Action, cause: PolicyVerdict | Exception | str
+    ) -> NoReturn:
+        """Audit the denial of an action, and raise `Denied`."""
+        verdict = cause if isinstance(cause, PolicyVerdict) else PolicyVerdict("deny", str(cause))
         record = env.identity | audit_fields(action) | verdict.audit_fields()
         self._audit.write("action", record, env.mask)
         reason = env.mask(verdict.reason)

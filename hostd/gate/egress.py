@@ -37,7 +37,7 @@ class Egress:
         self._action = action
         self._open_by_default = open_by_default
         self._answered: dict[str, PolicyVerdict] = {}
-        self._one_question = anyio.Lock(fast_acquire=True)
+        self._one_question = anyio.Lock()
 
     def network(self) -> Network:
         """What the sandbox is given: no network, all of it, or a proxy that asks this object."""

@@ -40,8 +40,7 @@ class KnownSecrets:
         self._config = config
         self._credentials = credentials
         self._tokens = tokens
-        self._configured: tuple[Config | None, dict[str, str], frozenset[str]]
-        self._configured = None, {}, frozenset()
+        self._config_read: Config | None = None
         self._stored: dict[str, str] = {}
         self._in_variables = lru_cache(maxsize=16)(_in_variables)
         self._mask = lru_cache(maxsize=16)(lambda secrets: Mask(dict(secrets)))
@@ -58,9 +57,10 @@ class KnownSecrets:
     def mask_for(self, env: tuple[tuple[str, str], ...]) -> Mask:
         """As `mask`, for pairs of name and value, in which a name may repeat."""
         config = self._config.current
-        if config is not self._configured[0]:
-            self._configured = config, dict(_in_config(config)), _secret_variables(config)
-        _, configured, names = self._configured
+        if config is not self._config_read:
+            self._config_read = config
+            self._configured = dict(_in_config(config)), _secret_variables(config)
+        configured, names = self._configured
         with suppress(HostError):  # while auth.json is broken, what it last held is still secret
             self._stored = {value: name for name, value in self._credentials.stored().items()}
         secrets = configured | self._stored | dict.fromkeys(self._tokens(), "provider_token")

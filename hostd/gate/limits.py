@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from runtime_bridge import Limits, SandboxMode, repository_root
@@ -117,7 +116,7 @@ def session_limits(
     if mode == "read-only":
         return Limits(mode, writable=(temp_dir,), unreadable=hidden, temp=temp_dir)
     git_folders = own_folders(root)
-    controls = [path for folder in git_folders for path in _below(folder, CONTROLS)]
+    controls = [folder / name for folder in git_folders for name in CONTROLS]
     controls.append(root / ".hostd")
     if root / ".git" not in git_folders:
         controls.append(root / ".git")
@@ -125,7 +124,7 @@ def session_limits(
     # A root inside the repository adds nothing, and the agent could make it a link to anywhere.
     roots = (_configured(path, root, user) for path in writable)
     extra = [path.resolve() for path in roots if not path.is_relative_to(root)]
-    at_login = _below(user, _RUN_AT_LOGIN) if any(map(user.is_relative_to, (root, *extra))) else ()
+    at_login = [user / n for n in _RUN_AT_LOGIN if any(map(user.is_relative_to, (root, *extra)))]
     shared = (folder for folder in git_folders[-1:] if not folder.is_relative_to(root))
     return Limits(
         mode,
@@ -146,8 +145,7 @@ def fingerprints(limits: Limits) -> dict[Path, str]:
 
 
 def _user_home(env: Mapping[str, str]) -> Path:
-    home = Path(env.get("HOME") or Path.home())
-    return resolved(home) if home.is_absolute() and home.is_dir() else home.resolve()
+    return Path(env.get("HOME") or Path.home()).resolve()
 
 
 def _configured(path: str | Path, root: Path, user: Path) -> Path:
@@ -157,9 +155,8 @@ def _configured(path: str | Path, root: Path, user: Path) -> Path:
 
 
 def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    same_home = env.get("HOME") == os.environ.get("HOME")
-    for folder in (user,) if same_home else _distinct(user, _user_home(os.environ)):
-        yield from map(resolved, _below(folder, _CREDENTIALS))
+    for folder in (user, _user_home(os.environ)):
+        yield from (resolved(folder / name) for name in _CREDENTIALS)
     for variable, name in _MOVED_CREDENTIALS.items():
         moved = os.pathsep.join(each.get(variable, "") for each in (env, os.environ))
         paths = (Path(value, name) for value in dict.fromkeys(moved.split(os.pathsep)) if value)
@@ -188,12 +185,6 @@ def _fingerprint(file: Path) -> str:
         return f"changed at {file.stat().st_ctime_ns}"
     data = _TRACKING.sub(b"", data) if file.name == "config" else data
     return f"{hashlib.sha256(data).hexdigest()} {os.access(file, os.X_OK)}"
-
-
-@lru_cache(maxsize=256)
-def _below(folder: Path, names: tuple[str, ...]) -> tuple[Path, ...]:
-    """Cached, since building these paths is a noticeable part of a short turn."""
-    return tuple(folder / name for name in names)
 
 
 def _distinct(*paths: Path) -> tuple[Path, ...]:

@@ -12,6 +12,7 @@ from . import shell
 from .commands import command_verdict
 from .layers import EffectivePolicy
 from .patterns import literal_path, path_matches, resolved, split_host
+from .schema import Rule
 from .verdicts import PolicyVerdict, host_verdict, settle, strictest
 
 _MAX_ARGUMENTS_AS_PATHS = 1_000
@@ -49,37 +50,25 @@ def _about_command(
         words = dict.fromkeys(word for each in line.commands for word in each.words[1:] if word)
         named = [resolved(cwd, word) for word in list(words)[:_MAX_ARGUMENTS_AS_PATHS]]
         targets = [resolved(cwd, target) for target in line.redirects if target]
-        yield from _objecting(
-            [
-                _path_verdict(policy, path, "read")
-                for path in named + targets
-                if os.path.lexists(path)
-            ]
-            + [_path_verdict(policy, path, "write") for path in targets]
-        )
+        read = filter(os.path.lexists, named + targets)
+        yield from _objecting([_path_verdict(policy, path, "read") for path in read])
+        yield from _objecting([_path_verdict(policy, path, "write") for path in targets])
 
 
 def _tool_verdict(policy: EffectivePolicy, tool: str, group: str | None) -> PolicyVerdict | None:
-    return settle(
-        [
-            cited
-            for cited in policy.rules
-            if (cited.rule.tool and fnmatchcase(tool, cited.rule.tool))
-            or (cited.rule.group and cited.rule.group == group)
-        ]
-    )
+    def covers(rule: Rule) -> bool:
+        return fnmatchcase(tool, rule.tool) if rule.tool else bool(group and rule.group == group)
+
+    return settle(policy, covers)
 
 
 def _path_verdict(policy: EffectivePolicy, path: Path, access: str) -> PolicyVerdict | None:
-    return settle(
-        [
-            cited
-            for cited in policy.rules
-            if (rule := cited.rule).path
-            and rule.governs(access)
-            and path_matches(rule.path, path, policy.project, anywhere=rule.decision != "allow")
-        ]
-    )
+    def covers(rule: Rule) -> bool:
+        if not (rule.path and rule.governs(access)):
+            return False
+        return path_matches(rule.path, path, policy.project, anywhere=rule.decision != "allow")
+
+    return settle(policy, covers)
 
 
 def _of_all(verdicts: list[PolicyVerdict | None]) -> PolicyVerdict | None:
@@ -88,11 +77,8 @@ def _of_all(verdicts: list[PolicyVerdict | None]) -> PolicyVerdict | None:
     verdict = strictest(given)
     if verdict is None or verdict.decision != "allow":
         return verdict
-    return (
-        replace(verdict, unsandboxed=all(r.unsandboxed for r in given))
-        if given == verdicts
-        else None
-    )
+    unsandboxed = all(each.unsandboxed for each in given)
+    return replace(verdict, unsandboxed=unsandboxed) if given == verdicts else None
 
 
 def _objecting(verdicts: list[PolicyVerdict | None]) -> list[PolicyVerdict]:

@@ -27,11 +27,9 @@ def command_verdict(
     rules = [cited for cited in policy.rules if cited.rule.command or cited.rule.line]
     whole = [cited for cited in rules if cited.rule.line == spelled(command)]
     permits = [cited for cited in whole if cited.rule.decision == "allow" and not line.opaque]
-    unsandboxed = any(not cited.rule.sandbox for cited in permits)
     by_prefix = _permits(rules, line, cwd, policy.project)
-    unsandboxed = unsandboxed or (
-        bool(by_prefix) and not any(cited.rule.sandbox for cited in by_prefix)
-    )
+    each_let_out = bool(by_prefix) and not any(cited.rule.sandbox for cited in by_prefix)
+    unsandboxed = each_let_out or any(not cited.rule.sandbox for cited in permits)
     permits += by_prefix
 
     objections = [PolicyVerdict.of(cited) for cited in whole if cited.rule.decision != "allow"]
@@ -40,10 +38,8 @@ def command_verdict(
         return objection
     if not permits:
         return None
-    return replace(
-        PolicyVerdict.of(min(permits, key=lambda cited: cited.rule.sandbox)),
-        unsandboxed=unsandboxed,
-    )
+    widest = min(permits, key=lambda cited: cited.rule.sandbox)
+    return replace(PolicyVerdict.of(widest), unsandboxed=unsandboxed)
 
 
 def needs_no_rule(command: Simple, cwd: Path | None) -> bool:
@@ -64,9 +60,8 @@ def _permits(
     allowing = [cited for cited in rules if cited.rule.decision == "allow"]
     allowing.sort(key=lambda cited: (cited.rule.sandbox, not cited.rule.saved))
     chosen, named = [], []
-    for command in [
-        each for each in line.commands if not needs_no_rule(each, cwd)
-    ] or line.commands:
+    needing = [each for each in line.commands if not needs_no_rule(each, cwd)]
+    for command in needing or line.commands:
         covering = [cited for cited in allowing if _covers(cited.rule, command)]
         if not covering:
             return []

@@ -93,9 +93,13 @@ class EffectivePolicy:
     def error(self) -> str | None:
         return next((layer.error for layer in self.layers if layer.error), None)
 
+    @property
+    def refusal(self) -> str | None:
+        return self.error and f"Nothing runs until the policy is fixed. {self.error}"
+
     def ensure_readable(self) -> None:
-        if error := self.error:
-            raise Forbidden(f"Nothing runs until the policy is fixed. {error}")
+        if self.refusal:
+            raise Forbidden(self.refusal)
 
     @cached_property
     def rules(self) -> list[CitedRule]:

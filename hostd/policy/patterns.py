@@ -36,10 +36,8 @@ def split_host(address: str) -> tuple[str, int | None]:
 
 def host_matches(pattern: str, host: str, port: int | None = None) -> bool:
     """`host` is canonical. Where the port is not known, a pattern's port does not count."""
-    name, colon, wanted = pattern.rpartition(":")
-    if not (colon and wanted.isdecimal()):
-        name = pattern
-    elif port not in (None, int(wanted)):
+    name, wanted = split_host(pattern)
+    if wanted is not None and port not in (None, wanted):
         return False
     if name.startswith("*"):
         return host.endswith(name[1:])

@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -13,7 +12,7 @@ from runtime_bridge.kernel import Stamp, ensure_format, invalid, parse_toml, sta
 
 from ..config.preset import Preset
 from ..home import Home
-from .layers import Author, EffectivePolicy, Forbidden, Layer
+from .layers import Author, EffectivePolicy, Layer
 from .schema import Rule
 
 FORMAT = 1
@@ -34,10 +33,7 @@ class PolicyStore:
         self._named = Path(named).expanduser().absolute() if named else None
         self.system_files = [SYSTEM_POLICY, *filter(None, [self._named])]
         self._cached = lru_cache(maxsize=256)(self._read)
-        self._files_of = lru_cache(maxsize=256)(self._project_files)
-        self._answers_file = lru_cache(maxsize=256)(lambda name: home.sessions / name / ANSWERS)
         self._combined = lru_cache(maxsize=64)(EffectivePolicy)
-        self._above = lru_cache(maxsize=256)(lambda project: tuple(project.parents))
         self._from_outside = lru_cache(maxsize=256)(_from_outside)
         self._latest: EffectivePolicy | None = None
         self._agents: dict[str, tuple[Preset, Layer]] = {}
@@ -45,11 +41,7 @@ class PolicyStore:
 
     @property
     def warnings(self) -> list[str]:
-        try:
-            self.effective().ensure_readable()
-        except Forbidden as error:
-            return [str(error)]
-        return []
+        return list(filter(None, [self.effective().refusal]))
 
     def administrators(self) -> EffectivePolicy:
         """The administrator's layers alone."""
@@ -71,10 +63,10 @@ class PolicyStore:
                 layers.append(layer.only_tightening if depth else layer)
         if project:
             layers += self._project_layers(project)
-            for outer in filter(_is_repository, self._above(project)):
+            for outer in (up for up in project.parents if os.access(up / ".git", os.F_OK)):
                 layers += (self._from_outside(each, outer) for each in self._project_layers(outer))
         if session_id:
-            layers.append(self._layer("session", self._answers_file(session_id)))
+            layers.append(self._layer("session", self._home.sessions / session_id / ANSWERS))
         self._latest = self._combined(tuple(layers), project)
         return self._latest
 
@@ -84,7 +76,7 @@ class PolicyStore:
 
     def save(self, rules: Sequence[Rule], session_id: str | None) -> None:
         """Save answers as rules: to a session's own, or else to the user's file, after its text."""
-        file = self._answers_file(session_id) if session_id else self.user_file
+        file = self._home.sessions / session_id / ANSWERS if session_id else self.user_file
         parse_toml(text := read_text(file), file)
         write_atomically(file, _with_rules(text, rules))
 
@@ -93,17 +85,17 @@ class PolicyStore:
         return project_file(self._home, project, "trusted.toml")
 
     def trusts(self, project: Path) -> bool:
-        current, trusted = (self._layer("project", file) for file in self._files_of(project))
+        current, trusted = self._current_and_trusted(project)
         return current.error is None and current.document == trusted.document
 
-    def _project_files(self, project: Path) -> tuple[Path, Path]:
-        return project / PROJECT_POLICY, self.trusted_copy(project)
+    def _current_and_trusted(self, project: Path) -> list[Layer]:
+        files = project / PROJECT_POLICY, self.trusted_copy(project)
+        return [self._layer("project", file) for file in files]
 
     def _project_layers(self, project: Path) -> list[Layer]:
-        file, copy = self._files_of(project)
-        if file == self.user_file:
+        if project / PROJECT_POLICY == self.user_file:
             return []
-        current, trusted = self._layer("project", file), self._layer("project", copy)
+        current, trusted = self._current_and_trusted(project)
         if current.document == trusted.document:
             return [current]
         # The agent can write the file, so an edit must not shed what was trusted to restrain it.
@@ -132,10 +124,6 @@ class PolicyStore:
         except HostError as error:
             return Layer(author, str(file), error=str(error)), "unreadable"
         return parse(author, file, text), digest_of(text) if text else ""
-
-
-def _is_repository(folder: Path) -> bool:
-    return os.access(f"{folder}/.git", os.F_OK)
 
 
 def _from_outside(layer: Layer, project: Path) -> Layer:
@@ -189,7 +177,7 @@ def _with_rules(text: str, rules: Sequence[Rule]) -> str:
 
     document = tomlkit.parse(text.replace("\r\n", "\n"))
     for rule in rules:
-        entry = json.loads(rule.model_dump_json(exclude_defaults=True))
+        entry = rule.model_dump(mode="json", exclude_defaults=True)
         present = document.setdefault("rules", tomlkit.aot())
         if entry not in present.unwrap():
             present.append(entry)

@@ -1,6 +1,6 @@
 """A verdict with its grounds, and how several verdicts become one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from runtime_bridge import Event, Verdict
@@ -8,6 +8,7 @@ from runtime_bridge import Event, Verdict
 from . import admin_limits
 from .layers import CitedRule, EffectivePolicy, Forbidden
 from .patterns import canonical_host, host_matches
+from .schema import Rule
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 _WORDS = {"allow": "allows", "ask": "asks about", "deny": "forbids"}
@@ -52,11 +53,10 @@ def strictest(verdicts: Iterable[PolicyVerdict]) -> PolicyVerdict | None:
     )
 
 
-def settle(matching: list[CitedRule]) -> PolicyVerdict | None:
-    """The verdict of the rules that match one thing. A saved answer cancels its `ask` rule."""
-    return strictest(
-        PolicyVerdict.of(cited) for cited in matching if still_applies(cited, matching)
-    )
+def settle(policy: EffectivePolicy, covers: Callable[[Rule], bool]) -> PolicyVerdict | None:
+    """The verdict of the rules that cover one thing. A saved answer cancels its `ask` rule."""
+    matching = [cited for cited in policy.rules if covers(cited.rule)]
+    return strictest(PolicyVerdict.of(each) for each in matching if still_applies(each, matching))
 
 
 def still_applies(question: CitedRule, matching: Iterable[CitedRule]) -> bool:
@@ -82,9 +82,7 @@ def host_verdict(
         admin_limits.admit_host(policy, host, port)
     except Forbidden as error:
         return PolicyVerdict("deny", str(error))
-    return settle(
-        [c for c in policy.rules if c.rule.host and host_matches(c.rule.host, host, port)]
-    )
+    return settle(policy, lambda rule: bool(rule.host and host_matches(rule.host, host, port)))
 
 
 def _as_specific(answer: tuple[str, ...] | None, question: tuple[str, ...] | None) -> bool:

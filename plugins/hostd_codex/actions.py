@@ -140,10 +140,8 @@ class CodexActions:
             return
         code = item.get("exitCode")
         output = item.get("aggregatedOutput") or "".join(action.output)  # deltas can miss some
-        if code is None:
-            self._end(ToolFinished(item["id"], status, output))
-        else:
-            self._end(_exited(item["id"], code, output))
+        end = ToolFinished(item["id"], status, output)
+        self._end(end if code is None else _exited(item["id"], code, output))
 
     def note_result(self, result: ToolResult) -> None:
         """Finish a call from the result that the model receives.
@@ -219,11 +217,9 @@ def _shell_arguments(asked: Json) -> Json:
 
 
 def _exited(call_id: str, code: int, output: str) -> ToolFinished:
-    if code:
-        return ToolFinished(
-            call_id, "failed", output, error=f"exit code {code}", details={"exit_code": code}
-        )
-    return ToolFinished(call_id, "completed", output, details={"exit_code": code})
+    error, details = f"exit code {code}" if code else "", {"exit_code": code}
+    status: ToolStatus = "failed" if code else "completed"
+    return ToolFinished(call_id, status, output, error=error, details=details)
 
 
 def _command(item: Json, call: ToolCall | None) -> ToolStarted:

@@ -9,7 +9,6 @@ import json
 import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from typing import Any
 from urllib.parse import urlsplit
 
 from runtime_bridge import (
@@ -138,9 +137,6 @@ class Gateway:
     def history(self) -> Iterator[Json]:
         return to_items(self._turn.surface, sealed=True)
 
-    def on_notification(self, method: str, params: Json) -> None:
-        """Ignore Codex's model notifications, which repeat what already passed through here."""
-
     async def answer(self, method: str, params: Json) -> Json | None:
         if method != MODEL_REQUEST:
             return None
@@ -204,7 +200,7 @@ class Gateway:
         for tool in codex_tools:
             name = tool.get("name")
             if name == EXEC and self._small:
-                only_cmd: dict[str, Any] = {"cmd": tool["parameters"]["properties"]["cmd"]}
+                only_cmd = {"cmd": tool["parameters"]["properties"]["cmd"]}
                 schema = tool["parameters"] | {"properties": only_cmd}
                 yield ToolSpec(name, "Run a command and return its output.", schema)
             elif name in (EXEC, WAIT) and not self._small:

@@ -77,22 +77,12 @@ def from_items(items: Sequence[Json]) -> tuple[str, list[SurfaceItem]]:
 
 def to_input(message: Message) -> list[Json]:
     """What the user said, as `turn/steer` takes it."""
-    return [
-        {"type": "text", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "image", "url": _data_url(part)}
-        for part in message.parts
-    ]
+    return [_part(part, "text", "image", "url") for part in message.parts]
 
 
 def to_tool_reply(result: ToolResult) -> Json:
     """Convert a tool's result to the answer to `item/tool/call`."""
-    content = [
-        {"type": "inputText", "text": part.text}
-        if isinstance(part, Text)
-        else {"type": "inputImage", "imageUrl": _data_url(part)}
-        for part in result.parts
-    ]
+    content = [_part(part, "inputText", "inputImage", "imageUrl") for part in result.parts]
     return {"success": result.status == "completed", "contentItems": content}
 
 
@@ -138,9 +128,14 @@ def _pop_answer(surface: list[SurfaceItem], *, unless_spoken: bool) -> Message:
 
 
 def _content(part: Part) -> Json:
+    return _part(part, "input_text", "input_image", "image_url")
+
+
+def _part(part: Part, text_type: str, image_type: str, url_field: str) -> Json:
+    """Codex spells the same two shapes differently in each message."""
     if isinstance(part, Text):
-        return {"type": "input_text", "text": part.text}
-    return {"type": "input_image", "image_url": _data_url(part)}
+        return {"type": text_type, "text": part.text}
+    return {"type": image_type, url_field: f"data:{part.media_type};base64,{part.data}"}
 
 
 def _parts(content: str | list[Json]) -> tuple[Part, ...]:
@@ -150,10 +145,6 @@ def _parts(content: str | list[Json]) -> tuple[Part, ...]:
         _image(part["image_url"]) if "image_url" in part else Text(part.get("text", ""))
         for part in content
     )
-
-
-def _data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{image.data}"
 
 
 def _image(url: str) -> Image:

@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import anyio
-import anyio.to_thread
 
 from runtime_bridge import Handle, RuntimeBridge
 

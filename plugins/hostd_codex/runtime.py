@@ -9,7 +9,7 @@ from .login import NETWORK_VARIABLES, CodexLogin, LoginBackend, codex_home, has_
 from .pool import AppServerPool
 from .server import AppServer, ServerCommand, ServerFailed
 from .settings import Settings, find_command
-from .thread import ModelBackend, Thread
+from .thread import Thread
 
 
 class Codex:
@@ -65,7 +65,7 @@ class Codex:
             self._sandbox_works = not trouble
         return self._sandbox_works
 
-    async def _gateway(self, turn: Turn, actions: CodexActions) -> ModelBackend:
+    async def _gateway(self, turn: Turn, actions: CodexActions) -> Gateway:
         models, policy = await self._bridge.require("models"), await self._bridge.require("policy")
         return Gateway(turn, actions, await turn.route(), models, policy)
 

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import Iterator
-from typing import Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -13,8 +11,9 @@ from runtime_bridge import ModelError, ToolCall, Turn
 from .actions import CodexActions
 from .configuration import thread_config
 from .failures import failure_of
-from .gateway import ModelEndpoint
+from .gateway import Gateway
 from .items import PATCH, SPARE_PATCH, to_input, to_tool_reply
+from .login import LoginBackend
 from .pool import Lease
 from .server import Incoming, Json, Refused, ServerFailed
 from .settings import HOW_TO_GET
@@ -22,24 +21,11 @@ from .settings import HOW_TO_GET
 _OWN_ACTIONS = ("commandExecution", "fileChange")
 
 
-class ModelBackend(Protocol):
-    """How a thread reaches its model: through the `Gateway`, or with a `LoginBackend`."""
-
-    def thread_params(self, endpoint: ModelEndpoint) -> Json: ...
-
-    def history(self) -> Iterator[Json]: ...
-
-    def on_notification(self, method: str, params: Json) -> None: ...
-
-    async def answer(self, method: str, params: Json) -> Json | None:
-        """Answer a request from Codex, or return None if this backend does not handle it."""
-
-
 class Thread:
     """One ephemeral Codex thread, which runs on a leased server for one turn."""
 
     def __init__(
-        self, turn: Turn, lease: Lease, actions: CodexActions, model: ModelBackend
+        self, turn: Turn, lease: Lease, actions: CodexActions, model: Gateway | LoginBackend
     ) -> None:
         self.missed_steering = False
         """True if a steering message arrived too late for this thread."""
@@ -96,7 +82,8 @@ class Thread:
                 tasks.start_soon(self._reply, incoming)
             if incoming.reply or not self._owns(incoming):
                 continue
-            self._model.on_notification(incoming.method, incoming.params)
+            if isinstance(self._model, LoginBackend):  # the gateway has seen all this already
+                self._model.on_notification(incoming.method, incoming.params)
             match incoming.method, incoming.params:
                 case "item/started", {"item": {"type": "contextCompaction"}}:
                     raise ModelError("window_exceeded", "The conversation is too long for Codex.")
