@@ -127,7 +127,10 @@ def pytest_sessionfinish(session):
         config.workeroutput["answered"] = sorted(_answered)
         return
     whole_suite = config.args_source == config.ArgsSource.TESTPATHS and not (
-        option.markexpr != "not slow" or option.keyword or option.collectonly or option.lf
+        option.markexpr not in config.getini("addopts")
+        or option.keyword
+        or option.collectonly
+        or option.lf
     )
     if whole_suite and not session.exitstatus and (missing := sorted(RESULTS.keys() - _answered)):
         print(f"\nNo test got a reply from these methods through a client: {', '.join(missing)}")

@@ -192,6 +192,7 @@ async def test_the_methods_on_a_session_s_history_answer(host, model):
     items = [{"role": "user", "text": "Hi"}]
     imported = await client.session_import(cwd=str(host.workspace), origin="test", items=items)
     assert (await client.session_events(**imported))["events"][-1]["status"] == "completed"
+    assert (await client.session_update(**session, approvals="deny"))["approvals"] == "deny"
     await client.session_subscribe(**session)
     await client.turn_start(**session, input="Wait")
     assert await client.turn_cancel_all() == {"cancelled": 1}
