@@ -67,7 +67,7 @@ class AuditLog:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._head = f"{folder}/head"
+        self._head = folder / "head"
         self._appended = self._synced = 0
         self._day = self._synced_day = ""
 
@@ -120,8 +120,7 @@ class AuditLog:
 
     def _append(self, fields: Mapping[str, object], head: _Head, today: str) -> tuple[bytes, _Head]:
         day = max(today, head.day)  # the clock may have been set back
-        path = f"{self.folder}/{day}.jsonl"
-        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        descriptor = os.open(self.file_of(day), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             size = os.fstat(descriptor).st_size
             previous, newline = head.link, b""

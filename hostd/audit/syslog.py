@@ -8,7 +8,7 @@ import socket
 from typing import Any
 from urllib.parse import urlsplit
 
-import anyio.to_thread
+import anyio
 
 from runtime_bridge import RuntimeBridge
 
@@ -49,9 +49,7 @@ class Syslog:
     async def _resolve(self) -> None:
         url = urlsplit(self._address)
         try:
-            found = await anyio.to_thread.run_sync(
-                socket.getaddrinfo, url.hostname, url.port or 514, abandon_on_cancel=True
-            )
+            found = await anyio.getaddrinfo(url.hostname, url.port or 514)
         except OSError as error:
             self._waiting = []
             self._fail(error)

@@ -1,6 +1,5 @@
-"""The `hostd` command. It must start in tens of milliseconds, so it imports one subcommand only."""
+"""The `hostd` command. To start quickly, it imports one subcommand only."""
 
-import gc
 import os
 import signal
 import sys
@@ -22,7 +21,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             warn(str(error))
             return 2 if isinstance(error, UsageError) else 1
         finally:
-            gc.freeze()  # or the interpreter spends milliseconds collecting on its way out
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -1,16 +1,11 @@
 """Finds the session that a user means, and the part of it that is worth showing again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from hostd.cli.describe import plural
 from hostd.cli.options import folder
 from hostd.client import ClientError, RpcError, SyncClient, UsageError
-
-if TYPE_CHECKING:
-    from hostd.client.types import LoggedEvent, Session, SessionSummary
+from hostd.client.types import LoggedEvent, Session, SessionSummary
 
 
 def find(client: SyncClient, name: str | None, cwd: str | None = None) -> Session:

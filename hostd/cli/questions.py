@@ -97,17 +97,15 @@ def present(screen: Screen, approval: Approval) -> None:
     screen.line(f"{asker}: {_inline(approval['reason'])}", "yellow")
     for line, style in _subject(approval):
         screen.line(f"  │ {visible(line)}", style)
-    outside = "outside the sandbox"
-    for label, text in (
-        ("In", abbreviated(approval.get("cwd") or "")),
-        ("It wants to connect to", approval.get("host")),
-        (
-            "It runs",
-            outside if approval.get("outside") and outside not in approval["reason"] else "",
-        ),
-        ("The model says", approval.get("justification")),
-        ("`s` and `a` allow", approval.get("saves")),
-    ):
+    unsaid = approval.get("outside") and "outside the sandbox" not in approval["reason"]
+    details = {
+        "In": abbreviated(approval.get("cwd") or ""),
+        "It wants to connect to": approval.get("host"),
+        "It runs": "outside the sandbox" if unsaid else None,
+        "The model says": approval.get("justification"),
+        "`s` and `a` allow": approval.get("saves"),
+    }
+    for label, text in details.items():
         if text:
             screen.line(f"  {label}: {_inline(text)}")
     if note := approval.get("note"):

@@ -207,9 +207,7 @@ class TurnRunner:
 
     def _drop_deltas(self) -> None:
         """Drop queued deltas: a question may stay open for hours while another call prints."""
-        logged = [event for event in self._backlog if not event["type"].endswith(".delta")]
-        self._backlog.clear()
-        self._backlog.extend(logged)
+        self._backlog = deque(e for e in self._backlog if not e["type"].endswith(".delta"))
 
     def _is_open(self, approval: Approval) -> bool:
         self._collect()

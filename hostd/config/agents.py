@@ -94,7 +94,9 @@ class AgentStore:
 
     def get(self, name: str, revision: PositiveInt | None = None) -> AgentFile:
         """An agent's settings and the text of its file: as in force, or at an earlier revision."""
-        revision = revision or self._current_revision(name)
+        if revision is None:
+            self.preset(name)  # which raises if there is none in force
+            revision = self._agents[name].revision
         text = read_text(path := self._revision_path(name, revision))
         if not path.exists():
             raise NotFound(f"The agent {name} has no revision {revision}. See agent.revisions.")
@@ -207,10 +209,6 @@ class AgentStore:
             "generation": agent.scope.activation.generation if agent.scope else None,
             "error": agent.error,
         }
-
-    def _current_revision(self, name: str) -> int:
-        self.preset(name)
-        return self._agents[name].revision
 
     def _stamps(self) -> dict[str, Stamp]:
         with suppress(OSError):

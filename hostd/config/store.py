@@ -37,13 +37,13 @@ class ConfigStore:
         self._scope: Scope | None = None
         self._loaded = self._polled = self._stamps()
         self._tables, self.current = self._parse(read_text(path))
-        self._ignored = self._ignored_keys()
         self.error: str | None = None
 
     @property
     def warnings(self) -> list[str]:
         kept = [f"{self.error}. The last good settings stay in force."] if self.error else []
-        return kept + self._ignored
+        ignored = (*unknown_keys(self.current), *misplaced_keys(self._tables))
+        return kept + [f"{self._path.name}: {warning}" for warning in ignored]
 
     def section(self, path: Sequence[str]) -> Mapping[str, Any]:
         table = self._tables
@@ -108,14 +108,9 @@ class ConfigStore:
             raise
         changed = _changed_keys(self._tables, tables)
         self._tables, self.error = tables, None
-        self._ignored = self._ignored_keys()
         if changed and self._scope:
             self._scope.kernel.emit(ConfigChanged(type="config.changed", keys=changed, by=by))
         return {"changed": changed, "warnings": self.warnings}
-
-    def _ignored_keys(self) -> list[str]:
-        found = (*unknown_keys(self.current), *misplaced_keys(self._tables))
-        return [f"{self._path.name}: {warning}" for warning in found]
 
     def _poll(self) -> None:
         earlier, self._polled = self._polled, self._stamps()

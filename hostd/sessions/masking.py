@@ -32,7 +32,11 @@ class Mask:
     def __call__(self, text: str) -> str:
         if not self._masks:
             return text
-        text = self._replace(text, self._spans(text))
+        pieces, position = [], 0
+        for start, stop, mask in self._spans(text):
+            pieces += [text[position:start], mask]
+            position = stop
+        text = "".join([*pieces, text[position:]])
         if "\n[... " not in text:
             return text
         pieces = _CUT.split(text)
@@ -92,14 +96,6 @@ class Mask:
             else:
                 spans.append((start, stop, mask))
         return spans
-
-    @staticmethod
-    def _replace(text: str, spans: list[tuple[int, int, str]]) -> str:
-        pieces, position = [], 0
-        for start, stop, mask in spans:
-            pieces += [text[position:start], mask]
-            position = stop
-        return "".join([*pieces, text[position:]]) if spans else text
 
     def _without_beginning(self, text: str) -> str:
         length, form = max((_overlap(text, form), form) for form in self._masks)

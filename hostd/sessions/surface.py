@@ -33,16 +33,10 @@ class Surface:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self._awaited: dict[str, tuple[Block, int]] = {}
-        self._items: tuple[SurfaceItem, ...] = ()
-        self._flattened = 0
-        """How many blocks `_items` has, as they are now."""
 
     @property
     def items(self) -> tuple[SurfaceItem, ...]:
-        if added := self.blocks[self._flattened :]:
-            self._items += tuple(item for block in added for item in block.items)
-            self._flattened = len(self.blocks)
-        return self._items
+        return tuple(item for block in self.blocks for item in block.items)
 
     def awaits(self, call_id: str) -> bool:
         """A message of the running turn made this call, and it has no result yet."""
@@ -79,16 +73,6 @@ class Surface:
     def _answer(self, result: ToolResult) -> None:
         block, index = self._awaited[result.call_id]
         block.items[index] = result
-        start = len(self.blocks)
-        while start and self.blocks[start - 1] is not block:  # it is nearly always the last
-            start -= 1
-        self._unflatten(max(start - 1, 0))
-
-    def _unflatten(self, start: int) -> None:
-        """The blocks from `start` on are about to change, or have changed but kept their size."""
-        if stale := sum(len(block.items) for block in self.blocks[start : self._flattened]):
-            self._items = self._items[:-stale]
-        self._flattened = min(self._flattened, start)
 
     def _replace(self, event: Event) -> None:
         """Put `items` where the first of `replaces` was, or else after `after`, or else last."""
@@ -108,5 +92,4 @@ class Surface:
         if not found:  # what it refers to is gone already, and must not come back
             return
         start = found[-1] if replaced else found[-1] + 1
-        self._unflatten(start)
         self.blocks[start:] = new + [old for old in self.blocks[start:] if old.seq not in replaced]

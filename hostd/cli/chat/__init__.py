@@ -3,23 +3,18 @@
 `chat` runs it, `attachment` holds its session, `view` draws it, and `slash` lists its commands.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import anyio
 
 from hostd.cli.conversation import say_how_to_resume
 from hostd.client import Client
 from hostd.client.terminal import warn
+from hostd.client.types import ImagePart
 
 from .chat import Chat
 from .history import choose_session
 from .view import View
-
-if TYPE_CHECKING:
-    from hostd.client.types import ImagePart
 
 
 def open_chat(

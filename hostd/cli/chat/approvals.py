@@ -1,20 +1,16 @@
 """Shows the approval requests of the chat's session and its sub-agents, one at a time."""
 
-from __future__ import annotations
-
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import anyio
 
 from hostd.cli.questions import allow_question, present
 from hostd.client import Client, RpcError
+from hostd.client.types import Approval, Decision
 
 from .menu import Option, Question
 from .view import View
-
-if TYPE_CHECKING:
-    from hostd.client.types import Approval, Decision
 
 _OUTCOMES = {
     "allow": "Allowed.",

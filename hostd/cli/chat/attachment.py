@@ -3,27 +3,23 @@
 Turns use `turn.start`, not `turn.run`, so they continue when the terminal closes.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from hostd.cli.describe import abbreviated, is_unused_default, window
 from hostd.cli.finding import recent
 from hostd.client import Client, ClientError, RpcError
+from hostd.client.types import Event, Input, Model, Session
 
 from .mentions import Files
 from .menu import Option, Question
 from .view import View
-
-if TYPE_CHECKING:
-    from hostd.client.types import Event, Input, Model, Session
 
 _REPLAYED_EVENTS = 1000
 _REPLAYED_TURNS = 10

@@ -4,15 +4,13 @@ Each attachment has its own connection. Switching sessions, or recovering from a
 makes a new one.
 """
 
-from __future__ import annotations
-
 import math
 import re
 import signal
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import anyio
 from anyio.abc import TaskGroup
@@ -21,6 +19,7 @@ from hostd.build import VERSION
 from hostd.cli.describe import abbreviated, config_warning
 from hostd.cli.questions import concerns
 from hostd.client import Client, ClientError, Disconnected, RpcError
+from hostd.client.types import Approval, ImagePart
 
 from . import slash
 from .approvals import ApprovalPrompts
@@ -28,9 +27,6 @@ from .attachment import AttachedSession
 from .keys import ControlKeys
 from .mentions import pictures
 from .view import View
-
-if TYPE_CHECKING:
-    from hostd.client.types import Approval, ImagePart
 
 
 class Chat:

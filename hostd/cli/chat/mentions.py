@@ -1,7 +1,5 @@
 """`@file` in a message: completed while it is typed, and attached if it is a picture."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex
@@ -12,12 +10,10 @@ from contextlib import suppress
 from heapq import nsmallest
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from hostd.cli.task import read_image
-
-if TYPE_CHECKING:
-    from hostd.client.types import ImagePart
+from hostd.client.types import ImagePart
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -40,8 +36,6 @@ def pictures(text: str, folder: Path) -> list[ImagePart]:
 
 def dropped_picture(pasted: str) -> str | None:
     """The path, if this is what a terminal pastes when a picture is dropped on it."""
-    from urllib.parse import unquote
-
     spellings = [pasted.strip(), unquote(pasted.strip().removeprefix("file://"))]
     with suppress(ValueError):
         if len(words := shlex.split(pasted[:4096])) == 1:

@@ -97,12 +97,8 @@ class Menu:
                 option.label,
                 option.note and f"· {option.note}",
             )
-            lines.append(
-                (
-                    f"{'>' if chosen else ' '} {one_line(' '.join(words))}",
-                    "cyan" if chosen else None,
-                )
-            )
+            label = one_line(" ".join(words))
+            lines.append((f"> {label}", "cyan") if chosen else (f"  {label}", None))
         if (below := len(options) - first - room) > 0:
             lines.append((f"  … {below} more", "dim"))
         return lines

@@ -20,25 +20,18 @@ async def status(chat: Chat, _: str) -> None:
     session, model, info = here.session, here.model, await here.client.info()
     size, used = model["context_window"] if model else None, session["window_used"]
     named = model and model_name(model)
-    chat.view.table(
-        [
-            ("session", f"{here.id}, {plural(len(session['turns']), 'turn')}"),
-            ("folder", abbreviated(session["cwd"])),
-            ("model", named or here.model_problem or "the runtime's own"),
-            (
-                "window",
-                f"{used:,} tokens" + (f" of {size:,}: {window(used, size)}" if size else ""),
-            ),
-            ("runtime", session.get("runtime")),
-            ("agent", session.get("agent") or "none"),
-            ("sandbox", session.get("sandbox_mode")),
-            ("approvals", session.get("approval_policy")),
-            (
-                "daemon",
-                f"hostd {info['version']}, process {info['pid']}, {abbreviated(info['home'])}",
-            ),
-        ]
-    )
+    rows = {
+        "session": f"{here.id}, {plural(len(session['turns']), 'turn')}",
+        "folder": abbreviated(session["cwd"]),
+        "model": named or here.model_problem or "the runtime's own",
+        "window": f"{used:,} tokens" + (f" of {size:,}: {window(used, size)}" if size else ""),
+        "runtime": session.get("runtime"),
+        "agent": session.get("agent") or "none",
+        "sandbox": session.get("sandbox_mode"),
+        "approvals": session.get("approval_policy"),
+        "daemon": f"hostd {info['version']}, process {info['pid']}, {abbreviated(info['home'])}",
+    }
+    chat.view.table(rows.items())
     _warn(chat, info["warnings"])
 
 

@@ -35,14 +35,14 @@ async def model(chat: Chat, name: str) -> None:
         known[chosen] = ""
     known[_DEFAULT] = config.get("model") or "as configured"
     title = "Which model? Type any name, or PROVIDER:NAME."
-    await _set(chat, "model", name or await _ask(chat, "model", title, known, free=True))
+    await _set(chat, "model", name, title, known, free=True)
 
 
 async def runtime(chat: Chat, name: str) -> None:
     """`/runtime`: set the session's runtime."""
     listed = (await chat.here.client.call("runtime.list"))["runtimes"]
     known = {runtime["name"]: "" for runtime in listed}
-    await _set(chat, "runtime", name or await _ask(chat, "runtime", "Which runtime?", known))
+    await _set(chat, "runtime", name, "Which runtime?", known)
 
 
 async def agent(chat: Chat, name: str) -> None:
@@ -50,37 +50,31 @@ async def agent(chat: Chat, name: str) -> None:
     listed = (await chat.here.client.call("agent.list"))["agents"]
     known = {agent["name"]: agent.get("description") or "" for agent in listed}
     known[_DEFAULT] = "no agent"
-    await _set(chat, "agent", name or await _ask(chat, "agent", "Which agent?", known))
+    await _set(chat, "agent", name, "Which agent?", known)
 
 
 async def approvals(chat: Chat, name: str) -> None:
     """`/approvals`: set the session's approval policy."""
-    key = "approval_policy"
-    await _set(chat, key, name or await _ask(chat, key, "What needs approval?", _POLICIES))
+    await _set(chat, "approval_policy", name, "What needs approval?", _POLICIES)
 
 
 async def sandbox(chat: Chat, name: str) -> None:
     """`/sandbox`: set the session's sandbox mode."""
-    key = "sandbox_mode"
-    await _set(chat, key, name or await _ask(chat, key, "What may commands change?", _MODES))
+    await _set(chat, "sandbox_mode", name, "What may commands change?", _MODES)
 
 
-async def _ask(
-    chat: Chat, key: str, title: str, notes: Mapping[str, str], *, free: bool = False
-) -> str | None:
-    """Ask for a value. The current one comes first, so that Enter alone changes nothing."""
-    current = chat.here.session.get(key) or _DEFAULT
+async def _set(
+    chat: Chat, key: str, given: str, title: str, notes: Mapping[str, str], *, free: bool = False
+) -> None:
+    """Set a value, or ask for one. The current one comes first, so Enter alone changes nothing."""
+    here = chat.here
+    current = here.session.get(key) or _DEFAULT
     options = [
         Option(name, f"{name} (now)" if name == current else name, notes[name])
         for name in sorted(notes, key=lambda name: name != current)
     ]
-    return await chat.view.menu.ask(Question(title, options, free=free))
-
-
-async def _set(chat: Chat, key: str, value: str | None) -> None:
-    if not value:
+    if not (value := given or await chat.view.menu.ask(Question(title, options, free=free))):
         return
-    here = chat.here
     await here.call("session.update", **{key: "" if value == _DEFAULT else value})
     await here.refresh()
     when = ", from the next turn on" if here.running else ""

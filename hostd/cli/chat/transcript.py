@@ -1,19 +1,14 @@
 """The chat's transcript: answers as Markdown, output folded tighter, and the plan kept live."""
 
-from __future__ import annotations
-
 from collections import deque
-from typing import TYPE_CHECKING
 
 from hostd.cli.describe import Style, plural
 from hostd.cli.transcript import Transcript, plan_lines
+from hostd.client import types
 from hostd.client.terminal import fit, plain
 
 from .markdown import Renderer, Stream
 from .scrollback import Scrollback
-
-if TYPE_CHECKING:
-    from hostd.client import types
 
 _SHOWN_OF_A_MESSAGE = 20
 _KEPT_OUTPUTS = 20

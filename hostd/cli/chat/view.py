@@ -156,13 +156,12 @@ class View:
         asking = Condition(lambda: self.menu.question is not None)
         by_key = Condition(lambda: bool(self.menu.question and self.menu.question.by_key))
         empty = Condition(lambda: not self.composer.buffer.text) & ~is_searching
+        hint = AfterInput(self._placeholder, "class:hint")
         search = SearchToolbar(ignore_case=True)
         draft = BufferControl(
             self.composer.buffer,
             key_bindings=self.composer.keys,
-            input_processors=[
-                ConditionalProcessor(AfterInput(self._placeholder, "class:hint"), empty)
-            ],
+            input_processors=[ConditionalProcessor(hint, empty)],
             search_buffer_control=search.control,
             preview_search=True,
         )
@@ -171,9 +170,7 @@ class View:
         answer = BufferControl(
             self.menu.buffer,
             key_bindings=self.menu.keys,
-            input_processors=[
-                ConditionalProcessor(AfterInput(self._placeholder, "class:hint"), unanswered)
-            ],
+            input_processors=[ConditionalProcessor(hint, unanswered)],
         )
         self._answer = self._field(answer, lambda: "  " if by_key() else ": ")
         self._answer.always_hide_cursor = by_key

@@ -203,10 +203,9 @@ class Importer:
             raise ClientError("it is a sub-agent's")
         if not (rollout.items and "cwd" in rollout.meta):
             raise ClientError("it holds no conversation that can be read")
-        identity = {"session_id": file.stem[-36:], "cwd": rollout.meta["cwd"], "origin": "codex"}
-        session_id = self._client.call("session.import", identity | {"items": rollout.items})[
-            "session_id"
-        ]
+        session_id = file.stem[-36:]
+        identity = {"session_id": session_id, "cwd": rollout.meta["cwd"], "origin": "codex"}
+        self._client.call("session.import", identity | {"items": rollout.items})
         self._client.close_session(session_id)
         then = file.stat().st_mtime  # sessions are listed by this time, so keep the original
         os.utime(self._home.sessions / session_id / "rollout.jsonl", (then, then))

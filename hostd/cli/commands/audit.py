@@ -17,6 +17,7 @@ import csv
 import shlex
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from hostd.client import SyncClient, UsageError, connect
@@ -80,7 +81,8 @@ def run(args: argparse.Namespace) -> int:
             case _:
                 filters = {name: getattr(args, name) for name in _FILTERS if getattr(args, name)}
                 limit = args.limit or (_SHOWN if form == "table" else None)
-                _print(_last(client, filters, limit) if limit else _all(client, filters), form)
+                records = _records(client, filters, limit)
+                _print(list(islice(records, limit))[::-1] if limit else records, form)
     return 0
 
 
@@ -122,23 +124,15 @@ def _summarise(summary: Record, form: str) -> None:
         table([[name.upper() for name in rows[0]], *(list(row.values()) for row in rows)])
 
 
-def _all(client: SyncClient, filters: Record) -> Iterator[Record]:
-    page: Record = {"more": True, "records": [{"seq": 0}]}
-    while page["more"]:
-        position = {"after": page["records"][-1]["seq"], "limit": _PAGE}
-        page = client.call("audit.query", filters | position)
+def _records(client: SyncClient, filters: Record, last: int | None) -> Iterator[Record]:
+    """Every record that matches: oldest first, or newest first if only the `last` are wanted."""
+    query = filters | {"limit": min(last or _PAGE, _PAGE), "newest_first": bool(last)}
+    while True:
+        page = client.call("audit.query", query)
         yield from page["records"]
-
-
-def _last(client: SyncClient, filters: Record, limit: int) -> list[Record]:
-    records: list[Record] = []
-    more = True
-    while more and len(records) < limit:
-        position = {"before": records[-1]["seq"] if records else None, "newest_first": True}
-        size = {"limit": min(limit - len(records), _PAGE)}
-        page = client.call("audit.query", filters | position | size)
-        records, more = records + page["records"], page["more"]
-    return records[::-1]
+        if not page["more"]:
+            return
+        query["before" if last else "after"] = page["records"][-1]["seq"]
 
 
 def _print(records: Iterable[Record], form: str) -> None:

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    params = _parse(sys.stdin.read() if args.params == "-" else args.params)
+    params = parse_params(sys.stdin.read() if args.params == "-" else args.params)
     with connect() as client:
         try:
             result = client.call(args.method, params)
@@ -35,7 +35,8 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _parse(text: str) -> dict[str, Any] | list[Any]:
+def parse_params(text: str) -> dict[str, Any] | list[Any]:
+    """Read a method's parameters from a command line, or raise `UsageError`."""
     example = """Quote them whole, as in '{"name": "tools"}'."""
     try:
         params = json.loads(text.removeprefix("\ufeff"))

@@ -51,10 +51,9 @@ def _check(args: argparse.Namespace) -> int:
         raise UsageError("Give one thing to check, as in `hostd policy check -- git push`.")
     params = {"command": command, "tool": args.tool, "host": args.host, "agent": args.agent}
     params |= {"path": args.read or args.write, "access": "read" if args.read else "write"}
+    params |= {"cwd": folder(args.cwd), "escalate": args.escalate}
     with connect() as client:
-        verdict = client.call(
-            "policy.check", params | {"cwd": folder(args.cwd), "escalate": args.escalate}
-        )
+        verdict = client.call("policy.check", params)
     if args.json:
         print(to_json(verdict, indent=2))
     else:

@@ -7,12 +7,9 @@ examples:
   hostd resume 7f3a -C ~/new-name     after its folder was renamed
 """
 
-from __future__ import annotations
-
 import argparse
 import signal
 import sys
-from typing import TYPE_CHECKING
 
 from hostd.cli import options
 from hostd.cli.conversation import can_draw, converse, say_how_to_resume, typed_tasks
@@ -22,9 +19,7 @@ from hostd.cli.task import gather
 from hostd.cli.turns import TurnRunner
 from hostd.client import SyncClient, UsageError, connect
 from hostd.client.terminal import warn
-
-if TYPE_CHECKING:
-    from hostd.client.types import Session
+from hostd.client.types import Session
 
 _REPLAYED_EVENTS = 200
 _REPLAYED_TURNS = 3

@@ -7,11 +7,8 @@ examples:
   hostd sessions delete 7f3a 91bc
 """
 
-from __future__ import annotations
-
 import argparse
 from functools import partial
-from typing import TYPE_CHECKING
 
 from hostd.cli.describe import abbreviated, age, plural
 from hostd.cli.finding import find
@@ -19,9 +16,7 @@ from hostd.cli.options import folder
 from hostd.cli.questions import confirm
 from hostd.client import SyncClient, UsageError, connect
 from hostd.client.terminal import one_line, plain, table, to_json, warn
-
-if TYPE_CHECKING:
-    from hostd.client.types import SessionSummary
+from hostd.client.types import SessionSummary
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,14 +1,13 @@
 """Runs the leak check in this process, apart from the user's daemon and home."""
 
 import argparse
-import json
 import os
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from hostd.cli.commands.call import parse_params
 from hostd.cli.describe import plural
-from hostd.client import UsageError
 from hostd.client.terminal import plain, warn
 
 from .lifecycle import name_or_path
@@ -25,7 +24,8 @@ def check(args: argparse.Namespace) -> NoReturn:
     from runtime_bridge import HostError
     from runtime_bridge.kernel import kill_descendants
 
-    calls = [_parse_call(text) for text in args.call]
+    words = (text.strip().partition(" ") for text in args.call)
+    calls = [(method, parse_params(params or "{}")) for method, _, params in words]
     config = Path(args.config).read_bytes() if args.config else b""
     with tempfile.TemporaryDirectory(prefix="hostd-check-") as scratch:
         home = Home(scratch)
@@ -49,11 +49,3 @@ def _report(plugin: str, cycles: int, leaks: list[str]) -> int:
     found = plural(len(leaks), "problem") if leaks else "nothing left behind"
     print(plain(f"{plugin}: {found} after {plural(cycles, 'cycle')}"))
     return int(bool(leaks))
-
-
-def _parse_call(text: str) -> tuple[str, Any]:
-    method, _, params = text.strip().partition(" ")
-    try:
-        return method, json.loads(params or "{}")
-    except ValueError as error:
-        raise UsageError(f"The parameters of {method} are not JSON: {error}.") from None
