@@ -5,16 +5,20 @@ in a task of the connection's scope. Its own async dispatch goes through `asynci
 breaks anyio's shields and would send a subscription's first events ahead of the response.
 """
 
+import warnings
 from typing import Any
 
 import anyio
 import structlog
-from jsonrpcserver import Error, Result, Success, dispatch_to_serializable
 
 from runtime_bridge import Caller, HostError
 from runtime_bridge.kernel import Registry, call_method
 
 from ..wire import decode_line, encode_line
+
+# Its import warns on Python 3.11 and 3.12, which would show in every plugin author's tests.
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    from jsonrpcserver import Error, Result, Success, dispatch_to_serializable
 
 MAX_LINE = 64 << 20
 MAX_BATCH = 10_000
