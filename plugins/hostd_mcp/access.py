@@ -14,6 +14,8 @@ async def usable_servers(
     bridge: RuntimeBridge, servers: Mapping[str, Server], session_id: str
 ) -> list[Server]:
     """Return the enabled servers that this session and its agent may use."""
+    if not servers:
+        return []
     names = None
     if agent := (await bridge.call("session.get", {"session_id": session_id})).get("agent"):
         names = (await bridge.call("agent.get", {"name": agent}))["preset"].get("mcp_servers")

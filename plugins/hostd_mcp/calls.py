@@ -54,9 +54,8 @@ def _plain(model: BaseModel) -> dict[str, Any]:
 
 
 def _page(listing: dict[str, Any], *keys: str) -> ToolOutput:
-    return ToolOutput(
-        to_json({key: listing[key] for key in (*keys, "nextCursor") if key in listing})
-    )
+    kept = {key: listing[key] for key in (*keys, "nextCursor") if key in listing}
+    return ToolOutput(to_json(kept))
 
 
 def _required(arguments: Mapping[str, Any], key: str) -> str:

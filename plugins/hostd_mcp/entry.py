@@ -5,11 +5,11 @@ converts their spellings to ours, both for config.toml and for imports.
 """
 
 import difflib
+import os
 import re
 import shlex
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -175,19 +175,13 @@ def _words(command: object) -> list[Any]:
     command = command.strip()
     if " " not in command and not command.startswith(("'", '"')):
         return [command]
-    if re.match(r"[A-Za-z]:\\", command) or _is_file(command):
+    path = os.path.expanduser(command)  # noqa: PTH111  (pathlib raises on a bad name)
+    if re.match(r"[A-Za-z]:\\", command) or (path.startswith("/") and os.path.isfile(path)):  # noqa: PTH113
         return [command]
     try:
         return shlex.split(command)
     except ValueError as error:
         raise _invalid(f"command: {error}") from None
-
-
-def _is_file(path: str) -> bool:
-    try:
-        return path.startswith(("/", "~")) and Path(path).expanduser().is_file()
-    except (OSError, RuntimeError):
-        return False
 
 
 def _text(value: object) -> object:

@@ -1,6 +1,7 @@
 """The plugin's hooks: for turns, for tool calls and for `hostd doctor`."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -24,17 +25,15 @@ _DOCTOR_TIMEOUT = 10.0
 _INSTRUCTIONS = Path(__file__).with_name("prompts") / "instructions.md"
 
 
+@dataclass(eq=False)
 class Hooks:
-    """The hooks that are registered while at least one server exists."""
+    """Starts the servers that a turn or a call needs, and reports on them."""
 
-    def __init__(self, bridge: RuntimeBridge, servers: Mapping[str, Server]) -> None:
-        self._bridge = bridge
-        self._servers = servers
+    _bridge: RuntimeBridge
+    _servers: Mapping[str, Server]
 
     @hookimpl
     async def hostd_before_turn(self, turn: TurnInfo) -> None:
-        if not any(map(_needs_attention, self._servers.values())):
-            return
         servers = await usable_servers(self._bridge, self._servers, turn.session_id)
         for server in servers:
             server.instance(turn.cwd)
@@ -44,7 +43,7 @@ class Hooks:
 
     @hookimpl
     async def hostd_instructions(self, turn: TurnInfo) -> str | None:
-        if turn.compact or not any(map(_instructions, self._servers.values())):
+        if turn.compact:
             return None
         servers = await usable_servers(self._bridge, self._servers, turn.session_id)
         return "\n".join(map(_instructions, sorted(servers, key=lambda each: each.name))).strip()
@@ -57,7 +56,9 @@ class Hooks:
         if inner and not server:
             raise NotFound(f"{name[:100]!r} is not an MCP tool. Find one with {SEARCH}.")
         if server and not any(_has_tool(each, name) for each in (server, *self._servers.values())):
-            await self._await_tools(server, context.cwd, context.session_id)
+            usable = await usable_servers(self._bridge, self._servers, context.session_id)
+            if server in usable or not server.entry.enabled:
+                await server.ready(context.cwd)
         return inner
 
     @hookimpl
@@ -66,15 +67,6 @@ class Hooks:
             for server in list(self._servers.values()):
                 await server.started()
         return [check for server in self._servers.values() for check in _checks(server)]
-
-    async def _await_tools(self, server: Server, cwd: Path, session_id: str) -> None:
-        usable = await usable_servers(self._bridge, self._servers, session_id)
-        if server in usable or not server.entry.enabled:
-            await server.ready(cwd)
-
-
-def _needs_attention(server: Server) -> bool:
-    return server.entry.required or server.entry.per_workspace or server.state == "failed"
 
 
 def _instructions(server: Server) -> str:

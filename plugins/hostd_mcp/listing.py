@@ -1,6 +1,7 @@
 """Filters a `tools/list` result before the SDK, which rejects the whole list for one bad tool."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -14,18 +15,13 @@ MAX_NAME = 200
 MAX_DESCRIPTION = 8_000
 
 
+@dataclass(eq=False)
 class IncomingFilter(ObjectReceiveStream[Any]):
     """Wraps the SDK's incoming stream to filter tool lists, and to report when the stream ends."""
 
-    def __init__(
-        self,
-        incoming: ObjectReceiveStream[Any],
-        skipped: dict[str, str],
-        on_end: Callable[[], None],
-    ) -> None:
-        self._incoming = incoming
-        self._skipped = skipped
-        self._on_end = on_end
+    _incoming: ObjectReceiveStream[Any]
+    _skipped: dict[str, str]
+    _on_end: Callable[[], None]
 
     async def receive(self) -> Any:
         try:

@@ -19,10 +19,6 @@ MAX_OFFERED = 40
 """With more tools than this, the model gets the discovery tools instead of every schema."""
 
 
-class _Tables(RootModel[dict[str, Any]]):
-    pass
-
-
 class ServerPool:
     """Starts, replaces and stops the MCP servers, and registers their tools."""
 
@@ -33,8 +29,8 @@ class ServerPool:
         self._services = services
         self._scopes = bridge.child("servers")
         self._discovery = DiscoveryTools(bridge, self.servers)
-        self._hooks: Handle | None = None
         self._tools: dict[tuple[Server, str], tuple[Offer, bool, Handle]] = {}
+        bridge.add_hooks(Hooks(bridge, self.servers))
         bridge.listen("config.changed", lambda _: self.reconcile())
         bridge.listen("credentials.changed", self._on_secret)
         self.reconcile()
@@ -48,7 +44,7 @@ class ServerPool:
 
     def reconcile(self) -> None:
         """Start, stop or replace each server whose table has changed, and no other."""
-        configured = self._bridge.settings(_Tables, "mcp_servers").root
+        configured = self._bridge.settings(RootModel[dict[str, Any]], "mcp_servers").root
         tables = self.attachments.tables | configured
         closing = {}
         for name, server in list(self.servers.items()):
@@ -65,11 +61,6 @@ class ServerPool:
             if server.sessions is not None:  # in place, since its tools hold this set
                 server.sessions.clear()
                 server.sessions.update(self.attachments.sessions_of(name))
-        if self.servers and not self._hooks:  # with no server, no call or turn pays for a hook
-            self._hooks = self._bridge.add_hooks(Hooks(self._bridge, self.servers))
-        elif self._hooks and not self.servers:
-            self._hooks.release()
-            self._hooks = None
         self._publish()
 
     def _on_secret(self, event: Event) -> None:
@@ -90,9 +81,7 @@ class ServerPool:
         for key, (offer, deferred) in wanted.items():
             if key not in self._tools and (added := _add_tool(key[0], offer, deferred)):
                 self._tools[key] = offer, deferred, added
-        unknown = any(
-            s.catalog is None and s.state in _NOT_YET_STARTED for s in self.servers.values()
-        )
+        unknown = any(not s.catalog and s.state in _NOT_YET_STARTED for s in self.servers.values())
         self._discovery.update(needed=unknown or any(deferred for _, deferred in wanted.values()))
 
 

@@ -5,7 +5,6 @@ later request.
 """
 
 import base64
-import binascii
 import json
 import os
 import re
@@ -84,7 +83,7 @@ def _parsed(text: str) -> object:
 def _image(data: str) -> Image | None:
     try:
         content = base64.b64decode(data) if len(data) <= MAX_IMAGE else b""
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
     known = _MAGIC.match(content)
     return known and Image(f"image/{known.lastgroup}", base64.b64encode(content).decode())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
@@ -33,11 +34,7 @@ class StdioTransport:
         return f"It {self._peer.cause}.{quote}"
 
     @asynccontextmanager
-    async def streams(
-        self,
-    ) -> AsyncIterator[
-        tuple[ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]]
-    ]:
+    async def streams(self) -> AsyncIterator[Any]:
         inbox, incoming = anyio.create_memory_object_stream[SessionMessage]()
         outgoing, outbox = anyio.create_memory_object_stream[SessionMessage]()
         with inbox, incoming, outgoing, outbox:

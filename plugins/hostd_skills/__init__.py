@@ -1,6 +1,7 @@
 """Skills: the model sees each one's description, and loads its instructions when it needs them."""
 
 import difflib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +20,7 @@ from runtime_bridge import (
 )
 from runtime_bridge.protocol import SkillList, SkillSummary
 
-from .catalog import SkillCatalog, SkillReader, project_folders, split
+from .catalog import SkillCatalog, project_folders, read_skills, split
 
 INDEX_CHARACTERS = 16_000
 
@@ -42,13 +43,12 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_method("skill.list", skills.list_skills)
 
 
+@dataclass(eq=False)
 class Skills:
     """The `skill` tool, the `skill.list` method, and the index of skills in the prompt."""
 
-    def __init__(self, home: Path, own_folders: list[Path]) -> None:
-        self._home = home
-        self._own_folders = own_folders
-        self._reader = SkillReader()
+    _home: Path
+    _own_folders: list[Path]
 
     def list_skills(self, cwd: str | None = None) -> SkillList:
         """The user's skills, and with `cwd` that project's; and why any were left out."""
@@ -105,4 +105,4 @@ class Skills:
             return not limits or self._is_in_the_home(path) or limits.can_read(path)
 
         folders = [*(project_folders(cwd) if cwd else ()), *self._own_folders]
-        return self._reader.read(dict.fromkeys(folders), may_read)
+        return read_skills(dict.fromkeys(folders), may_read)

@@ -43,25 +43,19 @@ def project_folders(cwd: Path) -> Iterator[Path]:
     return (folder / name for folder in upwards[: top + 1] for name in PROJECT_FOLDERS)
 
 
-class SkillReader:
-    """Reads skill folders, and caches each parsed file until it changes."""
-
-    def __init__(self) -> None:
-        self._read = lru_cache(maxsize=4 * MAX_SKILLS)(lambda path, _stamp: _read_skill(path))
-
-    def read(self, folders: Iterable[Path], may_read: Callable[[Path], bool]) -> SkillCatalog:
-        """Collect the skills in these folders. If two have the same name, the first wins."""
-        catalog = SkillCatalog()
-        for path in filter(may_read, (path for folder in folders for path in _files_in(folder))):
-            if len(catalog.skills) == MAX_SKILLS:
-                catalog.problems.append(f"{path}: past the limit of {MAX_SKILLS} skills")
-                break
-            try:
-                skill = self._read(path, path.stat().st_ctime_ns)
-                catalog.skills.setdefault(skill.name, skill)
-            except (HostError, OSError) as error:
-                catalog.problems.append(str(error))
-        return catalog
+def read_skills(folders: Iterable[Path], may_read: Callable[[Path], bool]) -> SkillCatalog:
+    """Collect the skills in these folders. If two have the same name, the first wins."""
+    catalog = SkillCatalog()
+    for path in filter(may_read, (path for folder in folders for path in _files_in(folder))):
+        if len(catalog.skills) == MAX_SKILLS:
+            catalog.problems.append(f"{path}: past the limit of {MAX_SKILLS} skills")
+            break
+        try:
+            skill = _read_skill(path, path.stat().st_ctime_ns)
+            catalog.skills.setdefault(skill.name, skill)
+        except (HostError, OSError) as error:
+            catalog.problems.append(str(error))
+    return catalog
 
 
 def split(text: str) -> tuple[dict[str, str], str]:
@@ -89,7 +83,8 @@ def _files_in(folder: Path) -> Iterator[Path]:
                 yield path
 
 
-def _read_skill(path: Path) -> Skill:
+@lru_cache(maxsize=4 * MAX_SKILLS)
+def _read_skill(path: Path, _changed_at: int) -> Skill:
     fields, _ = split(read_text(path))
     if not fields.get("description"):
         raise HostError(f"{path}: start it with three lines: ---, description: WHEN TO USE IT, ---")

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from runtime_bridge import Caller, Event, InvalidArguments, RuntimeBridge
 from runtime_bridge.protocol import Empty, StudioChange, StudioLink, StudioWatch
 
+from .assets import STATIC
 from .logins import LINK_SECONDS, Logins
 
 if TYPE_CHECKING:
@@ -87,8 +88,6 @@ class Studio:
 
 
 def _check_page(page: str) -> None:
-    from .assets import STATIC
-
     known = sorted({path.stem for path in (STATIC / "app" / "pages").iterdir()} - {"index"})
     if (name := re.split("[/?]", page.lstrip("/"))[0]) and name not in known:
         raise InvalidArguments(f"Studio has no page {name[:100]!r}. It has: {', '.join(known)}.")

@@ -29,10 +29,6 @@ def configure_add(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `hostd mcp add`."""
     parser.usage = "%(prog)s NAME [options] (URL | -- COMMAND [ARG ...])"
     parser.add_argument("target", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    _add_options(parser)
-
-
-def _add_options(parser: argparse.ArgumentParser) -> None:
     many: dict[str, Any] = {"action": "append"}
     parser.add_argument("-e", "--env", metavar="KEY[=VALUE]", help="set a variable", **many)
     parser.add_argument("-H", "--header", metavar="'KEY: VALUE'", help="send a header", **many)
@@ -107,8 +103,7 @@ def _import(text: str, *, replace: bool) -> int:
 def _target(args: argparse.Namespace) -> list[str]:
     """Options may also stand between the name and the command, or after a URL."""
     parser = argparse.ArgumentParser("hostd mcp add", allow_abbrev=False)
-    parser.add_argument("target", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    _add_options(parser)
+    configure_add(parser)
     words: list[str] = parser.parse_args(args.target, args).target
     if words and words[0].lower().startswith(("http://", "https://")):
         args.url = words[0]

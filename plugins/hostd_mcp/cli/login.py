@@ -6,7 +6,6 @@ import queue
 import sys
 import threading
 import webbrowser
-from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -77,16 +76,12 @@ def _await_browser(listener: _Listener, url: str, *, browse: bool) -> str:
     print("If the browser is on another machine, paste its final URL here.", file=sys.stderr)
     screens = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
     if browse and (sys.platform == "darwin" or any(map(os.environ.get, screens))):
-        _in_background(lambda: webbrowser.open(url))
-    _in_background(listener.read_pasted)
-    _in_background(lambda: listener.serve_forever(0.05))
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    threading.Thread(target=listener.read_pasted, daemon=True).start()
+    threading.Thread(target=listener.serve_forever, args=[0.05], daemon=True).start()
     try:
         return listener.addresses.get(timeout=_TIMEOUT)
     except queue.Empty:
         raise ClientError(f"Nobody logged in within {_TIMEOUT // 60} minutes.") from None
     finally:
         listener.shutdown()
-
-
-def _in_background(work: Callable[[], object]) -> None:
-    threading.Thread(target=work, daemon=True).start()

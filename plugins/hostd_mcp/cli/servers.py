@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Collection
 from contextlib import suppress
+from getpass import getpass
 from typing import Any
 
 from hostd.client import SyncClient, UsageError, connect
@@ -56,8 +57,6 @@ def remove(args: argparse.Namespace) -> int:
 
 def secret(args: argparse.Namespace) -> int:
     """`hostd mcp secret`: store a variable's value in auth.json."""
-    from getpass import getpass
-
     value = getpass(f"{args.name}: ") if sys.stdin.isatty() else sys.stdin.read()
     if not value.strip():
         raise UsageError("The value is empty, so nothing was stored.")
