@@ -15,7 +15,7 @@ import anyio
 import structlog
 
 from runtime_bridge import Event, HostError, InternalError, Message, ScopeClosed, Text, protocol
-from runtime_bridge.kernel import Scope, reusing_keepers
+from runtime_bridge.kernel import Scope
 
 from ..gate.call_environment import CallEnvironment
 from ..sessions import events, observations
@@ -100,8 +100,7 @@ class RunningTurn:
     async def _run(self, work: Callable[["RunningTurn"], Awaitable[None]]) -> None:
         outcome = self._outcome
         try:
-            with reusing_keepers(self._scope):
-                await self._scope.call(work, self)  # as a call, so that closing cancels it first
+            await self._scope.call(work, self)  # as a call, so that closing cancels it first
             if not self._scope.closing:
                 outcome.status = "completed"
         except ScopeClosed as error:

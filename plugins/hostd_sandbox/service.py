@@ -1,13 +1,10 @@
-"""The `sandbox` service. Its parts are imported at first use, to keep the Host's start quick."""
-
-from __future__ import annotations
+"""The `sandbox` service, which starts confined processes."""
 
 import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -23,11 +20,13 @@ from runtime_bridge import (
     hookimpl,
 )
 
+from .backend import Command
+from .choice import BackendChoice, choose
+from .denials import explain
+from .doctor import checks
 from .paths import within
+from .proxy import Proxy, proxy_variables
 from .settings import Settings
-
-if TYPE_CHECKING:
-    from .choice import BackendChoice
 
 
 class SandboxService:
@@ -37,7 +36,7 @@ class SandboxService:
         self._bridge = bridge
         self._settings = settings
         self._choice: BackendChoice | None = None
-        self._choosing = anyio.Lock()
+        self._choosing = anyio.Lock(fast_acquire=True)
 
     async def status(self) -> SandboxStatus:
         """Return the back end in use, and what it does not enforce."""
@@ -59,8 +58,6 @@ class SandboxService:
         grace: float = 5.0,
     ) -> Process:
         """Start a command in the sandbox, owned by `bridge`. Raises `SpawnError` if it cannot."""
-        from .backend import Command
-
         choice = await self._chosen()
         if not (backend := choice.backend):
             raise SpawnError(f"No sandbox works here: {choice.causes}. See `hostd doctor`.")
@@ -71,8 +68,6 @@ class SandboxService:
             try:
                 _make_folders(limits)
                 if callable(network) and backend.status.enforces_hosts:
-                    from .proxy import Proxy, proxy_variables
-
                     proxy = Proxy(bridge.child("proxy"), network, env)
                     on_failure.callback(proxy.release)
                     env |= proxy_variables(proxy.port)
@@ -93,28 +88,21 @@ class SandboxService:
 
     def explain(self, output: str, limits: Limits) -> str | None:
         """Return advice if a failed command's output suggests that the sandbox caused it."""
-        from .denials import explain
-
         backend = self._choice and self._choice.backend
         return explain(output, limits, backend.status.backend if backend else None)
 
     @hookimpl
     async def hostd_doctor(self) -> list[Check]:
         """Report the sandbox's state. If no back end worked before, try them again."""
-        from .doctor import checks
-
         if self._choice and not self._choice.backend:
             self._choice = None  # the user may have fixed the cause
         return list(checks(await self._chosen()))
 
     async def _chosen(self) -> BackendChoice:
-        if not self._choice or self._choice.stale:
-            from .choice import choose
-
-            async with self._choosing:
-                if not self._choice or self._choice.stale:
-                    self._choice = await choose(self._bridge, self._settings)
-        return self._choice
+        async with self._choosing:
+            if not self._choice or self._choice.stale:
+                self._choice = await choose(self._bridge, self._settings)
+            return self._choice
 
 
 def _ensure_found(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:

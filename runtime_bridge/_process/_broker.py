@@ -23,7 +23,6 @@ _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # on every architecture
 _SYS_LISTEN = (50, 201)  # x86-64 and arm64; neither number is `connect` on the other
 _SO_NETNS_COOKIE = 71
 _MAX_ADDRESS = 128
-_HANGUP_TIMEOUT = 0.5
 _MAPPED = bytes(10) + b"\xff\xff"
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -110,22 +109,7 @@ class Broker:
         self._own_names: set[object] = set()
         self._own_ports: set[int] = set()
         self._own_inodes: set[int] = set()
-        self._unanswered: set[SystemCall] = set()
-        self._answering = _thread.allocate_lock()
-        self._serving = _thread.allocate_lock()
-        self._serving.acquire()
         _thread.start_new_thread(self._serve, ())
-
-    def close(self) -> bool:
-        """Close the broker after the tree has ended.
-
-        Return False if a thread is still busy. The keeper must then exit, and not be reused.
-        """
-        hung_up = self._serving.acquire(timeout=_HANGUP_TIMEOUT)
-        with self._answering:
-            if done := hung_up and not self._unanswered:
-                os.close(self._listener)
-        return done
 
     def _serve(self) -> None:
         """Answer calls until the tree has ended, each in a thread, since `connect` can block."""
@@ -137,12 +121,10 @@ class Broker:
             except OSError:
                 continue  # the caller was interrupted
             call = SystemCall(self._listener, received)
-            self._unanswered.add(call)
             try:
                 _thread.start_new_thread(self._answer, (call,))
             except RuntimeError:
                 call.answer(errno.EAGAIN)
-        self._serving.release()
 
     def _answer(self, call: SystemCall) -> None:
         outcome = 0
@@ -154,9 +136,7 @@ class Broker:
                     self._connect(call, theirs, call.address())
         except Exception as error:
             outcome = getattr(error, "errno", None) or errno.EINVAL
-        with self._answering:
-            self._unanswered.discard(call)
-            call.answer(outcome)
+        call.answer(outcome)
 
     def _listen(self, theirs: socket.socket, backlog: int) -> None:
         if theirs.family == socket.AF_UNIX:

@@ -6,8 +6,7 @@ kills and reaps until it has no children. The server is a subreaper too, in case
 
 The Host sends the server START with a channel to the keeper. On the channel it sends START with
 the child's descriptors and a request, and later TERMINATE or KILL. The keeper answers in lines:
-`failed STEP ERRNO`, or `started PID KEEPER`, `exited CODE LEFT` and, once all are gone,
-`idle PARENT`. Then it takes another START, or exits when the channel ends.
+`failed STEP ERRNO`, or `started PID KEEPER` and `exited CODE LEFT`. It exits once all are gone.
 """
 
 # pathlib and contextlib would slow the start and enlarge every fork.
@@ -73,35 +72,31 @@ def _fork_keeper(control: socket.socket, channel: socket.socket, host: list[int]
     if pid == 0:
         try:
             control.close()
-            _take_orders(channel, host)
+            _keep(channel, host)
             os._exit(0)
         finally:
             os._exit(1)
     return pid
 
 
-def _take_orders(channel: socket.socket, host: list[int]) -> None:
-    """The keeper's main loop: start a child, supervise its tree, and wait for the next order."""
+def _keep(channel: socket.socket, host: list[int]) -> None:
+    """The keeper's life: read the request, start the child, and supervise its tree."""
     os.setsid()
     child_ended = _become_reaper()
     channel.set_inheritable(False)
-    while select.select([channel.fileno(), *host], [], [])[0] == [channel.fileno()]:
-        order, descriptors, _, _ = socket.recv_fds(channel, 1, MAX_DESCRIPTORS)
-        if order in (TERMINATE, KILL):  # for a tree that had just ended
-            continue
-        if order != START:
-            return
-        size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL), "big")
-        request = marshal.loads(channel.recv(size, socket.MSG_WAITALL))
-        try:
-            child, broker = _start(descriptors, request)
-        except _Failed as failure:
-            channel.sendall(b"failed %s %d\n" % failure.args)
-            return
+    if select.select([channel.fileno(), *host], [], [])[0] != [channel.fileno()]:
+        return
+    order, descriptors, _, _ = socket.recv_fds(channel, 1, MAX_DESCRIPTORS)
+    if order != START:
+        return
+    size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL), "big")
+    request = marshal.loads(channel.recv(size, socket.MSG_WAITALL))
+    try:
+        child = _start(descriptors, request)
+    except _Failed as failure:
+        channel.sendall(b"failed %s %d\n" % failure.args)
+    else:
         _supervise(channel, child, child_ended, host)
-        if broker and not broker.close():
-            return
-        channel.sendall(b"idle %d\n" % os.getppid())
 
 
 def _supervise(channel: socket.socket, child: int, child_ended: int, host: list[int]) -> None:
@@ -133,9 +128,7 @@ class _Failed(Exception):
     """A child could not be started. The arguments are the step that failed and an errno."""
 
 
-def _start(
-    descriptors: list[int], request: "dict[str, Any]"
-) -> "tuple[int, _broker.Broker | None]":
+def _start(descriptors: list[int], request: "dict[str, Any]") -> int:
     """Start a child with `posix_spawn`, which takes half the time of another fork."""
     # Move all out of the way first: a source may have the number of another's target.
     sources = [fcntl.fcntl(given, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS) for given in descriptors]
@@ -157,7 +150,7 @@ def _start(
     try:
         os.chdir(request["cwd"])
         if ruleset is None and not seccomp:
-            return spawn(), None
+            return spawn()
         step = b"confine"
         child, listener = _confine.confined(spawn, ruleset, seccomp, brokered=bool(reach))
     except OSError as error:
@@ -166,7 +159,9 @@ def _start(
         os.chdir("/")
         for descriptor in sources:
             os.close(descriptor)
-    return child, _broker.Broker(listener, *reach) if reach else None
+    if reach:
+        _broker.Broker(listener, *reach)
+    return child
 
 
 def _become_reaper() -> int:

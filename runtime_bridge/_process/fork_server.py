@@ -27,10 +27,6 @@ class ForkServer:
         """The server's pid, or None if it has not been started."""
         return self._running[0].pid if self._running else None
 
-    def runs_as(self, pid: int) -> bool:
-        """Return whether the server is alive and has this pid."""
-        return self._running is not None and self.pid == pid and self._running[0].poll() is None
-
     def start(self) -> socket.socket:
         """Start the server unless it is running, and return its control socket."""
         if self._running and self._running[0].poll() is not None:

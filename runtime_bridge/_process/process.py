@@ -17,7 +17,6 @@ from ..protocol.errors import SpawnError
 from .fork_server import KILL, START, TERMINATE, ForkServer
 from .launch import Launch
 from .pipes import PipeReader, PipeWriter
-from .spare_keeper import SpareKeeper, spare_holder
 
 if TYPE_CHECKING:
     from .._kernel.scope import Scope
@@ -51,7 +50,6 @@ class Process(Resource):
         self._fork_server = fork_server
         self._channel: socket.socket | None = None
         self._keeper_pid = 0
-        self._spare_holder = spare_holder.get()
         self._unread = b""
         self._failure: tuple[str, int] | None = None
         self._answered = asyncio.Event()
@@ -114,23 +112,11 @@ class Process(Resource):
             )
 
     async def _connect_to_keeper(self) -> None:
-        holder = self._spare_holder
-        if (
-            holder
-            and not holder.closing
-            and (spare := SpareKeeper.take_from(holder, self._fork_server))
-        ):
-            self._listen_to(spare)
-            return
-        channel, theirs = socket.socketpair()
+        self._channel, theirs = socket.socketpair()
         with theirs:
-            channel.setblocking(False)
-            self._listen_to(channel)
+            self._channel.setblocking(False)
+            self.scope.supervisor.add_reader(self._channel.fileno(), self._on_readable)
             await self._fork_server.fork_keeper(theirs)
-
-    def _listen_to(self, channel: socket.socket) -> None:
-        self._channel = channel
-        self.scope.supervisor.add_reader(channel.fileno(), self._on_readable)
 
     async def _send(self, request: bytes, descriptors: list[int]) -> None:
         if channel := self._channel:
@@ -181,18 +167,7 @@ class Process(Resource):
                 case ["exited", code, left]:
                     self.returncode, self.left_running = int(code), int(left)
                     self._exited.set()
-                case ["idle", parent]:
-                    self._release_keeper(int(parent))
             self._answered.set()
-
-    def _release_keeper(self, parent: int) -> None:
-        holder, channel = self._spare_holder, self._channel
-        if holder and channel and not holder.closing:
-            self._channel = None
-            holder.hold(SpareKeeper(holder, channel, self._keeper_pid, parent))  # its new reader
-            self._end()
-        else:
-            self._shut_channel()
 
     def _send_order(self, order: bytes) -> None:
         if self._channel:
@@ -200,7 +175,6 @@ class Process(Resource):
                 self._channel.send(order)
 
     def _shut_channel(self) -> None:
-        self._spare_holder = None
         if self._channel:
             with suppress(OSError):
                 self._channel.shutdown(socket.SHUT_WR)
@@ -219,7 +193,6 @@ class Process(Resource):
     def _end(self) -> None:
         if self._next_step:
             self._next_step.cancel()
-        self._spare_holder = None
         if self._channel:
             self.scope.supervisor.loop.remove_reader(self._channel.fileno())
             self._channel.close()

@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from runtime_bridge import Confinement, ScopeClosed, SpawnError
-from runtime_bridge.kernel import reusing_keepers
 
 # Each of the four prints its pid: in the background, in a new session, orphaned, and in front.
 SLEEPER = "sh -c 'echo $$; exec sleep 300'"
@@ -228,64 +227,6 @@ async def test_a_start_that_fails_names_the_cause_and_leaves_nothing(rig, argv, 
     with pytest.raises(SpawnError, match=words):
         await rig.plugin().open_process(argv, **options)
     assert rig.kinds() == []
-
-
-async def keeper_of_a_child(bridge, line="cat", **options):
-    process = await bridge.open_process(["sh", "-c", f"echo $PPID; {line}"], **options)
-    [keeper] = await announced(process, 1)
-    await process.aclose()
-    return keeper
-
-
-async def test_one_keeper_serves_child_after_child_and_ends_with_its_holder(rig):
-    bridge = rig.plugin()
-    with reusing_keepers(bridge._scope):
-        first = await keeper_of_a_child(bridge, "setsid sleep 300 & sleep 300")
-        descriptors = first.num_fds()
-        stubborn = await keeper_of_a_child(bridge, "trap '' TERM; sleep 300", grace=0)
-        large = await keeper_of_a_child(bridge, env=dict.fromkeys("ABCDEF", "x" * 100_000))
-        assert first == stubborn == large
-        assert (first.children(), first.num_fds(), rig.kinds()) == ([], descriptors, ["keeper"])
-    assert await keeper_of_a_child(bridge) != first
-    assert await bridge.aclose() == []
-    await until_gone([first])
-
-
-async def test_a_child_inherits_nothing_from_the_one_before(rig, tmp_path):
-    bridge, allow_all = rig.plugin(), bytes([6, 0, 0, 0, 0, 0, 0xFF, 0x7F])
-    state = ["sh", "-c", "env; ls /proc/$$/fd; grep -E 'Seccomp|NoNewPrivs' /proc/$$/status"]
-    fresh = await output(await bridge.open_process(state))
-    confinement = Confinement(seccomp_filter=allow_all)
-    with reusing_keepers(bridge._scope):
-        await keeper_of_a_child(
-            bridge, cwd=tmp_path, env={"A": "1"}, pass_fds=[0], confinement=confinement
-        )
-        process = await bridge.open_process(state)
-    assert rig.kinds() == ["process"]
-    assert await output(process) == fresh
-
-
-@pytest.mark.parametrize("mishap", ["killed", "orphaned"])
-async def test_a_spare_keeper_that_is_unfit_is_not_used(rig, mishap):
-    bridge = rig.plugin()
-    with reusing_keepers(bridge._scope):
-        first = await keeper_of_a_child(bridge)
-        victim = first if mishap == "killed" else first.parent()
-        victim.kill()
-        while alive(victim):  # without a turn of the loop, in which the Host would notice
-            os.sched_yield()
-        second = await keeper_of_a_child(bridge)
-    assert second != first
-    assert second.ppid() == rig.kernel.fork_server.pid
-
-
-async def test_a_stopped_spare_keeper_cannot_hold_up_the_closing(rig):
-    bridge = rig.plugin()
-    with reusing_keepers(bridge._scope):
-        keeper = await keeper_of_a_child(bridge)
-    keeper.suspend()
-    await bridge.aclose()
-    await until_gone([keeper])
 
 
 async def test_a_start_without_descriptors_for_its_pipes_fails_at_once(rig, monkeypatch):

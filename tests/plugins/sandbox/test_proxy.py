@@ -5,14 +5,12 @@ import sys
 
 import anyio
 import h11
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hostd_sandbox.messages import MAX_HEAD, ProxyError, Request
 from hostd_sandbox.proxy import Proxy
-from runtime_bridge.kernel import reusing_keepers
 
 CURL = "curl -sS --noproxy ''"
 
@@ -42,19 +40,6 @@ async def test_a_direct_connection_to_a_local_server_is_asked_about(each_box, si
     assert not site.requests
     assert await box.works(line, network=box.allowing("127.0.0.1")) == "hello"
     assert box.asked == [("127.0.0.1", site.port)] * 2
-
-
-async def test_a_keeper_that_serves_again_carries_no_leave_over(box, site):
-    def spare():
-        [name] = [item["name"] for item in box.kernel.census()["items"] if item["kind"] == "keeper"]
-        return psutil.Process(int(re.search(r"\d+", name)[0]))
-
-    line = f"curl -sS {site.url}"
-    with reusing_keepers(box.kernel.root):
-        assert await box.works(line, network="open") == "hello"
-        keeper, descriptors = spare(), spare().num_fds()
-        assert (await box.run(line))[0] != 0
-        assert (spare(), spare().num_fds()) == (keeper, descriptors)
 
 
 async def test_a_commands_own_server_is_not_asked_about(box):
