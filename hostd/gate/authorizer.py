@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+import anyio
 
 from runtime_bridge import Action, Effects, Event, HostError
 from runtime_bridge.kernel import Registry, stamp
 
 from ..audit.trail import AuditTrail
 from ..hooks import HookResult, call_hooks
-from ..policy import admin_limits
+from ..offload import in_process
+from ..policy import admin_limits, shell
 from ..policy.answers import described
 from ..policy.layers import EffectivePolicy, Forbidden
 from ..policy.patterns import split_host
@@ -21,6 +25,10 @@ from .call_environment import CallEnvironment, PolicyContext, shown
 from .decide import Facts, decide, rules_to_save
 from .git_watch import GitWatch
 from .sandboxing import Sandboxing
+
+T = TypeVar("T")
+
+_FEW_PATHS = 200
 
 
 class Denied(HostError):
@@ -46,6 +54,7 @@ class Authorizer:
         plugin_is_active: Callable[[str], bool],
     ) -> None:
         self._registry = registry
+        self._large_actions = anyio.CapacityLimiter(4)
         self._policies = policies
         self._approvals = approvals
         self._audit = audit
@@ -84,12 +93,12 @@ class Authorizer:
             return facts, PolicyVerdict("deny", str(error))
         results = await call_hooks(self._registry, "hostd_verdict", mask, action=action)
         facts = replace(facts, plugin_verdicts=[_as_verdict(result) for result in results])
-        verdict = decide(facts, policy)
+        verdict = await self._apply(decide, facts, policy)
         runs_outside = verdict.unsandboxed and action.effects.kind == "command"
         if runs_outside and (changes := self._git_watch.changes(context)):
             by_agents = [path for path, by_an_agent in changes.items() if by_an_agent]
             facts = replace(facts, changed=list(changes), changed_by_agents=by_agents)
-            verdict = decide(facts, policy)
+            verdict = await self._apply(decide, facts, policy)
         return facts, verdict
 
     async def authorize(
@@ -109,7 +118,8 @@ class Authorizer:
             verdict = PolicyVerdict("deny", reason)
         if verdict.decision == "ask":
             before = self._file_states(context, action.effects)
-            rules = rules_to_save(facts, policy, outside=verdict.unsandboxed)
+            saving = partial(rules_to_save, outside=verdict.unsandboxed)
+            rules = await self._apply(saving, facts, policy)
             question = shown(_with_warning(action, facts.changed))
             verdict = await self.ask(env, policy, question, verdict, rules)
             if verdict.decision == "allow":
@@ -176,6 +186,18 @@ class Authorizer:
         reason = env.mask(verdict.reason)
         env.note_denial(shown(action), reason, unattended=verdict.unattended)
         raise Denied(f"Denied: {reason}")
+
+    async def _apply(
+        self, function: Callable[[Facts, EffectivePolicy], T], facts: Facts, policy: EffectivePolicy
+    ) -> T:
+        """Apply the rules: at once, or in another process if the action is a large one."""
+        effects = facts.effects
+        few_paths = len(effects.reads) + len(effects.writes) <= _FEW_PATHS
+        if few_paths and shell.is_quick(effects.command or ""):
+            return function(facts, policy)
+        context = replace(facts.context, env=dict(facts.context.env))  # os.environ has no pickle
+        async with self._large_actions:
+            return await in_process(function, replace(facts, context=context), policy)
 
     def _file_states(self, context: PolicyContext, effects: Effects) -> object:
         return [stamp(path) for path in effects.writes], self._git_watch.current(context)

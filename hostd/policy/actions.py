@@ -46,6 +46,8 @@ def _about_command(
         return
     line, cwd = shell.read(command), cwd or policy.project or Path("/")
     yield command_verdict(policy, command, line, cwd)
+    if line.unread and (on_paths or any(r.command and r.decision != "allow" for r in rules)):
+        yield _unchecked(command)
     if on_paths:
         words = dict.fromkeys(word for each in line.commands for word in each.words[1:] if word)
         named = [resolved(cwd, word) for word in list(words)[:_MAX_ARGUMENTS_AS_PATHS]]
@@ -53,6 +55,14 @@ def _about_command(
         read = filter(os.path.lexists, named + targets)
         yield from _objecting([_path_verdict(policy, path, "read") for path in read])
         yield from _objecting([_path_verdict(policy, path, "write") for path in targets])
+
+
+def _unchecked(command: Sequence[str] | str) -> PolicyVerdict:
+    """Padding a line must not be a way around a rule."""
+    if shell.length(command) > shell.MAX_COMMAND:
+        limit = f"{shell.MAX_COMMAND >> 20} MiB"
+        return PolicyVerdict("deny", f"A command over {limit} cannot be checked against the rules.")
+    return PolicyVerdict("ask", "It is too long or too complex to check against the rules.")
 
 
 def _tool_verdict(policy: EffectivePolicy, tool: str, group: str | None) -> PolicyVerdict | None:

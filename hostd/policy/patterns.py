@@ -4,22 +4,23 @@ import ipaddress
 import os
 import re
 import socket
+from collections import defaultdict
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _WILDCARD = re.compile(r"(\[[*?[]\]|\*\*/|\*\*|\*|\?)")
 _LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
+_MAX_HOST = 1024  # no longer name resolves, and encoding one takes quadratic time
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def canonical_host(host: str) -> str:
     """One spelling for each host, so that no other slips past a rule."""
     host = host.strip().lower().strip("[]").rstrip(".")
-    with suppress(UnicodeError):
-        host = host if host.isascii() else host.encode("idna").decode().rstrip(".")
+    if not host.isascii() and len(host) <= _MAX_HOST:
+        with suppress(UnicodeError):
+            host = host.encode("idna").decode().rstrip(".")
     with suppress(ValueError):
         address = ipaddress.IPv6Address(host)
         return str(address.ipv4_mapped or f"[{address}]")
@@ -74,7 +75,7 @@ def path_matches(pattern: str, path: Path, project: Path | None, *, anywhere: bo
         root, pattern = _split(pattern, project)
     if root is None or not path.is_relative_to(root):
         return False
-    return not pattern or bool(_compiled(pattern).fullmatch(f"{path.relative_to(root)}/"))
+    return not pattern or _covers(pattern, f"{path.relative_to(root)}/")
 
 
 def literal_path(pattern: str, project: Path | None) -> Path | None:
@@ -115,11 +116,31 @@ def _split(pattern: str, project: Path | None) -> tuple[Path | None, str]:
     return Path(os.path.realpath((project or Path()) / root)), "/".join(parts[plain:])
 
 
-@lru_cache(maxsize=1024)
-def _compiled(pattern: str) -> re.Pattern[str]:
-    pieces = _WILDCARD.split(re.sub(r"(\*\*/)+", "**/", pattern))
-    body = "".join(
-        _WILDCARDS.get(piece) or re.escape(piece[1] if index % 2 else piece)
-        for index, piece in enumerate(pieces)
-    )
-    return re.compile(f"{body}/.*", re.DOTALL)
+def _covers(pattern: str, path: str) -> bool:
+    """Whether a pattern matches the start of a path, up to a slash.
+
+    A regular expression would backtrack, for minutes with a few stars. This follows all ways at
+    once: bit `n` of `reached` says that the pattern so far can match the first `n` characters.
+    """
+    places: defaultdict[str, int] = defaultdict(int)
+    for index, character in enumerate(path):
+        places[character] |= 1 << index
+    everywhere, slashes = (1 << len(path)) - 1, places["/"]
+    in_names, reached = everywhere & ~slashes, 1
+    for index, piece in enumerate(_WILDCARD.split(pattern)):
+        onwards = everywhere & -(reached & -reached)  # the first place reached, and all after it
+        match piece:
+            case "**/":
+                reached |= (onwards & slashes) << 1
+            case "**":
+                reached = onwards
+            case "*":  # the carry of the sum runs to the end of each name
+                reached |= ((reached & in_names) + in_names) ^ in_names
+            case "?":
+                reached = (reached & in_names) << 1
+            case _:
+                for character in piece[1] if index % 2 else piece:
+                    reached = (reached & places[character]) << 1
+        if not reached:
+            return False
+    return bool(reached & slashes)

@@ -2,14 +2,19 @@
 
 The reading errs one way. Whatever might run is listed, for the rules that forbid. Whatever is not
 fully understood makes the line `opaque`, and then no rule allows it.
+
+The work here is linear in the line's length. The grammar's own is not for some broken lines, so
+reading also has a limit on its CPU time.
 """
 
 from __future__ import annotations
 
 import re
 import shlex
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias
@@ -21,7 +26,14 @@ Words: TypeAlias = tuple[str | None, ...]
 """None stands for a word that is known only when the line runs."""
 
 MAX_LINE = 256 << 10
+"""Characters. Longer lines are searched for commands without the grammar."""
+MAX_COMMAND = 1 << 20
+"""Characters. Longer commands are not read at all."""
 
+_MAX_SECONDS = 5.0
+_QUICK_SECONDS = 0.005
+_ALWAYS_QUICK, _NEVER_QUICK = 400, 64 << 10  # characters
+_CHUNK = 4096
 _MAX_NESTING = 8
 _MAX_WRAPPED_WORDS = 200
 _SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash"})
@@ -38,7 +50,6 @@ _UNDERSTOOD = re.compile(
     "|heredoc_(start|body|content|end)|herestring_redirect"
 )
 _SUBSTITUTION = re.compile(rb"[$`]|[<>]\(")
-_PATTERN = re.compile(r"[*?[]|\{.*(,|\.\.).*\}")
 _GAP = re.compile(rb"([ \t]|\\\n)*")
 # The grammar parts words at these, and bash does not.
 _MISREAD = re.compile(r"\S\\\n\S|[\r\v\f\0]|(^|\s)\\[ \t]")
@@ -62,11 +73,38 @@ class Line:
     """Those, and all that they may run in turn, as `sudo` and `xargs` do."""
     redirects: list[str | None] = field(default_factory=list)
     opaque: bool = False
+    unread: bool = False
+    """It is too long or too complex for the grammar, so `possible` is only a guess."""
 
 
 def read(command: Sequence[str] | str) -> Line:
     """A string is a line for the shell, and anything else an argv."""
-    reader = _Reader(Line(), depth=0)
+    if length(command) <= MAX_LINE:
+        with suppress(TimeoutError):
+            return _read_within(_MAX_SECONDS, command)
+    text = command if isinstance(command, str) else " ".join(command)
+    guessed = _guessed(text) if len(text) <= MAX_COMMAND else ()
+    return Line(possible=list(dict.fromkeys(guessed)), opaque=True, unread=True)
+
+
+def is_quick(command: Sequence[str] | str) -> bool:
+    """Whether `read` takes only a few milliseconds, so that it may run on the event loop."""
+    if not _ALWAYS_QUICK < (size := length(command)) < _NEVER_QUICK:
+        return size <= _ALWAYS_QUICK
+    _bash()  # its import does not count
+    try:
+        return sum(map(len, _read_within(_QUICK_SECONDS, command).possible)) < 5_000
+    except TimeoutError:
+        return False
+
+
+def length(command: Sequence[str] | str) -> int:
+    """The number of characters in a command, with a space between the words of an argv."""
+    return len(command if isinstance(command, str) else " ".join(command))
+
+
+def _read_within(seconds: float, command: Sequence[str] | str) -> Line:
+    reader = _Reader(Line(), depth=0, deadline=time.thread_time() + seconds)
     if isinstance(command, str):
         reader.script(command)
     else:
@@ -91,38 +129,62 @@ class _Reader:
 
     line: Line
     depth: int
+    deadline: float
+    """In this thread's CPU time. Past it, the reader raises `TimeoutError`."""
+    source: bytes = b""
+    """The text that is being walked. `Node.text` would copy it again at each level of nesting."""
 
     def script(self, text: str) -> None:
-        if self.depth > _MAX_NESTING or len(text) > MAX_LINE:
+        reader = replace(self, source=text.encode(errors="replace"))
+        if self.depth > _MAX_NESTING or reader._walk() or _MISREAD.search(text):
             self._guess(text)
-            return
+
+    def _walk(self) -> bool:
+        """Visit every node, and return whether the grammar misread any."""
+        root = self._parse()
+        misread = root.has_error
+        # `Node.parent` searches from the root each time, so what a node inherits comes with it.
+        waiting: list[tuple[Node, str, Sequence[Node]]] = [(root, "", ())]
+        while waiting:
+            self._check_time()
+            node, parent_type, trailing = waiting.pop()
+            self._visit(node, parent_type, trailing)
+            misread = misread or _is_misread(node, self.source)
+            waiting += reversed(list(_children(node, trailing)))
+        return misread
+
+    def _parse(self) -> Node:
         from tree_sitter import Parser
 
-        root = Parser(_bash()).parse(text.encode(errors="replace")).root_node
-        misread = root.has_error or bool(_MISREAD.search(text))
-        waiting = [root]
-        while waiting:
-            node = waiting.pop()
-            self._visit(node)
-            misread = misread or _is_misread(node)
-            waiting += reversed(node.named_children)
-        if misread:
-            self._guess(text)
+        parser, source = Parser(_bash()), self.source
+        if len(source) > _ALWAYS_QUICK:
+            try:  # only this form can be halted, and only the other gives nodes their text quickly
+                parser.parse(
+                    lambda start, _: source[start : start + _CHUNK],
+                    progress_callback=lambda *_: time.thread_time() > self.deadline,
+                )
+            except ValueError:
+                raise TimeoutError from None
+        return parser.parse(source).root_node
+
+    def _check_time(self) -> None:
+        if time.thread_time() > self.deadline:
+            raise TimeoutError
 
     def simple(self, command: Simple) -> None:
         words = command.words
         script = _plain_script(words)
         if script is not None and not command.variables:
             self.line.possible.append(words)
-            _Reader(self.line, self.depth + 1).script(script)
+            replace(self, depth=self.depth + 1).script(script)
         else:
             self.line.commands.append(command)
             self._may_run(words)
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: Node, parent_type: str, trailing: Sequence[Node]) -> None:
         match node.type:
             case "command":
-                self._command(node)
+                self._command(node, trailing)
             case "file_redirect":
                 self._redirect(node)
             case "heredoc_redirect":
@@ -130,19 +192,19 @@ class _Reader:
                 if "`" in body and not _is_quoted(node):  # the grammar does not look for these
                     self._guess(body)
             case "variable_assignment":
-                self.line.opaque |= node.parent is None or node.parent.type != "command"
+                self.line.opaque |= parent_type != "command"
             case other:
                 self.line.opaque |= not _UNDERSTOOD.fullmatch(other)
 
-    def _command(self, node: Node) -> None:
-        redirects = list(_redirects_of(node))
+    def _command(self, node: Node, trailing: Sequence[Node]) -> None:
+        redirects = list(_with_nested([*node.children_by_field_name("redirect"), *trailing]))
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         for redirect in redirects:  # in `git > log push`, the grammar gives `push` to the redirect
             parts += redirect.children_by_field_name("destination")[1:]
             parts += redirect.children_by_field_name("argument")
         assignments = [child for child in node.children if child.type == "variable_assignment"]
         words = tuple(map(_literal, parts))
-        substitutes = any(map(_substitutes, [*parts, *assignments, *redirects]))
+        substitutes = any(_substitutes(n, self.source) for n in [*parts, *assignments, *redirects])
         names = tuple(_text(each.child_by_field_name("name")) for each in assignments)
         self.simple(Simple(words, names, substitutes))
         if program_of(words) in _SHELLS:
@@ -173,14 +235,18 @@ class _Reader:
 
     def _may_interpret(self, text: str) -> None:
         if text:
-            _Reader(Line(possible=self.line.possible), self.depth + 1).script(text)
+            _Reader(Line(possible=self.line.possible), self.depth + 1, self.deadline).script(text)
 
     def _guess(self, text: str) -> None:
-        """Without the grammar: drop the quoting, and let a command start at any word."""
         self.line.opaque = True
-        for piece in re.split(r"[;&|()`\n]", re.sub(r"\\\n|[\\'\"]", "", text)):
-            words = tuple(piece.split())
-            self.line.possible += (words[start : start + 32] for start in range(len(words)))
+        self.line.possible += _guessed(text)
+
+
+def _guessed(text: str) -> Iterator[Words]:
+    """Without the grammar: drop the quoting, and let a command start at any word."""
+    for piece in re.split(r"[;&|()`\n]", re.sub(r"\\\n|[\\'\"]", "", text)):
+        words = tuple(piece.split())
+        yield from (words[start : start + 32] for start in range(len(words)))
 
 
 @cache
@@ -200,60 +266,72 @@ def _plain_script(words: Words) -> str | None:
             return None
 
 
-def _is_misread(node: Node) -> bool:
+def _is_misread(node: Node, source: bytes) -> bool:
     """The grammar lets some words and commands run on past where bash ends them."""
     if node.type == "word":
         return bool(re.search(r"[\s;&|`()<>]", re.sub(r"\\.", "", _text(node))))
     if node.type != "command":
         return False
-    text, start = node.text or b"", node.start_byte
-    gaps = (text[a.end_byte - start : b.start_byte - start] for a, b in pairwise(node.children))
-    return not all(map(_GAP.fullmatch, gaps))
+    return not all(
+        _GAP.fullmatch(source, a.end_byte, b.start_byte) for a, b in pairwise(node.children)
+    )
 
 
-def _redirects_of(command: Node) -> Iterator[Node]:
-    """The grammar hangs the redirects of a list's last command on the whole list."""
-    node = command
-    found = node.children_by_field_name("redirect")
-    while (parent := node.parent) and parent.type in ("list", "pipeline", "negated_command"):
-        if parent.end_byte != node.end_byte:
-            break
-        node = parent
-    if parent and parent.type == "redirected_statement":
-        found += parent.children_by_field_name("redirect")
-    for redirect in found:
+def _children(node: Node, trailing: Sequence[Node]) -> Iterator[tuple[Node, str, Sequence[Node]]]:
+    """Each child, its parent's type, and the redirects that follow it.
+
+    The grammar hangs the redirects of a list's last command on the whole list.
+    """
+    kind = node.type
+    own = node.children_by_field_name("redirect") if kind == "redirected_statement" else ()
+    for child in node.named_children:
+        is_last = (
+            kind in ("list", "pipeline", "negated_command") and child.end_byte == node.end_byte
+        )
+        yield child, kind, trailing if is_last else own
+
+
+def _with_nested(redirects: Sequence[Node]) -> Iterator[Node]:
+    for redirect in redirects:
         yield redirect
         yield from redirect.children_by_field_name("redirect")
 
 
 def _literal(node: Node) -> str | None:
-    text = _text(node)
     match node.type:
         case "word" | "number":
-            return None if _PATTERN.search(text) else re.sub(r"\\(.)", r"\1", text)
+            text = _text(node)
+            return None if _is_pattern(text) else re.sub(r"\\(.)", r"\1", text)
         case "raw_string":
-            return text[1:-1]
-        case "ansi_c_string" if "\\" not in text:
-            return text[2:-1]
+            return _text(node)[1:-1]
+        case "ansi_c_string" if "\\" not in _text(node):
+            return _text(node)[2:-1]
         case "string" if all(part.type == "string_content" for part in node.named_children):
-            return re.sub(r'\\([$`"\\])|\\\n', r"\1", text[1:-1])
+            return re.sub(r'\\([$`"\\])|\\\n', r"\1", _text(node)[1:-1])
         case "command_name" | "concatenation":
             bare = "".join(_text(part) for part in node.children if part.type == "word")
             parts = [_literal(part) for part in node.children]
-            unknown = None in parts or _PATTERN.search(bare)
+            unknown = None in parts or _is_pattern(bare)
             return None if unknown else "".join(filter(None, parts))
         case _:
             return None
 
 
-def _substitutes(node: Node) -> bool:
+def _is_pattern(word: str) -> bool:
+    """Whether the shell expands it: as a glob, or as braces with a comma or a range."""
+    braced = word.partition("{")[2].rpartition("}")[0]
+    return bool(re.search(r"[*?[]", word)) or "," in braced or ".." in braced
+
+
+def _substitutes(node: Node, source: bytes) -> bool:
     match node.type:
         case "heredoc_redirect":
             return not _is_quoted(node) and bool(re.search("[$`]", _heredoc(node)))
         case "variable_assignment" | "file_redirect" | "herestring_redirect":
-            return any(map(_substitutes, node.named_children))
+            return any(_substitutes(child, source) for child in node.named_children)
         case _:
-            return _literal(node) is None and bool(_SUBSTITUTION.search(node.text or b""))
+            found = _SUBSTITUTION.search(source, node.start_byte, node.end_byte)
+            return bool(found) and _literal(node) is None
 
 
 def _heredoc(redirect: Node) -> str:

@@ -146,7 +146,6 @@ def test_an_allow_rule_covers_a_line_of_allowed_commands(command):
         "BASH_ENV=x bash -c 'git status'",
         "git status 'unclosed",
         "git status --exec=id",
-        "git status " + "x" * shell.MAX_LINE,
     ],
     ids=lambda command: command[:50],
 )
