@@ -29,7 +29,10 @@ async def call_hooks(
     Each failure is logged through `mask`. One that stops the hook is raised as a `HostError`.
     """
     spec, results = HOOK_SPECS[name], []
+    subject = arguments.get("action") or arguments.get("context") or arguments.get("turn")
     async for hook in _in_order(registry, name):
+        if not hook.value.applies_to(getattr(subject, "session_id", None)):
+            continue
         owner = hook.scope.activation.owner
         try:
             value = await _call(hook, spec, arguments)
@@ -49,6 +52,13 @@ async def call_hooks(
             if spec.mode == "chain":
                 arguments[spec.chained] = value
     return results
+
+
+def has_hooks(registry: Registry, name: str, session_id: str) -> bool:
+    """Whether any plugin implements a hook for a session, even one that is restarting."""
+    held = registry.held(HOOKS, name)
+    hooks = [*registry.all(HOOKS, name), *(held[:1] if held else ())]
+    return any(hook.value.applies_to(session_id) for hook in hooks)
 
 
 async def _call(hook: Entry[Hook], spec: HookSpec, arguments: dict[str, object]) -> object:

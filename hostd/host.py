@@ -38,6 +38,7 @@ from .rpc.dispatch import Dispatcher
 from .rpc.http import HttpListener
 from .rpc.listener import SocketListener
 from .rpc.methods.audit import AuditMethods
+from .rpc.methods.commands import CommandMethods
 from .rpc.methods.history import HistoryMethods
 from .rpc.methods.host import HostMethods
 from .rpc.methods.models import ModelMethods
@@ -177,6 +178,7 @@ class Host:
             agents=agents,
             approvals=approvals,
             audit=AuditMethods(audit.log),
+            commands=CommandMethods(registry),
             config=config,
             credentials=credentials,
             history=HistoryMethods(sessions, routes, turns),

@@ -2,6 +2,7 @@
 
 from ._api.bridge import RuntimeBridge as RuntimeBridge
 from ._api.bridge import current_bridge as current_bridge
+from ._api.commands import Prompt as Prompt
 from ._api.database import open_database as open_database
 from ._api.files import read_text as read_text
 from ._api.files import write_atomically as write_atomically

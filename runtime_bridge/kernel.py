@@ -1,6 +1,7 @@
 """The private names that the Host imports. Plugins import only `runtime_bridge` itself."""
 
 # ruff: noqa: F401
+from ._api.commands import COMMAND_PREFIX
 from ._api.files import (
     MAX_TEXT_FILE,
     Stamp,

@@ -101,6 +101,11 @@ class Transcript:
             self._label = event["label"]
             self._screen.line(f"{self._label}…")
 
+    def _on_notice(self, event: types.Notice) -> None:
+        self._release()
+        self._end_answer()
+        self._screen.line(event["text"], "yellow")
+
     def _on_model_retrying(self, event: types.Retrying) -> None:
         self.break_off()
         self._screen.line(

@@ -45,6 +45,10 @@ class GeneratedMethods:
     def audit_summary(self, *, since: str | None = ..., until: str | None = ...) -> types.AuditSummary: 'The hosts that were contacted, and the use by day and agent.'
     @rpc('audit.verify')
     def audit_verify(self, *, after: int = ...) -> types.AuditVerification: 'Check the chain, and name the first record that was changed or is missing.'
+    @rpc('command.list')
+    def command_list(self) -> types.SlashCommands: 'The slash commands that plugins have added.'
+    @rpc('command.run')
+    def command_run(self, *, session_id: str, name: str, text: str = ...) -> types.CommandResult: "Run a plugin's slash command. `text` is what the user typed after its name."
     @rpc('config.get')
     def config_get(self, *, key: str | None = ...) -> types.Configuration: 'The settings in force, with secrets hidden. With a dotted `key`, also its `value`.'
     @rpc('config.reload')
@@ -173,6 +177,8 @@ class GeneratedMethods:
     def session_import(self, *, cwd: str, origin: str, items: Sequence[Mapping[str, Any]], session_id: str | None = ..., title: str | None = ...) -> types.SessionRef: "Store another program's conversation: messages, and results with the role `tool`."
     @rpc('session.list')
     def session_list(self, *, cwd: str | None = ..., limit: int | None = ...) -> types.Sessions: 'Stored sessions, the most recently changed first.'
+    @rpc('session.notify')
+    def session_notify(self, *, session_id: str, text: str) -> types.Empty: 'Show a line to those who watch a session. It is not logged, nor sent to the model.'
     @rpc('session.restore')
     def session_restore(self, *, session_id: str, seq: int) -> types.HistoryChange: "Take the conversation back to before an event. With a rewind's `seq`, that undoes it."
     @rpc('session.rewind')

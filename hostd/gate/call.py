@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from runtime_bridge import (
+    Action,
     Effects,
     HostError,
     Limits,
@@ -40,6 +41,10 @@ class Call:
         """The session's limits, plus whatever was allowed for this call."""
         self.egress: Egress | None = None
         """None until the call is allowed."""
+        self.action: Action | None = None
+        """None until the tool runs."""
+        self.filtered = False
+        """Whether hooks must see its output first, so that none of it is shown live."""
         self.reached_tool = False
         self.confined = False
         """Whether it has started a process in the sandbox."""
@@ -72,6 +77,7 @@ class CallContext:
     ) -> None:
         self.session_id = call.env.session.id
         self.call_id = call.id
+        self.turn_id = call.env.turn_id
         self.cwd = call.env.cwd
         self.env = call.env.context.env
         self.output_limit = call.env.output_limit
@@ -86,6 +92,10 @@ class CallContext:
         return self._call.limits
 
     @property
+    def results_filtered(self) -> bool:
+        return self._call.filtered
+
+    @property
     def session_bridge(self) -> RuntimeBridge:
         return RuntimeBridge(self._session.scope)
 
@@ -95,7 +105,7 @@ class CallContext:
 
     def progress(self, text: str) -> None:
         call = self._call
-        if text and call.streamed < MAX_STREAMED and not self.bridge.closed:
+        if text and call.streamed < MAX_STREAMED and not (call.filtered or self.bridge.closed):
             header = events.delta_header("tool.delta", call.env.turn_id, call.id)
             self._session.stream(header, text[: MAX_STREAMED - call.streamed])
             call.streamed += len(text)

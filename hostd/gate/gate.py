@@ -40,6 +40,7 @@ from .call import Call, CallContext
 from .call_environment import CallEnvironment, shown
 from .decide import Facts, decide
 from .egress import Egress
+from .filtering import filtered, is_filtered
 from .git_watch import GitWatch
 from .lookup import arguments_of, find_tool, tools_of, unknown_tool
 from .sandboxing import Sandboxing
@@ -73,6 +74,10 @@ class Gate:
         """The tools that a session may call, by name."""
         return tools_of(self._registry, env)
 
+    def filters_results(self, env: CallEnvironment) -> bool:
+        """Whether a hook must see a session's results before anyone else does."""
+        return is_filtered(self._registry, env)
+
     async def call(self, call: Call) -> ToolResult:
         """Run a call. Every failure is a result, but for cancellation and an unwritable log."""
         env = call.env
@@ -97,6 +102,13 @@ class Gate:
             except asyncio.CancelledError:
                 self._cancelled(call)
                 raise
+        if call.filtered and call.action and status in ("completed", "failed"):
+            try:
+                output = await self._filter(env, call.action, output, failed=status == "failed")
+            except asyncio.CancelledError:
+                self._cancelled(call)
+                raise
+            status = "failed" if output.failed else "completed"
         return self._finish(call, status, output)
 
     async def _run(self, call: Call, context: CallContext) -> ToolOutput:
@@ -118,8 +130,22 @@ class Gate:
         call.allow(action.effects, self._egress(env, action), unsandboxed=verdict.unsandboxed)
         await self._before_running(env, action)
         tool = await self._find(env, request)
+        call.action, call.filtered = action, self.filters_results(env)
         call.reached_tool = True
         return await tool.scope.call(tool.value.run, action.arguments, context)
+
+    async def _filter(
+        self, env: CallEnvironment, action: Action, output: ToolOutput, *, failed: bool
+    ) -> ToolOutput:
+        """Run the hooks on an output. Their processes get none of what the call was allowed."""
+        own = Call(env, ToolCall(action.call_id, action.tool, "{}"))
+        own.allow(
+            Effects(), self._egress(env, replace(action, effects=Effects())), unsandboxed=False
+        )
+        async with env.scope.child(f"hooks:{own.id[:64]}") as scope:
+            context = CallContext(own, scope, self._sandboxing, self._git_watch)
+            output = replace(output, failed=failed)
+            return await filtered(self._registry, env, action, output, context)
 
     def _finish(self, call: Call, status: ToolStatus, output: ToolOutput) -> ToolResult:
         """Turn a tool's output into the call's result: mask, cut, add hints, audit and log."""
@@ -179,6 +205,17 @@ class Gate:
         """Audit and log the start of a call that a runtime runs itself."""
         self._audit.write("observed", env.identity | audit_fields(action), env.mask)
         return env.session.record(events.tool_started(env.turn_id, shown(action), observed=True))
+
+    async def filter_observed(
+        self, env: CallEnvironment, action: Action, end: ToolFinished
+    ) -> ToolFinished:
+        """Run the hooks on the result of such a call."""
+        text = "\n".join(filter(None, (end.output, end.error)))
+        output = ToolOutput(text, details=end.details)
+        output = await self._filter(env, action, output, failed=end.status == "failed")
+        ran = end.status in ("completed", "failed")
+        status = end.status if not ran else "failed" if output.failed else "completed"
+        return ToolFinished(end.call_id, status, output.text, details=output.details)
 
     def observe_end(self, env: CallEnvironment, started: Event, end: ToolFinished) -> Event:
         """Audit and log the end of such a call."""

@@ -190,6 +190,10 @@ def progress(turn_id: str, report: Progress) -> protocol.Progress:
     return cast("protocol.Progress", {"type": "progress", "turn_id": turn_id, **asdict(report)})
 
 
+def notice(text: str) -> protocol.Notice:
+    return {"type": "notice", "text": text}
+
+
 def retrying(turn_id: str, report: Retrying) -> protocol.Retrying:
     fields = {"type": "model.retrying", "turn_id": turn_id, **asdict(report)}
     return cast("protocol.Retrying", fields)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runtime_bridge import (
+    Action,
     Authorization,
     Effects,
     HostError,
@@ -36,7 +37,7 @@ from runtime_bridge import (
     Usage,
     protocol,
 )
-from runtime_bridge.kernel import DeclaredRuntime
+from runtime_bridge.kernel import DeclaredRuntime, Resource
 
 from ..config.store import ConfigStore
 from ..gate.call import Call
@@ -84,6 +85,7 @@ class TurnHandle:
         self.compact = False
 
         self.answer = ""
+        self.sent_back = 0
         self.usage = Usage()
         self.window_used = env.session.state.window_used
         self.steering: list[Message] = []
@@ -99,6 +101,8 @@ class TurnHandle:
         self._steered = asyncio.Event()
         self._partial_text: list[str] = []
         self._closed = False
+        self._observed: dict[str, Action] = {}
+        self._filtering: list[Resource] = []
 
     @property
     def surface(self) -> Sequence[SurfaceItem]:
@@ -107,6 +111,10 @@ class TurnHandle:
     @property
     def temp_dir(self) -> Path:
         return self._session.temp_dir()
+
+    @property
+    def results_filtered(self) -> bool:
+        return self._gate.filters_results(self._env)
 
     async def route(self) -> ModelRoute:
         if self._route is None:
@@ -137,6 +145,8 @@ class TurnHandle:
                 self._session.stream(events.delta_header("text.delta", self.id), text)
             case ReasoningDelta(text):
                 self._session.stream(events.delta_header("reasoning.delta", self.id), text)
+            case ToolDelta() if self.results_filtered:
+                pass
             case ToolDelta(call_id, text):
                 self._session.stream(events.delta_header("tool.delta", self.id, call_id), text)
             case Progress():
@@ -198,6 +208,11 @@ class TurnHandle:
         if self.compact:
             self._env = replace(self._env, output_limit=SMALL_WINDOW_OUTPUT_LIMIT)
 
+    async def results_logged(self) -> None:
+        """Wait for the hooks that are still at work on results which the runtime reported."""
+        while self._filtering:
+            await self._filtering.pop().wait_ended()
+
     def steer(self, message: Message) -> None:
         self.steering.append(message)
         self._steered.set()
@@ -229,17 +244,26 @@ class TurnHandle:
             case PlanUpdated():
                 session.record(events.plan_updated(self.id, **asdict(event)))
             case ToolStarted(call_id, tool, arguments, effects, card_only=card_only):
-                action_event = gate.observe_start(
-                    env, env.action(call_id, tool, arguments, effects)
-                )
+                action = self._observed[call_id] = env.action(call_id, tool, arguments, effects)
+                started = gate.observe_start(env, action)
                 if not card_only:
-                    observations.begin(session, action_event)
+                    observations.begin(session, started)
             case ToolFinished(call_id):
-                if started := self._session.state.open_calls.get(call_id):
-                    finished = gate.observe_end(env, started, event)
-                    self._session.record_eventually(observations.replacement(started, finished))
+                observed = self._observed.pop(call_id, None)
+                if observed and event.status != "denied" and self.results_filtered:
+                    self._filtering.append(env.scope.spawn(self._end_filtered, observed, event))
+                else:
+                    self._end_observed(event)
             case _:
                 raise TypeError(f"a turn cannot emit a {type(event).__name__}")
+
+    async def _end_filtered(self, action: Action, end: ToolFinished) -> None:
+        self._end_observed(await self._gate.filter_observed(self._env, action, end))
+
+    def _end_observed(self, end: ToolFinished) -> None:
+        if started := self._session.state.open_calls.get(end.call_id):
+            finished = self._gate.observe_end(self._env, started, end)
+            self._session.record_eventually(observations.replacement(started, finished))
 
     def _spend(self, usage: Usage) -> None:
         self.usage += usage

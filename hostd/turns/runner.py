@@ -5,17 +5,18 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from runtime_bridge import Message, NotFound
+from runtime_bridge import HostError, Message, NotFound, Text
 from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, Registry, Scope
 
 from ..config.store import ConfigStore
-from ..gate.call_environment import CallEnvironment
+from ..gate.call_environment import OUTPUT_LIMIT, CallEnvironment
 from ..gate.gate import Gate
-from ..hooks import call_hooks
+from ..hooks import HookResult, call_hooks
 from ..sessions import events, observations
 from ..sessions.session import Session
 from ..sessions.state import ApprovalMode, title_of
 from ..sessions.store import SessionStore
+from ..text import clipped
 from .budgets import Ledger
 from .handle import TurnHandle
 from .instructions import Instructions
@@ -23,6 +24,8 @@ from .routing import SessionModels
 from .settings import SettingsResolver
 from .table import TurnTable
 from .turn import RunningTurn, TurnOutcome, masked_message
+
+MAX_SENT_BACK = 5
 
 
 @dataclass(eq=False)
@@ -129,14 +132,57 @@ class TurnRunner:
             self._gate.watch_session(env)
         await handle.prepare(declared)
         handle.instructions = await self._instructions.for_turn(env, handle)
-        await call_hooks(self._registry, "hostd_before_turn", env.mask, turn=handle)
+        await self._before_turn(turn)
+        await self._run_runtime(turn, handle.input)
+        while message := await self._sends_back(turn):
+            turn.returned = False
+            handle.emit(message)
+            await self._run_runtime(turn, message)
+
+    async def _before_turn(self, turn: RunningTurn) -> None:
+        env, handle = turn.env, turn.handle
+        try:
+            notes = await call_hooks(self._registry, "hostd_before_turn", env.mask, turn=handle)
+        except HostError as error:
+            if error.kind == "denied":  # or the next turn would send the refused message after all
+                own = (
+                    block.seq for block in env.session.surface.blocks if block.turn_id == turn.id
+                )
+                env.session.record(events.surface_replaced("denied", own, [], turn_id=turn.id))
+            raise
+        if message := _from_hooks(notes, "hostd/before-turn", env):
+            handle.emit(message)
+
+    async def _run_runtime(self, turn: RunningTurn, message: Message) -> None:
+        """Have the runtime answer a message that is on the surface."""
+        handle, first = turn.handle, turn.handle.input
         runtime = await self._runtime(handle.runtime)  # again, as it may have been reloaded
 
         async def run() -> None:
             await runtime.value.run(handle)
             turn.returned = True  # in the same tick, or steering could be taken and never read
 
+        handle.input = message
         await runtime.scope.call(run)
+        handle.input = first
+        await handle.results_logged()
+
+    async def _sends_back(self, turn: RunningTurn) -> Message | None:
+        """The message with which hooks send the agent back to work, if they do."""
+        env, handle = turn.env, turn.handle
+        results = await call_hooks(self._registry, "hostd_after_turn", env.mask, turn=handle)
+        if not (message := _from_hooks(results, "hostd/after-turn", env)):
+            return None
+        reason = title_of(message.text)
+        if handle.sent_back == MAX_SENT_BACK:
+            gave_up = (
+                f"The turn ends, although a hook objects after {MAX_SENT_BACK} tries: {reason}"
+            )
+            env.session.live(events.notice(gave_up))
+            return None
+        handle.sent_back += 1
+        env.session.live(events.notice(f"A hook sends the agent back: {reason}"))
+        return message
 
     async def _runtime(self, name: str) -> Entry[DeclaredRuntime]:
         if runtime := await self._registry.find(RUNTIMES, name):
@@ -145,3 +191,10 @@ class TurnRunner:
         raise NotFound(
             f"There is no runtime {name!r} (there are: {known}). See `hostd plugin list`."
         )
+
+
+def _from_hooks(results: list[HookResult], source: str, env: CallEnvironment) -> Message | None:
+    """The texts that hooks returned, as one message to the model."""
+    texts = (result.value.strip() for result in results if isinstance(result.value, str))
+    text = clipped(env.mask("\n\n".join(filter(None, texts))), OUTPUT_LIMIT)
+    return Message("user", (Text(text),), source=source) if text else None

@@ -39,7 +39,7 @@ async def run_turn(
     if launch.state:
         note_use(launch.state)
     handler = RequestHandler(turn, launch)
-    history = turn.surface[:-1] if turn.surface[-1] == turn.input else turn.surface
+    history = _without_input(turn)
     resume_point = resume_points.get(turn.session_id, name)
     unseen = resume_point.unseen(history, launch) if resume_point else None
     if unseen is None:
@@ -62,6 +62,14 @@ async def run_turn(
             await harness.bridge.aclose()
         raise
     pool.keep(turn.session_id, harness)
+
+
+def _without_input(turn: Turn) -> list[SurfaceItem]:
+    """The surface without the message to answer, which notes from hooks may follow."""
+    history = list(turn.surface)
+    if turn.input in history:
+        del history[-1 - history[::-1].index(turn.input)]
+    return history
 
 
 async def _start(

@@ -55,6 +55,8 @@ class Codex:
         return thread.missed_steering
 
     async def _can_act(self, turn: Turn, server: AppServer) -> bool:
+        if turn.results_filtered:  # Codex would hand its own results to the model unseen
+            return False
         if turn.limits.mode == "danger-full-access":
             return True
         if not can_hide_all(turn.limits):

@@ -51,7 +51,7 @@ def output_of(
 def bounded(output: ToolOutput, context: ToolContext, mask: Callable[[str], str]) -> ToolOutput:
     """Mask the output. If the gate will shorten it, also save the full text to a file."""
     text = mask(output.text)
-    if len(text) > context.output_limit:
+    if len(text) > context.output_limit and not context.results_filtered:
         descriptor, path = tempfile.mkstemp(".log", "output-", context.temp_dir)
         with os.fdopen(descriptor, "wb") as file:
             file.write(text.encode(errors="replace"))

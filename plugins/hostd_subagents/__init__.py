@@ -106,7 +106,7 @@ def _share(bodies: list[str], room: int) -> int:
 
 def _shortened(share: int, body: str, context: ToolContext) -> str:
     """Shorten an answer to `share` characters, and save the full text to a file."""
-    if len(body) <= share:
+    if len(body) <= share or context.results_filtered:
         return body
     try:
         descriptor, path = tempfile.mkstemp(".md", "answer-", context.temp_dir)

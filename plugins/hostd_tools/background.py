@@ -96,7 +96,7 @@ class BackgroundCommand:
 
     @staticmethod
     def _new_capture(context: ToolContext) -> Capture:
-        return Capture(context.output_limit, context.temp_dir, lambda _: None)
+        return Capture.of(context, lambda _: None)
 
 
 class BackgroundTools:

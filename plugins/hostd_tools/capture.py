@@ -6,16 +6,21 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from runtime_bridge import ToolContext
+
 from .files import MIB
 
 MAX_SPILLED_BYTES = 16 * MIB
 MAX_STREAMED_CHARACTERS = 1_000_000
+MAX_FILTERED_CHARACTERS = 1_000_000
 
 
 class Capture:
     """Keeps the first and last `limit` characters of an output, and streams it to the user."""
 
-    def __init__(self, limit: int, spill_folder: Path, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, limit: int, spill_folder: Path | None, progress: Callable[[str], None]
+    ) -> None:
         self._limit = limit
         self._progress = progress
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -23,6 +28,13 @@ class Capture:
         self._head = self._tail = ""
         self._length = 0
         self.truncated = False
+
+    @classmethod
+    def of(cls, context: ToolContext, progress: Callable[[str], None]) -> "Capture":
+        """A capture for a call. Output that hooks must see first stays in memory."""
+        if context.results_filtered:
+            return cls(MAX_FILTERED_CHARACTERS, None, progress)
+        return cls(context.output_limit, context.temp_dir, progress)
 
     def feed(self, data: bytes, *, final: bool = False) -> None:
         """Add the next bytes of output."""
@@ -71,13 +83,13 @@ class Capture:
 class _Spill:
     """The overflow file with the raw output, up to a limit. The first `flush` creates it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._pending = bytearray()
         self._size = 0
         self._path: str | None = None
         self._descriptor: int | None = None
-        self._failure: str | None = None
+        self._failure = None if folder else "it is too long for the hooks that check it"
 
     def add(self, data: bytes) -> None:
         if not self._failure:

@@ -52,7 +52,7 @@ async def shell(
     process = await context.open_process(
         argv_of(parse_command(command)), cwd=working_folder(context, cwd), env=NON_INTERACTIVE_ENV
     )
-    with closing(Capture(context.output_limit, context.temp_dir, context.progress)) as capture:
+    with closing(Capture.of(context, context.progress)) as capture:
         code = await _run(process, capture, timeout)
         footer = _timed_out(timeout) if code is None else _exited(code, process.left_running)
         return ToolOutput(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple
@@ -19,6 +20,7 @@ from .._kernel.services import SERVICES
 from .._process.launch import Confinement, Launch, Stdio, base_environment
 from .._process.process import Process, open_process
 from ..protocol.errors import HostError
+from .commands import COMMAND_PREFIX, command_method
 from .function_tool import function_tool
 from .hooks import checked_hooks
 from .methods import Caller, PluginCaller, call_method
@@ -184,14 +186,29 @@ class RuntimeBridge:
         """Register the provider for the models whose configuration names this `wire_api`."""
         return self._registry.add(self._scope, PROVIDERS, wire_api, provider)
 
-    def add_hooks(self, namespace: object) -> Handle:
-        """Register an object's `@hookimpl` methods, as the plugin's module-level ones are."""
+    def add_command(self, name: str, function: Callable[..., Any]) -> Handle:
+        """Add `/name` to the chat and to Studio. The function's docstring is its help.
+
+        It may take `session_id`, and one more parameter for the text after the name. It returns
+        text to show the user, a `Prompt` to send to the agent, or None.
+        """
+        method = command_method(name, _checked_callable(function, "add_command"))
+        return self.add_method(COMMAND_PREFIX + name, method)
+
+    def add_hooks(self, namespace: object, *, sessions: Container[str] | None = None) -> Handle:
+        """Register an object's `@hookimpl` methods, as the plugin's module-level ones are.
+
+        With `sessions`, they are called only for the ids that it holds at the time.
+        """
         hooks = checked_hooks(namespace, self)
         if any(name == "hostd_setup" for name, _ in hooks):
             raise HostError("add_hooks does not run a hostd_setup. Call that function yourself.")
         self._scope.ensure_open()
         return HandleGroup(
-            [self._registry.add(self._scope, HOOKS, name, hook) for name, hook in hooks]
+            [
+                self._registry.add(self._scope, HOOKS, name, replace(hook, sessions=sessions))
+                for name, hook in hooks
+            ]
         )
 
     def provide(self, name: str, service: object) -> Handle:

@@ -7,7 +7,7 @@ become registry entries, so that they follow their generation like everything el
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -16,7 +16,7 @@ import pluggy
 
 from ..protocol.errors import HostError
 from .surface import ToolCall
-from .tools import Action, Limits, ToolContext, Verdict
+from .tools import Action, Limits, ToolContext, ToolOutput, Verdict
 
 if TYPE_CHECKING:
     from .bridge import RuntimeBridge
@@ -70,6 +70,10 @@ def _is_verdict(result: object) -> bool:
     return isinstance(result, Verdict) and result.decision in ("allow", "ask", "deny")
 
 
+def _is_output(result: object) -> bool:
+    return isinstance(result, ToolOutput) and isinstance(result.text, str)
+
+
 def _is_text(result: object) -> bool:
     return isinstance(result, str)
 
@@ -101,15 +105,39 @@ class HookSpecs:
     def hostd_before_call(self, bridge: RuntimeBridge, action: Action, limits: Limits) -> None:
         """Act just before an allowed call runs. A `HostError` stops the call."""
 
+    @HookSpec("chain", timeout=600, on_failure="stop", accepts=_is_output, chained="output")
+    def hostd_after_call(
+        self, bridge: RuntimeBridge, action: Action, output: ToolOutput, context: ToolContext
+    ) -> ToolOutput | None:
+        """Act after a tool ran, or replace its output before the model, the log or a client sees
+        it. Any failure withholds the output.
+        """
+
     @HookSpec("collect", timeout=10, on_failure="skip", accepts=_is_text)
     def hostd_instructions(self, bridge: RuntimeBridge, turn: TurnInfo) -> str | None:
         """Text to add to the model's instructions. Keep it stable, so that providers cache it."""
 
     @HookSpec(
-        "notify", timeout=120, on_failure="stop_on_host_error", skipped_kinds=("scope_closed",)
+        "collect", timeout=120, on_failure="stop_on_host_error", skipped_kinds=("scope_closed",)
     )
-    def hostd_before_turn(self, bridge: RuntimeBridge, turn: TurnInfo) -> None:
-        """Act before the runtime starts. A `HostError` fails the turn."""
+    def hostd_before_turn(self, bridge: RuntimeBridge, turn: TurnInfo) -> str | None:
+        """Act before the runtime starts. Text that it returns follows the user's message.
+
+        A `HostError` fails the turn. With the kind `denied`, the model never gets that message.
+        """
+
+    @HookSpec(
+        "collect",
+        timeout=600,
+        on_failure="stop_on_host_error",
+        accepts=_is_text,
+        skipped_kinds=("scope_closed",),
+    )
+    def hostd_after_turn(self, bridge: RuntimeBridge, turn: TurnInfo) -> str | None:
+        """Act when the agent has answered. Text sends it back to work, at most five times a turn.
+
+        A `HostError` fails the turn.
+        """
 
     @HookSpec("collect", timeout=30, on_failure="report", accepts=_are_checks)
     def hostd_doctor(self, bridge: RuntimeBridge) -> Sequence[Check] | None:
@@ -126,6 +154,12 @@ class Hook:
     keywords: tuple[str, ...]
     rank: int
     """-1 for `tryfirst`, 1 for `trylast`, and otherwise 0."""
+    sessions: Container[str] | None = None
+    """If given, it is called only for the sessions with these ids."""
+
+    def applies_to(self, session_id: str | None) -> bool:
+        """Whether it is called for a session. None stands for no session."""
+        return self.sessions is None or session_id is None or session_id in self.sessions
 
     def bind(self, arguments: Mapping[str, Any]) -> partial[Any]:
         """The function, with those of the hook's arguments that it takes."""

@@ -86,7 +86,7 @@ class TurnInfo(Protocol):
 
     @property
     def input(self) -> Message:
-        """The message that started the turn."""
+        """The message that started the turn. For a runtime that is sent back, the one that did."""
 
     @property
     def surface(self) -> Sequence[SurfaceItem]:
@@ -103,6 +103,14 @@ class TurnInfo(Protocol):
     @property
     def gated(self) -> bool:
         """Whether the runtime passes every action through the gate before it acts."""
+
+    @property
+    def answer(self) -> str:
+        """The agent's last message in this turn, so far."""
+
+    @property
+    def sent_back(self) -> int:
+        """How many times `hostd_after_turn` hooks have sent the agent back in this turn."""
 
 
 class Turn(TurnInfo, Protocol):
@@ -127,6 +135,13 @@ class Turn(TurnInfo, Protocol):
     @property
     def model(self) -> str | None:
         """The model that the user named, if any."""
+
+    @property
+    def results_filtered(self) -> bool:
+        """Whether a `hostd_after_call` hook must see each result before the model does.
+
+        If so, a runtime should use `call_tool` in place of its own tools.
+        """
 
     async def route(self) -> ModelRoute:
         """Return where this turn's model requests go. A runtime with its own model needs none."""

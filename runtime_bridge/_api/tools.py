@@ -164,6 +164,10 @@ class ToolContext(Protocol):
         """The id of this call."""
 
     @property
+    def turn_id(self) -> str | None:
+        """The id of the calling turn, or None for a call outside any turn."""
+
+    @property
     def cwd(self) -> Path:
         """The session's working folder."""
 
@@ -182,6 +186,12 @@ class ToolContext(Protocol):
     @property
     def output_limit(self) -> int:
         """How many characters of output the model gets. Longer output is cut in the middle."""
+
+    @property
+    def results_filtered(self) -> bool:
+        """Whether a `hostd_after_call` hook must see the output first. If so, return long output
+        whole, and write none of it to a file: the gate does that after the hooks.
+        """
 
     @property
     def bridge(self) -> RuntimeBridge:

@@ -7,6 +7,7 @@ with their docstrings, and the clients are generated from that. Objects may carr
 from .agents import *
 from .audit import *
 from .checkpoints import *
+from .commands import *
 from .common import *
 from .config import *
 from .errors import ErrorData as ErrorData

@@ -258,6 +258,14 @@ class Retrying(TypedDict):
     session_id: NotRequired[str]
 
 
+class Notice(TypedDict):
+    """A line for the user from hostd or a plugin. The model does not see it."""
+
+    type: Literal["notice"]
+    text: str
+    session_id: NotRequired[str]
+
+
 class SessionClosed(TypedDict):
     """The subscription has ended. To go on, subscribe with this `after`."""
 
@@ -280,7 +288,14 @@ LoggedEvent: TypeAlias = (
     | TurnFinished
 )
 Event: TypeAlias = (
-    LoggedEvent | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed
+    LoggedEvent
+    | TextDelta
+    | ReasoningDelta
+    | ToolDelta
+    | Progress
+    | Retrying
+    | Notice
+    | SessionClosed
 )
 """Comparing `event["type"]` narrows this. Ignore the types that you do not know."""
 

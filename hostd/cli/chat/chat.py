@@ -38,6 +38,7 @@ class Chat:
         self.view = View(self.submit, verbose=verbose)
         self.session_id = session_id
         self.methods: set[str] = set()
+        self.plugin_commands: dict[str, slash.Command] = {}
         self.here: AttachedSession
         self.left_running = False
         self._unused = {session_id} if fresh else set()
@@ -129,7 +130,7 @@ class Chat:
     async def _attach(self, client: Client, tasks: TaskGroup) -> None:
         self._wanted.set()
         self.methods = {method["name"] for method in (await client.call("rpc.discover"))["methods"]}
-        self.view.composer.suggestions.commands = slash.summaries(self.methods)
+        await slash.load(self, client)
         here = self.here = AttachedSession(
             client, self.view, await client.get_session(self.session_id)
         )
@@ -182,7 +183,7 @@ class Chat:
                 approvals.withdraw(event["approval_id"])
 
     async def _handle_input(self, text: str) -> None:
-        if command := re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", text, re.DOTALL):
+        if command := re.fullmatch(r"/([a-z][\w:-]*)(?:\s+(.*))?", text, re.DOTALL):
             await slash.run(self, command[1], command[2] or "")
         elif text.startswith("!") and (line := text[1:].strip()):
             self.in_background(partial(self._run_command, line))

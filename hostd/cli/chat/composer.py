@@ -47,7 +47,7 @@ class Suggestions(Completer):
         self.files = Files(Path())
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
-        if re.fullmatch(r"/[a-z]*", typed := document.text):
+        if re.fullmatch(r"/[\w:-]*", typed := document.text):
             for name, summary in self.commands.items():
                 if name.startswith(typed[1:]):
                     yield Completion(f"/{name} ", -len(typed), f"/{name}", summary)

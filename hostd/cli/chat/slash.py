@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from difflib import get_close_matches
 from functools import partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, NamedTuple
 
-from hostd.client import ClientError
+from hostd.client import Client, ClientError
+from hostd.client.terminal import one_line
 
 from . import history, keys, reports, settings
 
@@ -25,7 +26,7 @@ class Command(NamedTuple):
 
 
 async def _help(chat: Chat, _: str) -> None:
-    chat.view.table((f"/{name}", summary) for name, summary in summaries(chat.methods).items())
+    chat.view.table((f"/{name}", summary) for name, summary in summaries(chat).items())
     chat.view.table(keys.HELP)
 
 
@@ -37,6 +38,15 @@ async def _verbose(chat: Chat, _: str) -> None:
 async def _prompt(name: str, chat: Chat, more: str) -> None:
     prompt = (files(__package__) / "prompts" / f"{name}.md").read_text(encoding="utf-8")
     await chat.send(f"{prompt}\n{more}".strip())
+
+
+async def _of_plugin(name: str, chat: Chat, text: str) -> None:
+    with chat.view.working():
+        result = await chat.here.call("command.run", name=name, text=text)
+    if result["text"]:
+        chat.view.say(result["text"])
+    if result["prompt"]:
+        await chat.send(result["prompt"])
 
 
 async def _exit(chat: Chat, _: str) -> None:
@@ -72,15 +82,30 @@ COMMANDS = {
 _CODEX_NAMES = {"permissions": "approvals", "clear": "new", "memories": "memory", "quit": "exit"}
 
 
-def summaries(methods: Collection[str]) -> dict[str, str]:
-    """Return the help line of each command that these RPC methods make available."""
-    return {name: command.summary for name, command in COMMANDS.items() if command.needs in methods}
+def summaries(chat: Chat) -> dict[str, str]:
+    """Return the help line of each command that the daemon makes available."""
+    known = COMMANDS | chat.plugin_commands
+    return {name: each.summary for name, each in known.items() if each.needs in chat.methods}
+
+
+async def load(chat: Chat, client: Client) -> None:
+    """Ask the daemon what it offers. A plugin's command with a taken name is `/PLUGIN:NAME`."""
+    chat.plugin_commands = {}
+    if "command.list" in chat.methods:
+        for added in (await client.command_list())["commands"]:
+            name, plugin = added["name"], added["owner"].removeprefix("plugin:")
+            command = Command(one_line(added["summary"]), partial(_of_plugin, name))
+            chat.plugin_commands[f"{plugin}:{name}" if name in COMMANDS else name] = command
+    chat.view.composer.suggestions.commands = summaries(chat)
 
 
 async def run(chat: Chat, name: str, argument: str) -> None:
-    begun = [known for known in summaries(chat.methods) if known.startswith(name)]
-    if not (command := COMMANDS.get(begun[0] if len(begun) == 1 else _CODEX_NAMES.get(name, name))):
-        near = get_close_matches(name, summaries(chat.methods), n=1)
+    await load(chat, chat.here.client)  # a plugin may have come or gone
+    known = COMMANDS | chat.plugin_commands
+    begun = [each for each in summaries(chat) if each.startswith(name)]
+    meant = begun[0] if len(begun) == 1 else _CODEX_NAMES.get(name, name)
+    if not (command := known.get(name) or known.get(meant)):
+        near = get_close_matches(name, summaries(chat), n=1)
         hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
         raise ClientError(f"There is no command /{name}. {hint}")
     if command.needs not in chat.methods:

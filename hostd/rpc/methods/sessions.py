@@ -13,7 +13,7 @@ from runtime_bridge import Caller, HostError, protocol
 from ...config.schema import Environment, LenientApprovalPolicy, LenientSandboxMode
 from ...paths import exists
 from ...sessions import listing
-from ...sessions.events import session_updated
+from ...sessions.events import notice, session_updated
 from ...sessions.state import ApprovalMode, Settings
 from ...sessions.store import SessionStore
 from ...turns.settings import SettingsResolver, working_folder
@@ -132,6 +132,12 @@ class SessionMethods:
     async def close(self, session_id: str) -> protocol.Empty:
         """Abort its turn, end all that it owns, and take it out of memory. Its log stays."""
         await self._sessions.close(session_id)
+        return {}
+
+    def notify(self, session_id: str, text: Name) -> protocol.Empty:
+        """Show a line to those who watch a session. It is not logged, nor sent to the model."""
+        if session := self._sessions.open_sessions.get(session_id):
+            session.live(notice(text))
         return {}
 
     async def events(

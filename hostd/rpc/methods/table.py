@@ -12,6 +12,7 @@ from ...models.service import ModelService
 from ...sessions.retention import Retention
 from ..http import HttpListener
 from .audit import AuditMethods
+from .commands import CommandMethods
 from .history import HistoryMethods
 from .host import HostMethods
 from .models import ModelMethods
@@ -25,6 +26,7 @@ def method_table(
     agents: AgentStore,
     approvals: ApprovalQueue,
     audit: AuditMethods,
+    commands: CommandMethods,
     config: ConfigStore,
     credentials: CredentialStore,
     history: HistoryMethods,
@@ -54,6 +56,8 @@ def method_table(
         "audit.query": audit.query,
         "audit.summary": audit.summary,
         "audit.verify": audit.verify,
+        "command.list": commands.list_commands,
+        "command.run": commands.run,
         "config.get": config.get,
         "config.reload": config.reload,
         "config.set": config.set,
@@ -92,6 +96,7 @@ def method_table(
         "session.get": sessions.get,
         "session.import": history.import_session,
         "session.list": sessions.list_sessions,
+        "session.notify": sessions.notify,
         "session.restore": history.restore,
         "session.rewind": history.rewind,
         "session.search": history.search,

@@ -15,6 +15,7 @@ export type AuditSummary = { records: number; kinds: Record<string, number>; hos
 export type AuditVerification = { ok: boolean; problem: string | null; records: number; seq: number; hash: string };
 export type Cancelled = { cancelled: boolean };
 export type CancelledTurns = { cancelled: number };
+export type CommandResult = { text: string | null; prompt: string | null };
 export type Compacted = { compacted: boolean; usage: Usage };
 export type ConfigChanged = { type: "config.changed"; keys: Array<string>; by: string | null };
 export type ConfigUpdate = { changed: Array<string>; warnings: Array<string> };
@@ -29,7 +30,7 @@ export type DoctorCheck = { name: string; status: "ok" | "warning" | "error"; de
 export type DoctorChecks = { checks: Array<DoctorCheck> };
 export type Empty = Record<string, never>;
 export type ErrorData = { kind: string; detail?: string; turn_id?: string; errno?: number | null };
-export type Event = SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
+export type Event = SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
 export type Events = { events: Array<SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished>; more: boolean; damage: Array<string> };
 export type FileChange = { path: string; change: string };
 export type FileChanges = { files: Array<FileChange>; diff: string };
@@ -64,6 +65,7 @@ export type ModelFinished = { type: "model.finished"; provider: string; wire_api
 export type ModelProvider = { name: string; base_url: string; wire_api: string; env_key: string | null; model: string | null; configured: boolean; lacks_key: boolean };
 export type ModelProviders = { providers: Array<ModelProvider> };
 export type ModelTest = { provider: string; model: string; text: string; seconds: number };
+export type Notice = { type: "notice"; text: string; session_id?: string };
 export type PlanStep = { step: string; status: "pending" | "in_progress" | "completed" };
 export type PlanUpdated = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "plan.updated"; plan: Array<PlanStep>; explanation?: string | null; call_id?: string };
 export type Plugin = { name: string; state: string; generation: number | null; reason: string | null; source: string; draining: Array<number>; has_settings: boolean };
@@ -107,6 +109,8 @@ export type SessionUpdated = { seq?: number; time?: string; session_id?: string 
 export type Sessions = { sessions: Array<SessionSummary> };
 export type SkillList = { skills: Array<SkillSummary>; problems: Array<string> };
 export type SkillSummary = { name: string; description: string; path: string };
+export type SlashCommand = { name: string; summary: string; owner: string };
+export type SlashCommands = { commands: Array<SlashCommand> };
 export type StudioChange = { type: string; session_id: string | null; seq: number | null };
 export type StudioLink = { url: string; expires_in: number };
 export type StudioWatch = { user_home: string };
@@ -131,7 +135,7 @@ export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request"
 export interface Notifications {
   "approval.event": ApprovalRequested | ApprovalResolved;
   "plugin.changed": Plugin;
-  "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
+  "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
   "studio.changed": StudioChange;
 }
 
@@ -149,6 +153,8 @@ export interface Methods {
   "audit.query": { params: { kind?: string | null; session_id?: string | null; agent?: string | null; tool?: string | null; decision?: string | null; host?: string | null; text?: string; since?: string | null; until?: string | null; after?: number; before?: number | null; limit?: number; newest_first?: boolean }; result: AuditPage };
   "audit.summary": { params: { since?: string | null; until?: string | null }; result: AuditSummary };
   "audit.verify": { params: { after?: number }; result: AuditVerification };
+  "command.list": { params: Record<string, never>; result: SlashCommands };
+  "command.run": { params: { session_id: string; name: string; text?: string }; result: CommandResult };
   "config.get": { params: { key?: string | null }; result: Configuration };
   "config.reload": { params: Record<string, never>; result: ConfigUpdate };
   "config.set": { params: { key: string; value: any }; result: ConfigUpdate };
@@ -213,6 +219,7 @@ export interface Methods {
   "session.get": { params: { session_id: string }; result: Session };
   "session.import": { params: { cwd: string; origin: string; items: Array<Record<string, any>>; session_id?: string | null; title?: string | null }; result: SessionRef };
   "session.list": { params: { cwd?: string | null; limit?: number | null }; result: Sessions };
+  "session.notify": { params: { session_id: string; text: string }; result: Empty };
   "session.restore": { params: { session_id: string; seq: number }; result: HistoryChange };
   "session.rewind": { params: { session_id: string; turn_id: string }; result: HistoryChange };
   "session.search": { params: { query: string; limit?: number }; result: SessionMatches };

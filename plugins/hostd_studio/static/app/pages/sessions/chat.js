@@ -12,6 +12,7 @@ import { ICONS } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
 import { Notice } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
+import { CommandHints, CommandOutput, runCommand, useCommands } from "./commands.js";
 import { Composer, hasKeyboard } from "./composer.js";
 import { Entry, LiveReply } from "./entries.js";
 import { RewindDialog, useUndo } from "./rewind.js";
@@ -32,6 +33,8 @@ export function Chat({ session, transcript }) {
   const running = Boolean(transcript.running) && !unlogged;
   const { items } = transcript.standing();
   const undo = useUndo(session_id, items.at(-1));
+  const commands = useCommands();
+  const [answered, setAnswered] = useState(/** @type {string | null} */ (null));
   const scroller = useRef(/** @type {HTMLElement | null} */ (null));
   const draft = useRef(text);
   draft.current = text;
@@ -44,8 +47,11 @@ export function Chat({ session, transcript }) {
     }
   });
 
-  async function send(/** @type {(TextPart | ImagePart)[]} */ input) {
+  async function send(/** @type {(TextPart | ImagePart)[]} */ typed) {
     scroller.current?.scrollTo(0, 0);
+    const { input, shown } = await runCommand(commands, session_id, typed);
+    setAnswered(shown);
+    if (!input) return;
     try {
       if (running) await call("turn.steer", { session_id, input });
       else await call("turn.start", { session_id, input });
@@ -76,6 +82,8 @@ export function Chat({ session, transcript }) {
     <//>
     <footer class="dock" ref=${dock}>
       <${Plan} steps=${transcript.plan} />
+      ${answered && html`<${CommandOutput} text=${answered} onClose=${() => setAnswered(null)} />`}
+      <${CommandHints} commands=${commands} text=${text} onPick=${setText} />
       <${Composer} text=${text} setText=${setText} onSend=${send} onStop=${stop}
         placeholder=${running ? t("Steer the running turn") : t("Reply")}>
         <${Options} session=${session} />

@@ -1,6 +1,7 @@
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { call, epoch, listen } from "../../core/connection.js";
 import { useStore } from "../../core/store.js";
+import { toast } from "../../ui/toasts.js";
 import { Transcript } from "./transcript.js";
 
 const PAGE = 5000;
@@ -49,6 +50,7 @@ export function useTranscript(session_id) {
     const stops = [
       listen("session.event", (event) => {
         if (catchingUp || event.session_id !== session_id) return;
+        if (event.type === "notice") toast(event.text);
         transcript.apply(event);
         draw();
       }),
