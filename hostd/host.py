@@ -38,6 +38,7 @@ from .rpc.dispatch import Dispatcher
 from .rpc.http import HttpListener
 from .rpc.listener import SocketListener
 from .rpc.methods.audit import AuditMethods
+from .rpc.methods.client_tools import ClientToolMethods
 from .rpc.methods.commands import CommandMethods
 from .rpc.methods.history import HistoryMethods
 from .rpc.methods.host import HostMethods
@@ -137,7 +138,7 @@ class Host:
         authorizer = Authorizer(
             registry, policies, approvals, audit, git_watch, sandboxing, loader.is_active
         )
-        gate = Gate(registry, config, authorizer, audit, git_watch, sandboxing)
+        gate = Gate(registry, authorizer, audit, git_watch, sandboxing)
 
         # Turns
         self._turns = turns = TurnTable()
@@ -145,11 +146,10 @@ class Host:
         routes = SessionModels(models, sessions, settings, audit.log, plugins_loaded)
         runner = TurnRunner(
             registry,
-            config,
             sessions,
             settings,
             routes,
-            Instructions(home, config, registry, sandboxing),
+            Instructions(home, registry, sandboxing),
             gate,
             Ledger(audit, authorizer),
             turns,
@@ -178,6 +178,7 @@ class Host:
             agents=agents,
             approvals=approvals,
             audit=AuditMethods(audit.log),
+            client_tools=ClientToolMethods(self.connections, sessions),
             commands=CommandMethods(registry),
             config=config,
             credentials=credentials,

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostd.client import ClientError, SyncClient, UsageError
+from hostd.client import ClientError, SyncClient, UsageError, read_schema
 
 if TYPE_CHECKING:
     from hostd.client.types import Session, SessionSettings
 
 _POLICIES = ("untrusted", "on-request", "never")
 _MODES = ("read-only", "workspace-write", "danger-full-access")
+
+
+class AnswerOptions(NamedTuple):
+    """The schema that a turn's answer must fit, and the file that gets a copy of it."""
+
+    schema: dict[str, Any] | None = None
+    file: str | None = None
 
 
 def add_folder_option(
@@ -30,7 +38,27 @@ def add_session_options(parser: argparse.ArgumentParser) -> None:
     add("-m", "--model", metavar="NAME", help="the model, in place of the configured one")
     add("-a", "--approval", choices=_POLICIES, metavar="POLICY", help=", ".join(_POLICIES))
     add("-s", "--sandbox", choices=_MODES, metavar="MODE", help=", ".join(_MODES))
+    overrides = "a key of config.toml, for this session"
+    add("-c", "--config", action="append", default=[], metavar="KEY=VALUE", help=overrides)
     add("-v", "--verbose", action="store_true", help="show reasoning, output and diffs in full")
+
+
+def add_answer_options(parser: argparse.ArgumentParser) -> None:
+    """Add `--output-schema` and `-o`."""
+    add = parser.add_argument
+    add("--output-schema", metavar="FILE", help="a JSON Schema that the answer must fit")
+    add("-o", "--output-last-message", metavar="FILE", help="also write the answer to FILE")
+
+
+def answer_options(args: argparse.Namespace) -> AnswerOptions:
+    """Return what those options ask for. A file that cannot be used fails before any work."""
+    if (file := args.output_last_message) is not None:
+        existing = file if os.path.exists(file) else os.path.dirname(os.path.abspath(file))
+        if not file or os.path.isdir(file) or not os.access(existing, os.W_OK):
+            raise UsageError(
+                f"Cannot write the answer to {file!r}. Name a file in a folder of yours."
+            )
+    return AnswerOptions(read_schema(args.output_schema) if args.output_schema else None, file)
 
 
 def add_image_option(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +75,23 @@ def settings(args: argparse.Namespace) -> SessionSettings:
         "model": args.model,
         "approval_policy": args.approval,
         "sandbox_mode": args.sandbox,
+        "config": dict(map(_override, args.config)) or None,
     }
+
+
+def _override(option: str) -> tuple[str, object]:
+    """Read `KEY=VALUE`. The value is TOML if it can be, and otherwise text."""
+    import tomllib
+
+    key, equals, text = (part.strip() for part in option.partition("="))
+    if not (key and equals):
+        raise UsageError("-c takes KEY=VALUE, as in -c model_reasoning_effort=high.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+        json.dumps(value, allow_nan=False)  # a date, say, was meant as text
+    except (ValueError, TypeError, RecursionError):
+        value = text.strip("\"'")
+    return key, value
 
 
 def apply_settings(client: SyncClient, session_id: str, args: argparse.Namespace) -> None:

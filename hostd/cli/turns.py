@@ -13,9 +13,11 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from hostd.cli.describe import config_warning, headline, is_unused_default, tokens
+from hostd.cli.options import AnswerOptions
 from hostd.cli.questions import Terminal, concerns, how_to_allow, parse_answer, present, question
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
@@ -44,7 +46,9 @@ class TurnRunner:
         *,
         as_json: bool = False,
         verbose: bool = False,
+        answer: AnswerOptions | None = None,
     ) -> None:
+        self._answer = answer or AnswerOptions()
         self._client = client
         self._session_id = session_id
         self._terminal = terminal
@@ -63,11 +67,17 @@ class TurnRunner:
         """Run a turn. It is aborted if this process is killed."""
         if not self._introduced:
             self._introduce()
+        schema = self._answer.schema
         with self._watching(after):
             approvals = "wait" if self._terminal else "deny"
             params = {"input": task, "env": os.environ, "approvals": approvals}
-            result = self._follow(self._send("turn.run", **params))
-        return self._report(result)
+            result = self._follow(self._send("turn.run", **params, output_schema=schema))
+        if schema is not None:  # a program reads this, so it gets checked JSON or nothing
+            result["text"] = to_json(result["output"]) if result["status"] == "completed" else ""
+        code = self._report(result)
+        if self._answer.file:
+            _save(self._answer.file, result["text"] if code == 0 else "")
+        return code
 
     def attach(self, turn_id: str, *, after: int) -> int:
         """Follow a turn that another client started."""
@@ -241,6 +251,13 @@ class TurnRunner:
         if screen.is_terminal and (spent := tokens(result.get("usage") or {})):
             screen.line(spent, "dim")
         return _EXIT_CODES[status]
+
+
+def _save(file: str, answer: str) -> None:
+    try:
+        Path(file).write_bytes(answer.encode(errors="replace"))
+    except OSError as error:
+        raise ClientError(f"Cannot write the answer to {file}: {error.strerror}.") from None
 
 
 @contextmanager

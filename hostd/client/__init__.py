@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ._connect import connect
 from ._errors import ClientError, Disconnected, RpcError, UsageError
 from ._protocol import Reply as Reply
+from ._schema_file import read_schema
 from ._sync import SyncClient, stop_daemon
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ __all__ = [
     "SyncClient",
     "UsageError",
     "connect",
+    "read_schema",
     "stop_daemon",
 ]
 

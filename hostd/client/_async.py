@@ -2,6 +2,7 @@
 
 It has no background task, so it needs no task group and wraps no exception in a group. Of the
 tasks that wait, one reads the socket for all, and hands that job on when it is done or cancelled.
+The waiting tasks also run the tools that were attached.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ from __future__ import annotations
 import socket
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
@@ -17,23 +20,29 @@ import anyio.to_thread
 
 from ._errors import ClientError, Disconnected
 from ._methods import Methods
-from ._protocol import READ_SIZE, Exchange
-from .lifecycle import HomePath, open_socket
+from ._protocol import READ_SIZE, Exchange, Reply, response_to
+from .lifecycle import HomePath, open_socket, reopen_socket
 
 if TYPE_CHECKING:
-    from .types import Event, Notification, Params
+    from ._typed import FunctionTool
+    from .types import Event, Notification, Params, ToolRequest
 
 T = TypeVar("T")
 
 
 class Client(Methods):
-    """A connection to the daemon of a home, open within `async with`. Tasks may share it."""
+    """A connection to the daemon of a home, open within `async with`. Tasks may share it.
 
-    def __init__(self, home: HomePath = None, *, start: bool = True) -> None:
+    With `reconnect`, a connection that breaks is made again, with its subscriptions.
+    """
+
+    def __init__(
+        self, home: HomePath = None, *, start: bool = True, reconnect: bool = True
+    ) -> None:
         self._home = home
         self._start = start
         self._connection: socket.socket | None = None
-        self._exchange = Exchange()
+        self._exchange = Exchange(reconnect=reconnect)
         self._unsent = bytearray()  # outlives a cancelled sender, so no line is left half written
         self._sending = anyio.Lock(fast_acquire=True)
         self._reading: anyio.Event | None = None  # set when the read that is under way ends
@@ -50,6 +59,9 @@ class Client(Methods):
 
     async def aclose(self) -> None:
         """Hang up. This aborts a pending `run_turn`, but not a turn begun by `start_turn`."""
+        if self._connection and (farewell := self._exchange.farewell()):
+            with suppress(OSError):
+                self._connection.send(self._unsent + farewell)
         self._exchange.end(Disconnected("This client is closed."))
         if connection := self._connection:
             self._connection = None
@@ -59,8 +71,7 @@ class Client(Methods):
     async def call(self, method: str, params: Params | None = None) -> Any:
         """Call any method. If the caller is cancelled, the Host still goes on with the call."""
         await anyio.lowlevel.checkpoint_if_cancelled()
-        line, reply = self._exchange.request(method, params)
-        await self._send(line)
+        reply = await self._request(method, params)
         await self._wait_until(lambda: reply.done)
         return reply.result()
 
@@ -84,21 +95,55 @@ class Client(Methods):
             await self._wait_until(lambda: queue)
             yield queue.popleft()
 
-    async def _send(self, line: bytes) -> None:
+    async def _request(self, method: str, params: Params | None) -> Reply:
         async with self._sending:
-            self._unsent += line
-            try:
-                while self._unsent:
-                    try:
-                        del self._unsent[: self._socket.send(self._unsent)]
-                    except BlockingIOError:
-                        await anyio.wait_writable(self._socket)
-            except (ConnectionError, anyio.ClosedResourceError):
-                self._unsent.clear()  # reading will tell why
+            await self._reconnect_if_lost()
+            line, reply = self._exchange.request(method, params)
+            if not await self._write(line):
+                self._exchange.undelivered(reply)
+        return reply
+
+    async def _write(self, lines: bytes) -> bool:
+        self._unsent += lines
+        try:
+            while self._unsent:
+                try:
+                    del self._unsent[: self._socket.send(self._unsent)]
+                except BlockingIOError:
+                    await anyio.wait_writable(self._socket)
+        except (ConnectionError, anyio.ClosedResourceError):
+            self._unsent.clear()  # reading will tell why
+            return False
+        return True
+
+    async def _reconnect_if_lost(self) -> None:
+        """The caller must hold the lock on sending."""
+        if not self._exchange.lost:
+            return
+        reopen = partial(reopen_socket, self._home, start=self._start)
+        try:
+            connection = await anyio.to_thread.run_sync(reopen, abandon_on_cancel=True)
+        except ClientError as error:
+            self._exchange.end(error)
+            return
+        if not self._exchange.lost:  # it was closed meanwhile
+            connection.close()
+            return
+        self._socket.close()
+        self._connection, self._unsent = connection, bytearray()
+        connection.setblocking(False)
+        with anyio.CancelScope(shield=True):  # other tasks wait for the answers to these
+            await self._write(self._exchange.resume())
 
     async def _wait_until(self, ready: Callable[[], object]) -> None:
         while not ready():
-            await (self._reading.wait() if self._reading else self._read())
+            if self._exchange.tool_calls:
+                await self._run_tool(*self._exchange.tool_calls.popleft())
+            elif self._exchange.lost:
+                async with self._sending:
+                    await self._reconnect_if_lost()
+            else:
+                await (self._reading.wait() if self._reading else self._read())
 
     async def _read(self) -> None:
         self._reading = anyio.Event()
@@ -112,3 +157,18 @@ class Client(Methods):
         finally:
             self._reading.set()
             self._reading = None
+
+    async def _run_tool(self, tool: FunctionTool, request: ToolRequest) -> None:
+        arguments = request["arguments"]
+        try:
+            running = (
+                tool(arguments) if tool.is_async else anyio.to_thread.run_sync(tool, arguments)
+            )
+            response = response_to(request, tool.output(await running))
+            with anyio.CancelScope(shield=True):
+                await self._request("tool.respond", response)
+        except BaseException as error:  # a cancellation too, or the turn would wait for ever
+            with anyio.CancelScope(shield=True), suppress(ClientError):
+                await self._request("tool.respond", response_to(request, error, failed=True))
+            if not isinstance(error, Exception):
+                raise

@@ -43,7 +43,7 @@ def _greet(home: HomePath, leaving: int | None = None) -> tuple[SyncClient, Host
     while True:
         next(tries)
         with unless_leaving(), ExitStack() as unwanted:
-            client = unwanted.enter_context(SyncClient(home))
+            client = unwanted.enter_context(SyncClient(home, reconnect=False))
             try:
                 info = client.call("host.info", timeout=_ANSWER_WITHIN)
             except TimeoutError as error:

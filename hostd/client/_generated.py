@@ -12,7 +12,8 @@ from ._remote import rpc
 if TYPE_CHECKING:
     from . import types
 
-    JobSpec = TypedDict('JobSpec', {'task': str, 'cwd': NotRequired[str | None], 'repo': NotRequired[str | None], 'ref': NotRequired[str | None], 'agent': NotRequired[str | None], 'runtime': NotRequired[str | None], 'model': NotRequired[str | None], 'approval_policy': NotRequired[Literal['untrusted', 'on-request', 'never'] | None], 'sandbox_mode': NotRequired[Literal['read-only', 'workspace-write', 'danger-full-access'] | None], 'approvals': NotRequired[Literal['wait', 'deny']], 'idempotent': NotRequired[bool]})
+    ClientTool = TypedDict('ClientTool', {'name': str, 'description': NotRequired[str], 'input_schema': NotRequired[Mapping[str, Any]]})
+    JobSpec = TypedDict('JobSpec', {'task': str, 'cwd': NotRequired[str | None], 'repo': NotRequired[str | None], 'ref': NotRequired[str | None], 'agent': NotRequired[str | None], 'runtime': NotRequired[str | None], 'model': NotRequired[str | None], 'approval_policy': NotRequired[Literal['untrusted', 'on-request', 'never'] | None], 'sandbox_mode': NotRequired[Literal['read-only', 'workspace-write', 'danger-full-access'] | None], 'approvals': NotRequired[Literal['wait', 'deny']], 'output_schema': NotRequired[Mapping[str, Any] | None], 'idempotent': NotRequired[bool]})
     Schedule = TypedDict('Schedule', {'name': str, 'cron': str, 'job': JobSpec, 'time_zone': NotRequired[str], 'overlap': NotRequired[Literal['skip', 'allow']], 'catch_up_seconds': NotRequired[int]})
 
 
@@ -162,7 +163,7 @@ class GeneratedMethods:
     @rpc('session.compact')
     def session_compact(self, *, session_id: str) -> types.Compacted: 'Replace the history that the model sees with a summary. The log keeps everything.'
     @rpc('session.create')
-    def session_create(self, *, cwd: str, session_id: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] = ..., env: Mapping[str, str] | None = ..., origin: str | None = ..., parent: str | None = ...) -> types.SessionRef: 'Begin a session in a folder. With `approvals` set to deny, there is nobody to ask.'
+    def session_create(self, *, cwd: str, session_id: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] = ..., env: Mapping[str, str] | None = ..., origin: str | None = ..., parent: str | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ...) -> types.SessionRef: 'Begin a session in a folder. With `approvals` set to deny, there is nobody to ask.'
     @rpc('session.delete')
     def session_delete(self, *, session_id: str) -> types.Empty: "Remove a session for good, with its sub-agents' and what plugins keep. Audit stays."
     @rpc('session.events')
@@ -190,7 +191,7 @@ class GeneratedMethods:
     @rpc('session.unsubscribe')
     def session_unsubscribe(self, *, session_id: str) -> types.Empty: "Stop this connection's notifications of a session."
     @rpc('session.update')
-    def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ...) -> types.Session: 'Change settings, from the next turn on. An empty string goes back to the default.'
+    def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ...) -> types.Session: 'Change settings, from the next turn on. An empty string goes back to the default.'
     @rpc('skill.list')
     def skill_list(self, *, cwd: str | None = ...) -> types.SkillList: "The user's skills, and with `cwd` that project's; and why any were left out."
     @rpc('studio.logout')
@@ -199,17 +200,23 @@ class GeneratedMethods:
     def studio_open(self, *, page: str = ...) -> types.StudioLink: 'A link that logs one browser in, once. `page` is where it leads, such as `agents`.'
     @rpc('studio.watch')
     def studio_watch(self) -> types.StudioWatch: "For Studio's pages: send `studio.changed` whenever something that they list changes."
+    @rpc('tool.attach')
+    def tool_attach(self, *, session_id: str, tools: Sequence[ClientTool]) -> types.Empty: "Give a session the caller's own tools, in place of those that it gave before."
     @rpc('tool.call')
     def tool_call(self, *, session_id: str, name: str, arguments: Mapping[str, Any] | None = ...) -> types.ToolResult: 'Call a tool through the gate. The call is logged, but the model does not see it.'
     @rpc('tool.list')
     def tool_list(self, *, session_id: str) -> types.Tools: 'The tools that a session may call.'
+    @rpc('tool.respond')
+    def tool_respond(self, *, request_id: str, output: Any, failed: bool = ...) -> types.Empty: 'Answer a `tool.request`. An `output` that is not text reaches the model as JSON.'
     @rpc('turn.cancel')
     def turn_cancel(self, *, session_id: str, turn_id: str | None = ...) -> types.Cancelled: 'Abort the running turn, if any; with `turn_id`, only if it is that one.'
     @rpc('turn.cancel_all')
     def turn_cancel_all(self) -> types.CancelledTurns: 'Abort every running turn, and answer when they have all ended.'
     @rpc('turn.run')
-    def turn_run(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.TurnResult: 'Run a turn, and answer at its end. It is aborted if the caller goes away.'
+    def turn_run(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ...) -> types.TurnResult: 'Run a turn, and answer at its end. It is aborted if the caller goes away.'
     @rpc('turn.start')
-    def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.TurnRef: 'Start a turn that outlives its caller, and answer at once.'
+    def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ...) -> types.TurnRef: 'Start a turn that outlives its caller, and answer at once.'
     @rpc('turn.steer')
     def turn_steer(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart]) -> types.TurnRef: 'Say something to the running turn. The model reads it at its next step.'
+    @rpc('turn.wait')
+    def turn_wait(self, *, session_id: str, turn_id: str) -> types.TurnResult: "Answer as turn.run does, at a turn's end, or at once if it has ended."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ._generated import GeneratedMethods
@@ -69,7 +69,7 @@ class Methods(GeneratedMethods):
 
     @remote
     def update_session(
-        self, session_id: str, **settings: Unpack[types.SessionSettings]
+        self, session_id: str, **settings: Unpack[types.SessionChanges]
     ) -> Request[object]:
         return Request("session.update", session_id=session_id, **settings)
 
@@ -98,14 +98,23 @@ class Methods(GeneratedMethods):
         self, session_id: str, input: types.Input, **options: Unpack[types.TurnOptions]
     ) -> Request[types.TurnResult]:
         """Run a turn to its end. A turn that fails is a result, not an exception."""
-        return Request("turn.run", session_id=session_id, input=input, **options)
+        return Request("turn.run", session_id=session_id, input=input, **_named(options))
 
     @remote
     def start_turn(
         self, session_id: str, input: types.Input, **options: Unpack[types.TurnOptions]
     ) -> Request[types.TurnRef]:
         """Begin a turn that outlives this connection."""
-        return Request("turn.start", session_id=session_id, input=input, **options)
+        return Request("turn.start", session_id=session_id, input=input, **_named(options))
+
+    @remote
+    def wait_turn(
+        self, session_id: str, turn_id: str, *, output_schema: Any = None
+    ) -> Request[types.TurnResult]:
+        """Wait for a turn's end. Pass the type that it was started with, to get an instance."""
+        return Request(
+            "turn.wait", session_id=session_id, turn_id=turn_id, output_schema=output_schema
+        )
 
     @remote
     def steer_turn(self, session_id: str, input: types.Input) -> Request[object]:
@@ -139,8 +148,18 @@ class Methods(GeneratedMethods):
         return Request("tool.list", session_id=session_id)
 
     @remote
+    def attach_tools(self, session_id: str, tools: Iterable[Callable[..., Any]]) -> Request[object]:
+        """Give a session typed functions as tools. They run whenever this client waits."""
+        return Request("tool.attach", session_id=session_id, tools=list(tools))
+
+    @remote
     def call_tool(
         self, session_id: str, name: str, arguments: Mapping[str, Any]
     ) -> Request[types.ToolResult]:
         """Call a tool through the gate, as a model would."""
         return Request("tool.call", session_id=session_id, name=name, arguments=arguments)
+
+
+def _named(options: types.TurnOptions) -> dict[str, Any]:
+    """The options with a `turn_id`, which makes the request safe to repeat."""
+    return {**options, "turn_id": options.get("turn_id") or f"turn-{os.urandom(8).hex()}"}

@@ -7,15 +7,20 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import ClientError, Disconnected, RpcError, UsageError
+from ._resuming import Subscriptions, is_repeatable
 
 if TYPE_CHECKING:
-    from .types import Event, Notification, Params
+    from ._typed import FunctionTool, OutputType
+    from .types import Event, Notification, Params, ToolRequest
 
 MAX_LINE = 64 << 20
 READ_SIZE = 256 << 10
+
+_MAX_FRUITLESS = 100
+"""How many connections in a row may close without one answer."""
 
 
 class Reply:
@@ -34,30 +39,58 @@ class Reply:
         self.done, self._outcome = True, outcome
 
 
+class _Pending(NamedTuple):
+    """A request that has no answer yet."""
+
+    method: str
+    params: Any
+    line: bytes
+    reply: Reply
+    output_type: OutputType | None
+
+
 class Exchange:
-    def __init__(self) -> None:
+    """Pairs requests with answers, and queues all else. It can outlast a connection."""
+
+    def __init__(self, *, reconnect: bool = False) -> None:
         self.events: defaultdict[str, deque[Event]] = defaultdict(deque)
         self.notifications: deque[Notification] = deque()
+        self.tool_calls: deque[tuple[FunctionTool, ToolRequest]] = deque()
+        self.lost = False
+        """Whether the connection broke, and `resume` is due on a new one."""
+        self._reconnect = reconnect
+        self._fruitless = 0
         self._ids = count(1)
-        self._replies: dict[int, Reply] = {}
+        self._pending: dict[int, _Pending] = {}
+        self._undelivered: set[Reply] = set()
+        self._renewals: set[Reply] = set()
+        self._subscriptions = Subscriptions()
+        self._functions: dict[str, dict[str, FunctionTool]] = {}
         self._partial = bytearray()
         self._ending: ClientError | None = None
 
     def request(self, method: str, params: Params | None) -> tuple[bytes, Reply]:
         """The line to send, and where its answer will appear."""
         self.check_open()
-        number = next(self._ids)
+        number, output_type = next(self._ids), None
+        if isinstance(params, Mapping):
+            params, output_type = self._without_python(method, dict(params))
         request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params or {}}
-        line = json.dumps(request, separators=(",", ":"), allow_nan=False, default=_as_json)
-        if len(line) >= MAX_LINE:
+        text = json.dumps(request, separators=(",", ":"), allow_nan=False, default=_as_json)
+        if len(text) >= MAX_LINE:
             raise UsageError(f"This {method} request is over the limit of {MAX_LINE >> 20} MiB.")
-        reply = self._replies[number] = Reply()
-        return f"{line}\n".encode(), reply
+        line, reply = f"{text}\n".encode(), Reply()
+        self._pending[number] = _Pending(method, params, line, reply, output_type)
+        return line, reply
+
+    def undelivered(self, reply: Reply) -> None:
+        """Note that a request never reached the Host, so that it is safe to send again."""
+        self._undelivered.add(reply)
 
     def feed(self, data: bytes) -> None:
         """Take what the socket gave. No bytes mean that it closed."""
         if not data:
-            self.end(Disconnected("The connection to the Host closed: it stopped or was killed."))
+            self._lose(Disconnected("The connection to the Host closed: it stopped or was killed."))
             return
         self._partial += data
         if b"\n" in data:
@@ -65,25 +98,109 @@ class Exchange:
             for line in lines:
                 self._take(json.loads(line))
 
+    def resume(self) -> bytes:
+        """The lines to send first on a new connection."""
+        self.lost = False
+        repeats = [pending.line for pending in self._pending.values()]
+        renewals = [self.request(*renewal) for renewal in self._subscriptions.renewals()]
+        self._renewals = {reply for _, reply in renewals}
+        self._undelivered.clear()
+        return b"".join([*(line for line, _ in renewals), *repeats])
+
+    def farewell(self) -> bytes:
+        """The lines that abort the pending runs. The Host would wait for a named one's caller."""
+        runs = [each.params for each in self._pending.values() if each.method == "turn.run"]
+        named = (run for run in runs if is_repeatable("turn.run", run) and "session_id" in run)
+        turns = [{name: run[name] for name in ("session_id", "turn_id")} for run in named]
+        return b"".join(self.request("turn.cancel", turn)[0] for turn in turns)
+
     def end(self, cause: ClientError) -> None:
-        self._ending = self._ending or cause
-        while self._replies:
-            self._replies.popitem()[1]._settle(self._ending)
+        self._ending, self.lost = self._ending or cause, False
+        while self._pending:
+            self._pending.popitem()[1].reply._settle(self._ending)
 
     def check_open(self) -> None:
         if self._ending:
             raise self._ending
 
+    def _without_python(self, method: str, params: dict[str, Any]) -> tuple[Any, OutputType | None]:
+        """Put schemas in place of the functions and the type among a request's params."""
+        if method == "tool.attach" and any(map(callable, params.get("tools", ()))):
+            from ._typed import FunctionTool
+
+            tools = [FunctionTool(each) if callable(each) else each for each in params["tools"]]
+            functions = {tool.name: tool for tool in tools if callable(tool)}
+            self._functions.setdefault(params["session_id"], {}).update(functions)
+            params["tools"] = [
+                tool.spec if isinstance(tool, FunctionTool) else tool for tool in tools
+            ]
+        if not method.startswith("turn."):
+            return params, None
+        output_type, schema = None, params.pop("output_schema", None)
+        if not isinstance(schema, Mapping | str | list | int | None):
+            from ._typed import OutputType
+
+            output_type = OutputType(schema)
+            schema = output_type.schema
+        if schema is not None and method != "turn.wait":
+            params["output_schema"] = schema
+        return params, output_type
+
+    def _lose(self, cause: ClientError) -> None:
+        self._fruitless += 1
+        if self._ending or not self._reconnect or self._fruitless > _MAX_FRUITLESS:
+            self.end(cause)
+            return
+        self.lost = True
+        self._partial.clear()
+        self.tool_calls.clear()  # the Host has given up on these
+        for number, (method, params, _, reply, _) in list(self._pending.items()):
+            safe = reply in self._undelivered or is_repeatable(method, params)
+            if reply in self._renewals or not safe:
+                del self._pending[number]
+                reply._settle(cause)
+
     def _take(self, message: Any) -> None:
-        if message.get("method") == "session.event":
-            self.events[message["params"]["session_id"]].append(message["params"])
-        elif "method" in message:
-            self.notifications.append(message)
+        if "method" in message:
+            self._take_notification(message)
         elif message["id"] is None:
             # The Host refused the connection, or could not tell which request it was reading.
-            self.end(_outcome(message))
-        elif reply := self._replies.pop(message["id"], None):
-            reply._settle(_outcome(message))
+            error = _outcome(message)
+            if not (self._reconnect and error.kind == "scope_closed"):  # else it closes next
+                self.end(error)
+        elif pending := self._pending.pop(message["id"], None):
+            self._fruitless = 0
+            self._take_answer(pending, _outcome(message))
+
+    def _take_notification(self, message: Any) -> None:
+        method, params = message["method"], message["params"]
+        self._subscriptions.note_notification(method, params)
+        if method == "session.event":
+            self.events[params["session_id"]].append(params)
+        elif method == "tool.request" and (
+            tool := self._functions.get(params["session_id"], {}).get(params["name"])
+        ):
+            self.tool_calls.append((tool, params))
+        else:
+            self.notifications.append(message)
+
+    def _take_answer(self, pending: _Pending, outcome: Any) -> None:
+        method, renewed = pending.method, pending.reply in self._renewals
+        if not isinstance(outcome, RpcError):
+            if renewed and method == "approval.subscribe":
+                for approval in self._subscriptions.missed(outcome["approvals"]):
+                    self.notifications.append({"method": "approval.event", "params": approval})
+            self._subscriptions.note_result(method, pending.params, outcome)
+            outcome = pending.output_type.convert(outcome) if pending.output_type else outcome
+        elif renewed and outcome.kind not in ("scope_closed", "not_found"):
+            self.end(Disconnected(f"After a lost connection, {method} failed: {outcome}"))
+        pending.reply._settle(outcome)
+
+
+def response_to(request: ToolRequest, output: object, *, failed: bool = False) -> dict[str, Any]:
+    """The params of `tool.respond`. Of an exception, the model gets its type and its message."""
+    text = f"{type(output).__name__}: {output}" if failed else output
+    return {"request_id": request["request_id"], "output": text, "failed": failed}
 
 
 def _outcome(response: Any) -> Any:

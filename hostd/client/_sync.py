@@ -7,27 +7,38 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from hostd.home import Home
 
-from ._errors import Disconnected, RpcError
+from ._errors import ClientError, Disconnected, RpcError
 from ._methods import Methods
-from ._protocol import READ_SIZE, Exchange, Reply
-from .lifecycle import PATIENCE, HomePath, attempts, is_alive, open_socket
+from ._protocol import READ_SIZE, Exchange, Reply, response_to
+from .lifecycle import PATIENCE, HomePath, attempts, is_alive, open_socket, reopen_socket
 
 if TYPE_CHECKING:
-    from .types import Event, Notification, Params
+    from ._typed import FunctionTool
+    from .types import Event, Notification, Params, ToolRequest
 
 T = TypeVar("T")
 
 
 class SyncClient(Methods):
-    """A connection to the daemon of a home, or over a given socket, for one thread at a time."""
+    """A connection to the daemon of a home, or over a given socket, for one thread at a time.
 
-    def __init__(self, home: HomePath | socket.socket = None, *, start: bool = True) -> None:
-        self._socket = home if isinstance(home, socket.socket) else open_socket(home, start=start)
-        self._exchange = Exchange()
+    With `reconnect`, a connection to a home that breaks is made again, with its subscriptions.
+    """
+
+    def __init__(
+        self, home: HomePath | socket.socket = None, *, start: bool = True, reconnect: bool = True
+    ) -> None:
+        if isinstance(home, socket.socket):
+            self._socket, home, reconnect = home, None, False
+        else:
+            self._socket = open_socket(home, start=start)
+        self._reopen = partial(reopen_socket, Home(home).path, start=start)
+        self._exchange = Exchange(reconnect=reconnect)
 
     def __enter__(self) -> Self:
         return self
@@ -37,6 +48,9 @@ class SyncClient(Methods):
 
     def close(self) -> None:
         """Hang up. This aborts a pending `run_turn`, but not a turn begun by `start_turn`."""
+        if farewell := self._exchange.farewell():
+            with suppress(OSError):
+                self._socket.send(farewell, socket.MSG_DONTWAIT)
         self._exchange.end(Disconnected("This client is closed."))
         self._socket.close()
 
@@ -66,15 +80,15 @@ class SyncClient(Methods):
 
     def send(self, method: str, params: Params | None = None) -> Reply:
         """Make a call without waiting. A later `receive` fills in the reply."""
+        self._reconnect_if_lost()
         line, reply = self._exchange.request(method, params)
-        self._socket.settimeout(None)
-        with suppress(ConnectionError):  # reading will tell why
-            self._socket.sendall(line)
+        if not self._write(line):
+            self._exchange.undelivered(reply)
         return reply
 
     def receive(self, timeout: float | None = None) -> bool:
-        """Read from the socket once. False if nothing came in time."""
-        self._exchange.check_open()
+        """Read from the socket once, and run the tools that were called. False if nothing came."""
+        self._reconnect_if_lost()
         self._socket.settimeout(timeout)
         try:
             self._exchange.feed(self._socket.recv(READ_SIZE))
@@ -82,6 +96,8 @@ class SyncClient(Methods):
             return False
         except ConnectionError:
             self._exchange.feed(b"")
+        while self._exchange.tool_calls:
+            self._run_tool(*self._exchange.tool_calls.popleft())
         return True
 
     def take_events(self, session_id: str) -> Iterator[Event]:
@@ -91,6 +107,36 @@ class SyncClient(Methods):
     def take_notifications(self) -> Iterator[Notification]:
         """The other notifications that have been received. It waits for none."""
         return _taken(self._exchange.notifications)
+
+    def _write(self, lines: bytes) -> bool:
+        self._socket.settimeout(None)
+        try:
+            self._socket.sendall(lines)
+        except ConnectionError:  # reading will tell why
+            return False
+        return True
+
+    def _reconnect_if_lost(self) -> None:
+        if self._exchange.lost:
+            self._socket.close()
+            try:
+                self._socket = self._reopen()
+            except ClientError as error:
+                self._exchange.end(error)
+            else:
+                self._write(self._exchange.resume())
+        self._exchange.check_open()
+
+    def _run_tool(self, tool: FunctionTool, request: ToolRequest) -> None:
+        try:
+            result = tool(request["arguments"])
+            if tool.is_async:
+                import asyncio
+
+                result = asyncio.run(result)
+            self.send("tool.respond", response_to(request, tool.output(result)))
+        except Exception as error:
+            self.send("tool.respond", response_to(request, error, failed=True))
 
     def _drain(self, queue: deque[T]) -> Iterator[T]:
         while True:
@@ -117,7 +163,7 @@ def stop_daemon(home: HomePath = None) -> bool:
         if not is_alive(place) or (asked and listening not in (None, asked)):
             break  # a new socket is a successor's, which another command has started already
         if not asked:
-            with unless_leaving(), SyncClient(home, start=False) as client:
+            with unless_leaving(), SyncClient(home, start=False, reconnect=False) as client:
                 asked = listening
                 client.call("host.shutdown", timeout=PATIENCE)
     return True

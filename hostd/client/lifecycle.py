@@ -27,6 +27,8 @@ HomePath: TypeAlias = str | os.PathLike[str] | None
 
 PATIENCE = 60.0
 """Seconds that a daemon may take to start or to stop."""
+SUCCESSOR_WITHIN = 5.0
+_RECONNECT_PAUSE = 0.05
 
 # Runs its arguments as an orphan, which no caller has to reap. The starter's ignored and blocked
 # signals (`nohup`, `&`) and a loose umask would otherwise reach every command of every session.
@@ -52,6 +54,26 @@ def open_socket(home: HomePath = None, *, start: bool = True) -> socket.socket:
     if connection is None:
         raise Disconnected(f"No daemon is running in {place.path}.")
     return connection
+
+
+def reopen_socket(home: HomePath, *, start: bool) -> socket.socket:
+    """A connection in place of one that broke.
+
+    A daemon that crashed is started again if `start` is true. One that was stopped stays stopped,
+    but a successor has a few seconds to appear.
+    """
+    place, last_alive = Home(home), time.monotonic()
+    for _ in attempts("The daemon does not take connections.", Disconnected):
+        time.sleep(_RECONNECT_PAUSE)  # in which a Host also ends what the old connection held
+        if connection := _dial(place):
+            return connection
+        if is_alive(place):
+            last_alive = time.monotonic()
+        elif start and place.socket.exists():  # a daemon that stops in order removes it
+            return open_socket(home)
+        elif time.monotonic() - last_alive > SUCCESSOR_WITHIN:
+            break
+    raise Disconnected("The connection to the Host closed: it stopped or was killed.")
 
 
 @contextmanager
@@ -94,13 +116,13 @@ def is_alive(home: Home) -> bool:
         return False
 
 
-def attempts(failure: str) -> Iterator[None]:
+def attempts(failure: str, error: type[ClientError] = ClientError) -> Iterator[None]:
     """Paces a loop that waits for another process, and raises once that has taken too long."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         yield
         time.sleep(0.01)
-    raise ClientError(failure)
+    raise error(failure)
 
 
 def _dial(home: Home) -> socket.socket | None:

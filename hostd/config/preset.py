@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from runtime_bridge.kernel import Table
 
+from .overrides import Overrides
 from .schema import LenientApprovalPolicy, LenientSandboxMode
 
 FORMAT = 1
@@ -20,10 +21,13 @@ class Preset(BaseModel):
     format: Literal[1] = 1
     name: str
     description: str = ""
+    title: str = ""
+    """Of its sessions, unless they are given one."""
     instructions: str = ""
     runtime: str | None = None
     model: str | None = None
     model_provider: str | None = None
+    model_reasoning_effort: str | None = None
     approval_policy: LenientApprovalPolicy | None = None
     sandbox_mode: LenientSandboxMode | None = None
     tools: list[str] | None = None
@@ -33,6 +37,14 @@ class Preset(BaseModel):
     rules: list[dict[str, Any]] = []
     """As in policy.toml."""
     budget: dict[str, Any] = {}
+    config: Overrides = {}
+    """Other keys of config.toml."""
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """All that it changes in config.toml."""
+        effort = self.model_reasoning_effort
+        return self.config | ({"model_reasoning_effort": effort} if effort else {})
 
     @property
     def policy(self) -> dict[str, Any]:

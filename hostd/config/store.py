@@ -1,6 +1,7 @@
 """The configuration in force: a company's defaults, the user's file over them, then a profile."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from runtime_bridge.protocol import ConfigChanged, ConfigUpdate, Configuration
 
 from ..environment import system_config_path
 from .editing import split_key, with_value
+from .overrides import as_tables, merged
 from .redaction import HIDDEN, redacted
 from .schema import FORMAT, Config, misplaced_keys, unknown_keys
 
@@ -36,7 +38,8 @@ class ConfigStore:
         self._system = system_config_path()
         self._scope: Scope | None = None
         self._loaded = self._polled = self._stamps()
-        self._tables, self.current = self._parse(read_text(path))
+        self._files = self._read(read_text(path))
+        self._tables, self.current = self._resolve(self._files)
         self.error: str | None = None
 
     @property
@@ -69,6 +72,19 @@ class ConfigStore:
                 RuntimeBridge(self._scope).log.warning("config refused", error=str(error))
         return self.current
 
+    def overridden(self, *layers: Mapping[str, Any] | None) -> Config:
+        """The configuration under the overrides of sessions and agents. The last one wins."""
+        config = self.refresh()
+        overrides: dict[str, Any] = reduce(merged, map(as_tables, filter(None, layers)), {})
+        if not overrides:
+            return config
+        profile = {"profile": overrides["profile"]} if "profile" in overrides else {}
+        tables, _ = self._resolve(self._files | profile)
+        try:
+            return Config.model_validate(merged(tables, overrides))
+        except ValidationError as error:
+            raise InvalidArguments(f"The session's config is wrong: {explain(error)}") from None
+
     def get(self, key: str | None = None) -> Configuration:
         """The settings in force, with secrets hidden. With a dotted `key`, also its `value`."""
         config = self.refresh()
@@ -90,7 +106,7 @@ class ConfigStore:
         text = read_text(self._path)
         ensure_format(self._path, parse_toml(text, self._path).get("format"), FORMAT)
         edited = with_value(text, split_key(key), value)
-        self._parse(edited)
+        self._resolve(self._read(edited))
         self.refresh()  # so that an edit by hand is not put down to the caller
         write_atomically(self._path, edited)
         return self._load(by=caller.name)
@@ -102,12 +118,13 @@ class ConfigStore:
     def _load(self, by: str | None) -> ConfigUpdate:
         self._loaded = self._stamps()
         try:
-            tables, self.current = self._parse(read_text(self._path))
+            files = self._read(read_text(self._path))
+            tables, self.current = self._resolve(files)
         except HostError as error:
             self.error = str(error)
             raise
         changed = _changed_keys(self._tables, tables)
-        self._tables, self.error = tables, None
+        self._files, self._tables, self.error = files, tables, None
         if changed and self._scope:
             self._scope.kernel.emit(ConfigChanged(type="config.changed", keys=changed, by=by))
         return {"changed": changed, "warnings": self.warnings}
@@ -120,17 +137,19 @@ class ConfigStore:
     def _stamps(self) -> tuple[Stamp, Stamp]:
         return stamp(self._system), stamp(self._path)
 
-    def _parse(self, text: str) -> tuple[dict[str, Any], Config]:
+    def _read(self, text: str) -> dict[str, Any]:
         defaults = parse_toml(read_text(self._system), self._system)
         if defaults:
             _checked(defaults, self._system)
-        tables = _merged(defaults, parse_toml(text, self._path))
+        return merged(defaults, parse_toml(text, self._path))
+
+    def _resolve(self, tables: dict[str, Any]) -> tuple[dict[str, Any], Config]:
         config = _checked(tables, self._path)
         if config.profile is None:
             return tables, config
         if config.profile not in config.profiles:
             raise invalid(self._path, f"profile: there is no [profiles.{config.profile}]")
-        tables = _merged(tables, config.profiles[config.profile])
+        tables = merged(tables, config.profiles[config.profile])
         return tables, _checked(tables, self._path)
 
 
@@ -140,15 +159,6 @@ def _checked(tables: dict[str, Any], path: Path) -> Config:
         return Config.model_validate(tables)
     except ValidationError as error:
         raise invalid(path, explain(error)) from None
-
-
-def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        key: _merged(base[key], value)
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-        else value
-        for key, value in over.items()
-    }
 
 
 def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

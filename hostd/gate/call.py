@@ -14,11 +14,12 @@ from runtime_bridge import (
     RuntimeBridge,
     Stdio,
     ToolCall,
+    ToolStatus,
 )
 from runtime_bridge.kernel import Scope
 
 from ..sessions import events
-from ..sessions.surface import INTERRUPTED
+from ..sessions.surface import INTERRUPTED, OUTCOME_UNKNOWN
 from .call_environment import CallEnvironment
 from .egress import Egress
 from .git_watch import GitWatch
@@ -46,6 +47,8 @@ class Call:
         self.filtered = False
         """Whether hooks must see its output first, so that none of it is shown live."""
         self.reached_tool = False
+        self.at_client = False
+        """Whether a client is running it, which the Host can neither stop nor watch."""
         self.confined = False
         """Whether it has started a process in the sandbox."""
         self.streamed = 0
@@ -53,7 +56,14 @@ class Call:
     @property
     def interruption(self) -> str:
         """What to tell the model if the call is cancelled now."""
+        if self.at_client:
+            return OUTCOME_UNKNOWN
         return INTERRUPTED if self.reached_tool else _NOT_STARTED
+
+    @property
+    def status_if_cut(self) -> ToolStatus:
+        """Its status if it is cancelled now."""
+        return "unknown" if self.at_client else "interrupted"
 
     def allow(self, effects: Effects, egress: Egress, *, unsandboxed: bool) -> None:
         """Let the call start processes. Widen its limits if it may leave the sandbox."""

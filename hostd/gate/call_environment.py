@@ -9,6 +9,7 @@ from runtime_bridge import Action, ApprovalPolicy, Effects, Event, Limits, proto
 from runtime_bridge.kernel import Scope
 
 from ..config.preset import Preset
+from ..config.schema import Config
 from ..sessions.masking import Mask
 from ..sessions.session import Session
 from ..sessions.state import ApprovalMode
@@ -27,6 +28,8 @@ class PolicyContext:
     approval_policy: ApprovalPolicy
     env: Mapping[str, str]
     """The variables for commands, without provider keys."""
+    config: Config
+    """With the overrides of the root session only, so that a sub-agent's widen no limit."""
     agents: tuple[Preset | None, ...] = ()
     """The agent of each session in `lineage`."""
     lineage: tuple[str, ...] = ()
@@ -46,6 +49,8 @@ class CallEnvironment:
     turn_id: str | None
     cwd: Path
     context: PolicyContext
+    config: Config
+    """With this session's overrides. For limits, use that of `context`."""
     approvals: ApprovalMode
     ancestors: tuple[Session, ...] = ()
     """The open sessions above this one, the nearest last."""

@@ -28,7 +28,6 @@ from runtime_bridge.kernel import Entry, Registry, describe
 
 from ..audit.log import AuditUnavailable
 from ..audit.trail import AuditTrail
-from ..config.store import ConfigStore
 from ..hooks import call_hooks
 from ..paths import exists
 from ..policy import admin_limits
@@ -42,7 +41,7 @@ from .decide import Facts, decide
 from .egress import Egress
 from .filtering import filtered, is_filtered
 from .git_watch import GitWatch
-from .lookup import arguments_of, find_tool, tools_of, unknown_tool
+from .lookup import CLIENT_TOOLS, arguments_of, find_tool, tools_of, unknown_tool
 from .sandboxing import Sandboxing
 
 _CHANGED = "A file changed after this diff was made."
@@ -57,14 +56,12 @@ class Gate:
     def __init__(
         self,
         registry: Registry,
-        config: ConfigStore,
         authorizer: Authorizer,
         audit: AuditTrail,
         git_watch: GitWatch,
         sandboxing: Sandboxing,
     ) -> None:
         self._registry = registry
-        self._config = config
         self._authorizer = authorizer
         self._audit = audit
         self._git_watch = git_watch
@@ -81,7 +78,7 @@ class Gate:
     async def call(self, call: Call) -> ToolResult:
         """Run a call. Every failure is a result, but for cancellation and an unwritable log."""
         env = call.env
-        status: ToolStatus = "interrupted"
+        status: ToolStatus
         async with env.scope.child(f"call:{call.id[:64]}") as scope:
             context = CallContext(call, scope, self._sandboxing, self._git_watch)
             try:
@@ -89,6 +86,7 @@ class Gate:
                 output = await self._run(call, context)
                 status = "failed" if output.failed else "completed"
             except ScopeClosed as error:
+                status = call.status_if_cut
                 output = ToolOutput(f"{call.interruption} Cause: {error}.")
             except HostError as error:
                 if error.kind == "storage":
@@ -131,7 +129,7 @@ class Gate:
         await self._before_running(env, action)
         tool = await self._find(env, request)
         call.action, call.filtered = action, self.filters_results(env)
-        call.reached_tool = True
+        call.reached_tool, call.at_client = True, tool.kind == CLIENT_TOOLS.kind
         return await tool.scope.call(tool.value.run, action.arguments, context)
 
     async def _filter(
@@ -263,7 +261,7 @@ class Gate:
         return env.action(request.call_id, tool.name, arguments, effects)
 
     def _egress(self, env: CallEnvironment, action: Action) -> Egress:
-        settings = self._config.current.sandbox_workspace_write
+        settings = env.context.config.sandbox_workspace_write
         online = settings.network_access and env.limits.mode == "workspace-write"
         return Egress(self._authorizer, self._audit, env, action, open_by_default=online)
 
@@ -288,13 +286,13 @@ class Gate:
     def _cancelled(self, call: Call) -> None:
         env = call.env
         if not (env.turn_id and env.scope.closing):
-            self._finish(call, "interrupted", ToolOutput(call.interruption))
+            self._finish(call, call.status_if_cut, ToolOutput(call.interruption))
             return
-        self._audit_result(env, call.id, call.request.name, "interrupted")
-        # A turn ends its own open calls, but cannot tell which of them never ran.
+        self._audit_result(env, call.id, call.request.name, call.status_if_cut)
+        # A turn ends its own open calls, but cannot tell which never ran, or may still be running.
         started = env.session.state.open_calls.get(call.id)
-        if started and not call.reached_tool:
-            ending = events.tool_finished(started, "interrupted", call.interruption)
+        if started and (call.at_client or not call.reached_tool):
+            ending = events.tool_finished(started, call.status_if_cut, call.interruption)
             env.session.record_eventually([ending])
 
     def _audit_result(

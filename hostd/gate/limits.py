@@ -70,6 +70,11 @@ class LimitsResolver:
         self._config = config
         self._policies = policies
 
+    @property
+    def configured_roots(self) -> list[str]:
+        """The writable roots in config.toml, for work outside any session."""
+        return self._config.current.sandbox_workspace_write.writable_roots
+
     def resolve(
         self,
         policy: EffectivePolicy,
@@ -77,7 +82,7 @@ class LimitsResolver:
         mode: SandboxMode,
         env: Mapping[str, str],
         temp_dir: Path,
-        writable: Iterable[Path] = (),
+        writable: Iterable[str | Path],
     ) -> Limits:
         limits = session_limits(
             self._home,
@@ -85,7 +90,7 @@ class LimitsResolver:
             mode,
             temp_dir=temp_dir,
             env=env,
-            writable=[*self._config.current.sandbox_workspace_write.writable_roots, *writable],
+            writable=writable,
             unreadable=forbidden_paths(policy, "read"),
         )
         protected = [*forbidden_paths(policy, "write"), *self._policies.system_files]

@@ -5,21 +5,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from runtime_bridge import InvalidArguments, NotFound, Tool, ToolCall, tool_alias
-from runtime_bridge.kernel import TOOLS, Entry, Registry
+from runtime_bridge.kernel import TOOLS, Entry, Registry, Table
 
 from ..wire import decode_line, nests_deeper
 from .call_environment import CallEnvironment
+
+CLIENT_TOOLS: Table[Tool] = Table("client tool", exclusive=False)
+"""Each belongs to one session and its sub-agents, so several may have one name."""
 
 _MAX_NESTING = 64
 
 
 def tools_of(registry: Registry, env: CallEnvironment) -> list[Tool]:
-    tools = sorted(registry.all(TOOLS), key=lambda tool: tool.name)
-    return [tool.value for tool in tools if _has(env, tool)]
+    entries = (*registry.all(TOOLS), *registry.all(CLIENT_TOOLS))
+    tools = {tool.name: tool.value for tool in entries if _has(env, tool)}
+    return [tools[name] for name in sorted(tools)]
 
 
 async def find_tool(registry: Registry, env: CallEnvironment, name: str) -> Entry[Tool] | None:
     """By its name or its alias."""
+    if attached := [tool for tool in registry.all(CLIENT_TOOLS, name) if _has(env, tool)]:
+        return attached[-1]
     tool = await registry.find(TOOLS, name) or next(
         (tool for tool in registry.all(TOOLS) if tool_alias(tool.name) == name), None
     )
@@ -49,4 +55,5 @@ def arguments_of(call: ToolCall) -> Mapping[str, Any]:
 def _has(env: CallEnvironment, tool: Entry[Tool]) -> bool:
     allowed = env.may_use(tool.name, discovery=tool.value.discovery)
     sessions = tool.value.sessions
-    return allowed and (sessions is None or env.session.id in sessions)
+    ids = env.context.lineage if tool.kind == CLIENT_TOOLS.kind else (env.session.id,)
+    return allowed and (sessions is None or any(each in sessions for each in ids))

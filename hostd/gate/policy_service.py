@@ -41,7 +41,8 @@ class PolicyService:
     def limits(self, cwd: Path, temp_dir: Path, writable: Sequence[Path] = ()) -> Limits:
         policy = self._store.effective(repository_root(cwd))
         policy.ensure_readable()
-        return self._limits.resolve(policy, cwd, "workspace-write", os.environ, temp_dir, writable)
+        roots = [*self._limits.configured_roots, *map(str, writable)]
+        return self._limits.resolve(policy, cwd, "workspace-write", os.environ, temp_dir, roots)
 
     def mask(self, text: str, session_id: str | None = None) -> str:
         return self._sessions.mask_of(session_id)(text)

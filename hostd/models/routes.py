@@ -56,6 +56,8 @@ class Choice:
     provider: str | None = None
     history: History | None = None
     """Where nobody names a provider, this decides, and a default does not."""
+    config: Config | None = None
+    """The configuration with the session's overrides."""
 
 
 def provider_keys(config: Config) -> set[str]:

@@ -67,7 +67,7 @@ class ModelService:
         self, choice: Choice, env: Mapping[str, str]
     ) -> tuple[ModelRoute, ModelInfo]:
         """Resolve a choice to a route that the policy allows, and ask its provider about it."""
-        config = self._config.refresh()
+        config = choice.config or self._config.refresh()
         route, notice = resolve(config, choice, env, lambda name: self._credentials.get(name, env))
         policy = self._policies.administrators()
         policy.ensure_readable()
@@ -80,7 +80,7 @@ class ModelService:
 
     def destination(self, choice: Choice, env: Mapping[str, str]) -> Destination:
         """The provider and model that `describe` would choose. It needs no key, and asks nobody."""
-        config = self._config.refresh()
+        config = choice.config or self._config.refresh()
         return destination(config, choice, env, lambda name: self._credentials.get(name, env))[0]
 
     def is_fallback(self, route: ModelRoute) -> bool:

@@ -21,7 +21,8 @@ _VERBATIM_BY_TYPE = {
     "turn.started": _SETTINGS | {"route"},
     "surface.replaced": frozenset({"reason", "turns"}),
 }
-_FREE_FORM = ("arguments", "details")  # a tool names these keys, so none of them is special
+_FREE_FORM = ("arguments", "details", "output", "output_schema", "config")
+"""A tool or a client names the keys in these, so none of them is special."""
 
 
 def masked_event(event: Mapping[str, Any], mask: Mask) -> Event:

@@ -35,6 +35,7 @@ def turn_started(
     agent: str | None = None,
     title: str | None = None,
     gated: bool = False,
+    output_schema: Mapping[str, Any] | None = None,
 ) -> protocol.TurnStarted:
     event: protocol.TurnStarted = {
         "type": "turn.started",
@@ -44,7 +45,9 @@ def turn_started(
         "model": model,
         "route": cast("protocol.Route", asdict(route)) if route else None,
     }
-    return _with(event, cwd=cwd, agent=agent, title=title, gated=gated or None)
+    return _with(
+        event, cwd=cwd, agent=agent, title=title, gated=gated or None, output_schema=output_schema
+    )
 
 
 def turn_finished(

@@ -11,7 +11,10 @@ from runtime_bridge import protocol
 from .log import FILE_NAME, parse_event
 from .state import DAMAGE, State
 
+TITLE_FILE = "title"
+
 _HEAD_BYTES = 16 << 10
+_MAX_FIRST_LINE = 4 << 20
 _SNIPPET = 160
 
 
@@ -45,13 +48,15 @@ def summary(
 
 def state_from_head(path: Path) -> State:
     state = State()
-    with suppress(OSError), path.open("rb", buffering=0) as file:  # a buffer would read far more
-        for line in file.read(_HEAD_BYTES).split(b"\n"):
+    with suppress(OSError), path.open("rb") as file:
+        for line in [file.readline(_MAX_FIRST_LINE), *file.read(_HEAD_BYTES).split(b"\n")]:
             with suppress(*DAMAGE):
                 if event := parse_event(line):
                     state.apply(event)
             if state.title:
                 break
+    with suppress(OSError):
+        state.title = path.with_name(TITLE_FILE).read_text("utf-8", "replace")
     return state
 
 

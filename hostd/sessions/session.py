@@ -127,6 +127,13 @@ class Session:
                 self.live(event)
         return not self._unwritten
 
+    def ending_of(self, turn_id: str) -> Mapping[str, Any] | None:
+        """A turn's `turn.finished`, even one that the disk has refused so far."""
+        if seq := self.state.endings.get(turn_id):
+            return self.log.read(seq - 1, 1)[0]
+        endings = (event for event in self._unwritten if event["type"] == "turn.finished")
+        return next((self.masked(each) for each in endings if each["turn_id"] == turn_id), None)
+
     def live(self, event: Mapping[str, Any]) -> None:
         """Send an event to those who watch, without logging it."""
         self._end_streams(event)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from operator import index
-from typing import Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 from runtime_bridge import ApprovalPolicy, Event, SandboxMode, protocol
 
@@ -32,11 +32,14 @@ class Settings:
     """The session whose turn started this one as a sub-agent."""
     origin: str | None = None
     """Where a session came from, if no client began it here: an import or a job, say."""
+    instructions: str | None = None
+    config: dict[str, Any] | None = None
+    """Dotted keys of config.toml, with their values for this session."""
 
 
 _SETTINGS = [setting.name for setting in fields(Settings)]
 _CHOICES = {"approval_policy": get_args(ApprovalPolicy), "sandbox_mode": get_args(SandboxMode)}
-_TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval_id"})
+_TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval_id"}) - {"config"}
 
 
 @dataclass(slots=True)
@@ -51,6 +54,8 @@ class State:
     """The tokens of the last model request, or 0 if the surface was replaced since."""
     turns: dict[str, None] = field(default_factory=dict)
     """The turns that count, in order: all but those that were rewound."""
+    endings: dict[str, int] = field(default_factory=dict)
+    """The `seq` of each turn's `turn.finished`, rewound turns included."""
     history: History | None = None
     """Where the conversation has gone. None until a turn has sent it anywhere."""
     open_turn: str | None = None
@@ -72,9 +77,11 @@ class State:
                 chosen = {name: event[name] for name in _SETTINGS if name in event}
                 if any(chosen.get(name) not in (None, *of) for name, of in _CHOICES.items()):
                     raise ValueError("a setting has an unknown value")
+                if not isinstance(chosen.get("config"), dict | None):
+                    raise TypeError("config is not a table")
                 self.settings = replace(self.settings, **chosen)
                 self.created = self.created or event.get("time")
-                self.title = self.title or event.get("title", "")
+                self.title = event.get("title") or self.title
             case "turn.started":
                 self.open_turn = event["turn_id"]
                 self.turns[event["turn_id"]] = None
@@ -83,6 +90,7 @@ class State:
                     self.settings = replace(self.settings, cwd=event["cwd"])
             case "turn.finished":
                 self.open_turn = None
+                self.endings[event["turn_id"]] = event["seq"]
                 self.window_used = index(event.get("window_used", 0))
             case "message" if not self.title and event["role"] == "user" and "source" not in event:
                 self.title = title_of(event["text"])

@@ -28,7 +28,7 @@ from runtime_bridge.kernel import Scope, storage_error
 
 from . import events, history, observations
 from .importing import as_events
-from .listing import state_from_head
+from .listing import TITLE_FILE, state_from_head
 from .log import FILE_NAME
 from .masking import Mask
 from .session import MaskFor, Session
@@ -85,6 +85,11 @@ class SessionStore:
             session.discard()
             raise
         return self._keep(session)
+
+    def rename(self, session: Session, title: str) -> None:
+        """Change a title. Listing reads only a log's first lines, so it is kept beside it too."""
+        session.record(events.session_updated({"title": title}))
+        write_atomically(session.log.path.with_name(TITLE_FILE), title)
 
     def import_session(
         self,

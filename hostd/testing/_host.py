@@ -49,7 +49,9 @@ class ScratchHost:
             host = Host(Home(self.home), deadline=self._deadline)
             self._host = await stack.enter_async_context(host)
             await host.listen()
-            self.client = await stack.enter_async_context(Client(self.home, start=False))
+            self.client = await stack.enter_async_context(
+                Client(self.home, start=False, reconnect=False)
+            )
             self._exit = stack.pop_all()
         return self
 
@@ -97,7 +99,7 @@ class ScratchHost:
     async def wait_for(self, session_id: str, event_type: str, after: int = 0) -> Event:
         """Return the first event of a type whose `seq` is above `after`, waiting if needed."""
         with anyio.fail_after(_WAIT_TIMEOUT):
-            async with Client(self.home, start=False) as watcher:
+            async with Client(self.home, start=False, reconnect=False) as watcher:
                 await watcher.subscribe(session_id, after=after)
                 events = watcher.events(session_id)
                 while (event := await anext(events))["type"] != event_type:

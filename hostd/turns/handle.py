@@ -39,7 +39,6 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import DeclaredRuntime, Resource
 
-from ..config.store import ConfigStore
 from ..gate.call import Call
 from ..gate.call_environment import CallEnvironment
 from ..gate.gate import Gate
@@ -65,7 +64,6 @@ class TurnHandle:
         model: str | None,
         gate: Gate,
         models: SessionModels,
-        config: ConfigStore,
         meter: Meter,
     ) -> None:
         assert env.turn_id
@@ -83,6 +81,7 @@ class TurnHandle:
         self.model = model
         self.instructions = ""
         self.compact = False
+        self.output_schema: Mapping[str, Any] | None = None
 
         self.answer = ""
         self.sent_back = 0
@@ -93,7 +92,6 @@ class TurnHandle:
         self._env = env
         self._gate = gate
         self._models = models
-        self._config = config
         self._meter = meter
         self._session = env.session
         self._measured_items = len(self.surface) if self.window_used else 0
@@ -167,7 +165,12 @@ class TurnHandle:
         await self._compact_if_near_window(route)
         for attempt in itertools.count(1):
             request = ModelRequest(
-                route, instructions, self.surface, tools=self.tools(), cache_key=self.session_id
+                route,
+                instructions,
+                self.surface,
+                tools=self.tools(),
+                cache_key=self.session_id,
+                output_schema=self.output_schema,
             )
             try:
                 response = await self._models.complete(request, self.emit)
@@ -278,7 +281,7 @@ class TurnHandle:
         return end
 
     async def _compact_if_near_window(self, route: ModelRoute) -> None:
-        configured = self._config.current.model_auto_compact_token_limit
+        configured = self._env.config.model_auto_compact_token_limit
         if limit := configured or (route.context_window or 0) * NEAR_WINDOW:
             added = estimate_tokens(self.surface[self._measured_items :])
             if self.window_used + added > limit:

@@ -13,7 +13,6 @@ import webencodings
 from runtime_bridge import Limits, TurnInfo, repository_root
 from runtime_bridge.kernel import MAX_TEXT_FILE, Registry
 
-from ..config.store import ConfigStore
 from ..gate.call_environment import CallEnvironment
 from ..gate.sandboxing import Sandboxing
 from ..home import Home
@@ -29,18 +28,18 @@ class Instructions:
     """Writes a turn's instructions: environment, sandbox, config, agent, AGENTS.md and plugins."""
 
     _home: Home
-    _config: ConfigStore
     _registry: Registry
     _sandboxing: Sandboxing
 
     async def for_turn(self, env: CallEnvironment, turn: TurnInfo) -> str:
-        config = self._config.current
+        config = env.config
         budget = SMALL_WINDOW_NOTES if turn.compact else config.project_doc_max_bytes
         sections = [
             prompt("environment").format(cwd=env.cwd, system=platform.system()),
             None if turn.compact else self._about_the_sandbox(turn),
             config.developer_instructions,
             env.agent.instructions if env.agent else None,
+            env.session.state.settings.instructions,
             *project_notes(self._home.path, env.cwd, env.limits, budget),
         ]
         added = await call_hooks(self._registry, "hostd_instructions", env.mask, turn=turn)

@@ -73,6 +73,5 @@ class SessionModels:
         own, history = session.state.settings, session.state.history
         if history is None and own.parent:
             history = lineage.state_of(self._sessions, own.parent).history
-        if agent := self._settings.agent(own.agent):
-            return Choice(own.model or agent.model, agent.model_provider, history)
-        return Choice(own.model or None, None, history)
+        model, provider = (self._settings.chosen(own, name) for name in ("model", "model_provider"))
+        return Choice(model, provider, history, self._settings.config(own))

@@ -4,11 +4,11 @@ import asyncio
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from runtime_bridge import HostError, Message, NotFound, Text
+from runtime_bridge import HostError, Message, NotFound, Text, protocol
 from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, Registry, Scope
 
-from ..config.store import ConfigStore
 from ..gate.call_environment import OUTPUT_LIMIT, CallEnvironment
 from ..gate.gate import Gate
 from ..hooks import HookResult, call_hooks
@@ -23,9 +23,24 @@ from .instructions import Instructions
 from .routing import SessionModels
 from .settings import SettingsResolver
 from .table import TurnTable
-from .turn import RunningTurn, TurnOutcome, masked_message
+from .turn import RunningTurn, TurnOutcome, masked_message, result_of
+from .typed_answer import TypedAnswer
 
 MAX_SENT_BACK = 5
+
+
+@dataclass(frozen=True, slots=True)
+class TurnRequest:
+    """What a client asks of one turn. None leaves a choice to the session."""
+
+    message: Message
+    runtime: str | None = None
+    variables: Mapping[str, str] | None = None
+    approvals: ApprovalMode | None = None
+    turn_id: str | None = None
+    output_schema: Mapping[str, Any] | None = None
+    grace: float | None = None
+    """As in `RunningTurn`."""
 
 
 @dataclass(eq=False)
@@ -33,7 +48,6 @@ class TurnRunner:
     """Puts a turn together from its session's settings, and hands it to its runtime."""
 
     _registry: Registry
-    _config: ConfigStore
     _sessions: SessionStore
     _settings: SettingsResolver
     _models: SessionModels
@@ -44,24 +58,25 @@ class TurnRunner:
     _plugins_loaded: asyncio.Event
 
     async def start(
-        self,
-        session_id: str,
-        message: Message,
-        runtime: str | None,
-        variables: Mapping[str, str] | None,
-        approvals: ApprovalMode | None,
-    ) -> RunningTurn:
-        """Log a turn's start and run it in the background. Raises if the session is busy."""
+        self, session_id: str, request: TurnRequest
+    ) -> RunningTurn | protocol.TurnResult:
+        """Log a turn's start and run it in the background. Raises if the session is busy.
+
+        If the session has had a turn with this id, return that one, or its result.
+        """
         session = await self._sessions.get(session_id)
         await self._models.recall_host(session)
-        if (last := self._table.of(session)) and last.ending:  # turn.cancel answers before the end
-            await last.result()
+        last = self._table.of(session)
+        if last and last.ending and not self.find(session, request.turn_id):
+            await last.result()  # turn.cancel answers before the end
             session = await self._sessions.get(session_id)
+        if earlier := self.find(session, request.turn_id):
+            return earlier
         self._table.ensure_free(session)
-        self._sessions.set_environment(session, variables)
+        self._sessions.set_environment(session, request.variables)
         settings = self._settings.effective(session.state.settings)
-        runtime = runtime or settings.runtime or ""
-        turn = self._assemble(session, message, runtime, settings.model, approvals)
+        runtime = request.runtime or settings.runtime or ""
+        turn = self._assemble(session, request, runtime, settings.model)
         declared = self._registry.get(RUNTIMES, runtime)
         started = events.turn_started(
             turn.id,
@@ -73,6 +88,7 @@ class TurnRunner:
             # The title is here, so that listing need not read a long first message.
             title=None if session.state.title else title_of(turn.handle.input.text),
             gated=bool(declared and declared.value.gated),
+            output_schema=request.output_schema,
         )
         with turn.starting(self._work):
             if not (declared and declared.value.keeps_history):
@@ -80,6 +96,15 @@ class TurnRunner:
             session.record(started)
             turn.handle.emit(turn.handle.input)
         return turn
+
+    def find(
+        self, session: Session, turn_id: str | None
+    ) -> RunningTurn | protocol.TurnResult | None:
+        """A session's turn if it is running, or its result if it has ended."""
+        if (running := self._table.of(session)) and running.id == turn_id:
+            return running
+        finished = session.ending_of(turn_id) if turn_id else None
+        return result_of(finished) if finished else None
 
     def call_environment(
         self,
@@ -98,27 +123,25 @@ class TurnRunner:
         return list(filter(None, map(self._table.of, self._settings.open_ancestors(session))))
 
     def _assemble(
-        self,
-        session: Session,
-        message: Message,
-        runtime: str,
-        model: str | None,
-        approvals: ApprovalMode | None,
+        self, session: Session, request: TurnRequest, runtime: str, model: str | None
     ) -> RunningTurn:
-        turn_id = f"turn-{secrets.token_hex(5)}"
+        turn_id = request.turn_id or f"turn-{secrets.token_hex(5)}"
         scope = session.scope.child(f"turn:{turn_id}", turn=turn_id)
         try:
-            env = self.call_environment(session, scope, turn_id, approvals)
+            env = self.call_environment(session, scope, turn_id, request.approvals)
             outcome, above = TurnOutcome(scope), self._turns_above(session)
             meter = self._ledger.meter(env, above[-1].meter if above else None, outcome.stop)
         except BaseException:
             scope.release()
             raise
-        message = masked_message(message, env.mask)
-        handle = TurnHandle(
-            env, message, runtime, model, self._gate, self._models, self._config, meter
-        )
-        turn = RunningTurn(env, handle, meter, outcome, self._table.remove)
+        message = masked_message(request.message, env.mask)
+        handle = TurnHandle(env, message, runtime, model, self._gate, self._models, meter)
+        turn = RunningTurn(env, handle, meter, outcome, self._table.remove, grace=request.grace)
+        if request.output_schema is not None:
+            turn.typed, handle.output_schema = (
+                TypedAnswer(request.output_schema),
+                request.output_schema,
+            )
         self._table.add(turn)
         return turn
 
@@ -132,9 +155,11 @@ class TurnRunner:
             self._gate.watch_session(env)
         await handle.prepare(declared)
         handle.instructions = await self._instructions.for_turn(env, handle)
+        if turn.typed:
+            handle.instructions += f"\n\n{turn.typed.instructions}"
         await self._before_turn(turn)
         await self._run_runtime(turn, handle.input)
-        while message := await self._sends_back(turn):
+        while message := await self._sends_back(turn) or _correction(turn):
             turn.returned = False
             handle.emit(message)
             await self._run_runtime(turn, message)
@@ -198,3 +223,9 @@ def _from_hooks(results: list[HookResult], source: str, env: CallEnvironment) ->
     texts = (result.value.strip() for result in results if isinstance(result.value, str))
     text = clipped(env.mask("\n\n".join(filter(None, texts))), OUTPUT_LIMIT)
     return Message("user", (Text(text),), source=source) if text else None
+
+
+def _correction(turn: RunningTurn) -> Message | None:
+    """The message that asks again, if the answer does not fit the turn's schema."""
+    message = turn.typed.correction(turn.handle.answer) if turn.typed else None
+    return masked_message(message, turn.env.mask) if message else None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from runtime_bridge import HostError, repository_root
 from runtime_bridge.kernel import Scope
@@ -10,10 +11,12 @@ from runtime_bridge.kernel import Scope
 from ..config.agents import AgentStore
 from ..config.credentials import CredentialStore
 from ..config.preset import Preset
+from ..config.schema import Config
 from ..config.store import ConfigStore
 from ..gate.call_environment import CallEnvironment, PolicyContext
 from ..gate.limits import LimitsResolver
 from ..home import Home
+from ..models.routes import provider_keys
 from ..paths import exists, resolved
 from ..policy import admin_limits
 from ..policy.store import PolicyStore
@@ -54,6 +57,21 @@ class SettingsResolver:
             settings = self._resolved(above, settings)
         return self._resolved(own, settings)
 
+    def config(self, own: Settings) -> Config:
+        """config.toml with the overrides of a session, its agent, and the sessions above it."""
+        line = [*(above for _, above in lineage.ancestors(self._sessions, own)), own]
+        layers = (layer for each in line for layer in (self._agent(each).overrides, each.config))
+        return self._config.overridden(*layers)
+
+    def chosen(self, own: Settings, name: str) -> Any:
+        """A top-level key of config.toml, if the session or else its agent sets it."""
+        for chooser in (own, self._agent(own)):
+            if value := getattr(chooser, name, None):
+                return value
+            if name in (chooser.config or ()):
+                return getattr(self._config.overridden(chooser.config), name)
+        return None
+
     def variables(self, session: Session) -> Mapping[str, str]:
         """A session's environment variables, provider keys included."""
         return self._sessions.environment(session, self._ancestor_ids(session)[::-1])
@@ -75,12 +93,17 @@ class SettingsResolver:
         env = self.variables(session) if session else self._sessions.default_environment
         temp = session.temp_path if session else temp_folder(self._home.path, "none")
         policy = self._policies.effective(project, agents)
+        config = self.config(line[0])
+        roots = config.sandbox_workspace_write.writable_roots
+        keys = provider_keys(self.config(own))
+        env = {name: value for name, value in env.items() if name not in keys}
         return PolicyContext(
             cwd,
             project,
-            self._limits.resolve(policy, cwd, settings.sandbox_mode, env, temp),
+            self._limits.resolve(policy, cwd, settings.sandbox_mode, env, temp, roots),
             settings.approval_policy,
             _without_lost_tmpdir(self._credentials.without_keys(env)),
+            config,
             agents,
             lineage_ids,
         )
@@ -96,18 +119,20 @@ class SettingsResolver:
             approvals = self.effective(replace(own, approvals=approvals)).approvals
         session.hide_secrets_of(self.variables(session))
         cwd = working_folder(own.cwd, session.id) if own.parent else context.cwd
-        above = self.open_ancestors(session)
-        return CallEnvironment(session, scope, turn_id, cwd, context, approvals, above)
+        above, config = self.open_ancestors(session), self.config(own)
+        return CallEnvironment(session, scope, turn_id, cwd, context, config, approvals, above)
+
+    def _agent(self, own: Settings) -> Preset:
+        return self.agent(own.agent) or _NO_AGENT
 
     def _ancestor_ids(self, session: Session) -> list[str]:
         return [name for name, _ in lineage.ancestors(self._sessions, session.state.settings)]
 
     def _resolved(self, own: Settings, parent: Settings | None) -> Settings:
-        config, agent = self._config.refresh(), self.agent(own.agent) or _NO_AGENT
-        policy = self._policies.administrators()
-        values = {"model": own.model or agent.model or config.model}
+        config, policy = self.config(own), self._policies.administrators()
+        values = {"model": self.chosen(own, "model") or config.model}
         for name, key in _RESTRICTABLE.items():
-            if chosen := getattr(own, name) or getattr(agent, name):
+            if chosen := self.chosen(own, name):
                 admin_limits.admit_choice(policy, key, chosen)
             elif parent and name != "runtime":
                 chosen = getattr(parent, name)

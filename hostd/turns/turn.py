@@ -6,10 +6,10 @@ Every way to end a turn is the closing of its scope, and the scope's last dispos
 
 import asyncio
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import anyio
 import structlog
@@ -22,6 +22,7 @@ from ..sessions import events, observations
 from ..sessions.masking import Mask
 from .budgets import Meter
 from .handle import TurnHandle
+from .typed_answer import TypedAnswer
 
 MAX_STEERING = 100
 
@@ -54,13 +55,17 @@ class RunningTurn:
     meter: Meter
     _outcome: TurnOutcome
     _on_end: Callable[["RunningTurn"], None]
+    typed: TypedAnswer | None = None
     returned: bool = False
     """Whether the runtime has done its work."""
+    grace: float | None = None
+    """The seconds for which it goes on with no caller waiting. None means to its end."""
 
     def __post_init__(self) -> None:
         self.id = self.handle.id
         self._scope = self.env.scope
         self._result: Event = {}
+        self._waiting = 0
         self._finished = asyncio.Event()
         self._scope.defer(self._finish)
 
@@ -81,7 +86,24 @@ class RunningTurn:
     async def result(self) -> protocol.TurnResult:
         """Wait for the turn's end."""
         await self._finished.wait()
-        return cast("protocol.TurnResult", self._result)
+        return result_of(self._result)
+
+    async def attend(self) -> protocol.TurnResult:
+        """Wait as a caller does. If the last one leaves, the turn is aborted after its `grace`."""
+        self._waiting += 1
+        try:
+            return await self.result()
+        except asyncio.CancelledError:
+            if self.grace == 0 and self._waiting == 1:
+                self.cancel()
+                # Its end may wait out a grace period, which is longer than this call has to end.
+                with anyio.move_on_after(self._scope.supervisor.deadline / 2, shield=True):
+                    await self.result()
+            elif self.grace and not self._scope.closing:
+                self._scope.timer(self.grace, self._cancel_if_unattended)
+            raise
+        finally:
+            self._waiting -= 1
 
     def cancel(self, *, kind: str | None = None) -> None:
         """End the turn as aborted. `kind` becomes its `error_kind`."""
@@ -96,6 +118,10 @@ class RunningTurn:
         if len(self.handle.steering) >= MAX_STEERING:
             raise HostError(f"{MAX_STEERING} messages wait for this turn already.", kind="busy")
         self.handle.steer(masked_message(message, self.env.mask))
+
+    def _cancel_if_unattended(self) -> None:
+        if not self._waiting:
+            self.cancel()
 
     async def _run(self, work: Callable[["RunningTurn"], Awaitable[None]]) -> None:
         outcome = self._outcome
@@ -123,7 +149,7 @@ class RunningTurn:
                 finished = self._wrap_up()
             finally:
                 self._on_end(self)
-            self._result = {name: value for name, value in finished.items() if name != "type"}
+            self._result = finished
             if not logged:
                 session.live(finished)
             elif session.record_eventually([finished]):
@@ -149,10 +175,20 @@ class RunningTurn:
             usage=handle.usage,
             window_used=handle.window_used,
         )
+        if self.typed:
+            finished["output"] = self.typed.value if outcome.status == "completed" else None
         masked = session.masked(finished)
         ending = {name: masked[name] for name in ("status", "error", "error_kind")}
         self.meter.finish(ending | {"runtime": handle.runtime})
         return masked
+
+
+def result_of(finished: Mapping[str, Any]) -> protocol.TurnResult:
+    """A turn's result, from its `turn.finished`."""
+    fields = {
+        name: value for name, value in finished.items() if name not in ("type", "seq", "time")
+    }
+    return cast("protocol.TurnResult", fields)
 
 
 def masked_message(message: Message, mask: Mask) -> Message:

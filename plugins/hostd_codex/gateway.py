@@ -152,6 +152,7 @@ class Gateway:
             [self._as_told(item) for item in surface],
             tools=list(self._offered(params.get("tools", []))),
             cache_key=self._turn.session_id,
+            output_schema=self._turn.output_schema,
         )
         response = await self._models.complete(request, self._turn.emit)
         self._log(response.message)

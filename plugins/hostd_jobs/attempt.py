@@ -5,6 +5,7 @@ session's log.
 """
 
 import asyncio
+import json
 import os
 import secrets
 import socket
@@ -22,6 +23,7 @@ from .job import Environment, Job, timestamp
 
 SESSION_PREFIX = "job-"
 MAX_ANSWER = 64 << 10
+MAX_OUTPUT = 512 << 10
 MAX_DIFF = 256 << 10
 MAX_SHOWN = 8 << 10
 
@@ -109,7 +111,8 @@ class Attempt:
         session = {"session_id": session_id, "cwd": cwd, "origin": origin, **settings}
         await self._bridge.call("session.create", session | {"env": self._env})
         await self._change(session_id=session_id, workspace=cwd)
-        await self._bridge.call("turn.start", {"session_id": session_id, "input": spec["task"]})
+        turn = {"input": spec["task"], "output_schema": spec.get("output_schema")}
+        await self._bridge.call("turn.start", {"session_id": session_id, **turn})
 
     def _folder_advice(self) -> str:
         job = self.job
@@ -183,6 +186,10 @@ class Attempt:
         answer = await self._masked(end["text"])
         job = replace(job, usage=end["usage"], denied=len(end["denied"]))
         job = replace(job, answer=answer, diff=await self._diff())
+        if len(json.dumps(end.get("output"))) > MAX_OUTPUT:  # which cannot be cut, as text can
+            too_long = f"Its output is over {MAX_OUTPUT >> 10} KiB. Read it from its session."
+            return replace(job, status="failed", error=too_long)
+        job = replace(job, output=end.get("output"))
         by_the_host = end["error_kind"] in ("host_stopped", ScopeClosed.kind)
         if end["status"] == "aborted" and (job.cancelling or not (self._stopping or by_the_host)):
             return replace(job, status="cancelled")

@@ -39,6 +39,7 @@ class Job:
     acted: bool = False
     approvals: list[dict[str, Any]] = field(default_factory=list)
     answer: str = ""
+    output: Any = None
     diff: str | None = None
     usage: Usage = field(default_factory=Usage)
     denied: int = 0
@@ -49,8 +50,9 @@ class Job:
         return self.status not in ("queued", "running")
 
     def abridged(self) -> "Job":
-        """Return a copy with only the start of the task, which may be long."""
-        return replace(self, spec=self.spec | {"task": self.spec["task"][:_TITLE]})
+        """Return a copy with only the start of the task and no schema, since both may be long."""
+        spec = {name: value for name, value in self.spec.items() if name != "output_schema"}
+        return replace(self, spec=spec | {"task": self.spec["task"][:_TITLE]})
 
     def settled(self, now: datetime) -> "Job":
         """Return the job's state after an attempt: ended, or queued to run again."""

@@ -92,7 +92,13 @@ class JobMethods:
     async def show(self, job_id: JobId) -> JobReport:
         """All of a job: what was asked, and its status, answer, diff, usage and session."""
         job = await self._get(job_id)
-        return {**_summary(job), "spec": job.spec, "answer": job.answer, "diff": job.diff}
+        return {
+            **_summary(job),
+            "spec": job.spec,
+            "answer": job.answer,
+            "output": job.output,
+            "diff": job.diff,
+        }
 
     async def cancel(self, caller: Caller, job_id: JobId) -> Cancelled:
         """Ask a job to end. `cancelled` is false if it had ended."""

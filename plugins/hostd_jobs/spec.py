@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -41,6 +41,7 @@ class JobSpec(BaseModel):
     approval_policy: ApprovalPolicy | None = None
     sandbox_mode: SandboxMode | None = None
     approvals: Literal["wait", "deny"] = "wait"
+    output_schema: dict[str, Any] | None = Field(None, description="A JSON Schema for the answer.")
     idempotent: bool = Field(False, description="It is safe to run again after it has acted.")
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ from runtime_bridge import ModelRequest, ModelRoute, Part, Text, ToolCall, Usage
 from .failures import RequestFailure, content_filter_failure
 from .history import AssistantMessage, Item, UserMessage, schema_of
 from .parser import Block, Kind, ResponseParser, token_count
+from .structured import NO_SCHEMA, closed_schema
 from .wire import (
     CACHED,
     NO_CACHE,
@@ -72,11 +73,14 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
     thinking = _thinking(route.reasoning_effort, limit, applied)
     if _drops_stale(applied) and (mode := thinking.get("thinking", {"type": "adaptive"})) != _OFF:
         thinking["thinking"] = mode | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    output_config = thinking.pop("output_config", {})
+    if schema := closed_schema(request, applied):
+        output_config["format"] = {"type": "json_schema", "schema": schema}
     return {
         "model": route.model,
         "stream": True,
         "max_tokens": limit,
-        **non_empty(system=system, tools=tools),
+        **non_empty(system=system, tools=tools, output_config=output_config),
         **thinking,
         "messages": _messages(history, applied),
     }
@@ -232,6 +236,15 @@ WIRE = WireFormat(
     path=path,
     headers=headers,
     body=body,
-    workarounds=(NO_CACHE, DROP_STALE, BUDGET, LOW_LIMIT, NO_THINKING, NO_REPLAY, NO_IMAGES),
+    workarounds=(
+        NO_SCHEMA,
+        NO_CACHE,
+        DROP_STALE,
+        BUDGET,
+        LOW_LIMIT,
+        NO_THINKING,
+        NO_REPLAY,
+        NO_IMAGES,
+    ),
     parser=MessagesParser,
 )

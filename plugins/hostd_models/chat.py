@@ -9,6 +9,7 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 from .failures import RequestFailure, content_filter_failure
 from .history import AssistantMessage, Item, data_url, is_object, schema_of
 from .parser import Block, Kind, ResponseParser, token_count
+from .structured import NO_SCHEMA, named_schema
 from .wire import (
     CACHED,
     NO_CACHE,
@@ -56,6 +57,7 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
     limit = "max_completion_tokens" if NEW_LIMIT in applied else "max_tokens"
     caches_on_request = "anthropic/" in route.model  # as OpenRouter names those models
     system = [{"role": "system", "content": request.instructions}] if request.instructions else []
+    schema = named_schema(request, applied)
     return {
         "model": route.model,
         "stream": True,
@@ -65,6 +67,7 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
             reasoning_effort=NO_EFFORT not in applied and route.reasoning_effort,
             cache_control=NO_CACHE not in applied and caches_on_request and CACHED,
             prompt_cache_key=NO_CACHE_KEY not in applied and (request.cache_key or "")[-64:],
+            response_format=schema and {"type": "json_schema", "json_schema": schema},
             **{limit: route.max_output_tokens},
         ),
         "messages": [*system, *_messages(history, applied)],
@@ -256,6 +259,7 @@ WIRE = WireFormat(
     headers=bearer,
     body=body,
     workarounds=(
+        NO_SCHEMA,
         NO_USAGE,
         NO_CACHE_KEY,
         NO_CACHE,

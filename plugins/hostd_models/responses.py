@@ -9,6 +9,7 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 from .failures import content_filter_failure, failure_from_event
 from .history import Item, UserMessage, data_url, schema_of
 from .parser import Block, Kind, ResponseParser, token_count
+from .structured import NO_SCHEMA, named_schema
 from .wire import (
     NO_CACHE_KEY,
     NO_EFFORT,
@@ -49,6 +50,7 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
         }
         for tool in request.tools
     ]
+    schema = named_schema(request, applied)
     return {
         "model": route.model,
         "stream": True,
@@ -61,6 +63,7 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
                 summary=NO_SUMMARY not in applied and "auto",
             ),
             include=NO_INCLUDE not in applied and ["reasoning.encrypted_content"],
+            text=schema and {"format": {"type": "json_schema", **schema}},
             max_output_tokens=route.max_output_tokens,
             prompt_cache_key=NO_CACHE_KEY not in applied and (request.cache_key or "")[-64:],
         ),
@@ -219,6 +222,15 @@ WIRE = WireFormat(
     path=lambda base: f"{base.removesuffix('/responses')}/responses",
     headers=bearer,
     body=body,
-    workarounds=(NO_CACHE_KEY, NO_IDS, NO_EFFORT, NO_INCLUDE, NO_SUMMARY, NO_REPLAY, NO_IMAGES),
+    workarounds=(
+        NO_SCHEMA,
+        NO_CACHE_KEY,
+        NO_IDS,
+        NO_EFFORT,
+        NO_INCLUDE,
+        NO_SUMMARY,
+        NO_REPLAY,
+        NO_IMAGES,
+    ),
     parser=ResponsesParser,
 )

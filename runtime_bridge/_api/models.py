@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from ..protocol.errors import HostError
 from .surface import Message, SurfaceItem
@@ -63,6 +63,8 @@ class ModelRequest:
     tools: Sequence[ToolSpec] = ()
     cache_key: str | None = None
     """The same for all requests that share a prefix."""
+    output_schema: Mapping[str, Any] | None = None
+    """The JSON Schema of the final answer, for a provider that can enforce one."""
 
 
 @dataclass(frozen=True, slots=True)

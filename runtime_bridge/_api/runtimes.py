@@ -143,6 +143,10 @@ class Turn(TurnInfo, Protocol):
         If so, a runtime should use `call_tool` in place of its own tools.
         """
 
+    @property
+    def output_schema(self) -> Mapping[str, Any] | None:
+        """The JSON Schema of the final answer. `instructions` has it, and the Host checks it."""
+
     async def route(self) -> ModelRoute:
         """Return where this turn's model requests go. A runtime with its own model needs none."""
 

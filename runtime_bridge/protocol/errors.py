@@ -99,6 +99,8 @@ class ErrorKind(StrEnum):
     """The model's replies were cut off."""
     EMPTY_REPLY = "empty_reply"
     """The model's replies were empty."""
+    INVALID_OUTPUT = "invalid_output"
+    """The answer did not fit the turn's `output_schema`."""
     RUNTIME_FAILED = "runtime_failed"
     """The Codex server failed."""
     HARNESS_FAILED = "harness_failed"

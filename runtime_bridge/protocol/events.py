@@ -78,6 +78,8 @@ class SessionCreated(Logged):
     approvals: NotRequired[Literal["wait", "deny"]]
     parent: NotRequired[str]
     origin: NotRequired[str]
+    instructions: NotRequired[str]
+    config: NotRequired[dict[str, Any]]
     forked_from: NotRequired[str]
 
 
@@ -85,6 +87,7 @@ class SessionUpdated(Logged, SessionSettings):
     """The settings that changed."""
 
     type: Literal["session.updated"]
+    title: NotRequired[str]
     cwd: NotRequired[str]
     approvals: NotRequired[Literal["wait", "deny"]]
 
@@ -113,6 +116,7 @@ class TurnStarted(Logged, TurnRef):
     """The session's title, in its first turn."""
     gated: NotRequired[bool]
     """The runtime asks the gate before every action."""
+    output_schema: NotRequired[dict[str, Any]]
 
 
 class Message(InTurn):

@@ -10,6 +10,7 @@ from .models import Usage
 from .plugins import Plugin
 from .sessions import SessionRef
 from .studio import StudioChange
+from .turns import ToolRequest
 
 
 class AgentChanged(TypedDict):
@@ -100,5 +101,6 @@ NOTIFICATIONS: Mapping[str, object] = {
     "plugin.changed": Plugin,
     "session.event": Event,
     "studio.changed": StudioChange,
+    "tool.request": ToolRequest,
 }
 """The type of each notification's params."""

@@ -52,6 +52,8 @@ class JobReport(JobSummary):
     """A job, with its answer and its changes."""
 
     answer: str
+    output: Any
+    """With an `output_schema`, the answer as JSON that fits it."""
     diff: str | None
 
 

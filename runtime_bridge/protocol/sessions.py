@@ -1,7 +1,7 @@
 """Results of `session.*`."""
 
 from collections.abc import Mapping
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -16,9 +16,19 @@ class SessionSettings(TypedDict, total=False):
     model: str | None
     approval_policy: Literal["untrusted", "on-request", "never"] | None
     sandbox_mode: Literal["read-only", "workspace-write", "danger-full-access"] | None
+    instructions: str | None
+    """Text that is added to the model's instructions."""
+    config: dict[str, Any] | None
+    """Dotted keys of config.toml, with their values for this session."""
 
 
-class SessionOptions(SessionSettings, total=False):
+class SessionChanges(SessionSettings, total=False):
+    """The options of `update_session`."""
+
+    title: str
+
+
+class SessionOptions(SessionChanges, total=False):
     """The options of `create_session`."""
 
     session_id: str | None

@@ -36,6 +36,9 @@ class TurnOptions(TypedDict, total=False):
     runtime: str
     approvals: Literal["wait", "deny"]
     env: Mapping[str, str]
+    turn_id: str
+    output_schema: Any
+    """A JSON Schema, or a type that pydantic can check. Then `output` is an instance of it."""
 
 
 class TurnRef(TypedDict):
@@ -81,6 +84,8 @@ class TurnResult(TurnRef):
     usage: Usage
     window_used: NotRequired[int]
     """The tokens of the last model request."""
+    output: NotRequired[Any]
+    """With an `output_schema`, the answer as JSON that fits it. Null unless the turn completed."""
 
 
 class CancelledTurns(TypedDict):
@@ -116,6 +121,16 @@ class Tools(TypedDict):
     """The tools that a session may call."""
 
     tools: list[Tool]
+
+
+class ToolRequest(TypedDict):
+    """A call to one of the client's own tools. Answer it with `tool.respond`."""
+
+    request_id: str
+    session_id: str
+    """The session that the tool was attached to. The caller may be one of its sub-agents."""
+    name: str
+    arguments: dict[str, Any]
 
 
 class ToolResult(TypedDict):

@@ -126,7 +126,7 @@ class Daemon:
 
     def connect(self) -> SyncClient:
         """One more connection, for the caller to close."""
-        return SyncClient(self.home, start=False)
+        return SyncClient(self.home, start=False, reconnect=False)
 
     def call(self, method: str, /, **params: Any) -> Any:
         """Call an RPC method, and return its result."""

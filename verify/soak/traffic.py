@@ -57,7 +57,7 @@ class Traffic:
         daemon.configure("max_servers = 4")
 
     def client(self) -> Client:
-        return Client(self.daemon.home, start=False)
+        return Client(self.daemon.home, start=False, reconnect=False)
 
     def settings(self, number: int) -> dict[str, str]:
         return {

@@ -42,7 +42,7 @@ def pick_session(folder: str) -> str | None:
 
     async def pick() -> str | None:
         view = View(lambda _: None, verbose=False)
-        async with Client() as client:
+        async with Client(reconnect=False) as client:
             return await view.during(lambda: choose_session(client, view, folder))
 
     return anyio.run(pick)

@@ -115,7 +115,10 @@ class Chat:
     async def _stay_attached(self) -> None:
         while True:
             try:
-                async with Client() as client, anyio.create_task_group() as self._attached:
+                async with (
+                    Client(reconnect=False) as client,
+                    anyio.create_task_group() as self._attached,
+                ):
                     await self._attach(client, self._attached)
             except* ClientError as errors:
                 self._wanted = anyio.Event()
@@ -197,7 +200,7 @@ class Chat:
             self._commands.add(running)
             try:
                 await self.here.share_environment()
-                async with Client() as client:
+                async with Client(reconnect=False) as client:
                     await client.call_tool(self.session_id, "shell", {"command": line})
             finally:
                 self._commands.remove(running)
@@ -233,7 +236,7 @@ class Chat:
     async def _delete_unused(self) -> None:
         """Delete the sessions in which no message was sent."""
         with anyio.move_on_after(5, shield=True), suppress(ClientError):
-            async with Client(start=False) as client:
+            async with Client(start=False, reconnect=False) as client:
                 for session_id in list(self._unused):
                     with suppress(RpcError):  # it is gone already
                         if (await client.get_session(session_id))["title"]:  # another client spoke

@@ -97,6 +97,6 @@ def _values(action: argparse.Action) -> Iterable[str]:
     if not (found := lists.get(str(action.metavar)) or lists.get(action.dest)):
         return ()
     method, key, field = found
-    with SyncClient(start=False) as client:
+    with SyncClient(start=False, reconnect=False) as client:
         listed = client.call(method, {"limit": 200} if key == "sessions" else {}, timeout=2)
     return [each[field] for each in listed[key]]

@@ -32,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--last", action="store_true", help="this folder's newest session, in place of an ID")
     options.add_folder_option(parser, "move the session to DIR, and go on there")
     options.add_session_options(parser)
+    options.add_answer_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -39,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
     words = [args.id, *args.task] if args.last and args.id else args.task
     if not (name or args.last or can_draw()):
         raise UsageError("Name a session from `hostd sessions`, or pass --last.")
+    if (args.output_schema or args.output_last_message) and not words:
+        raise UsageError("--output-schema and -o need a TASK.")
     with connect() as client:
         if words or not can_draw():
             return _line_by_line(client, find(client, name, args.cwd), args, words)
@@ -60,7 +63,8 @@ def _line_by_line(
         warn(f"Resuming {session_id} in {cwd}.")
         for damage in session["damage"]:
             warn(damage)
-        turns = TurnRunner(client, session_id, terminal, verbose=args.verbose)
+        answer = options.answer_options(args)
+        turns = TurnRunner(client, session_id, terminal, verbose=args.verbose, answer=answer)
         try:
             code = _catch_up(client, session, turns)
             if code and (task or not sys.stdin.isatty()):

@@ -4,6 +4,7 @@ examples:
   hostd run "fix the failing test"
   git diff | hostd run "review this" > review.md
   hostd run --session notes "what did we decide?"
+  hostd run --output-schema verdict.json -o result.json "is this safe to merge?"
   hostd run --no-daemon --json --approval never "update the changelog"
 
 Exits with 0 if the turn completed, 1 if it failed, 2 for wrong usage and 130 if it was aborted.
@@ -32,12 +33,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--session", metavar="ID", help="continue this session, or create one with this ID")
     options.add_session_options(parser)
     options.add_image_option(parser)
+    options.add_answer_options(parser)
     add("--json", action="store_true", help="print events as JSON lines, in place of the answer")
     add("--no-daemon", action="store_true", help="use a private Host that ends with this command")
 
 
 def run(args: argparse.Namespace) -> int:
-    cwd = options.folder(args.cwd)
+    cwd, answer = options.folder(args.cwd), options.answer_options(args)
     with ExitStack() as stack:
         terminal = stack.enter_context(open_terminal())
         task = gather(args.task, args.image, attended=terminal is not None)
@@ -46,7 +48,9 @@ def run(args: argparse.Namespace) -> int:
         )
         known = bool(args.session) and _reopen(client, args, cwd)
         session_id = args.session if known else _create(client, args, cwd)
-        turns = TurnRunner(client, session_id, terminal, as_json=args.json, verbose=args.verbose)
+        turns = TurnRunner(
+            client, session_id, terminal, as_json=args.json, verbose=args.verbose, answer=answer
+        )
         code = turns.run(task, after=None if known else 0)
     say_how_to_resume(session_id)
     return code

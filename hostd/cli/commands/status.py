@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        with SyncClient(start=False) as client:
+        with SyncClient(start=False, reconnect=False) as client:
             info = client.call("host.info", timeout=30)
             plugins = client.list_plugins()["plugins"]
             model = _model(client)

@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _cancel_turns() -> str | None:
     try:
-        client = SyncClient(start=False)
+        client = SyncClient(start=False, reconnect=False)
     except Disconnected:
         return None
     with client:

@@ -2,17 +2,22 @@
 
 import base64
 import binascii
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from runtime_bridge import Image, InvalidArguments, Message, Text
+
+from ...json_schema import checked_schema
 
 MAX_INPUT_CHARACTERS = 16 << 20
 MAX_IMAGE_BYTES = 20 << 20
 
 PageSize = Annotated[int, Field(ge=1, le=100_000)]
 Name = Annotated[str, Field(max_length=4_096)]
+Instructions = Annotated[str, Field(max_length=256 << 10)]
+TurnId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$")]
+Schema = Annotated[dict[str, Any], AfterValidator(checked_schema)]
 
 
 def _base64(data: str) -> str:
@@ -42,6 +47,16 @@ class ImagePart(BaseModel):
     type: Literal["image"]
     media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
     data: Annotated[str, AfterValidator(_base64)]
+
+
+class ClientTool(BaseModel):
+    """A tool that a client runs itself."""
+
+    model_config = ConfigDict(defer_build=True, extra="forbid")
+
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+    description: Annotated[str, Field(max_length=16_384)] = ""
+    input_schema: Schema = {"type": "object", "properties": {}}
 
 
 Input = str | list[Annotated[TextPart | ImagePart, Field(discriminator="type")]]

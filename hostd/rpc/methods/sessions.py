@@ -10,15 +10,16 @@ from pydantic import NonNegativeInt
 
 from runtime_bridge import Caller, HostError, protocol
 
+from ...config.overrides import Overrides
 from ...config.schema import Environment, LenientApprovalPolicy, LenientSandboxMode
 from ...paths import exists
 from ...sessions import listing
 from ...sessions.events import notice, session_updated
-from ...sessions.state import ApprovalMode, Settings
+from ...sessions.state import ApprovalMode, Settings, title_of
 from ...sessions.store import SessionStore
 from ...turns.settings import SettingsResolver, working_folder
 from ...turns.table import TurnTable
-from .params import Name, PageSize
+from .params import Instructions, Name, PageSize
 
 
 @dataclass(eq=False)
@@ -42,14 +43,20 @@ class SessionMethods:
         env: Environment | None = None,
         origin: Name | None = None,
         parent: str | None = None,
+        title: Name | None = None,
+        instructions: Instructions | None = None,
+        config: Overrides | None = None,
     ) -> protocol.SessionRef:
         """Begin a session in a folder. With `approvals` set to deny, there is nobody to ask."""
         folder = str(working_folder(cwd))
         settings = Settings(
             folder, agent, runtime, model, approval_policy, sandbox_mode, approvals, parent, origin
         )
+        settings = replace(settings, instructions=instructions or None, config=_set(config or {}))
         self._settings.effective(settings)
-        session = self._sessions.create(settings, session_id)
+        preset = self._settings.agent(agent)
+        title = title or (preset.title if preset else "")
+        session = self._sessions.create(settings, session_id, title or None)
         self._sessions.set_environment(session, env)
         return {"session_id": session.id}
 
@@ -89,8 +96,14 @@ class SessionMethods:
         sandbox_mode: LenientSandboxMode | None = None,
         approvals: ApprovalMode | None = None,
         env: Environment | None = None,
+        title: Name | None = None,
+        instructions: Instructions | None = None,
+        config: Overrides | None = None,
     ) -> protocol.Session:
-        """Change settings, from the next turn on. An empty string goes back to the default."""
+        """Change settings, from the next turn on. An empty string goes back to the default.
+
+        `config` changes only the keys that it names, and null removes one.
+        """
         session = await self._sessions.get(session_id)
         given: dict[str, Any] = {
             "cwd": str(working_folder(cwd)) if cwd else None,
@@ -100,13 +113,18 @@ class SessionMethods:
             "approval_policy": approval_policy,
             "sandbox_mode": sandbox_mode,
             "approvals": approvals,
+            "instructions": instructions,
         }
         changes: dict[str, Any] = {
             name: value or None for name, value in given.items() if value is not None
         }
+        if config:
+            changes["config"] = _set((session.state.settings.config or {}) | config)
         if (settings := replace(session.state.settings, **changes)) != session.state.settings:
             self._settings.effective(settings)
             session.record(session_updated(changes))
+        if title := title_of(session.mask()(title or "")):
+            self._sessions.rename(session, title)
         self._sessions.set_environment(session, env)
         return await self.get(session_id)
 
@@ -162,3 +180,8 @@ class SessionMethods:
         if session := self._sessions.open_sessions.get(session_id):
             session.unsubscribe(caller)
         return {}
+
+
+def _set(overrides: dict[str, Any]) -> dict[str, Any] | None:
+    """The keys that have a value, or None if none has."""
+    return {key: value for key, value in overrides.items() if value is not None} or None

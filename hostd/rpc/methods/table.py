@@ -12,6 +12,7 @@ from ...models.service import ModelService
 from ...sessions.retention import Retention
 from ..http import HttpListener
 from .audit import AuditMethods
+from .client_tools import ClientToolMethods
 from .commands import CommandMethods
 from .history import HistoryMethods
 from .host import HostMethods
@@ -26,6 +27,7 @@ def method_table(
     agents: AgentStore,
     approvals: ApprovalQueue,
     audit: AuditMethods,
+    client_tools: ClientToolMethods,
     commands: CommandMethods,
     config: ConfigStore,
     credentials: CredentialStore,
@@ -103,11 +105,14 @@ def method_table(
         "session.subscribe": sessions.subscribe,
         "session.unsubscribe": sessions.unsubscribe,
         "session.update": sessions.update,
+        "tool.attach": client_tools.attach,
         "tool.call": turns.call_tool,
         "tool.list": turns.list_tools,
+        "tool.respond": client_tools.respond,
         "turn.cancel": turns.cancel,
         "turn.cancel_all": turns.cancel_all,
         "turn.run": turns.run,
         "turn.start": turns.start,
         "turn.steer": turns.steer,
+        "turn.wait": turns.wait,
     }

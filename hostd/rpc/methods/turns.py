@@ -1,14 +1,11 @@
 """The RPC methods of turns, and of tool calls outside one."""
 
-import asyncio
 import json
 import secrets
 from dataclasses import asdict, dataclass
 from typing import Any, cast
 
-import anyio
-
-from runtime_bridge import HostError, Image, ScopeClosed, ToolCall, protocol
+from runtime_bridge import HostError, Image, NotFound, ScopeClosed, ToolCall, protocol
 from runtime_bridge.kernel import RUNTIMES, Registry
 
 from ...config.schema import Environment
@@ -16,9 +13,12 @@ from ...gate.call import Call
 from ...gate.gate import Gate
 from ...sessions.state import ApprovalMode
 from ...sessions.store import SessionStore
-from ...turns.runner import TurnRunner
+from ...turns.runner import TurnRequest, TurnRunner
 from ...turns.table import TurnTable
-from .params import Input, Name, user_message
+from ...turns.turn import RunningTurn
+from .params import Input, Name, Schema, TurnId, user_message
+
+RECONNECT_GRACE = 5.0
 
 
 @dataclass(eq=False)
@@ -38,17 +38,17 @@ class TurnMethods:
         runtime: Name | None = None,
         env: Environment | None = None,
         approvals: ApprovalMode | None = None,
+        turn_id: TurnId | None = None,
+        output_schema: Schema | None = None,
     ) -> protocol.TurnResult:
-        """Run a turn, and answer at its end. It is aborted if the caller goes away."""
-        turn = await self._runner.start(session_id, user_message(input), runtime, env, approvals)
-        try:
-            return await turn.result()
-        except asyncio.CancelledError:
-            turn.cancel()
-            # Its end may wait out a grace period, which is longer than this call has to end.
-            with anyio.move_on_after(turn.env.scope.supervisor.deadline / 2, shield=True):
-                await turn.result()
-            raise
+        """Run a turn, and answer at its end. It is aborted if the caller goes away.
+
+        With a `turn_id`, a repeat runs nothing, and the caller has 5 s to come back.
+        """
+        message, grace = user_message(input), RECONNECT_GRACE if turn_id else 0
+        request = TurnRequest(message, runtime, env, approvals, turn_id, output_schema, grace)
+        turn = await self._runner.start(session_id, request)
+        return await turn.attend() if isinstance(turn, RunningTurn) else turn
 
     async def start(
         self,
@@ -57,10 +57,23 @@ class TurnMethods:
         runtime: Name | None = None,
         env: Environment | None = None,
         approvals: ApprovalMode | None = None,
+        turn_id: TurnId | None = None,
+        output_schema: Schema | None = None,
     ) -> protocol.TurnRef:
-        """Start a turn that outlives its caller, and answer at once."""
-        turn = await self._runner.start(session_id, user_message(input), runtime, env, approvals)
-        return {"turn_id": turn.id}
+        """Start a turn that outlives its caller, and answer at once.
+
+        With a `turn_id`, a repeat runs nothing.
+        """
+        request = TurnRequest(user_message(input), runtime, env, approvals, turn_id, output_schema)
+        turn = await self._runner.start(session_id, request)
+        return {"turn_id": turn.id if isinstance(turn, RunningTurn) else turn["turn_id"]}
+
+    async def wait(self, session_id: str, turn_id: Name) -> protocol.TurnResult:
+        """Answer as turn.run does, at a turn's end, or at once if it has ended."""
+        turn = self._runner.find(await self._sessions.get(session_id), turn_id)
+        if turn is None:
+            raise NotFound(f"The session has no turn {turn_id}. It is safe to start it.")
+        return await turn.attend() if isinstance(turn, RunningTurn) else turn
 
     async def steer(self, session_id: str, input: Input) -> protocol.TurnRef:
         """Say something to the running turn. The model reads it at its next step."""
@@ -104,7 +117,7 @@ class TurnMethods:
         try:
             result = await session.scope.call(self._gate.call, call)
         except ScopeClosed:
-            return {"call_id": call.id, "status": "interrupted", "output": call.interruption}
+            return {"call_id": call.id, "status": call.status_if_cut, "output": call.interruption}
         reply = protocol.ToolResult(call_id=call.id, status=result.status, output=result.text)
         if images := [asdict(part) for part in result.parts if isinstance(part, Image)]:
             reply["images"] = images

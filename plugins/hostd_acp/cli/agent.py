@@ -35,7 +35,7 @@ _CODES = {"not_found": -32002, "invalid_params": -32602}
 async def _host() -> AsyncIterator[Client]:
     """A connection for each request, so that an editor outlives a restart of the daemon."""
     try:
-        async with Client() as client:
+        async with Client(reconnect=False) as client:
             yield client
     except ClientError as error:
         kind = error.kind if isinstance(error, RpcError) else None

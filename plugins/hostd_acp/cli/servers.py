@@ -51,7 +51,7 @@ class EditorServers:
             with suppress(Disconnected):
                 return await self._client.call("mcp.attach", params)
             await self._client.aclose()
-        self._client = await Client().__aenter__()
+        self._client = await Client(reconnect=False).__aenter__()
         return await self._client.call("mcp.attach", params)
 
 

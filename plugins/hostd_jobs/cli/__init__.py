@@ -72,6 +72,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ):
         metavar = field.partition("_")[2].upper()
         add(*flags, dest=field, choices=values, metavar=metavar, help=", ".join(values))
+    add("--output-schema", metavar="FILE", help="a JSON Schema that the answer must fit")
     add("--approvals", choices=("wait", "deny"), help="if it has to ask (default: wait)")
     action("schedules", _schedules, "list the schedules")
     action("unschedule", _unschedule, "remove a schedule", "name")
@@ -97,7 +98,7 @@ def _submit(client: SyncClient, args: argparse.Namespace) -> int:
         return 0
     ended = display.follow(lambda: _list_through_restarts(batch), len(jobs))
     if args.json:
-        with SyncClient() as client:
+        with SyncClient(reconnect=False) as client:
             for job in ended:
                 print(to_json(client.call("jobs.show", {"job_id": job["job_id"]})))
     else:
@@ -108,7 +109,7 @@ def _submit(client: SyncClient, args: argparse.Namespace) -> int:
 def _list_through_restarts(batch: dict[str, Any]) -> list[display.Job]:
     """List the batch, tolerating a restart of the Host or of Temporal, as the jobs do."""
     try:
-        with SyncClient() as client:
+        with SyncClient(reconnect=False) as client:
             return list(client.call("jobs.list", batch)["jobs"])
     except ClientError as error:
         if isinstance(error, RpcError) and error.kind == "method_not_found":

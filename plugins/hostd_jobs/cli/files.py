@@ -12,7 +12,7 @@ from typing import Any
 import webencodings
 from pydantic import ValidationError
 
-from hostd.client import UsageError
+from hostd.client import UsageError, read_schema
 
 from ..spec import JobSpec
 
@@ -50,6 +50,8 @@ def checked(given: dict[str, Any], where: str) -> dict[str, Any]:
         job["cwd"] = _absolute(cwd)
     elif isinstance(repo := job.get("repo"), str) and repo.startswith((".", "~")):
         job["repo"] = _absolute(repo)
+    if isinstance(schema_file := job.get("output_schema"), str):
+        job["output_schema"] = read_schema(schema_file)
     try:
         return JobSpec.model_validate(job).model_dump(exclude_defaults=True)
     except ValidationError as error:

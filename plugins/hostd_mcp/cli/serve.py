@@ -41,7 +41,7 @@ class _SessionTools:
     async def list_tools(
         self, context: ServerRequestContext[Any], params: object
     ) -> types.ListToolsResult:
-        async with Client() as client:
+        async with Client(reconnect=False) as client:
             if self._listed is None:
                 with anyio.move_on_after(_STARTUP_TIMEOUT), suppress(ClientError):
                     await client.call("mcp.list", {"wait": True})
@@ -55,7 +55,7 @@ class _SessionTools:
     ) -> types.CallToolResult:
         call = self._session | {"name": params.name, "arguments": params.arguments}
         try:
-            async with Client() as client:
+            async with Client(reconnect=False) as client:
                 result = await client.call("tool.call", call)
                 if result["status"] == "failed" and not await self._has(params.name, client):
                     raise MCPError(types.INVALID_PARAMS, result["output"])
@@ -73,7 +73,7 @@ class _SessionTools:
         """
         while True:
             with suppress(ClientError):
-                async with Client(start=False) as client:
+                async with Client(start=False, reconnect=False) as client:
                     while True:
                         await anyio.sleep(_POLL_INTERVAL)
                         if self._listed is not None:
@@ -109,7 +109,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         anyio.run(_serve, _SessionTools(session["session_id"]))
     finally:
-        with suppress(ClientError), SyncClient(start=False) as client:
+        with suppress(ClientError), SyncClient(start=False, reconnect=False) as client:
             client.call("session.close", {"session_id": session["session_id"]})
     return 0
 

@@ -33,7 +33,7 @@ class Hostd:
             client.call("config.reload")
 
     def client(self):
-        return SyncClient(self.home, start=False)
+        return SyncClient(self.home, start=False, reconnect=False)
 
     def start(self, *args, env=None, **options):
         """With no controlling terminal, as in CI."""

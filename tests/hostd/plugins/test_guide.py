@@ -24,7 +24,8 @@ def folder():
 
 def test_every_example_is_run_here():
     assert GUIDE.count("```python") == len(EXAMPLES)
-    assert set(EXAMPLES) == {"words.py", "test_words.py", "uptime.py", "freeze.py", "brief.py"}
+    names = "words", "test_words", "uptime", "freeze", "tidy", "standup", "brief"
+    assert set(EXAMPLES) == {f"{name}.py" for name in names}
 
 
 async def test_the_tool_passes_the_test(folder, host, model):
@@ -53,6 +54,16 @@ async def test_the_hook_denies_one_patch_and_the_runtime_goes_on(folder, host, m
     assert "frozen until the release" in model.requests[-1].tool_results[0]
     assert model.requests[-1].instructions.startswith("Answer in one line.")
     assert [file.name for file in host.workspace.iterdir()] == ["notes"]
+
+
+async def test_a_result_is_redacted_and_a_command_gives_a_prompt(folder, host):
+    await host.load(folder / "tidy.py")
+    await host.load(folder / "standup.py")
+    session = await host.session()
+    result = await host.client.call_tool(session, "shell", {"command": "echo CUST-123456"})
+    assert result["output"] == "[customer]\n"
+    ran = await host.call("command.run", session_id=session, name="standup", text="Monday")
+    assert "since Monday" in ran["prompt"]
 
 
 def test_every_public_name_is_in_the_guide():

@@ -15,6 +15,7 @@ export type AuditSummary = { records: number; kinds: Record<string, number>; hos
 export type AuditVerification = { ok: boolean; problem: string | null; records: number; seq: number; hash: string };
 export type Cancelled = { cancelled: boolean };
 export type CancelledTurns = { cancelled: number };
+export type ClientTool = { name: string; description?: string; input_schema?: Record<string, any> };
 export type CommandResult = { text: string | null; prompt: string | null };
 export type Compacted = { compacted: boolean; usage: Usage };
 export type ConfigChanged = { type: "config.changed"; keys: Array<string>; by: string | null };
@@ -44,8 +45,8 @@ export type ImagePart = { type: "image"; media_type: "image/png" | "image/jpeg" 
 export type ImportedMcpServer = { name: string; state: string; error: string | null; warnings: Array<string>; transport: string | null; target: string; network: string | null; protocol: string | null; workspaces: Array<string>; tools: Array<McpTool>; skipped: Record<string, string>; secrets: Array<string> };
 export type JobBatch = { batch: string; job_ids: Array<string> };
 export type JobRef = { job_id: string };
-export type JobReport = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null; answer: string; diff: string | null };
-export type JobSpec = { task: string; cwd?: string | null; repo?: string | null; ref?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; idempotent?: boolean };
+export type JobReport = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null; answer: string; output: any; diff: string | null };
+export type JobSpec = { task: string; cwd?: string | null; repo?: string | null; ref?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; output_schema?: Record<string, any> | null; idempotent?: boolean };
 export type JobSummary = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null };
 export type Jobs = { jobs: Array<JobSummary> };
 export type McpImport = { servers: Array<ImportedMcpServer | McpState> };
@@ -95,9 +96,9 @@ export type Schedule = { name: string; cron: string; job: JobSpec; time_zone?: s
 export type ScheduleEntry = { name: string; cron: string; job: Record<string, any>; time_zone: string; overlap: "skip" | "allow"; catch_up_seconds: number; next: string | null };
 export type Schedules = { schedules: Array<ScheduleEntry> };
 export type ServiceWaiting = { type: "service.waiting"; owner: string };
-export type Session = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals: "wait" | "deny"; cwd_exists: boolean; provider: string | null; seq: number; turn_id: string | null; turns: Array<string>; plan: Array<PlanStep>; window_used: number; damage: Array<string> };
+export type Session = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; instructions?: string | null; config?: Record<string, any> | null; approvals: "wait" | "deny"; cwd_exists: boolean; provider: string | null; seq: number; turn_id: string | null; turns: Array<string>; plan: Array<PlanStep>; window_used: number; damage: Array<string> };
 export type SessionClosed = { type: "session.closed"; after: number; session_id?: string };
-export type SessionCreated = { seq?: number; time?: string; session_id?: string | null; type: "session.created"; format: number; cwd: string; title?: string; agent?: string; runtime?: string; model?: string; approval_policy?: "untrusted" | "on-request" | "never"; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access"; approvals?: "wait" | "deny"; parent?: string; origin?: string; forked_from?: string };
+export type SessionCreated = { seq?: number; time?: string; session_id?: string | null; type: "session.created"; format: number; cwd: string; title?: string; agent?: string; runtime?: string; model?: string; approval_policy?: "untrusted" | "on-request" | "never"; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access"; approvals?: "wait" | "deny"; parent?: string; origin?: string; instructions?: string; config?: Record<string, any>; forked_from?: string };
 export type SessionDeleted = { session_id: string; type: "session.deleted" };
 export type SessionExport = { markdown: string };
 export type SessionForked = { session_id: string; type: "session.forked" };
@@ -105,7 +106,7 @@ export type SessionMatch = { session_id: string; cwd: string; title: string | nu
 export type SessionMatches = { sessions: Array<SessionMatch> };
 export type SessionRef = { session_id: string };
 export type SessionSummary = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null };
-export type SessionUpdated = { seq?: number; time?: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; type: "session.updated"; cwd?: string; approvals?: "wait" | "deny" };
+export type SessionUpdated = { seq?: number; time?: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; instructions?: string | null; config?: Record<string, any> | null; type: "session.updated"; title?: string; cwd?: string; approvals?: "wait" | "deny" };
 export type Sessions = { sessions: Array<SessionSummary> };
 export type SkillList = { skills: Array<SkillSummary>; problems: Array<string> };
 export type SkillSummary = { name: string; description: string; path: string };
@@ -122,21 +123,23 @@ export type TextPart = { type: "text"; text: string };
 export type Tool = { name: string; alias: string; description: string; input_schema: Record<string, any> };
 export type ToolDelta = { type: "tool.delta"; call_id: string; text: string; turn_id?: string; session_id?: string };
 export type ToolFinished = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; call_id: string; status: "completed" | "failed" | "denied" | "interrupted" | "unknown"; output: string; details?: Record<string, any>; images?: Array<Record<string, any>>; type: "tool.finished"; tool: string; error?: string; truncated?: boolean; observed?: boolean };
+export type ToolRequest = { request_id: string; session_id: string; name: string; arguments: Record<string, any> };
 export type ToolResult = { call_id: string; status: "completed" | "failed" | "denied" | "interrupted" | "unknown"; output: string; details?: Record<string, any>; images?: Array<Record<string, any>> };
 export type ToolStarted = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; tool: string; arguments: any; command?: Array<string> | string | null; diff?: string | null; call_id: string; cwd?: string | null; justification?: string | null; note?: string | null; type: "tool.started"; observed?: boolean };
 export type Tools = { tools: Array<Tool> };
-export type TurnFinished = { seq?: number; time?: string; session_id?: string | null; turn_id: string; status: "completed" | "failed" | "aborted"; text: string; error: string | null; error_kind: string | null; denied: Array<Denial>; usage: Usage; window_used?: number; type: "turn.finished" };
+export type TurnFinished = { seq?: number; time?: string; session_id?: string | null; turn_id: string; status: "completed" | "failed" | "aborted"; text: string; error: string | null; error_kind: string | null; denied: Array<Denial>; usage: Usage; window_used?: number; output?: any; type: "turn.finished" };
 export type TurnRef = { turn_id: string };
-export type TurnResult = { turn_id: string; status: "completed" | "failed" | "aborted"; text: string; error: string | null; error_kind: string | null; denied: Array<Denial>; usage: Usage; window_used?: number };
-export type TurnStarted = { seq?: number; time?: string; session_id?: string | null; turn_id: string; type: "turn.started"; runtime: string; model?: string | null; provider?: string | null; route?: Route | null; cwd?: string; agent?: string; title?: string; gated?: boolean };
+export type TurnResult = { turn_id: string; status: "completed" | "failed" | "aborted"; text: string; error: string | null; error_kind: string | null; denied: Array<Denial>; usage: Usage; window_used?: number; output?: any };
+export type TurnStarted = { seq?: number; time?: string; session_id?: string | null; turn_id: string; type: "turn.started"; runtime: string; model?: string | null; provider?: string | null; route?: Route | null; cwd?: string; agent?: string; title?: string; gated?: boolean; output_schema?: Record<string, any> };
 export type Usage = { input_tokens?: number; output_tokens?: number; cached_tokens?: number; reasoning_tokens?: number };
-export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request" | "method_not_found" | "invalid_params" | "refused" | "too_large" | "not_found" | "conflict" | "busy" | "no_turn" | "cancelled" | "timeout" | "unavailable" | "scope_closed" | "host_stopped" | "invalid_config" | "unsupported_format" | "variable_unset" | "missing_extra" | "storage" | "spawn_failed" | "denied" | "forbidden" | "budget" | "audit_unavailable" | "no_sandbox" | "outside_limits" | "bad_patch" | "write_failed" | "no_checkpoint" | "plugin_failed" | "service_missing" | "cycle" | "auth" | "quota" | "rate_limit" | "overload" | "network" | "window_exceeded" | "bad_request" | "step_limit" | "truncated_reply" | "empty_reply" | "runtime_failed" | "harness_failed" | "mcp_lost" | "mcp_unavailable" | "login_needed" | "login_failed";
+export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request" | "method_not_found" | "invalid_params" | "refused" | "too_large" | "not_found" | "conflict" | "busy" | "no_turn" | "cancelled" | "timeout" | "unavailable" | "scope_closed" | "host_stopped" | "invalid_config" | "unsupported_format" | "variable_unset" | "missing_extra" | "storage" | "spawn_failed" | "denied" | "forbidden" | "budget" | "audit_unavailable" | "no_sandbox" | "outside_limits" | "bad_patch" | "write_failed" | "no_checkpoint" | "plugin_failed" | "service_missing" | "cycle" | "auth" | "quota" | "rate_limit" | "overload" | "network" | "window_exceeded" | "bad_request" | "step_limit" | "truncated_reply" | "empty_reply" | "invalid_output" | "runtime_failed" | "harness_failed" | "mcp_lost" | "mcp_unavailable" | "login_needed" | "login_failed";
 
 export interface Notifications {
   "approval.event": ApprovalRequested | ApprovalResolved;
   "plugin.changed": Plugin;
   "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
   "studio.changed": StudioChange;
+  "tool.request": ToolRequest;
 }
 
 export interface Methods {
@@ -211,7 +214,7 @@ export interface Methods {
   "schedule.remove": { params: { name: string }; result: Empty };
   "session.close": { params: { session_id: string }; result: Empty };
   "session.compact": { params: { session_id: string }; result: Compacted };
-  "session.create": { params: { cwd: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; env?: Record<string, string> | null; origin?: string | null; parent?: string | null }; result: SessionRef };
+  "session.create": { params: { cwd: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; env?: Record<string, string> | null; origin?: string | null; parent?: string | null; title?: string | null; instructions?: string | null; config?: Record<string, any> | null }; result: SessionRef };
   "session.delete": { params: { session_id: string }; result: Empty };
   "session.events": { params: { session_id: string; after?: number; limit?: number }; result: Events };
   "session.export": { params: { session_id: string }; result: SessionExport };
@@ -225,16 +228,19 @@ export interface Methods {
   "session.search": { params: { query: string; limit?: number }; result: SessionMatches };
   "session.subscribe": { params: { session_id: string; after?: number | null }; result: Subscribed };
   "session.unsubscribe": { params: { session_id: string }; result: Empty };
-  "session.update": { params: { session_id: string; cwd?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny" | null; env?: Record<string, string> | null }; result: Session };
+  "session.update": { params: { session_id: string; cwd?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny" | null; env?: Record<string, string> | null; title?: string | null; instructions?: string | null; config?: Record<string, any> | null }; result: Session };
   "skill.list": { params: { cwd?: string | null }; result: SkillList };
   "studio.logout": { params: Record<string, never>; result: Empty };
   "studio.open": { params: { page?: string }; result: StudioLink };
   "studio.watch": { params: Record<string, never>; result: StudioWatch };
+  "tool.attach": { params: { session_id: string; tools: Array<ClientTool> }; result: Empty };
   "tool.call": { params: { session_id: string; name: string; arguments?: Record<string, any> | null }; result: ToolResult };
   "tool.list": { params: { session_id: string }; result: Tools };
+  "tool.respond": { params: { request_id: string; output: any; failed?: boolean }; result: Empty };
   "turn.cancel": { params: { session_id: string; turn_id?: string | null }; result: Cancelled };
   "turn.cancel_all": { params: Record<string, never>; result: CancelledTurns };
-  "turn.run": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null }; result: TurnResult };
-  "turn.start": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null }; result: TurnRef };
+  "turn.run": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null; turn_id?: string | null; output_schema?: Record<string, any> | null }; result: TurnResult };
+  "turn.start": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null; turn_id?: string | null; output_schema?: Record<string, any> | null }; result: TurnRef };
   "turn.steer": { params: { session_id: string; input: string | Array<TextPart | ImagePart> }; result: TurnRef };
+  "turn.wait": { params: { session_id: string; turn_id: string }; result: TurnResult };
 }

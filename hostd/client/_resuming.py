@@ -1,0 +1,65 @@
+"""What a client remembers, so that it can go on over a new connection. It does no I/O."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_REPEATABLE = frozenset(
+    {"turn.wait", "tool.attach", "tool.list", "approval.list", "approval.subscribe"}
+    | {"session.subscribe", "session.events", "session.get", "session.list"}
+)
+
+
+def is_repeatable(method: str, params: Any) -> bool:
+    """Whether sending a request twice does no more than sending it once."""
+    named = isinstance(params, Mapping) and params.get("turn_id")
+    return method in _REPEATABLE or bool(named and method.startswith("turn."))
+
+
+class Subscriptions:
+    """The subscriptions and tools of a connection, and how far its events have come."""
+
+    def __init__(self) -> None:
+        self._last_seq: dict[str, int] = {}
+        self._tools: dict[str, Any] = {}
+        self._open_approvals: set[str] | None = None
+
+    def note_result(self, method: str, params: Any, result: Any) -> None:
+        match method, params:
+            case "session.subscribe", {"session_id": session_id}:
+                after = params.get("after")
+                self._last_seq[session_id] = result["seq"] if after is None else after
+            case "session.unsubscribe", {"session_id": session_id}:
+                self._last_seq.pop(session_id, None)
+            case "session.delete", {"session_id": session_id}:
+                self._last_seq.pop(session_id, None)
+                self._tools.pop(session_id, None)
+            case "tool.attach", {"session_id": session_id}:
+                self._tools[session_id] = params
+            case "approval.subscribe", _:
+                self._open_approvals = {each["approval_id"] for each in result["approvals"]}
+
+    def note_notification(self, method: str, params: Any) -> None:
+        match method, params:
+            case "session.event", {"session_id": session_id, "seq": seq}:
+                if session_id in self._last_seq and "child" not in params:
+                    self._last_seq[session_id] = seq
+            case "approval.event", {"approval_id": approval_id} if self._open_approvals is not None:
+                if params["type"] == "approval.requested":
+                    self._open_approvals.add(approval_id)
+                else:
+                    self._open_approvals.discard(approval_id)
+
+    def missed(self, approvals: list[Any]) -> list[Any]:
+        """Those of the waiting approvals that were asked while there was no connection."""
+        return [
+            each for each in approvals if each["approval_id"] not in (self._open_approvals or ())
+        ]
+
+    def renewals(self) -> Iterator[tuple[str, Any]]:
+        """The requests that put a new connection in the same state."""
+        for params in self._tools.values():
+            yield "tool.attach", params
+        for session_id, seq in self._last_seq.items():
+            yield "session.subscribe", {"session_id": session_id, "after": seq}
+        if self._open_approvals is not None:
+            yield "approval.subscribe", {}
