@@ -89,7 +89,8 @@ def variables_in(setting: object) -> set[str]:
     if isinstance(setting, str):
         return {whole or reference for whole, reference in _VARIABLE.findall(setting)}
     if isinstance(setting, dict):
-        return variables_in(list(setting.values()))
+        # That table names variables to keep from commands, and says nothing about the daemon's.
+        return variables_in([v for key, v in setting.items() if key != "shell_environment_policy"])
     if isinstance(setting, list):
         return {name for item in setting for name in variables_in(item)}
     return set()

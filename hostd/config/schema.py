@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -39,6 +39,7 @@ def _switched(table: dict[str, Any]) -> dict[str, Any]:
 NonNegativeInt = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 PositiveInt = Annotated[int, Field(gt=0), BeforeValidator(_number)]
 Environment = Annotated[dict[str, str], Field(max_length=10_000)]
+Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 LenientApprovalPolicy = Annotated[ApprovalPolicy, BeforeValidator(_keyword)]
 LenientSandboxMode = Annotated[SandboxMode, BeforeValidator(_keyword)]
 
@@ -46,7 +47,7 @@ LenientSandboxMode = Annotated[SandboxMode, BeforeValidator(_keyword)]
 class Section(BaseModel):
     """A table of config.toml. It keeps unknown keys, so that they can be warned about."""
 
-    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True, serialize_by_alias=True)
 
 
 class TokenCommand(Section):
@@ -83,6 +84,17 @@ class WorkspaceWrite(Section):
     network_access: bool = False
 
 
+class ShellEnvironmentPolicy(Section):
+    """The table `[shell_environment_policy]`. The lists hold names, with `*` and `?`."""
+
+    inherit: Annotated[Literal["all", "core", "none"], BeforeValidator(_keyword)] = "all"
+    exclude: Names = []
+    include_only: Names = []
+    passed: Names = Field(default=[], alias="pass")
+    """Secret variables that commands get as they are."""
+    set: Environment = Field(default={}, repr=False)
+
+
 class Config(Section):
     """All of config.toml."""
 
@@ -97,6 +109,7 @@ class Config(Section):
     approval_policy: LenientApprovalPolicy = "on-request"
     sandbox_mode: LenientSandboxMode = "workspace-write"
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
+    shell_environment_policy: ShellEnvironmentPolicy = Field(default_factory=ShellEnvironmentPolicy)
     runtime: str = "native"
     env_vars: list[str] = []
     http_host: str = "127.0.0.1"
@@ -119,12 +132,13 @@ def unknown_keys(section: object, prefix: str = "") -> Iterator[str]:
         for key, value in section.items():
             yield from unknown_keys(value, f"{prefix}{key}.")
     elif isinstance(section, Section):
-        known = list(type(section).model_fields)
+        fields = type(section).model_fields
+        known = [field.alias or name for name, field in fields.items()]
         for key in section.model_extra or ():
             near = difflib.get_close_matches(key.lower(), known, n=1)
             hint = f" Did you mean {near[0]}?" if near else ""
             yield f"The key {prefix}{key} is unknown, and is ignored.{hint}"
-        for key in known:
+        for key in fields:
             yield from unknown_keys(getattr(section, key), f"{prefix}{key}.")
 
 

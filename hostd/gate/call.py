@@ -24,6 +24,7 @@ from .call_environment import CallEnvironment
 from .egress import Egress
 from .git_watch import GitWatch
 from .sandboxing import Sandboxing
+from .settings_files import with_current_settings
 
 MAX_STREAMED = 1 << 20
 """Characters of one call's output that subscribers see live."""
@@ -38,7 +39,7 @@ class Call:
         self.env = env
         self.request = request
         self.id = request.call_id
-        self.limits = env.limits
+        self.limits = with_current_settings(env.limits)
         """The session's limits, plus whatever was allowed for this call."""
         self.egress: Egress | None = None
         """None until the call is allowed."""
@@ -148,7 +149,7 @@ class CallContext:
             call.limits,
             call.egress.network(),
             cwd=cwd or self.cwd,
-            env={**self.env, **(env or {})},
+            env={**call.limits.environment(self.env), **(env or {})},
             stdin=stdin,
             stderr=stderr,
             grace=grace,

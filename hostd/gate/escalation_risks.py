@@ -21,7 +21,7 @@ _IMPLIED = re.compile(r"(ba|z|da)?sh|env|git|git-(remote|credential)-.*|git-lfs|
 def about_paths(effects: Effects, context: PolicyContext) -> Iterator[str]:
     guarded = (*context.limits.read_only, *context.limits.unreadable)
     for path in effects.writes:
-        if any(map(path.is_relative_to, guarded)):
+        if any(map(path.is_relative_to, guarded)) or not context.limits.can_read(path):
             yield f"It writes to {path}, which the sandbox guards."
 
 

@@ -13,19 +13,26 @@ from ..config.schema import Config
 from ..config.store import ConfigStore
 from ..models.routes import provider_keys
 from ..sessions.masking import Mask
+from ..sessions.token_shapes import tokens_in
 
 _SECRET_NAME = re.compile(
     r"""(?ix) (?: token | secret | passw(or)?d | passphrase | credential | api-?key | cookie )
                 s? (?![a-z])
-            | (?: secret | private | access ) key
-            | (?<![a-z]) (?: key | pat | pass | auth | authorization | (?<=_)pwd ) (?![a-z])"""
+            | (?: secret | private | access | master | encryption ) key | auth_?ident
+            | (?<![a-z]) (?: key | pat | pass | o?auth | authorization | salt | (?<=_)pwd )
+                (?![a-z])
+            | (?-i: [a-z] (?: Key | Pass | Pwd ) (?![a-z]) ) | webhook | ^(?: bw | op )_session"""
 )
 _ABOUT_A_SECRET = re.compile(
-    r"(?i)[_-](file|path|dir|sock|url|uri|name|id|type|method|mode|helper|store|var)$"
-    r"|^env_key$|^git_config_key_"
+    r"(?i)[_.-](file|path|dir|sock|name|id|type|method|mode|helper|store|var|providers?|host)$"
+    r"|(?<!webhook)[_.-]ur[li]$|^env_key$|^git_config_key_"
 )
-_PASSWORD_IN_URL = re.compile(r"://(?:[^/\s:@]*:|(?=[^/\s:@]{24,}@))([^/\s@]+)@")  # or a token
+_A_SWITCH = re.compile(r"(?i)|true|false|yes|no|on|off|none|\d{1,3}")
+_A_COUNT = re.compile(r"(?i)tokens$|(limit|length|size|count|ttl|timeout|seconds|port)$")
+_LOGIN_IN_URL = re.compile(r"://(?:[^/\s:@]*+:|(?=[^/\s:@]{24,}+@))([^/\s]+)@")  # or a token
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token)\s+")
+
+Variables = frozenset[tuple[str, str]]
 
 
 class KnownSecrets:
@@ -41,47 +48,64 @@ class KnownSecrets:
         self._credentials = credentials
         self._tokens = tokens
         self._config_read: Config | None = None
-        self._stored: dict[str, str] = {}
-        self._in_variables = lru_cache(maxsize=16)(_in_variables)
-        self._mask = lru_cache(maxsize=16)(lambda secrets: Mask(dict(secrets)))
+        self._stored: Variables = frozenset()
+        self._mask = lru_cache(maxsize=64)(_mask)  # it is asked for with every event
         self.read_daemon_environment()
 
     def read_daemon_environment(self) -> None:
         """Call it again after a change to `os.environ`."""
-        self._daemon_env = tuple(os.environ.items())
+        self._daemon_env = frozenset(os.environ.items())
 
     def mask(self, env: Mapping[str, str] | None = None) -> Mask:
         """For the secrets of the Host, and those in a client's environment."""
-        return self.mask_for(tuple((env or {}).items()))
+        return self.mask_for(frozenset((env or {}).items()))
 
-    def mask_for(self, env: tuple[tuple[str, str], ...]) -> Mask:
+    def mask_for(self, env: Variables) -> Mask:
         """As `mask`, for pairs of name and value, in which a name may repeat."""
         config = self._config.current
         if config is not self._config_read:
             self._config_read = config
-            self._configured = dict(_in_config(config)), _secret_variables(config)
+            self._configured = frozenset(_in_config(config)), _secret_variables(config)
         configured, names = self._configured
         with suppress(HostError):  # while auth.json is broken, what it last held is still secret
-            self._stored = {value: name for name, value in self._credentials.stored().items()}
-        secrets = configured | self._stored | dict.fromkeys(self._tokens(), "provider_token")
-        secrets |= self._in_variables(self._daemon_env, names) | self._in_variables(env, names)
-        return self._mask(tuple(secrets.items()))
+            self._stored = frozenset(self._credentials.stored().items())
+        named = self._stored | {("provider_token", token) for token in self._tokens()}
+        return self._mask(configured, named, self._daemon_env, env, names)
 
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
     """What is secret about a variable, a header or a setting, going by its looks."""
-    yield from _PASSWORD_IN_URL.findall(value)
-    a_path = value.startswith(("/", "~/")) and os.path.lexists(os.path.expanduser(value))  # noqa: PTH111
-    if _SECRET_NAME.search(name) and not (_ABOUT_A_SECRET.search(name) or a_path or "${" in value):
+    yield from _LOGIN_IN_URL.findall(value)
+    if _is_named_as_secret(name, value) and "${" not in value:
         yield _SCHEME.sub("", value.strip())
 
 
-def _in_variables(env: tuple[tuple[str, str], ...], names: frozenset[str]) -> dict[str, str]:
-    return {
-        secret: name
-        for name, value in env
-        for secret in ([value.strip()] if name in names else secrets_in(name, value))
-    }
+def holds_secret(name: str, value: str) -> bool:
+    """Whether a whole value must be kept from commands, going by its name or its shape."""
+    return _is_named_as_secret(name, value) or any(tokens_in(value))
+
+
+def without_logins(text: str) -> str:
+    """A text whose URLs have lost their passwords and tokens."""
+    return _LOGIN_IN_URL.sub("://", text)
+
+
+def _is_named_as_secret(name: str, value: str) -> bool:
+    if not _SECRET_NAME.search(name) or _ABOUT_A_SECRET.search(name):
+        return False
+    a_path = value.startswith(("/", "~/")) and os.path.lexists(os.path.expanduser(value))  # noqa: PTH111
+    a_count = value.isdecimal() and _A_COUNT.search(name)
+    return not (a_path or a_count or _A_SWITCH.fullmatch(value))
+
+
+def _mask(
+    configured: Variables, named: Variables, daemon: Variables, env: Variables, keys: frozenset[str]
+) -> Mask:
+    """The first two hold only secrets. Among the variables, those in `keys` are secret."""
+    secrets = {secret: name for name, secret in (*sorted(configured), *sorted(named))}
+    for name, value in (*sorted(daemon), *sorted(env)):
+        secrets |= dict.fromkeys([value.strip()] if name in keys else secrets_in(name, value), name)
+    return Mask(secrets)
 
 
 def _secret_variables(config: Config) -> frozenset[str]:
@@ -92,13 +116,14 @@ def _secret_variables(config: Config) -> frozenset[str]:
 
 def _in_config(config: Config) -> Iterator[tuple[str, str]]:
     providers = {name: dict(provider) for name, provider in config.model_providers.items()}
-    for table in (providers, config.mcp_servers, config.harnesses, config.plugins):
+    variables = config.shell_environment_policy.set
+    for table in (providers, variables, config.mcp_servers, config.harnesses, config.plugins):
         yield from _in_table(table, "")
 
 
 def _in_table(value: object, name: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, str):
-        yield from ((secret, name) for secret in secrets_in(name, value))
+        yield from ((name, secret) for secret in secrets_in(name, value))
     elif isinstance(value, list):  # in a command line, a flag names the word after it
         for before, word in zip(["", *value], value, strict=False):
             flag, equals, rest = str(word).partition("=")

@@ -16,7 +16,7 @@ from runtime_bridge import Limits, SandboxMode, repository_root
 from ..config.store import ConfigStore
 from ..home import Home
 from ..paths import resolved
-from ..policy.actions import forbidden_paths
+from ..policy.actions import forbidden_paths, opened_paths
 from ..policy.layers import EffectivePolicy
 from ..policy.store import PolicyStore
 from .git_folders import (
@@ -27,7 +27,9 @@ from .git_folders import (
     own_folders,
     read_bytes,
 )
+from .home_folder import all_but, with_homes_hidden
 
+# These stay hidden also where a link has moved them, or the folder above them is writable.
 _CREDENTIALS = (
     ".hostd",
     ".codex/auth.json",
@@ -44,6 +46,12 @@ _CREDENTIALS = (
     ".config/git/credentials",
     ".netrc",
     ".pypirc",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".gem/credentials",
+    ".m2/settings-security.xml",
+    ".cache/huggingface/token",
+    ".cache/huggingface/stored_tokens",
 )
 _RUN_AT_LOGIN = (
     *(".profile", ".bash_profile", ".bash_login", ".bashrc", ".zshenv", ".zprofile", ".zshrc"),
@@ -57,6 +65,14 @@ _MOVED_CREDENTIALS = {
     "GOOGLE_APPLICATION_CREDENTIALS": "",
     "KUBECONFIG": "",
     "GH_CONFIG_DIR": "",
+    "CLAUDE_CONFIG_DIR": "",
+    "DOCKER_CONFIG": "config.json",
+    "CARGO_HOME": "credentials.toml",
+    "HF_HOME": "token",
+    "GNUPGHOME": "",
+    "HISTFILE": "",
+    "NETRC": "",
+    "PGPASSFILE": "",
 }
 # `git push -u` and `git switch` write these lines, and they make git run nothing.
 _TRACKING = re.compile(rb'(?m)^(\[branch "[\w./-]+"\]|\t(remote = \w+|merge = refs/[\w./-]+))\n')
@@ -83,6 +99,7 @@ class LimitsResolver:
         env: Mapping[str, str],
         temp_dir: Path,
         writable: Iterable[str | Path],
+        overrides: tuple[tuple[str, str | None], ...] = (),
     ) -> Limits:
         limits = session_limits(
             self._home,
@@ -92,6 +109,8 @@ class LimitsResolver:
             env=env,
             writable=writable,
             unreadable=forbidden_paths(policy, "read"),
+            readable=opened_paths(policy),
+            overrides=overrides,
         )
         protected = [*forbidden_paths(policy, "write"), *self._policies.system_files]
         exposed = (path for path in protected if any(map(path.is_relative_to, limits.writable)))
@@ -107,35 +126,52 @@ def session_limits(
     env: Mapping[str, str],
     writable: Iterable[str | Path] = (),
     unreadable: Iterable[str | Path] = (),
+    readable: Iterable[str | Path] = (),
+    overrides: tuple[tuple[str, str | None], ...] = (),
 ) -> Limits:
-    """`writable` and `unreadable` are configured paths: `~` works, and relative is to the root."""
+    """The three lists are configured paths: `~` works, and relative is to the root."""
     if mode == "danger-full-access":
         return Limits(mode)
     root = repository_root(cwd)
     user = _user_home(env)
+    if mode == "read-only":
+        limits = Limits(mode, writable=(temp_dir,), temp=temp_dir)
+    else:
+        limits = _workspace_limits(root, user, temp_dir, env, writable)
+    # In the project the agent could turn such a path into a link to anywhere.
+    opened = (_configured(path, root, user) for path in readable)
+    granted = [resolved(path) for path in opened if not path.is_relative_to(root) or root == user]
     hidden = _distinct(
         home.path,
-        *_credentials(user, env),
+        *(part for path in _credentials(user, env) for part in _unless_granted(path, granted)),
         *(_configured(path, root, user).resolve() for path in unreadable),
     )
-    if mode == "read-only":
-        return Limits(mode, writable=(temp_dir,), unreadable=hidden, temp=temp_dir)
+    limits = replace(limits, unreadable=hidden, readable=(root,), overrides=overrides)
+    # Sessions with other grants or variables see other files.
+    view = (
+        _hostds_caches(user, env) / "homes" / _digest(repr((user, granted, dict(overrides).keys())))
+    )
+    return with_homes_hidden(limits, _distinct(user, _user_home(os.environ)), env, view, granted)
+
+
+def _workspace_limits(
+    root: Path, user: Path, temp_dir: Path, env: Mapping[str, str], writable: Iterable[str | Path]
+) -> Limits:
     git_folders = own_folders(root)
     controls = [folder / name for folder in git_folders for name in CONTROLS]
     controls.append(root / ".hostd")
     if root / ".git" not in git_folders:
         controls.append(root / ".git")
-    cache = _cache_folder(root, user, env)
+    cache = _hostds_caches(user, env) / f"projects/{root.name[:40]}-{_digest(root)}"
     # A root inside the repository adds nothing, and the agent could make it a link to anywhere.
     roots = (_configured(path, root, user) for path in writable)
     extra = [path.resolve() for path in roots if not path.is_relative_to(root)]
     at_login = [user / n for n in _RUN_AT_LOGIN if any(map(user.is_relative_to, (root, *extra)))]
     shared = (folder for folder in git_folders[-1:] if not folder.is_relative_to(root))
     return Limits(
-        mode,
+        "workspace-write",
         writable=_distinct(root, *shared, *extra, temp_dir, cache),
         read_only=_distinct(*map(resolved, (*controls, *at_login))),
-        unreadable=hidden,
         watched=_distinct(*controls, *other_controls(root, git_folders)),
         temp=temp_dir,
         cache=cache,
@@ -168,11 +204,18 @@ def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
         yield from (resolved(p) for p in paths if p.is_absolute() and p != Path(os.devnull))
 
 
-def _cache_folder(root: Path, user: Path, env: Mapping[str, str]) -> Path:
+def _unless_granted(credentials: Path, granted: list[Path]) -> Iterator[Path]:
+    """A rule opens credentials only by naming them, not through a folder above."""
+    return all_but(credentials, [path for path in granted if path.is_relative_to(credentials)])
+
+
+def _hostds_caches(user: Path, env: Mapping[str, str]) -> Path:
     base = Path(env.get("XDG_CACHE_HOME", ""))
-    digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:12]
-    caches = base.resolve() if base.is_absolute() else resolved(user / ".cache")
-    return caches / f"hostd/projects/{root.name[:40]}-{digest}"
+    return (base if base.is_absolute() else user / ".cache").resolve() / "hostd"
+
+
+def _digest(name: str | Path) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
 
 
 def _files(path: Path) -> list[Path]:

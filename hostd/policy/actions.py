@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtime_bridge import Effects
 
-from . import shell
+from . import admin_limits, shell
 from .commands import command_verdict
 from .layers import EffectivePolicy
 from .patterns import literal_path, path_matches, resolved, split_host
@@ -35,6 +35,16 @@ def forbidden_paths(policy: EffectivePolicy, access: str) -> list[Path]:
     denials = (cited.rule for cited in policy.rules if cited.rule.decision == "deny")
     patterns = (rule.path for rule in denials if rule.path and (rule.access or "read") == access)
     return [path for pattern in patterns if (path := literal_path(pattern, policy.project))]
+
+
+def opened_paths(policy: EffectivePolicy) -> list[Path]:
+    """The paths that rules let commands read although the sandbox hides them, as written."""
+    if admin_limits.escalation_forbidden_by(policy):
+        return []
+    rules = (cited.rule for cited in policy.rules if not cited.rule.sandbox)
+    patterns = (rule.path for rule in rules if rule.path and rule.governs("read"))
+    literal = (each.removesuffix("/**") for each in patterns if literal_path(each, None))
+    return list(map(Path, literal))
 
 
 def _about_command(

@@ -24,7 +24,7 @@ from .state import DAMAGE, State
 from .subscription import Subscription
 from .surface import Surface
 
-MaskFor = Callable[[tuple[tuple[str, str], ...]], Mask]
+MaskFor = Callable[[frozenset[tuple[str, str]]], Mask]
 """Gives the mask for the Host's secrets and those among some variables."""
 
 
@@ -53,7 +53,7 @@ class Session:
         self.subscriptions: dict[Caller, Subscription] = {}
         self._unwritten: list[Mapping[str, Any]] = []
         self._mask_for = mask_for
-        self._variables: tuple[tuple[str, str], ...] = ()
+        self._variables: frozenset[tuple[str, str]] = frozenset()
         self._streams = DeltaStreams()
         scope.defer(self._close)
         self.log.open()
@@ -97,7 +97,12 @@ class Session:
 
     def hide_secrets_of(self, env: Mapping[str, str]) -> None:
         """Mask an environment's secrets too. Earlier ones stay masked: a command may hold them."""
-        self._variables = tuple(dict.fromkeys((*self._variables, *env.items())))
+        self.hide_secrets(env.items())
+
+    def hide_secrets(self, settings: Iterable[tuple[str, str]]) -> None:
+        """As `hide_secrets_of`, for pairs of name and value."""
+        if new := set(settings) - self._variables:
+            self._variables |= new
 
     def mask(self) -> Mask:
         """The mask for the secrets that are known now."""

@@ -13,6 +13,7 @@ from ..config.credentials import CredentialStore
 from ..config.preset import Preset
 from ..config.schema import Config
 from ..config.store import ConfigStore
+from ..gate import variables
 from ..gate.call_environment import CallEnvironment, PolicyContext
 from ..gate.limits import LimitsResolver
 from ..home import Home
@@ -96,13 +97,15 @@ class SettingsResolver:
         config = self.config(line[0])
         roots = config.sandbox_workspace_write.writable_roots
         keys = provider_keys(self.config(own))
-        env = {name: value for name, value in env.items() if name not in keys}
+        keyless = {n: v for n, v in self._credentials.without_keys(env).items() if n not in keys}
+        given = variables.for_commands(config.shell_environment_policy, env, keyless)
+        withheld = variables.in_the_sandbox(config.shell_environment_policy, given)
         return PolicyContext(
             cwd,
             project,
-            self._limits.resolve(policy, cwd, settings.sandbox_mode, env, temp, roots),
+            self._limits.resolve(policy, cwd, settings.sandbox_mode, env, temp, roots, withheld),
             settings.approval_policy,
-            _without_lost_tmpdir(self._credentials.without_keys(env)),
+            _without_lost_tmpdir(given),
             config,
             agents,
             lineage_ids,

@@ -66,6 +66,7 @@ class GatedActions:
         bridge, limits = self.turn.bridge, self.turn.limits
         start = bridge.open_process
         if self.sandbox and allowed.sandboxed:
+            env = limits.environment(env)
             start = partial(
                 self.sandbox.open_process, bridge, limits=limits, network=allowed.network
             )

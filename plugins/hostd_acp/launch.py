@@ -67,7 +67,7 @@ async def plan_launch(
     policy: Policy = await bridge.require("policy")
     state = state_folder(name, turn)
     argv, own = expand(name, entry, turn.env, await bridge.require("credentials"), state)
-    env = {**turn.env, **own}
+    env = {**(turn.env if entry.remote else turn.limits.environment(turn.env)), **own}
     mask = partial(policy.mask, session_id=turn.session_id)
     launch = HarnessLaunch(name, entry, argv, turn.cwd, env, mask)
     if entry.remote:  # ssh needs the user's keys, and the remote Host has its own sandbox

@@ -59,7 +59,7 @@ def server_arguments(*settings: str) -> Iterator[str]:
 def thread_config(turn: Turn, server_home: Path) -> Json:
     """Return a thread's configuration: the turn's environment and sandbox limits."""
     # Without SHLVL, bash takes the socket that Codex gives it for ssh's, and reads ~/.bashrc.
-    env = {"SHLVL": "1", **turn.env, **turn.limits.variables()}
+    env = {"SHLVL": "1", **turn.limits.environment(turn.env), **turn.limits.variables()}
     for folder in filter(None, (turn.temp_dir, turn.limits.cache)):
         folder.mkdir(parents=True, exist_ok=True)
     # Else Codex trusts the project, whose `.codex` could then start servers and allow commands.
@@ -80,10 +80,11 @@ def filesystem(limits: Limits, server_home: Path) -> dict[str, str]:
     Paths that do not exist in a writable folder are left out. Codex would create them as mount
     points, and a kill would leave them behind. As in hostd's own sandbox, they are only watched.
     """
+    private = (path for path, shown in limits.home_entries().items() if not shown)
     limits = replace(
         limits,
         read_only=tuple(filter(os.path.exists, limits.read_only)),
-        unreadable=tuple(path for path in limits.unreadable if _can_hide(path, limits)),
+        unreadable=(*(path for path in limits.unreadable if _can_hide(path, limits)), *private),
     )
     guarded = {root / name for root in limits.writable for name in _GUARDED_BY_CODEX}
     writable = [*limits.writable, *(path for path in guarded if not path.is_symlink())]

@@ -31,13 +31,41 @@ class Command:
     """Whether the whole network is open to it."""
     proxy_port: int = 0
 
-    def hidden(self) -> list[str]:
-        """Return the paths that the command may not read."""
-        return outermost(self.limits.unreadable)
+    def hidden(self, *, homes: bool = True) -> list[str]:
+        """Return the paths that the command may not read. Without `homes`, skip `empty_homes`."""
+        emptied = [] if homes else self.empty_homes()
+        private = (path for path, shown in self.limits.home_entries().items() if not shown)
+        left = (path for path in private if not within(str(path), emptied))
+        return outermost([*self.limits.unreadable, *left])
+
+    def empty_homes(self) -> list[str]:
+        """Return the homes that can start empty. What is written to a writable one must last."""
+        roots = [*map(str, self.limits.writable), *map(str, self.limits.unreadable)]
+        homes = [home for home in self.limits.homes if home.name and is_real(str(home))]
+        return outermost(home for home in homes if not within(str(home), roots))
+
+    def copies(self) -> dict[Path, Path]:
+        """Return the settings files that are shown as copies, with those copies."""
+        view = self.limits.home_view
+        return {file: shown for file, shown in self.limits.settings if view in shown.parents}
+
+    def env_in_view(self) -> dict[str, str]:
+        """Return the environment for a back end that cannot mount: it leads to the copies."""
+        env, limits = dict(self.env), self.limits
+        if not (limits.home_view and (copies := self.copies())):
+            return env
+        home, view = limits.homes[0], limits.home_view
+        leading = {path for file in copies for path in (file, *file.parents)} - set(home.parents)
+        for name, value in self.env.items():
+            if name == "HOME" or (Path(value) in leading and not name.endswith("PWD")):
+                env[name] = str(view if name == "HOME" else view / Path(value).relative_to(home))
+        if home / ".m2" in leading:  # Java takes the home from the user database
+            env["MAVEN_OPTS"] = f"{env.get('MAVEN_OPTS', '')} -Duser.home={view}".strip()
+        return env
 
     def writable(self) -> list[str]:
         """Return the paths that it may write, without any that has since become a link."""
-        hidden = self.hidden()
+        hidden = outermost(self.limits.unreadable)
         paths = outermost(self.limits.writable)
         return [path for path in paths if not within(path, hidden) and is_real(path)]
 

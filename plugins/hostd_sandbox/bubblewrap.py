@@ -77,11 +77,18 @@ def _identity() -> list[str]:
 
 def _mounts(command: Command) -> Iterator[str]:
     writable = command.writable()
-    hidden = list(filter(is_real, command.hidden()))
+    homes, entries = command.empty_homes(), command.limits.home_entries()
+    absent = [str(path) for path, shown in entries.items() if not shown]
+    hidden = [
+        path
+        for path in filter(is_real, command.hidden(homes=False))
+        if not (within(path, homes) and within(path, absent))
+    ]
     read_only = outermost(command.limits.read_only)
     fixed = [path for path in read_only if within(path, writable) and is_real(path)]
     yield from ("--bind" if "/" in writable else "--ro-bind", "/", "/")
     yield from ("--dev", "/dev", "--proc", "/proc")
+    yield from _home_mounts(command, homes, entries)
     for path in (
         *writable,
         *writable_ancestors([*fixed, *hidden], writable),
@@ -95,6 +102,25 @@ def _mounts(command: Command) -> Iterator[str]:
             yield from ("--tmpfs", path, "--remount-ro", path)
         else:  # the mount forbids devices, so opening it fails
             yield from ("--ro-bind", os.devnull, path)
+    for home in homes:
+        yield from ("--remount-ro", home)
+
+
+def _home_mounts(command: Command, homes: list[str], entries: Mapping[Path, bool]) -> Iterator[str]:
+    """Each home is an empty folder plus what is shown, so a file that appears later is hidden."""
+    copies = command.copies()
+    for home in homes:
+        yield from ("--tmpfs", home)
+    for path, shown in entries.items():
+        if not shown or path in copies or not within(str(path), homes):
+            continue
+        if path.is_symlink():
+            yield from ("--symlink", str(path.readlink()), str(path))
+        else:
+            yield from ("--ro-bind-try", str(path), str(path))
+    for file, copy in copies.items():
+        if within(str(file), homes) and is_real(str(file.parent)):
+            yield from ("--ro-bind-try", str(copy), str(file))
 
 
 def _without_tracking(env: Mapping[str, str]) -> dict[str, str]:

@@ -86,12 +86,13 @@ class Landlock:
         program = seccomp.program(platform.machine(), wanted)
         reach = command.reach() if self._brokered else None
         confinement = Confinement(landlock_ruleset=ruleset, seccomp_filter=program, reach=reach)
-        return PreparedCommand(command.argv, command.env, (), confinement)
+        return PreparedCommand(command.argv, command.env_in_view(), (), confinement)
 
     def _gaps(self) -> Iterator[str]:
         yield "git's hooks and config and .hostd can be changed (the gate reports it)"
         yield "the mode, owner and times of files outside the workspace can be changed"
         yield "the names of the files in an unreadable folder can be listed"
+        yield "where a settings file in the home holds a token, HOME is a view of the home"
         yield "/dev/shm, System V IPC, terminals and the list of processes are shared"
         if self.abi < 6:
             yield "the user's other processes can be signalled (Linux 6.12 stops that)"

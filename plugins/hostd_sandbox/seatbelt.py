@@ -52,7 +52,7 @@ class Seatbelt:
         ]
         parameters = (f"-DP{number}={path}" for number, path in enumerate(paths))
         argv = "/usr/bin/sandbox-exec", "-p", "\n".join(rules), *parameters, "--", *command.argv
-        return PreparedCommand(argv, command.env)
+        return PreparedCommand(argv, command.env_in_view())
 
 
 def _network_rules(command: Command) -> list[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
@@ -22,6 +23,7 @@ ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]
 Decision: TypeAlias = Literal["allow", "ask", "deny"]
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_APPLICATION_DATA = ("snap", "Library", "AppData")
 _CACHES = {
     "XDG_CACHE_HOME": "",
     "UV_CACHE_DIR": "/uv",
@@ -67,8 +69,18 @@ class Limits:
     read_only: tuple[Path, ...] = ()
     """Exceptions within `writable`."""
     unreadable: tuple[Path, ...] = ()
+    homes: tuple[Path, ...] = ()
+    """Folders whose dotfiles and application data are hidden. The first is the session's HOME."""
+    readable: tuple[Path, ...] = ()
+    """Exceptions to that, besides what is `writable`. They do not overrule `unreadable`."""
+    settings: tuple[tuple[Path, Path], ...] = ()
+    """Files in the home that may hold tokens, each with what is shown: itself, or a clean copy."""
+    home_view: Path | None = None
+    """Holds those copies, among links to the home's other entries."""
+    overrides: tuple[tuple[str, str | None], ...] = ()
+    """What a confined command gets in place of a secret variable. None unsets it."""
     watched: tuple[Path, ...] = ()
-    """Files that may later run outside the sandbox, such as git hooks. Changes are reported."""
+    """Files that may later run outside the sandbox, such as git hooks. Changes need approval."""
     temp: Path | None = None
     """Becomes TMPDIR. It is among `writable`, and the caller creates it."""
     cache: Path | None = None
@@ -81,19 +93,61 @@ class Limits:
             variables |= {name: f"{self.cache}{below}" for name, below in _CACHES.items()}
         return variables
 
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the session's variables as a command gets them: if confined, without secrets."""
+        overrides = {} if self.mode == "danger-full-access" else dict(self.overrides)
+        given = ((name, overrides.get(name, value)) for name, value in env.items())
+        return {name: value for name, value in given if value is not None}
+
     def can_read(self, path: Path) -> bool:
         """Return whether `path` may be read, after resolving symlinks."""
-        return self.mode == "danger-full-access" or not _within(path, self.unreadable)
+        if self.mode == "danger-full-access":
+            return True
+        path = path.resolve()
+        hidden = self.is_private(path) and not _within(path, self._exceptions())
+        return not (hidden or _within(path, self.unreadable))
 
     def can_write(self, path: Path) -> bool:
         """Return whether `path` may be written, after resolving symlinks."""
-        return self.mode == "danger-full-access" or (
-            _within(path, self.writable) and not _within(path, self.read_only + self.unreadable)
-        )
+        if self.mode == "danger-full-access":
+            return True
+        path = path.resolve()
+        allowed = _within(path, self.writable) and not _within(path, self.read_only)
+        return allowed and self.can_read(path)
+
+    def is_private(self, path: Path) -> bool:
+        """Return whether `path` lies among the dotfiles or application data of its nearest home."""
+        homes = [home.parts for home in self.homes if path.parts[: len(home.parts)] == home.parts]
+        below = path.parts[max(map(len, homes)) :] if homes else ()
+        return bool(below) and (below[0].startswith(".") or below[0] in _APPLICATION_DATA)
+
+    def home_entries(self) -> dict[Path, bool]:
+        """Return paths that together cover `homes` as they are now, and whether each is shown.
+
+        A link counts as shown, since only its target has content. `unreadable` holds besides.
+        """
+        exceptions = self._exceptions()
+        above = {folder for path in (*exceptions, *self.homes) for folder in path.parents}
+        entries, folders = {}, list(self.homes)
+        for folder in folders:
+            with suppress(OSError):
+                for entry in sorted(set(folder.iterdir()) - set(self.homes)):
+                    if entry in exceptions or entry.is_symlink():
+                        entries[entry] = True
+                    elif entry in above:
+                        folders.append(entry)
+                    else:
+                        entries[entry] = not self.is_private(entry)
+        return entries
+
+    def _exceptions(self) -> set[Path]:
+        sources = (source for _, source in self.settings)
+        allowed = (*self.readable, *self.writable, *sources, *filter(None, [self.home_view]))
+        return set(filter(self.is_private, allowed))
 
 
-def _within(path: Path, roots: Sequence[Path]) -> bool:
-    return any(map(path.resolve().is_relative_to, roots))
+def _within(path: Path, roots: Iterable[Path]) -> bool:
+    return not {path, *path.parents}.isdisjoint(roots)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,7 +227,7 @@ class ToolContext(Protocol):
 
     @property
     def env(self) -> Mapping[str, str]:
-        """The environment for commands: the client's, without provider keys."""
+        """The client's variables, without provider keys. Confined commands get no secret ones."""
 
     @property
     def limits(self) -> Limits:

@@ -70,3 +70,13 @@ async def desk(host):
     desk = Desk(host)
     await desk.open()
     return desk
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+async def confined(request, anyio_backend, tmp_path, model):
+    """A desk under each back end."""
+    async with ScratchHost(tmp_path, model, f'plugins.sandbox.backend = "{request.param}"') as host:
+        subprocess.run(["git", "init", "-q", host.workspace], check=True)
+        desk = Desk(host)
+        await desk.open()
+        yield desk

@@ -71,7 +71,8 @@ async def everything_seen(desk, model, **params):
 
 async def test_a_commands_output_is_masked_for_everyone(desk, model):
     await desk.host.call("credentials.set", name="STORED", value="kept-in-auth-json")
-    line = 'for n in 0 8 16; do printf %s "${DEPLOY_TOKEN:n:8}"; sleep 0.02; done; cat kept'
+    line = 't=$(cat t); for n in 0 8 16; do printf %s "${t:n:8}"; sleep 0.02; done; cat kept'
+    (desk.host.workspace / "t").write_text(SECRET)
     (desk.host.workspace / "kept").write_text(" kept-in-auth-json s3c")
     model.script(Call("shell", {"command": line}), "done")
     streamed, seen = await everything_seen(desk, model)

@@ -50,7 +50,7 @@ async def test_read_only_leaves_only_the_temp_folder_writable(box):
 async def test_credentials_and_configured_paths_are_unreadable(each_box):
     box = each_box
     hidden = [".hostd/auth.json", ".codex/auth.json", ".ssh/key", ".aws/config", "private/a"]
-    plain = [".codex/config.toml", ".sshd", "notes", "private.txt"]
+    plain = [".editorconfig", ".pyenv/version", "notes", "private.txt"]
     for name in (*hidden, *plain):
         (box.user / name).parent.mkdir(exist_ok=True)
         (box.user / name).write_text("made up")
