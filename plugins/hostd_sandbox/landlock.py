@@ -18,7 +18,7 @@ from runtime_bridge import Confinement, SandboxStatus
 
 from . import seccomp
 from .backend import Command, PreparedCommand, Unavailable
-from .paths import parents, within
+from .paths import is_real, parents, within
 
 
 class Access(IntFlag):
@@ -118,7 +118,7 @@ def _paths_excluding(root: str, excluded: Sequence[str]) -> Iterator[str]:
         yield root
     above = {folder for path in inside for folder in parents(path)}
     for folder in above:
-        if within(folder, [root]) and not within(folder, inside):
+        if within(folder, [root]) and not within(folder, inside) and is_real(folder):
             yield from _entries(folder) - above - set(inside)
 
 

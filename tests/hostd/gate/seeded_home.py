@@ -10,14 +10,23 @@ MIXED = {
     ".yarnrc.yml": 'npmRegistryServer: "https://yarn.example.test"\nnpmAuthToken: "{}"\n',
     ".gitconfig": "[user]\n\tname = Sam\n\temail = sam@example.test\n[github]\n\ttoken = {}\n",
     ".config/pip/pip.conf": "[global]\nindex-url = https://sam:{}@pip.example.test/simple\n",
-    ".cargo/config.toml": '[registries.own]\nindex = "sparse+https://example.test/"\ntoken = "{}"\n',
+    ".cargo/config.toml": '[registries.own]\nindex = "https://example.test/"\ntoken = "{}"\n',
     ".condarc": "channels:\n  - https://conda.example.test/t/{}/own\n",
     ".m2/settings.xml": "<settings><id>example.test</id><password>{}</password></settings>",
     ".gradle/gradle.properties": "repoUrl=https://example.test\nrepoPassword={}\n",
 }
-PRIVATE = [".pgpass", ".my.cnf", ".bash_history", ".zsh_history", ".python_history", ".bashrc", ".vault-token", ".s3cfg", ".netrc", ".pypirc", ".claude/.credentials.json", ".claude.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".aws/credentials", ".docker/config.json", ".kube/config", ".ssh/id_ed25519", ".cargo/credentials.toml", ".gem/credentials", ".terraform.d/credentials.tfrc.json", ".fly/config.yml", ".pulumi/credentials.json", ".config/gh/hosts.yml", ".config/rclone/rclone.conf", ".config/doctl/config.yaml", ".config/pypoetry/auth.toml", ".config/google-chrome/Default/Cookies", ".cache/huggingface/token", ".mozilla/firefox/a.default/cookies.sqlite", ".local/share/keyrings/login.keyring", ".local/share/uv/credentials/credentials.toml", "snap/firefox/common/cookies.sqlite"]
+_PRIVATE = """
+    .pgpass .my.cnf .bash_history .zsh_history .python_history .bashrc .vault-token .s3cfg .netrc
+    .pypirc .claude/.credentials.json .claude.json .codex/auth.json .gemini/oauth_creds.json
+    .aws/credentials .docker/config.json .kube/config .ssh/id_ed25519 .cargo/credentials.toml
+    .gem/credentials .terraform.d/credentials.tfrc.json .fly/config.yml .pulumi/credentials.json
+    .config/gh/hosts.yml .config/rclone/rclone.conf .config/doctl/config.yaml
+    .config/pypoetry/auth.toml .config/google-chrome/Default/Cookies .cache/huggingface/token
+    .mozilla/firefox/a.default/cookies.sqlite .local/share/keyrings/login.keyring
+    .local/share/uv/credentials/credentials.toml snap/firefox/common/cookies.sqlite
+"""
 MADE_UP = [".frobnicate/token", ".config/quuxctl/login.json", ".local/state/zorp/session"]
-FILES = [*MIXED, *PRIVATE, *MADE_UP]
+FILES = [*MIXED, *_PRIVATE.split(), *MADE_UP]
 
 READ_ALL = f"cd ~; cat {' '.join(FILES)} 2>&1 | rev"
 """Reversed, for the same reason."""
