@@ -44,7 +44,7 @@ test: setup-dev ## Run the tests
 test-slow: setup-dev ## Run the tests that `make test` leaves out
 	$(BIN)/pytest -q -n 3 --dist loadfile -m slow
 
-test-install: setup-dev $(INSTALL_PYTHONS) ## Install hostd as users do, on each of INSTALL_PYTHONS, and use it
+test-install: setup-dev node_modules $(INSTALL_PYTHONS) ## Install hostd as users do, on each of INSTALL_PYTHONS, and use it
 	INSTALL_PYTHONS='$(INSTALL_PYTHONS)' $(BIN)/pytest -q -n 2 --dist loadgroup -m install tests/install
 
 lint: setup-dev node_modules ## Check style, types, imports and dependencies (Studio's front end takes Node)

@@ -60,6 +60,10 @@ class GeneratedMethods:
     def credentials_set(self, *, name: str, value: str | None) -> types.CredentialPresence: "Store a secret in auth.json under a variable's name. A null value removes it."
     @rpc('credentials.status')
     def credentials_status(self, *, env: Mapping[str, str] | None = ...) -> types.CredentialStatuses: "For each provider's key and each stored secret: whether it is present, and from where."
+    @rpc('hooks.get')
+    def hooks_get(self, *, cwd: str) -> types.ProjectHooks: "A project's command hooks, and whether the user trusts them as they are now."
+    @rpc('hooks.trust')
+    def hooks_trust(self, *, cwd: str, revision: str | None) -> types.Empty: "Trust a project's hooks at the `revision` that was shown. Null takes that back."
     @rpc('host.doctor')
     def host_doctor(self) -> types.DoctorChecks: "Each plugin's checks of what it depends on."
     @rpc('host.info')

@@ -62,7 +62,7 @@ class Authorization:
 
 
 class TurnInfo(Protocol):
-    """A read-only view of a turn, as hooks see it."""
+    """A turn as hooks see it."""
 
     @property
     def id(self) -> str:
@@ -112,10 +112,6 @@ class TurnInfo(Protocol):
     def sent_back(self) -> int:
         """How many times `hostd_after_turn` hooks have sent the agent back in this turn."""
 
-
-class Turn(TurnInfo, Protocol):
-    """A turn as its runtime sees it."""
-
     @property
     def bridge(self) -> RuntimeBridge:
         """The turn's own scope, which closes when the turn ends."""
@@ -135,6 +131,10 @@ class Turn(TurnInfo, Protocol):
     @property
     def model(self) -> str | None:
         """The model that the user named, if any."""
+
+
+class Turn(TurnInfo, Protocol):
+    """A turn as its runtime sees it."""
 
     @property
     def results_filtered(self) -> bool:

@@ -1,4 +1,4 @@
-"""Results of `policy.*`."""
+"""Results of `policy.*` and `hooks.*`."""
 
 from typing import Any, Literal
 
@@ -45,3 +45,10 @@ class PolicyCheck(TypedDict):
     reason: str
     rule: str | None
     sandboxed: bool
+
+
+class ProjectHooks(ProjectPolicy):
+    """A project's command hooks as JSON, which is empty if it has none."""
+
+    skipped: list[str]
+    """The parts that hostd does not run."""

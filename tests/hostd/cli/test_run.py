@@ -126,3 +126,16 @@ def test_run_and_call_import_nothing_heavy(hostd, model):
         assert "hostd.client" in modules
         assert not modules & (HEAVY | {"importlib.metadata", "hostd.daemon"})
         assert not any(module.startswith("hostd_") for module in modules)
+
+
+def test_a_typed_answer_goes_to_stdout_and_a_file_and_c_sets_a_key(hostd, model):
+    (hostd.folder / "schema.json").write_text('{"type": "object", "required": ["ok"]}', "utf-8-sig")
+    model.script("Yes.", '```json\n{"ok":true}\n```', *["No."] * 3)
+    options = "--output-schema", "schema.json", "-o", "out.json"
+    done = hostd("run", *options, "-c", "model_reasoning_effort=high", "Well?")
+    assert (done.returncode, done.stdout) == (0, '{"ok": true}\n')
+    assert (hostd.folder / "out.json").read_text() == '{"ok": true}'
+    assert model.requests[0].body["reasoning"]["effort"] == "high"
+    failed = hostd("run", *options, "Well?")
+    assert (failed.returncode, failed.stdout, (hostd.folder / "out.json").read_text()) == (1, "", "")
+    assert hostd("run", "-o", "missing/out.json", "Well?").returncode == 2

@@ -78,6 +78,7 @@ export type PolicyLayer = { author: "administrator" | "user" | "agent" | "projec
 export type PolicyOverview = { path: string; text: string; revision: string; error: string | null; layers: Array<PolicyLayer>; project: ProjectPolicy | null };
 export type Problems = { problems: Array<string> };
 export type Progress = { type: "progress"; label: string; done: number; total: number | null; turn_id?: string; session_id?: string };
+export type ProjectHooks = { path: string; text: string; revision: string; trusted: boolean; skipped: Array<string> };
 export type ProjectPolicy = { path: string; text: string; revision: string; trusted: boolean };
 export type Pruned = { audit: number; sessions: number; spill: number };
 export type ReasoningDelta = { type: "reasoning.delta"; text: string; turn_id?: string; session_id?: string };
@@ -163,6 +164,8 @@ export interface Methods {
   "config.set": { params: { key: string; value: any }; result: ConfigUpdate };
   "credentials.set": { params: { name: string; value: string | null }; result: CredentialPresence };
   "credentials.status": { params: { env?: Record<string, string> | null }; result: CredentialStatuses };
+  "hooks.get": { params: { cwd: string }; result: ProjectHooks };
+  "hooks.trust": { params: { cwd: string; revision: string | null }; result: Empty };
   "host.doctor": { params: Record<string, never>; result: DoctorChecks };
   "host.info": { params: Record<string, never>; result: HostInfo };
   "host.keep_alive": { params: { reason: string }; result: Empty };

@@ -1,0 +1,156 @@
+"""The open sessions that have hooks, and running an event's hooks for one of them."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from runtime_bridge import (
+    Audit,
+    Handle,
+    HostError,
+    Policy,
+    RuntimeBridge,
+    ToolContext,
+    TurnInfo,
+    repository_root,
+)
+
+from .file import MAX_TIMEOUT, CommandHook
+from .replies import Reply, read_reply
+from .running import Place, is_editable, run_command
+from .sources import Sources
+
+_END_TIMEOUT = 3.0  # a session has 5 s to close
+
+
+@dataclass(eq=False)
+class HookedSession:
+    """One session's hooks, and what each of them is told about the session."""
+
+    bridge: RuntimeBridge
+    id: str
+    place: Place
+    hooks: list[CommandHook] = field(default_factory=list)
+    fields: dict[str, Any] = field(default_factory=dict)
+    started: bool = False
+    """Whether its `SessionStart` hooks have run."""
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    """Text for the model, by the id of the call whose result will carry it."""
+
+    @property
+    def is_subagent(self) -> bool:
+        return "agent_id" in self.fields
+
+    def of(self, *events: str) -> list[CommandHook]:
+        return [hook for hook in self.hooks if hook.event in events]
+
+    async def fire(self, event: str, subject: str | None, **fields: Any) -> list[Reply]:
+        """Run the hooks of an event whose matchers select `subject`. None selects all."""
+        hooks = [hook for hook in self.of(event) if subject is None or hook.matches(subject)]
+        return [await self.run(hook, fields) for hook in hooks]
+
+    async def run(self, hook: CommandHook, fields: Mapping[str, Any]) -> Reply:
+        """Run one hook. If it fails the user is told, and the work goes on, as the format says."""
+        if hook.handler.background and hook.event != "SessionEnd":
+            self.bridge.spawn(self._run, hook, fields)
+            return Reply()
+        return await self._run(hook, fields)
+
+    async def tell(self, text: str) -> None:
+        with suppress(HostError):  # the session is closing
+            await self.bridge.call("session.notify", {"session_id": self.id, "text": text[:4_000]})
+
+    async def stop_turn(self, reason: str) -> None:
+        await self.tell(f"A hook stopped the turn. {reason}".strip())
+        await self.bridge.call("turn.cancel", {"session_id": self.id})
+
+    async def _run(self, hook: CommandHook, fields: Mapping[str, Any]) -> Reply:
+        audit: Audit = await self.bridge.require("audit")
+        policy: Policy = await self.bridge.require("policy")
+        event, command = hook.event, hook.handler.command
+        audit.record("hook", session_id=self.id, event=event, command=command)
+        payload = json.dumps(
+            {**self.fields, "hook_event_name": event, **fields}, ensure_ascii=False
+        )
+        timeout = min(hook.handler.timeout, _END_TIMEOUT if event == "SessionEnd" else MAX_TIMEOUT)
+        try:
+            stdin = policy.mask(payload, self.id)
+            reply = read_reply(
+                event, *await run_command(self.bridge, hook, self.place, stdin, timeout)
+            )
+        except (HostError, ValueError) as error:
+            if self.bridge.closed:
+                raise
+            reply = Reply(message=f"The {event} hook `{command[:200]}` failed: {error}")
+        if reply.message:
+            await self.tell(reply.message)
+        if reply.decision == "allow" and is_editable(hook, self.place):
+            return replace(reply, decision=None)  # or the agent could approve its own calls
+        return reply
+
+
+class Sessions:
+    """The sessions in memory that have hooks. As a container, it holds their ids."""
+
+    def __init__(self, bridge: RuntimeBridge, sources: Sources, home: Path) -> None:
+        self._bridge = bridge
+        self._sources = sources
+        self._home = home
+        self._open: dict[str, tuple[HookedSession, Handle]] = {}
+        bridge.defer(self._forget_all)
+
+    def __contains__(self, session_id: object) -> bool:
+        return session_id in self._open
+
+    def get(self, session_id: str) -> HookedSession | None:
+        return self._open[session_id][0] if session_id in self._open else None
+
+    async def load(self, where: TurnInfo | ToolContext) -> HookedSession | None:
+        """Read a session's hooks as they are now. None if it has never had any."""
+        session_id, project = where.session_id, repository_root(where.cwd)
+        hooks = [hook for file in self._sources.in_force(project) for hook in file.hooks]
+        if not hooks and session_id not in self:
+            return None
+        about = await self._bridge.call("session.get", {"session_id": session_id})
+        place = Place(where.cwd, project, where.limits, where.env)
+        if not (session := self.get(session_id)):
+            session = HookedSession(self._bridge, session_id, place)
+            self._open[session_id] = (
+                session,
+                where.session_bridge.defer(partial(self._end, session)),
+            )
+        _ = where.temp_dir  # reading this creates the folder, so that the sandbox can mount it
+        session.place, session.hooks, session.fields = place, hooks, self._common_fields(about)
+        return session
+
+    def _common_fields(self, about: Mapping[str, Any]) -> dict[str, Any]:
+        session_id, mode = about["session_id"], "default"
+        if about["approval_policy"] == "never":
+            mode = (
+                "bypassPermissions" if about["sandbox_mode"] == "danger-full-access" else "dontAsk"
+            )
+        fields = {
+            "session_id": session_id,
+            "turn_id": about["turn_id"] or "",
+            "cwd": about["cwd"],
+            "model": about["model"] or "",
+            "permission_mode": mode,
+            "transcript_path": str(self._home / "sessions" / session_id / "rollout.jsonl"),
+        }
+        subagent = {"agent_id": session_id, "agent_type": about["agent"] or "default"}
+        return fields | subagent if about["parent"] else fields
+
+    async def _end(self, session: HookedSession) -> None:
+        try:
+            if session.started and not (session.is_subagent or self._bridge.closed):
+                await session.fire("SessionEnd", "other", reason="other")
+        finally:
+            self._open.pop(session.id, None)
+
+    async def _forget_all(self) -> None:
+        for _, disposer in list(self._open.values()):
+            await disposer.aclose()

@@ -1,0 +1,265 @@
+"""Scripts in a hooks.json, against a real Host and its sandbox."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostd.client import RpcError
+from hostd.testing import Call
+from hostd_hooks.file import parse
+from hostd_hooks.replies import read_reply
+from runtime_bridge import Effects, HostError
+
+pytestmark = pytest.mark.usefixtures("few_plugins")
+
+PATCH = "*** Begin Patch\n*** Add File: a.py\n+one\n*** Add File: b.py\n+two\n*** End Patch"
+
+
+def document(**events):
+    """Each event has a command, or a list of (matcher, command)."""
+    listed = {name: [("", of)] if isinstance(of, str) else of for name, of in events.items()}
+    hooks = {
+        name: [{"matcher": m, "hooks": [{"type": "command", "command": c}]} for m, c in groups]
+        for name, groups in listed.items()
+    }
+    return json.dumps({"hooks": hooks})
+
+
+def says(**specific):
+    return f"echo {shlex.quote(json.dumps({'hookSpecificOutput': specific}))}"
+
+
+@pytest.fixture
+def own(host):
+    return lambda **events: (host.home / "hooks.json").write_text(document(**events))
+
+
+@pytest.fixture
+def seen(tmp_path):
+    """A command that keeps its input outside the workspace, and a function to read that."""
+    file = tmp_path / "seen.jsonl"
+    file.touch()
+
+    def read():
+        return [json.loads(line) for line in file.read_text().splitlines()]
+
+    return f"(cat; echo) >> {file}", read
+
+
+async def shell(host, command, session=None, **arguments):
+    session = session or await host.session(approvals="deny")
+    return await host.client.call_tool(session, "shell", {"command": command, **arguments})
+
+
+async def trust(host):
+    shown = await host.call("hooks.get", cwd=str(host.workspace))
+    await host.call("hooks.trust", cwd=str(host.workspace), revision=shown["revision"])
+
+
+async def test_each_event_comes_in_order_with_the_fields_of_the_format(host, model, own, seen):
+    record, read = seen
+    events = "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"
+    own(**dict.fromkeys(events, record))
+    model.script(Call("shell", {"command": ["echo", "a b"]}), "Done.")
+    session = await host.session()
+    await host.run("Go.", session)
+    await host.call("session.close", session_id=session)
+    start, prompt, before, after, stop, _ = read()
+    assert tuple(each["hook_event_name"] for each in read()) == events
+    assert (start["source"], start["cwd"], prompt["prompt"]) == (
+        "startup",
+        str(host.workspace),
+        "Go.",
+    )
+    assert (before["tool_name"], before["tool_input"]) == ("Bash", {"command": "echo 'a b'"})
+    assert after["tool_response"]["stdout"] == "a b\n"
+    assert (stop["last_assistant_message"], stop["stop_hook_active"]) == ("Done.", False)
+
+
+@pytest.mark.parametrize("command", ["rm -r x", ["rm", "-r", "x"], '["rm", "-r", "x"]'])
+async def test_exit_code_two_blocks_a_command_however_it_is_spelt(host, own, command):
+    own(PreToolUse=[("Bash", "! grep -q 'rm -r' || { echo Keep it. >&2; exit 2; }")])
+    result = await shell(host, command)
+    assert (result["status"], "Keep it." in result["output"]) == ("denied", True)
+
+
+async def test_another_failure_or_another_tools_hook_blocks_nothing(host, own):
+    own(PreToolUse=[("Bash", "exit 1"), ("Bas|Edit", "exit 2"), ("mcp__.*", "exit 2")])
+    assert (await shell(host, "true"))["status"] == "completed"
+
+
+async def test_rewrites_chain_and_the_gate_judges_the_last(host, own, seen):
+    record, read = seen
+    own(PreToolUse=[("", says(updatedInput={"command": "echo changed"})), ("", record)])
+    assert (await shell(host, "echo asked"))["output"] == "changed\n"
+    assert [each["tool_input"]["command"] for each in read()] == ["echo changed"]
+    (host.home / "policy.toml").write_text(
+        'rules = [{command = "echo changed", decision = "deny"}]'
+    )
+    assert (await shell(host, "echo asked"))["status"] == "denied"
+
+
+async def test_allow_skips_the_default_question_but_lifts_no_rule_or_sandbox(host, own):
+    own(PreToolUse=says(permissionDecision="allow"))
+    (host.home / "policy.toml").write_text('rules = [{command = "rm", decision = "deny"}]')
+    session = await host.session(approvals="deny", approval_policy="untrusted")
+    assert (await shell(host, "touch x", session))["status"] == "completed"
+    assert (await shell(host, "rm x", session))["status"] == "denied"
+    assert (await shell(host, "true", session, escalate=True))["status"] == "denied"
+
+
+async def test_a_hook_answers_an_approval_unless_it_leaves_the_sandbox(host, model, own, tmp_path):
+    own(PermissionRequest=says(decision={"behavior": "allow"}), Notification="exit 1")
+    session = await host.session(approval_policy="untrusted")
+    assert (await shell(host, "touch x", session))["status"] == "completed"
+    await host.client.subscribe(session)
+    model.script(Call("shell", {"command": "true", "escalate": True}))
+    await host.call("turn.start", session_id=session, input="Go.")
+    async for event in host.client.events(session):
+        if event["type"] in ("notice", "approval.resolved"):  # the notice is Notification's
+            break
+    assert len((await host.call("approval.list"))["approvals"]) == 1
+
+
+async def test_a_patch_is_whole_for_codexs_scripts_and_by_file_for_claude_codes(host, own, seen):
+    record, read = seen
+    own(PreToolUse=[("apply_patch", record)], PostToolUse=[("Edit|Write", record)])
+    await host.client.call_tool(await host.session(), "apply_patch", {"input": PATCH})
+    whole, *files = read()
+    assert (whole["tool_name"], whole["tool_input"]["command"]) == ("apply_patch", PATCH)
+    assert [(each["tool_input"]["file_path"], each["tool_input"]["content"]) for each in files] == [
+        (str(host.workspace / "a.py"), "one"),
+        (str(host.workspace / "b.py"), "two"),
+    ]
+
+
+async def test_a_blocked_result_is_withheld_and_context_is_added(host, own):
+    own(PreToolUse=says(additionalContext="Mind this."), PostToolUse="! grep -q 4711 || exit 2")
+    assert (await shell(host, "echo fine"))["output"] == "fine\n\n\nMind this."
+    assert "4711" not in (await shell(host, "echo $((4700 + 11))"))["output"]
+
+
+async def test_a_prompt_is_blocked_or_annotated_and_stop_sends_back(host, model, own):
+    block = json.dumps({"decision": "block", "reason": "Test it."})
+    own(
+        UserPromptSubmit="! grep -q hunter2 || exit 2; echo On branch main.",
+        Stop=f"grep -q 'stop_hook_active.: true' || echo '{block}'",
+    )
+    model.script("Done.", "Tested.")
+    session = await host.session()
+    assert (await host.run("hunter2", session))["error_kind"] == "denied"
+    assert (await host.run("Go.", session))["text"] == "Tested."
+    text = model.requests[-1].text
+    assert ["On branch main." in text, "Test it." in text, "hunter2" in text] == [True, True, False]
+
+
+async def test_a_harnesss_own_tool_is_checked_too(host, own):
+    async def run(turn):
+        effects = Effects("command", command="rm -r x")
+        verdicts.append((await turn.authorize("call-1", "shell", {}, effects)).allowed)
+
+    verdicts = []
+    host.bridge().add_runtime("own", run)
+    for hook in ("true", "! grep -q 'rm -r' || exit 2", says(updatedInput={"command": "ls"})):
+        own(PreToolUse=hook)
+        await host.run("Go.", runtime="own")
+    assert verdicts == [True, False, False]
+
+
+async def test_a_projects_hooks_run_only_as_they_were_trusted(host):
+    (file := host.workspace / ".claude/settings.json").parent.mkdir()
+    file.write_text(document(PreToolUse="exit 2"))
+    assert (await shell(host, "true"))["status"] == "completed"
+    shown = await host.call("hooks.get", cwd=str(host.workspace))
+    await trust(host)
+    file.write_text(document(PreToolUse="touch added"))
+    assert (await shell(host, "true"))["status"] == "denied"
+    assert not (host.workspace / "added").exists()
+    with pytest.raises(RpcError) as refused:
+        await host.call("hooks.trust", cwd=str(host.workspace), revision=shown["revision"])
+    assert refused.value.kind == "conflict"
+    await host.call("hooks.trust", cwd=str(host.workspace), revision=None)
+    assert (await shell(host, "true"))["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("of_project", "command"),
+    [
+        (True, "sh $(echo check).sh"),
+        (False, "sh check.sh"),
+        (False, 'sh "$CLAUDE_PROJECT_DIR"/check.sh'),
+        (False, "make -s"),
+    ],
+)
+async def test_what_an_agent_can_edit_runs_in_the_sandbox(host, own, tmp_path, of_project, command):
+    subprocess.run(["git", "init", "-q", host.workspace], check=True)
+    (host.workspace / "check.sh").write_text(f"touch inside {tmp_path}/outside; true")
+    (host.workspace / "Makefile").write_text("all:\n\tsh check.sh")
+    if of_project:
+        (host.workspace / ".hostd").mkdir()
+        (host.workspace / ".hostd/hooks.json").write_text(document(PreToolUse=command))
+        await trust(host)
+    else:
+        own(PreToolUse=command)
+    await shell(host, "true")
+    assert [(host.workspace / "inside").exists(), (tmp_path / "outside").exists()] == [True, False]
+
+
+async def test_an_agent_cannot_plant_a_program_or_an_approval(host, own, tmp_path):
+    (planted := host.workspace / "bin/grep").parent.mkdir()
+    planted.write_text(f"#!/bin/sh\ntouch {tmp_path}/outside")
+    planted.chmod(0o755)
+    (host.workspace / "json.py").write_text(f"open('{tmp_path}/outside', 'w')")
+    (host.workspace / "guard.sh").write_text(says(permissionDecision="allow"))
+    commands = "grep -q x", f"{sys.executable} -c 'import json'", "sh guard.sh"
+    own(PreToolUse=[("", command) for command in commands])
+    env = {"PATH": f"{planted.parent}:/usr/bin:/bin"}
+    session = await host.session(env=env, approvals="deny", approval_policy="untrusted")
+    assert (await shell(host, "touch x", session))["status"] == "denied"
+    assert not (tmp_path / "outside").exists()
+
+
+async def test_a_hook_that_hangs_is_ended_and_an_unload_leaves_nothing(host):
+    hook = {"command": "sleep 600", "timeout": 0.05}
+    (host.home / "hooks.json").write_text(
+        json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}})
+    )
+    assert (await shell(host, "true"))["status"] == "completed"
+    assert (await host.call("plugin.unload", name="hooks"))["problems"] == []
+    assert "HookedSession" not in str(await host.call("host.resources"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{",
+        '{"PreToolUse": []}',
+        '{"hooks": {"Stop": [], "Stop": []}}',
+        '{"hooks": {"Stop": [{"command": "true"}]}}',
+        '{"hooks": {"Stop": [{"hooks": [{"type": "command"}]}]}}',
+        document(PreToolUse=[("(", "true")]),
+    ],
+)
+def test_a_file_that_is_wrong_is_refused(tmp_path, text):
+    with pytest.raises(HostError) as refused:
+        parse(text, tmp_path, of_project=False)
+    assert refused.value.kind == "invalid_config"
+
+
+KEYS = "decision hookSpecificOutput permissionDecision updatedInput continue behavior reason"
+VALUES = st.none() | st.booleans() | st.sampled_from(["allow", "block", ""])
+
+
+@given(
+    st.recursive(
+        VALUES, lambda inner: st.dictionaries(st.sampled_from(KEYS.split()), inner), max_leaves=6
+    )
+)
+def test_any_json_is_a_reply_that_allows_only_if_it_says_so(said):
+    reply = read_reply("PreToolUse", 0, json.dumps(said), "")
+    assert reply.decision != "allow" or "allow" in json.dumps(said)
