@@ -292,3 +292,22 @@ def test_a_command_of_the_users_is_cancelled_and_the_chat_survives_the_daemon(fr
     chat.enter("hello?")
     answered(chat, "Still here.")
     assert chat.screen.count("  begun") == 1
+
+
+def test_a_plugins_slash_command_answers_or_prompts(hostd, model):
+    (plugin := hostd.folder / "slashes.py").write_text(
+        "from runtime_bridge import Prompt, hookimpl\n"
+        "@hookimpl\n"
+        "def hostd_setup(bridge):\n"
+        "    bridge.add_command('to-upper', lambda text: text.upper())\n"
+        "    bridge.add_command('review', lambda: Prompt('Look closely.'))\n"
+    )
+    model.script("Looked.")
+    chat = hostd.chat()
+    assert hostd("plugin", "load", str(plugin)).returncode == 0
+    chat.enter("/to-upper quiet words")
+    chat.shows("QUIET WORDS")
+    chat.enter("/slashes:review")
+    answered(chat, "Looked.")
+    assert model.requests[0].last_user == "Look closely."
+    assert hostd("plugin", "unload", "slashes").returncode == 0

@@ -137,5 +137,9 @@ def test_a_typed_answer_goes_to_stdout_and_a_file_and_c_sets_a_key(hostd, model)
     assert (hostd.folder / "out.json").read_text() == '{"ok": true}'
     assert model.requests[0].body["reasoning"]["effort"] == "high"
     failed = hostd("run", *options, "Well?")
-    assert (failed.returncode, failed.stdout, (hostd.folder / "out.json").read_text()) == (1, "", "")
+    assert (failed.returncode, failed.stdout, (hostd.folder / "out.json").read_text()) == (
+        1,
+        "",
+        "",
+    )
     assert hostd("run", "-o", "missing/out.json", "Well?").returncode == 2

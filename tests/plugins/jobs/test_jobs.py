@@ -451,3 +451,9 @@ def first_headers(stream):
         if kind == 1:
             return hpack.Decoder().decode(stream[at + 9 : at + 9 + size])
         at += 9 + size
+
+
+async def test_a_job_with_a_schema_has_a_typed_output(jobs, model):
+    model.script("Three.", '{"count": 3}')
+    job = await jobs.until(await jobs.submit(output_schema={"required": ["count"]}))
+    assert (job["status"], job["output"]) == ("completed", {"count": 3})

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from hostd.sessions.log import SessionLog
 from hostd.testing import Call, Fail, Hold, Say
-from runtime_bridge import HostError
+from runtime_bridge import HostError, Prompt
 
 pytestmark = pytest.mark.slow
 
@@ -283,3 +283,22 @@ async def test_a_session_whose_folder_was_renamed_is_moved(studio, host):
     await studio.confirm("Save")
     await expect(notice).to_have_count(0)
     assert (await host.call("session.get", session_id=session_id))["cwd"] == str(renamed)
+
+
+async def test_a_plugins_slash_command_answers_or_prompts(studio, host, model):
+    def echo(text):
+        """Say it again."""
+        return text
+
+    bridge = host.bridge()
+    bridge.add_command("echo", echo)
+    bridge.add_command("explain", lambda: Prompt("Explain it all."))
+    model.script("Explained.")
+    await studio.open(f"sessions/{await host.session()}")
+    await studio.field("Message").fill("/e")
+    await studio.shows("Say it again.")
+    await studio.send(f"/echo {studio.markup}")
+    await expect(studio.page.locator(".command-output pre")).to_have_text(studio.markup)
+    await studio.send("/explain")
+    await studio.shows("Explained.", studio.log)
+    assert [request.last_user for request in model.requests] == ["Explain it all."]
