@@ -66,7 +66,7 @@ verify: setup-dev ## Run the acceptance suites that cost no tokens; reports go t
 verify-%: setup-dev ## Run one of them, as in verify-lifecycle ARGS="--size 0.1"
 	$(BIN)/pytest $(or $(wildcard verify/test_$*.py),verify/$*) $(ARGS)
 
-bench: setup-dev .tools/cordis ## Time hostd beside Codex, dsh and Cordis; ROWS picks some rows
+bench: setup-dev .tools/cordis .tools/claude-code ## Time hostd beside Codex, Claude Code, dsh and Cordis; ROWS picks some rows
 	@$(BIN)/python -m verify.bench $(ROWS)
 
 release-check: setup-dev ## Build HEAD, scan it, and install it as a user would
@@ -95,6 +95,9 @@ node_modules: package-lock.json
 
 .tools/cordis:
 	-@npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ cordis@4.0.0-rc.11
+
+.tools/claude-code:
+	-@npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ @anthropic-ai/claude-code@2.1.358
 
 .tools/python%/bin/python:
 	@command -v micromamba >/dev/null || { echo "This takes micromamba, or other INSTALL_PYTHONS."; exit 1; }

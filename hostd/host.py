@@ -24,6 +24,7 @@ from .gate.git_watch import GitWatch
 from .gate.known_secrets import KnownSecrets
 from .gate.limits import LimitsResolver
 from .gate.policy_service import PolicyService
+from .gate.questions import QuestionQueue
 from .gate.sandboxing import Sandboxing
 from .home import Home
 from .loader.admission import Admission
@@ -138,7 +139,8 @@ class Host:
         authorizer = Authorizer(
             registry, policies, approvals, audit, git_watch, sandboxing, loader.is_active
         )
-        gate = Gate(registry, authorizer, audit, git_watch, sandboxing)
+        questions = QuestionQueue()
+        gate = Gate(registry, authorizer, audit, git_watch, sandboxing, questions)
 
         # Turns
         self._turns = turns = TurnTable()
@@ -190,6 +192,7 @@ class Host:
             on_demand=on_demand,
             policy=PolicyMethods(policies, audit, settings, authorizer, secrets),
             providers=models,
+            questions=questions,
             retention=retention,
             sessions=SessionMethods(sessions, settings, turns),
             turns=TurnMethods(registry, sessions, runner, turns, gate),

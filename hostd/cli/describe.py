@@ -32,7 +32,11 @@ def headline(call: Call) -> str:
         return f"$ {command_line(command)}"
     if diff := call.get("diff"):
         return f"{call['tool']} {', '.join(changed_files(diff))}".strip()
-    arguments = call["arguments"]
+    match call["tool"], arguments := call["arguments"]:
+        case "read_file", {"path": str(subject)}:
+            return f"read_file {subject}"
+        case "ask_user", {"question": str(subject)}:
+            return f"ask_user {subject}"
     return f"{call['tool']} {json.dumps(arguments, ensure_ascii=False) if arguments else ''}"
 
 

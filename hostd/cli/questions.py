@@ -19,7 +19,7 @@ from hostd.client import ClientError
 from hostd.client.terminal import visible
 
 if TYPE_CHECKING:
-    from hostd.client.types import Approval, Decision
+    from hostd.client.types import Approval, Decision, QuestionAsked
 
 _ANSWERS: dict[str, Decision] = {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"}
 _LASTING_ANSWERS: dict[str, Decision] = {
@@ -134,6 +134,21 @@ def parse_answer(approval: Approval, typed: str | None) -> tuple[Decision, str |
     if decision is None or (reason and decision != "deny"):
         return None
     return decision, reason.strip() or None
+
+
+def present_question(screen: Screen, asked: QuestionAsked, *, options: bool) -> None:
+    """Show a question from the model or an MCP server, and perhaps its numbered options."""
+    screen.line("A question for you:", "yellow")
+    for line in asked["question"].split("\n"):
+        screen.line(f"  │ {visible(line)}", "bold")
+    for number, option in enumerate(asked["options"] if options else (), 1):
+        screen.line(f"  {number}. {_inline(option)}")
+
+
+def chosen_answer(asked: QuestionAsked, typed: str | None) -> str | None:
+    """The option with the number that was typed, or else the text as it is."""
+    numbered = {str(number): option for number, option in enumerate(asked["options"], 1)}
+    return typed if typed is None or typed in asked["options"] else numbered.get(typed, typed)
 
 
 def _subject(approval: Approval) -> list[tuple[str, Style]]:

@@ -35,6 +35,7 @@ class _Card:
         self.diff = diff
         self.shown: list[str] = []
         self.partial = ""
+        self.titled = False
 
 
 class Transcript:
@@ -184,7 +185,10 @@ class Transcript:
     def _on_tool_started(self, event: types.ToolStarted) -> None:
         self._release()
         card = self._cards[event["call_id"]] = _Card(headline(event), event.get("diff"))
-        if event["tool"] != "update_plan":  # the plan speaks for itself
+        # The plan speaks for itself. Beside another call, a title waits for its output.
+        if event["tool"] != "update_plan" and (
+            len(self._cards) == 1 or event.get("observed") or "turn_id" not in event
+        ):
             self._print_title(card)
 
     def _on_tool_delta(self, event: types.ToolDelta) -> None:
@@ -210,6 +214,8 @@ class Transcript:
         elif card.diff:
             self._diff(card, card.diff)
         elif event["tool"] != "update_plan":
+            if not card.titled:
+                self._print_title(card)
             self._rest_of_output(card, output)
         self._screen.status("Working…")
 
@@ -241,7 +247,7 @@ class Transcript:
         """Print a call's title, unless the lines above already belong to that call."""
         if card is not self._current:
             self._begin_block()
-            self._current = card
+            self._current, card.titled = card, True
             lines = card.title.rstrip().split("\n")
             if len(lines) > _TITLE_LINES and not self.verbose:
                 lines[_TITLE_LINES:] = ["…"]

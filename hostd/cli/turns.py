@@ -18,14 +18,23 @@ from typing import TYPE_CHECKING, cast
 
 from hostd.cli.describe import config_warning, headline, is_unused_default, tokens
 from hostd.cli.options import AnswerOptions
-from hostd.cli.questions import Terminal, concerns, how_to_allow, parse_answer, present, question
+from hostd.cli.questions import (
+    Terminal,
+    chosen_answer,
+    concerns,
+    how_to_allow,
+    parse_answer,
+    present,
+    present_question,
+    question,
+)
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
 from hostd.client import ClientError, Reply, RpcError, SyncClient
 from hostd.client.terminal import fit, one_line, to_json
 
 if TYPE_CHECKING:
-    from hostd.client.types import Approval, Event, Input, TurnResult
+    from hostd.client.types import Approval, Event, Input, QuestionAsked, TurnResult
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "aborted": 130}
 _LAST_EVENT_WITHIN = 5.0  # after the result; it never comes if the log could not be written
@@ -54,6 +63,7 @@ class TurnRunner:
         self._terminal = terminal
         self._as_json = as_json
         self._backlog: deque[Event] = deque()
+        self._questions: deque[QuestionAsked] = deque()
         self._screen = Screen(sys.stderr)
         # Whether text is the answer is known only at its end. Where both streams are the terminal
         # that makes no difference, and it can be shown as it comes.
@@ -120,6 +130,9 @@ class TurnRunner:
         self._cancelled = False
         self._client.send("approval.subscribe")
         self._client.subscribe(self._session_id, after=after)
+        if self._terminal:
+            waiting = self._client.call("question.subscribe", {"session_id": self._session_id})
+            self._questions = deque(waiting["questions"])
         try:
             with _catch_first_ctrl_c() as self._ctrl_c:
                 yield
@@ -146,7 +159,10 @@ class TurnRunner:
         """Handle one event, or else wait for something to happen."""
         self._collect()
         if not self._backlog:
-            self._wait()
+            if self._questions and self._terminal:
+                self._ask_question(self._terminal, self._questions[0])
+            else:
+                self._wait()
             return None
         event = self._backlog.popleft()
         if event.get("session_id") != self._session_id and event.get("parent") != self._session_id:
@@ -164,12 +180,17 @@ class TurnRunner:
         return event
 
     def _collect(self) -> None:
-        """Queue the session's events, and the approvals of all sub-agents."""
+        """Queue the session's events, its questions, and the approvals of all sub-agents."""
         self._backlog.extend(self._client.take_events(self._session_id))
         for notification in self._client.take_notifications():
             event = notification["params"]
             if notification["method"] == "approval.event" and event.get("parent"):
                 self._backlog.append(cast("Event", event))
+            elif notification["method"] == "question.event":
+                others = (q for q in self._questions if q["question_id"] != event["question_id"])
+                self._questions = deque(others)
+                if event["type"] == "question.asked":
+                    self._questions.append(cast("QuestionAsked", event))
 
     def _wait(self, *keyboard: Terminal) -> bool:
         """True if a line has been typed."""
@@ -205,6 +226,31 @@ class TurnRunner:
             answer = parse_answer(approval, terminal.read())
         try:
             self._client.respond(approval["approval_id"], *answer)
+        except RpcError as error:
+            terminal.screen.line(str(error), "yellow")
+
+    def _ask_question(self, terminal: Terminal, asked: QuestionAsked) -> None:
+        self._screen.end_line()
+        present_question(terminal.screen, asked, options=True)
+        terminal.prompt(
+            f"{'A number, or your' if asked['options'] else 'Your'} answer (Ctrl-D skips):"
+        )
+        typed = False
+        while asked in self._questions and not (typed or self._cancelled):
+            self._drop_deltas()
+            typed = self._wait(terminal)
+            self._collect()
+        if asked in self._questions:
+            self._questions.remove(asked)
+        if not typed:
+            terminal.screen.line("" if self._cancelled else "Answered elsewhere.", "dim")
+            return
+        answer = {
+            "question_id": asked["question_id"],
+            "answer": chosen_answer(asked, terminal.read()),
+        }
+        try:
+            self._client.call("question.respond", answer)
         except RpcError as error:
             terminal.screen.line(str(error), "yellow")
 

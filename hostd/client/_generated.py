@@ -12,7 +12,7 @@ from ._remote import rpc
 if TYPE_CHECKING:
     from . import types
 
-    ClientTool = TypedDict('ClientTool', {'name': str, 'description': NotRequired[str], 'input_schema': NotRequired[Mapping[str, Any]]})
+    ClientTool = TypedDict('ClientTool', {'name': str, 'description': NotRequired[str], 'input_schema': NotRequired[Mapping[str, Any]], 'annotations': NotRequired[Mapping[str, bool | str]]})
     JobSpec = TypedDict('JobSpec', {'task': str, 'cwd': NotRequired[str | None], 'repo': NotRequired[str | None], 'ref': NotRequired[str | None], 'agent': NotRequired[str | None], 'runtime': NotRequired[str | None], 'model': NotRequired[str | None], 'approval_policy': NotRequired[Literal['untrusted', 'on-request', 'never'] | None], 'sandbox_mode': NotRequired[Literal['read-only', 'workspace-write', 'danger-full-access'] | None], 'approvals': NotRequired[Literal['wait', 'deny']], 'output_schema': NotRequired[Mapping[str, Any] | None], 'idempotent': NotRequired[bool]})
     Schedule = TypedDict('Schedule', {'name': str, 'cron': str, 'job': JobSpec, 'time_zone': NotRequired[str], 'overlap': NotRequired[Literal['skip', 'allow']], 'catch_up_seconds': NotRequired[int]})
 
@@ -142,6 +142,10 @@ class GeneratedMethods:
     def policy_set(self, *, text: str, revision: str | None = ...) -> types.PolicyOverview: "Replace the user's policy.toml, if the text is valid and `revision` is still current."
     @rpc('policy.trust')
     def policy_trust(self, *, cwd: str, revision: str | None) -> types.PolicyOverview: "Trust a project's policy file at the `revision` that was shown. Null takes that back."
+    @rpc('question.respond')
+    def question_respond(self, *, question_id: str, answer: str | None) -> types.Empty: 'Answer a question, with one of its options or any other text. Null declines.'
+    @rpc('question.subscribe')
+    def question_subscribe(self, *, session_id: str | None) -> types.Questions: 'The open questions of a session and its sub-agents; then each as a `question.event`.'
     @rpc('rewind.apply')
     def rewind_apply(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ...) -> types.RewindChanges: 'Go back to before a turn. Every change to the files since then goes, whoever made it.'
     @rpc('rewind.diff')

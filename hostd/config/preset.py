@@ -59,7 +59,13 @@ class Preset(BaseModel):
         server, dot, _ = tool.partition(".")
         if dot and self.mcp_servers is not None:
             return server in self.mcp_servers
-        return self.tools is None or any(fnmatchcase(tool, pattern) for pattern in self.tools)
+        return self.tools is None or any(names_tool(pattern, tool) for pattern in self.tools)
+
+
+def names_tool(pattern: str, tool: str) -> bool:
+    """Whether a pattern covers a tool. What is said of `apply_patch` holds for its stand-ins."""
+    stands_in = tool in ("edit_file", "write_file")
+    return fnmatchcase(tool, pattern) or (stands_in and fnmatchcase("apply_patch", pattern))
 
 
 MODEL_ROUTES: Table[Preset] = Table("model route")

@@ -106,6 +106,7 @@ class Config(Section):
     model_max_output_tokens: PositiveInt | None = None
     model_auto_compact_token_limit: PositiveInt | None = None
     model_reasoning_effort: str | None = None
+    model_edit_style: Literal["patch", "replace"] | None = None
     approval_policy: LenientApprovalPolicy = "on-request"
     sandbox_mode: LenientSandboxMode = "workspace-write"
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)

@@ -1,7 +1,8 @@
 """The state of one call, and the view of it that the tool gets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from runtime_bridge import (
@@ -24,6 +25,7 @@ from .call_environment import CallEnvironment
 from .egress import Egress
 from .git_watch import GitWatch
 from .sandboxing import Sandboxing
+from .schedule import Place
 from .settings_files import with_current_settings
 
 MAX_STREAMED = 1 << 20
@@ -35,8 +37,9 @@ _NOT_STARTED = "Not run: the call was cancelled before it started."
 class Call:
     """All that changes while one call passes the gate. No other call shares it."""
 
-    def __init__(self, env: CallEnvironment, request: ToolCall) -> None:
+    def __init__(self, env: CallEnvironment, request: ToolCall, place: Place | None = None) -> None:
         self.env = env
+        self.place = place or Place()
         self.request = request
         self.id = request.call_id
         self.limits = with_current_settings(env.limits)
@@ -69,7 +72,9 @@ class Call:
     def allow(self, effects: Effects, egress: Egress, *, unsandboxed: bool) -> None:
         """Let the call start processes. Widen its limits if it may leave the sandbox."""
         self.egress = egress
-        if unsandboxed and (effects.escalate or effects.kind == "command"):
+        if effects.command is not None and not self.place.alone:
+            self.limits = reading_only(self.limits)
+        elif unsandboxed and (effects.escalate or effects.kind == "command"):
             self.limits = replace(self.limits, mode="danger-full-access")
         elif unsandboxed:
             self.limits = replace(
@@ -80,11 +85,14 @@ class Call:
             )
 
 
+Ask = Callable[[Call, str, Sequence[str]], Awaitable[str | None]]
+
+
 class CallContext:
     """The `ToolContext` that a call's tool and hooks receive."""
 
     def __init__(
-        self, call: Call, scope: Scope, sandboxing: Sandboxing, git_watch: GitWatch
+        self, call: Call, scope: Scope, sandboxing: Sandboxing, git_watch: GitWatch, ask: Ask
     ) -> None:
         self.session_id = call.env.session.id
         self.call_id = call.id
@@ -97,6 +105,8 @@ class CallContext:
         self._session = call.env.session
         self._sandboxing = sandboxing
         self._git_watch = git_watch
+        self._scope = scope
+        self._ask = ask
 
     @property
     def limits(self) -> Limits:
@@ -125,6 +135,9 @@ class CallContext:
         turn_id = self._call.env.turn_id
         self._session.record(events.plan_updated(turn_id, **asdict(event), call_id=self.call_id))
 
+    async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
+        return await self._scope.call(self._ask, self._call, question, options)
+
     async def open_process(
         self,
         argv: Sequence[str],
@@ -142,7 +155,7 @@ class CallContext:
         if owner:  # the process outlives the call
             self._git_watch.begin(call.env.context, owner)
         call.confined = call.limits.mode != "danger-full-access"
-        return await self._sandboxing.open_process(
+        process = await self._sandboxing.open_process(
             self._session,
             owner or self.bridge,
             argv,
@@ -154,6 +167,20 @@ class CallContext:
             stderr=stderr,
             grace=grace,
         )
+        if owner:
+            self._session.background.append(process)
+            owner.defer(partial(self._session.background.remove, process))
+        return process
+
+
+def reading_only(limits: Limits) -> Limits:
+    """The same limits, with only the temp folder left writable. Without a sandbox, no change."""
+    if limits.mode != "workspace-write":
+        return limits
+    writable = (limits.temp,) if limits.temp else ()
+    return replace(
+        limits, mode="read-only", writable=writable, read_only=(), watched=(), cache=None
+    )
 
 
 def _without(roots: tuple[Path, ...], approved: tuple[Path, ...]) -> tuple[Path, ...]:

@@ -1,5 +1,6 @@
 """What the calls of one turn have in common: who acts, where, and within which limits."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,6 +58,8 @@ class CallEnvironment:
     output_limit: int = OUTPUT_LIMIT
     denials: list[protocol.Denial] = field(default_factory=list)
     """What was refused, for the turn's result. The gate only appends to it."""
+    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while a question is open, so that calls that run side by side ask one at a time."""
 
     @property
     def mask(self) -> Mask:

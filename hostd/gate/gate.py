@@ -2,7 +2,8 @@
 
 import asyncio
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -42,9 +43,12 @@ from .egress import Egress
 from .filtering import filtered, is_filtered
 from .git_watch import GitWatch
 from .lookup import CLIENT_TOOLS, arguments_of, find_tool, tools_of, unknown_tool
+from .questions import QuestionQueue
 from .sandboxing import Sandboxing
+from .schedule import may_overlap
 
 _CHANGED = "A file changed after this diff was made."
+_RAN_READ_ONLY = "[It ran beside other calls, so it could not write. If it must, send it alone.]"
 
 
 class Gate:
@@ -60,12 +64,14 @@ class Gate:
         audit: AuditTrail,
         git_watch: GitWatch,
         sandboxing: Sandboxing,
+        questions: QuestionQueue,
     ) -> None:
         self._registry = registry
         self._authorizer = authorizer
         self._audit = audit
         self._git_watch = git_watch
         self._sandboxing = sandboxing
+        self._questions = questions
 
     def tools(self, env: CallEnvironment) -> list[Tool]:
         """The tools that a session may call, by name."""
@@ -80,7 +86,7 @@ class Gate:
         env = call.env
         status: ToolStatus
         async with env.scope.child(f"call:{call.id[:64]}") as scope:
-            context = CallContext(call, scope, self._sandboxing, self._git_watch)
+            context = CallContext(call, scope, self._sandboxing, self._git_watch, self._ask)
             try:
                 self._git_watch.begin(env.context, env.scope if env.turn_id else scope)
                 output = await self._run(call, context)
@@ -117,19 +123,26 @@ class Gate:
         )
         request = replace(chain[-1].value, call_id=call.id) if chain else call.request
         action = await self._inspect(env, request, context)
+        if not (call.place.alone or await self._may_overlap(env, request, action)):
+            await call.place.wait_until_alone()
         env.session.record(events.tool_started(env.turn_id, shown(action)))
         while True:
-            verdict = await self._authorizer.authorize(env, action)
+            async with nullcontext() if call.place.alone else env.asking:
+                verdict = await self._authorizer.authorize(env, action)
             if verdict and not verdict.answer:
                 break
             approved, action = action, await self._inspect(env, request, context)
             if verdict and action == approved:  # else a file changed while the approval waited
                 break
+        if verdict.unsandboxed:  # so nothing keeps it from writing
+            await call.place.wait_until_alone()
         call.allow(action.effects, self._egress(env, action), unsandboxed=verdict.unsandboxed)
         await self._before_running(env, action)
         tool = await self._find(env, request)
         call.action, call.filtered = action, self.filters_results(env)
         call.reached_tool, call.at_client = True, tool.kind == CLIENT_TOOLS.kind
+        if not call.place.alone:
+            call.place.next_may_start.set()
         return await tool.scope.call(tool.value.run, action.arguments, context)
 
     async def _filter(
@@ -141,7 +154,7 @@ class Gate:
             Effects(), self._egress(env, replace(action, effects=Effects())), unsandboxed=False
         )
         async with env.scope.child(f"hooks:{own.id[:64]}") as scope:
-            context = CallContext(own, scope, self._sandboxing, self._git_watch)
+            context = CallContext(own, scope, self._sandboxing, self._git_watch, self._ask)
             output = replace(output, failed=failed)
             return await filtered(self._registry, env, action, output, context)
 
@@ -260,6 +273,16 @@ class Gate:
             )
         return env.action(request.call_id, tool.name, arguments, effects)
 
+    async def _may_overlap(self, env: CallEnvironment, request: ToolCall, action: Action) -> bool:
+        spec = (await self._find(env, request)).value.spec
+        processes = (p for session in (*env.ancestors, env.session) for p in session.background)
+        running = any(process.returncode is None for process in processes)
+        return may_overlap(spec, action.effects, background_commands=running)
+
+    async def _ask(self, call: Call, question: str, options: Sequence[str]) -> str | None:
+        timeout = self._authorizer.policy_for(call.env.context).approval_timeout
+        return await self._questions.ask(call.env, call.id, question, options, timeout)
+
     def _egress(self, env: CallEnvironment, action: Action) -> Egress:
         settings = env.context.config.sandbox_workspace_write
         online = settings.network_access and env.limits.mode == "workspace-write"
@@ -281,6 +304,8 @@ class Gate:
         if refusals := call.egress.refusals:
             return [f"[The connection to {to} was denied: {why}]" for to, why in refusals.items()]
         hint = output.failed and self._sandboxing.explain(output.text, call.limits)
+        if hint and call.limits.mode != call.env.limits.mode:
+            return [_RAN_READ_ONLY]
         return [hint] if hint else []
 
     def _cancelled(self, call: Call) -> None:

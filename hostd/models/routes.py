@@ -127,6 +127,7 @@ def resolve(
         query=provider.query_params,
         env=env,
         context_window=config.model_context_window,
+        edit_style=config.model_edit_style,
         max_output_tokens=config.model_max_output_tokens,
         reasoning_effort=config.model_reasoning_effort,
         idle_timeout=provider.stream_idle_timeout_ms / 1000,

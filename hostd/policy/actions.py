@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from runtime_bridge import Effects
 
+from ..config.preset import names_tool
 from . import admin_limits, shell
 from .commands import command_verdict
 from .layers import EffectivePolicy
@@ -77,7 +77,7 @@ def _unchecked(command: Sequence[str] | str) -> PolicyVerdict:
 
 def _tool_verdict(policy: EffectivePolicy, tool: str, group: str | None) -> PolicyVerdict | None:
     def covers(rule: Rule) -> bool:
-        return fnmatchcase(tool, rule.tool) if rule.tool else bool(group and rule.group == group)
+        return names_tool(rule.tool, tool) if rule.tool else bool(group and rule.group == group)
 
     return settle(policy, covers)
 

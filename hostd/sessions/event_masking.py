@@ -11,6 +11,7 @@ from .masking import Mask, MaskedStream
 _VERBATIM = frozenset(
     {"type", "time", "expires", "role", "status", "decision", "error_kind", "source", "images"}
     | {"session_id", "turn_id", "call_id", "approval_id", "parent", "child", "forked_from"}
+    | {"question_id"}
 )
 _SETTINGS = frozenset(
     {"cwd", "agent", "runtime", "model", "approval_policy", "sandbox_mode", "approvals", "origin"}
@@ -19,6 +20,7 @@ _VERBATIM_BY_TYPE = {
     "session.created": _SETTINGS,
     "session.updated": _SETTINGS,
     "turn.started": _SETTINGS | {"route"},
+    "git.noted": _SETTINGS,
     "surface.replaced": frozenset({"reason", "turns"}),
 }
 _FREE_FORM = ("arguments", "details", "output", "output_schema", "config")

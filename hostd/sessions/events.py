@@ -34,6 +34,7 @@ def turn_started(
     cwd: str | None = None,
     agent: str | None = None,
     title: str | None = None,
+    date: str | None = None,
     gated: bool = False,
     output_schema: Mapping[str, Any] | None = None,
 ) -> protocol.TurnStarted:
@@ -46,7 +47,13 @@ def turn_started(
         "route": cast("protocol.Route", asdict(route)) if route else None,
     }
     return _with(
-        event, cwd=cwd, agent=agent, title=title, gated=gated or None, output_schema=output_schema
+        event,
+        cwd=cwd,
+        agent=agent,
+        title=title,
+        date=date,
+        gated=gated or None,
+        output_schema=output_schema,
     )
 
 
@@ -158,6 +165,45 @@ def approval_resolved(
         "by": by,
     }
     return _with(event, turn_id=requested.get("turn_id"))
+
+
+def question_asked(
+    turn_id: str | None, call_id: str, question_id: str, question: str, options: Iterable[str]
+) -> protocol.QuestionAsked:
+    event: protocol.QuestionAsked = {
+        "type": "question.asked",
+        **unlogged(),
+        "question_id": question_id,
+        "call_id": call_id,
+        "question": question,
+        "options": list(options),
+    }
+    return _with(event, turn_id=turn_id)
+
+
+def question_answered(
+    asked: Mapping[str, Any], answer: str | None, by: str | None
+) -> protocol.QuestionAnswered:
+    event: protocol.QuestionAnswered = {
+        "type": "question.answered",
+        **unlogged(),
+        "question_id": asked["question_id"],
+        "call_id": asked["call_id"],
+        "answer": answer,
+        "by": by,
+    }
+    return _with(event, turn_id=asked.get("turn_id"))
+
+
+def git_noted(turn_id: str | None, cwd: str, branch: str, status: str | None) -> protocol.GitNoted:
+    event: protocol.GitNoted = {
+        "type": "git.noted",
+        **unlogged(),
+        "cwd": cwd,
+        "branch": branch,
+        "status": status,
+    }
+    return _with(event, turn_id=turn_id)
 
 
 def surface_replaced(

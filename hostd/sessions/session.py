@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from runtime_bridge import Caller, Event, HostError
+from runtime_bridge import Caller, Event, HostError, Process
 from runtime_bridge.kernel import Scope, ensure_format
 
 from ..paths import resolved
@@ -51,6 +51,8 @@ class Session:
         self.surface = Surface()
         self.last_used = scope.supervisor.loop.time()
         self.subscriptions: dict[Caller, Subscription] = {}
+        self.background: list[Process] = []
+        """The processes that its calls left running."""
         self._unwritten: list[Mapping[str, Any]] = []
         self._mask_for = mask_for
         self._variables: frozenset[tuple[str, str]] = frozenset()

@@ -49,6 +49,10 @@ class State:
     settings: Settings = field(default_factory=Settings)
     title: str = ""
     created: str | None = None
+    first_date: str | None = None
+    """The local date of the first turn that noted one."""
+    git: dict[str, str | None] = field(default_factory=dict)
+    """The `cwd`, `branch` and `status` of the last `git.noted`."""
     plan: list[protocol.PlanStep] = field(default_factory=list)
     window_used: int = 0
     """The tokens of the last model request, or 0 if the surface was replaced since."""
@@ -72,6 +76,7 @@ class State:
             if not isinstance(event[name], str | None):
                 raise TypeError(f"{name} is not text")
         self._track_destination(event)
+        self._track_circumstances(event)
         match event["type"]:
             case "session.created" | "session.updated":
                 chosen = {name: event[name] for name in _SETTINGS if name in event}
@@ -104,6 +109,12 @@ class State:
                 self.turns = {t: None for t in either if (t in self.turns) != (t in switched)}
             case _:
                 self._track_open(event)
+
+    def _track_circumstances(self, event: Event) -> None:
+        if event["type"] == "turn.started":
+            self.first_date = self.first_date or event.get("date")
+        elif event["type"] == "git.noted":
+            self.git = {name: event[name] for name in ("cwd", "branch", "status")}
 
     def _track_destination(self, event: Event) -> None:
         last = self.history.destination if self.history else None

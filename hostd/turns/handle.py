@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +43,12 @@ from runtime_bridge.kernel import DeclaredRuntime, Resource
 from ..gate.call import Call
 from ..gate.call_environment import CallEnvironment
 from ..gate.gate import Gate
+from ..gate.schedule import Place, run_in_order
 from ..sessions import events, observations
 from ..sessions.codec import encode_item
 from .budgets import Meter
 from .compaction import NEAR_WINDOW, Compaction, estimate_tokens
+from .project_notes import nested_notes
 from .routing import SessionModels
 
 SMALL_WINDOW = 16_384
@@ -98,6 +101,7 @@ class TurnHandle:
         self._route: ModelRoute | None = None
         self._steered = asyncio.Event()
         self._partial_text: list[str] = []
+        self._edit_style = "patch"
         self._closed = False
         self._observed: dict[str, Action] = {}
         self._filtering: list[Resource] = []
@@ -120,8 +124,10 @@ class TurnHandle:
         return self._route
 
     def tools(self) -> Sequence[ToolSpec]:
-        tools = self._gate.tools(self._env)
-        return [t.spec for t in tools if not t.deferred and (t.essential or not self.compact)]
+        tools = [tool for tool in self._gate.tools(self._env) if not tool.deferred]
+        if any(tool.edit_style == self._edit_style for tool in tools):  # else any will do
+            tools = [tool for tool in tools if tool.edit_style in (None, self._edit_style)]
+        return [tool.spec for tool in tools if tool.essential or not self.compact]
 
     def take_steering(self) -> Sequence[Message]:
         taken = []
@@ -187,9 +193,10 @@ class TurnHandle:
         return await self._compact(await self.route(), refused=True)
 
     async def call_tool(self, call: ToolCall) -> ToolResult:
-        if not self._session.surface.awaits(call.call_id):
-            self.emit(Message("assistant", calls=(call,)))
-        return await self._gate.call(Call(self._env, call))
+        return await self._call(call, Place())
+
+    async def call_tools(self, calls: Sequence[ToolCall]) -> Sequence[ToolResult]:
+        return await run_in_order([partial(self._call, call) for call in calls])
 
     def opens_sandbox(self, tool: str, effects: Effects) -> bool:
         return self._gate.opens_sandbox(self._env, self._env.action("", tool, {}, effects))
@@ -206,6 +213,8 @@ class TurnHandle:
         """Adapt to the runtime and to the model's window, and compact if the window is near."""
         self.gated = runtime.gated
         if route := await self._route_in_use(runtime):
+            if runtime.in_process and not route.trained_on_apply_patch:
+                self._edit_style = "replace"
             self.compact = (route.context_window or math.inf) <= SMALL_WINDOW
             await self._compact_if_near_window(route)
         if self.compact:
@@ -235,6 +244,16 @@ class TurnHandle:
             route = await self.route()
             return route if runtime.in_process or not self._models.is_fallback(route) else None
         return None
+
+    async def _call(self, request: ToolCall, place: Place) -> ToolResult:
+        if not self._session.surface.awaits(request.call_id):
+            self.emit(Message("assistant", calls=(request,)))
+        call = Call(self._env, request, place)
+        result = await self._gate.call(call)
+        if call.action and not self.compact:
+            for note in nested_notes(self._env, call.action.effects):
+                self.emit(note)
+        return result
 
     def _log(self, event: Message | PlanUpdated | ToolStarted | ToolFinished) -> None:
         gate, env, session = self._gate, self._env, self._session

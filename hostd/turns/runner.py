@@ -17,6 +17,7 @@ from ..sessions.session import Session
 from ..sessions.state import ApprovalMode, title_of
 from ..sessions.store import SessionStore
 from ..text import clipped
+from . import circumstances
 from .budgets import Ledger
 from .handle import TurnHandle
 from .instructions import Instructions
@@ -87,6 +88,7 @@ class TurnRunner:
             agent=settings.agent,
             # The title is here, so that listing need not read a long first message.
             title=None if session.state.title else title_of(turn.handle.input.text),
+            date=circumstances.today(),
             gated=bool(declared and declared.value.gated),
             output_schema=request.output_schema,
         )
@@ -154,7 +156,11 @@ class TurnRunner:
         if not declared.in_process:
             self._gate.watch_session(env)
         await handle.prepare(declared)
-        handle.instructions = await self._instructions.for_turn(env, handle)
+        handle.instructions = await self._instructions.for_turn(
+            env, handle, in_process=declared.in_process
+        )
+        if declared.in_process and not handle.compact and (news := circumstances.change(env)):
+            handle.emit(news)
         if turn.typed:
             handle.instructions += f"\n\n{turn.typed.instructions}"
         await self._before_turn(turn)

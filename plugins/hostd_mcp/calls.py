@@ -27,29 +27,30 @@ async def perform(
     match offer.kind:
         case "tool":
             result = await client.call_tool(offer.name, dict(arguments), None, on_progress)
-            blocks = [_plain(block) for block in result.content]
+            blocks = [as_json(block) for block in result.content]
             return output_of(blocks, result.structured_content, failed=result.is_error)
         case "list_resources":
-            listing = _plain(await client.list_resources(cursor=cursor))
+            listing = as_json(await client.list_resources(cursor=cursor))
             if cursor is None:
                 with suppress(MCPError):  # many servers have resources, but not this method
-                    templates = _plain(await client.list_resource_templates())
+                    templates = as_json(await client.list_resource_templates())
                     listing["resourceTemplates"] = templates["resourceTemplates"]
             return _page(listing, "resources", "resourceTemplates")
         case "list_prompts":
-            return _page(_plain(await client.list_prompts(cursor=cursor)), "prompts")
+            return _page(as_json(await client.list_prompts(cursor=cursor)), "prompts")
         case "read_resource":
             read = await client.read_resource(_required(arguments, "uri"))
-            return output_of([{"type": "resource", "resource": _plain(c)} for c in read.contents])
+            return output_of([{"type": "resource", "resource": as_json(c)} for c in read.contents])
         case "get_prompt":
             values = {
                 key: str(value) for key, value in dict(arguments.get("arguments") or {}).items()
             }
             prompt = await client.get_prompt(_required(arguments, "name"), values)
-            return output_of([_plain(message.content) for message in prompt.messages])
+            return output_of([as_json(message.content) for message in prompt.messages])
 
 
-def _plain(model: BaseModel) -> dict[str, Any]:
+def as_json(model: BaseModel) -> dict[str, Any]:
+    """Return a message as the JSON that it was sent as."""
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 

@@ -15,7 +15,7 @@ from runtime_bridge import HostError, write_atomically
 
 from .entry import ServerEntry
 
-FORMAT = 1
+FORMAT = 2
 
 Kind = Literal["tool", "list_resources", "read_resource", "list_prompts", "get_prompt"]
 
@@ -27,11 +27,15 @@ class Offer:
     name: str
     description: str
     input_schema: dict[str, Any]
-    read_only: bool = False
-    """The server's own claim. It grants no permission."""
+    annotations: dict[str, Any] = field(default_factory=dict)
+    """The server's own claims, such as `readOnlyHint`. They grant no permission."""
     portable: bool = True
     """True if every model provider accepts the schema."""
     kind: Kind = "tool"
+
+    @property
+    def read_only(self) -> bool:
+        return self.annotations.get("readOnlyHint") is True
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +69,7 @@ def _digest(entry: ServerEntry) -> str:
 def _reader(kind: Kind, description: str, required: str | None = None, **properties: Any) -> Offer:
     schema = {"type": "object", "properties": properties}
     needed = {"required": [required]} if required else {}
-    return Offer(kind, description, schema | needed, read_only=True, kind=kind)
+    return Offer(kind, description, schema | needed, {"readOnlyHint": True}, kind=kind)
 
 
 RESOURCE_OFFERS = (

@@ -14,8 +14,9 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from runtime_bridge import HostError, Process, RuntimeBridge, ToolContext, ToolOutput
 
-from .calls import perform
+from .calls import as_json, perform
 from .catalog import PROMPT_OFFERS, RESOURCE_OFFERS, Catalog, Offer
+from .elicitation import Elicitations
 from .failures import explained, innermost
 from .http import HttpTransport
 from .launch import Lost, ServerLaunch, SessionExpired
@@ -65,6 +66,7 @@ class McpConnection:
         self.transport = launch.entry.transport or ("http" if launch.entry.url else "stdio")
         self.protocol = ""
         self._launch = launch
+        self._elicitations = Elicitations(launch.name)
         self._skipped: dict[str, str] = {}
         self.lost: HostError | None = None
         self._stale = anyio.Event()
@@ -99,7 +101,10 @@ class McpConnection:
             return launch.variables.mask(launch.services.policy.mask(text, context.session_id))
 
         try:
-            with anyio.move_on_after(seconds):
+            with (
+                anyio.move_on_after(seconds) as timeout,
+                self._elicitations.during(context, timeout),
+            ):
                 output = await perform(
                     self._client, offer, arguments, lambda text: context.progress(mask(text))
                 )
@@ -152,6 +157,7 @@ class McpConnection:
                 mode=mode,
                 client_info=types.Implementation(name="hostd", version=version("hostd")),
                 list_roots_callback=self._roots if self._launch.workspace else None,
+                elicitation_callback=self._elicitations.answer,
                 logging_callback=self._on_log,
                 message_handler=self._on_message,
                 validate_tool_results=False,
@@ -173,9 +179,9 @@ class McpConnection:
         offers: dict[str, Offer] = {}
         try:
             async for tool in self._tools():
-                read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+                hints = as_json(tool.annotations) if tool.annotations else {}
                 schema, about = tool.input_schema, tool.description or ""
-                offer = Offer(tool.name, about, schema, read_only, has_plain_names(schema))
+                offer = Offer(tool.name, about, schema, hints, has_plain_names(schema))
                 offers.setdefault(tool.name, offer)
         except MCPError as error:  # some servers have tools without declaring the capability
             if capabilities.tools or isinstance(error, ConnectionClosedError):

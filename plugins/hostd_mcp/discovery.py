@@ -66,7 +66,11 @@ class DiscoveryTools:
         while self._handles:
             self._handles.pop().release()
         about = f"Find tools, with their schemas, in the MCP servers {', '.join(names)}."
-        for spec in (ToolSpec(SEARCH, about, _SEARCH_SCHEMA), _CALL_SPEC) if names else ():
+        for spec in (
+            (ToolSpec(SEARCH, about, _SEARCH_SCHEMA, {"readOnlyHint": True}), _CALL_SPEC)
+            if names
+            else ()
+        ):
             # `mcp_call` itself never runs: `hostd_resolve_call` replaces it with the real call.
             tool = Tool(spec, self._search, _harmless, deferred=not needed, discovery=True)
             self._handles.append(self._bridge.add_tool(spec.name, tool))

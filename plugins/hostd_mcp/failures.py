@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 
 import anyio
 import httpx2
+import mcp_types
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
 from mcp.client.streamable_http import StreamableHTTPError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
@@ -49,7 +50,8 @@ def explained(
             status = (
                 _status(wire.refusal) if isinstance(wire, HttpTransport) and wire.refusal else ""
             )
-            return Lost(f"It answered with an error: {error.message[:_MAX_QUOTED]}{status}")
+            message = f"{error.message[:_MAX_QUOTED]}{status}{_pages_to_visit(error)}"
+            return Lost(f"It answered with an error: {message}")
         case httpx2.HTTPStatusError():
             return Lost(f"It refused the connection{_status(error.response.status_code)}")
         case httpx2.TransportError():
@@ -62,6 +64,16 @@ def explained(
     if isinstance(error, _CAUSED_BY_SERVERS):
         return Lost(f"{type(error).__name__}: {str(error)[:_MAX_QUOTED]}")
     return InternalError.logged(error)
+
+
+def _pages_to_visit(error: MCPError) -> str:
+    """With this error a server names pages where the user must act first, such as to log in."""
+    match error.code, error.data:
+        case mcp_types.URL_ELICITATION_REQUIRED, {"elicitations": list(requests)}:
+            pages = (each for each in requests[:10] if isinstance(each, dict) and "url" in each)
+            lines = (f"\n{each['url']} {each.get('message', '')}"[:_MAX_QUOTED] for each in pages)
+            return f"\nAsk the user to open this, and then call again:{''.join(lines)}"
+    return ""
 
 
 def _status(code: int) -> str:

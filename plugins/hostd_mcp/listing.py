@@ -14,6 +14,9 @@ from .schemas import UnusableTool, repaired
 MAX_NAME = 200
 MAX_DESCRIPTION = 8_000
 
+_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+_ANNOTATIONS: dict[str, type] = {"title": str, **dict.fromkeys(_HINTS, bool)}
+
 
 @dataclass(eq=False)
 class IncomingFilter(ObjectReceiveStream[Any]):
@@ -64,7 +67,11 @@ def _plain(tool: dict[str, Any]) -> dict[str, Any]:
         "name": tool["name"],
         "description": str(tool.get("description") or tool.get("title") or "")[:MAX_DESCRIPTION],
         "inputSchema": schema,
-        "annotations": {"readOnlyHint": _member(tool, "annotations", "readOnlyHint") is True},
+        "annotations": {
+            key: value[:MAX_NAME] if isinstance(value, str) else value
+            for key, kind in _ANNOTATIONS.items()
+            if isinstance(value := _member(tool, "annotations", key), kind)
+        },
     }
 
 

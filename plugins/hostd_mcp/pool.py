@@ -89,7 +89,9 @@ _NOT_YET_STARTED = ("starting", "idle")
 
 
 def _add_tool(server: Server, offer: Offer, deferred: bool) -> Handle | None:
-    spec = ToolSpec(f"{server.name}.{offer.name}", offer.description, offer.input_schema)
+    spec = ToolSpec(
+        f"{server.name}.{offer.name}", offer.description, offer.input_schema, offer.annotations
+    )
     run, inspect = partial(server.call, offer), partial(server.inspect, offer)
     try:
         tool = Tool(spec, run, inspect, deferred=deferred, sessions=server.sessions)

@@ -24,6 +24,8 @@ _SCHEMAS = (
 )
 _DROPPED = ("$ref", "$defs", "definitions", "$schema", "$id")
 _TYPES = {"int": "integer", "float": "number", "str": "string", "bool": "boolean", "dict": "object"}
+_UNCOMMON_SYNTAX = re.compile(r"\(\?[^:]|\\(?![dDwWsSbnrt])[A-Za-z0-9]|[*+?}]\+|\[\[|--|&&|~~|\|\|")
+_NOT_AT_THE_TOP = (*_COMBINATORS, "enum", "const", "not", "if", "then", "else")
 
 
 class UnusableTool(Exception):
@@ -53,6 +55,8 @@ class _Inliner:
         self._nodes = 0
 
     def schema(self, node: Any, references: tuple[str, ...], depth: int) -> Any:
+        if isinstance(node, bool):  # valid JSON Schema, but providers want an object
+            return {} if node else {"not": {}}
         if not isinstance(node, Mapping):
             return node
         self._nodes += 1
@@ -66,12 +70,13 @@ class _Inliner:
         if isinstance(own.get("items"), list):  # a tuple, as drafts before 2020 wrote it
             own["prefixItems"] = own.pop("items")
         for key, value in own.items():
-            if key in _SCHEMAS:
+            if key in _SCHEMAS and (key, type(value)) != ("additionalProperties", bool):
                 own[key] = self.schema(value, references, depth + 1)
             elif key in _SCHEMA_LISTS and isinstance(value, list):
                 own[key] = [self.schema(item, references, depth + 1) for item in value]
             elif key in _SCHEMA_TABLES and isinstance(value, Mapping):
-                own[key] = {k: self.schema(v, references, depth + 1) for k, v in value.items()}
+                allowed = ((k, v) for k, v in value.items() if v is not False)
+                own[key] = {k: self.schema(v, references, depth + 1) for k, v in allowed}
         return _completed(own)
 
     def _target(self, reference: str) -> Mapping[str, Any]:
@@ -94,11 +99,33 @@ def _completed(node: dict[str, Any]) -> dict[str, Any]:
     if isinstance(kind := node.get("type"), str):
         node["type"] = kind = _TYPES.get(kind.lower(), kind.lower())
     kinds = kind if isinstance(kind, list) else [kind]
+    if "pattern" in node and not _is_portable(node["pattern"]):  # the server still checks it
+        _describe(node, f"It must match the regular expression {node.pop('pattern')}")
+    if isinstance(keyed := node.get("patternProperties"), dict) and not all(
+        map(_is_portable, keyed)
+    ):
+        del node["patternProperties"]
+        node["additionalProperties"] = True
     if "array" in kinds:
         node.setdefault("items", {})
     if "object" in kinds:
         node.setdefault("properties", {})
     return node
+
+
+def _is_portable(pattern: object) -> bool:
+    """Providers compile a pattern with their own engines, so only common syntax is safe."""
+    if not isinstance(pattern, str) or _UNCOMMON_SYNTAX.search(pattern):
+        return False
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError):
+        return False
+    return True
+
+
+def _describe(node: dict[str, Any], sentence: str) -> None:
+    node["description"] = f"{node.get('description', '')} {sentence}".strip()
 
 
 def _is_obsolete(key: str, value: object) -> bool:
@@ -117,9 +144,53 @@ def _flattened(root: dict[str, Any]) -> dict[str, Any]:
     properties = root.get("properties", {})
     if not isinstance(properties, dict):
         raise UnusableTool("its input schema is invalid at $.properties")
-    for key in _COMBINATORS:
-        for branch in root[key] if isinstance(root.get(key), list) else ():
-            if isinstance(branch, dict):
-                properties = _flattened(branch)["properties"] | properties
-    plain = {k: v for k, v in root.items() if k not in (*_COMBINATORS, "enum", "not")}
-    return plain | {"type": "object", "properties": properties}
+    flat = {key: value for key, value in root.items() if key not in _NOT_AT_THE_TOP}
+    variants = {name: [schema] for name, schema in properties.items()}
+    required = _required(root)
+    conditional = [root[key] for key in ("then", "else") if key in root]
+    for key, given in [*((key, root.get(key)) for key in _COMBINATORS), ("if", conditional)]:
+        branches = [_flattened(each) for each in _objects(given)]
+        for name, schema in (item for branch in branches for item in branch["properties"].items()):
+            if not properties.get(name) and schema not in variants.setdefault(name, []):
+                variants[name].append(schema)
+        if key == "allOf":
+            required += (name for branch in branches for name in _required(branch))
+        elif branches and key != "if":
+            required += (
+                n for n in _required(branches[0]) if all(n in _required(b) for b in branches)
+            )
+            _describe(flat, f"Give one of: {'; '.join(map(_outline, branches))}.")
+    merged = {name: _either(schemas) for name, schemas in variants.items()}
+    needed = {"required": list(dict.fromkeys(required))} if required else {}
+    return flat | needed | {"type": "object", "properties": merged}
+
+
+def _objects(branches: object) -> list[dict[str, Any]]:
+    """The branches that arguments can fit. One for null, say, stands for no operation."""
+    tables = (
+        (each for each in branches if isinstance(each, dict)) if isinstance(branches, list) else ()
+    )
+    return [each for each in tables if "object" in str(each.get("type", "object"))]
+
+
+def _required(schema: Mapping[str, Any]) -> list[str]:
+    names = schema.get("required")
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
+def _either(schemas: list[Any]) -> Any:
+    """A property that several branches define, such as the one that names the operation."""
+    stated = [schema for schema in schemas if schema != {}] or [{}]
+    return stated[0] if len(stated) == 1 else {"anyOf": stated}
+
+
+def _outline(branch: Mapping[str, Any]) -> str:
+    """Say in words which arguments go together, since the merged schema cannot."""
+    required, words = _required(branch), []
+    for name, schema in (dict.fromkeys(required) | branch["properties"]).items():
+        match schema:
+            case {"const": value} | {"enum": [value]}:
+                words.append(f"{name}={value}")
+            case _:
+                words.append(name if name in required else f"{name} (optional)")
+    return ", ".join(words) or "nothing"

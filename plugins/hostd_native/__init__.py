@@ -3,6 +3,8 @@
 The Host handles history, retries, approvals and the log, so only the loop is here.
 """
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -11,6 +13,8 @@ from pydantic import BaseModel, PositiveInt
 from runtime_bridge import HostError, Message, RuntimeBridge, Text, Turn, hookimpl
 
 MAX_REPROMPTS = 2
+
+_CONDITIONAL = re.compile(r"<if (\w+)>\n(.*?)</if>\n", re.DOTALL)
 
 
 class Settings(BaseModel):
@@ -29,6 +33,12 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_runtime("native", loop.run, gated=True, in_process=True)
 
 
+def for_tools(prompt: str, offered: Collection[str]) -> str:
+    """Keep each part between `<if TOOL>` and `</if>` only where that tool is on offer."""
+    kept = _CONDITIONAL.sub(lambda part: part[2] if part[1] in offered else "", prompt)
+    return re.sub(r"\n{3,}", "\n\n", kept)
+
+
 @dataclass(frozen=True)
 class Loop:
     """The agent loop, with its prompts and its step limit."""
@@ -38,15 +48,15 @@ class Loop:
 
     async def run(self, turn: Turn) -> None:
         """Run one turn to its final answer. Raises `HostError` at the step limit."""
-        prompt = self.prompts["compact" if turn.compact else "system"]
+        offered = {tool.name for tool in turn.tools()}
+        prompt = for_tools(self.prompts["compact" if turn.compact else "system"], offered)
         instructions = f"{prompt}\n\n{turn.instructions}".strip()
         steps = reprompts = 0
         turn.take_steering()
         while steps < self.max_steps:
             steps += 1
             reply = await turn.ask_model(instructions)
-            for call in reply.calls:
-                await turn.call_tool(call)
+            await turn.call_tools(reply.calls)
 
             if turn.take_steering():
                 steps = reprompts = 0

@@ -39,7 +39,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     more = [home / Path(folder).expanduser() for folder in bridge.settings(Settings).folders]
     skills = Skills(home, [home / "skills", *more])
     bridge.add_hooks(skills)
-    bridge.add_tool("skill", skills.load)
+    bridge.add_tool("skill", skills.load, read_only=True)
     bridge.add_method("skill.list", skills.list_skills)
 
 

@@ -1,20 +1,30 @@
-"""The built-in tools: run a command, patch files, keep a plan, look at an image."""
+"""The built-in tools: run a command, read and edit files, keep a plan, ask the user."""
 
 from runtime_bridge import RuntimeBridge, hookimpl
 
+from .ask import ask_user
 from .background import BackgroundTools
+from .habits import Habits
 from .image import inspect_image, view_image
-from .patch import PatchTool
+from .patch import EditTools
 from .plan import update_plan
+from .reading import inspect_read, read_lines
 from .shell import inspect_shell, shell
 
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     """Register the built-in tools."""
-    patch = PatchTool()
+    edits = EditTools()
+    bridge.add_hooks(Habits())
     bridge.add_tool("shell", shell, inspect=inspect_shell, essential=True)
-    bridge.add_tool("apply_patch", patch.apply, inspect=patch.inspect)
+    bridge.add_tool("apply_patch", edits.patch, inspect=edits.inspect_patch, edit_style="patch")
+    bridge.add_tool("edit_file", edits.edit, inspect=edits.inspect_edit, edit_style="replace")
+    bridge.add_tool("write_file", edits.write, inspect=edits.inspect_write, edit_style="replace")
+    bridge.add_tool(
+        "read_file", read_lines, inspect=inspect_read, read_only=True, edit_style="replace"
+    )
+    bridge.add_tool("ask_user", ask_user)
     bridge.add_tool("update_plan", update_plan)
-    bridge.add_tool("view_image", view_image, inspect=inspect_image)
+    bridge.add_tool("view_image", view_image, inspect=inspect_image, read_only=True)
     BackgroundTools(bridge)

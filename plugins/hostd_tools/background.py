@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import itertools
+from dataclasses import replace
 from typing import Annotated
 
 import anyio
@@ -176,7 +177,8 @@ class BackgroundTools:
         justification: str | None = None,
     ) -> Effects:
         """Describe the command to the gate, as for `shell`."""
-        return await inspect_shell(context, command, cwd, None, escalate, justification)
+        effects = await inspect_shell(context, command, cwd, None, escalate, justification)
+        return replace(effects, foreground=False)
 
     def inspect_write(self, context: ToolContext, id: int, text: str, wait_ms: int = 0) -> Effects:
         """Describe the input to the gate as a command, since a shell may be reading it."""

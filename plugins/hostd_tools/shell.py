@@ -77,6 +77,7 @@ async def inspect_shell(
         cwd=working_folder(context, cwd),
         escalate=escalate,
         justification=justification,
+        foreground=True,
     )
 
 
@@ -95,10 +96,12 @@ def parse_command(command: str | list[str]) -> Command:
         if len(os.fsencode(word)) >= MAX_WORD_BYTES:
             raise InvalidArguments(
                 f"A command line must be under {MAX_WORD_BYTES >> 10} KiB. "
-                "Write long text to a file with apply_patch."
+                "Write long text to a file with a file tool."
             )
     if re.match(r"\s*apply_patch(\s|$)", words[0]):
-        raise InvalidArguments("apply_patch is not a program. Call the tool of that name.")
+        raise InvalidArguments(
+            "apply_patch is not a program. Call that tool, apart from other commands."
+        )
     if isinstance(command, str) or (len(words) == 1 and re.search(r"[\s|&;<>$`]", words[0])):
         return words[0]
     return tuple(words)

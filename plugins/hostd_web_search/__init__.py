@@ -14,7 +14,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
         if settings.search == "off":
             return None
         search = WebSearch(settings)
-        return bridge.add_tool("web_search", search.run, inspect=search.inspect)
+        return bridge.add_tool("web_search", search.run, inspect=search.inspect, read_only=True)
 
     tool = register(read_settings(bridge))
 

@@ -28,7 +28,7 @@ from .plugin_host import PluginHost
 from .runtimes import DeclaredRuntime, Runtime
 from .signature import Signature, explain
 from .tables import HOOKS, METHODS, PROVIDERS, ROUTES, RUNTIMES, TOOLS
-from .tools import Effects, Tool
+from .tools import EditStyle, Effects, Tool
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -131,17 +131,25 @@ class RuntimeBridge:
         *,
         inspect: Callable[..., Effects | Awaitable[Effects]] | None = None,
         essential: bool = False,
+        read_only: bool = False,
+        edit_style: EditStyle | None = None,
     ) -> Handle:
         """Offer a tool. A parameter annotated `ToolContext` is filled in by the Host.
 
-        `inspect` takes the same parameters, and tells the gate what the call would do.
+        `inspect` takes the same parameters, and tells the gate what the call would do. Calls to
+        `read_only` tools run side by side. `Tool` explains the other options.
         """
         if not isinstance(tool, Tool):
             tool = function_tool(
-                name, _checked_callable(tool, "add_tool"), inspect, essential=essential
+                name,
+                _checked_callable(tool, "add_tool"),
+                inspect,
+                essential=essential,
+                read_only=read_only,
+                edit_style=edit_style,
             )
-        elif inspect or essential:
-            raise TypeError("a Tool has its own inspect and essential: set them there")
+        elif inspect or essential or read_only or edit_style:
+            raise TypeError("a Tool has its own inspect and options: set them there")
         elif tool.spec.name != name:
             raise ValueError(f"the tool {tool.spec.name!r} cannot be added as {name!r}")
         return self._registry.add(self._scope, TOOLS, name, tool)

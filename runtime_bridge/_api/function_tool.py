@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from .._kernel.tasks import maybe_await
 from .signature import Signature
-from .tools import Effects, Tool, ToolContext, ToolOutput, ToolSpec
+from .tools import EditStyle, Effects, Tool, ToolContext, ToolOutput, ToolSpec
 
 
 def function_tool(
@@ -16,7 +16,9 @@ def function_tool(
     function: Callable[..., Any],
     inspect: Callable[..., Any] | None,
     *,
-    essential: bool,
+    essential: bool = False,
+    read_only: bool = False,
+    edit_style: EditStyle | None = None,
 ) -> Tool:
     """Return a tool whose schema and description come from the signature and docstring."""
     signature = Signature(function, ToolContext)
@@ -40,8 +42,9 @@ def function_tool(
         return ToolOutput(json.dumps(to_jsonable_python(result), ensure_ascii=False))
 
     run.__qualname__ = effects.__qualname__ = name  # the name of a running call in the census
-    spec = ToolSpec(name, signature.description, signature.input_schema)
-    return Tool(spec, run, effects, essential=essential)
+    hints = {"readOnlyHint": True} if read_only else {}
+    spec = ToolSpec(name, signature.description, signature.input_schema, hints)
+    return Tool(spec, run, effects, essential=essential, edit_style=edit_style)
 
 
 def _fits(inspector: Signature, tool: Signature) -> bool:

@@ -1,5 +1,6 @@
 """The contract between the code that asks a model and the providers that reach one."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -7,12 +8,14 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from ..protocol.errors import HostError
 from .surface import Message, SurfaceItem
-from .tools import ToolSpec
+from .tools import EditStyle, ToolSpec
 from .turn_events import ModelDelta, Usage
 
 FailureKind: TypeAlias = Literal[
     "auth", "quota", "rate_limit", "overload", "network", "window_exceeded", "bad_request"
 ]
+
+_PATCH_MODELS = re.compile(r"(?<![a-z0-9])(gpt-?(4\.1|[5-9]|[12]\d|oss)|o[34](?![a-z0-9])|codex)")
 
 
 class ModelError(HostError):
@@ -45,6 +48,15 @@ class ModelRoute:
     idle_timeout: float = 300.0
     """Seconds of silence after which a stream counts as broken."""
     max_retries: int = 4
+    edit_style: EditStyle | None = None
+    """How the model edits files, if the user said so."""
+
+    @property
+    def trained_on_apply_patch(self) -> bool:
+        """Whether the model knows Codex's patch format, as OpenAI's do since GPT-4.1."""
+        if self.edit_style:
+            return self.edit_style == "patch"
+        return bool(_PATCH_MODELS.search(self.model.lower()))
 
     @property
     def origin(self) -> str:

@@ -175,6 +175,9 @@ class Turn(TurnInfo, Protocol):
     async def call_tool(self, call: ToolCall) -> ToolResult:
         """Run a call, by name or alias, through the gate. An invalid call gives a failed result."""
 
+    async def call_tools(self, calls: Sequence[ToolCall]) -> Sequence[ToolResult]:
+        """Run a reply's calls as if in order. Those that only read run side by side."""
+
     def opens_sandbox(self, tool: str, effects: Effects) -> bool:
         """Return whether the rules let a command reach hosts or run unsandboxed. Nobody is asked.
 

@@ -76,7 +76,9 @@ class Signature:
         try:
             checked = self._model.model_validate(named)
         except ValidationError as error:
-            raise InvalidArguments(explain(error)) from None
+            unknown = not (self.open_ended or named.keys() <= set(self.names))
+            valid = f". The valid names are: {', '.join(self.names) or 'none'}" if unknown else ""
+            raise InvalidArguments(explain(error) + valid) from None
         args: list[Any] = []
         kwargs = dict(checked.model_extra or {})
         for index, parameter in enumerate(self._parameters):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 SandboxMode: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
 ApprovalPolicy: TypeAlias = Literal["untrusted", "on-request", "never"]
 Decision: TypeAlias = Literal["allow", "ask", "deny"]
+EditStyle: TypeAlias = Literal["patch", "replace"]
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _APPLICATION_DATA = ("snap", "Library", "AppData")
@@ -52,6 +53,13 @@ class ToolSpec:
     name: str
     description: str
     input_schema: Mapping[str, Any]
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+    """Hints as MCP defines them, such as `readOnlyHint`. They grant no permission."""
+
+    @property
+    def read_only(self) -> bool:
+        """Whether the tool changes nothing, so that its calls may run beside other such calls."""
+        return self.annotations.get("readOnlyHint") is True
 
     @property
     def alias(self) -> str:
@@ -171,6 +179,8 @@ class Effects:
     """Names a set of tools that one approval may cover, such as a server's read-only ones."""
     note: str | None = None
     """What the approver and the audit record should also know."""
+    foreground: bool = False
+    """Whether the call does nothing but run `command` to its end."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -261,6 +271,12 @@ class ToolContext(Protocol):
     def emit(self, event: PlanUpdated) -> None:
         """Report a new plan to the session."""
 
+    async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
+        """Ask the user, who may pick an option or write anything else.
+
+        None means no answer. Where nobody is there, it comes at once.
+        """
+
     async def open_process(
         self,
         argv: Sequence[str],
@@ -291,6 +307,8 @@ class Tool:
     """Whether it is offered even to a model with a small context window."""
     deferred: bool = False
     """Whether the model must find it by searching. It is still listed and callable."""
+    edit_style: EditStyle | None = None
+    """If given, it is offered to the models that edit files in this style. All may call it."""
     discovery: bool = False
     """Whether it only leads to MCP tools. An agent has it unless its `mcp_servers` is empty."""
     sessions: Container[str] | None = None

@@ -114,6 +114,8 @@ class TurnStarted(Logged, TurnRef):
     agent: NotRequired[str]
     title: NotRequired[str]
     """The session's title, in its first turn."""
+    date: NotRequired[str]
+    """The local date, as the model is told it."""
     gated: NotRequired[bool]
     """The runtime asks the gate before every action."""
     output_schema: NotRequired[dict[str, Any]]
@@ -174,6 +176,43 @@ class ApprovalResolved(InTurn):
     by: NotRequired[str | None]
     parent: NotRequired[str]
     child: NotRequired[str]
+
+
+class QuestionAsked(InTurn):
+    """A call began to wait for a person's answer, which `question.respond` gives."""
+
+    type: Literal["question.asked"]
+    question_id: str
+    call_id: str
+    question: str
+    options: list[str]
+    """Suggested answers. Any other text may be given too."""
+
+
+class QuestionAnswered(InTurn):
+    """A question was answered, or ended without an answer."""
+
+    type: Literal["question.answered"]
+    question_id: str
+    call_id: str
+    answer: str | None
+    by: str | None
+
+
+class Questions(TypedDict):
+    """The questions that wait for an answer, oldest first."""
+
+    questions: list[QuestionAsked]
+
+
+class GitNoted(InTurn):
+    """The state of git that the model's instructions report from now on."""
+
+    type: Literal["git.noted"]
+    cwd: str
+    branch: str
+    status: str | None
+    """The first lines of `git status --porcelain`. Null if git did not tell."""
 
 
 class ToolFinished(InTurn, ToolResult):
@@ -287,6 +326,9 @@ LoggedEvent: TypeAlias = (
     | ToolStarted
     | ApprovalRequested
     | ApprovalResolved
+    | QuestionAsked
+    | QuestionAnswered
+    | GitNoted
     | ToolFinished
     | SurfaceReplaced
     | TurnFinished

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from typing_extensions import TypedDict
 
-from .events import ApprovalRequested, ApprovalResolved, Event
+from .events import ApprovalRequested, ApprovalResolved, Event, QuestionAnswered, QuestionAsked
 from .models import Usage
 from .plugins import Plugin
 from .sessions import SessionRef
@@ -99,6 +99,7 @@ HostEvent: TypeAlias = (
 NOTIFICATIONS: Mapping[str, object] = {
     "approval.event": ApprovalRequested | ApprovalResolved,
     "plugin.changed": Plugin,
+    "question.event": QuestionAsked | QuestionAnswered,
     "session.event": Event,
     "studio.changed": StudioChange,
     "tool.request": ToolRequest,

@@ -115,6 +115,8 @@ class Tool(TypedDict):
     """The name that the model sees."""
     description: str
     input_schema: dict[str, Any]
+    annotations: dict[str, Any]
+    """Hints as MCP defines them, such as `readOnlyHint`."""
 
 
 class Tools(TypedDict):

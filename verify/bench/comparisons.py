@@ -6,15 +6,27 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from .harnesses import Codex, Dsh, DshMinimal, Harness, Hostd, HostdOnLandlock
+from .harnesses import (
+    ClaudeCode,
+    Codex,
+    Dsh,
+    DshMinimal,
+    Harness,
+    Hostd,
+    HostdOnLandlock,
+    HostdWithFileTools,
+    Program,
+)
 from .lines import Lines
 from .model import ANSWER, DELTA, order
 from .results import Goal, Row, Trials
-from .rig import Rig
+from .rig import P, Rig
 
 CALLS, DELTAS, SESSIONS = 20, 10_000, 50
 _TURNS, _ROUND_TRIPS, _SCOPES = 10, 2_000, 1_000
-_NAMES = {
+_NAMES: dict[type[Program], str] = {
+    HostdWithFileTools: "hostd with file tools",
+    ClaudeCode: "Claude Code",
     Hostd: "hostd",
     HostdOnLandlock: "hostd on Landlock",
     Codex: "Codex",
@@ -76,11 +88,11 @@ def burst(harness: Harness) -> float:
     return milliseconds(lambda: converse(harness, harness.sessions(SESSIONS), order()))
 
 
-def command(harness: Harness) -> float:
+def command(harness: Program, work: str = "word", count: int = 1) -> float:
     """Until the answer is printed. What a command does after that is not counted."""
     started = time.perf_counter()
     with subprocess.Popen(
-        harness.command(order()),
+        harness.command(order(work, count)),
         cwd=harness.place.workspace,
         env=harness.env,
         stdin=subprocess.DEVNULL,
@@ -95,6 +107,16 @@ def command(harness: Harness) -> float:
     if answer != ANSWER or process.returncode:
         raise RuntimeError(f"{_NAMES[type(harness)]} printed {answer!r}, and {errors[-500:]!r}")
     return took * 1_000
+
+
+def first_request(harness: Program) -> float:
+    """Its size in kB, as the model reports it."""
+    argv, place = harness.command(order("size")), harness.place
+    quiet = subprocess.DEVNULL
+    said = subprocess.check_output(
+        argv, cwd=place.workspace, env=harness.env, stdin=quiet, stderr=quiet
+    )
+    return int(said.split()[-1]) / 1_000
 
 
 def cold_command(harness: Harness) -> float:
@@ -119,7 +141,7 @@ def round_trip(lines: Lines, method: str) -> float:
     return (time.perf_counter() - started) * 1e6 / _ROUND_TRIPS
 
 
-def _each(sample: Callable[[Harness], float], harnesses: Iterable[Harness]) -> Trials:
+def _each(sample: Callable[[P], float], harnesses: Iterable[P]) -> Trials:
     return {_NAMES[type(harness)]: partial(sample, harness) for harness in harnesses}
 
 
@@ -140,6 +162,16 @@ def _commands(rig: Rig) -> Trials:
     return _each(command, [rig.running(Hostd), rig.installed(Codex)])
 
 
+def _reads(rig: Rig) -> Trials:
+    programs = [rig.running(Hostd), rig.installed(Codex), rig.installed(ClaudeCode)]
+    return _each(partial(command, work="reads", count=4), programs)
+
+
+def _first_requests(rig: Rig) -> Trials:
+    peers = [rig.installed(Codex), rig.installed(ClaudeCode), rig.installed(Dsh)]
+    return _each(first_request, [rig.running(Hostd), rig.running(HostdWithFileTools), *peers])
+
+
 def _round_trips(rig: Rig) -> Trials:
     hostd = rig.probed().lines
     return {
@@ -158,7 +190,28 @@ def _scopes(rig: Rig) -> Trials:
     }
 
 
+_PEERS = ["Codex", "Claude Code", "dsh"]
+
 ROWS = [
+    Row(
+        "reads",
+        "four one-second read commands in one reply, from the command line",
+        "ms",
+        7,
+        _reads,
+        [Goal("sooner than Codex and Claude Code", ["Codex", "Claude Code"], at_least=1)],
+    ),
+    Row(
+        "request",
+        "the size of the first request",
+        "kB",
+        2,
+        _first_requests,
+        [
+            Goal("half of the smallest peer's", _PEERS, at_least=2),
+            Goal("also with the file tools", _PEERS, "hostd with file tools", at_least=2),
+        ],
+    ),
     Row(
         "calls",
         f"{CALLS} sandboxed `true` calls in one turn",

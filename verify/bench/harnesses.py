@@ -1,4 +1,4 @@
-"""The three harnesses behind one interface. Each keeps its sessions on disk and streams events."""
+"""The harnesses behind one interface. Each keeps its sessions on disk and streams events."""
 
 import socket
 import subprocess
@@ -15,8 +15,10 @@ import psutil
 from hostd.client import stop_daemon
 from hostd.home import Home
 
-from ..kit import NotRun, interpreter, scratch_environment
+from ..kit import CHECKOUT, NotRun, interpreter, scratch_environment
 from .lines import Lines
+
+CLAUDE_CODE = CHECKOUT / ".tools" / "claude-code"
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,8 @@ class Place:
     model_url: str
 
 
-class Harness(ABC):
-    lines: Lines
-    pid: int
-    streamed = 0
-    """Characters of text deltas that have reached the client."""
+class Program(ABC):
+    """A harness as a command line."""
 
     def __init__(self, place: Place) -> None:
         self.place = place
@@ -40,6 +39,15 @@ class Harness(ABC):
     @abstractmethod
     def command(self, prompt: str) -> list[str]:
         """The command that prints the answer to one prompt."""
+
+
+class Harness(Program):
+    """A harness that can also run as a server."""
+
+    lines: Lines
+    pid: int
+    streamed = 0
+    """Characters of text deltas that have reached the client."""
 
     @abstractmethod
     def _serve(self, stack: ExitStack) -> None:
@@ -127,6 +135,14 @@ class Hostd(Harness):
         return answers
 
 
+class HostdWithFileTools(Hostd):
+    """With the tools for a model that was not trained on `apply_patch`."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.home.config.write_text(f'model_edit_style = "replace"\n{self.home.config.read_text()}')
+
+
 class HostdOnLandlock(Hostd):
     """As on a machine without bubblewrap."""
 
@@ -179,6 +195,25 @@ class Codex(Harness):
                 case {"method": "turn/completed"}:
                     running -= 1
         return answers
+
+
+class ClaudeCode(Program):
+    """One `claude -p` for each prompt, with all that calls home turned off. It has no server."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        program = next(CLAUDE_CODE.glob("node_modules/@anthropic-ai/claude-code-*/claude"), None)
+        if program is None:
+            raise NotRun("Claude Code is missing: install npm, and run make bench")
+        self._program = str(program)
+        self.env |= {
+            "ANTHROPIC_BASE_URL": place.model_url.removesuffix("/v1"),
+            "ANTHROPIC_API_KEY": "scripted",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        }
+
+    def command(self, prompt: str) -> list[str]:
+        return [self._program, "-p", prompt, "--allowedTools", "Bash"]
 
 
 class Dsh(Harness):

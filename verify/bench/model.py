@@ -3,6 +3,7 @@
 It keeps no script. The conversation's latest order, such as `bench:calls:20`, says what to do.
 """
 
+import json
 import re
 import subprocess
 import sys
@@ -21,10 +22,12 @@ _SHELLS = {  # each harness's tool, and how it words the result of a command tha
     "exec_command": ({"cmd": "true"}, r"exited with code 0"),
     "bash": ({"command": "true", "description": "Do nothing"}, r"\A\(no output\)\s*\Z"),
 }
+_READ = "sleep 1; ls"
+_READERS = {"shell": "command", "exec_command": "cmd", "Bash": "command"}
 
 
 def order(work: str = "word", count: int = 1) -> str:
-    """The prompt that asks for one `word`, for shell `calls` or for `deltas`."""
+    """The prompt that asks for one `word`, shell `calls`, slow `reads`, `deltas` or a `size`."""
     return f"bench:{work}:{count}"
 
 
@@ -34,12 +37,25 @@ def reply(request: Request) -> Reply:
         return ANSWER
     if work == "deltas":
         return Say([DELTA] * int(count))
+    if work == "size":
+        body = json.dumps(request.body, ensure_ascii=False, separators=(",", ":"))
+        return str(len(body.encode()))
+    if work == "reads":
+        return _reads(request, int(count))
     tool = next(name for name in _SHELLS if name in request.tools)
     arguments, success = _SHELLS[tool]
     results = request.tool_results
     if results and not re.search(success, results[-1]):
         return f"The command failed: {results[-1]}"
     return Call(tool, arguments) if len(results) < int(count) else ANSWER
+
+
+def _reads(request: Request, count: int) -> Reply:
+    if not (results := request.tool_results):
+        tool = next(name for name in _READERS if name in request.tools)
+        return [Call(tool, {_READERS[tool]: f"{_READ} package{n}"}) for n in range(count)]
+    listed = all(f"module{20 * n}.py" in "".join(results) for n in range(count))
+    return ANSWER if listed else f"A command failed: {results}"
 
 
 @contextmanager

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..kit import CHECKOUT, NotRun, scratch_environment
-from .harnesses import Harness, Hostd, Place
+from .harnesses import Harness, Hostd, Place, Program
 from .lines import Lines
 
 H = TypeVar("H", bound=Harness)
+P = TypeVar("P", bound=Program)
 
 FILES = 200
 CORDIS = CHECKOUT / ".tools" / "cordis"
@@ -27,7 +28,7 @@ class Rig:
         self._folder = folder
         self._model_url = model_url
 
-    def installed(self, kind: type[H]) -> H:
+    def installed(self, kind: type[P]) -> P:
         """With a home and a workspace of its own, and not running."""
         folder = Path(tempfile.mkdtemp(prefix=f"{kind.__name__.lower()}-", dir=self._folder))
         return kind(Place(folder, _repository(folder), self._model_url))

@@ -11,7 +11,7 @@ from verify.kit import CHECKOUT, interpreter, scratch_environment
 from verify.mcp.servers import npm_program
 
 KNOWN_FAILURES = {
-    "elicitation-sep1034-client-defaults": "hostd does not let a server ask the user for input",
+    "elicitation-sep1034-client-defaults": "hostd accepts no form without the user",
     "auth/2025-03-26-oauth-metadata-backcompat": "the SDK refuses metadata with another issuer",
     "auth/client-credentials-jwt": "hostd does not sign client assertions",
     "auth/cross-app-access-complete-flow": "hostd does not exchange an identity provider's tokens",

@@ -1,13 +1,14 @@
-"""Shows the approval requests of the chat's session and its sub-agents, one at a time."""
+"""Shows the approvals and questions of the chat's session and its sub-agents, one at a time."""
 
 from contextlib import suppress
 from typing import cast
 
 import anyio
 
-from hostd.cli.questions import allow_question, present
+from hostd.cli.questions import allow_question, present, present_question
 from hostd.client import Client, RpcError
-from hostd.client.types import Approval, Decision
+from hostd.client.terminal import visible
+from hostd.client.types import Approval, Decision, QuestionAsked
 
 from .menu import Option, Question
 from .view import View
@@ -21,7 +22,7 @@ _OUTCOMES = {
 
 
 class ApprovalPrompts:
-    """The approval requests that the chat is showing or has queued."""
+    """The approval requests and questions that the chat is showing or has queued."""
 
     def __init__(self, client: Client, view: View) -> None:
         self._client = client
@@ -29,12 +30,12 @@ class ApprovalPrompts:
         self._open: dict[str, anyio.CancelScope] = {}
         self._one_at_a_time = anyio.Lock()
 
-    def expect(self, approval: Approval) -> anyio.CancelScope:
+    def expect(self, request_id: str) -> anyio.CancelScope:
         """Return the scope to `ask` in. It is cancelled if another client answers first."""
-        return self._open.setdefault(approval["approval_id"], anyio.CancelScope())
+        return self._open.setdefault(request_id, anyio.CancelScope())
 
-    def withdraw(self, approval_id: str) -> None:
-        if asking := self._open.pop(approval_id, None):
+    def withdraw(self, request_id: str) -> None:
+        if asking := self._open.pop(request_id, None):
             asking.cancel()
 
     async def ask(self, approval: Approval, session_id: str, asking: anyio.CancelScope) -> None:
@@ -58,6 +59,24 @@ class ApprovalPrompts:
         else:
             self._view.scrollback.line(_OUTCOMES[answer[0]], "dim")
             await self._client.respond(approval["approval_id"], *answer)
+
+    async def answer(self, asked: QuestionAsked, asking: anyio.CancelScope) -> None:
+        """Show a question, and send the answer. Esc declines it."""
+        options = [Option(option, visible(option)) for option in asked["options"]]
+        title = "Choose, or type another answer" if options else "Your answer"
+        try:
+            with asking:
+                async with self._one_at_a_time:
+                    await self._view.composer.pause()
+                    self._view.transcript.ask_about(asked["call_id"])
+                    present_question(self._view.scrollback, asked, options=False)
+                    self._view.ring()
+                    answer = await self._view.menu.ask(Question(title, options, free=True))
+        finally:
+            self._open.pop(asked["question_id"], None)
+        if not asking.cancelled_caught:
+            params = {"question_id": asked["question_id"], "answer": answer}
+            await self._client.call("question.respond", params)
 
     def _present(self, approval: Approval) -> None:
         self._view.transcript.ask_about(approval["call_id"])

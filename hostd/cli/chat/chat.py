@@ -19,7 +19,7 @@ from hostd.build import VERSION
 from hostd.cli.describe import abbreviated, config_warning
 from hostd.cli.questions import concerns
 from hostd.client import Client, ClientError, Disconnected, RpcError
-from hostd.client.types import Approval, ImagePart
+from hostd.client.types import Approval, ImagePart, QuestionAsked
 
 from . import slash
 from .approvals import ApprovalPrompts
@@ -173,9 +173,15 @@ class Chat:
 
         def ask(approval: Approval) -> None:
             if concerns(approval, self.session_id):
-                asking = approvals.expect(approval)
+                asking = approvals.expect(approval["approval_id"])
                 self.in_background(partial(approvals.ask, approval, self.session_id, asking))
 
+        def answer(asked: QuestionAsked) -> None:
+            asking = approvals.expect(asked["question_id"])
+            self.in_background(partial(approvals.answer, asked, asking))
+
+        for asked in (await self.here.call("question.subscribe"))["questions"]:
+            answer(asked)
         for approval in (await client.subscribe_approvals())["approvals"]:
             ask(approval)
         async for notification in client.notifications():
@@ -184,6 +190,10 @@ class Chat:
                 ask(cast("Approval", event))
             elif event.get("type") == "approval.resolved":
                 approvals.withdraw(event["approval_id"])
+            elif event.get("type") == "question.asked":
+                answer(cast("QuestionAsked", event))
+            elif event.get("type") == "question.answered":
+                approvals.withdraw(event["question_id"])
 
     async def _handle_input(self, text: str) -> None:
         if command := re.fullmatch(r"/([a-z][\w:-]*)(?:\s+(.*))?", text, re.DOTALL):

@@ -68,7 +68,12 @@ class _Attachment:
             finally:
                 del self.answers[request_id]
 
-        spec = ToolSpec(given.name, given.description, {"type": "object"} | given.input_schema)
+        spec = ToolSpec(
+            given.name,
+            given.description,
+            {"type": "object"} | given.input_schema,
+            given.annotations,
+        )
         return Tool(spec, run, inspect, essential=True, sessions={self.session_id})
 
 

@@ -57,6 +57,8 @@ class ClientTool(BaseModel):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
     description: Annotated[str, Field(max_length=16_384)] = ""
     input_schema: Schema = {"type": "object", "properties": {}}
+    annotations: dict[str, bool | str] = {}
+    """Hints as MCP defines them. With `readOnlyHint`, calls may run side by side."""
 
 
 Input = str | list[Annotated[TextPart | ImagePart, Field(discriminator="type")]]

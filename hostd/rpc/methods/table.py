@@ -6,6 +6,7 @@ from ...config.agents import AgentStore
 from ...config.credentials import CredentialStore
 from ...config.store import ConfigStore
 from ...gate.approvals import ApprovalQueue
+from ...gate.questions import QuestionQueue
 from ...loader.loader import Loader
 from ...loader.on_demand import OnDemandEnvironment
 from ...models.service import ModelService
@@ -39,6 +40,7 @@ def method_table(
     on_demand: OnDemandEnvironment | None,
     policy: PolicyMethods,
     providers: ModelService,
+    questions: QuestionQueue,
     retention: Retention,
     sessions: SessionMethods,
     turns: TurnMethods,
@@ -87,6 +89,8 @@ def method_table(
         "policy.set": policy.set,
         "policy.trust": policy.trust,
         "rpc.discover": host.discover,
+        "question.respond": questions.respond,
+        "question.subscribe": questions.subscribe,
         "runtime.list": turns.list_runtimes,
         "session.close": sessions.close,
         "session.compact": history.compact,

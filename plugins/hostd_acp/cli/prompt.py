@@ -54,6 +54,10 @@ class Prompt:
                 tasks.start_soon(self._ask, event, updates, question)
             elif event["type"] == "approval.resolved":  # perhaps by another client
                 self._questions.pop(event["approval_id"], anyio.CancelScope()).cancel()
+            elif event["type"] == "question.asked":  # the model then asks in its reply
+                with suppress(RpcError):
+                    declined = {"question_id": event["question_id"], "answer": None}
+                    await self._host.call("question.respond", declined)
             elif event["type"] == "turn.finished":
                 self._shown.set()
 

@@ -93,10 +93,13 @@ class _SessionTools:
     async def _tools(self, client: Client) -> list[types.Tool]:
         return [
             types.Tool(
-                name=t["alias"], description=t["description"], input_schema=t["input_schema"]
+                name=t["alias"],
+                description=t["description"],
+                input_schema=t["input_schema"],
+                annotations=t["annotations"] or None,
             )
             for t in (await client.call("tool.list", self._session))["tools"]
-            if t["name"] not in (SEARCH, CALL)
+            if t["name"] not in (SEARCH, CALL, "ask_user")  # the client has its own user
         ]
 
 

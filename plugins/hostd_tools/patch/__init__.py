@@ -1,10 +1,13 @@
-"""`apply_patch`: edit files with a patch in Codex's format, all or nothing.
+"""The tools that change files, all or nothing: `apply_patch`, `edit_file` and `write_file`.
 
-    text ─ syntax ─► operations ─ draft (matching, edits, diff) ─► changes ─ commit ─► disk
+    patch ─ syntax ─► operations ─ draft (matching, edits, replacing, diff) ─► changes ─ commit
 
-Only `commit` writes, so the earlier steps can also preview a patch.
+The other two tools each make one operation. Only `commit` writes, so the earlier steps can also
+preview a change.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated
 
 import anyio
@@ -15,17 +18,19 @@ from runtime_bridge import Effects, HostError, ToolContext, ToolOutput
 
 from .commit import commit
 from .draft import Draft
-from .syntax import parse
+from .syntax import Operation, Replace, Write, parse
+
+Operations = Callable[[], Sequence[Operation]]
 
 
-class PatchTool:
-    """The `apply_patch` tool. It works in a thread, on one patch at a time."""
+class EditTools:
+    """The three tools. They work in a thread, on one change at a time."""
 
     def __init__(self) -> None:
         # One at a time: two sessions that patch the same file must not lose each other's edit.
         self._worker = anyio.CapacityLimiter(1)
 
-    async def apply(
+    async def patch(
         self,
         context: ToolContext,
         input: Annotated[str, Field(description="From *** Begin Patch to *** End Patch.")],
@@ -43,26 +48,64 @@ class PatchTool:
         *** Delete File: old.txt
         *** End Patch
         """
-        return await anyio.to_thread.run_sync(_apply, context, input, limiter=self._worker)
+        return await self._apply(context, partial(parse, input))
 
-    async def inspect(self, context: ToolContext, input: str) -> Effects:
-        """Tell the gate which files the patch writes, and give it the diff."""
-        draft = await anyio.to_thread.run_sync(_draft, context, input, limiter=self._worker)
+    async def edit(
+        self,
+        context: ToolContext,
+        path: str,
+        old_string: str,
+        new_string: str,
+        replace_all: bool = False,
+    ) -> ToolOutput:
+        """Replace exact text in a file. `old_string` must occur once, unless `replace_all`."""
+        return await self._apply(
+            context, lambda: [Replace(path, old_string, new_string, replace_all)]
+        )
+
+    async def write(self, context: ToolContext, path: str, content: str) -> ToolOutput:
+        """Create a file, with any folders that it needs, or replace all of its content."""
+        return await self._apply(context, lambda: [Write(path, content)])
+
+    async def inspect_patch(self, context: ToolContext, input: str) -> Effects:
+        return await self._inspect(context, partial(parse, input))
+
+    async def inspect_edit(
+        self,
+        context: ToolContext,
+        path: str,
+        old_string: str,
+        new_string: str,
+        replace_all: bool = False,
+    ) -> Effects:
+        return await self._inspect(
+            context, lambda: [Replace(path, old_string, new_string, replace_all)]
+        )
+
+    async def inspect_write(self, context: ToolContext, path: str, content: str) -> Effects:
+        return await self._inspect(context, lambda: [Write(path, content)])
+
+    async def _apply(self, context: ToolContext, operations: Operations) -> ToolOutput:
+        return await anyio.to_thread.run_sync(_apply, context, operations, limiter=self._worker)
+
+    async def _inspect(self, context: ToolContext, operations: Operations) -> Effects:
+        """Tell the gate which files are written, and give it the diff."""
+        draft = await anyio.to_thread.run_sync(_draft, context, operations, limiter=self._worker)
         return Effects(kind="patch", cwd=context.cwd, writes=draft.writes, diff=draft.diff)
 
 
-def _draft(context: ToolContext, patch: str) -> Draft:
+def _draft(context: ToolContext, operations: Operations) -> Draft:
     draft = Draft(context.cwd, context.limits)
     try:
-        for operation in parse(patch):
+        for operation in operations():
             draft.apply(operation)
     except HostError as error:
         raise HostError(f"No file was changed. {error}", kind=error.kind) from None
     return draft
 
 
-def _apply(context: ToolContext, patch: str) -> ToolOutput:
-    draft = _draft(context, patch)
+def _apply(context: ToolContext, operations: Operations) -> ToolOutput:
+    draft = _draft(context, operations)
     for path in draft.writes:
         if not context.limits.can_write(path):
             raise HostError(

@@ -2,6 +2,8 @@
 
 import os
 import stat
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from runtime_bridge import Limits
@@ -9,8 +11,9 @@ from runtime_bridge import Limits
 from ..files import MIB, check_os_string, check_readable, folder_of, read_file, resolve
 from .commit import Change
 from .diff import unified_diff
-from .edits import Document, Edit
-from .syntax import Add, Delete, Operation, PatchError, Update
+from .edits import MAX_PLACES, Document, Edit
+from .replacing import encoded, replacement, rewrite
+from .syntax import Add, Delete, Operation, PatchError, Replace, Update, Write
 
 MAX_FILE_BYTES = 16 * MIB
 _MAX_SHOWN_DELETION = MIB
@@ -51,16 +54,29 @@ class Draft:
         """Apply one operation. Raises `HostError` if it does not fit the files."""
         match operation:
             case Add():
-                self._add(operation)
+                self._add(operation.path, "".join(f"{line}\n" for line in operation.lines).encode())
             case Delete():
                 self._delete(operation)
             case Update():
                 self._update(operation)
+            case Replace(path, old, new, everywhere):
+                edits_of = partial(
+                    replacement,
+                    old_text=old,
+                    new_text=new,
+                    everywhere=everywhere,
+                    max_growth=MAX_FILE_BYTES,
+                )
+                self._edit(path, edits_of)
+            case Write(path, text) if _lstat(self._entry(path)):
+                self._edit(path, partial(rewrite, content=encoded(text)))
+            case Write(path, text):
+                self._add(path, encoded(text))
 
-    def _add(self, add: Add) -> None:
-        path = self._entry(add.path)
-        lines = [f"{line}\n".encode() for line in add.lines]
-        self._create(path, b"".join(lines))
+    def _add(self, name: str, content: bytes) -> None:
+        path = self._entry(name)
+        lines = content.splitlines(keepends=True)
+        self._create(path, content)
         edits = [Edit(0, 0, lines)] if lines else []
         self._diffs.append(unified_diff(None, self._name(path), [], edits))
         self._summary.append(f"Added {self._name(path)} (+{len(lines)})")
@@ -75,23 +91,37 @@ class Draft:
         change.content, change.exists = None, False
 
     def _update(self, update: Update) -> None:
-        path = self._entry(update.path)
+        edits_of = partial(Document.edits, hunks=update.hunks) if update.hunks else None
+        self._edit(update.path, edits_of, update.move_to)
+        self._summary += (
+            f"  Hunk {number} has no context lines, so it went to the end of the file."
+            for number, hunk in enumerate(update.hunks, 1)
+            if not hunk.old_lines and not hunk.at_end
+        )
+
+    def _edit(
+        self,
+        name: str,
+        edits_of: Callable[[Document], list[Edit]] | None,
+        move_to: str | None = None,
+    ) -> None:
+        path = self._entry(name)
         if path not in self._changes and _is_link(_lstat(path)):
-            if update.move_to:
-                raise PatchError(f"{update.path} is a symbolic link. Move it with mv.")
+            if move_to:
+                raise PatchError(f"{name} is a symbolic link. Move it with mv.")
             path = resolve(self._cwd, path)
         change = self._existing(path)
-        if update.hunks and change.content is None and not os.access(path, os.W_OK):
-            raise PatchError(f"{update.path} is read-only. Change its mode first.")
-        target = self._entry(update.move_to) if update.move_to else path
+        if edits_of and change.content is None and not os.access(path, os.W_OK):
+            raise PatchError(f"{name} is read-only. Change its mode first.")
+        target = self._entry(move_to) if move_to else path
         old_name, new_name = self._name(path), self._name(target)
 
         content = read_file(path, MAX_FILE_BYTES) if change.content is None else change.content
         lines: list[bytes] = []
         edits: list[Edit] = []
-        if update.hunks:
+        if edits_of:
             document = Document(old_name, content)
-            lines, edits = document.lines, document.edits(update.hunks)
+            lines, edits = document.lines, edits_of(document)
             content = document.edited(edits)
 
         if target == path:
@@ -100,7 +130,7 @@ class Draft:
             self._create(target, content).attributes_from = change.attributes_from
             change.content, change.exists = None, False
         self._diffs.append(unified_diff(old_name, new_name, lines, edits))
-        self._summary.append(_describe(update, old_name, new_name, edits))
+        self._summary.append(_describe(old_name, new_name, edits))
 
     def _entry(self, name: str) -> Path:
         """The folder entry that `name` means: all links but the last are resolved."""
@@ -157,15 +187,17 @@ class Draft:
         return str(path.relative_to(self._cwd) if path.is_relative_to(self._cwd) else path)
 
 
-def _describe(update: Update, old_name: str, new_name: str, edits: list[Edit]) -> str:
+def _describe(old_name: str, new_name: str, edits: list[Edit]) -> str:
     what = f"Updated {old_name}" if old_name == new_name else f"Moved {old_name} to {new_name}"
     added, removed = sum(len(e.lines) for e in edits), sum(e.stop - e.start for e in edits)
-    notes = (
-        f"\n  Hunk {number} has no context lines, so it went to the end of the file."
-        for number, hunk in enumerate(update.hunks, 1)
-        if not hunk.old_lines and not hunk.at_end
-    )
-    return f"{what} (+{added} -{removed}){''.join(notes)}"
+    spans, shift = [], 0
+    for edit in edits[:MAX_PLACES]:  # as the lines are numbered now
+        first, count = edit.start + shift + 1, len(edit.lines)
+        spans.append(f"{first}-{first + count - 1}" if count > 1 else str(first))
+        shift += count - (edit.stop - edit.start)
+    where = ", ".join(spans) + (" and more" if edits[MAX_PLACES:] else "")
+    noun = "line" if where.isdecimal() else "lines"
+    return f"{what} (+{added} -{removed}){f' at {noun} {where}' if edits else ''}"
 
 
 def _lstat(path: Path) -> os.stat_result | None:

@@ -8,7 +8,7 @@ import re
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 
@@ -41,6 +41,15 @@ class LineFinder:
                     return found
         return None
 
+    def repeats(
+        self, wanted: Sequence[str], found: int, stop: int, start: int | None = None
+    ) -> Iterator[int]:
+        """Yield the later matches that are as strict as the one at `found`, and end by `stop`."""
+        view = next(v for v in self._views if v.find(wanted, found, found + len(wanted)) == found)
+        index: int | None = found if start is None else start - 1
+        while index is not None and (index := view.find(wanted, index + 1, stop)) is not None:
+            yield index
+
     def nearest(self, wanted: Sequence[str]) -> int:
         """Return the line where `wanted` fits best, by common lines or else by common words."""
         offsets = {key: i for i, line in enumerate(wanted) if (key := _plain(line))}
@@ -69,13 +78,13 @@ class _View:
         starts = array("q", accumulate((len(key) + 1 for key in keys), initial=0))
         return _joined(keys), starts, frozenset(keys)
 
-    def find(self, wanted: Sequence[str], start: int) -> int | None:
+    def find(self, wanted: Sequence[str], start: int, stop: int = -1) -> int | None:
         text, starts, present = self._index
         keys = list(map(self._key, wanted))
         # Without this, each loosely written hunk would scan the whole file in vain.
         if not present.issuperset(keys):
             return None
-        found = text.find(_joined(keys), starts[start])
+        found = text.find(_joined(keys), starts[start], starts[stop] + 1)
         return bisect_left(starts, found) if found >= 0 else None
 
 

@@ -62,7 +62,25 @@ class Update:
     move_to: str | None = None
 
 
-Operation: TypeAlias = Add | Delete | Update
+@dataclass(frozen=True, slots=True)
+class Replace:
+    """The operation of `edit_file`."""
+
+    path: str
+    old: str
+    new: str
+    everywhere: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """The operation of `write_file`."""
+
+    path: str
+    text: str
+
+
+Operation: TypeAlias = Add | Delete | Update | Replace | Write
 
 
 def parse(patch: str) -> list[Operation]:

@@ -185,3 +185,16 @@ def test_a_watch_asks_before_it_runs_code_that_an_agent_could_have_written(hostd
     assert terminal.screen.count("not approved") == 1
     with hostd.client() as client:
         client.unload_plugin("watched")
+
+
+def test_a_question_takes_a_number_or_words_and_ctrl_d_skips_it(hostd, model):
+    ask = Call("ask_user", {"question": "Which\x1b[2J?", "options": ["red", "blue"]})
+    model.script([ask, ask, ask], "Done.")
+    terminal = hostd.at_terminal("hostd run go")
+    for keys in ("2\n", "green\n", "\x04"):
+        terminal.expect_exact("skips):")
+        terminal.send(keys)
+    assert terminal.finish() == 0
+    first, second, third = model.requests[1].tool_results
+    assert (first.split()[-1], second.split()[-1], third.split()[0]) == ("blue", "green", "Nobody")
+    assert "\x1b[2J" not in terminal.received

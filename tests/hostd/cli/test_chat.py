@@ -311,3 +311,16 @@ def test_a_plugins_slash_command_answers_or_prompts(hostd, model):
     answered(chat, "Looked.")
     assert model.requests[0].last_user == "Look closely."
     assert hostd("plugin", "unload", "slashes").returncode == 0
+
+
+def test_a_question_is_answered_from_its_options_or_in_other_words(hostd, model):
+    colour = Call("ask_user", {"question": "Colour?", "options": ["red", "blue"]})
+    model.script(colour, Call("ask_user", {"question": "Name?"}), "Done.")
+    chat = hostd.chat()
+    chat.enter("go")
+    chat.shows("> red\n  blue")
+    chat.enter("\x1b[B")
+    chat.shows("Your answer")
+    chat.enter("Ada")
+    answered(chat, "Done.")
+    assert [result.split()[-1] for result in model.requests[2].tool_results] == ["blue", "Ada"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 habits = json.loads(sys.argv[1])
 tools = habits.get("tools", ["echo", "pid", "env", "reply", "exit", "hang", "grow", "roots"])
-asking_for_roots = []
+asking = []
 
 
 def note(entry):
@@ -73,8 +73,16 @@ def call(request_id, name, arguments, meta):
         tools[:] = arguments["tools"]
         say(request_id, "grown")
         send(method="notifications/tools/list_changed")
+    elif name == "elicit" and habits.get("modern"):
+        request = {"method": "elicitation/create", "params": arguments}
+        send(
+            id=request_id, result={"resultType": "input_required", "inputRequests": {"q": request}}
+        )
+    elif name == "elicit":
+        asking.append(request_id)
+        send(id="elicit", method="elicitation/create", params=arguments)
     elif name == "roots":
-        asking_for_roots.append(request_id)
+        asking.append(request_id)
         send(id="roots", method="roots/list")
     else:
         say(request_id, f"{name} got {json.dumps(arguments)}")
@@ -105,6 +113,9 @@ def answer(message):
         send(id=message["id"], result=result | modern | {"supportedVersions": ["2026-07-28"]})
     elif method == "tools/list":
         send(id=message["id"], result=page(params.get("cursor")) | modern)
+    elif "inputResponses" in params:
+        text = json.dumps({"result": params["inputResponses"]["q"]})
+        send(id=message["id"], result=modern | {"content": [{"type": "text", "text": text}]})
     elif method == "tools/call":
         call(message["id"], params["name"], params.get("arguments"), params.get("_meta"))
     elif method == "subscriptions/listen" and habits.pop("busy_at_first", False):
@@ -116,7 +127,7 @@ def answer(message):
         send(id=message["id"], result=meta | {"resultType": "complete"})
         tools.append(f"added_{len(tools)}")
     elif method is None:
-        say(asking_for_roots.pop(), json.dumps({"cwd": str(Path.cwd()), **message}))
+        say(asking.pop(), json.dumps({"cwd": str(Path.cwd()), **message}))
     elif "id" in message:
         send(id=message["id"], error={"code": -32601, "message": "no such method"})
 

@@ -11,7 +11,7 @@ PLAN = Call("update_plan", {"plan": [{"step": "look", "status": "pending"}]})
 
 @pytest.fixture
 async def session(host):
-    return await host.session(sandbox_mode="danger-full-access")
+    return await host.session(sandbox_mode="danger-full-access", model="gpt-5.5")
 
 
 @pytest.fixture

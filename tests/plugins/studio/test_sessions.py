@@ -302,3 +302,19 @@ async def test_a_plugins_slash_command_answers_or_prompts(studio, host, model):
     await studio.send("/explain")
     await studio.shows("Explained.", studio.log)
     assert [request.last_user for request in model.requests] == ["Explain it all."]
+
+
+async def test_a_question_survives_a_reload_and_is_answered_on_its_card(studio, host, model):
+    colour = Call("ask_user", {"question": "Which <b>colour</b>?", "options": ["red", "blue"]})
+    model.script(colour, Call("ask_user", {"question": "And the name?"}), "Done.")
+    await studio.open(f"sessions/{await host.session()}")
+    await studio.send("go")
+    await studio.shows("A question for you")
+    await studio.page.reload()
+    await studio.shows("A question for you")
+    await studio.press("blue")
+    await studio.shows("And the name?", studio.page.get_by_label("A question for you"))
+    await studio.field("Your answer").fill("Ada")
+    await studio.page.keyboard.press("Enter")
+    await studio.shows("Done.")
+    assert [result.split()[-1] for result in model.requests[2].tool_results] == ["blue", "Ada"]

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hostd_tools.patch import PatchTool
+from hostd_tools.patch import EditTools
 from hostd_tools.patch.commit import commit
 from hostd_tools.patch.draft import MAX_FILE_BYTES, Draft
 from hostd_tools.patch.syntax import parse
@@ -40,10 +40,10 @@ class Project:
         return {str(p.relative_to(self.root)): p.is_file() and p.read_bytes() for p in paths}
 
     async def apply(self, body):
-        return await PatchTool().apply(self._context, patch_of(body))
+        return await EditTools().patch(self._context, patch_of(body))
 
     async def inspect(self, body):
-        return await PatchTool().inspect(self._context, patch_of(body))
+        return await EditTools().inspect_patch(self._context, patch_of(body))
 
     async def refusal(self, body):
         before = self.files()
@@ -117,10 +117,10 @@ async def test_each_operation_sees_those_before_it(project):
     assert result.text.splitlines() == [
         "Deleted a",
         "Added a (+1)",
-        "Updated a (+1 -0)",
+        "Updated a (+1 -0) at line 2",
         "  Hunk 1 has no context lines, so it went to the end of the file.",
         "Moved b to c (+0 -0)",
-        "Updated c (+1 -1)",
+        "Updated c (+1 -1) at line 1",
     ]
 
 

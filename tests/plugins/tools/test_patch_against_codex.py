@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hostd_tools.patch import PatchTool
+from hostd_tools.patch import EditTools
 from runtime_bridge import HostError, Limits
 
 codex_cli_bin = pytest.importorskip("codex_cli_bin")
@@ -84,9 +84,10 @@ async def test_a_patch_that_codex_applies_gives_the_same_files(tmp_path):
         )
         context = SimpleNamespace(cwd=ours, limits=Limits("danger-full-access"))
         try:
-            await PatchTool().apply(context, patch)
-        except HostError:
-            assert codex.returncode != 0, (seed, files, patch)
+            await EditTools().patch(context, patch)
+        except HostError as error:
+            ambiguous = "fits at lines" in str(error)  # where Codex takes the first match
+            assert ambiguous or codex.returncode != 0, (seed, files, patch)
             assert contents(ours) == files
             continue
         if codex.returncode == 0:
@@ -95,4 +96,4 @@ async def test_a_patch_that_codex_applies_gives_the_same_files(tmp_path):
         else:
             # The one leniency that these patches can meet: a hunk may repeat its @@ line.
             assert "\n@@ " in patch, (seed, files, patch)
-    assert CASES / 2 < applied < CASES
+    assert CASES / 3 < applied < CASES

@@ -15,7 +15,7 @@ export type AuditSummary = { records: number; kinds: Record<string, number>; hos
 export type AuditVerification = { ok: boolean; problem: string | null; records: number; seq: number; hash: string };
 export type Cancelled = { cancelled: boolean };
 export type CancelledTurns = { cancelled: number };
-export type ClientTool = { name: string; description?: string; input_schema?: Record<string, any> };
+export type ClientTool = { name: string; description?: string; input_schema?: Record<string, any>; annotations?: Record<string, boolean | string> };
 export type CommandResult = { text: string | null; prompt: string | null };
 export type Compacted = { compacted: boolean; usage: Usage };
 export type ConfigChanged = { type: "config.changed"; keys: Array<string>; by: string | null };
@@ -31,10 +31,11 @@ export type DoctorCheck = { name: string; status: "ok" | "warning" | "error"; de
 export type DoctorChecks = { checks: Array<DoctorCheck> };
 export type Empty = Record<string, never>;
 export type ErrorData = { kind: string; detail?: string; turn_id?: string; errno?: number | null };
-export type Event = SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
-export type Events = { events: Array<SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished>; more: boolean; damage: Array<string> };
+export type Event = SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
+export type Events = { events: Array<SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | TurnFinished>; more: boolean; damage: Array<string> };
 export type FileChange = { path: string; change: string };
 export type FileChanges = { files: Array<FileChange>; diff: string };
+export type GitNoted = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "git.noted"; cwd: string; branch: string; status: string | null };
 export type HistoryChange = { seq: number; turns: Array<string> };
 export type HostContacts = { host: string; allowed: number; denied: number; last: string };
 export type HostEvent = AgentChanged | ConfigChanged | CredentialsChanged | HostStopping | ModelFinished | PluginChanged | ServiceWaiting | SessionDeleted | SessionForked;
@@ -81,6 +82,9 @@ export type Progress = { type: "progress"; label: string; done: number; total: n
 export type ProjectHooks = { path: string; text: string; revision: string; trusted: boolean; skipped: Array<string> };
 export type ProjectPolicy = { path: string; text: string; revision: string; trusted: boolean };
 export type Pruned = { audit: number; sessions: number; spill: number };
+export type QuestionAnswered = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "question.answered"; question_id: string; call_id: string; answer: string | null; by: string | null };
+export type QuestionAsked = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "question.asked"; question_id: string; call_id: string; question: string; options: Array<string> };
+export type Questions = { questions: Array<QuestionAsked> };
 export type ReasoningDelta = { type: "reasoning.delta"; text: string; turn_id?: string; session_id?: string };
 export type RescannedPlugins = { plugins: Array<Plugin> };
 export type Resource = { kind: string; name: string; owner: string; generation: number; scope: string; depth: number; site: string };
@@ -121,7 +125,7 @@ export type SurfaceReplaced = { seq?: number; time?: string; session_id?: string
 export type TakenVariables = { taken: Array<string> };
 export type TextDelta = { type: "text.delta"; text: string; turn_id?: string; session_id?: string };
 export type TextPart = { type: "text"; text: string };
-export type Tool = { name: string; alias: string; description: string; input_schema: Record<string, any> };
+export type Tool = { name: string; alias: string; description: string; input_schema: Record<string, any>; annotations: Record<string, any> };
 export type ToolDelta = { type: "tool.delta"; call_id: string; text: string; turn_id?: string; session_id?: string };
 export type ToolFinished = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; call_id: string; status: "completed" | "failed" | "denied" | "interrupted" | "unknown"; output: string; details?: Record<string, any>; images?: Array<Record<string, any>>; type: "tool.finished"; tool: string; error?: string; truncated?: boolean; observed?: boolean };
 export type ToolRequest = { request_id: string; session_id: string; name: string; arguments: Record<string, any> };
@@ -131,14 +135,15 @@ export type Tools = { tools: Array<Tool> };
 export type TurnFinished = { seq?: number; time?: string; session_id?: string | null; turn_id: string; status: "completed" | "failed" | "aborted"; text: string; error: string | null; error_kind: string | null; denied: Array<Denial>; usage: Usage; window_used?: number; output?: any; type: "turn.finished" };
 export type TurnRef = { turn_id: string };
 export type TurnResult = { turn_id: string; status: "completed" | "failed" | "aborted"; text: string; error: string | null; error_kind: string | null; denied: Array<Denial>; usage: Usage; window_used?: number; output?: any };
-export type TurnStarted = { seq?: number; time?: string; session_id?: string | null; turn_id: string; type: "turn.started"; runtime: string; model?: string | null; provider?: string | null; route?: Route | null; cwd?: string; agent?: string; title?: string; gated?: boolean; output_schema?: Record<string, any> };
+export type TurnStarted = { seq?: number; time?: string; session_id?: string | null; turn_id: string; type: "turn.started"; runtime: string; model?: string | null; provider?: string | null; route?: Route | null; cwd?: string; agent?: string; title?: string; date?: string; gated?: boolean; output_schema?: Record<string, any> };
 export type Usage = { input_tokens?: number; output_tokens?: number; cached_tokens?: number; reasoning_tokens?: number };
 export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request" | "method_not_found" | "invalid_params" | "refused" | "too_large" | "not_found" | "conflict" | "busy" | "no_turn" | "cancelled" | "timeout" | "unavailable" | "scope_closed" | "host_stopped" | "invalid_config" | "unsupported_format" | "variable_unset" | "missing_extra" | "storage" | "spawn_failed" | "denied" | "forbidden" | "budget" | "audit_unavailable" | "no_sandbox" | "outside_limits" | "bad_patch" | "write_failed" | "no_checkpoint" | "plugin_failed" | "service_missing" | "cycle" | "auth" | "quota" | "rate_limit" | "overload" | "network" | "window_exceeded" | "bad_request" | "step_limit" | "truncated_reply" | "empty_reply" | "invalid_output" | "runtime_failed" | "harness_failed" | "mcp_lost" | "mcp_unavailable" | "login_needed" | "login_failed";
 
 export interface Notifications {
   "approval.event": ApprovalRequested | ApprovalResolved;
   "plugin.changed": Plugin;
-  "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
+  "question.event": QuestionAsked | QuestionAnswered;
+  "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
   "studio.changed": StudioChange;
   "tool.request": ToolRequest;
 }
@@ -205,6 +210,8 @@ export interface Methods {
   "policy.get": { params: { cwd?: string | null }; result: PolicyOverview };
   "policy.set": { params: { text: string; revision?: string | null }; result: PolicyOverview };
   "policy.trust": { params: { cwd: string; revision: string | null }; result: PolicyOverview };
+  "question.respond": { params: { question_id: string; answer: string | null }; result: Empty };
+  "question.subscribe": { params: { session_id: string | null }; result: Questions };
   "rewind.apply": { params: { session_id: string; turn_id: string; conversation?: boolean; files?: boolean }; result: RewindChanges };
   "rewind.diff": { params: { session_id: string; turn_id?: string | null }; result: FileChanges };
   "rewind.preview": { params: { session_id: string; turn_id: string; conversation?: boolean; files?: boolean }; result: RewindChanges };

@@ -5,6 +5,7 @@ export const ZH = {
     "一个 .py 文件或包。它以你的权限在沙箱之外运行。",
   "A cron expression, or @daily.": "cron 表达式，或 @daily。",
   "A lasting answer allows": "长期允许的范围",
+  "A question for you": "有一个问题需要你回答",
   "A schedule submits a job at set times, such as every night.":
     "定时计划会按时提交任务，比如每晚一次。",
   "A secret can be written here, but never read back.": "密钥在这里只能写入，不能读出。",
@@ -15,6 +16,8 @@ export const ZH = {
   "A variable's name, not the key. Store the key itself under Credentials.":
     "填变量名，而不是密钥。密钥本身请存到“凭据”中。",
   Actions: "操作",
+  Skip: "跳过",
+  "Your answer": "你的回答",
   active: "运行中",
   Add: "添加",
   "Add a provider": "添加提供方",

@@ -15,6 +15,7 @@ import { toast } from "../../ui/toasts.js";
 import { CommandHints, CommandOutput, runCommand, useCommands } from "./commands.js";
 import { Composer, hasKeyboard } from "./composer.js";
 import { Entry, LiveReply } from "./entries.js";
+import { QuestionCard, useQuestions } from "./questions.js";
 import { RewindDialog, useUndo } from "./rewind.js";
 
 /** @import { Children } from "../../core/html.js" */
@@ -29,6 +30,7 @@ export function Chat({ session, transcript }) {
   const { session_id } = session;
   const [text, setText] = useDraft(`session.${session_id}`, "");
   const asked = useStore(approvals).filter((each) => belongsTo(each, session_id));
+  const questions = useQuestions(session_id);
   const { unlogged } = transcript;
   const running = Boolean(transcript.running) && !unlogged;
   const { items } = transcript.standing();
@@ -78,6 +80,7 @@ export function Chat({ session, transcript }) {
       ${unlogged && html`<${Notice} tone="bad">${unlogged.error ?? t("The end of this turn is not saved yet.")}<//>`}
       ${!running && undo.steps > 0 && html`<${Button} onClick=${undo.run}>${t("Undo the rewind")}<//>`}
       ${asked.map((each) => html`<${ApprovalCard} key=${each.approval_id} approval=${each} />`)}
+      ${questions.map((each) => html`<${QuestionCard} key=${each.question_id} asked=${each} />`)}
       ${running && !asked.length && html`<${LiveReply} ...${transcript.live} />`}
     <//>
     <footer class="dock" ref=${dock}>

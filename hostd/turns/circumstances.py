@@ -1,0 +1,104 @@
+"""The date and the state of git, told to the model without changing its cached prefix.
+
+The instructions say what held when the session began, and the log keeps that. A later change
+joins the history as a message.
+"""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import anyio
+
+from runtime_bridge import HostError, Message, RuntimeBridge, Text, repository_root
+
+from ..gate.call import reading_only
+from ..gate.call_environment import CallEnvironment
+from ..gate.git_folders import own_folders, read_bytes
+from ..gate.sandboxing import Sandboxing
+from ..sessions import events
+
+SOURCE = "hostd/circumstances"
+
+_STATUS = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status", "--porcelain")
+_STATUS_TIMEOUT = 2.0
+_MAX_STATUS_BYTES = 1_500
+_MAX_STATUS_LINES = 20
+
+
+def today() -> str:
+    return f"{datetime.now().astimezone():%Y-%m-%d}"
+
+
+async def at_the_start(env: CallEnvironment, sandboxing: Sandboxing) -> str:
+    """The text for the instructions. Git is asked once for each working folder."""
+    state = env.session.state
+    if (branch := _branch(env.cwd)) and not _noted(env):
+        status = await _status(env, sandboxing)
+        env.session.record(events.git_noted(env.turn_id, str(env.cwd), branch, status))
+    text = f"This session began on {state.first_date}."
+    if not (noted := _noted(env)):
+        return text
+    text += f" Git was then on {noted['branch']}"
+    if noted["status"]:
+        return f"{text}, with these uncommitted changes:\n{noted['status']}"
+    return f"{text}." if noted["status"] is None else f"{text}, with nothing uncommitted."
+
+
+def change(env: CallEnvironment) -> Message | None:
+    """A message with the date and the branch, unless the model's latest word on them holds."""
+    told = _described(env.session.state.first_date, _noted(env).get("branch"))
+    for item in env.session.surface.items:
+        if isinstance(item, Message) and item.source == SOURCE:
+            told = item.text
+    now = env.mask(_described(today(), _noted(env) and _branch(env.cwd)))
+    return None if now == told else Message("user", (Text(now),), source=SOURCE)
+
+
+def _noted(env: CallEnvironment) -> dict[str, str | None]:
+    noted = env.session.state.git
+    return noted if noted.get("cwd") == str(env.cwd) else {}
+
+
+def _described(date: str | None, branch: object) -> str:
+    return f"[From hostd: today is {date}{f', and git is on {branch}' if branch else ''}.]"
+
+
+def _branch(cwd: Path) -> str | None:
+    for folder in own_folders(repository_root(cwd))[:1]:
+        head = read_bytes(folder / "HEAD", 300).decode(errors="replace").strip()
+        if named := re.fullmatch(r"ref: refs/heads/(\S+)", head):
+            return f"the branch {named[1]}"
+        if re.fullmatch(r"[0-9a-f]{40,64}", head):
+            return f"the detached commit {head[:12]}"
+    return None
+
+
+async def _status(env: CallEnvironment, sandboxing: Sandboxing) -> str | None:
+    """None if git does not tell in time. It is confined, as a repository can make it run code."""
+    output = b""
+    async with RuntimeBridge(env.scope).child("git-status") as owner:
+        with anyio.move_on_after(_STATUS_TIMEOUT), suppress(HostError, OSError):
+            process = await sandboxing.open_process(
+                env.session,
+                owner,
+                _STATUS,
+                reading_only(env.limits),
+                "none",
+                cwd=env.cwd,
+                env=env.context.env,
+                stdin="null",
+                stderr="null",
+            )
+            assert process.stdout
+            async for chunk in process.stdout:
+                if len(output := output + chunk) > _MAX_STATUS_BYTES:
+                    break
+            else:
+                if await process.wait():
+                    return None
+            whole_lines = output[:_MAX_STATUS_BYTES].split(b"\n")[:-1][:_MAX_STATUS_LINES]
+            more = [b"(and more)"] if len(whole_lines) < output.count(b"\n") else []
+            return b"\n".join([*whole_lines, *more]).decode(errors="replace")
+    return None
