@@ -27,6 +27,7 @@ from .host import Host
 IDLE_EXIT_SECONDS = 30 * 60.0
 SHUTDOWN_SECONDS = 60
 
+_REACHABLE_POLL = 0.25
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Python's 700 would mean several collections in each turn
 
 Announce = Callable[[str], None]
@@ -59,9 +60,11 @@ def _run(
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         home.create()
-        if connection or _take_lock(home):
+        lock = _HomeLock(home)
+        if connection or lock.take(attempts=20):
             logs.configure(home, also_to_terminal=foreground)
-            uvloop.new_event_loop().run_until_complete(_live(home, announce, idle_exit, connection))
+            living = _live(home, lock, announce, idle_exit, connection)
+            uvloop.new_event_loop().run_until_complete(living)
             code = 0
         else:
             announce("busy")
@@ -75,16 +78,28 @@ def _run(
         os._exit(code)
 
 
-def _take_lock(home: Home) -> bool:
-    """The lock is held until the process ends, however it does."""
-    descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
-    for _ in range(20):  # a client that only probes the lock holds it for a moment
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.register_at_fork(after_in_child=lambda: _close_quietly(descriptor))
-            return True
-        time.sleep(0.01)
-    return False
+class _HomeLock:
+    """The lock of the one daemon of a home. It is held until the process ends, however it does."""
+
+    def __init__(self, home: Home) -> None:
+        self._path = home.lock
+        self._held: os.stat_result | None = None
+
+    def take(self, attempts: int) -> bool:
+        """Whether this process has the lock now. A lock file that was removed is made again."""
+        with suppress(FileNotFoundError):
+            if self._held and os.path.samestat(self._held, self._path.stat()):
+                return True
+        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        for _ in range(attempts):  # a client that only probes the lock holds it for a moment
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.register_at_fork(after_in_child=lambda: _close_quietly(descriptor))
+                self._held = os.fstat(descriptor)
+                return True
+            time.sleep(0.01)
+        os.close(descriptor)
+        return False
 
 
 def _close_quietly(descriptor: int) -> None:
@@ -93,7 +108,11 @@ def _close_quietly(descriptor: int) -> None:
 
 
 async def _live(
-    home: Home, announce: Announce, idle_exit: float | None, connection: socket.socket | None
+    home: Home,
+    lock: _HomeLock,
+    announce: Announce,
+    idle_exit: float | None,
+    connection: socket.socket | None,
 ) -> None:
     private, on_demand = connection is not None, idle_exit is not None
     host = Host(home, owns_process=True, private=private, on_demand=on_demand)
@@ -105,6 +124,7 @@ async def _live(
             await host.listener.adopt(connection, host.stop_requested.set)
         else:
             await host.listen()
+            _stay_reachable(host, lock)
         if idle_exit:
             _exit_when_idle(host, idle_exit)
         host.bridge.log.info("started", pid=os.getpid())
@@ -123,12 +143,37 @@ def _allow_many_descriptors() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+def _stay_reachable(host: Host, lock: _HomeLock) -> None:
+    """Bring back a removed socket or lock. Stop if the home is no longer this daemon's."""
+    home, log = host.home, host.bridge.log
+    folder = home.path.stat()
+
+    async def restore() -> bool:
+        if not (home.path.is_dir() and os.path.samestat(folder, home.path.stat())):
+            return False
+        if (locked := lock.take(attempts=3)) and not host.listener.is_bound(home):
+            await host.listen()
+            log.warning("the socket was removed, and is back")
+        return locked
+
+    async def check() -> None:
+        if host.listener.is_bound(home) and home.lock.exists():
+            return
+        await asyncio.sleep(_REACHABLE_POLL)  # the whole home may be about to go
+        with suppress(OSError):  # a full disk, say: the next check tries again
+            if not (host.stop_requested.is_set() or await restore()):
+                log.warning("the home was removed, or another daemon serves it")
+                host.stop_requested.set()
+
+    host.bridge.every(_REACHABLE_POLL, check)
+
+
 def _exit_when_idle(host: Host, seconds: float) -> None:
     def check() -> None:
         if host.status.clients or host.status.busy:
             host.listener.last_active = time.monotonic()
         idle_for = time.monotonic() - host.listener.last_active
-        if idle_for >= seconds or not host.home.socket.exists():  # nobody could reach it again
+        if idle_for >= seconds:
             host.stop_requested.set()
 
     host.bridge.every(min(seconds / 4, 5.0), check)

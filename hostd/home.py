@@ -23,6 +23,7 @@ class Home:
         self.agents = self.path / "agents"
         self.sessions = self.path / "sessions"
         self.audit = self.path / "audit"
+        self.indexes = self.path / "indexes"
         self.logs = self.path / "logs"
         self.plugin_data = self.path / "data"
 

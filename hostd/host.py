@@ -26,6 +26,7 @@ from .gate.limits import LimitsResolver
 from .gate.policy_service import PolicyService
 from .gate.questions import QuestionQueue
 from .gate.sandboxing import Sandboxing
+from .health import Health
 from .home import Home
 from .loader.admission import Admission
 from .loader.loader import Loader
@@ -41,6 +42,7 @@ from .rpc.listener import SocketListener
 from .rpc.methods.audit import AuditMethods
 from .rpc.methods.client_tools import ClientToolMethods
 from .rpc.methods.commands import CommandMethods
+from .rpc.methods.health import HealthReport
 from .rpc.methods.history import HistoryMethods
 from .rpc.methods.host import HostMethods
 from .rpc.methods.models import ModelMethods
@@ -88,6 +90,7 @@ class Host:
         self.kernel = PluginHost(home.plugin_data, self.config.section, self._on_problem, deadline)
         detect_strays(self.kernel.root)
         self.bridge = RuntimeBridge(self.kernel.root)
+        self._socket: Scope | None = None
         self._private = private
         self._on_demand = on_demand
         self._owns_process = owns_process
@@ -121,10 +124,10 @@ class Host:
         agents = AgentStore(agents_scope, home.agents, agent_policy_error)
         tokens = CommandTokens(root)
         secrets = KnownSecrets(config, credentials, tokens.known)
-        sessions = SessionStore(self._sessions, home.sessions, secrets.mask_for)
+        sessions = SessionStore(self._sessions, home, secrets.mask_for)
         # These two need each other: policy changes are audited, and policy names the syslog.
         self._policies = policies = PolicyStore(home, lambda change: audit.note("policy", change))
-        audit: AuditTrail = AuditTrail(bridge, home.audit, sessions.mask_of, policies)
+        audit: AuditTrail = AuditTrail(bridge, home, sessions.mask_of, policies)
         self._audit = audit
         audit_host_events(bridge, audit)
         retention = Retention(bridge, home, policies, audit)
@@ -145,7 +148,7 @@ class Host:
         # Turns
         self._turns = turns = TurnTable()
         settings = SettingsResolver(home, config, credentials, agents, sessions, policies, limits)
-        routes = SessionModels(models, sessions, settings, audit.log, plugins_loaded)
+        routes = SessionModels(models, sessions, settings, audit.index, plugins_loaded)
         runner = TurnRunner(
             registry,
             sessions,
@@ -159,7 +162,7 @@ class Host:
         )
 
         # RPC
-        on_demand = None
+        health, on_demand = Health(home), None
         if self._on_demand:
             on_demand = OnDemandEnvironment(
                 root, home, config, credentials, secrets, sessions, loader
@@ -169,17 +172,19 @@ class Host:
             self.connections,
             turns,
             loader,
-            secrets,
             on_demand,
             self._private,
             self.problems,
             self._warnings,
+            HealthReport(
+                health, registry, secrets, config, policies, audit, agents, sessions, loader
+            ),
             self.stop_requested.set,
         )
         methods = method_table(
             agents=agents,
             approvals=approvals,
-            audit=AuditMethods(audit.log),
+            audit=AuditMethods(audit.log, audit.index),
             client_tools=ClientToolMethods(self.connections, sessions),
             commands=CommandMethods(registry),
             config=config,
@@ -206,6 +211,7 @@ class Host:
         bridge.provide("audit", audit)
         bridge.provide("credentials", credentials)
         bridge.provide("environments", {})  # in memory only, and outlasts a plugin's reload
+        bridge.provide("health", health)
         bridge.provide("models", routes)
         bridge.provide("policy", PolicyService(policies, sessions, limits))
         bridge.provide("rpc", RpcService(self.connections, dispatcher))
@@ -214,8 +220,11 @@ class Host:
         retention.start()
 
     async def listen(self) -> None:
-        """Start accepting clients on the home's socket."""
-        await self.listener.listen(self.connections.child("socket"), self.home)
+        """Start accepting clients on the home's socket, in place of any earlier one."""
+        if self._socket:
+            await self._socket.aclose()
+        self._socket = self.connections.child("socket")
+        await self.listener.listen(self._socket, self.home)
 
     async def aclose(self) -> list[Problem]:
         """End the turns while their callers can still be answered, then close in order."""

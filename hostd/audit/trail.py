@@ -7,8 +7,10 @@ from pydantic_core import to_jsonable_python
 
 from runtime_bridge import RuntimeBridge
 
+from ..home import Home
 from ..policy.store import PolicyStore
 from ..text import clipped
+from .index import AuditIndex
 from .log import AuditLog, AuditUnavailable
 from .syslog import Syslog
 
@@ -26,11 +28,12 @@ class AuditTrail:
     def __init__(
         self,
         bridge: RuntimeBridge,
-        folder: Path,
+        home: Home,
         mask_of: Callable[[str | None], MaskText],
         policies: PolicyStore,
     ) -> None:
-        self.log = AuditLog(folder)
+        self.log = AuditLog(home.audit)
+        self.index = AuditIndex(home.audit, home.indexes / "audit.sqlite")
         self._bridge = bridge
         self._mask_of = mask_of
         self._policies = policies

@@ -41,9 +41,9 @@ class GeneratedMethods:
     @rpc('audit.prune')
     def audit_prune(self) -> types.Pruned: 'Remove now what is older than `[retention]` keeps, and count it by kind.'
     @rpc('audit.query')
-    def audit_query(self, *, kind: str | None = ..., session_id: str | None = ..., agent: str | None = ..., tool: str | None = ..., decision: str | None = ..., host: str | None = ..., text: str = ..., since: str | None = ..., until: str | None = ..., after: int = ..., before: int | None = ..., limit: int = ..., newest_first: bool = ...) -> types.AuditPage: 'A page of records. The first six filters are globs; `after` and `before` take a `seq`.'
+    def audit_query(self, *, kind: str | None = ..., session_id: str | None = ..., agent: str | None = ..., tool: str | None = ..., decision: str | None = ..., host: str | None = ..., text: str = ..., since: str | None = ..., until: str | None = ..., after: int = ..., before: int | None = ..., limit: int = ..., newest_first: bool = ..., by: str | None = ..., day: str | None = ...) -> types.AuditPage: 'A page of records. Filters on fields are globs; `after` and `before` take a `seq`.'
     @rpc('audit.summary')
-    def audit_summary(self, *, since: str | None = ..., until: str | None = ...) -> types.AuditSummary: 'The hosts that were contacted, and the use by day and agent.'
+    def audit_summary(self, *, since: str | None = ..., until: str | None = ..., day: str | None = ..., agent: str | None = ..., host: str | None = ..., by: str | None = ...) -> types.AuditSummary: 'The hosts that were contacted, and the use by day and agent.'
     @rpc('audit.verify')
     def audit_verify(self, *, after: int = ...) -> types.AuditVerification: 'Check the chain, and name the first record that was changed or is missing.'
     @rpc('command.list')
@@ -65,7 +65,9 @@ class GeneratedMethods:
     @rpc('hooks.trust')
     def hooks_trust(self, *, cwd: str, revision: str | None) -> types.Empty: "Trust a project's hooks at the `revision` that was shown. Null takes that back."
     @rpc('host.doctor')
-    def host_doctor(self) -> types.DoctorChecks: "Each plugin's checks of what it depends on."
+    def host_doctor(self) -> types.DoctorChecks: "What host.health finds, and each plugin's checks of what it depends on."
+    @rpc('host.health')
+    def host_health(self) -> types.DoctorChecks: 'The parts that are broken (`error`) or switched off (`warning`). It starts nothing.'
     @rpc('host.info')
     def host_info(self) -> types.HostInfo: 'Which hostd this is, what it is doing, and what is wrong with its configuration.'
     @rpc('host.keep_alive')

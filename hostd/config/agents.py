@@ -55,6 +55,8 @@ class Agent:
     preset: Preset | None = None
     revision: int = 0
     error: str | None = None
+    retry: bool = False
+    """The error is not in the file's text, so it may pass without an edit."""
 
 
 class AgentStore:
@@ -162,9 +164,10 @@ class AgentStore:
         """`by` names the client that has just written it."""
         now = stamp(path := self._path(name))
         agent = self._agents.get(name) or Agent()
-        if now == agent.loaded and not by:
+        unchanged, before = now == agent.loaded and not by, agent.error
+        if unchanged and not agent.retry:
             return
-        agent.loaded = now
+        agent.loaded, agent.retry = now, False
         if now is None:
             del self._agents[name]
             if agent.scope:
@@ -175,6 +178,9 @@ class AgentStore:
                 self._activate(name, agent, read_text(path))
             except HostError as error:
                 agent.error = str(error)
+                agent.retry = "errno" in error.details or error.kind == "storage"
+        if unchanged and agent.error == before:
+            return
         self._scope.kernel.emit(
             AgentChanged(type="agent.changed", name=name, revision=agent.revision, by=by)
         )

@@ -41,6 +41,8 @@ class ConfigStore:
         self._files = self._read(read_text(path))
         self._tables, self.current = self._resolve(self._files)
         self.error: str | None = None
+        self._unreadable = False
+        """The error is not in the file's text, so it may pass without an edit."""
 
     @property
     def warnings(self) -> list[str]:
@@ -64,12 +66,13 @@ class ConfigStore:
 
     def refresh(self) -> Config:
         """The configuration, with any edit that was saved a moment ago."""
-        if self._stamps() != self._loaded:
+        if (before := self.error if self._unreadable else None) or self._stamps() != self._loaded:
             try:
                 self.reload()
             except HostError as error:
                 assert self._scope
-                RuntimeBridge(self._scope).log.warning("config refused", error=str(error))
+                if self.error != before:
+                    RuntimeBridge(self._scope).log.warning("config refused", error=str(error))
         return self.current
 
     def overridden(self, *layers: Mapping[str, Any] | None) -> Config:
@@ -121,7 +124,7 @@ class ConfigStore:
             files = self._read(read_text(self._path))
             tables, self.current = self._resolve(files)
         except HostError as error:
-            self.error = str(error)
+            self.error, self._unreadable = str(error), "errno" in error.details
             raise
         changed = _changed_keys(self._tables, tables)
         self._files, self._tables, self.error = files, tables, None

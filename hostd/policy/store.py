@@ -110,19 +110,19 @@ class PolicyStore:
 
     def _layer(self, author: Author, file: Path) -> Layer:
         listed = _is_listed(file)
-        layer, digest = self._cached(author, file, stamp(file) if listed else None, listed)
+        try:
+            layer, digest = self._cached(author, file, stamp(file) if listed else None, listed)
+        except HostError as error:  # not cached: the cause may pass, as a lack of descriptors does
+            layer, digest = Layer(author, str(file), error=str(error)), "unreadable"
         if author in ("administrator", "user") and self._digests.get(file, "") != digest:
             self._digests[file] = digest
             self._on_change({"file": file, "sha256": digest, "error": layer.error})
         return layer
 
     def _read(self, author: Author, file: Path, version: Stamp, listed: bool) -> tuple[Layer, str]:
-        try:
-            if not version and (listed or file == self._named):
-                raise invalid(file, "it should hold a policy, but cannot be found or reached")
-            text = read_policy(file)
-        except HostError as error:
-            return Layer(author, str(file), error=str(error)), "unreadable"
+        if not version and (listed or file == self._named):
+            raise invalid(file, "it should hold a policy, but cannot be found or reached")
+        text = read_policy(file)
         return parse(author, file, text), digest_of(text) if text else ""
 
 

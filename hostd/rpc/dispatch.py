@@ -1,4 +1,4 @@
-"""Answers one JSON-RPC message: a request, a notification or a batch.
+"""Decodes JSON-RPC messages, and answers one request or notification at a time.
 
 jsonrpcserver builds each response. It gets one valid request at a time, after the method has run
 in a task of the connection's scope. Its own async dispatch goes through `asyncio.gather`, which
@@ -8,12 +8,12 @@ breaks anyio's shields and would send a subscription's first events ahead of the
 import warnings
 from typing import Any
 
-import anyio
 import structlog
 
 from runtime_bridge import Caller, HostError
 from runtime_bridge.kernel import Registry, call_method
 
+from ..slices import sliced
 from ..wire import decode_line, encode_line
 
 # Its import warns on Python 3.11 and 3.12, which would show in every plugin author's tests.
@@ -22,8 +22,10 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
 
 MAX_LINE = 64 << 20
 MAX_BATCH = 10_000
+MAX_VALUES = 500_000
 FRAMING = "hostd speaks JSON-RPC 2.0 as newline-delimited JSON: one JSON text a line, no headers."
 
+_CHUNK = 64 << 10
 _APPLICATION_ERROR = -32000
 # The specification's examples fix these messages, so the cause goes in `data.detail`.
 _STANDARD = {
@@ -40,37 +42,53 @@ class Dispatcher:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
 
-    async def answer(self, line: bytes, caller: Caller) -> bytes | None:
-        """Handle one line, and return the line to send back. Notifications get none."""
-        try:
-            message = decode_line(line)
-        except ValueError as error:
-            return error_line("parse_error", f"{error}. {FRAMING}")
-        if not isinstance(message, list):
-            return await self._answer_request(message, caller)
-        if not 0 < len(message) <= MAX_BATCH:
-            return error_line("invalid_request", f"A batch must have 1 to {MAX_BATCH} requests.")
-        answers: list[bytes | None] = [None] * len(message)
-
-        async def answer_member(index: int) -> None:
-            answers[index] = await self._answer_request(message[index], caller)
-
-        async with anyio.create_task_group() as members:
-            for index in range(len(message)):
-                members.start_soon(answer_member, index)
-        lines = [answer.rstrip() for answer in answers if answer]
-        return b"[%s]\n" % b",".join(lines) if lines else None
-
-    async def _answer_request(self, request: Any, caller: Caller) -> bytes | None:
+    async def answer(self, request: Any, caller: Caller) -> bytes | None:
+        """Run one request, and return the line to send back. A notification gets none."""
         if reason := _why_invalid(request):
-            request_id = request.get("id") if isinstance(request, dict) else None
-            return error_line("invalid_request", reason, _valid_id(request_id))
+            return error_line("invalid_request", reason, _id_of(request))
         method, params = request["method"], request.get("params", [])
         try:
             result = Success(await call_method(self._registry, method, params, caller))
         except Exception as error:
             result = _error_result(method, error)
         return _response_line(request, result)
+
+
+async def decode_message(line: bytes) -> Any:
+    """Return a line's request or batch. Raises `HostError` if it is neither, or is too large."""
+    if len(line) > MAX_VALUES and await _count_values(line) > MAX_VALUES:
+        raise HostError(f"A line may hold {MAX_VALUES} JSON values.", kind="too_large")
+    try:
+        message = decode_line(line)
+    except ValueError as error:
+        raise HostError(f"{error}. {FRAMING}", kind="parse_error") from None
+    if isinstance(message, list) and not 0 < len(message) <= MAX_BATCH:
+        raise HostError(f"A batch must have 1 to {MAX_BATCH} requests.", kind="invalid_request")
+    return message
+
+
+async def _count_values(line: bytes) -> int:
+    """About how many values a line holds. Decoded, each takes far more memory than its text."""
+    count, in_string, escape = 0, False, b""
+    async for start in sliced(range(0, len(line), _CHUNK)):
+        chunk = (escape + line[start : start + _CHUNK]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if chunk.endswith(b"\\") else b""
+        pieces = chunk.split(b'"')
+        outside = b"".join(pieces[in_string::2])
+        in_string ^= len(pieces) % 2 == 0
+        if (count := count + sum(map(outside.count, b",[{"))) > MAX_VALUES:
+            break
+    return count
+
+
+def refusal(message: Any, kind: str, detail: str) -> bytes:
+    """The error for a request, or for each in a batch. It is empty for notifications."""
+    if isinstance(message, list):
+        each = (refusal(request, kind, detail) for request in message if isinstance(request, dict))
+        lines = [line.rstrip() for line in each if line]
+        return b"[%s]\n" % b",".join(lines) if lines else b""
+    is_notification = isinstance(message, dict) and "id" not in message
+    return b"" if is_notification else error_line(kind, detail, _id_of(message))
 
 
 def error_code(kind: str) -> int:
@@ -126,6 +144,10 @@ def _why_invalid(request: Any) -> str | None:
     if _valid_id(request.get("id")) is not request.get("id"):
         return '"id" must be a string, a number or null.'
     return None
+
+
+def _id_of(request: Any) -> object:
+    return _valid_id(request.get("id")) if isinstance(request, dict) else None
 
 
 def _valid_id(value: object) -> object:

@@ -1,10 +1,12 @@
 """The unix socket transport: accepts clients, splits their bytes into lines, handles closing."""
 
 import asyncio
+import os
 import select
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -13,7 +15,7 @@ import anyio
 from runtime_bridge.kernel import Scope
 
 from ..home import Home
-from .connection import CONGESTED_BYTES, STOP_READING_BYTES, Connection
+from .connection import CONGESTED_BYTES, Connection
 from .dispatch import FRAMING, MAX_LINE, Dispatcher, error_line
 from .peers import Peer, peer_of
 
@@ -32,23 +34,36 @@ class SocketListener:
         self._check_peer = check_peer
         self._dispatcher = dispatcher
         self._loop = connections.supervisor.loop
+        self._bound: os.stat_result | None = None
         self.last_active = time.monotonic()
+
+    def is_bound(self, home: Home) -> bool:
+        """Whether the home's socket file is there, and leads to this listener."""
+        with suppress(OSError):
+            return bool(self._bound and os.path.samestat(self._bound, home.socket.lstat()))
+        return False
 
     async def listen(self, scope: Scope, home: Home) -> None:
         """Listen until `scope` closes. The caller must hold the home's lock."""
         home.socket.unlink(missing_ok=True)  # left by a daemon that died
         listening = socket.socket(socket.AF_UNIX)
         scope.defer(listening.close)
-        scope.defer(lambda: home.socket.unlink(missing_ok=True))
         with home.socket_address() as address:
             listening.bind(address)
+        self._bound = home.socket.lstat()
         home.socket.chmod(0o600)  # before it listens, so that nobody can have connected
         server = await self._loop.create_unix_server(self._protocol, sock=listening, backlog=1024)
         scope.defer(server.close)
+        # First, since an open socket keeps its inode's number from going to another daemon's.
+        scope.defer(lambda: self._remove_own_socket(home))
 
     async def adopt(self, connected: socket.socket, on_close: Callable[[], None]) -> None:
         """Serve a socket that is already connected, as a private Host does."""
         await self._loop.connect_accepted_socket(lambda: self._protocol(on_close), connected)
+
+    def _remove_own_socket(self, home: Home) -> None:
+        if self.is_bound(home):
+            home.socket.unlink(missing_ok=True)
 
     def _protocol(self, on_close: Callable[[], None] = lambda: None) -> asyncio.Protocol:
         self.last_active = time.monotonic()
@@ -64,6 +79,8 @@ class _LineProtocol(asyncio.Protocol):
     _connection: Connection | None = None
     _partial: bytearray = field(default_factory=bytearray)
     _skipping: bool = False
+    _paused: bool = False
+    _input_ended: bool = False
     _lost: asyncio.Event = field(default_factory=asyncio.Event)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -72,13 +89,13 @@ class _LineProtocol(asyncio.Protocol):
         stopping = self._connections.closing
         reason = "The daemon is stopping." if stopping else self._check_peer(peer)
         if reason:
-            self._write(error_line("scope_closed" if stopping else "refused", reason))
+            self.send(error_line("scope_closed" if stopping else "refused", reason))
             transport.close()
             return
         self._transport.set_write_buffer_limits(high=CONGESTED_BYTES)
         scope = self._connections.child(f"connection:{peer.pid}")
         scope.defer(self._close)
-        self._connection = Connection(scope, self._dispatcher, str(peer), self._write)
+        self._connection = Connection(scope, self._dispatcher, str(peer), self)
 
     def data_received(self, data: bytes) -> None:
         if (connection := self._connection) is None:
@@ -86,14 +103,12 @@ class _LineProtocol(asyncio.Protocol):
         *ends, rest = data.split(b"\n")
         for end in ends:
             if not self._skipping:
-                connection.receive(bytes(self._partial) + end)
+                connection.receive(b"".join((self._partial, end)))
             self._partial.clear()
             self._skipping = False
         if rest and not self._skipping:
             self._partial += rest
             self._check_partial_line(connection)
-        if self._transport.get_write_buffer_size() > STOP_READING_BYTES:
-            self._transport.pause_reading()
 
     def _check_partial_line(self, connection: Connection) -> None:
         """Refuse an unfinished line early if it is too long, or is not newline-delimited JSON."""
@@ -107,6 +122,7 @@ class _LineProtocol(asyncio.Protocol):
         self._skipping = True
 
     def eof_received(self) -> bool:
+        self._input_ended = True
         if self._connection and not self._connection.scope.closing:
             self._connection.receive(bytes(self._partial))
             self._connection.scope.spawn(self._linger, self._connection)
@@ -116,11 +132,11 @@ class _LineProtocol(asyncio.Protocol):
         """After a half-close, go on answering and notifying. A full close ends everything."""
         hangup = select.poll()
         hangup.register(self._transport.get_extra_info("socket").fileno(), select.POLLHUP)
-        while not hangup.poll(0):
+        while not (hangup.poll(0) and connection.all_started):
             with anyio.move_on_after(_HANGUP_POLL):
                 await connection.all_answered()
                 subscribed = any(isinstance(held, Scope) for held in connection.scope.stack)
-                if not subscribed and not self._transport.get_write_buffer_size():
+                if not subscribed and not self.unsent:
                     break
                 await anyio.sleep_forever()
         connection.scope.release()
@@ -132,7 +148,6 @@ class _LineProtocol(asyncio.Protocol):
     def resume_writing(self) -> None:
         if self._connection:
             self._connection.set_congested(False)
-            self._transport.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost.set()
@@ -140,10 +155,21 @@ class _LineProtocol(asyncio.Protocol):
             self._connection.scope.release()
         self._on_close()
 
-    def _write(self, line: bytes) -> int:
+    @property
+    def unsent(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def send(self, line: bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(line)
-        return self._transport.get_write_buffer_size()
+
+    def set_reading(self, reading: bool) -> None:
+        if reading == self._paused and not (self._transport.is_closing() or self._input_ended):
+            self._paused = not reading
+            (self._transport.resume_reading if reading else self._transport.pause_reading)()
+
+    def drop(self) -> None:
+        self._transport.abort()
 
     async def _close(self) -> None:
         self._transport.close()

@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Iterable
 from contextlib import suppress
 
-import anyio.to_thread
-
 from runtime_bridge import Event, NotFound
 
+from ..slices import sliced
 from . import events
 from .codec import encode_item
 from .session import Session
@@ -15,9 +14,9 @@ from .state import DAMAGE, State
 from .surface import Surface
 
 
-def start_of_turn(log: Iterable[Event], turn_id: str) -> int:
+async def start_of_turn(log: Iterable[Event], turn_id: str) -> int:
     """The number of a turn's first event."""
-    for event in log:
+    async for event in sliced(log):
         if event["type"] == "turn.started" and event.get("turn_id") == turn_id:
             return int(event["seq"])
     raise NotFound(f"The session has no turn {turn_id}.")
@@ -27,11 +26,11 @@ async def go_back(session: Session, reason: str, point: str | int) -> Event:
     """Restore the surface and plan from before a turn id or event number. Returns the event."""
     log = session.log
 
-    def fold() -> tuple[Surface, State]:
-        seq = start_of_turn(log.events(), point) if isinstance(point, str) else point
-        return _fold_before(log.events(), seq)
+    async def fold() -> tuple[Surface, State]:
+        seq = await start_of_turn(log.events(), point) if isinstance(point, str) else point
+        return await _fold_before(log.events(), seq)
 
-    surface, state = await session.scope.call(anyio.to_thread.run_sync, fold)
+    surface, state = await session.scope.call(fold)
     pairs = zip(session.surface.blocks, surface.blocks, strict=False)
     same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
     now, then = session.state.turns, state.turns
@@ -48,9 +47,9 @@ async def go_back(session: Session, reason: str, point: str | int) -> Event:
     return event
 
 
-def _fold_before(log: Iterable[Event], seq: int) -> tuple[Surface, State]:
+async def _fold_before(log: Iterable[Event], seq: int) -> tuple[Surface, State]:
     surface, state = Surface(), State()
-    for event in itertools.takewhile(lambda event: event["seq"] < seq, log):
+    async for event in sliced(itertools.takewhile(lambda event: event["seq"] < seq, log)):
         with suppress(*DAMAGE):  # reported on opening
             surface.apply(event)
             state.apply(event)

@@ -149,24 +149,24 @@ class SessionLog:
                 raise storage_error(self.path, error) from None
             self._synced = size
 
-    def read(self, after: int, limit: int) -> list[Event]:
+    def page(self, after: int, limit: int) -> Iterator[Event]:
         """A page of events. It ends early once it holds `MAX_PAGE_BYTES`."""
-        first = bisect_right(self._seqs, after)
-        events, budget = [], MAX_PAGE_BYTES
+        first, room = bisect_right(self._seqs, after), MAX_PAGE_BYTES
         for index in range(first, min(first + limit, len(self._seqs))):
-            length = self._lengths[index]
-            event = decode_line(os.pread(self._descriptor, length, self._starts[index]))
-            if event["type"] == "turn.finished":  # 0.1.0 stored imported turns without these
-                event = event | {name: event.get(name) for name in ("error", "error_kind")}
-            events.append(event)
-            if (budget := budget - length) <= 0:
-                break
-        return events
+            yield self._event_at(index)
+            if (room := room - self._lengths[index]) <= 0:
+                return
 
     def events(self, after: int = 0) -> Iterator[Event]:
-        while page := self.read(after, 1_000):
-            yield from page
-            after = page[-1]["seq"]
+        """The events that the log has now, read one at a time."""
+        return map(self._event_at, range(bisect_right(self._seqs, after), len(self._seqs)))
+
+    def _event_at(self, index: int) -> Event:
+        line = os.pread(self._descriptor, self._lengths[index], self._starts[index])
+        event: Event = decode_line(line)
+        if event["type"] == "turn.finished":  # 0.1.0 stored imported turns without these
+            return event | {name: event.get(name) for name in ("error", "error_kind")}
+        return event
 
     def _index(self, seq: int, start: int, length: int) -> None:
         self._seqs.append(seq)

@@ -12,7 +12,7 @@ MIN_SECRET = 8
 
 _MIN_LINE = 20
 _MIN_FRAGMENT = 4
-_MASK = re.compile(r"\[masked:[^\]\s]+\]")
+_MASK = re.compile(r"\[masked:[^\[\]\s]+\]")
 _CUT = re.compile(r"(\n\[\.\.\. [^\n]{1,5000} \.\.\.\]\n)")  # where a tool left output out
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from runtime_bridge import Event, Message, ToolStatus, protocol
 
+from ..slices import sliced
 from ..text import clipped
 from . import events
 from .session import Session
@@ -69,14 +70,15 @@ def end_open_calls(session: Session, status: ToolStatus, turn_id: str | None = N
             session.record_eventually([finished, *replacement(started, finished)])
 
 
-def backfill(session: Session) -> None:
+async def backfill(session: Session) -> None:
     """Add the outside calls that only clients saw, if their turn is wholly on the surface."""
-    if not session.state.unreported_calls:
+    if session.state.open_turn or not session.state.unreported_calls:
         return
+    seq = session.log.seq
     calls: list[tuple[Event, Event | None]] = []
     open_calls: dict[str, int] = {}
     blocks_of: defaultdict[str | None, set[int]] = defaultdict(set)
-    for event in session.log.events():
+    async for event in sliced(session.log.events()):
         turn_id, call_id = event.get("turn_id"), event.get("call_id", "")
         if event["type"] == "tool.started" and (turn_id, call_id) in session.state.unreported_calls:
             open_calls[call_id] = len(calls)
@@ -86,6 +88,9 @@ def backfill(session: Session) -> None:
             calls[index] = calls[index][0], event
         elif event["type"] == "message" and event.get("source") != SOURCE:
             blocks_of[turn_id].add(event["seq"])
+    if session.log.seq != seq:  # another caller wrote meanwhile
+        await backfill(session)
+        return
     on_surface = {block.seq for block in session.surface.blocks}
     for started, finished in calls:
         own_blocks = blocks_of[started["turn_id"]]

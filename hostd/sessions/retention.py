@@ -18,6 +18,7 @@ from ..audit.trail import AuditTrail
 from ..home import Home
 from ..policy.store import PolicyStore
 from . import listing
+from .log import FILE_NAME
 from .session import temp_root
 
 INTERVAL = 3_600.0
@@ -51,6 +52,7 @@ class Retention:
             removed = Pruned(audit=0, sessions=0, spill=0)
             if days := policy.days_kept("audit"):
                 removed["audit"] = self._prune_audit(_ago(days))
+                await self._audit.index.forget_removed()
             if days := policy.days_kept("sessions"):
                 removed["sessions"] = await self._prune_sessions(_ago(days))
             if temp_root(self._home.path).is_dir():
@@ -80,11 +82,11 @@ class Retention:
 
     async def _prune_sessions(self, horizon: float) -> int:
         removed = 0
-        logs = await anyio.to_thread.run_sync(listing.newest_first, self._home.sessions)
-        for log in (path for path, modified in logs if modified < horizon):
+        logs = await listing.newest_first(self._home.sessions)
+        for session_id in (log.session_id for log in logs if log.modified < horizon):
             with suppress(HostError, OSError):  # another Host has it open, say
-                if log.stat().st_mtime < horizon:
-                    await self._bridge.call("session.delete", {"session_id": log.parent.name})
+                if (self._home.sessions / session_id / FILE_NAME).stat().st_mtime < horizon:
+                    await self._bridge.call("session.delete", {"session_id": session_id})
                     removed += 1
         return removed
 

@@ -16,6 +16,7 @@ from runtime_bridge import Caller, Event, HostError, Process
 from runtime_bridge.kernel import Scope, ensure_format
 
 from ..paths import resolved
+from ..slices import sliced
 from . import events
 from .event_masking import DeltaStreams, masked_event
 from .log import FORMAT, SessionLog
@@ -64,7 +65,7 @@ class Session:
     def idle(self) -> bool:
         """Nothing runs in it and nobody watches it. Disposers only wait for it to close."""
         running = any(held.kind != "disposer" for held in self.scope.stack)
-        return not (running or self.scope.calls or self.subscriptions)
+        return not (running or self.scope.calls or self.subscriptions or self._unwritten)
 
     @cached_property
     def temp_path(self) -> Path:
@@ -87,9 +88,9 @@ class Session:
             folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
-    def replay(self) -> None:
+    async def replay(self) -> None:
         """Fold the stored log into `state` and `surface`. Damaged events are skipped."""
-        for event in self.log.replay():
+        async for event in sliced(self.log.replay()):
             if event["type"] == "session.created":
                 ensure_format(f"The session {self.id}", event.get("format"), FORMAT)
             try:
@@ -116,10 +117,14 @@ class Session:
 
     def record(self, event: Mapping[str, Any]) -> Event:
         """Append an event, fold it in, and tell those who watch. Raises if the disk refuses."""
+        self.write_refused()
+        return self._append(event)
+
+    def write_refused(self) -> None:
+        """Write the events that the disk refused earlier. Raises if it still does."""
         while self._unwritten:
             self._append(self._unwritten[0])
             del self._unwritten[0]
-        return self._append(event)
 
     def record_eventually(self, endings: Iterable[Mapping[str, Any]]) -> bool:
         """Record events that must not be lost, and return whether all are written.
@@ -137,7 +142,7 @@ class Session:
     def ending_of(self, turn_id: str) -> Mapping[str, Any] | None:
         """A turn's `turn.finished`, even one that the disk has refused so far."""
         if seq := self.state.endings.get(turn_id):
-            return self.log.read(seq - 1, 1)[0]
+            return next(self.log.events(seq - 1))
         endings = (event for event in self._unwritten if event["type"] == "turn.finished")
         return next((self.masked(each) for each in endings if each["turn_id"] == turn_id), None)
 
@@ -158,14 +163,14 @@ class Session:
         for header, text in self._streams.abort(turn_id):
             self._send_delta(header, text)
 
-    def write_fork(self, path: Path, settings: Event, before: int, mask: Mask) -> None:
+    async def write_fork(self, path: Path, settings: Event, before: int) -> None:
         """Copy the events before one to a new log. They keep the numbers that others refer to."""
         created: Mapping[str, Any] = events.session_created(settings)
         earlier = itertools.takewhile(lambda event: event["seq"] < before, self.log.events(1))
-        fork = SessionLog(path)
+        fork, mask = SessionLog(path), self.mask()
         try:
             fork.open()
-            for event in itertools.chain([created], earlier):
+            async for event in sliced(itertools.chain([created], earlier)):
                 if event["type"] != "session.updated":
                     fork.append(masked_event(event, mask))
         except BaseException:

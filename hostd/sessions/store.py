@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import anyio
 import anyio.to_thread
@@ -26,9 +27,11 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import Scope, storage_error
 
+from ..home import Home
+from ..slices import sliced
 from . import events, history, observations
 from .importing import as_events
-from .listing import TITLE_FILE, state_from_head
+from .listing import LISTED, UPDATED_MARK, SessionIndex, state_from_head
 from .log import FILE_NAME
 from .masking import Mask
 from .session import MaskFor, Session
@@ -45,14 +48,15 @@ _HOST_STOPPED = "The Host stopped in the middle of this turn. Nothing was run ag
 class SessionStore:
     """Creates, opens, copies and deletes sessions, and keeps their environments in memory."""
 
-    def __init__(self, scope: Scope, folder: Path, mask_for: MaskFor) -> None:
-        self.folder = folder
+    def __init__(self, scope: Scope, home: Home, mask_for: MaskFor) -> None:
+        self.folder = home.sessions
+        self.index = SessionIndex(home.sessions, home.indexes / "sessions.sqlite")
         self._mask_for = mask_for
         self.open_sessions: dict[str, Session] = {}
         self.default_environment: Mapping[str, str] = os.environ
         """For the sessions that no client gave one."""
         self._scope = scope
-        self._opening = anyio.Lock(fast_acquire=True)
+        self._opening: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         self._environments: OrderedDict[str, Mapping[str, str]] = OrderedDict()
         scope.timer(IDLE_SECONDS / 4, self._evict, repeat=True)
 
@@ -86,12 +90,13 @@ class SessionStore:
             raise
         return self._keep(session)
 
-    def rename(self, session: Session, title: str) -> None:
-        """Change a title. Listing reads only a log's first lines, so it is kept beside it too."""
-        session.record(events.session_updated({"title": title}))
-        write_atomically(session.log.path.with_name(TITLE_FILE), title)
+    def update(self, session: Session, changes: Mapping[str, object]) -> None:
+        """Log a change of its settings or title."""
+        if changes.keys() & LISTED:
+            write_atomically(session.log.path.with_name(UPDATED_MARK), "")
+        session.record(events.session_updated(changes))
 
-    def import_session(
+    async def import_session(
         self,
         settings: Settings,
         items: list[dict[str, Any]],
@@ -99,13 +104,20 @@ class SessionStore:
         title: str | None,
     ) -> Session:
         """Create a session from another program's conversation: all of it, or nothing."""
-        imported = list(as_events(items))
+        imported = [event async for event in sliced(as_events(items))]
         session = self.create(settings, session_id, title)
-        try:
-            for event in imported:
+
+        async def write() -> None:
+            async for event in sliced(imported):
                 if event["type"] == "surface.replaced":
                     event["replaces"].extend(block.seq for block in session.surface.blocks)
                 session.record(event)
+
+        del self.open_sessions[session.id]  # nobody may use it before it is whole
+        try:
+            async with self._lock_of(session.id):
+                await session.scope.call(write)
+                self._keep(session)
         except BaseException:
             session.discard()
             raise
@@ -117,13 +129,13 @@ class SessionStore:
         settings = {name: value for name, value in asdict(session.state.settings).items() if value}
         settings |= {"forked_from": session.id, "title": session.state.title}
         path = self.path_of(self.new_id())
-        end, mask = log.seq + 1, session.mask()
+        end = log.seq + 1
 
-        def copy() -> None:
-            before = history.start_of_turn(log.events(), turn_id) if turn_id else end
-            session.write_fork(path, settings, before, mask)
+        async def copy() -> None:
+            before = await history.start_of_turn(log.events(), turn_id) if turn_id else end
+            await session.write_fork(path, settings, before)
 
-        await session.scope.call(anyio.to_thread.run_sync, copy)
+        await session.scope.call(copy)
         fork = await self.get(path.parent.name)
         self.set_environment(fork, self.environment(session))
         self._scope.kernel.emit(protocol.SessionForked(type="session.forked", session_id=fork.id))
@@ -139,6 +151,8 @@ class SessionStore:
         except OSError as error:
             raise storage_error(folder, error) from None
         await self.close(session_id)
+        with anyio.CancelScope(shield=True):
+            await self.index.forget(session_id)
         await anyio.to_thread.run_sync(shutil.rmtree, session.temp_path, True)
         deleted = protocol.SessionDeleted(type="session.deleted", session_id=session_id)
         self._scope.kernel.emit(deleted)
@@ -203,13 +217,17 @@ class SessionStore:
     def _children_folder(self, session_id: str) -> Path:
         return self.path_of(session_id).with_name("children")
 
+    def _lock_of(self, session_id: str) -> anyio.Lock:
+        """Held while a session is read or imported. A long log keeps no other from opening."""
+        return self._opening.setdefault(session_id, anyio.Lock(fast_acquire=True))
+
     async def _open(self, session_id: str) -> None:
-        async with self._opening:
+        async with self._lock_of(session_id):
             if session_id in self.open_sessions:
                 return
             session = self._attach(self.stored_path(session_id))
             try:
-                await anyio.to_thread.run_sync(session.replay)
+                await session.replay()
             except BaseException:
                 await session.scope.aclose()
                 raise
@@ -240,6 +258,9 @@ class SessionStore:
     def _evict(self) -> None:
         for ended in [session for session in self.open_sessions.values() if session.scope.ended]:
             self._forget(ended)
+        for session in self.open_sessions.values():
+            with suppress(HostError):
+                session.write_refused()
         idle = [session for session in self.open_sessions.values() if session.idle]
         idle.sort(key=lambda session: -session.last_used)
         horizon = self._scope.supervisor.loop.time() - IDLE_SECONDS

@@ -8,9 +8,9 @@ import asyncio
 
 from runtime_bridge import Caller, Event, RuntimeBridge, protocol
 
+from ..slices import sliced
 from .log import SessionLog
 
-_PAGE = 200
 _MAX_HELD_TEXT = 256 << 10
 # When these come live, they are a sub-agent's, or the disk refused them: no log repeats them.
 _NEVER_DROPPED = ("approval.requested", "approval.resolved", "turn.finished")
@@ -80,10 +80,9 @@ class Subscription:
     async def _catch_up(self) -> None:
         await self._caller.drained()
         while self._sent < self._log.seq:
-            for event in self._log.read(self._sent, _PAGE):
+            async for event in sliced(self._log.events(self._sent)):
                 self._send(event)
                 await self._caller.drained()
-            await asyncio.sleep(0)
         self._behind = False
         self._send_deltas()
 

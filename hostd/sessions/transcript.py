@@ -1,4 +1,4 @@
-"""A session as plain text: for a summary by the model, and as Markdown for people. Pure."""
+"""A session as plain text: for a summary by the model, and as Markdown for people."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from runtime_bridge import Event, Image, SurfaceItem, ToolResult, protocol
 
+from ..slices import sliced
 from .state import DAMAGE
 
 _CHECKS = {"completed": "[x]", "in_progress": "[ ] (in progress)", "pending": "[ ]"}
@@ -26,11 +27,11 @@ def plan_as_markdown(plan: Iterable[protocol.PlanStep]) -> str:
     return "\n".join(f"- {_CHECKS.get(step['status'], '[ ]')} {step['step']}" for step in plan)
 
 
-def as_markdown(title: str, events: Iterable[Event]) -> str:
+async def as_markdown(title: str, events: Iterable[Event]) -> str:
     """A whole log. A call that updated the plan is shown as that plan alone."""
     sections: list[list[str]] = [[f"# {title}"]]
     open_calls: dict[str, list[str]] = {}  # the sections of each, to be emptied if it is a plan
-    for event in events:
+    async for event in sliced(events):
         with suppress(*DAMAGE):
             own = list(_sections(event))
             match event:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from runtime_bridge import Event, HostError, Usage
 
-from ..audit.query import Filter, select
+from ..audit.query import Filter
 from ..audit.trail import AuditTrail
 from ..gate.authorizer import Authorizer
 from ..gate.call_environment import CallEnvironment
 from ..policy.layers import EffectivePolicy
 from ..policy.schema import Allowance
+from ..slices import sliced
 from ..wire import now
 
 
@@ -30,7 +32,8 @@ class Ledger:
         self._authorizer = authorizer
         self._running: set[Meter] = set()
         self._audit = audit
-        self._day = ""
+        self._day = self._recalled_day = ""
+        self._counted: set[tuple[object, object]] = set()
         self._finished: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def meter(
@@ -41,13 +44,21 @@ class Ledger:
         self._running.add(meter)
         return meter
 
-    def spent_today(self, agent: str) -> Counter[str]:
-        if self._day != (today := now()[:10]):
-            self._day = today
-            self._finished.clear()
-            turns = Filter([("kind", "turn")], '"kind":"turn"', since=today)
-            for record in select(self._audit.log.files(), turns):
+    async def recall_today(self) -> None:
+        """Count today's turns from before this Host started. It reads them once a day."""
+        if self._recalled_day == (today := now()[:10]):
+            return
+        wanted, more = Filter([("kind", "turn")], since=today), True
+        while more:
+            page = await self._audit.index.page(wanted, 1_000)
+            async for record in sliced(page["records"]):
                 self._add(record)
+                wanted = replace(wanted, after=record["seq"])
+            more = page["more"]
+        self._recalled_day = today
+
+    def spent_today(self, agent: str) -> Counter[str]:
+        self._turn_the_day()
         running = (_share(meter.record(), agent) for meter in self._running)
         return sum(running, self._finished[agent])
 
@@ -56,7 +67,17 @@ class Ledger:
         self._audit.note("turn", record)
         self._add(record)
 
+    def _turn_the_day(self) -> None:
+        if self._day != (today := now()[:10]):
+            self._day = today
+            self._finished.clear()
+            self._counted.clear()
+
     def _add(self, record: Event) -> None:
+        self._turn_the_day()
+        if (turn := (record.get("session_id"), record.get("turn_id"))) in self._counted:
+            return
+        self._counted.add(turn)
         for agent in {record.get("agent") or "", *record.get("on_behalf_of", ())}:
             self._finished[agent] += _share(record, agent)
 
@@ -86,8 +107,10 @@ class Meter:
         self._own_steps = 0
         self._with_children: Counter[str] = Counter()
 
-    def start(self) -> None:
+    async def start(self) -> None:
         """Raise if a budget is used up already, and set the timer for the time limit."""
+        if self._per_day:
+            await self._ledger.recall_today()
         self.check()
         if deadline := min(self._time_left(), key=lambda pair: pair[0], default=None):
             seconds, error = deadline

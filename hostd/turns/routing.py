@@ -4,13 +4,12 @@ import asyncio
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-
-import anyio.to_thread
+from functools import partial
 
 from runtime_bridge import HostError, ModelInfo, ModelRoute
 
-from ..audit.log import AuditLog
-from ..audit.query import Filter, select
+from ..audit.index import AuditIndex
+from ..audit.query import Filter
 from ..models.routes import Choice
 from ..models.service import ModelService
 from ..sessions.destination import Destination
@@ -27,7 +26,7 @@ class SessionModels:
     _models: ModelService
     _sessions: SessionStore
     _settings: SettingsResolver
-    _audit_log: AuditLog
+    _audit: AuditIndex
     _plugins_loaded: asyncio.Event
 
     def __post_init__(self) -> None:
@@ -62,11 +61,10 @@ class SessionModels:
         history = session.state.history
         if history is None or history.destination or history.audited_host:
             return
-        wanted = Filter([("session_id", session.id), ("purpose", "model")], text=session.id)
-        records = select(self._audit_log.files(), wanted, newest_first=True)
-        last = await session.scope.call(anyio.to_thread.run_sync, lambda: next(records, None))
-        if last and session.state.history is history:
-            session.state.history = replace(history, audited_host=last.get("host"))
+        wanted = Filter([("session_id", session.id), ("purpose", "model")])
+        page = await session.scope.call(partial(self._audit.page, wanted, 1, newest_first=True))
+        if page["records"] and session.state.history is history:
+            session.state.history = replace(history, audited_host=page["records"][0].get("host"))
 
     def _choice(self, session: Session) -> Choice:
         """A sub-agent starts where its parent's conversation goes."""

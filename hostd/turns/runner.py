@@ -71,6 +71,7 @@ class TurnRunner:
         if last and last.ending and not self.find(session, request.turn_id):
             await last.result()  # turn.cancel answers before the end
             session = await self._sessions.get(session_id)
+        await self._backfill(session, request)
         if earlier := self.find(session, request.turn_id):
             return earlier
         self._table.ensure_free(session)
@@ -93,8 +94,6 @@ class TurnRunner:
             output_schema=request.output_schema,
         )
         with turn.starting(self._work):
-            if not (declared and declared.value.keeps_history):
-                observations.backfill(session)
             session.record(started)
             turn.handle.emit(turn.handle.input)
         return turn
@@ -107,6 +106,14 @@ class TurnRunner:
             return running
         finished = session.ending_of(turn_id) if turn_id else None
         return result_of(finished) if finished else None
+
+    async def _backfill(self, session: Session, request: TurnRequest) -> None:
+        """Put outside calls on the surface, unless the runtime has a history of its own."""
+        if session.state.unreported_calls:
+            runtime = request.runtime or self._settings.effective(session.state.settings).runtime
+            declared = self._registry.get(RUNTIMES, runtime or "")
+            if not (declared and declared.value.keeps_history):
+                await session.scope.call(observations.backfill, session)
 
     def call_environment(
         self,
@@ -151,7 +158,7 @@ class TurnRunner:
         await self._plugins_loaded.wait()
         env, handle = turn.env, turn.handle
         self._gate.admit_runtime(env, handle.runtime)
-        turn.meter.start()
+        await turn.meter.start()
         declared = (await self._runtime(handle.runtime)).value
         if not declared.in_process:
             self._gate.watch_session(env)

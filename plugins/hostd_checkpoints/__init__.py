@@ -29,7 +29,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
 
 
 @hookimpl
-def hostd_doctor() -> list[Check]:
+def hostd_health() -> list[Check]:
     if shutil.which("git"):
         return []
     return [Check("checkpoints", "warning", "files cannot be rewound without git", "Install git.")]

@@ -26,7 +26,11 @@ MAX_ANSWER = 64 << 10
 MAX_OUTPUT = 512 << 10
 MAX_DIFF = 256 << 10
 MAX_SHOWN = 8 << 10
+SHORTAGE_POLL = 0.2
 
+# These are the Host's trouble even if it has passed by now. They get only a few more tries.
+_OF_THE_HOST = ("storage", "audit_unavailable")
+_MAX_SETBACKS = 3
 _SESSION_SETTINGS = ("agent", "runtime", "model", "approval_policy", "sandbox_mode", "approvals")
 _OF_APPROVAL = (
     *("approval_id", "time", "tool", "arguments", "command", "cwd", "diff", "host"),
@@ -57,11 +61,15 @@ class Attempt:
         self._acting: set[str] = set()
         self._approvals: dict[str, Event] = {}
         self._left_commands = False
+        self._unlogged_end: Event | None = None
+        self._setbacks = 0
+        self._excused = False
 
     async def run(self, checkouts: Checkouts, origin: str) -> Job:
         """Run the job and return its final state, which is `running` if it was interrupted.
 
-        The only exception that it raises is `ScopeClosed`.
+        If the Host runs out of disk or descriptors before the job has acted, it waits and begins
+        again. The only exception that it raises is `ScopeClosed`.
         """
         await self._change(
             status="running",
@@ -69,14 +77,27 @@ class Attempt:
             host=socket.gethostname(),
             environment="host" if self._env is None else "submitter",
         )
+        while True:
+            self._excused, self._unlogged_end = False, None
+            job = await self._try(checkouts, origin)
+            if job.acted or self._stopping or not self._excused:
+                return job
+            self._approvals.clear()
+            await self._change(session_id=None, workspace=None, approvals=[])
+
+    async def _try(self, checkouts: Checkouts, origin: str) -> Job:
+        await self._wait_out_shortage()
         try:
             with anyio.CancelScope() as self._preparing:
                 if not self._stopping:
                     await self._begin(checkouts, origin)
         except ScopeClosed:
             raise
-        except HostError as error:
-            cause = self._folder_advice() if "missing_folder" in error.details else str(error)
+        except (HostError, OSError) as error:
+            if await self._is_hosts_trouble(getattr(error, "kind", "storage")):
+                return self.job
+            missing = isinstance(error, HostError) and "missing_folder" in error.details
+            cause = self._folder_advice() if missing else str(error)
             return replace(self.job, status="failed", error=await self._masked(cause))
         return await self.follow()
 
@@ -89,10 +110,28 @@ class Attempt:
                 end = await self._read_to_the_end(bridge, {"session_id": self.job.session_id})
         except ScopeClosed:
             raise
-        except HostError:  # the session is gone, or cannot be read
+        except (HostError, OSError):  # the session is gone, or cannot be read
+            if await self._wait_out_shortage():
+                return await self.follow()
             return replace(self.job, acted=True)
         job = replace(self.job, acted=bool(self._acting))
         return await self._with_result(job, end) if end else job
+
+    async def _wait_out_shortage(self) -> bool:
+        """Wait while the Host lacks disk or descriptors, and return whether it did."""
+        health, waited = await self._bridge.require("health"), False
+        while not self._stopping and health.shortage():
+            waited = True
+            await anyio.sleep(SHORTAGE_POLL)
+        return waited
+
+    async def _is_hosts_trouble(self, kind: str | None) -> bool:
+        """Whether a failure is not the job's own. If so, its cause is gone when this returns."""
+        self._excused = await self._wait_out_shortage()
+        if not self._excused and kind in _OF_THE_HOST and self._setbacks < _MAX_SETBACKS:
+            self._setbacks += 1
+            self._excused = True
+        return self._excused
 
     def stop(self, *, cancel: bool) -> None:
         """End the turn, either to cancel the job or to return it to the queue."""
@@ -141,7 +180,7 @@ class Attempt:
             if page["damage"]:
                 self._acting.add("unreadable")
             if not running:
-                return None
+                return self._unlogged_end
             if "repo" in self.job.spec and self.job.workspace:
                 with suppress(OSError):
                     os.utime(self.job.workspace)  # a checkout is pruned by its time
@@ -153,6 +192,8 @@ class Attempt:
     def _notice(self, event: Event) -> None:
         if "child" in event:  # a sub-agent's approval, which is not in this log
             self._fold_approval(event)
+        elif event["type"] == "turn.finished":  # a full disk keeps it out of the log for now
+            self._unlogged_end = event
         if event["type"].startswith(("approval.", "turn.")):
             self._news.set()
 
@@ -181,6 +222,8 @@ class Attempt:
             self._approvals.pop(event["approval_id"], None)
 
     async def _with_result(self, job: Job, end: Event) -> Job:
+        excused = end["status"] == "failed" and await self._is_hosts_trouble(end["error_kind"])
+        await self._wait_out_shortage()  # or else the diff would be lost
         if self._left_commands:
             await self._close_session()
         answer = await self._masked(end["text"])
@@ -190,7 +233,7 @@ class Attempt:
             too_long = f"Its output is over {MAX_OUTPUT >> 10} KiB. Read it from its session."
             return replace(job, status="failed", error=too_long)
         job = replace(job, output=end.get("output"))
-        by_the_host = end["error_kind"] in ("host_stopped", ScopeClosed.kind)
+        by_the_host = excused or end["error_kind"] in ("host_stopped", ScopeClosed.kind)
         if end["status"] == "aborted" and (job.cancelling or not (self._stopping or by_the_host)):
             return replace(job, status="cancelled")
         if end["status"] == "aborted" or by_the_host:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from functools import partial
 
 import anyio
 
-from runtime_bridge import Event, Handle, RuntimeBridge, ScopeClosed
+from runtime_bridge import Check, Event, Handle, RuntimeBridge, ScopeClosed, hookimpl
 from runtime_bridge.protocol import JobStatus
 
 from .attempt import Attempt
@@ -20,7 +21,9 @@ from .settings import Settings
 from .spec import Schedule
 from .store import JobStore
 
-RETRY_SECONDS = 5.0
+RETRY_SECONDS = 0.25
+SHORTAGE_CHECK = 1.0
+"""While jobs run, since they may all be waiting for the Host."""
 
 
 class LocalQueue:
@@ -44,8 +47,17 @@ class LocalQueue:
         self._attempts: dict[str, Attempt] = {}
         self._changed = asyncio.Event()
         self._keep_alive: Handle | None = None
+        self.waiting: str | None = None
+        bridge.add_hooks(self)
         dispatcher = bridge.spawn(self._dispatch)
         bridge.listen("host.stopping", lambda _: dispatcher.release())
+
+    @hookimpl
+    def hostd_health(self) -> list[Check]:
+        if not self.waiting:
+            return []
+        fix = "It goes on by itself once that is fixed."
+        return [Check("jobs", "warning", f"The job queue waits. {self.waiting}", fix)]
 
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
         self._store.save(jobs)
@@ -82,20 +94,30 @@ class LocalQueue:
     async def _dispatch(self) -> None:
         if not self._store.exists:
             await self._changed.wait()
+        health = await self._bridge.require("health")
         while True:
             self._changed.clear()
             try:
-                scheduled = self._start_what_is_due()
+                if not (obstacle := health.shortage()):
+                    scheduled = self._start_what_is_due()
             except ScopeClosed:
                 return
-            except Exception:  # a full disk, say
-                self._bridge.log.exception("the queue is held up")
+            except Exception as error:
+                obstacle = f"Its records cannot be read or written: {error}"
+            self._note_waiting(obstacle)
+            if obstacle:
                 await anyio.sleep(RETRY_SECONDS)
                 continue
             await self._stay_alive(scheduled or bool(self._attempts))
             # Check the wall clock each minute, since the machine may have been asleep.
-            with anyio.move_on_after(60 - time.time() % 60 if scheduled else None):
+            timeout = 60 - time.time() % 60 if scheduled else None
+            with anyio.move_on_after(SHORTAGE_CHECK if self._attempts else timeout):
                 await self._changed.wait()
+
+    def _note_waiting(self, obstacle: str | None) -> None:
+        before, self.waiting = self.waiting, obstacle
+        if obstacle and obstacle != before:
+            self._bridge.log.warning("the queue waits", reason=obstacle)
 
     def _start_what_is_due(self) -> bool:
         """Start due jobs, and return whether any schedule exists."""
@@ -124,7 +146,12 @@ class LocalQueue:
 
     def _start(self, job: Job, work: Callable[[Attempt], Awaitable[Job]]) -> None:
         async def save(job: Job) -> None:
-            self._save(job)
+            while True:  # what an attempt has done must not be lost to a full disk
+                try:
+                    return self._save(job)
+                except sqlite3.OperationalError:
+                    self._changed.set()  # so that the queue finds the cause, and tells it
+                    await anyio.sleep(RETRY_SECONDS)
 
         async def see_through() -> None:
             try:

@@ -33,6 +33,9 @@ Variables = Annotated[dict[str, str], Field(max_length=10_000)]
 class JobQueue(Protocol):
     """A job queue: `LocalQueue` or `FleetQueue`."""
 
+    waiting: str | None
+    """Why the queue starts no job now, if it is held up."""
+
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
         """Queue jobs. The submitter's `env` may hold secrets, so it must not be stored or sent."""
 
@@ -87,7 +90,8 @@ class JobMethods:
     ) -> Jobs:
         """Jobs without their answers and diffs, the newest first. `prefix` is of their ids."""
         jobs = await self._backend.newest(prefix or "", status, limit)
-        return {"jobs": [_summary(job.abridged()) for job in jobs]}
+        summaries = [_summary(job.abridged()) for job in jobs]
+        return {"jobs": summaries, "waiting": self._backend.waiting}
 
     async def show(self, job_id: JobId) -> JobReport:
         """All of a job: what was asked, and its status, answer, diff, usage and session."""

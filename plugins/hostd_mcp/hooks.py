@@ -62,6 +62,11 @@ class Hooks:
         return inner
 
     @hookimpl
+    def hostd_health(self) -> list[Check]:
+        down = (s for s in self._servers.values() if s.state in ("failed", "needs_login"))
+        return [next(_checks(server)) for server in down]
+
+    @hookimpl
     async def hostd_doctor(self) -> list[Check]:
         with anyio.move_on_after(_DOCTOR_TIMEOUT):
             for server in list(self._servers.values()):

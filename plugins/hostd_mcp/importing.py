@@ -107,5 +107,5 @@ def _without_inputs(value: Any) -> Any:
     if isinstance(value, list):
         return [_without_inputs(item) for item in value]
     if isinstance(value, str):
-        return re.sub(r"\$\{input:([^}]+)\}", lambda hit: f"${{{variable_name(hit[1])}}}", value)
+        return re.sub(r"\$\{input:([^{}]+)\}", lambda hit: f"${{{variable_name(hit[1])}}}", value)
     return value

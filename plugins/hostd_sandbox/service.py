@@ -98,6 +98,13 @@ class SandboxService:
             self._choice = None  # the user may have fixed the cause
         return list(checks(await self._chosen()))
 
+    @hookimpl
+    def hostd_health(self) -> list[Check]:
+        """Report that no back end works, once that is known."""
+        from .doctor import checks
+
+        return list(checks(self._choice)) if self._choice and not self._choice.backend else []
+
     async def _chosen(self) -> BackendChoice:
         async with self._choosing:
             if not self._choice or self._choice.stale:

@@ -41,7 +41,8 @@ def read_text(path: Path) -> str:
     except FileNotFoundError:
         return ""
     except OSError as error:
-        raise invalid(path, f"it cannot be read: {error.strerror}") from None
+        cause = f"it cannot be read: {error.strerror}"
+        raise invalid(path, cause, errno=error.errno) from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise invalid(path, f"line {line} is not UTF-8; save the file as UTF-8") from None
@@ -70,9 +71,9 @@ def _lookalike(text: str, cause: str) -> str:
     return f": that character is a {name}" if name else ""
 
 
-def invalid(path: Path, cause: str) -> HostError:
+def invalid(path: Path, cause: str, **details: Any) -> HostError:
     """Return the error for a file whose content is invalid."""
-    return HostError(f"{path}: {cause}", kind="invalid_config")
+    return HostError(f"{path}: {cause}", kind="invalid_config", **details)
 
 
 def ensure_format(what: object, stored: object, known: int) -> None:

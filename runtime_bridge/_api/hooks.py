@@ -143,6 +143,10 @@ class HookSpecs:
     def hostd_doctor(self, bridge: RuntimeBridge) -> Sequence[Check] | None:
         """Check what the plugin depends on."""
 
+    @HookSpec("collect", timeout=5, on_failure="report", accepts=_are_checks)
+    def hostd_health(self, bridge: RuntimeBridge) -> Sequence[Check] | None:
+        """Say what is known to be broken or off. It is called often, so it must start nothing."""
+
 
 @dataclass(frozen=True, slots=True)
 class Hook:

@@ -61,6 +61,8 @@ class Jobs(TypedDict):
     """Jobs, newest first."""
 
     jobs: list[JobSummary]
+    waiting: str | None
+    """Why this Host starts no job now, such as a full disk."""
 
 
 class ScheduleEntry(TypedDict):

@@ -32,7 +32,8 @@ async def status(chat: Chat, _: str) -> None:
         "daemon": f"hostd {info['version']}, process {info['pid']}, {abbreviated(info['home'])}",
     }
     chat.view.table(rows.items())
-    _warn(chat, info["warnings"])
+    problems = [check["detail"] for check in (await here.client.call("host.health"))["checks"]]
+    _warn(chat, list(dict.fromkeys(info["warnings"] + problems)))
 
 
 async def diff(chat: Chat, _: str) -> None:

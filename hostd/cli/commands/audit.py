@@ -5,7 +5,7 @@ examples:
   hostd audit --decision deny --since 2030-01-31
   hostd audit --kind connection --host '*.github.com'
   hostd audit export --format csv > audit.csv
-  hostd audit summary
+  hostd audit summary --agent reviewer --day 2030-01-31
   hostd audit verify
   hostd audit prune
 
@@ -27,8 +27,9 @@ Record = dict[str, Any]
 
 _PAGE = 1_000
 _SHOWN = 50
-_FILTERS = ("kind", "session_id", "agent", "tool", "decision", "host", "text", "since", "until")
-_TAKEN_BY = {"summary": ("since", "until"), "verify": (), "prune": ()}
+_OF_A_SUMMARY = ("agent", "host", "by", "day", "since", "until")
+_FILTERS = ("kind", "session_id", "tool", "decision", "text", *_OF_A_SUMMARY)
+_TAKEN_BY = {"summary": _OF_A_SUMMARY, "verify": (), "prune": ()}
 _COLUMNS = (
     "seq",
     "time",
@@ -56,6 +57,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tool", metavar="NAME")
     add("--decision", help="allow or deny")
     add("--host")
+    add("--by", metavar="WHO", help="the client that answered an approval, or made a change")
+    add("--day", help="as in 2030-01-31")
     add("--text", help="any record that holds this text")
     add("--since", metavar="TIME", help="as in 2030-01-31 or 2030-01-31T09:00")
     add("--until", metavar="TIME")
@@ -69,17 +72,16 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--limit must be at least 1.")
     _refuse_unused(args)
     form = args.format or ("jsonl" if args.action == "export" else "table")
+    filters = {name: getattr(args, name) for name in _FILTERS if getattr(args, name)}
     with connect() as client:
         match args.action:
             case "verify":
                 return _verify(client.call("audit.verify"), form)
             case "summary":
-                period = {"since": args.since, "until": args.until}
-                _summarise(client.call("audit.summary", period), form)
+                _summarise(client.call("audit.summary", filters), form)
             case "prune":
                 _say_pruned(client.call("audit.prune"), form)
             case _:
-                filters = {name: getattr(args, name) for name in _FILTERS if getattr(args, name)}
                 limit = args.limit or (_SHOWN if form == "table" else None)
                 records = _records(client, filters, limit)
                 _print(list(islice(records, limit))[::-1] if limit else records, form)

@@ -5,11 +5,14 @@ Exits with 0 if it is running and 1 if it is not.
 
 import argparse
 import os
+from typing import Any
 
 from hostd.build import build_id
 from hostd.cli.describe import age, model_name, plural
 from hostd.client import Disconnected, RpcError, SyncClient
 from hostd.client.terminal import plain, to_json
+
+_LABELS = {"error": "broken", "warning": "warning"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,12 +25,14 @@ def run(args: argparse.Namespace) -> int:
             info = client.call("host.info", timeout=30)
             plugins = client.list_plugins()["plugins"]
             model = _model(client)
+            problems = _problems(client)
     except Disconnected as error:
         hint = f"{error} It starts when a command needs it."
         print(to_json({"running": False}) if args.json else plain(hint))
         return 1
     if args.json:
-        print(to_json({"running": True, **info, "plugins": plugins}, indent=2))
+        state = {"running": True, **info, "plugins": plugins, "problems": problems}
+        print(to_json(state, indent=2))
         return 0
     outdated = "" if info["build"] == build_id() else ", of another build: run `hostd restart`"
     states = (p["name"] + ("" if p["state"] == "active" else f" ({p['state']})") for p in plugins)
@@ -39,9 +44,21 @@ def run(args: argparse.Namespace) -> int:
         ("work", f"{plural(info['turns'], 'turn')}, {plural(info['clients'], 'client')}"),
         ("plugins", ", ".join(states)),
         *(("warning", warning) for warning in info["warnings"]),
+        *(
+            (_LABELS[check["status"]], f"{check['detail']} {check['fix'] or ''}".rstrip())
+            for check in problems
+            if check["detail"] not in info["warnings"]
+        ),
     ):
         print(plain(f"{label:<9}{value}"))
     return 0
+
+
+def _problems(client: SyncClient) -> list[dict[str, Any]]:
+    try:
+        return list(client.call("host.health", timeout=30)["checks"])
+    except RpcError as error:  # a daemon of an earlier build, say
+        return [{"name": "health", "status": "warning", "detail": str(error), "fix": None}]
 
 
 def _model(client: SyncClient) -> str:

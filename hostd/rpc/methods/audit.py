@@ -1,17 +1,18 @@
-"""The RPC methods that read the audit record. Each reads in a thread."""
+"""The RPC methods that read the audit record."""
 
-from datetime import UTC, datetime
-from itertools import islice
+from datetime import UTC, date, datetime
 from typing import Annotated
 
-import anyio.to_thread
+import anyio
 from pydantic import Field
 
 from runtime_bridge import InvalidArguments
 from runtime_bridge.protocol import AuditPage, AuditSummary, AuditVerification
 
+from ...audit.index import AuditIndex
 from ...audit.log import AuditLog
-from ...audit.query import Filter, select, summarize
+from ...audit.query import Filter
+from ...offload import in_process
 
 Text = Annotated[str, Field(max_length=1_000)]
 Seq = Annotated[int, Field(ge=0)]
@@ -20,8 +21,10 @@ Seq = Annotated[int, Field(ge=0)]
 class AuditMethods:
     """Handles `audit.query`, `audit.verify` and `audit.summary`."""
 
-    def __init__(self, log: AuditLog) -> None:
+    def __init__(self, log: AuditLog, index: AuditIndex) -> None:
         self._log = log
+        self._index = index
+        self._verifying = anyio.Lock()
 
     async def query(
         self,
@@ -38,19 +41,19 @@ class AuditMethods:
         before: Seq | None = None,
         limit: Annotated[int, Field(ge=1, le=1_000)] = 100,
         newest_first: bool = False,
+        by: Text | None = None,
+        day: Text | None = None,
     ) -> AuditPage:
-        """A page of records. The first six filters are globs; `after` and `before` take a `seq`."""
-        globs = {"kind": kind, "session_id": session_id, "agent": agent}
+        """A page of records. Filters on fields are globs; `after` and `before` take a `seq`."""
+        globs = {"kind": kind, "session_id": session_id, "agent": agent, "by": by}
         globs |= {"tool": tool, "decision": decision, "host": host}
-        patterns = [(name, glob) for name, glob in globs.items() if glob is not None]
-        wanted = Filter(patterns, text, _in_utc(since) or "", _in_utc(until) or "~", after, before)
-        found = select(self._log.files(), wanted, newest_first=newest_first)
-        records = await anyio.to_thread.run_sync(lambda: list(islice(found, limit + 1)))
-        return {"records": records[:limit], "more": len(records) > limit}
+        wanted = Filter(_patterns(globs), text, *_period(since, until, day), after, before)
+        return await self._index.page(wanted, limit, newest_first=newest_first)
 
     async def verify(self, after: Seq = 0) -> AuditVerification:
         """Check the chain, and name the first record that was changed or is missing."""
-        finding = await anyio.to_thread.run_sync(self._log.verify, after)
+        async with self._verifying:
+            finding = await in_process(self._log.verify, after)
         return {
             "ok": finding.problem is None,
             "problem": finding.problem,
@@ -59,10 +62,33 @@ class AuditMethods:
             "hash": finding.last.hash,
         }
 
-    async def summary(self, since: Text | None = None, until: Text | None = None) -> AuditSummary:
+    async def summary(
+        self,
+        since: Text | None = None,
+        until: Text | None = None,
+        day: Text | None = None,
+        agent: Text | None = None,
+        host: Text | None = None,
+        by: Text | None = None,
+    ) -> AuditSummary:
         """The hosts that were contacted, and the use by day and agent."""
-        wanted = Filter(since=_in_utc(since) or "", until=_in_utc(until) or "~")
-        return await anyio.to_thread.run_sync(summarize, select(self._log.files(), wanted))
+        patterns = _patterns({"agent": agent, "host": host, "by": by})
+        return await self._index.summary(Filter(patterns, "", *_period(since, until, day)))
+
+
+def _patterns(globs: dict[str, str | None]) -> list[tuple[str, str]]:
+    return [(name, glob) for name, glob in globs.items() if glob is not None]
+
+
+def _period(since: str | None, until: str | None, day: str | None) -> tuple[str, str]:
+    start, end = _in_utc(since) or "", _in_utc(until) or "~"
+    if day is None:
+        return start, end
+    try:
+        day = date.fromisoformat(day).isoformat()
+    except ValueError:
+        raise InvalidArguments(f"{day!r} is not a day. Write it as 2030-01-31.") from None
+    return max(start, day), min(end, f"{day}~")  # which sorts after all times of that day
 
 
 def _in_utc(moment: str | None) -> str | None:

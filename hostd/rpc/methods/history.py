@@ -1,15 +1,13 @@
 """The RPC methods that work on a session's whole history."""
 
-import itertools
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, cast
 
-import anyio.to_thread
 from pydantic import Field
 
 from runtime_bridge import NotFound, protocol
 
-from ...sessions import history, listing
+from ...sessions import history
 from ...sessions.session import Session
 from ...sessions.state import Settings
 from ...sessions.store import SessionStore
@@ -64,20 +62,16 @@ class HistoryMethods:
         self, query: Annotated[str, Field(min_length=1, max_length=1_000)], limit: PageSize = 50
     ) -> protocol.SessionMatches:
         """The newest sessions in which a message or the title has every word of `query`."""
-        matches = listing.search(self._sessions.folder, query, self._turns.session_ids())
-        found = itertools.islice(matches, limit)
-        return {"sessions": await anyio.to_thread.run_sync(list, found, abandon_on_cancel=True)}
+        running = self._turns.session_ids()
+        return {"sessions": await self._sessions.index.search(query, limit, running)}
 
     async def export(self, session_id: str) -> protocol.SessionExport:
         """The whole session as Markdown."""
         session = await self._sessions.get(session_id)
         title, events = session.state.title or session.id, session.log.events()
-        markdown: str = await session.scope.call(
-            anyio.to_thread.run_sync, as_markdown, title, events
-        )
-        return {"markdown": markdown}
+        return {"markdown": await session.scope.call(as_markdown, title, events)}
 
-    def import_session(
+    async def import_session(
         self,
         cwd: Name,
         origin: Name,
@@ -90,7 +84,8 @@ class HistoryMethods:
         An item `{"compacted": [messages]}` replaces, for the model, all that came before it.
         """
         settings = Settings(cwd, origin=origin)
-        return {"session_id": self._sessions.import_session(settings, items, session_id, title).id}
+        session = await self._sessions.import_session(settings, items, session_id, title)
+        return {"session_id": session.id}
 
     async def delete(self, session_id: str) -> protocol.Empty:
         """Remove a session for good, with its sub-agents' and what plugins keep. Audit stays."""

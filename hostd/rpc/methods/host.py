@@ -10,14 +10,13 @@ from runtime_bridge import Caller, Check, RuntimeBridge, protocol
 from runtime_bridge.kernel import Scope
 
 from ...build import VERSION, build_id
-from ...gate.known_secrets import KnownSecrets
 from ...home import Home
-from ...hooks import call_hooks
 from ...loader.loader import Loader
 from ...loader.on_demand import OnDemandEnvironment
 from ...turns.table import TurnTable
 from ...wire import now
 from ..discovery import openrpc_document
+from .health import HealthReport
 
 _TICKS_TO_SETTLE = 10
 """A request's task and the deliveries of its events outlast its answer by a few ticks."""
@@ -31,11 +30,11 @@ class HostMethods:
     _connections: Scope
     _turns: TurnTable
     _loader: Loader
-    _secrets: KnownSecrets
     _on_demand: OnDemandEnvironment | None
     _private: bool
     _problems: Iterable[protocol.ResourceProblem]
     _warnings: Callable[[], list[str]]
+    _report: HealthReport
     _request_stop: Callable[[], None]
 
     def __post_init__(self) -> None:
@@ -88,12 +87,13 @@ class HostMethods:
         return {"counts": census["counts"], "items": census["items"], "problems": problems}
 
     async def doctor(self) -> protocol.DoctorChecks:
-        """Each plugin's checks of what it depends on."""
-        checks: list[Check] = []
-        for result in await call_hooks(self._kernel.registry, "hostd_doctor", self._secrets.mask()):
-            failure = result.failure
-            checks += [Check(result.owner, "error", failure)] if failure else result.value
-        return {"checks": [cast("protocol.DoctorCheck", asdict(check)) for check in checks]}
+        """What host.health finds, and each plugin's checks of what it depends on."""
+        checks = await self._report.problems() + await self._report.from_hook("hostd_doctor")
+        return _as_result(dict.fromkeys(checks))
+
+    async def health(self) -> protocol.DoctorChecks:
+        """The parts that are broken (`error`) or switched off (`warning`). It starts nothing."""
+        return _as_result(await self._report.problems())
 
     def keep_alive(self, caller: Caller, reason: str) -> protocol.Empty:
         """Keep an on-demand daemon from exiting, for as long as this subscription lasts."""
@@ -101,3 +101,7 @@ class HostMethods:
         subscription.defer(lambda: self._kept_alive.pop(subscription))
         self._kept_alive[subscription] = reason
         return {}
+
+
+def _as_result(checks: Iterable[Check]) -> protocol.DoctorChecks:
+    return {"checks": [cast("protocol.DoctorCheck", asdict(check)) for check in checks]}

@@ -1,11 +1,9 @@
 """The RPC methods of sessions."""
 
-import itertools
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-import anyio.to_thread
 from pydantic import NonNegativeInt
 
 from runtime_bridge import Caller, HostError, protocol
@@ -14,9 +12,10 @@ from ...config.overrides import Overrides
 from ...config.schema import Environment, LenientApprovalPolicy, LenientSandboxMode
 from ...paths import exists
 from ...sessions import listing
-from ...sessions.events import notice, session_updated
+from ...sessions.events import notice
 from ...sessions.state import ApprovalMode, Settings, title_of
 from ...sessions.store import SessionStore
+from ...slices import sliced
 from ...turns.settings import SettingsResolver, working_folder
 from ...turns.table import TurnTable
 from .params import Instructions, Name, PageSize
@@ -122,9 +121,9 @@ class SessionMethods:
             changes["config"] = _set((session.state.settings.config or {}) | config)
         if (settings := replace(session.state.settings, **changes)) != session.state.settings:
             self._settings.effective(settings)
-            session.record(session_updated(changes))
+            self._sessions.update(session, changes)
         if title := title_of(session.mask()(title or "")):
-            self._sessions.rename(session, title)
+            self._sessions.update(session, {"title": title})
         self._sessions.set_environment(session, env)
         return await self.get(session_id)
 
@@ -132,20 +131,9 @@ class SessionMethods:
         self, cwd: Name | None = None, limit: PageSize | None = None
     ) -> protocol.Sessions:
         """Stored sessions, the most recently changed first."""
-        opened, running = dict(self._sessions.open_sessions), self._turns.session_ids()
         wanted = str(Path(cwd).resolve()) if cwd and "\0" not in cwd else cwd
-
-        def summarise(path: Path, modified: float) -> protocol.SessionSummary:
-            session = opened.get(path.parent.name)
-            state = session.state if session else listing.state_from_head(path)
-            return listing.summary(path.parent.name, state, modified, running)
-
-        def collect() -> list[protocol.SessionSummary]:
-            found = itertools.starmap(summarise, listing.newest_first(self._sessions.folder))
-            matching = (each for each in found if not wanted or each["cwd"] == wanted)
-            return list(itertools.islice(matching, limit))
-
-        return {"sessions": await anyio.to_thread.run_sync(collect)}
+        running = self._turns.session_ids()
+        return {"sessions": await self._sessions.index.newest(wanted, limit, running)}
 
     async def close(self, session_id: str) -> protocol.Empty:
         """Abort its turn, end all that it owns, and take it out of memory. Its log stays."""
@@ -162,8 +150,13 @@ class SessionMethods:
         self, session_id: str, after: NonNegativeInt = 0, limit: PageSize = 1_000
     ) -> protocol.Events:
         """A page of logged events with a `seq` above `after`. `more` says that there are others."""
-        log = (await self._sessions.get(session_id)).log
-        events = cast("list[protocol.LoggedEvent]", log.read(after, limit))
+        session = await self._sessions.get(session_id)
+        log = session.log
+
+        async def read() -> list[Any]:
+            return [event async for event in sliced(log.page(after, limit))]
+
+        events = await session.scope.call(read)
         more = bool(events) and events[-1]["seq"] < log.seq
         return {"events": events, "more": more, "damage": log.damage}
 

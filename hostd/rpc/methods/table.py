@@ -68,6 +68,7 @@ def method_table(
         "credentials.set": credentials.store,
         "credentials.status": credentials.status,
         "host.doctor": host.doctor,
+        "host.health": host.health,
         "host.info": host.info,
         "host.keep_alive": host.keep_alive,
         **({"host.offer_environment": on_demand.offer} if on_demand else {}),

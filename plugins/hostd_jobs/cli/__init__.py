@@ -123,6 +123,8 @@ def _list(client: SyncClient, args: argparse.Namespace) -> None:
         "jobs.list", {"prefix": args.prefix, "status": args.status, "limit": args.limit}
     )
     _print(args, jobs["jobs"], display.list_jobs)
+    if jobs["waiting"]:
+        warn(f"The queue waits. {jobs['waiting']}")
 
 
 def _show(client: SyncClient, args: argparse.Namespace) -> None:

@@ -29,6 +29,8 @@ _OVERLAP = {
 class FleetQueue:
     """The job queue on Temporal."""
 
+    waiting: str | None = None  # other Hosts go on taking its jobs
+
     def __init__(self, connection: TemporalConnection, settings: Settings) -> None:
         self._connection = connection
         self._name = settings.task_queue

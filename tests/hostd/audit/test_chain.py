@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from hostd.audit import chain
 from hostd.audit.log import AuditLog
-from hostd.audit.query import Filter, select
 
 
 def sealed(count):
@@ -76,7 +75,7 @@ def test_a_crash_between_a_record_and_the_head_breaks_nothing(log):
     assert (log.verify().problem, log.verify().records) == (None, 7)
 
 
-def test_hosts_that_share_a_home_share_one_chain_and_paging_misses_nothing(log):
+def test_hosts_that_share_a_home_share_one_chain(log):
     def append_many(_):
         own = AuditLog(log.folder)
         for _ in range(150):
@@ -85,11 +84,6 @@ def test_hosts_that_share_a_home_share_one_chain_and_paging_misses_nothing(log):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(append_many, range(3)))
     assert (log.verify().problem, log.verify().records) == (None, 455)
-    for after in (0, 1, 227, 454):
-        found = [record["seq"] for record in select(log.files(), Filter(after=after))]
-        assert found == list(range(after + 1, 456))
-    newest = select(log.files(), Filter(before=400), newest_first=True)
-    assert [record["seq"] for record in newest] == list(range(399, 0, -1))
 
 
 def test_verifying_needs_no_right_to_write(log, monkeypatch):

@@ -124,7 +124,9 @@ def bytes_read():
 
 
 @pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs Linux's I/O counters")
-async def test_listing_ten_thousand_sessions_reads_no_whole_log(host, model):
+async def test_listing_ten_thousand_sessions_reads_no_whole_log(host, model, monkeypatch):
+    monkeypatch.setattr("hostd.derived._PYTHON_SECONDS", 1e9)  # so that this process reads
+    monkeypatch.setattr("hostd.derived._SQL_SECONDS", 1e9)
     model.script("word " * 200_000)
     await host.run("The title", session := await host.session())
     log = host.home / "sessions" / session / "rollout.jsonl"

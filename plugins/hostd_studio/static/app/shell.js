@@ -11,6 +11,7 @@ import { useStore } from "./core/store.js";
 import { PAGES } from "./pages/index.js";
 import { Button } from "./ui/controls.js";
 import { CurrentDialog } from "./ui/dialog.js";
+import { Health } from "./ui/health.js";
 import { ICONS, Icon } from "./ui/icons.js";
 import { Empty, Spinner } from "./ui/states.js";
 import { Toasts } from "./ui/toasts.js";
@@ -73,6 +74,7 @@ function Frame() {
       </small>
     </nav>
     <main>
+      <${Health} />
       <${Contained} key=${page?.id}>
         ${page ? html`<${page.View} path=${path.slice(1)} query=${query} />` : html`<${NoPage} />`}
       <//>

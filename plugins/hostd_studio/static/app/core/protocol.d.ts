@@ -49,7 +49,7 @@ export type JobRef = { job_id: string };
 export type JobReport = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null; answer: string; output: any; diff: string | null };
 export type JobSpec = { task: string; cwd?: string | null; repo?: string | null; ref?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; output_schema?: Record<string, any> | null; idempotent?: boolean };
 export type JobSummary = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null };
-export type Jobs = { jobs: Array<JobSummary> };
+export type Jobs = { jobs: Array<JobSummary>; waiting: string | null };
 export type McpImport = { servers: Array<ImportedMcpServer | McpState> };
 export type McpLog = { lines: Array<string> };
 export type McpLogin = { url: string; state: string; port: number };
@@ -159,8 +159,8 @@ export interface Methods {
   "approval.respond": { params: { approval_id: string; decision: "allow" | "allow_session" | "allow_always" | "deny"; reason?: string | null }; result: Empty };
   "approval.subscribe": { params: Record<string, never>; result: Approvals };
   "audit.prune": { params: Record<string, never>; result: Pruned };
-  "audit.query": { params: { kind?: string | null; session_id?: string | null; agent?: string | null; tool?: string | null; decision?: string | null; host?: string | null; text?: string; since?: string | null; until?: string | null; after?: number; before?: number | null; limit?: number; newest_first?: boolean }; result: AuditPage };
-  "audit.summary": { params: { since?: string | null; until?: string | null }; result: AuditSummary };
+  "audit.query": { params: { kind?: string | null; session_id?: string | null; agent?: string | null; tool?: string | null; decision?: string | null; host?: string | null; text?: string; since?: string | null; until?: string | null; after?: number; before?: number | null; limit?: number; newest_first?: boolean; by?: string | null; day?: string | null }; result: AuditPage };
+  "audit.summary": { params: { since?: string | null; until?: string | null; day?: string | null; agent?: string | null; host?: string | null; by?: string | null }; result: AuditSummary };
   "audit.verify": { params: { after?: number }; result: AuditVerification };
   "command.list": { params: Record<string, never>; result: SlashCommands };
   "command.run": { params: { session_id: string; name: string; text?: string }; result: CommandResult };
@@ -172,6 +172,7 @@ export interface Methods {
   "hooks.get": { params: { cwd: string }; result: ProjectHooks };
   "hooks.trust": { params: { cwd: string; revision: string | null }; result: Empty };
   "host.doctor": { params: Record<string, never>; result: DoctorChecks };
+  "host.health": { params: Record<string, never>; result: DoctorChecks };
   "host.info": { params: Record<string, never>; result: HostInfo };
   "host.keep_alive": { params: { reason: string }; result: Empty };
   "host.offer_environment": { params: { env: Record<string, string> }; result: TakenVariables };

@@ -1,0 +1,72 @@
+"""Collects the parts of a Host that are broken or switched off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from runtime_bridge import Check
+from runtime_bridge.kernel import Registry
+
+from ...audit.trail import AuditTrail
+from ...config.agents import AgentStore
+from ...config.store import ConfigStore
+from ...gate.known_secrets import KnownSecrets
+from ...health import Health
+from ...hooks import call_hooks
+from ...loader.loader import Loader
+from ...policy.store import PolicyStore
+from ...sessions.store import SessionStore
+
+
+@dataclass(eq=False)
+class HealthReport:
+    """Asks each part for its state. It starts nothing, and contacts nobody."""
+
+    _health: Health
+    _registry: Registry
+    _secrets: KnownSecrets
+    _config: ConfigStore
+    _policies: PolicyStore
+    _audit: AuditTrail
+    _agents: AgentStore
+    _sessions: SessionStore
+    _loader: Loader
+
+    async def problems(self) -> list[Check]:
+        """An `error` for each part that is broken, then a `warning` for each that is off."""
+        found = [*await self._health.checks(), *self._of_stores(), *self._of_plugins()]
+        found += await self.from_hook("hostd_health")
+        return sorted((c for c in found if c.status != "ok"), key=lambda c: c.status != "error")
+
+    async def from_hook(self, hook: str) -> list[Check]:
+        """The plugins' checks. A hook that fails is an error of its plugin."""
+        checks: list[Check] = []
+        for result in await call_hooks(self._registry, hook, self._secrets.mask()):
+            failure = result.failure
+            checks += [Check(result.owner, "error", failure)] if failure else result.value
+        return checks
+
+    def _of_stores(self) -> Iterator[Check]:
+        if self._config.refresh().sandbox_mode == "danger-full-access":
+            fix = "Remove sandbox_mode from config.toml to switch it on."
+            yield Check("sandbox", "warning", "The sandbox is switched off.", fix)
+        if self._config.error:
+            yield Check("settings", "error", self._config.warnings[0])
+        yield from (Check("policy", "error", text) for text in self._policies.warnings)
+        yield from (Check("audit", "warning", text) for text in self._audit.warnings)
+        for agent in self._agents.list_agents()["agents"]:
+            if agent["error"]:
+                yield Check(f"agent {agent['name']}", "error", agent["error"])
+        for index in (self._audit.index, self._sessions.index):
+            if index.problem:
+                fix = "Free some disk space, or fix the permissions."
+                yield Check("index", "warning", index.problem, fix)
+
+    def _of_plugins(self) -> Iterator[Check]:
+        for plugin in self._loader.list_plugins()["plugins"]:
+            name, state, reason = plugin["name"], plugin["state"], plugin["reason"]
+            if state == "failed":
+                fix = f"Fix the cause, and run `hostd plugin reload {name}`."
+                yield Check(name, "error", reason or "It failed.", fix)
+            elif state not in ("active", "loading", "unloading"):
+                detail = f"The plugin {name} is off: {(reason or state).rstrip('.')}."
+                yield Check(name, "warning", detail, "`hostd plugin list` shows all plugins.")

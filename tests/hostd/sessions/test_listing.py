@@ -1,0 +1,45 @@
+import os
+import shutil
+
+
+async def listed(host, **params):
+    return [each["session_id"] for each in (await host.call("session.list", **params))["sessions"]]
+
+
+async def found(host, query):
+    return [s["session_id"] for s in (await host.call("session.search", query=query))["sessions"]]
+
+
+async def test_a_moved_session_is_listed_in_its_new_folder_after_it_closes(host, model, tmp_path):
+    model.script("Done.")
+    await host.run("Hello.", session := await host.session())
+    assert await listed(host, cwd=str(host.workspace)) == [session]
+    await host.call("session.update", session_id=session, cwd=str(tmp_path))
+    await host.call("session.close", session_id=session)
+    assert await listed(host, cwd=str(host.workspace)) == []
+    assert await listed(host, cwd=str(tmp_path)) == [session]
+
+
+async def test_search_sees_new_messages_and_keeps_nothing_of_a_deleted_session(host, model):
+    model.script("Done.", "Die Straße ist quokkafrei.")
+    await host.run("Hello.", session := await host.session())
+    assert await found(host, "quokka") == []
+    await host.run("And?", session)
+    assert await found(host, "QUOKKA strasse") == [session]
+    assert await found(host, "quokka hello") == []
+    await host.call("session.delete", session_id=session)
+    files = [file for file in host.home.rglob("*") if file.is_file()]
+    assert [file for file in files if b"quokka" in file.read_bytes()] == []
+
+
+async def test_the_list_follows_what_is_done_to_the_files_by_hand(host):
+    first, second, third = [await host.session() for _ in range(3)]
+    for age, session in enumerate((third, second, first)):
+        await host.call("session.close", session_id=session)
+        os.utime(host.home / "sessions" / session / "rollout.jsonl", (100 - age,) * 2)
+    assert await listed(host, limit=1) == [third]
+    os.utime(host.home / "sessions" / third / "rollout.jsonl", (1, 1))
+    assert await listed(host, limit=1) == [second]
+    shutil.rmtree(host.home / "sessions" / second)
+    (host.home / "indexes/sessions.sqlite").write_bytes(b"garbage" * 1_000)
+    assert await listed(host) == [first, third]
