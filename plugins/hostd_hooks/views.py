@@ -40,9 +40,9 @@ class View:
         changed = {key: value for key, value in updated.items() if value != self.input.get(key)}
         if (
             refused := changed.keys()
-            & {"file_path", "content", "new_string"} - self.own_keys.keys()
+            & {"file_path", "content", "new_string", "command"} - self.own_keys.keys()
         ):
-            raise ValueError(f"{min(refused)} of a patch cannot be changed: change its command")
+            raise ValueError(f"{min(refused)} of this edit cannot be changed. Deny it instead")
         known = changed.keys() & self.own_keys.keys()
         return {**arguments, **{self.own_keys[key]: changed[key] for key in known}}
 
@@ -66,7 +66,8 @@ def views_of(
     if tool in _FILE_TOOLS:
         key = "file_path" if "file_path" in arguments else "path"
         shown = {**arguments, "file_path": _absolute(cwd, arguments.get(key, ""))}
-        return [[View((*_FILE_TOOLS[tool], tool), shown, own | {"file_path": key})]]
+        views = [[View((*_FILE_TOOLS[tool], tool), shown, own | {"file_path": key})]]
+        return views if "Read" in _FILE_TOOLS[tool] else [*views, [_as_patch(shown)]]
     if effects and effects.writes:  # a harness's own tool
         names = ("Edit", "Write", tool)
         return [[View(names, {**arguments, "file_path": str(path)}) for path in effects.writes]]
@@ -98,6 +99,16 @@ def _of_patch(patch: str, cwd: Path, effects: Effects | None) -> list[list[View]
         files.setdefault(path, View(("Edit", "Write"), {"file_path": path, "command": patch}, keys))
     whole = View(("apply_patch",), {"command": patch, "file_path": next(iter(files), "")}, keys)
     return [[whole], list(files.values())]
+
+
+def _as_patch(edit: Mapping[str, Any]) -> View:
+    """An edit or a write for a script that guards `apply_patch`, for which they stand in."""
+    path, verb = edit["file_path"], "Add" if "content" in edit else "Update"
+    lines = [f"*** {verb} File: {path}", *(["@@"] if verb == "Update" else [])]
+    for sign, key in (("-", "old_string"), ("+", "new_string"), ("+", "content")):
+        lines += (sign + line for line in str(edit.get(key, "")).splitlines())
+    patch = "\n".join(["*** Begin Patch", *lines, "*** End Patch"])
+    return View(("apply_patch",), {"command": patch, "file_path": path}, {})
 
 
 def _as_line(command: object) -> str:
