@@ -179,7 +179,13 @@ def reading_only(limits: Limits) -> Limits:
         return limits
     writable = (limits.temp,) if limits.temp else ()
     return replace(
-        limits, mode="read-only", writable=writable, read_only=(), watched=(), cache=None
+        limits,
+        mode="read-only",
+        writable=writable,
+        readable=(*limits.readable, *limits.writable),
+        read_only=(),
+        watched=(),
+        cache=None,
     )
 
 

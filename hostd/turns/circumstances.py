@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyio
 
-from runtime_bridge import HostError, Message, RuntimeBridge, Text, repository_root
+from runtime_bridge import HostError, Limits, Message, RuntimeBridge, Text, repository_root
 
 from ..gate.call import reading_only
 from ..gate.call_environment import CallEnvironment
@@ -78,16 +78,18 @@ def _branch(cwd: Path) -> str | None:
 async def _status(env: CallEnvironment, sandboxing: Sandboxing) -> str | None:
     """None if git does not tell in time. It is confined, as a repository can make it run code."""
     output = b""
+    confined = env.limits.mode != "danger-full-access"
+    limits = reading_only(env.limits) if confined else Limits("read-only")
     async with RuntimeBridge(env.scope).child("git-status") as owner:
         with anyio.move_on_after(_STATUS_TIMEOUT), suppress(HostError, OSError):
             process = await sandboxing.open_process(
                 env.session,
                 owner,
                 _STATUS,
-                reading_only(env.limits),
+                limits,
                 "none",
                 cwd=env.cwd,
-                env=env.context.env,
+                env=limits.environment(env.context.env),
                 stdin="null",
                 stderr="null",
             )

@@ -69,6 +69,7 @@ def replacement(
 
 def rewrite(document: Document, content: bytes) -> list[Edit]:
     """Return the edits that lead to `content`. Line endings stay, unless it has a CR itself."""
+    document.check_encoding([content])  # or bytes that the model could not read would be lost
     if b"\r" in content:
         return list(_differences(document.lines, content.splitlines(keepends=True)))
     lines = list(map(_with_newlines, document.lines))

@@ -263,3 +263,14 @@ VALUES = st.none() | st.booleans() | st.sampled_from(["allow", "block", ""])
 def test_any_json_is_a_reply_that_allows_only_if_it_says_so(said):
     reply = read_reply("PreToolUse", 0, json.dumps(said), "")
     assert reply.decision != "allow" or "allow" in json.dumps(said)
+
+
+async def test_a_guard_on_apply_patch_or_bash_holds_however_the_call_is_written(host, own):
+    guard = "grep -q forbidden && exit 2; true"
+    own(PreToolUse=[("apply_patch", guard), ("Bash", guard)])
+    session = await host.session(approvals="deny")
+    await host.client.call_tool(session, "write_file", {"path": "a", "content": "fine"})
+    edit = {"path": "a", "old_string": "fine", "new_string": "forbidden"}
+    await host.client.call_tool(session, "edit_file", edit)
+    await host.client.call_tool(session, "shell", {"cmd": "echo forbidden > a"})
+    assert (host.workspace / "a").read_text() == "fine"

@@ -107,3 +107,16 @@ async def test_serve_shares_the_servers_behind_the_gate(host, mcp, env, mode):
                 await client.call_tool("odd__grow", {"tools": ["new"]})
                 await anext(changes)
         assert "odd__new" in {tool.name for tool in (await client.list_tools()).tools}
+
+
+@pytest.mark.slow
+async def test_serve_keeps_each_tools_annotations(host, mcp, env):
+    hints = {"title": "Look", "readOnlyHint": True, "openWorldHint": False}
+    await mcp.add(tools=[{"name": "look", "inputSchema": {}, "annotations": hints}])
+    await mcp.status()
+    args = [*HOSTD[1:], "serve"]
+    serve = StdioServerParameters(command=HOSTD[0], args=args, env=env, cwd=host.workspace)
+    async with Client(serve) as client:
+        served = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}
+    assert served["odd__look"].model_dump(by_alias=True, exclude_none=True) == hints
+    assert (served["read_file"].read_only_hint, served["shell"]) == (True, None)

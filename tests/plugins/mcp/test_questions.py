@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from hostd.testing.scripted import Call
+
 FORM = {
     "type": "object",
     "properties": {
@@ -55,3 +57,28 @@ async def test_an_error_that_asks_for_a_visit_keeps_its_url(mcp):
     await mcp.add()
     error = {"code": -32042, "message": "Log in", "data": {"elicitations": [PAGE]}}
     assert PAGE["url"] in (await mcp.call("odd.reply", error=error))["output"]
+
+
+async def test_read_only_tools_of_a_server_run_side_by_side(host, mcp, model):
+    await mcp.add(
+        tools=[{"name": "hang", "inputSchema": {}, "annotations": {"readOnlyHint": True}}]
+    )
+    await mcp.status()
+    model.script([Call("odd__hang", {})] * 2)
+    await host.call("turn.start", session_id=(session := await mcp.session()), input="go")
+    await mcp.until(lambda: len(mcp.journal("tools/call")) == 2)
+    await host.call("turn.cancel", session_id=session)
+    await mcp.until(lambda: len(mcp.journal("notifications/cancelled")) == 2)
+
+
+@pytest.mark.slow
+async def test_the_time_that_the_user_takes_does_not_count_against_the_server(host, mcp):
+    for name in ("odd", "clock"):
+        await mcp.add(name, {"tool_timeout_sec": 2}, tools=["elicit", "hang"])
+    session = await mcp.session()
+    await host.call("question.subscribe", session_id=session)
+    call = asyncio.create_task(mcp.output("odd.elicit", session_id=session, message="Hi", **PAGE))
+    asked = await host.wait_for(session, "question.asked")
+    assert (await mcp.call("clock.hang"))["status"] == "failed"  # so that long has passed
+    await host.call("question.respond", question_id=asked["question_id"], answer="yes")
+    assert json.loads(await call)["result"]["action"] == "accept"

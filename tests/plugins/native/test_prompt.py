@@ -64,7 +64,8 @@ async def test_a_new_date_or_branch_is_told_once_and_keeps_the_prefix(host, mode
     assert [model.requests[3].text.count(news) for news in ("2040-01-02", "second")] == [1, 1]
 
 
-async def test_a_repository_cannot_write_files_through_the_status(host, model):
+@pytest.mark.parametrize("mode", ["workspace-write", "danger-full-access"])
+async def test_a_repository_cannot_write_files_through_the_status(host, model, mode):
     git(host, "init")
     (host.workspace / "a").write_text("1")
     git(host, "add", "a")
@@ -72,7 +73,7 @@ async def test_a_repository_cannot_write_files_through_the_status(host, model):
     (host.workspace / ".gitattributes").write_text("* filter=x")
     (host.workspace / "a").write_text("2")
     model.script("Done.")
-    await host.run("go")
+    await host.run("go", await host.session(sandbox_mode=mode))
     assert "AM a" in model.requests[0].instructions
     assert not (host.workspace / "ran").exists()
 

@@ -122,3 +122,12 @@ async def test_approvals_come_in_order_and_a_denial_does_not_stop_the_rest(host,
         await host.call("approval.respond", approval_id=approval["approval_id"], decision=decision)
     await host.wait_for(session, "turn.finished")
     assert model.requests[1].tool_results[1] == "b\n"
+
+
+async def test_commands_beside_each_other_read_all_that_they_could_write(host, model, tmp_path):
+    (notes := tmp_path / "user" / ".notes").mkdir(parents=True)
+    (notes / "a").write_text("seen")
+    await host.call("config.set", key="sandbox_workspace_write.writable_roots", value=[str(notes)])
+    model.script([shell(f"cat {notes}/a")] * 2, "Done.")
+    await host.run("go", env={"HOME": str(notes.parent), "PATH": os.defpath})
+    assert model.requests[1].tool_results == ["seen"] * 2

@@ -126,3 +126,10 @@ async def test_what_cannot_be_understood_fails_with_the_valid_names(bench):
         assert (status, "timeout_ms" in output) == ("failed", True)
     status, _ = await bench.call("shell", command=f"apply_patch <<E\n{PATCH}\nE\ntouch b")
     assert (status, list(bench.folder.glob("[ab]"))) == ("failed", [])
+
+
+async def test_a_rewrite_does_not_lose_bytes_that_the_model_could_not_read(bench):
+    (file := bench.folder / "f").write_bytes(b"caf\xe9\n")
+    _, shown = await bench.call("read_file", path="f")
+    status, _ = await bench.call("write_file", path="f", content=shown.partition("\t")[2] + "x")
+    assert (status, file.read_bytes()) == ("failed", b"caf\xe9\n")
