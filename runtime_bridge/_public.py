@@ -56,6 +56,10 @@ from ._api.tools import ToolOutput as ToolOutput
 from ._api.tools import ToolSpec as ToolSpec
 from ._api.tools import Verdict as Verdict
 from ._api.tools import tool_alias as tool_alias
+from ._api.transaction import FileTransaction as FileTransaction
+from ._api.transaction import FileWrite as FileWrite
+from ._api.transaction import folder_of as folder_of
+from ._api.transaction import status_of as status_of
 from ._api.turn_events import ModelDelta as ModelDelta
 from ._api.turn_events import PlanStep as PlanStep
 from ._api.turn_events import PlanUpdated as PlanUpdated

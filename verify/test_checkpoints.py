@@ -2,8 +2,11 @@
 
 import itertools
 import resource
+import sqlite3
+import statistics
 import subprocess
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 
 import psutil
 
@@ -11,6 +14,7 @@ from hostd.testing.scripted import Call
 
 FILES = 50_000
 EDITED = 10
+ROUNDS = 7
 
 
 def git(daemon, *arguments):
@@ -39,31 +43,61 @@ def cpu_seconds(daemon):
     return total
 
 
-def test_checkpoints_of_a_large_repository_are_small_and_a_rewind_is_exact(daemon, scaled, measure):
+def git_status_seconds(daemon):
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    git(daemon, "status", "--short")
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def test_a_turn_costs_three_times_git_status_at_most_and_its_rewind_is_exact(
+    daemon, scaled, measure
+):
     measure(files=(files := scaled(FILES, at_least=100)))
     generate(daemon, files)
-    session = daemon.session()
-
-    def turn(session_id):
-        daemon.model.script(Call("update_plan", {"plan": []}), "done")
-        before = cpu_seconds(daemon)
-        turn_id = daemon.run("go", session_id)["turn_id"]
-        return turn_id, round(cpu_seconds(daemon) - before, 2)
-
     (empty := daemon.folder / "empty").mkdir()
-    turn(daemon.session(cwd=str(empty)))  # so that no import is counted
-    first_turn, first = turn(session)
-    unchanged = turn(session)[1]
-    for number in range(EDITED):
-        (daemon.workspace / f"{number}/0/{number}.py").write_text("edited\n")
-    measure(first_cpu_s=first, unchanged_cpu_s=unchanged, edited_cpu_s=turn(session)[1])
-    stored = sum(path.stat().st_size for path in daemon.home.glob("data/checkpoints/*/**/*"))
-    measure(stored_mib=round(stored / (1 << 20), 1))
-    assert stored < 10 << 20, "committed files are not copied"
+    session, idle = daemon.session(), daemon.session(cwd=str(empty))
+    turn_ids = []
 
-    rewound = daemon.call("rewind.apply", session_id=session, turn_id=first_turn)
-    assert len(rewound["files"]) == EDITED
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    def turn(command, session_id=session):
+        daemon.model.script(Call("shell", {"command": command}), "done")
+        before = cpu_seconds(daemon)
+        turn_ids.append(daemon.run("go", session_id)["turn_id"])
+        return cpu_seconds(daemon) - before
+
+    turn("true", idle)  # so that no import is counted
+    measure(first_cpu_s=round(turn("true"), 2))
+    edit = f"for n in $(seq 0 {EDITED - 1}); do date +%N >> $n/0/$n.py; done"
+    rounds = [
+        (git_status_seconds(daemon), turn("true"), turn(edit), turn("true", idle))
+        for _ in range(ROUNDS)
+    ]
+    status, unchanged, edited, elsewhere = map(statistics.median, zip(*rounds, strict=True))
+    measure(git_status_cpu_s=round(status, 2), empty_folder_cpu_s=round(elsewhere, 2))
+    measure(unchanged_cpu_s=round(unchanged, 2), edited_cpu_s=round(edited, 2))
+    measure(times_git_status=round(ratio := (max(unchanged, edited) - elsewhere) / status, 1))
+    statuses = (path.stat() for path in daemon.home.glob("data/checkpoints/**/*"))
+    stored = sum(each.st_size for each in statuses if each.st_nlink == 1)
+    measure(stored_mib=round(stored / (1 << 20), 1))
+    assert stored < 30 << 20, "committed files are not copied"
+    assert ratio <= 3 or files < FILES
+
+    turn("rm -rf .git 1")
+    daemon.call("rewind.apply", session_id=session, turn_id=turn_ids[1])
     assert git(daemon, "status", "--short") == b""
-    spent = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-    measure(git_status_cpu_s=round(spent, 2))
+
+
+def test_the_closing_scan_overlaps_the_last_model_request(daemon, scaled):
+    generate(daemon, scaled(FILES, at_least=100) // 10)
+    session, database = daemon.session(), daemon.home / "data/checkpoints/data.sqlite"
+
+    def answer_once_recorded(_):
+        deadline = time.monotonic() + 30
+        with closing(sqlite3.connect(database)) as record:
+            while not record.execute("SELECT 1 FROM changes").fetchone():
+                if time.monotonic() > deadline:
+                    return "not recorded"
+                time.sleep(0.01)
+        return "recorded"
+
+    daemon.model.script(Call("shell", {"command": "touch made"}), answer_once_recorded)
+    assert daemon.run("go", session)["text"] == "recorded"

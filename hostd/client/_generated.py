@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from . import types
 
     ClientTool = TypedDict('ClientTool', {'name': str, 'description': NotRequired[str], 'input_schema': NotRequired[Mapping[str, Any]], 'annotations': NotRequired[Mapping[str, bool | str]]})
-    JobSpec = TypedDict('JobSpec', {'task': str, 'cwd': NotRequired[str | None], 'repo': NotRequired[str | None], 'ref': NotRequired[str | None], 'agent': NotRequired[str | None], 'runtime': NotRequired[str | None], 'model': NotRequired[str | None], 'approval_policy': NotRequired[Literal['untrusted', 'on-request', 'never'] | None], 'sandbox_mode': NotRequired[Literal['read-only', 'workspace-write', 'danger-full-access'] | None], 'approvals': NotRequired[Literal['wait', 'deny']], 'output_schema': NotRequired[Mapping[str, Any] | None], 'idempotent': NotRequired[bool]})
+    JobSpec = TypedDict('JobSpec', {'task': str, 'cwd': NotRequired[str | None], 'repo': NotRequired[str | None], 'ref': NotRequired[str | None], 'worktree': NotRequired[bool], 'agent': NotRequired[str | None], 'runtime': NotRequired[str | None], 'model': NotRequired[str | None], 'approval_policy': NotRequired[Literal['untrusted', 'on-request', 'never'] | None], 'sandbox_mode': NotRequired[Literal['read-only', 'workspace-write', 'danger-full-access'] | None], 'approvals': NotRequired[Literal['wait', 'deny']], 'output_schema': NotRequired[Mapping[str, Any] | None], 'idempotent': NotRequired[bool]})
     Schedule = TypedDict('Schedule', {'name': str, 'cron': str, 'job': JobSpec, 'time_zone': NotRequired[str], 'overlap': NotRequired[Literal['skip', 'allow']], 'catch_up_seconds': NotRequired[int]})
 
 
@@ -149,15 +149,17 @@ class GeneratedMethods:
     @rpc('question.subscribe')
     def question_subscribe(self, *, session_id: str | None) -> types.Questions: 'The open questions of a session and its sub-agents; then each as a `question.event`.'
     @rpc('rewind.apply')
-    def rewind_apply(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ...) -> types.RewindChanges: 'Go back to before a turn. Every change to the files since then goes, whoever made it.'
+    def rewind_apply(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ..., revision: str | None = ..., overwrite: Sequence[str] | None = ...) -> types.RewindChanges: 'Go back to before a turn, by reversing what the session has changed since.'
     @rpc('rewind.diff')
-    def rewind_diff(self, *, session_id: str, turn_id: str | None = ...) -> types.FileChanges: 'How the files have changed since before a turn, by default the first.'
+    def rewind_diff(self, *, session_id: str, turn_id: str | None = ...) -> types.FileChanges: 'What the session has changed since before a turn, by default the first.'
     @rpc('rewind.preview')
-    def rewind_preview(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ...) -> types.RewindChanges: 'What rewind.apply would change now.'
+    def rewind_preview(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ...) -> types.RewindChanges: 'What rewind.apply would change now, what conflicts, and what it cannot restore.'
+    @rpc('rewind.preview_undo')
+    def rewind_preview_undo(self, *, session_id: str, steps: int = ...) -> types.RewindChanges: 'What rewind.undo would change now.'
     @rpc('rewind.turns')
     def rewind_turns(self, *, session_id: str) -> types.RewindTurns: 'The turns that one can go back to, the oldest first.'
     @rpc('rewind.undo')
-    def rewind_undo(self, *, session_id: str, steps: int = ...) -> types.FileChanges: 'Bring back what the last `steps` rewinds replaced. An undo counts as a rewind too.'
+    def rewind_undo(self, *, session_id: str, steps: int = ..., revision: str | None = ..., overwrite: Sequence[str] | None = ...) -> types.RewindChanges: 'Reverse the last `steps` rewinds, as rewind.apply does turns. An undo counts as one.'
     @rpc('rpc.discover')
     def rpc_discover(self) -> types.ApiDescription: 'An OpenRPC document of the methods that can be called now.'
     @rpc('runtime.list')
@@ -189,7 +191,7 @@ class GeneratedMethods:
     @rpc('session.list')
     def session_list(self, *, cwd: str | None = ..., limit: int | None = ...) -> types.Sessions: 'Stored sessions, the most recently changed first.'
     @rpc('session.notify')
-    def session_notify(self, *, session_id: str, text: str) -> types.Empty: 'Show a line to those who watch a session. It is not logged, nor sent to the model.'
+    def session_notify(self, *, session_id: str, text: str) -> types.Empty: 'Log a `notice`: a line for the user, which the model does not see.'
     @rpc('session.restore')
     def session_restore(self, *, session_id: str, seq: int) -> types.HistoryChange: "Take the conversation back to before an event. With a rewind's `seq`, that undoes it."
     @rpc('session.rewind')
@@ -230,3 +232,7 @@ class GeneratedMethods:
     def turn_steer(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart]) -> types.TurnRef: 'Say something to the running turn. The model reads it at its next step.'
     @rpc('turn.wait')
     def turn_wait(self, *, session_id: str, turn_id: str) -> types.TurnResult: "Answer as turn.run does, at a turn's end, or at once if it has ended."
+    @rpc('worktree.create')
+    def worktree_create(self, *, cwd: str) -> types.Worktree: "Check out the HEAD of a folder's repository in a new worktree, on a new branch."
+    @rpc('worktree.remove')
+    def worktree_remove(self, *, path: str) -> types.WorktreeRemoval: 'Remove a worktree and its branch, unless it holds work. `reason` then says which.'

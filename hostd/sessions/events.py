@@ -88,6 +88,10 @@ def message(turn_id: str | None, item: Event, call_id: str | None = None) -> pro
     return cast("protocol.Message", fields)
 
 
+def notice(turn_id: str | None, text: str) -> protocol.Notice:
+    return cast("protocol.Notice", {"type": "notice", "text": text, **_present(turn_id=turn_id)})
+
+
 def plan_updated(
     turn_id: str | None,
     plan: Iterable[protocol.PlanStep],
@@ -237,10 +241,6 @@ def delta_header(
 
 def progress(turn_id: str, report: Progress) -> protocol.Progress:
     return cast("protocol.Progress", {"type": "progress", "turn_id": turn_id, **asdict(report)})
-
-
-def notice(text: str) -> protocol.Notice:
-    return {"type": "notice", "text": text}
 
 
 def retrying(turn_id: str, report: Retrying) -> protocol.Retrying:

@@ -49,6 +49,8 @@ def _sections(event: Event) -> Iterator[str]:
     match event:
         case {"type": "message", "role": role, "text": text} if text and "source" not in event:
             yield f"## {role.title()}\n\n{text}"
+        case {"type": "notice", "text": text}:
+            yield f"*{text}*"
         case {"type": "plan.updated", "plan": plan}:
             yield plan_as_markdown(plan)
         case {"type": "tool.started", "command": command}:

@@ -4,10 +4,11 @@ import asyncio
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from runtime_bridge import HostError, Message, NotFound, Text, protocol
-from runtime_bridge.kernel import RUNTIMES, DeclaredRuntime, Entry, Registry, Scope
+from runtime_bridge.kernel import HOOK_SPECS, RUNTIMES, DeclaredRuntime, Entry, Registry, Scope
 
 from ..gate.call_environment import OUTPUT_LIMIT, CallEnvironment
 from ..gate.gate import Gate
@@ -170,6 +171,8 @@ class TurnRunner:
             handle.emit(news)
         if turn.typed:
             handle.instructions += f"\n\n{turn.typed.instructions}"
+        ending = partial(call_hooks, self._registry, "hostd_turn_ending", env.mask, turn=handle)
+        env.scope.defer(ending, HOOK_SPECS["hostd_turn_ending"].timeout)
         await self._before_turn(turn)
         await self._run_runtime(turn, handle.input)
         while message := await self._sends_back(turn) or _correction(turn):
@@ -216,10 +219,10 @@ class TurnRunner:
             gave_up = (
                 f"The turn ends, although a hook objects after {MAX_SENT_BACK} tries: {reason}"
             )
-            env.session.live(events.notice(gave_up))
+            env.session.record(events.notice(turn.id, gave_up))
             return None
         handle.sent_back += 1
-        env.session.live(events.notice(f"A hook sends the agent back: {reason}"))
+        env.session.record(events.notice(turn.id, f"A hook sends the agent back: {reason}"))
         return message
 
     async def _runtime(self, name: str) -> Entry[DeclaredRuntime]:

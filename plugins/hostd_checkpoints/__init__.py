@@ -1,17 +1,31 @@
-"""Checkpoints: the files as they were before each turn's first action, and the way back."""
+"""Checkpoints: a record of what each turn changed in the files, and the way back.
+
+    hooks ─► tracker ─ scan, windows ─► record ─► plan (reversal, history) ─► rewind
+
+`versions` has the types that all of them share, and `objects` keeps the content of files.
+"""
 
 import shutil
 from pathlib import Path
 
+import anyio
 from pydantic import BaseModel, ConfigDict, Field
 
-from runtime_bridge import Action, Check, Limits, RuntimeBridge, TurnInfo, hookimpl, repository_root
+from runtime_bridge import Check, RuntimeBridge, hookimpl
 
+from .hooks import TurnHooks
+from .legacy import Migration
+from .objects import Objects
+from .record import Record
 from .rewind import Rewind
-from .store import Store
+from .tracker import Tracker
+from .upkeep import Upkeep
+from .worktrees import Worktrees
 
 
 class Settings(BaseModel):
+    """The table `[plugins.checkpoints]`."""
+
     model_config = ConfigDict(extra="forbid")
 
     keep_days: float = Field(14, gt=0, description="How many days a checkpoint is kept.")
@@ -19,13 +33,33 @@ class Settings(BaseModel):
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
-    store = Store(bridge, bridge.settings(Settings).keep_days)
+    """Record turns, and register the `rewind.*` and `worktree.*` methods."""
+    keep_days = bridge.settings(Settings).keep_days
     home = Path((await bridge.call("host.info"))["home"]).resolve()
-    Rewind(bridge, store, await bridge.require("audit"))
-    bridge.add_hooks(Checkpointer(store, home))
-    bridge.listen("session.deleted", lambda event: store.delete_session(event["session_id"]))
-    bridge.after(600, store.prune)  # a daemon on demand may not live for long
-    bridge.every(6 * 3_600, store.prune)
+    record, objects = Record(bridge), Objects(bridge)
+    tracker = Tracker(bridge, record, objects, home)
+    migration = Migration(bridge, record, objects, tracker)
+
+    lock = anyio.Lock()
+    audit = await bridge.require("audit")
+    rewind = Rewind(bridge, record, objects, tracker, migration, audit, lock)
+    await rewind.recover()
+    for name in ("turns", "preview", "apply", "preview_undo", "undo", "diff"):
+        bridge.add_method(f"rewind.{name}", getattr(rewind, name))
+
+    hooks = TurnHooks(bridge, record, objects, tracker, migration)
+    bridge.add_hooks(hooks)
+    bridge.listen("tool.finished", hooks.call_finished)
+
+    upkeep = Upkeep(bridge, record, objects, migration, keep_days, lock)
+    bridge.listen("session.forked", upkeep.session_forked)
+    bridge.listen("session.deleted", upkeep.session_deleted)
+    bridge.after(600, upkeep.prune)  # a daemon on demand may not live for long
+    bridge.every(6 * 3_600, upkeep.prune)
+
+    worktrees = Worktrees(bridge)
+    bridge.add_method("worktree.create", worktrees.create)
+    bridge.add_method("worktree.remove", worktrees.remove)
 
 
 @hookimpl
@@ -33,28 +67,3 @@ def hostd_health() -> list[Check]:
     if shutil.which("git"):
         return []
     return [Check("checkpoints", "warning", "files cannot be rewound without git", "Install git.")]
-
-
-class Checkpointer:
-    def __init__(self, store: Store, home: Path) -> None:
-        self._store = store
-        self._home = home
-
-    @hookimpl
-    async def hostd_before_turn(self, turn: TurnInfo) -> None:
-        if not turn.gated:
-            await self._take(turn.id, turn.session_id, turn.cwd, turn.limits)
-
-    @hookimpl
-    async def hostd_before_call(
-        self, bridge: RuntimeBridge, action: Action, limits: Limits
-    ) -> None:
-        if action.turn_id and not self._store.get(action.turn_id):
-            session = await bridge.call("session.get", {"session_id": action.session_id})
-            await self._take(action.turn_id, action.session_id, Path(session["cwd"]), limits)
-
-    async def _take(self, turn_id: str, session_id: str, cwd: Path, limits: Limits) -> None:
-        root = repository_root(cwd)
-        inside = (path for path in (self._home, *limits.unreadable) if path.is_relative_to(root))
-        hidden = sorted({str(path.relative_to(root)) for path in inside})
-        await self._store.take(turn_id, session_id, root, hidden)

@@ -1,166 +1,344 @@
 """The `rewind.*` methods: take the files, the conversation or both back to before a turn."""
 
-import os
 import secrets
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+import anyio
+import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import Audit, Event, HostError, InvalidArguments, NotFound, RuntimeBridge
-from runtime_bridge.protocol import FileChange, FileChanges, RewindChanges, RewindTurns
+from runtime_bridge import (
+    Audit,
+    Conflict,
+    Event,
+    FileTransaction,
+    HostError,
+    InvalidArguments,
+    NotFound,
+    RuntimeBridge,
+    repository_root,
+)
+from runtime_bridge.protocol import FileChanges, RewindChanges, RewindTurns
 
-from .shadow import Shadow
-from .store import Checkpoint, Store
+from .legacy import Migration
+from .objects import Objects
+from .past import PastTurn, turns_in_log
+from .plan import Plan, digest_of
+from .record import REWIND, Action, Record
+from .tracker import FAILURES, Tracker
+from .versions import Change
+from .windows import Window
 
-MAX_TURN_TEXT = 2_000
+Steps = Annotated[int, Field(ge=1, le=1_000)]
+Paths = Annotated[list[str], Field(max_length=100_000)]
 
-_REPLACED = "undo:"
-
-
-@dataclass(slots=True)
-class PastTurn:
-    turn_id: str
-    time: str
-    text: str = ""
-    acted: bool = False
+_STALE = "Something has changed since the preview, so nothing was rewound. Preview it again."
 
 
+@dataclass(frozen=True, slots=True)
+class _Request:
+    """What a rewind or an undo takes back."""
+
+    session: Event
+    actions: Sequence[Action] | None
+    """None if it leaves the files alone."""
+    earlier: Sequence[Action] = ()
+    """Of these, it takes back only the changes that are not older than `since`."""
+    since: float = 0.0
+    conversation: tuple[str, Event] | None = None
+    """The method that changes the conversation, and the point to go back to."""
+    turns: int = 0
+    identity: object = None
+    """Changes whenever the same parameters would take back something else."""
+
+    @property
+    def session_id(self) -> str:
+        return str(self.session["session_id"])
+
+    @property
+    def root(self) -> Path:
+        return repository_root(Path(self.session["cwd"]).resolve())
+
+
+@dataclass(frozen=True, slots=True)
 class Rewind:
-    def __init__(self, bridge: RuntimeBridge, store: Store, audit: Audit) -> None:
-        self._bridge = bridge
-        self._store = store
-        self._audit = audit
-        for method in (self.turns, self.preview, self.apply, self.undo, self.diff):
-            bridge.add_method(f"rewind.{method.__name__}", method)
+    """The handlers of the `rewind.*` methods."""
+
+    bridge: RuntimeBridge
+    record: Record
+    objects: Objects
+    tracker: Tracker
+    migration: Migration
+    audit: Audit
+    one_at_a_time: anyio.Lock
+    """Also held while a new fork is given its checkpoints."""
 
     async def turns(self, session_id: str) -> RewindTurns:
         """The turns that one can go back to, the oldest first."""
-        turns = await self._turns(session_id)
-        return {"turns": [{"turn_id": t.turn_id, "time": t.time, "text": t.text} for t in turns]}
+        counted = set((await self._session(session_id))["turns"])
+        turns = (await turns_in_log(self.bridge, session_id)).values()
+        listed = (turn for turn in turns if turn.turn_id in counted)
+        return {"turns": [{"turn_id": t.turn_id, "time": t.time, "text": t.text} for t in listed]}
 
     async def preview(
         self, session_id: str, turn_id: str, conversation: bool = True, files: bool = True
     ) -> RewindChanges:
-        """What rewind.apply would change now."""
-        turns, checkpoint = await self._plan(session_id, turn_id, conversation, files)
-        return {"turns": turns, **await self._compare(checkpoint, backwards=True)}
+        """What rewind.apply would change now, what conflicts, and what it cannot restore."""
+        async with self.one_at_a_time:
+            request = await self._rewinding(session_id, turn_id, conversation, files)
+        return await self._preview(request)
 
     async def apply(
-        self, session_id: str, turn_id: str, conversation: bool = True, files: bool = True
+        self,
+        session_id: str,
+        turn_id: str,
+        conversation: bool = True,
+        files: bool = True,
+        revision: str | None = None,
+        overwrite: Paths | None = None,
     ) -> RewindChanges:
-        """Go back to before a turn. Every change to the files since then goes, whoever made it."""
-        turns, checkpoint = await self._plan(session_id, turn_id, conversation, files)
-        await self._ensure_idle(session_id)
-        point = {"turn_id": turn_id} if conversation else None
-        return {"turns": turns, **await self._go(session_id, checkpoint, "session.rewind", point)}
+        """Go back to before a turn, by reversing what the session has changed since.
+
+        With a preview's `revision`, it fails unless it would do just what that showed. A
+        conflicting file stays as it is, unless `overwrite` names it.
+        """
+        async with self.one_at_a_time:
+            request = await self._rewinding(session_id, turn_id, conversation, files)
+            return await self._apply(request, revision, overwrite or [])
+
+    async def preview_undo(self, session_id: str, steps: Steps = 1) -> RewindChanges:
+        """What rewind.undo would change now."""
+        return await self._preview(await self._undoing(session_id, steps))
 
     async def undo(
-        self, session_id: str, steps: Annotated[int, Field(ge=1, le=1_000)] = 1
-    ) -> FileChanges:
-        """Bring back what the last `steps` rewinds replaced. An undo counts as a rewind too."""
-        await self._ensure_idle(session_id)
-        replaced = self._store.newest(_REPLACED, session_id, steps)[::-1]
-        if len(replaced) < steps:
-            count = f"only {len(replaced)}" if replaced else "no rewind"
-            raise NotFound(f"The session has {count} to undo.")
-        checkpoint = next((each for each in replaced if each.snapshot), None)
-        point = next(({"seq": each.seq} for each in replaced if each.seq), None)
-        return await self._go(session_id, checkpoint, "session.restore", point)
+        self,
+        session_id: str,
+        steps: Steps = 1,
+        revision: str | None = None,
+        overwrite: Paths | None = None,
+    ) -> RewindChanges:
+        """Reverse the last `steps` rewinds, as rewind.apply does turns. An undo counts as one."""
+        async with self.one_at_a_time:
+            request = await self._undoing(session_id, steps)
+            return await self._apply(request, revision, overwrite or [])
 
     async def diff(self, session_id: str, turn_id: str | None = None) -> FileChanges:
-        """How the files have changed since before a turn, by default the first."""
-        turns = await self._turns(session_id, since=turn_id)
-        return await self._compare(self._first_checkpoint(turns), backwards=False)
+        """What the session has changed since before a turn, by default the first."""
+        async with self.one_at_a_time:
+            request = await self._rewinding(session_id, turn_id, conversation=False, files=True)
+        async with self._using_store(request):
+            changes = [change for change in await self._changes(request) if not change.git_dir]
+            plan = await Plan.reversing(self.objects, request.root, changes)
+            return await plan.describe(forwards=True)
 
-    async def _plan(
-        self, session_id: str, turn_id: str, conversation: bool, files: bool
-    ) -> tuple[int, Checkpoint | None]:
+    async def recover(self) -> None:
+        """Roll back each rewind that a kill cut short, or finish it if the log already has it."""
+        for transaction in FileTransaction.interrupted(self._journals):
+            name, logged = REWIND + transaction.name, False
+            with suppress(*FAILURES):
+                logged = await self._is_logged(name)
+            if logged:
+                await anyio.to_thread.run_sync(transaction.finish)
+                with suppress(*FAILURES):
+                    self.tracker.end(name)
+                continue
+            if problems := await anyio.to_thread.run_sync(transaction.roll_back):
+                self.bridge.log.warning("a rewind was not rolled back", cause=problems)
+            with suppress(*FAILURES):
+                self.record.remove_action(name)
+
+    @property
+    def _journals(self) -> Path:
+        return self.bridge.data_dir / "journals"
+
+    async def _is_logged(self, name: str) -> bool:
+        action = self.record.action(name)
+        if not (action and action.seq):
+            return False
+        after = {"session_id": self.record.owner_of(name), "after": action.seq - 1}
+        events = (await self.bridge.call("session.events", after))["events"]
+        return bool(events) and events[0].get("reason") in ("rewind", "restore")
+
+    async def _session(self, session_id: str) -> Event:
+        return dict(await self.bridge.call("session.get", {"session_id": session_id}))
+
+    async def _rewinding(
+        self, session_id: str, turn_id: str | None, conversation: bool, files: bool
+    ) -> _Request:
         if not (conversation or files):
             raise InvalidArguments("Choose the conversation, the files or both.")
-        turns = await self._turns(session_id, since=turn_id)
-        return len(turns) * conversation, self._first_checkpoint(turns) if files else None
+        session = await self._session(session_id)
+        log = await turns_in_log(self.bridge, session_id)
+        counted = set(session["turns"])
+        if turn_id is not None and not (turn_id in counted and turn_id in log):
+            raise NotFound(f"The session has no turn {turn_id[:100]}. rewind.turns lists them.")
+        later = list(log.values())[list(log).index(turn_id) if turn_id else 0 :]
+        standing = [turn for turn in later if turn.turn_id in counted]
+        request = _Request(session, None, identity=[turn.turn_id for turn in standing])
+        if conversation:
+            point = "session.rewind", {"turn_id": turn_id}
+            request = replace(request, conversation=point, turns=len(standing))
+        if not files:
+            return request
+        with _as_host_error():
+            recorded, rewinds = self.record.turns(session_id, log), self.record.rewinds(session_id)
+        _ensure_recorded(standing, recorded)
+        actions = [recorded.pop(turn.turn_id) for turn in later if turn.turn_id in recorded]
+        # An earlier turn's background command may have made changes since, too.
+        earlier, since = [*recorded.values(), *rewinds], later[0].started if turn_id else 0
+        return replace(request, actions=actions, earlier=earlier, since=since)
 
-    def _first_checkpoint(self, turns: list[PastTurn]) -> Checkpoint | None:
-        """A turn that ran no tool has none, and changed nothing: the next one's stands for it."""
-        for turn in turns:
-            checkpoint = self._store.get(turn.turn_id)
-            if checkpoint and checkpoint.snapshot:
-                return checkpoint
-            if checkpoint or turn.acted:
-                cause = checkpoint.problem if checkpoint else "It was pruned, or never taken."
-                raise HostError(
-                    f"There is no checkpoint from before that turn. {cause}"
-                    " You can still rewind the conversation only.",
-                    kind="no_checkpoint",
-                )
-        return None
+    async def _undoing(self, session_id: str, steps: int) -> _Request:
+        session = await self._session(session_id)
+        with _as_host_error():
+            rewinds = self.record.rewinds(session_id)[-steps:]
+        if len(rewinds) < steps:
+            count = f"only {len(rewinds)}" if rewinds else "no rewind"
+            raise NotFound(f"The session has {count} to undo.")
+        point = next((("session.restore", {"seq": r.seq}) for r in rewinds if r.seq), None)
+        identity = session["turns"], [rewind.name for rewind in rewinds]
+        return _Request(session, rewinds, conversation=point, identity=identity)
 
-    async def _compare(self, checkpoint: Checkpoint | None, *, backwards: bool) -> FileChanges:
-        if not (checkpoint and checkpoint.snapshot):
-            return {"files": [], "diff": ""}
-        async with self._store.shadow(checkpoint.root) as shadow:
-            trees = (
-                checkpoint.snapshot.tree,
-                (await shadow.comparable_with(checkpoint.snapshot)).tree,
-            )
-            return await _describe(shadow, *(trees[::-1] if backwards else trees))
+    @asynccontextmanager
+    async def _using_store(self, request: _Request) -> AsyncIterator[None]:
+        with _as_host_error():
+            if request.actions or request.earlier:
+                async with self.objects.in_use():
+                    yield
+            else:
+                yield
 
-    async def _go(
-        self, session_id: str, checkpoint: Checkpoint | None, method: str, point: Event | None
-    ) -> FileChanges:
-        """To a checkpoint's files, and a point in the conversation. What was there is kept."""
-        name, replaced = _REPLACED + secrets.token_hex(8), Checkpoint(Path(), None)
-        changed: FileChanges = {"files": [], "diff": ""}
-        if checkpoint and (then := checkpoint.snapshot):
-            session = await self._bridge.call("session.get", {"session_id": session_id})
-            async with self._store.shadow(checkpoint.root) as shadow:
-                now = await shadow.comparable_with(then)
-                await shadow.ensure_switchable(now.tree, then.tree)
-                changed = await _describe(shadow, now.tree, then.tree)
-                self._audit.record("rewind", session_id=session_id, files=len(changed["files"]))
-                replaced = Checkpoint(checkpoint.root, now)
-                self._store.put(name, session_id, replaced)
-                await shadow.switch(now.tree, then.tree, Path(session["cwd"]))
-        if point:
-            seq = (await self._bridge.call(method, {"session_id": session_id, **point}))["seq"]
-            self._store.put(name, session_id, replace(replaced, seq=seq))
-        return changed
+    async def _changes(self, request: _Request) -> list[Change]:
+        whole, partly = (
+            {a.name for a in some} for some in (request.actions or (), request.earlier)
+        )
+        if not (names := whole | partly):
+            return []
+        await self.migration.convert({a.root for a in (*(request.actions or ()), *request.earlier)})
+        unsettled = self.record.unsettled()
+        await self.tracker.settle({w.root for w in unsettled if names & {*w.actions.values()}})
+        return self.record.changes(whole, partly, request.since)
 
-    async def _ensure_idle(self, session_id: str) -> None:
-        if (await self._bridge.call("session.get", {"session_id": session_id}))["running"]:
+    async def _preview(self, request: _Request) -> RewindChanges:
+        async with self._using_store(request):
+            plan = await Plan.reversing(self.objects, request.root, await self._changes(request))
+            return await _describe(request, plan)
+
+    async def _apply(
+        self, request: _Request, revision: str | None, overwrite: Collection[str]
+    ) -> RewindChanges:
+        if request.session["running"]:
             raise HostError(
                 "A turn is running in this session. Cancel it, or wait until it ends.", kind="busy"
             )
-
-    async def _turns(self, session_id: str, since: str | None = None) -> list[PastTurn]:
-        counted = set((await self._bridge.call("session.get", {"session_id": session_id}))["turns"])
-        if since is not None and since not in counted:
-            raise NotFound(f"The session has no turn {since[:100]}. rewind.turns lists them.")
-        turns: dict[str, PastTurn] = {}
-        page: Event = {"more": True, "events": [{"seq": 0}]}
-        while page["more"]:
-            after = {"session_id": session_id, "after": page["events"][-1]["seq"]}
-            page = await self._bridge.call("session.events", after)
-            for event in (event for event in page["events"] if event.get("turn_id") in counted):
-                _note(
-                    turns.setdefault(event["turn_id"], PastTurn(event["turn_id"], event["time"])),
-                    event,
+        async with self._using_store(request):
+            changes = await self._changes(request)
+            plan = await Plan.reversing(self.objects, request.root, changes)
+            if revision is not None:
+                _ensure_current(revision, request, plan, with_conflicts=bool(overwrite))
+            if overwrite:
+                chosen = set(map(plan.shown, plan.files.conflicts)).intersection(overwrite)
+                first, plan = (
+                    plan,
+                    await Plan.reversing(self.objects, request.root, changes, chosen),
                 )
-        return list(turns.values())[list(turns).index(since) if since else 0 :]
+                if _versions(first) != _versions(plan):
+                    raise Conflict(_STALE)
+            described = await _describe(request, plan)
+            if request.actions is not None:
+                count = len(described["files"])
+                self.audit.record("rewind", session_id=request.session_id, files=count)
+            with anyio.CancelScope(shield=True):  # a caller that leaves must not cut it short
+                await self._carry_out(request, plan)
+            return described
+
+    async def _carry_out(self, request: _Request, plan: Plan) -> None:
+        """Change the files and the conversation, or neither, and record that change too."""
+        writes = await anyio.to_thread.run_sync(list, plan.writes())
+        if not (writes or request.conversation):
+            return
+        transaction = FileTransaction(self._journals, secrets.token_hex(8))
+        session = await self._session(request.session_id)
+        seq = session["seq"] + 1 if request.conversation else None
+        action = Action(REWIND + transaction.name, str(request.root), time.time(), seq=seq)
+        self.tracker.active.add(action.name)
+        try:
+            self.record.add_action(action, request.session_id)
+            if plan.files.targets:
+                window = Window({request.session_id: action.name}, "", action.root)
+                await self.tracker.open_edit(window, plan.files.targets)
+            if writes:
+                await anyio.to_thread.run_sync(transaction.apply, writes)
+            await self._change_conversation(request, transaction, action)
+        except Exception:
+            with suppress(*FAILURES):
+                self.record.remove_action(action.name)
+            raise
+        else:
+            await anyio.to_thread.run_sync(transaction.finish)
+            with suppress(*FAILURES):  # the next use of the record settles it
+                await self.tracker.settle_ended(self.tracker.end(action.name))
+                if not (plan.files.targets or request.conversation):  # history is never undone
+                    self.record.remove_action(action.name)
+        finally:
+            self.tracker.active.discard(action.name)
+
+    async def _change_conversation(
+        self, request: _Request, transaction: FileTransaction, action: Action
+    ) -> None:
+        if not request.conversation:
+            return
+        method, point = request.conversation
+        try:
+            event = await self.bridge.call(method, {"session_id": request.session_id, **point})
+        except Exception:
+            await anyio.to_thread.run_sync(transaction.roll_back)
+            raise
+        if event["seq"] != action.seq:
+            with suppress(*FAILURES):
+                self.record.add_action(replace(action, seq=event["seq"]), request.session_id)
 
 
-def _note(turn: PastTurn, event: Event) -> None:
-    if event["type"] == "message" and event["role"] == "user" and not turn.text:
-        turn.text = event["text"][:MAX_TURN_TEXT]
-    elif event["type"] == "tool.finished" and event["status"] == "completed":
-        turn.acted = True
+async def _describe(request: _Request, plan: Plan) -> RewindChanges:
+    revision = ".".join([digest_of(request.identity), *plan.revision()])
+    changes = await plan.describe()
+    return {**changes, "turns": request.turns, "revision": revision, "notes": plan.notes}
 
 
-async def _describe(shadow: Shadow, old: str, new: str) -> FileChanges:
-    files = [
-        FileChange(path=os.fsencode(path).decode(errors="replace"), change=change)
-        for path, change in (await shadow.changes(old, new)).items()
-    ]
-    return {"files": files, "diff": await shadow.diff(old, new)}
+def _versions(plan: Plan) -> object:
+    return {path: file.version for path, file in plan.files.now.items()}
+
+
+def _ensure_current(revision: str, request: _Request, plan: Plan, *, with_conflicts: bool) -> None:
+    """Compare the parts of a revision that matter: the turns, the files, and the conflicts."""
+    parts = 1 if request.actions is None else 3 if with_conflicts else 2
+    if revision.split(".")[:parts] != [digest_of(request.identity), *plan.revision()][:parts]:
+        raise Conflict(_STALE)
+
+
+def _ensure_recorded(turns: Sequence[PastTurn], recorded: dict[str, Action]) -> None:
+    for turn in turns:
+        action = recorded.get(turn.turn_id)
+        if cause := action.problem if action else turn.acted and "It was pruned, or never taken.":
+            raise HostError(
+                f"There is no checkpoint of the turn {turn.text[:60]!r}. {cause}"
+                " You can still rewind the conversation only.",
+                kind="no_checkpoint",
+            )
+
+
+@contextmanager
+def _as_host_error() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise HostError(
+            f"Cannot use the checkpoints: {error}. No file was changed. See `hostd doctor`.",
+            kind="storage",
+        ) from None

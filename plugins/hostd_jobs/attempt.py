@@ -26,6 +26,7 @@ MAX_ANSWER = 64 << 10
 MAX_OUTPUT = 512 << 10
 MAX_DIFF = 256 << 10
 MAX_SHOWN = 8 << 10
+MAX_UNCERTAIN = 100
 SHORTAGE_POLL = 0.2
 
 # These are the Host's trouble even if it has passed by now. They get only a few more tries.
@@ -95,16 +96,17 @@ class Attempt:
             raise
         except (HostError, OSError) as error:
             if await self._is_hosts_trouble(getattr(error, "kind", "storage")):
-                return self.job
+                return await self._without_idle_worktree(self.job)
             missing = isinstance(error, HostError) and "missing_folder" in error.details
             cause = self._folder_advice() if missing else str(error)
-            return replace(self.job, status="failed", error=await self._masked(cause))
+            failed = replace(self.job, status="failed", error=await self._masked(cause))
+            return await self._without_idle_worktree(failed)
         return await self.follow()
 
     async def follow(self) -> Job:
         """Like `run`, for an attempt that an earlier generation or Host started."""
         if not self.job.session_id:
-            return self.job
+            return await self._without_idle_worktree(self.job)
         try:
             async with self._bridge.child(f"job:{self.job.job_id}") as bridge:
                 end = await self._read_to_the_end(bridge, {"session_id": self.job.session_id})
@@ -115,7 +117,7 @@ class Attempt:
                 return await self.follow()
             return replace(self.job, acted=True)
         job = replace(self.job, acted=bool(self._acting))
-        return await self._with_result(job, end) if end else job
+        return await self._without_idle_worktree(await self._with_result(job, end) if end else job)
 
     async def _wait_out_shortage(self) -> bool:
         """Wait while the Host lacks disk or descriptors, and return whether it did."""
@@ -146,6 +148,11 @@ class Attempt:
         cwd = spec.get("cwd") or str(
             await checkouts.make(self._bridge, session_id, spec["repo"], spec.get("ref"), self._env)
         )
+        if spec.get("worktree"):
+            with anyio.CancelScope(shield=True):  # or a cancel could leave it behind
+                made = await self._bridge.call("worktree.create", {"cwd": cwd})
+                await self._change(worktree=made["path"], branch=made["branch"])
+            cwd = made["cwd"]
         settings = {name: spec[name] for name in _SESSION_SETTINGS if name in spec}
         session = {"session_id": session_id, "cwd": cwd, "origin": origin, **settings}
         await self._bridge.call("session.create", session | {"env": self._env})
@@ -228,7 +235,7 @@ class Attempt:
             await self._close_session()
         answer = await self._masked(end["text"])
         job = replace(job, usage=end["usage"], denied=len(end["denied"]))
-        job = replace(job, answer=answer, diff=await self._diff())
+        job = await self._with_changes(replace(job, answer=answer))
         if len(json.dumps(end.get("output"))) > MAX_OUTPUT:  # which cannot be cut, as text can
             too_long = f"Its output is over {MAX_OUTPUT >> 10} KiB. Read it from its session."
             return replace(job, status="failed", error=too_long)
@@ -251,11 +258,22 @@ class Attempt:
                 if self._env:  # closing forgot it, and the result is masked with its secrets
                     await self._bridge.call("session.update", session | {"env": self._env})
 
-    async def _diff(self) -> str | None:
-        with suppress(HostError):  # without checkpoints, there is none
-            changes = await self._bridge.call("rewind.diff", {"session_id": self.job.session_id})
-            return await self._masked(changes["diff"], MAX_DIFF)
-        return None
+    async def _with_changes(self, job: Job) -> Job:
+        with suppress(HostError):  # without checkpoints, there is no diff
+            changes = await self._bridge.call("rewind.diff", {"session_id": job.session_id})
+            left_out = [*changes["conflicts"], *changes["not_covered"]][:MAX_UNCERTAIN]
+            uncertain = [await self._masked(entry["path"], 1_000) for entry in left_out]
+            diff = await self._masked(changes["diff"], MAX_DIFF)
+            return replace(job, diff=diff, uncertain=uncertain)
+        return job
+
+    async def _without_idle_worktree(self, job: Job) -> Job:
+        """Remove the job's worktree, unless it holds work."""
+        if job.worktree:
+            with suppress(HostError):
+                if (await self._bridge.call("worktree.remove", {"path": job.worktree}))["removed"]:
+                    return replace(job, worktree=None, branch=None, workspace=None)
+        return job
 
     async def _masked(self, text: str, most: int = MAX_ANSWER) -> str:
         """Mask and shorten a result, which is stored and in a fleet leaves the machine."""

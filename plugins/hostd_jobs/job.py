@@ -41,6 +41,11 @@ class Job:
     answer: str = ""
     output: Any = None
     diff: str | None = None
+    uncertain: list[str] = field(default_factory=list)
+    """Changed paths that the diff leaves out, such as those that others may have changed."""
+    worktree: str | None = None
+    """Its git worktree, until that is removed."""
+    branch: str | None = None
     usage: Usage = field(default_factory=Usage)
     denied: int = 0
     error: str | None = None

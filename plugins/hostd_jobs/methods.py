@@ -102,6 +102,7 @@ class JobMethods:
             "answer": job.answer,
             "output": job.output,
             "diff": job.diff,
+            "uncertain": job.uncertain,
         }
 
     async def cancel(self, caller: Caller, job_id: JobId) -> Cancelled:
@@ -194,6 +195,7 @@ def _summary(job: Job) -> JobSummary:
         "host": job.host,
         "session_id": job.session_id,
         "workspace": job.workspace,
+        "branch": job.branch,
         "environment": job.environment,
         "started": job.started,
         "finished": job.finished,

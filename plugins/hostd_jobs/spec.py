@@ -35,6 +35,7 @@ class JobSpec(BaseModel):
     cwd: Word | None = Field(None, description="A folder on the Host, as an absolute path.")
     repo: Word | None = Field(None, description="Or a git URL, for a fresh checkout.")
     ref: Word | None = None
+    worktree: bool = Field(False, description="Work in a fresh git worktree of cwd's repository.")
     agent: Word | None = None
     runtime: Word | None = None
     model: Word | None = None
@@ -48,6 +49,8 @@ class JobSpec(BaseModel):
     def _one_workspace(self) -> Self:
         if bool(self.cwd) == bool(self.repo) or (self.ref and not self.repo):
             raise ValueError("give either cwd, or repo with an optional ref")
+        if self.worktree and self.repo:
+            raise ValueError("worktree goes with cwd; a job with a repo has a checkout of its own")
         if self.cwd and not self.cwd.startswith("/"):
             raise ValueError("cwd must be an absolute path")
         if re.match(r"(?i)https?://[^/]*@|\w+://[^/]*:[^/]*@", self.repo or ""):

@@ -1,5 +1,7 @@
 """The built-in tools: run a command, read and edit files, keep a plan, ask the user."""
 
+import anyio.to_thread
+
 from runtime_bridge import RuntimeBridge, hookimpl
 
 from .ask import ask_user
@@ -7,6 +9,7 @@ from .background import BackgroundTools
 from .habits import Habits
 from .image import inspect_image, view_image
 from .patch import EditTools
+from .patch.commit import recover
 from .plan import update_plan
 from .reading import inspect_read, read_lines
 from .shell import inspect_shell, shell
@@ -15,7 +18,10 @@ from .shell import inspect_shell, shell
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     """Register the built-in tools."""
-    edits = EditTools()
+    journals = bridge.data_dir / "journals"
+    for problem in await anyio.to_thread.run_sync(recover, journals):
+        bridge.log.warning("a patch was not rolled back", cause=problem)
+    edits = EditTools(journals)
     bridge.add_hooks(Habits())
     bridge.add_tool("shell", shell, inspect=inspect_shell, essential=True)
     bridge.add_tool("apply_patch", edits.patch, inspect=edits.inspect_patch, edit_style="patch")

@@ -6,15 +6,12 @@ checked, it is opened one folder at a time, without following links.
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from runtime_bridge import HostError, InvalidArguments, Limits
+from runtime_bridge import HostError, InvalidArguments, Limits, folder_of
 
 MIB = 1024 * 1024
 
-FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
@@ -41,19 +38,6 @@ def check_readable(path: Path, limits: Limits) -> None:
         raise HostError(f"{path} is a loop of symbolic links.") from None
     if not allowed:
         raise HostError(f"The sandbox does not allow reading {path}.", kind="outside_limits")
-
-
-@contextmanager
-def folder_of(path: Path) -> Iterator[int]:
-    """Open the folder that contains a resolved path, and yield its descriptor."""
-    folder = os.open("/", FOLDER_FLAGS)
-    try:
-        for name in path.parts[1:-1]:
-            outer, folder = folder, os.open(name, FOLDER_FLAGS, dir_fd=folder)
-            os.close(outer)
-        yield folder
-    finally:
-        os.close(folder)
 
 
 def read_file(path: Path, max_bytes: int) -> bytes:

@@ -139,6 +139,10 @@ class HookSpecs:
         A `HostError` fails the turn.
         """
 
+    @HookSpec("notify", timeout=120, on_failure="skip")
+    def hostd_turn_ending(self, bridge: RuntimeBridge, turn: TurnInfo) -> None:
+        """Act after a turn's calls are gone, however it ends. `turn.finished` waits for this."""
+
     @HookSpec("collect", timeout=30, on_failure="report", accepts=_are_checks)
     def hostd_doctor(self, bridge: RuntimeBridge) -> Sequence[Check] | None:
         """Check what the plugin depends on."""

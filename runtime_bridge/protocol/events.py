@@ -243,6 +243,13 @@ class SurfaceReplaced(InTurn):
     call_id: NotRequired[str]
 
 
+class Notice(InTurn):
+    """A line for the user from hostd or a plugin. The model does not see it."""
+
+    type: Literal["notice"]
+    text: str
+
+
 class TurnFinished(Logged, TurnResult):
     """A turn ended. Each turn has exactly one."""
 
@@ -301,14 +308,6 @@ class Retrying(TypedDict):
     session_id: NotRequired[str]
 
 
-class Notice(TypedDict):
-    """A line for the user from hostd or a plugin. The model does not see it."""
-
-    type: Literal["notice"]
-    text: str
-    session_id: NotRequired[str]
-
-
 class SessionClosed(TypedDict):
     """The subscription has ended. To go on, subscribe with this `after`."""
 
@@ -331,17 +330,11 @@ LoggedEvent: TypeAlias = (
     | GitNoted
     | ToolFinished
     | SurfaceReplaced
+    | Notice
     | TurnFinished
 )
 Event: TypeAlias = (
-    LoggedEvent
-    | TextDelta
-    | ReasoningDelta
-    | ToolDelta
-    | Progress
-    | Retrying
-    | Notice
-    | SessionClosed
+    LoggedEvent | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed
 )
 """Comparing `event["type"]` narrows this. Ignore the types that you do not know."""
 

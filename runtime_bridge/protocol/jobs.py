@@ -38,6 +38,8 @@ class JobSummary(JobRef):
     host: str | None
     session_id: str | None
     workspace: str | None
+    branch: str | None
+    """The branch of its worktree. Null once that was removed, since it held no work."""
     environment: Literal["submitter", "host"] | None
     """Whose variables its latest attempt had."""
     cancelling: bool
@@ -55,6 +57,8 @@ class JobReport(JobSummary):
     output: Any
     """With an `output_schema`, the answer as JSON that fits it."""
     diff: str | None
+    uncertain: list[str]
+    """Changed paths that the diff leaves out, as when another job ran a command meanwhile."""
 
 
 class Jobs(TypedDict):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from hostd.cli.describe import abbreviated, age, rewinding
+from hostd.cli.describe import abbreviated, age, listed_changes, rewinding
 from hostd.cli.finding import only_match, resumable
 from hostd.client import Client, ClientError
+from hostd.client.terminal import one_line
 
 from .menu import Option, Question
 from .view import View
@@ -38,16 +40,14 @@ async def rewind(chat: Chat, _: str) -> None:
     if not (turn_id := await view.menu.ask(Question("Go back to before:", options[::-1]))):
         return
     preview = await here.call("rewind.preview", turn_id=turn_id)
-    view.transcript.interject()
-    if preview["diff"]:
-        view.scrollback.diff(preview["diff"])
+    show_changes(view, preview)
     parts = [
         Option("conversation", "Only the conversation", key="c"),
         Option("files", "Only the files", key="f"),
     ]
     options = [
         Option("both", "Yes", key="y"),
-        *(parts if preview["files"] else ()),
+        *(parts if preview["files"] or preview["conflicts"] or preview["notes"] else ()),
         Option("", "No", key="n"),
     ]
     question = Question(f"{rewinding(preview, conversation=True)} Rewind?", options)
@@ -55,7 +55,13 @@ async def rewind(chat: Chat, _: str) -> None:
         view.say("Nothing was rewound.")
         return
     conversation, files = what != "files", what != "conversation"
-    done = await here.call("rewind.apply", turn_id=turn_id, conversation=conversation, files=files)
+    if (overwrite := await _choose_conflicts(view, preview) if files else []) is None:
+        view.say("Nothing was rewound.")
+        return
+    shown = {"revision": preview["revision"], "overwrite": overwrite}
+    done = await here.call(
+        "rewind.apply", turn_id=turn_id, conversation=conversation, files=files, **shown
+    )
     view.say(f"{_restored(done['files'])}/undo reverses the rewind.")
     if conversation:
         view.composer.offer(turns[turn_id]["text"])
@@ -63,8 +69,46 @@ async def rewind(chat: Chat, _: str) -> None:
 
 async def undo(chat: Chat, _: str) -> None:
     """`/undo`: reverse the last rewind."""
-    done = await chat.here.call("rewind.undo")
+    preview = await chat.here.call("rewind.preview_undo")
+    if preview["conflicts"] or preview["not_covered"]:
+        show_changes(chat.view, preview)
+    if (overwrite := await _choose_conflicts(chat.view, preview)) is None:
+        chat.view.say("Nothing was undone.")
+        return
+    done = await chat.here.call("rewind.undo", revision=preview["revision"], overwrite=overwrite)
     chat.view.say(f"{_restored(done['files'])}The rewind is undone.")
+
+
+def show_changes(view: View, changes: Mapping[str, Any]) -> None:
+    """Show a diff, its files, and what is left alone."""
+    view.transcript.interject()
+    if changes["diff"]:
+        view.scrollback.diff(changes["diff"])
+    for line, style in listed_changes(changes):
+        view.scrollback.line(line, style)
+
+
+async def _choose_conflicts(view: View, preview: Mapping[str, Any]) -> list[str] | None:
+    """Ask which conflicting files to change anyway. Returns None if the user cancels."""
+    paths, chosen = [conflict["path"] for conflict in preview["conflicts"]], []
+    for index, path in enumerate(paths):
+        options = [
+            Option("keep", "Keep it as it is", key="k"),
+            Option("change", "Overwrite it", key="o"),
+        ]
+        if rest := len(paths) - index - 1:
+            options.append(Option("keep all", f"Keep it and the other {rest}"))
+            options.append(Option("change all", f"Overwrite it and the other {rest}"))
+        match await view.menu.ask(Question(f"{one_line(path)} is a conflict.", options)):
+            case "change":
+                chosen.append(path)
+            case "change all":
+                return chosen + paths[index:]
+            case "keep all":
+                break
+            case answer if not answer:
+                return None
+    return chosen
 
 
 async def fork(chat: Chat, _: str) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from hostd.cli.describe import abbreviated, model_name, plural, window
 from hostd.client import ClientError
 
+from .history import show_changes
 from .menu import Option, Question
 
 if TYPE_CHECKING:
@@ -40,8 +41,7 @@ async def diff(chat: Chat, _: str) -> None:
     """`/diff`: show the files that changed in this session."""
     changes = await chat.here.call("rewind.diff")
     chat.view.say(f"{plural(len(changes['files']), 'file')} changed in this session.")
-    if changes["diff"]:
-        chat.view.scrollback.diff(changes["diff"])
+    show_changes(chat.view, changes)
 
 
 async def mcp(chat: Chat, _: str) -> None:

@@ -16,20 +16,24 @@ from hostd.cli.conversation import can_draw, converse, say_how_to_resume, typed_
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import read_image
 from hostd.cli.turns import TurnRunner
+from hostd.cli.worktree import add_worktree_option, working_folder
 from hostd.client import UsageError, connect
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", nargs="*", metavar="TASK", help="the first message")
     options.add_folder_option(parser)
+    add_worktree_option(parser)
     options.add_session_options(parser)
     options.add_image_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    cwd, task = options.folder(args.cwd), " ".join(args.task)
-    if not can_draw():
-        return _line_by_line(args, cwd, task)
+    with working_folder(connect, options.folder(args.cwd), worktree=args.worktree) as cwd:
+        return (_draw if can_draw() else _line_by_line)(args, cwd, " ".join(args.task))
+
+
+def _draw(args: argparse.Namespace, cwd: str, task: str) -> int:
     images = [read_image(name) for name in args.image]
     with connect() as client:
         session = client.create_session(cwd, env=os.environ, **options.settings(args))

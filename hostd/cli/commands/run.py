@@ -12,13 +12,14 @@ Exits with 0 if the turn completed, 1 if it failed, 2 for wrong usage and 130 if
 
 import argparse
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 from hostd.cli import options
 from hostd.cli.conversation import say_how_to_resume
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import gather
 from hostd.cli.turns import TurnRunner
+from hostd.cli.worktree import add_worktree_option, working_folder
 from hostd.client import RpcError, SyncClient, UsageError, connect
 from hostd.client.lifecycle import private_host
 from hostd.client.terminal import warn
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_folder_option(parser)
     add("--session", metavar="ID", help="continue this session, or create one with this ID")
+    add_worktree_option(parser)
     options.add_session_options(parser)
     options.add_image_option(parser)
     options.add_answer_options(parser)
@@ -47,6 +49,9 @@ def run(args: argparse.Namespace) -> int:
             SyncClient(stack.enter_context(private_host())) if args.no_daemon else connect()
         )
         known = bool(args.session) and _reopen(client, args, cwd)
+        cwd = stack.enter_context(
+            working_folder(lambda: nullcontext(client), cwd, worktree=args.worktree)
+        )
         session_id = args.session if known else _create(client, args, cwd)
         turns = TurnRunner(
             client, session_id, terminal, as_json=args.json, verbose=args.verbose, answer=answer
@@ -64,6 +69,10 @@ def _reopen(client: SyncClient, args: argparse.Namespace, cwd: str) -> bool:
             raise
         warn(f"Beginning a new session named {args.session}.")
         return False
+    if args.worktree:
+        raise UsageError(
+            f"--worktree is for a new session. {args.session} works in {session['cwd']}."
+        )
     if args.cwd and session["cwd"] != cwd and session.get("cwd_exists", True):
         raise UsageError(
             f"That session works in {session['cwd']}. Leave out --cwd or --session, or move it"

@@ -140,10 +140,10 @@ class SessionMethods:
         await self._sessions.close(session_id)
         return {}
 
-    def notify(self, session_id: str, text: Name) -> protocol.Empty:
-        """Show a line to those who watch a session. It is not logged, nor sent to the model."""
-        if session := self._sessions.open_sessions.get(session_id):
-            session.live(notice(text))
+    async def notify(self, session_id: str, text: Name) -> protocol.Empty:
+        """Log a `notice`: a line for the user, which the model does not see."""
+        session = await self._sessions.get(session_id)
+        session.record_eventually([notice(session.state.open_turn, text)])
         return {}
 
     async def events(

@@ -52,6 +52,8 @@ class Updates:
             yield from self._message(event)
         elif event["type"] == "plan.updated":
             yield schema.AgentPlanUpdate(entries=[_entry(step) for step in event["plan"]])
+        elif event["type"] == "notice":
+            yield _thought(f"{event['text']}\n")
         elif event["type"] == "model.retrying":
             yield from self._retrying(event)
         elif event["type"] == "progress" and event["label"] != self._progress:

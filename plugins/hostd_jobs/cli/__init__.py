@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = action("submit", _submit, "queue the jobs in a file of JSON lines or CSV, or -", "file")
     add("--wait", action="store_true", help="show progress; exit 1 unless all complete")
+    add("--worktree", action="store_true", help="give each job a fresh git worktree")
     add = action("list", _list, "list jobs, the newest first")
     add("prefix", nargs="?", metavar="BATCH", help="or a schedule's name")
     add("--status", choices=get_args(JobStatus))
@@ -62,6 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--idempotent", action="store_true", help="it may run again after an interruption")
     add("-C", "--cwd", metavar="DIR", help="work in DIR, not in this folder")
     add("--repo", metavar="URL", help="work in a fresh checkout of it")
+    add("--worktree", action="store_true", help="work in a fresh git worktree of that folder")
     add("--ref", help="the branch, tag or commit of that checkout")
     add("--agent", metavar="NAME", help="a named preset")
     add("--runtime", metavar="NAME", help="what runs the turn, such as native")
@@ -90,6 +92,8 @@ def _submit(client: SyncClient, args: argparse.Namespace) -> int:
     except OSError as error:
         raise UsageError(f"Cannot read {args.file}: {error.strerror}.") from None
     jobs = read_jobs(data, args.file)
+    if args.worktree:
+        jobs = [job if "repo" in job else job | {"worktree": True} for job in jobs]
     queued = client.call("jobs.submit", {"jobs": jobs, "env": _environment()})
     batch = {"prefix": f"{queued['batch']}-", "limit": len(jobs)}
     warn(f"Queued {len(jobs)}. Follow them with: hostd jobs list {queued['batch']}")

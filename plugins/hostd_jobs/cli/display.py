@@ -40,6 +40,7 @@ def show(job: Job) -> None:
         "error": job["error"],
         "repo": " ".join(filter(None, (spec.get("repo"), spec.get("ref")))),
         "folder": job["workspace"] or spec.get("cwd"),
+        "branch": job["branch"],
         "host": job["host"],
         "variables": job.get("environment") and f"the {job['environment']}'s",
         "session": job["session_id"],
@@ -56,6 +57,9 @@ def show(job: Job) -> None:
     for title in ("task", "answer", "diff"):
         if job[title]:
             print(f"\n{title.capitalize()}:\n{plain(job[title]).rstrip()}")
+    if job["uncertain"]:
+        print("\nAlso changed, maybe by somebody else, or with no saved copy:")
+        print("\n".join(f"  {one_line(path)}" for path in job["uncertain"]))
     for approval in job["approvals"]:
         print(f"\n{question(job, approval)}")
 

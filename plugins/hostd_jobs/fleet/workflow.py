@@ -110,7 +110,7 @@ class JobWorkflow:
 
 def memo_of(job: Job) -> dict[str, Any]:
     """Return the workflow memo that describes a job."""
-    return {MEMO: asdict(replace(job.abridged(), answer="", output=None, diff=None))}
+    return {MEMO: asdict(replace(job.abridged(), answer="", output=None, diff=None, uncertain=[]))}
 
 
 def _awaits(job: Job, approval_id: str) -> bool:

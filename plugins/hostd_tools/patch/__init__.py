@@ -7,14 +7,16 @@ preview a change.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import anyio
 import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import Effects, HostError, ToolContext, ToolOutput
+from runtime_bridge import Conflict, Effects, HostError, ToolContext, ToolOutput
 
 from .commit import commit
 from .draft import Draft
@@ -22,11 +24,14 @@ from .syntax import Operation, Replace, Write, parse
 
 Operations = Callable[[], Sequence[Operation]]
 
+MAX_ATTEMPTS = 10
+
 
 class EditTools:
     """The three tools. They work in a thread, on one change at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, journals: Path) -> None:
+        self._journals = journals
         # One at a time: two sessions that patch the same file must not lose each other's edit.
         self._worker = anyio.CapacityLimiter(1)
 
@@ -86,7 +91,9 @@ class EditTools:
         return await self._inspect(context, lambda: [Write(path, content)])
 
     async def _apply(self, context: ToolContext, operations: Operations) -> ToolOutput:
-        return await anyio.to_thread.run_sync(_apply, context, operations, limiter=self._worker)
+        return await anyio.to_thread.run_sync(
+            _apply, context, operations, self._journals, limiter=self._worker
+        )
 
     async def _inspect(self, context: ToolContext, operations: Operations) -> Effects:
         """Tell the gate which files are written, and give it the diff."""
@@ -104,7 +111,15 @@ def _draft(context: ToolContext, operations: Operations) -> Draft:
     return draft
 
 
-def _apply(context: ToolContext, operations: Operations) -> ToolOutput:
+def _apply(context: ToolContext, operations: Operations, journals: Path) -> ToolOutput:
+    """Draft the change again whenever somebody else, such as another Host, wrote a file first."""
+    for _ in range(MAX_ATTEMPTS - 1):
+        with suppress(Conflict):
+            return _attempt(context, operations, journals)
+    return _attempt(context, operations, journals)
+
+
+def _attempt(context: ToolContext, operations: Operations, journals: Path) -> ToolOutput:
     draft = _draft(context, operations)
     for path in draft.writes:
         if not context.limits.can_write(path):
@@ -112,5 +127,5 @@ def _apply(context: ToolContext, operations: Operations) -> ToolOutput:
                 f"No file was changed. The sandbox does not allow writing {path}.",
                 kind="outside_limits",
             )
-    commit(draft.changes)
+    commit(draft.changes, journals)
     return ToolOutput(draft.summary, details={"diff": draft.diff})

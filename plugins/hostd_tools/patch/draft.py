@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from runtime_bridge import Limits
+from runtime_bridge import Limits, folder_of
 
-from ..files import MIB, check_os_string, check_readable, folder_of, read_file, resolve
+from ..files import MIB, check_os_string, check_readable, read_file, resolve
 from .commit import Change
 from .diff import unified_diff
 from .edits import MAX_PLACES, Document, Edit

@@ -31,9 +31,14 @@ def test_rewind_shows_asks_and_is_undone(hostd, model):
     assert (hostd("rewind", "", "--yes").returncode, made.exists()) == (2, True)
     unattended = hostd("rewind")
     assert (unattended.returncode, made.exists()) == (1, True)
-    assert "-new\nThis undoes 1 turn and changes 1 file." in unattended.stdout
+    assert "-new\n  deleted  made\nThis undoes 1 turn and changes 1 file." in unattended.stdout
     terminal = hostd.at_terminal("hostd rewind")
     terminal.shows("Rewind? [y/N]")
     terminal.enter("y")
     assert (terminal.finish(), made.exists()) == (0, False)
-    assert (hostd("rewind", "--undo").returncode, made.read_text()) == (0, "new\n")
+    assert (hostd("rewind", "--undo").returncode, made.exists()) == (1, False)
+    made.write_text("mine\n")
+    assert "Conflicts:\n  made: " in hostd("rewind", "--undo").stdout
+    assert hostd("rewind", "--undo", "--yes", "--overwrite", "other").returncode == 2
+    undone = hostd("rewind", "--undo", "--yes", "--overwrite", "made")
+    assert (undone.returncode, made.read_text()) == (0, "new\n")

@@ -1,56 +1,13 @@
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from hostd.client import RpcError
-from hostd.testing import Call, Hold, ScratchHost
-from hostd_checkpoints.store import Store
+from hostd.testing import Call, Hold
 from runtime_bridge import Message, Text
 
-
-def git(folder, *args):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    done = subprocess.run(["git", *identity, *args], cwd=folder, check=True, capture_output=True)
-    return done.stdout
-
-
-def content(folder, *, of_git=False):
-    return {
-        str(path.relative_to(folder)): (path.read_bytes(), path.stat().st_mode)
-        for path in folder.rglob("*")
-        if path.is_file() and (".git" in path.relative_to(folder).parts) == of_git
-    }
-
-
-@pytest.fixture
-def repository(host):
-    folder = host.workspace
-    git(folder, "init", "-q")
-    for name in ("a.txt", "b.txt", "run.sh"):
-        (folder / name).write_text(f"{name}\n")
-    (folder / "run.sh").chmod(0o755)
-    (folder / ".gitignore").write_text(".env\n")
-    git(folder, "add", ".")
-    git(folder, "commit", "-qm", "first")
-    return folder
-
-
-@pytest.fixture
-async def session(host):
-    return await host.session(sandbox_mode="danger-full-access")
-
-
-@pytest.fixture
-def turn(host, model, session):
-    async def turn(command=None, text="go"):
-        model.script(*([Call("shell", {"command": command})] if command else []), "done")
-        result = await host.run(text, session)
-        assert (result["status"], result["denied"]) == ("completed", [])
-        return {"session_id": session, "turn_id": result["turn_id"]}
-
-    return turn
+from .workspaces import content, git, patch, paths
 
 
 async def test_a_rewind_takes_back_what_commands_did_and_can_be_undone(
@@ -78,7 +35,7 @@ async def test_a_rewind_takes_back_what_commands_did_and_can_be_undone(
         "run.sh": "added",
     }
     assert "+the user's own edit" in preview["diff"]
-    assert await host.call("rewind.apply", **point) == preview
+    assert await host.call("rewind.apply", **point, revision=preview["revision"]) == preview
     assert content(repository) == before
     assert content(repository, of_git=True) == git_before
     turns = (await host.call("rewind.turns", session_id=session))["turns"]
@@ -94,8 +51,8 @@ async def test_files_and_conversation_go_back_separately(host, model, repository
     point = await turn("echo changed > a.txt", "first")
     await host.call("rewind.apply", **point, files=False)
     assert (repository / "a.txt").read_text() == "changed\n"
-    await host.call("rewind.undo", session_id=session)
     assert "+changed" in (await host.call("rewind.diff", session_id=session))["diff"]
+    await host.call("rewind.undo", session_id=session)
     await host.call("rewind.apply", **point, conversation=False)
     assert (repository / "a.txt").read_text() == "a.txt\n"
     await turn()
@@ -110,15 +67,6 @@ async def test_a_turn_with_no_tool_takes_no_checkpoint(host, repository, turn):
     assert (repository / "a.txt").exists()
 
 
-async def test_committed_files_are_not_copied(host, repository, turn):
-    (repository / "big").write_bytes(os.urandom(1 << 20))
-    git(repository, "add", "big")
-    git(repository, "commit", "-qm", "big")
-    await turn("true")
-    [objects] = host.home.rglob("objects")
-    assert sum(path.stat().st_size for path in objects.rglob("*") if path.is_file()) < 10_000
-
-
 async def test_bytes_that_git_would_convert_come_back_exactly(host, repository, turn):
     (repository / ".gitattributes").write_text("* text=auto\n")
     (repository / "dos.txt").write_bytes(b"one\r\ntwo\r\n")
@@ -126,17 +74,6 @@ async def test_bytes_that_git_would_convert_come_back_exactly(host, repository, 
     git(repository, "add", ".")
     await host.call("rewind.apply", **await turn("echo > dos.txt"))
     assert (repository / "dos.txt").read_bytes() == b"one\r\ntwo\r\n"
-
-
-async def test_a_file_that_the_checkpoint_passed_over_is_not_deleted(host, repository, turn):
-    (repository / ".env").write_text("mine")
-    with (repository / "huge").open("wb") as file:
-        file.truncate(21 << 20)
-    point = await turn("rm .gitignore; echo small > huge; touch new")
-    await turn("true")
-    await host.call("rewind.apply", **point)
-    assert {".env", ".gitignore", "huge"} <= set(content(repository))
-    assert not (repository / "new").exists()
 
 
 async def test_a_folder_that_became_a_link_is_not_written_through(host, turn, tmp_path):
@@ -173,22 +110,13 @@ async def test_a_runtime_that_acts_unasked_is_covered(host, session):
     assert content(host.workspace) == {}
 
 
-async def test_objects_that_the_user_pruned_change_no_file(host, repository, turn):
-    (repository / "only-staged").write_text("soon gone")
-    os.utime(repository / "only-staged", (0, 1e9))
-    git(repository, "add", "only-staged")
-    point = await turn("git rm -qf only-staged; echo > a.txt; git gc -q --prune=now")
-    before = content(repository)
-    with pytest.raises(RpcError, match="pruned"):
-        await host.call("rewind.apply", **point)
-    assert content(repository) == before
-
-
 async def test_a_folder_past_the_limit_works_and_says_why_it_cannot_go_back(host, turn):
     for number in range(26):
         with (host.workspace / f"{number}").open("wb") as file:
             file.truncate(20 << 20)
     point = await turn("touch new")
+    [notice] = await host.events(point["session_id"], "notice")
+    assert notice["turn_id"] == point["turn_id"]
     with pytest.raises(RpcError, match=r"512 MiB.*\.gitignore"):
         await host.call("rewind.apply", **point)
     assert (await host.call("rewind.apply", **point, files=False))["turns"] == 1
@@ -203,53 +131,14 @@ async def test_a_running_turn_is_not_rewound(host, model, turn, session):
     assert (host.workspace / "new").exists()
 
 
-async def test_a_fork_goes_back_by_its_source_s_checkpoints(host, turn, session):
+async def test_a_fork_keeps_its_checkpoints_when_its_source_is_deleted(host, turn, session):
     point = await turn("touch new")
     fork = await host.call("session.fork", session_id=session)
-    await host.call("rewind.apply", **point | fork)
+    fork_of_fork = await host.call("session.fork", **fork)
+    await host.call("session.delete", session_id=session)
+    await host.call("session.delete", **fork)
+    await host.call("rewind.apply", **point | fork_of_fork)
     assert content(host.workspace) == {}
-
-
-@pytest.mark.parametrize("how", ["age", "deletion"])
-async def test_what_is_no_longer_needed_leaves_the_disk(tmp_path, model, how):
-    async with ScratchHost(tmp_path, model) as host:
-        bridge = host.bridge()
-        store = Store(bridge, keep_days=1e-12 if how == "age" else 1)
-        for name in ("one", "two"):
-            (host.workspace / "file").write_text(name)
-            await store.take(name, name, host.workspace, [])
-        [objects] = bridge.data_dir.rglob("objects")
-        await store.delete_session("one")
-        assert len(list(objects.glob("??/*"))) == 2  # a tree and a blob
-        await (store.prune() if how == "age" else store.delete_session("two"))
-        assert not objects.exists()
-        assert store.get("two") is None
-
-
-async def test_a_file_that_has_since_been_ignored_comes_back_with_the_undo(
-    host, repository, turn, session
-):
-    point = await turn("rm a.txt; echo a.txt >> .gitignore")
-    await turn("true")
-    (repository / "a.txt").write_text("the only copy")
-    await host.call("rewind.apply", **point)
-    assert (repository / "a.txt").read_text() == "a.txt\n"
-    await host.call("rewind.undo", session_id=session)
-    assert (repository / "a.txt").read_text() == "the only copy"
-
-
-@pytest.mark.parametrize(
-    "command", ["rm a.txt; mkdir a.txt; echo mine > a.txt/.env", "rm -r d; echo d >> .gitignore"]
-)
-async def test_what_no_checkpoint_holds_is_never_written_over(host, repository, turn, command):
-    (repository / "d").mkdir()
-    (repository / "d" / "file").touch()
-    point = await turn(command)
-    (repository / "d").touch()
-    before = content(repository)
-    with pytest.raises(RpcError, match="would be overwritten"):
-        await host.call("rewind.apply", **point)
-    assert content(repository) == before
 
 
 async def test_several_rewinds_can_be_undone(host, repository, turn, session):
@@ -275,29 +164,6 @@ async def test_what_the_user_ignores_everywhere_is_left_alone(host, repository, 
     assert (repository / "my.notes").exists()
 
 
-async def test_a_committed_file_that_is_hidden_shows_in_no_diff(host, repository):
-    for name in ("a.txt", "b.txt"):
-        os.utime(repository / name, (0, 1e9))
-    git(repository, "status")
-    async with Store(host.bridge(), 1).shadow(repository) as shadow:
-        then = await shadow.snapshot(["a.txt"])
-        (repository / "a.txt").write_text("changed by the user")
-        assert (await shadow.comparable_with(then)).tree == then.tree
-
-
-async def test_committing_a_folder_past_the_limit_mends_it(host, repository, monkeypatch):
-    monkeypatch.setattr("hostd_checkpoints.survey.MAX_COPIED_FILES", 8)
-    store = Store(host.bridge(), 1)
-    for number in range(9):
-        (repository / f"{number}").touch()
-    await store.take("before", "s", repository, [])
-    git(repository, "add", ".")
-    for number in range(9):  # as after a copy: git's index is out of date, the content is not
-        os.utime(repository / f"{number}", (0, 1e9))
-    await store.take("after", "s", repository, [])
-    assert [bool(store.get(name).snapshot) for name in ("before", "after")] == [False, True]
-
-
 async def test_a_home_folder_is_never_taken_back_whole(host, model):
     git(Path.home(), "init", "-q")
     (project := Path.home() / "project").mkdir()
@@ -313,40 +179,6 @@ async def test_a_home_folder_is_never_taken_back_whole(host, model):
         await rewind_in(Path.home())
 
 
-async def test_only_a_diff_past_the_limit_is_cut_off(host, repository, monkeypatch):
-    async with Store(host.bridge(), 1).shadow(repository) as shadow:
-        old = await shadow.snapshot([])
-        (repository / "a.txt").write_text("changed\n")
-        trees = old.tree, (await shadow.snapshot([])).tree
-        whole = await shadow.diff(*trees)
-        monkeypatch.setattr("hostd_checkpoints.shadow.MAX_DIFF", len(whole))
-        assert await shadow.diff(*trees) == whole
-        monkeypatch.setattr("hostd_checkpoints.shadow.MAX_DIFF", len(whole) - 1)
-        assert await shadow.diff(*trees) == f"{whole[:-1]}\n[The diff is cut off.]\n"
-
-
-async def test_a_nested_repository_that_lost_its_git_folder_keeps_its_files(host, repository, turn):
-    git(repository, "init", "-q", "nested")
-    (repository / "nested" / "file").write_text("mine\n")
-    await host.call("rewind.apply", **await turn("rm -rf nested/.git; echo more >> nested/file"))
-    assert (repository / "nested" / "file").read_text() == "mine\nmore\n"
-
-
-async def test_what_was_there_unseen_is_not_taken_for_new(host, repository, turn, monkeypatch):
-    monkeypatch.setattr("hostd_checkpoints.survey.CLOCK_SLACK", 0)
-    for name in ("data", "private", "src"):
-        (repository / name).mkdir()
-        (repository / name / "file").write_text(name)
-    (repository / "data" / ".gitignore").write_text("*\n")
-    (repository / ".git" / "info" / "exclude").write_text("private\n")
-    point = await turn("rm data/.gitignore .git/info/exclude; mv private own; mv src lib")
-    await host.call("rewind.apply", **point)
-    assert {path.parent.name for path in repository.glob("*/file")} == {"data", "own", "src"}
-    monkeypatch.setattr("hostd_checkpoints.shadow.MAX_PATHS_IN_ARGV", 1)
-    await host.call("rewind.undo", session_id=point["session_id"])
-    assert {path.parent.name for path in repository.glob("*/file")} == {"data", "own", "lib"}
-
-
 async def test_the_working_folder_stays_though_it_is_left_empty(host, model, repository):
     (cwd := repository / "app").mkdir()
     session = await host.session(cwd=str(cwd), sandbox_mode="danger-full-access")
@@ -358,19 +190,159 @@ async def test_the_working_folder_stays_though_it_is_left_empty(host, model, rep
     assert not (repository / "too").exists()
 
 
-async def test_a_folder_that_was_deleted_whole_comes_back(host, turn):
-    (host.workspace / "file").write_text("mine")
-    point = await turn('rm -r "$PWD"')
-    with pytest.raises(RpcError, match="Create it again"):
-        await host.call("rewind.apply", **point)
-    host.workspace.mkdir()
-    await host.call("rewind.apply", **point)
-    assert (host.workspace / "file").read_text() == "mine"
-
-
 async def test_odd_names_come_back(host, repository, turn):
     for name in (b"caf\xe9", b"new\nline", b":(top)*", b"-rf", b'"q\\'):
         (repository / os.fsdecode(name)).write_bytes(name)
     before = content(repository)
     await host.call("rewind.apply", **await turn("rm ./*; touch $'\\xff' ':!x'"))
     assert content(repository) == before
+
+
+async def test_committed_files_are_not_copied(host, repository, turn):
+    (repository / "big").write_bytes(os.urandom(1 << 20))
+    git(repository, "add", "big")
+    git(repository, "commit", "-qm", "big")
+    await turn("true")
+    stored = (path.stat() for path in host.home.glob("data/checkpoints/content/*/*/*"))
+    assert sum(status.st_size for status in stored if status.st_nlink == 1) < 100_000
+
+
+async def test_deleted_files_come_back_with_their_modes_also_if_git_ignores_them(
+    host, repository, turn
+):
+    (repository / ".gitignore").write_text(".env\nkeys/\n")
+    (repository / "keys").mkdir(0o700)
+    (repository / "empty").mkdir()
+    for name in (".env", "keys/id", "b.txt"):
+        (repository / name).write_text(f"hunter2 in {name}\n")
+        (repository / name).chmod(0o600)
+    before = content(repository)
+    point = await turn("git clean -fdxq; rm b.txt")
+    assert "hunter2 in ." not in (await host.call("rewind.diff", **point))["diff"]
+    done = await host.call("rewind.apply", **point)
+    assert paths(done["files"]) == [".env", "b.txt", "empty", "keys/id"]
+    assert done["diff"].count("hunter2") == 1
+    assert content(repository) == before
+    assert (repository / "keys").stat().st_mode & 0o777 == 0o700
+
+
+async def test_an_ignored_file_goes_back_unasked_only_if_an_edit_tool_changed_it(
+    host, repository, turn
+):
+    (env := repository / ".env").write_text("KEY=one\n")
+    edited = await host.call(
+        "rewind.apply", **await turn(patch("*** Update File: .env\n-KEY=one\n+KEY=two"))
+    )
+    assert (env.read_text(), paths(edited["files"]), edited["diff"]) == ("KEY=one\n", [".env"], "")
+
+    point = await turn("echo KEY=three > .env; rm .gitignore")
+    preview = await host.call("rewind.preview", **point)
+    assert (paths(preview["conflicts"]), paths(preview["files"])) == ([".env"], [".gitignore"])
+    done = await host.call("rewind.apply", **point, overwrite=[".env"])
+    assert (env.read_text(), "KEY" in done["diff"]) == ("KEY=one\n", False)
+
+
+async def test_a_tracked_file_that_matches_gitignore_is_restored(host, repository, turn):
+    (repository / ".gitignore").write_text("*.env\nbuild/\n")
+    (repository / "build").mkdir()
+    for name in ("sample.env", "build/keep"):
+        (repository / name).write_text("sample\n")
+        git(repository, "add", "-f", name)
+    before = content(repository)
+    await host.call("rewind.apply", **await turn("echo x | tee sample.env build/keep"))
+    assert content(repository) == before
+
+
+async def test_what_has_no_copy_is_named_and_left_alone(host, repository, turn, monkeypatch):
+    monkeypatch.setattr("hostd_checkpoints.scan.MAX_IN_IGNORED_FOLDER", 2)
+    (repository / ".gitignore").write_text("deps/\ndata/\n")
+    for name in ("deps", "data"):
+        (repository / name).mkdir()
+        for number in range(3):
+            (repository / name / str(number)).write_text(f"{name} {number}")
+    with (repository / "huge").open("wb") as file:
+        file.truncate(101 << 20)
+    point = await turn("rm -r deps; echo small > huge; touch new")
+    done = await host.call("rewind.apply", **point)
+    assert (paths(done["files"]), paths(done["not_covered"])) == (["new"], ["deps", "huge"])
+    assert (repository / "huge").read_text() == "small\n"
+
+    await host.call("rewind.apply", **await turn("mv data own"))
+    assert len(list((repository / "own").iterdir())) == 3
+
+
+async def test_nested_repositories_submodules_and_other_writable_folders_are_covered(
+    host, repository, turn, tmp_path
+):
+    for folder in (repository / "nested", library := tmp_path / "library"):
+        folder.mkdir()
+        (folder / "file").write_text("mine\n")
+        git(folder, "init", "-q")
+        git(folder, "add", ".")
+        git(folder, "commit", "-qm", "first")
+    git(repository, "submodule", "add", "-q", str(library), "module")
+    await host.call(
+        "config.set", key="sandbox_workspace_write.writable_roots", value=[str(library)]
+    )
+    before = content(repository), content(library)
+    command = f"echo x | tee nested/file module/file {library}/file; rm -rf nested/.git"
+    done = await host.call("rewind.apply", **await turn(command, session=await host.session()))
+    assert paths(done["files"]) == [f"{library}/file", "module/file", "nested/file"]
+    assert (content(repository), content(library)) == before
+    assert git(repository / "nested", "log", "--format=%s") == "first"
+
+
+async def test_a_file_and_a_folder_change_places_and_back(host, repository, turn, session):
+    (repository / "d" / "e").mkdir(parents=True)
+    (repository / "d" / "e" / "file").write_text("deep")
+    before = content(repository)
+    point = await turn("rm -r d a.txt; echo flat > d; mkdir a.txt; touch a.txt/inner")
+    after = content(repository)
+    await host.call("rewind.apply", **point)
+    assert content(repository) == before
+    await host.call("rewind.undo", session_id=session)
+    assert content(repository) == after
+
+    (repository / "a.txt" / "mine").touch()
+    assert paths((await host.call("rewind.preview_undo", session_id=session))["not_covered"]) == [
+        "a.txt"
+    ]
+
+
+async def test_a_folder_that_was_deleted_whole_comes_back(host, repository, turn):
+    before = content(repository)
+    await host.call("rewind.apply", **await turn('rm -rf "$PWD"'))
+    assert (content(repository), git(repository, "status", "--short")) == (before, "")
+
+
+async def test_a_file_that_the_agent_may_not_read_is_not_recorded(host, repository, turn):
+    await host.call("policy.set", text='[[rules]]\npath = "a.txt"\ndecision = "deny"\n')
+
+    point = await turn(
+        Call("background_start", {"command": "cat", "wait_ms": 0}), session=await host.session()
+    )
+    (repository / "a.txt").write_text("hunter2")
+    changes = await host.call("rewind.diff", **point)
+    assert changes == {"files": [], "diff": "", "conflicts": [], "not_covered": []}
+
+
+async def test_a_diff_past_the_limit_is_cut_off(host, turn, monkeypatch):
+    point = await turn("seq 100 > numbers")
+    whole = (await host.call("rewind.diff", **point))["diff"]
+    monkeypatch.setattr("hostd_checkpoints.objects.MAX_DIFF", len(whole))
+    assert (await host.call("rewind.diff", **point))["diff"] == whole
+    monkeypatch.setattr("hostd_checkpoints.objects.MAX_DIFF", len(whole) - 1)
+    assert (await host.call("rewind.diff", **point))[
+        "diff"
+    ] == f"{whole[:-1]}\n[The diff is cut off.]\n"
+
+
+async def test_committing_a_folder_past_the_limit_fixes_it(host, repository, turn, monkeypatch):
+    monkeypatch.setattr("hostd_checkpoints.saving.MAX_COPIED_FILES", 120)
+    for number in range(121):
+        (repository / f"{number}").write_text(f"{number}")
+    with pytest.raises(RpcError) as refused:
+        await host.call("rewind.apply", **await turn("true"))
+    assert refused.value.kind == "no_checkpoint"
+    git(repository, "add", ".")
+    assert paths((await host.call("rewind.apply", **await turn("rm 0")))["files"]) == ["0"]

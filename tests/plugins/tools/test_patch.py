@@ -3,17 +3,19 @@ import itertools
 import os
 import resource
 import subprocess
+import sys
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 
+import anyio
 import pytest
 
 from hostd_tools.patch import EditTools
-from hostd_tools.patch.commit import commit
+from hostd_tools.patch.commit import commit, recover
 from hostd_tools.patch.draft import MAX_FILE_BYTES, Draft
 from hostd_tools.patch.syntax import parse
-from runtime_bridge import HostError, Limits
+from runtime_bridge import Conflict, HostError, Limits
 
 
 class Project:
@@ -40,10 +42,12 @@ class Project:
         return {str(p.relative_to(self.root)): p.is_file() and p.read_bytes() for p in paths}
 
     async def apply(self, body):
-        return await EditTools().patch(self._context, patch_of(body))
+        return await EditTools(self.root.parent / "journals").patch(self._context, patch_of(body))
 
     async def inspect(self, body):
-        return await EditTools().inspect_patch(self._context, patch_of(body))
+        return await EditTools(self.root.parent / "journals").inspect_patch(
+            self._context, patch_of(body)
+        )
 
     async def refusal(self, body):
         before = self.files()
@@ -217,7 +221,7 @@ def test_a_file_saved_by_someone_else_meanwhile_is_not_overwritten(project, name
     project.write(**{name: b"theirs\n"})
     before = project.files()
     with pytest.raises(HostError, match="No file was changed"):
-        commit(draft.changes)
+        commit(draft.changes, project.root.parent / "journals")
     assert project.files() == before
 
 
@@ -320,3 +324,69 @@ async def test_a_folder_that_becomes_a_link_at_any_moment_leads_nowhere(
     while await attempt(moment):
         moment += 1
     assert moment > 10
+
+
+KILLED_PATCH = """
+import itertools, os, signal, sys
+from functools import partial
+from pathlib import Path
+from runtime_bridge import Limits
+from hostd_tools.patch.commit import commit
+from hostd_tools.patch.draft import Draft
+from hostd_tools.patch.syntax import parse
+
+def dying(call, *args, **kwargs):
+    if next(calls) == moment:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return call(*args, **kwargs)
+
+for root in sorted(Path(sys.argv[1]).iterdir()):
+    if not os.fork():
+        calls, moment = itertools.count(), int(root.name)
+        draft = Draft(root / "files", Limits("danger-full-access"))
+        for operation in parse(sys.argv[2]):
+            draft.apply(operation)
+        for name in ("mkdir", "link", "rename", "replace", "unlink", "fchmod"):
+            setattr(os, name, partial(dying, getattr(os, name)))
+        commit(draft.changes, root / "journals")
+        os._exit(0)
+    os.wait()
+"""
+
+
+def test_a_patch_that_is_killed_at_any_moment_is_whole_or_absent_after_recovery(tmp_path):
+    def tree(folder):
+        return {
+            str(p.relative_to(folder)): p.is_file() and p.read_text() for p in folder.rglob("*")
+        }
+
+    before = {"a": "1\n", "b": "2\n", "d": "4\n"}
+    after = {"a": "x\n", "new": False, "new/deep": False, "new/deep/c": "3\n", "e": "4\n"}
+    roots = [tmp_path.resolve() / "runs" / str(moment) for moment in range(24)]
+    for root, (name, text) in itertools.product(roots, before.items()):
+        (root / "files").mkdir(parents=True, exist_ok=True)
+        (root / "files" / name).write_text(text)
+    argv = [sys.executable, "-c", KILLED_PATCH, roots[0].parent, patch_of(WIDE_PATCH)]
+    subprocess.run(argv, check=True)
+    assert any(tree(root / "files") not in (before, after) for root in roots)
+    assert not any(recover(root / "journals") for root in roots)
+    results = [tree(root / "files") for root in roots]
+    assert (results[0], results[-1]) == (before, after)
+    assert all(result in (before, after) for result in results)
+
+
+async def test_every_completed_patch_of_two_hosts_is_in_the_file(project):
+    async def patch_lines(numbers):
+        for number in numbers:  # each call has a tool of its own, as another Host would
+            with suppress(Conflict):
+                await project.apply(f"*** Update File: f\n-old {number}\n+new {number}")
+                completed.add(number)
+
+    completed = set()
+    project.write(f=b"".join(b"old %d\n" % number for number in range(120)))
+    async with anyio.create_task_group() as group:
+        for first in range(3):
+            group.start_soon(patch_lines, range(first, 120, 3))
+    lines = project.files()["f"].decode().splitlines()
+    assert {int(line[4:]) for line in lines if line.startswith("new")} == completed
+    assert len(completed) > 100

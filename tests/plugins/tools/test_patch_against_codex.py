@@ -84,7 +84,7 @@ async def test_a_patch_that_codex_applies_gives_the_same_files(tmp_path):
         )
         context = SimpleNamespace(cwd=ours, limits=Limits("danger-full-access"))
         try:
-            await EditTools().patch(context, patch)
+            await EditTools(tmp_path / "journals").patch(context, patch)
         except HostError as error:
             ambiguous = "fits at lines" in str(error)  # where Codex takes the first match
             assert ambiguous or codex.returncode != 0, (seed, files, patch)

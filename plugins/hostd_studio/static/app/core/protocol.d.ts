@@ -31,10 +31,10 @@ export type DoctorCheck = { name: string; status: "ok" | "warning" | "error"; de
 export type DoctorChecks = { checks: Array<DoctorCheck> };
 export type Empty = Record<string, never>;
 export type ErrorData = { kind: string; detail?: string; turn_id?: string; errno?: number | null };
-export type Event = SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
-export type Events = { events: Array<SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | TurnFinished>; more: boolean; damage: Array<string> };
+export type Event = SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | Notice | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
+export type Events = { events: Array<SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | Notice | TurnFinished>; more: boolean; damage: Array<string> };
 export type FileChange = { path: string; change: string };
-export type FileChanges = { files: Array<FileChange>; diff: string };
+export type FileChanges = { files: Array<FileChange>; diff: string; conflicts: Array<PathReason>; not_covered: Array<PathReason> };
 export type GitNoted = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "git.noted"; cwd: string; branch: string; status: string | null };
 export type HistoryChange = { seq: number; turns: Array<string> };
 export type HostContacts = { host: string; allowed: number; denied: number; last: string };
@@ -46,9 +46,9 @@ export type ImagePart = { type: "image"; media_type: "image/png" | "image/jpeg" 
 export type ImportedMcpServer = { name: string; state: string; error: string | null; warnings: Array<string>; transport: string | null; target: string; network: string | null; protocol: string | null; workspaces: Array<string>; tools: Array<McpTool>; skipped: Record<string, string>; secrets: Array<string> };
 export type JobBatch = { batch: string; job_ids: Array<string> };
 export type JobRef = { job_id: string };
-export type JobReport = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null; answer: string; output: any; diff: string | null };
-export type JobSpec = { task: string; cwd?: string | null; repo?: string | null; ref?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; output_schema?: Record<string, any> | null; idempotent?: boolean };
-export type JobSummary = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null };
+export type JobReport = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; branch: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null; answer: string; output: any; diff: string | null; uncertain: Array<string> };
+export type JobSpec = { task: string; cwd?: string | null; repo?: string | null; ref?: string | null; worktree?: boolean; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; output_schema?: Record<string, any> | null; idempotent?: boolean };
+export type JobSummary = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; branch: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null };
 export type Jobs = { jobs: Array<JobSummary>; waiting: string | null };
 export type McpImport = { servers: Array<ImportedMcpServer | McpState> };
 export type McpLog = { lines: Array<string> };
@@ -67,7 +67,8 @@ export type ModelFinished = { type: "model.finished"; provider: string; wire_api
 export type ModelProvider = { name: string; base_url: string; wire_api: string; env_key: string | null; model: string | null; configured: boolean; lacks_key: boolean };
 export type ModelProviders = { providers: Array<ModelProvider> };
 export type ModelTest = { provider: string; model: string; text: string; seconds: number };
-export type Notice = { type: "notice"; text: string; session_id?: string };
+export type Notice = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "notice"; text: string };
+export type PathReason = { path: string; reason: string };
 export type PlanStep = { step: string; status: "pending" | "in_progress" | "completed" };
 export type PlanUpdated = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "plan.updated"; plan: Array<PlanStep>; explanation?: string | null; call_id?: string };
 export type Plugin = { name: string; state: string; generation: number | null; reason: string | null; source: string; draining: Array<number>; has_settings: boolean };
@@ -91,7 +92,7 @@ export type Resource = { kind: string; name: string; owner: string; generation: 
 export type ResourceProblem = { time: string; owner: string; generation: number; kind: string; name: string; site: string; message: string; abandoned: boolean };
 export type Resources = { counts: Record<string, number>; items: Array<Resource>; problems: Array<ResourceProblem> };
 export type Retrying = { type: "model.retrying"; kind: string; message: string; attempt: number; max_attempts: number; delay: number; turn_id?: string; session_id?: string };
-export type RewindChanges = { files: Array<FileChange>; diff: string; turns: number };
+export type RewindChanges = { files: Array<FileChange>; diff: string; conflicts: Array<PathReason>; not_covered: Array<PathReason>; turns: number; notes: Array<string>; revision: string };
 export type RewindTurn = { turn_id: string; time: string; text: string };
 export type RewindTurns = { turns: Array<RewindTurn> };
 export type Route = { provider: string; model: string; moved_to: string | null };
@@ -137,13 +138,15 @@ export type TurnRef = { turn_id: string };
 export type TurnResult = { turn_id: string; status: "completed" | "failed" | "aborted"; text: string; error: string | null; error_kind: string | null; denied: Array<Denial>; usage: Usage; window_used?: number; output?: any };
 export type TurnStarted = { seq?: number; time?: string; session_id?: string | null; turn_id: string; type: "turn.started"; runtime: string; model?: string | null; provider?: string | null; route?: Route | null; cwd?: string; agent?: string; title?: string; date?: string; gated?: boolean; output_schema?: Record<string, any> };
 export type Usage = { input_tokens?: number; output_tokens?: number; cached_tokens?: number; reasoning_tokens?: number };
+export type Worktree = { path: string; branch: string; cwd: string };
+export type WorktreeRemoval = { removed: boolean; reason: string | null };
 export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request" | "method_not_found" | "invalid_params" | "refused" | "too_large" | "not_found" | "conflict" | "busy" | "no_turn" | "cancelled" | "timeout" | "unavailable" | "scope_closed" | "host_stopped" | "invalid_config" | "unsupported_format" | "variable_unset" | "missing_extra" | "storage" | "spawn_failed" | "denied" | "forbidden" | "budget" | "audit_unavailable" | "no_sandbox" | "outside_limits" | "bad_patch" | "write_failed" | "no_checkpoint" | "plugin_failed" | "service_missing" | "cycle" | "auth" | "quota" | "rate_limit" | "overload" | "network" | "window_exceeded" | "bad_request" | "step_limit" | "truncated_reply" | "empty_reply" | "invalid_output" | "runtime_failed" | "harness_failed" | "mcp_lost" | "mcp_unavailable" | "login_needed" | "login_failed";
 
 export interface Notifications {
   "approval.event": ApprovalRequested | ApprovalResolved;
   "plugin.changed": Plugin;
   "question.event": QuestionAsked | QuestionAnswered;
-  "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | Notice | SessionClosed;
+  "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | Notice | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
   "studio.changed": StudioChange;
   "tool.request": ToolRequest;
 }
@@ -213,11 +216,12 @@ export interface Methods {
   "policy.trust": { params: { cwd: string; revision: string | null }; result: PolicyOverview };
   "question.respond": { params: { question_id: string; answer: string | null }; result: Empty };
   "question.subscribe": { params: { session_id: string | null }; result: Questions };
-  "rewind.apply": { params: { session_id: string; turn_id: string; conversation?: boolean; files?: boolean }; result: RewindChanges };
+  "rewind.apply": { params: { session_id: string; turn_id: string; conversation?: boolean; files?: boolean; revision?: string | null; overwrite?: Array<string> | null }; result: RewindChanges };
   "rewind.diff": { params: { session_id: string; turn_id?: string | null }; result: FileChanges };
   "rewind.preview": { params: { session_id: string; turn_id: string; conversation?: boolean; files?: boolean }; result: RewindChanges };
+  "rewind.preview_undo": { params: { session_id: string; steps?: number }; result: RewindChanges };
   "rewind.turns": { params: { session_id: string }; result: RewindTurns };
-  "rewind.undo": { params: { session_id: string; steps?: number }; result: FileChanges };
+  "rewind.undo": { params: { session_id: string; steps?: number; revision?: string | null; overwrite?: Array<string> | null }; result: RewindChanges };
   "rpc.discover": { params: Record<string, never>; result: ApiDescription };
   "runtime.list": { params: Record<string, never>; result: Runtimes };
   "schedule.add": { params: { schedule: Schedule }; result: ScheduleEntry };
@@ -254,4 +258,6 @@ export interface Methods {
   "turn.start": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null; turn_id?: string | null; output_schema?: Record<string, any> | null }; result: TurnRef };
   "turn.steer": { params: { session_id: string; input: string | Array<TextPart | ImagePart> }; result: TurnRef };
   "turn.wait": { params: { session_id: string; turn_id: string }; result: TurnResult };
+  "worktree.create": { params: { cwd: string }; result: Worktree };
+  "worktree.remove": { params: { path: string }; result: WorktreeRemoval };
 }

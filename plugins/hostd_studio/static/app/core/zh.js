@@ -71,6 +71,7 @@ export const ZH = {
   Compare: "旧版本",
   completed: "已完成",
   Configuration: "配置",
+  Conflicts: "冲突",
   Connected: "已连接",
   Copied: "已复制",
   Copy: "复制",
@@ -192,6 +193,7 @@ export const ZH = {
   "None in this period.": "这段时间内没有。",
   "Not connected": "未连接",
   "Not connected. Nothing was sent.": "未连接，没有发送任何内容。",
+  "Not covered by checkpoints": "检查点未覆盖",
   "Not set": "未设置",
   "Not working": "无法工作",
   "Nothing is logged yet.": "还没有日志。",
@@ -209,6 +211,7 @@ export const ZH = {
   "Or tell the agent why not": "或告诉智能体拒绝的原因",
   "outcome unknown": "结果未知",
   Overview: "概览",
+  "Overwrite {path}": "覆盖 {path}",
   Pages: "页面",
   "Parent session": "上级会话",
   "Part of this session's log is damaged. All that is intact is shown.":
@@ -347,6 +350,7 @@ export const ZH = {
   "Use by day and agent": "每日及各智能体的用量",
   "Wait for an answer": "等待答复",
   waiting: "等待中",
+  "Wait for the preview.": "请等待预览。",
   "Waiting for approval": "等待审批",
   "What should the agent do?": "想让智能体做什么？",
   "What the agents ask, in every session. The first answer counts.":

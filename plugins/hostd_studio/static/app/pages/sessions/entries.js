@@ -24,6 +24,7 @@ export function Entry({ item, onRewind }) {
   return useMemo(() => {
     if (item.type === "tool.started") return toolCard(item);
     if (item.type === "turn.finished") return turnEnd(item);
+    if (item.type === "notice") return html`<${Notice} tone="warn">${item.text}<//>`;
     if (item.type === "surface.replaced") return replacement(item);
     return item.role === "user" ? question(item, () => onRewind(item)) : reply(item);
   }, [item]);

@@ -1,18 +1,19 @@
 // With the checkpoints plugin, files go back too. Without it, only the conversation does.
 
 import { useState } from "preact/hooks";
-import { call, useHas } from "../../core/connection.js";
+import { call, isKind, useHas } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
 import { useDraft } from "../../core/store.js";
-import { Dialog } from "../../ui/dialog.js";
+import { Dialog, openDialog } from "../../ui/dialog.js";
 import { bindings, Checkbox } from "../../ui/forms.js";
 import { Loaded } from "../../ui/states.js";
-import { FileChanges } from "./changes.js";
+import { FileChanges, isEmpty } from "./changes.js";
 
 /** @import { Json } from "../../core/html.js" */
 /** @import { HistoryChange, RewindChanges } from "../../core/protocol.js" */
+/** @import { Query } from "../../core/query.js" */
 
 /** @param {{session_id: string, message: Json, onRewound: (outcome: RewindChanges | HistoryChange) => void}} props */
 export function RewindDialog({ session_id, message, onRewound }) {
@@ -20,17 +21,13 @@ export function RewindDialog({ session_id, message, onRewound }) {
   const [parts, setParts] = useState({ conversation: true, files: true });
   const { flag } = bindings(parts, setParts);
   const point = { session_id, turn_id: message.turn_id };
-  const preview = useQuery("rewind.preview", { ...point, ...parts });
+  const preview = usePreview(useQuery("rewind.preview", { ...point, ...parts }));
   async function rewind() {
     const outcome = withFiles
-      ? call("rewind.apply", { ...point, ...parts })
+      ? preview.confirm((shown) => call("rewind.apply", { ...point, ...parts, ...shown }))
       : call("session.rewind", point);
     onRewound(await outcome);
   }
-  const changes = (/** @type {RewindChanges} */ { files, diff }) =>
-    files.length
-      ? html`<${FileChanges} files=${files} diff=${diff} />`
-      : html`<p class="muted">${t("No file will change.")}</p>`;
   return html`<${Dialog} title=${t("Go back to before this message?")} verb=${t("Rewind")} onSubmit=${rewind}>
     <blockquote class="clip">${message.text}</blockquote>
     ${
@@ -38,11 +35,46 @@ export function RewindDialog({ session_id, message, onRewound }) {
         ? html`
           <${Checkbox} label=${t("The conversation")} ...${flag("conversation")} />
           <${Checkbox} label=${t("The files")} ...${flag("files")} />
-          <${Loaded} query=${preview}>${changes}<//>
+          ${preview.view}
         `
         : html`<p class="muted">${t("No file will change.")}</p>`
     }
   <//>`;
+}
+
+/** @param {{params: {session_id: string, steps: number}, onUndone: () => void}} props */
+function UndoDialog({ params, onUndone }) {
+  const preview = usePreview(useQuery("rewind.preview_undo", params));
+  async function undo() {
+    await preview.confirm((shown) => call("rewind.undo", { ...params, ...shown }));
+    onUndone();
+  }
+  return html`<${Dialog} title=${t("Undo the rewind")} verb=${t("Undo the rewind")} onSubmit=${undo}>
+    ${preview.view}
+  <//>`;
+}
+
+/**
+ * Shows a preview, and confirms exactly that. One that is out of date is loaded again.
+ * @param {Query<RewindChanges>} query
+ */
+function usePreview(query) {
+  const [overwrite, setOverwrite] = useState(/** @type {string[]} */ ([]));
+  /** @param {(shown: {revision: string, overwrite: string[]}) => Promise<RewindChanges>} apply */
+  async function confirm(apply) {
+    if (!query.data) throw query.error ?? new Error(t("Wait for the preview."));
+    try {
+      return await apply({ revision: query.data.revision, overwrite });
+    } catch (error) {
+      if (isKind(error, "conflict")) query.reload();
+      throw error;
+    }
+  }
+  const changes = (/** @type {RewindChanges} */ found) =>
+    isEmpty(found)
+      ? html`<p class="muted">${t("No file will change.")}</p>`
+      : html`<${FileChanges} changes=${found} overwrite=${overwrite} setOverwrite=${setOverwrite} />`;
+  return { confirm, view: html`<${Loaded} query=${query}>${changes}<//>` };
 }
 
 /**
@@ -58,8 +90,13 @@ export function useUndo(session_id, last) {
   const ofFiles = noted && noted.seq === seq ? noted.count : 0;
   const steps = ofFiles + Number(last?.reason === "rewind");
   async function run() {
-    await (withFiles
-      ? call("rewind.undo", { session_id, steps })
+    const params = { session_id, steps };
+    const preview = withFiles && (await call("rewind.preview_undo", params));
+    if (preview && preview.conflicts.length + preview.not_covered.length > 0) {
+      return openDialog(html`<${UndoDialog} params=${params} onUndone=${() => setNoted(null)} />`);
+    }
+    await (preview
+      ? call("rewind.undo", { ...params, revision: preview.revision })
       : call("session.restore", { session_id, seq }));
     setNoted(null);
   }

@@ -13,7 +13,7 @@ import { ICONS } from "../../ui/icons.js";
 import { BackLink, Tabbed } from "../../ui/layout.js";
 import { Badge, Empty, Loaded, Notice, Spinner } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
-import { FileChanges } from "./changes.js";
+import { FileChanges, isEmpty } from "./changes.js";
 import { Chat } from "./chat.js";
 import { useTranscript } from "./subscription.js";
 import { Timeline } from "./timeline.js";
@@ -115,10 +115,10 @@ function Actions({ session_id }) {
 /** @param {{id: string}} props */
 function Changes({ id }) {
   const changes = useQuery("rewind.diff", { session_id: id }, { on: ["turn.finished"] });
-  const view = (/** @type {Changes} */ { files, diff }) =>
-    files.length
-      ? html`<${FileChanges} files=${files} diff=${diff} />`
-      : html`<${Empty} icon=${ICONS.file} title=${t("No file has changed")} />`;
+  const view = (/** @type {Changes} */ found) =>
+    isEmpty(found)
+      ? html`<${Empty} icon=${ICONS.file} title=${t("No file has changed")} />`
+      : html`<${FileChanges} changes=${found} />`;
   return html`<div class="scroller">
     <div class="sheet"><${Loaded} query=${changes}>${view}<//></div>
   </div>`;

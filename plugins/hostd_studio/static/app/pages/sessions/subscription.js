@@ -1,7 +1,6 @@
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { call, epoch, listen } from "../../core/connection.js";
 import { useStore } from "../../core/store.js";
-import { toast } from "../../ui/toasts.js";
 import { Transcript } from "./transcript.js";
 
 const PAGE = 5000;
@@ -50,7 +49,6 @@ export function useTranscript(session_id) {
     const stops = [
       listen("session.event", (event) => {
         if (catchingUp || event.session_id !== session_id) return;
-        if (event.type === "notice") toast(event.text);
         transcript.apply(event);
         draw();
       }),

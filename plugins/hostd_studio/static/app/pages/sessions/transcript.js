@@ -119,6 +119,9 @@ export class Transcript {
         this.#openCalls.delete(event.call_id);
         return;
       }
+      case "notice":
+        this.items.push(event);
+        return;
       case "plan.updated":
         this.plan = event.plan;
         return;

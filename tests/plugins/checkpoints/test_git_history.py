@@ -1,0 +1,104 @@
+"""No command loses commits, branches or the stash for good, and no rewind removes a commit."""
+
+import anyio
+import pytest
+
+from .workspaces import content, git
+
+PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
+
+
+def history(folder):
+    git(folder, "fsck", "--strict")
+    questions = ("for-each-ref", "stash list", "status --short --branch", "log --all --format=%H")
+    return [git(folder, *question.split()) for question in questions], content(folder)
+
+
+@pytest.fixture
+def project(repository):
+    git(repository, "branch", "-M", "main")
+    git(repository, "switch", "-qc", "topic/unmerged")
+    git(repository, "commit", "-qm", "unmerged", "--allow-empty")
+    git(repository, "switch", "-q", "main")
+    git(repository, "tag", "-am", "release", "v1")
+    git(repository, "gc", "-q")
+    for number in "12":
+        (repository / "a.txt").write_text(f"commit {number}\n")
+        git(repository, "commit", "-qam", number)
+        (repository / "a.txt").write_text(f"stash {number}\n")
+        git(repository, "stash", "-q")
+    (repository / "staged").write_text("only in the index\n")
+    git(repository, "add", "staged")
+    (repository / "staged").write_text("only in the folder\n")
+    return repository
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -rf .git",
+        f"git reset -q --hard HEAD~2; {PRUNE}",
+        f"git branch -D topic/unmerged; git tag -d v1; {PRUNE}",
+        "git stash clear; git gc -q --prune=now",
+        "git stash drop -q stash@{1}",
+        "git switch -qf topic/unmerged",
+        "rm -rf .git/objects .git/index .git/refs",
+    ],
+)
+async def test_destroyed_history_comes_back(host, project, turn, command):
+    before = history(project)
+    point = await turn(command, session=await host.session())
+    done = await host.call("rewind.apply", **point)
+    assert (bool(done["notes"]), done["conflicts"], done["not_covered"]) == (True, [], [])
+    assert history(project) == before
+
+
+async def test_the_agent_s_commit_stays_and_the_preview_says_so(host, project, turn):
+    before = content(project)
+    point = await turn(
+        "echo agent > b.txt; GIT commit -qm agent b.txt", session=await host.session()
+    )
+    [note] = (await host.call("rewind.apply", **point))["notes"]
+    assert "stay on the branch main" in note
+    assert (git(project, "log", "-1", "--format=%s"), content(project)) == ("agent", before)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "GIT commit -q --amend -m agent",
+        "rm -rf .git; git init -qb main; GIT commit -qm agent --allow-empty",
+    ],
+)
+async def test_rewritten_commits_come_back_on_a_branch_of_their_own(host, project, turn, command):
+    tip = git(project, "rev-parse", "HEAD")
+    await host.call("rewind.apply", **await turn(f"{command}; {PRUNE}"))
+    assert git(project, "log", "-1", "--format=%s", "main") == "agent"
+    assert git(project, "rev-parse", f"main-before-rewind-{tip[:7]}") == tip
+    git(project, "fsck")
+
+
+async def test_the_user_s_later_commit_and_stash_stay(host, project, turn, session):
+    point = await turn("git stash clear; git reset -q --hard HEAD~")
+    git(project, "commit", "-qm", "user", "--allow-empty")
+    (project / "b.txt").write_text("stashed later\n")
+    git(project, "stash", "push", "-qm", "later")
+    await host.call("rewind.apply", **point)
+    await host.call("rewind.undo", session_id=session)
+    stashes = git(project, "stash", "list").splitlines()
+    assert (len(stashes), "later" in stashes[0]) == (3, True)
+    assert {"user", "2"} <= {*git(project, "log", "--branches", "--format=%s").split()}
+
+
+async def test_content_outlives_the_pack_that_held_it(host, project, turn, session):
+    point = await turn("rm b.txt")
+    await turn(
+        "rm -rf .git; git init -q",
+        session=(other := await host.session(sandbox_mode="danger-full-access")),
+    )
+    await host.call("session.delete", session_id=other)
+    packs = host.home / "data/checkpoints/content"
+    while any(packs.glob("borrowed/pack/*.pack")) or (packs / "retired").exists():
+        await anyio.sleep(0.01)
+    await host.call("rewind.apply", **point, overwrite=["b.txt"])
+    assert (project / "b.txt").read_text() == "b.txt\n"
