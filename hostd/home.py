@@ -20,6 +20,7 @@ class Home:
         self.auth = self.path / "auth.json"
         self.policy = self.path / "policy.toml"
         self.instructions = self.path / "AGENTS.md"
+        self.known_models = self.path / "known-models.json"
         self.agents = self.path / "agents"
         self.sessions = self.path / "sessions"
         self.audit = self.path / "audit"

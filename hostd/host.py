@@ -31,6 +31,7 @@ from .home import Home
 from .loader.admission import Admission
 from .loader.loader import Loader
 from .loader.on_demand import OnDemandEnvironment
+from .models.known import KnownModels
 from .models.routes import provider_keys
 from .models.service import ModelService
 from .models.tokens import CommandTokens
@@ -131,7 +132,8 @@ class Host:
         self._audit = audit
         audit_host_events(bridge, audit)
         retention = Retention(bridge, home, policies, audit)
-        models = ModelService(root, config, credentials, tokens, policies, audit)
+        known = KnownModels(home.known_models, config)
+        models = ModelService(root, config, credentials, tokens, policies, audit, known)
 
         # The gate, and the loader, whose plugins the policy can require
         limits = LimitsResolver(home, config, policies)

@@ -25,6 +25,7 @@ from ._api.models import ModelResponse as ModelResponse
 from ._api.models import ModelRoute as ModelRoute
 from ._api.models import Models as Models
 from ._api.models import OnDelta as OnDelta
+from ._api.models import Price as Price
 from ._api.models import Provider as Provider
 from ._api.proxies import proxy_for as proxy_for
 from ._api.repository import repository_root as repository_root

@@ -12,7 +12,7 @@ from runtime_bridge.protocol import AuditSummary, DailyUse, HostContacts
 VERSION = 1
 """Raise it when `amounts` changes, so that existing indexes are built again."""
 
-SUMMED = ("input_tokens", "output_tokens", "seconds")
+SUMMED = ("input_tokens", "output_tokens", "cached_tokens", "cost", "seconds")
 """The fields of a `turn` record that are added up."""
 
 _OF_HOSTS = ("connection",)
@@ -82,6 +82,8 @@ def _daily_use(day: str, agent: str, counts: Counter[str]) -> DailyUse:
         "turns": counts["turns"],
         "input_tokens": counts["input_tokens"],
         "output_tokens": counts["output_tokens"],
+        "cached_tokens": counts["cached_tokens"],
+        "cost": round(counts["cost"], 6) if "cost" in counts else None,
         "seconds": round(counts["seconds"], 1),
         "actions": counts["actions"],
         "asked": counts["asked"],

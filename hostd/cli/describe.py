@@ -97,10 +97,18 @@ def config_warning(config: Mapping[str, Any]) -> str:
 
 
 def tokens(usage: Usage) -> str:
-    """Describe token usage, or return an empty string if there was none."""
+    """Describe a turn's tokens and cost, or return an empty string if there was none."""
     read, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
     cached = f" ({usage['cached_tokens']:,} cached)" if usage.get("cached_tokens") else ""
-    return f"{read:,} tokens in{cached}, {written:,} out" if read or written else ""
+    price = f", {dollars(cost)}" if (cost := usage.get("cost")) else ""
+    return f"{read:,} tokens in{cached}, {written:,} out{price}" if read or written else ""
+
+
+def dollars(amount: float) -> str:
+    """Write an amount in US dollars. A small one gets more digits, so that it is not zero."""
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
 
 
 def replacement(event: SurfaceReplaced) -> str | None:
@@ -108,6 +116,7 @@ def replacement(event: SurfaceReplaced) -> str | None:
     turns = plural(len(event.get("turns", ())), "turn")
     return {
         "compaction": "Compacted: the model now sees a summary of the older history.",
+        "refusal": "What the provider refused was removed from the history that the model sees.",
         "rewind": f"Rewound the conversation by {turns}.",
         "restore": f"Undid a rewind of {turns}.",
     }.get(event.get("reason", ""))

@@ -105,7 +105,7 @@ class TurnRunner:
         if refused := config_warning(self._client.call("config.get")):
             self._screen.line(f"hostd: {refused}", "yellow")
         try:
-            model = self._client.describe_model(self._session_id, env=os.environ)
+            model = self._client.describe_model(self._session_id, env=os.environ, prepare=True)
         except RpcError:
             return  # if the turn needs this model, it fails with the same words, and is logged
         if (model["notice"] or model["consent"]) and is_unused_default(
@@ -294,7 +294,8 @@ class TurnRunner:
                 screen.line(_NO_TERMINAL)
         if status != "completed":
             screen.line(f"hostd: {result['error'] or f'The turn was {status}.'}", "red")
-        if screen.is_terminal and (spent := tokens(result.get("usage") or {})):
+        usage = result.get("usage") or {}
+        if (screen.is_terminal or usage.get("cost")) and (spent := tokens(usage)):
             screen.line(spent, "dim")
         return _EXIT_CODES[status]
 

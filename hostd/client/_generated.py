@@ -117,7 +117,9 @@ class GeneratedMethods:
     @rpc('memory.status')
     def memory_status(self) -> types.MemoryStatus: "How many sessions wait to be learned from, and today's tokens."
     @rpc('model.describe')
-    def model_describe(self, *, session_id: str | None = ..., env: Mapping[str, str] | None = ...) -> types.Model: 'The model that a turn would use, and what to tell or ask the user first.'
+    def model_describe(self, *, session_id: str | None = ..., env: Mapping[str, str] | None = ..., prepare: bool = ...) -> types.Model: 'The model that a turn would use, and what to tell or ask the user first.'
+    @rpc('model.list')
+    def model_list(self, *, provider: str | None = ..., session_id: str | None = ..., env: Mapping[str, str] | None = ...) -> types.ModelList: 'The models of one provider, or of those that are set up or that the session uses.'
     @rpc('model.providers')
     def model_providers(self) -> types.ModelProviders: 'The providers in config.toml, and then the built-in ones.'
     @rpc('model.test')

@@ -45,9 +45,13 @@ class Methods(GeneratedMethods):
 
     @remote
     def describe_model(
-        self, session_id: str | None = None, *, env: Mapping[str, str] | None = None
+        self,
+        session_id: str | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        prepare: bool | None = None,
     ) -> Request[types.Model]:
-        return Request("model.describe", session_id=session_id, env=env)
+        return Request("model.describe", session_id=session_id, env=env, prepare=prepare)
 
     @remote
     def create_session(

@@ -38,6 +38,7 @@ def _switched(table: dict[str, Any]) -> dict[str, Any]:
 
 NonNegativeInt = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 PositiveInt = Annotated[int, Field(gt=0), BeforeValidator(_number)]
+Dollars = Annotated[float, Field(ge=0, le=1e6), BeforeValidator(_number)]
 Environment = Annotated[dict[str, str], Field(max_length=10_000)]
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 LenientApprovalPolicy = Annotated[ApprovalPolicy, BeforeValidator(_keyword)]
@@ -59,6 +60,15 @@ class TokenCommand(Section):
     refresh_interval_ms: NonNegativeInt = 300_000
 
 
+class ModelPrice(Section):
+    """What one model costs, in US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
 class ProviderConfig(Section):
     """One entry under `[model_providers]`."""
 
@@ -75,6 +85,7 @@ class ProviderConfig(Section):
     request_max_retries: Annotated[NonNegativeInt, Field(le=100)] | None = None
     stream_max_retries: Annotated[NonNegativeInt, Field(le=100)] | None = None
     stream_idle_timeout_ms: PositiveInt = 300_000
+    prices: dict[str, ModelPrice] = {}
 
 
 class WorkspaceWrite(Section):

@@ -11,7 +11,8 @@ from ..sessions.destination import Destination, History
 
 Secrets = Callable[[str], str | None]
 
-_DEFAULT_RETRIES = 4
+_EFFORTS = {"ultra": "xhigh"}
+"""Codex's own levels, each with what it sends to a server."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +30,14 @@ FALLBACK = "local"
 
 # With nothing configured, the first of these whose key is set is used.
 KNOWN = {
-    "openai": KnownProvider("https://api.openai.com/v1", "responses", "OPENAI_API_KEY", "gpt-5.5"),
+    "openai": KnownProvider(
+        "https://api.openai.com/v1", "responses", "OPENAI_API_KEY", "gpt-6.2-sol"
+    ),
     "anthropic": KnownProvider(
         "https://api.anthropic.com/v1", "anthropic", "ANTHROPIC_API_KEY", "claude-sonnet-5-6"
     ),
     "deepseek": KnownProvider(
-        "https://api.deepseek.com/v1", "chat", "DEEPSEEK_API_KEY", "deepseek-v4-flash"
+        "https://api.deepseek.com/v1", "chat", "DEEPSEEK_API_KEY", "deepseek-flash"
     ),
     "openrouter": KnownProvider(
         "https://openrouter.ai/api/v1", "chat", "OPENROUTER_API_KEY", "openrouter/auto"
@@ -46,6 +49,7 @@ KNOWN = {
 
 
 _VENDORS = ("openai", "anthropic", "deepseek")  # each serves one family of models
+_ROUTER = "openrouter"  # names each model as VENDOR/MODEL
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +109,8 @@ def destination(
             " or pass --model.",
             kind="invalid_config",
         )
+    if name in _VENDORS and provider_config(config, name, env).base_url == KNOWN[name].base_url:
+        model = model.removeprefix(f"{name}/")
     return Destination(name, model, moved_to), by_default
 
 
@@ -116,6 +122,7 @@ def resolve(
     name, model = chosen.provider, chosen.model
     provider = provider_config(config, name, env)
     retries = provider.request_max_retries, provider.stream_max_retries
+    effort = (config.model_reasoning_effort or "").strip().lower()
     from_env = {header: secret(variable) for header, variable in provider.env_http_headers.items()}
     route = ModelRoute(
         provider=name,
@@ -129,14 +136,18 @@ def resolve(
         context_window=config.model_context_window,
         edit_style=config.model_edit_style,
         max_output_tokens=config.model_max_output_tokens,
-        reasoning_effort=config.model_reasoning_effort,
+        reasoning_effort=_EFFORTS.get(effort, effort) or None,
         idle_timeout=provider.stream_idle_timeout_ms / 1000,
-        max_retries=max(
-            (count for count in retries if count is not None), default=_DEFAULT_RETRIES
-        ),
+        max_retries=max((count for count in retries if count is not None), default=None),
     )
     notice = f"Using {model} from {name}, because {provider.env_key} is set."
     return route, notice if by_default and provider.env_key else None
+
+
+def providers_in_use(config: Config, env: Mapping[str, str], secret: Secrets) -> list[str]:
+    """The providers that the user has set up: in config.toml, with a key, or with a URL."""
+    moved = [name for name in KNOWN if env.get(f"{name.upper()}_BASE_URL")]
+    return list(dict.fromkeys([*config.model_providers, *_with_key(secret), *moved]))
 
 
 def provider_config(config: Config, name: str, env: Mapping[str, str]) -> ProviderConfig:
@@ -170,8 +181,22 @@ def _default_provider(config: Config, model: str | None, secret: Secrets) -> str
     if len(config.model_providers) == 1:
         return next(iter(config.model_providers))
     if with_key := _with_key(secret):
-        return next((name for name in with_key if _is_family_of(name, model)), with_key[0])
+        return _provider_among(with_key, model, config, secret)
     return None if model and "/" not in model else FALLBACK
+
+
+def _provider_among(with_key: list[str], model: str | None, config: Config, secret: Secrets) -> str:
+    """Choose by the model's name. A vendor gets another's model only if it is really a relay."""
+    if "/" in (model or "") and _ROUTER in with_key:
+        return _ROUTER
+    maker = next((name for name in _VENDORS if _is_family_of(name, model)), None)
+    if maker in with_key:
+        return maker
+    for name in with_key:
+        moved = secret(f"{name.upper()}_BASE_URL") or (name == "openai" and config.openai_base_url)
+        if maker is None or moved or name == _ROUTER or name in config.model_providers:
+            return name
+    return maker or with_key[0]  # whose missing key is then the error
 
 
 def _with_key(secret: Secrets) -> list[str]:
@@ -179,7 +204,9 @@ def _with_key(secret: Secrets) -> list[str]:
 
 
 def _is_family_of(name: str, model: str | None) -> bool:
-    return (KNOWN[name].model or "").partition("-")[0] == (model or "").partition("-")[0]
+    return (KNOWN[name].model or "").partition("-")[0] == (model or "").removeprefix(
+        f"{name}/"
+    ).partition("-")[0]
 
 
 def _asks_for(model: str, name: str | None, last: Destination, config: Config) -> bool:
@@ -189,6 +216,8 @@ def _asks_for(model: str, name: str | None, last: Destination, config: Config) -
     relay = last.moved_to or last.provider in config.model_providers
     if relay or last.provider not in (*_VENDORS, FALLBACK):
         return False
+    if name == _ROUTER:
+        return "/" in model and last.provider != FALLBACK
     return name is not None and name in _VENDORS and _is_family_of(name, model)
 
 

@@ -1,8 +1,8 @@
 """Sends model requests. Retrying is done here, so that every provider gets it."""
 
 import os
-import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import asdict, replace
 from typing import cast
@@ -20,7 +20,6 @@ from runtime_bridge import (
     NotFound,
     OnDelta,
     Provider,
-    Retrying,
     protocol,
 )
 from runtime_bridge.kernel import PROVIDERS, Entry, Scope
@@ -28,17 +27,16 @@ from runtime_bridge.kernel import PROVIDERS, Entry, Scope
 from ..audit.trail import AuditTrail
 from ..config.credentials import CredentialStore
 from ..config.redaction import redacted
+from ..config.schema import Config
 from ..config.store import ConfigStore
 from ..policy import admin_limits
 from ..policy.store import PolicyStore
 from ..sessions.destination import Destination
-from .routes import FALLBACK, KNOWN, Choice, destination, provider_config, resolve
+from .images import MAX_IMAGES, ScaledImages, images_of, share_of_limit
+from .known import KnownModels, priced
+from .retries import Retries
+from .routes import FALLBACK, KNOWN, Choice, destination, provider_config, providers_in_use, resolve
 from .tokens import CommandTokens
-
-_TEMPORARY = frozenset({"rate_limit", "overload", "network"})
-_FIRST_DELAY = 0.25
-_MAX_DELAY = 30.0
-_MAX_RETRY_AFTER = 120.0
 
 _attempting = ContextVar("attempting", default=False)
 
@@ -54,6 +52,7 @@ class ModelService:
         tokens: CommandTokens,
         policies: PolicyStore,
         audit: AuditTrail,
+        known: KnownModels,
     ) -> None:
         self._kernel = scope.kernel
         self._registry = scope.kernel.registry
@@ -62,21 +61,63 @@ class ModelService:
         self._tokens = tokens
         self._policies = policies
         self._audit = audit
+        self._known = known
+        self._images = ScaledImages()
+        self._have_answered: set[str] = set()
 
     async def describe(
-        self, choice: Choice, env: Mapping[str, str]
-    ) -> tuple[ModelRoute, ModelInfo]:
-        """Resolve a choice to a route that the policy allows, and ask its provider about it."""
+        self, choice: Choice, env: Mapping[str, str], *, prepare: bool = False
+    ) -> ModelRoute:
+        """Resolve a choice to a route, with all that is known about its model.
+
+        With `prepare`, a request is about to follow, so the provider may load the model.
+        """
         config = choice.config or self._config.refresh()
-        route, notice = resolve(config, choice, env, lambda name: self._credentials.get(name, env))
-        policy = self._policies.administrators()
-        policy.ensure_readable()
-        admin_limits.admit_provider(policy, route)
-        route = await self._with_token(route)
+        route, notice = await self._resolve(config, choice, env)
         provider = await self._provider(route)
-        info = await provider.scope.call(provider.value.describe, route)
-        route = replace(route, context_window=route.context_window or info.context_window)
-        return route, replace(info, notice=info.notice or notice)
+        ask = provider.value.prepare if prepare else provider.value.describe
+        told = await provider.scope.call(ask, route)
+        info = (await self._known.complete(route, {route.model: told}, config))[route.model]
+        limit = route.max_output_tokens
+        return replace(
+            route,
+            context_window=info.context_window,
+            max_output_tokens=limit and min(limit, info.max_output_tokens or limit),
+            info=replace(info, notice=info.notice or notice),
+        )
+
+    async def list_models(self, names: Sequence[str], env: Mapping[str, str]) -> protocol.ModelList:
+        """Ask some providers, side by side, which models they have."""
+        found: dict[str, Mapping[str, ModelInfo]] = {name: {} for name in names}
+        problems: list[str] = []
+
+        async def ask(name: str) -> None:
+            try:
+                found[name] = await self._models_of(name, env, problems)
+            except HostError as error:
+                problems.append(str(error))
+
+        async with anyio.create_task_group() as tasks:
+            for name in found:
+                tasks.start_soon(ask, name)
+        models: list[protocol.ListedModel] = [
+            {"provider": name, "model": model, "context_window": info.context_window}
+            for name, listed in found.items()
+            for model, info in listed.items()
+        ]
+        return {"models": models, "problems": problems}
+
+    def ensure_provider(self, name: str) -> None:
+        """Raise `HostError` unless there is a provider of that name."""
+        provider_config(self._config.refresh(), name, {})
+
+    def in_use(self, choice: Choice, env: Mapping[str, str]) -> list[str]:
+        """The provider that a choice leads to, and then the others that the user has set up."""
+        config = self._config.refresh()
+        names = providers_in_use(config, env, lambda name: self._credentials.get(name, env))
+        with suppress(HostError):
+            return [self.destination(choice, env).provider, *names]
+        return [config.model_provider, *names] if config.model_provider else names
 
     def destination(self, choice: Choice, env: Mapping[str, str]) -> Destination:
         """The provider and model that `describe` would choose. It needs no key, and asks nobody."""
@@ -111,24 +152,57 @@ class ModelService:
     async def complete(
         self, request: ModelRequest, on_delta: OnDelta | None = None
     ) -> ModelResponse:
-        """Send a request, and retry temporary failures."""
-        on_delta = on_delta or (lambda delta: None)
-        attempt, attempts = 0, request.route.max_retries + 1
+        """Send a request, retry temporary failures, and put a price on the response."""
+        on_delta, route = on_delta or (lambda delta: None), request.route
+        if share_of_limit(images_of(request.surface)) > 1:
+            message = f"The request has too many images: {MAX_IMAGES} small or 8 large ones fit."
+            raise ModelError("window_exceeded", message)
+        if not _attempting.get():
+            request = replace(request, surface=await self._images.apply(request.surface))
+        retries = Retries(route, route.base_url in self._have_answered)
         while True:
-            attempt += 1
             try:
                 return await self._signed_attempt(request, on_delta)
             except ModelError as error:
-                delay = retry_delay(error, attempt, attempts)
-                if delay is None:
-                    if (wait := error.retry_after or 0) > _MAX_RETRY_AFTER:
-                        error.args = (f"{error} (it asks for a wait of {wait:.0f} s)",)
-                    if attempt > 1:
-                        error.args = (f"{error} (gave up after {attempt} attempts)",)
-                    raise
-                counts = {"attempt": attempt, "max_attempts": attempts}
-                on_delta(Retrying(error.kind, str(error), delay=delay, **counts))
-            await anyio.sleep(delay)
+                if error.context_window and not _attempting.get():
+                    self._known.note_refusal(route, error.context_window)
+                on_delta(retry := retries.after(error, anyio.current_time()))
+            await anyio.sleep(retry.delay)
+
+    async def _resolve(
+        self, config: Config, choice: Choice, env: Mapping[str, str]
+    ) -> tuple[ModelRoute, str | None]:
+        """Return a route that the policy allows, and a notice if it was chosen for the user."""
+        route, notice = resolve(config, choice, env, lambda name: self._credentials.get(name, env))
+        policy = self._policies.administrators()
+        policy.ensure_readable()
+        admin_limits.admit_provider(policy, route)
+        return await self._with_token(route), notice
+
+    async def _models_of(
+        self, name: str, env: Mapping[str, str], problems: list[str]
+    ) -> Mapping[str, ModelInfo]:
+        """Return a provider's models. If it has no list, return the one that is its default."""
+        config, default = self._config.current, ""
+        with suppress(HostError):
+            default = self.destination(Choice(provider=name), env).model
+        with suppress(HostError):
+            if (usual := self.destination(Choice(), env)).provider == name:
+                default = usual.model
+        route, _ = await self._resolve(config, Choice(f"{name}:{default or 'any'}", name), env)
+        provider = await self._provider(route)
+        self._audit_connection(route, "model list")
+        told: Mapping[str, ModelInfo] = {}
+        try:
+            told = await provider.scope.call(provider.value.list_models, route)
+        except ModelError as error:
+            problems.append(str(error))
+        told = told or ({default: ModelInfo()} if default else {})
+        return await self._known.complete(route, told, config)
+
+    def _audit_connection(self, route: ModelRoute, purpose: str, **more: str | None) -> None:
+        if host := urlsplit(route.base_url).hostname:
+            self._audit.record("connection", host=host, decision="allow", purpose=purpose, **more)
 
     async def _signed_attempt(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         """A command's token may run out in the middle of a turn, or before its time."""
@@ -155,9 +229,7 @@ class ModelService:
         """Audit and send one request. Plugins hear of it as `model.finished`."""
         route, started = request.route, anyio.current_time()
         provider = await self._provider(route)
-        if host := urlsplit(route.base_url).hostname:
-            what = {"host": host, "decision": "allow", "purpose": "model", "model": route.model}
-            self._audit.record("connection", session_id=request.cache_key, **what)
+        self._audit_connection(route, "model", session_id=request.cache_key, model=route.model)
         finished = protocol.ModelFinished(
             type="model.finished",
             provider=route.provider,
@@ -174,6 +246,9 @@ class ModelService:
             response: ModelResponse = await provider.scope.call(
                 provider.value.complete, request, on_delta
             )
+            response = replace(response, usage=priced(response.usage, route.info.prices))
+            if route.base_url and not nested:
+                self._have_answered.add(route.base_url)
             finished["error_kind"] = None
             finished["usage"] = cast(protocol.Usage, asdict(response.usage))
             return response
@@ -194,12 +269,3 @@ class ModelService:
             f"No loaded plugin speaks the wire_api {route.wire_api!r} (there are: {known})."
             " Fix config.toml, or see `hostd plugin list`."
         )
-
-
-def retry_delay(error: ModelError, attempt: int, attempts: int) -> float | None:
-    """Seconds until the next attempt, or None to give up."""
-    if error.kind not in _TEMPORARY or attempt >= attempts:
-        return None
-    if error.retry_after is not None:
-        return error.retry_after if error.retry_after <= _MAX_RETRY_AFTER else None
-    return min(_FIRST_DELAY * 2.0 ** (attempt - 1), _MAX_DELAY) * random.uniform(0.9, 1.1)

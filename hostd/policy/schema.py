@@ -139,6 +139,7 @@ class Allowance(Table):
     tokens: PositiveInt | None = None
     steps: PositiveInt | None = None
     seconds: Amount | None = None
+    dollars: Amount | None = None
 
 
 class Budget(Table):

@@ -1,4 +1,4 @@
-"""What a turn may spend, and an agent in a day: tokens, steps and wall time."""
+"""What a turn may spend, and an agent in a day: tokens, dollars, steps and wall time."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from runtime_bridge import Event, HostError, Usage
+from runtime_bridge import Event, HostError, ModelRoute, Usage
 
 from ..audit.query import Filter
 from ..audit.trail import AuditTrail
@@ -105,6 +105,8 @@ class Meter:
         self._started = time.monotonic()
         self._own = Usage()
         self._own_steps = 0
+        self._dollars = 0.0
+        """What the requests with a known price have cost."""
         self._with_children: Counter[str] = Counter()
 
     async def start(self) -> None:
@@ -126,16 +128,28 @@ class Meter:
         if self._parent:
             self._parent.check()
 
+    def admit(self, route: ModelRoute) -> None:
+        """Raises if a budget is in dollars, and what the route's requests cost cannot be known."""
+        if not (route.info.prices or route.info.reports_cost):
+            self._refuse_unpriced(
+                f"the price of {route.model} is unknown. State it under"
+                f" [model_providers.{route.provider}.prices] in config.toml"
+            )
+
     def spend(self, usage: Usage) -> None:
         """A runtime that asks its model by itself is stopped once it is seen to go past."""
         try:
             self.check()
+            if usage.cost is None and usage.input_tokens:
+                self._refuse_unpriced("this runtime does not say what its requests cost")
         except OverBudget as error:
             self._stop(error)
         self._own, self._own_steps = self._own + usage, self._own_steps + 1
+        self._dollars += usage.cost or 0
+        spent = {"tokens": usage.input_tokens + usage.output_tokens, "dollars": usage.cost or 0}
         meter: Meter | None = self
         while meter:
-            meter._with_children.update(tokens=usage.input_tokens + usage.output_tokens, steps=1)
+            meter._with_children.update(spent, steps=1)
             meter = meter._parent
 
     def record(self) -> Event:
@@ -144,12 +158,24 @@ class Meter:
             "on_behalf_of": sorted(above),
             "input_tokens": self._own.input_tokens,
             "output_tokens": self._own.output_tokens,
+            "cached_tokens": self._own.cached_tokens,
+            "cost": self._dollars or self._own.cost,
             "steps": self._own_steps,
             "seconds": round(time.monotonic() - self._started, 3),
         }
 
     def finish(self, ending: Event) -> None:
         self._ledger.close(self, self.record() | ending)
+
+    def _refuse_unpriced(self, cause: str) -> None:
+        for source, allowance in (*self._per_turn, *self._per_day):
+            if allowance.dollars:
+                raise OverBudget(
+                    f"The budget in dollars that {source} sets cannot be kept, since {cause}."
+                    " A budget in tokens works for every model."
+                )
+        if self._parent:
+            self._parent._refuse_unpriced(cause)
 
     def _accounts(self) -> Iterable[tuple[str, list[tuple[str, Allowance]], Mapping[str, float]]]:
         if self._per_turn:
@@ -166,13 +192,14 @@ class Meter:
 
 
 def _share(record: Event, agent: str) -> Counter[str]:
-    """A sub-agent works within its parent's time, so only its tokens and steps are added."""
+    """A sub-agent works within its parent's time, so its seconds are not added."""
     above = agent in record.get("on_behalf_of", ())
     if not (above or agent == (record.get("agent") or "")):
         return Counter()
     tokens = record.get("input_tokens", 0) + record.get("output_tokens", 0)
     seconds = 0 if above else record.get("seconds", 0)
-    return Counter(tokens=tokens, steps=record.get("steps", 0), seconds=seconds)
+    dollars = record.get("cost") or 0
+    return Counter(tokens=tokens, steps=record.get("steps", 0), seconds=seconds, dollars=dollars)
 
 
 def _over(whose: str, limit: float, unit: str, source: str) -> OverBudget:

@@ -1,7 +1,7 @@
 """Makes the surface fit the window, by replacing its older blocks with a summary.
 
 The history may be past the window already, so it is summarised in pieces. What must survive does
-not depend on the model: the user's task and the plan are carried over word for word.
+not depend on the model: the first task, the running request and the plan are carried over.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from runtime_bridge import (
     Image,
     Message,
+    ModelDelta,
     ModelError,
     ModelRequest,
     ModelRoute,
     Models,
     OnDelta,
     Progress,
+    Retrying,
     SurfaceItem,
     Text,
     Usage,
@@ -28,10 +30,10 @@ from ..sessions.surface import Block
 from ..sessions.transcript import as_text, plan_as_markdown
 from ..text import clipped
 from .instructions import prompt
+from .pruning import is_from_user
 
 SOURCE = "hostd/compaction"
 
-NEAR_WINDOW = 0.8
 # Shares of the window.
 _RECENT, _NEW_REQUEST, _PIECE, _SUMMARY, _USER_MESSAGE = 0.2, 0.45, 0.5, 0.15, 0.08
 _BYTES_PER_TOKEN = 3.5
@@ -69,15 +71,15 @@ def recent_tokens(blocks: Sequence[Block], window: float) -> float:
     return window * _RECENT
 
 
-def carried_over(items: Sequence[SurfaceItem], limit: int) -> list[Message]:
-    """The user's first message, which is the task, and their latest."""
-    said = [
-        item.text
-        for item in items
-        if isinstance(item, Message) and item.role == "user" and item.text and not item.source
-    ]
-    kept = dict.fromkeys(said[:1] + said[-1:])
-    return [Message("user", (Text(clipped(text, limit)),)) for text in kept]
+def carried_over(blocks: Sequence[Block], turn_id: str | None, limit: int) -> list[SurfaceItem]:
+    """The user's first and last earlier messages, cut to `limit`, and this turn's in full."""
+    earlier: list[SurfaceItem] = []
+    running: list[SurfaceItem] = []
+    for block in blocks:
+        of_turn = turn_id and block.turn_id == turn_id
+        (running if of_turn else earlier).extend(filter(is_from_user, block.items))
+    texts = dict.fromkeys(item.text for item in earlier[:1] + earlier[-1:] if item.text)
+    return [*(Message("user", (Text(clipped(text, limit)),)) for text in texts), *running]
 
 
 @dataclass(slots=True)
@@ -94,24 +96,25 @@ class Compaction:
         """Whether the surface shrank. `refused` says that it is known not to fit as it is."""
         surface = self.session.surface
         before = estimate_tokens(surface.items)
-        window = self.route.context_window or _UNKNOWN_WINDOW
+        window = self.route.context_window or max(before, _UNKNOWN_WINDOW)
         if refused:
             window = min(window, before)
         recent = 0 if everything else recent_tokens(surface.blocks, window)
         blocks = list(older_part(surface.blocks, recent))
         items = [item for block in blocks for item in block.items]
-        if not items or (not everything and estimate_tokens(items) < window * _SUMMARY):
+        characters, turn_id = max(window * _BYTES_PER_TOKEN, 2_000), self.session.state.open_turn
+        kept = carried_over(blocks, turn_id, int(characters * _USER_MESSAGE))
+        removable = estimate_tokens(items) - estimate_tokens(kept)
+        if not items or (not everything and removable < window * _SUMMARY):
             return False  # a summary would be no shorter
-        characters = max(window * _BYTES_PER_TOKEN, 2_000)
         summary = await self._summarise("\n\n".join(map(as_text, items)), characters)
         notes = prompt("compacted").format(summary=summary)
         if plan := self.session.state.plan:
             notes += f"\n\nThe plan:\n{plan_as_markdown(plan)}"
-        kept = carried_over(items, int(characters * _USER_MESSAGE))
         new_items = [*kept, Message("user", (Text(notes),), source=SOURCE)]
-        replaced = (block.seq for block in blocks)
+        replaced, encoded = (block.seq for block in blocks), map(encode_item, new_items)
         self.session.record(
-            events.surface_replaced("compaction", replaced, map(encode_item, new_items))
+            events.surface_replaced("compaction", replaced, encoded, turn_id=turn_id)
         )
         return estimate_tokens(surface.items) < before
 
@@ -136,6 +139,10 @@ class Compaction:
     async def _ask(self, notes: str, piece: str) -> str:
         text = f"Notes so far:\n{notes or '(none)'}\n\nNext part of the history:\n{piece}"
         request = ModelRequest(self.route, prompt("compaction"), [Message("user", (Text(text),))])
-        response = await self.models.complete(request)
+        response = await self.models.complete(request, self._report_retry)
         self.usage += response.usage
         return response.message.text.strip()
+
+    def _report_retry(self, delta: ModelDelta) -> None:
+        if isinstance(delta, Retrying):
+            self.on_delta(delta)

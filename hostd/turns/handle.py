@@ -47,9 +47,9 @@ from ..gate.schedule import Place, run_in_order
 from ..sessions import events, observations
 from ..sessions.codec import encode_item
 from .budgets import Meter
-from .compaction import NEAR_WINDOW, Compaction, estimate_tokens
 from .project_notes import nested_notes
 from .routing import SessionModels
+from .window import Window
 
 SMALL_WINDOW = 16_384
 SMALL_WINDOW_OUTPUT_LIMIT = 2_000
@@ -89,7 +89,7 @@ class TurnHandle:
         self.answer = ""
         self.sent_back = 0
         self.usage = Usage()
-        self.window_used = env.session.state.window_used
+        self.window = Window(env.session, models, self.emit, self._spend)
         self.steering: list[Message] = []
 
         self._env = env
@@ -97,7 +97,6 @@ class TurnHandle:
         self._models = models
         self._meter = meter
         self._session = env.session
-        self._measured_items = len(self.surface) if self.window_used else 0
         self._route: ModelRoute | None = None
         self._steered = asyncio.Event()
         self._partial_text: list[str] = []
@@ -120,7 +119,8 @@ class TurnHandle:
 
     async def route(self) -> ModelRoute:
         if self._route is None:
-            self._route, _ = await self._models.describe(self._session)
+            route = await self._models.describe(self._session, prepare=True)
+            self._route = replace(route, unattended=self._env.approvals == "deny")
         return self._route
 
     def tools(self) -> Sequence[ToolSpec]:
@@ -160,15 +160,15 @@ class TurnHandle:
                 self._session.live(events.retrying(self.id, event))
             case Usage():
                 self._spend(event)
-                self.window_used = event.input_tokens + event.output_tokens
-                self._measured_items = self._length_up_to_last_reply() if self.window_used else 0
+                self.window.measure(event)
             case _:
                 self._log(event)
 
     async def ask_model(self, instructions: str) -> Message:
         self._meter.check()
         route = await self.route()
-        await self._compact_if_near_window(route)
+        self._meter.admit(route)
+        await self.window.fit(route, self._token_limit, instructions, self.tools())
         for attempt in itertools.count(1):
             request = ModelRequest(
                 route,
@@ -185,12 +185,14 @@ class TurnHandle:
                 too_long = error.kind == "window_exceeded" and attempt <= MAX_COMPACTIONS
                 if not (too_long and await self.make_room()):
                     raise
+                route = await self.route()
         self.emit(response.message)
         self.emit(response.usage)
         return replace(response.message, truncated=response.truncated)
 
     async def make_room(self) -> bool:
-        return await self._compact(await self.route(), refused=True)
+        self._route = None  # the refusal may have named the window
+        return await self.window.make_room(await self.route())
 
     async def call_tool(self, call: ToolCall) -> ToolResult:
         return await self._call(call, Place())
@@ -216,7 +218,7 @@ class TurnHandle:
             if runtime.in_process and not route.trained_on_apply_patch:
                 self._edit_style = "replace"
             self.compact = (route.context_window or math.inf) <= SMALL_WINDOW
-            await self._compact_if_near_window(route)
+            await self.window.fit(route, self._token_limit)
         if self.compact:
             self._env = replace(self._env, output_limit=SMALL_WINDOW_OUTPUT_LIMIT)
 
@@ -241,8 +243,10 @@ class TurnHandle:
     async def _route_in_use(self, runtime: DeclaredRuntime) -> ModelRoute | None:
         """None where the runtime may have a model of its own. If it has not, it gets the error."""
         with suppress(HostError):
-            route = await self.route()
-            return route if runtime.in_process or not self._models.is_fallback(route) else None
+            if runtime.in_process:
+                return await self.route()
+            route = await self._models.describe(self._session)  # which loads no model
+            return None if self._models.is_fallback(route) else route
         return None
 
     async def _call(self, request: ToolCall, place: Place) -> ToolResult:
@@ -291,28 +295,6 @@ class TurnHandle:
         self.usage += usage
         self._meter.spend(usage)
 
-    def _length_up_to_last_reply(self) -> int:
-        """What the last request's usage covers: not the results that are still to come."""
-        surface = self.surface
-        end = len(surface)
-        while end and isinstance(surface[end - 1], ToolResult):
-            end -= 1
-        return end
-
-    async def _compact_if_near_window(self, route: ModelRoute) -> None:
-        configured = self._env.config.model_auto_compact_token_limit
-        if limit := configured or (route.context_window or 0) * NEAR_WINDOW:
-            added = estimate_tokens(self.surface[self._measured_items :])
-            if self.window_used + added > limit:
-                await self._compact(replace(route, context_window=int(limit / NEAR_WINDOW)))
-
-    async def _compact(self, route: ModelRoute, *, refused: bool = False) -> bool:
-        compaction = Compaction(self._models, self._session, route, self.emit)
-        try:
-            shrank = await compaction.run(refused=refused)
-        finally:
-            if compaction.usage != Usage():
-                self._spend(compaction.usage)
-        if shrank:
-            self.window_used = self._measured_items = 0
-        return shrank
+    @property
+    def _token_limit(self) -> int | None:
+        return self._env.config.model_auto_compact_token_limit

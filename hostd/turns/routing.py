@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from runtime_bridge import HostError, ModelInfo, ModelRoute
+from runtime_bridge import HostError, ModelRoute
 
 from ..audit.index import AuditIndex
 from ..audit.query import Filter
@@ -31,27 +31,28 @@ class SessionModels:
 
     def __post_init__(self) -> None:
         self.complete = self._models.complete
+        self.variables = self._settings.variables
         self.is_fallback = self._models.is_fallback
 
     async def route(self, session_id: str | None = None) -> ModelRoute:
         """The route of a session, or the Host's default route."""
         if not session_id:
-            return (await self._models.describe(Choice(), os.environ))[0]
+            return await self._models.describe(Choice(), os.environ, prepare=True)
         await self._plugins_loaded.wait()  # or else its provider may not have loaded yet
-        return (await self.describe(await self._sessions.get(session_id)))[0]
+        return await self.describe(await self._sessions.get(session_id), prepare=True)
 
     async def describe(
-        self, session: Session, env: Mapping[str, str] | None = None
-    ) -> tuple[ModelRoute, ModelInfo]:
-        """The route of a session's next turn, and what its provider knows about the model."""
+        self, session: Session, env: Mapping[str, str] | None = None, *, prepare: bool = False
+    ) -> ModelRoute:
+        """The route of a session's next turn. `prepare` is as for `ModelService.describe`."""
         await self.recall_host(session)
-        choice = self._choice(session)
-        return await self._models.describe(choice, env or self._settings.variables(session))
+        choice = self.choice(session)
+        return await self._models.describe(choice, env or self.variables(session), prepare=prepare)
 
     def destination(self, session: Session) -> Destination | None:
         """Where its next turn goes. None if that is not settled: then `describe` says why."""
         try:
-            choice = self._choice(session)
+            choice = self.choice(session)
             return self._models.destination(choice, self._settings.variables(session))
         except HostError:
             return None
@@ -66,8 +67,8 @@ class SessionModels:
         if page["records"] and session.state.history is history:
             session.state.history = replace(history, audited_host=page["records"][0].get("host"))
 
-    def _choice(self, session: Session) -> Choice:
-        """A sub-agent starts where its parent's conversation goes."""
+    def choice(self, session: Session) -> Choice:
+        """What a session asks for. A sub-agent starts where its parent's conversation goes."""
         own, history = session.state.settings, session.state.history
         if history is None and own.parent:
             history = lineage.state_of(self._sessions, own.parent).history

@@ -7,7 +7,7 @@ Every way to end a turn is the closing of its scope, and the scope's last dispos
 import asyncio
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
@@ -22,6 +22,7 @@ from ..sessions import events, observations
 from ..sessions.masking import Mask
 from .budgets import Meter
 from .handle import TurnHandle
+from .pruning import withdraw_refused
 from .typed_answer import TypedAnswer
 
 MAX_STEERING = 100
@@ -134,6 +135,9 @@ class RunningTurn:
                 outcome.error, outcome.error_kind = str(error), error.kind
         except HostError as error:
             outcome.fail(error)
+            if error.kind == "refusal":
+                with suppress(HostError):  # a full disk, which the next turn reports
+                    withdraw_refused(self.env.session)
         except Exception as error:
             trace = self.env.mask(traceback.format_exc())
             structlog.get_logger().error("turn failed", exception=trace)
@@ -173,7 +177,7 @@ class RunningTurn:
             text=handle.answer,
             denied=self.env.denials,
             usage=handle.usage,
-            window_used=handle.window_used,
+            window_used=handle.window.used,
         )
         if self.typed:
             finished["output"] = self.typed.value if outcome.status == "completed" else None

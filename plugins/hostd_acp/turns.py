@@ -6,7 +6,7 @@ from functools import partial
 import anyio
 import anyio.to_thread
 
-from runtime_bridge import Effects, HostError, RuntimeBridge, SurfaceItem, Turn
+from runtime_bridge import Effects, HostError, ModelError, RuntimeBridge, SurfaceItem, Turn
 
 from .entries import HarnessEntry
 from .harness import Harness
@@ -20,7 +20,6 @@ from .state import note_use, prune_beside
 
 _GRACE = 2.0
 _FAILURES = {
-    "refusal": "refused to continue",
     "max_turn_requests": "reached its limit of model requests for one turn",
     "cancelled": "cancelled the turn by itself",
 }
@@ -137,7 +136,10 @@ async def _converse(
         resume_points.drop(turn.session_id, launch.name)
     try:
         while blocks:
-            if failure := _FAILURES.get(await harness.prompt(handler, blocks)):
+            stop_reason = await harness.prompt(handler, blocks)
+            if stop_reason == "refusal":
+                raise ModelError("refusal", f"The harness {launch.name} refused to continue.")
+            if failure := _FAILURES.get(stop_reason):
                 raise HostError(f"The harness {launch.name} {failure}.", kind="harness_failed")
             # ACP cannot steer a running prompt, so steering is sent as the next prompt.
             blocks = message_blocks(turn.take_steering(), images=harness.takes_images)

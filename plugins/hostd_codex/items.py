@@ -25,6 +25,9 @@ PATCH = "apply_patch"
 SPARE_PATCH = "hostd_patch"
 """The name of hostd's patch tool when Codex also offers its own, which cannot work."""
 
+LOGIN_ORIGIN = "codex-login"
+"""The origin of a message's `phase`, which tells commentary from a final answer."""
+
 
 def to_items(surface: Iterable[SurfaceItem], *, sealed: bool) -> Iterator[Json]:
     """Convert the surface to items. With `sealed`, encode reasoning for `from_items` to read."""
@@ -101,7 +104,9 @@ def _answer(message: Message, sealed: bool) -> Iterator[Json]:
         yield {"type": "reasoning", "summary": [], "encrypted_content": seal}
     if texts := [part.text for part in message.parts if isinstance(part, Text)]:
         content = [{"type": "output_text", "text": text} for text in texts]
-        yield {"type": "message", "role": "assistant", "content": content}
+        data = message.provider_data
+        phase = data.data if data and data.origin == LOGIN_ORIGIN and not sealed else {}
+        yield {"type": "message", "role": "assistant", "content": content, **phase}
     for call in message.calls:
         yield {
             "type": "function_call",

@@ -16,6 +16,7 @@ from runtime_bridge import (
     HostError,
     Message,
     ModelError,
+    ProviderData,
     ReasoningDelta,
     Retrying,
     Text,
@@ -29,7 +30,7 @@ from .actions import CodexActions
 from .configuration import PROVIDER
 from .failures import error_text
 from .gateway import ModelEndpoint, dynamic_tool
-from .items import PATCH, SPARE_PATCH, to_items
+from .items import LOGIN_ORIGIN, PATCH, SPARE_PATCH, to_items
 from .prompts import prompt
 from .server import Json
 
@@ -104,9 +105,14 @@ class LoginBackend:
             case "item/reasoning/summaryPartAdded", _ if self._reasoning:
                 self._reasoning.append("\n\n")
                 self._turn.emit(ReasoningDelta("\n\n"))
-            case "item/completed", {"item": {"type": "agentMessage", "text": text}}:
+            case "item/completed", {"item": {"type": "agentMessage", "text": text} as item}:
                 reasoning, self._reasoning = "".join(self._reasoning), []
-                self._turn.emit(Message("assistant", (Text(text),), reasoning=reasoning))
+                phase = item.get("phase")
+                data = ProviderData(LOGIN_ORIGIN, {"phase": phase}) if phase else None
+                parts = (Text(text),)
+                self._turn.emit(
+                    Message("assistant", parts, reasoning=reasoning, provider_data=data)
+                )
             case "thread/tokenUsage/updated", {"tokenUsage": {"last": last}}:
                 self._retries = 0
                 self._turn.emit(

@@ -19,13 +19,14 @@ from runtime_bridge import (
     ModelRoute,
     Models,
     OnDelta,
+    Price,
     Provider,
     RuntimeBridge,
 )
 
 from . import sources
 from .children import Child
-from .presets import DEFAULT, Preset, preset_of, simplified
+from .presets import DEFAULT, PRESETS, Preset, preset_of, simplified
 from .server import Server, ServerOptions
 from .sources import HubModel
 
@@ -35,6 +36,8 @@ HUB_VARIABLES = re.compile(
     r"HOME|XDG_CACHE_HOME|(HF|HUGGING_FACE|SSL_CERT)_\w+|(?i:(http|https|all|no)_proxy)"
 )
 SIZE_TIMEOUT = 10.0
+FREE = (Price(input=0, output=0),)
+WINDOW_HINT = "To raise it, set model_context_window in config.toml."
 
 
 class Settings(BaseModel):
@@ -64,9 +67,16 @@ class LocalProvider(Provider):
         preset = preset_of(source)
         return ModelInfo(
             context_window=window_of(route),
+            prices=FREE,
+            window_hint=WINDOW_HINT,
             notice=preset.notice if preset else None,
             consent=consent,
         )
+
+    async def list_models(self, route: ModelRoute) -> Mapping[str, ModelInfo]:
+        """Return the models that hostd knows by name."""
+        info = ModelInfo(context_window=window_of(route), prices=FREE, window_hint=WINDOW_HINT)
+        return {preset.repository: info for preset in PRESETS}
 
     async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         """Download and load the model if needed, and then stream its response."""
@@ -88,6 +98,7 @@ class LocalProvider(Provider):
                 max_output_tokens=route.max_output_tokens or window_of(route) // 4,
                 idle_timeout=route.idle_timeout,
                 max_retries=0,
+                info=route.info,
             )
             return await self._models.complete(replace(request, route=served), on_delta)
 

@@ -12,13 +12,14 @@ from .parser import Block, Kind, ResponseParser, token_count
 from .structured import NO_SCHEMA, closed_schema
 from .wire import (
     CACHED,
+    NEAREST_EFFORT,
     NO_CACHE,
-    NO_IMAGES,
     NO_REPLAY,
     Json,
     WireFormat,
     Workaround,
     bearer,
+    effort_of,
     non_empty,
 )
 
@@ -60,9 +61,8 @@ def headers(route: ModelRoute, applied: Set[Workaround]) -> dict[str, str]:
 def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround]) -> Json:
     """Build the request body."""
     route = request.route
-    limit = route.max_output_tokens or min(
-        8192 if LOW_LIMIT in applied else 32_000, (route.context_window or 200_000) // 4
-    )
+    most = 8192 if LOW_LIMIT in applied else route.info.max_output_tokens or 32_000
+    limit = route.max_output_tokens or min(most, (route.context_window or 200_000) // 5)
     system = [_part(Text(request.instructions))] if request.instructions.strip() else []
     tools = [
         non_empty(name=tool.alias, description=tool.description, input_schema=schema_of(tool))
@@ -70,7 +70,7 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
     ]
     if NO_CACHE not in applied and (shared := system or tools):
         shared[-1]["cache_control"] = CACHED
-    thinking = _thinking(route.reasoning_effort, limit, applied)
+    thinking = _thinking(effort_of(route, applied), limit, applied)
     if _drops_stale(applied) and (mode := thinking.get("thinking", {"type": "adaptive"})) != _OFF:
         thinking["thinking"] = mode | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
     output_config = thinking.pop("output_config", {})
@@ -209,12 +209,12 @@ class MessagesParser(ResponseParser):
         self._counts |= non_empty(**usage or {})
         counts = self._counts
         cached = token_count(counts, "cache_read_input_tokens")
+        written = token_count(counts, "cache_creation_input_tokens")
         self.usage = Usage(
-            input_tokens=token_count(counts, "input_tokens")
-            + token_count(counts, "cache_creation_input_tokens")
-            + cached,
+            input_tokens=token_count(counts, "input_tokens") + written + cached,
             output_tokens=token_count(counts, "output_tokens"),
             cached_tokens=cached,
+            cache_write_tokens=written,
             reasoning_tokens=token_count(counts, "output_tokens_details", "thinking_tokens"),
         )
 
@@ -240,11 +240,12 @@ WIRE = WireFormat(
         NO_SCHEMA,
         NO_CACHE,
         DROP_STALE,
+        *NEAREST_EFFORT,
         BUDGET,
         LOW_LIMIT,
         NO_THINKING,
         NO_REPLAY,
-        NO_IMAGES,
     ),
+    models_query="limit=1000",
     parser=MessagesParser,
 )

@@ -8,19 +8,20 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 
 from .failures import RequestFailure, content_filter_failure
 from .history import AssistantMessage, Item, data_url, is_object, schema_of
-from .parser import Block, Kind, ResponseParser, token_count
+from .parser import Block, Kind, ResponseParser, stated_cost, token_count
 from .structured import NO_SCHEMA, named_schema
 from .wire import (
     CACHED,
+    NEAREST_EFFORT,
     NO_CACHE,
     NO_CACHE_KEY,
     NO_EFFORT,
-    NO_IMAGES,
     NO_REPLAY,
     Json,
     WireFormat,
     Workaround,
     bearer,
+    effort_of,
     non_empty,
 )
 
@@ -55,7 +56,8 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
     ]
     # More servers know the older name, and the others name the new one in their error.
     limit = "max_completion_tokens" if NEW_LIMIT in applied else "max_tokens"
-    caches_on_request = "anthropic/" in route.model  # as OpenRouter names those models
+    # Claude caches only on request, and OpenRouter's own models may choose Claude.
+    caches_on_request = any(word in route.model for word in ("anthropic/", "openrouter/"))
     system = [{"role": "system", "content": request.instructions}] if request.instructions else []
     schema = named_schema(request, applied)
     return {
@@ -64,7 +66,7 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
         **non_empty(
             stream_options=NO_USAGE not in applied and {"include_usage": True},
             tools=[{"type": "function", "function": function} for function in functions],
-            reasoning_effort=NO_EFFORT not in applied and route.reasoning_effort,
+            reasoning_effort=effort_of(route, applied),
             cache_control=NO_CACHE not in applied and caches_on_request and CACHED,
             prompt_cache_key=NO_CACHE_KEY not in applied and (request.cache_key or "")[-64:],
             response_format=schema and {"type": "json_schema", "json_schema": schema},
@@ -238,6 +240,8 @@ def _usage(usage: Json) -> Usage:
         cached_tokens=cached or token_count(usage, "prompt_cache_hit_tokens"),
         reasoning_tokens=token_count(usage, "completion_tokens_details", "reasoning_tokens")
         or unlisted,
+        cache_write_tokens=token_count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        cost=stated_cost(usage),
     )
 
 
@@ -264,12 +268,12 @@ WIRE = WireFormat(
         NO_CACHE_KEY,
         NO_CACHE,
         NO_EFFORT,
+        *NEAREST_EFFORT,
         NEW_LIMIT,
         ALTERNATE,
         BLANK_REASONING,
         UNSIGNED_CALLS,
         NO_REPLAY,
-        NO_IMAGES,
     ),
     parser=ChatParser,
 )

@@ -54,10 +54,10 @@ class HttpClient:
             await transport.aclose()
 
     @asynccontextmanager
-    async def post(
-        self, url: SplitResult, headers: Mapping[str, str], content: bytes, route: ModelRoute
+    async def send(
+        self, url: SplitResult, headers: Mapping[str, str], content: bytes | None, route: ModelRoute
     ) -> AsyncIterator[httpx2.Response]:
-        """Send a request and stream its response. Network errors are raised as `RequestFailure`.
+        """Post `content`, or get the URL, and stream the response. Raises `RequestFailure`.
 
         Leaving the block before the body ends closes the connection, which stops the model.
         """
@@ -67,7 +67,8 @@ class HttpClient:
             # one unchanged, with the proxy's password in it.
             headers = {**headers, "connection": "close"}
         timeout = httpx2.Timeout(route.idle_timeout, connect=_CONNECT_TIMEOUT).as_dict()
-        request = httpx2.Request("POST", url.geturl(), headers=headers, content=content)
+        method = "GET" if content is None else "POST"
+        request = httpx2.Request(method, url.geturl(), headers=headers, content=content)
         request.extensions = {"timeout": timeout, "trace": _socks_cleanup()}
         transport = await self._transport(network)
         try:

@@ -23,6 +23,15 @@ _WINDOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|input is too long"
     r"|maximum (model|prompt) length|exceeds the maximum number of tokens|request_too_large"
     r"|reduce the length of the messages|model token limit|prompt (token count of|exceeds max)"
+    r"|exceed the configured limit"
+)
+_NAMED_WINDOW = re.compile(
+    r"(?:(?:context|model|prompt) (?:size|window|length) (?:\(|of only|of|is)|(?:tokens|\d) >"
+    r"|(?:configured|the) limit of|tokens allowed \(|token limit:) ?(\d[\d,]{2,10})"
+)
+_REFUSAL = re.compile(
+    r"content_(filter|policy)|(cyber|bio)_policy|content management policy|content exists risk"
+    r"|violating our usage polic|content filtering policy|requires moderation"
 )
 _OVER_MINUTE_LIMIT = "request too large for"
 """A 429 for a request above a whole minute's allowance, so that no wait can help."""
@@ -83,7 +92,15 @@ class RequestFailure(Exception):
         detail = _sanitize(self.detail, route)
         cause = f"{url} {self.summary}: {detail}" if detail else f"{url} {self.summary}"
         message = f"{cause.rstrip('.')}. {self.hint or self._default_hint(route)}"
-        return ModelError(self.kind, message.strip(), self.retry_after)
+        window = self._named_window()
+        return ModelError(self.kind, message.strip(), self.retry_after, context_window=window)
+
+    def _named_window(self) -> int | None:
+        words = self.detail.lower()
+        if self.kind != "window_exceeded" or _OVER_MINUTE_LIMIT in words or "bytes" in words:
+            return None
+        found = _NAMED_WINDOW.search(words)
+        return int(found[1].replace(",", "")) or None if found else None
 
     def _default_hint(self, route: ModelRoute) -> str:
         entry = f"[model_providers.{route.provider}]"
@@ -96,7 +113,11 @@ class RequestFailure(Exception):
             return f'Check base_url in {entry} (most end in /v1), or set wire_api = "{other}".'
         if self.status and 300 <= self.status < 400:
             return f"Redirects are not followed. Put the new address in base_url in {entry}."
+        if self.kind == "window_exceeded" and route.info.window_hint:
+            size = f" of {route.context_window:,} tokens" if route.context_window else ""
+            return f"The model's window{size} is too small for this. {route.info.window_hint}"
         return {
+            "refusal": "Reword the request, or choose another model.",
             "auth": f"Check the API key for {entry}."
             if route.api_key
             else f"No API key was sent: name its variable with env_key in {entry}.",
@@ -137,10 +158,8 @@ def failure_from_event(event: Mapping[str, Any]) -> RequestFailure:
 
 def content_filter_failure(detail: str = "") -> RequestFailure:
     """Return the failure for an answer that a content filter withheld."""
-    hint = "Reword the request, or choose another model."
-    return RequestFailure(
-        "bad_request", "withheld the answer under its content policy", hint, detail=detail
-    )
+    summary = "withheld the answer under its content policy"
+    return RequestFailure("refusal", summary, detail=detail)
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float | None:
@@ -186,6 +205,8 @@ def _classify(status: int | None, detail: str, codes: str) -> FailureKind:
         return "quota"
     if _OVER_MINUTE_LIMIT in words or (status != 429 and _WINDOW.search(words)):
         return "window_exceeded"
+    if _REFUSAL.search(words):
+        return "refusal"
     if _BAD_KEY.search(words):
         return "auth"
     if status is not None:

@@ -25,7 +25,6 @@ from runtime_bridge import (
 )
 
 SAFE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,24 +45,31 @@ class AssistantMessage:
 Item: TypeAlias = UserMessage | AssistantMessage | ToolResult
 
 
-def repaired(items: Iterable[SurfaceItem], origin: str | None, *, images: bool) -> Iterator[Item]:
-    """Yield the items with no empty content, and a JSON object as each call's arguments."""
+def repaired(items: Iterable[SurfaceItem], origin: str, *, replay: bool) -> Iterator[Item]:
+    """Yield the items with no empty content, and a JSON object as each call's arguments.
+
+    The model at `origin` gets its own call ids back, and with `replay` its reasoning too.
+    """
     ids: dict[str, str] = {}
     taken: set[str] = set()
     for item in items:
         if isinstance(item, ToolResult):
-            parts = _parts(item.parts, images) or [Text(f"({item.status}, with no output)")]
+            parts = _parts(item.parts) or [Text(f"({item.status}, with no output)")]
             yield ToolResult(ids.get(item.call_id, item.call_id), item.status, tuple(parts))
         elif item.role == "user":
-            if parts := _parts(item.parts, images):
+            if parts := _parts(item.parts):
                 yield UserMessage(parts)
         else:
+            data = item.provider_data
+            own = data.data if data and data.origin == origin else {}
             calls = []
             for call in item.calls:
-                ids[call.call_id] = call_id = _safe_id(call.call_id, taken)
+                ids[call.call_id] = call_id = _own_id(call, own, taken) or _safe_id(
+                    call.call_id, taken
+                )
                 taken.add(call_id)
                 calls.append(ToolCall(call_id, tool_alias(call.name), _as_object(call.arguments)))
-            if (answer := _answer(item, calls, origin)).blocks:
+            if (answer := _answer(item, calls, own if replay else {})).blocks:
                 yield answer
 
 
@@ -87,12 +93,11 @@ def is_object(text: str) -> bool:
     return isinstance(value, dict)
 
 
-def _answer(message: Message, calls: list[ToolCall], origin: str | None) -> AssistantMessage:
-    data = message.provider_data
+def _answer(message: Message, calls: list[ToolCall], data: Mapping[str, Any]) -> AssistantMessage:
     texts = (part for part in message.parts if isinstance(part, Text))
     sources: dict[str, Iterator[Text | ToolCall]] = {"text": texts, "call": iter(calls)}
     blocks: list[tuple[Text | ToolCall | None, Mapping[str, Any]]] = []
-    match data.data if data and data.origin == origin else None:
+    match data:
         case {"blocks": list(layout)}:
             pass
         case _:
@@ -111,18 +116,19 @@ def _answer(message: Message, calls: list[ToolCall], origin: str | None) -> Assi
     return AssistantMessage(blocks)
 
 
-def _parts(parts: tuple[Part, ...], images: bool) -> list[Part]:
-    return [
-        Text(f"[An image ({part.media_type}) was left out: this model's server does not take it.]")
-        if isinstance(part, Image) and not (images and part.media_type in _IMAGE_TYPES)
-        else part
-        for part in parts
-        if not _is_blank(part)
-    ]
+def _parts(parts: tuple[Part, ...]) -> list[Part]:
+    return [part for part in parts if not _is_blank(part)]
 
 
 def _is_blank(value: object) -> bool:
     return isinstance(value, Text) and not value.text.strip()
+
+
+def _own_id(call: ToolCall, data: Mapping[str, Any], taken: set[str]) -> str | None:
+    """The id that the server gave a call. Some models stop calling tools when they see others."""
+    ids = data.get("ids")
+    own = ids.get(call.call_id) if isinstance(ids, dict) else None
+    return own if isinstance(own, str) and own not in taken else None
 
 
 def _safe_id(call_id: str, taken: set[str]) -> str:

@@ -1,6 +1,7 @@
 """Turns a response stream into deltas and a final message. It does no I/O."""
 
 import json
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -130,13 +131,18 @@ class ResponseParser(ABC):
     def response(self) -> ModelResponse:
         """Return the finished response. Call it after `close`."""
         blocks = self._distinct_blocks()
-        calls = [block for block in blocks if block.kind == "call"]
-        layout = {"blocks": [{"kind": block.kind, "keep": block.replay} for block in blocks]}
-        kept = any(block.replay for block in blocks) and is_object(json.dumps(layout))  # has no NaN
+        call_blocks = [block for block in blocks if block.kind == "call"]
+        calls = tuple(self._with_unique_ids(call_blocks))
+        layout: dict[str, Any] = {"blocks": [{"kind": b.kind, "keep": b.replay} for b in blocks]}
+        pairs = zip(calls, call_blocks, strict=True)
+        if own_ids := {c.call_id: b.call_id for c, b in pairs if _is_own_format(b.call_id)}:
+            layout["ids"] = own_ids
+        kept = own_ids or any(block.replay for block in blocks)
+        kept = kept and is_object(json.dumps(layout))  # which it is not with a NaN in it
         message = Message(
             "assistant",
             parts=tuple(Text(block.text) for block in blocks if block.kind == "text"),
-            calls=tuple(self._with_unique_ids(calls)),
+            calls=calls,
             reasoning="\n".join(b.text for b in blocks if b.kind == "reasoning" and b.pieces),
             provider_data=ProviderData(self.request.route.origin, layout) if kept else None,
         )
@@ -202,8 +208,24 @@ def token_count(usage: Any, *path: str) -> int:
     return usage if isinstance(usage, int) else 0
 
 
+def stated_cost(usage: Any) -> float | None:
+    """Return the dollars that a server such as OpenRouter says the request cost."""
+    match usage:
+        case {"cost": int(cost) | float(cost)} if 0 <= cost < math.inf:
+            match usage:  # With the user's own key at the vendor, `cost` is only OpenRouter's fee.
+                case {"is_byok": True, "cost_details": {"upstream_inference_cost": float(more)}}:
+                    return cost + more
+            return cost
+    return None
+
+
 def _decode(data: bytes) -> str:
     return data.decode(errors="replace")
+
+
+def _is_own_format(call_id: str) -> bool:
+    """Whether an id is one that other servers refuse, such as `functions.shell:0`."""
+    return 0 < len(call_id) <= 512 and call_id.isprintable() and not SAFE_CALL_ID.fullmatch(call_id)
 
 
 def _is_json(data: bytes) -> bool:

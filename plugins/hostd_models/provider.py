@@ -1,24 +1,32 @@
 """One request to a model over HTTP: send it, adapt it if it is rejected, and read the stream."""
 
 import math
-import re
-from collections.abc import Callable, Set
-from contextlib import aclosing, suppress
-from urllib.parse import SplitResult, urlencode, urlsplit
+from collections.abc import Callable, Mapping, Set
+from contextlib import aclosing
+from dataclasses import replace
 
 import anyio
 from httpx2 import Response
 
-from runtime_bridge import ModelError, ModelRequest, ModelResponse, ModelRoute, OnDelta, Provider
+from runtime_bridge import (
+    Image,
+    ModelInfo,
+    ModelRequest,
+    ModelResponse,
+    ModelRoute,
+    OnDelta,
+    Provider,
+)
 
-from .client import CONNECTION_ERRORS, HttpClient
-from .failures import RequestFailure, failure_from_response
-from .parser import ResponseParser
-from .urls import address_of, basic_token, parse_url
+from . import chat, ollama
+from .client import HttpClient
+from .endpoint import Endpoint, raise_for_status
+from .failures import RequestFailure
+from .parser import SMALL_WINDOW, ResponseParser
+from .refused_images import RefusedImages, blames_an_image
+from .servers import Servers
 from .wire import WireFormat, Workaround
 
-_HEADER_NAME = re.compile(r"[!#-'*+.^-z|~0-9-]+")
-_MAX_ERROR_BYTES = 64 * 1024
 _TRAILER_TIMEOUT = 1.0
 """Seconds to wait, once the answer is complete, for its usage and for the stream's end."""
 
@@ -31,43 +39,93 @@ class HttpProvider(Provider):
         self._client = client
         self._log = log
         self._known_workarounds: dict[tuple[str, str, str | None], Set[Workaround]] = {}
+        self._refused_images = RefusedImages()
+        self._servers = Servers()
+
+    async def describe(self, route: ModelRoute) -> ModelInfo:
+        """Ask a nearby server about the model. For a distant one, use its last answer."""
+        endpoint = Endpoint(self._wire, self._client, route)
+        if endpoint.is_plain:
+            await self._servers.get(endpoint)
+        return self._info(endpoint)
+
+    async def prepare(self, route: ModelRoute) -> ModelInfo:
+        """Ask the server about the model, after loading it if the server is Ollama."""
+        endpoint = Endpoint(self._wire, self._client, route)
+        if (await self._servers.get(endpoint)).is_ollama:
+            await ollama.load(endpoint)
+            await self._servers.get(endpoint)
+        return self._info(endpoint)
+
+    async def list_models(self, route: ModelRoute) -> Mapping[str, ModelInfo]:
+        """Ask the server for its models."""
+        endpoint = Endpoint(self._wire, self._client, route)
+        try:
+            return (await self._servers.ask(endpoint)).for_chat()
+        except RequestFailure as failure:
+            raise endpoint.explain(failure, endpoint.models_url) from None
 
     async def complete(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
-        """Stream one response, retrying with a workaround when the server's error calls for one."""
+        """Stream one response, adapting the request where the server's error calls for it."""
+        endpoint = Endpoint(self._wire, self._client, request.route)
+        server = self._servers.last_told(endpoint)
+        unloaded = server.is_ollama and not server.info(request.route.model).context_window
+        if unloaded or self._servers.was_unreached(endpoint):  # which may have changed by now
+            await self.prepare(request.route)
+        try:
+            return await self._adapt_until_accepted(endpoint, request, on_delta)
+        except RequestFailure as failure:
+            raise endpoint.explain(failure, endpoint.url) from None
+
+    def _info(self, endpoint: Endpoint) -> ModelInfo:
+        model = endpoint.route.model
+        info = self._servers.last_told(endpoint).info(model)
+        if info.window_hint and (window := info.context_window or math.inf) <= SMALL_WINDOW:
+            notice = f"{model} has a window of only {window:,} tokens. {info.window_hint}"
+            return replace(info, notice=notice)
+        return info
+
+    async def _adapt_until_accepted(
+        self, endpoint: Endpoint, request: ModelRequest, on_delta: OnDelta
+    ) -> ModelResponse:
         route = request.route
-        url = self._url(route)
         server = (route.base_url, route.model, route.reasoning_effort)
         applied = self._known_workarounds.get(server, frozenset())
+        suspects = self._refused_images.suspects(request)
+        left_out: Set[Image] = frozenset()
         while True:
+            adapted = self._refused_images.leave_out(request, left_out)
             try:
-                response = await self._send(url, request, applied, on_delta)
+                response = await self._send(endpoint, adapted, applied, on_delta)
             except RequestFailure as failure:
-                workaround = self._find_workaround(failure, request, applied)
-                if workaround is None:
-                    shown = f"{url.scheme}://{url.netloc}{url.path}"
-                    raise failure.explain(route, shown) from None
-                self._log("request adapted", model=route.model, change=workaround.name)
-                applied = applied | {workaround}
+                about_images = failure.adaptable and blames_an_image(failure.detail)
+                if workaround := self._find_workaround(failure, adapted, applied):
+                    applied, change = applied | {workaround}, workaround.name
+                elif about_images and (left_out := next(suspects, frozenset())):
+                    change = "images left out"
+                else:
+                    raise
+                self._log("request adapted", model=route.model, change=change)
             else:
+                self._refused_images.remember(request, left_out)
                 if applied:
                     self._known_workarounds[server] = {each for each in applied if each.persistent}
                 return response
 
     async def _send(
-        self,
-        url: SplitResult,
-        request: ModelRequest,
-        applied: Set[Workaround],
-        on_delta: OnDelta,
+        self, endpoint: Endpoint, request: ModelRequest, applied: Set[Workaround], on_delta: OnDelta
     ) -> ModelResponse:
+        server = self._servers.last_told(endpoint)
+        if server.is_ollama and (window := server.info(request.route.model).context_window):
+            request = await ollama.fitted(
+                endpoint, request, chat.WIRE.build(request, applied), window
+            )
         content = self._wire.encode(request, applied)
-        headers = self._headers(request.route, applied)
+        headers = endpoint.headers("text/event-stream", applied)
         parser = self._wire.parser(request)
         try:
-            async with self._client.post(url, headers, content, request.route) as response:
-                if response.status_code >= 300:
-                    body = await _error_body(response)
-                    raise failure_from_response(response.status_code, response.headers, body)
+            async with self._client.send(endpoint.url, headers, content, request.route) as response:
+                await raise_for_status(response)
                 await _stream(response, parser, on_delta)
         except RequestFailure as failure:
             failure.adaptable &= not parser.blocks  # or its start would be shown twice
@@ -93,36 +151,6 @@ class HttpProvider(Provider):
                 return each
         return None
 
-    def _url(self, route: ModelRoute) -> SplitResult:
-        base = parse_url(route.base_url, "http", "https")
-        if base is None:
-            raise ModelError(
-                "bad_request",
-                f"base_url in [model_providers.{route.provider}] must be an http or https URL, "
-                'such as "http://localhost:11434/v1".',
-            )
-        query = "&".join(filter(None, [base.query, urlencode(route.query)]))
-        path = self._wire.path(base.path.rstrip("/"))
-        return SplitResult(base.scheme, address_of(base), path, query, "")
-
-    def _headers(self, route: ModelRoute, applied: Set[Workaround]) -> dict[str, str]:
-        headers = {
-            "content-type": "application/json",
-            "accept": "text/event-stream",
-            "accept-encoding": "identity",  # A compressing proxy would hold deltas back.
-            "user-agent": "hostd",
-            **self._wire.headers(route, applied),
-        }
-        if login := basic_token(urlsplit(route.base_url)):
-            headers["authorization"] = f"Basic {login}"
-        headers |= {name.lower(): value.strip() for name, value in route.headers.items()}
-        for name, value in headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                summary = f"was not called: the header {name!r} has a character that HTTP forbids"
-                hint = "Look for a line break or a curly quote in the API key or in http_headers."
-                raise RequestFailure("auth", summary, hint)
-        return headers
-
 
 async def _stream(response: Response, parser: ResponseParser, on_delta: OnDelta) -> None:
     with anyio.CancelScope() as linger:
@@ -133,14 +161,3 @@ async def _stream(response: Response, parser: ResponseParser, on_delta: OnDelta)
                     on_delta(delta)
                 if parser.complete and (parser.events > events or linger.deadline == math.inf):
                     linger.deadline = anyio.current_time() + _TRAILER_TIMEOUT
-
-
-async def _error_body(response: Response) -> bytes:
-    body = bytearray()
-    with suppress(*CONNECTION_ERRORS):  # The status matters more than a broken body.
-        async with aclosing(response.aiter_bytes()) as chunks:
-            async for chunk in chunks:
-                body += chunk
-                if len(body) >= _MAX_ERROR_BYTES:
-                    break
-    return bytes(body[:_MAX_ERROR_BYTES])

@@ -8,17 +8,18 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 
 from .failures import content_filter_failure, failure_from_event
 from .history import Item, UserMessage, data_url, schema_of
-from .parser import Block, Kind, ResponseParser, token_count
+from .parser import Block, Kind, ResponseParser, stated_cost, token_count
 from .structured import NO_SCHEMA, named_schema
 from .wire import (
+    NEAREST_EFFORT,
     NO_CACHE_KEY,
     NO_EFFORT,
-    NO_IMAGES,
     NO_REPLAY,
     Json,
     WireFormat,
     Workaround,
     bearer,
+    effort_of,
     non_empty,
 )
 
@@ -59,7 +60,7 @@ def body(request: ModelRequest, history: Sequence[Item], applied: Set[Workaround
             instructions=request.instructions,
             tools=tools,
             reasoning=non_empty(
-                effort=NO_EFFORT not in applied and route.reasoning_effort,
+                effort=effort_of(route, applied),
                 summary=NO_SUMMARY not in applied and "auto",
             ),
             include=NO_INCLUDE not in applied and ["reasoning.encrypted_content"],
@@ -199,6 +200,8 @@ class ResponsesParser(ResponseParser):
             output_tokens=token_count(usage, "output_tokens"),
             cached_tokens=token_count(usage, "input_tokens_details", "cached_tokens"),
             reasoning_tokens=token_count(usage, "output_tokens_details", "reasoning_tokens"),
+            cache_write_tokens=token_count(usage, "input_tokens_details", "cache_write_tokens"),
+            cost=stated_cost(usage),
         )
         self.truncated = "incomplete" in (status, response.get("status"))
         self.complete = True
@@ -227,10 +230,10 @@ WIRE = WireFormat(
         NO_CACHE_KEY,
         NO_IDS,
         NO_EFFORT,
+        *NEAREST_EFFORT,
         NO_INCLUDE,
         NO_SUMMARY,
         NO_REPLAY,
-        NO_IMAGES,
     ),
     parser=ResponsesParser,
 )

@@ -33,7 +33,6 @@ class Workaround:
         return re.search(self.error_pattern, message, re.IGNORECASE) is not None
 
 
-NO_IMAGES = Workaround("no images", r"image|\bvision|multi-?modal", persistent=False)
 NO_REPLAY = Workaround("no earlier reasoning", r"reasoning|thinking|encrypted", persistent=False)
 NO_CACHE_KEY = Workaround("no cache key", r"prompt_cache_key")
 NO_CACHE = Workaround("no cache marks", r"cache_control")
@@ -42,6 +41,12 @@ NO_EFFORT = Workaround(
     r"(unsupported|unrecognized|unknown|not support) (request )?(parameter|argument|field|name)"
     r".{0,20}reasoning.?effort|does not support thinking",
 )
+# Models differ in their levels of effort. One that a model lacks becomes the nearest that it has.
+_ABOUT_EFFORT = r"(?s)^(?=.*effort).*\b({})\b"
+NO_MAX_EFFORT = Workaround("xhigh for max", _ABOUT_EFFORT.format("max|xhigh"))
+NO_XHIGH_EFFORT = Workaround("high for xhigh", _ABOUT_EFFORT.format("xhigh|high"))
+NO_LEAST_EFFORT = Workaround("low for less", _ABOUT_EFFORT.format("minimal|low"))
+NEAREST_EFFORT = (NO_MAX_EFFORT, NO_XHIGH_EFFORT, NO_LEAST_EFFORT)
 
 CACHED: Json = {"type": "ephemeral"}
 
@@ -59,13 +64,30 @@ class WireFormat:
     workarounds: Sequence[Workaround]
     """The workarounds, in the order in which to try them."""
     parser: Callable[[ModelRequest], ResponseParser]
+    models_query: str = ""
+    """The query that makes the list of models come as one page."""
+
+    def build(self, request: ModelRequest, applied: Set[Workaround]) -> Json:
+        """Return the request's body, with the given workarounds applied."""
+        history = repaired(request.surface, request.route.origin, replay=NO_REPLAY not in applied)
+        return self.body(request, list(history), applied)
 
     def encode(self, request: ModelRequest, applied: Set[Workaround]) -> bytes:
-        """Return the request's body as JSON, with the given workarounds applied."""
-        origin = None if NO_REPLAY in applied else request.route.origin
-        history = list(repaired(request.surface, origin, images=NO_IMAGES not in applied))
-        body = self.body(request, history, applied)
-        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        """Return that body as JSON."""
+        text = json.dumps(self.build(request, applied), ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="replace")
+
+
+def effort_of(route: ModelRoute, applied: Set[Workaround]) -> str | None:
+    """Return the reasoning effort to send."""
+    effort = route.reasoning_effort
+    if effort == "max" and NO_MAX_EFFORT in applied:
+        effort = "xhigh"
+    if effort == "xhigh" and NO_XHIGH_EFFORT in applied:
+        effort = "high"
+    if effort == "minimal" and NO_LEAST_EFFORT in applied:
+        effort = "low"
+    return None if NO_EFFORT in applied else effort
 
 
 def bearer(route: ModelRoute, applied: Set[Workaround] = frozenset()) -> dict[str, str]:

@@ -16,7 +16,14 @@ MAX_CONTENT = 16_000
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4**power for power in range(14)]
-_PROVIDERS = {"responses": "openai", "chat": "openai", "anthropic": "anthropic"}
+_USAGE = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+    "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+    "cost": "hostd.usage.cost",
+}
 
 
 class Recorder:
@@ -96,7 +103,7 @@ class Recorder:
     def _model_finished(self, event: Event) -> None:
         labels = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": _PROVIDERS.get(event["wire_api"], event["wire_api"]),
+            "gen_ai.provider.name": event["provider"],
             "gen_ai.request.model": event["model"],
             "hostd.provider": event["provider"],
         }
@@ -155,10 +162,9 @@ def _cut(masked: str) -> str:
     return masked[:MAX_CONTENT].encode(errors="replace").decode()
 
 
-def _usage(event: Event) -> dict[str, int]:
+def _usage(event: Event) -> dict[str, float]:
     usage = event.get("usage") or {}
-    names = ("input_tokens", "output_tokens")
-    return {f"gen_ai.usage.{name}": usage[name] for name in names if name in usage}
+    return {name: usage[field] for field, name in _USAGE.items() if usage.get(field) is not None}
 
 
 def _when(event: Event) -> int:

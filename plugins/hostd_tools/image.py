@@ -1,7 +1,6 @@
 """`view_image`: show the model a picture from disk.
 
-An image stays in the history, so one that a provider rejects would fail every later request.
-Hence the type comes from the bytes, and the size limit is the strictest provider's.
+The type comes from the bytes. The Host scales each image before a model gets it.
 """
 
 import base64
@@ -13,7 +12,7 @@ from runtime_bridge import Effects, HostError, Image, ToolContext, ToolOutput
 
 from .files import MIB, check_readable, read_file, resolve
 
-MAX_BYTES = 5 * MIB * 3 // 4  # 5 MiB in base64
+MAX_BYTES = 20 * MIB
 
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",

@@ -12,18 +12,67 @@ from .tools import EditStyle, ToolSpec
 from .turn_events import ModelDelta, Usage
 
 FailureKind: TypeAlias = Literal[
-    "auth", "quota", "rate_limit", "overload", "network", "window_exceeded", "bad_request"
+    "auth",
+    "quota",
+    "rate_limit",
+    "overload",
+    "network",
+    "window_exceeded",
+    "refusal",
+    "bad_request",
 ]
 
 _PATCH_MODELS = re.compile(r"(?<![a-z0-9])(gpt-?(4\.1|[5-9]|[12]\d|oss)|o[34](?![a-z0-9])|codex)")
 
 
 class ModelError(HostError):
-    """A model request failed. The Host retries `rate_limit`, `overload` and `network`."""
+    """A model request failed. The Host retries `rate_limit`, `overload` and `network`.
 
-    def __init__(self, kind: FailureKind, message: str, retry_after: float | None = None) -> None:
+    `retry_after` is the seconds that the server wants to pass first; infinity forbids a retry.
+    `context_window` is the window that a `window_exceeded` error names. The Host remembers it.
+    """
+
+    def __init__(
+        self,
+        kind: FailureKind,
+        message: str,
+        retry_after: float | None = None,
+        *,
+        context_window: int | None = None,
+    ) -> None:
         super().__init__(message, kind=kind)
         self.retry_after = retry_after
+        self.context_window = context_window
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Price:
+    """US dollars for a million tokens. A cache price of None is the same as `input`."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+    above: int = 0
+    """It applies to the whole of each request with more input tokens than this."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelInfo:
+    """What is known about a model without asking the model itself."""
+
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    prices: tuple[Price, ...] = ()
+    """One for each tier. Empty if the price is unknown."""
+    reports_cost: bool = False
+    """Whether each response states its own cost."""
+    window_hint: str | None = None
+    """A sentence that says how to raise the window, where the user can."""
+    notice: str | None = None
+    """A line that the user should read before relying on this model."""
+    consent: str | None = None
+    """A yes-or-no question to ask at a terminal before the first request, such as to download."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +96,10 @@ class ModelRoute:
     reasoning_effort: str | None = None
     idle_timeout: float = 300.0
     """Seconds of silence after which a stream counts as broken."""
-    max_retries: int = 4
+    max_retries: int | None = None
+    """None leaves it to the Host, which waits longer if the route is `unattended`."""
+    unattended: bool = False
+    info: ModelInfo = field(default_factory=ModelInfo)
     edit_style: EditStyle | None = None
     """How the model edits files, if the user said so."""
 
@@ -91,17 +143,6 @@ class ModelResponse:
     """Whether the model reached its output limit."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ModelInfo:
-    """What a provider knows about a route without making a request."""
-
-    context_window: int | None = None
-    notice: str | None = None
-    """A line that the user should read before relying on this model."""
-    consent: str | None = None
-    """A yes-or-no question to ask at a terminal before the first request, such as to download."""
-
-
 OnDelta: TypeAlias = Callable[[ModelDelta], None]
 
 
@@ -115,6 +156,14 @@ class Provider(ABC):
     async def describe(self, route: ModelRoute) -> ModelInfo:
         """Return what is known about a route. It is called before each turn, so keep it quick."""
         return ModelInfo()
+
+    async def prepare(self, route: ModelRoute) -> ModelInfo:
+        """Like `describe`, but a request is about to follow, so it may load the model to know."""
+        return await self.describe(route)
+
+    async def list_models(self, route: ModelRoute) -> Mapping[str, ModelInfo]:
+        """Return the models that the route's server offers, by name. It may raise `ModelError`."""
+        return {}
 
 
 class Models(Protocol):

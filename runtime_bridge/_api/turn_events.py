@@ -68,19 +68,26 @@ class PlanUpdated:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
-    """The tokens of one model request. Cached ones count as input, reasoning ones as output."""
+    """What one model request used. Cached tokens count as input, reasoning ones as output."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None
+    """In US dollars. None if the price is unknown, which makes a sum's unknown too."""
 
     def __add__(self, other: "Usage") -> "Usage":
+        if Usage() in (self, other):
+            return other if self == Usage() else self
         return Usage(
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
 
 

@@ -40,6 +40,9 @@ class DailyUse(TypedDict):
     turns: int
     input_tokens: int
     output_tokens: int
+    cached_tokens: int
+    cost: float | None
+    """In US dollars, for the turns whose price is known. Null if there are none."""
     seconds: float
     actions: int
     asked: int

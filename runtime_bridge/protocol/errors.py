@@ -91,6 +91,8 @@ class ErrorKind(StrEnum):
     """The connection to the model provider failed."""
     WINDOW_EXCEEDED = "window_exceeded"
     """The request is too long for the model's context window."""
+    REFUSAL = "refusal"
+    """The provider withheld the answer under its content policy."""
     BAD_REQUEST = "bad_request"
     """The model provider refused the request."""
     STEP_LIMIT = "step_limit"

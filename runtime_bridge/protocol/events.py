@@ -231,7 +231,7 @@ class SurfaceReplaced(InTurn):
 
     type: Literal["surface.replaced"]
     reason: NotRequired[str]
-    """`compaction`, `rewind`, `restore` or `observation`."""
+    """`compaction`, `pruning`, `refusal`, `rewind`, `restore` or `observation`."""
     turns: NotRequired[list[str]]
     """The turns that a rewind removed, or that undoing it restored."""
     replaces: list[int]

@@ -16,6 +16,22 @@ class Model(TypedDict):
     """A yes-or-no question to ask before the first request, such as whether to download."""
 
 
+class ListedModel(TypedDict):
+    """A model that can be chosen, as `PROVIDER:MODEL`."""
+
+    provider: str
+    model: str
+    context_window: int | None
+
+
+class ModelList(TypedDict):
+    """The models on offer."""
+
+    models: list[ListedModel]
+    problems: list[str]
+    """Why a provider's list is missing."""
+
+
 class ModelProvider(TypedDict):
     """A provider in config.toml, or a built-in one."""
 
@@ -51,3 +67,6 @@ class Usage(TypedDict, total=False):
     output_tokens: int
     cached_tokens: int
     reasoning_tokens: int
+    cache_write_tokens: int
+    cost: float | None
+    """In US dollars, or null where the price is unknown."""

@@ -146,6 +146,9 @@ class AttachedSession:
     async def _introduce_model(self) -> None:
         if not (model := self.model) or self._introduced == (model["provider"], model["model"]):
             return
+        if not model["context_window"]:  # some servers tell it only once the model is loaded
+            with suppress(RpcError):
+                model = await self.client.describe_model(self.id, env=os.environ, prepare=True)
         if model["notice"]:
             self.view.say(model["notice"])
         if model["consent"]:

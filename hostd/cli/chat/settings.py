@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,12 @@ _DEFAULT = "default"
 
 async def model(chat: Chat, name: str) -> None:
     """`/model`: set the session's model."""
+    title = "Which model? Choose one, or type any name or PROVIDER:NAME."
+    await _set(chat, "model", name, title, {} if name else await _models(chat), free=True)
+
+
+async def _models(chat: Chat) -> dict[str, str]:
+    """The models to choose from, each with a note."""
     config = (await chat.here.client.call("config.get"))["config"]
     known = {
         ":".join(filter(None, (profile.get("model_provider"), profile["model"]))): f"profile {key}"
@@ -32,10 +39,16 @@ async def model(chat: Chat, name: str) -> None:
         if profile.get("model")
     }
     if chosen := chat.here.session.get("model"):
-        known[chosen] = ""
+        known.setdefault(chosen, "")
     known[_DEFAULT] = config.get("model") or "as configured"
-    title = "Which model? Type any name, or PROVIDER:NAME."
-    await _set(chat, "model", name, title, known, free=True)
+    listed = await chat.here.call("model.list", env=dict(os.environ))
+    for problem in listed["problems"]:
+        chat.view.say(problem, "yellow")
+    for each in listed["models"]:
+        window = f"{size:,} tokens" if (size := each["context_window"]) else ""
+        name = f"{each['provider']}:{each['model']}"
+        known[name] = known.get(name) or window
+    return known
 
 
 async def runtime(chat: Chat, name: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from hostd.cli.describe import Style, plural
+from hostd.cli.describe import Style, plural, tokens
 from hostd.cli.transcript import Transcript, plan_lines
 from hostd.client import types
 from hostd.client.terminal import fit, plain
@@ -110,6 +110,8 @@ class ChatTranscript(Transcript):
             self._begin_block()
             failed = event["status"] == "failed"
             self._scrollback.line(event.get("error") or "Cancelled.", "red" if failed else "yellow")
+        if spent := tokens(event.get("usage") or {}):
+            self._scrollback.line(spent, "dim")
 
     def _fold(self, lines: int) -> str:
         self._just_folded = True

@@ -32,7 +32,7 @@ class HistoryMethods:
 
         async def compact() -> protocol.Compacted:
             seq = session.log.seq
-            route, _ = await self._models.describe(session)
+            route = await self._models.describe(session, prepare=True)
             compaction = Compaction(self._models, session, route)
             await compaction.run(everything=True)
             await session.log.sync()

@@ -76,6 +76,7 @@ def method_table(
         "host.shutdown": host.shutdown,
         "http.url": http.url,
         "model.describe": models.describe,
+        "model.list": models.list_models,
         "model.providers": providers.list_providers,
         "model.test": models.test,
         "plugin.list": loader.list_plugins,

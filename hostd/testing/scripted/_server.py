@@ -47,6 +47,8 @@ class ScriptedModel:
     ) -> None:
         self.default = default
         self.requests: list[Request] = []
+        self.pages: dict[str, object] = {}
+        """The JSON, or the `Fail`, with which it answers other paths, such as `/v1/models`."""
         self._replies = deque(replies)
         self._port = port
         self._tls = tls
@@ -116,6 +118,12 @@ class ScriptedModel:
                     return
 
     def _next_reply(self, request: Request) -> Reply:
+        if (page := self.pages.get(request.path.partition("?")[0])) is not None:
+            return (
+                page
+                if isinstance(page, Fail)
+                else Raw(json.dumps(page).encode(), content_type="application/json")
+            )
         if not request.wire_api:
             return Fail(404, f"the scripted model serves only POST {', '.join(_WIRE_APIS)}")
         try:

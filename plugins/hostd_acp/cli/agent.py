@@ -13,22 +13,19 @@ from hostd.client import Client, ClientError, RpcError
 from hostd.client.types import SessionSettings, TurnResult
 
 from .content import turn_input
+from .options import set_option, settings_of
 from .prompt import Prompt
 from .servers import EditorServers
 from .updates import Updates
 
 _MAX_LINE = 64 << 20
 _PAGE = 100
-_MODES = {
-    "read-only": ("Read only", "Commands can read, and must ask to write"),
-    "workspace-write": ("Workspace", "Commands can write in this project"),
-    "danger-full-access": ("Full access", "Commands run with no sandbox"),
-}
-_LIMITS: dict[str | None, schema.StopReason] = {
+_STOP_REASONS: dict[str | None, schema.StopReason] = {
     "truncated_reply": "max_tokens",
     "step_limit": "max_turn_requests",
+    "refusal": "refusal",
 }
-_CODES = {"not_found": -32002, "invalid_params": -32602}
+_CODES = {"auth": -32000, "not_found": -32002, "invalid_params": -32602}
 
 
 @asynccontextmanager
@@ -80,16 +77,16 @@ class EditorAgent:
         async with _host() as host:
             created = await host.call("session.create", {"cwd": cwd, **self._settings})
             session_id = created["session_id"]
-            modes = await _modes(host, session_id)
+            settings = await settings_of(host, session_id)
             await self._servers.use(session_id, mcp_servers)
-        return schema.NewSessionResponse(session_id=session_id, modes=modes)
+        return schema.NewSessionResponse(session_id=session_id, **settings)
 
     async def resume_session(
         self, session_id: str, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: object
     ) -> schema.ResumeSessionResponse:
         async with _host() as host:
             await self._reopen(host, session_id, cwd, mcp_servers)
-            return schema.ResumeSessionResponse(modes=await _modes(host, session_id))
+            return schema.ResumeSessionResponse(**await settings_of(host, session_id))
 
     async def load_session(
         self, session_id: str, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: object
@@ -105,7 +102,7 @@ class EditorAgent:
                     for update in updates.of(event):
                         await self._editor.session_update(session_id=session_id, update=update)
                 more = page["more"]
-            return schema.LoadSessionResponse(modes=await _modes(host, session_id))
+            return schema.LoadSessionResponse(**await settings_of(host, session_id))
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: object
@@ -127,7 +124,15 @@ class EditorAgent:
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: object) -> None:
         async with _host() as host:
-            await host.call("session.update", {"session_id": session_id, "sandbox_mode": mode_id})
+            await set_option(host, session_id, "mode", mode_id)
+
+    async def set_config_option(
+        self, config_id: str, session_id: str, value: str | bool, **_: object
+    ) -> schema.SetSessionConfigOptionResponse:
+        async with _host() as host:
+            await set_option(host, session_id, config_id, value)
+            options = (await settings_of(host, session_id))["config_options"]
+        return schema.SetSessionConfigOptionResponse(config_options=options)
 
     async def close_session(self, session_id: str, **_: object) -> None:
         await self.cancel(session_id)
@@ -170,17 +175,7 @@ class EditorAgent:
 def _stop_reason(result: TurnResult) -> schema.StopReason:
     if result["status"] != "failed":
         return "end_turn" if result["status"] == "completed" else "cancelled"
-    if limit := _LIMITS.get(result["error_kind"]):
-        return limit
-    raise RequestError(-32603, result["error"] or "The turn failed.")
-
-
-async def _modes(host: Client, session_id: str) -> schema.SessionModeState:
-    session = await host.get_session(session_id)
-    return schema.SessionModeState(
-        current_mode_id=session["sandbox_mode"] or "workspace-write",
-        available_modes=[
-            schema.SessionMode(id=mode, name=name, description=description)
-            for mode, (name, description) in _MODES.items()
-        ],
-    )
+    if reason := _STOP_REASONS.get(result["error_kind"]):
+        return reason
+    code = _CODES["auth"] if result["error_kind"] == "auth" else -32603
+    raise RequestError(code, result["error"] or "The turn failed.")

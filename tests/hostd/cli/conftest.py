@@ -1,6 +1,7 @@
 """Runs the real command against a real daemon, with or without a terminal."""
 
 import os
+import re
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
@@ -70,6 +71,9 @@ class Hostd:
         return terminal
 
 
+TOKENS = re.compile(r"^[\d,]+ tokens in.*\n", re.MULTILINE)
+
+
 class Terminal(pexpect.spawn):
     def __init__(self, program, args, size, **options):
         super().__init__(program, args, encoding="utf-8", dimensions=size, timeout=60, **options)
@@ -95,7 +99,8 @@ class Terminal(pexpect.spawn):
         self.until(lambda screen: text in screen)
 
     def until(self, holds):
-        while not holds(self.screen):
+        """Wait for a screen, as it is or without the lines that give each turn's tokens."""
+        while not (holds(self.screen) or holds(TOKENS.sub("", self.screen))):
             try:
                 self.read_nonblocking(1 << 16, 30)
             except (pexpect.EOF, pexpect.TIMEOUT):

@@ -5,6 +5,8 @@ import re
 import signal
 import subprocess
 
+from PIL import Image
+
 from hostd.testing.scripted import Call, Fail, Hold, Say
 
 ESC, CTRL_C, CTRL_D, CTRL_J, CTRL_O, UP = "\x1b", "\x03", "\x04", "\n", "\x0f", "\x1b[A"
@@ -43,6 +45,7 @@ def test_a_turn_scrolls_by_with_a_live_plan_folded_output_a_diff_and_markdown(ho
     chat.shows("It is fixed.\n\nHalf a\n\nPlan\n  [>] Fix it\n")
     hold.release()
     chat.shows(f"Bye.\n\nPlan\n  [x] Fix it\n\n{IDLE}")
+    chat.shows(" tokens in, ")
     assert (
         "  103\n  … 34 lines more (Ctrl-O) …\n  138\n  139\n  140\n  [exit code 3]\n\n"
         in chat.screen
@@ -66,7 +69,7 @@ def test_the_composer_takes_lines_pastes_files_pictures_and_history(hostd, model
     subprocess.run(["git", "init", "-q"], cwd=hostd.folder, check=True)
     (hostd.folder / ".gitignore").write_text("cart.log\n")
     for name in ("cart.log", "the cart.py", "shot 1.gif"):
-        (hostd.folder / name).write_text("GIF89a")
+        Image.new("P", (1, 1)).save(hostd.folder / name, "GIF", comment="a")
     chat = hostd.chat()
     chat.send(f"one{CTRL_J}two\\\rthree\x1b[13;2usee @cart")
     chat.shows("\n the cart.py")

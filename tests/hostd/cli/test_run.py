@@ -4,6 +4,8 @@ import json
 import os
 import signal
 
+from PIL import Image
+
 from hostd.testing.scripted import Call, Fail, Hold, Say
 
 PATCH = "*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch"
@@ -41,7 +43,7 @@ def test_json_is_one_event_a_line_from_the_first_to_the_last(hostd, model):
 def test_the_callers_folder_environment_input_and_picture_reach_the_turn(hostd, model):
     hostd("call", "host.info")
     (hostd.folder / "sub").mkdir()
-    (hostd.folder / "p.gif").write_bytes(b"GIF89a")
+    Image.new("P", (1, 1)).save(hostd.folder / "p.gif", comment="a")
     model.script(Call("shell", {"command": 'echo "$LATER in $PWD"'}), "ok")
     env = {"LATER": "exported", "LATIN": os.fsdecode(b"caf\xe9")}
     done = hostd("run", "-C", "sub", "-i", "p.gif", "explain", input="\ufeffa log\n", env=env)

@@ -83,6 +83,7 @@ async def test_a_cut_or_silent_stream_is_retried_with_no_half_call_and_no_double
 async def test_only_passing_failures_are_retried_and_only_up_to_the_cap(
     host, model, failure, kind, requests
 ):
+    await host.call("config.set", key="model_providers.scripted.request_max_retries", value=4)
     model.default = failure
     result = await host.run("go")
     assert (result["status"], result["error_kind"], len(model.requests)) == (
@@ -109,5 +110,31 @@ def test_codex_s_key_for_another_openai_address_is_followed():
 
 
 async def test_a_wait_that_is_too_long_is_named(host, model):
-    model.default = Fail(429, retry_after=121)
-    assert "a wait of 121 s" in (await host.run("go"))["error"]
+    model.default = Fail(429, retry_after=3_000)
+    assert "a wait of 3000 s" in (await host.run("go"))["error"]
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "goes_to"),
+    [
+        ("anthropic/claude-x", "OPENAI OPENROUTER", ("openrouter", "anthropic/claude-x")),
+        ("qwen/qwen3", "ANTHROPIC OPENROUTER", ("openrouter", "qwen/qwen3")),
+        ("anthropic/claude-x", "OPENAI ANTHROPIC", ("anthropic", "claude-x")),
+        ("o3", "OPENAI OPENROUTER", ("openai", "o3")),
+    ],
+)
+def test_a_model_goes_to_a_provider_that_has_it(model, keys, goes_to):
+    route, _ = route_for(model=model, **{f"{name}_API_KEY": "k" for name in keys.split()})
+    assert (route.provider, route.model) == goes_to
+
+
+def test_a_vendor_gets_another_s_model_only_where_it_is_a_relay():
+    with pytest.raises(HostError, match="ANTHROPIC_API_KEY"):
+        route_for(model="claude-x", OPENAI_API_KEY="k")
+    relay = {"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": "https://relay.test/v1"}
+    assert route_for(model="claude-x", **relay)[0].provider == "openai"
+
+
+def test_codex_s_own_effort_becomes_one_that_servers_take():
+    route, _ = route_for({"model_reasoning_effort": "Ultra"}, OPENAI_API_KEY="k")
+    assert route.reasoning_effort == "xhigh"

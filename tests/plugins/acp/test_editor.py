@@ -264,3 +264,19 @@ def test_a_message_makes_up_for_deltas_that_were_dropped(delta, rest):
     list(updates.of({"type": "text.delta", "text": delta}))
     message = {"type": "message", "role": "assistant", "text": "one two"}
     assert "".join(update.content.text for update in updates.of(message)) == rest
+
+
+@pytest.mark.slow
+async def test_an_editor_chooses_a_model_and_hears_of_a_refusal_and_a_bad_key(host, model):
+    model.pages["/v1/models"] = {"data": [{"id": "scripted"}, {"id": "other"}]}
+    model.script(Fail(400, "filtered", code="content_filter"), Fail(401))
+    async with opened(host) as (_, agent):
+        created = await agent.new_session(cwd=str(host.workspace), mcp_servers=[])
+        session = {"session_id": created.session_id}
+        choice = created.config_options[1].options[-1].value
+        changed = await agent.set_config_option(config_id="model", value=choice, **session)
+        assert changed.config_options[1].current_value == "scripted:other"
+        assert (await agent.prompt(prompt=[text("go")], **session)).stop_reason == "refusal"
+        with pytest.raises(acp.RequestError) as caught:
+            await agent.prompt(prompt=[text("again")], **session)
+    assert (caught.value.code, model.requests[0].body["model"]) == (-32000, "other")

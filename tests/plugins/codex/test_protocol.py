@@ -61,7 +61,8 @@ async def test_all_that_is_sent_fits_the_schema_and_no_setting_is_unknown(
     [
         ("usageLimitExceeded", "quota"),
         ("flexUnavailable", "overload"),
-        ("cyberPolicy", "bad_request"),
+        ("cyberPolicy", "refusal"),
+        ("projectSpendLimitExceeded", "quota"),
         ({"responseTooManyFailedAttempts": {"httpStatusCode": None}}, "network"),
         ({"responseTooManyFailedAttempts": {"httpStatusCode": 429}}, "rate_limit"),
         ({"httpConnectionFailed": {"httpStatusCode": 401}}, "auth"),

@@ -45,8 +45,9 @@ def thinking(start, *deltas):
         (Fail(400, "max_tokens exceeds the limit of 8192"), "bad_request", None),
         (Fail(400, "API key not valid. Please pass a valid API key."), "auth", None),
         (stream({"error": {"code": "401", "message": "Who?"}}), "auth", None),
-        (finishing("content_filter: RECITATION"), "bad_request", None),
-        (finishing("sensitive"), "bad_request", None),
+        (finishing("content_filter: RECITATION"), "refusal", None),
+        (finishing("sensitive"), "refusal", None),
+        (Fail(400, "The response was filtered", code="content_filter"), "refusal", None),
         (finishing("function_call_filter: MALFORMED_FUNCTION_CALL"), "overload", None),
         (finishing("network_error"), "overload", None),
     ],
@@ -98,12 +99,12 @@ async def test_deepseek_gets_reasoning_that_is_not_empty(ask, server):
 
 async def test_openrouter_is_asked_to_cache_for_anthropics_models(ask, server):
     server.default = "fine"
-    for model in ("anthropic/claude", "openai/gpt", "claude"):
+    for model in ("anthropic/claude", "openai/gpt", "openrouter/auto"):
         await ask("chat", model=model)
     server.script(Fail(400, "Unknown field: cache_control"))
     await ask("chat", model="anthropic/claude")
     marked = ["cache_control" in request.body for request in server.requests]
-    assert marked == [True, False, False, True, False]
+    assert marked == [True, False, True, True, False]
 
 
 @pytest.mark.parametrize(
@@ -145,11 +146,19 @@ async def test_a_model_that_cannot_think_is_asked_for_no_effort(ask, server, wir
     assert len(server.requests) == 3
 
 
-async def test_an_effort_that_the_model_lacks_is_reported(ask, server):
-    complaint = "Unsupported value: 'max' is not supported with this model. (reasoning.effort)"
-    server.default = lambda request: Fail(400, complaint) if "max" in str(request.body) else "fine"
+async def test_an_effort_that_the_model_lacks_becomes_the_nearest_one(ask, server, wire_api):
+    def reply(request):
+        lacking = [
+            level for level in ("max", "xhigh", "silly") if f"'{level}'" in str(request.body)
+        ]
+        return Fail(400, f"Unsupported value: {lacking} (reasoning.effort)") if lacking else "fine"
+
+    server.default = reply
+    for _ in range(2):
+        await ask(wire_api, reasoning_effort="max")
+    assert ["'high'" in str(request.body) for request in server.requests] == [0, 0, 1, 1]
     with pytest.raises(ModelError, match="Unsupported value"):
-        await ask("responses", reasoning_effort="max")
+        await ask("responses", reasoning_effort="silly")
 
 
 async def test_what_one_effort_taught_does_not_hold_for_another(ask, server):
@@ -204,3 +213,13 @@ async def test_a_word_that_only_contains_vision_costs_no_image(ask, server):
     with pytest.raises(ModelError):
         await ask("chat", Message("user", (Image("image/png", "eA=="),)))
     assert len(server.requests) == 1
+
+
+async def test_a_server_gets_its_own_call_ids_back_and_no_other_does(ask, server):
+    own = "functions.shell:0"
+    server.script(Call("shell", call_id=own), "fine", "fine")
+    message = (await ask("chat")).message
+    history = message, ToolResult(message.calls[0].call_id, "completed", (Text("ok"),))
+    await ask("chat", *history)
+    await ask("anthropic", *history)
+    assert [str(request.body).count(own) for request in server.requests] == [0, 2, 0]

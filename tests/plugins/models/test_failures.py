@@ -3,7 +3,6 @@ import socket
 
 import pytest
 
-from hostd.models.service import retry_delay
 from hostd.testing.scripted import Fail, Raw
 from hostd_models.failures import retry_after
 from runtime_bridge import ModelError
@@ -69,7 +68,7 @@ async def test_a_failure_is_classed_and_explained(ask, server, reply, kind, word
         ("chat", '{"error": "the runner stopped"}', "overload"),
         ("responses", 'data: {"error": {"code": "data_residency_mismatch"}}', "bad_request"),
         ("chat", 'data: {"choices": [{"finish_reason": "error"}]}', "overload"),
-        ("chat", 'data: {"choices": [{"finish_reason": "content_filter"}]}', "bad_request"),
+        ("chat", 'data: {"choices": [{"finish_reason": "content_filter"}]}', "refusal"),
     ],
 )
 async def test_an_error_inside_a_stream_is_classed(ask, server, wire_api, line, kind):
@@ -138,7 +137,7 @@ async def test_a_wait_that_only_the_message_names_reaches_the_host(ask, server):
 
 async def test_a_server_can_forbid_a_retry(ask, server):
     server.script(Raw(b"", status=500, headers={"x-should-retry": "false"}))
-    assert retry_delay(await failure(ask), 1, 5) is None
+    assert (await failure(ask)).retry_after == float("inf")
 
 
 @pytest.mark.parametrize(

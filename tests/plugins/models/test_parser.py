@@ -1,6 +1,7 @@
 """Streams as real servers bend them, read without any I/O."""
 
 import json
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -244,9 +245,9 @@ def test_cached_tokens_count_as_input_and_reasoning_tokens_as_output():
             {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": last},
         ),
     }
-    assert {assemble(*each)[0].usage for each in streams.items()} == {
-        Usage(input_tokens=100, output_tokens=20, cached_tokens=60, reasoning_tokens=5)
-    }
+    assert {
+        replace(assemble(*each)[0].usage, cache_write_tokens=0) for each in streams.items()
+    } == {Usage(input_tokens=100, output_tokens=20, cached_tokens=60, reasoning_tokens=5)}
 
 
 def test_an_endless_stream_is_refused(monkeypatch):

@@ -192,11 +192,18 @@ async def test_a_refused_option_is_left_out_from_then_on(
     assert instead in json.dumps(server.requests[-1].body)
 
 
-async def test_a_refused_image_is_described_and_the_next_one_is_tried_again(ask, server, wire_api):
+async def test_a_refused_image_is_described_and_is_not_sent_again(ask, server, wire_api):
     server.default = refusing(PICTURE.data, "image input is not supported", status=500)
     for _ in range(2):
         await ask(wire_api, Message("user", (PICTURE,)))
-    assert ["was left out" in request.text for request in server.requests] == [False, True] * 2
+    assert ["was left out" in request.text for request in server.requests] == [False, True, True]
+
+
+async def test_a_refused_image_hides_no_other(ask, server, wire_api):
+    server.default = refusing(PICTURE.data, "could not process image")
+    good = [Image("image/png", data) for data in ("YmVmb3Jl", "YWZ0ZXIh")]
+    await ask(wire_api, Message("user", (good[0], PICTURE, good[1])))
+    assert all(image.data in json.dumps(server.requests[-1].body) for image in good)
 
 
 async def test_reasoning_that_the_server_no_longer_accepts_is_dropped(ask, server, wire_api):

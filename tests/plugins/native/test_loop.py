@@ -3,6 +3,7 @@ import json
 
 import anyio.to_thread
 import pytest
+from PIL import Image
 
 from hostd.testing.scripted import Call, Hold, Say
 
@@ -42,7 +43,8 @@ async def test_calls_run_in_order_and_the_model_sees_their_results(run, host, mo
 
 
 async def test_an_image_reaches_the_model(run, host, model):
-    (host.workspace / "shot").write_bytes(content := b"\x89PNG\r\n\x1a\npixels")
+    Image.new("RGB", (4, 4)).save(host.workspace / "shot", "PNG")
+    content = (host.workspace / "shot").read_bytes()
     model.script(Call("view_image", {"path": "shot"}), "Seen.")
     await run()
     assert base64.b64encode(content).decode() in json.dumps(model.requests[1].body)

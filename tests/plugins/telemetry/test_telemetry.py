@@ -53,6 +53,9 @@ async def test_a_turn_is_one_trace_with_no_text(tmp_path, model, collector, monk
     assert {a.key: a.value.int_value for a in steps[-1].attributes}[
         "gen_ai.usage.input_tokens"
     ] == 70
+    attributes = {a.key: a.value.string_value for a in steps[-1].attributes}
+    assert attributes["gen_ai.provider.name"] == "scripted"
+    assert "gen_ai.usage.cache_read.input_tokens" in attributes
 
     metrics = ExportMetricsServiceRequest.FromString(collector.bodies["/v1/metrics"])
     names = {metric.name for metric in metrics.resource_metrics[0].scope_metrics[0].metrics}

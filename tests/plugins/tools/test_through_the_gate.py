@@ -32,7 +32,7 @@ async def test_a_plan_is_logged_and_a_bad_one_is_not(bench):
         (b"\xff\xd8\xff\xe0", "completed", "image/jpeg"),
         (b"RIFF\n\0\0\0WEBP", "completed", "image/webp"),
         (b"<svg/>", "failed", "not a PNG"),
-        (b"GIF89a" + bytes(MAX_BYTES), "failed", "limit of 3.75 MiB"),
+        (b"GIF89a" + bytes(MAX_BYTES), "failed", "limit of 20 MiB"),
     ],
     ids=["jpeg", "webp", "svg", "too large"],
 )

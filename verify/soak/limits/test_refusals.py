@@ -69,6 +69,7 @@ def steps(daemon, size):
 
 
 def retries(daemon, size):
+    daemon.call("config.set", key="model_providers.scripted.request_max_retries", value=4)
     daemon.model.script(*[Fail(503, retry_after=0)] * size)
     return failure(daemon.run("Go."))
 

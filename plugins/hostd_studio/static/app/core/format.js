@@ -10,6 +10,24 @@ export function compact(count) {
   return count.toLocaleString(locale(), { notation: "compact", maximumFractionDigits: 1 });
 }
 
+/** US dollars. A small amount gets more digits, so that it is not zero. @param {number} amount */
+export function dollars(amount) {
+  const digits = amount > 0 && amount < 0.1 ? 4 : 2;
+  return `$${amount.toLocaleString(locale(), { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+}
+
+/** A turn's tokens, cache hits and cost. @param {import("./protocol.js").Usage} [usage] */
+export function spending({ input_tokens = 0, output_tokens = 0, cached_tokens, cost } = {}) {
+  const tokens = { input: compact(input_tokens), output: compact(output_tokens) };
+  return [
+    t("{input} tokens in, {output} out", tokens),
+    cached_tokens && t("{count} cached", { count: compact(cached_tokens) }),
+    cost && dollars(cost),
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
 /** @param {number} ms */
 export function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;

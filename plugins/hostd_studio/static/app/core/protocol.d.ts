@@ -25,7 +25,7 @@ export type CredentialPresence = { name: string; present: boolean };
 export type CredentialStatus = { name: string; present: boolean; source: string | null };
 export type CredentialStatuses = { credentials: Array<CredentialStatus> };
 export type CredentialsChanged = { type: "credentials.changed"; name: string; by: string | null };
-export type DailyUse = { day: string; agent: string | null; turns: number; input_tokens: number; output_tokens: number; seconds: number; actions: number; asked: number; denied: number };
+export type DailyUse = { day: string; agent: string | null; turns: number; input_tokens: number; output_tokens: number; cached_tokens: number; cost: number | null; seconds: number; actions: number; asked: number; denied: number };
 export type Denial = { tool: string; arguments: any; command?: Array<string> | string | null; diff?: string | null; call_id: string; cwd?: string | null; justification?: string | null; note?: string | null; reason: string; host?: string; unattended?: boolean };
 export type DoctorCheck = { name: string; status: "ok" | "warning" | "error"; detail: string; fix: string | null };
 export type DoctorChecks = { checks: Array<DoctorCheck> };
@@ -50,6 +50,7 @@ export type JobReport = { job_id: string; task: string; spec: Record<string, any
 export type JobSpec = { task: string; cwd?: string | null; repo?: string | null; ref?: string | null; worktree?: boolean; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; output_schema?: Record<string, any> | null; idempotent?: boolean };
 export type JobSummary = { job_id: string; task: string; spec: Record<string, any>; status: "queued" | "running" | "completed" | "failed" | "cancelled" | "unknown"; created: string; started: string | null; finished: string | null; schedule: string | null; retry_of: string | null; attempt: number; host: string | null; session_id: string | null; workspace: string | null; branch: string | null; environment: "submitter" | "host" | null; cancelling: boolean; approvals: Array<Record<string, any>>; usage: Usage; denied: number; error: string | null };
 export type Jobs = { jobs: Array<JobSummary>; waiting: string | null };
+export type ListedModel = { provider: string; model: string; context_window: number | null };
 export type McpImport = { servers: Array<ImportedMcpServer | McpState> };
 export type McpLog = { lines: Array<string> };
 export type McpLogin = { url: string; state: string; port: number };
@@ -64,6 +65,7 @@ export type Message = { seq?: number; time?: string; session_id?: string | null;
 export type MethodDescription = { name: string; description: string; params: Array<Record<string, any>>; result: Record<string, any> };
 export type Model = { provider: string; model: string; wire_api: string; context_window: number | null; notice: string | null; consent: string | null };
 export type ModelFinished = { type: "model.finished"; provider: string; wire_api: string; model: string; session_id: string | null; seconds: number; error_kind: string | null; usage: Usage | null };
+export type ModelList = { models: Array<ListedModel>; problems: Array<string> };
 export type ModelProvider = { name: string; base_url: string; wire_api: string; env_key: string | null; model: string | null; configured: boolean; lacks_key: boolean };
 export type ModelProviders = { providers: Array<ModelProvider> };
 export type ModelTest = { provider: string; model: string; text: string; seconds: number };
@@ -137,10 +139,10 @@ export type TurnFinished = { seq?: number; time?: string; session_id?: string | 
 export type TurnRef = { turn_id: string };
 export type TurnResult = { turn_id: string; status: "completed" | "failed" | "aborted"; text: string; error: string | null; error_kind: string | null; denied: Array<Denial>; usage: Usage; window_used?: number; output?: any };
 export type TurnStarted = { seq?: number; time?: string; session_id?: string | null; turn_id: string; type: "turn.started"; runtime: string; model?: string | null; provider?: string | null; route?: Route | null; cwd?: string; agent?: string; title?: string; date?: string; gated?: boolean; output_schema?: Record<string, any> };
-export type Usage = { input_tokens?: number; output_tokens?: number; cached_tokens?: number; reasoning_tokens?: number };
+export type Usage = { input_tokens?: number; output_tokens?: number; cached_tokens?: number; reasoning_tokens?: number; cache_write_tokens?: number; cost?: number | null };
 export type Worktree = { path: string; branch: string; cwd: string };
 export type WorktreeRemoval = { removed: boolean; reason: string | null };
-export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request" | "method_not_found" | "invalid_params" | "refused" | "too_large" | "not_found" | "conflict" | "busy" | "no_turn" | "cancelled" | "timeout" | "unavailable" | "scope_closed" | "host_stopped" | "invalid_config" | "unsupported_format" | "variable_unset" | "missing_extra" | "storage" | "spawn_failed" | "denied" | "forbidden" | "budget" | "audit_unavailable" | "no_sandbox" | "outside_limits" | "bad_patch" | "write_failed" | "no_checkpoint" | "plugin_failed" | "service_missing" | "cycle" | "auth" | "quota" | "rate_limit" | "overload" | "network" | "window_exceeded" | "bad_request" | "step_limit" | "truncated_reply" | "empty_reply" | "invalid_output" | "runtime_failed" | "harness_failed" | "mcp_lost" | "mcp_unavailable" | "login_needed" | "login_failed";
+export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request" | "method_not_found" | "invalid_params" | "refused" | "too_large" | "not_found" | "conflict" | "busy" | "no_turn" | "cancelled" | "timeout" | "unavailable" | "scope_closed" | "host_stopped" | "invalid_config" | "unsupported_format" | "variable_unset" | "missing_extra" | "storage" | "spawn_failed" | "denied" | "forbidden" | "budget" | "audit_unavailable" | "no_sandbox" | "outside_limits" | "bad_patch" | "write_failed" | "no_checkpoint" | "plugin_failed" | "service_missing" | "cycle" | "auth" | "quota" | "rate_limit" | "overload" | "network" | "window_exceeded" | "refusal" | "bad_request" | "step_limit" | "truncated_reply" | "empty_reply" | "invalid_output" | "runtime_failed" | "harness_failed" | "mcp_lost" | "mcp_unavailable" | "login_needed" | "login_failed";
 
 export interface Notifications {
   "approval.event": ApprovalRequested | ApprovalResolved;
@@ -200,7 +202,8 @@ export interface Methods {
   "memory.get": { params: Record<string, never>; result: MemoryFile };
   "memory.set": { params: { text: string; revision?: string | null }; result: MemoryFile };
   "memory.status": { params: Record<string, never>; result: MemoryStatus };
-  "model.describe": { params: { session_id?: string | null; env?: Record<string, string> | null }; result: Model };
+  "model.describe": { params: { session_id?: string | null; env?: Record<string, string> | null; prepare?: boolean }; result: Model };
+  "model.list": { params: { provider?: string | null; session_id?: string | null; env?: Record<string, string> | null }; result: ModelList };
   "model.providers": { params: Record<string, never>; result: ModelProviders };
   "model.test": { params: { model?: string | null; env?: Record<string, string> | null }; result: ModelTest };
   "plugin.list": { params: Record<string, never>; result: Plugins };

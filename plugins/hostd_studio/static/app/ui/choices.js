@@ -1,6 +1,7 @@
 // The options that a session, an agent and the configuration all choose from.
 
-import { tilde } from "../core/format.js";
+import { useId, useState } from "preact/hooks";
+import { compact, tilde } from "../core/format.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
 import { useQuery } from "../core/query.js";
@@ -68,4 +69,25 @@ export function ProjectPicker(props) {
 /** @param {{name: string}[]} [named] */
 function names(named = []) {
   return named.map(({ name }) => name);
+}
+
+/**
+ * A field for any model's name, which suggests those on offer. The providers are asked for them
+ * only once the user turns to the field.
+ * @param {{sessionId?: string} & Record<string, any>} props
+ */
+export function ModelInput({ sessionId, ...input }) {
+  const list = useId();
+  const [wanted, setWanted] = useState(false);
+  return html`<input spellcheck=${false} list=${list} onFocus=${() => setWanted(true)} ...${input} />
+    <datalist id=${list}>${wanted && html`<${ModelOptions} sessionId=${sessionId} />`}</datalist>`;
+}
+
+/** @param {{sessionId?: string}} props */
+function ModelOptions({ sessionId }) {
+  const listed = useQuery("model.list", { session_id: sessionId }, { on: ["credentials."] });
+  return listed.data?.models.map(({ provider, model, context_window }) => {
+    const size = context_window && t("{count} tokens", { count: compact(context_window) });
+    return html`<option value=${`${provider}:${model}`} label=${size || undefined} />`;
+  });
 }

@@ -3,7 +3,7 @@ import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { go } from "../../core/router.js";
 import { useDraft } from "../../core/store.js";
-import { ChoiceFields } from "../../ui/choices.js";
+import { ChoiceFields, ModelInput } from "../../ui/choices.js";
 import { Button } from "../../ui/controls.js";
 import { bindings, Field, Form } from "../../ui/forms.js";
 import { toast } from "../../ui/toasts.js";
@@ -43,7 +43,7 @@ export function Editor({ name, preset = {}, taken = [] }) {
       <textarea rows="8" ...${text("instructions")} />
     <//>
     <div class="columns">
-      <${Field} label=${t("Model")}><input placeholder=${t("Default")} ...${text("model")} /><//>
+      <${Field} label=${t("Model")}><${ModelInput} placeholder=${t("Default")} ...${text("model")} /><//>
       <${ChoiceFields} choice=${choice} />
     </div>
     <div class="columns">

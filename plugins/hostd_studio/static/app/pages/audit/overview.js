@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { ago, compact } from "../../core/format.js";
+import { ago, compact, dollars } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
@@ -43,6 +43,8 @@ export function Overview() {
       label,
       total(key),
     ]);
+    const cost = usage.reduce((sum, row) => sum + (row.cost ?? 0), 0);
+    if (cost) figures.push([t("Cost"), dollars(cost)]);
     const uses = rows.map((row) => ({
       day: row.day,
       agent: row.agent ?? t("No agent"),

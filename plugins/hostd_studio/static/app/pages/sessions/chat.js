@@ -5,7 +5,7 @@ import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useDraft, useStore } from "../../core/store.js";
 import { ApprovalCard } from "../../ui/approval.js";
-import { approvalPolicies, sandboxModes, useRuntimes } from "../../ui/choices.js";
+import { approvalPolicies, ModelInput, sandboxModes, useRuntimes } from "../../ui/choices.js";
 import { Button, Select } from "../../ui/controls.js";
 import { openDialog } from "../../ui/dialog.js";
 import { ICONS } from "../../ui/icons.js";
@@ -159,7 +159,7 @@ function Options({ session }) {
       onChange=${update("approval_policy")} />
     <${Select} label=${t("Sandbox")} options=${sandboxModes()} value=${session.sandbox_mode}
       onChange=${update("sandbox_mode")} />
-    <input aria-label=${t("Model")} placeholder=${t("Default model")} spellcheck=${false}
+    <${ModelInput} aria-label=${t("Model")} placeholder=${t("Default model")} sessionId=${session.session_id}
       value=${typedModel ?? session.model ?? ""} onChange=${changeModel} onBlur=${() => setTypedModel(null)}
       onInput=${(/** @type {any} */ event) => setTypedModel(event.target.value)} />
   `;

@@ -1,7 +1,7 @@
 // What each item of a transcript looks like.
 
 import { useMemo } from "preact/hooks";
-import { commandLine, compact, duration, visible, withoutEscapes } from "../../core/format.js";
+import { commandLine, duration, spending, visible, withoutEscapes } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { Button, CopyButton } from "../../ui/controls.js";
@@ -108,15 +108,11 @@ function subject({ command, arguments: given }, diff) {
 
 /** @param {Item} end */
 function turnEnd({ status, error, usage, ms, text }) {
-  const tokens = {
-    input: compact(usage?.input_tokens ?? 0),
-    output: compact(usage?.output_tokens ?? 0),
-  };
   return html`<div class="stack">
     ${error && html`<${Notice} tone="bad">${error}<//>`}
     <small class="row turn-end">
       ${status !== "completed" && html`<${Status} state=${status} />`}
-      <span>${duration(ms)} · ${t("{input} tokens in, {output} out", tokens)}</span>
+      <span>${duration(ms)} · ${spending(usage)}</span>
       ${text && html`<${CopyButton} text=${text} />`}
     </small>
   </div>`;
@@ -126,6 +122,7 @@ function turnEnd({ status, error, usage, ms, text }) {
 function replacement({ reason }) {
   const text = {
     compaction: t("Earlier history was summarised for the model"),
+    refusal: t("What the provider refused was removed from the history"),
     rewind: t("The conversation was rewound"),
     restore: t("The conversation was restored"),
   }[/** @type {string} */ (reason)];

@@ -1,5 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
-import { compact, duration } from "../../core/format.js";
+import { compact, dollars, duration, spending } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { Button } from "../../ui/controls.js";
@@ -31,6 +31,8 @@ export function Timeline({ turns: logged }) {
     [t("Tokens in"), tokens("input_tokens")],
     [t("Tokens out"), tokens("output_tokens")],
   ];
+  const cost = total(({ usage }) => usage.cost ?? 0);
+  if (cost) figures.push([t("Cost"), dollars(cost)]);
   const shown = turns.slice(-limit).reverse();
   const longest = Math.max(...shown.map(lengthOf));
   return html`<div class="scroller">
@@ -68,9 +70,7 @@ function lengthOf({ start, end }) {
 function row(turn, number, longest) {
   const length = lengthOf(turn);
   const share = (/** @type {number} */ ms) => `${(100 * ms) / length}%`;
-  const { input_tokens = 0, output_tokens = 0 } = turn.usage;
-  const tokens = { input: compact(input_tokens), output: compact(output_tokens) };
-  const spent = turn.status !== "running" && t("{input} tokens in, {output} out", tokens);
+  const spent = turn.status !== "running" && spending(turn.usage);
   return html`<div class="turn" key=${turn.id}>
     <div class="row">
       <small>${number}</small><span class="grow clip">${turn.text.slice(0, 200)}</span>

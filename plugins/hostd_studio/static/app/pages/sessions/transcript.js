@@ -131,7 +131,8 @@ export class Transcript {
         return;
       case "surface.replaced":
         for (const id of event.turns ?? []) this.rewound.delete(id) || this.rewound.add(id);
-        if (event.reason !== "observation") this.items.push({ ...event, items: undefined });
+        if (event.reason !== "observation" && event.reason !== "pruning")
+          this.items.push({ ...event, items: undefined });
     }
   }
 

@@ -6,7 +6,7 @@ import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
 import { useDraft } from "../../core/store.js";
-import { ChoiceFields } from "../../ui/choices.js";
+import { ChoiceFields, ModelInput } from "../../ui/choices.js";
 import { Button, Select } from "../../ui/controls.js";
 import { confirmFirst, Dialog, openDialog } from "../../ui/dialog.js";
 import { bindings, Field, Form } from "../../ui/forms.js";
@@ -60,7 +60,7 @@ function Defaults({ config, providers }) {
       <${Field} label=${t("Provider")}>
         <${Select} options=${[["", t("Automatic")], ...providers]} ...${choice("model_provider")} />
       <//>
-      <${Field} label=${t("Model")}><input placeholder=${t("Automatic")} ...${text("model")} /><//>
+      <${Field} label=${t("Model")}><${ModelInput} placeholder=${t("Automatic")} ...${text("model")} /><//>
     </div>
     <div class="columns"><${ChoiceFields} choice=${choice} /></div>
   <//>`;
