@@ -25,5 +25,6 @@ from ._kernel.resource import Resource, defining_site, describe
 from ._kernel.scope import Scope
 from ._kernel.services import SERVICES
 from ._kernel.supervisor import DEADLINE
+from ._process import _git_config as git_config
 from ._strays import detect_strays
 from ._strays.system import kill_descendants

@@ -48,6 +48,11 @@ class ApprovalQueue:
             del self._pending[approval_id]
             self._resolve(env, requested, dict(resolved))
 
+    def is_followed(self, env: CallEnvironment) -> bool:
+        """Whether any client would learn of a question from this session."""
+        root = env.ancestors[0] if env.ancestors else env.session
+        return bool(self._subscribers or root.subscriptions)
+
     def list_pending(self) -> protocol.Approvals:
         """The approvals that wait for an answer, of all sessions, oldest first."""
         waiting = [event for event, answered in self._pending.values() if not answered.done()]

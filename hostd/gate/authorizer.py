@@ -176,6 +176,22 @@ class Authorizer:
             self._policies.save([rule.model_copy(update=here) for rule in rules], None)
         return replace(verdict, decision="allow")
 
+    async def ask_midway(
+        self,
+        env: CallEnvironment,
+        question: Mapping[str, Any],
+        verdict: PolicyVerdict,
+        rules: Sequence[Rule] = (),
+    ) -> PolicyVerdict:
+        """Ask about what a running call has done or wants. It never waits where nobody looks."""
+        if env.context.approval_policy == "never":
+            return verdict.unasked()
+        if not self._approvals.is_followed(env):
+            env = replace(env, approvals="deny")
+        ask = partial(self.ask, env, self.policy_for(env.context), question, verdict, rules)
+        # A command may outlive its turn, but the question may not.
+        return await (ask() if env.scope.closing else env.scope.call(ask))
+
     def refuse(
         self, env: CallEnvironment, action: Action, cause: PolicyVerdict | Exception | str
     ) -> NoReturn:

@@ -24,6 +24,7 @@ from ..sessions.surface import INTERRUPTED, OUTCOME_UNKNOWN
 from .call_environment import CallEnvironment
 from .egress import Egress
 from .git_watch import GitWatch
+from .project_guard import ProjectWatch
 from .sandboxing import Sandboxing
 from .schedule import Place
 from .settings_files import with_current_settings
@@ -50,6 +51,10 @@ class Call:
         """None until the tool runs."""
         self.filtered = False
         """Whether hooks must see its output first, so that none of it is shown live."""
+        self.watch: ProjectWatch | None = None
+        """None unless the call runs a command or touches files."""
+        self.notes: list[str] = []
+        """For the model, after the output."""
         self.reached_tool = False
         self.at_client = False
         """Whether a client is running it, which the Host can neither stop nor watch."""
@@ -131,6 +136,12 @@ class CallContext:
             self._session.stream(header, text[: MAX_STREAMED - call.streamed])
             call.streamed += len(text)
 
+    def mask(self, text: str) -> str:
+        return self._session.mask()(text)
+
+    def settled(self, text: str) -> int:
+        return self._session.mask().settled(text)
+
     def emit(self, event: PlanUpdated) -> None:
         turn_id = self._call.env.turn_id
         self._session.record(events.plan_updated(turn_id, **asdict(event), call_id=self.call_id))
@@ -154,6 +165,7 @@ class CallContext:
             raise HostError("A tool may start a process only once its call has passed the gate.")
         if owner:  # the process outlives the call
             self._git_watch.begin(call.env.context, owner)
+        watch = owner and call.watch and call.watch.prolonged(owner)
         call.confined = call.limits.mode != "danger-full-access"
         process = await self._sandboxing.open_process(
             self._session,
@@ -167,6 +179,8 @@ class CallContext:
             stderr=stderr,
             grace=grace,
         )
+        if owner and watch:
+            owner.spawn(watch.poll, owner, process)
         if owner:
             self._session.background.append(process)
             owner.defer(partial(self._session.background.remove, process))

@@ -5,6 +5,7 @@ Nothing here asks a person or writes anything.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from runtime_bridge import ApprovalPolicy, Effects, Limits
 
@@ -15,6 +16,7 @@ from ..policy.schema import Rule
 from ..policy.verdicts import PolicyVerdict, strictest
 from . import escalation_risks
 from .call_environment import PolicyContext
+from .withheld import how_to_open
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,7 @@ def decide(facts: Facts, policy: EffectivePolicy) -> PolicyVerdict:
         risk = next(escalation_risks.about_command(facts.effects, facts.context), "")
         on_leaving = PolicyVerdict("ask", f"{why_outside} {risk}".strip())
     on_reads = (
-        PolicyVerdict("deny", f"The sandbox does not allow reading {path}.")
+        PolicyVerdict("deny", _unreadable(path, limits))
         for path in facts.effects.reads
         if not limits.can_read(path)
     )
@@ -83,6 +85,12 @@ def _why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> s
     if outside := [path for path in effects.writes if not limits.can_write(path)]:
         return f"It writes to {outside[0]}, which the {limits.mode} sandbox does not allow."
     return None
+
+
+def _unreadable(path: Path, limits: Limits) -> str:
+    can_be_opened = limits.is_private(path) and not any(map(path.is_relative_to, limits.unreadable))
+    advice = f" {how_to_open(path)}" if can_be_opened else ""
+    return f"The sandbox does not allow reading {path}.{advice}"
 
 
 def _risks(facts: Facts, by_rules: PolicyVerdict) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Decides, host by host, where one call's sandboxed commands may connect."""
 
-from functools import partial
+from collections.abc import MutableSequence
+from dataclasses import replace
 
 import anyio
 
@@ -8,13 +9,15 @@ from runtime_bridge import Action, HostError, Network
 
 from ..audit.trail import AuditTrail
 from ..policy import admin_limits, answers
+from ..policy.ecosystems import asked_together
 from ..policy.layers import EffectivePolicy
-from ..policy.patterns import canonical_host
+from ..policy.patterns import canonical_host, split_host
 from ..policy.verdicts import PolicyVerdict, host_verdict
 from .authorizer import Authorizer
 from .call_environment import CallEnvironment, shown
 
 _MAX_REFUSALS = 20
+_HOW_TO_ALLOW = ' The user can add a rule to policy.toml: host = "{}", decision = "allow".'
 
 
 class Egress:
@@ -29,8 +32,8 @@ class Egress:
         *,
         open_by_default: bool,
     ) -> None:
-        self.refusals: dict[str, str] = {}
-        """The reason for each refused `host:port`."""
+        self._refused: set[str] = set()
+        self._notes: MutableSequence[str] = []
         self._authorizer = authorizer
         self._audit = audit
         self._env = env
@@ -40,19 +43,18 @@ class Egress:
         self._one_question = anyio.Lock()
 
     def network(self) -> Network:
-        """What the sandbox is given: no network, all of it, or a proxy that asks this object."""
+        """What the sandbox is given: all of the network, or a proxy that asks this object."""
+        if not self._open_by_default:
+            return self._admit
         policy = self._policy()
-        rules = [cited for cited in policy.rules if cited.rule.host]
-        if self._open_by_default:
-            restricting = any(cited.rule.decision != "allow" for cited in rules)
-            restricted = restricting or policy.error or admin_limits.restricts_hosts(policy)
-            return self._admit if restricted else "open"
-        opening = (
-            cited.rule.decision == "allow"
-            or (cited.rule.decision == "ask" and cited.author != "project")
-            for cited in rules
-        )
-        return self._admit if any(opening) else "none"
+        restricting = any(c.rule.host and c.rule.decision != "allow" for c in policy.rules)
+        restricted = restricting or policy.error or admin_limits.restricts_hosts(policy)
+        return self._admit if restricted else "open"
+
+    def take_notes(self) -> list[str]:
+        """What to tell the model about refused connections. Later ones go to a later call."""
+        notes, self._notes = list(self._notes), self._env.session.notes
+        return notes
 
     async def _admit(self, host: str, port: int) -> bool:
         env, host = self._env, canonical_host(host)
@@ -61,9 +63,7 @@ class Egress:
             verdict = self._verdict(self._policy(), host, port)
             if verdict.decision == "ask":
                 async with self._one_question:
-                    if address not in self._answered:
-                        self._answered[address] = await self._ask(host, port)
-                verdict = self._answered[address]
+                    verdict = self._answered.get(address) or await self._ask(host, port)
             call = env.identity | {"call_id": self._action.call_id}
             what = {"host": host, "port": port, "purpose": "command"}
             self._audit.write("connection", call | what | verdict.audit_fields(), env.mask)
@@ -71,8 +71,12 @@ class Egress:
             verdict = PolicyVerdict("deny", str(error))
         if verdict.decision == "allow":
             return True
-        if address not in self.refusals and len(self.refusals) < _MAX_REFUSALS:
-            self.refusals[address] = verdict.reason
+        if address not in self._refused and len(self._refused) < _MAX_REFUSALS:
+            self._refused.add(address)
+            advice = _HOW_TO_ALLOW.format(host) if verdict.unattended else ""
+            self._notes.append(
+                f"[The connection to {address} was denied: {verdict.reason}{advice}]"
+            )
             env.note_denial(self._question(address), verdict.reason, unattended=verdict.unattended)
         return False
 
@@ -89,14 +93,22 @@ class Egress:
         verdict = self._verdict(policy, host, port)
         if verdict.decision != "ask":  # an answer was saved meanwhile
             return verdict
-        if env.context.approval_policy == "never":
-            return verdict.unasked()
-        rules = answers.for_host(address)
+        # A host that a rule names is asked about by itself.
+        together = [
+            each
+            for each in ([address] if verdict.rule else asked_together(host, port))
+            if each == address or not host_verdict(policy, *split_host(each))
+        ]
+        if others := [split_host(each)[0] for each in together if each != address]:
+            also = f"The answer also covers the package hosts {', '.join(others)}."
+            verdict = replace(verdict, reason=f"{verdict.reason} {also}")
+        rules = answers.for_hosts(together)
         if self._verdict(policy.with_answers(rules), host, port).decision != "allow":
             rules = []
-        ask = partial(self._authorizer.ask, env, policy, self._question(address), verdict, rules)
-        # The command may outlive its turn, but the question may not.
-        return await (ask() if env.scope.closing else env.scope.call(ask))
+        verdict = await self._authorizer.ask_midway(env, self._question(address), verdict, rules)
+        if not verdict.unattended:  # somebody may be there next time
+            self._answered |= dict.fromkeys(together, verdict)
+        return verdict
 
     def _question(self, address: str) -> dict[str, object]:
         return {**shown(self._action), "host": address}

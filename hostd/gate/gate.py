@@ -25,16 +25,17 @@ from runtime_bridge import (
     ToolResult,
     ToolStatus,
 )
-from runtime_bridge.kernel import Entry, Registry, describe
+from runtime_bridge.kernel import Entry, Registry, Scope, describe
 
 from ..audit.log import AuditUnavailable
 from ..audit.trail import AuditTrail
 from ..hooks import call_hooks
 from ..paths import exists
-from ..policy import admin_limits
+from ..policy import admin_limits, shell
 from ..policy.layers import Forbidden
 from ..sessions import events
 from ..text import clipped
+from . import withheld
 from .authorizer import Authorizer, Denied, audit_fields
 from .call import Call, CallContext
 from .call_environment import CallEnvironment, shown
@@ -43,6 +44,7 @@ from .egress import Egress
 from .filtering import filtered, is_filtered
 from .git_watch import GitWatch
 from .lookup import CLIENT_TOOLS, arguments_of, find_tool, tools_of, unknown_tool
+from .project_guard import ProjectGuard
 from .questions import QuestionQueue
 from .sandboxing import Sandboxing
 from .schedule import may_overlap
@@ -70,6 +72,7 @@ class Gate:
         self._authorizer = authorizer
         self._audit = audit
         self._git_watch = git_watch
+        self._guard = ProjectGuard(authorizer, audit, sandboxing)
         self._sandboxing = sandboxing
         self._questions = questions
 
@@ -89,7 +92,7 @@ class Gate:
             context = CallContext(call, scope, self._sandboxing, self._git_watch, self._ask)
             try:
                 self._git_watch.begin(env.context, env.scope if env.turn_id else scope)
-                output = await self._run(call, context)
+                output = await self._run(call, context, scope)
                 status = "failed" if output.failed else "completed"
             except ScopeClosed as error:
                 status = call.status_if_cut
@@ -106,6 +109,11 @@ class Gate:
             except asyncio.CancelledError:
                 self._cancelled(call)
                 raise
+        try:
+            call.notes += await call.watch.review() if call.watch else []
+        except (asyncio.CancelledError, ScopeClosed):
+            self._cancelled(call)
+            raise
         if call.filtered and call.action and status in ("completed", "failed"):
             try:
                 output = await self._filter(env, call.action, output, failed=status == "failed")
@@ -115,7 +123,7 @@ class Gate:
             status = "failed" if output.failed else "completed"
         return self._finish(call, status, output)
 
-    async def _run(self, call: Call, context: CallContext) -> ToolOutput:
+    async def _run(self, call: Call, context: CallContext, scope: Scope) -> ToolOutput:
         """Resolve, inspect, log the start, authorize, sync the logs, and run the tool."""
         env = call.env
         chain = await call_hooks(
@@ -138,6 +146,11 @@ class Gate:
             await call.place.wait_until_alone()
         call.allow(action.effects, self._egress(env, action), unsandboxed=verdict.unsandboxed)
         await self._before_running(env, action)
+        effects = action.effects
+        if effects.kind == "command" or effects.reads or effects.writes:
+            call.watch = await self._guard.watch(
+                env, action, scope, unsandboxed=verdict.unsandboxed
+            )
         tool = await self._find(env, request)
         call.action, call.filtered = action, self.filters_results(env)
         call.reached_tool, call.at_client = True, tool.kind == CLIENT_TOOLS.kind
@@ -170,7 +183,7 @@ class Gate:
             events.tool_finished(
                 started | {"observed": None},
                 status,
-                "\n".join([_bounded(env, output.text), *self._sandbox_hints(call, output)]),
+                "\n".join([_bounded(env, output.text), *self._notes(call, output)]),
                 details=output.details,
                 truncated=len(output.text) > env.output_limit,
                 images=output.images,
@@ -201,16 +214,18 @@ class Gate:
             await self._before_running(env, action)
         except (Denied, AuditUnavailable) as denial:
             return Authorization(False, str(denial))
+        if env.limits.mode != "danger-full-access":
+            await self._guard.watch_turn(env, action, unsandboxed=verdict.unsandboxed)
         network = self._egress(env, action).network()
         return Authorization(True, sandboxed=not verdict.unsandboxed, network=network)
 
     def opens_sandbox(self, env: CallEnvironment, action: Action) -> bool:
-        """Whether the rules let an action reach hosts or run unsandboxed. Nobody is asked."""
+        """Whether an action may reach hosts or run unsandboxed. Nobody is asked."""
         if env.limits.mode == "danger-full-access":
             return False
         policy = self._authorizer.policy_for(env.context)
         verdict = decide(Facts(env.context, action.tool, action.effects), policy)
-        return verdict.unsandboxed or self._egress(env, action).network() != "none"
+        return verdict.unsandboxed or self._sandboxing.provided
 
     def observe_start(self, env: CallEnvironment, action: Action) -> Event:
         """Audit and log the start of a call that a runtime runs itself."""
@@ -298,15 +313,20 @@ class Gate:
         await env.session.log.sync()
         await self._audit.log.sync()
 
-    def _sandbox_hints(self, call: Call, output: ToolOutput) -> list[str]:
-        if not (call.confined and call.egress):
-            return []
-        if refusals := call.egress.refusals:
-            return [f"[The connection to {to} was denied: {why}]" for to, why in refusals.items()]
-        hint = output.failed and self._sandboxing.explain(output.text, call.limits)
+    def _notes(self, call: Call, output: ToolOutput) -> list[str]:
+        """What the model must know besides the output, most of it about the sandbox."""
+        background = call.env.session.notes
+        refusals = call.egress.take_notes() if call.egress else []
+        notes = [*call.notes, *refusals, *(background.popleft() for _ in range(len(background)))]
+        if refusals or not (call.confined and output.failed and call.action):
+            return notes
+        command = shell.spelled(call.action.effects.command or "")
+        if hints := list(withheld.hints(command, output.text, call.limits)):
+            return notes + hints
+        hint = self._sandboxing.explain(output.text, call.limits)
         if hint and call.limits.mode != call.env.limits.mode:
-            return [_RAN_READ_ONLY]
-        return [hint] if hint else []
+            hint = _RAN_READ_ONLY
+        return [*notes, hint] if hint else notes
 
     def _cancelled(self, call: Call) -> None:
         env = call.env

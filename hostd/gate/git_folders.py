@@ -14,6 +14,8 @@ from ..paths import exists, resolved
 
 CONTROLS = ("hooks", "config", "config.worktree", "commondir")
 MAX_CONTROL_FILE = 1 << 20
+INACTIVE = (".sample", ".set-aside")
+"""Git runs no hook with such a name."""
 
 _MAX_INDEX = 1 << 30
 # An index entry with a submodule's mode: then its owner, size, SHA-1 or SHA-256, flags and name.
@@ -46,6 +48,23 @@ def other_controls(root: Path, folders: list[Path]) -> Iterator[Path]:
             if "HEAD" in files:
                 subfolders[:] = [name for name in subfolders if name == "modules"]
                 yield from (Path(module, name) for name in CONTROLS)
+
+
+def git_folders_of(tree: Path) -> list[Path]:
+    """The folders that git would use in a work tree, whoever named them."""
+    if not (folder := _named_by(tree / ".git")):
+        return []
+    common = _text(folder / "commondir").strip()
+    return [resolved(folder), *([resolved(folder / common)] if common else [])]
+
+
+def controls_of(folder: Path) -> Iterator[tuple[Path, bool]]:
+    """What can make git run a program in one git folder, and whether each is a config file."""
+    yield from ((folder / name, name.startswith("config")) for name in CONTROLS)
+    config = folder / "config"
+    if hooks := _setting(config, "hooksPath"):
+        yield resolved(folder / (_setting(config, "worktree") or "..")) / hooks, False
+    yield from ((folder / included, True) for included in _settings(config, "path"))
 
 
 def nested_controls(root: Path) -> Iterator[Path]:
@@ -89,8 +108,12 @@ def _named_by(marker: Path) -> Path | None:
 
 
 def _setting(config: Path, key: str) -> str | None:
+    return next(reversed(_settings(config, key)), None)
+
+
+def _settings(config: Path, key: str) -> list[str]:
     values = re.findall(rf'(?im)^[ \t]*{key}[ \t]*=[ \t]*"?([^"\0\r\n]+)', _text(config))
-    return values[-1].strip() if values else None
+    return [value.strip() for value in values]
 
 
 def _text(path: Path) -> str:

@@ -21,6 +21,7 @@ from ..policy.layers import EffectivePolicy
 from ..policy.store import PolicyStore
 from .git_folders import (
     CONTROLS,
+    INACTIVE,
     MAX_CONTROL_FILE,
     nested_controls,
     other_controls,
@@ -220,7 +221,7 @@ def _digest(name: str | Path) -> str:
 
 def _files(path: Path) -> list[Path]:
     try:
-        return [file for file in path.iterdir() if file.suffix != ".sample"]
+        return [file for file in path.iterdir() if file.suffix not in INACTIVE]
     except NotADirectoryError:
         return [path] if os.path.lexists(path) else []
     except OSError:

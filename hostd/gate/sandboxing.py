@@ -26,6 +26,11 @@ class Sandboxing:
         sandbox = await self._service()
         return (await sandbox.scope.call(sandbox.value.status)).backend if sandbox else None
 
+    async def enforces_read_only(self) -> bool:
+        """Whether the kernel keeps commands from the read-only paths in a writable folder."""
+        sandbox = await self._service()
+        return bool(sandbox and (await sandbox.scope.call(sandbox.value.status)).enforces_read_only)
+
     async def open_process(
         self,
         session: Session,

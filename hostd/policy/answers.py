@@ -37,9 +37,9 @@ def candidates(tool: str, effects: Effects, *, outside: bool) -> Iterator[list[R
             yield [Rule.model_validate(subject | answer) for subject in subjects]
 
 
-def for_host(address: str) -> list[Rule]:
+def for_hosts(addresses: Sequence[str]) -> list[Rule]:
     with suppress(ValidationError):
-        return [Rule(host=_host(address), decision="allow", saved=True)]
+        return [Rule(host=_host(address), decision="allow", saved=True) for address in addresses]
     return []
 
 

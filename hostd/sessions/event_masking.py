@@ -38,7 +38,7 @@ def _masked_fields(fields: Mapping[str, Any], mask: Mask, verbatim: frozenset[st
         if name in verbatim:
             masked[name] = value
         elif name == "provider_data":  # it is signed, so it is kept whole or left out
-            if mask.within(value) == value:
+            if not mask.knows_any_in(value):
                 masked[name] = value
         else:
             masked[name] = mask.within(value) if name in _FREE_FORM else _masked(value, mask)

@@ -2,10 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from pydantic_core import to_jsonable_python
+
+from . import token_shapes
 
 MIN_SECRET = 8
 """Characters. A shorter value would be found in ordinary text."""
@@ -16,27 +21,68 @@ _MASK = re.compile(r"\[masked:[^\[\]\s]+\]")
 _CUT = re.compile(r"(\n\[\.\.\. [^\n]{1,5000} \.\.\.\]\n)")  # where a tool left output out
 
 
+class _Values:
+    """Finds any of many values in a text, in a time that does not grow with their number."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self._sorted = sorted(values)
+        self._all = frozenset(self._sorted)
+        self._longest = max(map(len, self._sorted), default=0)
+        self._lengths = {
+            start: sorted({len(value) for value in group}, reverse=True)
+            for start, group in groupby(self._sorted, key=lambda value: value[:MIN_SECRET])
+        }
+        starts = sorted({value[:_MIN_FRAGMENT] for value in self._sorted})
+        self._start = re.compile(_tree(starts)) if starts else None
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """The longest value at each place where one starts."""
+        for start in self._starts(text, 0):
+            for length in self._lengths.get(text[start : start + MIN_SECRET], ()):
+                if text[start : start + length] in self._all:
+                    yield start, min(start + length, len(text))
+                    break
+
+    def begun(self, text: str) -> tuple[int, str]:
+        """The length of the longest end of `text` that begins a longer value, and that value."""
+        last = range(max(len(text) - _MIN_FRAGMENT + 1, 0), len(text))
+        for start in (*self._starts(text, max(len(text) - self._longest, 0)), *last):
+            after = bisect_right(self._sorted, end := text[start:])
+            if after < len(self._sorted) and self._sorted[after].startswith(end):
+                return len(end), self._sorted[after]
+        return 0, ""
+
+    def _starts(self, text: str, position: int) -> Iterator[int]:
+        while self._start and (found := self._start.search(text, position)):
+            yield found.start()
+            position = found.start() + 1
+
+
 class Mask:
-    """Replaces each known secret in a text with `[masked:NAME]`. A mask is not masked again."""
+    """Replaces known secrets, and tokens of well-known shapes, with `[masked:NAME]`.
+
+    A mask is not masked again.
+    """
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         """`secrets` maps each value to its name."""
         self._masks = {
-            form: f"[masked:{re.sub(r'[^A-Za-z0-9_.:/@-]', '_', name)}]"
+            form: _mask_named(name)
             for value, name in secrets.items()
             if len(value) >= MIN_SECRET
             for form in _forms(value)
         }
-        self._longest_first = sorted(self._masks, key=len, reverse=True)
+        self._ours = {*self._masks.values(), *map(_mask_named, token_shapes.NAMES)}
+        self._values = _Values(self._masks)
+
+    @cached_property
+    def _reversed(self) -> _Values:
+        return _Values(form[::-1] for form in self._masks)
 
     def __call__(self, text: str) -> str:
-        if not self._masks:
+        if len(text) < MIN_SECRET:
             return text
-        pieces, position = [], 0
-        for start, stop, mask in self._spans(text):
-            pieces += [text[position:start], mask]
-            position = stop
-        text = "".join([*pieces, text[position:]])
+        text = self._replace(text, self._spans(text))
         if "\n[... " not in text:
             return text
         pieces = _CUT.split(text)
@@ -45,10 +91,12 @@ class Mask:
             pieces[index + 1] = self._without_ending(pieces[index + 1])
         return "".join(pieces)
 
+    def knows_any_in(self, value: Any) -> bool:
+        """Whether a JSON value holds a known secret. In random bytes a shape can be chance."""
+        return any(self._values.spans(json.dumps(to_jsonable_python(value), ensure_ascii=False)))
+
     def within(self, value: Any) -> Any:
         """A JSON value with each of its strings masked."""
-        if not self._masks:
-            return value
         if isinstance(value, str):
             return self(value)
         if isinstance(value, Mapping):
@@ -61,7 +109,7 @@ class Mask:
 
     def cut_off(self, text: str) -> str:
         """Mask a text that was interrupted, perhaps in the middle of a secret."""
-        return self._without_beginning(self(text)) if self._masks else text
+        return self._without_beginning(self(text))
 
     def written_by(self, diff: str) -> str | None:
         """A mask that a unified diff would add to its files."""
@@ -69,24 +117,22 @@ class Mask:
             return None
         lines = diff.split("\n")
         added, removed = ("\n".join(row for row in lines if row[:1] == sign) for sign in "+-")
-        ours = sorted(set(_MASK.findall(added)) & set(self._masks.values()))
+        ours = sorted(set(_MASK.findall(added)) & self._ours)
         return next((mask for mask in ours if added.count(mask) > removed.count(mask)), None)
 
     def settled(self, text: str) -> int:
         """How much of a stream's text can be masked now, whatever follows."""
-        end = len(text) - max((_overlap(text, form) for form in self._masks), default=0)
+        end = min(len(text) - self._values.begun(text)[0], token_shapes.possible_start(text))
+        if end == len(text):
+            return end
         return next((start for start, stop, _ in self._spans(text) if start < end < stop), end)
 
     def _spans(self, text: str) -> list[tuple[int, int, str]]:
         """Where secrets are, in order. Those that overlap become one, so that no part shows."""
-        found = []
-        for form in self._longest_first:
-            start = text.find(form)
-            while start >= 0:
-                found.append((start, start + len(form), self._masks[form]))
-                start = text.find(form, start + len(form))
+        found = [(at, to, self._masks[text[at:to]]) for at, to in self._values.spans(text)]
+        found += ((at, to, _mask_named(name)) for at, to, name in token_shapes.tokens_in(text))
         if found and "[masked:" in text:  # a secret may be a word of a name, such as "password"
-            ours = set(self._masks.values())
+            ours = self._ours
             blanked = _MASK.sub(lambda hit: "\0" * len(hit[0]) if hit[0] in ours else hit[0], text)
             found = [span for span in found if blanked[span[0] : span[1]].strip("\0")]
         spans: list[tuple[int, int, str]] = []
@@ -98,13 +144,12 @@ class Mask:
         return spans
 
     def _without_beginning(self, text: str) -> str:
-        length, form = max((_overlap(text, form), form) for form in self._masks)
+        length, form = self._values.begun(text)
         return text[:-length] + self._masks[form] if length >= _MIN_FRAGMENT else text
 
     def _without_ending(self, text: str) -> str:
-        start = text[: len(self._longest_first[0])][::-1]
-        length, form = max((_overlap(start, form[::-1]), form) for form in self._masks)
-        return self._masks[form] + text[length:] if length >= _MIN_FRAGMENT else text
+        length, form = self._reversed.begun(text[::-1])
+        return self._masks[form[::-1]] + text[length:] if length >= _MIN_FRAGMENT else text
 
 
 class MaskedStream:
@@ -141,9 +186,14 @@ def _forms(value: str) -> Iterator[str]:
             yield line
 
 
-def _overlap(text: str, secret: str) -> int:
-    """The length of the longest end of `text` that begins `secret`, short of all of it."""
-    start = text.find(secret[0], max(len(text) - len(secret) + 1, 0))
-    while start >= 0 and not secret.startswith(text[start:]):
-        start = text.find(secret[0], start + 1)
-    return len(text) - start if start >= 0 else 0
+def _mask_named(name: str) -> str:
+    return f"[masked:{re.sub(r'[^A-Za-z0-9_.:/@-]', '_', name)}]"
+
+
+def _tree(words: Sequence[str]) -> str:
+    """A pattern for sorted words of one length, which tries each character only once."""
+    if not words[0]:
+        return ""
+    groups = groupby(words, key=lambda word: word[0])
+    branches = (re.escape(first) + _tree([word[1:] for word in rest]) for first, rest in groups)
+    return f"(?:{'|'.join(branches)})"

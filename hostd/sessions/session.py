@@ -6,6 +6,7 @@ import os
 import stat
 import tempfile
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -54,6 +55,8 @@ class Session:
         self.subscriptions: dict[Caller, Subscription] = {}
         self.background: list[Process] = []
         """The processes that its calls left running."""
+        self.notes: deque[str] = deque(maxlen=20)
+        """What happened in the background, for the model to read with its next tool result."""
         self._unwritten: list[Mapping[str, Any]] = []
         self._mask_for = mask_for
         self._variables: frozenset[tuple[str, str]] = frozenset()

@@ -13,7 +13,7 @@ from ..config.credentials import CredentialStore
 from ..config.preset import Preset
 from ..config.schema import Config
 from ..config.store import ConfigStore
-from ..gate import variables
+from ..gate import env_files, variables
 from ..gate.call_environment import CallEnvironment, PolicyContext
 from ..gate.limits import LimitsResolver
 from ..home import Home
@@ -122,6 +122,7 @@ class SettingsResolver:
             approvals = self.effective(replace(own, approvals=approvals)).approvals
         session.hide_secrets_of(self.variables(session))
         cwd = working_folder(own.cwd, session.id) if own.parent else context.cwd
+        session.hide_secrets(env_files.secrets_of(env_files.env_files_in((cwd, context.project))))
         above, config = self.open_ancestors(session), self.config(own)
         return CallEnvironment(session, scope, turn_id, cwd, context, config, approvals, above)
 

@@ -1,10 +1,11 @@
 """Runs a turn under Codex: chooses the model backend, then runs threads until the turn ends."""
 
-from runtime_bridge import HostError, ModelError, Progress, RuntimeBridge, Turn, base_environment
+from runtime_bridge import HostError, Message, ModelError, Progress, RuntimeBridge, Turn, base_environment
 
 from .actions import CodexActions
 from .configuration import can_hide_all, server_arguments
 from .gateway import Gateway
+from .items import LOGIN_ORIGIN
 from .login import NETWORK_VARIABLES, CodexLogin, LoginBackend, codex_home, has_login
 from .pool import AppServerPool
 from .server import AppServer, ServerCommand, ServerFailed
@@ -81,19 +82,38 @@ class Codex:
         )
 
     async def _uses_login(self, turn: Turn) -> bool:
-        """Whether to use the Codex login. By default, only if no other provider is configured."""
+        """Whether to use the Codex login. By default, only if no other provider is configured.
+
+        A login that appears or goes later, or a new key, does not move a session.
+        """
         if self._settings.use_login is not None:
             return self._settings.use_login
-        if not has_login(codex_home(turn.env)) or ":" in (turn.model or ""):
+        answers = [i for i in turn.surface if isinstance(i, Message) and i.role == "assistant"]
+        last = next((answer.provider_data for answer in reversed(answers) if answer.text), None)
+        stays = last is not None and last.origin == LOGIN_ORIGIN
+        if not (stays or has_login(codex_home(turn.env))) or ":" in (turn.model or ""):
             return False
         config = (await self._bridge.call("config.get"))["config"]
         session = await self._bridge.call("session.get", {"session_id": turn.session_id})
         provider = config.get("model_provider")
         if provider != "openai" and (provider or config.get("model_providers")):
             return False
+        if stays:
+            return True
         if session.get("agent") or session["provider"] not in (None, "local", "openai"):
+            return False
+        if answers and await self._was_answered_by_hostd(turn):
             return False
         try:
             return (await turn.route()).provider == "local" and not turn.model
         except HostError as error:  # no key, or the built-in model is turned off
             return error.kind in ("auth", "not_found")
+
+    async def _was_answered_by_hostd(self, turn: Turn) -> bool:
+        """In 0.1.0 the login left no origin either. Its turns are those that have no `route`."""
+        session = {"session_id": turn.session_id}
+        events = (await self._bridge.call("session.events", session | {"limit": 20}))["events"]
+        if next(("route" in each for each in events if each["type"] == "turn.started"), False):
+            return True
+        requests = session | {"kind": "connection", "text": "model", "limit": 1}
+        return bool((await self._bridge.call("audit.query", requests))["records"])

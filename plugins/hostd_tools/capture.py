@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 from runtime_bridge import ToolContext
 
@@ -15,16 +16,31 @@ MAX_STREAMED_CHARACTERS = 1_000_000
 MAX_FILTERED_CHARACTERS = 1_000_000
 
 
+class Masking(Protocol):
+    """The part of a `ToolContext` that keeps secrets out of text."""
+
+    def mask(self, text: str) -> str:
+        """Return the text without secrets."""
+
+    def settled(self, text: str) -> int:
+        """Return how much of an unfinished text can be masked now."""
+
+
 class Capture:
     """Keeps the first and last `limit` characters of an output, and streams it to the user."""
 
     def __init__(
-        self, limit: int, spill_folder: Path | None, progress: Callable[[str], None]
+        self,
+        limit: int,
+        spill_folder: Path | None,
+        progress: Callable[[str], None],
+        masking: Masking,
     ) -> None:
         self._limit = limit
         self._progress = progress
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._spill = _Spill(spill_folder)
+        self._spill = _Spill(spill_folder, masking)
+        self._mask = masking.mask
         self._head = self._tail = ""
         self._length = 0
         self.truncated = False
@@ -33,8 +49,8 @@ class Capture:
     def of(cls, context: ToolContext, progress: Callable[[str], None]) -> "Capture":
         """A capture for a call. Output that hooks must see first stays in memory."""
         if context.results_filtered:
-            return cls(MAX_FILTERED_CHARACTERS, None, progress)
-        return cls(context.output_limit, context.temp_dir, progress)
+            return cls(MAX_FILTERED_CHARACTERS, None, progress, context)
+        return cls(context.output_limit, context.temp_dir, progress, context)
 
     def feed(self, data: bytes, *, final: bool = False) -> None:
         """Add the next bytes of output."""
@@ -56,9 +72,10 @@ class Capture:
             return self._head + footer
 
         self.truncated = True
-        self._spill.flush()
+        self._spill.flush(final=True)
         half = max(0, self._limit - len(footer) - len(self._marker(self._length))) // 2
-        head, tail = self._head[:half], self._tail[len(self._tail) - half :]
+        # Masked first, since a part of a secret may not be recognised.
+        head, tail = self._mask(self._head)[:half], self._mask(self._tail)[-half:] if half else ""
         # Cut between lines, unless that would give up most of the room.
         if (end := head.rfind("\n", half // 2)) >= 0:
             head = head[: end + 1]
@@ -81,10 +98,13 @@ class Capture:
 
 
 class _Spill:
-    """The overflow file with the raw output, up to a limit. The first `flush` creates it."""
+    """The overflow file with the masked output, up to a limit. The first `flush` creates it."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, masking: Masking) -> None:
         self._folder = folder
+        self._masking = masking
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._unmasked = ""
         self._pending = bytearray()
         self._size = 0
         self._path: str | None = None
@@ -93,10 +113,15 @@ class _Spill:
 
     def add(self, data: bytes) -> None:
         if not self._failure:
-            self._pending += data[: max(0, MAX_SPILLED_BYTES - self._size)]
+            self._unmasked += self._decoder.decode(data[: max(0, MAX_SPILLED_BYTES - self._size)])
         self._size += len(data)
 
-    def flush(self) -> None:
+    def flush(self, *, final: bool = False) -> None:
+        whole = final and self._size <= MAX_SPILLED_BYTES  # else it may end within a secret
+        if not self._failure and (text := self._unmasked + self._decoder.decode(b"", whole)):
+            end = len(text) if whole else self._masking.settled(text)
+            self._unmasked = text[end:]
+            self._pending += self._masking.mask(text[:end]).encode(errors="surrogateescape")
         try:
             while self._pending:
                 if self._descriptor is None:

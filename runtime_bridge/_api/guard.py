@@ -52,6 +52,8 @@ class SandboxStatus:
     _: KW_ONLY
     enforces_hosts: bool = False
     """Whether a process can be restricted to connecting through the proxy."""
+    enforces_read_only: bool = False
+    """Whether the kernel protects those of `Limits.read_only` that exist."""
     not_enforced: tuple[str, ...] = ()
 
 

@@ -268,6 +268,12 @@ class ToolContext(Protocol):
     def progress(self, text: str) -> None:
         """Stream output to the clients that watch the session."""
 
+    def mask(self, text: str) -> str:
+        """Return text without secrets, for a file. The Host masks results and progress itself."""
+
+    def settled(self, text: str) -> int:
+        """Return how much of an unfinished text can be masked now, whatever follows it."""
+
     def emit(self, event: PlanUpdated) -> None:
         """Report a new plan to the session."""
 

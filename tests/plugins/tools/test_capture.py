@@ -1,5 +1,6 @@
 import re
 from contextlib import closing
+from types import SimpleNamespace
 from pathlib import Path
 
 from hypothesis import given, settings
@@ -7,13 +8,15 @@ from hypothesis import strategies as st
 
 from hostd_tools.capture import Capture
 
+PLAIN = SimpleNamespace(mask=str, settled=len)
+
 
 @settings(max_examples=50)
 @given(st.text("aé查😀\n", min_size=1, max_size=8), st.integers(0, 300), st.integers(1, 50))
 def test_output_in_any_chunks_fits_the_limit_and_loses_nothing(tmp_path_factory, unit, times, size):
     text, streamed = unit * times, []
     data = text.encode()
-    with closing(Capture(400, tmp_path_factory.mktemp("spill"), streamed.append)) as capture:
+    with closing(Capture(400, tmp_path_factory.mktemp("spill"), streamed.append, PLAIN)) as capture:
         for start in range(0, len(data), size):
             capture.feed(data[start : start + size])
         shown = capture.finish("")
@@ -30,14 +33,14 @@ def test_output_in_any_chunks_fits_the_limit_and_loses_nothing(tmp_path_factory,
 
 
 def test_short_output_makes_no_file(tmp_path):
-    with closing(Capture(400, tmp_path, print)) as capture:
+    with closing(Capture(400, tmp_path, print, PLAIN)) as capture:
         capture.feed(b"caf\xe9")
         assert capture.finish("[exit code 1]") == "caf\ufffd\n[exit code 1]"
     assert not any(tmp_path.iterdir())
 
 
 def test_output_that_cannot_be_saved_still_comes_back(tmp_path):
-    with closing(Capture(400, tmp_path / "gone", print)) as capture:
+    with closing(Capture(400, tmp_path / "gone", print, PLAIN)) as capture:
         capture.feed(b"first" + b"." * 1000 + b"last")
         shown = capture.finish("")
     assert re.fullmatch(r"first.*could not be saved: No such file.*last", shown, re.DOTALL)

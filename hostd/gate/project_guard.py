@@ -1,0 +1,258 @@
+"""Looks at a project before and after each call, and while background commands run.
+
+It learns the secrets in .env files, so that they are masked. And where the kernel cannot protect
+git's hooks and config, it sets a change to them aside until the user approves it.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import anyio
+import anyio.to_thread
+
+from runtime_bridge import Action, Process, RuntimeBridge
+from runtime_bridge.kernel import Scope
+
+from ..audit.trail import AuditTrail
+from ..policy.verdicts import PolicyVerdict
+from . import env_files, git_controls
+from .authorizer import Authorizer
+from .call_environment import CallEnvironment, shown
+from .git_controls import SetAside, Snapshot
+from .project_scan import ENV_FILE, ProjectScanner
+from .sandboxing import Sandboxing
+
+INTERVAL = 0.25
+"""Seconds between two looks during a background command, or more if a look is slow."""
+
+_MAX_SHARE_OF_TIME = 0.1
+_MAX_NAMED = 10
+
+
+@dataclass(eq=False)
+class _Root:
+    """The accepted state of the git controls below one folder. All who work there share it."""
+
+    path: Path
+    accepted: Snapshot = field(default_factory=dict)
+    blind_before: int = 0
+    """If the first search was cut short, its time: what is older may have been missed."""
+    approved: set[Path] = field(default_factory=set)
+    """Files that an approved patch is about to write."""
+    watches: set["ProjectWatch"] = field(default_factory=set)
+    lock: anyio.Lock = field(default_factory=anyio.Lock)
+
+
+class ProjectGuard:
+    """Starts the watches on projects, and holds what they share."""
+
+    def __init__(self, authorizer: Authorizer, audit: AuditTrail, sandboxing: Sandboxing) -> None:
+        self.authorizer = authorizer
+        self.audit = audit
+        self.scanner = ProjectScanner()
+        self._sandboxing = sandboxing
+        self._turns: set[Scope] = set()
+        self._roots: WeakValueDictionary[Path, _Root] = WeakValueDictionary()
+
+    async def watch(
+        self, env: CallEnvironment, action: Action, during: Scope, *, unsandboxed: bool
+    ) -> "ProjectWatch":
+        """Watch an allowed action until `during` has closed."""
+        limits, effects = env.limits, action.effects
+        own = (path for path in limits.writable if path not in (limits.temp, limits.cache))
+        paths = dict.fromkeys((env.context.project, *own))
+        roots = [self._roots.setdefault(path, _Root(path)) for path in paths]
+        trusted = limits.mode == "danger-full-access" or (unsandboxed and not effects.writes)
+        mounted = effects.kind == "command" and await self._sandboxing.enforces_read_only()
+        protected = {path: _inode(path) for path in limits.read_only if mounted}
+        watch = ProjectWatch(self, env, action, roots, protected, trusted=trusted)
+        named = (path for path in effects.reads if ENV_FILE.fullmatch(path.name))
+        env.session.hide_secrets(env_files.secrets_of(named))
+        during.defer(watch.close)
+        for root in roots:
+            async with root.lock:
+                files, complete = await watch.look(root)
+                if not root.watches:
+                    root.accepted, root.approved = files, set()
+                    root.blind_before = 0 if complete else time.time_ns()
+                root.watches.add(watch)
+                root.approved.update(effects.writes if unsandboxed else ())
+        return watch
+
+    async def watch_turn(self, env: CallEnvironment, action: Action, *, unsandboxed: bool) -> None:
+        """Watch until the turn ends, for an action that its runtime runs at a time of its own."""
+        if env.scope not in self._turns:
+            self._turns.add(env.scope)
+            env.scope.defer(lambda: self._turns.discard(env.scope))
+            bridge = RuntimeBridge(env.scope)
+            bridge.spawn((await self.watch(env, action, env.scope, unsandboxed=False)).poll, bridge)
+        for root in self._roots.values():
+            root.approved.update(action.effects.writes if unsandboxed else ())
+
+
+@dataclass(eq=False)
+class ProjectWatch:
+    """The watch on one action's folders."""
+
+    _guard: ProjectGuard
+    _env: CallEnvironment
+    _action: Action
+    _roots: Sequence[_Root]
+    _protected: dict[Path, int | None]
+    """What the kernel keeps the action from changing, for as long as it has this inode."""
+    trusted: bool
+    """The user let the action out of the sandbox, so its changes stand."""
+    _polled: bool = False
+    _pending: list[SetAside] = field(default_factory=list)
+
+    def prolonged(self, owner: RuntimeBridge) -> "ProjectWatch":
+        """A watch for what outlives the call. Make it before the process, so that it ends after."""
+        watch = replace(self, _pending=[], _polled=True)
+        for root in () if self.trusted else self._roots:
+            root.watches.add(watch)
+        owner.defer(watch.close)
+        return watch
+
+    async def poll(self, owner: RuntimeBridge, process: Process | None = None) -> None:
+        """Keep looking until the process has ended, or else until `owner` closes."""
+        env = replace(self._env, scope=self._env.session.scope, turn_id=None)
+        self._polled, pause, ended = True, INTERVAL, self.trusted
+        while not ended:
+            with anyio.move_on_after(pause):
+                await (process.wait_ended() if process else anyio.sleep_forever())
+                ended = True
+            began = time.monotonic()
+            await self._sweep(last=ended)
+            pause = max(INTERVAL, (time.monotonic() - began) / _MAX_SHARE_OF_TIME)
+            if changes := self._take_pending():
+                owner.spawn(self._ask_later, env, changes)
+
+    async def close(self) -> None:
+        """Look a last time."""
+        await self._sweep(last=True)
+        if self._polled and (changes := self._take_pending()):
+            self._env.session.notes.append(_still_aside(changes, ""))
+
+    async def review(self) -> list[str]:
+        """Ask about what was set aside, and return what to tell the model."""
+        changes = self._take_pending()
+        return [await self._ask(self._env, changes)] if changes else []
+
+    async def look(self, root: _Root) -> tuple[Snapshot, bool]:
+        """Learn the secrets below a root. Return its controls, and whether that is all of them."""
+        limits = self._env.limits
+        writable = limits.writable or (root.path,)
+
+        def read() -> tuple[Snapshot, bool, list[tuple[str, str]]]:
+            found = self._guard.scanner.search(root.path, limits)
+            files = git_controls.snapshot(root.path, found, (root.path, *writable))
+            return files, found.complete, env_files.secrets_of(found.env_files)
+
+        files, complete, secrets = await anyio.to_thread.run_sync(read)
+        self._env.session.hide_secrets(secrets)
+        return files, complete
+
+    async def _sweep(self, *, last: bool) -> None:
+        for root in (root for root in self._roots if self in root.watches):
+            try:
+                async with root.lock:
+                    files, _ = await self.look(root)
+                    if self.trusted:
+                        root.accepted = files
+                    elif last or not any(watch.trusted for watch in root.watches):
+                        self._compare(root, files)
+            finally:
+                if last:
+                    root.watches.discard(self)
+
+    def _compare(self, root: _Root, files: Snapshot) -> None:
+        writable = self._env.limits.writable
+        for path, new in files.items():
+            old = root.accepted.get(path)
+            if new == old or not self._could_change(path):
+                continue
+            missed = old is None and new.changed < root.blind_before
+            if (
+                missed
+                or path in root.approved
+                or git_controls.is_harmless(path, old, new, writable)
+            ):
+                root.approved.discard(path)
+                root.accepted[path] = new
+                continue
+            try:
+                change = git_controls.set_aside(path, old, new, writable)
+            except OSError as error:
+                root.accepted[path] = new  # the next command outside the sandbox still names it
+                note = f"[{path} changed, and could not be set aside: {error.strerror}."
+                self._env.session.notes.append(f"{note} Tell the user: git may run it.]")
+                continue
+            if change.left:
+                root.accepted[path] = change.left
+            self._pending.append(change)
+            record = {"call_id": self._action.call_id, "file": path, "kept_at": change.kept_at}
+            self._guard.audit.note("set_aside", self._env.identity | record, self._env.mask)
+
+    def _could_change(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._env.limits.writable)) and not any(
+            path.is_relative_to(above) and inode and inode == _inode(above)
+            for above, inode in self._protected.items()
+        )
+
+    def _take_pending(self) -> list[SetAside]:
+        changes, self._pending = self._pending, []
+        return changes
+
+    async def _ask_later(self, env: CallEnvironment, changes: list[SetAside]) -> None:
+        note = _still_aside(changes, "")
+        try:
+            note = await self._ask(env, changes)
+        finally:
+            env.session.notes.append(note)
+
+    async def _ask(self, env: CallEnvironment, changes: list[SetAside]) -> str:
+        names = _listed([change.path for change in changes])
+        reason = f"It changed {names}, which git would run or obey outside the sandbox."
+        question = {**shown(self._action), "diff": "".join(change.diff for change in changes)}
+        verdict = await self._guard.authorizer.ask_midway(
+            env, question, PolicyVerdict("ask", reason)
+        )
+        if verdict.decision != "allow":
+            env.note_denial(question, verdict.reason, unattended=verdict.unattended)
+            return _still_aside(changes, verdict.reason.removeprefix(reason).strip())
+        left = []
+        for change in changes:
+            left.append(change)
+            with suppress(OSError):
+                if git_controls.apply(change):
+                    left.pop()
+                    for root in self._roots:
+                        root.accepted[change.path] = change.wanted
+        if left:
+            return _still_aside(left, "A file changed while the approval waited.")
+        return f"[The user approved the change to {names}.]"
+
+
+def _still_aside(changes: Sequence[SetAside], why: str) -> str:
+    paths, kept = zip(*((change.path, change.kept_at) for change in changes), strict=True)
+    return (
+        f"[The change to {_listed(paths)} has no effect, since git would run or obey it outside"
+        f" the sandbox. {why + ' ' if why else ''}It was set aside as {_listed(kept)}, where the"
+        " user can review it and rename it.]"
+    )
+
+
+def _listed(paths: Sequence[Path]) -> str:
+    more = len(paths) - _MAX_NAMED
+    return ", ".join(map(str, paths[:_MAX_NAMED])) + (f" and {more} more" if more > 0 else "")
+
+
+def _inode(path: Path) -> int | None:
+    with suppress(OSError):
+        return os.lstat(path).st_ino
+    return None

@@ -1,0 +1,89 @@
+"""Finds the repositories and the .env files in a project, quickly enough to do at every call."""
+
+import os
+import re
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runtime_bridge import Limits
+
+MAX_FOLDERS = 5_000
+"""The nearest are searched first."""
+
+ENV_FILE = re.compile(
+    r"(?i)(?!.*\.(example|sample|template|dist|defaults?)\b)(\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars)"
+)
+
+_MAX_PROJECTS = 32
+_SETTLED_NS = 1_000_000_000  # a folder's time does not show a second change in the same tick
+_GENERATED = frozenset({"node_modules", "__pycache__", "site-packages"})
+_MARKS_GENERATED = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+
+
+@dataclass(slots=True)
+class Findings:
+    """What a search found below one folder."""
+
+    git_folders: list[Path] = field(default_factory=list)
+    work_trees: list[Path] = field(default_factory=list)
+    env_files: list[Path] = field(default_factory=list)
+    complete: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class _Listing:
+    changed: int
+    subfolders: list[str]
+    env_files: list[str]
+    is_git_folder: bool
+    is_work_tree: bool
+
+
+class ProjectScanner:
+    """Searches folders, and lists again only those that have changed since its last search."""
+
+    def __init__(self) -> None:
+        self._known: OrderedDict[Path, dict[str, _Listing]] = OrderedDict()
+
+    def search(self, root: Path, limits: Limits) -> Findings:
+        """It follows no link, and leaves out what is generated or hidden."""
+        before, listings = self._known.pop(root, {}), {}
+        found, folders, now = Findings(), [str(root)], time.time_ns()
+        for folder in folders:
+            with suppress(OSError):
+                listing = before.get(folder)
+                changed = os.lstat(folder).st_ctime_ns
+                if not listing or listing.changed != changed:
+                    listing = _list(folder, changed, top=folder == folders[0])
+                if now - changed > _SETTLED_NS:
+                    listings[folder] = listing
+                found.git_folders += [Path(folder)] if listing.is_git_folder else []
+                found.work_trees += [Path(folder)] if listing.is_work_tree else []
+                found.env_files += map(Path, listing.env_files)
+                below = listing.subfolders
+                if folder in map(str, limits.homes):
+                    below = [each for each in below if not limits.is_private(Path(each))]
+                found.complete &= len(folders) + len(below) <= MAX_FOLDERS
+                folders += below[: MAX_FOLDERS - len(folders)]
+        self._known[root] = listings
+        if len(self._known) > _MAX_PROJECTS:
+            self._known.popitem(last=False)
+        return found
+
+
+def _list(folder: str, changed: int, *, top: bool) -> _Listing:
+    with os.scandir(folder) as listing:
+        entries = {entry.name: entry for entry in listing}
+    is_git_folder = "HEAD" in entries and ("refs" in entries or "commondir" in entries)
+    if is_git_folder and not top:
+        wanted = entries.keys() - {"objects", "refs", "logs", "lfs", "hooks"}
+    elif top or _MARKS_GENERATED.isdisjoint(entries):
+        wanted = entries.keys() - _GENERATED
+    else:
+        wanted = set()
+    subfolders = sorted(entries[n].path for n in wanted if entries[n].is_dir(follow_symlinks=False))
+    env_files = [entry.path for name, entry in entries.items() if ENV_FILE.fullmatch(name)]
+    return _Listing(changed, subfolders, env_files, is_git_folder, ".git" in entries)
