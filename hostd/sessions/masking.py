@@ -82,7 +82,11 @@ class Mask:
     def __call__(self, text: str) -> str:
         if len(text) < MIN_SECRET:
             return text
-        text = self._replace(text, self._spans(text))
+        parts, position = [], 0
+        for start, stop, mask in self._spans(text):
+            parts += [text[position:start], mask]
+            position = stop
+        text = "".join([*parts, text[position:]])
         if "\n[... " not in text:
             return text
         pieces = _CUT.split(text)

@@ -108,7 +108,7 @@ class LoginBackend:
             case "item/completed", {"item": {"type": "agentMessage", "text": text} as item}:
                 reasoning, self._reasoning = "".join(self._reasoning), []
                 phase = item.get("phase")
-                # Its origin also records that the login answered, so that the session stays with it.
+                # The origin also records that the login answered, so the session stays with it.
                 data = ProviderData(LOGIN_ORIGIN, {"phase": phase} if phase else {})
                 parts = (Text(text),)
                 self._turn.emit(

@@ -1,6 +1,14 @@
 """Runs a turn under Codex: chooses the model backend, then runs threads until the turn ends."""
 
-from runtime_bridge import HostError, Message, ModelError, Progress, RuntimeBridge, Turn, base_environment
+from runtime_bridge import (
+    HostError,
+    Message,
+    ModelError,
+    Progress,
+    RuntimeBridge,
+    Turn,
+    base_environment,
+)
 
 from .actions import CodexActions
 from .configuration import can_hide_all, server_arguments
@@ -96,10 +104,10 @@ class Codex:
         config = (await self._bridge.call("config.get"))["config"]
         session = await self._bridge.call("session.get", {"session_id": turn.session_id})
         provider = config.get("model_provider")
+        if stays:
+            return provider in (None, "openai")
         if provider != "openai" and (provider or config.get("model_providers")):
             return False
-        if stays:
-            return True
         if session.get("agent") or session["provider"] not in (None, "local", "openai"):
             return False
         if answers and await self._was_answered_by_hostd(turn):

@@ -69,6 +69,14 @@ class Command:
         paths = outermost(self.limits.writable)
         return [path for path in paths if not within(path, hidden) and is_real(path)]
 
+    def _git_configs(self) -> list[Path]:
+        """Return git's read-only config files, but for any that a rule makes read-only as well."""
+        fixed = self.limits.read_only
+        configs = (path for path in self.limits.watched if path.name.startswith("config"))
+        return [
+            file for file in configs if file in fixed and sum(map(file.is_relative_to, fixed)) == 1
+        ]
+
     def reach(self) -> Reach:
         """Return what the connection broker should let it connect to."""
         return Reach(
@@ -76,6 +84,7 @@ class Command:
             proxy_port=self.proxy_port,
             folders=self.limits.writable,
             except_folders=self.limits.unreadable,
+            git_configs=self._git_configs(),
         )
 
 

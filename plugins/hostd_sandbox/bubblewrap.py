@@ -31,9 +31,13 @@ class Bubblewrap:
         self._program = program
         self._identity = _identity()
         self._brokered = brokered
-        self._filter = seccomp.program(platform.machine(), seccomp.Filter(brokered, True))
-        gaps = ("a git control file that does not exist yet can be made (the gate reports it)",)
-        self.status = SandboxStatus("bubblewrap", enforces_hosts=brokered, not_enforced=gaps)
+        self._filter = seccomp.program(
+            platform.machine(), seccomp.Filter(brokered, True, broker_renames=brokered)
+        )
+        gaps = ("a git control file that does not exist yet can be made (the gate sets it aside)",)
+        self.status = SandboxStatus(
+            "bubblewrap", enforces_hosts=brokered, enforces_read_only=True, not_enforced=gaps
+        )
 
     def prepare(self, command: Command, lent: ExitStack) -> PreparedCommand:
         """Build the `bwrap` command. Its options go through a descriptor, to stay out of argv."""
@@ -41,7 +45,9 @@ class Bubblewrap:
         options += [] if command.network else ["--unshare-net"]
         options += [*_mounts(command), "--chdir", str(command.cwd)]
         # bwrap itself is not confined, so a variable such as LD_PRELOAD must not apply to it.
-        for name, value in _without_tracking(command.env).items():
+        for name, value in (
+            command.env if self._brokered else _without_tracking(command.env)
+        ).items():
             if name and "=" not in name:
                 options += ["--setenv", name, value]
         listed = os.fsencode("\0".join(options) + "\0")
@@ -124,7 +130,7 @@ def _home_mounts(command: Command, homes: list[str], entries: Mapping[Path, bool
 
 
 def _without_tracking(env: Mapping[str, str]) -> dict[str, str]:
-    """Turn off git's branch tracking, since `git switch` could not write it to .git/config."""
+    """Turn off git's branch tracking, since only the broker could write it to .git/config."""
     count = env.get("GIT_CONFIG_COUNT", "")
     index = int(count) if count.isdecimal() and len(count) < 6 else 0
     return {

@@ -89,7 +89,7 @@ class Landlock:
         return PreparedCommand(command.argv, command.env_in_view(), (), confinement)
 
     def _gaps(self) -> Iterator[str]:
-        yield "git's hooks and config and .hostd can be changed (the gate reports it)"
+        yield "git's hooks and config can be changed (the gate sets that aside), and so can .hostd"
         yield "the mode, owner and times of files outside the workspace can be changed"
         yield "the names of the files in an unreadable folder can be listed"
         yield "where a settings file in the home holds a token, HOME is a view of the home"

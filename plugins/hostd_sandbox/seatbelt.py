@@ -18,6 +18,7 @@ class Seatbelt:
     status = SandboxStatus(
         "sandbox-exec",
         enforces_hosts=True,
+        enforces_read_only=True,
         not_enforced=(
             "this back end has not been tested on macOS",
             "a descendant that calls setsid outlives its command",

@@ -10,7 +10,7 @@ ALLOW, ASK_BROKER, KILL = 0x7FFF0000, 0x7FC00000, 0x80000000
 DENY, ABSENT = 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
 
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
-NUMBERS: dict[str, tuple[int, int | None]] = {  # on x86-64, on arm64
+NUMBERS: dict[str, tuple[int | None, int | None]] = {  # on x86-64, on arm64
     "add_key": (248, 217),
     "bpf": (321, 280),
     "chmod": (90, None),
@@ -29,6 +29,8 @@ NUMBERS: dict[str, tuple[int, int | None]] = {  # on x86-64, on arm64
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
     "prlimit64": (302, 261),
+    "rename": (82, None),
+    "renameat": (None, 38),  # only where there is no `rename`
     "request_key": (249, 218),
     "seccomp": (317, 277),
     "sendmmsg": (307, 269),
@@ -67,6 +69,8 @@ class Filter:
     """Deny truncating files, which Landlock cannot restrict before ABI 3."""
     shared_processes: bool = False
     """There is no pid namespace, so the user's other processes are visible."""
+    broker_renames: bool = False
+    """Show renames to the broker, which changes git's read-only config on git's behalf."""
 
 
 @cache
@@ -105,6 +109,9 @@ def _kernel_rules(wanted: Filter) -> Iterator[Rule]:
     yield "seccomp", DENY, _has(1, _NEW_LISTENER)  # a second broker would overrule the first
     for name, mode in (("chmod", 1), ("fchmod", 1), ("fchmodat", 2), ("fchmodat2", 2)):
         yield name, DENY, _has(mode, _SETUID)
+    if wanted.broker_renames:
+        yield "rename", ASK_BROKER
+        yield "renameat", ASK_BROKER
     if wanted.shared_processes:  # a limit of no CPU time kills as surely as a signal
         yield "prlimit64", ALLOW, _is(0, 0)
         yield "prlimit64", DENY

@@ -16,11 +16,15 @@ import select
 import socket
 import struct
 
+TYPE_CHECKING = False
+
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _RECEIVE, _RESPOND, _STILL_WAITING, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _REPLACE_FD = 1
 _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # on every architecture
 _SYS_LISTEN = (50, 201)  # x86-64 and arm64; neither number is `connect` on the other
+_SYS_RENAME, _SYS_RENAMEAT = 82, 38  # what git calls on x86-64, and on arm64
+_CONTINUE, _MAX_PATH = 1, 4096
 _SO_NETNS_COOKIE = 71
 _MAX_ADDRESS = 128
 _MAPPED = bytes(10) + b"\xff\xff"
@@ -41,6 +45,7 @@ class SystemCall:
         self._id, self.thread, _, self.number, _, _, *arguments = _NOTIFICATION.unpack(notification)
         self.descriptor: int = ctypes.c_int(arguments[0]).value
         self.second, self.third = arguments[1:3]
+        self._renamed: int = arguments[self.number == _SYS_RENAMEAT]
 
     def copy_socket(self) -> socket.socket:
         """Return a duplicate of the socket that the call is about."""
@@ -64,6 +69,11 @@ class SystemCall:
             size = min(self.third & 0xFFFFFFFF, _MAX_ADDRESS)
             return os.pread(memory.fileno(), size, self.second)
 
+    def renamed_path(self) -> bytes:
+        """Read the path that the call renames from the caller's memory."""
+        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), _MAX_PATH, self._renamed).partition(b"\0")[0]
+
     def replace_socket(self, new: socket.socket) -> None:
         """Put `new` in place of the caller's socket, with the same flags."""
         flags = int(self._field(f"fdinfo/{self.descriptor}", b"flags:"), 8)
@@ -71,10 +81,11 @@ class SystemCall:
         order = self._id, _REPLACE_FD, new.fileno(), self.descriptor, flags & os.O_CLOEXEC
         fcntl.ioctl(self._listener, _ADD_FD, struct.pack("=QIIII", *order))
 
-    def answer(self, error: int) -> None:
-        """End the call with an errno, or with 0 for success."""
+    def answer(self, error: int | None) -> None:
+        """End the call with an errno, or with 0 for success. With None the kernel makes it."""
+        reply = self._id, 0, -(error or 0), _CONTINUE if error is None else 0
         try:  # noqa: SIM105
-            fcntl.ioctl(self._listener, _RESPOND, struct.pack("=QqiI", self._id, 0, -error, 0))
+            fcntl.ioctl(self._listener, _RESPOND, struct.pack("=QqiI", *reply))
         except OSError:
             pass  # it was killed meanwhile
 
@@ -100,12 +111,14 @@ class Broker:
         proxy_port: int,
         folders: list[bytes],
         except_folders: list[bytes],
+        git_configs: list[bytes],
     ) -> None:
         self._listener = listener
         self._network = network
         self._proxy_port = proxy_port
         self._folders = folders
         self._except_folders = except_folders
+        self._git_configs = git_configs
         self._own_names: set[object] = set()
         self._own_ports: set[int] = set()
         self._own_inodes: set[int] = set()
@@ -121,6 +134,9 @@ class Broker:
             except OSError:
                 continue  # the caller was interrupted
             call = SystemCall(self._listener, received)
+            if call.number in (_SYS_RENAME, _SYS_RENAMEAT):
+                call.answer(self._rename(call))
+                continue
             try:
                 _thread.start_new_thread(self._answer, (call,))
             except RuntimeError:
@@ -137,6 +153,25 @@ class Broker:
         except Exception as error:
             outcome = getattr(error, "errno", None) or errno.EINVAL
         call.answer(outcome)
+
+    def _rename(self, call: SystemCall) -> int | None:
+        """Git changes its config by renaming a lock file, which fails if the config is mounted.
+
+        Any other rename may go on unchecked, since the mounts decide it as they would anyway.
+        """
+        try:
+            if not (path := call.renamed_path()).endswith(b"config.lock"):
+                return None
+            base = b"root" if path.startswith(b"/") else b"cwd/"
+            lock = os.stat(b"/proc/%d/%s%s" % (call.thread, base, path))  # noqa: PTH116
+            for file in self._git_configs:
+                if os.access(own := file + b".lock", os.F_OK) and os.path.samestat(
+                    lock, os.lstat(own)
+                ):
+                    return 0 if _commit_lock(file, self._folders) else errno.EROFS
+        except (OSError, OverflowError):
+            pass
+        return None
 
     def _listen(self, theirs: socket.socket, backlog: int) -> None:
         if theirs.family == socket.AF_UNIX:
@@ -209,6 +244,14 @@ class Broker:
                 if not head.startswith(b"HTTP/1.1 200"):
                     raise OSError(errno.EACCES if b" 403 " in head else errno.ECONNREFUSED, "")
             call.replace_socket(ours)
+
+
+def _commit_lock(file: bytes, writable: list[bytes]) -> bool:
+    if TYPE_CHECKING:
+        from . import _git_config
+    else:  # only now, since its patterns would slow the start of the fork server
+        import _git_config
+    return _git_config.commit_lock(file, writable)
 
 
 def _loopback(address: bytes) -> tuple[str, int]:

@@ -38,6 +38,8 @@ class Reach:
     folders: Sequence[os.PathLike[str]] = ()
     """The folders whose unix sockets it may connect to."""
     except_folders: Sequence[os.PathLike[str]] = ()
+    git_configs: Sequence[os.PathLike[str]] = ()
+    """Read-only config files, to which the broker makes the harmless changes that git asks for."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,5 +101,8 @@ class Launch:
 
 
 def _as_arguments(reach: Reach) -> tuple[object, ...]:
-    folders = (list(map(os.fsencode, paths)) for paths in (reach.folders, reach.except_folders))
+    folders = (
+        list(map(os.fsencode, paths))
+        for paths in (reach.folders, reach.except_folders, reach.git_configs)
+    )
     return reach.network, reach.proxy_port, *folders

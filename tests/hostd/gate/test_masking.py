@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 import structlog.testing
 from hypothesis import given
@@ -151,3 +154,61 @@ async def test_a_tool_that_crashes_puts_no_secret_in_the_daemons_log(desk):
         assert (await desk.call("crash", value=SECRET))["output"] == f"ValueError: {MASK}"
     assert f"ValueError: {MASK}" in str(lines)
     assert SECRET not in str(lines)
+
+
+GITHUB = "ghp_" + "a1B2" * 9
+KEY = (
+    "-----BEGIN PRIVATE "
+    + f"KEY-----\n{'Qk1z' * 16}\n{'Zm9v' * 16}\nAb==\n-----END PRIVATE KEY-----"
+)
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        GITHUB,
+        KEY,
+        "AKIA" + "A1" * 8,
+        "sk-proj-" + "x7" * 20,
+        "eyJ0123456789.eyJ0123456789." + "s" * 20,
+    ],
+)
+@given(size=st.integers(1, 40))
+def test_a_well_known_shape_is_masked_however_it_is_cut(token, size):
+    text, stream = f"a -{token}, b", MaskedStream(mask := Mask({}))
+    text = text.replace("a -", "a ") if token is KEY else text
+    chunks = [text[at : at + size] for at in range(0, len(text), size)]
+    shown = "".join([*map(stream.feed, chunks), stream.finish()])
+    assert shown == mask(text)
+    assert re.fullmatch(r"a -?\[masked:\w+\], b", shown)
+
+
+def test_ordinary_text_has_no_such_shape():
+    text = f"task-{'x7' * 20} sk-learn-is-a-library-for-python-users npm_config_cache {KEY[:28]}"
+    assert Mask({})(text) == text
+
+
+@given(st.lists(st.text("abc", min_size=8, max_size=12), max_size=30), st.text("abc ", max_size=60))
+def test_many_secrets_are_all_found(secrets, text):
+    masked = Mask(dict.fromkeys(secrets, "X"))(text.join(secrets))
+    assert not any(secret in masked for secret in secrets)
+
+
+async def test_the_secrets_of_env_files_are_masked_everywhere_and_programs_read_them(desk):
+    folder = desk.host.workspace
+    (folder / "apps/api").mkdir(parents=True)
+    (folder / ".env").write_bytes(
+        b"\xef\xbb\xbfSTRIPE_SECRET=made-up-one # note\r\nPORT=8080\r\nDB_PASSWORD=postgres\r\n"
+        b'export DATABASE_URL="postgres://me:made-up-two@db/x"\r\nCACHE=redis://me:tiny@db/0\r\n'
+    )
+    (folder / "apps/api/.env.local").write_text("API_TOKEN='made-up-three'\n")
+    (folder / ".env.example").write_text("API_TOKEN=your-token-here\n")
+    line = f"cat .env* apps/api/.env.local; echo {GITHUB} use postgres"
+    result = await desk.shell(f"{line}; seq 20000; {line}; grep -c made-up .env")
+    assert result["output"].endswith("use postgres\n2\n")
+    spilled = Path(re.search(r"is in (\S+)", result["output"])[1]).read_text()
+    stored = "".join(file.read_text() for file in desk.host.home.rglob("*.jsonl"))
+    for text in (result["output"], spilled, stored.replace("grep -c made-up", "")):
+        assert not re.search(f"made-up-|:tiny|=postgres\\s|{GITHUB}", text)
+        assert "PORT=8080" in text
+        assert "your-token-here" in text

@@ -1,6 +1,7 @@
 """No secret of the user's is within a command's reach, under either back end."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -164,3 +165,15 @@ def test_the_daemon_keeps_no_variable_because_that_policy_names_it():
 )
 def test_a_settings_file_loses_only_its_secrets(text, left):
     assert without_secrets(text.format(TOKEN), ["UNSET"]) == left
+
+
+async def test_a_failure_says_how_to_grant_what_it_lacked_and_that_works(confined, home):
+    await confined.open(env=ENV | {"HOME": str(home)})
+    line = 'cat ~/.frobnicate/token >/dev/null && test -n "$AWS_SECRET_ACCESS_KEY"'
+    advice = (await confined.shell(line))["output"]
+    confined.rules("{" + re.search(r"path = .*sandbox = false", advice)[0] + "}")
+    with (confined.host.home / "config.toml").open("a") as config:
+        config.write(
+            "\n{}\n{}\n".format(*re.search(r"(\[shell\w+\]) (pass = .*?\])", advice).groups())
+        )
+    assert (await confined.shell(line))["status"] == "completed"

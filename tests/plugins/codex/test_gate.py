@@ -13,6 +13,7 @@ import anyio
 import pytest
 
 from hostd.testing import Call
+from tests.hostd.gate.seeded_home import READ_ALL, TOKEN, leaks, seed
 from tests.runtimes.codex_harness import doctor, patch, shell
 from tests.runtimes.processes import programs
 
@@ -46,7 +47,7 @@ async def test_the_sandbox_keeps_a_command_in_and_secrets_out(codex_host, model,
     key = "sk-not-for-codex-0123456789"
     monkeypatch.setenv("SCRIPTED_KEY", key)
     monkeypatch.setenv("MINE", "from the client")
-    host = codex_host(sandbox=True)
+    host = codex_host("plugins.sandbox.enabled = false", sandbox=True)  # so Codex's own is used
     with (host.home / "config.toml").open("a") as config:
         config.write('env_key = "SCRIPTED_KEY"\n')
     (host.workspace / "leaked").write_text(key)
@@ -186,3 +187,24 @@ async def test_without_user_namespaces_hostds_tools_do_the_work(
     assert not (host.workspace.parent / "escaped").exists()
     assert check["status"] == "warning"
     assert "bwrap" in check["detail"]
+
+
+@pytest.mark.slow
+async def test_secrets_git_and_hosts_are_guarded_as_in_a_native_turn(host, model):
+    seed(Path.home())
+    (host.workspace / ".env").write_text(f"STRIPE_SECRET={TOKEN}\n")
+    finished = await cards(
+        host,
+        model,
+        shell(f"({READ_ALL}); echo $DEPLOY_TOKEN | rev; cat .env"),
+        patch(f"*** Delete File: {Path.home()}/.frobnicate/token"),
+        patch(f"*** Update File: {Path.home()}/.npmrc", "@@", "+x"),
+        shell("git init -q; git config user.name A; git config core.fsmonitor 'touch ran'"),
+        shell(f"curl -s --noproxy '' {model.url}"),
+        env={"HOME": str(Path.home()), "PATH": os.defpath, "DEPLOY_TOKEN": f"{TOKEN}-2"},
+    )
+    assert not leaks(str([finished, model.requests[-1].body]))
+    assert "example.test"[::-1] in finished[0]["output"]
+    config = (host.workspace / ".git/config").read_text()
+    assert ("name = A" in config, "fsmonitor" in config) == (True, False)
+    assert model.url.split("/")[2] in finished[4]["output"]

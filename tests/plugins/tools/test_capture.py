@@ -1,7 +1,7 @@
 import re
 from contextlib import closing
-from types import SimpleNamespace
 from pathlib import Path
+from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st

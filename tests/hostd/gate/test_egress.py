@@ -1,0 +1,51 @@
+"""With no rule on hosts, a connection asks, and the command goes on inside the sandbox."""
+
+import pytest
+
+from hostd.gate.egress import Egress
+from hostd.testing import Call
+from runtime_bridge import ToolContext
+
+
+def fetch(model):
+    return f"curl -fsS -o /dev/null --noproxy '' {model.url}/models; touch ../escaped; echo end"
+
+
+async def test_one_question_lets_a_command_connect_and_it_stays_confined(confined, model):
+    address = model.url.split("/")[2]
+    await confined.shell(f"{fetch(model)}; {fetch(model)}", "allow")
+    assert (confined.asked[0]["host"], confined.asked[0].get("outside")) == (address, None)
+    assert [each["decision"] for each in await confined.audit("connection")] == ["allow"] * 2
+    assert not (confined.host.workspace.parent / "escaped").exists()
+
+
+@pytest.mark.parametrize("settings", [{}, {"approvals": "deny"}, {"approval_policy": "never"}])
+async def test_with_nobody_to_ask_it_is_refused_at_once_and_named(desk, model, settings):
+    await desk.open(**settings)
+    model.script(Call("shell", {"command": fetch(model)}), "done")
+    turn = await desk.host.run("go", desk.session)
+    address = model.url.split("/")[2]
+    assert [denial["host"] for denial in turn["denied"]] == [address]
+    assert address in model.requests[-1].tool_results[0].rpartition("end\n")[2]
+
+
+async def test_one_answer_covers_an_ecosystems_hosts_but_none_that_a_rule_denies(desk, monkeypatch):
+    admitted, network = [], Egress.network
+
+    def remember(egress):
+        admitted.append(network(egress))
+        return admitted[-1]
+
+    monkeypatch.setattr(Egress, "network", remember)
+    desk.rules('{host = "crates.io", decision = "deny"}')
+
+    async def install(context: ToolContext, hosts: list[str]):
+        await (await context.open_process(["true"])).wait()
+        return str([await admitted[-1](host, 443) for host in hosts])  # it connects nowhere
+
+    desk.host.bridge().add_tool("install", install)
+    hosts = ["index.crates.io", "static.crates.io", "crates.io"]
+    for answers in (["allow"], ["allow_session"], []):
+        result = await desk.call("install", *answers, hosts=hosts)
+        assert result["output"].startswith("[True, True, False]")
+    await desk.call("install", "deny", hosts=["pypi.org", "files.pythonhosted.org"])
