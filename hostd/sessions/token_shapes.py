@@ -14,7 +14,11 @@ _TOKENS = (
     ("gitlab_token", "glpat- gldt- glrt- glptt-", rf"{_WORD}{{20,255}}(?:\.\w\w\.\w{{9}})?"),
     ("aws_key_id", "AKIA ASIA", f"[A-Z0-9]{{16}}(?!{_ALNUM})"),
     ("google_token", "AIza GOCSPX- ya29.", f"{_WORD}{{28,2048}}"),
-    ("api_key", "sk-", rf"(?={_WORD}{{0,255}}?{_ALNUM}{{16}}){_WORD}{{32,255}}"),
+    (
+        "api_key",
+        "sk-",
+        f"(?={_WORD}{{32}})(?:{_ALNUM}{{0,15}}+[_-]){{0,20}}+{_ALNUM}{{16}}{_WORD}{{0,255}}",
+    ),
     ("stripe_key", "sk_live_ sk_test_ rk_live_ rk_test_ whsec_", f"{_ALNUM}{{16,255}}"),
     ("slack_token", "xoxb- xoxp- xoxa- xoxr- xoxs- xoxe- xapp-", rf"\d{_WORD}{{16,255}}"),
     ("slack_webhook", "hooks.slack.com/services/", "T[A-Za-z0-9/]{30,255}"),

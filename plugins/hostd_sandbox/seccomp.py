@@ -10,7 +10,7 @@ ALLOW, ASK_BROKER, KILL = 0x7FFF0000, 0x7FC00000, 0x80000000
 DENY, ABSENT = 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
 
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
-NUMBERS: dict[str, tuple[int | None, int | None]] = {  # on x86-64, on arm64
+NUMBERS: dict[str, tuple[int, int | None]] = {  # on x86-64, on arm64
     "add_key": (248, 217),
     "bpf": (321, 280),
     "chmod": (90, None),
@@ -30,7 +30,7 @@ NUMBERS: dict[str, tuple[int | None, int | None]] = {  # on x86-64, on arm64
     "perf_event_open": (298, 241),
     "prlimit64": (302, 261),
     "rename": (82, None),
-    "renameat": (None, 38),  # only where there is no `rename`
+    "renameat": (264, 38),
     "request_key": (249, 218),
     "seccomp": (317, 277),
     "sendmmsg": (307, 269),

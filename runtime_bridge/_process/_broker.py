@@ -23,7 +23,7 @@ _RECEIVE, _RESPOND, _STILL_WAITING, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102
 _REPLACE_FD = 1
 _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # on every architecture
 _SYS_LISTEN = (50, 201)  # x86-64 and arm64; neither number is `connect` on the other
-_SYS_RENAME, _SYS_RENAMEAT = 82, 38  # what git calls on x86-64, and on arm64
+_SYS_RENAME, _SYS_RENAMEAT = 82, (264, 38)  # none of them is brokered on the other architecture
 _CONTINUE, _MAX_PATH = 1, 4096
 _SO_NETNS_COOKIE = 71
 _MAX_ADDRESS = 128
@@ -45,7 +45,7 @@ class SystemCall:
         self._id, self.thread, _, self.number, _, _, *arguments = _NOTIFICATION.unpack(notification)
         self.descriptor: int = ctypes.c_int(arguments[0]).value
         self.second, self.third = arguments[1:3]
-        self._renamed: int = arguments[self.number == _SYS_RENAMEAT]
+        self._renamed: int = arguments[self.number in _SYS_RENAMEAT]
 
     def copy_socket(self) -> socket.socket:
         """Return a duplicate of the socket that the call is about."""
@@ -134,7 +134,7 @@ class Broker:
             except OSError:
                 continue  # the caller was interrupted
             call = SystemCall(self._listener, received)
-            if call.number in (_SYS_RENAME, _SYS_RENAMEAT):
+            if call.number in (_SYS_RENAME, *_SYS_RENAMEAT):
                 call.answer(self._rename(call))
                 continue
             try:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from hostd.config.schema import Config, ProviderConfig, WorkspaceWrite
+from hostd.config.schema import Config, ProviderConfig, ShellEnvironmentPolicy, WorkspaceWrite
 
 Table = dict[str, Any]
 
@@ -57,6 +57,8 @@ def _settings(table: Any, path: tuple[str, ...], dropped: dict[str, str]) -> Any
     for key, value in kept.items() if isinstance(kept, dict) else ():
         if key == "sandbox_workspace_write":
             kept[key] = _only(value, WorkspaceWrite.model_fields, (*path, key), dropped)
+        elif key == "shell_environment_policy":
+            kept[key] = _only(value, ShellEnvironmentPolicy.model_fields, (*path, key), dropped)
         elif key == "model_providers" and isinstance(value, dict):
             known = ProviderConfig.model_fields
             kept[key] = {n: _only(v, known, (*path, key, n), dropped) for n, v in value.items()}

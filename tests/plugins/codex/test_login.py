@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hostd.testing import Call, Fail, Say, ScratchHost
-from runtime_bridge import Message, ModelResponse, Text, Usage
+from runtime_bridge import Message, ModelInfo, ModelResponse, Text, Usage
 from tests.runtimes import codex_harness
 from tests.runtimes.codex_harness import patch
 from tests.runtimes.processes import programs
@@ -131,12 +131,16 @@ async def test_a_missing_or_damaged_login_is_named(login_host, codex_files):
 async def test_a_session_stays_with_what_answered_it(login_host, model, codex_files):
     auth, asked = codex_files / "auth.json", []
 
-    async def built_in(request, on_event):
-        asked.append(request)
-        return ModelResponse(Message("assistant", (Text("Built in."),)), Usage())
+    class BuiltIn:
+        async def describe(self, route):
+            return ModelInfo()
+
+        async def complete(self, request, on_event):
+            asked.append(request)
+            return ModelResponse(Message("assistant", (Text("Built in."),)), Usage())
 
     async with login_host(local=False) as host:
-        host.bridge().add_provider("local", built_in)
+        host.bridge().add_provider("local", BuiltIn())
         assert (await host.run("Go.", early := await host.session()))["text"] == "Built in."
         auth.write_text(json.dumps({"OPENAI_API_KEY": KEY}))
         model.script("By login.")
