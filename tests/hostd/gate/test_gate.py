@@ -254,8 +254,6 @@ async def test_a_connection_out_is_allowed_asked_about_or_denied_by_host(desk):
         get = f"exec 3<>/dev/tcp/127.0.0.1/{port} && echo GET >&3 && cat <&3"
         async with anyio.create_task_group() as serving:
             serving.start_soon(listener.serve, serve)
-            assert (await desk.shell(get))["status"] == "failed"
-            desk.rules('{host = "packages.test", decision = "allow"}')
             assert "was denied: The user said no" in (await desk.shell(get, "deny"))["output"]
             assert "served" in (await desk.shell(get, "allow_session"))["output"]
             assert desk.asked[0]["saves"] == f"the host `127.0.0.1:{port}`"

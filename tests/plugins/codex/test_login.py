@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hostd.testing import Call, Fail, Say, ScratchHost
-from runtime_bridge import Message, ModelInfo, ModelResponse, Text, Usage
+from runtime_bridge import Message, ModelInfo, ModelResponse, Text
 from tests.runtimes import codex_harness
 from tests.runtimes.codex_harness import patch
 from tests.runtimes.processes import programs
@@ -137,7 +137,7 @@ async def test_a_session_stays_with_what_answered_it(login_host, model, codex_fi
 
         async def complete(self, request, on_event):
             asked.append(request)
-            return ModelResponse(Message("assistant", (Text("Built in."),)), Usage())
+            return ModelResponse(Message("assistant", (Text("Built in."),)))
 
     async with login_host(local=False) as host:
         host.bridge().add_provider("local", BuiltIn())
