@@ -21,6 +21,7 @@ from .git_folders import (
     MAX_CONTROL_FILE,
     controls_of,
     git_folders_of,
+    local_remotes,
     nested_controls,
     read_bytes,
 )
@@ -74,6 +75,7 @@ def snapshot(root: Path, found: Findings, writable: Sequence[Path]) -> Snapshot:
     trees = {root, *found.work_trees}
     folders = {*found.git_folders, *(each for tree in trees for each in git_folders_of(tree))}
     folders.update(path.parent for path in nested_controls(root))
+    folders.update([remote for folder in folders for remote in local_remotes(folder)])
     files: Snapshot = {}
     for control, is_config in (each for folder in folders for each in controls_of(folder)):
         link, real = resolved(control.parent) / control.name, resolved(control)

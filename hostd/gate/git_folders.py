@@ -4,6 +4,7 @@ Running git would run those programs, so this reads git's files itself. The agen
 any of them.
 """
 
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -56,6 +57,17 @@ def git_folders_of(tree: Path) -> list[Path]:
         return []
     common = _text(folder / "commondir").strip()
     return [resolved(folder), *([resolved(folder / common)] if common else [])]
+
+
+def local_remotes(folder: Path) -> Iterator[Path]:
+    """The git folders that a push from this repository may lead to, and run the hooks of."""
+    config = folder / "config"
+    tree = resolved(folder / (_setting(config, "worktree") or ".."))
+    for remote in _settings(config, "(?:(?:push)?(?:url|remote)|pushDefault)"):
+        for base, suffix in itertools.product((tree, folder), ("", ".git")):
+            if exists(path := base / f"{remote.removeprefix('file://')}{suffix}"):
+                yield from git_folders_of(path)
+                yield from [resolved(path)] if exists(path / "HEAD") else []
 
 
 def controls_of(folder: Path) -> Iterator[tuple[Path, bool]]:

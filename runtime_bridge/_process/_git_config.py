@@ -30,9 +30,9 @@ _WITH_ANY_VALUE = re.compile(
 _NAMES_A_REMOTE = re.compile(
     rb"remote\.(pushdefault|.+\.(push)?url)|branch\..+\.(push)?remote|submodule\..+\.url"
 )
-_REMOTE_NAME = re.compile(rb"\.|\w[\w.-]*")
 _URL = re.compile(rb"((https?|ssh|git)://[\w\[]|\w[\w.@-]*:(?!:|//))[\w.@:/~%+=\[\]-]*")
 _PATH = re.compile(rb"(?:file://(?=/))?([\w./\x80-\xff][\w ./@+\x80-\xff-]*)")
+_MAGIC = (b"/proc", b"/dev")  # paths there mean something else to each process
 _LFS_FILTER = {
     b"filter.lfs.clean": b"git-lfs clean -- %f",
     b"filter.lfs.smudge": b"git-lfs smudge -- %f",
@@ -111,14 +111,9 @@ def _is_plain(key: bytes, value: bytes, file: bytes, writable: Sequence[bytes]) 
         return _within(tree, writable) and b"/.git/" not in tree + b"/"
     if not _NAMES_A_REMOTE.fullmatch(key):
         return bool(_WITH_ANY_VALUE.fullmatch(key)) or _LFS_FILTER.get(key) == value
-    if _URL.fullmatch(value) or (not key.endswith(b"url") and _REMOTE_NAME.fullmatch(value)):
-        return True
-    if not path:
-        return False
-    # A push runs the hooks of a local remote, so it must be one that the agent cannot write.
-    remote = os.path.join(os.path.dirname(folder), path[1])  # noqa: PTH120
-    places = os.path.normpath(remote), os.path.realpath(remote), os.path.realpath(remote + b".git")
-    return not any(_within(place, (*writable, b"/proc", b"/dev")) for place in places)
+    # A push runs the hooks of a local remote, so the gate watches those too.
+    local = path and not _within(os.path.normpath(os.path.join(folder, b"..", path[1])), _MAGIC)
+    return bool(local or _URL.fullmatch(value))
 
 
 def _within(path: bytes, folders: Sequence[bytes]) -> bool:

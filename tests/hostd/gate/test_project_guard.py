@@ -82,6 +82,14 @@ async def test_the_users_own_changes_and_those_that_were_let_out_stay(confined):
     as_the_user(folder, "git a")
 
 
+async def test_the_hooks_of_a_local_remote_are_watched_wherever_it_lies(desk):
+    remote = "node_modules/remote.git"
+    hook = HOOK.format(f"{remote}/hooks/pre-receive")
+    await desk.shell(f"git init -q --bare {remote}; {hook}; git remote add origin {remote}", "deny")
+    as_the_user(desk.host.workspace, f"{COMMIT}; git push origin HEAD")
+    assert not (desk.host.workspace / remote / "ran").exists()
+
+
 async def test_a_patch_cannot_plant_a_hook_in_a_nested_repository(desk):
     as_the_user(desk.host.workspace, "git init -q inner")
     patch = "*** Begin Patch\n*** Add File: inner/.git/hooks/pre-push\n+x\n*** End Patch"
@@ -116,12 +124,10 @@ OLD = b"[core]\n\tbare = false\n[alias]\n\tx = !a \\\n  b\n"
         (b'[remote "a"]\n\turl = https://example.test/a.git\n\tfetch = +refs/*:refs/a/*\n', True),
         (b'[branch "a/b"]\r\n\tremote = a\r\n\tMerge = refs/heads/b\r\n', True),
         (b'[remote "a"]\n\turl = /elsewhere/a.git\n', True),
-        (b'[remote "a"]\n\turl = mine\n', False),
-        (b'[remote "a"]\n\turl = file:///project/mine\n', False),
+        (b'[remote "a"]\n\turl = /proc/self/cwd/a\n', False),
         (b'[remote "a"]\n\turl = ext::sh -c x\n', False),
         (b'[remote "a"]\n\turl = ssh://-oProxyCommand=x/a\n', False),
         (b'[remote "a"]\n\tuploadpack = x\n', False),
-        (b'[branch "a"]\n\tremote = ./mine\n', False),
         (b'[submodule "a"]\n\tupdate = !x\n', False),
         (b"[user] [core] pager = x\n", False),
         (b"[core]\n# a \\\npager = x\n", False),
