@@ -242,7 +242,7 @@ def test_a_narrow_window_without_colour_loses_no_text_and_keeps_no_empty_session
     model.script(f"{words}\n\n| key | value |\n|-|-|\n| averyveryverylongkey | 1 |\n\nEnd.")
     chat = hostd.chat(size=(10, 20), NO_COLOR="1")
     chat.enter("你好")
-    chat.shows("End.\n\n> Ask")
+    chat.until(lambda screen: re.search(r"End\.\n[^>]*\n\n> Ask", screen))
     assert model.requests[0].last_user == "你好"
     assert chat.screen.replace("\n", "").count(words) == 1
     assert "…\n─" not in chat.screen

@@ -20,7 +20,7 @@ export function Timeline({ turns: logged }) {
   );
   const [limit, setLimit] = useState(PAGE);
   if (!turns.length) return html`<${Empty} icon=${ICONS.play} title=${t("No turn has run yet")} />`;
-  const total = (/** @type {(turn: Turn) => number | undefined} */ of) =>
+  const total = (/** @type {(turn: Turn) => number | null | undefined} */ of) =>
     turns.reduce((sum, turn) => sum + (of(turn) ?? 0), 0);
   const counted = turns.some(({ status }) => status !== "running"); // tokens come at a turn's end
   const tokens = (/** @type {keyof Turn["usage"]} */ kind) =>
@@ -31,7 +31,7 @@ export function Timeline({ turns: logged }) {
     [t("Tokens in"), tokens("input_tokens")],
     [t("Tokens out"), tokens("output_tokens")],
   ];
-  const cost = total(({ usage }) => usage.cost ?? 0);
+  const cost = total(({ usage }) => usage.cost);
   if (cost) figures.push([t("Cost"), dollars(cost)]);
   const shown = turns.slice(-limit).reverse();
   const longest = Math.max(...shown.map(lengthOf));
