@@ -16,6 +16,7 @@ class Home:
         self.path = Path(os.path.realpath(os.path.expanduser(chosen)))
         self.socket = self.path / "hostd.sock"
         self.lock = self.path / "hostd.lock"
+        self.http_port = self.path / "http.port"
         self.config = self.path / "config.toml"
         self.auth = self.path / "auth.json"
         self.policy = self.path / "policy.toml"

@@ -138,7 +138,7 @@ class Host:
         # The gate, and the loader, whose plugins the policy can require
         limits = LimitsResolver(home, config, policies)
         approvals, git_watch = ApprovalQueue(audit), GitWatch(home)
-        sandboxing = Sandboxing(registry)
+        sandboxing = Sandboxing(registry, home)
         admission = Admission(policies, approvals, git_watch, sessions)
         self.loader = loader = Loader(self.plugins, config, home.path, admission)
         authorizer = Authorizer(
@@ -193,7 +193,7 @@ class Host:
             credentials=credentials,
             history=HistoryMethods(sessions, routes, turns),
             host=self.status,
-            http=HttpListener(self.connections, config, home.path),
+            http=HttpListener(self.connections, config, home.http_port),
             loader=loader,
             models=ModelMethods(models, sessions, routes),
             on_demand=on_demand,

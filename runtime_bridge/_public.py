@@ -10,6 +10,7 @@ from ._api.guard import Audit as Audit
 from ._api.guard import Network as Network
 from ._api.guard import Policy as Policy
 from ._api.guard import Sandbox as Sandbox
+from ._api.guard import SandboxSession as SandboxSession
 from ._api.guard import SandboxStatus as SandboxStatus
 from ._api.hooks import Check as Check
 from ._api.hooks import hookimpl as hookimpl
@@ -74,9 +75,12 @@ from ._kernel.listeners import Event as Event
 from ._kernel.resource import Handle as Handle
 from ._kernel.resource import Problem as Problem
 from ._process.launch import Confinement as Confinement
+from ._process.launch import Mounts as Mounts
+from ._process.launch import Quota as Quota
 from ._process.launch import Reach as Reach
 from ._process.launch import Stdio as Stdio
 from ._process.launch import base_environment as base_environment
+from ._process.launch import is_mount_point as is_mount_point
 from ._process.peer import PeerEnded as PeerEnded
 from ._process.peer import StdioPeer as StdioPeer
 from ._process.process import Process as Process

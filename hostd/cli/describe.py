@@ -5,13 +5,21 @@ from __future__ import annotations
 import json
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from hostd.client.terminal import one_line
 
 if TYPE_CHECKING:
-    from hostd.client.types import Call, Command, Model, Progress, SurfaceReplaced, Usage
+    from hostd.client.types import (
+        BackgroundCommand,
+        Call,
+        Command,
+        Model,
+        Progress,
+        SurfaceReplaced,
+        Usage,
+    )
 
 Style: TypeAlias = Literal["bold", "dim", "red", "green", "yellow", "cyan"] | None
 
@@ -186,3 +194,10 @@ def age(moment: str) -> str:
         if seconds >= length:
             return f"{seconds // length} {unit} ago"
     return "just now"
+
+
+def background_rows(commands: Iterable[BackgroundCommand]) -> Iterator[tuple[str, str, str]]:
+    """Yield the id, the URLs and the command line of each background command."""
+    for each in commands:
+        urls = " ".join(f"http://127.0.0.1:{port}" for port in each["ports"])
+        yield str(each["id"]), urls or "-", " ".join(each["command"].split())

@@ -38,6 +38,7 @@ COMMANDS = {
     "doctor": "Check the setup, and say how to fix problems",
     "status": "Show the daemon's state",
     "plugin": "List, load, install, write and check plugins",
+    "ps": "List or stop background commands",
     "resources": "Show everything that the daemon owns",
     "serve": "Run the daemon in the foreground",
     "stop": "Stop the daemon",

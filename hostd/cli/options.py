@@ -38,6 +38,7 @@ def add_session_options(parser: argparse.ArgumentParser) -> None:
     add("-m", "--model", metavar="NAME", help="the model, in place of the configured one")
     add("-a", "--approval", choices=_POLICIES, metavar="POLICY", help=", ".join(_POLICIES))
     add("-s", "--sandbox", choices=_MODES, metavar="MODE", help=", ".join(_MODES))
+    add("--add-dir", action="append", default=[], metavar="DIR", help="another folder to write in")
     overrides = "a key of config.toml, for this session"
     add("-c", "--config", action="append", default=[], metavar="KEY=VALUE", help=overrides)
     add("-v", "--verbose", action="store_true", help="show reasoning, output and diffs in full")
@@ -76,6 +77,7 @@ def settings(args: argparse.Namespace) -> SessionSettings:
         "approval_policy": args.approval,
         "sandbox_mode": args.sandbox,
         "config": dict(map(_override, args.config)) or None,
+        "writable_roots": list(map(folder, args.add_dir)) or None,
     }
 
 
@@ -97,6 +99,9 @@ def _override(option: str) -> tuple[str, object]:
 def apply_settings(client: SyncClient, session_id: str, args: argparse.Namespace) -> None:
     """Update an existing session with the settings that the options give."""
     changes = {**settings(args), "cwd": folder(args.cwd) if args.cwd else None}
+    if args.add_dir:
+        had = client.call("session.get", {"session_id": session_id}).get("writable_roots") or []
+        changes["writable_roots"] = [*had, *map(folder, args.add_dir)]
     if any(changes.values()):
         client.call("session.update", {"session_id": session_id, **changes})
 

@@ -46,6 +46,10 @@ class GeneratedMethods:
     def audit_summary(self, *, since: str | None = ..., until: str | None = ..., day: str | None = ..., agent: str | None = ..., host: str | None = ..., by: str | None = ...) -> types.AuditSummary: 'The hosts that were contacted, and the use by day and agent.'
     @rpc('audit.verify')
     def audit_verify(self, *, after: int = ...) -> types.AuditVerification: 'Check the chain, and name the first record that was changed or is missing.'
+    @rpc('background.list')
+    def background_list(self, *, session_id: str | None = ...) -> types.BackgroundCommands: 'The background commands that are running: in one session, or in all.'
+    @rpc('background.stop')
+    def background_stop(self, *, id: int, session_id: str | None = ...) -> types.Empty: 'Stop a background command and all that it started. Its model is told.'
     @rpc('command.list')
     def command_list(self) -> types.SlashCommands: 'The slash commands that plugins have added.'
     @rpc('command.run')
@@ -177,7 +181,7 @@ class GeneratedMethods:
     @rpc('session.compact')
     def session_compact(self, *, session_id: str) -> types.Compacted: 'Replace the history that the model sees with a summary. The log keeps everything.'
     @rpc('session.create')
-    def session_create(self, *, cwd: str, session_id: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] = ..., env: Mapping[str, str] | None = ..., origin: str | None = ..., parent: str | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ...) -> types.SessionRef: 'Begin a session in a folder. With `approvals` set to deny, there is nobody to ask.'
+    def session_create(self, *, cwd: str, session_id: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] = ..., env: Mapping[str, str] | None = ..., origin: str | None = ..., parent: str | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ..., writable_roots: Sequence[str] | None = ...) -> types.SessionRef: 'Begin a session in a folder. With `approvals` set to deny, there is nobody to ask.'
     @rpc('session.delete')
     def session_delete(self, *, session_id: str) -> types.Empty: "Remove a session for good, with its sub-agents' and what plugins keep. Audit stays."
     @rpc('session.events')
@@ -205,7 +209,7 @@ class GeneratedMethods:
     @rpc('session.unsubscribe')
     def session_unsubscribe(self, *, session_id: str) -> types.Empty: "Stop this connection's notifications of a session."
     @rpc('session.update')
-    def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ...) -> types.Session: 'Change settings, from the next turn on. An empty string goes back to the default.'
+    def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ..., writable_roots: Sequence[str] | None = ...) -> types.Session: 'Change settings, from the next turn on. An empty string goes back to the default.'
     @rpc('skill.list')
     def skill_list(self, *, cwd: str | None = ...) -> types.SkillList: "The user's skills, and with `cwd` that project's; and why any were left out."
     @rpc('studio.logout')

@@ -168,11 +168,12 @@ class CallContext:
         watch = owner and call.watch and call.watch.prolonged(owner)
         call.confined = call.limits.mode != "danger-full-access"
         process = await self._sandboxing.open_process(
-            self._session,
+            call.env,
             owner or self.bridge,
             argv,
             call.limits,
             call.egress.network(),
+            publish=owner is not None,
             cwd=cwd or self.cwd,
             env={**call.limits.environment(self.env), **(env or {})},
             stdin=stdin,

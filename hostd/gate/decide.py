@@ -15,6 +15,7 @@ from ..policy.layers import EffectivePolicy
 from ..policy.schema import Rule
 from ..policy.verdicts import PolicyVerdict, strictest
 from . import escalation_risks
+from .added_folders import folder_to_offer, with_folders
 from .call_environment import PolicyContext
 from .withheld import how_to_open
 
@@ -67,6 +68,11 @@ def rules_to_save(facts: Facts, policy: EffectivePolicy, *, outside: bool) -> li
     """The rules that would make this approval unnecessary next time, if any would."""
     if any(escalation_risks.about_paths(facts.effects, facts.context)):
         return []
+    if folder := folder_to_offer(facts.effects, facts.context):
+        limits = with_folders(facts.context.limits, [folder], policy)
+        verdict = decide(replace(facts, context=replace(facts.context, limits=limits)), policy)
+        if verdict.decision == "allow" and not verdict.unsandboxed:
+            return [Rule(folder=str(folder), decision="allow", saved=True)]
     accepted = replace(facts, changed_by_agents=())
     for rules in answers.candidates(facts.tool, facts.effects, outside=outside):
         if decide(accepted, policy.with_answers(rules)).decision == "allow":

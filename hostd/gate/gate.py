@@ -36,6 +36,7 @@ from ..policy.layers import Forbidden
 from ..sessions import events
 from ..text import clipped
 from . import withheld
+from .added_folders import added_folders, with_folders
 from .authorizer import Authorizer, Denied, audit_fields
 from .call import Call, CallContext
 from .call_environment import CallEnvironment, shown
@@ -125,6 +126,7 @@ class Gate:
 
     async def _run(self, call: Call, context: CallContext, scope: Scope) -> ToolOutput:
         """Resolve, inspect, log the start, authorize, sync the logs, and run the tool."""
+        await self._update_limits(call)
         env = call.env
         chain = await call_hooks(
             self._registry, "hostd_resolve_call", env.mask, call=call.request, context=context
@@ -259,6 +261,15 @@ class Gate:
 
     # The steps
 
+    async def _update_limits(self, call: Call) -> None:
+        """Add to the turn's limits the folders approved since it began, and the private /tmp."""
+        context = call.env.context
+        policy = self._authorizer.policy_for(context)
+        if folders := added_folders(policy):
+            context = replace(context, limits=with_folders(context.limits, folders, policy))
+            call.env = replace(call.env, context=context)
+        call.limits = await self._sandboxing.adapted(with_folders(call.limits, folders, policy))
+
     async def _find(self, env: CallEnvironment, request: ToolCall) -> Entry[Tool]:
         if tool := await find_tool(self._registry, env, request.name):
             return tool
@@ -318,6 +329,9 @@ class Gate:
         background = call.env.session.notes
         refusals = call.egress.take_notes() if call.egress else []
         notes = [*call.notes, *refusals, *(background.popleft() for _ in range(len(background)))]
+        left = call.limits.private_tmp and call.limits.mode == "danger-full-access"
+        if left and call.action and "/tmp" in f"{call.action.effects.command} {output.text}":
+            notes.append(f"[Outside the sandbox, the session's /tmp is {call.limits.temp}.]")
         if refusals or not (call.confined and output.failed and call.action):
             return notes
         command = shell.spelled(call.action.effects.command or "")

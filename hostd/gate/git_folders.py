@@ -130,3 +130,9 @@ def _settings(config: Path, key: str) -> list[str]:
 
 def _text(path: Path) -> str:
     return os.fsdecode(read_bytes(path))
+
+
+def controls_in_root(folder: Path) -> list[Path]:
+    """The hooks, config and policy of a writable folder besides the workspace."""
+    controls = [git / name for git in own_folders(folder) for name in CONTROLS]
+    return [*controls, folder / ".hostd"]

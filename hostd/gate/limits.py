@@ -23,6 +23,7 @@ from .git_folders import (
     CONTROLS,
     INACTIVE,
     MAX_CONTROL_FILE,
+    controls_in_root,
     nested_controls,
     other_controls,
     own_folders,
@@ -167,6 +168,7 @@ def _workspace_limits(
     # A root inside the repository adds nothing, and the agent could make it a link to anywhere.
     roots = (_configured(path, root, user) for path in writable)
     extra = [path.resolve() for path in roots if not path.is_relative_to(root)]
+    controls += [path for folder in extra for path in controls_in_root(folder)]
     at_login = [user / n for n in _RUN_AT_LOGIN if any(map(user.is_relative_to, (root, *extra)))]
     shared = (folder for folder in git_folders[-1:] if not folder.is_relative_to(root))
     return Limits(

@@ -4,16 +4,30 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
-from runtime_bridge import HostError, Limits, Network, Process, RuntimeBridge, Sandbox
+from runtime_bridge import (
+    HostError,
+    Limits,
+    Network,
+    Process,
+    RuntimeBridge,
+    Sandbox,
+    SandboxSession,
+)
 from runtime_bridge.kernel import SERVICES, Entry, Registry
 
-from ..sessions.session import Session
+from ..home import Home
+from .call_environment import CallEnvironment
+from .reserved_ports import reserved_ports
+
+TMP_VARIABLE = "HOSTD_SESSION_TMP"
+"""Tells a command that left the sandbox where the session's /tmp is."""
 
 
 class Sandboxing:
     """Starts the processes of allowed calls, confined unless their limits say otherwise."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, home: Home) -> None:
+        self._home = home
         self._registry = registry
 
     @property
@@ -31,23 +45,39 @@ class Sandboxing:
         sandbox = await self._service()
         return bool(sandbox and (await sandbox.scope.call(sandbox.value.status)).enforces_read_only)
 
+    async def adapted(self, limits: Limits) -> Limits:
+        """The limits with what depends on the back end: whether /tmp is the session's own."""
+        if limits.mode == "danger-full-access" or (sandbox := await self._service()) is None:
+            return limits
+        return limits.in_sandbox(await sandbox.scope.call(sandbox.value.status))
+
     async def open_process(
         self,
-        session: Session,
+        caller: CallEnvironment,
         owner: RuntimeBridge,
         argv: Sequence[str],
         limits: Limits,
         network: Network,
+        *,
+        publish: bool = False,
         **options: Any,
     ) -> Process:
         """Start a process for a session. `options` are those of `RuntimeBridge.open_process`."""
         if limits.mode == "danger-full-access":
+            if limits.private_tmp:
+                options["env"] = {**options["env"], TMP_VARIABLE: str(caller.session.temp_dir())}
             return await owner.open_process(argv, **options)
         if (sandbox := await self._service()) is None:
             raise HostError("No sandbox is available to run it in. `hostd doctor` says why.")
-        session.temp_dir()  # which the limits name, so it must exist
-        start = partial(sandbox.value.open_process, limits=limits, network=network, **options)
-        return await sandbox.scope.call(start, owner, argv)
+        caller.session.temp_dir()  # which the limits name, so it must exist
+        session = SandboxSession(
+            caller.session.id,
+            RuntimeBridge(caller.session.scope),
+            publish=publish,
+            reserved_ports=reserved_ports(self._home, caller.config, caller.context.env),
+        )
+        start = partial(sandbox.value.open_process, limits=limits, network=network, session=session)
+        return await sandbox.scope.call(partial(start, **options), owner, argv)
 
     def explain(self, output: str, limits: Limits) -> str | None:
         """A hint for the model, if the output of a failed command points to the sandbox."""

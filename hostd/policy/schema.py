@@ -25,7 +25,7 @@ MAX_RULES = 10_000
 T = TypeVar("T")
 
 _HOST = re.compile(r"(\*|(\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])(:\d{1,5})?")
-_SUBJECTS = ("command", "line", "tool", "group", "path", "host")
+_SUBJECTS = ("command", "line", "tool", "group", "path", "folder", "host")
 
 
 def _keyword(value: object) -> object:
@@ -92,6 +92,8 @@ class Rule(Table):
     tool: Text | None = None
     group: Text | None = None
     path: Text | None = None
+    folder: Text | None = None
+    """A folder that commands and patches may write, inside the sandbox."""
     host: HostPattern | None = None
 
     decision: Annotated[Decision, BeforeValidator(_keyword)]
@@ -110,6 +112,10 @@ class Rule(Table):
     def _check(self) -> Self:
         if sum(getattr(self, subject) is not None for subject in _SUBJECTS) != 1:
             raise ValueError(f"a rule names exactly one of {', '.join(_SUBJECTS)}")
+        if self.folder and not (self.decision == "allow" and self.folder.startswith(("/", "~/"))):
+            raise ValueError(
+                "folder is an absolute path to allow; restrict one with a rule on a path"
+            )
         if self.access and not self.path:
             raise ValueError("access belongs to a rule on a path")
         if (self.redirects or self.variables or self.substitutions) and not self.command:

@@ -26,11 +26,11 @@ Send = Callable[[Asgi], Awaitable[None]]
 class HttpListener:
     """Serves plugins' routes over HTTP."""
 
-    def __init__(self, scope: Scope, config: ConfigStore, home: Path) -> None:
+    def __init__(self, scope: Scope, config: ConfigStore, port_file: Path) -> None:
         self._scope = scope
         self._registry = scope.kernel.registry
         self._config = config
-        self._port_file = home / "http.port"
+        self._port_file = port_file
         self._listening: Scope | None = None
         self._url = ""
         self._lock = anyio.Lock()

@@ -35,11 +35,16 @@ class Settings:
     instructions: str | None = None
     config: dict[str, Any] | None = None
     """Dotted keys of config.toml, with their values for this session."""
+    writable_roots: list[str] | None = None
+    """More folders that it may write. A sub-agent has those of its root session."""
 
 
 _SETTINGS = [setting.name for setting in fields(Settings)]
 _CHOICES = {"approval_policy": get_args(ApprovalPolicy), "sandbox_mode": get_args(SandboxMode)}
-_TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval_id"}) - {"config"}
+_TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval_id"}) - {
+    "config",
+    "writable_roots",
+}
 
 
 @dataclass(slots=True)
@@ -79,12 +84,7 @@ class State:
         self._track_circumstances(event)
         match event["type"]:
             case "session.created" | "session.updated":
-                chosen = {name: event[name] for name in _SETTINGS if name in event}
-                if any(chosen.get(name) not in (None, *of) for name, of in _CHOICES.items()):
-                    raise ValueError("a setting has an unknown value")
-                if not isinstance(chosen.get("config"), dict | None):
-                    raise TypeError("config is not a table")
-                self.settings = replace(self.settings, **chosen)
+                self.settings = replace(self.settings, **_chosen_in(event))
                 self.created = self.created or event.get("time")
                 self.title = event.get("title") or self.title
             case "turn.started":
@@ -157,3 +157,15 @@ class State:
 def title_of(text: str) -> str:
     words = " ".join(text.strip()[: 4 * _MAX_TITLE].partition("\n")[0].split())
     return words if len(words) <= _MAX_TITLE else words[: _MAX_TITLE - 1] + "…"
+
+
+def _chosen_in(event: Event) -> dict[str, Any]:
+    """The settings that an event gives. Raises one of `DAMAGE` for a wrong one."""
+    chosen = {name: event[name] for name in _SETTINGS if name in event}
+    if any(chosen.get(name) not in (None, *of) for name, of in _CHOICES.items()):
+        raise ValueError("a setting has an unknown value")
+    if not isinstance(chosen.get("config"), dict | None):
+        raise TypeError("config is not a table")
+    if not all(root.startswith("/") for root in chosen.get("writable_roots") or ()):
+        raise ValueError("a writable root is not an absolute path")
+    return chosen

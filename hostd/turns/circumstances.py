@@ -83,7 +83,7 @@ async def _status(env: CallEnvironment, sandboxing: Sandboxing) -> str | None:
     async with RuntimeBridge(env.scope).child("git-status") as owner:
         with anyio.move_on_after(_STATUS_TIMEOUT), suppress(HostError, OSError):
             process = await sandboxing.open_process(
-                env.session,
+                env,
                 owner,
                 _STATUS,
                 limits,

@@ -14,6 +14,7 @@ from ..config.preset import Preset
 from ..config.schema import Config
 from ..config.store import ConfigStore
 from ..gate import env_files, variables
+from ..gate.added_folders import added_folders
 from ..gate.call_environment import CallEnvironment, PolicyContext
 from ..gate.limits import LimitsResolver
 from ..home import Home
@@ -95,7 +96,9 @@ class SettingsResolver:
         temp = session.temp_path if session else temp_folder(self._home.path, "none")
         policy = self._policies.effective(project, agents)
         config = self.config(line[0])
-        roots = config.sandbox_workspace_write.writable_roots
+        answered = self._policies.effective(project, agents, *lineage_ids[:1])
+        added = added_folders(answered, line[0].writable_roots or ())
+        roots: list[str | Path] = [*config.sandbox_workspace_write.writable_roots, *added]
         keys = provider_keys(self.config(own))
         keyless = {n: v for n, v in self._credentials.without_keys(env).items() if n not in keys}
         given = variables.for_commands(config.shell_environment_policy, env, keyless)

@@ -1,14 +1,19 @@
 """The interface of a sandbox back end, which turns a command and its limits into a process."""
 
+import errno
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime_bridge import Confinement, Limits, Process, Reach, RuntimeBridge, SandboxStatus
+from runtime_bridge import Confinement, Limits, Process, Quota, Reach, RuntimeBridge, SandboxStatus
 
 from .paths import is_real, outermost, within
+from .shared import SharedSandbox, lend
+
+SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Unavailable(Exception):
@@ -17,6 +22,14 @@ class Unavailable(Exception):
     def __init__(self, message: str, *, temporary: bool = False) -> None:
         super().__init__(message)
         self.temporary = temporary
+
+    @classmethod
+    def from_output(cls, output: bytes, code: int) -> "Unavailable":
+        """Describe the failure of a program by the last line of its output."""
+        last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
+        # bwrap exits with 1 whatever failed, and reports the errno only as its text.
+        short = any(os.strerror(number) in last_line for number in SHORTAGES)
+        return cls(last_line or f"a trial run ended with exit code {code}", temporary=short)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +43,10 @@ class Command:
     network: bool = False
     """Whether the whole network is open to it."""
     proxy_port: int = 0
+    publish: bool = False
+    """Whether its servers are reachable from the machine."""
+    reserved_ports: Sequence[int] = ()
+    quota: Quota | None = None
 
     def hidden(self, *, homes: bool = True) -> list[str]:
         """Return the paths that the command may not read. Without `homes`, skip `empty_homes`."""
@@ -77,7 +94,7 @@ class Command:
             file for file in configs if file in fixed and sum(map(file.is_relative_to, fixed)) == 1
         ]
 
-    def reach(self) -> Reach:
+    def reach(self, shared: SharedSandbox, lent: ExitStack) -> Reach:
         """Return what the connection broker should let it connect to."""
         return Reach(
             network=self.network,
@@ -85,6 +102,9 @@ class Command:
             folders=self.limits.writable,
             except_folders=self.limits.unreadable,
             git_configs=self._git_configs(),
+            servers=lend(shared.servers.fileno(), lent),
+            reserved_ports=self.reserved_ports,
+            publish=self.publish,
         )
 
 
@@ -94,7 +114,6 @@ class PreparedCommand:
 
     argv: Sequence[str]
     env: Mapping[str, str]
-    pass_fds: Sequence[int] = ()
     confinement: Confinement = field(default_factory=Confinement)
 
     async def open(self, bridge: RuntimeBridge, cwd: Path, **options: Any) -> Process:
@@ -103,7 +122,6 @@ class PreparedCommand:
             self.argv,
             cwd=cwd,
             env=self.env,
-            pass_fds=self.pass_fds,
             confinement=self.confinement,
             **options,
         )
@@ -116,5 +134,7 @@ class Backend(Protocol):
     def status(self) -> SandboxStatus:
         """The back end's name, and what it does not enforce."""
 
-    def prepare(self, command: Command, lent: ExitStack) -> PreparedCommand:
+    async def prepare(
+        self, command: Command, shared: SharedSandbox, lent: ExitStack
+    ) -> PreparedCommand:
         """Prepare a command. Put descriptors on `lent` to have them closed after the start."""

@@ -1,84 +1,150 @@
-"""bubblewrap: the machine's files mounted read-only, with processes and a network of its own."""
+"""bubblewrap: the machine's files mounted read-only, with processes and a network of its own.
 
-import ctypes
+`bwrap` only builds namespaces, and then exits: once for a session's network, and once for each set
+of mounts. A command's keeper joins them, which is several times faster than building them again.
+"""
+
 import os
 import platform
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
-from runtime_bridge import Confinement, SandboxStatus
+from runtime_bridge import Confinement, Mounts, RuntimeBridge, SandboxStatus
 
-from . import seccomp
+from . import private_tmp, seccomp
 from .backend import Command, PreparedCommand, Unavailable
 from .paths import is_real, outermost, within, writable_ancestors
+from .shared import SharedSandbox, View, hold, lend
 
 # Not the user's PATH, which may lead into a workspace.
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _CAP_SYS_ADMIN = 1 << 21
-_MFD_CLOEXEC = 1
-
-_libc = ctypes.CDLL(None, use_errno=True)
+_REPORT_AND_WAIT = "/bin/sh", "-c", "echo ready $$ && read _"
 
 
 class Bubblewrap:
-    """The back end that runs commands in namespaces with `bwrap`, under a seccomp filter."""
+    """The back end that runs commands in namespaces from `bwrap`, under a seccomp filter."""
 
-    def __init__(self, *, brokered: bool) -> None:
+    def __init__(self, bridge: RuntimeBridge, *, brokered: bool) -> None:
         if not (program := shutil.which("bwrap", path=_SYSTEM_PATH)):
             raise Unavailable("bwrap is not installed")
+        self._bridge = bridge
         self._program = program
-        self._identity = _identity()
+        self._kinds = ("net", "ipc") if _may_mount() else ("user", "net", "ipc")
         self._brokered = brokered
         self._filter = seccomp.program(
             platform.machine(), seccomp.Filter(brokered, True, broker_renames=brokered)
         )
         gaps = ("a git control file that does not exist yet can be made (the gate sets it aside)",)
         self.status = SandboxStatus(
-            "bubblewrap", enforces_hosts=brokered, enforces_read_only=True, not_enforced=gaps
+            "bubblewrap",
+            enforces_hosts=brokered,
+            enforces_read_only=True,
+            private_tmp=True,
+            not_enforced=gaps,
         )
 
-    def prepare(self, command: Command, lent: ExitStack) -> PreparedCommand:
-        """Build the `bwrap` command. Its options go through a descriptor, to stay out of argv."""
-        options = [*self._identity, "--unshare-pid", "--unshare-ipc"]
-        options += [] if command.network else ["--unshare-net"]
-        options += [*_mounts(command), "--chdir", str(command.cwd)]
-        # bwrap itself is not confined, so a variable such as LD_PRELOAD must not apply to it.
-        for name, value in (
-            command.env if self._brokered else _without_tracking(command.env)
-        ).items():
-            if name and "=" not in name:
-                options += ["--setenv", name, value]
-        listed = os.fsencode("\0".join(options) + "\0")
-        if listed.count(b"\0") > len(options):
-            raise ValueError("its folder or its environment holds a NUL byte")
-        file = _memory_file(b"bwrap-options")
-        lent.callback(os.close, file)
-        os.pwrite(file, listed, 0)
-        reach = command.reach() if self._brokered else None
-        argv = self._program, "--args", "3", "--", *command.argv
-        return PreparedCommand(
-            argv, {}, [file], Confinement(seccomp_filter=self._filter, reach=reach)
-        )
+    async def prepare(
+        self, command: Command, shared: SharedSandbox, lent: ExitStack
+    ) -> PreparedCommand:
+        """Choose the namespaces for a command, and build those that the session lacks."""
+        async with shared.building:
+            if not shared.namespaces:
+                await self._build_network(shared)
+            view = await self._view(command, shared)
+            joined = {**shared.namespaces, "mnt": view.namespace}
+            if command.limits.private_tmp:
+                shared.tmp = command.limits.temp
+            if command.network:
+                del joined["net"]
+            confinement = Confinement(
+                seccomp_filter=self._filter,
+                reach=command.reach(shared, lent) if self._brokered else None,
+                namespaces={kind: lend(descriptor, lent) for kind, descriptor in joined.items()},
+                mounts=_own_mounts(command),
+                quota=command.quota,
+            )
+        env = command.env if self._brokered else _without_tracking(command.env)
+        return PreparedCommand(command.argv, env, confinement)
+
+    async def _build_network(self, shared: SharedSandbox) -> None:
+        options = [*(f"--unshare-{kind}" for kind in self._kinds), "--bind", "/", "/"]
+        async with self._running(options) as pid:
+            shared.ensure_open()
+            shared.namespaces = {
+                kind: hold(f"/proc/{pid}/ns/{kind}", shared.descriptors) for kind in self._kinds
+            }
+
+    async def _view(self, command: Command, shared: SharedSandbox) -> View:
+        """Return the mounts for a command's limits. They are built again if they are stale."""
+        options = (*_mounts(command), *(() if _uses_dev(command) else ("--remount-ro", "/dev")))
+        view = shared.views.pop(options, None)
+        if view is None or view.is_stale():
+            if view:
+                view.close()
+            view = View({word for word in options if word.startswith("/")})
+            user = [shared.namespaces["user"]] if "user" in self._kinds else []
+            async with self._running([*(["--userns", "4"] if user else []), *options], user) as pid:
+                shared.ensure_open()
+                view.capture(pid)
+                shared.add_view(options, view)
+        else:
+            shared.add_view(options, view)
+        return view
+
+    @asynccontextmanager
+    async def _running(
+        self, options: Sequence[str], descriptors: Sequence[int] = ()
+    ) -> AsyncIterator[int]:
+        """Run `bwrap` for the length of the block, and yield the pid of a process inside."""
+        with tempfile.TemporaryFile() as listed, ExitStack() as lent:
+            os.pwrite(listed.fileno(), os.fsencode("\0".join(options) + "\0"), 0)
+            process = await self._bridge.open_process(
+                [self._program, "--args", "3", "--", *_REPORT_AND_WAIT],
+                cwd="/",
+                env={},
+                stderr="stdout",
+                grace=0,
+                pass_fds=[listed.fileno(), *(lend(each, lent) for each in descriptors)],
+            )
+        async with process:
+            assert process.stdout
+            output = b""
+            async for chunk in process.stdout:
+                output += chunk
+                if output.startswith(b"ready ") and output.endswith(b"\n"):
+                    yield int(output.split()[1])
+                    return
+            raise Unavailable.from_output(output, await process.wait())
 
 
-def _memory_file(name: bytes) -> int:
-    """Open a file that is never on disk. Some builds of Python lack `os.memfd_create`."""
-    if (descriptor := int(_libc.memfd_create(name, _MFD_CLOEXEC))) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
-
-
-def _identity() -> list[str]:
-    """Root keeps only what it needs in a workspace that another user owns."""
-    if os.geteuid():
-        return ["--unshare-user"]
+def _may_mount() -> bool:
+    """Whether the Host needs no user namespace. Root in one could not write other users' files."""
     held = int(Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0], 16)
-    options = ["--cap-drop", "ALL"] + ([] if held & _CAP_SYS_ADMIN else ["--unshare-user"])
-    for capability in ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER"):
-        options += ["--cap-add", capability]
-    return options
+    return not os.geteuid() and bool(held & _CAP_SYS_ADMIN)
+
+
+def _uses_dev(command: Command) -> bool:
+    """Whether a folder of the session lies in /dev/shm, which then cannot be a command's own."""
+    return any(within(str(path), ["/dev"]) for path in (command.cwd, *command.limits.writable))
+
+
+def _own_mounts(command: Command) -> Mounts:
+    limits, writable = command.limits, command.writable()
+    temp = limits.temp if limits.private_tmp else None
+    if temp:
+        private_tmp.remove_mount_points(temp, only_of_missing=True)
+    fixed = (path for path in outermost(limits.read_only) if within(path, writable))
+    return Mounts(
+        shared_memory=command.quota.memory // 4 if command.quota and not _uses_dev(command) else 0,
+        tmp=temp or "",
+        tmp_entries=private_tmp.visible_entries(command) if temp else (),
+        read_only=list(filter(is_real, fixed)),
+        hidden=outermost(limits.unreadable),
+    )
 
 
 def _mounts(command: Command) -> Iterator[str]:

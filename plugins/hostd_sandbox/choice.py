@@ -1,12 +1,11 @@
 """Picks the first back end under which a trial run works."""
 
-import errno
 import os
 import platform
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,17 +14,17 @@ import anyio
 
 from runtime_bridge import Limits, RuntimeBridge, SpawnError
 
-from .backend import Backend, Command, Unavailable
+from .backend import SHORTAGES, Backend, Command, Unavailable
 from .bubblewrap import Bubblewrap
 from .landlock import Landlock
 from .seatbelt import Seatbelt
 from .seccomp import ARCHITECTURES
 from .settings import Settings
+from .shared import SharedSandbox
 
 RETRY_SECONDS = 60.0
 
 _TRIAL_TIMEOUT = 20.0
-_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 # Makes the connection broker use every kernel permission that it needs.
 _BROKER_TRIAL = """
 from _socket import *
@@ -59,7 +58,7 @@ class BackendChoice:
 async def choose(bridge: RuntimeBridge, settings: Settings) -> BackendChoice:
     """Try the back ends in order of preference, and return the first that works."""
     rejected, provisional = {}, False
-    for name, make in _candidates(settings):
+    for name, make in _candidates(bridge, settings):
         if settings.backend not in ("auto", name):
             continue
         try:
@@ -78,15 +77,17 @@ async def choose(bridge: RuntimeBridge, settings: Settings) -> BackendChoice:
 def _is_temporary(error: Unavailable | SpawnError | OSError) -> bool:
     if isinstance(error, Unavailable):
         return error.temporary
-    return (error.errno if isinstance(error, OSError) else error.details.get("errno")) in _SHORTAGES
+    return (error.errno if isinstance(error, OSError) else error.details.get("errno")) in SHORTAGES
 
 
-def _candidates(settings: Settings) -> Iterator[tuple[str, Callable[[], Backend]]]:
+def _candidates(
+    bridge: RuntimeBridge, settings: Settings
+) -> Iterator[tuple[str, Callable[[], Backend]]]:
     if platform.system() == "Darwin":
         yield "sandbox-exec", Seatbelt
     elif platform.system() == "Linux" and platform.machine() in ARCHITECTURES:
         for brokered in (True, False):
-            yield "bubblewrap", partial(Bubblewrap, brokered=brokered)
+            yield "bubblewrap", partial(Bubblewrap, bridge, brokered=brokered)
         for brokered in (True, False):
             yield "landlock", partial(Landlock, settings.landlock_abi, brokered=brokered)
 
@@ -95,19 +96,15 @@ async def _run_trial(bridge: RuntimeBridge, backend: Backend) -> None:
     brokered = backend.status.enforces_hosts and not isinstance(backend, Seatbelt)
     argv = (sys.executable, "-I", "-S", "-c", _BROKER_TRIAL if brokered else "")
     env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-    with ExitStack() as lent:
-        start = backend.prepare(Command(argv, Path("/"), env, Limits("read-only")), lent)
-        process = await start.open(bridge, Path("/"), stdin="null", stderr="stdout", grace=0)
-    async with process:
-        assert process.stdout
-        with anyio.move_on_after(_TRIAL_TIMEOUT):
+    command = Command(argv, Path("/"), env, Limits("read-only"))
+    with anyio.move_on_after(_TRIAL_TIMEOUT):
+        with closing(SharedSandbox()) as shared, ExitStack() as lent:
+            start = await backend.prepare(command, shared, lent)
+            process = await start.open(bridge, Path("/"), stdin="null", stderr="stdout", grace=0)
+        async with process:
+            assert process.stdout
             output = b"".join([chunk async for chunk in process.stdout])
             if code := await process.wait():
-                last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
-                # bwrap exits with 1 whatever failed, and reports the errno only as its text.
-                short = any(os.strerror(number) in last_line for number in _SHORTAGES)
-                raise Unavailable(
-                    last_line or f"a trial run ended with exit code {code}", temporary=short
-                )
+                raise Unavailable.from_output(output, code)
             return
     raise Unavailable(f"a trial run did not end in {_TRIAL_TIMEOUT:g} s", temporary=True)

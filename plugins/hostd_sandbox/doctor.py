@@ -6,6 +6,7 @@ from runtime_bridge import Check
 
 from .choice import BackendChoice
 from .landlock import Landlock
+from .settings import Settings
 
 _GET_BUBBLEWRAP = (
     "Install bubblewrap. Ubuntu 24.04 also needs an AppArmor profile that allows it `userns`,"
@@ -13,7 +14,7 @@ _GET_BUBBLEWRAP = (
 )
 
 
-def checks(choice: BackendChoice) -> Iterator[Check]:
+def checks(choice: BackendChoice, settings: Settings) -> Iterator[Check]:
     """Yield the checks that describe the chosen back end and its gaps."""
     if not (backend := choice.backend):
         detail = f"None works, so every command asks to run unconfined: {choice.causes}."
@@ -29,6 +30,14 @@ def checks(choice: BackendChoice) -> Iterator[Check]:
     else:
         fix = _GET_BUBBLEWRAP if "bubblewrap" in choice.rejected else None
         yield Check("sandbox limits", "warning", detail, fix)
+    if status.backend != "sandbox-exec":
+        yield Check(
+            "sandbox resources",
+            "ok",
+            f"A command is killed past {settings.memory_mb:,} MiB of memory, or when its temp"
+            f" folder holds over {settings.temp_mb:,} MiB or more than the disk has left. Both are"
+            " measured ten times a second. CPU time and space in the workspace are not limited.",
+        )
     if isinstance(backend, Landlock) and backend.abi == 1:
         detail = "Commands cannot move or link a file to another folder; some fall back to copying."
         yield Check("sandbox renames", "warning", detail, "Use Linux 5.19 or later.")
@@ -36,7 +45,8 @@ def checks(choice: BackendChoice) -> Iterator[Check]:
         yield Check(
             "sandbox network",
             "warning",
-            "Connections cannot be brokered, so commands get no allowed hosts and no unix sockets."
+            "Connections cannot be brokered, so commands get no allowed hosts and no unix sockets,"
+            " and you cannot reach their servers."
             " One that needs them asks to run outside.",
             "It takes Linux 5.14 and pidfd_getfd, which Docker allows with --cap-add SYS_PTRACE.",
         )

@@ -19,6 +19,7 @@ from runtime_bridge import Confinement, SandboxStatus
 from . import seccomp
 from .backend import Command, PreparedCommand, Unavailable
 from .paths import is_real, parents, within
+from .shared import SharedSandbox
 
 
 class Access(IntFlag):
@@ -72,7 +73,9 @@ class Landlock:
             "landlock", enforces_hosts=brokered, not_enforced=tuple(self._gaps())
         )
 
-    def prepare(self, command: Command, lent: ExitStack) -> PreparedCommand:
+    async def prepare(
+        self, command: Command, shared: SharedSandbox, lent: ExitStack
+    ) -> PreparedCommand:
         """Build the ruleset and the filter for a command."""
         scoped = _SCOPE_SIGNALS if self.abi >= 6 else 0
         attributes = struct.pack("=QQQ", self._handled, 0, scoped)
@@ -84,18 +87,31 @@ class Landlock:
             self._brokered, command.network, guard_truncation=self.abi < 3, shared_processes=True
         )
         program = seccomp.program(platform.machine(), wanted)
-        reach = command.reach() if self._brokered else None
-        confinement = Confinement(landlock_ruleset=ruleset, seccomp_filter=program, reach=reach)
-        return PreparedCommand(command.argv, command.env_in_view(), (), confinement)
+        reach = command.reach(shared, lent) if self._brokered else None
+        confinement = Confinement(
+            landlock_ruleset=ruleset, seccomp_filter=program, reach=reach, quota=command.quota
+        )
+        return PreparedCommand(command.argv, _with_java_temp(command), confinement)
 
     def _gaps(self) -> Iterator[str]:
         yield "git's hooks and config can be changed (the gate sets that aside), and so can .hostd"
         yield "the mode, owner and times of files outside the workspace can be changed"
         yield "the names of the files in an unreadable folder can be listed"
         yield "where a settings file in the home holds a token, HOME is a view of the home"
+        yield "/tmp is read-only, so programs have to use $TMPDIR"
+        yield "a command's server answers all local users, and a taken port is not moved"
         yield "/dev/shm, System V IPC, terminals and the list of processes are shared"
         if self.abi < 6:
             yield "the user's other processes can be signalled (Linux 6.12 stops that)"
+
+
+def _with_java_temp(command: Command) -> dict[str, str]:
+    """Point Java at the temp folder. It ignores $TMPDIR, and /tmp is read-only."""
+    env = command.env_in_view()
+    if temp := command.limits.temp:  # first, so that the user's own choice wins
+        options = f'-Djava.io.tmpdir="{temp}" {env.get("JAVA_TOOL_OPTIONS", "")}'
+        env["JAVA_TOOL_OPTIONS"] = options.strip()
+    return env
 
 
 def _grants(command: Command) -> Iterator[tuple[str, int]]:

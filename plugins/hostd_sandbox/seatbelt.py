@@ -8,6 +8,7 @@ from runtime_bridge import SandboxStatus
 
 from .backend import Command, PreparedCommand
 from .paths import outermost, writable_ancestors
+from .shared import SharedSandbox
 
 _BASE = Path(__file__).with_name("seatbelt.sb")
 
@@ -22,10 +23,13 @@ class Seatbelt:
         not_enforced=(
             "this back end has not been tested on macOS",
             "a descendant that calls setsid outlives its command",
+            "memory and temp space are not limited",
         ),
     )
 
-    def prepare(self, command: Command, lent: ExitStack) -> PreparedCommand:
+    async def prepare(
+        self, command: Command, shared: SharedSandbox, lent: ExitStack
+    ) -> PreparedCommand:
         """Build the command's profile, and the `sandbox-exec` command that applies it."""
         paths: list[str] = []
 

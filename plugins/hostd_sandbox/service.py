@@ -3,30 +3,35 @@
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import anyio
 
 from runtime_bridge import (
     Check,
+    Handle,
     Limits,
     Network,
     Process,
+    Quota,
     RuntimeBridge,
+    SandboxSession,
     SandboxStatus,
     SpawnError,
     Stdio,
     hookimpl,
 )
 
-from .backend import Command
+from .backend import Command, Unavailable
 from .choice import BackendChoice, choose
 from .denials import explain
 from .doctor import checks
 from .paths import within
+from .private_tmp import remove_mount_points
 from .proxy import Proxy, proxy_variables
 from .settings import Settings
+from .shared import SharedSandbox
 
 
 class SandboxService:
@@ -37,6 +42,8 @@ class SandboxService:
         self._settings = settings
         self._choice: BackendChoice | None = None
         self._choosing = anyio.Lock(fast_acquire=True)
+        self._sessions: dict[str, tuple[SharedSandbox, Handle]] = {}
+        bridge.defer(self._close_sessions)
 
     async def status(self) -> SandboxStatus:
         """Return the back end in use, and what it does not enforce."""
@@ -56,12 +63,15 @@ class SandboxService:
         stdout: Stdio = "pipe",
         stderr: Stdio = "pipe",
         grace: float = 5.0,
+        session: SandboxSession | None = None,
     ) -> Process:
         """Start a command in the sandbox, owned by `bridge`. Raises `SpawnError` if it cannot."""
         choice = await self._chosen()
         if not (backend := choice.backend):
             raise SpawnError(f"No sandbox works here: {choice.causes}. See `hostd doctor`.")
-        _ensure_found(argv, cwd, env)
+        limits = limits.in_sandbox(backend.status)
+        _ensure_found(argv, cwd, env, limits)
+        users_env = env
         env = {**_playwright_browsers(env), **env, **limits.variables()}
         proxy = None
         with ExitStack() as lent, ExitStack() as on_failure:
@@ -72,10 +82,23 @@ class SandboxService:
                     on_failure.callback(proxy.release)
                     env |= proxy_variables(proxy.port)
                 command = Command(
-                    argv, cwd, env, limits, network == "open", proxy.port if proxy else 0
+                    argv,
+                    cwd,
+                    env,
+                    limits,
+                    network == "open",
+                    proxy.port if proxy else 0,
+                    publish=bool(session and session.publish),
+                    reserved_ports=session.reserved_ports if session else (),
+                    quota=self._quota(limits),
                 )
-                start = backend.prepare(command, lent)
-            except (OSError, ValueError) as error:
+                _link_cargo_settings(command, users_env, mounted=backend.status.private_tmp)
+                if session:
+                    shared = self._shared_by(session)
+                else:
+                    shared = lent.enter_context(closing(SharedSandbox()))
+                start = await backend.prepare(command, shared, lent)
+            except (OSError, Unavailable) as error:
                 raise SpawnError(f"Cannot confine {argv[0]!r}: {error}.") from error
             process = await start.open(
                 bridge, cwd, stdin=stdin, stdout=stdout, stderr=stderr, grace=grace
@@ -96,14 +119,37 @@ class SandboxService:
         """Report the sandbox's state. If no back end worked before, try them again."""
         if self._choice and not self._choice.backend:
             self._choice = None  # the user may have fixed the cause
-        return list(checks(await self._chosen()))
+        return list(checks(await self._chosen(), self._settings))
+
+    def _quota(self, limits: Limits) -> Quota:
+        memory, temp_space = self._settings.memory_mb << 20, self._settings.temp_mb << 20
+        return Quota(memory=memory, temp=limits.temp or "", temp_space=temp_space)
+
+    def _shared_by(self, session: SandboxSession) -> SharedSandbox:
+        """Return what a session's commands share. It ends with the session, or with the plugin."""
+
+        def close() -> None:
+            shared, _ = self._sessions.pop(session.id)
+            shared.close()
+            if shared.tmp:
+                remove_mount_points(shared.tmp, only_of_missing=False)
+
+        if session.id not in self._sessions:
+            with ExitStack() as on_failure:
+                shared = on_failure.enter_context(closing(SharedSandbox()))
+                self._sessions[session.id] = shared, session.bridge.defer(close)
+                on_failure.pop_all()
+        return self._sessions[session.id][0]
+
+    async def _close_sessions(self) -> None:
+        for _, handle in list(self._sessions.values()):
+            await handle.aclose()
 
     @hookimpl
     def hostd_health(self) -> list[Check]:
         """Report that no back end works, once that is known."""
-        from .doctor import checks
-
-        return list(checks(self._choice)) if self._choice and not self._choice.backend else []
+        choice = self._choice
+        return list(checks(choice, self._settings)) if choice and not choice.backend else []
 
     async def _chosen(self) -> BackendChoice:
         async with self._choosing:
@@ -112,12 +158,12 @@ class SandboxService:
             return self._choice
 
 
-def _ensure_found(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+def _ensure_found(argv: Sequence[str], cwd: Path, env: Mapping[str, str], limits: Limits) -> None:
     """Check that the program exists, so that the error is the same with every back end."""
     if isinstance(argv, str) or not argv or not argv[0]:
         raise SpawnError("A command is a list of words, with the program first.")
     if "/" in argv[0]:
-        found = os.access(cwd / argv[0], os.F_OK)
+        found = os.access(limits.locate(cwd / argv[0]), os.F_OK)
     else:
         path = os.pathsep.join(os.path.join(cwd, entry) for entry in os.get_exec_path(env))  # noqa: PTH118
         found = shutil.which(argv[0], os.F_OK, path) is not None
@@ -133,6 +179,26 @@ def _make_folders(limits: Limits) -> None:
         if not folder.is_dir():
             with suppress(OSError):  # with a home that cannot be written, commands still run
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def _link_cargo_settings(command: Command, env: Mapping[str, str], *, mounted: bool) -> None:
+    """Give cargo the user's settings. It keeps them beside its cache, which commands get anew."""
+    if not (cache := command.limits.cache):
+        return
+    home = Path(env.get("CARGO_HOME") or f"{env.get('HOME')}/.cargo")
+    for file in (home / "config.toml", home / "config"):
+        shown = file if mounted else command.copies().get(file, file)
+        link = cache / "cargo" / file.name
+        # Commands can write the cache, so no link in it may lead this write elsewhere.
+        with suppress(OSError), ExitStack() as opened:
+            if not file.is_file() or (link.is_symlink() and link.readlink() == shown):
+                continue
+            link.parent.mkdir(exist_ok=True)
+            folder = os.open(link.parent, os.O_DIRECTORY | os.O_NOFOLLOW)
+            opened.callback(os.close, folder)
+            with suppress(FileNotFoundError):
+                os.unlink(link.name, dir_fd=folder)
+            os.symlink(shown, link.name, dir_fd=folder)
 
 
 def _playwright_browsers(env: Mapping[str, str]) -> dict[str, str]:

@@ -1,8 +1,11 @@
 """The built-in tools: run a command, read and edit files, keep a plan, ask the user."""
 
+from functools import wraps
+from typing import Any
+
 import anyio.to_thread
 
-from runtime_bridge import RuntimeBridge, hookimpl
+from runtime_bridge import RuntimeBridge, ToolContext, ToolOutput, hookimpl
 
 from .ask import ask_user
 from .background import BackgroundTools
@@ -22,8 +25,14 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     for problem in await anyio.to_thread.run_sync(recover, journals):
         bridge.log.warning("a patch was not rolled back", cause=problem)
     edits = EditTools(journals)
+    background = BackgroundTools(bridge)
+
+    @wraps(shell)
+    async def run(context: ToolContext, *arguments: Any, **named: Any) -> ToolOutput:
+        return background.with_endings(context, await shell(context, *arguments, **named))
+
     bridge.add_hooks(Habits())
-    bridge.add_tool("shell", shell, inspect=inspect_shell, essential=True)
+    bridge.add_tool("shell", run, inspect=inspect_shell, essential=True)
     bridge.add_tool("apply_patch", edits.patch, inspect=edits.inspect_patch, edit_style="patch")
     bridge.add_tool("edit_file", edits.edit, inspect=edits.inspect_edit, edit_style="replace")
     bridge.add_tool("write_file", edits.write, inspect=edits.inspect_write, edit_style="replace")
@@ -33,4 +42,3 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_tool("ask_user", ask_user)
     bridge.add_tool("update_plan", update_plan)
     bridge.add_tool("view_image", view_image, inspect=inspect_image, read_only=True)
-    BackgroundTools(bridge)

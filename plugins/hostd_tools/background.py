@@ -1,116 +1,61 @@
 """Commands that keep running between calls and turns, such as a server. The session owns them."""
 
-import asyncio
-import codecs
-import itertools
+import re
+import shlex
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import anyio
 from pydantic import Field
 
 from runtime_bridge import (
     Effects,
+    Handle,
     HostError,
+    InvalidArguments,
     NotFound,
-    Process,
+    Policy,
     RuntimeBridge,
     ToolContext,
     ToolOutput,
+    TurnInfo,
+    hookimpl,
+    protocol,
 )
 
-from .capture import Capture
+from .background_command import BackgroundCommand
+from .background_ids import BackgroundIds
 from .shell import NON_INTERACTIVE_ENV, argv_of, inspect_shell, parse_command, working_folder
 
 MAX_PER_SESSION = 16
+"""How many commands may run in a session. As many ended ones keep their unread output."""
 MAX_WAIT_MS = 600_000
 WRITE_TIMEOUT = 10.0
 
-_LINE_CUT_MARKER = "[... the line goes on ...]\n"
-"""The gate recognizes this marker, and masks the parts of a secret on either side of it."""
+_CTRL_C, _CTRL_D = "\x03", "\x04"
+_WAIT = Field(ge=0, le=MAX_WAIT_MS, description="How long to wait for output or the exit.")
 
-Wait = Annotated[
-    int, Field(ge=0, le=MAX_WAIT_MS, description="How long to wait for output or the exit.")
-]
-
-
-class BackgroundCommand:
-    """One running command, and the output that the model has not read yet."""
-
-    def __init__(self, owner: RuntimeBridge, process: Process, context: ToolContext) -> None:
-        self.owner = owner
-        self.process = process
-        self.unconfined = context.limits.mode == "danger-full-access"
-        self.finished = False
-        self.partial_line = ""
-        """The input sent to the command since the last newline."""
-        self._last_byte = b"\n"
-        """The last byte of output, or empty if the last read ended in the middle of a line."""
-        self._changed = asyncio.Event()
-        self._capture = self._new_capture(context)
-        owner.defer(lambda: self._capture.close())
-        owner.spawn(self._collect)
-
-    async def take_output(self, context: ToolContext, wait_ms: int, running: str) -> ToolOutput:
-        """Return the output since the last read. Once that reports the exit, forget the command."""
-        with anyio.move_on_after(wait_ms / 1000):
-            await self._changed.wait()
-        self._changed.clear()
-        capture, self._capture = self._capture, self._new_capture(context)
-        code = self.process.returncode if self.finished else None
-        if code is None and self._last_byte.strip():
-            running, self._last_byte = _LINE_CUT_MARKER + running, b""
-        text = capture.finish(running if code is None else f"[ended with exit code {code}]")
-        capture.close()
-        if self.finished:
-            await self.owner.aclose()
-        return ToolOutput(text, details={"exit_code": code})
-
-    async def stop(self) -> None:
-        """End the process tree, and wait for its last output."""
-        await self.process.aclose()
-        while not self.finished:
-            self._changed.clear()
-            await self._changed.wait()
-
-    async def _collect(self) -> None:
-        assert self.process.stdout is not None
-        # The decoder only holds back an incomplete character. It changes no bytes.
-        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        try:
-            async for chunk in self.process.stdout:
-                self._feed(decoder.decode(chunk))
-            self._feed(decoder.decode(b"", final=True))
-            await self.process.wait()
-        finally:
-            self.finished = True
-            self._changed.set()
-
-    def _feed(self, text: str) -> None:
-        if text:
-            data = (text if self._last_byte else f"\n{_LINE_CUT_MARKER}{text}").encode(
-                errors="surrogateescape"
-            )
-            self._capture.feed(data)
-            self._last_byte = data[-1:]
-            self._changed.set()
-
-    @staticmethod
-    def _new_capture(context: ToolContext) -> Capture:
-        return Capture.of(context, lambda _: None)
+Wait = Annotated[int, _WAIT]
 
 
 class BackgroundTools:
-    """The four `background_*` tools, and the commands of all sessions."""
+    """The four `background_*` tools, the `background.*` methods, and all sessions' commands."""
 
     def __init__(self, bridge: RuntimeBridge) -> None:
-        self._commands: dict[tuple[str, int], BackgroundCommand] = {}
-        self._ids = itertools.count(1)
+        self._bridge = bridge
+        self._commands: dict[int, BackgroundCommand] = {}
+        self._disposers: dict[int, Handle] = {}
+        self._starting: set[int] = set()
+        self._ids = BackgroundIds(bridge.data_dir)
         bridge.defer(self._stop_all)
         bridge.add_tool("background_start", self.start, inspect=self.inspect_start)
         bridge.add_tool("background_read", self.read)
         bridge.add_tool("background_write", self.write, inspect=self.inspect_write)
         bridge.add_tool("background_stop", self.stop)
+        bridge.add_method("background.list", self.list_running)
+        bridge.add_method("background.stop", self.stop_for_user)
+        bridge.add_hooks(self)
+        bridge.listen("session.deleted", lambda event: self._ids.forget(event["session_id"]))
 
     async def start(
         self,
@@ -118,54 +63,123 @@ class BackgroundTools:
         command: str | list[str],
         cwd: str | None = None,
         wait_ms: Wait = 1_000,
+        tty: Annotated[bool, Field(description="Give it a terminal, as a REPL needs.")] = False,
         escalate: bool = False,
         justification: str | None = None,
     ) -> ToolOutput:
         """Start a command that keeps running, such as a server. The arguments are as for shell."""
-        if len(self._ids_of(context)) >= MAX_PER_SESSION:
-            raise HostError(f"{MAX_PER_SESSION} background commands exist already. Stop one.")
-        id = next(self._ids)
-        key = context.session_id, id
+        own = self._of(context.session_id)
+        if sum(not each.finished for each in own) >= MAX_PER_SESSION:
+            raise HostError(f"{MAX_PER_SESSION} background commands are running. Stop one.")
+        for old in [each for each in own if each.finished][:-MAX_PER_SESSION]:
+            await self._disposers[old.id].aclose()
+        parsed, id = parse_command(command), self._ids.take(context.session_id)
         owner = context.session_bridge.child(f"background:{id}")
-        owner.defer(lambda: self._commands.pop(key, None))
+        self._starting.add(id)
         try:
+            reason = {"reason": f"background command {id}"}
+            await owner.subscribe("host.keep_alive", reason, lambda _: None)
             process = await context.open_process(
-                argv_of(parse_command(command)),
+                argv_of(parsed),
                 cwd=working_folder(context, cwd),
                 env=NON_INTERACTIVE_ENV,
-                stdin="pipe",
+                stdin="terminal" if tty else "pipe",
                 owner=owner,
             )
+            self._disposers[id] = context.session_bridge.defer(lambda: self._forget(id))
         except BaseException:
             owner.release()
+            self._ids.mark_told(context.session_id, id)
             raise
-        self._commands[key] = BackgroundCommand(owner, process, context)
+        finally:
+            self._starting.remove(id)
+        line = parsed if isinstance(parsed, str) else shlex.join(parsed)
+        self._commands[id] = BackgroundCommand(id, line, owner, process, context, tty=tty)
         return await self.read(context, id, wait_ms)
 
-    async def read(self, context: ToolContext, id: int, wait_ms: Wait = 1_000) -> ToolOutput:
+    async def read(
+        self,
+        context: ToolContext,
+        id: int,
+        wait_ms: Annotated[int | None, _WAIT] = None,
+        until: Annotated[
+            Literal["output", "exit"], Field(description="With exit, output does not end the wait.")
+        ] = "output",
+    ) -> ToolOutput:
         """Get a background command's new output."""
-        running = f"[running, with id {id}]"
-        return await self._find(context, id).take_output(context, wait_ms, running)
+        command = self._find(context.session_id, id)
+        if until == "exit":
+            await command.wait_for_exit((MAX_WAIT_MS if wait_ms is None else wait_ms) / 1000)
+        else:
+            await command.wait_for_output((1_000 if wait_ms is None else wait_ms) / 1000)
+        return await self._report(context, command)
 
     async def write(
         self, context: ToolContext, id: int, text: str, wait_ms: Wait = 1_000
     ) -> ToolOutput:
-        """Send text, with any newline that it needs, to a background command's input."""
-        command = self._find(context, id)
-        command.partial_line = (command.partial_line + text).rpartition("\n")[2]
+        """Send text, with any newline that it needs, to a background command's input.
+
+        In a terminal, \\u0003 is Ctrl-C. \\u0004 is Ctrl-D, which ends the input.
+        """
+        command = self._find(context.session_id, id)
+        if text == _CTRL_C and not command.tty:
+            raise InvalidArguments(
+                f"Command {id} has no terminal. Use background_stop, or start it with tty."
+            )
+        command.partial_line = _typed(command, text).rpartition("\n")[2]
         stdin = command.process.stdin
         assert stdin is not None
         try:
             with anyio.fail_after(WRITE_TIMEOUT):
-                await stdin.send(text.encode(errors="replace"))
+                if text == _CTRL_D and not command.tty:
+                    await stdin.aclose()
+                else:
+                    await stdin.send(text.encode(errors="replace"))
         except (TimeoutError, anyio.BrokenResourceError, anyio.ClosedResourceError):
             raise HostError(f"Command {id} does not read its input. Read its output.") from None
-        return await self.read(context, id, wait_ms)
+        echoed = len(text.replace(_CTRL_C, "^C")) if command.tty else 0
+        await command.wait_for_output(wait_ms / 1000, echoed=echoed)
+        return await self._report(context, command)
 
     async def stop(self, context: ToolContext, id: int) -> ToolOutput:
         """Stop a background command and all that it started, and get its last output."""
-        await self._find(context, id).stop()
-        return await self.read(context, id, 0)
+        command = self._find(context.session_id, id)
+        await command.stop()
+        return await self._report(context, command)
+
+    async def list_running(self, session_id: str | None = None) -> protocol.BackgroundCommands:
+        """The background commands that are running: in one session, or in all."""
+        policy: Policy = await self._bridge.require("policy")
+        return {
+            "commands": [
+                {
+                    "session_id": each.session_id,
+                    "id": each.id,
+                    "command": policy.mask(each.line, each.session_id),
+                    "ports": sorted(each.ports().values()),
+                }
+                for each in self._of(session_id)
+                if not each.finished
+            ]
+        }
+
+    async def stop_for_user(self, id: int, session_id: str | None = None) -> protocol.Empty:
+        """Stop a background command and all that it started. Its model is told."""
+        running = {each.id: each for each in self._of(session_id) if not each.finished}
+        if not (command := running.get(id)):
+            raise NotFound(f"No background command {id} is running. `hostd ps` lists them.")
+        command.stopped_by_user = True
+        await command.stop()
+        return {}
+
+    @hookimpl
+    async def hostd_before_turn(self, turn: TurnInfo) -> str | None:
+        """Tell the model which commands have ended since it last heard."""
+        return "\n".join(self._endings(turn.session_id)) or None
+
+    def with_endings(self, context: ToolContext, output: ToolOutput) -> ToolOutput:
+        """Add to a tool's output which commands have ended since the model last heard."""
+        return replace(output, text="\n".join([output.text, *self._endings(context.session_id)]))
 
     async def inspect_start(
         self,
@@ -173,6 +187,7 @@ class BackgroundTools:
         command: str | list[str],
         cwd: str | None = None,
         wait_ms: int = 0,
+        tty: bool = False,
         escalate: bool = False,
         justification: str | None = None,
     ) -> Effects:
@@ -182,29 +197,67 @@ class BackgroundTools:
 
     def inspect_write(self, context: ToolContext, id: int, text: str, wait_ms: int = 0) -> Effects:
         """Describe the input to the gate as a command, since a shell may be reading it."""
-        command = self._find(context, id)
+        command = self._find(context.session_id, id)
         outside = command.unconfined and context.limits.mode != "danger-full-access"
         note = f"This is input for background command {id}."
         return Effects(
             "command",
-            command=command.partial_line + text,
+            command=_typed(command, text),
             cwd=context.cwd,
             escalate=outside,
             note=note,
         )
 
-    def _find(self, context: ToolContext, id: int) -> BackgroundCommand:
-        if command := self._commands.get((context.session_id, id)):
-            return command
-        known = ", ".join(map(str, self._ids_of(context))) or "none"
-        raise NotFound(f"There is no background command {id}. This session has: {known}.")
+    async def _report(self, context: ToolContext, command: BackgroundCommand) -> ToolOutput:
+        """Take a command's output. Once that tells of its end, forget the command."""
+        output = command.take_output(context)
+        if command.finished:
+            self._ids.mark_told(command.session_id, command.id)
+            await command.owner.aclose()
+            if disposer := self._disposers.get(command.id):
+                await disposer.aclose()
+        return self.with_endings(context, output)
 
-    def _ids_of(self, context: ToolContext) -> list[int]:
-        return [id for session_id, id in self._commands if session_id == context.session_id]
+    def _endings(self, session_id: str) -> list[str]:
+        lines = []
+        for id in self._ids.untold(session_id):
+            command = self._commands.get(id)
+            if id in self._starting or (command and not command.finished):
+                continue
+            self._ids.mark_told(session_id, id)
+            ending = "ended when its session was closed or hostd stopped"
+            if command:
+                ending = f"{command.ending}; background_read gives its last output"
+            lines.append(f"[Background command {id} {ending}.]")
+        return lines
+
+    def _find(self, session_id: str, id: int) -> BackgroundCommand:
+        own = {each.id: each for each in self._of(session_id)}
+        if id not in own:
+            known = ", ".join(map(str, own)) or "none"
+            raise NotFound(
+                f"There is no background command {id}, or it has ended. This session has: {known}."
+            )
+        return own[id]
+
+    def _of(self, session_id: str | None) -> list[BackgroundCommand]:
+        return [each for each in self._commands.values() if session_id in (None, each.session_id)]
+
+    def _forget(self, id: int) -> None:
+        del self._disposers[id]
+        command = self._commands.pop(id)
+        command.owner.release()
+        command.discard_output()
 
     async def _stop_all(self) -> None:
         owners = [command.owner for command in self._commands.values()]
-        for owner in owners:
-            owner.release()
+        for disposer in list(self._disposers.values()):
+            await disposer.aclose()
         for owner in owners:
             await owner.aclose()
+
+
+def _typed(command: BackgroundCommand, text: str) -> str:
+    """Return the command's unfinished line with `text` added, as a shell would read it."""
+    typed = command.partial_line + text
+    return re.sub(f"[\r{_CTRL_C}{_CTRL_D}]", "\n", typed) if command.tty else typed

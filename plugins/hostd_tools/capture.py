@@ -2,8 +2,10 @@
 
 import codecs
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +14,8 @@ from runtime_bridge import ToolContext
 from .files import MIB
 
 MAX_SPILLED_BYTES = 16 * MIB
+MAX_SPILLED_IN_ALL = 256 * MIB
+"""For the overflow files of all sessions, but at most a quarter of their file system."""
 MAX_STREAMED_CHARACTERS = 1_000_000
 MAX_FILTERED_CHARACTERS = 1_000_000
 
@@ -107,17 +111,18 @@ class _Spill:
         self._unmasked = ""
         self._pending = bytearray()
         self._size = 0
+        self._limit = MAX_SPILLED_BYTES
         self._path: str | None = None
         self._descriptor: int | None = None
         self._failure = None if folder else "it is too long for the hooks that check it"
 
     def add(self, data: bytes) -> None:
         if not self._failure:
-            self._unmasked += self._decoder.decode(data[: max(0, MAX_SPILLED_BYTES - self._size)])
+            self._unmasked += self._decoder.decode(data[: max(0, self._limit - self._size)])
         self._size += len(data)
 
     def flush(self, *, final: bool = False) -> None:
-        whole = final and self._size <= MAX_SPILLED_BYTES  # else it may end within a secret
+        whole = final and self._size <= self._limit  # else it may end within a secret
         if not self._failure and (text := self._unmasked + self._decoder.decode(b"", whole)):
             end = len(text) if whole else self._masking.settled(text)
             self._unmasked = text[end:]
@@ -125,6 +130,9 @@ class _Spill:
         try:
             while self._pending:
                 if self._descriptor is None:
+                    assert self._folder
+                    self._limit = _make_room(self._folder.parent)
+                    del self._pending[self._limit :]
                     # Commands can write to this folder, so the file is never opened by name again.
                     self._descriptor, self._path = tempfile.mkstemp(".log", "output-", self._folder)
                 del self._pending[: os.write(self._descriptor, self._pending)]
@@ -135,11 +143,28 @@ class _Spill:
     def describe(self) -> str:
         if self._failure:
             return f"the output could not be saved: {self._failure}"
-        if self._size > MAX_SPILLED_BYTES:
-            return f"the first {MAX_SPILLED_BYTES // MIB} MiB are in {self._path}"
+        if self._size > self._limit:
+            return f"the first {self._limit / MIB:.3g} MiB are in {self._path}"
         return f"the whole output is in {self._path}"
 
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+
+def _make_room(root: Path) -> int:
+    """Delete the oldest overflow files below `root` until one more fits. Return its limit."""
+    budget = min(MAX_SPILLED_IN_ALL, shutil.disk_usage(root).total // 4)
+    limit = min(MAX_SPILLED_BYTES, budget // 2)
+    files = []
+    for file in root.glob("*/output-????????.log"):
+        with suppress(OSError):
+            status = file.lstat()
+            files.append((status.st_mtime_ns, status.st_size, file))
+    kept = limit
+    for _, size, file in sorted(files, reverse=True):
+        if (kept := kept + size) > budget:
+            with suppress(OSError):
+                file.unlink()
+    return limit

@@ -4,13 +4,18 @@ A background command can replace a folder with a link at any moment. So after a 
 checked, it is opened one folder at a time, without following links.
 """
 
+import json
 import os
 import stat
+import unicodedata
+from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
-from runtime_bridge import HostError, InvalidArguments, Limits, folder_of
+from runtime_bridge import HostError, InvalidArguments, Limits, ToolContext, folder_of
 
 MIB = 1024 * 1024
+_MAX_NEIGHBOURS = 5_000
 
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -28,6 +33,33 @@ def resolve(cwd: Path, name: str | Path) -> Path:
     """Return the real, absolute path of `name`. Unlike `Path.resolve`, allow a link loop."""
     check_os_string(str(name), "path")
     return Path(os.path.realpath(cwd / name))
+
+
+def locate(context: ToolContext, name: str | Path) -> Path:
+    """Resolve `name` to the file that the session's commands would see under it."""
+    return resolve_within(context.limits, context.cwd, name)
+
+
+def resolve_within(limits: Limits, cwd: Path, name: str | Path) -> Path:
+    """As `resolve`, but with the /tmp that commands have under these limits."""
+    check_os_string(str(name), "path")
+    path = resolve(cwd, limits.locate(cwd / name))
+    return resolve(cwd, limits.locate(path))  # a link or `..` may have led into /tmp
+
+
+def near_name(path: Path) -> str:
+    """Suggest a neighbour of a missing file, as a sentence. Unusual characters are spelled out."""
+    try:
+        names = [entry.name for entry in islice(path.parent.iterdir(), _MAX_NEIGHBOURS)]
+    except OSError:
+        return ""
+    folded = {unicodedata.normalize("NFKC", name).casefold(): name for name in names}
+    wanted = unicodedata.normalize("NFKC", path.name).casefold()
+    if not (near := [wanted] if wanted in folded else get_close_matches(wanted, folded, 1, 0.8)):
+        return ""
+    name = folded[near[0]]
+    spelled = "" if name.isascii() else f" In JSON that is {json.dumps(name)}."
+    return f" Did you mean {name}?{spelled}"
 
 
 def check_readable(path: Path, limits: Limits) -> None:
@@ -53,7 +85,8 @@ def read_file(path: Path, max_bytes: int) -> bytes:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise HostError(f"Cannot read {path}: {error.strerror}.") from None
+        hint = near_name(path) if isinstance(error, FileNotFoundError) else ""
+        raise HostError(f"Cannot read {path}: {error.strerror}.{hint}") from None
     if len(content) > max_bytes:
         raise HostError(
             f"{path} is larger than this tool's limit of {max_bytes / MIB:g} MiB. "

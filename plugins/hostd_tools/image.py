@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from runtime_bridge import Effects, HostError, Image, ToolContext, ToolOutput
 
-from .files import MIB, check_readable, read_file, resolve
+from .files import MIB, check_readable, locate, read_file
 
 MAX_BYTES = 20 * MIB
 
@@ -24,12 +24,12 @@ _SIGNATURES = {
 
 async def inspect_image(context: ToolContext, path: str) -> Effects:
     """Tell the gate which file the call reads."""
-    return Effects(reads=(resolve(context.cwd, path),))
+    return Effects(reads=(locate(context, path),))
 
 
 async def view_image(context: ToolContext, path: str) -> ToolOutput:
     """Look at a PNG, JPEG, GIF or WebP file, such as a screenshot or a chart."""
-    file = resolve(context.cwd, path)
+    file = locate(context, path)
     check_readable(file, context.limits)
     content = await anyio.to_thread.run_sync(read_file, file, MAX_BYTES)
     for media_type, signature in _SIGNATURES.items():

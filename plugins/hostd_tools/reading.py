@@ -11,7 +11,7 @@ from pydantic import Field
 
 from runtime_bridge import Effects, HostError, InvalidArguments, ToolContext
 
-from .files import MIB, check_readable, read_file, resolve
+from .files import MIB, check_readable, locate, read_file
 
 MAX_BYTES = 16 * MIB
 DEFAULT_LINES = 2_000
@@ -24,7 +24,7 @@ _LINE_CUT_MARKER = "[... the line goes on ...]\n"
 
 def inspect_read(context: ToolContext, path: str, **_: object) -> Effects:
     """Tell the gate which file the call reads."""
-    return Effects(reads=(resolve(context.cwd, path),))
+    return Effects(reads=(locate(context, path),))
 
 
 async def read_lines(
@@ -34,7 +34,7 @@ async def read_lines(
     limit: Annotated[int | None, Field(ge=1, description="How many lines.")] = None,
 ) -> str:
     """Read a text file. Each line starts with its number and a tab, which are not part of it."""
-    file = resolve(context.cwd, path)
+    file = locate(context, path)
     check_readable(file, context.limits)
     room = context.output_limit - _FOOTER_ROOM
     return await anyio.to_thread.run_sync(_page, file, offset or 1, limit or DEFAULT_LINES, room)

@@ -15,7 +15,7 @@ from pydantic import Field
 from runtime_bridge import Effects, HostError, InvalidArguments, Process, ToolContext, ToolOutput
 
 from .capture import Capture
-from .files import check_os_string, resolve
+from .files import check_os_string, locate
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
@@ -55,6 +55,8 @@ async def shell(
     with closing(Capture.of(context, context.progress)) as capture:
         code = await _run(process, capture, timeout)
         footer = _timed_out(timeout) if code is None else _exited(code, process.left_running)
+        if process.exceeded:
+            footer = f"[{describe_limit(process.exceeded)}]"
         return ToolOutput(
             capture.finish(footer) or "[no output]",
             failed=code != 0,
@@ -130,7 +132,7 @@ def argv_of(command: Command) -> tuple[str, ...]:
 
 def working_folder(context: ToolContext, cwd: str | None) -> Path:
     """Resolve a call's `cwd`. Raises `InvalidArguments` if it is not a folder."""
-    folder = resolve(context.cwd, cwd or ".")
+    folder = locate(context, cwd or ".")
     if not os.path.isdir(folder):  # noqa: PTH112 (pathlib raises for a name that is too long)
         if not context.cwd.is_dir():
             raise HostError(
@@ -155,6 +157,15 @@ async def _run(process: Process, capture: Capture, timeout: float) -> int | None
             code = await process.wait()
         await process.aclose()
     return code
+
+
+def describe_limit(exceeded: str) -> str:
+    """Say why the sandbox killed a command, and what can be done about it."""
+    if exceeded == "memory":
+        cause = "it used more memory than allowed. Run fewer jobs at once"
+    else:
+        cause = "the session's temp folder grew too large. Delete files in $TMPDIR"
+    return f"killed because {cause}, or have the user raise {exceeded}_mb under [plugins.sandbox]"
 
 
 def _timed_out(timeout: float) -> str:

@@ -54,7 +54,23 @@ class SandboxStatus:
     """Whether a process can be restricted to connecting through the proxy."""
     enforces_read_only: bool = False
     """Whether the kernel protects those of `Limits.read_only` that exist."""
+    private_tmp: bool = False
+    """Whether a process sees `Limits.temp` as /tmp."""
     not_enforced: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxSession:
+    """The session that a process belongs to. A session's processes share one loopback."""
+
+    id: str
+    bridge: RuntimeBridge
+    """Owns what they share."""
+    _: KW_ONLY
+    publish: bool = False
+    """Whether this process's servers are also reachable on the machine's 127.0.0.1."""
+    reserved_ports: tuple[int, ...] = ()
+    """The machine's ports at which no server of it may appear."""
 
 
 class Sandbox(Protocol):
@@ -76,6 +92,7 @@ class Sandbox(Protocol):
         stdout: Stdio = "pipe",
         stderr: Stdio = "pipe",
         grace: float = 5.0,
+        session: SandboxSession | None = None,
     ) -> Process:
         """Start a confined process that `bridge` owns. It never starts one unconfined."""
 

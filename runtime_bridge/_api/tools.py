@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
+from .._process.launch import is_mount_point
 from .surface import Image
 
 if TYPE_CHECKING:
     from .._process.launch import Stdio
     from .._process.process import Process
     from .bridge import RuntimeBridge
+    from .guard import SandboxStatus
     from .turn_events import PlanUpdated
 
 SandboxMode: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
@@ -25,6 +28,7 @@ EditStyle: TypeAlias = Literal["patch", "replace"]
 
 _SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _APPLICATION_DATA = ("snap", "Library", "AppData")
+_TMP = Path("/tmp")
 _CACHES = {
     "XDG_CACHE_HOME": "",
     "UV_CACHE_DIR": "/uv",
@@ -32,6 +36,9 @@ _CACHES = {
     "npm_config_cache": "/npm",
     "YARN_CACHE_FOLDER": "/yarn",
     "GOCACHE": "/go-build",
+    "GOPATH": "/go",
+    "GOMODCACHE": "/go/pkg/mod",
+    "CARGO_HOME": "/cargo",
 }
 
 
@@ -91,6 +98,8 @@ class Limits:
     """Files that may later run outside the sandbox, such as git hooks. Changes need approval."""
     temp: Path | None = None
     """Becomes TMPDIR. It is among `writable`, and the caller creates it."""
+    private_tmp: bool = False
+    """Whether commands see `temp` as /tmp. The gate sets it for each call; see `locate`."""
     cache: Path | None = None
     """Where tools are told to cache. It is among `writable`, and the sandbox creates it."""
 
@@ -106,6 +115,27 @@ class Limits:
         overrides = {} if self.mode == "danger-full-access" else dict(self.overrides)
         given = ((name, overrides.get(name, value)) for name, value in env.items())
         return {name: value for name, value in given if value is not None}
+
+    def in_sandbox(self, status: SandboxStatus) -> Limits:
+        """Return the limits with `private_tmp` set. A /tmp that may be written stays as it is."""
+        shared = not self.temp or _within(_TMP, (*self.writable, *self.unreadable))
+        return replace(self, private_tmp=status.private_tmp and not shared)
+
+    def locate(self, path: Path) -> Path:
+        """Return where the file is on the machine that commands see at the absolute `path`.
+
+        A private /tmp has the session's own entries, and the machine's under all other names.
+        """
+        if not (self.private_tmp and self.temp and _TMP in path.parents) or ".." in path.parts[:3]:
+            return path
+        entry = _TMP / path.parts[2]
+        own = self.temp / entry.name
+        shadowed = os.path.lexists(own) and not is_mount_point(own)
+        if any(root.is_relative_to(entry) for root in self.writable) or (
+            os.path.lexists(entry) and not shadowed
+        ):
+            return path
+        return own / path.relative_to(entry)
 
     def can_read(self, path: Path) -> bool:
         """Return whether `path` may be read, after resolving symlinks."""
@@ -296,7 +326,7 @@ class ToolContext(Protocol):
     ) -> Process:
         """Start a process under `limits`, which ends with `owner`, or else with the call.
 
-        `env` adds to the session's.
+        `env` adds to the session's. With an `owner`, the user can reach the process's servers.
         """
 
 

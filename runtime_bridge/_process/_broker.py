@@ -14,11 +14,19 @@ import fcntl
 import os
 import select
 import socket
+import stat
 import struct
 
 TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from . import _ports
+else:
+    import _ports
 
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
+_INODE = struct.Struct("=Q")
 _RECEIVE, _RESPOND, _STILL_WAITING, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _REPLACE_FD = 1
 _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # on every architecture
@@ -101,27 +109,28 @@ class SystemCall:
 class Broker:
     """Answers one tree's intercepted calls in a thread, which starts at once.
 
-    The arguments after `listener` are the fields of `Reach`.
+    `reach` has the fields of `Reach`, and `tmp` is the folder that the tree sees as /tmp, if any.
     """
 
     def __init__(
         self,
         listener: int,
-        network: bool,
-        proxy_port: int,
-        folders: list[bytes],
-        except_folders: list[bytes],
-        git_configs: list[bytes],
+        reach: "dict[str, Any]",
+        tmp: bytes,
+        publisher: "_ports.Publisher | None",
     ) -> None:
         self._listener = listener
-        self._network = network
-        self._proxy_port = proxy_port
-        self._folders = folders
-        self._except_folders = except_folders
-        self._git_configs = git_configs
+        self._network: bool = reach["network"]
+        self._proxy_port: int = reach["proxy_port"]
+        self._folders: list[bytes] = reach["folders"]
+        self._except_folders: list[bytes] = reach["except_folders"]
+        self._reserved_ports: list[int] = reach["reserved_ports"]
+        self._servers: int = reach["servers"]
+        self._tmp = tmp
+        self._publisher = publisher
+        self._git_configs: list[bytes] = reach["git_configs"]
         self._own_names: set[object] = set()
         self._own_ports: set[int] = set()
-        self._own_inodes: set[int] = set()
         _thread.start_new_thread(self._serve, ())
 
     def _serve(self) -> None:
@@ -178,13 +187,23 @@ class Broker:
             theirs.listen(backlog)
             self._own_names.add(theirs.getsockname())
             return
-        exposed = not self._network and not _is_private(theirs)
+        shared = not _is_private(theirs)
+        if shared and theirs.getsockname()[1] in self._reserved_ports:
+            raise OSError(errno.EADDRINUSE, "")
+        exposed = shared and not self._network
         device = socket.SOL_SOCKET, socket.SO_BINDTODEVICE
         if exposed and theirs.getsockopt(*device, 16) != b"lo\0":
             theirs.setsockopt(*device, b"lo")  # no other machine can connect to it
         theirs.listen(backlog)
         self._own_ports.add(theirs.getsockname()[1])
-        self._own_inodes.add(os.fstat(theirs.fileno()).st_ino)
+        if shared:
+            os.write(self._servers, _INODE.pack(os.fstat(theirs.fileno()).st_ino))
+        if self._publisher:
+            self._publisher.publish(theirs)
+
+    def _are_the_sessions(self, inodes: set[int]) -> bool:
+        listed = os.pread(self._servers, os.fstat(self._servers).st_size, 0)
+        return inodes <= {inode for (inode,) in _INODE.iter_unpack(listed)}
 
     def _connect(self, call: SystemCall, theirs: socket.socket, address: bytes) -> None:
         if theirs.family == socket.AF_UNIX:
@@ -204,7 +223,7 @@ class Broker:
             _connect(theirs, family + name)
             return
         cwd = os.readlink(b"/proc/%d/cwd" % call.thread)
-        file = os.open(os.path.join(cwd, name.partition(b"\0")[0]), os.O_PATH)
+        file = os.open(self._on_machine(os.path.join(cwd, name.partition(b"\0")[0])), os.O_PATH)
         try:
             pinned = b"/proc/self/fd/%d" % file
             path = os.readlink(pinned)
@@ -214,15 +233,26 @@ class Broker:
         finally:
             os.close(file)
 
+    def _on_machine(self, path: bytes) -> bytes:
+        """Return where a socket is that the tree sees at `path`."""
+        if self._tmp and path.startswith(b"/tmp/"):
+            moved = self._tmp + path.removeprefix(b"/tmp")
+            if os.access(moved, os.F_OK) and stat.S_ISSOCK(os.stat(moved).st_mode):  # noqa: PTH116
+                return moved
+        return path
+
     def _connect_tcp(self, call: SystemCall, theirs: socket.socket, address: bytes) -> None:
         host, port = _loopback(address)
-        if port in self._own_ports and _is_private(theirs):
+        private = _is_private(theirs)
+        if private and port in self._own_ports:
             _connect(theirs, address)
         elif self._proxy_port and port == self._proxy_port:
             self._hand_over_proxy(call, theirs, None)
-        elif not (servers := _listening_on(port)):
+        elif private and _ports.listening_on(port, call.thread):  # an earlier command's
+            _connect(theirs, address)
+        elif not (servers := _ports.listening_on(port)):
             raise OSError(errno.ECONNREFUSED, "")
-        elif servers <= self._own_inodes:
+        elif not private and self._are_the_sessions(servers):
             _connect(theirs, address)
         elif self._proxy_port:
             self._hand_over_proxy(call, theirs, f"{host}:{port}")
@@ -266,20 +296,6 @@ def _loopback(address: bytes) -> tuple[str, int]:
         if raw.startswith(_MAPPED + b"\x7f"):
             return socket.inet_ntoa(raw[12:]), port
     raise OSError(errno.ENETUNREACH, "")
-
-
-def _listening_on(port: int) -> set[int]:
-    """Return the inodes of the sockets that listen on a port in the Host's network."""
-    inodes = set()
-    for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
-        with open(table, "rb") as rows:
-            next(rows)
-            for fields in map(bytes.split, rows):
-                if fields[3] != b"0A":  # those that listen come first
-                    break
-                if fields[1].endswith(b":%04X" % port):
-                    inodes.add(int(fields[9]))
-    return inodes
 
 
 def _is_private(theirs: socket.socket) -> bool:

@@ -7,8 +7,12 @@ import os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import TypeVar
+
+    T = TypeVar("T")
 
 _PR_SET_DUMPABLE = 4
+_PR_CAPBSET_READ, _PR_CAPBSET_DROP = 23, 24
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _SYS_LANDLOCK_RESTRICT_SELF = 446  # on every architecture
@@ -19,6 +23,10 @@ _CAPABILITY_VERSION = 0x20080522
 _FILE_CAPABILITIES = 0b1011  # CAP_CHOWN, CAP_DAC_OVERRIDE and CAP_FOWNER
 
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+class StartFailed(Exception):
+    """A child could not be started. The arguments are the step that failed and an errno."""
 
 
 class _SeccompProgram(ctypes.Structure):
@@ -34,35 +42,46 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def confined(
-    spawn: "Callable[[], int]", ruleset: int | None, seccomp: bytes, *, brokered: bool
-) -> tuple[int, int]:
-    """Spawn a confined child. Return its pid and, if `brokered`, the seccomp listener.
+def in_own_thread(work: "Callable[[], T]") -> "T":
+    """Call `work`, which restricts its thread and starts a child, in a thread that then ends.
 
-    Restrictions belong to a thread and pass to its children. So a new thread applies them, spawns
-    the child and ends, and the keeper's other threads stay unrestricted.
+    Restrictions belong to a thread and pass to its children, so the keeper stays unrestricted.
     """
-    outcomes: list[tuple[int, int] | Exception] = []
+    results: list[T] = []
+    errors: list[Exception] = []
     done = _thread.allocate_lock()
 
-    def work() -> None:
+    def run() -> None:
         try:
-            listener = _restrict(ruleset, seccomp, brokered=brokered)
-            outcomes.append((spawn(), listener))
+            results.append(work())
         except Exception as error:
-            outcomes.append(error)
+            errors.append(error)
         done.release()
 
     _prctl(_PR_SET_DUMPABLE, 0)  # or the child could reach the keeper's memory through that thread
     done.acquire()
-    _thread.start_new_thread(work, ())
+    _thread.start_new_thread(run, ())
     done.acquire()
-    if isinstance(outcome := outcomes[0], Exception):
-        raise outcome
-    return outcome
+    if errors:
+        raise errors[0]
+    return results[0]
 
 
-def _restrict(ruleset: int | None, seccomp: bytes, *, brokered: bool) -> int:
+def limit_capabilities_of_children() -> None:
+    """Leave the programs that this process runs only the file capabilities, and keep its own."""
+    header, held = _CapabilityHeader(_CAPABILITY_VERSION, 0), _CapabilitySets()
+    checked(_libc.capget(header, held))
+    held[2] = held[5] = 0  # the inheritable ones, and with them the ambient ones
+    checked(_libc.capset(header, held))
+    if not os.geteuid():  # any other user loses the rest by running a program
+        for capability in range(64):
+            present = _libc.prctl(_PR_CAPBSET_READ, ctypes.c_ulong(capability)) == 1
+            if present and not _FILE_CAPABILITIES >> capability & 1:
+                _prctl(_PR_CAPBSET_DROP, capability)
+
+
+def restrict(ruleset: int | None, seccomp: bytes, *, brokered: bool) -> int:
+    """Restrict this thread. If `brokered`, return the seccomp listener."""
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     if ruleset is not None:
         _drop_capabilities()
@@ -84,20 +103,21 @@ def _install(seccomp: bytes, flags: int) -> int:
 def _drop_capabilities() -> None:
     """Drop all but the file capabilities, which root needs in another user's workspace."""
     header, held = _CapabilityHeader(_CAPABILITY_VERSION, 0), _CapabilitySets()
-    _checked(_libc.capget(header, held))
+    checked(_libc.capget(header, held))
     kept = held[0] & _FILE_CAPABILITIES
-    _checked(_libc.capset(header, _CapabilitySets(kept, kept)))
+    checked(_libc.capset(header, _CapabilitySets(kept, kept)))
 
 
 def _prctl(option: int, value: int) -> None:
-    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+    checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
 def _syscall(*arguments: int) -> int:
-    return _checked(_libc.syscall(*map(ctypes.c_long, arguments)))
+    return checked(_libc.syscall(*map(ctypes.c_long, arguments)))
 
 
-def _checked(result: int) -> int:
+def checked(result: int) -> int:
+    """Return the result of a C function, or raise its errno if it failed."""
     if result < 0:
         raise OSError(ctypes.get_errno(), "")
     return result

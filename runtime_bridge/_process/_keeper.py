@@ -6,7 +6,8 @@ kills and reaps until it has no children. The server is a subreaper too, in case
 
 The Host sends the server START with a channel to the keeper. On the channel it sends START with
 the child's descriptors and a request, and later TERMINATE or KILL. The keeper answers in lines:
-`failed STEP ERRNO`, or `started PID KEEPER` and `exited CODE LEFT`. It exits once all are gone.
+`failed STEP ERRNO`, or `started PID KEEPER` and `exited CODE LEFT`. Meanwhile it may send
+`port INNER OUTER` and `exceeded LIMIT`. It exits once the whole tree is gone.
 """
 
 # pathlib and contextlib would slow the start and enlarge every fork.
@@ -18,16 +19,20 @@ import select
 import signal
 import socket
 import sys
+import termios
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from . import _broker, _confine
+    from . import _broker, _confine, _namespaces, _ports, _quota
 else:  # as plain modules: their package would bring the whole kernel with it
     sys.path.append(os.path.dirname(__file__))
     import _broker
     import _confine
+    import _namespaces
+    import _ports
+    import _quota
 
 START, TERMINATE, KILL = b"S", b"T", b"K"
 MAX_DESCRIPTORS = 64
@@ -92,75 +97,137 @@ def _keep(channel: socket.socket, host: list[int]) -> None:
     size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL), "big")
     request = marshal.loads(channel.recv(size, socket.MSG_WAITALL))
     try:
-        child = _start(descriptors, request)
-    except _Failed as failure:
+        child, reports = _start(channel, descriptors, request)
+    except _confine.StartFailed as failure:
         channel.sendall(b"failed %s %d\n" % failure.args)
+        _kill_all(child_ended, None)
     else:
-        _supervise(channel, child, child_ended, host)
+        meter = request["quota"] and _quota.Meter(**request["quota"])
+        _supervise(channel, child, reports, meter, child_ended, host)
+    if not (request["reach"] and request["reach"]["publish"]):  # else its ports must close first
+        channel.shutdown(socket.SHUT_WR)  # the Host need not wait while this process is torn down
 
 
-def _supervise(channel: socket.socket, child: int, child_ended: int, host: list[int]) -> None:
-    """Supervise a child's tree, and return once all of it has exited."""
+def _supervise(
+    channel: socket.socket,
+    child: int,
+    reports: list[int],
+    meter: "_quota.Meter | None",
+    child_ended: int,
+    host: list[int],
+) -> None:
+    """Supervise a child's tree, and return once all of it has exited.
+
+    If the child is an init, `reports` has its pipe. The Host heeds only the first exit code.
+    """
+
+    def exited(code: int) -> None:
+        left = sum(map(_is_running, _descendants(os.getpid())))
+        channel.sendall(b"exited %d %d\n" % (code, left))
+
     try:
         channel.sendall(b"started %d %d\n" % (child, os.getpid()))
         while True:
-            ready = select.select([channel.fileno(), child_ended, *host], [], [])[0]
-            if child_ended in ready:
+            watched = [channel.fileno(), child_ended, *reports, *host]
+            ready = select.select(watched, [], [], _quota.INTERVAL if meter else None)[0]
+            if meter and meter.is_due() and (limit := meter.exceeded(_descendants(os.getpid()))):
+                channel.sendall(b"exceeded %s\n" % limit)
+                return
+            if reports and reports[0] in ready:
+                if (code := _namespaces.read_report(reports.pop())) is not None:
+                    exited(code)
+            elif child_ended in ready:
                 os.read(child_ended, 4096)
                 ended, more = _reap()
                 if child in ended:
-                    left = sum(map(_is_running, _descendants(os.getpid()))) if more else 0
-                    channel.sendall(b"exited %d %d\n" % (ended[child], left))
+                    reported = _namespaces.read_report(reports.pop()) if reports else None
+                    exited(ended[child] if reported is None else reported)
                 if not more:
                     return
             elif channel.fileno() in ready and channel.recv(1) == TERMINATE:
                 tree = _descendants(os.getpid()) if _LINUX else [-child]
                 _signal(tree, signal.SIGTERM)
                 _signal(tree, signal.SIGCONT)  # a stopped process would not act on SIGTERM
-            else:
+            elif ready:
                 return
     finally:
         if (code := _kill_all(child_ended, child)) is not None:
             channel.sendall(b"exited %d 0\n" % code)
 
 
-class _Failed(Exception):
-    """A child could not be started. The arguments are the step that failed and an errno."""
-
-
-def _start(descriptors: list[int], request: "dict[str, Any]") -> int:
-    """Start a child with `posix_spawn`, which takes half the time of another fork."""
+def _start(
+    channel: socket.socket, descriptors: list[int], request: "dict[str, Any]"
+) -> tuple[int, list[int]]:
+    """Start the child, confined if the request says so. Return its pid, and an init's pipe."""
     # Move all out of the way first: a source may have the number of another's target.
     sources = [fcntl.fcntl(given, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS) for given in descriptors]
     for descriptor in descriptors:
         os.close(descriptor)
-    argv, env, seccomp, reach = (request[key] for key in ("argv", "env", "seccomp", "reach"))
-    ruleset = sources[-1] if request["landlock"] else None
-    copies = [(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(sources) if fd != ruleset]
-    os.putenv(b"PATH", env.get(b"PATH", os.defpath))
-    step = b"cwd"
-
-    def spawn() -> int:
-        nonlocal step
-        step = b"exec"
-        return os.posix_spawnp(
-            argv[0], argv, env, file_actions=copies, setpgroup=0, setsigdef=_MAYBE_IGNORED
-        )
-
+    own = {name: sources.pop() for name in reversed(request["own_descriptors"])}
     try:
-        os.chdir(request["cwd"])
-        if ruleset is None and not seccomp:
-            return spawn()
-        step = b"confine"
-        child, listener = _confine.confined(spawn, ruleset, seccomp, brokered=bool(reach))
+        if not (own or request["seccomp"]):
+            return _spawn(sources, request), []
+        return _start_confined(channel, sources, own, request)
     except OSError as error:
-        raise _Failed(step, error.errno or 0) from None
+        raise _confine.StartFailed(b"confine", error.errno or 0) from None
     finally:
         os.chdir("/")
         for descriptor in sources:
             os.close(descriptor)
+
+
+def _start_confined(
+    channel: socket.socket, sources: list[int], own: dict[str, int], request: "dict[str, Any]"
+) -> tuple[int, list[int]]:
+    reach, mounts = request["reach"], request["mounts"]
+
+    def restrict_and_spawn() -> tuple[int, int, list[int]]:
+        if joined := [own[kind] for kind in ("net", "ipc", "mnt") if kind in own]:
+            _namespaces.join(*joined)
+        listener = _confine.restrict(own.get("ruleset"), request["seccomp"], brokered=bool(reach))
+        if not mounts:
+            return listener, _spawn(sources, request), []
+        init, reports = _namespaces.fork_init(lambda: _spawn(sources, request), mounts)
+        return listener, init, [reports]
+
+    if request["quota"]:
+        _quota.prefer_as_victim()
+    if "user" in own:
+        _namespaces.join(own["user"])
+    listener, child, reports = _confine.in_own_thread(restrict_and_spawn)
     if reach:
-        _broker.Broker(listener, *reach)
+        publisher = _ports.Publisher(channel, own.get("net"), reach["reserved_ports"])
+        reach["servers"], tmp = own["servers"], mounts["tmp"] if mounts else b""
+        _broker.Broker(listener, reach, tmp, publisher if reach["publish"] else None)
+    if reports:
+        _namespaces.await_start(reports[0])
+    return child, reports
+
+
+def _spawn(sources: list[int], request: "dict[str, Any]") -> int:
+    """Start the program with `posix_spawn`, which takes half the time of another fork."""
+    argv, env = request["argv"], request["env"]
+    copies = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(sources)]
+    os.putenv(b"PATH", env.get(b"PATH", os.defpath))
+    step = b"cwd"
+    try:
+        os.chdir(request["cwd"])
+        step = b"exec"
+        if request["terminal"]:
+            if os.getsid(0) != os.getpid():
+                os.setsid()
+            fcntl.ioctl(sources[0], termios.TIOCSCTTY, 0)
+        child = os.posix_spawnp(
+            argv[0], argv, env, file_actions=copies, setpgroup=0, setsigdef=_MAYBE_IGNORED
+        )
+    except OSError as error:
+        raise _confine.StartFailed(step, error.errno or 0) from None
+    if request["terminal"]:
+        try:
+            os.tcsetpgrp(sources[0], child)
+        except OSError:
+            pass  # it has ended already, or taken the terminal itself
+        _signal([-child], signal.SIGCONT)  # it was stopped if it used the terminal before that
     return child
 
 
@@ -174,6 +241,7 @@ def _become_reaper() -> int:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     # `pkill python` must not leave a tree unsupervised, so SIGTERM is ignored.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.signal(signal.SIGHUP, lambda *_: None)  # from the child's terminal
     return readable
 
 
@@ -225,7 +293,7 @@ def _descendants(root: int, excluding: "set[int] | None" = None) -> list[int]:
 
 
 def _is_running(pid: int) -> bool:
-    """Return whether a process is alive, and is not the idle init that bubblewrap leaves."""
+    """Return whether a process is alive, and is not the init of a sandbox."""
     status = dict(line.partition(b":")[::2] for line in _read(f"/proc/{pid}/status").splitlines())
     ids = status.get(b"NSpid", b"").split()
     return b"Z" not in status.get(b"State", b"Z") and ids[-1:] != [b"1"]

@@ -3,15 +3,18 @@
 import marshal
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Literal, TypeAlias
 
 from ..protocol.errors import SpawnError
 
-Stdio: TypeAlias = Literal["pipe", "null", "stdout"] | int
-"""A pipe, /dev/null, the same as stdout (for stderr), or a descriptor that the caller closes."""
+Stdio: TypeAlias = Literal["pipe", "null", "stdout", "terminal"] | int
+"""A pipe, /dev/null, the same as stdout (for stderr), or a descriptor that the caller closes.
 
-_MAX_PASSED = 32  # with stdio and the ruleset, below the keeper's MAX_DESCRIPTORS
+`terminal`, for stdin, gives the child a terminal as all three streams. `Process.stdout` reads it.
+"""
+
+_MAX_PASSED = 32  # with stdio and the confinement's, below the keeper's MAX_DESCRIPTORS
 _BASE_VARIABLES = frozenset(
     {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
 )
@@ -40,6 +43,46 @@ class Reach:
     except_folders: Sequence[os.PathLike[str]] = ()
     git_configs: Sequence[os.PathLike[str]] = ()
     """Read-only config files, to which the broker makes the harmless changes that git asks for."""
+    servers: int
+    """A file, opened to read and append. Trees that share it reach each other's servers."""
+    reserved_ports: Sequence[int] = ()
+    """Ports of the machine at which its servers may not appear."""
+    publish: bool = False
+    """Whether its servers get a port on the machine's 127.0.0.1. `Process.ports` lists them."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mounts:
+    """What a child changes in its copy of a mount namespace, besides mounting its own /proc."""
+
+    shared_memory: int
+    """The size of its own /dev/shm, in bytes. With 0 it keeps the namespace's."""
+    tmp: os.PathLike[str] | str = ""
+    """A folder to mount at /tmp."""
+    tmp_entries: Sequence[str] = ()
+    """The names in the namespace's /tmp that stay visible in that folder."""
+    read_only: Sequence[str] = ()
+    """Paths that are kept read-only while the tree runs, even if they are replaced from outside."""
+    hidden: Sequence[str] = ()
+    """Paths that are kept unreadable in the same way."""
+
+
+def is_mount_point(path: str | os.PathLike[str]) -> bool:
+    """Return whether an entry of `Mounts.tmp` was made only to mount one of `tmp_entries` on."""
+    try:
+        return os.lstat(path).st_mode & 0o7777 == 0o1500
+    except OSError:
+        return False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quota:
+    """How much a tree may use, in bytes. Past that it is killed, and `Process.exceeded` is set."""
+
+    memory: int
+    temp: os.PathLike[str] | str
+    temp_space: int
+    """For the folder `temp`, which also may not hold more than its file system has left."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,6 +95,17 @@ class Confinement:
     """A classic BPF program."""
     reach: Reach | None = None
     """Decides the `connect` and `listen` calls for which the filter returns USER_NOTIF."""
+    namespaces: Mapping[str, int] = field(default_factory=dict)
+    """The `user`, `net`, `ipc` and `mnt` namespaces to join, as descriptors of the caller's."""
+    mounts: Mounts | None = None
+    """With these it also gets a pid namespace, and root keeps only its file capabilities."""
+    quota: Quota | None = None
+
+    def descriptors(self) -> dict[str, int]:
+        """Return the descriptors that the keeper needs, by the names that it knows them under."""
+        servers = self.reach.servers if self.reach else None
+        others = {"ruleset": self.landlock_ruleset, "servers": servers}
+        return {**self.namespaces, **{name: fd for name, fd in others.items() if fd is not None}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +129,7 @@ class Launch:
         if len(self.pass_fds) > _MAX_PASSED:
             raise SpawnError(f"A child can be passed at most {_MAX_PASSED} descriptors.")
         for stream, how in zip(("stdin", "stdout", "stderr"), self.stdio, strict=True):
-            words = ("pipe", "null", "stdout") if stream == "stderr" else ("pipe", "null")
+            words = ("pipe", "null", *{"stdin": ["terminal"], "stderr": ["stdout"]}.get(stream, ()))
             if how not in words and not (isinstance(how, int) and how >= 0):
                 raise SpawnError(f"{stream} must be a descriptor or one of {words}, not {how!r}.")
         request = marshal.dumps(
@@ -83,9 +137,12 @@ class Launch:
                 "argv": argv,
                 "cwd": cwd,
                 "env": {name: value for name, value in env.items() if name and b"=" not in name},
-                "landlock": self.confinement.landlock_ruleset is not None,
+                "terminal": self.stdio[0] == "terminal",
+                "own_descriptors": list(self.confinement.descriptors()),
                 "seccomp": self.confinement.seccomp_filter,
-                "reach": self.confinement.reach and _as_arguments(self.confinement.reach),
+                "reach": _encoded(self.confinement.reach),
+                "mounts": _encoded(self.confinement.mounts),
+                "quota": _encoded(self.confinement.quota),
             }
         )
         return len(request).to_bytes(4, "big") + request
@@ -100,9 +157,13 @@ class Launch:
         return f"Cannot {'confine' if step == 'confine' else 'run'} {program!r}: {cause}."
 
 
-def _as_arguments(reach: Reach) -> tuple[object, ...]:
-    folders = (
-        list(map(os.fsencode, paths))
-        for paths in (reach.folders, reach.except_folders, reach.git_configs)
-    )
-    return reach.network, reach.proxy_port, *folders
+def _encoded(value: object) -> object:
+    """Return a value in types that `marshal` takes, with paths as bytes."""
+    match value:
+        case Reach() | Mounts() | Quota():
+            return {each.name: _encoded(getattr(value, each.name)) for each in fields(value)}
+        case str() | os.PathLike():
+            return os.fsencode(value)
+        case Sequence():
+            return list(map(_encoded, value))
+    return value

@@ -1,6 +1,7 @@
 """The Host's ends of a child's pipes, as anyio byte streams."""
 
 import asyncio
+import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,7 +58,7 @@ class PipeReader(_PipeEnd, ByteReceiveStream):
         await anyio.lowlevel.checkpoint()  # a flood of output must not starve the loop
         while self._descriptor is not None:
             try:
-                if data := os.read(self._descriptor, max_bytes):
+                if data := _read(self._descriptor, max_bytes):
                     return data
                 self.close()
             except BlockingIOError:
@@ -71,7 +72,10 @@ class PipeReader(_PipeEnd, ByteReceiveStream):
         """Buffer the unread output and close the descriptor, once all writers have exited."""
         if self._descriptor is not None:
             with suppress(BlockingIOError):
-                self._buffered = os.read(self._descriptor, _MAX_PIPE_SIZE)
+                while (room := _MAX_PIPE_SIZE - len(self._buffered)) and (
+                    data := _read(self._descriptor, room)
+                ):
+                    self._buffered += data
             self.close()
 
 
@@ -93,5 +97,16 @@ class PipeWriter(_PipeEnd, ByteSendStream):
                     rest = rest[os.write(self._descriptor, rest) :]
                 except BlockingIOError:
                     await self._wait(self._loop.add_writer)
-                except ConnectionError:
+                except OSError as error:
+                    if not isinstance(error, ConnectionError) and error.errno != errno.EIO:
+                        raise
                     self.close()
+
+
+def _read(descriptor: int, max_bytes: int) -> bytes:
+    try:
+        return os.read(descriptor, max_bytes)
+    except OSError as error:
+        if error.errno == errno.EIO:  # how a terminal reports the end
+            return b""
+        raise

@@ -7,6 +7,7 @@ import errno
 import os
 import signal
 import socket
+import termios
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from .._kernel.scope import Scope
 
 _KILL_TIMEOUT = 1.0
+_TERMINAL_SIZE = 40, 120
 
 
 class Process(Resource):
@@ -38,6 +40,10 @@ class Process(Resource):
     """The exit code of the first process, or minus the signal that killed it."""
     left_running: int = 0
     """How many of its descendants were alive when it exited."""
+    exceeded: str | None = None
+    """`memory` or `temp`, if the tree was killed for using more than its `Quota`."""
+    ports: dict[int, int]
+    """The machine's port for each one that the tree listens on, if its `Reach` publishes them."""
     grace: float
     """Seconds between SIGTERM and SIGKILL. It can be changed until the closing starts."""
     stdin: PipeWriter | None = None
@@ -47,6 +53,7 @@ class Process(Resource):
     def __init__(self, scope: Scope, fork_server: ForkServer, name: str, grace: float) -> None:
         super().__init__(scope, "process", name)
         self.grace = grace
+        self.ports = {}
         self._fork_server = fork_server
         self._channel: socket.socket | None = None
         self._keeper_pid = 0
@@ -97,8 +104,7 @@ class Process(Resource):
         request = START + launch.encode()
         with ExitStack() as child_ends:
             descriptors = [*self._open_stdio(launch, child_ends), *launch.pass_fds]
-            if launch.confinement.landlock_ruleset is not None:
-                descriptors.append(launch.confinement.landlock_ruleset)
+            descriptors += launch.confinement.descriptors().values()
             await self._connect_to_keeper()
             with suppress(ConnectionError, anyio.BrokenResourceError):  # the keeper is gone
                 await self._send(request, descriptors)
@@ -126,6 +132,16 @@ class Process(Resource):
                     await writer.send(rest)
 
     def _open_stdio(self, launch: Launch, child_ends: ExitStack) -> list[int]:
+        if launch.stdio[0] == "terminal":
+            ours, theirs = os.openpty()
+            child_ends.callback(os.close, theirs)
+            self.stdout = PipeReader(ours)
+            self.stdin = PipeWriter(os.dup(ours))
+            termios.tcsetwinsize(theirs, _TERMINAL_SIZE)
+            modes = termios.tcgetattr(theirs)
+            modes[1] &= ~termios.ONLCR  # lines end as they do in a pipe
+            termios.tcsetattr(theirs, termios.TCSANOW, modes)
+            return [theirs] * 3
         descriptors: list[int] = []
         for stream, how in zip(("stdin", "stdout", "stderr"), launch.stdio, strict=True):
             if isinstance(how, int):
@@ -162,12 +178,19 @@ class Process(Resource):
                 case ["started", pid, keeper]:
                     self.pid, self._keeper_pid = int(pid), int(keeper)
                     self.name = f"{self.name} (pid {pid})"
+                    self._answered.set()
                 case ["failed", step, errno]:
                     self._failure = step, int(errno)
-                case ["exited", code, left]:
+                    self._answered.set()
+                case ["exited", code, left] if self.returncode is None:
                     self.returncode, self.left_running = int(code), int(left)
                     self._exited.set()
-            self._answered.set()
+                case ["port", inner, "0"]:
+                    del self.ports[int(inner)]
+                case ["port", inner, outer]:
+                    self.ports[int(inner)] = int(outer)
+                case ["exceeded", limit]:
+                    self.exceeded = limit
 
     def _send_order(self, order: bytes) -> None:
         if self._channel:
@@ -201,6 +224,7 @@ class Process(Resource):
             self.stdin.close()
         for reader in filter(None, (self.stdout, self.stderr)):
             reader.finish()
+        self.ports = {}
         if self.returncode is None:
             self.returncode = -signal.SIGKILL
         self._answered.set()

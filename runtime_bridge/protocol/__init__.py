@@ -6,6 +6,7 @@ with their docstrings, and the clients are generated from that. Objects may carr
 
 from .agents import *
 from .audit import *
+from .background import *
 from .checkpoints import *
 from .commands import *
 from .common import *

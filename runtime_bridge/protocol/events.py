@@ -76,6 +76,7 @@ class SessionCreated(Logged):
     approval_policy: NotRequired[Literal["untrusted", "on-request", "never"]]
     sandbox_mode: NotRequired[Literal["read-only", "workspace-write", "danger-full-access"]]
     approvals: NotRequired[Literal["wait", "deny"]]
+    writable_roots: NotRequired[list[str]]
     parent: NotRequired[str]
     origin: NotRequired[str]
     instructions: NotRequired[str]

@@ -20,6 +20,8 @@ class SessionSettings(TypedDict, total=False):
     """Text that is added to the model's instructions."""
     config: dict[str, Any] | None
     """Dotted keys of config.toml, with their values for this session."""
+    writable_roots: list[str] | None
+    """More folders that this session may write, as absolute paths."""
 
 
 class SessionChanges(SessionSettings, total=False):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hostd.cli.describe import abbreviated, model_name, plural, window
+from hostd.cli.describe import abbreviated, background_rows, model_name, plural, window
 from hostd.client import ClientError
 
 from .history import show_changes
@@ -89,3 +89,16 @@ async def memory(chat: Chat, action: str) -> None:
 def _warn(chat: Chat, warnings: list[str]) -> None:
     for warning in warnings:
         chat.view.scrollback.line(warning, "yellow")
+
+
+async def ps(chat: Chat, argument: str) -> None:
+    """`/ps`: list the session's background commands, or stop some of them."""
+    action, *ids = argument.split() or [""]
+    if action and not (action == "stop" and ids and all(id.isdecimal() for id in ids)):
+        raise ClientError("Use /ps to list background commands, and /ps stop ID to stop one.")
+    for id in ids:
+        await chat.here.call("background.stop", id=int(id))
+    if commands := (await chat.here.call("background.list"))["commands"]:
+        chat.view.table(background_rows(commands))
+    else:
+        chat.view.say("No background command is running.")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..options import folder
 from .menu import Option, Question
 
 if TYPE_CHECKING:
@@ -74,6 +76,22 @@ async def approvals(chat: Chat, name: str) -> None:
 async def sandbox(chat: Chat, name: str) -> None:
     """`/sandbox`: set the session's sandbox mode."""
     await _set(chat, "sandbox_mode", name, "What may commands change?", _MODES)
+
+
+async def add_dir(chat: Chat, name: str) -> None:
+    """`/add-dir`: let the session write another folder. Without one, list those that it has."""
+    here = chat.here
+    roots = here.session.get("writable_roots") or []
+    if not name:
+        chat.view.say("\n".join(roots) or "No folder was added. Add one with /add-dir DIR.")
+        return
+    added = folder(str(Path(here.session["cwd"], os.path.expanduser(name))))  # noqa: PTH111
+    await here.call("session.update", writable_roots=[*roots, added])
+    await here.refresh()
+    when = ", from the next turn on" if here.running else ""
+    if here.session.get("sandbox_mode") == "read-only":
+        when = ", once the sandbox is not read-only"
+    chat.view.say(f"Commands and patches may write in {added}{when}.")
 
 
 async def _set(

@@ -59,6 +59,8 @@ COMMANDS = {
     "agent": Command("choose a named preset", settings.agent),
     "approvals": Command("choose what needs approval", settings.approvals),
     "sandbox": Command("choose what commands may change", settings.sandbox),
+    "add-dir": Command("allow writing in another folder: /add-dir DIR", settings.add_dir),
+    "ps": Command("list background commands; /ps stop ID", reports.ps, "background.list"),
     "diff": Command("show what changed in this session", reports.diff, "rewind.diff"),
     "review": Command("have the uncommitted changes reviewed", partial(_prompt, "review")),
     "init": Command("have an AGENTS.md written", partial(_prompt, "init")),

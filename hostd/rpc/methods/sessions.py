@@ -1,16 +1,18 @@
 """The RPC methods of sessions."""
 
+import os
+from collections.abc import Container, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from runtime_bridge import Caller, HostError, protocol
 
 from ...config.overrides import Overrides
 from ...config.schema import Environment, LenientApprovalPolicy, LenientSandboxMode
-from ...paths import exists
+from ...paths import exists, resolved
 from ...sessions import listing
 from ...sessions.events import notice
 from ...sessions.state import ApprovalMode, Settings, title_of
@@ -19,6 +21,8 @@ from ...slices import sliced
 from ...turns.settings import SettingsResolver, working_folder
 from ...turns.table import TurnTable
 from .params import Instructions, Name, PageSize
+
+Folders = Annotated[list[Name], Field(max_length=100)]
 
 
 @dataclass(eq=False)
@@ -45,6 +49,7 @@ class SessionMethods:
         title: Name | None = None,
         instructions: Instructions | None = None,
         config: Overrides | None = None,
+        writable_roots: Folders | None = None,
     ) -> protocol.SessionRef:
         """Begin a session in a folder. With `approvals` set to deny, there is nobody to ask."""
         folder = str(working_folder(cwd))
@@ -52,6 +57,7 @@ class SessionMethods:
             folder, agent, runtime, model, approval_policy, sandbox_mode, approvals, parent, origin
         )
         settings = replace(settings, instructions=instructions or None, config=_set(config or {}))
+        settings = replace(settings, writable_roots=_folders(writable_roots or ()) or None)
         self._settings.effective(settings)
         preset = self._settings.agent(agent)
         title = title or (preset.title if preset else "")
@@ -98,12 +104,15 @@ class SessionMethods:
         title: Name | None = None,
         instructions: Instructions | None = None,
         config: Overrides | None = None,
+        writable_roots: Folders | None = None,
     ) -> protocol.Session:
         """Change settings, from the next turn on. An empty string goes back to the default.
 
-        `config` changes only the keys that it names, and null removes one.
+        `config` changes only the keys that it names, and null removes one. `writable_roots`
+        replaces the whole list.
         """
         session = await self._sessions.get(session_id)
+        own = session.state.settings
         given: dict[str, Any] = {
             "cwd": str(working_folder(cwd)) if cwd else None,
             "agent": agent,
@@ -113,6 +122,7 @@ class SessionMethods:
             "sandbox_mode": sandbox_mode,
             "approvals": approvals,
             "instructions": instructions,
+            "writable_roots": writable_roots and _folders(writable_roots, own.writable_roots or ()),
         }
         changes: dict[str, Any] = {
             name: value or None for name, value in given.items() if value is not None
@@ -178,3 +188,16 @@ class SessionMethods:
 def _set(overrides: dict[str, Any]) -> dict[str, Any] | None:
     """The keys that have a value, or None if none has."""
     return {key: value for key, value in overrides.items() if value is not None} or None
+
+
+def _folders(names: Iterable[str], known: Container[str] = ()) -> list[str]:
+    """Check writable roots, and resolve their links. One that is `known` may have gone since."""
+    folders: dict[str, None] = {}
+    for name in names:
+        if name not in known and not (name.startswith("/") and os.path.isdir(name)):  # noqa: PTH112
+            raise HostError(
+                f"The writable root {name[:500]!r} is not the absolute path of a folder.",
+                kind="invalid_params",
+            )
+        folders[name if name in known else str(resolved(Path(name)))] = None
+    return list(folders)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtime_bridge import Limits, folder_of
 
-from ..files import MIB, check_os_string, check_readable, read_file, resolve
+from ..files import MIB, check_os_string, check_readable, read_file, resolve, resolve_within
 from .commit import Change
 from .diff import unified_diff
 from .edits import MAX_PLACES, Document, Edit
@@ -109,7 +109,7 @@ class Draft:
         if path not in self._changes and _is_link(_lstat(path)):
             if move_to:
                 raise PatchError(f"{name} is a symbolic link. Move it with mv.")
-            path = resolve(self._cwd, path)
+            path = resolve_within(self._limits, self._cwd, path)
         change = self._existing(path)
         if edits_of and change.content is None and not os.access(path, os.W_OK):
             raise PatchError(f"{name} is read-only. Change its mode first.")
@@ -138,7 +138,8 @@ class Draft:
         path = self._cwd / name
         if name.endswith("/") or path.name in ("", ".."):
             raise PatchError(f"{name} names a folder, not a file.")
-        entry = resolve(self._cwd, path.parent) / path.name
+        folder = resolve_within(self._limits, self._cwd, self._limits.locate(path).parent)
+        entry = self._limits.locate(folder / path.name)
         check_readable(entry.parent, self._limits)
         check_readable(entry, self._limits)
         return entry

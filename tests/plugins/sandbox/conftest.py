@@ -11,7 +11,7 @@ from hostd.gate.limits import session_limits
 from hostd.home import Home
 from hostd_sandbox.service import SandboxService
 from hostd_sandbox.settings import Settings
-from runtime_bridge import RuntimeBridge
+from runtime_bridge import RuntimeBridge, SandboxSession
 from runtime_bridge.kernel import PluginHost, detect_strays
 
 BACKENDS = {
@@ -59,7 +59,20 @@ class Box:
 
         return allows
 
-    async def open(self, argv, *, network="none", cwd=None, env=None, grace=1, **limits):
+    async def open(
+        self,
+        argv,
+        *,
+        network="none",
+        cwd=None,
+        env=None,
+        grace=1,
+        session="s",
+        publish=False,
+        reserved=(),
+        stdin="null",
+        **limits,
+    ):
         return await self.service.open_process(
             self.bridge,
             ["bash", "-ec", argv] if isinstance(argv, str) else argv,
@@ -67,9 +80,10 @@ class Box:
             network=network,
             cwd=cwd or self.repo,
             env=self.env | (env or {}),
-            stdin="null",
+            stdin=stdin,
             stderr="stdout",
             grace=grace,
+            session=SandboxSession(session, self.bridge, publish=publish, reserved_ports=reserved),
         )
 
     async def run(self, argv, **options):

@@ -1,5 +1,4 @@
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -85,7 +84,7 @@ async def test_landlock_says_why_a_folder_with_a_hidden_file_takes_no_new_one(ma
     assert ".env is hidden" in box.service.explain(output, box.limits(unreadable=[".env"]))
 
 
-def test_a_macos_profile_takes_paths_as_parameters_and_denies_last(tmp_path):
+async def test_a_macos_profile_takes_paths_as_parameters_and_denies_last(tmp_path):
     (repo := tmp_path.resolve() / 'a") (allow default) ("').mkdir()
     limits = Limits(
         "workspace-write",
@@ -93,7 +92,7 @@ def test_a_macos_profile_takes_paths_as_parameters_and_denies_last(tmp_path):
         read_only=(repo / ".git/hooks",),
         unreadable=(Path("/secret"),),
     )
-    start = Seatbelt().prepare(Command(["true"], repo, {}, limits, proxy_port=9), ExitStack())
+    start = await Seatbelt().prepare(Command(["true"], repo, {}, limits, proxy_port=9), None, None)
     _, _, profile, *parameters, _, program = start.argv
     assert (program, parameters[0]) == ("true", f"-DP0={repo}")
     assert "allow default" not in profile
@@ -107,8 +106,8 @@ async def test_a_protected_path_may_go_while_the_command_starts(make_box, monkey
     box = await make_box(backend="bubblewrap")
     prepare = bubblewrap.Bubblewrap.prepare
 
-    def prepare_and_remove(*arguments):
-        start = prepare(*arguments)
+    async def prepare_and_remove(*arguments):
+        start = await prepare(*arguments)
         shutil.rmtree(box.repo / ".git")
         return start
 

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import psutil
 import pytest
@@ -60,8 +61,62 @@ async def test_a_read_in_the_middle_of_a_line_splits_no_character_and_no_secret(
         tool = {"name": f"background_{name}", "arguments": arguments | WAIT}
         return (await host.call("tool.call", session_id=session, **tool))["output"]
 
-    pieces = ("${MY_TOKEN:0:9}", r"${MY_TOKEN:9} \344\270", r"\255")
+    pieces = ("opensesam", r"e-123456 \344\270", r"\255")
     output = await call("start", command="".join(f'printf "{each}"; read; ' for each in pieces))
     for _ in range(2):
         output += await call("write", id=1, text="\n")
     assert [part for part in ("opensesam", "123456", "中") if part in output] == ["中"]
+
+
+async def test_one_read_waits_for_the_exit(bench):
+    await bench.call("background_start", command="read; seq 2; sleep 0.1; echo 3", wait_ms=0)
+    await bench.call("background_write", id=1, text="\n", wait_ms=0)
+    _, output = await bench.call("background_read", id=1, until="exit", **WAIT)
+    assert output.endswith("3\n[ended with exit code 0]")
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock", None])
+async def test_a_terminal_takes_input_an_interrupt_and_the_end_of_input(host, open_bench, backend):
+    if backend:
+        with (host.home / "config.toml").open("a") as config:
+            config.write(f'\n[plugins.sandbox]\nbackend = "{backend}"\n')
+        await host.call("plugin.reload", name="sandbox")
+    bench = await open_bench(**{"sandbox_mode": "workspace-write"} if backend else {})
+    await bench.call("background_start", command=[sys.executable, "-qS"], tty=True, **WAIT)
+    for text, expected in (
+        ("print(6*7)\n", "42\n"),
+        ("print('go' * 2); __import__('time').sleep(300)\n", "gogo"),
+        ("\x03", "KeyboardInterrupt"),
+        ("\x04", "[ended"),
+    ):
+        _, output = await bench.call("background_write", id=1, text=text, **WAIT)
+        while expected not in output:
+            status, more = await bench.call("background_read", id=1, **WAIT)
+            assert status == "completed", output
+            output += more
+
+
+async def test_a_server_is_listed_keeps_the_host_busy_and_can_be_stopped(host, model, open_bench):
+    bench = await open_bench(sandbox_mode="workspace-write")
+    argv = [sys.executable, "-S", "-m", "http.server", "0"]
+    _, output = await bench.call("background_start", command=argv, **WAIT)
+    [listed] = (await host.call("background.list"))["commands"]
+    assert f"http://127.0.0.1:{listed['ports'][0]}" in output
+    assert (listed["session_id"], listed["id"]) == (bench.session_id, 1)
+    assert (await host.call("background.list", session_id="other"))["commands"] == []
+    assert (await host.call("host.info"))["busy"]
+
+    await host.call("background.stop", id=1)
+    model.script("one", "two")
+    for _ in range(2):
+        await host.run("go on", bench.session_id)
+    assert not (await host.call("host.info"))["busy"]
+    assert str(model.requests[-1].body).count("Background command 1 was stopped") == 1
+
+
+async def test_after_a_reload_the_model_hears_of_the_end_and_the_id_is_not_reused(bench):
+    await bench.call("background_start", command="cat", wait_ms=0)
+    await bench.host.call("plugin.reload", name="tools")
+    assert "Background command 1 ended" in (await bench.call("shell", command="true"))[1]
+    _, output = await bench.call("background_start", command="cat", wait_ms=0)
+    assert output == "[running, with id 2]"

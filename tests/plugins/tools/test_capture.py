@@ -44,3 +44,16 @@ def test_output_that_cannot_be_saved_still_comes_back(tmp_path):
         capture.feed(b"first" + b"." * 1000 + b"last")
         shown = capture.finish("")
     assert re.fullmatch(r"first.*could not be saved: No such file.*last", shown, re.DOTALL)
+
+
+def test_overflow_files_of_all_sessions_share_one_budget_and_the_newest_stay(tmp_path, monkeypatch):
+    monkeypatch.setattr("hostd_tools.capture.MAX_SPILLED_IN_ALL", 10_000)
+    for session in "abcde":
+        (folder := tmp_path / session).mkdir()
+        capture = Capture(500, folder, lambda _: None, PLAIN)
+        capture.feed(b"x\n" * 10_000)
+        capture.finish("")
+        capture.close()
+    files = list(tmp_path.glob("*/*"))
+    assert sum(file.stat().st_size for file in files) <= 10_000
+    assert "e" in {file.parent.name for file in files}

@@ -13,6 +13,8 @@ export type Approvals = { approvals: Array<ApprovalRequested> };
 export type AuditPage = { records: Array<Record<string, any>>; more: boolean };
 export type AuditSummary = { records: number; kinds: Record<string, number>; hosts: Array<HostContacts>; usage: Array<DailyUse> };
 export type AuditVerification = { ok: boolean; problem: string | null; records: number; seq: number; hash: string };
+export type BackgroundCommand = { session_id: string; id: number; command: string; ports: Array<number> };
+export type BackgroundCommands = { commands: Array<BackgroundCommand> };
 export type Cancelled = { cancelled: boolean };
 export type CancelledTurns = { cancelled: number };
 export type ClientTool = { name: string; description?: string; input_schema?: Record<string, any>; annotations?: Record<string, boolean | string> };
@@ -104,9 +106,9 @@ export type Schedule = { name: string; cron: string; job: JobSpec; time_zone?: s
 export type ScheduleEntry = { name: string; cron: string; job: Record<string, any>; time_zone: string; overlap: "skip" | "allow"; catch_up_seconds: number; next: string | null };
 export type Schedules = { schedules: Array<ScheduleEntry> };
 export type ServiceWaiting = { type: "service.waiting"; owner: string };
-export type Session = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; instructions?: string | null; config?: Record<string, any> | null; approvals: "wait" | "deny"; cwd_exists: boolean; provider: string | null; seq: number; turn_id: string | null; turns: Array<string>; plan: Array<PlanStep>; window_used: number; damage: Array<string> };
+export type Session = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; instructions?: string | null; config?: Record<string, any> | null; writable_roots?: Array<string> | null; approvals: "wait" | "deny"; cwd_exists: boolean; provider: string | null; seq: number; turn_id: string | null; turns: Array<string>; plan: Array<PlanStep>; window_used: number; damage: Array<string> };
 export type SessionClosed = { type: "session.closed"; after: number; session_id?: string };
-export type SessionCreated = { seq?: number; time?: string; session_id?: string | null; type: "session.created"; format: number; cwd: string; title?: string; agent?: string; runtime?: string; model?: string; approval_policy?: "untrusted" | "on-request" | "never"; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access"; approvals?: "wait" | "deny"; parent?: string; origin?: string; instructions?: string; config?: Record<string, any>; forked_from?: string };
+export type SessionCreated = { seq?: number; time?: string; session_id?: string | null; type: "session.created"; format: number; cwd: string; title?: string; agent?: string; runtime?: string; model?: string; approval_policy?: "untrusted" | "on-request" | "never"; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access"; approvals?: "wait" | "deny"; writable_roots?: Array<string>; parent?: string; origin?: string; instructions?: string; config?: Record<string, any>; forked_from?: string };
 export type SessionDeleted = { session_id: string; type: "session.deleted" };
 export type SessionExport = { markdown: string };
 export type SessionForked = { session_id: string; type: "session.forked" };
@@ -114,7 +116,7 @@ export type SessionMatch = { session_id: string; cwd: string; title: string | nu
 export type SessionMatches = { sessions: Array<SessionMatch> };
 export type SessionRef = { session_id: string };
 export type SessionSummary = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null };
-export type SessionUpdated = { seq?: number; time?: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; instructions?: string | null; config?: Record<string, any> | null; type: "session.updated"; title?: string; cwd?: string; approvals?: "wait" | "deny" };
+export type SessionUpdated = { seq?: number; time?: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; instructions?: string | null; config?: Record<string, any> | null; writable_roots?: Array<string> | null; type: "session.updated"; title?: string; cwd?: string; approvals?: "wait" | "deny" };
 export type Sessions = { sessions: Array<SessionSummary> };
 export type SkillList = { skills: Array<SkillSummary>; problems: Array<string> };
 export type SkillSummary = { name: string; description: string; path: string };
@@ -167,6 +169,8 @@ export interface Methods {
   "audit.query": { params: { kind?: string | null; session_id?: string | null; agent?: string | null; tool?: string | null; decision?: string | null; host?: string | null; text?: string; since?: string | null; until?: string | null; after?: number; before?: number | null; limit?: number; newest_first?: boolean; by?: string | null; day?: string | null }; result: AuditPage };
   "audit.summary": { params: { since?: string | null; until?: string | null; day?: string | null; agent?: string | null; host?: string | null; by?: string | null }; result: AuditSummary };
   "audit.verify": { params: { after?: number }; result: AuditVerification };
+  "background.list": { params: { session_id?: string | null }; result: BackgroundCommands };
+  "background.stop": { params: { id: number; session_id?: string | null }; result: Empty };
   "command.list": { params: Record<string, never>; result: SlashCommands };
   "command.run": { params: { session_id: string; name: string; text?: string }; result: CommandResult };
   "config.get": { params: { key?: string | null }; result: Configuration };
@@ -232,7 +236,7 @@ export interface Methods {
   "schedule.remove": { params: { name: string }; result: Empty };
   "session.close": { params: { session_id: string }; result: Empty };
   "session.compact": { params: { session_id: string }; result: Compacted };
-  "session.create": { params: { cwd: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; env?: Record<string, string> | null; origin?: string | null; parent?: string | null; title?: string | null; instructions?: string | null; config?: Record<string, any> | null }; result: SessionRef };
+  "session.create": { params: { cwd: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; env?: Record<string, string> | null; origin?: string | null; parent?: string | null; title?: string | null; instructions?: string | null; config?: Record<string, any> | null; writable_roots?: Array<string> | null }; result: SessionRef };
   "session.delete": { params: { session_id: string }; result: Empty };
   "session.events": { params: { session_id: string; after?: number; limit?: number }; result: Events };
   "session.export": { params: { session_id: string }; result: SessionExport };
@@ -246,7 +250,7 @@ export interface Methods {
   "session.search": { params: { query: string; limit?: number }; result: SessionMatches };
   "session.subscribe": { params: { session_id: string; after?: number | null }; result: Subscribed };
   "session.unsubscribe": { params: { session_id: string }; result: Empty };
-  "session.update": { params: { session_id: string; cwd?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny" | null; env?: Record<string, string> | null; title?: string | null; instructions?: string | null; config?: Record<string, any> | null }; result: Session };
+  "session.update": { params: { session_id: string; cwd?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny" | null; env?: Record<string, string> | null; title?: string | null; instructions?: string | null; config?: Record<string, any> | null; writable_roots?: Array<string> | null }; result: Session };
   "skill.list": { params: { cwd?: string | null }; result: SkillList };
   "studio.logout": { params: Record<string, never>; result: Empty };
   "studio.open": { params: { page?: string }; result: StudioLink };

@@ -1,0 +1,1 @@
+"""Real toolchains under the default settings, beside Codex's default sandbox."""
