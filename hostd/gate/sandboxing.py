@@ -60,9 +60,13 @@ class Sandboxing:
         network: Network,
         *,
         publish: bool = False,
+        shared: bool = True,
         **options: Any,
     ) -> Process:
-        """Start a process for a session. `options` are those of `RuntimeBridge.open_process`."""
+        """Start a process for a session. `options` are those of `RuntimeBridge.open_process`.
+
+        Unless it is `shared`, it gets a sandbox of its own, which ends with it.
+        """
         if limits.mode == "danger-full-access":
             if limits.private_tmp:
                 options["env"] = {**options["env"], TMP_VARIABLE: str(caller.session.temp_dir())}
@@ -76,7 +80,12 @@ class Sandboxing:
             publish=publish,
             reserved_ports=reserved_ports(self._home, caller.config, caller.context.env),
         )
-        start = partial(sandbox.value.open_process, limits=limits, network=network, session=session)
+        start = partial(
+            sandbox.value.open_process,
+            limits=limits,
+            network=network,
+            session=session if shared else None,
+        )
         return await sandbox.scope.call(partial(start, **options), owner, argv)
 
     def explain(self, output: str, limits: Limits) -> str | None:

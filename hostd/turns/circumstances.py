@@ -88,6 +88,7 @@ async def _status(env: CallEnvironment, sandboxing: Sandboxing) -> str | None:
                 _STATUS,
                 limits,
                 "none",
+                shared=False,  # or a session that runs no command would keep a sandbox
                 cwd=env.cwd,
                 env=limits.environment(env.context.env),
                 stdin="null",

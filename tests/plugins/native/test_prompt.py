@@ -76,6 +76,7 @@ async def test_a_repository_cannot_write_files_through_the_status(host, model, m
     await host.run("go", await host.session(sandbox_mode=mode))
     assert "AM a" in model.requests[0].instructions
     assert not (host.workspace / "ran").exists()
+    assert not (await host.counts()).get("process")
 
 
 @pytest.mark.parametrize(
