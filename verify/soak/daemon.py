@@ -10,6 +10,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 import psutil
@@ -19,6 +20,7 @@ from ..kit import CHECKOUT, Daemon, NotRun, descendants, wait_until
 WIRE_APIS = ("responses", "chat", "anthropic")
 MEMORY_CAP_MIB = 1_536
 CPU_CAP_SECONDS = 1_200
+MAX_HOLD_MS = 100
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -65,6 +67,25 @@ class CappedDaemon(Daemon):
         for name in WIRE_APIS:
             url = f'base_url = "{self.model.url}"'
             self.configure(f'[model_providers.{name}]\n{url}\nwire_api = "{name}"\n{settings}')
+
+    def add_loop_probe(self) -> None:
+        """Load the plugin behind `longest_hold` at the next start."""
+        path = json.dumps(str(Path(__file__).with_name("loop_probe.py")))
+        self.configure(f'[plugins.loop_probe]\npath = {path}\nisolation = "none"')
+
+    def longest_hold(self) -> dict[str, Any]:
+        """The most CPU time that the loop took at once since the last call, and where."""
+        hold = dict(self.call("probe.take"))
+        assert hold["pid"] == self.pid, "the probe measures the Host's own loop"
+        return hold
+
+    def cpu_seconds(self) -> float:
+        """What the daemon and all its descendants have used, the ended ones included."""
+        total, daemon = 0.0, psutil.Process(self.pid)
+        for process in (daemon, *daemon.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:4])
+        return total
 
     def harness(self, module: str, *arguments: str) -> dict[str, Any]:
         """The entry under `harnesses` for a module of the package `harness`."""

@@ -10,6 +10,7 @@ _LINES = [
     b"f() { case $1 in a) true;; esac; }; diff <(f a) $'\\x41' || ! timeout 1 find . -exec ls {} +",
 ]
 _WORDS = [*b"$( ` ' ( ) << # ; & |".split(), b"$(" * 2_000, b"env " * 500]
+_WORDS += [unit * 3_000 for unit in (b"{a:1,", b"a && ", b"a | ", b")", b"$[")]
 
 
 def test_a_damaged_line_hides_no_forbidden_command(daemon, fuzz):

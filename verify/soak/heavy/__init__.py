@@ -1,0 +1,1 @@
+"""Heavy operations beside busy sessions."""
