@@ -20,7 +20,7 @@ from ..wire import decode_line, encode_line, now
 
 FORMAT = 1
 FILE_NAME = "rollout.jsonl"
-MAX_PAGE_BYTES = 16 << 20
+MAX_PAGE_BYTES = 8 << 20
 
 _MAX_DAMAGE_NOTES = 20
 _BETWEEN_NULS = re.compile(rb"[^\0]+")  # a crash can leave a run of NULs in place of a write

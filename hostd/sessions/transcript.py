@@ -27,13 +27,23 @@ def plan_as_markdown(plan: Iterable[protocol.PlanStep]) -> str:
     return "\n".join(f"- {_CHECKS.get(step['status'], '[ ]')} {step['step']}" for step in plan)
 
 
-async def as_markdown(title: str, events: Iterable[Event]) -> str:
-    """A whole log. A call that updated the plan is shown as that plan alone."""
-    sections: list[list[str]] = [[f"# {title}"]]
+async def as_markdown(
+    title: str | None, events: Iterable[Event], enough: int
+) -> protocol.SessionExport:
+    """A log, or its next part, which ends between calls once it has `enough` characters.
+
+    A call that updated the plan is shown as that plan alone.
+    """
+    sections: list[list[str]] = [[f"# {title}" if title else ""]]
+    last = None
     open_calls: dict[str, list[str]] = {}  # the sections of each, to be emptied if it is a plan
     async for event in sliced(events):
+        if enough <= 0 and not open_calls:
+            break
+        last = event["seq"]
         with suppress(*DAMAGE):
             own = list(_sections(event))
+            enough -= sum(map(len, own))
             match event:
                 case {"type": "tool.started"} if not event.get("observed"):
                     open_calls[event["call_id"]] = own
@@ -41,8 +51,13 @@ async def as_markdown(title: str, events: Iterable[Event]) -> str:
                     open_calls[event.get("call_id") or next(reversed(open_calls))].clear()
                 case {"type": "tool.finished"} if open_calls.pop(event["call_id"], None) == []:
                     continue
+                case {"type": "turn.finished"}:  # only damage leaves a call open
+                    open_calls.clear()
             sections.append(own)
-    return "\n\n".join(text for own in sections for text in own) + "\n"
+    else:
+        last = None
+    markdown = "\n\n".join(text for own in sections for text in own)
+    return {"markdown": markdown if last else markdown + "\n", "next": last}
 
 
 def _sections(event: Event) -> Iterator[str]:

@@ -125,6 +125,8 @@ class HistoryChange(TypedDict):
 
 
 class SessionExport(TypedDict):
-    """A whole session as Markdown."""
+    """A session, or a page of it, as Markdown."""
 
     markdown: str
+    next: int | None
+    """The `after` of the next page, if there is one."""

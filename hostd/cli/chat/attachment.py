@@ -56,7 +56,11 @@ class AttachedSession:
         """Draw the last turns, or all that came `after` an event that has been drawn."""
         first = max(0, self.seen - _REPLAYED_EVENTS, after or 0)
         page = await self.client.read_events(self.id, after=first)
-        events = [event for event in page["events"] if event["seq"] <= self.seen]
+        events = page["events"]
+        while page["more"] and events[-1]["seq"] < self.seen:  # images fill a page quickly
+            page = await self.client.read_events(self.id, after=events[-1]["seq"])
+            events += page["events"]
+        events = [event for event in events if event["seq"] <= self.seen]
         self.view.transcript.replay(events if after else recent(events, _REPLAYED_TURNS))
         self._set_running(self.session["running"])
         await self.client.subscribe(self.id, after=self.seen)

@@ -166,10 +166,12 @@ async def choose_session(client: Client, view: View, folder: str) -> str | None:
 async def export(chat: Chat, name: str) -> None:
     """`/export`: save the session as Markdown, without overwriting a file."""
     path = chat.here.folder / os.path.expanduser(name or f"session-{chat.session_id}.md")  # noqa: PTH111
-    markdown = (await chat.here.call("session.export"))["markdown"]
+    pages = [await chat.here.call("session.export", after=0)]
+    while after := pages[-1]["next"]:
+        pages.append(await chat.here.call("session.export", after=after))
     try:
         with path.open("x", encoding="utf-8", errors="replace") as file:
-            file.write(markdown)
+            file.writelines(page["markdown"] for page in pages)
     except OSError as error:
         raise ClientError(f"Cannot write {path}: {error.strerror}.") from error
     chat.view.say(f"Saved as {abbreviated(str(path))}.")

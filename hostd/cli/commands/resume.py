@@ -79,6 +79,10 @@ def _catch_up(client: SyncClient, session: Session, turns: TurnRunner) -> int:
     """Replay the last turns, and follow the one that is running, if any, to its exit code."""
     session_id, seq = session["session_id"], session["seq"]
     page = client.read_events(session_id, after=max(0, seq - _REPLAYED_EVENTS))
-    events = [event for event in page["events"] if event["seq"] <= seq]
+    events = page["events"]
+    while page["more"] and events[-1]["seq"] < seq:  # images fill a page quickly
+        page = client.read_events(session_id, after=events[-1]["seq"])
+        events += page["events"]
+    events = [event for event in events if event["seq"] <= seq]
     turns.transcript.replay(recent(events, _REPLAYED_TURNS))
     return turns.attach(turn_id, after=seq) if (turn_id := session["turn_id"]) else 0

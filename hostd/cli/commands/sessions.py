@@ -86,7 +86,11 @@ def _show(found: list[SessionSummary], args: argparse.Namespace, last: str, if_n
 
 def _export(client: SyncClient, args: argparse.Namespace) -> None:
     named = {"session_id": find(client, args.id)["session_id"]}
-    print(plain(client.call("session.export", named)["markdown"]).rstrip("\n"))
+    after = 0
+    while after is not None:
+        page = client.call("session.export", named | {"after": after})
+        print(plain(page["markdown"]), end="")
+        after = page["next"]
 
 
 def _delete(client: SyncClient, args: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field
 
-from runtime_bridge import NotFound, protocol
+from runtime_bridge import HostError, NotFound, protocol
 
 from ...sessions import history
 from ...sessions.session import Session
@@ -16,6 +16,9 @@ from ...turns.compaction import Compaction
 from ...turns.routing import SessionModels
 from ...turns.table import TurnTable
 from .params import Name, PageSize
+
+MAX_EXPORT = 64 << 20
+EXPORT_PAGE = 4 << 20
 
 
 @dataclass(eq=False)
@@ -65,11 +68,20 @@ class HistoryMethods:
         running = self._turns.session_ids()
         return {"sessions": await self._sessions.index.search(query, limit, running)}
 
-    async def export(self, session_id: str) -> protocol.SessionExport:
-        """The whole session as Markdown."""
+    async def export(
+        self, session_id: str, after: Annotated[int, Field(ge=0)] | None = None
+    ) -> protocol.SessionExport:
+        """The whole session as Markdown, or with `after` one page of it. The first has 0."""
         session = await self._sessions.get(session_id)
-        title, events = session.state.title or session.id, session.log.events()
-        return {"markdown": await session.scope.call(as_markdown, title, events)}
+        title = None if after else session.state.title or session.id
+        size = MAX_EXPORT if after is None else EXPORT_PAGE
+        page = await session.scope.call(as_markdown, title, session.log.events(after or 0), size)
+        if after is None and page["next"]:
+            raise HostError(
+                f"The Markdown is over {MAX_EXPORT >> 20} MiB. Ask for it in pages, with `after`.",
+                kind="too_large",
+            )
+        return page
 
     async def import_session(
         self,

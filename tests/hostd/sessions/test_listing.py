@@ -1,6 +1,11 @@
 import os
 import shutil
 
+import pytest
+
+from hostd.client import RpcError
+from hostd.testing import Call
+
 
 async def listed(host, **params):
     return [each["session_id"] for each in (await host.call("session.list", **params))["sessions"]]
@@ -43,3 +48,19 @@ async def test_the_list_follows_what_is_done_to_the_files_by_hand(host):
     shutil.rmtree(host.home / "sessions" / second)
     (host.home / "indexes/sessions.sqlite").write_bytes(b"garbage" * 1_000)
     assert await listed(host) == [first, third]
+
+
+async def test_the_pages_of_an_export_add_up_to_the_whole(host, model, monkeypatch):
+    model.script(Call("update_plan", {"plan": [{"step": "Begin", "status": "pending"}]}), "Done.")
+    await host.run("Hello.", session := await host.session())
+    whole = await host.call("session.export", session_id=session)
+    for limit in ("EXPORT_PAGE", "MAX_EXPORT"):
+        monkeypatch.setattr(f"hostd.rpc.methods.history.{limit}", 1)
+    pages = [await host.call("session.export", session_id=session, after=0)]
+    while after := pages[-1]["next"]:
+        pages.append(await host.call("session.export", session_id=session, after=after))
+    assert len(pages) > 2
+    assert "".join(page["markdown"] for page in pages) == whole["markdown"]
+    with pytest.raises(RpcError) as refused:
+        await host.call("session.export", session_id=session)
+    assert refused.value.kind == "too_large"

@@ -38,7 +38,11 @@ def test_a_log_of_200_mb(daemon, beside_sessions, scaled, measure):
         assert len(call(daemon, "session.get", **named)["turns"]) == turns
         assert call(daemon, "session.events", **named, limit=100_000)["events"]
         assert call(daemon, "session.search", query=f"task {turns - 1}.")["sessions"]
-        assert f"Do task {turns - 1}." in call(daemon, "session.export", **named)["markdown"]
+        page, exported = {"next": 0}, 0
+        while page["next"] is not None:
+            page = call(daemon, "session.export", **named, after=page["next"])
+            exported += page["markdown"].count("## User")
+        assert exported == turns
         call(daemon, "session.rewind", **named, turn_id=f"turn-{turns - 1}")
         call(daemon, "session.delete", **call(daemon, "session.fork", **named))
 

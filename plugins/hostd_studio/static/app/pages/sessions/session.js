@@ -90,8 +90,16 @@ function Actions({ session_id }) {
     if (!compacted) toast(t("There is nothing to compact."));
   }
   async function download() {
-    const { markdown } = await call("session.export", { session_id });
-    const href = URL.createObjectURL(new Blob([markdown], { type: "text/markdown" }));
+    const parts = [];
+    /** @type {number | null} */
+    let after = 0;
+    while (after !== null) {
+      /** @type {{markdown: string, next: number | null}} */
+      const page = await call("session.export", { session_id, after });
+      parts.push(page.markdown);
+      after = page.next;
+    }
+    const href = URL.createObjectURL(new Blob(parts, { type: "text/markdown" }));
     Object.assign(document.createElement("a"), { href, download: `${session_id}.md` }).click();
     URL.revokeObjectURL(href);
   }
