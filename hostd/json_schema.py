@@ -4,14 +4,21 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from runtime_bridge import InvalidArguments
+import anyio
 
+from runtime_bridge.protocol.errors import InvalidArguments
+
+from .offload import in_process
 from .text import clipped
 from .wire import encode_line, nests_deeper
 
 MAX_BYTES = 256 << 10
 MAX_NESTING = 64
+MAX_SECONDS = 20.0
 _MAX_ERRORS = 10
+_QUICK_BYTES = 8 << 10
+# A client's regular expression may backtrack, and objects are compared pair by pair.
+_SLOW_KEYWORDS = (b'"pattern":"', b'"patternProperties":', b'"uniqueItems":true')
 
 
 def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -27,8 +34,17 @@ def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def mismatches(schema: Mapping[str, Any], value: object) -> str:
+async def mismatches(schema: Mapping[str, Any], value: object) -> str:
     """Say where a value does not fit a schema. The text is empty if it fits."""
+    spelled = encode_line(schema)
+    if len(encode_line(value)) <= _QUICK_BYTES and not any(k in spelled for k in _SLOW_KEYWORDS):
+        return _mismatches(schema, value)
+    with anyio.move_on_after(MAX_SECONDS):
+        return await in_process(_mismatches, schema, value)
+    return f"checking it against the schema took more than {MAX_SECONDS:g} s"
+
+
+def _mismatches(schema: Mapping[str, Any], value: object) -> str:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 

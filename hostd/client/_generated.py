@@ -187,7 +187,7 @@ class GeneratedMethods:
     @rpc('session.events')
     def session_events(self, *, session_id: str, after: int = ..., limit: int = ...) -> types.Events: 'A page of logged events with a `seq` above `after`. `more` says that there are others.'
     @rpc('session.export')
-    def session_export(self, *, session_id: str) -> types.SessionExport: 'The whole session as Markdown.'
+    def session_export(self, *, session_id: str, after: int | None = ...) -> types.SessionExport: 'The whole session as Markdown, or with `after` one page of it. The first has 0.'
     @rpc('session.fork')
     def session_fork(self, *, session_id: str, before_turn: str | None = ...) -> types.SessionRef: "A new session with this one's history: up to a turn, or all but a running one."
     @rpc('session.get')

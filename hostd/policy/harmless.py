@@ -46,7 +46,7 @@ def only_reads(command: Sequence[str] | str) -> bool:
 
     A line that only sleeps does not count: its purpose is to delay what follows.
     """
-    if sum(map(len, command)) > MAX_LINE:
+    if sum(map(len, command)) > MAX_LINE or not shell.is_quick(command):
         return False
     line = shell.read(command)
     if line.opaque or line.redirects or all(c.words[:1] == ("sleep",) for c in line.commands):

@@ -54,7 +54,7 @@ def _paths_of(effects: Effects, cwd: Path) -> list[Path]:
     """Where a call worked. For a command, that is its folder and any words that name a path."""
     cwd, command = effects.cwd or cwd, effects.command
     paths = [*effects.reads, *effects.writes, cwd]
-    if command and sum(map(len, command)) <= harmless.MAX_LINE:
+    if command and sum(map(len, command)) <= harmless.MAX_LINE and shell.is_quick(command):
         line = shell.read(command)
         words = dict.fromkeys([*line.redirects, *(w for c in line.commands for w in c.words)])
         named = (cwd / word for word in words if word)

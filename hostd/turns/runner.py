@@ -175,7 +175,7 @@ class TurnRunner:
         env.scope.defer(ending, HOOK_SPECS["hostd_turn_ending"].timeout)
         await self._before_turn(turn)
         await self._run_runtime(turn, handle.input)
-        while message := await self._sends_back(turn) or _correction(turn):
+        while message := await self._sends_back(turn) or await _correction(turn):
             turn.returned = False
             handle.emit(message)
             await self._run_runtime(turn, message)
@@ -241,7 +241,7 @@ def _from_hooks(results: list[HookResult], source: str, env: CallEnvironment) ->
     return Message("user", (Text(text),), source=source) if text else None
 
 
-def _correction(turn: RunningTurn) -> Message | None:
+async def _correction(turn: RunningTurn) -> Message | None:
     """The message that asks again, if the answer does not fit the turn's schema."""
-    message = turn.typed.correction(turn.handle.answer) if turn.typed else None
+    message = await turn.typed.correction(turn.handle.answer) if turn.typed else None
     return masked_message(message, turn.env.mask) if message else None

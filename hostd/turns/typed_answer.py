@@ -28,9 +28,9 @@ class TypedAnswer:
     def instructions(self) -> str:
         return prompt("output-schema").format(schema=json.dumps(self.schema, ensure_ascii=False))
 
-    def correction(self, answer: str) -> Message | None:
+    async def correction(self, answer: str) -> Message | None:
         """Take an answer, or return the message that asks for another. The third time, raise."""
-        if not (problem := self._take(answer.strip())):
+        if not (problem := await self._take(answer.strip())):
             return None
         if self._corrections == MAX_CORRECTIONS:
             raise HostError(
@@ -42,7 +42,7 @@ class TypedAnswer:
         text = f"That answer cannot be used: {problem}.\n\n{self.instructions}"
         return Message("user", (Text(text),), source="hostd/output-schema")
 
-    def _take(self, answer: str) -> str:
+    async def _take(self, answer: str) -> str:
         fenced = _FENCED.fullmatch(answer)
         try:
             self.value = decode_line(fenced[1] if fenced else answer)
@@ -50,4 +50,4 @@ class TypedAnswer:
             return f"it is not JSON ({error})"
         if nests_deeper([self.value], MAX_NESTING):
             return f"it nests more than {MAX_NESTING} deep"
-        return mismatches(self.schema, self.value)
+        return await mismatches(self.schema, self.value)

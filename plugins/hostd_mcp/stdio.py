@@ -16,7 +16,7 @@ from runtime_bridge import PeerEnded, Process, RuntimeBridge, StdioPeer
 from .launch import MAX_MESSAGE
 from .log import MAX_LINES, ServerLog
 
-_ERROR = re.compile(r"^[\w.]*Error\b.*:")
+_ERROR = re.compile(r"^[\w.]{0,200}Error\b.*:")
 
 
 class StdioTransport:

@@ -5,6 +5,7 @@ import time
 import anyio
 import pytest
 
+from hostd import json_schema
 from hostd.offload import in_process
 from hostd.slices import sliced
 from runtime_bridge import HostError
@@ -44,3 +45,10 @@ async def test_a_long_command_is_judged_as_a_short_one_is(host):
     for last, decision in (("git push", "deny"), ("git status", "allow")):
         verdict = await host.call("policy.check", command="true && " * 2_000 + last)
         assert verdict["decision"] == decision
+
+
+async def test_a_schema_whose_pattern_backtracks_does_not_hold_the_host(host, monkeypatch):
+    schema = {"pattern": "^(a+)+$"}
+    assert await json_schema.mismatches(schema, "aaa") == ""
+    monkeypatch.setattr(json_schema, "MAX_SECONDS", 0.1)
+    assert await json_schema.mismatches(schema, "a" * 99 + "b")

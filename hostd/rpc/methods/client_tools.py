@@ -49,7 +49,7 @@ class _Attachment:
 
     def _tool(self, given: ClientTool) -> Tool:
         async def inspect(arguments: Mapping[str, Any], context: ToolContext) -> Effects:
-            if problem := mismatches(given.input_schema, arguments):
+            if problem := await mismatches(given.input_schema, arguments):
                 raise InvalidArguments(problem)
             return Effects()
 

@@ -32,7 +32,7 @@ def beside_sessions(daemon, scaled, seed, measure):
     def work(session, stop, rng):
         with daemon.connect() as client:
             results = []
-            while not (results and stop.wait(rng.uniform(0, 10))):  # as a model would think
+            while not (results and stop.wait(rng.uniform(0, 20))):  # as a model would think
                 results.append(client.call("turn.run", {"session_id": session, "input": "Go on."}))
             return [result["error"] or result["status"] for result in results]
 

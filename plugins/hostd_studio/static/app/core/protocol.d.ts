@@ -110,7 +110,7 @@ export type Session = { session_id: string; cwd: string; title: string | null; a
 export type SessionClosed = { type: "session.closed"; after: number; session_id?: string };
 export type SessionCreated = { seq?: number; time?: string; session_id?: string | null; type: "session.created"; format: number; cwd: string; title?: string; agent?: string; runtime?: string; model?: string; approval_policy?: "untrusted" | "on-request" | "never"; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access"; approvals?: "wait" | "deny"; writable_roots?: Array<string>; parent?: string; origin?: string; instructions?: string; config?: Record<string, any>; forked_from?: string };
 export type SessionDeleted = { session_id: string; type: "session.deleted" };
-export type SessionExport = { markdown: string };
+export type SessionExport = { markdown: string; next: number | null };
 export type SessionForked = { session_id: string; type: "session.forked" };
 export type SessionMatch = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null; snippet: string };
 export type SessionMatches = { sessions: Array<SessionMatch> };
@@ -239,7 +239,7 @@ export interface Methods {
   "session.create": { params: { cwd: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny"; env?: Record<string, string> | null; origin?: string | null; parent?: string | null; title?: string | null; instructions?: string | null; config?: Record<string, any> | null; writable_roots?: Array<string> | null }; result: SessionRef };
   "session.delete": { params: { session_id: string }; result: Empty };
   "session.events": { params: { session_id: string; after?: number; limit?: number }; result: Events };
-  "session.export": { params: { session_id: string }; result: SessionExport };
+  "session.export": { params: { session_id: string; after?: number | null }; result: SessionExport };
   "session.fork": { params: { session_id: string; before_turn?: string | null }; result: SessionRef };
   "session.get": { params: { session_id: string }; result: Session };
   "session.import": { params: { cwd: string; origin: string; items: Array<Record<string, any>>; session_id?: string | null; title?: string | null }; result: SessionRef };
