@@ -36,6 +36,7 @@ class HttpProvider(Provider):
 
     def __init__(self, wire: WireFormat, client: HttpClient, log: Callable[..., object]) -> None:
         self._wire = wire
+        self._encoding = anyio.Lock()
         self._client = client
         self._log = log
         self._known_workarounds: dict[tuple[str, str, str | None], Set[Workaround]] = {}
@@ -120,7 +121,8 @@ class HttpProvider(Provider):
             request = await ollama.fitted(
                 endpoint, request, chat.WIRE.build(request, applied), window
             )
-        content = self._wire.encode(request, applied)
+        async with self._encoding:  # one long history in each tick of the loop, not all at once
+            content = self._wire.encode(request, applied)
         headers = endpoint.headers("text/event-stream", applied)
         parser = self._wire.parser(request)
         try:

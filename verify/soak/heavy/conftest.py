@@ -1,13 +1,14 @@
 import base64
+import io
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from PIL import Image
 
 from verify.soak.daemon import MAX_HOLD_MS, CappedDaemon
-from verify.soak.limits.attempts import png
 
 MAX_RSS_MIB = 1_024
 _TOKENS = 150_000
@@ -64,7 +65,8 @@ def beside_sessions(daemon, scaled, seed, measure):
 
 
 def _large_session(daemon):
-    image = {"media_type": "image/png", "data": base64.b64encode(png(200_000)).decode()}
+    Image.effect_noise((512, 400), 100).save(png := io.BytesIO(), "PNG")  # 200 kB
+    image = {"media_type": "image/png", "data": base64.b64encode(png.getvalue()).decode()}
     items, exchanges = [], 150
     for number in range(exchanges):
         pictures = {"images": [image]} if number % 30 == 0 else {}
