@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hostd_codex.actions import read_command
-from hostd_codex.items import from_items, to_items
+from hostd_codex.items import LOGIN_ORIGIN, from_items, to_items
 from runtime_bridge import Image, Message, ProviderData, Text, ToolCall, ToolResult
 
 words = st.text(min_size=1, max_size=8)
@@ -42,3 +42,10 @@ def test_a_surface_comes_back_from_codex_as_it_went_in(history):
 def test_the_gate_judges_the_line_that_the_systems_shell_runs_or_else_the_whole_argv(line):
     assert read_command(shlex.join(["/bin/bash", "-c", line])) == line
     assert read_command(shlex.join(["./bash", "-c", line])) == ("./bash", "-c", line)
+
+
+def test_a_login_s_phase_goes_back_to_openai_alone():
+    data = ProviderData(LOGIN_ORIGIN, {"phase": "commentary"})
+    said = [Message("assistant", (Text("Looking."),), provider_data=data)]
+    phases = [list(to_items(said, sealed=sealed))[-1].get("phase") for sealed in (False, True)]
+    assert phases == ["commentary", None]
