@@ -159,7 +159,8 @@ def session_limits(
 def _workspace_limits(
     root: Path, user: Path, temp_dir: Path, env: Mapping[str, str], writable: Iterable[str | Path]
 ) -> Limits:
-    git_folders = own_folders(root)
+    # A repository that a command makes is as usable, and as protected, as one that was there.
+    git_folders = own_folders(root) if os.path.lexists(root / ".git") else [root / ".git"]
     controls = [folder / name for folder in git_folders for name in CONTROLS]
     controls.append(root / ".hostd")
     if root / ".git" not in git_folders:

@@ -19,7 +19,7 @@ _OR_ONCE = "For one command, run it alone with escalate=true, and the user is as
 
 def hints(command: str, output: str, limits: Limits) -> Iterator[str]:
     """Advice about what the command or its output names. Each piece can be followed by itself."""
-    text = f"{command[:_MAX_TEXT]}\n{output[-_MAX_TEXT:]}"
+    text = f"{output[-_MAX_TEXT:]}\n{command[:_MAX_TEXT]}"
     words = set(re.findall(r"\w+", text))
     withheld = [name for name, _ in limits.overrides]
     copied = [file for file, shown in limits.settings if limits.home_view in shown.parents]

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from hostd.testing import Call
 from runtime_bridge.kernel import git_config
 
 COMMIT = "git -c user.name=T -c user.email=t@example.invalid commit -q --allow-empty -m a"
@@ -40,6 +41,7 @@ async def test_remotes_upstreams_and_names_can_be_set(confined):
     assert as_the_user(folder, line) == "A B\nfork\norigin\norigin/theirs\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "planting",
     [
@@ -72,6 +74,21 @@ async def test_a_change_in_a_new_repository_waits_for_approval(confined):
     await confined.shell("true")
 
 
+async def test_a_project_that_becomes_a_repository_can_be_used_in_the_same_turn(confined, model):
+    (folder := confined.host.workspace.parent / "plain").mkdir()
+    await confined.open(cwd=str(folder), approvals="deny")
+    lines = (
+        "git init -q",
+        f"git config user.name A && {COMMIT}",
+        "git config core.fsmonitor 'touch ran'",
+    )
+    model.script(*(Call("shell", {"command": line}) for line in lines), "done")
+    await confined.host.run("go", confined.session)
+    assert as_the_user(folder, "git config user.name; git log --format=%s") == "A\na\n"
+    assert not runs_later(folder)
+
+
+@pytest.mark.slow
 async def test_the_users_own_changes_and_those_that_were_let_out_stay(confined):
     folder = confined.host.workspace
     as_the_user(folder, "git config alias.a status")
@@ -97,6 +114,7 @@ async def test_a_patch_cannot_plant_a_hook_in_a_nested_repository(desk):
     assert not (desk.host.workspace / "inner/.git/hooks/pre-push").exists()
 
 
+@pytest.mark.slow
 async def test_a_background_command_is_watched_while_it_runs(confined):
     folder = confined.host.workspace
     os.mkfifo(folder / "go")

@@ -45,6 +45,7 @@ async def test_tools_in_the_host_see_the_same_files(desk, home):
     assert not leaks(str(await desk.host.events(desk.session)))
 
 
+@pytest.mark.slow
 async def test_programs_on_path_run_but_what_lies_beside_them_is_hidden(confined, home):
     program(home / ".fly/bin/fly")
     program(home / ".local/share/own/bin/own", 'cat "$(dirname "$(realpath "$0")")/../lib/data"')
@@ -60,6 +61,7 @@ async def test_programs_on_path_run_but_what_lies_beside_them_is_hidden(confined
     assert not leaks(output)
 
 
+@pytest.mark.slow
 async def test_dotfiles_that_are_links_are_hidden_where_they_lead(confined, home):
     (home / "dotfiles").mkdir()
     for name in (".pgpass", ".npmrc", ".config"):
@@ -70,6 +72,7 @@ async def test_dotfiles_that_are_links_are_hidden_where_they_lead(confined, home
     assert output.endswith("registry=https://npm.example.test/\n")
 
 
+@pytest.mark.slow
 async def test_work_in_the_home_itself_or_in_a_dot_folder_leaks_nothing_else(confined, home):
     await confined.open(cwd=str(home))
     assert not leaks((await confined.shell(READ_ALL))["output"])
@@ -79,6 +82,7 @@ async def test_work_in_the_home_itself_or_in_a_dot_folder_leaks_nothing_else(con
     assert (output[:5], leaks(output)) == ("mine\n", False)
 
 
+@pytest.mark.slow
 async def test_a_token_that_is_stored_during_a_turn_is_hidden_at_once(confined, model):
     (file := Path.home() / ".npmrc").write_text("fund=false\n")
 
@@ -91,6 +95,7 @@ async def test_a_token_that_is_stored_during_a_turn_is_hidden_at_once(confined, 
     assert model.requests[-1].tool_results == ["fund=false\n"] * 2
 
 
+@pytest.mark.slow
 async def test_a_rule_opens_just_the_path_that_it_names(confined, home):
     opening = '{{path = "{}", access = "read", decision = "allow", sandbox = false}}'.format
     confined.rules(*map(opening, ("~/.npmrc", "~/.aws", "~/.frobnicate", "~", confined.host.home)))
@@ -167,6 +172,7 @@ def test_a_settings_file_loses_only_its_secrets(text, left):
     assert without_secrets(text.format(TOKEN), ["UNSET"]) == left
 
 
+@pytest.mark.slow
 async def test_a_failure_says_how_to_grant_what_it_lacked_and_that_works(confined, home):
     await confined.open(env=ENV | {"HOME": str(home)})
     line = 'cat ~/.frobnicate/token >/dev/null && test -n "$AWS_SECRET_ACCESS_KEY"'
