@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hostd.testing import Call, Fail, Say, ScratchHost
-from runtime_bridge import Message, ModelInfo, ModelResponse, Text
+from runtime_bridge import Message, ModelResponse, Provider, Text
 from tests.runtimes import codex_harness
 from tests.runtimes.codex_harness import patch
 from tests.runtimes.processes import programs
@@ -131,10 +131,7 @@ async def test_a_missing_or_damaged_login_is_named(login_host, codex_files):
 async def test_a_session_stays_with_what_answered_it(login_host, model, codex_files):
     auth, asked = codex_files / "auth.json", []
 
-    class BuiltIn:
-        async def describe(self, route):
-            return ModelInfo()
-
+    class BuiltIn(Provider):
         async def complete(self, request, on_event):
             asked.append(request)
             return ModelResponse(Message("assistant", (Text("Built in."),)))
