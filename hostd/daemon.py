@@ -170,7 +170,7 @@ def _stay_reachable(host: Host, lock: _HomeLock) -> None:
 
 def _exit_when_idle(host: Host, seconds: float) -> None:
     def check() -> None:
-        if host.status.clients or host.status.busy:
+        if host.status.clients or host.status.busy or host.loader.keeping_daemon_up:
             host.listener.last_active = time.monotonic()
         idle_for = time.monotonic() - host.listener.last_active
         if idle_for >= seconds:

@@ -27,6 +27,7 @@ class Home:
         self.audit = self.path / "audit"
         self.indexes = self.path / "indexes"
         self.logs = self.path / "logs"
+        self.packages = self.path / "packages"
         self.plugin_data = self.path / "data"
 
     def create(self) -> None:

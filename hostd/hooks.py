@@ -71,6 +71,8 @@ async def _call(hook: Entry[Hook], spec: HookSpec, arguments: dict[str, object])
 
 
 def _stops(spec: HookSpec, error: HostError) -> bool:
+    if error.kind == "plugin_crashed":  # a failure, and not the hook's own decision to stop
+        return spec.on_failure == "stop"
     stopping = spec.on_failure in ("stop", "stop_on_host_error")
     return stopping and error.kind not in spec.skipped_kinds
 

@@ -31,6 +31,7 @@ from .home import Home
 from .loader.admission import Admission
 from .loader.loader import Loader
 from .loader.on_demand import OnDemandEnvironment
+from .loader.plugin import Isolation
 from .models.known import KnownModels
 from .models.routes import provider_keys
 from .models.service import ModelService
@@ -77,11 +78,15 @@ class Host:
         owns_process: bool = False,
         private: bool = False,
         on_demand: bool = False,
+        isolation: Isolation = "process",
+        find_leaks: bool = False,
     ) -> None:
         """With `owns_process`, every child of this process counts as the Host's.
 
         A `private` Host serves one command, so plugins leave background work to the daemon.
         One that was started `on_demand` has only a part of its starter's environment.
+        `isolation` is the default for plugins that are not built in. `find_leaks` is for tests: it
+        slows each unload, and patches this process to watch the plugins that run in it.
         """
         home.create()
         self.home = home
@@ -89,10 +94,13 @@ class Host:
         self.stop_requested = asyncio.Event()
         self.problems: deque[protocol.ResourceProblem] = deque(maxlen=100)
         self.kernel = PluginHost(home.plugin_data, self.config.section, self._on_problem, deadline)
-        detect_strays(self.kernel.root)
+        if find_leaks:
+            detect_strays(self.kernel.root)
         self.bridge = RuntimeBridge(self.kernel.root)
         self._socket: Scope | None = None
         self._private = private
+        self._isolation = isolation
+        self._find_leaks = find_leaks
         self._on_demand = on_demand
         self._owns_process = owns_process
 
@@ -140,7 +148,14 @@ class Host:
         approvals, git_watch = ApprovalQueue(audit), GitWatch(home)
         sandboxing = Sandboxing(registry, home)
         admission = Admission(policies, approvals, git_watch, sessions)
-        self.loader = loader = Loader(self.plugins, config, home.path, admission)
+        self.loader = loader = Loader(
+            self.plugins,
+            config,
+            home,
+            admission,
+            isolation=self._isolation,
+            find_leaks=self._find_leaks,
+        )
         authorizer = Authorizer(
             registry, policies, approvals, audit, git_watch, sandboxing, loader.is_active
         )

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from hostd.testing import ScratchHost
+
 pytest_plugins = ["hostd.testing.fixtures", "tests.api.conformance"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -29,6 +31,13 @@ def isolated(no_leaks, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(tempfile, "tempdir", f"{scratch}/tmpdir")
     yield
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def plugins_in_process(request, monkeypatch):
+    """Most tests load a plugin only as a fixture, and need not pay for a worker."""
+    if not request.node.get_closest_marker("workers"):
+        monkeypatch.setattr(ScratchHost, "isolation", "none")
 
 
 @pytest.fixture

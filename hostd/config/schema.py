@@ -28,7 +28,11 @@ def _number(value: object) -> object:
     return value
 
 
-def _switched(table: dict[str, Any]) -> dict[str, Any]:
+def _loader_keys(table: dict[str, Any]) -> dict[str, Any]:
+    if table.get("isolation", "none") not in ("process", "none"):
+        raise ValueError('`isolation` must be "process" or "none"')
+    if type(memory := table.get("memory_mb", 1)) is not int or memory < 1:
+        raise ValueError("`memory_mb` must be a whole number of megabytes, above 0")
     if "enabled" not in table:
         return table
     if (word := str(table["enabled"]).lower()) not in ("true", "false"):
@@ -135,7 +139,7 @@ class Config(Section):
     # Each of these is checked by the plugin that reads it.
     mcp_servers: dict[str, Any] = {}
     harnesses: dict[str, Any] = {}
-    plugins: dict[str, Annotated[dict[str, Any], AfterValidator(_switched)]] = {}
+    plugins: dict[str, Annotated[dict[str, Any], AfterValidator(_loader_keys)]] = {}
 
 
 def unknown_keys(section: object, prefix: str = "") -> Iterator[str]:

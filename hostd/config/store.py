@@ -54,8 +54,9 @@ class ConfigStore:
         table = self._tables
         for key in path:
             table = table.get(key, {})
-        if path[0] == "plugins":  # these two keys are the loader's
-            return {key: value for key, value in table.items() if key not in ("enabled", "path")}
+        if path[0] == "plugins":
+            loaders = ("enabled", "path", "isolation", "memory_mb")
+            return {key: value for key, value in table.items() if key not in loaders}
         return table
 
     def watch(self, scope: Scope) -> None:

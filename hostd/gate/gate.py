@@ -102,6 +102,8 @@ class Gate:
                 if error.kind == "storage":
                     raise
                 status = "denied" if isinstance(error, Denied | AuditUnavailable) else "failed"
+                if error.kind == "plugin_crashed" and call.reached_tool:
+                    status = "unknown"
                 output = ToolOutput(str(error))
             except Exception as error:
                 trace = env.mask(traceback.format_exc())

@@ -10,7 +10,7 @@ from ..gate.git_watch import GitWatch
 from ..policy import admin_limits
 from ..policy.store import PolicyStore
 from ..sessions.store import SessionStore
-from .sources import PathSource, Source
+from .sources import PathSource, Source, is_built_in
 
 
 class Admission:
@@ -35,7 +35,7 @@ class Admission:
             policy.ensure_readable()
             admin_limits.admit_plugin_file(policy, source.path)
             return
-        if source.distribution != "hostd":  # built-in ones load, so that fixing the file is enough
+        if not is_built_in(source):  # built-in ones load, so that fixing the file is enough
             policy.ensure_readable()
         admin_limits.admit_installed_plugin(policy, source.distribution, name)
 

@@ -4,12 +4,14 @@ import os
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import anyio
+import anyio.to_thread
 
 from runtime_bridge import (
     Caller,
@@ -21,16 +23,26 @@ from runtime_bridge import (
     RuntimeBridge,
     protocol,
 )
-from runtime_bridge.kernel import Scope
+from runtime_bridge.kernel import Scope, WorkerStarter
 
 from ..config.store import ConfigStore
+from ..home import Home
 from .admission import Admission
 from .collector import Collector
-from .generation import Generation
-from .plugin import LoadContext, Plugin
-from .sources import EntryPointSource, PathSource, Source, follow_path_files, installed
+from .environments import Packages
+from .generation import Generation, GenerationContext
+from .plugin import Isolation, LoadContext, Plugin
+from .sources import (
+    InstalledSource,
+    PackageSource,
+    PathSource,
+    Source,
+    follow_path_files,
+    installed,
+)
 from .watchdog import Watchdog
 from .watching import ReloadWatch
+from .worker import SCOPE_NAME, Worker
 
 START_TIMEOUT = 5.0
 """Seconds that the Host's start waits for one more plugin. A slower one goes on loading."""
@@ -41,20 +53,59 @@ _NAME = re.compile(r"\w[\w .+@-]{0,99}")
 class Loader:
     """Finds plugins, keeps them in line with config.toml, and handles `plugin.*`."""
 
-    def __init__(self, scope: Scope, config: ConfigStore, home: Path, admission: Admission) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        config: ConfigStore,
+        home: Home,
+        admission: Admission,
+        *,
+        isolation: Isolation,
+        find_leaks: bool,
+    ) -> None:
+        self.starter = WorkerStarter(scope.kernel.root)
         self.plugins: dict[str, Plugin] = {}
         self._admission = admission
         self._scope = scope
         self._config = config
-        self._home = home
-        self._context = LoadContext(scope, admission, Collector(scope))
-        self._installations: dict[str, int] = {}
+        self._home = home.path
+        self._packages = Packages(home.packages)
+        shared = GenerationContext(
+            scope, self._packages, home.plugin_data, self.starter, find_leaks
+        )
+        self._context = LoadContext(shared, config, admission, Collector(scope), isolation)
+        self._installations: dict[str, object] = {}
         self._scanned = time.time()
 
     @property
     def warnings(self) -> list[str]:
         failed = (plugin for plugin in self.plugins.values() if plugin.state == "failed")
         return [plugin.describe()["reason"] or "" for plugin in failed]
+
+    @property
+    def keeping_daemon_up(self) -> list[str]:
+        """The configured plugins that have work without any client."""
+        return [f"the plugin {name}" for name, each in self.plugins.items() if each.keeps_daemon_up]
+
+    async def census(self) -> tuple[dict[str, int], list[Any]]:
+        """Return the Host's counts and items, with each worker and what its plugin holds there."""
+        inside: dict[int, list[dict[str, Any]]] = {}
+
+        async def ask(number: int, worker: Worker) -> None:
+            inside[number] = await worker.census()
+
+        workers = {each.number: each.worker for each in self._generations() if each.worker}
+        async with anyio.create_task_group() as asking:
+            for number, worker in workers.items():
+                asking.start_soon(ask, number, worker)
+        items = []
+        for item in self._scope.kernel.census()["items"]:
+            found = workers.get(item["generation"])
+            if found and (item["kind"], item["name"]) == ("scope", SCOPE_NAME):
+                items += inside.pop(item["generation"], [])
+                item |= {"kind": "worker", "name": f"pid {found.pid}", "memory_mb": found.memory_mb}
+            items.append(item)
+        return Counter(item["kind"] for item in items), items
 
     def is_active(self, name: str) -> bool:
         return name in self.plugins and self.plugins[name].state == "active"
@@ -64,7 +115,9 @@ class Loader:
         core.listen("service.waiting", self._on_waiting)
         core.listen("config.changed", self._on_config_changed)
         self._scope.defer(self._forget_fresh_imports)
-        Watchdog(self._scope, lambda: [each.scope for each in self._generations()]).start()
+        Watchdog(
+            self._scope, lambda: [each.scope for each in self._generations() if not each.worker]
+        ).start()
         self._installations = _installations(self._discover())
         with anyio.move_on_after(START_TIMEOUT) as time_limit:
 
@@ -86,7 +139,7 @@ class Loader:
     ) -> protocol.Plugin:
         """Load an installed plugin by `name`, or a .py file or a package by absolute `path`."""
         if path is not None:
-            plugin = self._at(name, path)
+            plugin = self.at(name, path)
         elif name is not None:
             plugin = self._named(name)
         else:
@@ -98,6 +151,10 @@ class Loader:
     async def reload(self, caller: Caller, name: str) -> protocol.Plugin:
         """Switch to the plugin's newest code. If that fails, the old code goes on serving."""
         plugin = self._named(name)
+        if record := isinstance(plugin.source, PackageSource) and self._packages.plugins().get(
+            name
+        ):
+            plugin.source = PackageSource(self._packages.folder, record)
         await plugin.load(again=True, by=caller.name)
         return plugin.describe()
 
@@ -122,15 +179,16 @@ class Loader:
             if plugin.name in present:
                 plugin.source, plugin.asked_for = present[plugin.name], False
                 await self._follow_config(plugin.name, caller.name)
-            elif isinstance(plugin.source, EntryPointSource):
+            elif not isinstance(plugin.source, PathSource):
                 await plugin.unload("its package was removed", by=caller.name)
+                self.plugins.pop(plugin.name, None)
+        await anyio.to_thread.run_sync(self._packages.remove_unused)
         return {"plugins": [plugin.describe() for plugin in plugins]}
 
-    def settings(self, name: str) -> protocol.PluginSettings:
+    async def settings(self, name: str) -> protocol.PluginSettings:
         """The JSON schema of an active plugin's settings, or null if it has none."""
         serving = self._named(name).serving
-        model = serving.scope.activation.metadata.get("settings_model") if serving else None
-        return {"schema": model.model_json_schema() if model else None}
+        return {"schema": await serving.settings_schema() if serving else None}
 
     def _on_waiting(self, event: Event) -> None:
         if plugin := self.plugins.get(event["owner"].removeprefix("plugin:")):
@@ -163,7 +221,9 @@ class Loader:
         if "path" not in table:
             plugin = self._named(name)
             if isinstance(plugin.source, PathSource) and not plugin.asked_for:
-                plugin.source = installed().get(name, plugin.source)  # the path stood in for it
+                plugin.source = self._installed().get(
+                    name, plugin.source
+                )  # the path stood in for it
             return plugin
         source = PathSource(self._home / _expanded(table["path"]))
         with suppress(HostError):  # then its import fails, and the plugin shows why
@@ -172,7 +232,8 @@ class Loader:
         plugin.source = source
         return plugin
 
-    def _at(self, name: str | None, path: Path) -> Plugin:
+    def at(self, name: str | None, path: Path) -> Plugin:
+        """Return the plugin for a path, which is not loaded by this."""
         if "\0" in str(path) or not (path := _expanded(path)).is_absolute():
             raise InvalidArguments("The path of a plugin must be absolute.")
         source = PathSource.at(path)
@@ -201,10 +262,14 @@ class Loader:
             self.plugins[name] = Plugin(self._context, name, source)
         return self.plugins[name]
 
-    def _discover(self) -> dict[str, EntryPointSource]:
+    def _installed(self) -> dict[str, InstalledSource]:
+        folder, records = self._packages.folder, self._packages.plugins()
+        return {**installed(), **{name: PackageSource(folder, records[name]) for name in records}}
+
+    def _discover(self) -> dict[str, InstalledSource]:
         since, self._scanned = self._scanned, time.time()
         follow_path_files(since - 1)  # a file's times come from a coarser clock
-        present = installed()
+        present = self._installed()
         for name, source in present.items():
             with suppress(InvalidArguments):
                 self._known(name, source)
@@ -225,5 +290,5 @@ def _expanded(path: object) -> Path:
     return Path(os.path.expanduser(str(path)))  # noqa: PTH111 (pathlib raises for an unknown user)
 
 
-def _installations(sources: dict[str, EntryPointSource]) -> dict[str, int]:
+def _installations(sources: dict[str, InstalledSource]) -> dict[str, object]:
     return {name: source.installation for name, source in sources.items()}

@@ -3,21 +3,25 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import anyio
 
 from runtime_bridge import HostError, Problem, RuntimeBridge, protocol
 from runtime_bridge.kernel import Scope, describe
 
+from ..config.store import ConfigStore
 from .admission import Admission
 from .collector import Collector
-from .generation import Generation, cut_short
-from .sources import Source
+from .generation import Generation, GenerationContext, WorkerGeneration, cut_short
+from .recovery import MAX_RESTARTS, RestartBudget, stand_in_for_guards, withdraw_callbacks
+from .sources import PathSource, Source, is_built_in
 
 DRAIN_TIMEOUT = 600.0
+MEMORY_MB = 4096
 
+Isolation = Literal["process", "none"]
 State = Literal["unloaded", "loading", "waiting", "active", "unloading", "failed"]
 
 
@@ -25,10 +29,12 @@ State = Literal["unloaded", "loading", "waiting", "active", "unloading", "failed
 class LoadContext:
     """What all the plugins of one Host use."""
 
-    scope: Scope
+    generations: GenerationContext
+    config: ConfigStore
     admission: Admission
     collector: Collector
-    imports: asyncio.Lock = field(default_factory=asyncio.Lock)
+    isolation: Isolation
+    """The default for a plugin that is not built in."""
 
 
 class Plugin:
@@ -41,9 +47,12 @@ class Plugin:
         self.name = name
         self.source = source
         self.asked_for = False
+        self.default_isolation = context.isolation
         self.serving: Generation | None = None
         self._context = context
-        self._parent = context.scope
+        self._parent = context.generations.scope
+        self._budget = RestartBudget()
+        self._guards: Scope | None = None
         self._one_at_a_time = asyncio.Lock()
         self._progress = asyncio.Event()
         self._starting: Generation | None = None
@@ -62,10 +71,12 @@ class Plugin:
 
     @property
     def state(self) -> State:
-        if self.serving and not self.serving.scope.closing:
+        if self.serving and not (self.serving.scope.closing or self.serving.crash):
             return "active"
         if self.waiting_for:
             return "waiting"
+        if self.serving and self.serving.crash:
+            return "loading"
         return self._busy or ("failed" if self._error else "unloaded")
 
     @property
@@ -74,12 +85,31 @@ class Plugin:
         return self.asked_for and self.state not in ("unloaded", "failed")
 
     @property
+    def isolation(self) -> str:
+        """Where its next generation will run."""
+        default = "none" if is_built_in(self.source) else self.default_isolation
+        return str(self._table.get("isolation", default))
+
+    @property
+    def keeps_daemon_up(self) -> bool:
+        """Whether it is in config.toml, and has a route, a timer or a task."""
+        configured = self.name in self._context.config.current.plugins
+        serving = self.serving if configured and not is_built_in(self.source) else None
+        return bool(serving and serving.unattended)
+
+    @property
+    def _table(self) -> dict[str, Any]:
+        return self._context.config.current.plugins.get(self.name, {})
+
+    @property
     def generations(self) -> list[Generation]:
         return list(filter(None, [self._starting, self.serving, *self._draining]))
 
     def describe(self) -> protocol.Plugin:
         waits = ", ".join(map(repr, self.waiting_for))
-        reason = self._error or self._unloaded_because
+        serving = self.serving
+        restarting = serving and serving.crash and f"{serving.crash} It is being restarted."
+        reason = restarting or self._error or self._unloaded_because
         return {
             "name": self.name,
             "state": self.state,
@@ -87,9 +117,10 @@ class Plugin:
             "reason": f"waiting for the service {waits}" if waits else reason,
             "source": str(self.source),
             "draining": [old.number for old in self._draining],
-            "has_settings": bool(
-                self.serving and self.serving.scope.activation.metadata.get("settings_model")
-            ),
+            "has_settings": bool(serving and serving.has_settings),
+            "isolation": serving.isolation if serving else self.isolation,
+            "pid": serving.worker.pid if serving and serving.worker else None,
+            "package": None if isinstance(self.source, PathSource) else self.source.distribution,
         }
 
     async def load(self, *, again: bool, by: str | None = None) -> None:
@@ -139,25 +170,78 @@ class Plugin:
             self._context.admission.admit(self.name, self.source)
             fresh, self._imported = self._imported, True
             old = self.serving
-            new = self._starting = Generation(self._parent, self.name)
-            await new.import_from(self.source, self._context.imports, fresh=fresh)
+            new = self._starting = self._new_generation()
+            await new.import_from(self.source, fresh=fresh)
             if old and old.scope.activation.exclusive:
                 await self._restart(old, new, wanted)
             else:
                 await self._serve(new)
+            self._budget = RestartBudget()
             if old:
-                new.modules.succeed(old.modules)
-                self._draining.append(old)
-                self._parent.spawn(self._drain, old)
+                self._retire(old, new)
+
+    def _new_generation(self) -> Generation:
+        context = self._context.generations
+        if self.isolation == "none":
+            return Generation(context, self.name)
+        memory_mb = self._table.get("memory_mb", MEMORY_MB)
+        return WorkerGeneration(context, self.name, memory_mb, self._on_crash)
 
     async def _serve(self, new: Generation) -> None:
         self._starting = new
         await new.set_up()
         self.serving, self._number = new, new.number
+        self._release_guards()
+
+    def _retire(self, old: Generation, new: Generation) -> None:
+        new.modules.succeed(old.modules)
+        self._draining.append(old)
+        self._parent.spawn(self._drain, old)
+
+    def _on_crash(self, dead: Generation) -> None:
+        """Keep the gate closed, and restart the generation if it was the one that served."""
+        in_its_place = dead is self._starting and self.state != "active"
+        if dead.scope.closing or self._parent.closing or not (dead is self.serving or in_its_place):
+            return
+        self._guards = self._guards or stand_in_for_guards(self._parent, dead.scope, self.name)
+        if dead is self.serving:
+            self._parent.spawn(self._recover, dead)
+            self._announce()
+
+    async def _recover(self, dead: Generation) -> None:
+        """Restart the code that crashed, and hold its calls meanwhile. Any other change wins."""
+        assert dead.worker
+        with self._parent.kernel.registry.holding(withdraw_callbacks(dead.scope)):
+            await dead.worker.scope.wait_ended()  # its children may hold a port
+            while self.serving is dead:
+                delay = self._budget.take()
+                await anyio.sleep(delay or 0)
+                async with self._one_at_a_time:
+                    if self.serving is dead:
+                        with suppress(HostError), self._changing("loading", None):
+                            await (self._revive(dead) if delay else self._give_up(dead))
+
+    async def _revive(self, dead: Generation) -> None:
+        self._context.admission.admit(self.name, self.source)
+        await self._serve(new := dead.again())
+        self._retire(dead, new)
+
+    async def _give_up(self, dead: Generation) -> None:
+        self.serving = None
+        await dead.aclose()
+        raise HostError(
+            f"{dead.crash} It was restarted {MAX_RESTARTS} times, and now stays down."
+            f" `hostd plugin reload {self.name}` starts it again."
+        )
+
+    def _release_guards(self) -> None:
+        if self._guards:
+            self._guards.release()
+        self._guards = None
 
     async def _restart(self, old: Generation, new: Generation, wanted: Callable[[], bool]) -> None:
         kernel = self._parent.kernel
-        with kernel.registry.holding(old.scope):
+        with kernel.registry.holding(old.scope.walk()):
             with anyio.move_on_after(self._parent.supervisor.deadline):
                 await old.scope.drained()
             await old.scope.aclose()
@@ -177,8 +261,8 @@ class Plugin:
                     generation.scope.release()
                 problems = [problem for each in generations for problem in await each.aclose()]
                 self._draining.clear()
-                if generations:  # one that is disabled from the start leaves nothing to collect
-                    self._context.collector.soon()
+                self._release_guards()
+                self._collect(generations)
                 self._unloaded_because = because
         return problems
 
@@ -186,10 +270,14 @@ class Plugin:
         with anyio.move_on_after(DRAIN_TIMEOUT):
             await old.scope.drained()
         await old.aclose()
-        self._context.collector.soon()
+        self._collect([old])
         if old in self._draining:
             self._draining.remove(old)
             self._announce()
+
+    def _collect(self, ended: list[Generation]) -> None:
+        if any(each.worker is None for each in ended):  # a worker's code ends with its process
+            self._context.collector.soon()
 
     @contextmanager
     def _changing(self, state: State, by: str | None) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Where a plugin's code comes from: an entry point, or a path."""
+"""Where a plugin's code comes from: an entry point, a package of its own, or a path."""
 
 import importlib
 import importlib.metadata
@@ -13,16 +13,16 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from runtime_bridge import NotFound, read_text
-from runtime_bridge.kernel import parse_toml
+from runtime_bridge.kernel import Code, parse_toml
 
-from .modules import Modules
+from .environments import InstalledPlugin
 
 GROUP = "hostd"
 
 
 @dataclass(frozen=True, slots=True)
 class EntryPointSource:
-    """A plugin in an installed package."""
+    """A plugin in hostd's own environment: a built-in one, or one that was installed beside it."""
 
     entry_point: importlib.metadata.EntryPoint
     distribution: str
@@ -37,15 +37,10 @@ class EntryPointSource:
         """Its file, or its package's folder."""
         return _root(Path(self._spec().origin or ""))
 
-    def modules(self) -> Modules:
-        return Modules(self._spec().name)
-
-    def load(self, modules: Modules, *, fresh: bool) -> object:
-        if fresh:
-            modules.import_afresh(self.root)
-        else:
-            modules.import_as_usual()
-        return self.entry_point.load()
+    def code(self) -> Code:
+        """Return where its code is, without importing it."""
+        entry = f"{self.entry_point.module}:{self.entry_point.attr or ''}"
+        return Code(self.root, self._spec().name, entry)
 
     def _spec(self) -> ModuleSpec:
         """That of the outermost package with code: a namespace above it is shared with others."""
@@ -55,6 +50,31 @@ class EntryPointSource:
             if spec.origin:
                 return spec
         raise NotFound(f"there is no module {self.entry_point.module}. Install its package again.")
+
+
+@dataclass(frozen=True, slots=True)
+class PackageSource:
+    """A plugin that was installed into an environment of its own, below `folder`."""
+
+    folder: Path
+    installation: InstalledPlugin
+
+    def __str__(self) -> str:
+        return self.installation.entry.rstrip(":")
+
+    @property
+    def distribution(self) -> str:
+        """The name of its package."""
+        return self.installation.package
+
+    @property
+    def root(self) -> Path:
+        """Its file, or its package's folder."""
+        return self.folder / self.installation.root
+
+    def code(self) -> Code:
+        """Return where its code is."""
+        return Code(self.root, self.installation.module, self.installation.entry)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +102,7 @@ class PathSource:
     def root(self) -> Path:
         return self.path
 
-    def modules(self) -> Modules:
+    def code(self) -> Code:
         """A package keeps its name, for its absolute imports, unless that shadows a library."""
         stem = self.root.stem
         if self.root.is_dir() and self.root.name.isidentifier():
@@ -92,15 +112,18 @@ class PathSource:
                 or other.origin in (None, str(self.root / "__init__.py"))
                 or any(source.entry_point.module == stem for source in installed().values())
             ):
-                return Modules(stem)
+                return Code(self.root, stem)
         names = (f"hostd_plugin_{stem.replace('.', '_')}_{n}" for n in itertools.count())
-        return Modules(next(name for name in names if name not in sys.modules))
-
-    def load(self, modules: Modules, *, fresh: bool) -> object:
-        return modules.import_afresh(self.root)
+        return Code(self.root, next(name for name in names if name not in sys.modules))
 
 
-Source = EntryPointSource | PathSource
+InstalledSource = EntryPointSource | PackageSource
+Source = InstalledSource | PathSource
+
+
+def is_built_in(source: Source) -> bool:
+    """Return whether the plugin is part of hostd."""
+    return isinstance(source, EntryPointSource) and source.distribution == "hostd"
 
 
 def installed() -> dict[str, EntryPointSource]:

@@ -5,10 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtime_bridge import Caller, HostError
-from runtime_bridge.kernel import Stamp, stamp
+from runtime_bridge.kernel import Stamp, python_files, stamp
 
 from .admission import Admission
-from .modules import python_files
 from .plugin import Plugin
 
 POLL_INTERVAL = 0.15

@@ -4,17 +4,18 @@ import socket
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
 from functools import partial
-from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import anyio
+import anyio.to_thread
 
 from runtime_bridge import HostError, ScopeClosed, write_atomically
 from runtime_bridge.kernel import ROUTES, Scope, running_as
 from runtime_bridge.protocol import HttpUrl
 
 from ..config.store import ConfigStore
+from .visitors import is_cross_site, is_own_user
 
 _MAX_WEBSOCKET_MESSAGE = 64 << 20
 _MAX_ROUTE_DEPTH = 16
@@ -133,6 +134,9 @@ class HttpListener:
         else:
             await _refuse(request, send, 404, "Not found")
             return
+        if not route.value.public and (reason := await self._why_refused(request)):
+            await _refuse(request, send, 403, f"This route {reason}, since it is not public=True")
+            return
         answered = False
 
         async def watched_send(message: Asgi) -> None:
@@ -142,18 +146,22 @@ class HttpListener:
                 await send(message)
 
         try:
-            await route.scope.call(_as_app(route.value), request, receive, watched_send)
+            await route.scope.call(route.value.app, request, receive, watched_send)
         except ScopeClosed:
             if not answered:
                 await _refuse(request, send, 503, "The plugin behind this route was unloaded")
+        except HostError as error:
+            if answered or error.kind != "plugin_crashed":
+                raise
+            await _refuse(request, send, 502, "The plugin behind this route crashed")
 
-
-def _as_app(endpoint: Callable[..., Any]) -> Callable[..., Any]:
-    if len(signature(endpoint).parameters) != 1:
-        return endpoint
-    from starlette.routing import request_response
-
-    return request_response(endpoint)
+    async def _why_refused(self, request: Asgi) -> str | None:
+        if is_cross_site(request, self._config.current.http_host):
+            return "does not answer other sites' pages, or other host names"
+        ends = request["client"], request["server"]
+        if not (all(ends) and await anyio.to_thread.run_sync(is_own_user, *ends)):
+            return "answers only the user who runs the daemon"
+        return None
 
 
 async def _refuse(request: Asgi, send: Send, status: int, text: str) -> None:

@@ -1,17 +1,18 @@
 """A real Host in the test's own event loop, reached over its real socket."""
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import anyio
 
-from runtime_bridge import Event, RuntimeBridge
+from runtime_bridge import Event, HostError, RuntimeBridge
 from runtime_bridge.kernel import DEADLINE
 
 from ..client import Client
 from ..home import Home
 from ..host import Host
+from ..loader.plugin import Isolation
 from .scripted import ScriptedModel
 
 _WAIT_TIMEOUT = 30.0
@@ -21,8 +22,12 @@ class ScratchHost:
     """A real Host for a test, with its home and a workspace under `folder`.
 
     Use it with `async with`. Entering it a second time restarts the Host on the same home. `config`
-    is TOML that is added to a configuration in which `model` is the provider.
+    is TOML that is added to a configuration in which `model` is the provider. Plugins get workers,
+    as in the daemon. With `isolation="none"` they run in the test's process instead.
     """
+
+    isolation: Isolation = "process"
+    """The default for the plugins that are not built in."""
 
     def __init__(
         self,
@@ -32,7 +37,9 @@ class ScratchHost:
         *,
         wire_api: str = "responses",
         deadline: float = DEADLINE,
+        isolation: Isolation | None = None,
     ) -> None:
+        self.isolation = isolation or self.isolation
         self.home = folder / "home"
         self.workspace = folder / "workspace"
         self._deadline = deadline
@@ -46,7 +53,9 @@ class ScratchHost:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            host = Host(Home(self.home), deadline=self._deadline)
+            host = Host(
+                Home(self.home), deadline=self._deadline, isolation=self.isolation, find_leaks=True
+            )
             self._host = await stack.enter_async_context(host)
             await host.listen()
             self.client = await stack.enter_async_context(
@@ -62,21 +71,27 @@ class ScratchHost:
         """Call an RPC method over the Host's socket, and return its result."""
         return await self.client.call(method, params)
 
-    async def load(self, path: Path, name: str | None = None) -> str:
+    async def load(
+        self, path: Path, name: str | None = None, *, isolation: Isolation | None = None
+    ) -> str:
         """Load a plugin, replacing any with the same name, and return the name.
 
         On exit the plugin is unloaded. That raises `AssertionError` if the Host recorded a problem
-        with any of its tasks, timers or disposers.
+        with it: a failed task or disposer, a crash, or anything that it left behind.
         """
         name = name or path.resolve().stem
         if name in self._host.loader.plugins:
             await self.call("plugin.unload", name=name)
+        with suppress(HostError):  # the call reports it
+            plugin = self._host.loader.at(name, path.absolute())
+            plugin.default_isolation = isolation or self.isolation
         await self.call("plugin.load", name=name, path=str(path.absolute()))
         self._exit.push_async_callback(self._unload_cleanly, name)
         return name
 
     async def _unload_cleanly(self, name: str) -> None:
-        await self._host.loader.plugins[name].unload()
+        if plugin := self._host.loader.plugins.get(name):
+            await plugin.unload()
         if problems := [each for each in self._host.problems if each["owner"] == f"plugin:{name}"]:
             lines = ["{kind} {name} ({site}): {message}".format_map(each) for each in problems]
             raise AssertionError("\n  ".join([f"the plugin {name} had problems:", *lines]))

@@ -1,136 +1,114 @@
 """`hostd plugin check`: loads and unloads a plugin repeatedly, and finds each leak's line.
 
-The Host reports leaked tasks, timers, threads and processes. This module adds what the Host cannot
-see: descriptors, other child processes, and code that is still referenced from outside. It installs
-an audit hook that cannot be removed, so the process must exit afterwards.
+A worker reports all that its plugin leaves. For a plugin that runs in the Host, this module asks
+the system itself, and looks for code that stays in memory. The process must exit afterwards.
 """
 
 import gc
 import os
-import sys
-import traceback
+import re
 import typing
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import anyio
 
-from runtime_bridge import HostError
+from runtime_bridge import HostError, Problem
+from runtime_bridge.kernel import Leftovers
 
 from ..home import Home
 from ..host import Host
-from ..loader.plugin import Plugin
-from ._leaks import held_now
 
 CYCLES = 20
 
 _TIME_TO_RUN = 0.03  # for the tasks and timers that start when a setup ends
-_OPENS = {"open": "file", "sqlite3.connect": "file", "socket.__new__": "socket"}
-_STARTS_A_CHILD = frozenset({"os.fork", "os.posix_spawn"})
 
 Calls = Sequence[tuple[str, Any]]
 
 
-async def find_leaks(home: Path, plugin: str | Path, calls: Calls) -> tuple[int, list[str]]:
+async def find_leaks(
+    home: Path, plugin: str | Path, calls: Calls, tools: Calls
+) -> tuple[int, list[str]]:
     """Return the number of cycles run, and the leaks. Raise `HostError` if loading fails."""
-    async with Host(Home(home)) as host:
+    async with Host(Home(home), find_leaks=True) as host:
+        host.loader.starter.keep_template(host.kernel.root)
         name = plugin.stem if isinstance(plugin, Path) else plugin
         with suppress(HostError):
             await host.bridge.call("plugin.unload", {"name": name})
         if isinstance(plugin, Path):
             await host.bridge.call("plugin.load", {"name": name, "path": str(plugin)})
-        cycler = _Cycler(host, name, calls)
+        cycler = _Cycler(host, name, calls, tools)
         await cycler.cycle(reload=True)  # what a library sets up only once is no leak
-        origins = _Origins(host.loader.plugins[name])
-        before, cycles = held_now(), 1
+        loaded = host.loader.plugins[name]
+        root, cycles = loaded.source.root, 1
+        leftovers = Leftovers(root, os.getpid()) if loaded.isolation == "none" else None
         while cycles < CYCLES and not cycler.was_slow:
             await cycler.cycle(reload=False)
             cycles += 1
-        leaks = list(cycler.problems.values())
-        if not leaks:  # those hold code and descriptors too, which would only repeat them
-            leaks += _code_still_held(origins.root)
-        await anyio.sleep(_TIME_TO_RUN)
-        gc.collect()
-        return cycles, list(dict.fromkeys(leaks + origins.explain_growth(before, bool(leaks))))
+        problems, held_code = cycler.problems, []
+        if leftovers:
+            if not problems:  # a stray holds code too, which would only repeat it
+                held_code = _code_still_held(root)
+            problems += await leftovers.find(problems)
+        # Names have pids, ports and serial numbers, which differ in each cycle.
+        distinct = {
+            (each.site, each.kind, re.sub(r"\d+", "", each.name)): each for each in problems
+        }
+        lines = [f"{p.site}: {p.kind} {p.name}: {p.message}" for p in distinct.values()]
+        return cycles, lines + held_code
 
 
+@dataclass
 class _Cycler:
     """Loads, calls and unloads one plugin, and collects the problems that the Host reports."""
 
-    def __init__(self, host: Host, name: str, calls: Calls) -> None:
-        self.problems: dict[tuple[str, str], str] = {}
-        self.was_slow = False
-        """True once something missed its deadline. More cycles would only wait for it again."""
-        self._host = host
-        self._name = name
-        self._calls = calls
+    host: Host
+    name: str
+    calls: Calls
+    tools: Calls
+    problems: list[Problem] = field(default_factory=list)
+    was_slow: bool = False
+    """True once something missed its deadline. More cycles would only wait for it again."""
 
     async def cycle(self, *, reload: bool) -> None:
-        host, named = self._host, {"name": self._name}
+        host, named = self.host, {"name": self.name}
         loaded = await host.bridge.call("plugin.load", named)
         if loaded["state"] != "active":
-            raise HostError(f"The plugin {self._name} does not start: {loaded['reason']}.")
+            raise HostError(f"The plugin {self.name} does not start: {loaded['reason']}.")
         if reload:
             await host.bridge.call("plugin.reload", named)
         async with host.bridge.child("check") as caller:
-            for method, params in self._calls:
+            for method, params in self.calls:
                 await caller.call(method, params)
+        if self.tools:
+            await self._call_tools()
         await anyio.sleep(_TIME_TO_RUN)
+        started = anyio.current_time()
         await host.bridge.call("plugin.unload", named)
+        self.was_slow |= anyio.current_time() - started > host.plugins.supervisor.deadline
         while host.problems:
             problem = host.problems.popleft()
-            if problem["owner"] == f"plugin:{self._name}":
-                line = "{site}: {kind} {name}: {message}".format_map(problem)
-                self.problems.setdefault((problem["site"], problem["kind"]), line)
-                self.was_slow |= problem["abandoned"]
+            if problem["owner"] == f"plugin:{self.name}":
+                told = problem["kind"], problem["name"], problem["site"], problem["message"]
+                self.problems.append(Problem(*told))
 
-
-class _Origins:
-    """Remembers which of the plugin's lines opened each descriptor, or started a child."""
-
-    def __init__(self, plugin: Plugin) -> None:
-        self.root = plugin.source.root
-        self._descriptors: dict[tuple[int, str], str | None] = {}
-        self._children: dict[str, None] = {}
-        self._probe = os.open(os.devnull, os.O_RDONLY)
-        sys.addaudithook(self._on_audit_event)
-
-    def explain_growth(self, before: dict[object, str], named_only: bool) -> list[str]:
-        leaks = []
-        for key, what in held_now().items():
-            kind, _, rest = what.partition(" ")
-            if key in before or kind not in ("descriptor", "child", "thread"):
-                continue
-            number, _, target = rest.partition(" ")
-            if kind == "descriptor":
-                target = target.partition(":[")[0]  # without the number of a socket or pipe
-                site = self._descriptors.get((int(number), "file" if "/" in target else target))
-                message = f"descriptor of {target}: never closed; use bridge.enter"
-            elif kind == "child":
-                site = next(iter(self._children), None)
-                message = f"process {target}: never ended and reaped; use bridge.open_process"
-            else:
-                site, message = None, "a thread was left running; stop it in a disposer"
-            if site or not named_only:
-                leaks.append(f"{site or self.root}: {message}")
-        return leaks
-
-    def _on_audit_event(self, event: str, args: tuple[object, ...]) -> None:
-        if event in _OPENS:
-            with suppress(OSError):  # the event comes first; the lowest free number is the next
-                os.close(lowest := os.dup(self._probe))
-                self._descriptors[lowest, _OPENS[event]] = self._own_line()
-        elif event in _STARTS_A_CHILD and (site := self._own_line()):
-            self._children[site] = None
-
-    def _own_line(self) -> str | None:
-        for frame, line in traceback.walk_stack(sys._getframe(1)):
-            if Path(file := frame.f_code.co_filename).is_relative_to(self.root):
-                return f"{file}:{line}"
-        return None
+    async def _call_tools(self) -> None:
+        """Call each tool in a new session, in an empty folder, with nobody to approve."""
+        call = self.host.bridge.call
+        (workspace := self.host.home.path.with_name("workspace")).mkdir(exist_ok=True)
+        created = await call("session.create", {"cwd": str(workspace), "approval_policy": "never"})
+        session = {"session_id": created["session_id"]}
+        for name, arguments in self.tools:
+            result = await call("tool.call", session | {"name": name, "arguments": arguments})
+            if result["status"] != "completed":
+                raise HostError(
+                    f"The call of {name} did not complete ({result['status']}): {result['output']}"
+                )
+        await call("session.close", session)
 
 
 def _code_still_held(root: Path) -> list[str]:

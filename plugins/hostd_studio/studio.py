@@ -83,7 +83,7 @@ class Studio:
             from .web import WebApp  # Starlette is slow to import
 
             self._web = WebApp(self._bridge, self._logins, self._settings.allowed_hosts)
-            self._bridge.add_route("/", self._web)
+            self._bridge.add_route("/", self._web, public=True)  # it has a login of its own
             self._bridge.every(SWEEP_SECONDS, self._web.disconnect_logged_out)
 
 

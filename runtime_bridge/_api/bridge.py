@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_jsonable_python
 
 from .._kernel.context import current_scope
 from .._kernel.listeners import LISTENERS, Listener
@@ -23,14 +23,17 @@ from ..protocol.errors import HostError
 from .commands import COMMAND_PREFIX, command_method
 from .function_tool import function_tool
 from .hooks import checked_hooks
-from .methods import Caller, PluginCaller, call_method
+from .methods import Caller
 from .plugin_host import PluginHost
+from .routes import Route
 from .runtimes import DeclaredRuntime, Runtime
 from .signature import Signature, explain
 from .tables import HOOKS, METHODS, PROVIDERS, ROUTES, RUNTIMES, TOOLS
 from .tools import EditStyle, Effects, Tool
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from structlog.typing import FilteringBoundLogger
 
     from .._kernel.listeners import Event
@@ -73,9 +76,7 @@ class RuntimeBridge:
     @property
     def log(self) -> FilteringBoundLogger:
         """A structured logger that writes to the Host's log, with this scope's path."""
-        import structlog
-
-        logger: FilteringBoundLogger = structlog.get_logger(scope=self._scope.path)
+        logger: FilteringBoundLogger = self._host.logger(self._scope)
         return logger
 
     @property
@@ -155,19 +156,24 @@ class RuntimeBridge:
         return self._registry.add(self._scope, TOOLS, name, tool)
 
     def add_route(
-        self, path: str, endpoint: Callable[..., Any], *, private: bool = False
+        self,
+        path: str,
+        endpoint: Callable[..., Any],
+        *,
+        public: bool = False,
+        private: bool = False,
     ) -> Handle:
         """Serve `path` and everything below it over HTTP, with an ASGI app or Starlette endpoint.
 
+        It answers only the daemon's own user, and no other site's page, unless it is `public`.
         A `private` route is for this generation's own child processes. It keeps working while a
         reload waits for this generation's calls to end.
         """
         if not path.startswith("/"):
             raise ValueError(f"a route must start with a slash: use '/{path}'")
-        _checked_callable(endpoint, "add_route")
-        route = self._registry.add(self._scope, ROUTES, path.rstrip("/") or "/", endpoint)
-        route.private = private
-        return route
+        route = Route.of(_checked_callable(endpoint, "add_route"), public=public)
+        key = path.rstrip("/") or "/"
+        return self._registry.add(self._scope, ROUTES, key, route, private=private)
 
     def add_runtime(
         self,
@@ -233,21 +239,19 @@ class RuntimeBridge:
 
     async def require(self, name: str) -> Any:
         """Wait for a service, and return a proxy that finds its current provider at each use."""
-        return await self._host.services.require(self._scope, name)
+        return await self._host.require(self._scope, name)
 
     async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Call any RPC method, as this plugin. It works in a disposer too."""
-        caller = PluginCaller(self, self._scope, lambda _: None)
-        return to_jsonable_python(await call_method(self._registry, method, params or {}, caller))
+        return await self._host.call_method(self, method, params or {}, None)
 
     async def subscribe(
         self, method: str, params: Mapping[str, Any] | None, callback: Callable[[Event], object]
     ) -> Handle:
         """Call a subscription method, and pass the params of each notification to `callback`."""
         scope = self._scope.child(f"subscription:{method}")
-        caller = PluginCaller(RuntimeBridge(scope), scope, callback)
         try:
-            await call_method(self._registry, method, params or {}, caller)
+            await self._host.call_method(RuntimeBridge(scope), method, params or {}, callback)
         except BaseException:
             await scope.aclose()
             raise
@@ -258,6 +262,29 @@ class RuntimeBridge:
     def spawn(self, work: Callable[[*Args], Awaitable[object]], *args: *Args) -> Handle:
         """Run `work(*args)` in a background task, which is cancelled on closing."""
         return self._scope.spawn(_checked_callable(work, "spawn"), *args)
+
+    def call_from_thread(
+        self, work: Callable[[*Args], Awaitable[T] | T], *args: *Args
+    ) -> Future[T]:
+        """Run `work(*args)`, sync or async, on the event loop and in this scope. It does not wait.
+
+        This is the one method that any thread may call. The future has the result, or the error,
+        which is also logged. Once the bridge has closed, that error is `ScopeClosed`.
+        """
+        bound: Callable[[], Any] = partial(_checked_callable(work, "call_from_thread"), *args)
+
+        async def call() -> T:
+            try:
+                result: T = await self._scope.call(bound)
+            except Exception:
+                if not self.closed:
+                    self.log.exception("a call from a thread failed")
+                raise
+            return result
+
+        supervisor = self._scope.supervisor
+        context = supervisor.context.copy()  # so that the waiting task is not taken for a stray
+        return context.run(asyncio.run_coroutine_threadsafe, call(), supervisor.loop)
 
     def after(self, seconds: float, work: Callable[[], object]) -> Handle:
         """Run `work`, sync or async, once after `seconds`."""

@@ -157,7 +157,8 @@ class Hook:
     """One plugin's implementation of a hook."""
 
     function: Callable[..., Any]
-    bridge: RuntimeBridge
+    bridge: RuntimeBridge | None
+    """None for a hook in a worker, which has the bridge there."""
     positional: tuple[str, ...]
     keywords: tuple[str, ...]
     rank: int

@@ -61,6 +61,11 @@ class Signature:
         return [parameter.name for parameter in self._given.values()]
 
     @property
+    def takes_injection(self) -> bool:
+        """Whether the function has a parameter that the Host fills in."""
+        return any(self._hints.get(each.name) is self._injected for each in self._parameters)
+
+    @property
     def open_ended(self) -> bool:
         """Whether the function takes `**kwargs`."""
         return any(each.kind is each.VAR_KEYWORD for each in self._parameters)

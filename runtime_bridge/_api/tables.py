@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._kernel.registry import Table
 
 if TYPE_CHECKING:
     from .hooks import Hook
     from .models import Provider
+    from .routes import Route
     from .runtimes import DeclaredRuntime
     from .signature import Signature
     from .tools import Tool
 
 METHODS: Table[Signature] = Table("method")
-ROUTES: Table[Callable[..., Any]] = Table("route")
+ROUTES: Table[Route] = Table("route")
 TOOLS: Table[Tool] = Table("tool")
 RUNTIMES: Table[DeclaredRuntime] = Table("runtime")
 PROVIDERS: Table[Provider] = Table("provider")

@@ -51,7 +51,7 @@ class Generations:
     def activate(self, parent: Scope, owner: str) -> Scope:
         """Create the scope of a new, staged generation of `owner`. Closing it retires it."""
         activation = Activation(owner, next(self._numbers))
-        return parent.child(owner, activation=activation, on_closing=self._retire)
+        return parent.child(owner, activation=activation, on_closing=self.retire)
 
     def publish(self, scope: Scope) -> None:
         """Switch lookups to this generation and start its tasks and timers, in one step."""
@@ -68,7 +68,8 @@ class Generations:
             activation.staged.pop(0).start()
         self._on_switch()
 
-    def _retire(self, scope: Scope) -> None:
+    def retire(self, scope: Scope) -> None:
+        """Stop a generation from serving, with no successor."""
         if not scope.activation.retired:
             self._stop_serving(scope)
             self._on_switch()

@@ -16,18 +16,21 @@ from .services import Services
 from .supervisor import DEADLINE, Supervisor
 
 if TYPE_CHECKING:
+    from .resource import Resource
     from .supervisor import OnProblem
 
 
 class Kernel:
     """One Host's root scope, registry and generations. Closing `root` ends all its resources."""
 
-    def __init__(self, on_problem: OnProblem, deadline: float = DEADLINE) -> None:
+    def __init__(
+        self, on_problem: OnProblem, deadline: float = DEADLINE, registry: Registry | None = None
+    ) -> None:
         context = Context()
         supervisor = Supervisor(context, deadline, on_problem)
         self.root = Scope(self, supervisor, None, "host", Activation("host", 0, published=True))
         context.run(enter_scope, self.root)
-        self.registry = Registry()
+        self.registry = registry or Registry()
         self.generations = Generations(self.registry.generation_switched)
         self.services = Services(self.root, self.registry, self.emit)
 
@@ -40,17 +43,19 @@ class Kernel:
     def census(self) -> dict[str, Any]:
         """List every resource that the Host owns, depth first, and count them by kind."""
         self.root.prune()
-        items = [
-            {
-                "kind": resource.kind,
-                "name": resource.name,
-                "owner": holder.activation.owner,
-                "generation": holder.activation.generation,
-                "scope": resource.scope.path,
-                "depth": sum(1 for _ in resource.scope.lineage()),
-                "site": resource.site,
-            }
-            for resource in self.root.walk()
-            for holder in [resource if isinstance(resource, Scope) else resource.scope]
-        ]
+        items = list(map(self.describe, self.root.walk()))
         return {"counts": dict(Counter(item["kind"] for item in items)), "items": items}
+
+    @staticmethod
+    def describe(resource: Resource) -> dict[str, Any]:
+        """Return a resource's item in the census."""
+        holder = resource if isinstance(resource, Scope) else resource.scope
+        return {
+            "kind": resource.kind,
+            "name": resource.name,
+            "owner": holder.activation.owner,
+            "generation": holder.activation.generation,
+            "scope": resource.scope.path,
+            "depth": sum(1 for _ in resource.scope.lineage()),
+            "site": resource.site,
+        }

@@ -26,12 +26,14 @@ _MAX_BACKLOG = 100_000
 class Listener:
     """A callback with a bounded queue of the events that it has yet to receive."""
 
-    def __init__(self, scope: Scope, callback: Callable[[Event], object]) -> None:
+    def __init__(
+        self, scope: Scope, callback: Callable[[Event], object], site: str | None = None
+    ) -> None:
         self.entry: Resource | None = None
         """Its registry entry. Releasing that before the scope closes drops the backlog."""
         self._scope = scope
-        self._callback = callback
-        self._site = calling_site()
+        self.callback = callback
+        self._site = site or calling_site()
         self._backlog: deque[Event] = deque()
         self._delivery: Resource | None = None
 
@@ -61,7 +63,7 @@ class Listener:
         try:
             while self._backlog and not self._released():
                 try:
-                    await maybe_await(self._callback(dict(self._backlog.popleft())))
+                    await maybe_await(self.callback(dict(self._backlog.popleft())))
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
                     if isinstance(error, asyncio.CancelledError) and self._cancelled():
                         raise
@@ -78,4 +80,4 @@ class Listener:
         return bool(self.entry and self.entry.ended and not self._scope.closing)
 
     def _report(self, message: str, error: BaseException | None = None) -> None:
-        self._scope.report(Problem("listener", name_of(self._callback), self._site, message), error)
+        self._scope.report(Problem("listener", name_of(self.callback), self._site, message), error)

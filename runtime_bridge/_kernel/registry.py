@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -57,7 +57,14 @@ class Registry:
         self._restarting: dict[asyncio.Event, dict[tuple[str, str], Entry[Any]]] = {}
 
     def add(
-        self, scope: Scope, table: Table[T], key: str, value: T, site: str | None = None
+        self,
+        scope: Scope,
+        table: Table[T],
+        key: str,
+        value: T,
+        site: str | None = None,
+        *,
+        private: bool = False,
     ) -> Entry[T]:
         """Add an entry that `scope` owns. Raise `Conflict` if an exclusive key is taken."""
         scope.ensure_open()
@@ -71,6 +78,7 @@ class Registry:
                         f" at {claim.site}. Rename one of them, or unload the other."
                     )
         entry = Entry(self, scope, table.kind, key, value, site)
+        entry.private = private
         scope.register(entry)
         self._tables[table.kind].setdefault(key, []).append(entry)
         self._changed(table.kind)
@@ -110,11 +118,11 @@ class Registry:
         return None
 
     @contextmanager
-    def holding(self, scope: Scope) -> Iterator[None]:
-        """Make `find` wait for each key that `scope` has now, until the block ends."""
+    def holding(self, resources: Iterable[Resource]) -> Iterator[None]:
+        """Make `find` wait for the key of each entry among `resources`, until the block ends."""
         restarted = asyncio.Event()
         self._restarting[restarted] = {
-            (entry.kind, entry.name): entry for entry in scope.walk() if isinstance(entry, Entry)
+            (entry.kind, entry.name): entry for entry in resources if isinstance(entry, Entry)
         }
         try:
             yield

@@ -26,11 +26,11 @@ class ServiceHandle:
         self.__name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        member = getattr(self.__provider().value, attribute)
+        member = getattr(provider_of(self.__registry, self.__name).value, attribute)
         return partial(self.__invoke, attribute) if callable(member) else member
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        service = self.__provider().value
+        service = provider_of(self.__registry, self.__name).value
         return self.__invoke(None if inspect.isroutine(service) else "__call__", *args, **kwargs)
 
     def __invoke(self, attribute: str | None, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,7 +38,7 @@ class ServiceHandle:
         if inspect.iscoroutinefunction(method):
             return self.__invoke_async(attribute, args, kwargs)
         if provider.ended:  # only an async call can wait for the restart
-            raise self.__missing()
+            raise _missing(self.__name)
         result = provider.scope.context().run(method, *args, **kwargs)
         if inspect.iscoroutine(result):  # an async function behind a lambda or a decorator
             return provider.scope.call(maybe_await, result)
@@ -50,21 +50,24 @@ class ServiceHandle:
         return await provider.scope.call(partial(method, *args, **kwargs))
 
     def __method(self, attribute: str | None) -> tuple[Entry[object], Any]:
-        provider = self.__provider()
+        provider = provider_of(self.__registry, self.__name)
         return provider, getattr(provider.value, attribute) if attribute else provider.value
 
-    def __provider(self) -> Entry[object]:
-        if provider := self.__registry.get(SERVICES, self.__name):
-            return provider
-        if held := self.__registry.held(SERVICES, self.__name):
-            return held[0]
-        raise self.__missing()
 
-    def __missing(self) -> NotFound:
-        return NotFound(
-            f"No plugin provides the service {self.__name!r} now. Load the one that does.",
-            kind="service_missing",
-        )
+def provider_of(registry: Registry, name: str) -> Entry[object]:
+    """Return a service's entry, or the last one while its provider restarts."""
+    if provider := registry.get(SERVICES, name):
+        return provider
+    if held := registry.held(SERVICES, name):
+        return held[0]
+    raise _missing(name)
+
+
+def _missing(name: str) -> NotFound:
+    return NotFound(
+        f"No plugin provides the service {name!r} now. Load the one that does.",
+        kind="service_missing",
+    )
 
 
 class ServiceWait(Resource):

@@ -18,7 +18,7 @@ import stat
 import struct
 
 TYPE_CHECKING = False
-if TYPE_CHECKING:
+if TYPE_CHECKING or __package__:
     from typing import Any
 
     from . import _ports

@@ -23,8 +23,12 @@ import termios
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
+    Start = Callable[[socket.socket, list[int], dict[str, Any]], tuple[int, list[int]]]
+
+if TYPE_CHECKING or __package__:  # the template of workers imports this module
     from . import _broker, _confine, _namespaces, _ports, _quota
 else:  # as plain modules: their package would bring the whole kernel with it
     sys.path.append(os.path.dirname(__file__))
@@ -41,7 +45,7 @@ _LINUX = sys.platform == "linux"
 _MAYBE_IGNORED = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
 
 
-def serve(control: socket.socket, host_pid: int) -> None:
+def serve(control: socket.socket, host_pid: int, start: "Start") -> None:
     """Fork a keeper for each START until the Host stops or dies, then kill all descendants."""
     # After a plain fork in the Host, its sockets stay open when it dies; a pidfd still works.
     try:
@@ -64,12 +68,14 @@ def serve(control: socket.socket, host_pid: int) -> None:
             if order != START:
                 break
             with socket.socket(fileno=descriptors[0]) as channel:
-                keepers.add(_fork_keeper(control, channel, host))
+                keepers.add(_fork_keeper(control, channel, host, start))
     if _LINUX:  # elsewhere only a keeper knows its tree, so it must be left to kill it
         _kill_all(child_ended, None)
 
 
-def _fork_keeper(control: socket.socket, channel: socket.socket, host: list[int]) -> int:
+def _fork_keeper(
+    control: socket.socket, channel: socket.socket, host: list[int], start: "Start"
+) -> int:
     try:
         pid = os.fork()
     except OSError:
@@ -77,14 +83,14 @@ def _fork_keeper(control: socket.socket, channel: socket.socket, host: list[int]
     if pid == 0:
         try:
             control.close()
-            _keep(channel, host)
+            _keep(channel, host, start)
             os._exit(0)
         finally:
             os._exit(1)
     return pid
 
 
-def _keep(channel: socket.socket, host: list[int]) -> None:
+def _keep(channel: socket.socket, host: list[int], start: "Start") -> None:
     """The keeper's life: read the request, start the child, and supervise its tree."""
     os.setsid()
     child_ended = _become_reaper()
@@ -97,7 +103,7 @@ def _keep(channel: socket.socket, host: list[int]) -> None:
     size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL), "big")
     request = marshal.loads(channel.recv(size, socket.MSG_WAITALL))
     try:
-        child, reports = _start(channel, descriptors, request)
+        child, reports = start(channel, descriptors, request)
     except _confine.StartFailed as failure:
         channel.sendall(b"failed %s %d\n" % failure.args)
         _kill_all(child_ended, None)
@@ -328,4 +334,4 @@ def _read(path: str) -> bytes:
 if __name__ == "__main__":
     control_socket = socket.socket(fileno=int(sys.argv[1]))
     control_socket.set_inheritable(False)
-    serve(control_socket, int(sys.argv[2]))
+    serve(control_socket, int(sys.argv[2]), _start)

@@ -15,7 +15,7 @@ import signal
 import stat
 
 TYPE_CHECKING = False
-if TYPE_CHECKING:
+if TYPE_CHECKING or __package__:
     from collections.abc import Callable
     from typing import Any, NoReturn
 

@@ -12,7 +12,7 @@ import socket
 import sys
 
 TYPE_CHECKING = False
-if TYPE_CHECKING:
+if TYPE_CHECKING or __package__:
     from collections.abc import Iterator
 
     from . import _namespaces

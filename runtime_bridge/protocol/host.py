@@ -1,6 +1,6 @@
 """Results of `host.*`, `http.url` and `rpc.discover`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -20,7 +20,7 @@ class HostInfo(TypedDict):
     turns: int
     clients: int
     kept_alive_by: list[str]
-    """The reasons given to `host.keep_alive`."""
+    """The reasons given to `host.keep_alive`, and the configured plugins with work of their own."""
     warnings: list[str]
     wants_environment: bool
     """The configuration names variables that the daemon lacks: call `host.offer_environment`."""
@@ -43,6 +43,8 @@ class Resource(TypedDict):
     depth: int
     site: str
     """The file and line that acquired it."""
+    memory_mb: NotRequired[float]
+    """For a `worker`, its resident memory."""
 
 
 class ResourceProblem(TypedDict):

@@ -18,6 +18,12 @@ class Plugin(TypedDict):
     draining: list[int]
     """Earlier generations that are still finishing their calls."""
     has_settings: bool
+    isolation: str
+    """`process` if it runs in a worker, or `none` if it runs in the Host."""
+    pid: int | None
+    """Its worker's process id, while it has one."""
+    package: str | None
+    """The installed package that offers it, or null if it was loaded by path."""
 
 
 class Plugins(TypedDict):

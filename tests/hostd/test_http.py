@@ -1,9 +1,13 @@
+import os
+import socket
+
 import anyio
 import httpx2
 import pytest
 from starlette.responses import PlainTextResponse
 
 from hostd.client import RpcError
+from hostd.rpc.visitors import is_own_user
 
 
 async def get(url):
@@ -55,3 +59,37 @@ async def test_a_request_ends_with_its_plugin(host):
         group.start_soon(unload)
         assert (await get(f"{url}/slow")).status_code == 503
     assert (await get(f"{url}/other")).text == "still here"
+
+
+async def test_only_a_public_route_answers_other_sites_and_other_users(host, monkeypatch):
+    bridge = host.bridge()
+    bridge.add_route("/own", saying("own"))
+    bridge.add_route("/open", saying("open"), public=True)
+    url = (await host.call("http.url"))["url"]
+
+    async def statuses(headers):
+        async with httpx2.AsyncClient(verify=False, trust_env=False, headers=headers) as client:
+            return [(await client.get(url + path)).status_code for path in ("/own", "/open")]
+
+    for headers in ({}, {"origin": url, "sec-fetch-site": "same-origin"}, {"host": "localhost"}):
+        assert await statuses(headers) == [200, 200], headers
+    for headers in (
+        {"origin": "https://other.example"},
+        {"origin": "null"},
+        {"origin": "http://127.0.0.1:1"},
+        {"sec-fetch-site": "cross-site"},
+        {"sec-fetch-site": "same-site"},
+        {"host": "other.example", "origin": "http://other.example"},
+    ):
+        assert await statuses(headers) == [403, 200], headers
+    another_user = os.geteuid() + 1
+    monkeypatch.setattr(os, "geteuid", lambda: another_user)
+    assert await statuses({}) == [403, 200]
+
+
+def test_a_connection_whose_client_has_closed_is_nobodys():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_connection(server.getsockname()) as client:
+            ends = client.getsockname(), server.getsockname()
+            assert is_own_user(*ends)
+        assert not is_own_user(*ends)

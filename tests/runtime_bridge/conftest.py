@@ -29,7 +29,7 @@ class Rig:
         return self.publish(self.staged(name))
 
     def restarting(self, bridge):
-        return self.kernel.registry.holding(bridge._scope)
+        return self.kernel.registry.holding(bridge._scope.walk())
 
     def items(self, owner="plugin:demo"):
         items = self.kernel.census()["items"]

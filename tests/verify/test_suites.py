@@ -90,7 +90,7 @@ def test_a_costly_suite_runs_only_if_it_is_named(checkout):
 @pytest.mark.parametrize(
     ("suite", "selection"),
     [
-        ("lifecycle", "not seeded and (descriptor or not control)"),
+        ("lifecycle", "not seeded and not careless and (descriptor or not control)"),
         pytest.param("test_retry.py", "responses", marks=pytest.mark.slow),
     ],
     ids=["lifecycle", "retry"],

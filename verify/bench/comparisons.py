@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from ..kit import interpreter
 from .harnesses import (
     ClaudeCode,
     Codex,
@@ -182,6 +183,22 @@ def _round_trips(rig: Rig) -> Trials:
     }
 
 
+def _worker_calls(rig: Rig) -> Trials:
+    daemons = {"in a worker": rig.probed("process"), "in process": rig.probed()}
+    return {
+        name: partial(round_trip, each.lines, "probe.cpu_seconds") for name, each in daemons.items()
+    }
+
+
+def _reloads(rig: Rig) -> Trials:
+    hostd = rig.probed("process")
+    reload = partial(hostd.lines.call, "plugin.reload", {"name": "probe"})
+    # The package loads its names at their first use, so a plugin's first line names one.
+    argv = [interpreter(), "-P", "-c", "from runtime_bridge import RuntimeBridge"]
+    cold_import = partial(subprocess.run, argv, env=hostd.env, check=True)
+    return {"reload": partial(milliseconds, reload), "import": partial(milliseconds, cold_import)}
+
+
 def _scopes(rig: Rig) -> Trials:
     cordis, hostd = rig.cordis(), rig.probed()
     return {
@@ -278,6 +295,22 @@ ROWS = [
         15,
         _round_trips,
         [Goal("half the rate of a bare echo", ["echo"], at_least=0.5)],
+    ),
+    Row(
+        "worker",
+        "a call to a plugin's method",
+        "µs",
+        15,
+        _worker_calls,
+        [Goal("at most 3x the cost in process", ["in a worker"], "in process", at_most=3)],
+    ),
+    Row(
+        "reload",
+        "a reload of a small plugin in a worker",
+        "ms",
+        15,
+        _reloads,
+        [Goal("half of a cold import of `runtime_bridge`", ["reload"], "import", at_most=0.5)],
     ),
     Row(
         "scope",

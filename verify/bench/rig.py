@@ -36,8 +36,10 @@ class Rig:
     def running(self, kind: type[H]) -> H:
         return self.stack.enter_context(self.installed(kind).serving())
 
-    def probed(self) -> Hostd:
+    def probed(self, isolation: str = "none") -> Hostd:
+        """A daemon with the plugin `probe`, which by default measures the daemon's own process."""
         hostd = self.running(Hostd)
+        hostd.lines.call("config.set", {"key": "plugins.probe.isolation", "value": isolation})
         hostd.lines.call("plugin.load", {"path": str(_HERE / "probe.py")})
         return hostd
 

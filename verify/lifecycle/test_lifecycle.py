@@ -205,7 +205,9 @@ def reload_under_traffic(daemon, reloads, clients, settle=10):
     return faults, figures | {"generations_seen": len(seen)}
 
 
-def test_reloads_under_traffic_fail_no_call_and_leak_nothing(daemon, scaled, measure):
+@pytest.mark.parametrize("isolation", ["process", "none"])
+def test_reloads_under_traffic_fail_no_call_and_leak_nothing(daemon, isolation, scaled, measure):
+    daemon.call("config.set", key="plugins.counter.isolation", value=isolation)
     faults, figures = reload_under_traffic(daemon, scaled(1000, at_least=40), clients=8)
     measure(**figures)
     assert faults == {}
@@ -225,7 +227,8 @@ def test_reloads_under_traffic_fail_no_call_and_leak_nothing(daemon, scaled, mea
     ],
 )
 def test_control_a_faulty_plugin_is_caught(daemon, fault, caught_as):
-    daemon.call("config.set", key="plugins.counter.fault", value=fault)
+    settings = {"fault": fault, "isolation": "none"}  # a worker's leaks would end with it
+    daemon.call("config.set", key="plugins.counter", value=settings)
     faults, _ = reload_under_traffic(daemon, 15, clients=2, settle=0.2)
     assert caught_as in faults
 

@@ -22,7 +22,7 @@ _SITE_COLUMN = 56
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--all", action="store_true", help="list the Host's own methods too")
+    add("--all", action="store_true", help="list the Host's own methods and plumbing too")
     add = parser.add_mutually_exclusive_group().add_argument
     add("name", nargs="?", metavar="SCOPE", help="only this one, as in `mcp` or `sessions`")
     add("--json", action="store_true", help="print the whole census as JSON")
@@ -73,7 +73,7 @@ def _find(host: Item, name: str) -> list[Item]:
 
 
 def _branches(scope: Item, *, fold: bool, indent: str = "") -> Iterator[tuple[str, Item]]:
-    held = scope["held"]
+    held = [] if fold and scope["kind"] == "worker" else scope["held"]
     if fold and scope["owner"] == "host" and (n := sum(i["kind"] == "method" for i in held)):
         folded = {"kind": str(n), "name": "methods", "owner": "host", "held": []}
         held = [folded, *(item for item in held if item["kind"] != "method")]
@@ -88,6 +88,8 @@ def _line(branch: str, item: Item) -> str:
         begins_a_generation = item["name"] == item["owner"] != "host"
         generation = f", generation {item['generation']}" if begins_a_generation else ""
         return branch + one_line(item["name"]) + generation
+    if item["kind"] == "worker":
+        return f"{branch}worker, {item['name']}, {item['memory_mb']:.0f} MB"
     label = branch + one_line(f"{item['kind']} {item['name']}")
     site = "/".join(PurePath(one_line(item.get("site", ""))).parts[-2:])
     return f"{label}{' ' * max(_SITE_COLUMN - width(label), 2)}{site}".rstrip()

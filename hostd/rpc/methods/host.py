@@ -70,7 +70,7 @@ class HostMethods:
             "wants_environment": bool(self._on_demand and self._on_demand.missing()),
             "turns": len(self._turns.running()),
             "clients": self.clients,
-            "kept_alive_by": sorted(self._kept_alive.values()),
+            "kept_alive_by": sorted([*self._kept_alive.values(), *self._loader.keeping_daemon_up]),
             "warnings": warnings,
         }
 
@@ -83,8 +83,8 @@ class HostMethods:
         """The census: all that the Host owns, depth first, and the latest problems."""
         for _ in range(_TICKS_TO_SETTLE):
             await asyncio.sleep(0)
-        census, problems = self._kernel.census(), list(self._problems)
-        return {"counts": census["counts"], "items": census["items"], "problems": problems}
+        counts, items = await self._loader.census()
+        return {"counts": counts, "items": items, "problems": list(self._problems)}
 
     async def doctor(self) -> protocol.DoctorChecks:
         """What host.health finds, and each plugin's checks of what it depends on."""

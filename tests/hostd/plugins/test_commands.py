@@ -1,15 +1,17 @@
 """`hostd plugin` and `hostd resources`, as an author uses them."""
 
+import importlib.util
+import os
+import re
 import signal
 import subprocess
 import sys
-import sysconfig
-import venv
 import zipfile
 
 import pytest
 
-from verify.kit import Daemon
+from hostd.client import RpcError
+from verify.kit import CHECKOUT, Daemon
 
 LEAKS_AT_RUNTIME = """\
 import asyncio, os, socket, subprocess, threading
@@ -22,6 +24,7 @@ async def hostd_setup(bridge):
     socket.socket().detach()
     os.posix_spawnp("true", ["true"], {})
     bridge.add_method("leaky.open", lambda path: os.open(path, os.O_RDONLY))
+    bridge.add_tool("detach", lambda: os.system("sleep 900 &"))
 """
 
 KEEPS_ITS_CODE = """\
@@ -61,16 +64,22 @@ def test_a_new_project_passes_its_tests_and_the_check(offline):
         assert offline.cli("plugin", "new", name).returncode == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "options", "lines"),
     [
-        (LEAKS_AT_RUNTIME, ["--call", 'leaky.open {"path": "/dev/null"}'], {6, 7, 8, 9, 10}),
-        (KEEPS_ITS_CODE, [], {4}),
+        (
+            LEAKS_AT_RUNTIME,
+            ["--call", 'leaky.open {"path": "/dev/null"}', "--tool", "detach"],
+            range(6, 12),
+        ),
+        (KEEPS_ITS_CODE, ["--config", "in-process.toml"], {4}),
     ],
     ids=["resources", "code"],
 )
 def test_the_check_names_each_leak_by_its_line(offline, code, options, lines):
     (offline.workspace / "leaky.py").write_text(code)
+    (offline.workspace / "in-process.toml").write_text("plugins.leaky.isolation = 'none'")
     checked = offline.cli("plugin", "check", "leaky.py", *options)
     sites = [line.partition(": ")[0] for line in checked.stdout.splitlines()[:-1]]
     assert sorted(sites) == sorted(f"leaky.py:{line}" for line in lines)
@@ -96,43 +105,96 @@ def test_watching_a_file_from_its_first_mistake_to_its_unload():
         tree = daemon.cli("resources", "demo").stdout.splitlines()
         assert [line.split() for line in tree[1:4]] == [
             ["├─", "timer", "print", "workspace/demo.py:5"],
-            ["└─", "part"],
-            ["└─", "disposer", "<lambda>", "workspace/demo.py:4"],
+            ["├─", "part"],
+            ["│", "└─", "disposer", "<lambda>", "workspace/demo.py:4"],
         ]
+        assert re.search(r"─ worker, pid \d+, [1-9]\d* MB", tree[4])
         assert "─ plugin:demo, generation" in daemon.cli("resources").stdout
         unloaded = daemon.cli("plugin", "unload", "demo")
         assert (unloaded.returncode, "ZeroDivisionError" in unloaded.stderr) == (1, True)
 
 
-def wheel(folder, version):
-    info = f"hostd_demo-{version}.dist-info"
+def wheel(folder, name, version, code, requires=(), plugin=True):
+    info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
     files = {
-        "hostd_demo.py": "import runtime_bridge\n@runtime_bridge.hookimpl\n"
-        f"def hostd_setup(bridge): bridge.add_method('demo.version', lambda: {version})",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: hostd-demo\nVersion: {version}\n",
+        f"{name}.py": code,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/entry_points.txt": "[hostd]\ndemo = hostd_demo\n",
+        f"{info}/entry_points.txt": f"[hostd]\n{name} = {name}\n" if plugin else "",
     }
     files[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in [*files, f"{info}/RECORD"])
-    path = folder / f"hostd_demo-{version}-py3-none-any.whl"
+    path = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
+        for file, text in files.items():
+            archive.writestr(file, text)
     return str(path)
 
 
+def using_the_library(name):
+    return (
+        "import library, runtime_bridge\n@runtime_bridge.hookimpl\n"
+        f"def hostd_setup(bridge): bridge.add_method('{name}.version', lambda: library.VERSION)\n"
+    )
+
+
+@pytest.fixture
+def indexed(tmp_path):
+    """A daemon whose installer finds only `tmp_path`, where a library has three versions."""
+    for version in (1, 2, 3):
+        wheel(tmp_path, "library", version, f"VERSION = {version}", plugin=False)
+    wheel(tmp_path, "pydantic", 1, "", plugin=False)
+    env = {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    env |= dict.fromkeys(("UV_FIND_LINKS", "PIP_FIND_LINKS"), str(tmp_path))
+    if (uv := CHECKOUT / ".tools/uv/bin/uv").exists():  # pip works too, but takes far longer
+        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin/uv").symlink_to(uv)
+        env["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
+    with Daemon(env=env) as daemon:
+        yield daemon
+
+
 @pytest.mark.slow
-def test_an_installed_package_loads_and_upgrades_with_no_restart(tmp_path):
-    """In an environment of its own that sees this one, with uv if it is on PATH and else pip."""
-    venv.create(tmp_path / "env", symlinks=True)
-    [site] = (tmp_path / "env").glob("lib/*/site-packages")
-    outer = sysconfig.get_path("purelib")
-    (site / "outer.pth").write_text(f"import site; site.addsitedir({outer!r})")
-    offline = {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    with Daemon(python=str(tmp_path / "env/bin/python"), env=offline) as daemon:
-        for version in (1, 2):
-            installed = daemon.cli("plugin", "install", wheel(tmp_path, version))
-            assert installed.stdout.startswith("demo: active"), installed.stderr
-            assert daemon.call("demo.version") == version
-        assert daemon.cli("plugin", "install", "./absent.whl").returncode == 1
-    assert (site / "hostd_demo.py").exists()
+def test_each_package_has_its_own_libraries_until_it_is_uninstalled(indexed, tmp_path):
+    def install(name, version, *requires):
+        path = wheel(tmp_path, name, version, using_the_library(name), ["hostd", *requires])
+        return indexed.cli("plugin", "install", path)
+
+    def state(name):
+        plugins = indexed.call("plugin.list")["plugins"]
+        return next((each["state"] for each in plugins if each["name"] == name), None)
+
+    for name, version in [("one", 1), ("two", 2), ("one", 3)]:
+        installed = install(name, version, f"library=={version}")
+        assert installed.stdout.startswith(f"{name}: active"), installed.stderr
+    assert install("one", 4, "pydantic<2").returncode == 1
+    assert install("tools", 1).returncode == 1
+    assert (indexed.call("one.version"), indexed.call("two.version")) == (3, 2)
+    assert importlib.util.find_spec("library") is None
+
+    assert indexed.cli("plugin", "disable", "one").returncode == 0
+    assert indexed.cli("plugin", "uninstall", "two").returncode == 0
+    assert indexed.cli("plugin", "uninstall", "tools").returncode == 1
+    indexed.restart()
+    assert (state("one"), state("two")) == ("unloaded", None)
+    assert len(list((indexed.home / "packages/environments").iterdir())) == 1
+    assert indexed.cli("plugin", "enable", "one").returncode == 0
+    assert indexed.call("one.version") == 3
+
+
+@pytest.mark.slow
+def test_a_file_declares_its_libraries_and_a_change_takes_effect_at_the_reload(indexed):
+    def save(requirement):
+        block = f'# /// script\n# dependencies = ["{requirement}"]\n# ///\n'
+        file.write_text(block + using_the_library("demo"), "utf-8-sig", newline="\r\n")
+
+    file = indexed.workspace / "demo.py"
+    save("library==1")
+    indexed.call("plugin.load", path=str(file))
+    assert indexed.call("demo.version") == 1
+    save("library==2")
+    assert indexed.cli("plugin", "reload", "demo").returncode == 0
+    save("library==99")
+    with pytest.raises(RpcError, match="installation of the plugin demo failed"):
+        indexed.call("plugin.reload", name="demo")
+    assert indexed.call("demo.version") == 2

@@ -11,6 +11,8 @@ import runtime_bridge
 from hostd.testing import Call, ScratchHost
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "plugins.md").read_text()
+pytestmark = pytest.mark.workers
+
 EXAMPLES = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", GUIDE, re.DOTALL))
 
 

@@ -40,6 +40,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = action("install", install.install)
     add("packages", nargs="+", metavar="PACKAGE", help="a requirement, a wheel or a folder")
     add("-e", "--editable", action="store_true", help="run a folder's code where it is")
+    add("--with", action="append", default=[], dest="extras", metavar="PACKAGE", help="also this")
+
+    action("uninstall", install.uninstall)("name", metavar="NAME")
+    action("enable", install.enable)("name", metavar="NAME")
+    action("disable", install.disable)("name", metavar="NAME")
 
     action("new", new.new)("folder", metavar="NAME", help="the folder to make")
 
@@ -47,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("plugin", metavar="PLUGIN")
     add("--config", metavar="FILE", help="a config.toml with the plugin's settings")
     add("--call", action="append", default=[], metavar="'METHOD [JSON]'", help="in each cycle")
+    add("--tool", action="append", default=[], metavar="'NAME [JSON]'", help="in each cycle")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hostd.cli.commands.call import parse_params
 from hostd.cli.describe import plural
@@ -20,18 +20,22 @@ def check(args: argparse.Namespace) -> NoReturn:
 
     from hostd import logs
     from hostd.home import Home
+    from hostd.loader.environments import Packages
     from hostd.testing.cycling import find_leaks
     from runtime_bridge import HostError
-    from runtime_bridge.kernel import kill_descendants
+    from runtime_bridge.kernel import adopt_orphans, kill_descendants
 
-    words = (text.strip().partition(" ") for text in args.call)
-    calls = [(method, parse_params(params or "{}")) for method, _, params in words]
+    calls, tools = _parse_calls(args.call), _parse_calls(args.tool)
+    plugin = name_or_path(args.plugin)
     config = Path(args.config).read_bytes() if args.config else b""
     with tempfile.TemporaryDirectory(prefix="hostd-check-") as scratch:
-        home = Home(scratch)
+        (home := Home(Path(scratch, "home"))).create()
+        if isinstance(plugin, str):
+            Packages(home.packages).borrow(plugin, Packages(Home().packages))
         home.config.write_bytes(config)
         logs.configure(home, also_to_terminal=False)
-        finding = find_leaks(home.path, name_or_path(args.plugin), calls)
+        adopt_orphans()  # so that a process which leaves its parent is still found
+        finding = find_leaks(home.path, plugin, calls, tools)
         try:
             code = _report(args.plugin, *asyncio.new_event_loop().run_until_complete(finding))
         except HostError as error:
@@ -41,6 +45,11 @@ def check(args: argparse.Namespace) -> NoReturn:
             kill_descendants(os.getpid())
     sys.stdout.flush()
     os._exit(code)  # an ordinary exit would wait for a leaked thread
+
+
+def _parse_calls(texts: list[str]) -> list[tuple[str, Any]]:
+    words = (text.strip().partition(" ") for text in texts)
+    return [(name, parse_params(params or "{}")) for name, _, params in words]
 
 
 def _report(plugin: str, cycles: int, leaks: list[str]) -> int:

@@ -12,6 +12,7 @@ from hostd.cli.questions import how_to_allow, open_terminal
 from hostd.client import RpcError, SyncClient, connect
 from hostd.client.terminal import one_line, plain, table, to_json, warn
 from hostd.client.types import Decision
+from hostd.home import Home
 
 
 def list_plugins(args: argparse.Namespace) -> int:
@@ -22,9 +23,10 @@ def list_plugins(args: argparse.Namespace) -> int:
         print(to_json({"plugins": plugins}, indent=2))
         return 0
     rows = [
-        (each["name"], _state(each), each["generation"] or "", each["source"]) for each in plugins
+        (each["name"], _state(each), each["generation"] or "", each["pid"] or "", each["source"])
+        for each in plugins
     ]
-    table([("NAME", "STATE", "GENERATION", "SOURCE"), *rows])
+    table([("NAME", "STATE", "GENERATION", "WORKER", "SOURCE"), *rows])
     if reasons := [f"{each['name']}: {each['reason']}" for each in plugins if each["reason"]]:
         print("", *map(one_line, reasons), sep="\n")
     return 0
@@ -36,6 +38,8 @@ def load(args: argparse.Namespace) -> int:
     params = {"path": str(plugin)} if isinstance(plugin, Path) else {"name": plugin}
     with connect() as client:
         before = client.list_plugins()["plugins"]
+        if isinstance(plugin, Path):
+            _install_inline_dependencies(client, plugin)
         try:
             loaded = client.call("plugin.load", params)
         except RpcError as error:
@@ -55,7 +59,11 @@ def load(args: argparse.Namespace) -> int:
 def reload(args: argparse.Namespace) -> int:
     """Switch to a plugin's newest code. If that fails, the old code keeps running."""
     with connect() as client:
-        print(summary(client.call("plugin.reload", {"name": _name(args.name)})))
+        name = _name(args.name)
+        for each in client.list_plugins()["plugins"]:
+            if each["name"] == name and not each["package"]:
+                _install_inline_dependencies(client, Path(each["source"]))
+        print(summary(client.call("plugin.reload", {"name": name})))
     return 0
 
 
@@ -83,6 +91,23 @@ def summary(plugin: Mapping[str, Any]) -> str:
     generation = f", generation {plugin['generation']}" if plugin["state"] == "active" else ""
     reason = f". {plugin['reason'][0].upper()}{plugin['reason'][1:]}" if plugin["reason"] else ""
     return plain(f"{plugin['name']}: {plugin['state']}{generation}{reason}")
+
+
+def run_installer(client: SyncClient, *arguments: object) -> None:
+    """Run the installer with the daemon's Python, and with this user's index and proxy settings."""
+    import subprocess
+
+    packages = Home(client.call("host.info")["home"]).packages
+    argv = [client.list_plugins()["python"], "-P", "-m", "hostd.loader.installer", packages]
+    if subprocess.call([*map(str, argv), *map(str, arguments)]):
+        raise SystemExit(1)  # it has said why
+
+
+def _install_inline_dependencies(client: SyncClient, file: Path) -> None:
+    """The daemon would do it too, but it may lack the variables that an installer needs."""
+    with suppress(OSError):  # it is a package, or the load will say what is wrong
+        if b"# /// script" in file.read_bytes():
+            run_installer(client, "script", file.resolve())
 
 
 def _name(word: str) -> str:

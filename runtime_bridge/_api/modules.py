@@ -5,9 +5,11 @@ import linecache
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from importlib import machinery
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
 
 def python_files(root: Path) -> Iterator[Path]:
@@ -23,8 +25,10 @@ def python_files(root: Path) -> Iterator[Path]:
 class Modules:
     """One import's entries in `sys.modules`, and those that it displaced."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, texts: dict[str, bytes] | None = None) -> None:
         self.fresh = False
+        self.texts = texts or {}
+        """The source of each file that was imported afresh. Given ones stand in for the files."""
         self._name = name
         self._top: ModuleType | None = None
         self._displaced: dict[str, ModuleType] = {}
@@ -39,8 +43,8 @@ class Modules:
         if root.is_dir():
             file = root / "__init__.py"
             for folder in {str(code.parent) for code in python_files(root)}:
-                sys.path_importer_cache[folder] = _finder(folder)
-        loader = _FromSource(self._name, str(file))
+                sys.path_importer_cache[folder] = _finder(folder, self.texts)
+        loader = _FromSource(self._name, str(file), self.texts)
         spec = importlib.util.spec_from_file_location(self._name, file, loader=loader)
         assert spec
         module = importlib.util.module_from_spec(spec)
@@ -78,14 +82,21 @@ class Modules:
 class _FromSource(machinery.SourceFileLoader):
     """Ignores bytecode, which misses an edit of the same size within the same second."""
 
+    def __init__(self, fullname: str, path: str, texts: dict[str, bytes]) -> None:
+        super().__init__(fullname, path)
+        self.texts = texts
+
     def get_code(self, fullname: str) -> CodeType:
         linecache.cache.pop(self.path, None)
-        return self.source_to_code(self.get_data(self.path), self.path)
+        if self.path not in self.texts:
+            self.texts[self.path] = self.get_data(self.path)
+        return self.source_to_code(self.texts[self.path], self.path)
 
 
-def _finder(folder: str) -> machinery.FileFinder:
+def _finder(folder: str, texts: dict[str, bytes]) -> machinery.FileFinder:
+    from_source: Any = partial(_FromSource, texts=texts)
     return machinery.FileFinder(
         folder,
         (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-        (_FromSource, machinery.SOURCE_SUFFIXES),
+        (from_source, machinery.SOURCE_SUFFIXES),
     )
