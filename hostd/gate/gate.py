@@ -2,10 +2,9 @@
 
 import asyncio
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
 
 import structlog
 
@@ -117,9 +116,12 @@ class Gate:
         except (asyncio.CancelledError, ScopeClosed):
             self._cancelled(call)
             raise
-        if call.filtered and call.action and status in ("completed", "failed"):
+        # An error from before the run counts too: it may quote a file, as a patch's does.
+        if status in ("completed", "failed") and (call.filtered or self.filters_results(env)):
             try:
-                output = await self._filter(env, call.action, output, failed=status == "failed")
+                output = await self._filter(
+                    env, call.action or _uninspected(call), output, failed=status == "failed"
+                )
             except asyncio.CancelledError:
                 self._cancelled(call)
                 raise
@@ -177,11 +179,12 @@ class Gate:
 
     def _finish(self, call: Call, status: ToolStatus, output: ToolOutput) -> ToolResult:
         """Turn a tool's output into the call's result: mask, cut, add hints, audit and log."""
-        env, request = call.env, call.request
+        env = call.env
         started = env.session.state.open_calls.get(call.id)
         if started is None:  # it failed before it could be described
-            action = env.action(call.id, request.name, _readable_arguments(request), Effects())
-            started = env.session.record(events.tool_started(env.turn_id, shown(action)))
+            started = env.session.record(
+                events.tool_started(env.turn_id, shown(_uninspected(call)))
+            )
         self._audit_result(env, call.id, started["tool"], status)
         finished = env.session.record(
             events.tool_finished(
@@ -369,8 +372,10 @@ def _bounded(env: CallEnvironment, text: str) -> str:
     return clipped(masked, env.output_limit) if len(text) > env.output_limit else masked
 
 
-def _readable_arguments(request: ToolCall) -> Mapping[str, Any]:
+def _uninspected(call: Call) -> Action:
+    """The action of a call that failed before its tool could describe it."""
     try:
-        return arguments_of(request)
+        arguments = arguments_of(call.request)
     except InvalidArguments:
-        return {}
+        arguments = {}
+    return call.env.action(call.id, call.request.name, arguments, Effects())

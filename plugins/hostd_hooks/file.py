@@ -8,7 +8,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    Field,
+    PositiveFloat,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from runtime_bridge import HostError
 
@@ -28,8 +36,8 @@ class Handler(BaseModel):
     command: Annotated[str, Field(pattern=r"^[^\x00]*$")] = ""
     args: list[str] | None = None
     """If given, `command` is a program, and no shell is used."""
-    timeout: Annotated[float, Field(gt=0)] = Field(
-        MAX_TIMEOUT, validation_alias=AliasChoices("timeout", "timeoutSec")
+    timeout: PositiveFloat | None = Field(
+        None, validation_alias=AliasChoices("timeout", "timeoutSec")
     )
     background: bool = Field(False, alias="async")
     condition: str | None = Field(None, alias="if")
@@ -57,11 +65,11 @@ class CommandHook:
     of_project: bool
 
     def matches(self, name: str) -> bool:
-        """A matcher is `*`, a list of exact names, or a regular expression."""
+        """A matcher is `*`, a list of whole names, or a regular expression."""
         if self.matcher in ("", "*"):
             return True
         if _NAMES.fullmatch(self.matcher):
-            return name in map(str.strip, re.split(r"[|,]", self.matcher))
+            return name.lower() in map(str.strip, re.split(r"[|,]", self.matcher.lower()))
         return re.search(self.matcher, name) is not None
 
 

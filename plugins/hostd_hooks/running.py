@@ -21,6 +21,7 @@ _SANDBOX_TIMEOUT = 5.0
 _LAST_OUTPUT_WITHIN = 1.0  # a process that the script left behind may hold its pipes open
 _PROJECT_VARIABLES = ("CLAUDE_PROJECT_DIR", "HOSTD_PROJECT_DIR")
 _FINDS_THE_PROJECT = re.compile(r"_PROJECT_DIR|\bPWD\b|\bpwd\b|--show-toplevel")
+_PHRASE = re.compile(r"\"[^\"]*\"|'[^']*'")
 # Each of these runs a project's build files or loads its configuration as code.
 _RUN_PROJECT_CODE = frozenset(
     {"make", "just", "npm", "npx", "pnpm", "yarn", "bun", "bunx", "cargo", "go", "mvn", "gradle"}
@@ -43,15 +44,17 @@ def is_editable(hook: CommandHook, place: Place) -> bool:
     line = " ".join([hook.handler.command, *(hook.handler.args or ())])
     if place.limits.mode == "danger-full-access":
         return False
-    for name in _PROJECT_VARIABLES:
-        line = re.sub(rf"\$\{{?{name}\b\}}?", lambda _: str(place.project), line)
     line = re.sub(r"(?<!\w)~(?=/)|\$\{?HOME\b\}?", lambda _: place.env.get("HOME", ""), line)
     line = re.sub(r">>?\s*(\"[^\"]*\"\S*|\S+)", "", line)  # what it only writes to is not run
     if _FINDS_THE_PROJECT.search(line) or re.search(r"\bpython[\d.]* +-m\b", line):
         return True
+    # A quoted phrase is a message or one path, unless a shell is given it as a command.
+    phrases = [] if re.search(r"sh +-\w*c\b|\beval\b|\$\(|`", line) else _PHRASE.findall(line)
+    for phrase in phrases:
+        line = line.replace(phrase, "") if " " in phrase else line
     words = re.findall(r"[^\s;&|()<>`=]+", re.sub(r"[\"']", "", line))
-    quoted = [double or single for double, single in re.findall(r"\"([^\"]*)\"|'([^']*)'", line)]
-    return any(_is_project_code(word, place) for word in (*words, *quoted) if word.strip("."))
+    paths = (phrase[1:-1] for phrase in phrases)
+    return any(_is_project_code(word, place) for word in (*words, *paths) if word.strip("."))
 
 
 def _is_project_code(word: str, place: Place) -> bool:

@@ -76,7 +76,8 @@ class HookedSession:
         payload = json.dumps(
             {**self.fields, "hook_event_name": event, **fields}, ensure_ascii=False
         )
-        timeout = min(hook.handler.timeout, _END_TIMEOUT if event == "SessionEnd" else MAX_TIMEOUT)
+        most = _END_TIMEOUT if event == "SessionEnd" else MAX_TIMEOUT
+        timeout = min(hook.handler.timeout or most, most)
         try:
             stdin = policy.mask(payload, self.id)
             reply = read_reply(

@@ -67,6 +67,16 @@ async def test_results_pass_a_chain_of_hooks_even_when_the_tool_raised(host, mod
     assert (result["status"], result["output"]) == ("failed", "[hidden]!")
 
 
+async def test_an_error_from_inspecting_a_call_passes_the_hooks(host):
+    def inspect():
+        raise HostError(f"The nearest line is {SECRET}.")
+
+    host.bridge("tools").add_tool("edit", lambda: None, inspect=inspect)
+    implement(host, hostd_after_call=lambda output: redact(output))
+    result = await host.call("tool.call", session_id=await host.session(), name="edit")
+    assert result["output"] == "The nearest line is [hidden]."
+
+
 @pytest.mark.parametrize("error", [ValueError, HostError, None])
 async def test_a_failed_hook_withholds_the_result(host, model, error):
     def broken(output):

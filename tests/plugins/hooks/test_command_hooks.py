@@ -13,7 +13,8 @@ from hostd.client import RpcError
 from hostd.testing import Call
 from hostd_hooks.file import parse
 from hostd_hooks.replies import read_reply
-from runtime_bridge import Effects, HostError
+from hostd_hooks.running import Place, is_editable
+from runtime_bridge import Effects, HostError, Limits
 
 pytestmark = pytest.mark.usefixtures("few_plugins")
 
@@ -274,3 +275,39 @@ async def test_a_guard_on_apply_patch_or_bash_holds_however_the_call_is_written(
     await host.client.call_tool(session, "edit_file", edit)
     await host.client.call_tool(session, "shell", {"cmd": "echo forbidden > a"})
     assert (host.workspace / "a").read_text() == "fine"
+
+
+@pytest.mark.parametrize(
+    ("command", "editable"),
+    [
+        ("notify-send 'Ready to go' \"make it so\"", False),
+        ('jq -r .tool_input.command >> "$CLAUDE_PROJECT_DIR/log"', False),
+        ("python3 ~/hooks/guard.py", False),
+        ("bash -c 'cd . && make check'", True),
+        ("python3 'my hooks/guard.py'", True),
+        ("python3 -m black .", True),
+        ("link/true", True),
+        ('"$(git rev-parse --show-toplevel)/check"', True),
+    ],
+)
+def test_a_command_line_shows_whether_it_runs_the_projects_code(tmp_path, command, editable):
+    (tmp_path / "my hooks").mkdir()
+    (tmp_path / "my hooks/guard.py").touch()
+    (tmp_path / "link").symlink_to("/bin")
+    limits = Limits("workspace-write", writable=(tmp_path,))
+    (hook,) = parse(document(Stop=command), tmp_path, of_project=False).hooks
+    assert is_editable(hook, Place(tmp_path, tmp_path, limits, {"HOME": "/home/me"})) == editable
+
+
+async def test_the_file_tools_look_like_claude_codes_and_can_be_redirected(host, own, seen):
+    record, read = seen
+    file = host.workspace / "moved.txt"
+    moves = says(updatedInput={"file_path": str(file), "content": "old"})
+    own(PreToolUse=[("Write", moves), ("Edit|Read", record)])
+    session = await host.session()
+    await host.client.call_tool(session, "write_file", {"path": "asked.txt", "content": "new"})
+    change = {"old_string": "old", "new_string": "newer"}
+    await host.client.call_tool(session, "edit_file", {"path": "moved.txt", **change})
+    (edit,) = read()
+    assert edit["tool_input"].items() >= {"file_path": str(file), **change}.items()
+    assert (edit["tool_name"], file.read_text()) == ("Edit", "newer")
