@@ -186,9 +186,8 @@ class TurnRunner:
             notes = await call_hooks(self._registry, "hostd_before_turn", env.mask, turn=handle)
         except HostError as error:
             if error.kind == "denied":  # or the next turn would send the refused message after all
-                own = (
-                    block.seq for block in env.session.surface.blocks if block.turn_id == turn.id
-                )
+                blocks = env.session.surface.blocks
+                own = [each.seq for each in blocks if tuple(each.items) == (handle.input,)][-1:]
                 env.session.record(events.surface_replaced("denied", own, [], turn_id=turn.id))
             raise
         if message := _from_hooks(notes, "hostd/before-turn", env):

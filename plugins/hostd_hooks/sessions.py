@@ -25,6 +25,8 @@ from .running import Place, is_editable, run_command
 from .sources import Sources
 
 _END_TIMEOUT = 3.0  # a session has 5 s to close
+_LEFT_OUT = {"SessionStart": ("turn_id",), "SessionEnd": ("turn_id", "model", "permission_mode")}
+"""The common fields that an event's schema lacks, and that a strict script would refuse."""
 
 
 @dataclass(eq=False)
@@ -73,9 +75,8 @@ class HookedSession:
         policy: Policy = await self.bridge.require("policy")
         event, command = hook.event, hook.handler.command
         audit.record("hook", session_id=self.id, event=event, command=command)
-        payload = json.dumps(
-            {**self.fields, "hook_event_name": event, **fields}, ensure_ascii=False
-        )
+        common = {k: v for k, v in self.fields.items() if k not in _LEFT_OUT.get(event, ())}
+        payload = json.dumps({**common, "hook_event_name": event, **fields}, ensure_ascii=False)
         most = _END_TIMEOUT if event == "SessionEnd" else MAX_TIMEOUT
         timeout = min(hook.handler.timeout or most, most)
         try:

@@ -2,7 +2,15 @@
 
 from contextlib import suppress
 
-from runtime_bridge import HostError, RuntimeBridge, TurnInfo, hookimpl, repository_root
+from runtime_bridge import (
+    HostError,
+    Message,
+    RuntimeBridge,
+    SurfaceItem,
+    TurnInfo,
+    hookimpl,
+    repository_root,
+)
 
 from .sessions import Sessions
 from .sources import Sources
@@ -17,7 +25,7 @@ class TurnHooks:
 
     @hookimpl
     async def hostd_before_turn(self, bridge: RuntimeBridge, turn: TurnInfo) -> str | None:
-        is_first = len(turn.surface) <= 1
+        is_first = not any(_is_answer(item) for item in turn.surface)
         for line in self._warnings(turn) if is_first else ():
             await bridge.call(
                 "session.notify", {"session_id": turn.session_id, "text": line[:4_000]}
@@ -66,3 +74,7 @@ class TurnHooks:
                     f"The hooks in {project['path']} are new or changed. See `hostd trust`."
                 )
         return lines
+
+
+def _is_answer(item: SurfaceItem) -> bool:
+    return isinstance(item, Message) and item.role == "assistant"

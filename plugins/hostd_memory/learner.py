@@ -147,6 +147,10 @@ class Learner:
             )
             events = [event for event in page["events"] if event["seq"] <= session["seq"]]
             said |= said_by_user((event for event in events if event.get("turn_id") in turns), mask)
+            for event in events:
+                if event["type"] == "surface.replaced" and event["reason"] == "denied":
+                    for seq in event["replaces"]:  # a hook kept this message from the model
+                        said.pop(seq, None)
             after = page["events"][-1]["seq"] if page["more"] else session["seq"]
         facts = list(pending.facts)
         for piece in _pieces(said, _room(route)):

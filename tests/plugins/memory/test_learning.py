@@ -14,6 +14,7 @@ from hostd.loader.loader import Loader
 from hostd.loader.plugin import Plugin
 from hostd.testing import Call, Hold, ScratchHost
 from hostd.turns.routing import SessionModels
+from runtime_bridge import HostError, hookimpl
 
 AT_ONCE = "[plugins.memory]\nidle_seconds = 0\n"
 
@@ -255,3 +256,19 @@ async def test_a_turn_during_a_reload_is_learned_from(host, model, monkeypatch):
         may_load.set()
     answer.released.set()
     assert [fact["text"] for fact in (await watch.settled(1))["facts"]] == ["New."]
+
+
+async def test_a_message_that_a_hook_denied_is_not_learned_from(host, model):
+    class Guard:
+        @hookimpl
+        def hostd_before_turn(self, turn):
+            if "private" in turn.input.text:
+                raise HostError("No.", kind="denied")
+
+    host.bridge("guard").add_hooks(Guard())
+    watch, session = Watch(host), await host.session()
+    model.script("Noted.", found())
+    await host.run("A private matter.", session)
+    await host.run("Always use tabs.", session)
+    await watch.settled(1)
+    assert "private matter" not in "".join(request.text for request in model.requests)

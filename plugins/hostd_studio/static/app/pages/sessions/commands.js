@@ -36,7 +36,7 @@ export async function runCommand(commands, session_id, input) {
 export function CommandHints({ commands, text, onPick }) {
   const fitting = commands.filter(({ name }) => text && `/${name}`.startsWith(text));
   return fitting.map(
-    ({ name, summary }) => html`<div class="row" key=${name}>
+    ({ name, summary }) => html`<div class="row command-hint" key=${name}>
       <${Button} onClick=${() => onPick(`/${name} `)}>/${name}<//>
       <span class="grow clip muted">${summary}</span>
     </div>`,
