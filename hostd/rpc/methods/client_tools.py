@@ -41,6 +41,10 @@ class _Attachment:
     session_id: str
     answers: dict[str, asyncio.Future[ToolOutput]] = field(default_factory=dict)
 
+    def __contains__(self, session_id: object) -> bool:
+        """Whether a session has these tools. That ends once the connection starts to close."""
+        return session_id == self.session_id and not self.caller.bridge.closed
+
     def offer(self, tools: list[ClientTool]) -> None:
         for entry in list(self.scope.registrations):
             entry.release()
@@ -74,7 +78,7 @@ class _Attachment:
             {"type": "object"} | given.input_schema,
             given.annotations,
         )
-        return Tool(spec, run, inspect, essential=True, sessions={self.session_id})
+        return Tool(spec, run, inspect, essential=True, sessions=self)
 
 
 class ClientToolMethods:
