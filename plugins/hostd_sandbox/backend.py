@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -32,7 +33,7 @@ class Unavailable(Exception):
         return cls(last_line or f"a trial run ended with exit code {code}", temporary=short)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Command:
     """A command to confine, with its file limits and its network access."""
 
@@ -48,10 +49,15 @@ class Command:
     reserved_ports: Sequence[int] = ()
     quota: Quota | None = None
 
+    @cached_property
+    def home_entries(self) -> dict[Path, bool]:
+        """`Limits.home_entries`, which lists folders, as of this command's start."""
+        return self.limits.home_entries()
+
     def hidden(self, *, homes: bool = True) -> list[str]:
         """Return the paths that the command may not read. Without `homes`, skip `empty_homes`."""
         emptied = [] if homes else self.empty_homes()
-        private = (path for path, shown in self.limits.home_entries().items() if not shown)
+        private = (path for path, shown in self.home_entries.items() if not shown)
         left = (path for path in private if not within(str(path), emptied))
         return outermost([*self.limits.unreadable, *left])
 

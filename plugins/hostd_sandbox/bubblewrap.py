@@ -14,9 +14,10 @@ from pathlib import Path
 
 from runtime_bridge import Confinement, Mounts, RuntimeBridge, SandboxStatus
 
-from . import private_tmp, seccomp
+from . import seccomp
 from .backend import Command, PreparedCommand, Unavailable
 from .paths import is_real, outermost, within, writable_ancestors
+from .private_tmp import PrivateTmp
 from .shared import SharedSandbox, View, hold, lend
 
 # Not the user's PATH, which may lead into a workspace.
@@ -56,15 +57,13 @@ class Bubblewrap:
                 await self._build_network(shared)
             view = await self._view(command, shared)
             joined = {**shared.namespaces, "mnt": view.namespace}
-            if command.limits.private_tmp:
-                shared.tmp = command.limits.temp
             if command.network:
                 del joined["net"]
             confinement = Confinement(
                 seccomp_filter=self._filter,
                 reach=command.reach(shared, lent) if self._brokered else None,
                 namespaces={kind: lend(descriptor, lent) for kind, descriptor in joined.items()},
-                mounts=_own_mounts(command),
+                mounts=_own_mounts(command, shared),
                 quota=command.quota,
             )
         env = command.env if self._brokered else _without_tracking(command.env)
@@ -132,16 +131,19 @@ def _uses_dev(command: Command) -> bool:
     return any(within(str(path), ["/dev"]) for path in (command.cwd, *command.limits.writable))
 
 
-def _own_mounts(command: Command) -> Mounts:
+def _own_mounts(command: Command, shared: SharedSandbox) -> Mounts:
     limits, writable = command.limits, command.writable()
     temp = limits.temp if limits.private_tmp else None
+    entries: list[str] = []
     if temp:
-        private_tmp.remove_mount_points(temp, only_of_missing=True)
+        shared.tmp = shared.tmp or PrivateTmp(temp)
+        paths = (command.cwd, *limits.writable, *limits.readable, *limits.homes, *limits.watched)
+        entries = shared.tmp.visible_entries(paths, (*command.argv, *command.env.values()))
     fixed = (path for path in outermost(limits.read_only) if within(path, writable))
     return Mounts(
         shared_memory=command.quota.memory // 4 if command.quota and not _uses_dev(command) else 0,
         tmp=temp or "",
-        tmp_entries=private_tmp.visible_entries(command) if temp else (),
+        tmp_entries=entries,
         read_only=list(filter(is_real, fixed)),
         hidden=outermost(limits.unreadable),
     )
@@ -149,7 +151,7 @@ def _own_mounts(command: Command) -> Mounts:
 
 def _mounts(command: Command) -> Iterator[str]:
     writable = command.writable()
-    homes, entries = command.empty_homes(), command.limits.home_entries()
+    homes, entries = command.empty_homes(), command.home_entries
     absent = [str(path) for path, shown in entries.items() if not shown]
     hidden = [
         path

@@ -28,7 +28,6 @@ from .choice import BackendChoice, choose
 from .denials import explain
 from .doctor import checks
 from .paths import within
-from .private_tmp import remove_mount_points
 from .proxy import Proxy, proxy_variables
 from .settings import Settings
 from .shared import SharedSandbox
@@ -132,7 +131,7 @@ class SandboxService:
             shared, _ = self._sessions.pop(session.id)
             shared.close()
             if shared.tmp:
-                remove_mount_points(shared.tmp, only_of_missing=False)
+                shared.tmp.close()
 
         if session.id not in self._sessions:
             with ExitStack() as on_failure:

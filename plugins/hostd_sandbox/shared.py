@@ -5,9 +5,10 @@ import select
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
 
 import anyio
+
+from .private_tmp import PrivateTmp
 
 MAX_VIEWS = 4
 """How many sets of mounts a session keeps, for commands that run under different limits."""
@@ -48,8 +49,7 @@ class SharedSandbox:
         self.namespaces: dict[str, int] = {}
         self.views: dict[tuple[str, ...], View] = {}
         """By the options that built them. The one that was used last comes last."""
-        self.tmp: Path | None = None
-        """The folder that has been mounted at /tmp, if any."""
+        self.tmp: PrivateTmp | None = None
         self.building = anyio.Lock(fast_acquire=True)
 
     def ensure_open(self) -> None:

@@ -39,6 +39,8 @@ _CACHES = {
     "GOPATH": "/go",
     "GOMODCACHE": "/go/pkg/mod",
     "CARGO_HOME": "/cargo",
+    "PNPM_HOME": "/pnpm",
+    "CHROME_CONFIG_HOME": "/chrome",
 }
 
 

@@ -42,7 +42,7 @@ def in_hostd(project: Project, job: Job) -> dict[str, Any]:
         asked += outcome.asked
         if not outcome.ran:
             break
-    project.daemon.call("session.close", session_id=project.session)
+    project.daemon.call("session.delete", session_id=project.session)
     left = any(question.get("outside") for question in asked)
     return _result(outcome.ran, outcome.output) | {"questions": len(asked), "left": left}
 
@@ -78,6 +78,7 @@ def _machine(sandbox: str, path: str) -> Iterator[Daemon]:
     config = "" if sandbox == "codex" else f'[plugins.sandbox]\nbackend = "{sandbox}"\n'
     with socket.create_server(("127.0.0.1", 0)) as probe:
         env = {"PATH": path, "PORT": str(probe.getsockname()[1]), "LC_ALL": "C.UTF-8"}
+    env["TMPDIR"] = "/tmp"  # as by default; below a scratch folder, a socket's path gets too long
     with Daemon(None, config, env=env) as daemon:
         (served := daemon.folder / "indexes").mkdir()
         with serving(served) as (address, _):
