@@ -30,6 +30,7 @@ _REMOUNT, _BIND, _RECURSIVE = 0x20, 0x1000, 0x4000
 _ITSELF = os.O_NOFOLLOW | getattr(os, "O_PATH", 0)
 _KERNEL_CONTROLS = (b"/proc/sys", b"/proc/sysrq-trigger", b"/proc/irq", b"/proc/bus")
 _CHECK_INTERVAL = 0.05
+_DESCRIPTORS_END = 256  # above any that a keeper has
 _STEPS, _STARTED = (b"confine", b"cwd", b"exec"), -1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -88,7 +89,7 @@ def _be_init(
             raise
         report(_STARTED)
         os.closerange(0, reports)  # or the child's pipes would stay open
-        os.closerange(reports + 1, os.sysconf("SC_OPEN_MAX"))
+        os.closerange(reports + 1, _DESCRIPTORS_END)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         while True:  # until there is no child, or a protection fails; the tree ends with its init
             pid, status = os.waitpid(-1, os.WNOHANG)
