@@ -29,7 +29,9 @@ SLEEPERS = "sleep 300 & setsid sleep 300 & sleep 300"
 def start_codex(make_daemon):
     def start(command=None, settings=""):
         path = json.dumps(str(command or find_codex()))
-        return make_daemon(f'runtime = "codex"\n[plugins.codex]\ncommand = {path}\n{settings}')
+        # Without hostd's sandbox Codex runs its commands itself, and hostd observes them.
+        config = 'runtime = "codex"\nplugins.sandbox.enabled = false\n'
+        return make_daemon(f"{config}[plugins.codex]\ncommand = {path}\n{settings}")
 
     return start
 

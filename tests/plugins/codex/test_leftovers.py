@@ -27,7 +27,8 @@ def tree(folder):
 async def test_the_sandbox_makes_nothing_in_a_workspace(
     anyio_backend, codex_host, model, setup, cwd, rule, by_codex
 ):
-    async with codex_host(sandbox=True) as host:
+    own = f"plugins.sandbox.enabled = {str(not by_codex).lower()}"  # without it Codex's is used
+    async with codex_host(own, sandbox=True) as host:
         subprocess.run(["sh", "-c", setup], cwd=host.workspace, check=True)
         if rule:
             await host.call("policy.set", text=f'[[rules]]\n{rule}\ndecision = "deny"\n')
