@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import anyio
 
-from runtime_bridge import HostError, Problem, RuntimeBridge, protocol
+from runtime_bridge import Handle, HostError, Problem, RuntimeBridge, protocol
 from runtime_bridge.kernel import Scope, describe
 
 from ..config.store import ConfigStore
@@ -53,6 +53,7 @@ class Plugin:
         self._parent = context.generations.scope
         self._budget = RestartBudget()
         self._guards: Scope | None = None
+        self._recovery: Handle | None = None
         self._one_at_a_time = asyncio.Lock()
         self._progress = asyncio.Event()
         self._starting: Generation | None = None
@@ -176,7 +177,7 @@ class Plugin:
                 await self._restart(old, new, wanted)
             else:
                 await self._serve(new)
-            self._budget = RestartBudget()
+            self._forget_crashes()
             if old:
                 self._retire(old, new)
 
@@ -205,7 +206,7 @@ class Plugin:
             return
         self._guards = self._guards or stand_in_for_guards(self._parent, dead.scope, self.name)
         if dead is self.serving:
-            self._parent.spawn(self._recover, dead)
+            self._recovery = self._parent.spawn(self._recover, dead)
             self._announce()
 
     async def _recover(self, dead: Generation) -> None:
@@ -234,6 +235,12 @@ class Plugin:
             f" `hostd plugin reload {self.name}` starts it again."
         )
 
+    def _forget_crashes(self) -> None:
+        """After a change that somebody asked for, no restart is due and the budget is whole."""
+        if self._recovery:
+            self._recovery.release()
+        self._recovery, self._budget = None, RestartBudget()
+
     def _release_guards(self) -> None:
         if self._guards:
             self._guards.release()
@@ -257,6 +264,7 @@ class Plugin:
         async with self._one_at_a_time:
             generations, self.serving = self.generations, None
             with self._changing("unloading", by):
+                self._forget_crashes()
                 for generation in generations:
                     generation.scope.release()
                 problems = [problem for each in generations for problem in await each.aclose()]

@@ -202,6 +202,7 @@ def check_tools(rpc):
 
 
 def test_a_host_killed_in_the_middle_of_a_write_leaves_the_old_config(rpc, tmp_path):
+    rpc("config.set", key="plugins.demo.isolation", value="none")  # it patches the Host
     rpc("plugin.load", path=str(tmp_path / "demo.py"))
     rpc("config.set", key="model", value="first")
     before = (rpc.home / "config.toml").read_text()

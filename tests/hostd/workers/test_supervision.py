@@ -74,6 +74,7 @@ async def test_the_gate_denies_while_a_guard_is_down_until_it_is_back_or_unloade
     assert (await status(), (await plugins.listed())["state"]) == ("denied", "loading")
     await plugins.unload()
     assert await status() == "completed"
+    assert (await plugins.error("demo.pid")).kind == "method_not_found"
 
     await plugins.error("plugin.load", path=str(plugins.write("os.abort()", bottom=GUARD)))
     assert await status() == "denied"
