@@ -27,6 +27,7 @@ from .tracker import FAILURES, Tracker
 from .versions import Change, Version
 from .windows import Window
 
+_BACKGROUND_TOOL = "background_start"
 _WRITE_NO_FILE = frozenset(
     {"update_plan", "ask_user", "web_search", "spawn_agents", "background_read"}
 )
@@ -81,6 +82,8 @@ class TurnHooks:
             with suppress(*FAILURES):  # the end of the turn tries again
                 if windows := self._tracker.end(name, event["call_id"]):
                     self._bridge.spawn(self._settle, windows)
+                if windows and event["tool"] == _BACKGROUND_TOOL:
+                    self._bridge.spawn(self._follow, name, event["call_id"])
 
     @hookimpl
     async def hostd_turn_ending(self, turn: TurnInfo) -> None:
@@ -103,6 +106,11 @@ class TurnHooks:
                 await self._tracker.settle_ended(windows)
         except FAILURES as error:  # the windows stay, and the next scan or rewind settles them
             self._bridge.log.warning("no closing checkpoint", cause=str(error))
+
+    async def _follow(self, name: str, call_id: str) -> None:
+        with suppress(*FAILURES):  # the next scan finds out too
+            own = (w for w in self._record.unsettled() if (w.action, w.call_id) == (name, call_id))
+            await self._tracker.follow([window for window in own if window.background])
 
     async def _turn(self, session_id: str, turn_id: str, limits: Limits) -> _Turn:
         if (name := name_of_turn(session_id, turn_id)) in self._turns:
@@ -150,7 +158,7 @@ class TurnHooks:
             return
         if turn.watched_whole:
             return
-        window = replace(window, background=bool(call and call.tool == "background_start"))
+        window = replace(window, background=bool(call and call.tool == _BACKGROUND_TOOL))
         for root in list(turn.other_roots):
             try:
                 await self._tracker.open_folder(replace(window, root=root))

@@ -102,9 +102,9 @@ class Objects:
 
     def borrow_by_copy(self, path: str, status: os.stat_result, name: str) -> bool:
         """Copy one of git's object files. Returns false if it cannot be read."""
-        if not (source := open_unchanged(path, status)):
+        if (descriptor := _open_unchanged(path, status)) is None:
             return False
-        with source, self._creating(self._borrowed / name) as file:
+        with os.fdopen(descriptor, "rb") as source, self._creating(self._borrowed / name) as file:
             shutil.copyfileobj(source, file)
         return True
 
@@ -219,13 +219,13 @@ def blob_id(content: bytes) -> str:
     return digest.hexdigest()
 
 
-def open_unchanged(path: str, status: os.stat_result) -> BinaryIO | None:
+def _open_unchanged(path: str, status: os.stat_result) -> int | None:
     """Open the file that had this status, and never what a link has put in its place since."""
     with suppress(OSError):
         descriptor = os.open(path, FILE_FLAGS)
         now = os.fstat(descriptor)
         if os.path.samestat(now, status) and stat.S_ISREG(now.st_mode):
-            return os.fdopen(descriptor, "rb")
+            return descriptor
         os.close(descriptor)
     return None
 
@@ -238,10 +238,12 @@ def content_of(path: str, status: os.stat_result) -> bytes | None:
             with folder_of(Path(path)) as folder:
                 return os.readlink(os.fsencode(Path(path).name), dir_fd=folder)
         readable = stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE
-        if readable and (file := open_unchanged(path, status)):
-            with file:
-                content = file.read(status.st_size + 1)
-            return content if len(content) <= status.st_size else None
+        if readable and (descriptor := _open_unchanged(path, status)) is not None:
+            try:
+                content = os.read(descriptor, status.st_size + 1)
+            finally:
+                os.close(descriptor)
+            return content if len(content) == status.st_size else None
     return None
 
 

@@ -55,7 +55,7 @@ async def reverse(
         now = plan.now[path]
         if now.ignored or any(change.ignored for change in chain):
             plan.secret.add(path)
-        if parent_of(path) in new_ignored and not any(change.exact for change in chain):
+        if parent_of(path) in new_ignored and _is_risky(chain[-1]):
             continue
         if reason := _why_not_covered(chain, now.version, lost):
             plan.not_covered[path] = reason

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +30,6 @@ MAX_DEPTH = 100
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _IMMUTABLE_FOLDER = re.compile(r"/objects/[0-9a-f]{2}\Z")
 _TRANSACTION_FILE = re.compile(r"\.hostd-[0-9a-f]{12}-(new|old)\.tmp")
-_times = attrgetter("st_ctime_ns", "st_mtime_ns")
 
 
 class Summary(NamedTuple):
@@ -127,38 +125,43 @@ class Scan:
             self._forget(path, place, self.previous.time)
         else:
             try:
-                self._walk(path, descriptor, place)
+                self._walk(path, descriptor, os.fstat(descriptor), place)
             finally:
                 os.close(descriptor)
         for folder in self._outdated:
+            ignored = () if folder.place.git_dir else self._ignored(folder.place)
+            whole = is_within(folder.path, ignored)
             for file in folder.fresh.values():
-                file.ignored = not file.in_git_dir and self._is_ignored(file.path, folder.place)
+                file.ignored = whole or file.path in ignored
         files = (file for folder in self._outdated for file in folder.fresh.values())
         save(self._objects, [file for file in files if not file.version.saved], strict=strict)
         for folder in self._outdated:
             self._compare(folder)
         self._resolve_refs()
 
-    def _walk(self, path: str, descriptor: int, outer: _Place) -> None:
+    def _walk(self, path: str, descriptor: int, own: os.stat_result, outer: _Place) -> None:
         anyio.from_thread.check_cancelled()
-        own, known = os.fstat(descriptor), self._summaries.get(path)
+        known = self._summaries.get(path)
         if known and known.skipped:
             known = None
-        known_names = _split(known.names) if known else []
         same_names = known is not None and known.own_digest == _digest(own)
         if same_names and outer.git_dir and _IMMUTABLE_FOLDER.search(path):
             return
-        found = _statuses(descriptor, known_names if same_names else os.listdir(descriptor))
-        place = self._enter(path, {*found, *known_names}, outer)
-        digest = hash(tuple(map(_times, found.values())))
-        if known and same_names and known.entries_digest == digest:
-            subfolders = _split(known.subfolders)
+        known_names = _split(known.names) if known else []
+        if (
+            known
+            and same_names
+            and known.entries_digest == _entries_digest(descriptor, known_names)
+        ):
+            place, subfolders = self._enter(path, known_names, outer), _split(known.subfolders)
         else:
+            found = _statuses(descriptor)
+            place = self._enter(path, {*found, *known_names}, outer)
             if (".git" in found) != (".git" in known_names) and known:
                 self._list_ignored(outer)
-            subfolders = self._list(path, own, found, digest, place)
+            subfolders = self._list(path, own, found, place)
         for name in subfolders:
-            self._descend(f"{path}/{name}", descriptor, found[name], place)
+            self._descend(path, name, descriptor, place)
 
     def _enter(self, path: str, names: Collection[str], outer: _Place) -> _Place:
         """Return what a folder with these names, now or in the last scan, is part of."""
@@ -175,17 +178,12 @@ class Scan:
         return place
 
     def _list(
-        self,
-        path: str,
-        own: os.stat_result,
-        found: Mapping[str, os.stat_result],
-        digest: int,
-        place: _Place,
+        self, path: str, own: os.stat_result, found: Mapping[str, os.stat_result], place: _Place
     ) -> list[str]:
         """Note which of a folder's entries must be read, and return its subfolders."""
         folder = _Folder(path, place, None, own.st_ctime, self._listing(path))
         self._outdated.append(folder)
-        subfolders = []
+        subfolders, digest = [], hash(tuple(status.st_ctime_ns for status in found.values()))
         for name, status in found.items():
             inner, old = f"{path}/{name}", folder.old.get(name)
             if inner in self._hidden or self._is_recent(status):
@@ -209,21 +207,24 @@ class Scan:
         folder.summary = Summary(self._trusted(own), digest, _join(found), _join(subfolders))
         return subfolders
 
-    def _descend(self, path: str, parent: int, status: os.stat_result, place: _Place) -> None:
-        if path in self._hidden:
+    def _descend(self, folder: str, name: str, parent: int, place: _Place) -> None:
+        if (path := f"{folder}/{name}") in self._hidden:
             return None
         try:
-            descriptor = os.open(path.rpartition("/")[2], _FOLDER_FLAGS, dir_fd=parent)
+            descriptor = os.open(name, _FOLDER_FLAGS, dir_fd=parent)
         except PermissionError:
-            return self._skip(path, status, place)
-        except OSError:  # it has just been removed or replaced
+            return self._skip(path, os.lstat(name, dir_fd=parent), place)
+        except (FileNotFoundError, NotADirectoryError):  # it has just been removed or replaced
             return self._forget(path, place, time.time())
         try:
-            searchable = os.access(".", os.X_OK, dir_fd=descriptor)
+            status = os.fstat(descriptor)
+            searchable = status.st_mode & 0o111 == 0o111 or os.access(
+                ".", os.X_OK, dir_fd=descriptor
+            )
             if not searchable or place.depth > MAX_DEPTH or self._is_bulk(path, status, place):
                 self._skip(path, status, place)
             else:
-                self._walk(path, descriptor, place)
+                self._walk(path, descriptor, status, place)
         finally:
             os.close(descriptor)
 
@@ -319,9 +320,6 @@ class Scan:
         tree = place.work_tree
         return self._ignored_now.get(tree, self._ignored_before.get(tree, ()))
 
-    def _is_ignored(self, path: str, place: _Place) -> bool:
-        return is_within(path, self._ignored(place))
-
     def _is_recent(self, status: os.stat_result) -> bool:
         """Whether a later change could get the same time, since a file system's clock is coarse."""
         return status.st_ctime > self.baseline.time - clock_tick(status.st_ctime)
@@ -335,9 +333,17 @@ def clock_tick(moment: float) -> float:
     return 0.02 if moment % 1 else 2.0
 
 
-def _statuses(folder: int, names: list[str]) -> dict[str, os.stat_result]:
+def _entries_digest(folder: int, names: list[str]) -> int | None:
+    """Any change to a file sets its ctime. This is most of the time that a scan takes."""
+    try:
+        return hash(tuple([os.lstat(name, dir_fd=folder).st_ctime_ns for name in names]))
+    except FileNotFoundError:
+        return None
+
+
+def _statuses(folder: int) -> dict[str, os.stat_result]:
     found = {}
-    for name in names:
+    for name in os.listdir(folder):
         try:
             found[name] = os.lstat(name, dir_fd=folder)
         except FileNotFoundError:
@@ -372,7 +378,7 @@ def _ref_changes(
 
 
 def _digest(status: os.stat_result) -> int:
-    return hash((status.st_ino, status.st_mode, status.st_size, *_times(status)))
+    return hash((status.st_ino, status.st_mode, status.st_size, status.st_ctime_ns))
 
 
 def _digest_of_rules(work_tree: Path) -> int:

@@ -30,17 +30,18 @@ from .scan import Scan
 from .versions import Change, is_within
 from .windows import LATE, Window, attribute
 
-SCAN_TIMEOUT = 60.0
+SCAN_TIMEOUT = 100.0
 REST_AFTER_TOO_LARGE = 600.0
 SHORT_COMMAND = 1.0
 MAX_WAIT_FOR_OTHERS = 3.0
+BACKGROUND_POLL = 0.5
 
 FAILURES = (HostError, OSError, sqlite3.Error)
 """What keeps a checkpoint from being taken, such as a full disk or a damaged database."""
 
 
 class Tracker:
-    """Keeps the record of changes. Call its methods while the `Objects` are in use."""
+    """Keeps the record of changes. Except for `follow`, it needs the `Objects` to be in use."""
 
     def __init__(self, bridge: RuntimeBridge, record: Record, objects: Objects, home: Path) -> None:
         self._bridge = bridge
@@ -111,6 +112,13 @@ class Tracker:
                     await self._settle_edits(window.root)
                 elif any(each.id == window.id for each in self._record.unsettled()):
                     await self._scan(window.root)
+
+    async def follow(self, windows: Sequence[Window]) -> None:
+        """Settle a background command's windows once it exits, so that later changes are clear."""
+        while windows and await self._is_running(windows[0]):
+            await anyio.sleep(BACKGROUND_POLL)
+        async with self._objects.in_use():
+            await self.settle_ended(windows)
 
     async def survey(self, root: str, hidden: Collection[str]) -> Sequence[Change]:
         """Return all that is in a folder now, as additions. Nothing is recorded."""
@@ -204,7 +212,14 @@ class Tracker:
                 os.kill(window.pid, 0)
                 return True
             return False
-        if window.action in self.active:
+        if window.background:
+            unsettled = self._record.unsettled()
+            call = (
+                w for w in unsettled if (w.action, w.call_id) == (window.action, window.call_id)
+            )
+            if any(not w.background and w.ended == math.inf for w in call):  # it is being started
+                return True
+        elif window.action in self.active:
             return True
         session = {"session_id": window.session_id}
         try:

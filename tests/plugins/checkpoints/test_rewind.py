@@ -346,3 +346,11 @@ async def test_committing_a_folder_past_the_limit_fixes_it(host, repository, tur
     assert refused.value.kind == "no_checkpoint"
     git(repository, "add", ".")
     assert paths((await host.call("rewind.apply", **await turn("rm 0")))["files"]) == ["0"]
+
+
+async def test_a_new_folder_of_ignored_files_stays_but_not_a_source_file_in_it(
+    host, repository, turn
+):
+    point = await turn(["mkdir app; touch app/.env", "touch app/main.py"])
+    done = await host.call("rewind.apply", **point)
+    assert (paths(done["files"]), paths(done["not_covered"])) == (["app/main.py"], ["app"])
