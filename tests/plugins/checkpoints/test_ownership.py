@@ -169,3 +169,14 @@ async def test_a_cancelled_turn_is_recorded_before_it_finishes(host, model, repo
     (repository / "mine").touch()
     done = await host.call("rewind.apply", session_id=session, turn_id=point["turn_id"])
     assert (paths(done["files"]), done["conflicts"]) == (["made"], [])
+
+
+async def test_a_change_after_a_background_command_has_exited_is_the_user_s(host, repository, turn):
+    point = await turn(
+        Call("background_start", {"command": "touch made; echo up; cat", "wait_ms": 20_000})
+    )
+    await host.call("session.close", session_id=point["session_id"])
+    await host.call("rewind.diff", **point)  # which notices the exit at once
+    (repository / "mine").touch()
+    preview = await host.call("rewind.preview", **point)
+    assert (paths(preview["files"]), preview["conflicts"]) == (["made"], [])
