@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -154,17 +154,24 @@ class Generation:
                 raise HostError(tail.decode(errors="replace").strip())
         return packages.environment_of(file, requirements)
 
-    async def _own_path(self) -> list[str]:
+    def _own_path(self) -> list[str]:
         """Return what its environment adds to `sys.path`, and keep that from being deleted."""
         if (environment := self._environment) is None:
             return []
         packages = self._context.packages
-        await RuntimeBridge(self.scope).enter(packages.using(environment.folder))
+        self.scope.ensure_open()
+        lock = ExitStack()
+        lock.enter_context(packages.using(environment.folder))
+
+        def release_environment() -> None:
+            lock.close()
+
+        self.scope.defer(release_environment)
         return [str(packages.folder / each) for each in environment.path]
 
     async def _import(self, source: Source, fresh: bool) -> None:
         """In a thread, so that a slow or endless import cannot stop the Host."""
-        for folder in await self._own_path():
+        for folder in self._own_path():
             if folder not in sys.path:
                 sys.path.append(folder)  # last: here a plugin shares hostd's own libraries
         async with _preferably_alone(self._context.imports):
@@ -262,7 +269,7 @@ class WorkerGeneration(Generation):
 
     async def _start_worker(self) -> Worker:
         context, environment = self._context, self._environment
-        path = [*await self._own_path(), *filter(None, sys.path)]
+        path = [*self._own_path(), *filter(None, sys.path)]
         if not self._code.entry:
             path.insert(0, str(context.packages.link(self._code)))
         python = environment and context.packages.folder / environment.folder / "bin/python"

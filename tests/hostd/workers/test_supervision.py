@@ -1,6 +1,7 @@
 """A worker that crashes, blocks, grows or leaks harms only its own plugin."""
 
 import asyncio
+import sys
 
 import anyio
 import psutil
@@ -266,3 +267,18 @@ async def test_a_configured_plugin_with_a_timer_keeps_the_daemon_up(impatient, p
         while not (reasons := (await host.call("host.info"))["kept_alive_by"]):
             await anyio.sleep(0.01)
     assert reasons == ["the plugin demo"]
+
+
+@pytest.mark.slow
+async def test_a_package_that_was_installed_beside_hostd_gets_a_worker(plugins, host, monkeypatch):
+    (package := plugins.folder / "site/corp/demo").mkdir(parents=True)
+    (package / "__init__.py").write_text("from corp.demo.part import hooks")
+    plugins.write("bridge.add_method('demo.pid', lambda: os.getpid())").rename(package / "hooks.py")
+    (package / "part.py").write_text("from . import hooks")
+    (info := plugins.folder / "site/demo-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[hostd]\ndemo = corp.demo:hooks\n")
+    monkeypatch.syspath_prepend(info.parent)
+    [loaded] = (await host.call("plugin.rescan"))["plugins"]
+    assert (loaded["package"], loaded["pid"]) == ("demo", await host.call("demo.pid"))
+    sys.modules.pop("corp", None)
