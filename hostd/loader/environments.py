@@ -4,7 +4,7 @@ An environment never changes once it is built. A small JSON record names the cur
 upgrade is one step, and a generation that still runs keeps its files.
 
     packages/plugins/NAME.json     an installed plugin
-    packages/scripts/HASH.json     a file that declares its dependencies inline
+    packages/scripts/HASH.json     a file or project that is loaded by path, and has dependencies
     packages/environments/ID/      a virtual environment, which also sees hostd's packages
     packages/links/HASH/           makes a plugin that is loaded by path importable
 """

@@ -29,7 +29,7 @@ from runtime_bridge.kernel import (
 )
 
 from . import installer
-from .environments import Environment, Packages, inline_requirements
+from .environments import Environment, Packages
 from .sources import PackageSource, PathSource, Source
 from .worker import Worker
 
@@ -106,7 +106,7 @@ class Generation:
             self._environment = source.installation.environment
         elif isinstance(source, PathSource):
             async with self._step("installation", INSTALL_TIMEOUT):
-                self._environment = await self.scope.call(self._install, source.root)
+                self._environment = await self.scope.call(self._install, source)
         async with self._step("import", TIMEOUT):
             await self.scope.call(
                 self._import, source, fresh or isinstance(source, PathSource | PackageSource)
@@ -137,9 +137,9 @@ class Generation:
     def _blank(self) -> Self:
         return type(self)(self._context, self._name)
 
-    async def _install(self, file: Path) -> Environment | None:
-        packages = self._context.packages
-        if not (requirements := inline_requirements(file)):
+    async def _install(self, source: PathSource) -> Environment | None:
+        packages, file = self._context.packages, source.root
+        if not (requirements := source.requirements()):
             return None
         if not packages.environment_of(file, requirements):
             argv = installer.command(sys.executable, packages.folder, "script", file)

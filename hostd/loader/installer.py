@@ -20,8 +20,8 @@ from typing import Any
 
 from runtime_bridge import HostError
 
-from .environments import Environment, InstalledPlugin, Packages, Script, inline_requirements
-from .sources import GROUP, EntryPointSource, installed
+from .environments import Environment, InstalledPlugin, Packages, Script
+from .sources import GROUP, EntryPointSource, PathSource, installed
 
 SHARED = (
     "annotated-types", "anyio", "pluggy", "pydantic", "pydantic-core", "typing-extensions",
@@ -60,8 +60,9 @@ def install(packages: Packages, arguments: Sequence[str]) -> None:
 
 
 def prepare_script(packages: Packages, file: Path) -> None:
-    """Install a file's inline dependencies, unless that has been done."""
-    requirements = inline_requirements(file)
+    """Install what a plugin at a path declares, unless that has been done."""
+    source = PathSource.at(file)
+    file, requirements = source.root, source.requirements()
     if requirements and not packages.environment_of(file, requirements):
         with _built(packages, ["--", *requirements]) as (environment, _):
             packages.record_script(file, Script(requirements=requirements, environment=environment))

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from runtime_bridge import NotFound, read_text
+from runtime_bridge import HostError, NotFound, read_text
 from runtime_bridge.kernel import Code, parse_toml
 
-from .environments import InstalledPlugin
+from .environments import InstalledPlugin, inline_requirements
 
 GROUP = "hostd"
 
@@ -102,6 +102,16 @@ class PathSource:
     def root(self) -> Path:
         return self.path
 
+    def requirements(self) -> list[str]:
+        """Return what the file or its project declares, unless hostd's own packages satisfy it."""
+        declared = inline_requirements(self.root)
+        for pyproject in (folder / "pyproject.toml" for folder in self.root.parents[:2]):
+            with suppress(HostError):  # it need not be this plugin's
+                if self.root in _declared_in(pyproject):
+                    project = parse_toml(read_text(pyproject), pyproject)["project"]
+                    declared += project.get("dependencies", [])
+        return [] if all(map(_is_satisfied, declared)) else declared
+
     def code(self) -> Code:
         """A package keeps its name, for its absolute imports, unless that shadows a library."""
         stem = self.root.stem
@@ -142,6 +152,20 @@ def follow_path_files(since: float) -> None:
             with suppress(OSError):
                 if file.stat().st_ctime >= since:
                     site.addpackage(folder, file.name, None)
+
+
+def _is_satisfied(text: str) -> bool:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
+    try:
+        wanted = Requirement(text)
+        if wanted.name == "hostd" or (wanted.marker and not wanted.marker.evaluate()):
+            return True
+        version = importlib.metadata.version(wanted.name)
+    except (InvalidRequirement, importlib.metadata.PackageNotFoundError):
+        return False  # the installer says what is wrong with it
+    plain = not (wanted.extras or wanted.url)
+    return plain and wanted.specifier.contains(version, prereleases=True)
 
 
 def _find(name: str) -> ModuleSpec | None:

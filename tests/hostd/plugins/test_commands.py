@@ -11,6 +11,7 @@ import zipfile
 import pytest
 
 from hostd.client import RpcError
+from hostd.loader.sources import PathSource
 from verify.kit import CHECKOUT, Daemon
 
 LEAKS_AT_RUNTIME = """\
@@ -198,3 +199,20 @@ def test_a_file_declares_its_libraries_and_a_change_takes_effect_at_the_reload(i
     with pytest.raises(RpcError, match="installation of the plugin demo failed"):
         indexed.call("plugin.reload", name="demo")
     assert indexed.call("demo.version") == 2
+
+    assert indexed.cli("plugin", "unload", "demo").returncode == 0
+    (project := indexed.workspace / "project").mkdir()
+    (project / "code.py").write_text(using_the_library("project"))
+    (project / "pyproject.toml").write_text(
+        '[project]\ndependencies = ["hostd", "library==3"]\nentry-points.hostd.project = "code"'
+    )
+    assert indexed.cli("plugin", "load", "./project").returncode == 0
+    assert indexed.call("project.version") == 3
+
+
+def test_what_hostd_has_already_needs_no_environment(tmp_path):
+    for requirement, needed in [("hostd>9", False), ("anyio>=4", False), ("anyio<4", True)]:
+        (file := tmp_path / "a.py").write_text(
+            f"# /// script\n# dependencies = [{requirement!r}]\n# ///"
+        )
+        assert bool(PathSource(file).requirements()) == needed

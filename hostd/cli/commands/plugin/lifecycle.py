@@ -39,7 +39,7 @@ def load(args: argparse.Namespace) -> int:
     with connect() as client:
         before = client.list_plugins()["plugins"]
         if isinstance(plugin, Path):
-            _install_inline_dependencies(client, plugin)
+            _install_dependencies(client, plugin)
         try:
             loaded = client.call("plugin.load", params)
         except RpcError as error:
@@ -62,7 +62,7 @@ def reload(args: argparse.Namespace) -> int:
         name = _name(args.name)
         for each in client.list_plugins()["plugins"]:
             if each["name"] == name and not each["package"]:
-                _install_inline_dependencies(client, Path(each["source"]))
+                _install_dependencies(client, Path(each["source"]))
         print(summary(client.call("plugin.reload", {"name": name})))
     return 0
 
@@ -103,10 +103,10 @@ def run_installer(client: SyncClient, *arguments: object) -> None:
         raise SystemExit(1)  # it has said why
 
 
-def _install_inline_dependencies(client: SyncClient, file: Path) -> None:
+def _install_dependencies(client: SyncClient, file: Path) -> None:
     """The daemon would do it too, but it may lack the variables that an installer needs."""
-    with suppress(OSError):  # it is a package, or the load will say what is wrong
-        if b"# /// script" in file.read_bytes():
+    with suppress(OSError):  # the load will say what is wrong
+        if file.is_dir() or b"# /// script" in file.read_bytes():
             run_installer(client, "script", file.resolve())
 
 
