@@ -135,8 +135,10 @@ def test_a_resource_that_finishes_starting_after_the_unload_leaves_nothing(daemo
 def test_a_tree_that_ignores_eof_and_sigterm_is_gone_after_its_grace(daemon, scaled, measure):
     baseline = Baseline(daemon)
     load(daemon, "spawner")
+    brief = {"script": "echo up; exec cat", "grace": 3600, "wait": True}
+    daemon.call("spawner.spawn", **brief)  # its worker starts a fork server at the first use
     loaded = Baseline(daemon)
-    daemon.call("spawner.spawn", script="echo up; exec cat", grace=3600, wait=True)
+    daemon.call("spawner.spawn", **brief)
     assert loaded.leaks() == {}
 
     script, grace = "trap '' TERM; setsid sleep 600 & echo up; exec sleep 600", scaled(50) / 10
