@@ -19,6 +19,7 @@ from runtime_bridge import FailureKind, ModelError, ModelRoute
 from .urls import basic_token
 
 _MAX_QUOTED = 600
+_SMALLEST_WINDOW = 256
 _WINDOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|input is too long"
     r"|maximum (model|prompt) length|exceeds the maximum number of tokens|request_too_large"
@@ -27,7 +28,8 @@ _WINDOW = re.compile(
 )
 _NAMED_WINDOW = re.compile(
     r"(?:(?:context|model|prompt) (?:size|window|length) (?:\(|of only|of|is)|(?:tokens|\d) >"
-    r"|(?:configured|the) limit of|tokens allowed \(|token limit:) ?(\d[\d,]{2,10})"
+    r"|(?:configured|the) limit of|tokens allowed \(|token limit:) ?(\d[\d,]{1,10}+)(k\b)?+"
+    r"(?!\.\d| ?(?:[kmg]i?b\b|char|page|image|message|item))"  # which counts no tokens
 )
 _REFUSAL = re.compile(
     r"content_(filter|policy)|(cyber|bio)_policy|content management policy|content exists risk"
@@ -99,8 +101,10 @@ class RequestFailure(Exception):
         words = self.detail.lower()
         if self.kind != "window_exceeded" or _OVER_MINUTE_LIMIT in words or "bytes" in words:
             return None
-        found = _NAMED_WINDOW.search(words)
-        return int(found[1].replace(",", "")) or None if found else None
+        if not (found := _NAMED_WINDOW.search(words)):
+            return None
+        window = int(found[1].replace(",", "")) * (1_000 if found[2] else 1)
+        return window if window >= _SMALLEST_WINDOW else None
 
     def _default_hint(self, route: ModelRoute) -> str:
         entry = f"[model_providers.{route.provider}]"

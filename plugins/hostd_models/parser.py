@@ -213,7 +213,10 @@ def stated_cost(usage: Any) -> float | None:
     match usage:
         case {"cost": int(cost) | float(cost)} if 0 <= cost < math.inf:
             match usage:  # With the user's own key at the vendor, `cost` is only OpenRouter's fee.
-                case {"is_byok": True, "cost_details": {"upstream_inference_cost": float(more)}}:
+                case {
+                    "is_byok": True,
+                    "cost_details": {"upstream_inference_cost": int(more) | float(more)},
+                } if 0 <= more < math.inf:
                     return cost + more
             return cost
     return None

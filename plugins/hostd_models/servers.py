@@ -3,7 +3,6 @@
 Every server has `/models`, but each puts these under other names, or on a page of its own.
 """
 
-import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -39,6 +38,8 @@ _PRICE_FIELDS = {
     "cached": "input_cache_read",
     "cache_write": "input_cache_write",
 }
+_MAX_RATE = 5_000
+"""Dollars for a million tokens. A server that seems to ask for more counts in another unit."""
 _LLAMA_CPP = ModelInfo(
     prices=FREE, window_hint="To raise it, start llama-server with a larger --ctx-size."
 )
@@ -178,8 +179,9 @@ def _prices(pricing: Any) -> tuple[Price, ...]:
     with suppress(ValueError, TypeError, LookupError, AttributeError):
         prices = []
         for tier in (pricing, *(pricing | each for each in pricing.get("overrides") or ())):
-            rates = {own: float(tier[f]) * 1e6 for own, f in _PRICE_FIELDS.items() if f in tier}
-            if not all(0 <= rate < math.inf for rate in rates.values()):
+            given = {own: tier.get(name) for own, name in _PRICE_FIELDS.items()}
+            rates = {own: float(rate) * 1e6 for own, rate in given.items() if rate is not None}
+            if not all(0 <= rate <= _MAX_RATE for rate in rates.values()):
                 return ()
             if (above := token_count(tier, "min_prompt_tokens")) or tier is pricing:
                 prices.append(Price(above=above, **rates))

@@ -8,6 +8,7 @@ from hostd.models.routes import KNOWN
 from hostd.testing import Call, Fail, Say, ScratchHost
 from hostd.turns.window import token_limit
 from hostd_models.failures import failure_from_response
+from hostd_models.parser import stated_cost
 from runtime_bridge import ModelInfo, ModelRoute, Price, Usage
 
 pytestmark = pytest.mark.usefixtures("few_plugins")
@@ -84,6 +85,12 @@ async def test_a_window_that_a_refusal_names_outlasts_a_restart(tmp_path, model)
         ("count (9) exceeds the maximum number of tokens allowed (1048576).", 1_048_576),
         ("Request too large for m on tokens per min: the limit of 30000", None),
         ("Your input exceeds the context window of this model.", None),
+        ("This model's maximum context length is 128k tokens.", 128_000),
+        ("The maximum context length is 131.072 tokens.", None),
+        ("request_too_large: the body is over the limit of 1024 KB", None),
+        ("request_too_large: the body is over the limit of 4096KiB", None),
+        ("request_too_large: the PDF is over the limit of 100 pages", None),
+        ("Input is too long: over the limit of 30,000 characters", None),
     ],
 )
 def test_a_refusal_s_window_is_read(words, named):
@@ -109,6 +116,43 @@ def test_a_price_counts_the_cache_and_the_tier():
     assert priced(Usage(input_tokens=2_000, cached_tokens=9), TIERS).cost == pytest.approx(0.008)
     assert priced(Usage(input_tokens=5, cost=7), TIERS).cost == 7
     assert (priced(usage, TIERS) + priced(usage, ())).cost is None
+
+
+@pytest.mark.parametrize(
+    ("pricing", "cost"),
+    [
+        ({"prompt": "0.000002", "completion": "0"}, 0.006),
+        ({"prompt": "0.000002", "completion": "0", "input_cache_read": None}, 0.006),
+        (
+            {
+                "prompt": "0.000002",
+                "completion": "0",
+                "overrides": [{"min_prompt_tokens": 2_000, "prompt": "0.000004"}],
+            },
+            0.012,
+        ),
+        ({"prompt": "-1", "completion": "-1"}, None),
+        ({"prompt": 0.3, "completion": 1.2}, None),  # for a million tokens, as some servers list it
+    ],
+)
+async def test_a_server_s_list_of_prices_gives_a_turn_its_cost(host, model, pricing, cost):
+    model.pages = listing(context_length=900_000, pricing=pricing)
+    model.script(Say("ok", input_tokens=3_000))
+    assert (await host.run("go"))["usage"]["cost"] == pytest.approx(cost)
+
+
+@pytest.mark.parametrize(
+    ("usage", "cost"),
+    [
+        ({"cost": 0.5, "cost_details": {"upstream_inference_cost": 0.5}}, 0.5),
+        ({"cost": 0.5, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 2.5),
+        ({"cost": 0}, 0),
+        ({"cost": "free"}, None),
+        ({"cost": -1}, None),
+    ],
+)
+def test_a_response_s_own_cost_is_read(usage, cost):
+    assert stated_cost(usage) == cost
 
 
 def test_room_is_made_before_a_higher_tier_unless_a_limit_is_set():
