@@ -142,8 +142,7 @@ async def test_an_unload_ends_a_disposer_that_blocks(impatient, plugins, tmp_pat
 
 
 async def test_what_a_careless_plugin_leaves_is_named_by_line_and_ended(plugins, host):
-    before = set(psutil.Process().children(recursive=True))
-    await plugins.load(
+    loaded = await plugins.load(
         """
         os.system("sleep 900 &")
         KEPT.append(socket.create_server(("127.0.0.1", 0)))
@@ -153,7 +152,8 @@ async def test_what_a_careless_plugin_leaves_is_named_by_line_and_ended(plugins,
         """,
         top="import _thread, socket, subprocess, threading; KEPT = []",
     )
-    tree = set(psutil.Process().children(recursive=True)) - before
+    tree = psutil.Process(loaded["pid"]).parent().children(recursive=True)  # below its keeper
+    assert len(tree) == 3
     problems = await plugins.unload()
     for kind, site in [
         ("process sleep", "demo.py:6"),
