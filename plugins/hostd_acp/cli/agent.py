@@ -46,6 +46,7 @@ class EditorAgent:
         self._version = version
         self._settings = settings
         self._servers = EditorServers()
+        self._shows_forms = False
         self._prompts: dict[str, anyio.Event] = {}
         """For each running prompt, what cancels it."""
 
@@ -56,7 +57,11 @@ class EditorAgent:
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
 
-    async def initialize(self, **_: object) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: object
+    ) -> schema.InitializeResponse:
+        elicitation = client_capabilities and client_capabilities.elicitation
+        self._shows_forms = bool(elicitation and elicitation.form is not None)
         return schema.InitializeResponse.model_validate(
             {
                 "protocolVersion": acp.PROTOCOL_VERSION,
@@ -149,7 +154,7 @@ class EditorAgent:
         try:
             async with _host() as host:
                 await self._servers.renew(session_id)
-                running = Prompt(host, self._editor, session_id, cancelled)
+                running = Prompt(host, self._editor, session_id, cancelled, self._shows_forms)
                 result = await running.run(turn_input(prompt), os.environ)
         finally:
             del self._prompts[session_id]

@@ -9,7 +9,7 @@ from acp import RequestError, schema
 from anyio.abc import TaskGroup
 
 from hostd.client import Client, ClientError, RpcError
-from hostd.client.types import ApprovalRequested, Decision, Input, TurnResult
+from hostd.client.types import ApprovalRequested, Decision, Input, QuestionAsked, TurnResult
 
 from .updates import Updates
 
@@ -18,12 +18,18 @@ class Prompt:
     """One `session/prompt` request from the editor, run as a turn."""
 
     def __init__(
-        self, host: Client, editor: acp.Client, session_id: str, cancelled: anyio.Event
+        self,
+        host: Client,
+        editor: acp.Client,
+        session_id: str,
+        cancelled: anyio.Event,
+        shows_forms: bool,
     ) -> None:
         self._host = host
         self._editor = editor
         self._session_id = session_id
         self._cancelled = cancelled
+        self._shows_forms = shows_forms
         self._questions: dict[str, anyio.CancelScope] = {}
         self._shown = anyio.Event()
 
@@ -54,10 +60,11 @@ class Prompt:
                 tasks.start_soon(self._ask, event, updates, question)
             elif event["type"] == "approval.resolved":  # perhaps by another client
                 self._questions.pop(event["approval_id"], anyio.CancelScope()).cancel()
-            elif event["type"] == "question.asked":  # the model then asks in its reply
-                with suppress(RpcError):
-                    declined = {"question_id": event["question_id"], "answer": None}
-                    await self._host.call("question.respond", declined)
+            elif event["type"] == "question.asked":
+                question = self._questions[event["question_id"]] = anyio.CancelScope()
+                tasks.start_soon(self._put_question, event, question)
+            elif event["type"] == "question.answered":
+                self._questions.pop(event["question_id"], anyio.CancelScope()).cancel()
             elif event["type"] == "turn.finished":
                 self._shown.set()
 
@@ -85,6 +92,29 @@ class Prompt:
             if not self._cancelled.is_set():
                 with suppress(RpcError):  # another client was quicker
                     await self._host.respond(approval["approval_id"], decision)
+
+    async def _put_question(self, asked: QuestionAsked, question: anyio.CancelScope) -> None:
+        """An editor without forms declines, and the model then asks in its reply."""
+        answer = None
+        with question:
+            if self._shows_forms:
+                with suppress(RequestError, ValueError):
+                    response = await self._editor.create_elicitation(
+                        "\n- ".join([asked["question"], *asked["options"]]), _form(self._session_id)
+                    )
+                    if isinstance(response, schema.AcceptElicitationResponse):
+                        answer = str((response.content or {}).get("answer", ""))
+            with suppress(RpcError):  # another client was quicker
+                given = {"question_id": asked["question_id"], "answer": answer}
+                await self._host.call("question.respond", given)
+
+
+def _form(session_id: str) -> schema.ElicitationFormSessionMode:
+    """One field of free text, since a question's options are only suggestions."""
+    fields = {"properties": {"answer": {"type": "string", "title": "Answer"}}}
+    return schema.ElicitationFormSessionMode.model_validate(
+        {"sessionId": session_id, "requestedSchema": fields}
+    )
 
 
 def _options(saves: str | None) -> dict[Decision, schema.PermissionOption]:

@@ -46,6 +46,10 @@ class Editor:
         outcome = {"outcome": "selected", "optionId": self.answers.pop(0)}
         return schema.RequestPermissionResponse(outcome=outcome)
 
+    async def create_elicitation(self, message, **_):
+        self.questions.append(message)
+        return schema.AcceptElicitationResponse(content={"answer": self.answers.pop(0)})
+
     def of(self, kind):
         return [update for update in self.updates if update.session_update == kind]
 
@@ -54,11 +58,26 @@ class Editor:
 
 
 @asynccontextmanager
-async def opened(host, *flags):
+async def opened(host, *flags, **capabilities):
     editor, env = Editor(), os.environ | {"HOSTD_HOME": str(host.home)}
-    async with acp.spawn_agent_process(editor, HOSTD, "acp", *flags, env=env) as (agent, _):
-        await agent.initialize(protocol_version=1)
+    process = acp.spawn_agent_process(
+        editor, HOSTD, "acp", *flags, env=env, use_unstable_protocol=True
+    )
+    async with process as (agent, _):
+        await agent.initialize(1, schema.ClientCapabilities(**capabilities))
         yield editor, agent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("elicitation", [{"form": {}}, None])
+async def test_an_editor_with_forms_is_asked_the_model_s_question(host, model, elicitation):
+    model.script(Call("ask_user", {"question": "Which?", "options": ["red", "blue"]}), "Done.")
+    async with opened(host, elicitation=elicitation) as (editor, agent):
+        editor.answers = ["green"]
+        session = (await agent.new_session(cwd=str(host.workspace))).session_id
+        await agent.prompt(session_id=session, prompt=[text("go")])
+    assert editor.questions == (["Which?\n- red\n- blue"] if elicitation else [])
+    assert ("green" in model.requests[1].tool_results[0]) == bool(elicitation)
 
 
 @pytest.mark.slow
