@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import structlog
 
@@ -34,7 +35,7 @@ from ..policy import admin_limits, shell
 from ..policy.layers import Forbidden
 from ..sessions import events
 from ..text import clipped
-from . import withheld
+from . import env_files, withheld
 from .added_folders import added_folders, with_folders
 from .authorizer import Authorizer, Denied, audit_fields
 from .call import Call, CallContext
@@ -45,11 +46,13 @@ from .filtering import filtered, is_filtered
 from .git_watch import GitWatch
 from .lookup import CLIENT_TOOLS, arguments_of, find_tool, tools_of, unknown_tool
 from .project_guard import ProjectGuard
+from .project_scan import ENV_FILE
 from .questions import QuestionQueue
 from .sandboxing import Sandboxing
 from .schedule import may_overlap
 
 _CHANGED = "A file changed after this diff was made."
+_NOT_QUOTED = "The call does not fit {path}, which needs an approval to be shown. Read it first."
 _RAN_READ_ONLY = "[It ran beside other calls, so it could not write. If it must, send it alone.]"
 
 
@@ -298,11 +301,29 @@ class Gate:
         except Forbidden as error:
             action = env.action(request.call_id, tool.name, arguments, Effects())
             self._authorizer.refuse(env, action, error)
+        except HostError as error:
+            if quoted := error.details.get("quotes"):
+                reading = Effects(reads=(Path(quoted),))
+                await self._admit_quote(
+                    env, env.action(request.call_id, tool.name, arguments, reading)
+                )
+            raise
+        _learn_secrets(env, effects)
         if any(path.is_relative_to(env.cwd) for path in effects.writes) and not exists(env.cwd):
             raise HostError(  # or the write would make the folder again, empty but for this file
                 f"The working folder {env.cwd} was renamed or deleted. Tell the user."
             )
         return env.action(request.call_id, tool.name, arguments, effects)
+
+    async def _admit_quote(self, env: CallEnvironment, action: Action) -> None:
+        """Raise unless a call that failed before its verdict may show the file that it read."""
+        _learn_secrets(env, action.effects)
+        policy = self._authorizer.policy_for(env.context)
+        _, verdict = await self._authorizer.evaluate(env.context, action, policy, env.mask)
+        if verdict.decision == "deny":
+            self._authorizer.refuse(env, action, verdict)
+        if verdict.decision == "ask" and verdict.rule and verdict.rule.rule.path:
+            raise HostError(_NOT_QUOTED.format(path=action.effects.reads[0]))
 
     async def _may_overlap(self, env: CallEnvironment, request: ToolCall, action: Action) -> bool:
         spec = (await self._find(env, request)).value.spec
@@ -364,6 +385,12 @@ class Gate:
     ) -> None:
         result = {"call_id": call_id, "tool": tool, "status": status}
         self._audit.note("result", env.identity | result, env.mask)
+
+
+def _learn_secrets(env: CallEnvironment, effects: Effects) -> None:
+    """Read the .env files that a call names, before a diff or an error can show them."""
+    paths = (*effects.reads, *effects.writes)
+    env.session.hide_secrets(env_files.secrets_of(p for p in paths if ENV_FILE.fullmatch(p.name)))
 
 
 def _bounded(env: CallEnvironment, text: str) -> str:

@@ -24,7 +24,7 @@ from . import env_files, git_controls
 from .authorizer import Authorizer
 from .call_environment import CallEnvironment, shown
 from .git_controls import SetAside, Snapshot
-from .project_scan import ENV_FILE, ProjectScanner
+from .project_scan import ProjectScanner
 from .sandboxing import Sandboxing
 
 INTERVAL = 0.25
@@ -71,8 +71,6 @@ class ProjectGuard:
         mounted = effects.kind == "command" and await self._sandboxing.enforces_read_only()
         protected = {path: _inode(path) for path in limits.read_only if mounted}
         watch = ProjectWatch(self, env, action, roots, protected, trusted=trusted)
-        named = (path for path in effects.reads if ENV_FILE.fullmatch(path.name))
-        env.session.hide_secrets(env_files.secrets_of(named))
         during.defer(watch.close)
         for root in roots:
             async with root.lock:

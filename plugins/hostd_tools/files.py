@@ -6,6 +6,7 @@ checked, it is opened one folder at a time, without following links.
 
 import json
 import os
+import re
 import stat
 import unicodedata
 from difflib import get_close_matches
@@ -18,6 +19,8 @@ MIB = 1024 * 1024
 _MAX_NEIGHBOURS = 5_000
 
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+LINE_CUT_MARKER = "[... the line goes on ...]\n"
+"""The gate recognizes this marker, and masks the part of a secret before it."""
 
 
 def check_os_string(text: str, what: str) -> None:
@@ -68,7 +71,8 @@ def check_readable(path: Path, limits: Limits) -> None:
         allowed = limits.can_read(path)
     except RuntimeError:  # how pathlib reports a loop before Python 3.13
         raise HostError(f"{path} is a loop of symbolic links.") from None
-    if not allowed:
+    # Commands see only their own processes there. These tools would see the daemon's environment.
+    if not allowed or (limits.mode != "danger-full-access" and re.match(r"/proc/\d", str(path))):
         raise HostError(f"The sandbox does not allow reading {path}.", kind="outside_limits")
 
 

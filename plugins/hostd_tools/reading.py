@@ -11,15 +11,13 @@ from pydantic import Field
 
 from runtime_bridge import Effects, HostError, InvalidArguments, ToolContext
 
-from .files import MIB, check_readable, locate, read_file
+from .files import LINE_CUT_MARKER, MIB, check_readable, locate, read_file
 
 MAX_BYTES = 16 * MIB
 DEFAULT_LINES = 2_000
 MAX_LINE = 2_000
 
 _FOOTER_ROOM = 100
-_LINE_CUT_MARKER = "[... the line goes on ...]\n"
-"""The gate recognizes this marker, and masks the part of a secret before it."""
 
 
 def inspect_read(context: ToolContext, path: str, **_: object) -> Effects:
@@ -55,7 +53,7 @@ def _page(file: Path, first: int, count: int, room: int) -> str:
     width = min(MAX_LINE, room // 2)
     shown: list[str] = []
     for number, line in enumerate(lines[first - 1 : first - 1 + count], first):
-        cut = _LINE_CUT_MARKER if len(line) > width else ""
+        cut = LINE_CUT_MARKER if len(line) > width else ""
         row = f"{number}\t{line[:width]}\n{cut}"
         if (room := room - len(row)) < 0:
             break

@@ -107,7 +107,8 @@ def _draft(context: ToolContext, operations: Operations) -> Draft:
         for operation in operations():
             draft.apply(operation)
     except HostError as error:
-        raise HostError(f"No file was changed. {error}", kind=error.kind) from None
+        message = f"No file was changed. {error}"
+        raise HostError(message, kind=error.kind, **error.details) from None
     return draft
 
 

@@ -121,7 +121,10 @@ class Draft:
         edits: list[Edit] = []
         if edits_of:
             document = Document(old_name, content)
-            lines, edits = document.lines, edits_of(document)
+            try:
+                lines, edits = document.lines, edits_of(document)
+            except PatchError as error:
+                raise PatchError(str(error), quotes=str(path)) from None
             content = document.edited(edits)
 
         if target == path:

@@ -11,6 +11,7 @@ from itertools import zip_longest
 
 import webencodings
 
+from ..files import LINE_CUT_MARKER
 from .matching import LineFinder
 from .syntax import Hunk, PatchError
 
@@ -18,6 +19,7 @@ MAX_PLACES = 20
 """How many places in a file one message names."""
 
 _MAX_QUOTED_LINES = 30
+_MAX_QUOTED_WIDTH = 300
 
 
 @dataclass(slots=True)
@@ -146,11 +148,11 @@ class Document:
         nearest = enumerate(self._texts[first : first + len(shown) + 4], first + 1)
         report = [
             f"{self.name}: {what} does not match. It expects:",
-            *(f"{'':>6}| {line[:300]}" for line in shown),
+            *(f"{'':>6}| {_quoted(line)}" for line in shown),
             "The nearest lines in the file are:" if self._texts else "The file is empty.",
-            *(f"{number:>6}| {line[:300]}" for number, line in nearest),
+            *(f"{number:>6}| {_quoted(line)}" for number, line in nearest),
         ]
-        return PatchError("\n".join(report))
+        return PatchError("".join(line.removesuffix("\n") + "\n" for line in report))
 
     def check_encoding(self, added: Iterable[bytes]) -> None:
         """Raise `PatchError` if adding this text would mix two encodings."""
@@ -189,6 +191,11 @@ def places(indexes: Sequence[int]) -> str:
 
 def ending_of(line: bytes) -> bytes:
     return line[len(line.rstrip(b"\r\n")) :]
+
+
+def _quoted(line: str) -> str:
+    cut = f"\n{LINE_CUT_MARKER}" if line[_MAX_QUOTED_WIDTH:] else ""
+    return line[:_MAX_QUOTED_WIDTH] + cut
 
 
 def _variants(hunk: Hunk) -> Iterator[Hunk]:

@@ -133,3 +133,36 @@ async def test_a_rewrite_does_not_lose_bytes_that_the_model_could_not_read(bench
     _, shown = await bench.call("read_file", path="f")
     status, _ = await bench.call("write_file", path="f", content=shown.partition("\t")[2] + "x")
     assert (status, file.read_bytes()) == ("failed", b"caf\xe9\n")
+
+
+@pytest.mark.parametrize("secret", ["s3cr3t" * 8, "s3cr3t" * 80], ids=["short", "long"])
+@pytest.mark.parametrize("old", ["API_TOKEN=none", "MODE=a"], ids=["miss", "hit"])
+async def test_a_first_edit_of_an_env_file_quotes_no_secret(bench, secret, old):
+    (folder := bench.folder / "packages/api").mkdir(parents=True)
+    (folder / ".env").write_text(f"MODE=a\nAPI_TOKEN={secret}\n")
+    await bench.call("edit_file", path="packages/api/.env", old_string=old, new_string="MODE=b")
+    assert "s3cr3t" not in str(await bench.host.events(bench.session_id))
+
+
+@pytest.mark.parametrize(
+    ("rule", "quoted"),
+    [
+        ('path = "*.key"\ndecision = "deny"', False),
+        ('path = "*.key"\ndecision = "ask"', False),
+        ('tool = "apply_patch"\ndecision = "deny"', False),
+        ('tool = "apply_patch"\ndecision = "ask"', True),
+    ],
+)
+async def test_an_edit_that_misses_quotes_no_file_that_a_rule_guards(
+    host, open_bench, rule, quoted
+):
+    (host.home / "policy.toml").write_text(f"[[rules]]\n{rule}")
+    bench = await open_bench(sandbox_mode="workspace-write", approval_policy="on-request")
+    (bench.folder / "a.key").write_text("withheld\n")
+    status, output = await bench.call("edit_file", path="a.key", old_string="x", new_string="y")
+    assert (status != "completed", "withheld" in output) == (True, quoted)
+
+
+async def test_a_confined_session_reads_nothing_about_the_host_s_process(open_bench):
+    bench = await open_bench(sandbox_mode="workspace-write")
+    assert (await bench.call("read_file", path="/proc/self/status"))[0] == "failed"
