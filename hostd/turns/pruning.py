@@ -29,15 +29,22 @@ def is_from_user(item: SurfaceItem) -> bool:
     return isinstance(item, Message) and item.role == "user" and not item.source
 
 
+def unread_part(blocks: Sequence[Block]) -> Sequence[Block]:
+    """The model's last reply with its results, and the notes and messages that came after it."""
+    replies = [at for at, block in enumerate(blocks) if any(map(_is_reply, block.items))]
+    return blocks[replies[-1] if replies else -1 :]
+
+
 def prune_images(session: Session) -> bool:
     """If the images no longer fit a request, remove the older ones. Return whether any went."""
     if share_of_limit(images_of(session.surface.items)) <= 1:
         return False
     blocks = list(session.surface.blocks)
+    newest = unread_part(blocks)
 
     def wanted(block: Block, item: SurfaceItem) -> bool:
         in_request = block.turn_id == session.state.open_turn and is_from_user(item)
-        return in_request or block is blocks[-1]
+        return in_request or block in newest
 
     places = [
         (wanted(block, item), (block.seq, row, column), part)

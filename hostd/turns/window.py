@@ -75,7 +75,7 @@ class Window:
     def _prune_outputs(self, size: int, limit: float) -> bool:
         """Shorten the old tool results, if that makes enough room."""
         old = older_part(self._session.surface.blocks, limit * _RECENT)
-        unread = self._session.surface.blocks[-1:]
+        unread = pruning.unread_part(self._session.surface.blocks)
         changes = [(b, list(map(pruning.shortened, b.items))) for b in old if b not in unread]
         freed = sum(estimate_tokens(b.items) - estimate_tokens(items) for b, items in changes)
         if not freed or size - freed > limit * _ENOUGH:

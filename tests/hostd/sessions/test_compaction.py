@@ -117,6 +117,18 @@ async def test_large_old_outputs_leave_before_anything_is_summarised(tmp_path, m
     assert (len(oldest) < 1_000, len(newest)) == (True, 10_000)
 
 
+async def test_results_that_a_note_follows_are_not_shortened_unread(tmp_path, model):
+    model.script(*[Call("read")] * 6, [Call("read_file", {"path": "sub/f"})] * 2, "done")
+    async with ScratchHost(tmp_path, model, "model_context_window = 30000") as host:
+        (folder := host.workspace / "sub").mkdir()
+        (folder / "AGENTS.md").write_text("A rule.")
+        (folder / "f").write_text(f"{'word ' * 200}\n" * 13)
+        host.bridge().add_tool("read", lambda: "data " * 2_000)
+        await host.run("TASK")
+    oldest, *_, newest = model.requests[-1].tool_results
+    assert (len(oldest) < 1_000, len(newest) > 13_000) == (True, True)
+
+
 async def test_what_was_refused_is_not_sent_again(host, model):
     refusal = Fail(400, "filtered", code="content_filter")
     host.bridge().add_tool("read", lambda: "BAD OUTPUT")
