@@ -72,7 +72,8 @@ def check_readable(path: Path, limits: Limits) -> None:
     except RuntimeError:  # how pathlib reports a loop before Python 3.13
         raise HostError(f"{path} is a loop of symbolic links.") from None
     # Commands see only their own processes there. These tools would see the daemon's environment.
-    if not allowed or (limits.mode != "danger-full-access" and re.match(r"/proc/\d", str(path))):
+    of_a_process = re.match(r"/proc/\d", os.path.realpath(path))
+    if not allowed or (of_a_process and limits.mode != "danger-full-access"):
         raise HostError(f"The sandbox does not allow reading {path}.", kind="outside_limits")
 
 

@@ -166,3 +166,6 @@ async def test_an_edit_that_misses_quotes_no_file_that_a_rule_guards(
 async def test_a_confined_session_reads_nothing_about_the_host_s_process(open_bench):
     bench = await open_bench(sandbox_mode="workspace-write")
     assert (await bench.call("read_file", path="/proc/self/status"))[0] == "failed"
+    (bench.folder / "link").symlink_to("/proc/self/status")
+    _, output = await bench.call("edit_file", path="link", old_string="Name: x", new_string="y")
+    assert "Umask" not in output
