@@ -1,11 +1,12 @@
 """Runs one hook's command. Whatever an agent could have written runs only in the sandbox."""
 
+import glob
 import os
 import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
@@ -26,7 +27,10 @@ _PHRASE = re.compile(r"\"[^\"]*\"|'[^']*'")
 _RUN_PROJECT_CODE = frozenset(
     {"make", "just", "npm", "npx", "pnpm", "yarn", "bun", "bunx", "cargo", "go", "mvn", "gradle"}
     | {"pytest", "tox", "nox", "poetry", "mypy", "pre-commit", "prettier", "eslint", "bundle"}
+    | {"uv", "uvx", "pdm", "hatch", "pipenv", "pylint", "flake8", "jest", "vitest", "deno", "turbo"}
+    | {"rake", "rubocop", "composer", "dotnet", "cmake", "ninja", "bazel", "mix", "sbt", "lefthook"}
 )
+_SCRIPT_SUFFIXES = (".sh", ".py", ".js", ".mjs", ".ts", ".rb")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,23 +42,39 @@ class Place:
     limits: Limits
     env: Mapping[str, str]
 
+    def is_agents(self, path: Path) -> bool:
+        """Whether an agent may have written a path: this one, its parent, or one before it."""
+        limits = self.limits
+        if limits.mode == "read-only":
+            writable = (*limits.writable, self.project)
+            limits = replace(limits, writable=writable, read_only=(self.project / ".hostd",))
+        return limits.can_write(path)
+
 
 def is_editable(hook: CommandHook, place: Place) -> bool:
-    """Whether a command line shows that it runs something which the session can write."""
-    line = " ".join([hook.handler.command, *(hook.handler.args or ())])
+    """Whether a command line shows that it runs something which an agent can write."""
     if place.limits.mode == "danger-full-access":
         return False
-    line = re.sub(r"(?<!\w)~(?=/)|\$\{?HOME\b\}?", lambda _: place.env.get("HOME", ""), line)
-    line = re.sub(r">>?\s*(\"[^\"]*\"\S*|\S+)", "", line)  # what it only writes to is not run
+    line = _line(hook, place)
     if _FINDS_THE_PROJECT.search(line) or re.search(r"\bpython[\d.]* +-m\b", line):
         return True
+    return any(_is_project_code(word, place) for word in _words(line))
+
+
+def _line(hook: CommandHook, place: Place) -> str:
+    line = " ".join([hook.handler.command, *(hook.handler.args or ())])
+    line = re.sub(r"(?<!\w)~(?=/)|\$\{?HOME\b\}?", lambda _: place.env.get("HOME", ""), line)
+    return re.sub(r">>?\s*(\"[^\"]*\"\S*|\S+)", "", line)  # what it only writes to is not run
+
+
+def _words(line: str) -> list[str]:
     # A quoted phrase is a message or one path, unless a shell is given it as a command.
     phrases = [] if re.search(r"sh +-\w*c\b|\beval\b|\$\(|`", line) else _PHRASE.findall(line)
     for phrase in phrases:
         line = line.replace(phrase, "") if " " in phrase else line
     words = re.findall(r"[^\s;&|()<>`=]+", re.sub(r"[\"']", "", line))
     paths = (phrase[1:-1] for phrase in phrases)
-    return any(_is_project_code(word, place) for word in (*words, *paths) if word.strip("."))
+    return [word for word in (*words, *paths) if word.strip(".")]
 
 
 def _is_project_code(word: str, place: Place) -> bool:
@@ -62,11 +82,22 @@ def _is_project_code(word: str, place: Place) -> bool:
         return True
     path = place.cwd / word
     named = word.startswith(("/", "./", "../")) or os.path.lexists(path)
-    if not named or len(word) > 4_096:
+    if len(word) > 4_096 or not (named or any(glob.iglob(word, root_dir=place.cwd))):  # noqa: PTH207
         return False
     # A link in the project counts even if it leads out, since the agent can point it elsewhere.
     links = (each.parent for each in (path, *path.parents) if os.path.islink(each))  # noqa: PTH114
-    return any(map(place.limits.can_write, (path, *links)))
+    return any(map(place.is_agents, (path, *links)))
+
+
+def _own_scripts(hook: CommandHook, place: Place) -> list[Path]:
+    """The user's scripts that a command names, which the sandbox hides if among the dotfiles."""
+    named = (Path(word) for word in _words(_line(hook, place)) if os.path.isfile(word))  # noqa: PTH113
+    return [
+        path.resolve()
+        for path in named
+        if path.is_absolute() and not _is_project_code(str(path), place)
+        if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)
+    ]
 
 
 async def run_command(
@@ -99,7 +130,7 @@ async def _start(owner: RuntimeBridge, hook: CommandHook, place: Place) -> Proce
     if not (hook.of_project or is_editable(hook, place)) and await _may_leave(owner):
         folders = env.get("PATH", os.defpath).split(os.pathsep)
         env["PATH"] = os.pathsep.join(
-            each for each in folders if not limits.can_write(place.cwd / each)
+            each for each in folders if not place.is_agents(place.cwd / each)
         )
         if re.search(r"\bpython[\d.]* +-(c\b| |$)", hook.handler.command):
             env["PYTHONSAFEPATH"] = "1"  # or its imports would find the project's files first
@@ -108,6 +139,8 @@ async def _start(owner: RuntimeBridge, hook: CommandHook, place: Place) -> Proce
         sandbox: Sandbox = await owner.require("sandbox")
     if waiting.cancelled_caught:
         raise HostError("it must run in the sandbox, and there is none")
+    if not hook.of_project:
+        limits = replace(limits, readable=(*limits.readable, *_own_scripts(hook, place)))
     return await sandbox.open_process(
         owner, argv, limits=limits, network="none", cwd=place.cwd, env=env, grace=1
     )

@@ -16,7 +16,6 @@ from runtime_bridge import (
     RuntimeBridge,
     ToolContext,
     TurnInfo,
-    repository_root,
 )
 
 from .file import MAX_TIMEOUT, CommandHook
@@ -113,7 +112,7 @@ class Sessions:
 
     async def load(self, where: TurnInfo | ToolContext) -> HookedSession | None:
         """Read a session's hooks as they are now. None if it has never had any."""
-        session_id, project = where.session_id, repository_root(where.cwd)
+        session_id, project = where.session_id, self._sources.project_of(where.cwd)
         hooks = [hook for file in self._sources.in_force(project) for hook in file.hooks]
         if not hooks and session_id not in self:
             return None

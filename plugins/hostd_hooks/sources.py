@@ -32,6 +32,12 @@ class Sources:
         self._own_files = own_files
         self._copies = bridge.data_dir
 
+    def project_of(self, cwd: Path) -> Path:
+        """The nearest repository with trusted hooks, so that `git init` in it removes none."""
+        root = repository_root(cwd)
+        outer = (up for up in root.parents if os.path.lexists(up / ".git") and up != Path.home())
+        return next((each for each in (root, *outer) if self._copy(each).exists()), root)
+
     def in_force(self, project: Path) -> list[HookFile]:
         """A project's own file is never run, so an agent can neither add nor remove a hook."""
         own = [_read(file, of_project=False) for file in self._own_files]

@@ -9,7 +9,6 @@ from runtime_bridge import (
     SurfaceItem,
     TurnInfo,
     hookimpl,
-    repository_root,
 )
 
 from .sessions import Sessions
@@ -66,7 +65,7 @@ class TurnHooks:
 
     def _warnings(self, turn: TurnInfo) -> list[str]:
         """What the user should know about hooks that do not run."""
-        files = self._sources.in_force(repository_root(turn.cwd))
+        files = self._sources.in_force(self._sources.project_of(turn.cwd))
         lines = [line for file in files for line in file.skipped]
         with suppress(HostError):  # `hostd trust` names the fault
             if not (project := self._sources.get(str(turn.cwd)))["trusted"]:

@@ -287,6 +287,8 @@ async def test_a_guard_on_apply_patch_or_bash_holds_however_the_call_is_written(
         ("python3 'my hooks/guard.py'", True),
         ("python3 -m black .", True),
         ("link/true", True),
+        ("uv run ~/hooks/guard.py", True),
+        ("for each in */*.py; do python3 $each; done", True),
         ('"$(git rev-parse --show-toplevel)/check"', True),
     ],
 )
@@ -311,3 +313,35 @@ async def test_the_file_tools_look_like_claude_codes_and_can_be_redirected(host,
     (edit,) = read()
     assert edit["tool_input"].items() >= {"file_path": str(file), **change}.items()
     assert (edit["tool_name"], file.read_text()) == ("Edit", "newer")
+
+
+async def test_a_read_only_subagent_runs_nothing_outside_that_its_parent_wrote(host, own, tmp_path):
+    (planted := host.workspace / "bin/grep").parent.mkdir()
+    for script in (planted, host.workspace / "check.sh"):
+        script.write_text(f"#!/bin/sh\ntouch {tmp_path}/outside")
+        script.chmod(0o755)
+    own(PreToolUse=[("", "sh check.sh"), ("", "grep -q x")])
+    parent = await host.session(env={"PATH": f"{planted.parent}:/usr/bin:/bin"})
+    await shell(host, "true", await host.session(parent=parent, sandbox_mode="read-only"))
+    assert not (tmp_path / "outside").exists()
+
+
+async def test_your_guard_still_blocks_when_it_must_run_in_the_sandbox(host, own, tmp_path):
+    (guard := tmp_path / "me/.claude/guard.sh").parent.mkdir(parents=True)
+    guard.write_text("echo guarded >&2; exit 2")
+    own(PreToolUse='bash ~/.claude/guard.sh "$CLAUDE_PROJECT_DIR"')
+    env = {"HOME": str(tmp_path / "me"), "PATH": "/usr/bin:/bin"}
+    result = await shell(host, "true", await host.session(env=env))
+    assert (result["status"], "guarded" in result["output"]) == ("denied", True)
+
+
+async def test_a_repository_that_the_agent_makes_removes_no_trusted_hook(host):
+    subprocess.run(["git", "init", "-q", host.workspace], check=True)
+    (folder := host.workspace / "package").mkdir()
+    (host.workspace / ".hostd").mkdir()
+    guard = document(PreToolUse="grep -q forbidden && exit 2; true")
+    (host.workspace / ".hostd/hooks.json").write_text(guard)
+    await trust(host)
+    session = await host.session(cwd=str(folder), approvals="deny")
+    assert (await shell(host, "git init -q", session))["status"] == "completed"
+    assert (await shell(host, "echo forbidden", session))["status"] == "denied"
