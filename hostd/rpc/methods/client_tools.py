@@ -13,8 +13,10 @@ from runtime_bridge import (
     Caller,
     Conflict,
     Effects,
+    Event,
     InvalidArguments,
     NotFound,
+    RuntimeBridge,
     Tool,
     ToolContext,
     ToolOutput,
@@ -89,6 +91,7 @@ class ClientToolMethods:
         self._registry = scope.kernel.registry
         self._sessions = sessions
         self._attached: dict[Caller, dict[str, _Attachment]] = {}
+        RuntimeBridge(scope).listen("session.deleted", self._on_deleted)
 
     def attach(
         self,
@@ -140,6 +143,11 @@ class ClientToolMethods:
         attachment = _Attachment(self._scope.child(f"tools:{session_id}"), caller, session_id)
         self._attached.setdefault(caller, {})[session_id] = attachment
         return attachment
+
+    def _on_deleted(self, event: Event) -> None:
+        for attachments in self._attached.values():
+            if attachment := attachments.pop(event["session_id"], None):
+                attachment.scope.release()
 
     def _end(self, caller: Caller) -> None:
         for attachment in self._attached.pop(caller).values():

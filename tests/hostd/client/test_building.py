@@ -56,6 +56,15 @@ async def client(host):
 # Tools
 
 
+async def test_a_deleted_session_takes_its_tools_along(host):
+    await host.call("session.create", session_id="mine", cwd=str(host.workspace))
+    await host.call("tool.attach", session_id="mine", tools=[LOOKUP])
+    await host.call("session.delete", session_id="mine")
+    await host.call("session.create", session_id="mine", cwd=str(host.workspace))
+    assert "lookup" not in str(await host.call("tool.list", session_id="mine"))
+    assert "lookup" not in str(await host.call("host.resources"))
+
+
 async def test_typed_functions_are_tools_that_pass_the_gate_and_the_audit(host, client, model):
     async def double(count: Count) -> Count:
         """Double a count."""
