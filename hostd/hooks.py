@@ -1,7 +1,7 @@
 """Runs every plugin's implementations of a hook, in the way that the hook's spec declares."""
 
 import traceback
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,16 +22,21 @@ class HookResult:
 
 
 async def call_hooks(
-    registry: Registry, name: str, mask: Callable[[str], str], /, **arguments: object
+    registry: Registry,
+    name: str,
+    mask: Callable[[str], str],
+    lineage: Sequence[str] = (),
+    /,
+    **arguments: object,
 ) -> list[HookResult]:
     """Run a hook, and return the results other than None. A chain's outcome is its last result.
 
+    `lineage` has the ids of the session that it is about, and of those above that.
     Each failure is logged through `mask`. One that stops the hook is raised as a `HostError`.
     """
     spec, results = HOOK_SPECS[name], []
-    subject = arguments.get("action") or arguments.get("context") or arguments.get("turn")
     async for hook in _in_order(registry, name):
-        if not hook.value.applies_to(getattr(subject, "session_id", None)):
+        if not hook.value.applies_to(lineage):
             continue
         owner = hook.scope.activation.owner
         try:
@@ -54,11 +59,11 @@ async def call_hooks(
     return results
 
 
-def has_hooks(registry: Registry, name: str, session_id: str) -> bool:
+def has_hooks(registry: Registry, name: str, lineage: Sequence[str]) -> bool:
     """Whether any plugin implements a hook for a session, even one that is restarting."""
     held = registry.held(HOOKS, name)
     hooks = [*registry.all(HOOKS, name), *(held[:1] if held else ())]
-    return any(hook.value.applies_to(session_id) for hook in hooks)
+    return any(hook.value.applies_to(lineage) for hook in hooks)
 
 
 async def _call(hook: Entry[Hook], spec: HookSpec, arguments: dict[str, object]) -> object:

@@ -91,7 +91,9 @@ class Authorizer:
             admin_limits.admit_choice(policy, "sandbox_modes", context.limits.mode)
         except Forbidden as error:
             return facts, PolicyVerdict("deny", str(error))
-        results = await call_hooks(self._registry, "hostd_verdict", mask, action=action)
+        results = await call_hooks(
+            self._registry, "hostd_verdict", mask, context.lineage, action=action
+        )
         facts = replace(facts, plugin_verdicts=[_as_verdict(result) for result in results])
         verdict = await self._apply(decide, facts, policy)
         runs_outside = verdict.unsandboxed and action.effects.kind == "command"

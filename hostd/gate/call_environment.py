@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from runtime_bridge import Action, ApprovalPolicy, Effects, Event, Limits, protocol
-from runtime_bridge.kernel import Scope
+from runtime_bridge.kernel import Registry, Scope
 
 from ..config.preset import Preset
 from ..config.schema import Config
+from ..hooks import HookResult, call_hooks
 from ..sessions.masking import Mask
 from ..sessions.session import Session
 from ..sessions.state import ApprovalMode
@@ -79,6 +80,12 @@ class CallEnvironment:
         """The fields of an audit record that say who acts."""
         agent = self.agent.name if self.agent else None
         return {"session_id": self.session.id, "turn_id": self.turn_id, "agent": agent}
+
+    async def call_hooks(
+        self, registry: Registry, name: str, /, **arguments: object
+    ) -> list[HookResult]:
+        """Run a hook for this session."""
+        return await call_hooks(registry, name, self.mask, self.context.lineage, **arguments)
 
     def may_use(self, tool: str, *, discovery: bool = False) -> bool:
         """Whether this session's agent and every agent above it may use a tool."""

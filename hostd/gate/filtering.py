@@ -7,7 +7,7 @@ from dataclasses import replace
 from runtime_bridge import Action, HostError, ToolContext, ToolOutput
 from runtime_bridge.kernel import Registry
 
-from ..hooks import call_hooks, has_hooks
+from ..hooks import has_hooks
 from .call_environment import CallEnvironment
 
 _HOOK = "hostd_after_call"
@@ -20,7 +20,7 @@ _WITHHELD = (
 
 def is_filtered(registry: Registry, env: CallEnvironment) -> bool:
     """Whether a hook must see a session's results first."""
-    return has_hooks(registry, _HOOK, env.session.id)
+    return has_hooks(registry, _HOOK, env.context.lineage)
 
 
 async def filtered(
@@ -32,9 +32,7 @@ async def filtered(
 ) -> ToolOutput:
     """The output as the hooks leave it. If it will be cut, all of it is saved to a file."""
     try:
-        chain = await call_hooks(
-            registry, _HOOK, env.mask, action=action, output=output, context=context
-        )
+        chain = await env.call_hooks(registry, _HOOK, action=action, output=output, context=context)
     except HostError:
         return ToolOutput(_WITHHELD, failed=True)
     output = chain[-1].value if chain else output

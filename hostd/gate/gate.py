@@ -29,7 +29,6 @@ from runtime_bridge.kernel import Entry, Registry, Scope, describe
 
 from ..audit.log import AuditUnavailable
 from ..audit.trail import AuditTrail
-from ..hooks import call_hooks
 from ..paths import exists
 from ..policy import admin_limits, shell
 from ..policy.layers import Forbidden
@@ -135,8 +134,8 @@ class Gate:
         """Resolve, inspect, log the start, authorize, sync the logs, and run the tool."""
         await self._update_limits(call)
         env = call.env
-        chain = await call_hooks(
-            self._registry, "hostd_resolve_call", env.mask, call=call.request, context=context
+        chain = await env.call_hooks(
+            self._registry, "hostd_resolve_call", call=call.request, context=context
         )
         request = replace(chain[-1].value, call_id=call.id) if chain else call.request
         action = await self._inspect(env, request, context)
@@ -342,8 +341,8 @@ class Gate:
 
     async def _before_running(self, env: CallEnvironment, action: Action) -> None:
         try:
-            await call_hooks(
-                self._registry, "hostd_before_call", env.mask, action=action, limits=env.limits
+            await env.call_hooks(
+                self._registry, "hostd_before_call", action=action, limits=env.limits
             )
         except HostError as error:
             raise Denied(f"Not run: {error}") from None

@@ -13,7 +13,6 @@ from runtime_bridge.kernel import Registry
 from ..gate.call_environment import CallEnvironment
 from ..gate.sandboxing import Sandboxing
 from ..home import Home
-from ..hooks import call_hooks
 from . import circumstances
 from .project_notes import project_notes
 
@@ -40,7 +39,7 @@ class Instructions:
             env.session.state.settings.instructions,
             *project_notes(self._home.path, env.cwd, env.limits, budget),
         ]
-        added = await call_hooks(self._registry, "hostd_instructions", env.mask, turn=turn)
+        added = await env.call_hooks(self._registry, "hostd_instructions", turn=turn)
         sections += [result.value for result in added]
         if in_process and not turn.compact:  # last, since it differs between sessions
             sections.append(await circumstances.at_the_start(env, self._sandboxing))

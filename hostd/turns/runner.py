@@ -12,7 +12,7 @@ from runtime_bridge.kernel import HOOK_SPECS, RUNTIMES, DeclaredRuntime, Entry, 
 
 from ..gate.call_environment import OUTPUT_LIMIT, CallEnvironment
 from ..gate.gate import Gate
-from ..hooks import HookResult, call_hooks
+from ..hooks import HookResult
 from ..sessions import events, observations
 from ..sessions.session import Session
 from ..sessions.state import ApprovalMode, title_of
@@ -171,7 +171,7 @@ class TurnRunner:
             handle.emit(news)
         if turn.typed:
             handle.instructions += f"\n\n{turn.typed.instructions}"
-        ending = partial(call_hooks, self._registry, "hostd_turn_ending", env.mask, turn=handle)
+        ending = partial(env.call_hooks, self._registry, "hostd_turn_ending", turn=handle)
         env.scope.defer(ending, HOOK_SPECS["hostd_turn_ending"].timeout)
         await self._before_turn(turn)
         await self._run_runtime(turn, handle.input)
@@ -183,7 +183,7 @@ class TurnRunner:
     async def _before_turn(self, turn: RunningTurn) -> None:
         env, handle = turn.env, turn.handle
         try:
-            notes = await call_hooks(self._registry, "hostd_before_turn", env.mask, turn=handle)
+            notes = await env.call_hooks(self._registry, "hostd_before_turn", turn=handle)
         except HostError as error:
             if error.kind == "denied":  # or the next turn would send the refused message after all
                 blocks = env.session.surface.blocks
@@ -210,7 +210,7 @@ class TurnRunner:
     async def _sends_back(self, turn: RunningTurn) -> Message | None:
         """The message with which hooks send the agent back to work, if they do."""
         env, handle = turn.env, turn.handle
-        results = await call_hooks(self._registry, "hostd_after_turn", env.mask, turn=handle)
+        results = await env.call_hooks(self._registry, "hostd_after_turn", turn=handle)
         if not (message := _from_hooks(results, "hostd/after-turn", env)):
             return None
         reason = title_of(message.text)

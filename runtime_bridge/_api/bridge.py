@@ -212,7 +212,8 @@ class RuntimeBridge:
     def add_hooks(self, namespace: object, *, sessions: Container[str] | None = None) -> Handle:
         """Register an object's `@hookimpl` methods, as the plugin's module-level ones are.
 
-        With `sessions`, they are called only for the ids that it holds at the time.
+        With `sessions`, they are called only for the ids that it holds at the time, and for
+        their sub-agents.
         """
         hooks = checked_hooks(namespace, self)
         if any(name == "hostd_setup" for name, _ in hooks):

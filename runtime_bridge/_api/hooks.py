@@ -164,11 +164,12 @@ class Hook:
     rank: int
     """-1 for `tryfirst`, 1 for `trylast`, and otherwise 0."""
     sessions: Container[str] | None = None
-    """If given, it is called only for the sessions with these ids."""
+    """If given, it is called only for the sessions with these ids, and their sub-agents."""
 
-    def applies_to(self, session_id: str | None) -> bool:
-        """Whether it is called for a session. None stands for no session."""
-        return self.sessions is None or session_id is None or session_id in self.sessions
+    def applies_to(self, lineage: Sequence[str]) -> bool:
+        """Whether it is called for the last of a line of sessions. An empty line is no session."""
+        sessions = self.sessions
+        return sessions is None or not lineage or any(each in sessions for each in lineage)
 
     def bind(self, arguments: Mapping[str, Any]) -> partial[Any]:
         """The function, with those of the hook's arguments that it takes."""

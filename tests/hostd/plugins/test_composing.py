@@ -98,6 +98,14 @@ async def test_a_hook_for_other_sessions_leaves_live_output_on(host, model):
     assert SECRET in model.requests[-1].text
 
 
+async def test_a_hook_for_one_session_holds_for_its_subagents(host):
+    parent = await host.session()
+    implement(host, sessions={parent}, hostd_after_call=lambda output: redact(output))
+    child = await host.session(parent=parent)
+    result = await host.client.call_tool(child, "shell", {"command": PRINT})
+    assert result["output"].startswith("[hidden]")
+
+
 async def test_results_that_a_runtime_reports_pass_the_hooks_too(host):
     async def run(turn):
         turn.emit(ToolStarted("call-1", "own", {}))
