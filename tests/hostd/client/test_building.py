@@ -188,6 +188,18 @@ async def test_a_repeated_turn_runs_once_and_answers_alike_after_a_restart(tmp_p
     assert (result["text"], len(model.requests)) == ("Once.", 1)
 
 
+async def test_a_repeated_turn_runs_nothing_in_a_fork_or_after_a_rewind(host, model):
+    model.script("Once.")
+    session = await host.session()
+    turn = {"turn_id": "mine", "input": "Go."}
+    result = await host.call("turn.run", session_id=session, **turn)
+    fork = (await host.call("session.fork", session_id=session))["session_id"]
+    await host.call("session.rewind", session_id=session, turn_id="mine")
+    assert await host.call("turn.run", session_id=session, **turn) == result
+    assert (await host.call("turn.run", session_id=fork, **turn))["text"] == "Once."
+    assert len(model.requests) == 1
+
+
 async def test_a_client_goes_on_after_a_lost_connection(host, client, model):
     def ping() -> str:
         return "pong"
