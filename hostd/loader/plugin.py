@@ -270,7 +270,8 @@ class Plugin:
                 problems = [problem for each in generations for problem in await each.aclose()]
                 self._draining.clear()
                 self._release_guards()
-                self._collect(generations)
+                if generations:  # one that is disabled from the start leaves nothing to collect
+                    self._context.collector.soon()
                 self._unloaded_because = because
         return problems
 
@@ -278,14 +279,10 @@ class Plugin:
         with anyio.move_on_after(DRAIN_TIMEOUT):
             await old.scope.drained()
         await old.aclose()
-        self._collect([old])
+        self._context.collector.soon()
         if old in self._draining:
             self._draining.remove(old)
             self._announce()
-
-    def _collect(self, ended: list[Generation]) -> None:
-        if any(each.worker is None for each in ended):  # a worker's code ends with its process
-            self._context.collector.soon()
 
     @contextmanager
     def _changing(self, state: State, by: str | None) -> Iterator[None]:
