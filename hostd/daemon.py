@@ -1,13 +1,19 @@
-"""The daemon's process: one per home, from taking the lock to exiting."""
+"""The daemon's process: one per home, from taking the lock to exiting.
+
+A restart replaces the program with `exec`. The process id, the lock and the listening sockets stay,
+so no connection is refused, and a service manager sees no exit.
+"""
 
 import argparse
 import asyncio
 import fcntl
 import gc
+import json
 import os
 import resource
 import signal
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -22,13 +28,17 @@ from runtime_bridge import HostError
 from . import logs
 from .heap import share_one_arena
 from .home import Home
-from .host import Host
+from .host import Host, Inheritance
+from .rpc.methods.restart import FORMAT, Successor
+from .wire import decode_line, encode_line
 
 IDLE_EXIT_SECONDS = 30 * 60.0
 SHUTDOWN_SECONDS = 60
 
 _REACHABLE_POLL = 0.25
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Python's 700 would mean several collections in each turn
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_RELAY = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())"
 
 Announce = Callable[[str], None]
 
@@ -53,6 +63,7 @@ def _run(
     foreground: bool = False,
     idle_exit: float | None = None,
     connection: socket.socket | None = None,
+    inherited: Inheritance | None = None,
 ) -> NoReturn:
     code = 1
     share_one_arena()
@@ -61,10 +72,17 @@ def _run(
     try:
         home.create()
         lock = _HomeLock(home)
-        if connection or lock.take(attempts=20):
+        if inherited:
+            lock.keep(inherited["descriptors"]["lock"])
+        if connection or inherited or lock.take(attempts=20):
             logs.configure(home, also_to_terminal=foreground)
-            living = _live(home, lock, announce, idle_exit, connection)
-            uvloop.new_event_loop().run_until_complete(living)
+            limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+            living = _live(home, lock, announce, idle_exit, connection, inherited)
+            host = uvloop.new_event_loop().run_until_complete(living)
+            if host.successor:
+                host.inheritance["descriptors"]["lock"] = lock.descriptor
+                flags = ["--on-demand"] * bool(idle_exit) + ["--foreground"] * foreground
+                _become(host.successor, home, flags, host.inheritance, limit)
             code = 0
         else:
             announce("busy")
@@ -78,12 +96,65 @@ def _run(
         os._exit(code)
 
 
+def _become(
+    successor: Successor,
+    home: Home,
+    flags: list[str],
+    inheritance: Inheritance,
+    descriptor_limit: tuple[int, int],
+) -> NoReturn:
+    """Replace this program. A child holds the inheritance meanwhile, since a pipe is too small."""
+    relay = subprocess.Popen(
+        [successor.python, "-I", "-S", "-c", _RELAY],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=successor.env,
+        start_new_session=True,
+    )
+    assert relay.stdin
+    assert relay.stdout
+    with relay.stdin:
+        relay.stdin.write(encode_line(inheritance))
+    for descriptor in (relay.stdout.fileno(), *inheritance["descriptors"].values()):
+        os.set_inheritable(descriptor, True)
+    resource.setrlimit(resource.RLIMIT_NOFILE, descriptor_limit)
+    signal.alarm(0)
+    source = ("--inherit", str(relay.stdout.fileno()), str(relay.pid))
+    os.execve(successor.python, successor.command(home, *flags, *source), successor.env)
+
+
+def _inherit(descriptor: int, relay_pid: int) -> Inheritance:
+    with os.fdopen(descriptor, "rb") as pipe:
+        inheritance: Inheritance = decode_line(pipe.read())
+    os.waitpid(relay_pid, 0)
+    for each in inheritance["descriptors"].values():
+        os.set_inheritable(each, False)
+    return inheritance
+
+
+async def _trial(home: Home, plugins: dict[str, str | None]) -> NoReturn:
+    """Start a private Host and stop it. The last line tells a daemon whether it could take over."""
+    inherited = Inheritance(plugins=plugins)
+    async with Host(home, owns_process=True, private=True, inherited=inherited) as host:
+        described = host.loader.list_plugins()["plugins"]
+        failed = {each["name"]: each["reason"] for each in described if each["state"] == "failed"}
+    report = {"format": FORMAT, "config_error": host.config.error, "failed_plugins": failed}
+    print(f"\n{json.dumps(report)}", flush=True)
+    os._exit(0)
+
+
 class _HomeLock:
     """The lock of the one daemon of a home. It is held until the process ends, however it does."""
 
     def __init__(self, home: Home) -> None:
         self._path = home.lock
         self._held: os.stat_result | None = None
+        self.descriptor = -1
+
+    def keep(self, descriptor: int) -> None:
+        """Hold a descriptor that is locked already."""
+        os.register_at_fork(after_in_child=lambda: _close_quietly(descriptor))
+        self.descriptor, self._held = descriptor, os.fstat(descriptor)
 
     def take(self, attempts: int) -> bool:
         """Whether this process has the lock now. A lock file that was removed is made again."""
@@ -94,8 +165,7 @@ class _HomeLock:
         for _ in range(attempts):  # a client that only probes the lock holds it for a moment
             with suppress(BlockingIOError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                os.register_at_fork(after_in_child=lambda: _close_quietly(descriptor))
-                self._held = os.fstat(descriptor)
+                self.keep(descriptor)
                 return True
             time.sleep(0.01)
         os.close(descriptor)
@@ -113,11 +183,19 @@ async def _live(
     announce: Announce,
     idle_exit: float | None,
     connection: socket.socket | None,
-) -> None:
+    inherited: Inheritance | None,
+) -> Host:
     private, on_demand = connection is not None, idle_exit is not None
-    host = Host(home, owns_process=True, private=private, on_demand=on_demand)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, host.stop_requested.set)
+    host = Host(home, owns_process=True, private=private, on_demand=on_demand, inherited=inherited)
+    signalled = asyncio.Event()
+
+    def stop() -> None:
+        signalled.set()
+        host.stop_requested.set()
+
+    for number in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     async with host:
         _allow_many_descriptors()
         if connection:
@@ -132,7 +210,12 @@ async def _live(
         await host.stop_requested.wait()
         host.bridge.log.info("stopping")
         signal.alarm(SHUTDOWN_SECONDS)  # fatal, even if a plugin blocks the loop
-    host.bridge.log.info("stopped")
+    host.bridge.log.info("restarting" if host.successor else "stopped")
+    # A blocked signal outlasts `exec`, so the next program ends the suspended turns in order.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    if signalled.is_set():
+        signal.raise_signal(signal.SIGTERM)
+    return host
 
 
 def _allow_many_descriptors() -> None:
@@ -157,7 +240,7 @@ def _stay_reachable(host: Host, lock: _HomeLock) -> None:
         return locked
 
     async def check() -> None:
-        if host.listener.is_bound(home) and home.lock.exists():
+        if host.successor or (host.listener.is_bound(home) and home.lock.exists()):
             return
         await asyncio.sleep(_REACHABLE_POLL)  # the whole home may be about to go
         with suppress(OSError):  # a full disk, say: the next check tries again
@@ -185,7 +268,13 @@ def main() -> NoReturn:
     parser.add_argument("--on-demand", action="store_true", help="exit when idle")
     parser.add_argument("--ready-fd", type=int, help="where to say ready, busy or an error")
     parser.add_argument("--connection-fd", type=int, help="serve only this socket")
+    parser.add_argument("--foreground", action="store_true", help="also log to the terminal")
+    parser.add_argument("--inherit", type=int, nargs=2, help="a restart's pipe, and its writer")
+    parser.add_argument("--trial", type=json.loads, help="try starting, with these plugins too")
     args = parser.parse_args()
+    if args.trial is not None:
+        logs.configure(Home(args.home), also_to_terminal=False)
+        uvloop.new_event_loop().run_until_complete(_trial(Home(args.home), args.trial))
 
     def announce(state: str) -> None:
         if args.ready_fd is not None:
@@ -199,6 +288,8 @@ def main() -> NoReturn:
     _run(
         Home(args.home),
         announce,
+        foreground=args.foreground,
+        inherited=_inherit(*args.inherit) if args.inherit else None,
         idle_exit=idle_exit if args.on_demand else None,
         connection=None if args.connection_fd is None else socket.socket(fileno=args.connection_fd),
     )

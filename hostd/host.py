@@ -3,13 +3,14 @@
 import asyncio
 import os
 from collections import deque
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Self, cast
+from typing import Any, Self, TypedDict, cast
 
 import anyio
 import structlog
 
-from runtime_bridge import Problem, RuntimeBridge, protocol
+from runtime_bridge import HostError, Problem, RuntimeBridge, protocol
 from runtime_bridge.kernel import DEADLINE, PluginHost, Scope, detect_strays
 
 from .audit.host_events import audit_host_events
@@ -49,6 +50,7 @@ from .rpc.methods.history import HistoryMethods
 from .rpc.methods.host import HostMethods
 from .rpc.methods.models import ModelMethods
 from .rpc.methods.policy import PolicyMethods
+from .rpc.methods.restart import RestartMethod, Successor
 from .rpc.methods.sessions import SessionMethods
 from .rpc.methods.table import method_table
 from .rpc.methods.turns import TurnMethods
@@ -60,8 +62,22 @@ from .turns.instructions import Instructions
 from .turns.routing import SessionModels
 from .turns.runner import TurnRunner
 from .turns.settings import SettingsResolver
+from .turns.suspension import SuspendedTurn
 from .turns.table import TurnTable
 from .wire import now
+
+_LAST_ANSWERS_WITHIN = 5.0
+
+
+class Inheritance(TypedDict, total=False):
+    """What a Host leaves to the next one at a restart. It has secrets, so it is never stored."""
+
+    turns: list[SuspendedTurn]
+    session_environments: dict[str, dict[str, str]]
+    environments: dict[str, Any]
+    plugins: dict[str, str | None]
+    descriptors: dict[str, int]
+    """The listening sockets, as `socket` and `http`, and the home's `lock`."""
 
 
 class Host:
@@ -80,6 +96,7 @@ class Host:
         on_demand: bool = False,
         isolation: Isolation = "process",
         find_leaks: bool = False,
+        inherited: Inheritance | None = None,
     ) -> None:
         """With `owns_process`, every child of this process counts as the Host's.
 
@@ -97,6 +114,12 @@ class Host:
         if find_leaks:
             detect_strays(self.kernel.root)
         self.bridge = RuntimeBridge(self.kernel.root)
+        self.successor: Successor | None = None
+        """Set once a restart has suspended the turns. Closing then completes `inheritance`."""
+        self.inheritance = Inheritance()
+        self._inherited = inherited or Inheritance()
+        self._descriptors = self._inherited.get("descriptors", {})
+        self._environments = self._inherited.get("environments", {})
         self._socket: Scope | None = None
         self._private = private
         self._isolation = isolation
@@ -133,7 +156,8 @@ class Host:
         agents = AgentStore(agents_scope, home.agents, agent_policy_error)
         tokens = CommandTokens(root)
         secrets = KnownSecrets(config, credentials, tokens.known)
-        sessions = SessionStore(self._sessions, home, secrets.mask_for)
+        self._store = sessions = SessionStore(self._sessions, home, secrets.mask_for)
+        sessions.adopt_environments(self._inherited.pop("session_environments", {}))
         # These two need each other: policy changes are audited, and policy names the syslog.
         self._policies = policies = PolicyStore(home, lambda change: audit.note("policy", change))
         audit: AuditTrail = AuditTrail(bridge, home, sessions.mask_of, policies)
@@ -166,7 +190,7 @@ class Host:
         self._turns = turns = TurnTable()
         settings = SettingsResolver(home, config, credentials, agents, sessions, policies, limits)
         routes = SessionModels(models, sessions, settings, audit.index, plugins_loaded)
-        runner = TurnRunner(
+        self._runner = runner = TurnRunner(
             registry,
             sessions,
             settings,
@@ -175,6 +199,7 @@ class Host:
             gate,
             Ledger(audit, authorizer),
             turns,
+            approvals,
             plugins_loaded,
         )
 
@@ -198,6 +223,11 @@ class Host:
             ),
             self.stop_requested.set,
         )
+        self._dispatcher = dispatcher = Dispatcher(registry)
+        self._http = HttpListener(self.connections, config, home.http_port)
+        if "http" in self._descriptors:
+            self._http.inherit(self._descriptors["http"])
+        hand_over = self._hand_over if self._owns_process and not self._private else None
         methods = method_table(
             agents=agents,
             approvals=approvals,
@@ -208,31 +238,36 @@ class Host:
             credentials=credentials,
             history=HistoryMethods(sessions, routes, turns),
             host=self.status,
-            http=HttpListener(self.connections, config, home.http_port),
+            http=self._http,
             loader=loader,
             models=ModelMethods(models, sessions, routes),
             on_demand=on_demand,
             policy=PolicyMethods(policies, audit, settings, authorizer, secrets),
             providers=models,
             questions=questions,
+            restart=RestartMethod(
+                home, turns, approvals, dispatcher, loader, self._on_demand, hand_over
+            ),
             retention=retention,
             sessions=SessionMethods(sessions, settings, turns),
             turns=TurnMethods(registry, sessions, runner, turns, gate),
         )
         for name, handler in methods.items():
             bridge.add_method(name, handler)
-        dispatcher = Dispatcher(registry)
         self.listener = SocketListener(self.connections, dispatcher, self._refusal)
 
         # Services for plugins, and then the plugins
         bridge.provide("audit", audit)
         bridge.provide("credentials", credentials)
-        bridge.provide("environments", {})  # in memory only, and outlasts a plugin's reload
+        bridge.provide("environments", self._environments)  # outlasts reloads, in memory only
         bridge.provide("health", health)
         bridge.provide("models", routes)
         bridge.provide("policy", PolicyService(policies, sessions, limits))
         bridge.provide("rpc", RpcService(self.connections, dispatcher))
+        for suspended in self._inherited.pop("turns", []):  # first, or a job would miss its turn
+            await runner.resume(suspended)
         await loader.start(bridge)
+        await loader.bring_back(self._inherited.get("plugins", {}))
         plugins_loaded.set()
         retention.start()
 
@@ -241,17 +276,49 @@ class Host:
         if self._socket:
             await self._socket.aclose()
         self._socket = self.connections.child("socket")
-        await self.listener.listen(self._socket, self.home)
+        await self.listener.listen(self._socket, self.home, self._descriptors.pop("socket", None))
 
     async def aclose(self) -> list[Problem]:
         """End the turns while their callers can still be answered, then close in order."""
         problems = []
         with anyio.CancelScope(shield=True):
             self.kernel.emit(protocol.HostStopping(type="host.stopping"))
-            await self._turns.cancel_all(kind="host_stopped")
+            if self.successor:
+                await self._let_clients_go()
+            else:
+                await self._turns.cancel_all(kind="host_stopped")
             for scope in (self._sessions, self.connections, self.plugins, self.kernel.root):
                 problems += await scope.aclose()
+        if self.successor:
+            self.inheritance["session_environments"] = self._store.environments()
+            self.inheritance["environments"] = self._environments
         return problems
+
+    def _hand_over(self, successor: Successor) -> int:
+        """Suspend the turns and take no more requests. There is no way back from here."""
+        if self.stop_requested.is_set():
+            raise HostError("The daemon is stopping.", kind="scope_closed")
+        sockets = {"socket": self.listener.hand_over(self.home), "http": self._http.hand_over()}
+        self.inheritance = Inheritance(
+            turns=self._runner.suspend_all(),
+            plugins=self.loader.by_hand(),
+            descriptors={name: each for name, each in sockets.items() if each is not None},
+        )
+        self.successor, self._dispatcher.restarting = successor, True
+        self.stop_requested.set()
+        return len(self.inheritance["turns"])
+
+    async def _let_clients_go(self) -> None:
+        """Answer the open requests, and hang up before any client sees its session close."""
+        if self._socket:
+            await self._socket.aclose()
+        for turn in self._turns.running():
+            with suppress(HostError):
+                await turn.result()
+        with anyio.move_on_after(_LAST_ANSWERS_WITHIN):
+            while self._dispatcher.running or self._http.open_requests:
+                await anyio.sleep(0.01)
+        await self.connections.aclose()
 
     def _warnings(self) -> list[str]:
         self.config.refresh()

@@ -42,7 +42,7 @@ COMMANDS = {
     "resources": "Show everything that the daemon owns",
     "serve": "Run the daemon in the foreground",
     "stop": "Stop the daemon",
-    "restart": "Stop the daemon and start it again",
+    "restart": "Restart the daemon, and keep its turns running",
     "call": "Call any RPC method",
     "rpc": "Bridge stdin and stdout to the daemon's socket",
     "completion": "Print a shell's completion script",

@@ -1,12 +1,13 @@
 """Talks to a Host, starting it if need be. This is all that a plugin's subcommand may import.
 
-`types` describes results and events, and `terminal` prints them safely. `lifecycle` and `Reply` are
-not public.
+`types` describes results and events, and `terminal` prints them safely. `lifecycle`, `hand_over`
+and `Reply` are not public.
 """
 
 from typing import TYPE_CHECKING
 
 from ._connect import connect
+from ._connect import hand_over as hand_over
 from ._errors import ClientError, Disconnected, RpcError, UsageError
 from ._protocol import Reply as Reply
 from ._schema_file import read_schema

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from hostd.build import build_id
+from hostd.home import Home
 
-from ._errors import ClientError
+from ._errors import ClientError, Disconnected, RpcError
 from ._sync import SyncClient, unless_leaving
 from .lifecycle import HomePath, attempts
 from .terminal import warn
@@ -29,12 +32,47 @@ def connect(home: HomePath = None) -> SyncClient:
     if info["build"] == build_id():
         return client
     if info["busy"]:
-        warn("The daemon is of another build, and busy. Run `hostd restart` when its work is done.")
+        warn("The daemon is of another build, and busy. `hostd restart` hands its work over.")
         return client
     warn("Restarting the daemon, which is of another build.")
+    leaving = None
     with client, unless_leaving():
-        client.shutdown()
-    return _greet(home, leaving=info["pid"])[0]
+        try:
+            if hand_over(client, home, lambda _: None) is None:
+                leaving = info["pid"]
+                client.shutdown()
+        except RpcError as error:
+            if error.kind == "restart_failed":
+                warn(str(error))
+            elif error.kind != "busy":  # else another command is restarting it
+                raise
+    return _greet(home, leaving)[0]
+
+
+def hand_over(
+    client: SyncClient, home: HomePath, on_wait: Callable[[Sequence[str]], None]
+) -> int | None:
+    """Restart the daemon as this build, and return how many turns go on. None if it is too old."""
+    from hostd.environment import daemon_environment
+
+    params = {"python": sys.executable, "env": daemon_environment(Home(home))}
+    reply = client.send("host.restart", params)
+    while not reply.done:
+        client.receive()
+        for notification in client.take_notifications():
+            if notification["method"] == "host.waiting":
+                on_wait(notification["params"]["work"])
+    try:
+        turns: int = reply.result()["turns"]
+    except RpcError as error:
+        if error.kind == "method_not_found":
+            return None
+        raise
+    try:
+        client.info()  # which the new process answers
+    except Disconnected:
+        raise ClientError(f"The new daemon did not start. See {Home(home).logs}.") from None
+    return turns
 
 
 def _greet(home: HomePath, leaving: int | None = None) -> tuple[SyncClient, HostInfo]:

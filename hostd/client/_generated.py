@@ -80,6 +80,8 @@ class GeneratedMethods:
     def host_offer_environment(self, *, env: Mapping[str, str]) -> types.TakenVariables: 'Take from `env` the variables that were added to the configuration after the start.'
     @rpc('host.resources')
     def host_resources(self) -> types.Resources: 'The census: all that the Host owns, depth first, and the latest problems.'
+    @rpc('host.restart')
+    def host_restart(self, *, python: str | PathLike[str] | None = ..., env: Mapping[str, str] | None = ...) -> types.HandOver: 'Go on in a new process, with the running turns. It is called off if the caller leaves.'
     @rpc('host.shutdown')
     def host_shutdown(self) -> types.Empty: 'Abort the turns, unload the plugins, and exit.'
     @rpc('http.url')
@@ -233,7 +235,7 @@ class GeneratedMethods:
     @rpc('turn.run')
     def turn_run(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ...) -> types.TurnResult: 'Run a turn, and answer at its end. It is aborted if the caller goes away.'
     @rpc('turn.start')
-    def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ...) -> types.TurnRef: 'Start a turn that outlives its caller, and answer at once.'
+    def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ..., hand_over: bool = ...) -> types.TurnRef: 'Start a turn that outlives its caller, and answer at once.'
     @rpc('turn.steer')
     def turn_steer(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart]) -> types.TurnRef: 'Say something to the running turn. The model reads it at its next step.'
     @rpc('turn.wait')

@@ -50,7 +50,10 @@ class _Pending(NamedTuple):
 
 
 class Exchange:
-    """Pairs requests with answers, and queues all else. It can outlast a connection."""
+    """Pairs requests with answers, and queues all else. It can outlast a connection.
+
+    It always follows a daemon's restart, which loses nothing. `reconnect` is for other breaks.
+    """
 
     def __init__(self, *, reconnect: bool = False) -> None:
         self.events: defaultdict[str, deque[Event]] = defaultdict(deque)
@@ -59,6 +62,7 @@ class Exchange:
         self.lost = False
         """Whether the connection broke, and `resume` is due on a new one."""
         self._reconnect = reconnect
+        self._restarting = False
         self._fruitless = 0
         self._ids = count(1)
         self._pending: dict[int, _Pending] = {}
@@ -100,8 +104,8 @@ class Exchange:
 
     def resume(self) -> bytes:
         """The lines to send first on a new connection."""
-        self.lost = False
-        repeats = [pending.line for pending in self._pending.values()]
+        self.lost = self._restarting = False
+        repeats = [pending.line for _, pending in sorted(self._pending.items())]
         renewals = [self.request(*renewal) for renewal in self._subscriptions.renewals()]
         self._renewals = {reply for _, reply in renewals}
         self._undelivered.clear()
@@ -148,20 +152,23 @@ class Exchange:
 
     def _lose(self, cause: ClientError) -> None:
         self._fruitless += 1
-        if self._ending or not self._reconnect or self._fruitless > _MAX_FRUITLESS:
+        wanted = self._reconnect or self._restarting
+        if self._ending or not wanted or self._fruitless > _MAX_FRUITLESS:
             self.end(cause)
             return
         self.lost = True
         self._partial.clear()
         self.tool_calls.clear()  # the Host has given up on these
         for number, (method, params, _, reply, _) in list(self._pending.items()):
-            safe = reply in self._undelivered or is_repeatable(method, params)
+            safe = self._restarting or reply in self._undelivered or is_repeatable(method, params)
             if reply in self._renewals or not safe:
                 del self._pending[number]
                 reply._settle(cause)
 
     def _take(self, message: Any) -> None:
-        if "method" in message:
+        if message.get("method") == "host.restarting":
+            self._restarting = True
+        elif "method" in message:
             self._take_notification(message)
         elif message["id"] is None:
             # The Host refused the connection, or could not tell which request it was reading.
@@ -169,8 +176,20 @@ class Exchange:
             if not (self._reconnect and error.kind == "scope_closed"):  # else it closes next
                 self.end(error)
         elif pending := self._pending.pop(message["id"], None):
-            self._fruitless = 0
-            self._take_answer(pending, _outcome(message))
+            self._fruitless, outcome = 0, _outcome(message)
+            if isinstance(outcome, RpcError) and outcome.kind == "restarting":
+                self._keep_for_next_process(message["id"], pending, outcome.data)
+            else:
+                self._take_answer(pending, outcome)
+
+    def _keep_for_next_process(self, number: int, pending: _Pending, error: Any) -> None:
+        """The request was not run, or else its turn goes on, and only needs waiting for."""
+        if "turn_id" in error:
+            turn = {name: error[name] for name in ("session_id", "turn_id")}
+            request = {"jsonrpc": "2.0", "id": number, "method": "turn.wait", "params": turn}
+            pending = pending._replace(params=turn, line=f"{json.dumps(request)}\n".encode())
+        self._pending[number] = pending
+        self._undelivered.add(pending.reply)
 
     def _take_notification(self, message: Any) -> None:
         method, params = message["method"], message["params"]

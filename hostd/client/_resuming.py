@@ -22,6 +22,7 @@ class Subscriptions:
         self._last_seq: dict[str, int] = {}
         self._tools: dict[str, Any] = {}
         self._open_approvals: set[str] | None = None
+        self._others: dict[str, tuple[str, Any]] = {}
 
     def note_result(self, method: str, params: Any, result: Any) -> None:
         match method, params:
@@ -35,6 +36,10 @@ class Subscriptions:
                 self._tools.pop(session_id, None)
             case "tool.attach", {"session_id": session_id}:
                 self._tools[session_id] = params
+            case "question.subscribe", _:
+                self._others[method] = method, params
+            case "host.keep_alive" | "plugin.watch", _:
+                self._others[f"{method} {params}"] = method, params
             case "approval.subscribe", _:
                 self._open_approvals = {each["approval_id"] for each in result["approvals"]}
 
@@ -59,6 +64,7 @@ class Subscriptions:
         """The requests that put a new connection in the same state."""
         for params in self._tools.values():
             yield "tool.attach", params
+        yield from self._others.values()
         for session_id, seq in self._last_seq.items():
             yield "session.subscribe", {"session_id": session_id, "after": seq}
         if self._open_approvals is not None:

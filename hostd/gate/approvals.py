@@ -24,6 +24,8 @@ class ApprovalQueue:
     def __init__(self, audit: AuditTrail) -> None:
         self._audit = audit
         self._pending: dict[str, tuple[Event, asyncio.Future[protocol.ApprovalResolved]]] = {}
+        self._adopted: dict[str, Event] = {}
+        """By session id, an approval from before a restart whose call has not asked again yet."""
         self._subscribers: dict[Caller, None] = {}
 
     async def ask(
@@ -36,9 +38,12 @@ class ApprovalQueue:
         event = events.approval_requested(
             env.turn_id if env else None, approval_id, question, expires
         )
-        requested = env.session.record(event) if env else dict(event)
-        answered: asyncio.Future[protocol.ApprovalResolved] = asyncio.Future()
-        self._pending[approval_id] = self._announce(env, requested), answered
+        if env and (requested := self._take_adopted(env, event)):
+            approval_id, timeout = requested["approval_id"], _seconds_left(requested)
+        else:
+            requested = env.session.record(event) if env else dict(event)
+            self._pending[approval_id] = self._announce(env, requested), asyncio.Future()
+        answered = self._pending[approval_id][1]
         resolved = events.approval_resolved(requested, "cancelled")
         try:
             with anyio.move_on_after(timeout):
@@ -46,7 +51,27 @@ class ApprovalQueue:
             return (resolved := events.approval_resolved(requested, "expired"))
         finally:
             del self._pending[approval_id]
-            self._resolve(env, requested, dict(resolved))
+            if not (env and env.suspended.is_set()):
+                self._resolve(env, requested, dict(resolved))
+
+    def adopt(self, env: CallEnvironment) -> None:
+        """Take answers to the approval that a resumed turn was waiting for, under its old id."""
+        for approval_id, requested in env.session.state.open_approvals.items():
+            self._adopted[env.session.id] = requested
+            listed = requested | {"session_id": env.session.id}
+            self._pending[approval_id] = listed, asyncio.Future()
+            env.scope.defer(lambda: self.withdraw_adopted(env))
+
+    def withdraw_adopted(self, env: CallEnvironment) -> None:
+        """Cancel a turn's adopted approval, unless its call has asked for it again."""
+        if requested := self._adopted.pop(env.session.id, None):
+            del self._pending[requested["approval_id"]]
+            self._resolve(env, requested, dict(events.approval_resolved(requested, "cancelled")))
+
+    def waiting_calls(self) -> set[tuple[str, str]]:
+        """The session id and call id of each call that waits for an answer."""
+        waiting = (event for event, answered in self._pending.values() if not answered.done())
+        return {(event["session_id"], event.get("call_id", "")) for event in waiting}
 
     def is_followed(self, env: CallEnvironment) -> bool:
         """Whether any client would learn of a question from this session."""
@@ -82,6 +107,16 @@ class ApprovalQueue:
         answered.set_result(events.approval_resolved(requested, decision, reason, caller.name))
         return {}
 
+    def _take_adopted(self, env: CallEnvironment, event: Mapping[str, Any]) -> Event | None:
+        """The adopted approval, if it shows what this one would. An answer fits nothing else."""
+        adopted = self._adopted.get(env.session.id)
+        if not adopted or adopted["call_id"] != event.get("call_id"):
+            return None
+        if _question_of(adopted) == _question_of(env.session.masked(event)):
+            return self._adopted.pop(env.session.id)
+        self.withdraw_adopted(env)
+        return None
+
     def _resolve(self, env: CallEnvironment | None, requested: Event, resolved: Event) -> None:
         asked = ("approval_id", "call_id", "tool", "command", "host", "note", "saves")
         record = {name: requested.get(name) for name in asked}
@@ -104,3 +139,14 @@ class ApprovalQueue:
         for subscriber in self._subscribers:
             subscriber.notify("approval.event", event)
         return event
+
+
+def _question_of(requested: Event) -> Event:
+    own = ("seq", "time", "approval_id", "expires")
+    return {name: value for name, value in requested.items() if name not in own}
+
+
+def _seconds_left(requested: Event) -> float | None:
+    if not (expires := requested.get("expires")):
+        return None
+    return (datetime.fromisoformat(expires) - datetime.now(UTC)).total_seconds()

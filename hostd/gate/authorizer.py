@@ -194,6 +194,10 @@ class Authorizer:
         # A command may outlive its turn, but the question may not.
         return await (ask() if env.scope.closing else env.scope.call(ask))
 
+    def withdraw_adopted(self, env: CallEnvironment) -> None:
+        """Cancel a turn's approval from before a restart, if its call no longer needs it."""
+        self._approvals.withdraw_adopted(env)
+
     def refuse(
         self, env: CallEnvironment, action: Action, cause: PolicyVerdict | Exception | str
     ) -> NoReturn:

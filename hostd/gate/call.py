@@ -55,6 +55,9 @@ class Call:
         """None unless the call runs a command or touches files."""
         self.notes: list[str] = []
         """For the model, after the output."""
+        self.resumed = False
+        """Whether an earlier process logged its start, and left it waiting for an approval."""
+        self.authorizing = False
         self.reached_tool = False
         self.at_client = False
         """Whether a client is running it, which the Host can neither stop nor watch."""

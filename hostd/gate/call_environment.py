@@ -61,6 +61,8 @@ class CallEnvironment:
     """What was refused, for the turn's result. The gate only appends to it."""
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held while a question is open, so that calls that run side by side ask one at a time."""
+    suspended: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set if the turn goes on in the next process, so that closing it here must log no end."""
 
     @property
     def mask(self) -> Mask:

@@ -82,6 +82,11 @@ class Gate:
         """The tools that a session may call, by name."""
         return tools_of(self._registry, env)
 
+    def client_tools(self, env: CallEnvironment) -> list[str]:
+        """The names of the tools that clients have attached to a session."""
+        attached = self._registry.all(CLIENT_TOOLS)
+        return [each.name for each in attached if env.session.id in (each.value.sessions or ())]
+
     def filters_results(self, env: CallEnvironment) -> bool:
         """Whether a hook must see a session's results before anyone else does."""
         return is_filtered(self._registry, env)
@@ -141,7 +146,9 @@ class Gate:
         action = await self._inspect(env, request, context)
         if not (call.place.alone or await self._may_overlap(env, request, action)):
             await call.place.wait_until_alone()
-        env.session.record(events.tool_started(env.turn_id, shown(action)))
+        if not call.resumed:
+            env.session.record(events.tool_started(env.turn_id, shown(action)))
+        call.authorizing = True
         while True:
             async with nullcontext() if call.place.alone else env.asking:
                 verdict = await self._authorizer.authorize(env, action)
@@ -150,6 +157,9 @@ class Gate:
             approved, action = action, await self._inspect(env, request, context)
             if verdict and action == approved:  # else a file changed while the approval waited
                 break
+        call.authorizing = False
+        if call.resumed:
+            self._authorizer.withdraw_adopted(env)
         if verdict.unsandboxed:  # so nothing keeps it from writing
             await call.place.wait_until_alone()
         call.allow(action.effects, self._egress(env, action), unsandboxed=verdict.unsandboxed)
@@ -182,6 +192,8 @@ class Gate:
     def _finish(self, call: Call, status: ToolStatus, output: ToolOutput) -> ToolResult:
         """Turn a tool's output into the call's result: mask, cut, add hints, audit and log."""
         env = call.env
+        if call.resumed:
+            self._authorizer.withdraw_adopted(env)
         started = env.session.state.open_calls.get(call.id)
         if started is None:  # it failed before it could be described
             started = env.session.record(
@@ -369,6 +381,8 @@ class Gate:
 
     def _cancelled(self, call: Call) -> None:
         env = call.env
+        if env.suspended.is_set():
+            return
         if not (env.turn_id and env.scope.closing):
             self._finish(call, call.status_if_cut, ToolOutput(call.interruption))
             return

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -128,6 +128,29 @@ class Loader:
             async with anyio.create_task_group() as starting:
                 for name in {**self.plugins, **self._config.current.plugins}:
                     starting.start_soon(follow, name)
+
+    def by_hand(self) -> dict[str, str | None]:
+        """The plugins that run because somebody asked, each with its path if it has one."""
+        return {
+            name: str(each.source.path) if isinstance(each.source, PathSource) else None
+            for name, each in self.plugins.items()
+            if each.by_hand
+        }
+
+    async def bring_back(self, plugins: Mapping[str, str | None]) -> None:
+        """Load what `by_hand` gave in the last process. A plugin's state shows any failure."""
+
+        async def load(name: str, path: str | None) -> None:
+            with suppress(HostError):
+                plugin = self._known(name, PathSource(Path(path))) if path else self._named(name)
+                plugin.asked_for = True
+                if path:
+                    plugin.source = PathSource(Path(path))
+                await plugin.load(again=plugin.state == "active")
+
+        async with anyio.create_task_group() as loading:
+            for name, path in plugins.items():
+                loading.start_soon(load, name, path)
 
     def list_plugins(self) -> protocol.Plugins:
         """Every known plugin with its state and the reason for it, and the Host's Python."""

@@ -41,16 +41,25 @@ class Dispatcher:
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
+        self.running: dict[object, str] = {}
+        """The method of each request that has begun, and has no answer yet."""
+        self.restarting = False
+        """Whether requests are refused, to be sent to the next process."""
 
     async def answer(self, request: Any, caller: Caller) -> bytes | None:
         """Run one request, and return the line to send back. A notification gets none."""
         if reason := _why_invalid(request):
             return error_line("invalid_request", reason, _id_of(request))
         method, params = request["method"], request.get("params", [])
+        if self.restarting:
+            return refusal(request, "restarting", "Not run: the daemon restarts. Connect again.")
+        self.running[key := object()] = method
         try:
             result = Success(await call_method(self._registry, method, params, caller))
         except Exception as error:
             result = _error_result(method, error)
+        finally:
+            del self.running[key]
         return _response_line(request, result)
 
 

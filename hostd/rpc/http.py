@@ -1,5 +1,6 @@
 """The HTTP listener. It runs while any route exists, and comes back on the same port."""
 
+import os
 import socket
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ from .visitors import is_cross_site, is_own_user
 
 _MAX_WEBSOCKET_MESSAGE = 64 << 20
 _MAX_ROUTE_DEPTH = 16
+_ROUTES_BACK_WITHIN = 60.0
 
 Asgi = MutableMapping[str, Any]
 Send = Callable[[Asgi], Awaitable[None]]
@@ -34,6 +36,11 @@ class HttpListener:
         self._port_file = port_file
         self._listening: Scope | None = None
         self._url = ""
+        self._socket: socket.socket | None = None
+        self._inherited: socket.socket | None = None
+        self._stop_accepting: Callable[[], None] = lambda: None
+        self.open_requests = 0
+        """How many plain requests have no complete answer yet."""
         self._lock = anyio.Lock()
         self._registry.watch(scope, ROUTES, self._on_routes_changed)
 
@@ -43,6 +50,32 @@ class HttpListener:
         if self._listening is None:
             raise HostError("HTTP is off, since no plugin has added a route.", kind="not_found")
         return {"url": self._url}
+
+    def hand_over(self) -> int | None:
+        """Stop accepting, and return a copy of the socket for the next process, if there is one."""
+        if not (self._listening and self._socket):
+            return None
+        descriptor = os.dup(self._socket.fileno())
+        self._stop_accepting()
+        return descriptor
+
+    def inherit(self, descriptor: int) -> None:
+        """Use the last process's socket, if a route comes back and the address is the same."""
+        self._inherited = socket.socket(fileno=descriptor)
+        self._scope.timer(_ROUTES_BACK_WITHIN, self._close_inherited)
+
+    def _close_inherited(self) -> None:
+        if self._inherited:
+            self._inherited.close()
+            self._inherited = None
+
+    def _open(self, host: str, port: int, family: socket.AddressFamily) -> socket.socket:
+        addresses = (found[4][:2] for found in socket.getaddrinfo(host or None, port, family))
+        if (inherited := self._inherited) and inherited.getsockname()[:2] in addresses:
+            self._inherited = None
+            return inherited
+        self._close_inherited()
+        return socket.create_server((host, port), family=family)
 
     def _on_routes_changed(self) -> None:
         if not self._scope.closing and self._wanted() != (self._listening is not None):
@@ -76,9 +109,10 @@ class HttpListener:
         kept = 0
         with suppress(OSError, ValueError):
             kept = int(self._port_file.read_text()) % 65_536
-        for port in [config.http_port] if config.http_port else [kept, 0]:
+        last = self._inherited.getsockname()[1] if self._inherited else kept
+        for port in [config.http_port] if config.http_port else [last, 0]:
             try:
-                listening = socket.create_server((host, port), family=family)
+                listening = self._socket = self._open(host, port, family)
                 break
             except OSError as error:
                 cause = error.strerror
@@ -125,6 +159,7 @@ class HttpListener:
         factory = partial(protocol, config=config, server_state=state, app_state={})
         server = await scope.supervisor.loop.create_server(factory, sock=listening)
         scope.defer(server.close)
+        self._stop_accepting = server.close
 
     async def _dispatch(self, request: Asgi, receive: Any, send: Send) -> None:
         segments = request["path"].split("/", _MAX_ROUTE_DEPTH)
@@ -145,6 +180,7 @@ class HttpListener:
             with running_as(self._scope):  # uvicorn sets timers here, which are not the plugin's
                 await send(message)
 
+        self.open_requests += (plain := request["type"] == "http")
         try:
             await route.scope.call(route.value.app, request, receive, watched_send)
         except ScopeClosed:
@@ -154,6 +190,8 @@ class HttpListener:
             if answered or error.kind != "plugin_crashed":
                 raise
             await _refuse(request, send, 502, "The plugin behind this route crashed")
+        finally:
+            self.open_requests -= plain
 
     async def _why_refused(self, request: Asgi) -> str | None:
         if is_cross_site(request, self._config.current.http_host):

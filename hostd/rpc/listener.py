@@ -4,23 +4,27 @@ import asyncio
 import os
 import select
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 import anyio
 
 from runtime_bridge.kernel import Scope
 
 from ..home import Home
+from ..wire import encode_line
 from .connection import CONGESTED_BYTES, Connection
 from .dispatch import FRAMING, MAX_LINE, Dispatcher, error_line
 from .peers import Peer, peer_of
 
 _HANGUP_POLL = 0.05
 _FLUSH_TIMEOUT = 2.0
+_RESTARTING = encode_line({"jsonrpc": "2.0", "method": "host.restarting", "params": {}})
+_KEEP_THE_FILE: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
 
 CheckPeer = Callable[[Peer], str | None]
 """Returns the reason to refuse a peer, or None to accept it."""
@@ -35,6 +39,7 @@ class SocketListener:
         self._dispatcher = dispatcher
         self._loop = connections.supervisor.loop
         self._bound: os.stat_result | None = None
+        self._listening: socket.socket | None = None
         self.last_active = time.monotonic()
 
     def is_bound(self, home: Home) -> bool:
@@ -43,19 +48,29 @@ class SocketListener:
             return bool(self._bound and os.path.samestat(self._bound, home.socket.lstat()))
         return False
 
-    async def listen(self, scope: Scope, home: Home) -> None:
+    async def listen(self, scope: Scope, home: Home, inherited: int | None = None) -> None:
         """Listen until `scope` closes. The caller must hold the home's lock."""
-        home.socket.unlink(missing_ok=True)  # left by a daemon that died
-        listening = socket.socket(socket.AF_UNIX)
+        listening = self._listening = socket.socket(socket.AF_UNIX, fileno=inherited)
         scope.defer(listening.close)
-        with home.socket_address() as address:
-            listening.bind(address)
+        if inherited is None:
+            home.socket.unlink(missing_ok=True)  # left by a daemon that died
+            with home.socket_address() as address:
+                listening.bind(address)
         self._bound = home.socket.lstat()
         home.socket.chmod(0o600)  # before it listens, so that nobody can have connected
-        server = await self._loop.create_unix_server(self._protocol, sock=listening, backlog=1024)
+        server = await self._loop.create_unix_server(
+            self._protocol, sock=listening, backlog=1024, **_KEEP_THE_FILE
+        )
         scope.defer(server.close)
         # First, since an open socket keeps its inode's number from going to another daemon's.
         scope.defer(lambda: self._remove_own_socket(home))
+
+    def hand_over(self, home: Home) -> int | None:
+        """A copy of the socket for the next process, in which clients queue. Its file now stays."""
+        if not (self._listening and self.is_bound(home)):
+            return None
+        self._bound = None
+        return os.dup(self._listening.fileno())
 
     async def adopt(self, connected: socket.socket, on_close: Callable[[], None]) -> None:
         """Serve a socket that is already connected, as a private Host does."""
@@ -89,7 +104,8 @@ class _LineProtocol(asyncio.Protocol):
         stopping = self._connections.closing
         reason = "The daemon is stopping." if stopping else self._check_peer(peer)
         if reason:
-            self.send(error_line("scope_closed" if stopping else "refused", reason))
+            refusal = error_line("scope_closed" if stopping else "refused", reason)
+            self.send(_RESTARTING if stopping and self._dispatcher.restarting else refusal)
             transport.close()
             return
         self._transport.set_write_buffer_limits(high=CONGESTED_BYTES)
@@ -172,6 +188,8 @@ class _LineProtocol(asyncio.Protocol):
         self._transport.abort()
 
     async def _close(self) -> None:
+        if self._dispatcher.restarting:
+            self.send(_RESTARTING)
         self._transport.close()
         with anyio.move_on_after(_FLUSH_TIMEOUT):
             await self._lost.wait()

@@ -55,6 +55,8 @@ class SessionStore:
         self.open_sessions: dict[str, Session] = {}
         self.default_environment: Mapping[str, str] = os.environ
         """For the sessions that no client gave one."""
+        self.handed_over: set[str] = set()
+        """The sessions whose open turn was suspended by a restart, and not cut short."""
         self._scope = scope
         self._opening: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         self._environments: OrderedDict[str, Mapping[str, str]] = OrderedDict()
@@ -214,6 +216,13 @@ class SessionStore:
         if len(self._environments) > MAX_ENVIRONMENTS:
             self._environments.popitem(last=False)
 
+    def environments(self) -> dict[str, dict[str, str]]:
+        """The environments that clients gave, by session id, for the next process."""
+        return {session_id: dict(env) for session_id, env in self._environments.items()}
+
+    def adopt_environments(self, environments: Mapping[str, Mapping[str, str]]) -> None:
+        self._environments.update(environments)
+
     def _children_folder(self, session_id: str) -> Path:
         return self.path_of(session_id).with_name("children")
 
@@ -233,7 +242,8 @@ class SessionStore:
                 raise
             for note in session.log.damage:
                 RuntimeBridge(session.scope).log.warning("damaged session log", damage=note)
-            _end_what_a_crash_left(session)
+            if session_id not in self.handed_over:
+                _end_what_a_crash_left(session)
             self._keep(session)
 
     def _attach(self, path: Path) -> Session:

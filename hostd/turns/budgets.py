@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 from runtime_bridge import Event, HostError, ModelRoute, Usage
 
@@ -163,6 +164,20 @@ class Meter:
             "steps": self._own_steps,
             "seconds": round(time.monotonic() - self._started, 3),
         }
+
+    def saved(self) -> dict[str, Any]:
+        """What it has counted, for `restore` in the next process."""
+        return {
+            "own": asdict(self._own),
+            "steps": self._own_steps,
+            "dollars": self._dollars,
+            "with_children": {**self._with_children, "seconds": time.monotonic() - self._started},
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self._own, self._own_steps = Usage(**saved["own"]), saved["steps"]
+        self._dollars, self._with_children = saved["dollars"], Counter(saved["with_children"])
+        self._started -= self._with_children["seconds"]
 
     def finish(self, ending: Event) -> None:
         self._ledger.close(self, self.record() | ending)

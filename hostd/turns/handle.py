@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from runtime_bridge import (
     Action,
@@ -45,10 +45,11 @@ from ..gate.call_environment import CallEnvironment
 from ..gate.gate import Gate
 from ..gate.schedule import Place, run_in_order
 from ..sessions import events, observations
-from ..sessions.codec import encode_item
+from ..sessions.codec import decode_item, encode_item
 from .budgets import Meter
 from .project_notes import nested_notes
 from .routing import SessionModels
+from .suspension import Pause
 from .window import Window
 
 SMALL_WINDOW = 16_384
@@ -88,6 +89,9 @@ class TurnHandle:
 
         self.answer = ""
         self.sent_back = 0
+        self.steps = 0
+        self.resumed = False
+        self.pause = Pause()
         self.usage = Usage()
         self.window = Window(env.session, models, self.emit, self._spend)
         self.steering: list[Message] = []
@@ -104,6 +108,8 @@ class TurnHandle:
         self._closed = False
         self._observed: dict[str, Action] = {}
         self._filtering: list[Resource] = []
+        self._unfinished: list[ToolCall] = []
+        self._in_gate: list[Call] = []
 
     @property
     def surface(self) -> Sequence[SurfaceItem]:
@@ -134,6 +140,7 @@ class TurnHandle:
         while self.steering:
             self.emit(self.steering[0])
             taken.append(self.steering.pop(0))
+            self.steps = 0
         self._steered.clear()
         return taken
 
@@ -165,6 +172,7 @@ class TurnHandle:
                 self._log(event)
 
     async def ask_model(self, instructions: str) -> Message:
+        await self.pause.point()
         self._meter.check()
         route = await self.route()
         self._meter.admit(route)
@@ -186,6 +194,7 @@ class TurnHandle:
                 if not (too_long and await self.make_room()):
                     raise
                 route = await self.route()
+        self.steps += 1
         self.emit(response.message)
         self.emit(response.usage)
         return replace(response.message, truncated=response.truncated)
@@ -195,9 +204,10 @@ class TurnHandle:
         return await self.window.make_room(await self.route())
 
     async def call_tool(self, call: ToolCall) -> ToolResult:
-        return await self._call(call, Place())
+        return (await self.call_tools([call]))[0]
 
     async def call_tools(self, calls: Sequence[ToolCall]) -> Sequence[ToolResult]:
+        self._unfinished += calls
         return await run_in_order([partial(self._call, call) for call in calls])
 
     def opens_sandbox(self, tool: str, effects: Effects) -> bool:
@@ -218,7 +228,8 @@ class TurnHandle:
             if runtime.in_process and not route.trained_on_apply_patch:
                 self._edit_style = "replace"
             self.compact = (route.context_window or math.inf) <= SMALL_WINDOW
-            await self.window.fit(route, self._token_limit)
+            if not self.resumed:  # it may be in the middle of a reply's calls
+                await self.window.fit(route, self._token_limit)
         if self.compact:
             self._env = replace(self._env, output_limit=SMALL_WINDOW_OUTPUT_LIMIT)
 
@@ -230,6 +241,42 @@ class TurnHandle:
     def steer(self, message: Message) -> None:
         self.steering.append(message)
         self._steered.set()
+
+    def obstacle(self, waiting: Container[tuple[str, str]]) -> str | None:
+        """What must finish before it can be suspended. The `waiting` calls ask a person."""
+        for call in self._in_gate:
+            if not (call.authorizing and (self.session_id, call.id) in waiting):
+                return f"a call to {self._env.mask(call.request.name)[:100]}"
+        return None if self._in_gate or self.pause.reached else "the model, or a hook"
+
+    def saved(self) -> dict[str, Any]:
+        """Its state between two steps, for `restore` in the next process."""
+        return {
+            "instructions": self.instructions,
+            "answer": self.answer,
+            "sent_back": self.sent_back,
+            "steps": self.steps,
+            "usage": asdict(self.usage),
+            "window": [self.window.used, self.window.measured_items],
+            "steering": [encode_item(message) for message in self.steering],
+            "calls": [asdict(call) for call in self._unfinished],
+            "denials": self._env.denials,
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.instructions, self.answer = saved["instructions"], saved["answer"]
+        self.sent_back, self.steps = saved["sent_back"], saved["steps"]
+        self.usage = Usage(**saved["usage"])
+        self.window.used, self.window.measured_items = saved["window"]
+        self._unfinished = [ToolCall(**call) for call in saved["calls"]]
+        self._env.denials.extend(saved["denials"])
+        for message in saved["steering"]:
+            self.steer(cast(Message, decode_item(message)))
+
+    async def finish_calls(self) -> None:
+        """Run those calls of the last reply that a restart came before."""
+        calls, self._unfinished = self._unfinished, []
+        await self.call_tools(calls)
 
     def close(self, *, keep_partial_text: bool) -> list[protocol.Message]:
         """Refuse further events, and return those that keep what would otherwise be lost."""
@@ -250,10 +297,18 @@ class TurnHandle:
         return None
 
     async def _call(self, request: ToolCall, place: Place) -> ToolResult:
+        call = Call(self._env, request, place)
+        call.resumed = self.resumed and call.id in self._session.state.open_calls
+        if not call.resumed:  # its approval may have an answer, which only the call can take
+            await self.pause.point()
         if not self._session.surface.awaits(request.call_id):
             self.emit(Message("assistant", calls=(request,)))
-        call = Call(self._env, request, place)
-        result = await self._gate.call(call)
+        self._in_gate.append(call)
+        try:
+            result = await self._gate.call(call)
+        finally:
+            self._in_gate.remove(call)
+            self._unfinished.remove(request)
         if call.action and not self.compact:
             for note in nested_notes(self._env, call.action.effects):
                 self.emit(note)

@@ -5,15 +5,20 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
+
+import anyio
+import structlog
 
 from runtime_bridge import HostError, Message, NotFound, Text, protocol
 from runtime_bridge.kernel import HOOK_SPECS, RUNTIMES, DeclaredRuntime, Entry, Registry, Scope
 
+from ..gate.approvals import ApprovalQueue
 from ..gate.call_environment import OUTPUT_LIMIT, CallEnvironment
 from ..gate.gate import Gate
 from ..hooks import HookResult
 from ..sessions import events, observations
+from ..sessions.codec import decode_item, encode_item
 from ..sessions.session import Session
 from ..sessions.state import ApprovalMode, title_of
 from ..sessions.store import SessionStore
@@ -24,11 +29,13 @@ from .handle import TurnHandle
 from .instructions import Instructions
 from .routing import SessionModels
 from .settings import SettingsResolver
+from .suspension import SuspendedTurn
 from .table import TurnTable
 from .turn import RunningTurn, TurnOutcome, masked_message, result_of
 from .typed_answer import TypedAnswer
 
 MAX_SENT_BACK = 5
+CLIENTS_BACK_WITHIN = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +49,8 @@ class TurnRequest:
     turn_id: str | None = None
     output_schema: Mapping[str, Any] | None = None
     grace: float | None = None
+    """As in `RunningTurn`."""
+    hand_over: bool = True
     """As in `RunningTurn`."""
 
 
@@ -57,6 +66,7 @@ class TurnRunner:
     _gate: Gate
     _ledger: Ledger
     _table: TurnTable
+    _approvals: ApprovalQueue
     _plugins_loaded: asyncio.Event
 
     async def start(
@@ -99,6 +109,33 @@ class TurnRunner:
             turn.handle.emit(turn.handle.input)
         return turn
 
+    def suspend_all(self) -> list[SuspendedTurn]:
+        """Suspend the turns, none of which may have an obstacle, and let no other start."""
+        turns = self._table.running()
+        saved = [self._saved(turn) for turn in turns]
+        self._table.closed = True
+        for turn in turns:
+            turn.suspend()
+        return saved
+
+    async def resume(self, saved: SuspendedTurn) -> None:
+        """Go on with a turn that the last process suspended, or else end it as a crash would."""
+        session_id, session = saved["session_id"], None
+        self._sessions.handed_over.add(session_id)
+        try:
+            session = await self._sessions.get(session_id)
+            await self._models.recall_host(session)
+            if session.state.open_turn == saved["turn_id"]:  # else a private Host has ended it
+                self._resume(session, saved)
+        except HostError as error:
+            structlog.get_logger().error(
+                "a turn cannot go on", session=session_id, cause=str(error)
+            )
+            if session:
+                session.scope.release()
+        finally:
+            self._sessions.handed_over.remove(session_id)
+
     def find(
         self, session: Session, turn_id: str | None
     ) -> RunningTurn | protocol.TurnResult | None:
@@ -129,6 +166,54 @@ class TurnRunner:
             approvals = "deny"
         return self._settings.call_environment(session, scope, turn_id, approvals)
 
+    def _saved(self, turn: RunningTurn) -> SuspendedTurn:
+        env, handle = turn.env, turn.handle
+        return {
+            "session_id": env.session.id,
+            "turn_id": turn.id,
+            "runtime": handle.runtime,
+            "model": handle.model,
+            "approvals": env.approvals,
+            "input": encode_item(handle.input),
+            "output_schema": dict(turn.typed.schema) if turn.typed else None,
+            "corrections": turn.typed.corrections if turn.typed else 0,
+            "grace": turn.grace,
+            "begun": turn.begun,
+            "followed": bool(env.session.subscriptions),
+            "client_tools": self._gate.client_tools(env),
+            "meter": turn.meter.saved(),
+            "handle": handle.saved(),
+        }
+
+    def _resume(self, session: Session, saved: SuspendedTurn) -> None:
+        request = TurnRequest(
+            cast(Message, decode_item(saved["input"])),
+            approvals=saved["approvals"],
+            turn_id=saved["turn_id"],
+            output_schema=saved["output_schema"],
+            grace=saved["grace"],
+        )
+        turn = self._assemble(session, request, saved["runtime"], saved["model"])
+        with turn.starting(partial(self._go_on, saved)):
+            turn.begun = turn.handle.resumed = saved["begun"]
+            turn.handle.restore(saved["handle"])
+            turn.meter.restore(saved["meter"])
+            if turn.typed:
+                turn.typed.corrections = saved["corrections"]
+            self._approvals.adopt(turn.env)
+
+    async def _go_on(self, saved: SuspendedTurn, turn: RunningTurn) -> None:
+        """Give the turn's clients time to come back: it may need their tools or their answers."""
+        await self._plugins_loaded.wait()
+        turn.expect_caller()
+        env, tools = turn.env, set(saved["client_tools"])
+        with anyio.move_on_after(CLIENTS_BACK_WITHIN):
+            while tools - set(self._gate.client_tools(env)) or (
+                saved["followed"] and not env.session.subscriptions
+            ):
+                await anyio.sleep(0.02)
+        await self._work(turn)
+
     def _turns_above(self, session: Session) -> list[RunningTurn]:
         return list(filter(None, map(self._table.of, self._settings.open_ancestors(session))))
 
@@ -147,6 +232,8 @@ class TurnRunner:
         message = masked_message(request.message, env.mask)
         handle = TurnHandle(env, message, runtime, model, self._gate, self._models, meter)
         turn = RunningTurn(env, handle, meter, outcome, self._table.remove, grace=request.grace)
+        # A sub-agent works within its parent's call, which finishes first.
+        turn.hand_over = handle.pause.possible = request.hand_over and not above
         if request.output_schema is not None:
             turn.typed, handle.output_schema = (
                 TypedAnswer(request.output_schema),
@@ -158,39 +245,49 @@ class TurnRunner:
     async def _work(self, turn: RunningTurn) -> None:
         await self._plugins_loaded.wait()
         env, handle = turn.env, turn.handle
+        if not turn.begun:
+            await handle.pause.point()
+            turn.begun = True
         self._gate.admit_runtime(env, handle.runtime)
         await turn.meter.start()
         declared = (await self._runtime(handle.runtime)).value
+        handle.pause.possible = turn.hand_over and declared.resumable
         if not declared.in_process:
             self._gate.watch_session(env)
         await handle.prepare(declared)
-        handle.instructions = await self._instructions.for_turn(
-            env, handle, in_process=declared.in_process
-        )
-        if declared.in_process and not handle.compact and (news := circumstances.change(env)):
-            handle.emit(news)
-        if turn.typed:
-            handle.instructions += f"\n\n{turn.typed.instructions}"
+        if not handle.resumed:
+            await self._instruct(turn, in_process=declared.in_process)
         ending = partial(env.call_hooks, self._registry, "hostd_turn_ending", turn=handle)
         env.scope.defer(ending, HOOK_SPECS["hostd_turn_ending"].timeout)
         await self._before_turn(turn)
+        await handle.finish_calls()
         await self._run_runtime(turn, handle.input)
         while message := await self._sends_back(turn) or await _correction(turn):
-            turn.returned = False
+            turn.returned, handle.steps = False, 0
             handle.emit(message)
             await self._run_runtime(turn, message)
+
+    async def _instruct(self, turn: RunningTurn, *, in_process: bool) -> None:
+        env, handle = turn.env, turn.handle
+        handle.instructions = await self._instructions.for_turn(env, handle, in_process=in_process)
+        if in_process and not handle.compact and (news := circumstances.change(env)):
+            handle.emit(news)
+        if turn.typed:
+            handle.instructions += f"\n\n{turn.typed.instructions}"
 
     async def _before_turn(self, turn: RunningTurn) -> None:
         env, handle = turn.env, turn.handle
         try:
             notes = await env.call_hooks(self._registry, "hostd_before_turn", turn=handle)
         except HostError as error:
-            if error.kind == "denied":  # or the next turn would send the refused message after all
+            # Withdraw a refused message, or the next turn would send it after all.
+            if error.kind == "denied" and not handle.resumed:
                 blocks = env.session.surface.blocks
                 own = [each.seq for each in blocks if tuple(each.items) == (handle.input,)][-1:]
                 env.session.record(events.surface_replaced("denied", own, [], turn_id=turn.id))
             raise
-        if message := _from_hooks(notes, "hostd/before-turn", env):
+        message = _from_hooks(notes, "hostd/before-turn", env)
+        if message and not (handle.resumed and message in handle.surface):
             handle.emit(message)
 
     async def _run_runtime(self, turn: RunningTurn, message: Message) -> None:

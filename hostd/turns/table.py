@@ -1,9 +1,9 @@
 """Which sessions are busy, and with what."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
-from runtime_bridge import HostError
+from runtime_bridge import HostError, ScopeClosed
 
 from ..sessions.session import Session
 from .turn import RunningTurn
@@ -15,6 +15,9 @@ class TurnTable:
     def __init__(self) -> None:
         self._turns: dict[Session, RunningTurn] = {}
         self._activities: dict[Session, str] = {}
+        self._holding = False
+        self.closed = False
+        """Whether the turns were suspended for a restart, so that no other may start."""
 
     def of(self, session: Session) -> RunningTurn | None:
         """The turn that a session is running, if any."""
@@ -29,6 +32,21 @@ class TurnTable:
 
     def add(self, turn: RunningTurn) -> None:
         self._turns[turn.env.session] = turn
+        if self._holding:
+            turn.handle.pause.hold()
+
+    def hold(self) -> None:
+        """Stop each turn, and each new one, at the next point where it could be suspended."""
+        self._holding = True
+        for turn in self._turns.values():
+            turn.handle.pause.hold()
+
+    def release(self, keep: Container[object]) -> None:
+        """Let the turns go on, except those in `keep`."""
+        self._holding = False
+        for turn in self._turns.values():
+            if not (turn in keep or self.closed):
+                turn.handle.pause.release()
 
     def remove(self, turn: RunningTurn) -> None:
         del self._turns[turn.env.session]
@@ -44,6 +62,8 @@ class TurnTable:
 
     def ensure_free(self, session: Session) -> None:
         """Raise the error `busy` if the session is."""
+        if self.closed:
+            raise ScopeClosed("The daemon restarts. Send this again.", kind="restarting")
         if turn := self.of(session):
             raise HostError(
                 f"The session {session.id} is in a turn. Steer it, cancel it, or wait for its end.",

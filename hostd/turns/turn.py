@@ -6,7 +6,7 @@ Every way to end a turn is the closing of its scope, and the scope's last dispos
 
 import asyncio
 import traceback
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
@@ -26,6 +26,7 @@ from .pruning import withdraw_refused
 from .typed_answer import TypedAnswer
 
 MAX_STEERING = 100
+RETURN_AFTER_RESTART = 60.0
 
 
 @dataclass(slots=True)
@@ -61,6 +62,10 @@ class RunningTurn:
     """Whether the runtime has done its work."""
     grace: float | None = None
     """The seconds for which it goes on with no caller waiting. None means to its end."""
+    hand_over: bool = False
+    """Whether a restart may suspend it. If not, the restart waits for its end."""
+    begun: bool = False
+    """Whether the steps before its runtime have begun."""
 
     def __post_init__(self) -> None:
         self.id = self.handle.id
@@ -87,6 +92,13 @@ class RunningTurn:
     async def result(self) -> protocol.TurnResult:
         """Wait for the turn's end."""
         await self._finished.wait()
+        if self.env.suspended.is_set():
+            raise ScopeClosed(
+                "The daemon restarts, and the turn goes on. Connect again, and call turn.wait.",
+                kind="restarting",
+                session_id=self.env.session.id,
+                turn_id=self.id,
+            )
         return result_of(self._result)
 
     async def attend(self) -> protocol.TurnResult:
@@ -120,6 +132,22 @@ class RunningTurn:
             raise HostError(f"{MAX_STEERING} messages wait for this turn already.", kind="busy")
         self.handle.steer(masked_message(message, self.env.mask))
 
+    def obstacle(self, waiting: Container[tuple[str, str]]) -> str | None:
+        """What must finish before it can be suspended, if anything. See `TurnHandle.obstacle`."""
+        if self.ending or not self.handle.pause.possible:
+            return f"the end of its {self.handle.runtime} turn"
+        return self.handle.obstacle(waiting)
+
+    def suspend(self) -> None:
+        """Close it without an end in the log. Its callers are told to wait in the next process."""
+        self.env.suspended.set()
+        self._scope.release()
+
+    def expect_caller(self) -> None:
+        """After a restart: abort a turn that ends with its caller, unless that comes back."""
+        if self.grace is not None:
+            self._scope.timer(RETURN_AFTER_RESTART, self._cancel_if_unattended)
+
     def _cancel_if_unattended(self) -> None:
         if not self._waiting:
             self.cancel()
@@ -147,6 +175,9 @@ class RunningTurn:
 
     async def _finish(self) -> None:
         session = self.env.session
+        if self.env.suspended.is_set():  # it stays in the table, since it has not ended
+            self._finished.set()
+            return
         try:
             logged = session.state.open_turn == self.id
             try:

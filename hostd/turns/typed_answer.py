@@ -22,7 +22,7 @@ class TypedAnswer:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         self.schema = schema
         self.value: Any = None
-        self._corrections = 0
+        self.corrections = 0
 
     @property
     def instructions(self) -> str:
@@ -32,13 +32,13 @@ class TypedAnswer:
         """Take an answer, or return the message that asks for another. The third time, raise."""
         if not (problem := await self._take(answer.strip())):
             return None
-        if self._corrections == MAX_CORRECTIONS:
+        if self.corrections == MAX_CORRECTIONS:
             raise HostError(
                 f"The answer did not fit output_schema in {MAX_CORRECTIONS + 1} tries: {problem}."
                 " Simplify the schema, or choose another model.",
                 kind="invalid_output",
             )
-        self._corrections += 1
+        self.corrections += 1
         text = f"That answer cannot be used: {problem}.\n\n{self.instructions}"
         return Message("user", (Text(text),), source="hostd/output-schema")
 

@@ -33,7 +33,7 @@ class Window:
     ) -> None:
         self.used = session.state.window_used
         """The tokens of the last request and its reply, or 0 if the surface has shrunk since."""
-        self._measured_items = len(session.surface.items) if self.used else 0
+        self.measured_items = len(session.surface.items) if self.used else 0
         self._session = session
         self._models = models
         self._on_delta = on_delta
@@ -46,7 +46,7 @@ class Window:
         end = len(surface) if self.used else 0
         while end and isinstance(surface[end - 1], ToolResult):
             end -= 1
-        self._measured_items = end
+        self.measured_items = end
 
     async def fit(
         self,
@@ -60,7 +60,7 @@ class Window:
         if not (limit := token_limit(route, configured_limit)):
             return
         size = self.used or estimate_tokens([_preamble(instructions, tools)])
-        size += estimate_tokens(self._session.surface.items[self._measured_items :])
+        size += estimate_tokens(self._session.surface.items[self.measured_items :])
         if size > limit and not self._prune_outputs(size, limit):
             await self._compact(replace(route, context_window=int(limit / NEAR_WINDOW)))
 
@@ -82,7 +82,7 @@ class Window:
             return False
         for block, items in changes:
             pruning.rewrite(self._session, "pruning", block, items)
-        self.used = self._measured_items = 0
+        self.used = self.measured_items = 0
         return True
 
     async def _compact(self, route: ModelRoute, *, refused: bool = False) -> bool:
@@ -93,7 +93,7 @@ class Window:
             if compaction.usage != Usage():
                 self._spend(compaction.usage)
         if shrank:
-            self.used = self._measured_items = 0
+            self.used = self.measured_items = 0
         return shrank
 
 

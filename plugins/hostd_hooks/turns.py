@@ -24,7 +24,7 @@ class TurnHooks:
 
     @hookimpl
     async def hostd_before_turn(self, bridge: RuntimeBridge, turn: TurnInfo) -> str | None:
-        is_first = not any(_is_answer(item) for item in turn.surface)
+        is_first = not (turn.resumed or any(_is_answer(item) for item in turn.surface))
         for line in self._warnings(turn) if is_first else ():
             await bridge.call(
                 "session.notify", {"session_id": turn.session_id, "text": line[:4_000]}
@@ -39,7 +39,7 @@ class TurnHooks:
             source = "startup" if is_first else "resume"
             replies = await session.fire("SessionStart", source, source=source)
         refusals = [reply for reply in replies if reply.stops]
-        if not (refusals or session.is_subagent):
+        if not (refusals or session.is_subagent or turn.resumed):
             on_prompt = await session.fire("UserPromptSubmit", None, prompt=turn.input.text)
             refusals = [reply for reply in on_prompt if reply.stops or reply.decision == "deny"]
             replies += on_prompt

@@ -42,7 +42,8 @@ _OF_APPROVAL = (
 class Attempt:
     """Runs a job once, and reports each change of its state to `on_change`.
 
-    Without the submitter's `env`, the job runs with the Host's environment.
+    Without the submitter's `env`, the job runs with the Host's environment. Without `hand_over`, a
+    restart waits for its turn to end.
     """
 
     def __init__(
@@ -51,7 +52,10 @@ class Attempt:
         job: Job,
         on_change: Callable[[Job], Awaitable[None]],
         env: Environment | None = None,
+        *,
+        hand_over: bool = True,
     ) -> None:
+        self._hand_over = hand_over
         self.job = job
         self._env = env
         self._bridge = bridge
@@ -158,7 +162,8 @@ class Attempt:
         await self._bridge.call("session.create", session | {"env": self._env})
         await self._change(session_id=session_id, workspace=cwd)
         turn = {"input": spec["task"], "output_schema": spec.get("output_schema")}
-        await self._bridge.call("turn.start", {"session_id": session_id, **turn})
+        turn |= {"session_id": session_id, "hand_over": self._hand_over}
+        await self._bridge.call("turn.start", turn)
 
     def _folder_advice(self) -> str:
         job = self.job

@@ -30,7 +30,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     folder = files(__name__) / "prompts"
     prompts = {f.name.removesuffix(".md"): f.read_text("utf-8").strip() for f in folder.iterdir()}
     loop = Loop(prompts, bridge.settings(Settings).max_steps)
-    bridge.add_runtime("native", loop.run, gated=True, in_process=True)
+    bridge.add_runtime("native", loop.run, gated=True, in_process=True, resumable=True)
 
 
 def for_tools(prompt: str, offered: Collection[str]) -> str:
@@ -51,8 +51,8 @@ class Loop:
         offered = {tool.name for tool in turn.tools()}
         prompt = for_tools(self.prompts["compact" if turn.compact else "system"], offered)
         instructions = f"{prompt}\n\n{turn.instructions}".strip()
-        steps = reprompts = 0
         turn.take_steering()
+        steps, reprompts = turn.steps, 0
         while steps < self.max_steps:
             steps += 1
             reply = await turn.ask_model(instructions)

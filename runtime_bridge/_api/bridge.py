@@ -183,6 +183,7 @@ class RuntimeBridge:
         gated: bool = False,
         keeps_history: bool = False,
         in_process: bool = False,
+        resumable: bool = False,
     ) -> Handle:
         """Register a runtime: a function that does the work of a turn.
 
@@ -191,9 +192,11 @@ class RuntimeBridge:
         history and does not read the surface, so no observations are added there for it.
         One that is `in_process` starts no harness and has no model of its own, so it cannot act
         between turns, and its turns always fit the Host's model.
+        One that is `resumable` needs only the surface to go on. A restart may cancel it in
+        `ask_model` or before a call; the next process finishes the calls, and runs it again.
         """
         run = _checked_callable(runtime, "add_runtime")
-        declared = DeclaredRuntime(run, gated, keeps_history, in_process)
+        declared = DeclaredRuntime(run, gated, keeps_history, in_process, resumable)
         return self._registry.add(self._scope, RUNTIMES, name, declared)
 
     def add_provider(self, wire_api: str, provider: Provider) -> Handle:

@@ -113,6 +113,10 @@ class TurnInfo(Protocol):
         """How many times `hostd_after_turn` hooks have sent the agent back in this turn."""
 
     @property
+    def resumed(self) -> bool:
+        """Whether the turn began before a restart, so that its hooks have run once already."""
+
+    @property
     def bridge(self) -> RuntimeBridge:
         """The turn's own scope, which closes when the turn ends."""
 
@@ -146,6 +150,10 @@ class Turn(TurnInfo, Protocol):
     @property
     def output_schema(self) -> Mapping[str, Any] | None:
         """The JSON Schema of the final answer. `instructions` has it, and the Host checks it."""
+
+    @property
+    def steps(self) -> int:
+        """The model's replies since the runtime got its input or any steering, across restarts."""
 
     async def route(self) -> ModelRoute:
         """Return where this turn's model requests go. A runtime with its own model needs none."""
@@ -202,3 +210,4 @@ class DeclaredRuntime:
     gated: bool
     keeps_history: bool
     in_process: bool
+    resumable: bool

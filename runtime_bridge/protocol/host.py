@@ -26,6 +26,13 @@ class HostInfo(TypedDict):
     """The configuration names variables that the daemon lacks: call `host.offer_environment`."""
 
 
+class HandOver(TypedDict):
+    """The daemon is about to go on in a new process."""
+
+    turns: int
+    """How many turns go on there."""
+
+
 class TakenVariables(TypedDict):
     """The names of the offered variables that the daemon took."""
 

@@ -40,9 +40,19 @@ class CredentialsChanged(TypedDict):
 
 
 class HostStopping(TypedDict):
-    """The Host is about to abort its turns and exit."""
+    """The Host is about to abort its turns and exit, or to suspend them and restart."""
 
     type: Literal["host.stopping"]
+
+
+class HostWaiting(TypedDict):
+    """What a `host.restart` is waiting for."""
+
+    work: list[str]
+
+
+class HostRestarting(TypedDict):
+    """A connection's last line before a restart. A request that has no answer was not run."""
 
 
 class ModelFinished(TypedDict):
@@ -99,6 +109,8 @@ HostEvent: TypeAlias = (
 NOTIFICATIONS: Mapping[str, object] = {
     "approval.event": ApprovalRequested | ApprovalResolved,
     "plugin.changed": Plugin,
+    "host.restarting": HostRestarting,
+    "host.waiting": HostWaiting,
     "question.event": QuestionAsked | QuestionAnswered,
     "session.event": Event,
     "studio.changed": StudioChange,

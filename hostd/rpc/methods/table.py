@@ -19,6 +19,7 @@ from .history import HistoryMethods
 from .host import HostMethods
 from .models import ModelMethods
 from .policy import PolicyMethods
+from .restart import RestartMethod
 from .sessions import SessionMethods
 from .turns import TurnMethods
 
@@ -41,6 +42,7 @@ def method_table(
     policy: PolicyMethods,
     providers: ModelService,
     questions: QuestionQueue,
+    restart: RestartMethod,
     retention: Retention,
     sessions: SessionMethods,
     turns: TurnMethods,
@@ -73,6 +75,7 @@ def method_table(
         "host.keep_alive": host.keep_alive,
         **({"host.offer_environment": on_demand.offer} if on_demand else {}),
         "host.resources": host.resources,
+        "host.restart": restart.restart,
         "host.shutdown": host.shutdown,
         "http.url": http.url,
         "model.describe": models.describe,

@@ -5,7 +5,7 @@ import secrets
 from dataclasses import asdict, dataclass
 from typing import Any, cast
 
-from runtime_bridge import HostError, Image, NotFound, ScopeClosed, ToolCall, protocol
+from runtime_bridge import Caller, HostError, Image, NotFound, ScopeClosed, ToolCall, protocol
 from runtime_bridge.kernel import RUNTIMES, Registry
 
 from ...config.schema import Environment
@@ -16,6 +16,7 @@ from ...sessions.store import SessionStore
 from ...turns.runner import TurnRequest, TurnRunner
 from ...turns.table import TurnTable
 from ...turns.turn import RunningTurn
+from ..connection import Connection
 from .params import Input, Name, Schema, TurnId, user_message
 
 RECONNECT_GRACE = 5.0
@@ -33,6 +34,7 @@ class TurnMethods:
 
     async def run(
         self,
+        caller: Caller,
         session_id: str,
         input: Input,
         runtime: Name | None = None,
@@ -46,7 +48,10 @@ class TurnMethods:
         With a `turn_id`, a repeat runs nothing, and the caller has 5 s to come back.
         """
         message, grace = user_message(input), RECONNECT_GRACE if turn_id else 0
-        request = TurnRequest(message, runtime, env, approvals, turn_id, output_schema, grace)
+        comes_back = isinstance(caller, Connection)  # after a restart, which a plugin's call cannot
+        request = TurnRequest(
+            message, runtime, env, approvals, turn_id, output_schema, grace, comes_back
+        )
         turn = await self._runner.start(session_id, request)
         return await turn.attend() if isinstance(turn, RunningTurn) else turn
 
@@ -59,12 +64,15 @@ class TurnMethods:
         approvals: ApprovalMode | None = None,
         turn_id: TurnId | None = None,
         output_schema: Schema | None = None,
+        hand_over: bool = True,
     ) -> protocol.TurnRef:
         """Start a turn that outlives its caller, and answer at once.
 
-        With a `turn_id`, a repeat runs nothing.
+        With a `turn_id`, a repeat runs nothing. Without `hand_over`, a restart waits for its end.
         """
-        request = TurnRequest(user_message(input), runtime, env, approvals, turn_id, output_schema)
+        request = TurnRequest(
+            user_message(input), runtime, env, approvals, turn_id, output_schema, None, hand_over
+        )
         turn = await self._runner.start(session_id, request)
         return {"turn_id": turn.id if isinstance(turn, RunningTurn) else turn["turn_id"]}
 

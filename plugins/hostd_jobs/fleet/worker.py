@@ -108,7 +108,8 @@ class FleetWorker:
     async def _attempt(self, job: Job) -> Job:
         if self._stopping:
             return job.abridged()
-        attempt = Attempt(self._work, job, self._report)
+        # Its activity ends with this process, and Temporal would then give the job to another.
+        attempt = Attempt(self._work, job, self._report, hand_over=False)
         end = asyncio.get_running_loop().create_future()
         self._attempts.add(attempt)
         self._work.spawn(self._see_through, attempt, end)

@@ -144,7 +144,7 @@ def test_a_queued_jobs_variables_outlast_a_reload_but_never_reach_the_disk(fresh
     (fresh.folder / "seen").unlink()
 
     queued = submit(fresh, MY_TOKEN=secret)["job_ids"][0]
-    fresh("restart")
+    fresh("restart", "--now")
     assert release_and_wait(queued)["environment"] == "host"
     assert "MY_TOKEN" not in seen(fresh.folder)
     stop_daemon(fresh.home)

@@ -90,11 +90,11 @@ def test_a_daemon_of_another_build_is_replaced_once_it_is_idle(fresh, model, tmp
     assert json.loads(fresh("call", "host.info").stdout)["build"] != "old"
 
 
-def test_restart_ends_a_served_daemon_and_starts_another(fresh):
+def test_a_served_daemon_stays_the_same_process_unless_it_is_restarted_now(fresh):
     served = fresh.start("serve")
     assert served.stderr.readline()
-    assert daemon_pid(fresh) == served.pid
-    restarted = fresh("restart")
+    assert fresh("restart").stdout == f"Running as process {served.pid}.\n"
+    restarted = fresh("restart", "--now")
     assert served.wait() == 0
     assert restarted.stdout == f"Running as process {daemon_pid(fresh)}.\n"
 

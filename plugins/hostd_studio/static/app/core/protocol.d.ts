@@ -38,11 +38,14 @@ export type Events = { events: Array<SessionCreated | SessionUpdated | TurnStart
 export type FileChange = { path: string; change: string };
 export type FileChanges = { files: Array<FileChange>; diff: string; conflicts: Array<PathReason>; not_covered: Array<PathReason> };
 export type GitNoted = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "git.noted"; cwd: string; branch: string; status: string | null };
+export type HandOver = { turns: number };
 export type HistoryChange = { seq: number; turns: Array<string> };
 export type HostContacts = { host: string; allowed: number; denied: number; last: string };
 export type HostEvent = AgentChanged | ConfigChanged | CredentialsChanged | HostStopping | ModelFinished | PluginChanged | ServiceWaiting | SessionDeleted | SessionForked;
 export type HostInfo = { version: string; build: string; pid: number; home: string; started: string; private: boolean; busy: boolean; turns: number; clients: number; kept_alive_by: Array<string>; warnings: Array<string>; wants_environment: boolean };
+export type HostRestarting = Record<string, never>;
 export type HostStopping = { type: "host.stopping" };
+export type HostWaiting = { work: Array<string> };
 export type HttpUrl = { url: string };
 export type ImagePart = { type: "image"; media_type: "image/png" | "image/jpeg" | "image/gif" | "image/webp"; data: string };
 export type ImportedMcpServer = { name: string; state: string; error: string | null; warnings: Array<string>; transport: string | null; target: string; network: string | null; protocol: string | null; workspaces: Array<string>; tools: Array<McpTool>; skipped: Record<string, string>; secrets: Array<string> };
@@ -145,10 +148,13 @@ export type Usage = { input_tokens?: number; output_tokens?: number; cached_toke
 export type Worktree = { path: string; branch: string; cwd: string };
 export type WorktreeRemoval = { removed: boolean; reason: string | null };
 export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request" | "method_not_found" | "invalid_params" | "refused" | "too_large" | "not_found" | "conflict" | "busy" | "no_turn" | "cancelled" | "timeout" | "unavailable" | "scope_closed" | "host_stopped" | "invalid_config" | "unsupported_format" | "variable_unset" | "missing_extra" | "storage" | "spawn_failed" | "denied" | "forbidden" | "budget" | "audit_unavailable" | "no_sandbox" | "outside_limits" | "bad_patch" | "write_failed" | "no_checkpoint" | "plugin_failed" | "plugin_crashed" | "cannot_cross" | "service_missing" | "cycle" | "auth" | "quota" | "rate_limit" | "overload" | "network" | "window_exceeded" | "refusal" | "bad_request" | "step_limit" | "truncated_reply" | "empty_reply" | "invalid_output" | "runtime_failed" | "harness_failed" | "mcp_lost" | "mcp_unavailable" | "login_needed" | "login_failed";
+export type ErrorKind = "error" | "internal" | "parse_error" | "invalid_request" | "method_not_found" | "invalid_params" | "refused" | "too_large" | "not_found" | "conflict" | "busy" | "no_turn" | "cancelled" | "timeout" | "unavailable" | "scope_closed" | "host_stopped" | "restarting" | "restart_failed" | "invalid_config" | "unsupported_format" | "variable_unset" | "missing_extra" | "storage" | "spawn_failed" | "denied" | "forbidden" | "budget" | "audit_unavailable" | "no_sandbox" | "outside_limits" | "bad_patch" | "write_failed" | "no_checkpoint" | "plugin_failed" | "plugin_crashed" | "cannot_cross" | "service_missing" | "cycle" | "auth" | "quota" | "rate_limit" | "overload" | "network" | "window_exceeded" | "refusal" | "bad_request" | "step_limit" | "truncated_reply" | "empty_reply" | "invalid_output" | "runtime_failed" | "harness_failed" | "mcp_lost" | "mcp_unavailable" | "login_needed" | "login_failed";
 
 export interface Notifications {
   "approval.event": ApprovalRequested | ApprovalResolved;
   "plugin.changed": Plugin;
+  "host.restarting": HostRestarting;
+  "host.waiting": HostWaiting;
   "question.event": QuestionAsked | QuestionAnswered;
   "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | Notice | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
   "studio.changed": StudioChange;
@@ -186,6 +192,7 @@ export interface Methods {
   "host.keep_alive": { params: { reason: string }; result: Empty };
   "host.offer_environment": { params: { env: Record<string, string> }; result: TakenVariables };
   "host.resources": { params: Record<string, never>; result: Resources };
+  "host.restart": { params: { python?: string | null; env?: Record<string, string> | null }; result: HandOver };
   "host.shutdown": { params: Record<string, never>; result: Empty };
   "http.url": { params: Record<string, never>; result: HttpUrl };
   "jobs.cancel": { params: { job_id: string }; result: Cancelled };
@@ -262,7 +269,7 @@ export interface Methods {
   "turn.cancel": { params: { session_id: string; turn_id?: string | null }; result: Cancelled };
   "turn.cancel_all": { params: Record<string, never>; result: CancelledTurns };
   "turn.run": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null; turn_id?: string | null; output_schema?: Record<string, any> | null }; result: TurnResult };
-  "turn.start": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null; turn_id?: string | null; output_schema?: Record<string, any> | null }; result: TurnRef };
+  "turn.start": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null; turn_id?: string | null; output_schema?: Record<string, any> | null; hand_over?: boolean }; result: TurnRef };
   "turn.steer": { params: { session_id: string; input: string | Array<TextPart | ImagePart> }; result: TurnRef };
   "turn.wait": { params: { session_id: string; turn_id: string }; result: TurnResult };
   "worktree.create": { params: { cwd: string }; result: Worktree };

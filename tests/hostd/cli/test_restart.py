@@ -1,0 +1,202 @@
+"""`hostd restart` hands a working daemon over to a new process."""
+
+import json
+import os
+import signal
+import socket
+import urllib.request
+
+import pytest
+
+from hostd.client import stop_daemon
+from hostd.testing.scripted import Call, Hold
+
+SECRET = "made-up-secret-of-one-session"
+PLUGIN = """
+from runtime_bridge import hookimpl
+
+async def page(scope, receive, send):
+    await send({"type": "http.response.start", "status": 200, "headers": []})
+    await send({"type": "http.response.body", "body": b"hello"})
+
+@hookimpl
+async def hostd_setup(bridge):
+    bridge.add_route("/mine", page)
+    bridge.add_method("mine.hello", lambda: {"said": "hello"})
+"""
+
+
+def shell(command):
+    return Call("shell", {"command": command})
+
+
+def until(client, session_id, event_type):
+    return next(event for event in client.events(session_id) if event["type"] == event_type)
+
+
+def result_of(client, reply):
+    while not reply.done:
+        client.receive()
+    return reply.result()
+
+
+def says(process, text):
+    while text not in (line := process.stderr.readline()):
+        assert line, f"it never said {text!r}"
+
+
+@pytest.fixture
+def running(fresh, model):
+    fresh.use(model)
+    assert fresh("restart").returncode == 0
+    return fresh
+
+
+def test_a_turn_goes_on_with_its_approval_steering_environment_and_checkpoint(
+    running, model, tmp_path
+):
+    calls = [shell("echo 1 >> runs"), shell('echo "$MINE" >> runs'), shell("echo 3 >> runs")]
+    model.script(calls, "Done.")
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    with running.client() as client:
+        client.call("plugin.load", {"path": tmp_path / "mine.py"})
+        before, url = client.info(), client.call("http.url")
+        session_id = client.create_session(running.folder, approval_policy="untrusted")[
+            "session_id"
+        ]
+        session = {"session_id": session_id}
+        client.subscribe(session_id)
+        env = {"MINE": "kept", "MY_TOKEN": SECRET, "PATH": os.defpath}
+        turn = client.send("turn.run", session | {"input": "Go.", "env": env})
+        client.respond(until(client, session_id, "approval.requested")["approval_id"], "allow")
+        waiting = until(client, session_id, "approval.requested")
+        client.steer_turn(session_id, "And be brief.")
+
+        assert "1 turn" in running("restart").stdout
+
+        assert client.info()["started"] != before["started"]
+        assert [each["approval_id"] for each in client.list_approvals()["approvals"]] == [
+            waiting["approval_id"]
+        ]
+        client.respond(waiting["approval_id"], "allow")
+        last = until(client, session_id, "approval.requested")
+        assert last["command"] == "echo 3 >> runs"
+        client.respond(last["approval_id"], "allow")
+        result = result_of(client, turn)
+        logged = [event["type"] for event in client.read_events(session_id)["events"]]
+        assert client.call("mine.hello") == {"said": "hello"}
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{url['url']}/mine") as page:
+            assert page.read() == b"hello"
+        assert "+1\n+kept\n+3\n" in client.call("rewind.diff", session)["diff"]
+        [record] = client.call("audit.query", {"kind": "turn"})["records"]
+
+    assert (result["status"], result["turn_id"]) == ("completed", waiting["turn_id"])
+    assert (running.folder / "runs").read_text() == "1\nkept\n3\n"
+    for event_type in ("tool.started", "tool.finished", "approval.requested", "approval.resolved"):
+        assert logged.count(event_type) == 3
+    assert "And be brief." in model.requests[1].text
+    assert record["steps"] == 2
+    stop_daemon(running.home)
+    stored = (file for file in running.home.rglob("*") if file.is_file())
+    assert not [file for file in stored if SECRET.encode() in file.read_bytes()]
+
+
+def test_a_running_call_finishes_first_and_hostd_run_misses_no_event(running, model):
+    os.mkfifo(fifo := running.folder / "fifo")
+    model.script(Call("background_start", {"command": "sleep 300", "wait_ms": 0}))
+    model.script(shell("cat fifo"), "Done.")
+    run = running.start("run", "--json", "Go.")
+    run.stdin.close()
+    with fifo.open("w") as pipe:
+        restart = running.start("restart")
+        says(restart, "sleep 300")
+        says(restart, "a call to shell")
+        pipe.write("finished")
+    assert "1 turn" in restart.stdout.read()
+    events = [json.loads(line) for line in run.stdout]
+    assert run.wait() == 0
+    numbers = [event["seq"] for event in events if "seq" in event]
+    assert numbers == list(range(1, len(numbers) + 1))
+    assert "finished" in model.requests[2].tool_results[1]
+    assert "Background command 1 ended" in model.requests[2].text
+
+
+@pytest.mark.slow
+def test_a_raw_clients_open_turn_points_to_turn_wait(running, model):
+    model.script(hold := Hold(then=shell("echo once >> runs")), "Done.")
+    with running.client() as client, socket.socket(socket.AF_UNIX) as raw:
+        session = {"session_id": client.create_session(running.folder)["session_id"]}
+        raw.connect(str(running.home / "hostd.sock"))
+        request = {"jsonrpc": "2.0", "id": 1, "method": "turn.run"}
+        raw.sendall(json.dumps(request | {"params": session | {"input": "Go."}}).encode() + b"\n")
+        hold.started.wait()
+        restart = running.start("restart")
+        says(restart, "the model")
+        hold.release()
+        with raw.makefile() as lines:
+            answer, last = map(json.loads, lines)
+        error = answer["error"]["data"]
+        assert (error["kind"], last["method"]) == ("restarting", "host.restarting")
+        assert client.call("turn.wait", session | {"turn_id": error["turn_id"]})["text"] == "Done."
+    assert restart.wait() == 0
+    assert (running.folder / "runs").read_text() == "once\n"
+
+
+@pytest.mark.slow
+def test_a_restart_that_fails_or_is_called_off_changes_nothing(running, model, tmp_path):
+    model.script(hold := Hold(then=shell("true")), "Done.")
+    (plugin := tmp_path / "mine.py").write_text(PLUGIN)
+    with running.client() as client:
+        client.call("plugin.load", {"path": plugin})
+        before = client.info()["started"]
+        session_id = client.create_session(running.folder)["session_id"]
+        turn = client.send("turn.run", {"session_id": session_id, "input": "Go."})
+        hold.started.wait()
+
+        plugin.write_text("raise RuntimeError('no such luck')")
+        failed = running("restart")
+        assert failed.returncode == 1
+        assert "no such luck" in failed.stderr
+
+        plugin.write_text(PLUGIN)
+        restart = running.start("restart")
+        says(restart, "Waiting")
+        restart.send_signal(signal.SIGINT)
+        restart.wait()
+        hold.release()
+        assert result_of(client, turn)["text"] == "Done."
+        assert client.info()["started"] == before
+
+
+@pytest.mark.slow
+def test_a_job_and_its_sub_agent_go_on_and_a_queued_job_keeps_its_environment(running, model):
+    model.script(Call("spawn_agents", {"tasks": ["Help."]}), hold := Hold(then=shell("true")))
+    model.script("Helped.", *[shell('echo "$MINE" >> runs'), "Done."] * 2)
+    with running.client() as client:
+        client.call("config.set", {"key": "plugins.jobs.concurrency", "value": 1})
+        client.call("plugin.reload", {"name": "jobs"})
+    jobs = json.dumps({"task": "Go.", "cwd": str(running.folder)}) + "\n"
+    (running.folder / "jobs.jsonl").write_text(jobs * 2)
+    submit = running.start("jobs", "submit", "jobs.jsonl", "--wait", "--json", env={"MINE": "kept"})
+    hold.started.wait()
+    restart = running.start("restart")
+    says(restart, "spawn_agents")
+    hold.release()
+    assert "1 turn" in restart.stdout.read()
+    ended = [json.loads(line) for line in submit.stdout]
+    assert [(job["status"], job["attempt"]) for job in ended] == [("completed", 1)] * 2
+    assert (running.folder / "runs").read_text() == "kept\nkept\n"
+
+
+@pytest.mark.slow
+def test_the_chat_keeps_its_open_approval(running, model):
+    model.script(shell("echo once >> runs"), "All done.")
+    chat = running.chat("--approval untrusted")
+    chat.enter("Go.")
+    chat.shows("tell the model why")
+    assert "1 turn" in running("restart").stdout
+    chat.send("y")
+    chat.shows("All done.")
+    assert "connects again" not in chat.screen
+    assert (running.folder / "runs").read_text() == "once\n"
