@@ -7,6 +7,7 @@ from collections import Counter
 import psutil
 import pytest
 
+from hostd.testing.scripted import Call
 from verify.kit import wait_until
 from verify.kit.browser import errors_of
 from verify.kit.wheel import installed_wheel
@@ -95,6 +96,22 @@ def test_a_long_session_opens_and_scrolls(page, daemon, measure):
     assert errors == []
     measure(open_seconds=seconds, elements=elements)
     measure(median_frame_ms=round(frames[60], 1), p95_frame_ms=round(frames[113], 1))
+
+
+def test_an_open_page_follows_a_turn_through_a_restart(page, daemon, artifacts):
+    daemon.model.script(Call("shell", {"command": "echo once >> runs"}), "All done.")
+    daemon.call("turn.start", session_id=daemon.session(approval_policy="untrusted"), input="Go.")
+    page.goto(daemon.call("studio.open")["url"])
+    page.locator(".session-row").click()
+    allow = page.get_by_role("button", name="Allow once")
+    allow.wait_for()
+    with page.expect_websocket(timeout=120_000) as opened:
+        assert "1 turn" in daemon.cli("restart").stdout
+    opened.value.wait_for_event("framereceived")
+    allow.click()
+    page.get_by_text("All done.").wait_for()
+    page.screenshot(path=artifacts / "after-a-restart.png")
+    assert (daemon.workspace / "runs").read_text() == "once\n"
 
 
 def store_long_session(daemon):

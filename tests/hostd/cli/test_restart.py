@@ -102,6 +102,7 @@ def test_a_turn_goes_on_with_its_approval_steering_environment_and_checkpoint(
     assert not [file for file in stored if SECRET.encode() in file.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_running_call_finishes_first_and_hostd_run_misses_no_event(running, model):
     os.mkfifo(fifo := running.folder / "fifo")
     model.script(Call("background_start", {"command": "sleep 300", "wait_ms": 0}))
@@ -200,3 +201,62 @@ def test_the_chat_keeps_its_open_approval(running, model):
     chat.shows("All done.")
     assert "connects again" not in chat.screen
     assert (running.folder / "runs").read_text() == "once\n"
+
+
+def test_a_clients_tool_is_attached_again_before_the_turn_goes_on(running, model):
+    def look_up() -> str:
+        """Look it up."""
+        return "found"
+
+    model.script(hold := Hold(then=Call("look_up")), "Done.")
+    with running.client() as client:
+        session_id = client.create_session(running.folder)["session_id"]
+        client.attach_tools(session_id, [look_up])
+        turn = client.send("turn.run", {"session_id": session_id, "input": "Go."})
+        hold.started.wait()
+        restart = client.send("host.restart")
+        assert next(client.notifications())["method"] == "host.waiting"
+        hold.release()
+        assert result_of(client, restart) == {"turns": 1}
+        assert result_of(client, turn)["status"] == "completed"
+    assert model.requests[1].tool_results == ["found"]
+
+
+@pytest.mark.slow
+def test_a_slow_call_postpones_the_restart_and_other_turns_go_on(running, model):
+    os.mkfifo(fifo := running.folder / "fifo")
+    model.script(shell("cat fifo"), "Quick.", "Slow.")
+    with running.client() as client:
+        slow, quick = (client.create_session(running.folder)["session_id"] for _ in range(2))
+        turn = client.send("turn.run", {"session_id": slow, "input": "Go."})
+        with fifo.open("w"):
+            restart = client.send("host.restart")
+            next(client.notifications())
+            assert client.run_turn(quick, "Go.")["text"] == "Quick."
+            assert not restart.done
+        assert result_of(client, restart) == {"turns": 1}
+        assert result_of(client, turn)["text"] == "Slow."
+
+
+@pytest.mark.slow
+def test_an_approval_is_asked_anew_if_its_file_changed_and_a_stop_ends_it(running, model):
+    (file := running.folder / "file").write_text("old\n")
+    model.script(Call("write_file", {"path": "file", "content": "new\n"}))
+    with running.client() as client:
+        session = client.create_session(running.folder, approval_policy="untrusted")
+        client.subscribe(session_id := session["session_id"])
+        client.start_turn(session_id, "Go.")
+        first = until(client, session_id, "approval.requested")
+        file.write_text("the user's\n")
+        client.call("host.restart")
+        ended = until(client, session_id, "approval.resolved")
+        assert (ended["approval_id"], ended["decision"]) == (first["approval_id"], "cancelled")
+        assert "-the user's" in until(client, session_id, "approval.requested")["diff"]
+        pid = client.info()["pid"]
+        client.call("host.restart")
+        os.kill(pid, signal.SIGTERM)
+    stop_daemon(running.home)
+    log = (running.home / "sessions" / session_id / "rollout.jsonl").read_text()
+    last = json.loads(log.splitlines()[-1])
+    assert (last["status"], last["error_kind"]) == ("aborted", "host_stopped")
+    assert file.read_text() == "the user's\n"
