@@ -42,7 +42,7 @@ _HARMLESS_SETTINGS = """
     .config/git/ignore .config/git/attributes .gitignore .gitignore_global .gitattributes
     .editorconfig .inputrc .tool-versions .python-version .ruby-version .node-version .nvmrc
     .config/ruff .config/black .config/flake8 .pylintrc .mypy.ini .clang-format .rustfmt.toml
-    .prettierrc .ripgreprc .config/fontconfig .config/go/telemetry/mode
+    .prettierrc .ripgreprc .config/fontconfig .config/go/telemetry/mode .agents/skills
 """
 # Variables that name something that programs need.
 _NEEDED = re.compile(

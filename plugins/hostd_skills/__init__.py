@@ -1,6 +1,7 @@
 """Skills: the model sees each one's description, and loads its instructions when it needs them."""
 
 import difflib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -12,15 +13,26 @@ from runtime_bridge import (
     HostError,
     Limits,
     NotFound,
+    Prompt,
     RuntimeBridge,
     ToolContext,
     TurnInfo,
     hookimpl,
     read_text,
+    repository_root,
 )
 from runtime_bridge.protocol import SkillList, SkillSummary
 
-from .catalog import SkillCatalog, project_folders, read_skills, split
+from .arguments import fill
+from .catalog import (
+    PROJECT_FOLDERS,
+    PROJECT_PROMPTS,
+    Skill,
+    SkillCatalog,
+    project_folders,
+    read_skills,
+)
+from .front_matter import split
 
 INDEX_CHARACTERS = 16_000
 
@@ -31,13 +43,18 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     folders: list[str] = Field(["~/.agents/skills"], description="More folders of skills.")
+    prompts: list[str] = Field([], description="More folders of Markdown prompts.")
+    disabled: list[str] = Field([], description="Names or paths of skills to leave out.")
 
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     home = Path((await bridge.call("host.info"))["home"])
-    more = [home / Path(folder).expanduser() for folder in bridge.settings(Settings).folders]
-    skills = Skills(home, [home / "skills", *more])
+    settings = bridge.settings(Settings)
+    folders = [home / Path(folder).expanduser() for folder in ("skills", *settings.folders)]
+    prompts = [home / Path(folder).expanduser() for folder in ("prompts", *settings.prompts)]
+    skills = Skills(bridge, home, folders, prompts, settings.disabled)
+    bridge.add_command("skill", skills.start)
     bridge.add_hooks(skills)
     bridge.add_tool("skill", skills.load, read_only=True)
     bridge.add_method("skill.list", skills.list_skills)
@@ -47,8 +64,25 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
 class Skills:
     """The `skill` tool, the `skill.list` method, and the index of skills in the prompt."""
 
+    _bridge: RuntimeBridge
     _home: Path
     _own_folders: list[Path]
+    _own_prompts: list[Path]
+    _disabled: list[str]
+
+    async def start(self, session_id: str, text: str) -> Prompt:
+        """start a skill or a prompt: /skill NAME [ARGUMENTS]"""
+        name, *rest = text.split(maxsplit=1) or [""]
+        cwd = Path((await self._bridge.call("session.get", {"session_id": session_id}))["cwd"])
+        project = repository_root(cwd)
+
+        def may_read(path: Path) -> bool:
+            """An agent could leave a link to a hidden file in the project."""
+            return self._is_own(path) or path.resolve().is_relative_to(project)
+
+        skills = self._read(cwd, may_read).skills
+        skill = _named(name, {key: each for key, each in skills.items() if each.for_user})
+        return Prompt(fill(_instructions(skill), "".join(rest)))
 
     def list_skills(self, cwd: str | None = None) -> SkillList:
         """The user's skills, and with `cwd` that project's; and why any were left out."""
@@ -66,13 +100,14 @@ class Skills:
         file: Annotated[str | None, Field(description="Another file of the skill.")] = None,
     ) -> str:
         """Load a skill's instructions."""
-        skills = self._catalog(context.cwd, context.limits).skills
-        if not (skill := skills.get(name)):
-            near = ", ".join(difflib.get_close_matches(name[:100], skills, 10, 0)) or "none"
-            raise NotFound(f"There is no skill {name[:100]!r}. Similar names: {near}.")
+        catalog = self._catalog(context.cwd, context.limits)
+        # The instructions of a skill that the user has started may name its other files.
+        folders = {key: each for key, each in catalog.skills.items() if not each.is_prompt}
+        other_file = file is not None and Path(file).name.lower() != "skill.md"
+        skill = _named(name, folders if other_file else catalog.for_model)
         folder = skill.path.parent.resolve()
         if file is None:
-            return f"# Skill {name}, in {folder}\n\n{split(read_text(skill.path))[1]}"
+            return _instructions(skill)
         path = (folder / file).resolve()
         own = self._is_in_the_home(skill.path)
         if not (path.is_relative_to(folder) and (own or context.limits.can_read(path))):
@@ -83,7 +118,7 @@ class Skills:
 
     @hookimpl
     def hostd_instructions(self, turn: TurnInfo) -> str | None:
-        if turn.compact or not (skills := self._catalog(turn.cwd, turn.limits).skills):
+        if turn.compact or not (skills := self._catalog(turn.cwd, turn.limits).for_model):
             return None
         share = INDEX_CHARACTERS // len(skills)
         lines = (f"- {name}: {skills[name].description[:share]}" for name in sorted(skills))
@@ -98,11 +133,32 @@ class Skills:
 
         Anywhere else, a symlink could point to a file that the sandbox hides.
         """
-        return path.parents[1] in self._own_folders and path.is_relative_to(self._home)
+        return self._is_own(path) and path.is_relative_to(self._home)
+
+    def _is_own(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, (*self._own_folders, *self._own_prompts)))
 
     def _catalog(self, cwd: Path | None, limits: Limits | None = None) -> SkillCatalog:
         def may_read(path: Path) -> bool:
             return not limits or self._is_in_the_home(path) or limits.can_read(path)
 
-        folders = [*(project_folders(cwd) if cwd else ()), *self._own_folders]
-        return read_skills(dict.fromkeys(folders), may_read)
+        return self._read(cwd, may_read)
+
+    def _read(self, cwd: Path | None, may_read: Callable[[Path], bool]) -> SkillCatalog:
+        folders = [*(project_folders(cwd, PROJECT_FOLDERS) if cwd else ()), *self._own_folders]
+        prompts = [*(project_folders(cwd, PROJECT_PROMPTS) if cwd else ()), *self._own_prompts]
+        return read_skills(dict.fromkeys(folders), dict.fromkeys(prompts), may_read, self._disabled)
+
+
+def _named(name: str, skills: dict[str, Skill]) -> Skill:
+    if name not in skills:
+        near = ", ".join(difflib.get_close_matches(name[:100], skills, 10, 0)) or "none"
+        raise NotFound(f"There is no skill {name[:100]!r}. Similar names: {near}.")
+    return skills[name]
+
+
+def _instructions(skill: Skill) -> str:
+    body, folder = split(read_text(skill.path))[1], str(skill.path.parent.resolve())
+    if skill.is_prompt:
+        return body
+    return f"# Skill {skill.name}, in {folder}\n\n{body.replace('${CLAUDE_SKILL_DIR}', folder)}"

@@ -101,11 +101,20 @@ async def load(chat: Chat, client: Client) -> None:
     chat.view.composer.suggestions.commands = summaries(chat)
 
 
+async def _is_skill(chat: Chat, name: str) -> bool:
+    if "skill.list" not in chat.methods:
+        return False
+    found = await chat.here.client.call("skill.list", {"cwd": chat.here.session["cwd"]})
+    return any(skill["name"] == name.removeprefix("prompts:") for skill in found["skills"])
+
+
 async def run(chat: Chat, name: str, argument: str) -> None:
     await load(chat, chat.here.client)  # a plugin may have come or gone
     known = COMMANDS | chat.plugin_commands
     begun = [each for each in summaries(chat) if each.startswith(name)]
     meant = begun[0] if len(begun) == 1 else _CODEX_NAMES.get(name, name)
+    if name not in known and name not in _CODEX_NAMES and await _is_skill(chat, name):
+        name, argument = "skill", f"{name.removeprefix('prompts:')} {argument}"
     if not (command := known.get(name) or known.get(meant)):
         near = get_close_matches(name, summaries(chat), n=1)
         hint = f"Did you mean /{near[0]}?" if near else "/help lists them."

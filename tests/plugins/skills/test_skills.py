@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from hostd.testing import Call
-from hostd_skills.catalog import split
+from hostd_skills.arguments import fill
+from hostd_skills.front_matter import split
 
 
 def write(folder, name, text):
@@ -78,3 +79,42 @@ async def test_an_odd_folder_hides_no_other_skill_and_fails_no_turn(host, model)
     assert (await host.run("go"))["status"] == "completed"
     assert "- caf?: Brew." in model.requests[0].instructions
     assert model.requests[1].tool_results[0].endswith("Boil.")
+
+
+@pytest.mark.parametrize("odd", ["argument-hint: [from] [to]", "x: a: b", "x: @y", 'x: "open'])
+@pytest.mark.parametrize("written", [">\n  Move\n  it.", "|-\n  Move it.", "'Move it.'"])
+def test_a_field_that_is_not_yaml_spoils_no_other(odd, written):
+    text = f"---\n{odd}\ndescription: {written}\ndisable-model-invocation: true # yes\n---\n"
+    fields = split(text)[0]
+    assert (fields["description"], fields["disable-model-invocation"]) == ("Move it.", "true")
+
+
+async def test_nested_skills_load_and_those_for_the_user_are_not_offered(host, model):
+    folder = host.workspace / ".agents/skills"
+    write(folder, "team/deploy", "---\ndescription: Nested.\n---\n")
+    (folder / "team/loop").symlink_to(folder)
+    write(folder, "one", "---\ndescription: Manual.\ndisable-model-invocation: True\n---\nTo $1.")
+    two = write(folder, "two", "---\ndescription: Manual.\n---\n") / "agents"
+    two.mkdir()
+    (two / "openai.yaml").write_text("policy:\n  allow_implicit_invocation: false\n")
+    model.script([Call("skill", {"name": name}) for name in ("one", "two")], "done")
+    await host.run("go")
+    assert "- deploy: Nested." in model.requests[0].instructions
+    assert "Manual." not in model.requests[0].instructions
+    assert all("no skill" in result for result in model.requests[1].tool_results)
+    command = {"session_id": await host.session(), "name": "skill", "text": "one prod"}
+    assert (await host.call("command.run", **command))["prompt"].endswith("To prod.")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "filled"),
+    [
+        ("Fix $ARGUMENTS", "it's $1", "Fix it's $1"),
+        ("$2, $1", "a 'b c'", "b c, a"),
+        ("$0 $1 $ARGUMENTS[0]", "a b", "a b a"),
+        ("Read $FILE in $HOME", "FILE=x", "Read x in $HOME"),
+        ("It costs $10.", "more", "It costs $10.\n\nmore"),
+    ],
+)
+def test_arguments_go_into_their_places(prompt, text, filled):
+    assert fill(prompt, text) == filled
