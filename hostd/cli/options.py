@@ -34,6 +34,7 @@ def add_session_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that choose a session's settings, and `--verbose`."""
     add = parser.add_argument
     add("--agent", metavar="NAME", help="a named preset")
+    add("--profile", metavar="NAME", help="a table [profiles.NAME] of config.toml")
     add("--runtime", metavar="NAME", help="what runs the turn, such as native")
     add("-m", "--model", metavar="NAME", help="the model, in place of the configured one")
     add("-a", "--approval", choices=_POLICIES, metavar="POLICY", help=", ".join(_POLICIES))
@@ -70,13 +71,14 @@ def add_image_option(parser: argparse.ArgumentParser) -> None:
 
 def settings(args: argparse.Namespace) -> SessionSettings:
     """Return the session settings that the options give."""
+    profile = {"profile": args.profile} if args.profile else {}
     return {
         "agent": args.agent,
         "runtime": args.runtime,
         "model": args.model,
         "approval_policy": args.approval,
         "sandbox_mode": args.sandbox,
-        "config": dict(map(_override, args.config)) or None,
+        "config": profile | dict(map(_override, args.config)) or None,
         "writable_roots": list(map(folder, args.add_dir)) or None,
     }
 

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from runtime_bridge import ApprovalPolicy, SandboxMode
 
@@ -134,12 +134,32 @@ class Config(Section):
     project_doc_max_bytes: NonNegativeInt = 65_536
     profile: str | None = None
     profiles: dict[str, dict[str, Any]] = {}
+    rules: list[dict[str, Any]] = []
+    """As in policy.toml, for a profile or a session. Only those that deny or ask count."""
     projects: dict[str, dict[str, Any]] = {}
     model_providers: dict[str, ProviderConfig] = {}
     # Each of these is checked by the plugin that reads it.
     mcp_servers: dict[str, Any] = {}
     harnesses: dict[str, Any] = {}
     plugins: dict[str, Annotated[dict[str, Any], AfterValidator(_loader_keys)]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_granular_approvals(cls, given: Any) -> Any:
+        """Codex can reject some kinds of request and ask about others. hostd then rejects all."""
+        match given:
+            case {"approval_policy": {"granular": dict(asks)}}:
+                rejects = not (asks.get("sandbox_approval") is True and asks.get("rules") is True)
+            case {"approval_policy": {"reject": dict(rejected)}}:
+                rejects = bool(rejected.get("sandbox_approval") or rejected.get("rules"))
+            case _:
+                return given
+        if not rejects:
+            return given | {"approval_policy": "on-request"}
+        mcp = {"tool": "*.*", "decision": "ask"}  # `never` alone would run them unasked
+        rules = given.get("rules", [])
+        rules = [*rules, mcp] if isinstance(rules, list) else rules
+        return given | {"approval_policy": "never", "rules": rules}
 
 
 def unknown_keys(section: object, prefix: str = "") -> Iterator[str]:

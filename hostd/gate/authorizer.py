@@ -64,7 +64,9 @@ class Authorizer:
 
     def policy_for(self, context: PolicyContext) -> EffectivePolicy:
         """The policy in force now. A root session's saved answers hold for its sub-agents too."""
-        return self._policies.effective(context.project, context.agents, *context.lineage[:1])
+        return self._policies.effective(
+            context.project, context.agents, *context.lineage[:1], configured=context.config.rules
+        )
 
     def ensure_operable(self, policy: EffectivePolicy) -> None:
         """Raise `Forbidden` if a policy file is broken, or a required plugin is not active."""

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -54,9 +55,16 @@ class PolicyStore:
         project: Path | None = None,
         agents: Sequence[Preset | None] = (),
         session_id: str | None = None,
+        *,
+        configured: Sequence[Mapping[str, object]] = (),
     ) -> EffectivePolicy:
-        """All layers in force. `agents` go from the root session down; only the first may allow."""
+        """All layers in force. `agents` go from the root session down; only the first may allow.
+
+        `configured` are the `rules` of config.toml, as the session's profile leaves them.
+        """
         layers = [*self.administrators().layers, self._layer("user", self.user_file)]
+        if configured:
+            layers.append(_configured_layer(json.dumps(configured, default=str)))
         for depth, agent in enumerate(agents):
             if agent and agent not in agents[:depth]:
                 layer = self._agent_layer(agent)
@@ -185,3 +193,8 @@ def _with_rules(text: str, rules: Sequence[Rule]) -> str:
                 present[-1].trivia.indent = "\n"
     edited = tomlkit.dumps(document)
     return edited.replace("\n", "\r\n") if "\r\n" in text else edited
+
+
+@lru_cache(maxsize=64)
+def _configured_layer(rules: str) -> Layer:
+    return Layer.parse("user", "config.toml", {"rules": json.loads(rules)}).only_tightening

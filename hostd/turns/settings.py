@@ -94,9 +94,11 @@ class SettingsResolver:
         project, agents = repository_root(cwd), tuple(self.agent(each.agent) for each in line)
         env = self.variables(session) if session else self._sessions.default_environment
         temp = session.temp_path if session else temp_folder(self._home.path, "none")
-        policy = self._policies.effective(project, agents)
         config = self.config(line[0])
-        answered = self._policies.effective(project, agents, *lineage_ids[:1])
+        policy = self._policies.effective(project, agents, configured=config.rules)
+        answered = self._policies.effective(
+            project, agents, *lineage_ids[:1], configured=config.rules
+        )
         added = added_folders(answered, line[0].writable_roots or ())
         roots: list[str | Path] = [*config.sandbox_workspace_write.writable_roots, *added]
         keys = provider_keys(self.config(own))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from runtime_bridge import RuntimeBridge, hookimpl
 
 from .calls import CallHooks
+from .notify import notifier
 from .sessions import Sessions
 from .sources import Sources
 from .turns import TurnHooks
@@ -18,13 +19,15 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     files: list[str] = Field([], description="More files of your own hooks.")
+    notify: list[str] = Field([], description="A program to run after each turn, as in Codex.")
 
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
     home = Path((await bridge.call("host.info"))["home"])
-    more = [home / Path(file).expanduser() for file in bridge.settings(Settings).files]
-    sources = Sources(bridge, [home / "hooks.json", *more])
+    settings = bridge.settings(Settings)
+    more = [home / Path(file).expanduser() for file in settings.files]
+    sources = Sources(bridge, [home / "hooks.json", *more], notifier(settings.notify))
     sessions = Sessions(bridge, sources, home)
     bridge.add_method("hooks.get", sources.get)
     bridge.add_method("hooks.trust", sources.trust)

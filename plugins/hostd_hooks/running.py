@@ -15,6 +15,7 @@ from anyio.abc import ByteReceiveStream
 from runtime_bridge import HostError, Limits, Policy, Process, RuntimeBridge, Sandbox
 
 from .file import CommandHook
+from .notify import last_arguments
 
 MAX_OUTPUT = 4 << 20
 
@@ -106,7 +107,7 @@ async def run_command(
     """Return the exit code, stdout and stderr. Raises `HostError` if there is no exit code."""
     stdout, stderr = bytearray(), bytearray()
     async with bridge.child("hook") as owner:
-        process = await _start(owner, hook, place)
+        process = await _start(owner, hook, place, last_arguments(hook, stdin))
         async with anyio.create_task_group() as pipes:
             pipes.start_soon(_send, process, stdin)
             pipes.start_soon(_collect, process.stdout, stdout)
@@ -122,9 +123,9 @@ async def run_command(
     return code, stdout.decode("utf-8-sig", "replace"), stderr.decode(errors="replace")
 
 
-async def _start(owner: RuntimeBridge, hook: CommandHook, place: Place) -> Process:
+async def _start(owner: RuntimeBridge, hook: CommandHook, place: Place, more: list[str]) -> Process:
     env = {**place.env, **dict.fromkeys(_PROJECT_VARIABLES, str(place.project))}
-    argv, limits = _argv(hook, place), place.limits
+    argv, limits = [*_argv(hook, place), *more], place.limits
     if limits.mode == "danger-full-access":
         return await owner.open_process(argv, cwd=place.cwd, env=env, grace=1)
     if not (hook.of_project or is_editable(hook, place)) and await _may_leave(owner):

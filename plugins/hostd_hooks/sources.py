@@ -27,7 +27,8 @@ PROJECT_FILES = (".hostd/hooks.json", ".codex/hooks.json", ".claude/settings.jso
 class Sources:
     """Reads the hooks in force, and handles `hooks.get` and `hooks.trust`."""
 
-    def __init__(self, bridge: RuntimeBridge, own_files: list[Path]) -> None:
+    def __init__(self, bridge: RuntimeBridge, own_files: list[Path], notifier: HookFile) -> None:
+        self._notifier = notifier
         self._bridge = bridge
         self._own_files = own_files
         self._copies = bridge.data_dir
@@ -41,7 +42,7 @@ class Sources:
     def in_force(self, project: Path) -> list[HookFile]:
         """A project's own file is never run, so an agent can neither add nor remove a hook."""
         own = [_read(file, of_project=False) for file in self._own_files]
-        return [*own, _read(self._copy(project), of_project=True)]
+        return [*own, _read(self._copy(project), of_project=True), self._notifier]
 
     def get(self, cwd: str) -> ProjectHooks:
         """A project's command hooks, and whether the user trusts them as they are now."""

@@ -54,6 +54,7 @@ class TurnHooks:
         if not (session := self._sessions.get(turn.session_id)):
             return None
         fields = {"stop_hook_active": turn.sent_back > 0, "last_assistant_message": turn.answer}
+        fields["prompt"] = turn.input.text
         if session.is_subagent:
             fields["agent_transcript_path"] = session.fields["transcript_path"]
         event = "SubagentStop" if session.is_subagent else "Stop"

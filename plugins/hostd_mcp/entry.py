@@ -145,7 +145,11 @@ def _respelled(table: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(env := fields.get("env"), Mapping):
         fields["env"] = {name: _text(value) for name, value in env.items() if value is not None}
     if isinstance(oauth := fields.get("oauth"), Mapping):
-        fields["oauth"] = _renamed(oauth)
+        fields["oauth"] = _with_callback_port(_renamed(oauth))
+    if isinstance(names := fields.get("env_vars"), list):
+        tables = (each if isinstance(each, Mapping) else {"name": each} for each in names)
+        # A variable of a remote machine must not be filled with this machine's value.
+        fields["env_vars"] = [t.get("name") for t in tables if t.get("source", "local") == "local"]
     for key in ("url", "cwd", "bearer_token_env_var"):
         if isinstance(fields.get(key), str):
             fields[key] = fields[key].strip() or None
@@ -154,6 +158,13 @@ def _respelled(table: Mapping[str, Any]) -> dict[str, Any]:
     ):
         fields["command"], fields["args"] = words[0], [*words[1:], *map(_text, args)]
     return fields
+
+
+def _with_callback_port(oauth: dict[str, Any]) -> dict[str, Any]:
+    """hostd's callback is always on loopback, so only the port of a `callback_url` counts."""
+    if port := re.match(r"\w+://[^/]*:(\d+)(?:/|$)", str(oauth.pop("callback_url", ""))):
+        oauth.setdefault("callback_port", int(port[1]))
+    return oauth
 
 
 def _renamed(table: Mapping[str, Any]) -> dict[str, Any]:

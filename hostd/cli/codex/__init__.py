@@ -1,1 +1,1 @@
-"""Reads a Codex home. `config`, `rules` and `rollouts` translate, and `importer` does the I/O."""
+"""Reads a Codex home. `importer` does the I/O, and the other modules translate."""

@@ -2,20 +2,24 @@
 
 import json
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-import tomlkit
+from typing import Literal
 
 from hostd.cli.commands.login import is_stored
 from hostd.cli.describe import plural
-from hostd.client import ClientError, Disconnected, RpcError, SyncClient
-from hostd.home import Home
-from runtime_bridge import HostError, read_text, write_atomically
-from runtime_bridge.kernel import parse_toml
+from hostd.cli.imports.importer import (
+    Importer,
+    Part,
+    has_other_model,
+    joined,
+    read_json,
+    read_toml,
+)
+from hostd.cli.imports.plan import Outcome, Plan, table_at
+from hostd.client import ClientError, Disconnected
+from runtime_bridge import read_text
 
 from . import config, rules
 from .rollouts import Rollout
@@ -25,82 +29,48 @@ _MAX_FORKS = 100
 _LEFT_BEHIND = {
     "archived_sessions": "move one to sessions/ to import it",
     "history.jsonl": "the chat keeps its own history of what was typed",
-    "prompts": "make each a skill",
     "agents": "write each as an agent",
-    "hooks.json": "write each as a plugin",
     ".credentials.json": "log in again with `hostd mcp login NAME`",
 }
 
 
-class Outcome(NamedTuple):
-    """One line of the import's report."""
-
-    verdict: Literal["brought", "kept", "dropped", "failed"]
-    """`kept` means that hostd's existing value was not changed."""
-    what: str
-    why: str = ""
-
-
-class Importer:
+class CodexImporter(Importer):
     """Imports each part of a Codex home through the daemon."""
 
-    def __init__(self, client: SyncClient, source: Path, home: Home) -> None:
-        self._client = client
-        self._source = source
-        self._home = home
-        self._uses_openai = False
+    prompts = "prompts"
+    _uses_openai = False
+    _may_use_a_key = True
 
-    def run(self) -> Iterator[Outcome]:
-        """Import every part and yield the outcomes. A part that fails does not stop the others."""
-        for name, part in (
-            ("settings", self._settings),
-            ("login", self._login),
-            ("rules", self._rules),
-            ("AGENTS.md", self._instructions),
-            ("memory", self._memory),
-            ("skills", self._skills),
-            ("sessions", self._sessions),
-        ):
-            try:
-                yield from part()
-            except (RpcError, HostError, OSError, ValueError) as error:
-                yield Outcome("failed", name, str(error))
+    def _plan(self) -> Plan:
+        codex = read_toml(self._source / "config.toml")
+        for file in sorted(self._source.glob("*.config.toml")):
+            name = file.name.removesuffix(".config.toml")
+            codex["profiles"] = table_at(codex, "profiles") | {name: read_toml(file)}
+        plan = config.translate(codex)
+        hooks = table_at(read_json(self._source / "hooks.json"), "hooks")
+        config.add_hooks(codex, "hooks.json", hooks, plan)
+        for file in sorted(self._source.glob("rules/*.rules")):
+            rules.add(f"rules/{file.name}", read_text(file), plan)
         for name, why in _LEFT_BEHIND.items():
             if (self._source / name).exists():
-                yield Outcome("dropped", name, why)
-        for profile in sorted(self._source.glob("*.config.toml")):
-            yield Outcome("dropped", profile.name, "write it as [profiles.NAME], or as an agent")
+                plan.note("dropped", name, why)
+        other_model = has_other_model(read_toml(self._home.config), plan.settings)
+        self._uses_openai = not other_model and config.provider(plan.settings) == "openai"
+        self._may_use_a_key = plan.settings.get("runtime") != "codex"
+        return plan
 
-    def _settings(self) -> Iterator[Outcome]:
-        ours = _toml(self._home.config)
-        settings, dropped = config.translate(_toml(self._source / "config.toml"))
-        other_model = any(ours.get(k) not in (None, settings.get(k)) for k in config.MODEL_KEYS)
-        self._uses_openai = not other_model and config.provider(settings) == "openai"
-        for path, value in config.entries(settings):
-            key = config.dotted(path)
-            present = (ours.get(path[0], {}) if len(path) > 1 else ours).get(path[-1])
-            if present is not None or (other_model and key in config.MODEL_KEYS):
-                yield Outcome(
-                    "kept", key, "" if present == value else "hostd has a different value"
-                )
-                continue
-            try:
-                self._client.call("config.set", {"key": key, "value": value})
-                yield Outcome("brought", key)
-            except (RpcError, TypeError) as error:
-                yield Outcome("dropped", key, str(error))
-        for key, why in dropped.items():
-            yield Outcome("dropped", key, why)
-        if servers := settings.get("mcp_servers"):  # whose keys only their plugin knows
-            for server in self._client.call("mcp.list")["servers"]:
-                for warning in server["warnings"] if server["name"] in servers else ():
-                    yield Outcome("dropped", f"in mcp_servers.{server['name']}", warning)
+    def _parts(self) -> dict[str, Part]:
+        return {
+            "login": self._login,
+            "AGENTS.md": self._instructions,
+            "memory": self._memory,
+            "sessions": self._sessions,
+        }
 
     def _login(self) -> Iterator[Outcome]:
-        try:
-            auth = dict(json.loads(read_text(self._source / "auth.json").strip() or "{}"))
-        except (ValueError, TypeError):
-            raise ValueError(f"{self._source / 'auth.json'} is not a JSON object.") from None
+        auth = read_json(self._source / "auth.json")
+        if not self._may_use_a_key:
+            auth.pop(_KEY, None)
         stored = is_stored(self._client, _KEY)
         if auth.get(_KEY) and stored:
             yield Outcome("kept", _KEY)
@@ -113,31 +83,13 @@ class Importer:
             yield Outcome("dropped", "login", "it is not in auth.json: run `hostd login openai`")
 
     def _chatgpt_login(self, *, has_key: bool) -> Outcome:
-        runtime = _toml(self._home.config).get("runtime")
+        runtime = read_toml(self._home.config).get("runtime")
         if runtime == "codex":
             return Outcome("kept", "runtime")
         if runtime or has_key or not self._uses_openai:
             return Outcome("dropped", "ChatGPT login", "hostd already has a model configured")
         self._client.call("config.set", {"key": "runtime", "value": "codex"})
         return Outcome("brought", "ChatGPT login", 'as runtime = "codex": only Codex can use it')
-
-    def _rules(self) -> Iterator[Outcome]:
-        for file in sorted(self._source.glob("rules/*.rules")):
-            name = f"rules/{file.name}"
-            found, dropped = rules.translate(read_text(file))
-            policy = self._client.call("policy.get")
-            ours = parse_toml(policy["text"], self._home.policy).get("rules", [])
-            new = [rule for n, rule in enumerate(found) if rule not in ours + found[:n]]
-            if new:
-                text = _joined(policy["text"], tomlkit.dumps({"rules": new}))
-                self._client.call("policy.set", {"text": text, "revision": policy["revision"]})
-                outside = sum(rule.get("sandbox") is False for rule in new)
-                note = f", of which {outside} allow a command outside the sandbox" * bool(outside)
-                yield Outcome("brought", name, plural(len(new), "rule") + note)
-            elif found:
-                yield Outcome("kept", name)
-            for line, why in dropped.items():
-                yield Outcome("dropped", f"{name}:{line}", why)
 
     def _instructions(self) -> Iterator[Outcome]:
         texts = (
@@ -146,11 +98,8 @@ class Importer:
         for rank, (name, text) in enumerate(pair for pair in texts if pair[1]):
             if rank:
                 yield Outcome("dropped", name, "Codex reads the override in its place")
-            elif text in (ours := read_text(self._home.instructions)):
-                yield Outcome("kept", name)
             else:
-                write_atomically(self._home.instructions, _joined(ours, text))
-                yield Outcome("brought", name, "added below hostd's own" if ours else "")
+                yield self._add_instructions(name, text)
 
     def _memory(self) -> Iterator[Outcome]:
         for file in sorted(self._source.glob("memories/[!.]*")):
@@ -163,17 +112,8 @@ class Importer:
                 yield Outcome("kept", name)
             else:
                 section = f"# From Codex\n\n{text}"  # or it would join the last project's facts
-                edit = {"text": _joined(ours["text"], section), "revision": ours["revision"]}
+                edit = {"text": joined(ours["text"], section), "revision": ours["revision"]}
                 self._client.call("memory.set", edit)
-                yield Outcome("brought", name)
-
-    def _skills(self) -> Iterator[Outcome]:
-        for skill in sorted(file.parent for file in self._source.glob("skills/[!.]*/SKILL.md")):
-            name = f"skills/{skill.name}"
-            if (copy := self._home.path / name).exists():
-                yield Outcome("kept", name)
-            else:
-                shutil.copytree(skill, copy, symlinks=True)
                 yield Outcome("brought", name)
 
     def _sessions(self) -> Iterator[Outcome]:
@@ -225,11 +165,3 @@ class Importer:
         ):
             raise ClientError(f"it is a fork of {base['thread_id']}, which cannot be read")
         return [first, *self._lines(origin, end, depth + 1), *rest]
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    return parse_toml(read_text(path), path)
-
-
-def _joined(ours: str, theirs: str) -> str:
-    return f"{ours.rstrip()}\n\n{theirs.strip()}\n".lstrip("\n")

@@ -9,10 +9,23 @@ import itertools
 import math
 from typing import Any
 
+from hostd.cli.imports.plan import Plan
+
 Rule = dict[str, Any]
 
 _DECISIONS = {"allow": "allow", "prompt": "ask", "forbidden": "deny", "deny": "deny"}
 _MAX_ALTERNATIVES = 1000
+
+
+def add(origin: str, source: str, plan: Plan) -> None:
+    """Add a file's rules to the plan. A statement that is not understood may have forbidden."""
+    found, dropped = translate(source)
+    for rule in found:
+        plan.rule(origin, **rule)
+    for line, why in dropped.items():
+        # It only narrows which programs a rule matches, and hostd asks if one is shadowed.
+        harmless = why.startswith("host_executable(")
+        plan.no_equal(f"{origin}:{line}", "allow" if harmless else "deny", why)
 
 
 def translate(source: str) -> tuple[list[Rule], dict[int, str]]:

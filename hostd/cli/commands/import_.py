@@ -1,11 +1,11 @@
-"""Import settings, key, rules, AGENTS.md, memory, skills and sessions from Codex.
+"""Import settings, rules, hooks, prompts, skills and more from Codex.
 
 examples:
   hostd import codex
   hostd import codex --from /backup/.codex
 
-It lists everything that it cannot import. It does not change Codex's files or overwrite hostd's,
-so it can be run again.
+Each restriction is carried over or replaced by a stricter one, and the output says which. It does
+not change the other program's files or overwrite hostd's settings, so it can be run again.
 """
 
 import argparse
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hostd.cli.codex.importer import Importer
+    from hostd.cli.codex.importer import CodexImporter
 
     home = Home()
     source = Path(args.source or os.environ.get("CODEX_HOME") or "~/.codex").expanduser().resolve()
@@ -34,8 +34,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"hostd's home is inside {source}. Set HOSTD_HOME to another folder.")
     failed = False
     with connect() as client:
-        for verdict, what, why in Importer(client, source, home).run():
-            print(f"{verdict:<9}{one_line(f'{what}: {why}' if why else what)}", flush=True)
+        for verdict, what, why in CodexImporter(client, source, home).run():
+            print(f"{verdict:<8} {one_line(f'{what}: {why}' if why else what)}", flush=True)
             failed |= verdict == "failed"
     if failed:
         print("\nFix what failed, and import again.")

@@ -64,7 +64,8 @@ def rollout_ids(home):
 
 
 def verdicts(done):
-    return {line[9:].partition(":")[0]: line[:9].strip() for line in done.stdout.splitlines()}
+    lines = (line.split(maxsplit=1) for line in done.stdout.splitlines() if line)
+    return {rest.partition(":")[0]: verdict for verdict, rest in lines}
 
 
 def test_a_real_home_is_brought_over_untouched_and_its_sessions_go_on(fresh, model, tmp_path):
@@ -102,8 +103,8 @@ def test_a_real_home_is_brought_over_untouched_and_its_sessions_go_on(fresh, mod
 
     done = fresh("import", "codex", env={"CODEX_HOME": str(source)})
     assert done.returncode == 0, done.stdout + done.stderr
-    brought = ("model", "OPENAI_API_KEY", "AGENTS.md", "skills/ship", "3 sessions")
-    dropped = ("features", "web_search", "model_providers.scripted.supports_websockets")
+    brought = ("model", "OPENAI_API_KEY", "AGENTS.md", "skills/ship", "web_search", "3 sessions")
+    dropped = ("features", "analytics", "model_providers.scripted.supports_websockets")
     expected = dict.fromkeys(brought, "brought") | dict.fromkeys(dropped, "dropped")
     assert expected.items() <= verdicts(done).items()
     assert "dropped  rules/default.rules:5: host_executable" in done.stdout
@@ -144,15 +145,17 @@ def test_a_chatgpt_login_chooses_the_codex_runtime_and_a_broken_part_stops_no_ot
         "AGENTS.md": "Be brief.",
     }
     write(source := tmp_path / "codex", files)
+    (source / "memories" / "MEMORY.md").mkdir(parents=True)
     done = fresh("import", "codex", "--from", str(source))
     assert done.returncode == 1
     assert {
         "approval_policy": "kept",
-        "sandbox_mode": "dropped",
+        "sandbox_mode": "tightened",
         "ChatGPT login": "brought",
         "mcp_servers.x": "brought",
         "in mcp_servers.x": "dropped",
-        "rules": "failed",
+        "rules/default.rules": "tightened",
+        "memory": "failed",
         "AGENTS.md": "brought",
         "rollout-torn.jsonl": "dropped",
     }.items() <= verdicts(done).items()
@@ -166,7 +169,7 @@ def test_a_chatgpt_login_chooses_the_codex_runtime_and_a_broken_part_stops_no_ot
 
 def test_the_key_keeps_going_to_the_address_that_codex_sent_it_to():
     moved = {"openai_base_url": "http://127.0.0.1:1/v1"}
-    assert config.translate(moved) == ({"model_provider": "openai", **moved}, {})
+    assert config.translate(moved).settings == {"model_provider": "openai", **moved}
 
 
 def test_rules_keep_their_meaning():
@@ -209,6 +212,8 @@ LINES = (
     item("function_call", call_id="a", name="exec_command", arguments="{"),
     item("function_call_output", call_id="a", output="out"),
     item("web_search_call"),
+    item("custom_tool_call", call_id="b", name="exec", input="tools.x()"),
+    item("custom_tool_call_output", call_id="b", output="done"),
     b'{"type": "compacted", "payload": {"message": "in short"}}',
     ROLLED_BACK,
     b'{"type": "response_item", "payload": 3}',
@@ -225,3 +230,11 @@ def test_any_mix_of_lines_gives_items_that_the_host_takes(lines):
 def test_a_turn_that_was_rolled_back_stays_out():
     lines = said("user", "one"), said("user", "two"), said("assistant", "2"), ROLLED_BACK
     assert [each["text"] for each in Rollout(lines).items] == ["one"]
+
+
+def test_a_script_of_codex_becomes_an_observation_after_the_results_of_open_calls():
+    items = Rollout([LINES[n] for n in (0, 3, 6, 7, 4)]).items
+    assert [each["role"] for each in items] == ["user", "assistant", "tool", "user"]
+    assert [call["call_id"] for call in items[1]["calls"]] == ["a"]
+    assert items[3]["source"]
+    assert items[3]["text"].endswith("tools.x()\n\nOutput:\ndone")

@@ -1,0 +1,214 @@
+"""Applies a plan through the daemon. It changes none of the other program's files."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from hostd.cli.describe import plural
+from hostd.client import RpcError, SyncClient
+from hostd.home import Home
+from hostd.policy.patterns import escaped
+from runtime_bridge import HostError, read_text, write_atomically
+from runtime_bridge.kernel import parse_toml
+
+from .plan import COMMAND_TOOLS, Outcome, Plan, Table, dotted, table_at
+
+Part = Callable[[], Iterable[Outcome]]
+
+_MODEL_KEYS = ("model", "model_provider", "profile")
+# How many levels of these tables are entries of their own, which hostd may or may not have.
+_LEVELS = {
+    "plugins": 2,
+    "model_providers": 1,
+    "mcp_servers": 1,
+    "profiles": 1,
+    "sandbox_workspace_write": 1,
+    "shell_environment_policy": 1,
+}
+_LISTS_TO_JOIN = (
+    "shell_environment_policy.exclude",
+    *(f"plugins.skills.{key}" for key in ("disabled", "folders", "prompts")),
+)
+_DEFAULT_SKILLS = "~/.agents/skills"
+_FAILURES = (RpcError, HostError, OSError, ValueError)
+
+
+class Importer(ABC):
+    """Imports one program's home. A subclass reads its files, and adds parts of its own."""
+
+    prompts: str
+    """The name of its folder of Markdown prompts."""
+
+    def __init__(self, client: SyncClient, source: Path, home: Home) -> None:
+        self._client = client
+        self._source = source
+        self._home = home
+
+    @abstractmethod
+    def _plan(self) -> Plan:
+        """Read the program's settings, rules and hooks."""
+
+    @abstractmethod
+    def _parts(self) -> dict[str, Part]:
+        """What else is imported, by name. None of it may depend on a restriction."""
+
+    def run(self) -> Iterator[Outcome]:
+        """Import every part and yield the outcomes. A part that fails does not stop the others."""
+        for name, part in {"settings": self._apply, **self._parts()}.items():
+            try:
+                yield from part()
+            except _FAILURES as error:
+                yield Outcome("failed", name, str(error))
+
+    def _apply(self) -> Iterator[Outcome]:
+        """Restrictions go first, so that a failure on the way leaves nothing more open."""
+        try:
+            plan = self._plan()
+        except (TypeError, AttributeError, KeyError, RecursionError) as error:
+            raise ValueError(f"A setting or hook in {self._source} is malformed: {error}") from None
+        skills = list(self._add_skills(plan))
+        plan.settle()
+        own_policy = read_toml(self._home.config).get("approval_policy", "untrusted")
+        if plan.incomplete and own_policy != "untrusted":  # that value stays, so rules must ask
+            for tool in (*COMMAND_TOOLS, "apply_patch"):
+                plan.rule("asking first", "ask", tool=tool)
+        yield from self._rules(plan, allowing=False)
+        yield from self._hooks(plan)
+        yield from self._settings(plan.settings)
+        yield from self._rules(plan, allowing=True)
+        yield from (*skills, *plan.notes)
+
+    def _add_skills(self, plan: Plan) -> Iterator[Outcome]:
+        """They stay where they are, since their scripts and texts name paths there."""
+        ours = table_at(read_toml(self._home.config), "plugins", "skills")
+        for key, name in (("folders", "skills"), ("prompts", self.prompts)):
+            if (folder := self._source / name).is_dir():
+                default = [_DEFAULT_SKILLS] if key == "folders" and key not in ours else []
+                plan.set(f"plugins.skills.{key}", [*default, str(folder)])
+                known = str(folder) in ours.get(key, ())
+                for entry in sorted(folder.glob("[!.]*")):
+                    if entry.is_dir() or (key == "prompts" and entry.suffix == ".md"):
+                        yield Outcome("kept" if known else "brought", f"{name}/{entry.name}")
+        if (skills := self._source / "skills").is_dir():
+            plan.rule("skills", "allow", path=escaped(skills), access="read", sandbox=False)
+
+    def _rules(self, plan: Plan, *, allowing: bool) -> Iterator[Outcome]:
+        policy = self._client.call("policy.get")
+        ours = parse_toml(policy["text"], self._home.policy).get("rules", [])
+        seen = {json.dumps(rule, sort_keys=True) for rule in ours}
+        added, outcomes = [], []
+        for origin, rules in plan.rules.items():
+            found = {
+                json.dumps(rule, sort_keys=True): rule
+                for rule in rules
+                if (rule["decision"] == "allow") == allowing
+            }
+            if new := [rule for key, rule in found.items() if key not in seen]:
+                outcomes.append(Outcome("brought", origin, _described(new)))
+            elif found:
+                outcomes.append(Outcome("kept", origin))
+            added += new
+            seen.update(found)
+        if added:
+            text = joined(policy["text"], tomlkit.dumps({"rules": added}))
+            self._client.call("policy.set", {"text": text, "revision": policy["revision"]})
+        yield from outcomes
+
+    def _hooks(self, plan: Plan) -> Iterator[Outcome]:
+        if not plan.hooks:
+            return
+        ours = read_json(file := self._home.path / "hooks.json")
+        events, outcomes = ours.setdefault("hooks", {}), []
+        for event, groups in plan.hooks.items():
+            new = [group for group in groups if group not in events.get(event, ())]
+            events.setdefault(event, []).extend(new)
+            outcomes.append(Outcome("brought" if new else "kept", f"hooks.{event}"))
+        write_atomically(file, json.dumps(ours, indent=2, default=str) + "\n")
+        yield from outcomes
+
+    def _settings(self, settings: Table) -> Iterator[Outcome]:
+        ours = read_toml(self._home.config)
+        other_model = has_other_model(ours, settings)
+        for path, value in _entries(settings):
+            key, present = dotted(*path), table_at(ours, *path[:-1]).get(path[-1])
+            if key in _LISTS_TO_JOIN and isinstance(present, list):
+                value = list(dict.fromkeys([*present, *value]))
+                present = value if value == present else None
+            if present is not None or (other_model and key in _MODEL_KEYS):
+                why = "" if present == value else "hostd has a different value, which holds"
+                yield Outcome("kept", key, why)
+                continue
+            try:
+                self._client.call("config.set", {"key": key, "value": value})
+                yield Outcome("brought", key)
+            except (RpcError, TypeError) as error:
+                yield Outcome("dropped", key, str(error))
+        if servers := settings.get("mcp_servers"):  # whose keys only their plugin knows
+            for server in self._client.call("mcp.list")["servers"]:
+                for warning in server["warnings"] if server["name"] in servers else ():
+                    yield Outcome("dropped", f"in mcp_servers.{server['name']}", warning)
+
+    def _add_instructions(self, name: str, text: str) -> Outcome:
+        if text in (ours := read_text(self._home.instructions)):
+            return Outcome("kept", name)
+        write_atomically(self._home.instructions, joined(ours, text))
+        return Outcome("brought", name, "added below hostd's own" if ours else "")
+
+
+def has_other_model(ours: Table, theirs: Table) -> bool:
+    """Whether hostd has a model, provider or profile of its own."""
+    return any(ours.get(key) not in (None, theirs.get(key)) for key in _MODEL_KEYS)
+
+
+def read_toml(path: Path) -> Table:
+    """A TOML file, which may be missing."""
+    return parse_toml(read_text(path), path)
+
+
+def read_json(path: Path) -> Table:
+    """A JSON object in a file, which may be missing."""
+    try:
+        found = json.loads(read_text(path).strip() or "{}", object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(found, dict):
+        raise ValueError(f"{path} is not a JSON object.")
+    return found
+
+
+def joined(ours: str, theirs: str) -> str:
+    """One text below another."""
+    return f"{ours.rstrip()}\n\n{theirs.strip()}\n".lstrip("\n")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Table:
+    table: Table = {}
+    for key, value in pairs:
+        if table.setdefault(key, value) != value:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+    return table
+
+
+def _entries(settings: Table) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield each key to set, with its value. `profile` comes last, after the profiles exist."""
+
+    def below(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+        if isinstance(value, dict) and len(path) <= _LEVELS.get(path[0], 0):
+            for name, inner in value.items():
+                yield from below((*path, name), inner)
+        else:
+            yield path, value
+
+    for key in sorted(settings, key=lambda key: key == "profile"):
+        yield from below((key,), settings[key])
+
+
+def _described(rules: list[Table]) -> str:
+    decisions = " or ".join(sorted({rule["decision"] for rule in rules}))
+    outside = sum("command" in rule and rule.get("sandbox") is False for rule in rules)
+    note = f", of which {outside} allow a command outside the sandbox" * bool(outside)
+    return f"{plural(len(rules), 'rule')} to {decisions}{note}"

@@ -1,0 +1,157 @@
+"""An import never loosens: what restricted Codex holds here, or something stricter does."""
+
+import json
+import subprocess
+import tomllib
+
+import pytest
+
+from hostd.cli.codex import config, keys, rules
+from hostd.cli.imports.plan import Plan
+from hostd.config.schema import Config
+from hostd.testing.scripted import Call
+from hostd_mcp.entry import read_entry
+
+from .test_import import CODEX, write
+
+ONLINE = "sandbox_workspace_write.network_access = true\n"
+
+
+def planned(text):
+    return config.translate(tomllib.loads(text))
+
+
+def rules_of(plan):
+    return [tuple(rule.values()) for group in plan.rules.values() for rule in group]
+
+
+@pytest.mark.slow
+def test_every_key_of_the_real_codex_is_classified(tmp_path):
+    quiet = "analytics.enabled = false\nfeatures = { plugins = false, apps = false }"
+    write(tmp_path, {"config.toml": quiet})
+    env = {"HOME": str(tmp_path), "CODEX_HOME": str(tmp_path)}
+    hello = {
+        "id": 1,
+        "method": "initialize",
+        "params": {"clientInfo": {"name": "t", "version": ""}},
+    }
+    read = {"id": 2, "method": "config/read", "params": {}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([CODEX, "app-server"], env=env, text=True, **pipes) as codex:
+        print(json.dumps(hello), json.dumps(read), sep="\n", file=codex.stdin, flush=True)
+        answer = next(each for each in map(json.loads, codex.stdout) if each.get("id") == 2)
+        codex.kill()
+    reported = answer["result"]["config"].keys()
+    assert len(reported) > 100  # it names those that are not set, too
+    assert reported - keys.KNOWN == set()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('web_search = "disabled"', [("web_search", "deny")]),
+        ('web_search = "cached"', [("web_search", "ask")]),
+        ("tools.view_image = false", [("view_image", "deny")]),
+        ("features.multi_agent = false", [("spawn_agents", "deny")]),
+        ('mcp_servers.a.tools.b.approval_mode = "prompt"', [("a.b", "ask")]),
+        ('features.network_proxy.domains = {"a.org" = "allow"}', []),
+        (
+            ONLINE + 'features.network_proxy.domains = {"**.a.org" = "allow", "b.a.org" = "deny"}',
+            [("a.org", "allow"), ("*.a.org", "allow"), ("b.a.org", "deny")],
+        ),
+        (ONLINE + 'features.network_proxy = {mode = "limited", domains = {a = "allow"}}', []),
+        (ONLINE + 'features.network_proxy.domains = {a = "allow", "b*.c" = "deny"}', []),
+        (
+            'default_permissions = "p"\n[permissions.p]\nextends = ":workspace"\n'
+            'filesystem = {"~/a" = "deny", ":workspace_roots" = {docs = "read"}}',
+            [("~/a", "deny"), ("./docs", "write", "deny")],
+        ),
+    ],
+)
+def test_a_restriction_becomes_rules_and_never_opens_the_network(text, expected):
+    plan = planned(text)
+    assert rules_of(plan) == expected
+    assert not Config.model_validate(plan.settings).sandbox_workspace_write.network_access
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "future_denylist = [1]",
+        'default_permissions = "p"\npermissions.p.filesystem = {":minimal" = "read"}',
+        'hooks.PreToolUse = [{hooks = [{type = "prompt"}]}]',
+    ],
+)
+def test_a_restriction_without_an_equal_makes_everything_ask(text):
+    plan = planned(f'approval_policy = "never"\n{text}')
+    assert plan.settings["approval_policy"] == "untrusted"
+    assert "tightened" in [note.verdict for note in plan.notes]
+
+
+def test_no_command_is_allowed_by_a_file_that_is_only_partly_understood():
+    plan = Plan()
+    rules.add("a.rules", 'prefix_rule(pattern=["git"])\nfor a in b: forbid(a)', plan)
+    plan.settle()
+    assert rules_of(plan) == []
+
+
+def test_a_profile_inherits_the_restrictions_and_not_what_it_takes_back():
+    base = ONLINE + 'features.network_proxy.domains = {a = "allow"}\n'
+    profiles = planned(
+        f"{base}[profiles.on]\n{ONLINE}[profiles.off]\n{ONLINE.replace('true', 'false')}"
+    ).settings["profiles"]
+    assert profiles == {"on": {}, "off": {"rules": [{"host": "a", "decision": "ask"}]}}
+
+
+@pytest.mark.parametrize(("asks", "policy"), [(True, "on-request"), (False, "never")])
+def test_granular_approvals_in_a_copied_file_are_at_least_as_strict(asks, policy):
+    granular = {"sandbox_approval": asks, "rules": True, "mcp_elicitations": True}
+    read = Config.model_validate({"approval_policy": {"granular": granular}})
+    assert (read.approval_policy, bool(read.rules)) == (policy, not asks)
+
+
+def test_a_server_entry_may_have_the_longer_forms_of_codex():
+    names = ["A", {"name": "B", "source": "local"}, {"name": "C", "source": "remote"}]
+    oauth = {"callback_url": "http://127.0.0.1:8123/callback"}
+    entry, _ = read_entry({"command": "x", "env_vars": names, "oauth": oauth})
+    assert (entry.env_vars, entry.oauth.callback_port) == (["A", "B"], 8123)
+
+
+@pytest.mark.slow
+def test_profiles_prompts_hooks_notify_and_skills_work_after_an_import(fresh, model, tmp_path):
+    source, told = tmp_path / "codex", tmp_path / "told"
+    subprocess.run(["mkfifo", told], check=True)
+    guard = {"hooks": [{"type": "command", "command": "echo FROM-HOOK"}]}
+    files = {
+        "config.toml": f"""
+            model = "m"
+            model_provider = "s"
+            model_providers.s.base_url = "{model.url}"
+            notify = ["sh", "-c", 'printf %s "$0" > {told}']
+            shell_environment_policy.filters = {{ "MINE_*" = "exclude" }}
+            skills.config = [{{ path = "{source}/skills/off/SKILL.md", enabled = false }}]
+        """,
+        "safe.config.toml": "features.shell_tool = false",
+        "hooks.json": json.dumps({"hooks": {"SessionStart": [guard]}}),
+        "prompts/fix.md": "Fix $1.",
+        "skills/off/SKILL.md": "---\ndescription: Switched off.\n---\n",
+        "skills/on/SKILL.md": "---\ndescription: Switched on.\n---\n",
+        "skills/on/run.sh": 'echo "ran[$MINE_A]"',
+    }
+    write(source, files)
+    done = fresh("import", "codex", "--from", str(source))
+    assert done.returncode == 0, done.stdout + done.stderr
+    script = Call("shell", {"command": f"sh {source}/skills/on/run.sh"})
+    model.script(script, "First.", script, "Second.")
+
+    fresh("run", "go", env={"MINE_A": "1"})
+    request = model.requests[-1]
+    assert "ran[]" in request.tool_results[0]
+    assert "FROM-HOOK" in request.text
+    assert "Switched on." in request.instructions
+    assert "Switched off." not in request.instructions
+    assert json.loads(told.read_text())["last-assistant-message"] == "First."
+    assert '"fix"' in fresh("call", "skill.list").stdout
+
+    fresh("run", "--profile", "safe", "go")
+    assert "forbids" in model.requests[-1].tool_results[0]
