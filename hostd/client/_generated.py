@@ -214,6 +214,8 @@ class GeneratedMethods:
     def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ..., writable_roots: Sequence[str] | None = ...) -> types.Session: 'Change settings, from the next turn on. An empty string goes back to the default.'
     @rpc('skill.list')
     def skill_list(self, *, cwd: str | None = ...) -> types.SkillList: "The user's skills, and with `cwd` that project's; and why any were left out."
+    @rpc('slash.skill')
+    def slash_skill(self, *, session_id: str, text: str = ...) -> types.CommandResult: 'start a skill or a prompt: /skill NAME [ARGUMENTS]'
     @rpc('studio.logout')
     def studio_logout(self) -> types.Empty: 'End every login and unused link, and disconnect the pages.'
     @rpc('studio.open')

@@ -156,7 +156,7 @@ def _approvals(codex: Table, plan: Plan) -> None:
 
 def _variables(codex: Table, plan: Plan) -> None:
     given = table_at(codex, "shell_environment_policy")
-    policy = {key: given[key] for key in ("inherit", "set") if key in given}
+    policy: Table = {key: given[key] for key in ("inherit", "set") if key in given}
     lists = {key: [*texts_at(given, key)] for key in ("exclude", "include_only")}
     for pattern, action in table_at(given, "filters").items():
         lists["include_only" if action == "include" else "exclude"].append(pattern)

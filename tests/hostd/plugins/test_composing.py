@@ -158,7 +158,7 @@ async def test_a_slash_command_is_listed_and_runs_until_its_plugin_goes(host):
     bridge = host.bridge()
     bridge.add_command("greet", greet)
     bridge.add_command("fix-it", lambda: Prompt("Fix it."))
-    listed = (await host.call("command.list"))["commands"]
+    listed = [c for c in (await host.call("command.list"))["commands"] if c["name"] != "skill"]
     assert [(each["name"], each["summary"]) for each in listed] == [
         ("fix-it", ""),
         ("greet", "Say hello."),

@@ -258,6 +258,7 @@ export interface Methods {
   "session.unsubscribe": { params: { session_id: string }; result: Empty };
   "session.update": { params: { session_id: string; cwd?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; approvals?: "wait" | "deny" | null; env?: Record<string, string> | null; title?: string | null; instructions?: string | null; config?: Record<string, any> | null; writable_roots?: Array<string> | null }; result: Session };
   "skill.list": { params: { cwd?: string | null }; result: SkillList };
+  "slash.skill": { params: { session_id: string; text?: string }; result: CommandResult };
   "studio.logout": { params: Record<string, never>; result: Empty };
   "studio.open": { params: { page?: string }; result: StudioLink };
   "studio.watch": { params: Record<string, never>; result: StudioWatch };
