@@ -1,7 +1,8 @@
-"""Import settings, rules, hooks, prompts, skills and more from Codex.
+"""Import settings, rules, hooks, prompts, skills and more from Codex or Claude Code.
 
 examples:
   hostd import codex
+  hostd import claude
   hostd import codex --from /backup/.codex
 
 Each restriction is carried over or replaced by a stricter one, and the output says which. It does
@@ -16,29 +17,39 @@ from hostd.client import UsageError, connect
 from hostd.client.terminal import one_line
 from hostd.home import Home
 
+# Each program's name, the variable that moves its home, and files of which a home has at least one.
+_PROGRAMS = {
+    "codex": ("Codex", "CODEX_HOME", ("config.toml", "auth.json", "sessions")),
+    "claude": ("Claude Code", "CLAUDE_CONFIG_DIR", ("settings.json", "CLAUDE.md", "projects")),
+}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("program", choices=["codex"])
-    add("--from", dest="source", metavar="DIR", help="its home (default: $CODEX_HOME or ~/.codex)")
+    add("program", choices=list(_PROGRAMS))
+    add("--from", dest="source", metavar="DIR", help="its home, if not where it looks itself")
 
 
 def run(args: argparse.Namespace) -> int:
+    from hostd.cli.claude.importer import ClaudeImporter
     from hostd.cli.codex.importer import CodexImporter
 
     home = Home()
-    source = Path(args.source or os.environ.get("CODEX_HOME") or "~/.codex").expanduser().resolve()
-    if not any((source / name).exists() for name in ("config.toml", "auth.json", "sessions")):
-        raise UsageError(f"{source} is not a Codex home. Name it with --from DIR.")
+    title, variable, marks = _PROGRAMS[args.program]
+    importer = CodexImporter if args.program == "codex" else ClaudeImporter
+    named = args.source or os.environ.get(variable) or f"~/.{args.program}"
+    source = Path(named).expanduser().resolve()
+    if not any((source / name).exists() for name in (*marks, "skills", importer.prompts)):
+        raise UsageError(f"{source} is not a {title} home. Name it with --from DIR.")
     if home.path.is_relative_to(source):
         raise UsageError(f"hostd's home is inside {source}. Set HOSTD_HOME to another folder.")
     failed = False
     with connect() as client:
-        for verdict, what, why in CodexImporter(client, source, home).run():
+        for verdict, what, why in importer(client, source, home).run():
             print(f"{verdict:<8} {one_line(f'{what}: {why}' if why else what)}", flush=True)
             failed |= verdict == "failed"
     if failed:
         print("\nFix what failed, and import again.")
     else:
-        print("\n`hostd doctor` checks the result, and `hostd resume` continues a session.")
+        print("\n`hostd doctor` checks the result.")
     return int(failed)

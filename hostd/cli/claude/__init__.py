@@ -1,0 +1,1 @@
+"""Reads a Claude Code home. `importer` does the I/O, and the other modules translate."""

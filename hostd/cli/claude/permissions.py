@@ -1,0 +1,99 @@
+"""Claude Code's permission entries, such as `Bash(git push:*)`, as rules of policy.toml. Pure."""
+
+import itertools
+import re
+import shlex
+from pathlib import Path
+
+from hostd.cli.imports.plan import COMMAND_TOOLS, Plan
+
+_ENTRY = re.compile(r"\s*([\w*.-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
+_READERS = ("read", "grep", "glob", "ls")
+_WRITERS = ("edit", "write", "multiedit", "notebookedit")
+_TOOLS = {
+    "*": ("*",),
+    "bash": COMMAND_TOOLS,
+    "websearch": ("web_search",),
+    "skill": ("skill",),
+    "todowrite": ("update_plan",),
+    "askuserquestion": ("ask_user",),
+    **dict.fromkeys(("task", "agent"), ("spawn_agents",)),
+    **dict.fromkeys(_READERS, ("read_file", "view_image")),
+    **dict.fromkeys(_WRITERS, ("apply_patch",)),
+}
+_SHELL_SYNTAX = re.compile(r"[*|&;<>()$`]")
+
+
+def tools_named(name: str) -> tuple[str, ...]:
+    """Patterns of hostd's tools that do what one of Claude Code's does."""
+    if name.startswith("mcp__"):
+        server, _, tool = name.removeprefix("mcp__").partition("__")
+        return (f"{server}.{tool or '*'}",)
+    return _TOOLS.get(name.lower(), ())
+
+
+def add(entry: str, decision: str, home: Path, plan: Plan) -> None:
+    """Add the rules for one entry. They allow no more than it does, and restrict no less."""
+    origin, label = f"permissions.{decision}", f"permissions.{decision} {entry}"
+    if not (found := _ENTRY.fullmatch(entry)):
+        plan.no_equal(label, decision, "it cannot be read")
+        return
+    tool, detail = found[1].lower(), (found[2] or "*").strip()
+    if tool == "webfetch" and detail.startswith("domain:"):
+        plan.rule(origin, decision, host=detail.removeprefix("domain:").strip())
+    elif not (tools := tools_named(found[1])):
+        plan.note("dropped", label, "hostd has no such tool")
+    elif tool in _READERS and decision == "allow":
+        plan.note("dropped", label, "reading needs no approval here")
+    elif detail in ("*", ":*"):
+        for name in tools:
+            plan.rule(origin, decision, tool=name)
+    elif tool == "bash":
+        _command(detail, decision, label, plan)
+    elif tool in (*_READERS, *_WRITERS):
+        access = "read" if tool in _READERS else "write"
+        for path in _paths(detail, decision, home):
+            plan.rule(origin, decision, path=path, access=access)
+    elif decision == "allow":
+        plan.note("dropped", label, "a rule cannot allow only that use of the tool")
+    else:
+        plan.note("tightened", label, "it holds for every use of the tool")
+        for name in tools:
+            plan.rule(origin, decision, tool=name)
+
+
+def _command(pattern: str, decision: str, label: str, plan: Plan) -> None:
+    origin, start = f"permissions.{decision}", re.sub(r"\s*[: ]\*$", "", pattern)
+    try:
+        words = shlex.split(start)
+    except ValueError:
+        plan.no_equal(label, decision, "its quotes do not match")
+        return
+    plain = list(itertools.takewhile(lambda word: not _SHELL_SYNTAX.search(word), words))
+    if decision == "allow":
+        if "*" not in pattern:
+            plan.rule(origin, decision, line=pattern)
+        elif plain == words:
+            plan.rule(origin, decision, command=words)
+        else:
+            plan.note("dropped", label, "a rule can allow only whole words at a command's start")
+    elif not plain or "=" in plain[0]:
+        if re.fullmatch(r"[\w.-]+\*", start):
+            plan.rule(origin, decision, command=[start[:-1]])
+        plan.no_equal(label, decision, "a rule must start with a whole name")
+    else:
+        # A restricting rule finds its options anywhere, so those after a wildcard can stay.
+        rest = itertools.takewhile(lambda w: re.fullmatch(r"\*|-[\w-]+", w), words[len(plain) :])
+        command = plain + [word for word in rest if word != "*"]
+        plan.rule(origin, decision, command=command)
+        if command != words:
+            plan.note("tightened", label, f"it holds for every `{shlex.join(command)}`")
+
+
+def _paths(pattern: str, decision: str, home: Path) -> list[str]:
+    """`//a` is absolute, and `/a` lies beside the settings, though people often mean the other."""
+    if pattern.startswith("//"):
+        return [pattern[1:]]
+    if pattern.startswith("/"):
+        return [f"{home}{pattern}", *([] if decision == "allow" else [pattern])]
+    return [pattern if decision == "allow" else pattern.removeprefix("./")]
