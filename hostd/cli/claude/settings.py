@@ -9,7 +9,15 @@ from hostd.gate.known_secrets import holds_secret
 from . import permissions
 
 _DECISIONS = ("deny", "ask", "allow")
-_READ = ("permissions", "sandbox", "hooks", "disableAllHooks", "env", "autoMemoryEnabled")
+_READ = (
+    "permissions",
+    "sandbox",
+    "hooks",
+    "disableAllHooks",
+    "env",
+    "autoMemoryEnabled",
+    "skillOverrides",
+)
 # These sound like restrictions, but only concern Claude Code's own modes and dialogs.
 _HARMLESS = (
     *("skipDangerousModePermissionPrompt", "skipAutoPermissionPrompt", "autoMode"),
@@ -30,8 +38,12 @@ def translate(claude: Table, home: Path) -> Plan:
         plan.note("dropped", "hooks", "they are switched off in Claude Code")
     else:
         plan.add_hooks("hooks", table_at(claude, "hooks"))
-    if is_off(claude.get("autoMemoryEnabled")):
+    no_memory = table_at(claude, "env").get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", False)
+    if is_off(claude.get("autoMemoryEnabled")) or not is_off(no_memory):
         plan.set("plugins.memory.enabled", False)
+    skills = table_at(claude, "skillOverrides")
+    if off := [name for name, state in skills.items() if state not in ("on", "name-only")]:
+        plan.set("plugins.skills.disabled", off)
     _variables(table_at(claude, "env"), plan)
     unread = {dotted(key): value for key, value in claude.items() if key not in _READ}
     read = (*_DECISIONS, "defaultMode", "additionalDirectories")
