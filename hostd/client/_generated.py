@@ -103,7 +103,7 @@ class GeneratedMethods:
     @rpc('mcp.finish_login')
     def mcp_finish_login(self, *, name: str, callback_url: str) -> types.McpServer: 'End a login with the address that the browser was sent to, and connect.'
     @rpc('mcp.import')
-    def mcp_import(self, *, text: str, replace: bool = ...) -> types.McpImport: "Add the servers in another client's JSON or TOML. Literal secrets go to auth.json."
+    def mcp_import(self, *, text: str, replace: bool = ..., project: str | None = ...) -> types.McpImport: "Add the servers in another client's JSON or TOML. Literal secrets go to auth.json."
     @rpc('mcp.list')
     def mcp_list(self, *, name: str | None = ..., wait: bool = ...) -> types.McpServers: "Each MCP server's state and tools, or one's. With `wait`, once none is starting."
     @rpc('mcp.login')

@@ -24,6 +24,7 @@ from .entry import ServerEntry
 from .importing import MAX_SERVERS, MAX_TEXT, ImportedServer, find_servers
 from .launch import ServerLaunch, Services, import_sdk
 from .pool import ServerPool
+from .project import in_project
 from .secrets import SecretExtractor, login_name, secret_prefix
 from .server import Server
 from .variables import REFERENCE
@@ -55,10 +56,15 @@ class McpMethods:
         return {"servers": [server.describe() for server in self._chosen(name)]}
 
     async def import_servers(
-        self, text: Annotated[str, Field(max_length=MAX_TEXT)], replace: bool = False
+        self,
+        text: Annotated[str, Field(max_length=MAX_TEXT)],
+        replace: bool = False,
+        project: Annotated[str, Field(pattern="^/")] | None = None,
     ) -> McpImport:
         """Add the servers in another client's JSON or TOML. Literal secrets go to auth.json."""
         found = await anyio.to_thread.run_sync(find_servers, text)
+        if project:
+            found = [in_project(each, Path(project)) for each in found]
         await self._refresh()
         return {"servers": [await self._take(each, replace) for each in found]}
 

@@ -69,6 +69,7 @@ def add(args: argparse.Namespace) -> int:
 
 def import_(args: argparse.Namespace) -> int:
     """`hostd mcp import`: add the servers in a file or on stdin."""
+    project = None
     if args.source == "-":
         if sys.stdin.isatty():
             print("Paste the configuration, then press Enter and Ctrl-D.", file=sys.stderr)
@@ -80,12 +81,25 @@ def import_(args: argparse.Namespace) -> int:
                 data = file.read(_MAX_FILE + 1)
         except OSError as error:
             raise ClientError(f"Cannot read {path}: {error.strerror}.") from None
-    return _import(_decoded(data), replace=args.replace)
+        project = _project_of(path.parent.resolve() / path.name)
+    return _import(_decoded(data), replace=args.replace, project=project)
 
 
-def _import(text: str, *, replace: bool) -> int:
+def _project_of(file: Path) -> str | None:
+    """The project that a file belongs to, if it lies where a client keeps a project's servers."""
+    if file.parent.name in (".vscode", ".cursor", ".codex", ".gemini"):
+        folder = file.parents[1]
+    elif file.name == ".mcp.json":
+        folder = file.parent
+    else:
+        return None
+    return None if folder == Path.home().resolve() else str(folder)
+
+
+def _import(text: str, *, replace: bool, project: str | None = None) -> int:
     with connect() as client:
-        found = client.call("mcp.import", {"text": text, "replace": replace})["servers"]
+        params = {"text": text, "replace": replace, "project": project}
+        found = client.call("mcp.import", params)["servers"]
         taken = {server["name"]: server for server in found if server["state"] != "skipped"}
         for server in found:
             if server["name"] not in taken:

@@ -120,3 +120,16 @@ async def test_serve_keeps_each_tools_annotations(host, mcp, env):
         served = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}
     assert served["odd__look"].model_dump(by_alias=True, exclude_none=True) == hints
     assert (served["read_file"].read_only_hint, served["shell"]) == (True, None)
+
+
+@pytest.mark.slow
+async def test_a_server_from_a_project_s_file_starts_there_in_the_sandbox(host, mcp, cli):
+    flags, script, habits = mcp.entry("odd")["args"]
+    (host.workspace / "server.py").write_text(Path(script).read_text())
+    habits = json.dumps(json.loads(habits) | {"journal": str(host.workspace / "journal")})
+    entry = {"command": sys.executable, "args": [flags, "server.py", habits]}
+    (host.workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"odd": entry}}))
+    code, output = await cli("import", ".mcp.json")
+    assert code == 0, output
+    assert (await mcp.status())["state"] == "ready"
+    assert "allowed_hosts = []" in (host.home / "config.toml").read_text()

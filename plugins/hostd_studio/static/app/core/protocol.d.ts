@@ -202,7 +202,7 @@ export interface Methods {
   "jobs.submit": { params: { jobs: Array<JobSpec>; env?: Record<string, string> | null }; result: JobBatch };
   "mcp.attach": { params: { session_id: string; servers: Record<string, Record<string, any>> }; result: McpServers };
   "mcp.finish_login": { params: { name: string; callback_url: string }; result: McpServer };
-  "mcp.import": { params: { text: string; replace?: boolean }; result: McpImport };
+  "mcp.import": { params: { text: string; replace?: boolean; project?: string | null }; result: McpImport };
   "mcp.list": { params: { name?: string | null; wait?: boolean }; result: McpServers };
   "mcp.login": { params: { name: string; port: number }; result: McpLogin };
   "mcp.logs": { params: { name: string }; result: McpLog };
