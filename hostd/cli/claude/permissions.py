@@ -35,7 +35,7 @@ def tools_named(name: str) -> tuple[str, ...]:
 def add(entry: str, decision: str, home: Path, plan: Plan) -> None:
     """Add the rules for one entry. They allow no more than it does, and restrict no less."""
     origin, label = f"permissions.{decision}", f"permissions.{decision} {entry}"
-    if not (found := _ENTRY.fullmatch(entry)):
+    if not (found := _ENTRY.fullmatch(entry.replace("\N{NO-BREAK SPACE}", " "))):
         plan.no_equal(label, decision, "it cannot be read")
         return
     tool, detail = found[1].lower(), (found[2] or "*").strip()

@@ -32,7 +32,7 @@ def translate(claude: Table, home: Path) -> Plan:
     for decision in _DECISIONS:
         for entry in texts_at(given, decision):
             permissions.add(entry, decision, home, plan)
-    _mode(given.get("defaultMode", "default"), plan)
+    _mode(str(given.get("defaultMode") or "default").strip().lower(), plan)
     _sandbox(table_at(claude, "sandbox"), texts_at(given, "additionalDirectories"), plan)
     if claude.get("disableAllHooks") is True:
         plan.note("dropped", "hooks", "they are switched off in Claude Code")
@@ -60,11 +60,11 @@ def translate(claude: Table, home: Path) -> Plan:
 
 def _mode(mode: str, plan: Plan) -> None:
     """Claude Code asks about whatever no entry allows, unless its mode says otherwise."""
-    if mode == "bypassPermissions":
+    if mode == "bypasspermissions":
         plan.note("tightened", "permissions.defaultMode", "commands run in the sandbox")
         return
     plan.set("approval_policy", "untrusted")
-    if mode == "acceptEdits":
+    if mode == "acceptedits":
         plan.rule("permissions.defaultMode", "allow", tool="apply_patch")
     elif mode == "plan":
         plan.set("sandbox_mode", "read-only")

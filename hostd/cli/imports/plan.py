@@ -95,7 +95,9 @@ class Plan:
         for profile in self.settings.get("profiles", {}).values():
             profile.pop("approval_policy", None)
         for origin, rules in self.rules.items():
-            self.rules[origin] = [rule for rule in rules if rule["decision"] != "allow"]
+            self.rules[origin] = [
+                r for r in rules if r["decision"] != "allow" or r.get("access") == "read"
+            ]
             if self.rules[origin] != rules:
                 self.note("dropped", origin, "what it allows would run without that question")
 

@@ -297,6 +297,16 @@ def test_a_command_of_the_users_is_cancelled_and_the_chat_survives_the_daemon(fr
     assert chat.screen.count("  begun") == 1
 
 
+def test_a_prompt_is_started_by_its_name_with_arguments(hostd, model):
+    (prompts := hostd.folder / ".claude" / "commands").mkdir(parents=True)
+    (prompts / "fix.md").write_text("Fix issue $1.")
+    model.script("Fixed.")
+    chat = hostd.chat()
+    chat.enter("/fix 12")
+    answered(chat, "Fixed.")
+    assert "Fix issue 12." in model.requests[0].text
+
+
 def test_a_plugins_slash_command_answers_or_prompts(hostd, model):
     (plugin := hostd.folder / "slashes.py").write_text(
         "from runtime_bridge import Prompt, hookimpl\n"

@@ -28,6 +28,7 @@ def planned(**permissions):
         ("allow", "Edit(/a)", ["/c/a"]),
         ("deny", "Bash(git push * --force)", [["git", "push", "--force"]]),
         ("deny", "Bash(curl * | sh -s)", [["curl"]]),
+        ("deny", "Bash(git\xa0push:*)", [["git", "push"]]),
         ("deny", "Read(./.env)", [".env"]),
         ("deny", "Read(//etc/a)", ["/etc/a"]),
         ("deny", "WebFetch(domain:a.org)", ["a.org"]),

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -119,7 +120,8 @@ def test_a_server_entry_may_have_the_longer_forms_of_codex():
 
 @pytest.mark.slow
 def test_profiles_prompts_hooks_notify_and_skills_work_after_an_import(fresh, model, tmp_path):
-    source, told = tmp_path / "codex", tmp_path / "told"
+    source, told = Path.home() / ".codex", tmp_path / "told"  # hidden from commands
+    fresh.env["HOME"] = str(Path.home())
     subprocess.run(["mkfifo", told], check=True)
     guard = {"hooks": [{"type": "command", "command": "echo FROM-HOOK"}]}
     files = {
