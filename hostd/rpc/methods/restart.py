@@ -102,12 +102,13 @@ class RestartMethod:
                 assert process.stdout
                 async for chunk in process.stdout:
                     output = (output + chunk)[-_MAX_TRIAL_OUTPUT:]
+                await process.wait()
         if time_limit.cancelled_caught:
             output = f"it was not ready after {TRIAL_SECONDS:.0f} s".encode()
         if cause := _why_unfit(output.strip().rpartition(b"\n")[2], plugins):
             raise HostError(
                 f"The new build cannot take over: {cause}\nThe daemon goes on as it was."
-                " Fix that, or use `hostd restart --now`, which aborts the running turns.",
+                " Fix that and try again. `hostd restart --now` makes no trial, and aborts turns.",
                 kind="restart_failed",
             )
 
