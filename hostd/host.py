@@ -33,6 +33,7 @@ from .loader.admission import Admission
 from .loader.loader import Loader
 from .loader.on_demand import OnDemandEnvironment
 from .loader.plugin import Isolation
+from .loader.recovery import Guard
 from .models.known import KnownModels
 from .models.routes import provider_keys
 from .models.service import ModelService
@@ -76,6 +77,7 @@ class Inheritance(TypedDict, total=False):
     session_environments: dict[str, dict[str, str]]
     environments: dict[str, Any]
     plugins: dict[str, str | None]
+    guards: dict[str, list[Guard]]
     descriptors: dict[str, int]
     """The listening sockets, as `socket` and `http`, and the home's `lock`."""
 
@@ -268,6 +270,7 @@ class Host:
             await runner.resume(suspended)
         await loader.start(bridge)
         await loader.bring_back(self._inherited.get("plugins", {}))
+        loader.keep_gate_closed(self._inherited.get("guards", {}))
         plugins_loaded.set()
         retention.start()
 
@@ -302,6 +305,7 @@ class Host:
         self.inheritance = Inheritance(
             turns=self._runner.suspend_all(),
             plugins=self.loader.by_hand(),
+            guards=self.loader.guards(),
             descriptors={name: each for name, each in sockets.items() if each is not None},
         )
         self.successor, self._dispatcher.restarting = successor, True

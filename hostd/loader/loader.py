@@ -32,6 +32,7 @@ from .collector import Collector
 from .environments import Packages
 from .generation import Generation, GenerationContext
 from .plugin import Isolation, LoadContext, Plugin
+from .recovery import Guard
 from .sources import (
     InstalledSource,
     PackageSource,
@@ -103,7 +104,8 @@ class Loader:
             found = workers.get(item["generation"])
             if found and (item["kind"], item["name"]) == ("scope", SCOPE_NAME):
                 items += inside.pop(item["generation"], [])
-                item |= {"kind": "worker", "name": f"pid {found.pid}", "memory_mb": found.memory_mb}
+                name = f"pid {found.pid}" if found.pid else "not running"
+                item |= {"kind": "worker", "name": name, "memory_mb": found.memory_mb}
             items.append(item)
         return Counter(item["kind"] for item in items), items
 
@@ -151,6 +153,16 @@ class Loader:
         async with anyio.create_task_group() as loading:
             for name, path in plugins.items():
                 loading.start_soon(load, name, path)
+
+    def guards(self) -> dict[str, list[Guard]]:
+        """Each plugin's hooks that the next process must not go on without."""
+        return {name: guards for name, each in self.plugins.items() if (guards := each.guards)}
+
+    def keep_gate_closed(self, guards: Mapping[str, list[Guard]]) -> None:
+        """Take what `guards` gave in the last process, for the plugins that are not back."""
+        for name, plugin in self.plugins.items():
+            if plugin.state not in ("active", "unloaded"):
+                plugin.keep_gate_closed(guards.get(name, []))
 
     def list_plugins(self) -> protocol.Plugins:
         """Every known plugin with its state and the reason for it, and the Host's Python."""

@@ -15,7 +15,14 @@ from ..config.store import ConfigStore
 from .admission import Admission
 from .collector import Collector
 from .generation import Generation, GenerationContext, WorkerGeneration, cut_short
-from .recovery import MAX_RESTARTS, RestartBudget, stand_in_for_guards, withdraw_callbacks
+from .recovery import (
+    MAX_RESTARTS,
+    Guard,
+    RestartBudget,
+    guards_in,
+    stand_in_for,
+    withdraw_callbacks,
+)
 from .sources import PathSource, Source, is_built_in
 
 DRAIN_TIMEOUT = 600.0
@@ -52,7 +59,7 @@ class Plugin:
         self._context = context
         self._parent = context.generations.scope
         self._budget = RestartBudget()
-        self._guards: Scope | None = None
+        self._stand_ins: Scope | None = None
         self._recovery: Handle | None = None
         self._one_at_a_time = asyncio.Lock()
         self._progress = asyncio.Event()
@@ -83,7 +90,14 @@ class Plugin:
     @property
     def by_hand(self) -> bool:
         """It runs because somebody asked, so the next daemon would not bring it back."""
-        return self.asked_for and self.state not in ("unloaded", "failed")
+        return self.asked_for and bool(self._stand_ins or self.state not in ("unloaded", "failed"))
+
+    @property
+    def guards(self) -> list[Guard]:
+        """The hooks that must fail, and not vanish, if its worker does not come back."""
+        if self._stand_ins:
+            return guards_in(self._stand_ins)
+        return guards_in(self.serving.scope) if self.serving and self.serving.worker else []
 
     @property
     def isolation(self) -> str:
@@ -164,6 +178,16 @@ class Plugin:
         self._progress.set()
         self._progress = asyncio.Event()
 
+    def keep_gate_closed(self, guards: list[Guard]) -> None:
+        """Have these hooks fail until the plugin serves again, or is unloaded."""
+        if not guards or self._parent.closing:
+            return
+        if not self._stand_ins:
+            generations = self._parent.kernel.generations
+            self._stand_ins = generations.activate(self._parent, f"plugin:{self.name} (down)")
+            generations.publish(self._stand_ins)
+        stand_in_for(guards, self._stand_ins, self.name)
+
     async def _load(self, wanted: Callable[[], bool], by: str | None) -> None:
         if not wanted():
             raise cut_short(self.name)
@@ -204,7 +228,7 @@ class Plugin:
         in_its_place = dead is self._starting and self.state != "active"
         if dead.scope.closing or self._parent.closing or not (dead is self.serving or in_its_place):
             return
-        self._guards = self._guards or stand_in_for_guards(self._parent, dead.scope, self.name)
+        self.keep_gate_closed(guards_in(dead.scope))
         if dead is self.serving:
             self._recovery = self._parent.spawn(self._recover, dead)
             self._announce()
@@ -242,19 +266,21 @@ class Plugin:
         self._recovery, self._budget = None, RestartBudget()
 
     def _release_guards(self) -> None:
-        if self._guards:
-            self._guards.release()
-        self._guards = None
+        if self._stand_ins:
+            self._stand_ins.release()
+        self._stand_ins = None
 
     async def _restart(self, old: Generation, new: Generation, wanted: Callable[[], bool]) -> None:
         kernel = self._parent.kernel
         with kernel.registry.holding(old.scope.walk()):
             with anyio.move_on_after(self._parent.supervisor.deadline):
                 await old.scope.drained()
+            guards = self.guards
             await old.scope.aclose()
             try:
                 await self._serve(new)
             except HostError:
+                self.keep_gate_closed(guards)
                 if wanted():
                     with suppress(HostError):  # it is in the log; the first failure is the cause
                         await self._serve(old.again())

@@ -1,14 +1,13 @@
 """What happens between a worker's crash and its restart."""
 
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NoReturn
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn, TypedDict
 
 import anyio
 
 from runtime_bridge import HostError
-from runtime_bridge.kernel import HOOK_SPECS, HOOKS, LISTENERS, Entry, Resource, Scope
+from runtime_bridge.kernel import HOOK_SPECS, HOOKS, LISTENERS, Entry, Hook, Resource, Scope
 
 MAX_RESTARTS = 5
 WINDOW = 600.0
@@ -32,27 +31,45 @@ class RestartBudget:
         return FIRST_DELAY * 2.0 ** (len(self._restarts) - 1)
 
 
-def stand_in_for_guards(parent: Scope, dead: Scope, name: str) -> Scope:
-    """Return a scope with a failing hook for each of `dead`'s whose failure stops something.
+class Guard(TypedDict):
+    """A worker's hook whose failure stops something, as data that outlasts the worker."""
 
-    Otherwise a call that the plugin would have denied would run because the plugin crashed.
+    hook: str
+    sessions: list[str] | None
+    site: str
+
+
+def guards_in(scope: Scope) -> list[Guard]:
+    """Return the guards that a worker's generation has, or those that a scope stands in for."""
+    return [
+        Guard(
+            hook=each.name,
+            sessions=None if each.value.sessions is None else sorted(each.value.sessions),
+            site=each.site,
+        )
+        for each in _entries(scope, HOOKS.kind)
+        if HOOK_SPECS[each.name].on_failure in ("stop", "report")
+    ]
+
+
+def stand_in_for(guards: Iterable[Guard], scope: Scope, name: str) -> None:
+    """Add a failing hook to `scope` for each guard that it does not stand in for yet.
+
+    Otherwise a call that the plugin would have denied would run because the plugin is down.
     """
 
     def fail() -> NoReturn:
         raise HostError(
-            f"The plugin {name} checks calls, and is down after a crash. `hostd plugin list` says"
-            f" why. Reload it, or go on without it: `hostd plugin unload {name}`.",
+            f"The plugin {name} checks calls, and is down. `hostd plugin list` says why."
+            f" Reload it, or go on without it: `hostd plugin unload {name}`.",
             kind="plugin_failed",
         )
 
-    generations = parent.kernel.generations
-    scope = generations.activate(parent, f"plugin:{name} (down)")
-    for hook in _entries(dead, HOOKS.kind):
-        if HOOK_SPECS[hook.name].on_failure in ("stop", "report"):
-            failing = replace(hook.value, function=fail, positional=(), keywords=())
-            parent.kernel.registry.add(scope, HOOKS, hook.name, failing, hook.site)
-    generations.publish(scope)
-    return scope
+    present = guards_in(scope)
+    for guard in guards:
+        if guard not in present:
+            failing = Hook(fail, None, (), (), 0, guard["sessions"])
+            scope.kernel.registry.add(scope, HOOKS, guard["hook"], failing, guard["site"])
 
 
 def withdraw_callbacks(dead: Scope) -> list[Resource]:

@@ -103,6 +103,24 @@ def test_a_turn_goes_on_with_its_approval_steering_environment_and_checkpoint(
 
 
 @pytest.mark.slow
+def test_the_gate_stays_closed_for_a_plugin_that_checks_calls_and_is_down(running, tmp_path):
+    def status():
+        call = {"session_id": session_id, "name": "update_plan", "arguments": {"plan": []}}
+        return client.call("tool.call", call)["status"]
+
+    guard = "    import os; os._exit(1)\n@hookimpl\ndef hostd_verdict(action): ..."
+    (path := tmp_path / "mine.py").write_text(PLUGIN + guard)
+    assert running("plugin", "load", str(path)).returncode == 1
+    path.write_text("import missing_library")
+    assert running("restart").returncode == 0
+    with running.client() as client:
+        session_id = client.create_session(running.folder)["session_id"]
+        assert status() == "denied"
+        client.call("plugin.unload", {"name": "mine"})
+        assert status() == "completed"
+
+
+@pytest.mark.slow
 def test_a_running_call_finishes_first_and_hostd_run_misses_no_event(running, model):
     os.mkfifo(fifo := running.folder / "fifo")
     model.script(Call("background_start", {"command": "sleep 300", "wait_ms": 0}))

@@ -82,6 +82,25 @@ async def test_the_gate_denies_while_a_guard_is_down_until_it_is_back_or_unloade
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("failure", ["os.abort()", "raise OSError('the port is taken')"])
+async def test_the_gate_denies_after_a_guard_fails_to_restart_on_a_reload(plugins, host, failure):
+    await plugins.load(f"""
+        if bridge.data_dir.joinpath("ran").exists(): {failure}
+        bridge.data_dir.joinpath("ran").touch()
+        bridge.restart_on_reload()
+        class Guard:
+            @hookimpl
+            def hostd_verdict(self, action): ...
+        bridge.add_hooks(Guard())
+    """)
+    await plugins.error("plugin.reload", name="demo")
+    assert (await plugins.listed())["state"] == "failed"
+    assert (await plugins.tool("update_plan", **PLAN))["status"] == "denied"
+    await plugins.unload()
+    assert (await plugins.tool("update_plan", **PLAN))["status"] == "completed"
+
+
+@pytest.mark.slow
 async def test_the_host_starts_without_a_plugin_that_crashes_in_its_setup(tmp_path, model):
     (tmp_path / "early.py").write_text("import ctypes\nctypes.string_at(0)")
     async with ScratchHost(tmp_path, model, "plugins.early.path = '../early.py'") as host:
