@@ -95,6 +95,7 @@ class TurnHandle:
         self.usage = Usage()
         self.window = Window(env.session, models, self.emit, self._spend)
         self.steering: list[Message] = []
+        self.takes_steering = False
 
         self._env = env
         self._gate = gate
@@ -136,6 +137,7 @@ class TurnHandle:
         return [tool.spec for tool in tools if tool.essential or not self.compact]
 
     def take_steering(self) -> Sequence[Message]:
+        self.takes_steering = True
         taken = []
         while self.steering:
             self.emit(self.steering[0])

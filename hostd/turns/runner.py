@@ -262,7 +262,11 @@ class TurnRunner:
         await self._before_turn(turn)
         await handle.finish_calls()
         await self._run_runtime(turn, handle.input)
-        while message := await self._sends_back(turn) or await _correction(turn):
+        while (
+            message := _late_steering(turn)
+            or await self._sends_back(turn)
+            or await _correction(turn)
+        ):
             turn.returned, handle.steps = False, 0
             handle.emit(message)
             await self._run_runtime(turn, message)
@@ -335,6 +339,12 @@ def _from_hooks(results: list[HookResult], source: str, env: CallEnvironment) ->
     texts = (result.value.strip() for result in results if isinstance(result.value, str))
     text = clipped(env.mask("\n\n".join(filter(None, texts))), OUTPUT_LIMIT)
     return Message("user", (Text(text),), source=source) if text else None
+
+
+def _late_steering(turn: RunningTurn) -> Message | None:
+    """A message that came after the runtime last looked, as it can while a worker returns."""
+    handle = turn.handle
+    return handle.steering.pop(0) if handle.takes_steering and handle.steering else None
 
 
 async def _correction(turn: RunningTurn) -> Message | None:

@@ -101,6 +101,21 @@ async def test_the_gate_denies_after_a_guard_fails_to_restart_on_a_reload(plugin
 
 
 @pytest.mark.slow
+async def test_steering_that_comes_as_a_runtime_returns_is_answered(plugins, host, model):
+    await plugins.load("""
+        async def run(turn):
+            await turn.ask_model("")
+            if not turn.take_steering() and turn.input.text == "First.":
+                await bridge.call("turn.steer", {"session_id": turn.session_id, "input": "Second."})
+        bridge.add_runtime("late", run, gated=True, in_process=True)
+    """)
+    model.script("One.", "Two.")
+    session = await host.session()
+    result = await host.call("turn.run", session_id=session, input="First.", runtime="late")
+    assert (result["status"], result["text"]) == ("completed", "Two.")
+
+
+@pytest.mark.slow
 async def test_the_host_starts_without_a_plugin_that_crashes_in_its_setup(tmp_path, model):
     (tmp_path / "early.py").write_text("import ctypes\nctypes.string_at(0)")
     async with ScratchHost(tmp_path, model, "plugins.early.path = '../early.py'") as host:
