@@ -29,9 +29,7 @@ SLEEPERS = "sleep 300 & setsid sleep 300 & sleep 300"
 def start_codex(make_daemon):
     def start(command=None, settings=""):
         path = json.dumps(str(command or find_codex()))
-        # Without hostd's sandbox Codex runs its commands itself, and hostd observes them.
-        config = 'runtime = "codex"\nplugins.sandbox.enabled = false\n'
-        return make_daemon(f"{config}[plugins.codex]\ncommand = {path}\n{settings}")
+        return make_daemon(f'runtime = "codex"\n[plugins.codex]\ncommand = {path}\n{settings}')
 
     return start
 
@@ -99,7 +97,7 @@ TOOL_EVENTS = {
     "failed": (partial(run_to_end, "exit 3"), "Status: failed\nError: exit code 3"),
     "interrupted": (cancel, "Status: interrupted"),
     "unknown": (kill_host, "Status: outcome unknown"),
-    "truncated": (partial(run_to_end, "seq 100000"), "characters truncated ...]"),
+    "truncated": (partial(run_to_end, "seq 100000"), "characters omitted; the whole output"),
     "cards only": (keep_only_cards, f"Status: completed\nOutput:\n{VALUE}"),
 }
 

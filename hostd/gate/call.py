@@ -57,6 +57,8 @@ class Call:
         """For the model, after the output."""
         self.resumed = False
         """Whether an earlier process logged its start, and left it waiting for an approval."""
+        self.observed = False
+        """Whether its runtime logged its start, so that it is an observation on the surface."""
         self.authorizing = False
         self.reached_tool = False
         self.at_client = False

@@ -32,7 +32,7 @@ from ..audit.trail import AuditTrail
 from ..paths import exists
 from ..policy import admin_limits, shell
 from ..policy.layers import Forbidden
-from ..sessions import events
+from ..sessions import events, observations
 from ..text import clipped
 from . import env_files, withheld
 from .added_folders import added_folders, with_folders
@@ -146,7 +146,7 @@ class Gate:
         action = await self._inspect(env, request, context)
         if not (call.place.alone or await self._may_overlap(env, request, action)):
             await call.place.wait_until_alone()
-        if not call.resumed:
+        if not (call.resumed or call.observed):
             env.session.record(events.tool_started(env.turn_id, shown(action)))
         call.authorizing = True
         while True:
@@ -200,16 +200,22 @@ class Gate:
                 events.tool_started(env.turn_id, shown(_uninspected(call)))
             )
         self._audit_result(env, call.id, started["tool"], status)
+        code = (output.details or {}).get("exit_code") if call.observed else None
+        if not call.observed:
+            started = started | {"observed": None}
         finished = env.session.record(
             events.tool_finished(
-                started | {"observed": None},
+                started,
                 status,
                 "\n".join([_bounded(env, output.text), *self._notes(call, output)]),
+                error=f"exit code {code}" if code else None,
                 details=output.details,
                 truncated=len(output.text) > env.output_limit,
                 images=output.images,
             )
         )
+        if call.observed:
+            env.session.record_eventually(observations.replacement(started, finished))
         return ToolResult(call.id, status, (Text(finished["output"]), *output.images))
 
     # For runtimes that run tools themselves
@@ -391,7 +397,7 @@ class Gate:
         started = env.session.state.open_calls.get(call.id)
         if started and (call.at_client or not call.reached_tool):
             ending = events.tool_finished(started, call.status_if_cut, call.interruption)
-            env.session.record_eventually([ending])
+            env.session.record_eventually([ending, *observations.replacement(started, ending)])
 
     def _audit_result(
         self, env: CallEnvironment, call_id: str, tool: str, status: ToolStatus

@@ -300,10 +300,13 @@ class TurnHandle:
 
     async def _call(self, request: ToolCall, place: Place) -> ToolResult:
         call = Call(self._env, request, place)
-        call.resumed = self.resumed and call.id in self._session.state.open_calls
+        awaited = self._session.surface.awaits(call.id)
+        call.observed = not awaited and self._observed.pop(call.id, None) is not None
+        was_open = call.id in self._session.state.open_calls and not call.observed
+        call.resumed = self.resumed and was_open
         if not call.resumed:  # its approval may have an answer, which only the call can take
             await self.pause.point()
-        if not self._session.surface.awaits(request.call_id):
+        if not (awaited or call.observed):
             self.emit(Message("assistant", calls=(request,)))
         self._in_gate.append(call)
         try:

@@ -35,6 +35,8 @@ EXEC, WAIT = "exec_command", "write_stdin"
 _SYSTEM_SHELLS = {
     f"{folder}/{shell}" for folder in ("/bin", "/usr/bin") for shell in ("bash", "sh", "zsh")
 }
+_LONGEST_TIMEOUT_MS = 3_600_000
+"""Codex's commands have no time limit, so they get the longest that hostd's shell allows."""
 _MAX_STREAMED = 1 << 20
 _RESULT = re.compile(
     r"^Process (?:exited with code (?P<code>-?\d+)|running with session ID (?P<process>\d+))$",
@@ -81,10 +83,26 @@ class CodexActions:
         if call.name == WAIT:
             self._waits[call.call_id] = self._by_process.get(str(asked.get("session_id")), "")
             return True
-        if call.name == EXEC and self._needs_hostds_shell(asked):
-            call = ToolCall(call.call_id, SHELL, json.dumps(_shell_arguments(asked)))
         self._unseen[call.call_id] = call
-        return self.possible and call.name in (EXEC, PATCH)
+        if call.name == EXEC:
+            return not self._needs_hostds_shell(asked)
+        return self.possible and call.name == PATCH
+
+    async def run_by_hostd(self, call: ToolCall) -> ToolResult:
+        """Run a call through the gate. A command of Codex's is observed, as if Codex had run it."""
+        if call.name != EXEC:
+            return await self._turn.call_tool(call)
+        arguments = _shell_arguments(arguments_of(call.arguments))
+        effects = Effects(
+            "command",
+            command=str(arguments.get("command", "")),
+            cwd=self._turn.cwd / str(arguments.get("cwd", "")),
+            escalate="escalate" in arguments,
+            justification=str(arguments.get("justification", "")) or None,
+        )
+        self._turn.emit(ToolStarted(call.call_id, SHELL, arguments, effects))
+        with_limit = json.dumps({"timeout_ms": _LONGEST_TIMEOUT_MS} | arguments)
+        return await self._turn.call_tool(ToolCall(call.call_id, SHELL, with_limit))
 
     def claim(self, call_id: str) -> ToolCall | None:
         return self._unseen.pop(call_id, None)

@@ -130,7 +130,7 @@ class Thread:
             call_id, PATCH if tool == SPARE_PATCH else tool, json.dumps(params["arguments"])
         )
         async with self._one_call_at_a_time:
-            result = await self._turn.call_tool(call)
+            result = await self._actions.run_by_hostd(call)
         await self._steer()
         return to_tool_reply(result)
 

@@ -181,7 +181,10 @@ class Turn(TurnInfo, Protocol):
         """Compact the surface after the model found it too long. Return whether it shrank."""
 
     async def call_tool(self, call: ToolCall) -> ToolResult:
-        """Run a call, by name or alias, through the gate. An invalid call gives a failed result."""
+        """Run a call, by name or alias, through the gate. An invalid call gives a failed result.
+
+        After a `ToolStarted` with the same id, the call stays an observation, and the Host ends it.
+        """
 
     async def call_tools(self, calls: Sequence[ToolCall]) -> Sequence[ToolResult]:
         """Run a reply's calls as if in order. Those that only read run side by side."""

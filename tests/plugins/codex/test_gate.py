@@ -13,6 +13,7 @@ import anyio
 import pytest
 
 from hostd.testing import Call
+from runtime_bridge import hookimpl
 from tests.hostd.gate.seeded_home import READ_ALL, TOKEN, leaks, seed
 from tests.runtimes.codex_harness import doctor, patch, shell
 from tests.runtimes.processes import programs
@@ -80,6 +81,30 @@ async def test_the_sandbox_keeps_a_command_in_and_secrets_out(codex_host, model,
     assert model.requests[-1].headers["authorization"] == f"Bearer {key}"
     for secret in (key, "private words", "model_provider"):
         assert secret not in json.dumps(model.requests[-1].body)
+
+
+async def test_a_command_in_hostds_sandbox_is_observed_and_has_no_short_time_limit(host, model):
+    session, limits = await host.session(), []
+
+    class Watcher:
+        @hookimpl
+        async def hostd_before_call(self, action):
+            limits.append(action.arguments["timeout_ms"])
+
+    host.bridge().add_hooks(Watcher())
+    model.script(shell("echo $((6 * 7)); exit 3"), "Done.", "Noted.")
+    await host.run("Go.", session)
+    assert "42" in model.requests[-1].tool_results[0]
+    assert limits == [3_600_000]
+    [started] = await host.events(session, "tool.started")
+    [finished] = await host.events(session, "tool.finished")
+    assert started["arguments"] == {"command": "echo $((6 * 7)); exit 3"}
+    assert (started["observed"], finished["observed"]) == (True, True)
+
+    await host.run("And now?", session)
+    later = model.requests[-1]
+    assert (later.tool_results, later.text.count("Tool observation:")) == ([], 1)
+    assert "Status: failed\nError: exit code 3\nOutput:\n42" in later.text
 
 
 async def test_rules_deny_a_command_let_one_out_and_open_a_host(host, model, tmp_path):

@@ -38,4 +38,4 @@ async def test_the_sandbox_makes_nothing_in_a_workspace(
         await host.run("Go.", session)
         [card] = await host.events(session, "tool.finished")
     assert set(card["output"].splitlines()) == {str(host.workspace), *before}
-    assert (card["status"], card.get("observed", False)) == ("completed", by_codex)
+    assert (card["status"], card["observed"]) == ("completed", True)
