@@ -78,7 +78,7 @@ def test_a_turn_costs_three_times_git_status_at_most_and_its_rewind_is_exact(
     statuses = (path.stat() for path in daemon.home.glob("data/checkpoints/**/*"))
     stored = sum(each.st_size for each in statuses if each.st_nlink == 1)
     measure(stored_mib=round(stored / (1 << 20), 1))
-    assert stored < 30 << 20, "committed files are not copied"
+    assert stored < 30 << 20, "committed files are stored only as git packed them"
     assert ratio <= 3 or files < FILES
 
     turn("rm -rf .git 1")

@@ -125,6 +125,9 @@ class History:
             needed = wiped or name == "index" or name.startswith(_ALWAYS_NEEDED)
             if (needed or name in ("objects", "refs")) and not change.after.exists:
                 self._set(name, before)
+        elif before.is_borrowed:
+            if change.after.exists and not change.after.is_borrowed and now.is_file:  # overwritten
+                self._set(name, before)
         elif not (before.blob and change.after.blob and now.blob):
             return
         elif name == "HEAD":

@@ -29,7 +29,7 @@ from .windows import Window
 
 _BACKGROUND_TOOL = "background_start"
 _WRITE_NO_FILE = frozenset(
-    {"update_plan", "ask_user", "web_search", "spawn_agents", "background_read"}
+    {"update_plan", "ask_user", "web_search", "skill", "spawn_agents", "background_read"}
 )
 """A sub-agent's calls and a background command have windows of their own."""
 

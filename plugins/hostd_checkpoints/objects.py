@@ -1,7 +1,7 @@
 """Keeps the content of files, as blobs in a git repository of hostd's own.
 
-The object files of the user's repositories are borrowed, as hard links. So committed content is not
-copied, and it outlives `rm -rf .git`.
+The object files of the user's repositories are borrowed as they are. So committed content is
+stored once, and it outlives `rm -rf .git`.
 """
 
 import hashlib
@@ -87,11 +87,24 @@ class Objects:
         else:
             target.write(self.read(version.content))
 
+    def has_borrowed(self, name: str) -> bool:
+        return (self._borrowed / name).exists()
+
+    def matches_borrowed(self, path: str, status: os.stat_result, name: str) -> bool:
+        """Whether one of git's object files has the bytes that were borrowed under its name."""
+        if os.path.samestat((self._borrowed / name).stat(), status):
+            return True
+        if (descriptor := _open_unchanged(path, status)) is None:
+            return False
+        with os.fdopen(descriptor, "rb") as file, (self._borrowed / name).open("rb") as saved:
+            while chunk := file.read(1 << 20):
+                if chunk != saved.read(len(chunk)):
+                    return False
+            return not saved.read(1)
+
     def link(self, path: str, status: os.stat_result, name: str) -> bool:
         """Borrow one of git's object files. Returns false where no hard link can be made."""
         target = self._borrowed / name
-        if target.exists():
-            return True
         target.parent.mkdir(exist_ok=True)
         with suppress(OSError):
             os.link(path, target, follow_symlinks=False)

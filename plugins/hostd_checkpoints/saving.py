@@ -109,18 +109,26 @@ def _work_tree_of(path: str, root: Path) -> Path:
 
 
 def _borrow_git_objects(objects: Objects, files: Sequence[File]) -> list[File]:
-    """Borrow the object files among these, and return the other files."""
+    """Borrow the object files among these, and return the other files.
+
+    Overwriting a file destroys its hard links too, so one is made only past the limit on copies.
+    """
     others, room = [], MAX_COPIED_HISTORY
-    for file in files:
+    for file in sorted(files, key=lambda file: file.size):
         anyio.from_thread.check_cancelled()
         found = file.in_git_dir and file.version.is_file and GIT_OBJECT.search(file.path)
         if not (found and file.status):
             others.append(file)
-        elif objects.link(file.path, file.status, found[1]):
-            file.version = Version(file.version.mode, found[1])
-        elif file.size <= room and objects.borrow_by_copy(file.path, file.status, found[1]):
-            file.version = Version(file.version.mode, found[1])
+            continue
+        if objects.has_borrowed(found[1]):
+            borrow = objects.matches_borrowed
+        else:
             room -= file.size
+            borrow = objects.borrow_by_copy if room >= 0 else objects.link
+        if borrow(file.path, file.status, found[1]):
+            file.version = Version(file.version.mode, found[1])
+        else:
+            others.append(file)
     return others
 
 

@@ -28,7 +28,6 @@ MAX_IN_IGNORED_FOLDER = 500
 MAX_DEPTH = 100
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_IMMUTABLE_FOLDER = re.compile(r"/objects/[0-9a-f]{2}\Z")
 _TRANSACTION_FILE = re.compile(r"\.hostd-[0-9a-f]{12}-(new|old)\.tmp")
 
 
@@ -144,13 +143,10 @@ class Scan:
         known = self._summaries.get(path)
         if known and known.skipped:
             known = None
-        same_names = known is not None and known.own_digest == _digest(own)
-        if same_names and outer.git_dir and _IMMUTABLE_FOLDER.search(path):
-            return
         known_names = _split(known.names) if known else []
         if (
             known
-            and same_names
+            and known.own_digest == _digest(own)
             and known.entries_digest == _entries_digest(descriptor, known_names)
         ):
             place, subfolders = self._enter(path, known_names, outer), _split(known.subfolders)

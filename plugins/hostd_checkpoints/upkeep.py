@@ -1,12 +1,13 @@
 """Keeps the record in step with the sessions, and frees its space."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
 import anyio.to_thread
 
-from runtime_bridge import Event, RuntimeBridge
+from runtime_bridge import Event, NotFound, RuntimeBridge
 
 from .legacy import Migration
 from .objects import Objects
@@ -27,8 +28,10 @@ class Upkeep:
     """A fork must get its share before the original's deletion is handled."""
 
     async def session_forked(self, event: Event) -> None:
-        if self.record.exists:
-            async with self.in_order:
+        if not self.record.exists:
+            return
+        async with self.in_order:
+            with suppress(NotFound):  # it has been deleted already
                 fork = {"session_id": event["session_id"]}
                 created = (await self.bridge.call("session.events", fork))["events"][0]
                 turns = await turns_in_log(self.bridge, event["session_id"])

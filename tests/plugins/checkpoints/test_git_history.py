@@ -43,6 +43,8 @@ def project(repository):
         "git stash drop -q stash@{1}",
         "git switch -qf topic/unmerged",
         "rm -rf .git/objects .git/index .git/refs",
+        "chmod -R u+w .git; for f in .git/objects/??/* .git/objects/pack/*; do echo > $f; done",
+        "chmod -R u+w .git; for f in .git/objects/*/*; do : > $f; done; rm -rf .git",
     ],
 )
 async def test_destroyed_history_comes_back(host, project, turn, command):
@@ -50,6 +52,13 @@ async def test_destroyed_history_comes_back(host, project, turn, command):
     point = await turn(command, session=await host.session())
     done = await host.call("rewind.apply", **point)
     assert (bool(done["notes"]), done["conflicts"], done["not_covered"]) == (True, [], [])
+    assert history(project) == before
+
+
+async def test_history_too_large_to_copy_outlives_its_deletion(host, project, turn, monkeypatch):
+    monkeypatch.setattr("hostd_checkpoints.saving.MAX_COPIED_HISTORY", 0)
+    before = history(project)
+    await host.call("rewind.apply", **await turn("rm -rf .git"))
     assert history(project) == before
 
 

@@ -1,10 +1,13 @@
 import os
 from pathlib import Path
 
+import anyio
 import pytest
+from structlog.testing import capture_logs
 
 from hostd.client import RpcError
 from hostd.testing import Call, Hold
+from hostd_checkpoints import upkeep
 from runtime_bridge import Message, Text
 
 from .workspaces import content, git, patch, paths
@@ -141,6 +144,25 @@ async def test_a_fork_keeps_its_checkpoints_when_its_source_is_deleted(host, tur
     assert content(host.workspace) == {}
 
 
+async def test_a_fork_that_is_deleted_at_once_needs_no_checkpoints(host, turn, monkeypatch):
+    asked, deleted, turns_in_log = anyio.Event(), anyio.Event(), upkeep.turns_in_log
+
+    async def late(*args):
+        asked.set()
+        await deleted.wait()
+        return await turns_in_log(*args)
+
+    monkeypatch.setattr(upkeep, "turns_in_log", late)
+    point = await turn("touch new")
+    fork = await host.call("session.fork", session_id=point["session_id"])
+    await asked.wait()
+    await host.call("session.delete", **fork)
+    with capture_logs() as logged:
+        deleted.set()
+        assert paths((await host.call("rewind.apply", **point))["files"]) == ["new"]
+    assert [entry for entry in logged if entry["log_level"] in ("warning", "error")] == []
+
+
 async def test_several_rewinds_can_be_undone(host, repository, turn, session):
     first, second = await turn("echo 1 > a.txt"), await turn("echo 2 > a.txt")
     (repository / "b.txt").write_text("the only copy")
@@ -198,13 +220,13 @@ async def test_odd_names_come_back(host, repository, turn):
     assert content(repository) == before
 
 
-async def test_committed_files_are_not_copied(host, repository, turn):
+async def test_a_committed_file_is_stored_once(host, repository, turn):
     (repository / "big").write_bytes(os.urandom(1 << 20))
     git(repository, "add", "big")
     git(repository, "commit", "-qm", "big")
     await turn("true")
     stored = (path.stat() for path in host.home.glob("data/checkpoints/content/*/*/*"))
-    assert sum(status.st_size for status in stored if status.st_nlink == 1) < 100_000
+    assert sum(status.st_size for status in stored) < (1 << 20) + 100_000
 
 
 async def test_deleted_files_come_back_with_their_modes_also_if_git_ignores_them(
