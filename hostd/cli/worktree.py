@@ -1,13 +1,18 @@
 """`--worktree`: a session works in a git worktree and on a branch of its own."""
 
+from __future__ import annotations
+
 import argparse
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
 
 from hostd.cli.describe import abbreviated
 from hostd.client import ClientError, RpcError, SyncClient
 from hostd.client.terminal import warn
-from hostd.client.types import Worktree
+
+if TYPE_CHECKING:
+    from hostd.client.types import Worktree
 
 Connect = Callable[[], AbstractContextManager[SyncClient]]
 

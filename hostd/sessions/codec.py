@@ -1,5 +1,6 @@
 """Surface items as the fields of logged events, and back."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -44,6 +45,8 @@ def decode_item(fields: Event) -> SurfaceItem:
     if fields["role"] not in ("user", "assistant"):
         raise ValueError("unknown role")
     data = fields.get("provider_data")
+    if data and not isinstance(data["data"], Mapping):
+        raise TypeError("provider data is not an object")
     return Message(
         fields["role"],
         parts,

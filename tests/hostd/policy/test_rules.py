@@ -310,7 +310,7 @@ def test_saving_an_answer_keeps_all_that_the_file_said(tmp_path, text):
     store = PolicyStore(Home(tmp_path), on_change=lambda change: None)
     store.user_file.write_text(text)
     for host in ("a.test:443", "b.test:443", "a.test:443"):
-        store.save(answers.for_host(host), None)
+        store.save(answers.for_hosts([host]), None)
     before, after = tomllib.loads(text), tomllib.loads(saved := store.user_file.read_text())
     assert [rule["host"] for rule in after["rules"] if "saved" in rule] == ["a.test", "b.test"]
     assert after | {"rules": after["rules"][:-2]} == {"rules": []} | before

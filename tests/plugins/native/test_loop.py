@@ -108,6 +108,7 @@ async def test_an_unfinished_reply_is_asked_for_again_but_not_for_ever(run, mode
 
 
 async def test_a_small_window_gets_a_short_prompt_and_only_the_shell(run, host, model):
+    await configure(host, "model", "gpt-5.5")  # the window belongs to the configured model
     await configure(host, "model_context_window", 8192)
     model.script("Done.")
     await run()
