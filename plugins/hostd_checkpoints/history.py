@@ -5,6 +5,7 @@ whoever made it.
 """
 
 import os
+import re
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ _BRANCHES = "refs/heads/"
 _STASH, _STASH_LOG = "refs/stash", "logs/refs/stash"
 _SETTINGS = ("config", "description", "hooks/", "info/exclude", "info/attributes")
 _ALWAYS_NEEDED = ("objects/", "lfs/", "reftable/", *_SETTINGS)
+_COMMIT = re.compile("[0-9a-f]{40,64}")
 _PLAIN_FILE = stat.S_IFREG | 0o644
 
 
@@ -150,7 +152,7 @@ class History:
         old, new = [os.fsdecode(await self._read(v)).strip() for v in (change.before, change.after)]
         tip = self._refs.get(old.removeprefix("ref: "), "") if old.startswith("ref: ") else old
         # A detached HEAD may be all that holds the agent's commits.
-        safe = new.startswith("ref: ") or await self._contains(tip, new)
+        safe = not _COMMIT.fullmatch(new) or await self._contains(tip, new)
         if now == change.after and tip and safe:
             self._set("HEAD", change.before)
             self.notes["HEAD"] = f"{old.removeprefix(f'ref: {_BRANCHES}')} is checked out again."
@@ -163,18 +165,19 @@ class History:
         head = os.fsdecode(await self._content("HEAD")).strip().removeprefix("ref: ")
         if self._moved & {"HEAD", head}:
             return
-        with suppress(HostError):  # a split index cannot be read alone
-            before, after, current = [
-                await self._staged(v) for v in (change.before, change.after, now)
-            ]
-            if before != after == current:
-                self._set("index", change.before)
-                self.notes["index"] = "What was staged is restored."
+        before, after, current = [await self._staged(v) for v in (change.before, change.after, now)]
+        untouched = now == change.after if after is None else after == current
+        if before not in (None, after) and untouched:
+            self._set("index", change.before)
+            self.notes["index"] = "What was staged is restored."
 
-    async def _staged(self, index: Version) -> bytes:
-        """List an index. Its bytes would not do: `git status` rewrites them."""
-        async with self._objects.as_files(index.content) as [file]:
-            return await self._git.with_env(GIT_INDEX_FILE=file).run("ls-files", "-z", "--stage")
+    async def _staged(self, index: Version) -> bytes | None:
+        """List an index, unless it is damaged or split. `git status` rewrites its bytes."""
+        with suppress(HostError):
+            async with self._objects.as_files(index.content) as [file]:
+                git = self._git.with_env(GIT_INDEX_FILE=file)
+                return await git.run("ls-files", "-z", "--stage")
+        return None
 
     async def _contains(self, tip: str, commit: str) -> bool:
         if not (tip.isalnum() and commit.isalnum()):

@@ -43,6 +43,8 @@ def project(repository):
         "git stash drop -q stash@{1}",
         "git switch -qf topic/unmerged",
         "rm -rf .git/objects .git/index .git/refs",
+        "echo garbage > .git/index",
+        "chmod -R u+w .; find . -type f ! -name commit-graph | while read -r f; do : > $f; done",
         "chmod -R u+w .git; for f in .git/objects/??/* .git/objects/pack/*; do echo > $f; done",
         "chmod -R u+w .git; for f in .git/objects/*/*; do : > $f; done; rm -rf .git",
     ],
