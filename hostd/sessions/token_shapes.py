@@ -41,6 +41,9 @@ _KEY = (
     f"{_KEY_HEADER}(?:{_GAP}{_BASE64}{{40,8192}}+){{1,400}}+"
     f"(?:(?:{_GAP}{_BASE64}{{1,39}}+){{0,2}}(?:{_GAP})?-----END [A-Z ]{{10,40}}-----)?"
 )
+_KEY_FOOTER = re.compile(_KEY_HEADER.replace("BEGIN", "END"))
+# The lines before a footer, read backwards.
+_KEY_ENDING = re.compile(f"(?:{_GAP}{_BASE64}{{1,39}}+){{0,2}}(?:{_GAP}{_BASE64}{{40,8192}}+)++")
 MAX_LENGTH = 16_384
 """How far back a stream looks for the start of a token."""
 
@@ -76,6 +79,12 @@ def tokens_in(text: str) -> Iterator[tuple[int, int, str]]:
     for found in _SHAPE.finditer(text):
         prefix = _PREFIX.match(found[0])
         yield found.start(), found.end(), _NAME_BY_PREFIX[prefix[0]] if prefix else "private_key"
+    searched = 0
+    for footer in _KEY_FOOTER.finditer(text):  # a key without its header, as `tail` shows it
+        before = text[max(searched, footer.start() - MAX_LENGTH) : footer.start()]
+        if lines := _KEY_ENDING.match(before[::-1]):
+            yield footer.start() - lines.end(), footer.end(), "private_key"
+        searched = footer.end()
 
 
 def possible_start(text: str) -> int:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +20,11 @@ DEFAULT_LINES = 2_000
 MAX_LINE = 2_000
 
 _FOOTER_ROOM = 100
+_KEY_BLOCK = re.compile(
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[^-]++|-(?!----))*+"
+    r"(?:-----END [A-Z ]{1,40}-----)?"
+)
+_LEADING_MASK = re.compile(r"\[masked:[^\]]+\]")
 
 
 def inspect_read(context: ToolContext, path: str, **_: object) -> Effects:
@@ -35,10 +42,11 @@ async def read_lines(
     file = locate(context, path)
     check_readable(file, context.limits)
     room = context.output_limit - _FOOTER_ROOM
-    return await anyio.to_thread.run_sync(_page, file, offset or 1, limit or DEFAULT_LINES, room)
+    first, count = offset or 1, limit or DEFAULT_LINES
+    return await anyio.to_thread.run_sync(_page, file, first, count, room, context.mask)
 
 
-def _page(file: Path, first: int, count: int, room: int) -> str:
+def _page(file: Path, first: int, count: int, room: int, mask: Callable[[str], str]) -> str:
     """As many whole lines as fit, so that the gate never cuts out the middle."""
     if os.path.isdir(file):  # noqa: PTH112 (pathlib raises for a name that is too long)
         raise HostError(f"{file} is a folder. List it with a command.")
@@ -47,7 +55,8 @@ def _page(file: Path, first: int, count: int, room: int) -> str:
         raise HostError(f"{file} is not text. If it is a picture, use view_image.")
     if not text:
         return "[the file is empty]"
-    lines = re.sub(r"\r\n?", "\n", text).removesuffix("\n").split("\n")
+    text = _KEY_BLOCK.sub(partial(_masked_key, mask), re.sub(r"\r\n?", "\n", text))
+    lines = text.removesuffix("\n").split("\n")
     if first > len(lines):
         raise InvalidArguments(f"The offset is past the end: the last line is {len(lines)}.")
     width = min(MAX_LINE, room // 2)
@@ -61,3 +70,11 @@ def _page(file: Path, first: int, count: int, room: int) -> str:
     if (last := first + len(shown) - 1) < len(lines):
         shown.append(f"[lines {first}-{last} of {len(lines)}; offset {last + 1} goes on]")
     return "".join(shown)
+
+
+def _masked_key(mask: Callable[[str], str], block: re.Match[str]) -> str:
+    """Mask a key on each of its lines, since the part on one page may have no known shape."""
+    masked = mask(block[0])
+    if not (leading := _LEADING_MASK.match(masked)):
+        return block[0]
+    return f"{leading[0]}\n" * (block[0].count("\n") - masked.count("\n")) + masked

@@ -212,3 +212,17 @@ async def test_the_secrets_of_env_files_are_masked_everywhere_and_programs_read_
         assert not re.search(f"made-up-|:tiny|=postgres\\s|{GITHUB}", text)
         assert "PORT=8080" in text
         assert "your-token-here" in text
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+async def test_a_part_of_a_private_key_is_masked(desk, ending):
+    text = f"before\n{KEY}\nafter\n".replace("\n", ending)
+    (desk.host.workspace / "notes").write_bytes(text.encode())
+    await desk.open()
+    for offset in range(2, 7):
+        page = await desk.call("read_file", path="notes", offset=offset, limit=1)
+        assert page["output"].startswith(f"{offset}\t[masked:private_key]\n")
+    assert (await desk.call("read_file", path="notes", offset=7))["output"] == "7\tafter\n"
+    for lines in (4, 5):
+        tail = await desk.shell(f"tail -n {lines} notes")
+        assert tail["output"] == f"[masked:private_key]{ending}after{ending}"
