@@ -314,8 +314,8 @@ class TurnHandle:
         finally:
             self._in_gate.remove(call)
             self._unfinished.remove(request)
-        if call.action and not self.compact:
-            for note in nested_notes(self._env, call.action.effects):
+        if call.action:
+            for note in nested_notes(self._env, call.action.effects, compact=self.compact):
                 self.emit(note)
         return result
 

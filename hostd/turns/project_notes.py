@@ -19,6 +19,7 @@ SOURCE = "hostd/project-notes"
 _NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 _DEPENDENCIES = frozenset({"node_modules", "site-packages", ".git"})  # not the user's words
 _MAX_PATHS = 100
+_SMALL_WINDOW_BYTES = 1_000
 _SCOPE = "[From hostd: these project instructions apply to the files in {folder}.]"
 
 
@@ -31,8 +32,11 @@ def project_notes(home: Path, cwd: Path, limits: Limits, max_bytes: int) -> list
     return _read(paths, max_bytes)
 
 
-def nested_notes(env: CallEnvironment, effects: Effects) -> Iterator[Message]:
+def nested_notes(env: CallEnvironment, effects: Effects, *, compact: bool) -> Iterator[Message]:
     """A message for each other AGENTS.md above the paths of a call, unless the model has it."""
+    max_bytes = env.config.project_doc_max_bytes
+    if compact:
+        max_bytes = min(max_bytes, _SMALL_WINDOW_BYTES)
     known, root = _down_to(env.cwd), repository_root(env.cwd)
     folders = {
         folder: None
@@ -43,7 +47,7 @@ def nested_notes(env: CallEnvironment, effects: Effects) -> Iterator[Message]:
         if _DEPENDENCIES.isdisjoint(folder.relative_to(root).parts)
     }
     for path in filter(env.limits.can_read, _notes_in(list(folders))):
-        for note in _read([path], env.config.project_doc_max_bytes):
+        for note in _read([path], max_bytes):
             text = env.mask(f"{_SCOPE.format(folder=path.parent)}\n\n{note}")
             message = Message("user", (Text(text),), source=SOURCE)
             if message not in env.session.surface.items:

@@ -101,3 +101,14 @@ async def test_nested_instructions_arrive_once_when_the_model_works_there(host, 
     first, *later = (re.findall("Rule of <(.*)>", request.text) for request in model.requests)
     assert (first, later) == ([], [["packages", "packages/api"]] * 2)
     assert len({request.instructions for request in model.requests}) == 1
+
+
+async def test_a_small_window_gets_the_start_of_nested_instructions_once(host, model):
+    await host.call("config.set", key="model_context_window", value=16_384)
+    (host.workspace / "api").mkdir()
+    (host.workspace / "api/AGENTS.md").write_text("Use tabs. " + "More words. " * 2_000)
+    call = Call("shell", {"command": "ls api"})
+    model.script(call, call, "Done.")
+    await host.run("go", await host.session(sandbox_mode="danger-full-access"))
+    assert [request.text.count("Use tabs.") for request in model.requests] == [0, 1, 1]
+    assert model.requests[-1].text.count("More words.") < 100
