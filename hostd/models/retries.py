@@ -2,7 +2,10 @@
 
 import math
 import random
+from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 from runtime_bridge import ModelError, ModelRoute, Retrying
 
@@ -48,9 +51,9 @@ class Retries:
     def _allowed(self) -> int:
         if self.route.max_retries is not None:
             return self.route.max_retries
-        if not self.has_answered:
-            return QUICK_RETRIES
-        return UNATTENDED_RETRIES if self.route.unattended else RETRIES
+        if self.route.unattended and (self.has_answered or _is_hosted(self.route.base_url)):
+            return UNATTENDED_RETRIES
+        return RETRIES if self.has_answered else QUICK_RETRIES
 
     def _delay(self, asked: float | None) -> float:
         if asked is not None and self.failures <= QUICK_RETRIES:
@@ -58,3 +61,15 @@ class Retries:
         # A server that keeps asking for a short wait must not use up the retries within seconds.
         backoff = min(_FIRST_DELAY * 2.0 ** (self.failures - 1), _MAX_DELAY)
         return max(backoff * random.uniform(0.9, 1.1), asked or 0)
+
+
+def _is_hosted(url: str) -> bool:
+    """Whether a URL names another machine, so that the network may be down only for a while."""
+    try:
+        host = urlsplit(url).hostname or ""
+    except ValueError:
+        return False
+    with suppress(ValueError):
+        address = ip_address(host)
+        return not (address.is_loopback or address.is_unspecified)
+    return host.rstrip(".").rpartition(".")[2] not in ("", "localhost")

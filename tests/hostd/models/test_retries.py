@@ -34,3 +34,16 @@ def test_a_configured_count_is_kept():
 @pytest.mark.parametrize("kind", ["auth", "overload"])
 def test_a_forbidden_retry_leaves_only_the_cause(kind):
     assert gives_up_after(kind, math.inf) == (0, "Cause.")
+
+
+@pytest.mark.parametrize("host", ["api.model.test", "192.0.2.1:8000", "[2001:db8::1]"])
+def test_a_hosted_server_that_never_answered_is_given_minutes_where_nobody_waits(host):
+    assert gives_up_after("network", unattended=True, base_url=f"https://{host}/v1")[0] > 600
+    assert gives_up_after("network", base_url=f"https://{host}/v1")[0] < 5
+
+
+@pytest.mark.parametrize(
+    "host", ["LocalHost:1", "a.localhost", "127.0.0.2:1", "[::1]:1", "0.0.0.0:1", "[broken", ""]
+)
+def test_a_local_server_that_never_answered_is_given_seconds(host):
+    assert gives_up_after("network", unattended=True, base_url=f"http://{host}/v1")[0] < 5
