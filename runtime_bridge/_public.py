@@ -37,6 +37,9 @@ from ._api.runtimes import ToolStarted as ToolStarted
 from ._api.runtimes import Turn as Turn
 from ._api.runtimes import TurnEvent as TurnEvent
 from ._api.runtimes import TurnInfo as TurnInfo
+from ._api.spill import MAX_SPILLED_BYTES as MAX_SPILLED_BYTES
+from ._api.spill import make_room_to_spill as make_room_to_spill
+from ._api.spill import spill as spill
 from ._api.surface import Image as Image
 from ._api.surface import Message as Message
 from ._api.surface import Part as Part

@@ -1,10 +1,8 @@
 """Passes a tool's output through the `hostd_after_call` hooks, before anyone else sees it."""
 
-import os
-import tempfile
 from dataclasses import replace
 
-from runtime_bridge import Action, HostError, ToolContext, ToolOutput
+from runtime_bridge import Action, HostError, ToolContext, ToolOutput, spill
 from runtime_bridge.kernel import Registry
 
 from ..hooks import has_hooks
@@ -43,10 +41,6 @@ async def filtered(
 
 def _spill(env: CallEnvironment, text: str) -> str:
     try:
-        folder = env.session.temp_dir()
-        descriptor, path = tempfile.mkstemp(".log", "output-", folder)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(env.mask(text).encode(errors="replace"))
-    except OSError as error:
+        return spill(env.session.temp_dir(), env.mask(text))
+    except OSError as error:  # the folder could not be made
         return f"The rest could not be saved: {error.strerror}"
-    return f"The whole result is in {path}"

@@ -6,14 +6,12 @@ later request.
 
 import base64
 import json
-import os
 import re
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from runtime_bridge import Image, ToolContext, ToolOutput
+from runtime_bridge import Image, ToolContext, ToolOutput, spill
 
 MAX_IMAGES = 8
 MAX_IMAGE = 5 << 20
@@ -52,10 +50,7 @@ def bounded(output: ToolOutput, context: ToolContext, mask: Callable[[str], str]
     """Mask the output. If the gate will shorten it, also save the full text to a file."""
     text = mask(output.text)
     if len(text) > context.output_limit and not context.results_filtered:
-        descriptor, path = tempfile.mkstemp(".log", "output-", context.temp_dir)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(text.encode(errors="replace"))
-        text += f"\n[The whole result is in {path}]"
+        text += f"\n[{spill(context.temp_dir, text)}]"
     return replace(output, text=text)
 
 

@@ -2,20 +2,15 @@
 
 import codecs
 import os
-import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from runtime_bridge import ToolContext
+from runtime_bridge import MAX_SPILLED_BYTES, ToolContext, make_room_to_spill
 
 from .files import MIB
 
-MAX_SPILLED_BYTES = 16 * MIB
-MAX_SPILLED_IN_ALL = 256 * MIB
-"""For the overflow files of all sessions, but at most a quarter of their file system."""
 MAX_STREAMED_CHARACTERS = 1_000_000
 MAX_FILTERED_CHARACTERS = 1_000_000
 
@@ -131,7 +126,7 @@ class _Spill:
             while self._pending:
                 if self._descriptor is None:
                     assert self._folder
-                    self._limit = _make_room(self._folder.parent)
+                    self._limit = make_room_to_spill(self._folder)
                     del self._pending[self._limit :]
                     # Commands can write to this folder, so the file is never opened by name again.
                     self._descriptor, self._path = tempfile.mkstemp(".log", "output-", self._folder)
@@ -151,20 +146,3 @@ class _Spill:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
-
-
-def _make_room(root: Path) -> int:
-    """Delete the oldest overflow files below `root` until one more fits. Return its limit."""
-    budget = min(MAX_SPILLED_IN_ALL, shutil.disk_usage(root).total // 4)
-    limit = min(MAX_SPILLED_BYTES, budget // 2)
-    files = []
-    for file in root.glob("*/output-????????.log"):
-        with suppress(OSError):
-            status = file.lstat()
-            files.append((status.st_mtime_ns, status.st_size, file))
-    kept = limit
-    for _, size, file in sorted(files, reverse=True):
-        if (kept := kept + size) > budget:
-            with suppress(OSError):
-                file.unlink()
-    return limit

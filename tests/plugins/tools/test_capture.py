@@ -47,7 +47,7 @@ def test_output_that_cannot_be_saved_still_comes_back(tmp_path):
 
 
 def test_overflow_files_of_all_sessions_share_one_budget_and_the_newest_stay(tmp_path, monkeypatch):
-    monkeypatch.setattr("hostd_tools.capture.MAX_SPILLED_IN_ALL", 10_000)
+    monkeypatch.setattr("runtime_bridge._api.spill.MAX_SPILLED_IN_ALL", 10_000)
     for session in "abcde":
         (folder := tmp_path / session).mkdir()
         capture = Capture(500, folder, lambda _: None, PLAIN)

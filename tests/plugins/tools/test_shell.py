@@ -6,9 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hostd_tools.capture import MAX_SPILLED_BYTES
 from hostd_tools.shell import parse_command
-from runtime_bridge import InvalidArguments
+from runtime_bridge import MAX_SPILLED_BYTES, InvalidArguments
 
 
 @pytest.mark.parametrize(
