@@ -64,6 +64,7 @@ def test_sigterm_answers_the_running_turn_then_unloads_and_exits(home, model, tm
     assert (noted["session"], noted["turn"]) == (session, reply.result()["turn_id"])
 
 
+@pytest.mark.slow
 def test_an_on_demand_daemon_exits_when_idle(home):
     with daemon(home, "--on-demand", HOSTD_IDLE_EXIT="0.1") as process:
         assert (process.said, process.wait()) == ("ready", 0)

@@ -75,6 +75,7 @@ class Story:
 @pytest.mark.parametrize(
     "harness", [native_harness, codex_harness, acp_harness], ids=lambda each: each.RUNTIME
 )
+@pytest.mark.slow
 async def test_a_session_keeps_what_it_knew_and_leaves_nothing(harness, tmp_path, model):
     config = f'runtime = "{harness.RUNTIME}"\n{harness.config(model)}'
     host = ScratchHost(tmp_path, model, config)

@@ -61,6 +61,7 @@ def checks(checkout, suite):
     return {check["name"].partition("::test_")[2]: check for check in report["checks"]}
 
 
+@pytest.mark.slow
 def test_a_report_has_each_outcome_and_its_measurements(checkout):
     (checkout / "verify/test_sample.py").write_text(SAMPLE)
     assert run_pytest(checkout, "verify", "--size=0.1").returncode != 0
@@ -79,6 +80,7 @@ def test_a_report_has_each_outcome_and_its_measurements(checkout):
     assert found["lacks_a_program"]["detail"] == "install it"
 
 
+@pytest.mark.slow
 def test_a_costly_suite_runs_only_if_it_is_named(checkout):
     (checkout / "verify/test_costly.py").write_text(COSTLY)
     for target, status in (("verify", "not run"), ("verify/test_costly.py", "pass")):
@@ -91,10 +93,11 @@ def test_a_costly_suite_runs_only_if_it_is_named(checkout):
     ("suite", "selection"),
     [
         ("lifecycle", "not seeded and not careless and (descriptor or not control)"),
-        pytest.param("test_retry.py", "responses", marks=pytest.mark.slow),
+        ("test_retry.py", "responses"),
     ],
     ids=["lifecycle", "retry"],
 )
+@pytest.mark.slow
 def test_a_suite_passes_at_a_small_size(suite, selection, tmp_path):
     options = "--size=0.04", f"--artifacts={tmp_path}", "-k", selection
     result = run_pytest(CHECKOUT, f"verify/{suite}", *options)

@@ -121,6 +121,7 @@ def test_no_session_or_job_gets_anything_of_the_shell_that_started_the_daemon(
             client.receive(30), client.receive(30)
 
 
+@pytest.mark.slow
 def test_a_queued_jobs_variables_outlast_a_reload_but_never_reach_the_disk(fresh, model):
     secret = "made-up-secret-of-the-submitter"
     fresh.use(model)

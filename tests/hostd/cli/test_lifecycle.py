@@ -147,6 +147,7 @@ def python_for(identity, env):
     pytest.skip("no ordinary user can run this installation")
 
 
+@pytest.mark.slow
 def test_a_killed_host_leaves_no_process_and_its_session_resumes(anyone, model):
     os.mkfifo(alive := anyone.folder / "alive")
     alive.chmod(0o666)

@@ -139,6 +139,7 @@ ACTIONS = (
 
 
 @pytest.mark.timeout(60 + SEEDS)
+@pytest.mark.slow
 async def test_the_rules_hold_after_every_step(author, host, probe, monkeypatch):
     async def at_once(function, **options):  # a thread would make the order depend on luck
         await asyncio.sleep(0)

@@ -43,6 +43,7 @@ def install(folder, monkeypatch, module, record="one"):
 
 
 @pytest.mark.parametrize("kind", ["file", "package", "entry point", "namespace"])
+@pytest.mark.slow
 async def test_a_reload_runs_the_new_code_and_frees_the_old(author, host, probe, monkeypatch, kind):
     """The edit has the same size and time, so cached bytecode would hide it."""
     witness = "class Witness: ...\nimport weakref; probe.seen.append(weakref.ref(Witness))"

@@ -124,6 +124,7 @@ def bytes_read():
 
 
 @pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs Linux's I/O counters")
+@pytest.mark.slow
 async def test_listing_ten_thousand_sessions_reads_no_whole_log(host, model, monkeypatch):
     monkeypatch.setattr("hostd.derived._PYTHON_SECONDS", 1e9)  # so that this process reads
     monkeypatch.setattr("hostd.derived._SQL_SECONDS", 1e9)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import anyio
 import anyio.lowlevel
+import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from hostd.home import Home
@@ -43,6 +44,7 @@ async def test_subscribing_after_a_number_replays_from_there(host, model):
     ]
 
 
+@pytest.mark.slow
 async def test_a_subscriber_that_does_not_read_costs_no_memory_and_misses_nothing(host):
     async def flood(turn):
         for number in range(30):

@@ -149,6 +149,7 @@ async def test_a_failure_names_its_cause_and_leaves_no_process(puppet):
         assert cause in turn["error"]
 
 
+@pytest.mark.slow
 async def test_an_endless_line_ends_the_harness(puppet, monkeypatch):
     monkeypatch.setattr("hostd_acp.peer.MAX_LINE", 1 << 20)
     turn = await puppet.turn(["print", "x" * (2 << 20)])
@@ -165,6 +166,7 @@ async def test_images_go_only_to_a_harness_that_takes_them(puppet, host):
     assert last_block == {"type": "image", "mimeType": "image/png", "data": "AAAA"}
 
 
+@pytest.mark.slow
 async def test_only_a_few_harnesses_stay_warm_and_unloading_ends_them(puppet, host, monkeypatch):
     await host.call("plugin.unload", name="acp")
     before = await host.counts()

@@ -167,6 +167,7 @@ async def test_an_approval_is_answered_from_the_user_s_host(jobs, model):
         ([APPEND], True, "completed", 2),
     ],
 )
+@pytest.mark.slow
 async def test_after_a_restart_a_job_runs_again_only_if_that_is_safe(
     jobs, model, before, idempotent, status, effect
 ):

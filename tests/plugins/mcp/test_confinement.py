@@ -3,6 +3,7 @@ import os
 import pytest
 
 
+@pytest.mark.slow
 async def test_allowed_hosts_hold_a_server_to_the_proxy_and_hide_hostds_files(host, mcp, site):
     sandbox = await host.bridge().require("sandbox")
     if not (await sandbox.status()).enforces_hosts:

@@ -26,6 +26,7 @@ async def log_in(host, name):
         ("/sse", "sse", "2025-11-25"),
     ],
 )
+@pytest.mark.slow
 async def test_each_transport_works_and_carries_cancel(
     host, mcp, model, site, path, transport, protocol
 ):

@@ -14,6 +14,7 @@ def gone(pid):
     return not psutil.pid_exists(pid)
 
 
+@pytest.mark.slow
 async def test_thirty_racing_sessions_share_one_process_and_unload_ends_it(host, mcp):
     await mcp.add()
     sessions = [await mcp.session() for _ in range(30)]

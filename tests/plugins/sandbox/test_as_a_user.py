@@ -15,6 +15,7 @@ SAMPLE = "(writes_stay or credentials or own_servers or sigkill or detached) and
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
+@pytest.mark.slow
 def test_confinement_and_the_spawn_path_hold_for_an_ordinary_user():
     here = Path(__file__).parent
     files = here / "test_confinement.py", here.parents[1] / "runtime_bridge/test_process.py"

@@ -291,6 +291,7 @@ async def test_a_long_hunk_is_found_among_lines_that_all_look_alike(project):
         "*** Update File: in/a\n*** Move to: b",
     ],
 )
+@pytest.mark.slow
 async def test_a_folder_that_becomes_a_link_at_any_moment_leads_nowhere(
     tmp_path, monkeypatch, body
 ):

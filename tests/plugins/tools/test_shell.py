@@ -87,6 +87,7 @@ async def test_a_background_process_does_not_hold_up_the_result_and_is_accounted
     [("yes | head -c {}", 200_000_000), ("head -c {} /dev/zero | tr '\\0' x", 5_000_000)],
     ids=["many lines", "one line"],
 )
+@pytest.mark.slow
 async def test_a_flood_gives_head_tail_and_a_capped_file_in_flat_memory(bench, flood, size):
     await bench.call("shell", command="true")
     tracemalloc.start()
