@@ -33,8 +33,14 @@ async def settings_of(host: Client, session_id: str) -> dict[str, Any]:
         for each in listed["models"]:
             models[f"{each['provider']}:{each['model']}"] = each["model"], each["provider"]
     model = session["model"] or _DEFAULT
-    if (in_full := f"{session['provider']}:{model}") in models:
-        model = in_full
+    # Before its first turn a session has no provider, so any that lists the model may be meant.
+    offers = [
+        key
+        for key, (name, at) in models.items()
+        if name == model and session["provider"] in (at, None)
+    ]
+    if len(offers) == 1:
+        model = offers[0]
     models.setdefault(model, (model, None))
     policy = session["approval_policy"] or "on-request"
     return {

@@ -34,7 +34,8 @@ async def test_all_that_is_sent_fits_the_schema_and_no_setting_is_unknown(
     wrapper.write_text(f'#!/bin/sh\ntee {sent} | {program()} "$@" --strict-config | tee {heard}')
     wrapper.chmod(0o755)
     model.script(shell("true"), patch("*** Add File: a", "+x"), Call("update_plan"), "Done.")
-    async with codex_host(sandbox=True, command=wrapper) as host:
+    own_sandbox = "plugins.sandbox.enabled = false"  # only then does Codex ask about commands
+    async with codex_host(own_sandbox, sandbox=True, command=wrapper) as host:
         assert (await host.run("Go."))["error"] is None
     sent, heard = (list(map(json.loads, log.read_text().splitlines())) for log in (sent, heard))
 

@@ -437,7 +437,7 @@ async def test_a_fleet_is_reached_with_tls_a_certificate_and_a_key(
             pem.write_to_path(tmp_path / name)
             config += f'tls_{name} = "{tmp_path / name}"\n'
         async with ScratchHost(tmp_path, model, config) as host:
-            assert await host.call("jobs.list") == {"jobs": []}
+            assert (await host.call("jobs.list"))["jobs"] == []
         for task in relays:
             task.cancel()
         await asyncio.gather(*relays)

@@ -83,6 +83,7 @@ async def test_a_task_shows_its_plan_cards_diff_and_images_and_is_rewound(studio
 
     await studio.press("Rewind to here")
     await studio.field("The conversation").uncheck()
+    await studio.shows("-- old", studio.dialog)
     await studio.confirm("Rewind")
     assert file.read_text() == "-- old\n"
     await studio.press("Undo the rewind")

@@ -17,11 +17,15 @@ const PAUSE_MS = 120;
  * @template {keyof Methods} M
  * @param {M} method
  * @param {Methods[M]["params"]} [params]
- * @param {{on?: string[], everyMs?: number}} [refresh] `on` holds prefixes of the Host's events.
+ * @param {{on?: string[], everyMs?: number, exact?: boolean}} [refresh] `on` holds prefixes of the
+ *   Host's events. With `exact`, a result for other params does not stay.
  * @returns {Query<Methods[M]["result"]>}
  */
-export function useQuery(method, params, { on = [], everyMs } = {}) {
-  const [outcome, setOutcome] = useState(/** @type {{data?: any, error?: Error}} */ ({}));
+export function useQuery(method, params, { on = [], everyMs, exact } = {}) {
+  const key = JSON.stringify(params);
+  const [outcome, setOutcome] = useState(
+    /** @type {{data?: any, error?: Error, key?: string}} */ ({}),
+  );
   const [reloads, setReloads] = useState(0);
   const available = useHas()(method);
   useEffect(() => {
@@ -33,7 +37,7 @@ export function useQuery(method, params, { on = [], everyMs } = {}) {
         (data) => ({ data }),
         (error) => (isKind(error, "disconnected") ? null : { error }),
       );
-      if (current && next) setOutcome(next);
+      if (current && next) setOutcome({ ...next, key });
     });
     ask();
     const timer = everyMs && setInterval(() => document.hidden || ask(), everyMs);
@@ -45,8 +49,11 @@ export function useQuery(method, params, { on = [], everyMs } = {}) {
       clearInterval(timer);
       stop();
     };
-  }, [method, JSON.stringify(params), available, reloads, useStore(epoch)]);
-  return { ...outcome, reload: () => setReloads((count) => count + 1) };
+  }, [method, key, available, reloads, useStore(epoch)]);
+  return {
+    ...(exact && outcome.key !== key ? {} : outcome),
+    reload: () => setReloads((count) => count + 1),
+  };
 }
 
 /**

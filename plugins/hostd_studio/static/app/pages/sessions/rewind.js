@@ -21,7 +21,7 @@ export function RewindDialog({ session_id, message, onRewound }) {
   const [parts, setParts] = useState({ conversation: true, files: true });
   const { flag } = bindings(parts, setParts);
   const point = { session_id, turn_id: message.turn_id };
-  const preview = usePreview(useQuery("rewind.preview", { ...point, ...parts }));
+  const preview = usePreview(useQuery("rewind.preview", { ...point, ...parts }, { exact: true }));
   async function rewind() {
     const outcome = withFiles
       ? preview.confirm((shown) => call("rewind.apply", { ...point, ...parts, ...shown }))
