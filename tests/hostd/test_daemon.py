@@ -41,6 +41,7 @@ def daemon(home, *flags, **env):
             process.kill()
 
 
+@pytest.mark.slow
 def test_sigterm_answers_the_running_turn_then_unloads_and_exits(home, model, tmp_path):
     (tmp_path / "noting.py").write_text(NOTING_PLUGIN)
     model.script(Call("note"), hold := Hold())

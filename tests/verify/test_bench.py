@@ -56,6 +56,7 @@ def test_the_model_goes_on_only_after_a_command_that_succeeded(results, expected
     assert model.reply(Request("responses", "/", {}, body)) == expected
 
 
+@pytest.mark.slow
 def test_a_real_daemon_is_timed_and_a_wrong_answer_is_an_error(tmp_path):
     with model.serving() as url, ExitStack() as stack:
         hostd = Rig(tmp_path, url, stack).running(Hostd)

@@ -17,6 +17,7 @@ def python(tmp_path, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_the_demo_fixes_and_opens_a_pull_request_and_leaves_nothing(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("demo")
     demo = python(scratch, "-m", "verify.demo")

@@ -153,6 +153,7 @@ def test_a_queued_jobs_variables_outlast_a_reload_but_never_reach_the_disk(fresh
     assert not [file for file in stored if secret.encode() in file.read_bytes()]
 
 
+@pytest.mark.slow
 def test_variables_that_are_named_after_the_start_come_from_the_next_command(
     fresh, model, tmp_path
 ):

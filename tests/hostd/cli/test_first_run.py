@@ -16,6 +16,7 @@ def checks(done):
     return {check["name"]: check for check in json.loads(done.stdout)["checks"]}
 
 
+@pytest.mark.slow
 def test_doctor_names_the_missing_key_login_stores_it_unseen_and_doctor_tries_it(hostd, model):
     with (hostd.home / "config.toml").open("a") as config:
         config.write('env_key = "SCRIPTED_KEY"\nbase_ulr = ""\n')
@@ -84,7 +85,7 @@ def test_doctor_counts_a_broken_policy_as_an_error_in_that_file(hostd, model):
         ("run --json hel", []),
         ("sessions --here e", ["export"]),
         ("sessions delete --y", ["--yes"]),
-        ("import ", ["codex"]),
+        ("import ", ["codex", "claude"]),
         ("resume ", []),
         ("nonsense ", []),
     ],

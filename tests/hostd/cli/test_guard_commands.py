@@ -2,6 +2,8 @@ import csv
 import json
 import shlex
 
+import pytest
+
 from hostd.testing import Call, Hold
 
 RULES = """
@@ -30,6 +32,7 @@ def test_policy_check_and_trust(hostd):
     assert (allowed.returncode, json.loads(allowed.stdout)["rule"][:6]) == (0, "rule 2")
 
 
+@pytest.mark.slow
 def test_the_agent_is_refused_at_the_socket_and_the_record_shows_any_edit(fresh, model):
     fresh.use(model)
     own_call = f"(setsid {shlex.join(fresh.program)} call approval.list 2>&1 &) | cat"

@@ -68,6 +68,7 @@ def verdicts(done):
     return {rest.partition(":")[0]: verdict for verdict, rest in lines}
 
 
+@pytest.mark.slow
 def test_a_real_home_is_brought_over_untouched_and_its_sessions_go_on(fresh, model, tmp_path):
     source = tmp_path / "codex"
     write(source, {"config.toml": CONFIG.format(url=model.url), "AGENTS.md": "Be brief."})

@@ -69,6 +69,7 @@ def test_a_home_that_cannot_be_made_is_named(fresh):
     assert "Set HOSTD_HOME" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_daemon_of_another_build_is_replaced_once_it_is_idle(fresh, model, tmp_path):
     fresh.use(model)
     model.script(hold := Hold(then="done"))
@@ -90,6 +91,7 @@ def test_a_daemon_of_another_build_is_replaced_once_it_is_idle(fresh, model, tmp
     assert json.loads(fresh("call", "host.info").stdout)["build"] != "old"
 
 
+@pytest.mark.slow
 def test_a_served_daemon_stays_the_same_process_unless_it_is_restarted_now(fresh):
     served = fresh.start("serve")
     assert served.stderr.readline()

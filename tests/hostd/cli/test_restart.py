@@ -52,6 +52,7 @@ def running(fresh, model):
     return fresh
 
 
+@pytest.mark.slow
 def test_a_turn_goes_on_with_its_approval_steering_environment_and_checkpoint(
     running, model, tmp_path
 ):

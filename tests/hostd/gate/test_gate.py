@@ -277,7 +277,8 @@ async def test_a_question_of_a_command_that_outlives_its_turn_does_not(desk):
     admitted, answered, bridge = [], anyio.Event(), desk.host.bridge()
     desk.rules('{host = "*", decision = "ask"}')
     bridge.add_runtime("own", runtime)
-    await desk.host.run("go", desk.session, runtime="own")
+    await desk.host.call("approval.subscribe")  # with nobody following, no question is asked
+    assert (await desk.host.run("go", desk.session, runtime="own"))["status"] == "completed"
     assert (await desk.host.call("approval.list"))["approvals"] == []
     await answered.wait()
     assert admitted == [False]

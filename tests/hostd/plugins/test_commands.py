@@ -87,6 +87,7 @@ def test_the_check_names_each_leak_by_its_line(offline, code, options, lines):
     assert checked.returncode == 1
 
 
+@pytest.mark.slow
 def test_watching_a_file_from_its_first_mistake_to_its_unload():
     with Daemon() as daemon:
         (file := daemon.workspace / "demo.py").write_text("def (")

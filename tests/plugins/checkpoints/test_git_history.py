@@ -49,6 +49,7 @@ def project(repository):
         "chmod -R u+w .git; for f in .git/objects/*/*; do : > $f; done; rm -rf .git",
     ],
 )
+@pytest.mark.slow
 async def test_destroyed_history_comes_back(host, project, turn, command):
     before = history(project)
     point = await turn(command, session=await host.session())

@@ -76,6 +76,7 @@ async def test_one_read_waits_for_the_exit(bench):
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock", None])
+@pytest.mark.slow
 async def test_a_terminal_takes_input_an_interrupt_and_the_end_of_input(host, open_bench, backend):
     if backend:
         with (host.home / "config.toml").open("a") as config:
