@@ -237,6 +237,6 @@ def test_control_a_faulty_plugin_is_caught(daemon, fault, caught_as):
 
 @pytest.mark.evidence("source test")
 def test_the_rules_hold_in_many_more_seeded_orders_than_make_test_tries(scaled, measure):
-    argv = [sys.executable, "-m", "pytest", "-q", "tests/hostd/plugins/test_any_order.py"]
+    argv = [sys.executable, "-m", "pytest", "-qm", "slow", "tests/hostd/plugins/test_any_order.py"]
     measure(orders=(orders := scaled(200, at_least=20)))
     subprocess.run(argv, cwd=CHECKOUT, env=os.environ | {"PYTEST_SEEDS": str(orders)}, check=True)
