@@ -104,6 +104,8 @@ async def test_nested_skills_load_and_those_for_the_user_are_not_offered(host, m
     assert all("no skill" in result for result in model.requests[1].tool_results)
     command = {"session_id": await host.session(), "name": "skill", "text": "one prod"}
     assert (await host.call("command.run", **command))["prompt"].endswith("To prod.")
+    direct = await host.call("slash.skill", session_id=command["session_id"], text="one prod")
+    assert direct["prompt"].endswith("To prod.")
 
 
 @pytest.mark.parametrize(
