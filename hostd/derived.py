@@ -188,7 +188,7 @@ def _without_file(
 
 
 def _open(path: Path | str, schema: str) -> Database:
-    database = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, factory=Database)
+    database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, factory=Database)
     try:
         # What is deleted is overwritten, since it may be text from a deleted session.
         database.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
