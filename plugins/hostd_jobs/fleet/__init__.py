@@ -14,6 +14,7 @@ async def join(bridge: RuntimeBridge, settings: Settings, checkouts: Checkouts) 
     connection = TemporalConnection(
         settings, await bridge.require("credentials"), await bridge.require("audit")
     )
+    bridge.defer(connection.close)
     bridge.add_hooks(connection)
     if settings.concurrency:
         FleetWorker(bridge, connection, settings, checkouts)

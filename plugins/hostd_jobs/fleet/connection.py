@@ -48,8 +48,11 @@ class TemporalConnection:
         async with self.client() as client:
             await client.workflow_service.describe_namespace(request, retry=True, timeout=TIMEOUT)
 
-    def forget(self) -> None:
-        """Drop the client, so that the next use connects again."""
+    def close(self) -> None:
+        """End the connection. The next use connects again."""
+        if client := self._client:
+            # The SDK has no `close`, and its threads may hold a client long after its last use.
+            client.service_client._bridge_client = None  # type: ignore[attr-defined]
         self._client = None
 
     @hookimpl

@@ -68,7 +68,7 @@ class FleetWorker:
                 await self._run_worker()
             except (HostError, RuntimeError) as error:
                 if self._worker:  # it stays registered with its client, which then takes no other
-                    self._connection.forget()
+                    self._connection.close()
                 self._worker = None
                 self._work.log.warning("the fleet's worker is down", cause=str(error))
                 await anyio.sleep(RECONNECT)

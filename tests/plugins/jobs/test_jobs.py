@@ -15,6 +15,7 @@ from pathlib import Path
 
 import anyio
 import hpack
+import psutil
 import pytest
 import trustme
 from temporalio.client import WorkflowHandle
@@ -45,10 +46,16 @@ def temporal_if_installed(request, tmp_path_factory):
 
 
 @pytest.fixture
-def temporal(temporal_if_installed):
+async def temporal(temporal_if_installed):
     if not temporal_if_installed:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs Temporal: {INSTALL}")
-    return temporal_if_installed
+    yield temporal_if_installed
+    # A cancelled call keeps its connection until it is collected, as the daemon does at an unload.
+    port = int(temporal_if_installed.address.rpartition(":")[2])
+    with anyio.fail_after(60):
+        while any(each.raddr[1:] == (port,) for each in psutil.Process().net_connections()):
+            gc.collect()
+            await anyio.sleep(0.05)
 
 
 class Jobs:
@@ -81,14 +88,18 @@ class Jobs:
 
 
 @pytest.fixture(params=["local", pytest.param("fleet", marks=pytest.mark.slow)])
-async def jobs(request, tmp_path, model, temporal_if_installed):
+def fleet(request, temporal_if_installed):
+    """The Temporal server, or None for one machine's queue."""
+    return request.getfixturevalue("temporal") if request.param == "fleet" else None
+
+
+@pytest.fixture
+async def jobs(fleet, tmp_path, model):
     config = "[plugins.jobs]\n"
     async with AsyncExitStack() as stack:
         desk = None
-        if request.param == "fleet":
-            stack.callback(gc.collect)  # the SDK closes a connection when its client is collected
-            address = request.getfixturevalue("temporal").address
-            config += f'temporal = "{address}"\ntask_queue = "{secrets.token_hex(4)}"\n'
+        if fleet:
+            config += f'temporal = "{fleet.address}"\ntask_queue = "{secrets.token_hex(4)}"\n'
             config += "heartbeat_seconds = 0.1\n"
             desk = ScratchHost(tmp_path / "desk", model, f"{config}concurrency = 0\n{ONLY_JOBS}")
             await stack.enter_async_context(desk)
@@ -98,9 +109,9 @@ async def jobs(request, tmp_path, model, temporal_if_installed):
 
 
 fleet_only = pytest.mark.parametrize(
-    "jobs", [pytest.param("fleet", marks=pytest.mark.slow)], indirect=True
+    "fleet", [pytest.param("fleet", marks=pytest.mark.slow)], indirect=True
 )
-local_only = pytest.mark.parametrize("jobs", ["local"], indirect=True)
+local_only = pytest.mark.parametrize("fleet", ["local"], indirect=True)
 
 
 async def reached(hold):
@@ -275,7 +286,6 @@ async def test_a_worker_begins_once_its_namespace_exists(tmp_path, model, tempor
                     job_id = await jobs.submit()
                 await anyio.sleep(0.05)
         assert (await jobs.until(job_id))["answer"] == "done"
-    gc.collect()
 
 
 @fleet_only
