@@ -28,6 +28,7 @@ from ._api.models import Models as Models
 from ._api.models import OnDelta as OnDelta
 from ._api.models import Price as Price
 from ._api.models import Provider as Provider
+from ._api.paths import is_within as is_within
 from ._api.proxies import proxy_for as proxy_for
 from ._api.repository import repository_root as repository_root
 from ._api.runtimes import Authorization as Authorization

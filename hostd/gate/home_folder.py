@@ -7,12 +7,12 @@ never heard of its tool. To list a folder is to promise that no tool keeps a sec
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runtime_bridge import Limits
+from runtime_bridge import Limits, is_within
 
 from ..paths import exists, resolved
 from .git_folders import read_bytes
@@ -77,18 +77,18 @@ def with_homes_hidden(
     user = next(iter(homes))
     limits = replace(limits, homes=tuple(homes))
     names = (_TOOLCHAINS + _HARMLESS_SETTINGS).split()
-    listed = [path for home in homes for name in names if exists(path := home / name)]
+    listed = [home / name for home in homes for name in names if exists(f"{home}/{name}")]
     includes, used_by_git = git_settings(user)
     needed = [*_named_by_variables(env, limits), *used_by_git]
     readable = {*map(resolved, (*listed, *_OWN_FILES, *_programs(env, limits), *needed)), *granted}
     readable.update(limits.readable)
-    readable = {path for path in readable if not any(home.is_relative_to(path) for home in homes)}
+    readable = {path for path in readable if not any(is_within(home, [path]) for home in homes)}
 
     named = (Path(value) for name, value in env.items() if _NAMES_A_MIXED_FILE.fullmatch(name))
     mixed = [
         file
         for file in dict.fromkeys((*(user / name for name in MIXED_FILES), *includes, *named))
-        if file.is_relative_to(user) and exists(file) and not _within(resolved(file), granted)
+        if is_within(file, [user]) and exists(file) and not is_within(resolved(file), granted)
         if not limits.can_write(file)
     ]
     limits = replace(limits, readable=tuple(sorted(readable)), home_view=view)
@@ -107,9 +107,9 @@ def with_homes_hidden(
 
 def all_but(path: Path, kept: Collection[Path]) -> Iterator[Path]:
     """The fewest paths that cover `path`, except for what is kept."""
-    if _within(path, kept):
+    if is_within(path, kept):
         return
-    if inside := [each for each in kept if each.is_relative_to(path) and exists(each)]:
+    if inside := [each for each in kept if is_within(each, [path]) and exists(each)]:
         for entry in _entries(path):
             if not entry.is_symlink():
                 yield from all_but(entry, inside)
@@ -130,7 +130,7 @@ def _programs(env: Mapping[str, str], limits: Limits) -> Iterator[Path]:
         if not _is_users_choice(folder, limits):
             continue
         programs = [folder] if limits.is_private(folder) else []
-        if _within(folder, limits.homes):
+        if is_within(folder, limits.homes):
             links = (resolved(entry) for entry in _entries(folder) if entry.is_symlink())
             programs += (file for file in links if file.is_file() and os.access(file, os.X_OK))
         for path in programs:
@@ -147,9 +147,9 @@ def _named_by_variables(env: Mapping[str, str], limits: Limits) -> Iterator[Path
 
 def _is_users_choice(path: Path, limits: Limits) -> bool:
     """Where the agent can write, it could leave a link to a secret."""
-    roots = (root for root in limits.writable if not _within(limits.homes[0], [root]))
-    in_reach = _within(path, roots) or (
-        _within(path, limits.writable) and not limits.is_private(path)
+    roots = (root for root in limits.writable if not is_within(limits.homes[0], [root]))
+    in_reach = is_within(path, roots) or (
+        is_within(path, limits.writable) and not limits.is_private(path)
     )
     return path.is_absolute() and not in_reach
 
@@ -169,10 +169,6 @@ def _link_targets(user: Path, limits: Limits) -> Iterator[Path]:
             target = resolved(entry)
             if user in target.parents and not limits.is_private(target):
                 yield target
-
-
-def _within(path: Path, roots: Iterable[Path]) -> bool:
-    return not {path, *path.parents}.isdisjoint(roots)
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -200,7 +200,7 @@ def _configured(path: str | Path, root: Path, user: Path) -> Path:
 
 
 def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    for folder in (user, _user_home(os.environ)):
+    for folder in _distinct(user, _user_home(os.environ)):
         yield from (resolved(folder / name) for name in _CREDENTIALS)
     for variable, name in _MOVED_CREDENTIALS.items():
         moved = os.pathsep.join(each.get(variable, "") for each in (env, os.environ))

@@ -178,16 +178,27 @@ class Hook:
         return partial(self.function, *(available[name] for name in self.positional), **keywords)
 
 
+class _Checker(pluggy.PluginManager):
+    """Refuses a misplaced hook, and skips the names that hold none, since each lookup is slow."""
+
+    def parse_hookspec_opts(self, module_or_class: Any, name: str) -> pluggy.HookspecOpts | None:
+        return super().parse_hookspec_opts(module_or_class, name) if name in HOOK_SPECS else None
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        if name.startswith("__"):
+            return None
+        if (options := super().parse_hookimpl_opts(plugin, name)) is None:
+            _refuse_if_meant_as_hook(name, inspect.getattr_static(plugin, name, None))
+        return options
+
+
 def checked_hooks(namespace: object, bridge: RuntimeBridge) -> list[tuple[str, Hook]]:
     """The `@hookimpl` functions of a module or object, each hook's in pluggy's calling order.
 
     Raises for any that would not run as it is written.
     """
-    checker = pluggy.PluginManager("hostd")
+    checker = _Checker("hostd")
     checker.add_hookspecs(HookSpecs)
-    for name in dir(namespace):
-        if checker.parse_hookimpl_opts(namespace, name) is None:
-            _refuse_if_meant_as_hook(name, inspect.getattr_static(namespace, name, None))
     checker.register(namespace, bridge.owner)
     checker.check_pending()
     return [

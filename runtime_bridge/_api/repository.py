@@ -3,12 +3,17 @@
 import os
 from pathlib import Path
 
+from .paths import is_within
+
 
 def repository_root(cwd: Path) -> Path:
     """Return the nearest folder with a `.git`, or else `cwd` itself.
 
     A repository that contains the home folder is for dotfiles, and does not count.
     """
-    root = next((up for up in (cwd, *cwd.parents) if os.access(up / ".git", os.F_OK)), cwd)
+    root = cwd
+    while not os.access(f"{root}/.git", os.F_OK):
+        if root == (root := root.parent):
+            return cwd
     home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (pathlib may raise)
-    return cwd if home.is_relative_to(root) else root
+    return cwd if is_within(home, [root]) else root

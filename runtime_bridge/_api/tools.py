@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from .._process.launch import is_mount_point
+from .paths import is_within
 from .surface import Image
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ class Limits:
 
     def in_sandbox(self, status: SandboxStatus) -> Limits:
         """Return the limits with `private_tmp` set. A /tmp that may be written stays as it is."""
-        shared = not self.temp or _within(_TMP, (*self.writable, *self.unreadable))
+        shared = not self.temp or is_within(_TMP, (*self.writable, *self.unreadable))
         return replace(self, private_tmp=status.private_tmp and not shared)
 
     def locate(self, path: Path) -> Path:
@@ -133,7 +134,7 @@ class Limits:
         entry = _TMP / path.parts[2]
         own = self.temp / entry.name
         shadowed = os.path.lexists(own) and not is_mount_point(own)
-        if any(root.is_relative_to(entry) for root in self.writable) or (
+        if any(is_within(root, [entry]) for root in self.writable) or (
             os.path.lexists(entry) and not shadowed
         ):
             return path
@@ -144,15 +145,15 @@ class Limits:
         if self.mode == "danger-full-access":
             return True
         path = path.resolve()
-        hidden = self.is_private(path) and not _within(path, self._exceptions())
-        return not (hidden or _within(path, self.unreadable))
+        hidden = self.is_private(path) and not is_within(path, self._exceptions())
+        return not (hidden or is_within(path, self.unreadable))
 
     def can_write(self, path: Path) -> bool:
         """Return whether `path` may be written, after resolving symlinks."""
         if self.mode == "danger-full-access":
             return True
         path = path.resolve()
-        allowed = _within(path, self.writable) and not _within(path, self.read_only)
+        allowed = is_within(path, self.writable) and not is_within(path, self.read_only)
         return allowed and self.can_read(path)
 
     def is_private(self, path: Path) -> bool:
@@ -184,10 +185,6 @@ class Limits:
         sources = (source for _, source in self.settings)
         allowed = (*self.readable, *self.writable, *sources, *filter(None, [self.home_view]))
         return set(filter(self.is_private, allowed))
-
-
-def _within(path: Path, roots: Iterable[Path]) -> bool:
-    return not {path, *path.parents}.isdisjoint(roots)
 
 
 @dataclass(frozen=True, slots=True)
