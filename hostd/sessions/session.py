@@ -61,6 +61,7 @@ class Session:
         self._mask_for = mask_for
         self._variables: frozenset[tuple[str, str]] = frozenset()
         self._streams = DeltaStreams()
+        self._arrived: tuple[Event, list[str]] | None = None
         scope.defer(self._close)
         self.log.open()
 
@@ -157,12 +158,20 @@ class Session:
             subscription.live(masked)
 
     def stream(self, header: Event, text: str) -> None:
-        """Send a delta. The event that completes its text, such as a message, ends the stream."""
+        """Send a delta. The event that completes its text, such as a message, ends the stream.
+
+        Deltas that arrive in one tick of the loop are masked as one.
+        """
+        if self._arrived and self._arrived[0] == header:
+            self._arrived[1].append(text)
+            return
         self._end_streams(header)
-        self._send_delta(header, self._streams.feed(header, text, self.mask()))
+        self._arrived = header, [text]
+        self.scope.supervisor.loop.call_soon(self._send_arrived)
 
     def abort_streams(self, turn_id: str) -> None:
         """End the streams that a turn leaves unfinished."""
+        self._send_arrived()
         for header, text in self._streams.abort(turn_id):
             self._send_delta(header, text)
 
@@ -204,7 +213,13 @@ class Session:
         self.scope.release()
         self.log.discard()
 
+    def _send_arrived(self) -> None:
+        if self._arrived:
+            (header, texts), self._arrived = self._arrived, None
+            self._send_delta(header, self._streams.feed(header, "".join(texts), self.mask()))
+
     def _end_streams(self, event: Mapping[str, Any]) -> None:
+        self._send_arrived()
         for header, text in self._streams.ended_by(event):
             self._send_delta(header, text)
 
