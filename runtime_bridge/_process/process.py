@@ -22,7 +22,7 @@ from .pipes import PipeReader, PipeWriter
 if TYPE_CHECKING:
     from .._kernel.scope import Scope
 
-_KILL_TIMEOUT = 1.0
+_KILL_TIMEOUT = 10.0  # on a busy machine the kernel takes seconds to free a process's namespaces
 _TERMINAL_SIZE = 40, 120
 
 
@@ -204,14 +204,18 @@ class Process(Resource):
 
     def _kill(self) -> None:
         self._send_order(KILL)
+        self._signal_keeper(signal.SIGCONT)  # the tree may have stopped it
         self._next_step = self.scope.supervisor.call_later(_KILL_TIMEOUT, self._give_up)
 
     def _give_up(self) -> None:
         self._report("is still running after SIGKILL")
-        if self._keeper_pid:  # perhaps it was stopped; the fork server inherits its tree
-            with suppress(OSError):
-                os.kill(self._keeper_pid, signal.SIGKILL)
+        self._signal_keeper(signal.SIGKILL)  # the fork server inherits its tree
         self._end()
+
+    def _signal_keeper(self, number: int) -> None:
+        if self._keeper_pid:
+            with suppress(OSError):
+                os.kill(self._keeper_pid, number)
 
     def _end(self) -> None:
         if self._next_step:

@@ -114,6 +114,14 @@ async def test_a_tree_that_has_ended_leaves_its_scope_and_its_output_stays(rig):
     assert (await output(process), await process.stderr.receive()) == (b"out\n", b"err\n")
 
 
+async def test_a_keeper_that_is_slow_to_kill_is_waited_for_and_no_problem(rig):
+    process = await rig.plugin().open_process(STUBBORN, grace=0)
+    [child] = await announced(process, 1)
+    child.parent().suspend()
+    await process.aclose()
+    assert (alive(child), rig.problems) == (False, [])
+
+
 async def test_a_killed_keeper_takes_its_tree_and_no_other(rig):
     bridge = rig.plugin()
     other = await announced(await bridge.open_process(["sh", "-c", TREE]), 4)
