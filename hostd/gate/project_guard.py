@@ -1,7 +1,7 @@
 """Looks at a project before and after each call, and while background commands run.
 
-It learns the secrets in .env files, so that they are masked. And where the kernel cannot protect
-git's hooks and config, it sets a change to them aside until the user approves it.
+It learns the secrets in .env files and key files, so that they are masked. And where the kernel
+cannot protect git's hooks and config, it sets a change to them aside until the user approves it.
 """
 
 import os
@@ -20,11 +20,11 @@ from runtime_bridge.kernel import Scope
 
 from ..audit.trail import AuditTrail
 from ..policy.verdicts import PolicyVerdict
-from . import env_files, git_controls
+from . import env_files, git_controls, secret_files
 from .authorizer import Authorizer
 from .call_environment import CallEnvironment, shown
 from .git_controls import SetAside, Snapshot
-from .project_scan import ProjectScanner
+from .project_scan import ENV_FILE, ProjectScanner
 from .sandboxing import Sandboxing
 
 INTERVAL = 0.25
@@ -149,7 +149,13 @@ class ProjectWatch:
         def read() -> tuple[Snapshot, bool, list[tuple[str, str]]]:
             found = self._guard.scanner.search(root.path, limits)
             files = git_controls.snapshot(root.path, found, (root.path, *writable))
-            return files, found.complete, env_files.secrets_of(found.env_files)
+            first = root is self._roots[0]
+            named = (
+                secret_files.named_by(self._action.effects, self._env.cwd, limits) if first else []
+            )
+            dotenv = [*found.env_files, *(file for file in named if ENV_FILE.fullmatch(file.name))]
+            keys = secret_files.keys_in([*named, *found.key_files], limits)
+            return files, found.complete, [*env_files.secrets_of(dotenv), *keys]
 
         files, complete, secrets = await anyio.to_thread.run_sync(read)
         self._env.session.hide_secrets(secrets)

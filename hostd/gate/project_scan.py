@@ -1,4 +1,4 @@
-"""Finds the repositories and the .env files in a project, quickly enough to do at every call."""
+"""Finds a project's repositories, .env files and key files, quickly enough for every call."""
 
 import os
 import re
@@ -17,6 +17,10 @@ ENV_FILE = re.compile(
     r"(?i)(?!.*\.(example|sample|template|dist|defaults?)\b)(\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars)"
 )
 
+_KEY_FILE = re.compile(
+    r"(?i).*\.(pem|key|p8|pk8|priv|asc|ovpn)|id_\w+|[^.]*[_-](key|rsa|ed25519)"
+    r"|.*(key|credential|secret|service.?account|adminsdk).*\.(json|txt|ya?ml)"
+)
 _MAX_PROJECTS = 32
 _SETTLED_NS = 1_000_000_000  # a folder's time does not show a second change in the same tick
 _GENERATED = frozenset({"node_modules", "__pycache__", "site-packages"})
@@ -30,6 +34,8 @@ class Findings:
     git_folders: list[Path] = field(default_factory=list)
     work_trees: list[Path] = field(default_factory=list)
     env_files: list[Path] = field(default_factory=list)
+    key_files: list[Path] = field(default_factory=list)
+    """Files whose name suggests a private key."""
     complete: bool = True
 
 
@@ -38,6 +44,7 @@ class _Listing:
     changed: int
     subfolders: list[str]
     env_files: list[str]
+    key_files: list[str]
     is_git_folder: bool
     is_work_tree: bool
 
@@ -63,6 +70,7 @@ class ProjectScanner:
                 found.git_folders += [Path(folder)] if listing.is_git_folder else []
                 found.work_trees += [Path(folder)] if listing.is_work_tree else []
                 found.env_files += map(Path, listing.env_files)
+                found.key_files += map(Path, listing.key_files)
                 below = listing.subfolders
                 if folder in map(str, limits.homes):
                     below = [each for each in below if not limits.is_private(Path(each))]
@@ -86,4 +94,5 @@ def _list(folder: str, changed: int, *, top: bool) -> _Listing:
         wanted = set()
     subfolders = sorted(entries[n].path for n in wanted if entries[n].is_dir(follow_symlinks=False))
     env_files = [entry.path for name, entry in entries.items() if ENV_FILE.fullmatch(name)]
-    return _Listing(changed, subfolders, env_files, is_git_folder, ".git" in entries)
+    key_files = [entry.path for name, entry in entries.items() if _KEY_FILE.fullmatch(name)]
+    return _Listing(changed, subfolders, env_files, key_files, is_git_folder, ".git" in entries)

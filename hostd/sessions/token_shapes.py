@@ -72,6 +72,13 @@ _BEGINNINGS = frozenset(
 )
 _OPEN_KEY = re.compile(rf"{_KEY_HEADER}(?:{_GAP}{_BASE64}{{40,8192}}+)*+[\s\S]{{0,128}}\Z")
 _OPEN_HEADER = re.compile(r"(?<!-)-{1,5}\Z|-----(?:B|BE|BEG|BEGI|BEGIN|BEGIN [A-Z ]{0,40}-{0,4})\Z")
+_LONG_RUN = re.compile(f"{_BASE64}{{16}}")
+# Read backwards: a part of a footer, short lines, and long ones. Or the start of a first line.
+_OPEN_ENDING = re.compile(
+    f"[A-Z -]{{0,50}}?(?:(?:{_GAP})?{_BASE64}{{1,39}}+(?!{_BASE64})){{0,2}}(?:{_GAP})??"
+    f"({_BASE64}{{40,}}+)(?:{_GAP}{_BASE64}{{40,}}+)*+|({_BASE64}{{16,}}+)"
+)
+_LIKE_RANDOM = re.compile("(?=.*?[a-z])(?=.*?[A-Z])")  # unlike a checksum, or a ruler
 
 
 def tokens_in(text: str) -> Iterator[tuple[int, int, str]]:
@@ -85,6 +92,13 @@ def tokens_in(text: str) -> Iterator[tuple[int, int, str]]:
         if lines := _KEY_ENDING.match(before[::-1]):
             yield footer.start() - lines.end(), footer.end(), "private_key"
         searched = footer.end()
+
+
+def key_lines(text: str) -> Iterator[str]:
+    """The lines of the private keys in a text, also of one that is quoted as in JSON."""
+    for start, end, name in tokens_in(text):
+        if name == "private_key":
+            yield from re.findall(f"{_BASE64}{{20,}}", re.sub(r"\\[rn]", " ", text[start:end]))
 
 
 def possible_start(text: str) -> int:
@@ -101,4 +115,13 @@ def possible_start(text: str) -> int:
         for at in range(max(start, len(text) - 32), len(text))
         if text[at:] in _BEGINNINGS and not text[max(at - 1, 0) : at].isalnum()
     )
-    return min([len(text), *(found.start() for found in begun if found), *unfinished])
+    return min([_possible_ending(text), *(found.start() for found in begun if found), *unfinished])
+
+
+def _possible_ending(text: str) -> int:
+    """Where lines begin that a footer may yet show to be a key's. Else the text's length."""
+    if _LONG_RUN.search(text, max(len(text) - 200, 0)):
+        lines = _OPEN_ENDING.match(text[: -MAX_LENGTH - 1 : -1])
+        if lines and _LIKE_RANDOM.match(lines[1] or lines[2]):
+            return len(text) - lines.end()
+    return len(text)

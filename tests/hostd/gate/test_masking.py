@@ -1,3 +1,5 @@
+import itertools
+import json
 import re
 from pathlib import Path
 
@@ -226,3 +228,41 @@ async def test_a_part_of_a_private_key_is_masked(desk, ending):
     for lines in (4, 5):
         tail = await desk.shell(f"tail -n {lines} notes")
         assert tail["output"] == f"[masked:private_key]{ending}after{ending}"
+
+
+KEY_LINES = [f"{word}{number}" * 16 for number, word in enumerate(("Abc", "Def", "Ghi", "Jkl"))]
+LONG_KEY = "\n".join([KEY[:27], *KEY_LINES, "Ab==", KEY[-25:], ""])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "line"),
+    [
+        ("notes", LONG_KEY, "sed -n 3,4p notes"),
+        ("my keys/a b", LONG_KEY.replace("\n", "\r\n"), "cd 'my keys' && head -4 'a b' | tail -2"),
+        ("../elsewhere", LONG_KEY, "awk 'NR==3' <../elsewhere"),
+        ("certs/server.KEY", LONG_KEY, "grep -rh Def1 ."),
+        ("service-account.json", json.dumps({"key": LONG_KEY}), "grep -roh '\\(Def1\\)*' ."),
+        ("../other/.env", f"API_TOKEN={KEY_LINES[1]}\n", "cat ../other/.env"),
+    ],
+)
+async def test_a_secret_that_a_command_cuts_out_of_a_file_is_masked(desk, name, text, line):
+    (file := desk.host.workspace / name).parent.mkdir(exist_ok=True)
+    file.write_bytes(text.encode())
+    output = (await desk.shell(line))["output"]
+    assert "[masked:" in output
+    assert not any(each in output for each in KEY_LINES)
+
+
+@given(cuts=st.lists(st.integers(16, 230), max_size=6))
+def test_a_stream_that_shows_only_the_end_of_a_key_is_masked(cuts):
+    text, stream = LONG_KEY.split("\n", 2)[2] + "done\n", MaskedStream(Mask({}))
+    cuts = [0, *sorted(cuts), len(text)]
+    shown = "".join(stream.feed(text[start:end]) for start, end in itertools.pairwise(cuts))
+    assert shown == "[masked:private_key]\ndone\n"
+
+
+def test_a_stream_holds_back_no_checksum_and_gives_up_other_base64():
+    stream, checksum = MaskedStream(Mask({})), "a1" * 32 + "\n"
+    assert stream.feed(checksum) == checksum
+    text = f"{KEY_LINES[0]}\nand then some more words\n"
+    assert stream.feed(text) == text
