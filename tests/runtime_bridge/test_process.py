@@ -114,7 +114,7 @@ async def test_a_tree_that_has_ended_leaves_its_scope_and_its_output_stays(rig):
     assert (await output(process), await process.stderr.receive()) == (b"out\n", b"err\n")
 
 
-async def test_a_keeper_that_is_slow_to_kill_is_waited_for_and_no_problem(rig):
+async def test_a_stopped_keeper_is_continued_to_kill_its_tree(rig):
     process = await rig.plugin().open_process(STUBBORN, grace=0)
     [child] = await announced(process, 1)
     child.parent().suspend()
@@ -144,7 +144,9 @@ async def test_a_killed_fork_server_is_replaced_and_its_trees_stay_kept(rig):
     assert not any(map(alive, tree))
 
 
-async def test_a_stopped_keeper_is_reported_and_cannot_hold_up_the_closing(rig):
+async def test_a_keeper_that_stays_stopped_is_reported_and_cannot_hold_up_the_end(rig, monkeypatch):
+    monkeypatch.setattr("runtime_bridge._process.process._KILL_TIMEOUT", 0.1)
+    monkeypatch.setattr(signal, "SIGCONT", signal.SIGSTOP)  # as if its tree stopped it again
     process = await rig.plugin().open_process(STUBBORN, grace=0)
     [child] = await announced(process, 1)
     child.parent().suspend()
