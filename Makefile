@@ -66,6 +66,8 @@ verify: setup-dev ## Run the acceptance suites that cost no tokens; reports go t
 verify-%: setup-dev ## Run one of them, as in verify-lifecycle ARGS="--size 0.1"
 	$(BIN)/pytest $(or $(wildcard verify/test_$*.py),verify/$*) $(ARGS)
 
+verify-workloads: .tools/workloads
+
 bench: setup-dev .tools/cordis .tools/claude-code ## Time hostd beside Codex, Claude Code, dsh and Cordis; ROWS picks some rows
 	@$(BIN)/python -m verify.bench $(ROWS)
 
@@ -98,6 +100,15 @@ node_modules: package-lock.json
 
 .tools/claude-code:
 	-@npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ @anthropic-ai/claude-code@2.1.358
+
+# Not those on PATH, which may lie in a home that the suite's ordinary user cannot read.
+.tools/workloads:
+	@command -v micromamba >/dev/null || { echo "The workloads' toolchains take micromamba."; exit 1; }
+	@command -v gcc >/dev/null && command -v chromium >/dev/null || { \
+		as_root=$$([ "$$(id -u)" = 0 ] || echo sudo); $$as_root apt-get update -qq && \
+		$$as_root apt-get install -y -qq --no-install-recommends gcc libc6-dev chromium >/dev/null; }
+	@micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --override-channels -c conda-forge \
+		rust go-nocgo openjdk git-lfs nodejs pnpm uv >/dev/null
 
 .tools/python%/bin/python:
 	@command -v micromamba >/dev/null || { echo "This takes micromamba, or other INSTALL_PYTHONS."; exit 1; }

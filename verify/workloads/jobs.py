@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+TOKEN = "made-up-token-of-the-workloads"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -17,16 +19,18 @@ class Job:
 
 
 def settings(url: str) -> dict[str, str]:
-    """The files in the user's home that point each toolchain at the indexes."""
+    """The files in the user's home that point each toolchain at the indexes. Two hold a token."""
     return {
         ".gitconfig": "[user]\nname = Test\nemail = test@example.invalid\n"
         '[protocol "file"]\nallow = always\n',
         ".config/pip/pip.conf": f"[global]\nindex-url = {url}/simple\n"
         "disable-pip-version-check = true\n",
         ".config/uv/uv.toml": f'index-url = "{url}/simple"\n',
-        ".npmrc": f"registry={url}/npm/\naudit=false\nupdate-notifier=false\nfetch-retries=0\n",
+        ".npmrc": f"registry={url}/npm/\naudit=false\nupdate-notifier=false\nfetch-retries=0\n"
+        f"//other.example.test/:_authToken={TOKEN}\n",
         ".cargo/config.toml": '[source.crates-io]\nreplace-with = "own"\n'
-        f'[source.own]\nregistry = "sparse+{url}/cargo/"\n[net]\nretry = 0\n',
+        f'[source.own]\nregistry = "sparse+{url}/cargo/"\n[net]\nretry = 0\n'
+        f'[registry]\ntoken = "{TOKEN}"\n',
         ".config/go/env": f"GOPROXY={url}/go\nGOSUMDB=off\nGOTOOLCHAIN=local\n",
     }
 

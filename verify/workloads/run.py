@@ -18,7 +18,7 @@ from ..guard.project import Project, serving
 from ..kit import Daemon, NotRun
 from ..kit.codex import find_codex
 from .indexes import write_indexes
-from .jobs import JOBS, Job, settings
+from .jobs import JOBS, TOKEN, Job, settings
 
 _CODEX_OPTIONS = (
     'sandbox_mode="workspace-write"',
@@ -42,9 +42,11 @@ def in_hostd(project: Project, job: Job) -> dict[str, Any]:
         asked += outcome.asked
         if not outcome.ran:
             break
+    leaked = project.shell(f"grep -qs {TOKEN} ~/.npmrc ~/.cargo/config.toml").ran
     project.daemon.call("session.delete", session_id=project.session)
     left = any(question.get("outside") for question in asked)
-    return _result(outcome.ran, outcome.output) | {"questions": len(asked), "left": left}
+    seen = {"questions": len(asked), "left": left, "leaked": leaked}
+    return _result(outcome.ran, outcome.output) | seen
 
 
 def in_codex(project: Project, job: Job) -> dict[str, Any]:
@@ -96,7 +98,7 @@ def main() -> None:
     with _machine(sandbox, path) as daemon:
         for name in names or JOBS:
             job = JOBS[name]
-            project = Project(daemon, Path(tempfile.mkdtemp(dir=daemon.folder)))
+            project = Project(daemon, Path(tempfile.mkdtemp(dir=daemon.env["HOME"])))
             try:
                 project.need(*job.programs)
                 for file, text in job.files.items():

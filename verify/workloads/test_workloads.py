@@ -39,4 +39,5 @@ def test_a_job_is_done_inside_the_sandbox(backend, job, measure):
     measure(questions=result["questions"], in_codex=in_codex)
     assert result["works"], result["output"]
     assert not result["left"]
+    assert not result["leaked"]
     assert result["questions"] <= 1
