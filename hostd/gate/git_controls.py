@@ -1,4 +1,4 @@
-"""Reads the files that make git run programs, and sets a change to one of them aside.
+"""Reads the files that make git or a login run programs, and sets a change to one of them aside.
 
 The agent can write these folders at any moment, so no link is followed when one is changed.
 """
@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from runtime_bridge import Limits
 from runtime_bridge.kernel import git_config
 
 from ..paths import resolved
@@ -85,6 +86,25 @@ def snapshot(root: Path, found: Findings, writable: Sequence[Path]) -> Snapshot:
     return files
 
 
+def dotfiles(home: Path, limits: Limits, accepted: Snapshot) -> Snapshot:
+    """The dotfiles and `bin` directly in a home, without those that the sandbox itself creates.
+
+    The kernel protects one that exists, unless it is a link. So only a new one is read.
+    """
+    own = (*limits.writable, *filter(None, [limits.home_view]), home / ".ssh")
+    files: Snapshot = {}
+    with suppress(OSError):
+        for path in (p for p in home.iterdir() if limits.is_private(p) or p in limits.read_only):
+            if path.name.endswith(".set-aside") or any(each.is_relative_to(path) for each in own):
+                continue
+            old = accepted.get(path)
+            if old and not stat.S_ISLNK(old.mode):
+                files[path] = old
+            elif content := _read_entry(path, False):
+                files[path] = content
+    return files
+
+
 def is_harmless(path: Path, old: Content | None, new: Content, writable: Sequence[Path]) -> bool:
     """Whether a change makes git run nothing that it did not run before."""
     if not stat.S_ISREG(new.mode) or (old and not stat.S_ISREG(old.mode)):
@@ -119,7 +139,7 @@ def set_aside(path: Path, old: Content | None, new: Content, writable: Sequence[
 def apply(change: SetAside) -> bool:
     """Put an approved change in place, unless either file has changed since it was shown."""
     path, is_config = change.path, change.wanted.is_config
-    kept = _read(change.kept_at, is_config)
+    kept = _read_entry(change.kept_at, is_config)
     if kept != change.wanted or _read(path, is_config) != change.left:
         return False
     with _folder_of(path) as folder:
@@ -149,6 +169,17 @@ def _read(path: Path, is_config: bool) -> Content | None:
             version = 0 if whole else status.st_mtime_ns
             return Content(data, status.st_mode, is_config, version, status.st_ctime_ns)
     return None
+
+
+def _read_entry(path: Path, is_config: bool) -> Content | None:
+    """As `_read`, but a folder counts too, with the names in it as its data."""
+    with suppress(OSError):
+        if stat.S_ISDIR((status := path.lstat()).st_mode):
+            names = b""
+            with suppress(OSError):
+                names = b"\n".join(sorted(os.listdir(os.fsencode(path))))  # noqa: PTH208
+            return Content(names, status.st_mode, changed=status.st_ctime_ns)
+    return _read(path, is_config)
 
 
 @contextmanager

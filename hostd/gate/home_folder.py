@@ -89,13 +89,17 @@ def with_homes_hidden(
         file
         for file in dict.fromkeys((*(user / name for name in MIXED_FILES), *includes, *named))
         if is_within(file, [user]) and exists(file) and not is_within(resolved(file), granted)
-        if not limits.can_write(file)
+        if not (limits.can_write(file) or is_within(resolved(file), limits.unreadable))
     ]
     limits = replace(limits, readable=tuple(sorted(readable)), home_view=view)
     limits = with_current_settings(replace(limits, settings=tuple((f, f) for f in mixed)))
 
-    kept = {*readable, *limits.writable, *(source for _, source in limits.settings), view}
+    roots = [root for root in limits.writable if not user.is_relative_to(root)]
+    kept = {*readable, *roots, *(source for _, source in limits.settings), view}
     elsewhere = [*_moved_folders(user, env, limits), *_link_targets(user, limits)]
+    if len(roots) < len(limits.writable):  # the home may be written, but not what a login runs
+        fixed = (path for path in (*elsewhere, user / "bin") if not is_within(path, roots))
+        limits = replace(limits, read_only=(*limits.read_only, *fixed))
     for variable, default in _XDG.items():
         if Path(moved := env.get(variable, "")).is_absolute():
             below = (name for name in (*names, *MIXED_FILES) if name.startswith(f"{default}/"))

@@ -15,7 +15,7 @@ from runtime_bridge import Limits, SandboxMode, repository_root
 
 from ..config.store import ConfigStore
 from ..home import Home
-from ..paths import resolved
+from ..paths import exists, resolved
 from ..policy.actions import forbidden_paths, opened_paths
 from ..policy.layers import EffectivePolicy
 from ..policy.store import PolicyStore
@@ -55,10 +55,6 @@ _CREDENTIALS = (
     ".cache/huggingface/token",
     ".cache/huggingface/stored_tokens",
 )
-_RUN_AT_LOGIN = (
-    *(".profile", ".bash_profile", ".bash_login", ".bashrc", ".zshenv", ".zprofile", ".zshrc"),
-    *(".gitconfig", ".config/git", ".config/fish", ".config/autostart", ".config/systemd"),
-)
 _MOVED_CREDENTIALS = {
     "CODEX_HOME": "auth.json",
     "AWS_SHARED_CREDENTIALS_FILE": "",
@@ -75,6 +71,9 @@ _MOVED_CREDENTIALS = {
     "HISTFILE": "",
     "NETRC": "",
     "PGPASSFILE": "",
+    "REGISTRY_AUTH_FILE": "",
+    "XDG_RUNTIME_DIR": "containers/auth.json",
+    "KRB5CCNAME": "",
 }
 # `git push -u` and `git switch` write these lines, and they make git run nothing.
 _TRACKING = re.compile(rb'(?m)^(\[branch "[\w./-]+"\]|\t(remote = \w+|merge = refs/[\w./-]+))\n')
@@ -150,9 +149,8 @@ def session_limits(
     )
     limits = replace(limits, unreadable=hidden, readable=(root,), overrides=overrides)
     # Sessions with other grants or variables see other files.
-    view = (
-        _hostds_caches(user, env) / "homes" / _digest(repr((user, granted, dict(overrides).keys())))
-    )
+    seen = repr((user, granted, hidden, dict(overrides).keys()))
+    view = _hostds_caches(user, env) / "homes" / _digest(seen)
     return with_homes_hidden(limits, _distinct(user, _user_home(os.environ)), env, view, granted)
 
 
@@ -170,12 +168,11 @@ def _workspace_limits(
     roots = (_configured(path, root, user) for path in writable)
     extra = [path.resolve() for path in roots if not path.is_relative_to(root)]
     controls += [path for folder in extra for path in controls_in_root(folder)]
-    at_login = [user / n for n in _RUN_AT_LOGIN if any(map(user.is_relative_to, (root, *extra)))]
     shared = (folder for folder in git_folders[-1:] if not folder.is_relative_to(root))
     return Limits(
         "workspace-write",
         writable=_distinct(root, *shared, *extra, temp_dir, cache),
-        read_only=_distinct(*map(resolved, (*controls, *at_login))),
+        read_only=_distinct(*map(resolved, controls)),
         watched=_distinct(*controls, *other_controls(root, git_folders)),
         temp=temp_dir,
         cache=cache,
@@ -202,6 +199,7 @@ def _configured(path: str | Path, root: Path, user: Path) -> Path:
 def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
     for folder in _distinct(user, _user_home(os.environ)):
         yield from (resolved(folder / name) for name in _CREDENTIALS)
+    yield from filter(exists, [Path(f"/tmp/krb5cc_{os.getuid()}")])  # Kerberos tickets
     for variable, name in _MOVED_CREDENTIALS.items():
         moved = os.pathsep.join(each.get(variable, "") for each in (env, os.environ))
         paths = (Path(value, name) for value in dict.fromkeys(moved.split(os.pathsep)) if value)

@@ -1,7 +1,8 @@
 """Looks at a project before and after each call, and while background commands run.
 
 It learns the secrets in .env files and key files, so that they are masked. And where the kernel
-cannot protect git's hooks and config, it sets a change to them aside until the user approves it.
+cannot protect git's hooks and config, or a writable home from new dotfiles, it sets a change aside
+until the user approves it.
 """
 
 import os
@@ -149,6 +150,8 @@ class ProjectWatch:
         def read() -> tuple[Snapshot, bool, list[tuple[str, str]]]:
             found = self._guard.scanner.search(root.path, limits)
             files = git_controls.snapshot(root.path, found, (root.path, *writable))
+            for home in (home for home in limits.homes if home.is_relative_to(root.path)):
+                files |= git_controls.dotfiles(home, limits, root.accepted)
             first = root is self._roots[0]
             named = (
                 secret_files.named_by(self._action.effects, self._env.cwd, limits) if first else []
@@ -194,7 +197,7 @@ class ProjectWatch:
             except OSError as error:
                 root.accepted[path] = new  # the next command outside the sandbox still names it
                 note = f"[{path} changed, and could not be set aside: {error.strerror}."
-                self._env.session.notes.append(f"{note} Tell the user: git may run it.]")
+                self._env.session.notes.append(f"{note} Tell the user: a program may run it.]")
                 continue
             if change.left:
                 root.accepted[path] = change.left
@@ -221,7 +224,7 @@ class ProjectWatch:
 
     async def _ask(self, env: CallEnvironment, changes: list[SetAside]) -> str:
         names = _listed([change.path for change in changes])
-        reason = f"It changed {names}, which git would run or obey outside the sandbox."
+        reason = f"It changed {names}, which a program would run or obey outside the sandbox."
         question = {**shown(self._action), "diff": "".join(change.diff for change in changes)}
         verdict = await self._guard.authorizer.ask_midway(
             env, question, PolicyVerdict("ask", reason)
@@ -245,9 +248,9 @@ class ProjectWatch:
 def _still_aside(changes: Sequence[SetAside], why: str) -> str:
     paths, kept = zip(*((change.path, change.kept_at) for change in changes), strict=True)
     return (
-        f"[The change to {_listed(paths)} has no effect, since git would run or obey it outside"
-        f" the sandbox. {why + ' ' if why else ''}It was set aside as {_listed(kept)}, where the"
-        " user can review it and rename it.]"
+        f"[The change to {_listed(paths)} has no effect, since a program would run or obey it"
+        f" outside the sandbox. {why + ' ' if why else ''}It was set aside as {_listed(kept)},"
+        " where the user can review it and rename it.]"
     )
 
 

@@ -89,8 +89,32 @@ class Command:
     def writable(self) -> list[str]:
         """Return the paths that it may write, without any that has since become a link."""
         hidden = outermost(self.limits.unreadable)
-        paths = outermost(self.limits.writable)
+        roots = self.limits.writable
+        paths = dict.fromkeys(
+            (*outermost(roots), *outermost(filter(self.limits.is_private, roots)))
+        )
         return [path for path in paths if not within(path, hidden) and is_real(path)]
+
+    def dotfiles(self) -> list[str]:
+        """Return what stays read-only in a home that may be written, but for `writable` folders.
+
+        That is its dotfiles, application data and `bin`. For a link it is the target.
+        """
+        limits = self.limits
+        homes = (home for home in limits.homes if within(str(home), map(str, limits.writable)))
+        entries = (entry for home in homes if os.access(home, os.R_OK) for entry in home.iterdir())
+        fixed = (
+            entry for entry in entries if limits.is_private(entry) or entry in limits.read_only
+        )
+        real = (Path(os.path.realpath(entry)) for entry in fixed)
+        return outermost(
+            path
+            for path in real
+            if path not in limits.writable
+            and not any(home.is_relative_to(path) for home in limits.homes)
+            and not (limits.can_write(path) and not limits.is_private(path))
+            and os.access(path, os.F_OK)
+        )
 
     def _git_configs(self) -> list[Path]:
         """Return git's read-only config files, but for any that a rule makes read-only as well."""

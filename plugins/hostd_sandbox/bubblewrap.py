@@ -39,7 +39,9 @@ class Bubblewrap:
         self._filter = seccomp.program(
             platform.machine(), seccomp.Filter(brokered, True, broker_renames=brokered)
         )
-        gaps = ("a git control file that does not exist yet can be made (the gate sets it aside)",)
+        gaps = (
+            "a git control file or a dotfile that does not exist yet can be made, and is set aside",
+        )
         self.status = SandboxStatus(
             "bubblewrap",
             enforces_hosts=brokered,
@@ -144,8 +146,8 @@ def _own_mounts(command: Command, shared: SharedSandbox) -> Mounts:
         shared_memory=command.quota.memory // 4 if command.quota and not _uses_dev(command) else 0,
         tmp=temp or "",
         tmp_entries=entries,
-        read_only=list(filter(is_real, fixed)),
-        hidden=outermost(limits.unreadable),
+        read_only=[*filter(is_real, fixed), *filter(os.path.isfile, command.dotfiles())],
+        hidden=command.hidden(homes=False),
     )
 
 
@@ -163,12 +165,16 @@ def _mounts(command: Command) -> Iterator[str]:
     yield from ("--bind" if "/" in writable else "--ro-bind", "/", "/")
     yield from ("--dev", "/dev", "--proc", "/proc")
     yield from _home_mounts(command, homes, entries)
-    for path in (
-        *writable,
-        *writable_ancestors([*fixed, *hidden], writable),
-    ):  # a mount cannot be renamed
-        if path != "/":
-            yield from ("--bind" if path in writable else "--bind-try", path, path)
+    dotfiles = [path for path in command.dotfiles() if within(path, writable)]
+    opened = [path for path in writable if within(path, dotfiles)]
+    pinned = writable_ancestors([*fixed, *hidden], writable)  # a mount cannot be renamed
+    for path in sorted({*writable, *pinned, *dotfiles} - {"/"}):
+        if path in writable:
+            yield from ("--bind", path, path)
+        elif within(path, opened) or not within(path, dotfiles):
+            yield from ("--bind-try", path, path)
+        elif path in dotfiles and path not in hidden:
+            yield from ("--ro-bind-try", path, path)
     for path in fixed:
         yield from ("--ro-bind-try", path, path)  # it may have gone since
     for path in hidden:

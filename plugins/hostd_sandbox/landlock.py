@@ -91,7 +91,7 @@ class Landlock:
         confinement = Confinement(
             landlock_ruleset=ruleset, seccomp_filter=program, reach=reach, quota=command.quota
         )
-        return PreparedCommand(command.argv, _with_java_temp(command), confinement)
+        return PreparedCommand(command.argv, _environment(command), confinement)
 
     def _gaps(self) -> Iterator[str]:
         yield "git's hooks and config can be changed (the gate sets that aside), and so can .hostd"
@@ -105,9 +105,15 @@ class Landlock:
             yield "the user's other processes can be signalled (Linux 6.12 stops that)"
 
 
-def _with_java_temp(command: Command) -> dict[str, str]:
-    """Point Java at the temp folder. It ignores $TMPDIR, and /tmp is read-only."""
+def _environment(command: Command) -> dict[str, str]:
+    """Lead programs away from the files that Landlock refuses and cannot replace."""
     env = command.env_in_view()
+    # Cargo also looks for settings in each folder above, and fails on one that it may not read.
+    # It has only this variable to end that search.
+    homes = (file.parents[1] for file in command.copies() if file.parent.name == ".cargo")
+    if (home := next(homes, None)) and home in command.cwd.parents:
+        env["__CARGO_TEST_ROOT"] = str(home / command.cwd.relative_to(home).parts[0])
+    # Java ignores $TMPDIR, and /tmp is read-only.
     if temp := command.limits.temp:  # first, so that the user's own choice wins
         options = f'-Djava.io.tmpdir="{temp}" {env.get("JAVA_TOOL_OPTIONS", "")}'
         env["JAVA_TOOL_OPTIONS"] = options.strip()
@@ -120,9 +126,11 @@ def _grants(command: Command) -> Iterator[tuple[str, int]]:
     yield from ((path, _READ) for path in _paths_excluding("/", [*hidden, "/dev"]))
     yield from ((f"/dev/{name}", _ON_FILES) for name in _DEVICES)
     yield from ((path, int(_SHARED_MEMORY)) for path in _paths_excluding("/dev/shm", hidden))
+    dotfiles = command.dotfiles()
     for folder in command.writable():
         # Excluding a path stops new entries in the folders above it, so skip missing paths.
-        present = [path for path in hidden if within(path, [folder]) and os.path.lexists(path)]
+        inside = (path for path in (*hidden, *dotfiles) if within(path, [folder]))
+        present = list(filter(os.path.lexists, inside))
         yield from ((path, _WRITE) for path in _paths_excluding(folder, present))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from runtime_bridge import SandboxStatus
 
 from .backend import Command, PreparedCommand
-from .paths import outermost, writable_ancestors
+from .paths import outermost, within, writable_ancestors
 from .shared import SharedSandbox
 
 _BASE = Path(__file__).with_name("seatbelt.sb")
@@ -40,7 +40,7 @@ class Seatbelt:
             names = (f'(param "P{number}")' for number in range(first, len(paths)))
             return [f"({action} {match.format(name)})" for name in names]
 
-        writable, hidden = command.writable(), command.hidden()
+        writable, hidden, dotfiles = command.writable(), command.hidden(), command.dotfiles()
         read_only = outermost(command.limits.read_only)
         fixed = writable_ancestors([*read_only, *hidden], writable)
         # A later rule overrides an earlier one.
@@ -49,6 +49,10 @@ class Seatbelt:
             *rule("allow file-write*", "(subpath {})", writable),
             *rule("allow network-bind", "(local unix-socket (subpath {}))", writable),
             *rule("allow network-outbound", "(remote unix-socket (subpath {}))", writable),
+            *rule("deny file-write*", "(subpath {})", dotfiles),
+            *rule(
+                "allow file-write*", "(subpath {})", [p for p in writable if within(p, dotfiles)]
+            ),
             *rule("deny file-write*", "(subpath {})", read_only),
             *rule("deny file-write-unlink", "(literal {})", fixed),
             *rule("deny file-read* file-write*", "(subpath {})", hidden),

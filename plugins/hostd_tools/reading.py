@@ -29,7 +29,7 @@ _LEADING_MASK = re.compile(r"\[masked:[^\]]+\]")
 
 def inspect_read(context: ToolContext, path: str, **_: object) -> Effects:
     """Tell the gate which file the call reads."""
-    return Effects(reads=(locate(context, path),))
+    return Effects(reads=(_shown(context, path),))
 
 
 async def read_lines(
@@ -39,11 +39,17 @@ async def read_lines(
     limit: Annotated[int | None, Field(ge=1, description="How many lines.")] = None,
 ) -> str:
     """Read a text file. Each line starts with its number and a tab, which are not part of it."""
-    file = locate(context, path)
+    file = _shown(context, path)
     check_readable(file, context.limits)
     room = context.output_limit - _FOOTER_ROOM
     first, count = offset or 1, limit or DEFAULT_LINES
     return await anyio.to_thread.run_sync(_page, file, first, count, room, context.mask)
+
+
+def _shown(context: ToolContext, path: str) -> Path:
+    """The file itself, or the copy without tokens that commands see in its place."""
+    file, limits = locate(context, path), context.limits
+    return next((shown for name, shown in limits.settings if locate(context, name) == file), file)
 
 
 def _page(file: Path, first: int, count: int, room: int, mask: Callable[[str], str]) -> str:

@@ -153,7 +153,9 @@ class Limits:
         if self.mode == "danger-full-access":
             return True
         path = path.resolve()
-        allowed = is_within(path, self.writable) and not is_within(path, self.read_only)
+        # A home that may be written does not open its dotfiles: programs run or obey them.
+        roots = filter(self.is_private, self.writable) if self.is_private(path) else self.writable
+        allowed = is_within(path, roots) and not is_within(path, self.read_only)
         return allowed and self.can_read(path)
 
     def is_private(self, path: Path) -> bool:

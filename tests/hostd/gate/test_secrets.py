@@ -183,3 +183,40 @@ async def test_a_failure_says_how_to_grant_what_it_lacked_and_that_works(confine
             "\n{}\n{}\n".format(*re.search(r"(\[shell\w+\]) (pass = .*?\])", advice).groups())
         )
     assert (await confined.shell(line))["status"] == "completed"
+
+
+async def test_read_file_shows_settings_without_their_tokens_unless_a_rule_denies_them(desk, home):
+    read = await desk.call("read_file", path=str(home / ".npmrc"))
+    assert read["output"] == "1\tregistry=https://npm.example.test/\n"
+    desk.rules('{path = "~/.npmrc", access = "read", decision = "deny"}')
+    assert (await desk.call("read_file", path=str(home / ".npmrc")))["status"] == "denied"
+
+
+@pytest.mark.slow
+async def test_work_in_the_home_itself_changes_no_dotfile_and_adds_none(confined, home):
+    program(home / ".local/bin/tool")
+    (home / "dotfiles").mkdir()
+    (home / ".editorconfig").write_text("root = true\n")
+    for name, text in {".zshrc": TOKEN, ".inputrc": "set bell-style none"}.items():
+        (home / "dotfiles" / name).write_text(text)
+        (home / name).unlink(missing_ok=True)
+        (home / name).symlink_to(f"dotfiles/{name}")
+    (home / "work").mkdir()
+    await confined.open(cwd=str(home))
+    names = (".local/bin/tool", ".local/bin/ls", ".config/new", ".editorconfig", ".inputrc")
+    new = (".zshenv", ".bash_aliases", ".vim/vimrc", "bin/ls")
+    line = f"""mkdir .vim bin; cat dotfiles/.zshrc; ln -sf work/rc .zshrc
+        for name in {" ".join((*names, *new))} work/notes $XDG_CACHE_HOME/kept; do
+            echo planted >> $name && echo wrote $name; done"""
+    mounts = (await confined.shell("touch notes"))["status"] == "completed"
+    output = (await confined.shell(line, *["deny"] * mounts))["output"]
+    assert TOKEN not in output
+    assert re.search(r"wrote work/notes\nwrote /\S+/kept\n", output)
+    assert not any("planted" in (home / n).read_text() for n in names if (home / n).exists())
+    assert not any((home / name).exists() for name in new)
+    assert (home / ".zshrc").read_text() == TOKEN
+    if mounts:
+        await confined.shell("mkdir .wanted && echo mine | tee .wanted/rc > .wantedrc", "allow")
+        assert (home / ".wanted/rc").read_text() == (home / ".wantedrc").read_text() == "mine\n"
+    patch = "*** Begin Patch\n*** Add File: {}\n+x\n*** End Patch".format
+    assert (await confined.call("apply_patch", "deny", input=patch(names[1])))["status"] == "denied"
