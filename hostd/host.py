@@ -50,6 +50,7 @@ from .rpc.methods.health import HealthReport
 from .rpc.methods.history import HistoryMethods
 from .rpc.methods.host import HostMethods
 from .rpc.methods.models import ModelMethods
+from .rpc.methods.modes import ModeMethods
 from .rpc.methods.policy import PolicyMethods
 from .rpc.methods.restart import RestartMethod, Successor
 from .rpc.methods.sessions import SessionMethods
@@ -60,6 +61,7 @@ from .sessions.retention import Retention
 from .sessions.store import SessionStore
 from .turns.budgets import Ledger
 from .turns.instructions import Instructions
+from .turns.review import Reviews
 from .turns.routing import SessionModels
 from .turns.runner import TurnRunner
 from .turns.settings import SettingsResolver
@@ -230,12 +232,15 @@ class Host:
         if "http" in self._descriptors:
             self._http.inherit(self._descriptors["http"])
         hand_over = self._hand_over if self._owns_process and not self._private else None
+        reviews = Reviews(sessions, runner, sandboxing)
+        modes = ModeMethods(sessions, runner, reviews)
+        session_methods = SessionMethods(sessions, settings, turns)
         methods = method_table(
             agents=agents,
             approvals=approvals,
             audit=AuditMethods(audit.log, audit.index),
             client_tools=ClientToolMethods(self.connections, sessions),
-            commands=CommandMethods(registry),
+            commands=CommandMethods(registry, sessions, session_methods, modes, reviews),
             config=config,
             credentials=credentials,
             history=HistoryMethods(sessions, routes, turns),
@@ -243,6 +248,7 @@ class Host:
             http=self._http,
             loader=loader,
             models=ModelMethods(models, sessions, routes),
+            modes=modes,
             on_demand=on_demand,
             policy=PolicyMethods(policies, audit, settings, authorizer, secrets),
             providers=models,
@@ -251,7 +257,7 @@ class Host:
                 home, turns, approvals, dispatcher, loader, self._on_demand, hand_over
             ),
             retention=retention,
-            sessions=SessionMethods(sessions, settings, turns),
+            sessions=session_methods,
             turns=TurnMethods(registry, sessions, runner, turns, gate),
         )
         for name, handler in methods.items():

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # Each is the module of that name in hostd.cli.commands.
 COMMANDS = {
     "run": "Do one task and print the answer",
+    "exec": "Do one task as `codex exec` does",
+    "review": "Review changes, read-only",
     "chat": "Chat in this folder (the default)",
     "resume": "Continue an earlier session",
     "sessions": "List, search, export or delete sessions",
@@ -48,7 +50,7 @@ COMMANDS = {
     "completion": "Print a shell's completion script",
 }
 
-_OTHER_NAMES = {"exec": ["run"], "logout": ["login --remove"], "version": ["--version"]}
+_OTHER_NAMES = {"e": ["exec"], "logout": ["login --remove"], "version": ["--version"]}
 
 _EXAMPLES = """\
 examples:

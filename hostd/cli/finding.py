@@ -8,12 +8,15 @@ from hostd.client import ClientError, RpcError, SyncClient, UsageError
 from hostd.client.types import LoggedEvent, Session, SessionSummary
 
 
-def find(client: SyncClient, name: str | None, cwd: str | None = None) -> Session:
-    """Find a session by its ID or a part of it. With no name, take the folder's newest."""
+def find(
+    client: SyncClient, name: str | None, cwd: str | None = None, *, anywhere: bool = False
+) -> Session:
+    """Find a session by its title, its ID or a part of that. No name means the folder's newest."""
     if name == "":  # an unset variable in a script must not mean the newest
         raise UsageError("The session's ID is empty.")
     if name is None:
-        sessions = resumable(client.list_sessions(cwd=folder(cwd), limit=200)["sessions"])
+        where = None if anywhere else folder(cwd)
+        sessions = resumable(client.list_sessions(cwd=where, limit=200)["sessions"])
         if not sessions:
             raise ClientError(
                 "This folder has no session yet. `hostd sessions` lists all, and"
@@ -29,8 +32,12 @@ def find(client: SyncClient, name: str | None, cwd: str | None = None) -> Sessio
 
 
 def only_match(name: str, sessions: Iterable[SessionSummary]) -> str:
-    """Return the one session ID that contains `name`, or raise `UsageError`."""
-    matching = [session["session_id"] for session in sessions if name in session["session_id"]]
+    """Return the one session whose ID contains `name`, or whose title it is."""
+    matching = [
+        session["session_id"]
+        for session in sessions
+        if name in session["session_id"] or name.casefold() == (session["title"] or "").casefold()
+    ]
     if name in matching:
         return name
     if not matching:

@@ -27,18 +27,26 @@ def add_folder_option(
     parser: argparse.ArgumentParser, help: str = "work in DIR, not in this folder"
 ) -> None:
     """Add `--cwd`."""
-    parser.add_argument("-C", "--cwd", metavar="DIR", help=help)
+    parser.add_argument("-C", "--cwd", "--cd", metavar="DIR", help=help)
 
 
 def add_session_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that choose a session's settings, and `--verbose`."""
     add = parser.add_argument
     add("--agent", metavar="NAME", help="a named preset")
-    add("--profile", metavar="NAME", help="a table [profiles.NAME] of config.toml")
+    add("-p", "--profile", metavar="NAME", help="a table [profiles.NAME] of config.toml")
     add("--runtime", metavar="NAME", help="what runs the turn, such as native")
     add("-m", "--model", metavar="NAME", help="the model, in place of the configured one")
-    add("-a", "--approval", choices=_POLICIES, metavar="POLICY", help=", ".join(_POLICIES))
+    asking = ("-a", "--approval", "--ask-for-approval")
+    add(*asking, choices=_POLICIES, metavar="POLICY", help=", ".join(_POLICIES))
+    add = parser.add_mutually_exclusive_group().add_argument
     add("-s", "--sandbox", choices=_MODES, metavar="MODE", help=", ".join(_MODES))
+    writing = "the same as -s workspace-write"
+    add("--full-auto", dest="sandbox", action="store_const", const=_MODES[1], help=writing)
+    bypass = ("--dangerously-bypass-approvals-and-sandbox", "--yolo")
+    add(*bypass, dest="unrestricted", action="store_true", help="no approvals and no sandbox")
+    add = parser.add_argument
+    add("--plan", action="store_true", help="begin in plan mode, which changes nothing")
     add("--add-dir", action="append", default=[], metavar="DIR", help="another folder to write in")
     overrides = "a key of config.toml, for this session"
     add("-c", "--config", action="append", default=[], metavar="KEY=VALUE", help=overrides)
@@ -54,13 +62,25 @@ def add_answer_options(parser: argparse.ArgumentParser) -> None:
 
 def answer_options(args: argparse.Namespace) -> AnswerOptions:
     """Return what those options ask for. A file that cannot be used fails before any work."""
-    if (file := args.output_last_message) is not None:
+    file = answer_file(args.output_last_message)
+    return AnswerOptions(read_schema(args.output_schema) if args.output_schema else None, file)
+
+
+def answer_file(file: str | None) -> str | None:
+    """Return the name of a file for the answer, or raise `UsageError` if it cannot be written."""
+    if file is not None:
         existing = file if os.path.exists(file) else os.path.dirname(os.path.abspath(file))
         if not file or os.path.isdir(file) or not os.access(existing, os.W_OK):
             raise UsageError(
                 f"Cannot write the answer to {file!r}. Name a file in a folder of yours."
             )
-    return AnswerOptions(read_schema(args.output_schema) if args.output_schema else None, file)
+    return file
+
+
+def add_private_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--no-daemon`."""
+    add = parser.add_argument
+    add("--no-daemon", action="store_true", help="use a private Host that ends with this command")
 
 
 def add_image_option(parser: argparse.ArgumentParser) -> None:
@@ -76,8 +96,9 @@ def settings(args: argparse.Namespace) -> SessionSettings:
         "agent": args.agent,
         "runtime": args.runtime,
         "model": args.model,
-        "approval_policy": args.approval,
-        "sandbox_mode": args.sandbox,
+        "approval_policy": args.approval or ("never" if args.unrestricted else None),
+        "sandbox_mode": "danger-full-access" if args.unrestricted else args.sandbox,
+        "mode": "plan" if args.plan else None,
         "config": profile | dict(map(_override, args.config)) or None,
         "writable_roots": list(map(folder, args.add_dir)) or None,
     }

@@ -27,7 +27,7 @@ _STEPS: dict[str, tuple[str, Style]] = {
 }
 
 
-class _Card:
+class Card:
     """What has been drawn of one call."""
 
     def __init__(self, title: str, diff: str | None = None) -> None:
@@ -52,8 +52,8 @@ class Transcript:
         self._thought = ""
         self._thought_shown = False
         self._label = ""
-        self._cards: dict[str, _Card] = {}
-        self._current: _Card | None = None
+        self._cards: dict[str, Card] = {}
+        self._current: Card | None = None
 
     def show(self, event: types.Event) -> None:
         if draw := getattr(self, f"_on_{event['type'].replace('.', '_')}", None):
@@ -184,7 +184,7 @@ class Transcript:
 
     def _on_tool_started(self, event: types.ToolStarted) -> None:
         self._release()
-        card = self._cards[event["call_id"]] = _Card(headline(event), event.get("diff"))
+        card = self._cards[event["call_id"]] = Card(headline(event), event.get("diff"))
         # The plan speaks for itself. Beside another call, a title waits for its output.
         if event["tool"] != "update_plan" and (
             len(self._cards) == 1 or event.get("observed") or "turn_id" not in event
@@ -192,9 +192,11 @@ class Transcript:
             self._print_title(card)
 
     def _on_tool_delta(self, event: types.ToolDelta) -> None:
-        if not (card := self._cards.get(event["call_id"])):
-            return
-        *lines, partial = (card.partial + event["text"]).split("\n")
+        if card := self._cards.get(event["call_id"]):
+            self._stream_output(card, event["text"])
+
+    def _stream_output(self, card: Card, text: str) -> None:
+        *lines, partial = (card.partial + text).split("\n")
         card.partial = partial[-8 * _LINE_CELLS :]
         for line in lines if self.verbose else lines[: self.head_lines - len(card.shown)]:
             card.shown.append(line)
@@ -203,7 +205,7 @@ class Transcript:
         self._screen.status(_last_drawn(card.partial or hidden))
 
     def _on_tool_finished(self, event: types.ToolFinished) -> None:
-        card = self._cards.pop(event["call_id"], None) or _Card(event["tool"])
+        card = self._cards.pop(event["call_id"], None) or Card(event["tool"])
         completed = event["status"] == "completed"
         output = "\n".join(filter(None, (event["output"].rstrip("\n"), event.get("error"))))
         if not completed:
@@ -219,7 +221,7 @@ class Transcript:
             self._rest_of_output(card, output)
         self._screen.status("Working…")
 
-    def _rest_of_output(self, card: _Card, output: str) -> None:
+    def _rest_of_output(self, card: Card, output: str) -> None:
         lines = output.rstrip("\n").split("\n") if output.strip() else []
         pairs = enumerate(zip(lines, card.shown, strict=False))
         same = next((n for n, (line, shown) in pairs if line != shown), len(card.shown))
@@ -230,11 +232,11 @@ class Transcript:
         for line in lines[same:]:
             self._output(card, line)
 
-    def _output(self, card: _Card, line: str, style: Style = "dim") -> None:
+    def _output(self, card: Card, line: str, style: Style = "dim") -> None:
         self._print_title(card)
         self._screen.line(f"  {self._clip(_last_drawn(line))}", style)
 
-    def _diff(self, card: _Card, diff: str) -> None:
+    def _diff(self, card: Card, diff: str) -> None:
         self._print_title(card)
         lines = list(styled_diff(diff))
         shown = lines if self.verbose else lines[:_DIFF_LINES]
@@ -243,7 +245,7 @@ class Transcript:
         if len(shown) < len(lines):
             self._screen.line(f"  {self._fold(len(lines) - len(shown))}", "dim")
 
-    def _print_title(self, card: _Card) -> None:
+    def _print_title(self, card: Card) -> None:
         """Print a call's title, unless the lines above already belong to that call."""
         if card is not self._current:
             self._begin_block()

@@ -11,12 +11,14 @@ import select
 import signal
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, cast
 
 from hostd.cli.describe import config_warning, headline, is_unused_default, tokens
+from hostd.cli.notifications import notification
 from hostd.cli.options import AnswerOptions
 from hostd.cli.questions import (
     Terminal,
@@ -30,7 +32,8 @@ from hostd.cli.questions import (
 )
 from hostd.cli.screen import Screen
 from hostd.cli.transcript import Transcript
-from hostd.client import ClientError, Reply, RpcError, SyncClient
+from hostd.client import ClientError, Reply, RpcError, SyncClient, connect
+from hostd.client.lifecycle import private_host
 from hostd.client.terminal import fit, one_line, to_json
 
 if TYPE_CHECKING:
@@ -42,6 +45,17 @@ _NO_TERMINAL = (
     "There was no terminal to ask for approval. Use one, or add a rule to policy.toml. On a "
     "disposable machine, `--approval never --sandbox danger-full-access` allows every call."
 )
+
+
+@contextmanager
+def session_client(*, private: bool) -> Iterator[SyncClient]:
+    """Connect to the daemon, or to a private Host that ends with the block."""
+    if private:
+        with private_host() as home, SyncClient(home) as client:
+            yield client
+    else:
+        with connect() as client:
+            yield client
 
 
 class TurnRunner:
@@ -62,6 +76,8 @@ class TurnRunner:
         self._session_id = session_id
         self._terminal = terminal
         self._as_json = as_json
+        self.translate: Callable[[Event], Iterable[object]] = lambda event: [event]
+        """Gives the JSON lines to print for an event."""
         self._backlog: deque[Event] = deque()
         self._questions: deque[QuestionAsked] = deque()
         self._screen = Screen(sys.stderr)
@@ -75,18 +91,22 @@ class TurnRunner:
 
     def run(self, task: Input, *, after: int | None = None) -> int:
         """Run a turn. It is aborted if this process is killed."""
-        if not self._introduced:
-            self._introduce()
         schema = self._answer.schema
-        with self._watching(after):
-            approvals = "wait" if self._terminal else "deny"
-            params = {"input": task, "env": os.environ, "approvals": approvals}
-            result = self._follow(self._send("turn.run", **params, output_schema=schema))
+        result = self._turn("turn.run", after, input=task, output_schema=schema)
         if schema is not None:  # a program reads this, so it gets checked JSON or nothing
             result["text"] = to_json(result["output"]) if result["status"] == "completed" else ""
         code = self._report(result)
         if self._answer.file:
             _save(self._answer.file, result["text"] if code == 0 else "")
+        return code
+
+    def review(self, target: Mapping[str, object], *, save_json: bool = False) -> int:
+        """Run a review. The answer's file gets its text, or with `save_json` its findings."""
+        result = self._turn("review.run", None, **target)
+        code = self._report(result)
+        if self._answer.file:
+            answer = to_json(result["output"]) if save_json else result["text"]
+            _save(self._answer.file, answer if code == 0 else "")
         return code
 
     def attach(self, turn_id: str, *, after: int) -> int:
@@ -100,6 +120,16 @@ class TurnRunner:
                 if event and event["type"] == "turn.finished" and event["turn_id"] == turn_id:
                     break
         return self._report(event)
+
+    def _turn(self, method: str, after: int | None, **params: object) -> TurnResult:
+        if not self._introduced:
+            self._introduce()
+        began, approvals = monotonic(), "wait" if self._terminal else "deny"
+        with self._watching(after):
+            result = self._follow(self._send(method, **params, env=os.environ, approvals=approvals))
+        if not self._cancelled:
+            self._notify(result["error"] or result["text"] or "Done.", after=monotonic() - began)
+        return result
 
     def _introduce(self) -> None:
         if refused := config_warning(self._client.call("config.get")):
@@ -170,7 +200,8 @@ class TurnRunner:
         if "child" in event:
             return None  # a live copy of a sub-agent's approval, which `_collect` queues reliably
         if self._as_json:
-            print(to_json(event), flush=True)
+            for line in self.translate(event):
+                print(to_json(line), flush=True)
         else:
             self.transcript.show(event)
         if event["type"] == "approval.requested":
@@ -182,11 +213,11 @@ class TurnRunner:
     def _collect(self) -> None:
         """Queue the session's events, its questions, and the approvals of all sub-agents."""
         self._backlog.extend(self._client.take_events(self._session_id))
-        for notification in self._client.take_notifications():
-            event = notification["params"]
-            if notification["method"] == "approval.event" and event.get("parent"):
+        for notice in self._client.take_notifications():
+            event = notice["params"]
+            if notice["method"] == "approval.event" and event.get("parent"):
                 self._backlog.append(cast("Event", event))
-            elif notification["method"] == "question.event":
+            elif notice["method"] == "question.event":
                 others = (q for q in self._questions if q["question_id"] != event["question_id"])
                 self._questions = deque(others)
                 if event["type"] == "question.asked":
@@ -215,6 +246,7 @@ class TurnRunner:
             return
         self._screen.end_line()
         present(terminal.screen, approval)
+        self._notify(f"Approval needed: {headline(approval)}")
         if self._screen.is_terminal:
             self.transcript.reviewed(approval["call_id"])
         answer = None
@@ -232,6 +264,7 @@ class TurnRunner:
     def _ask_question(self, terminal: Terminal, asked: QuestionAsked) -> None:
         self._screen.end_line()
         present_question(terminal.screen, asked, options=True)
+        self._notify(asked["question"])
         terminal.prompt(
             f"{'A number, or your' if asked['options'] else 'Your'} answer (Ctrl-D skips):"
         )
@@ -275,6 +308,10 @@ class TurnRunner:
             )
             for event in self._backlog
         )
+
+    def _notify(self, text: str, *, after: float | None = None) -> None:
+        if self._screen.can_redraw:
+            print(notification(text, after=after), end="", file=sys.stderr, flush=True)
 
     def _send(self, method: str, **params: object) -> Reply:
         return self._client.send(method, {"session_id": self._session_id, **params})

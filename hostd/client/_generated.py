@@ -51,9 +51,9 @@ class GeneratedMethods:
     @rpc('background.stop')
     def background_stop(self, *, id: int, session_id: str | None = ...) -> types.Empty: 'Stop a background command and all that it started. Its model is told.'
     @rpc('command.list')
-    def command_list(self) -> types.SlashCommands: 'The slash commands that plugins have added.'
+    def command_list(self, *, session_id: str | None = ...) -> types.SlashCommands: 'The slash commands. With `session_id`, also the prompts and skills of its folder.'
     @rpc('command.run')
-    def command_run(self, *, session_id: str, name: str, text: str = ...) -> types.CommandResult: "Run a plugin's slash command. `text` is what the user typed after its name."
+    def command_run(self, *, session_id: str, name: str, text: str = ..., env: Mapping[str, str] | None = ...) -> types.CommandResult: 'Run a slash command. `text` is what the user typed after its name.'
     @rpc('config.get')
     def config_get(self, *, key: str | None = ...) -> types.Configuration: 'The settings in force, with secrets hidden. With a dotted `key`, also its `value`.'
     @rpc('config.reload')
@@ -130,6 +130,8 @@ class GeneratedMethods:
     def model_providers(self) -> types.ModelProviders: 'The providers in config.toml, and then the built-in ones.'
     @rpc('model.test')
     def model_test(self, *, model: str | None = ..., env: Mapping[str, str] | None = ...) -> types.ModelTest: 'Send one tiny request, without retries. `model` may name a provider: `ollama:qwen3`.'
+    @rpc('plan.accept')
+    def plan_accept(self, *, session_id: str, turn_id: str | None = ..., env: Mapping[str, str] | None = ...) -> types.TurnRef: "Leave plan mode, and start a turn on the plan. With `turn_id`, only on that turn's."
     @rpc('plugin.list')
     def plugin_list(self) -> types.Plugins: "Every known plugin with its state and the reason for it, and the Host's Python."
     @rpc('plugin.load')
@@ -156,6 +158,10 @@ class GeneratedMethods:
     def question_respond(self, *, question_id: str, answer: str | None) -> types.Empty: 'Answer a question, with one of its options or any other text. Null declines.'
     @rpc('question.subscribe')
     def question_subscribe(self, *, session_id: str | None) -> types.Questions: 'The open questions of a session and its sub-agents; then each as a `question.event`.'
+    @rpc('review.run')
+    def review_run(self, *, session_id: str, uncommitted: bool = ..., base: str | None = ..., commit: str | None = ..., instructions: str = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.ReviewResult: 'As review.start, but answer at its end. It is aborted if the caller goes away.'
+    @rpc('review.start')
+    def review_start(self, *, session_id: str, uncommitted: bool = ..., base: str | None = ..., commit: str | None = ..., instructions: str = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.TurnRef: 'Start a turn in which a read-only reviewer, with a context of its own, finds faults.'
     @rpc('rewind.apply')
     def rewind_apply(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ..., revision: str | None = ..., overwrite: Sequence[str] | None = ...) -> types.RewindChanges: 'Go back to before a turn, by reversing what the session has changed since.'
     @rpc('rewind.diff')
@@ -183,7 +189,7 @@ class GeneratedMethods:
     @rpc('session.compact')
     def session_compact(self, *, session_id: str) -> types.Compacted: 'Replace the history that the model sees with a summary. The log keeps everything.'
     @rpc('session.create')
-    def session_create(self, *, cwd: str, session_id: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] = ..., env: Mapping[str, str] | None = ..., origin: str | None = ..., parent: str | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ..., writable_roots: Sequence[str] | None = ...) -> types.SessionRef: 'Begin a session in a folder. With `approvals` set to deny, there is nobody to ask.'
+    def session_create(self, *, cwd: str, session_id: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] = ..., env: Mapping[str, str] | None = ..., origin: str | None = ..., parent: str | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ..., writable_roots: Sequence[str] | None = ..., mode: Literal['default', 'plan'] | None = ...) -> types.SessionRef: 'Begin a session in a folder. With `approvals` set to deny, there is nobody to ask.'
     @rpc('session.delete')
     def session_delete(self, *, session_id: str) -> types.Empty: "Remove a session for good, with its sub-agents' and what plugins keep. Audit stays."
     @rpc('session.events')
@@ -200,6 +206,8 @@ class GeneratedMethods:
     def session_list(self, *, cwd: str | None = ..., limit: int | None = ...) -> types.Sessions: 'Stored sessions, the most recently changed first.'
     @rpc('session.notify')
     def session_notify(self, *, session_id: str, text: str) -> types.Empty: 'Log a `notice`: a line for the user, which the model does not see.'
+    @rpc('session.report_command')
+    def session_report_command(self, *, session_id: str, command: str, output: str, exit_code: int | None = ..., env: Mapping[str, str] | None = ...) -> types.Empty: 'Show the model a command that the user ran, and its output. It starts no turn.'
     @rpc('session.restore')
     def session_restore(self, *, session_id: str, seq: int) -> types.HistoryChange: "Take the conversation back to before an event. With a rewind's `seq`, that undoes it."
     @rpc('session.rewind')
@@ -211,7 +219,7 @@ class GeneratedMethods:
     @rpc('session.unsubscribe')
     def session_unsubscribe(self, *, session_id: str) -> types.Empty: "Stop this connection's notifications of a session."
     @rpc('session.update')
-    def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ..., writable_roots: Sequence[str] | None = ...) -> types.Session: 'Change settings, from the next turn on. An empty string goes back to the default.'
+    def session_update(self, *, session_id: str, cwd: str | None = ..., agent: str | None = ..., runtime: str | None = ..., model: str | None = ..., approval_policy: Literal['untrusted', 'on-request', 'never'] | None = ..., sandbox_mode: Literal['read-only', 'workspace-write', 'danger-full-access'] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., env: Mapping[str, str] | None = ..., title: str | None = ..., instructions: str | None = ..., config: Mapping[str, Any] | None = ..., writable_roots: Sequence[str] | None = ..., mode: Literal['default', 'plan'] | None = ...) -> types.Session: 'Change settings, from the next turn on. An empty string goes back to the default.'
     @rpc('skill.list')
     def skill_list(self, *, cwd: str | None = ...) -> types.SkillList: "The user's skills, and with `cwd` that project's; and why any were left out."
     @rpc('slash.skill')

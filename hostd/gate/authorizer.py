@@ -24,6 +24,7 @@ from .approvals import ALLOWING, ApprovalQueue
 from .call_environment import CallEnvironment, PolicyContext, shown
 from .decide import Facts, decide, rules_to_save
 from .git_watch import GitWatch
+from .lookup import for_planning
 from .sandboxing import Sandboxing
 
 T = TypeVar("T")
@@ -84,6 +85,8 @@ class Authorizer:
     ) -> tuple[Facts, PolicyVerdict]:
         """Gather the facts and decide. Nobody is asked, and nothing is recorded."""
         facts = Facts(context, action.tool, action.effects)
+        if context.mode:
+            facts = replace(facts, for_planning=for_planning(self._registry, context, action.tool))
         try:
             self.ensure_operable(policy)
             if action.effects.kind == "command" and context.limits.mode != "danger-full-access":

@@ -14,7 +14,7 @@ from ..config.schema import Config
 from ..hooks import HookResult, call_hooks
 from ..sessions.masking import Mask
 from ..sessions.session import Session
-from ..sessions.state import ApprovalMode
+from ..sessions.state import ApprovalMode, Mode
 
 OUTPUT_LIMIT = 30_000
 
@@ -36,6 +36,8 @@ class PolicyContext:
     """The agent of each session in `lineage`."""
     lineage: tuple[str, ...] = ()
     """Session ids, from the root session through its sub-agents to the one that acts."""
+    mode: Mode | None = None
+    """If set, the sandbox is read-only, and neither a rule nor an approval lifts that."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,8 @@ class Facts:
     tool: str
     effects: Effects
     sandbox_usable: bool = True
+    for_planning: bool | None = None
+    """Whether the tool says that plan mode may use it. None for a harness's own tool."""
     plugin_verdicts: Sequence[PolicyVerdict] = ()
     changed: Sequence[str] = ()
     """Files that run outside the sandbox, and changed since the user last let anything out."""
@@ -41,6 +43,7 @@ def decide(facts: Facts, policy: EffectivePolicy) -> PolicyVerdict:
     by_rules = action_verdict(policy, facts.tool, facts.effects)
     why_outside = _why_outside(facts.effects, limits, sandbox_usable=facts.sandbox_usable)
     let_out = bool(by_rules and by_rules.unsandboxed) and limits.mode != "danger-full-access"
+    let_out = let_out and not facts.context.mode
     on_leaving = None
     if source := admin_limits.escalation_forbidden_by(policy):
         let_out = False
@@ -52,12 +55,14 @@ def decide(facts: Facts, policy: EffectivePolicy) -> PolicyVerdict:
     elif why_outside:
         risk = next(escalation_risks.about_command(facts.effects, facts.context), "")
         on_leaving = PolicyVerdict("ask", f"{why_outside} {risk}".strip())
+    in_mode = _in_reading_mode(facts) if facts.context.mode else None
     on_reads = (
         PolicyVerdict("deny", _unreadable(path, limits))
         for path in facts.effects.reads
         if not limits.can_read(path)
     )
-    verdict = strictest(filter(None, [by_rules, *facts.plugin_verdicts, on_leaving, *on_reads]))
+    verdicts = [by_rules, *facts.plugin_verdicts, on_leaving, in_mode, *on_reads]
+    verdict = strictest(filter(None, verdicts))
     verdict = verdict or _default(facts.effects, approval_policy)
     if verdict.decision == "ask" and approval_policy == "never":
         verdict = verdict.unasked()
@@ -90,6 +95,17 @@ def _why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> s
         return "No sandbox is available, so it would run unconfined."
     if outside := [path for path in effects.writes if not limits.can_write(path)]:
         return f"It writes to {outside[0]}, which the {limits.mode} sandbox does not allow."
+    return None
+
+
+def _in_reading_mode(facts: Facts) -> PolicyVerdict | None:
+    """What plan mode or a review adds. Without a sandbox, each command asks as it always does."""
+    effects, mode = facts.effects, facts.context.mode
+    if _why_outside(effects, facts.context.limits, sandbox_usable=True):
+        return PolicyVerdict("deny", f"In {mode} mode nothing may change or leave the sandbox.")
+    unsure = ("external",) if facts.for_planning is None else ("external", "internal")
+    if effects.kind in unsure and not facts.for_planning:
+        return PolicyVerdict("ask", f"It may change something, and the session is in {mode} mode.")
     return None
 
 

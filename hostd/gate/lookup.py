@@ -8,7 +8,7 @@ from runtime_bridge import InvalidArguments, NotFound, Tool, ToolCall, tool_alia
 from runtime_bridge.kernel import TOOLS, Entry, Registry, Table
 
 from ..wire import decode_line, nests_deeper
-from .call_environment import CallEnvironment
+from .call_environment import CallEnvironment, PolicyContext
 
 CLIENT_TOOLS: Table[Tool] = Table("client tool", exclusive=False)
 """Each belongs to one session and its sub-agents, so several may have one name."""
@@ -30,6 +30,17 @@ async def find_tool(registry: Registry, env: CallEnvironment, name: str) -> Entr
         (tool for tool in registry.all(TOOLS) if tool_alias(tool.name) == name), None
     )
     return tool if tool and _has(env, tool) else None
+
+
+def for_planning(registry: Registry, context: PolicyContext, name: str) -> bool | None:
+    """Whether the tools of this name say that plan mode may use them. None if there is none."""
+    named = (entry.value for table in (TOOLS, CLIENT_TOOLS) for entry in registry.all(table, name))
+    answers = [
+        tool.while_planning or tool.spec.annotations.get("readOnlyHint") is True
+        for tool in named
+        if tool.sessions is None or any(each in tool.sessions for each in context.lineage)
+    ]
+    return all(answers) if answers else None
 
 
 def unknown_tool(name: str, tools: list[Tool]) -> NotFound:

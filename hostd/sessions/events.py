@@ -37,6 +37,7 @@ def turn_started(
     date: str | None = None,
     gated: bool = False,
     output_schema: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> protocol.TurnStarted:
     event: protocol.TurnStarted = {
         "type": "turn.started",
@@ -54,6 +55,7 @@ def turn_started(
         date=date,
         gated=gated or None,
         output_schema=output_schema,
+        mode=mode,
     )
 
 
@@ -66,6 +68,7 @@ def turn_finished(
     text: str = "",
     denied: Iterable[protocol.Denial] = (),
     usage: Usage | None = None,
+    total_cost: float | None = None,
     window_used: int | None = None,
 ) -> protocol.TurnFinished:
     event: protocol.TurnFinished = {
@@ -79,7 +82,7 @@ def turn_finished(
         "denied": list(denied),
         "usage": cast("protocol.Usage", asdict(usage) if usage else {}),
     }
-    return _with(event, window_used=window_used)
+    return _with(event, total_cost=total_cost, window_used=window_used)
 
 
 def message(turn_id: str | None, item: Event, call_id: str | None = None) -> protocol.Message:

@@ -1,5 +1,7 @@
 """What the Host needs to know of a session besides its surface, as a fold over the log."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from operator import index
 from typing import Any, Literal, cast, get_args
@@ -11,10 +13,15 @@ from .destination import Destination, History
 ApprovalMode = Literal["wait", "deny"]
 """Whether a call that needs an approval waits for one, or is denied at once."""
 
+Mode = Literal["plan", "review"]
+"""The modes in which a session may change nothing."""
+
 DAMAGE = (KeyError, TypeError, ValueError, AttributeError)
 """What a fold raises for an event of the wrong shape."""
 
 _MAX_TITLE = 80
+_PLAN_HEADING = re.compile(r"^[#*][#* ]{0,9}proposed plan\b", re.IGNORECASE | re.MULTILINE)
+_SUMMED = ("input_tokens", "output_tokens", "cached_tokens")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +44,15 @@ class Settings:
     """Dotted keys of config.toml, with their values for this session."""
     writable_roots: list[str] | None = None
     """More folders that it may write. A sub-agent has those of its root session."""
+    mode: Mode | None = None
 
 
 _SETTINGS = [setting.name for setting in fields(Settings)]
-_CHOICES = {"approval_policy": get_args(ApprovalPolicy), "sandbox_mode": get_args(SandboxMode)}
+_CHOICES = {
+    "approval_policy": get_args(ApprovalPolicy),
+    "sandbox_mode": get_args(SandboxMode),
+    "mode": get_args(Mode),
+}
 _TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval_id"}) - {
     "config",
     "writable_roots",
@@ -59,6 +71,8 @@ class State:
     git: dict[str, str | None] = field(default_factory=dict)
     """The `cwd`, `branch` and `status` of the last `git.noted`."""
     plan: list[protocol.PlanStep] = field(default_factory=list)
+    usage: Counter[str] = field(default_factory=Counter)
+    """The tokens and the known cost of all ended turns, rewound ones included."""
     window_used: int = 0
     """The tokens of the last model request, or 0 if the surface was replaced since."""
     turns: dict[str, None] = field(default_factory=dict)
@@ -72,8 +86,16 @@ class State:
     open_approvals: dict[str, Event] = field(default_factory=dict)
     unreported_calls: set[tuple[str | None, str]] = field(default_factory=set)
     """The turn and call id of each outside call that no message on the surface reports."""
+    _planning: bool = False
+    _proposal: str | None = None
     _unlogged: bool = False
     """The last turn is one of 0.1.0, which names its provider only in signed reasoning."""
+
+    @property
+    def proposal(self) -> str | None:
+        """The last turn, if it has proposed a plan that still waits for the user."""
+        waits = self.settings.mode == "plan" and self._proposal in self.turns
+        return self._proposal if waits else None
 
     def apply(self, event: Event) -> None:
         """Raises one of `DAMAGE` for a damaged event."""
@@ -82,6 +104,7 @@ class State:
                 raise TypeError(f"{name} is not text")
         self._track_destination(event)
         self._track_circumstances(event)
+        self._track_proposal(event)
         match event["type"]:
             case "session.created" | "session.updated":
                 self.settings = replace(self.settings, **_chosen_in(event))
@@ -97,6 +120,10 @@ class State:
                 self.open_turn = None
                 self.endings[event["turn_id"]] = event["seq"]
                 self.window_used = index(event.get("window_used", 0))
+                used = event.get("usage") or {}
+                self.usage.update({name: index(used.get(name) or 0) for name in _SUMMED})
+                if (cost := event.get("total_cost") or used.get("cost")) is not None:
+                    self.usage["cost"] += cost
             case "message" if not self.title and event["role"] == "user" and "source" not in event:
                 self.title = title_of(event["text"])
             case "plan.updated":
@@ -109,6 +136,13 @@ class State:
                 self.turns = {t: None for t in either if (t in self.turns) != (t in switched)}
             case _:
                 self._track_open(event)
+
+    def _track_proposal(self, event: Event) -> None:
+        if event["type"] == "turn.started":
+            self._planning, self._proposal = event.get("mode") == "plan", None
+        elif event["type"] == "turn.finished" and self._planning:
+            proposes = event["status"] == "completed" and _PLAN_HEADING.search(event["text"])
+            self._proposal = event["turn_id"] if proposes else None
 
     def _track_circumstances(self, event: Event) -> None:
         if event["type"] == "turn.started":

@@ -153,6 +153,11 @@ class Meter:
             meter._with_children.update(spent, steps=1)
             meter = meter._parent
 
+    @property
+    def total_cost(self) -> float:
+        """The known cost in dollars, with that of sub-agents."""
+        return self._with_children["dollars"]
+
     def record(self) -> Event:
         above = {agent.name if agent else "" for agent in self._env.context.agents[:-1]}
         return self._env.identity | {

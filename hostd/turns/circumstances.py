@@ -11,20 +11,17 @@ from pathlib import Path
 
 import anyio
 
-from runtime_bridge import HostError, Limits, Message, RuntimeBridge, Text, repository_root
+from runtime_bridge import HostError, Message, Text, repository_root
 
-from ..gate.call import reading_only
 from ..gate.call_environment import CallEnvironment
 from ..gate.git_folders import own_folders, read_bytes
 from ..gate.sandboxing import Sandboxing
 from ..sessions import events
+from .git import Git
 
 SOURCE = "hostd/circumstances"
 
-_STATUS = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false", "status", "--porcelain")
 _STATUS_TIMEOUT = 2.0
-_MAX_STATUS_BYTES = 1_500
-_MAX_STATUS_LINES = 20
 
 
 def today() -> str:
@@ -35,7 +32,7 @@ async def at_the_start(env: CallEnvironment, sandboxing: Sandboxing) -> str:
     """The text for the instructions. Git is asked once for each working folder."""
     state = env.session.state
     if (branch := _branch(env.cwd)) and not _noted(env):
-        status = await _status(env, sandboxing)
+        status = await _status(Git(env, sandboxing))
         env.session.record(events.git_noted(env.turn_id, str(env.cwd), branch, status))
     text = f"This session began on {state.first_date}."
     if not (noted := _noted(env)):
@@ -75,33 +72,8 @@ def _branch(cwd: Path) -> str | None:
     return None
 
 
-async def _status(env: CallEnvironment, sandboxing: Sandboxing) -> str | None:
-    """None if git does not tell in time. It is confined, as a repository can make it run code."""
-    output = b""
-    confined = env.limits.mode != "danger-full-access"
-    limits = reading_only(env.limits) if confined else Limits("read-only")
-    async with RuntimeBridge(env.scope).child("git-status") as owner:
-        with anyio.move_on_after(_STATUS_TIMEOUT), suppress(HostError, OSError):
-            process = await sandboxing.open_process(
-                env,
-                owner,
-                _STATUS,
-                limits,
-                "none",
-                shared=False,  # or a session that runs no command would keep a sandbox
-                cwd=env.cwd,
-                env=limits.environment(env.context.env),
-                stdin="null",
-                stderr="null",
-            )
-            assert process.stdout
-            async for chunk in process.stdout:
-                if len(output := output + chunk) > _MAX_STATUS_BYTES:
-                    break
-            else:
-                if await process.wait():
-                    return None
-            whole_lines = output[:_MAX_STATUS_BYTES].split(b"\n")[:-1][:_MAX_STATUS_LINES]
-            more = [b"(and more)"] if len(whole_lines) < output.count(b"\n") else []
-            return b"\n".join([*whole_lines, *more]).decode(errors="replace")
+async def _status(git: Git) -> str | None:
+    """None if git does not tell in time."""
+    with anyio.move_on_after(_STATUS_TIMEOUT), suppress(HostError, OSError):
+        return await git.lines("status", "--porcelain", max_lines=20, max_bytes=1_500)
     return None

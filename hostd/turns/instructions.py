@@ -34,6 +34,7 @@ class Instructions:
         sections = [
             prompt("environment").format(cwd=env.cwd, system=platform.system(), shell=_shell()),
             None if turn.compact else self._about_the_sandbox(env, turn),
+            self._about_the_mode(env),
             config.developer_instructions,
             env.agent.instructions if env.agent else None,
             env.session.state.settings.instructions,
@@ -45,9 +46,14 @@ class Instructions:
             sections.append(await circumstances.at_the_start(env, self._sandboxing))
         return "\n\n".join(dict.fromkeys(filter(None, sections)))
 
+    def _about_the_mode(self, env: CallEnvironment) -> str | None:
+        mode = env.session.state.settings.mode  # a sub-agent has the limits, but another task
+        return prompt(f"mode-{mode}") if mode else None
+
     def _about_the_sandbox(self, env: CallEnvironment, turn: TurnInfo) -> str:
         names = [f"sandbox-{turn.limits.mode}"]
-        if turn.limits.mode != "danger-full-access" and env.may_use("shell"):
+        confined = turn.limits.mode != "danger-full-access"
+        if confined and env.may_use("shell") and not env.context.mode:
             leaving = "sandbox-never" if turn.approval_policy == "never" else "sandbox-escalate"
             names.append(leaving if self._sandboxing.provided else "sandbox-missing")
         return " ".join(map(prompt, names)).format(policy=turn.approval_policy)

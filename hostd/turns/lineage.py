@@ -36,6 +36,7 @@ def within(parent: Settings, child: Settings) -> Settings:
         child,
         sandbox_mode=next(mode for mode in get_args(SandboxMode) if mode in modes),
         approval_policy=policy,
+        mode=child.mode or parent.mode,
         approvals="deny" if unattended else "wait",
     )
 

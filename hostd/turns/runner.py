@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -52,6 +52,8 @@ class TurnRequest:
     """As in `RunningTurn`."""
     hand_over: bool = True
     """As in `RunningTurn`."""
+    reviewer: Callable[[RunningTurn], Awaitable[None]] | None = None
+    """Makes the turn a review, and does its work in place of the runtime."""
 
 
 @dataclass(eq=False)
@@ -101,10 +103,11 @@ class TurnRunner:
             # The title is here, so that listing need not read a long first message.
             title=None if session.state.title else title_of(turn.handle.input.text),
             date=circumstances.today(),
-            gated=bool(declared and declared.value.gated),
+            gated=bool(request.reviewer or (declared and declared.value.gated)),
             output_schema=request.output_schema,
+            mode="review" if request.reviewer else settings.mode,
         )
-        with turn.starting(self._work):
+        with turn.starting(request.reviewer or self._work):
             session.record(started)
             turn.handle.emit(turn.handle.input)
         return turn

@@ -74,6 +74,12 @@ class SettingsResolver:
                 return getattr(self._config.overridden(chooser.config), name)
         return None
 
+    def defaults(self, own: Settings) -> list[str]:
+        """Which of the settings that limit a session nobody has chosen."""
+        configured = self.config(own).model_fields_set
+        names = ("approval_policy", "sandbox_mode")
+        return [name for name in names if not (name in configured or self.chosen(own, name))]
+
     def variables(self, session: Session) -> Mapping[str, str]:
         """A session's environment variables, provider keys included."""
         return self._sessions.environment(session, self._ancestor_ids(session)[::-1])
@@ -114,6 +120,7 @@ class SettingsResolver:
             config,
             agents,
             lineage_ids,
+            settings.mode,
         )
 
     def call_environment(
@@ -146,6 +153,8 @@ class SettingsResolver:
             elif parent and name != "runtime":
                 chosen = getattr(parent, name)
             values[name] = chosen or admin_limits.permitted(policy, key, getattr(config, name))
+        if own.mode:
+            values["sandbox_mode"] = "read-only"
         settings = replace(own, **values)  # type: ignore[arg-type]
         return lineage.within(parent, settings) if parent else settings
 

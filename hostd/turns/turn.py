@@ -200,6 +200,7 @@ class RunningTurn:
         session.abort_streams(self.id)
         observations.end_open_calls(session, "interrupted" if aborted else "unknown", self.id)
         session.record_eventually(handle.close(keep_partial_text=aborted))
+        cost = self.meter.total_cost
         finished = events.turn_finished(
             self.id,
             outcome.status,
@@ -208,6 +209,7 @@ class RunningTurn:
             text=handle.answer,
             denied=self.env.denials,
             usage=handle.usage,
+            total_cost=cost if cost > (handle.usage.cost or 0) else None,
             window_used=handle.window.used,
         )
         if self.typed:

@@ -130,7 +130,9 @@ class Sessions:
 
     def _common_fields(self, about: Mapping[str, Any]) -> dict[str, Any]:
         session_id, mode = about["session_id"], "default"
-        if about["approval_policy"] == "never":
+        if about["mode"] == "plan":
+            mode = "plan"
+        elif about["approval_policy"] == "never":
             mode = (
                 "bypassPermissions" if about["sandbox_mode"] == "danger-full-access" else "dontAsk"
             )

@@ -21,7 +21,7 @@ from runtime_bridge import (
     read_text,
     repository_root,
 )
-from runtime_bridge.protocol import SkillList, SkillSummary
+from runtime_bridge.protocol import CommandAlias, SkillList, SkillSummary
 
 from .arguments import fill
 from .catalog import (
@@ -74,15 +74,14 @@ class Skills:
         """start a skill or a prompt: /skill NAME [ARGUMENTS]"""
         name, *rest = text.split(maxsplit=1) or [""]
         cwd = Path((await self._bridge.call("session.get", {"session_id": session_id}))["cwd"])
-        project = repository_root(cwd)
+        return Prompt(fill(_instructions(_named(name, self._for_user(cwd))), "".join(rest)))
 
-        def may_read(path: Path) -> bool:
-            """An agent could leave a link to a hidden file in the project."""
-            return self._is_own(path) or path.resolve().is_relative_to(project)
-
-        skills = self._read(cwd, may_read).skills
-        skill = _named(name, {key: each for key, each in skills.items() if each.for_user})
-        return Prompt(fill(_instructions(skill), "".join(rest)))
+    @hookimpl
+    def hostd_commands(self, cwd: Path) -> list[CommandAlias]:
+        return [
+            CommandAlias(name=name, summary=skill.description, command="skill")
+            for name, skill in self._for_user(cwd).items()
+        ]
 
     def list_skills(self, cwd: str | None = None) -> SkillList:
         """The user's skills, and with `cwd` that project's; and why any were left out."""
@@ -127,6 +126,16 @@ class Skills:
     @hookimpl
     def hostd_doctor(self) -> list[Check]:
         return [Check("skills", "warning", problem) for problem in self._catalog(None).problems]
+
+    def _for_user(self, cwd: Path) -> dict[str, Skill]:
+        project = repository_root(cwd)
+
+        def may_read(path: Path) -> bool:
+            """An agent could leave a link to a hidden file in the project."""
+            return self._is_own(path) or path.resolve().is_relative_to(project)
+
+        skills = self._read(cwd, may_read).skills
+        return {name: skill for name, skill in skills.items() if skill.for_user}
 
     def _is_in_the_home(self, path: Path) -> bool:
         """Whether the skill is in hostd's home, where only the user can write.

@@ -25,7 +25,7 @@ Tasks = Annotated[
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
-    bridge.add_tool("spawn_agents", spawn_agents)
+    bridge.add_tool("spawn_agents", spawn_agents, while_planning=True)
 
 
 async def spawn_agents(

@@ -39,6 +39,6 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_tool(
         "read_file", read_lines, inspect=inspect_read, read_only=True, edit_style="replace"
     )
-    bridge.add_tool("ask_user", ask_user)
-    bridge.add_tool("update_plan", update_plan)
+    bridge.add_tool("ask_user", ask_user, while_planning=True)
+    bridge.add_tool("update_plan", update_plan, while_planning=True)
     bridge.add_tool("view_image", view_image, inspect=inspect_image, read_only=True)

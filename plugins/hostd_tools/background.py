@@ -3,7 +3,7 @@
 import re
 import shlex
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import anyio
 from pydantic import Field
@@ -16,6 +16,7 @@ from runtime_bridge import (
     NotFound,
     Policy,
     RuntimeBridge,
+    SandboxMode,
     ToolContext,
     ToolOutput,
     TurnInfo,
@@ -49,7 +50,7 @@ class BackgroundTools:
         self._ids = BackgroundIds(bridge.data_dir)
         bridge.defer(self._stop_all)
         bridge.add_tool("background_start", self.start, inspect=self.inspect_start)
-        bridge.add_tool("background_read", self.read)
+        bridge.add_tool("background_read", self.read, while_planning=True)
         bridge.add_tool("background_write", self.write, inspect=self.inspect_write)
         bridge.add_tool("background_stop", self.stop)
         bridge.add_method("background.list", self.list_running)
@@ -198,7 +199,8 @@ class BackgroundTools:
     def inspect_write(self, context: ToolContext, id: int, text: str, wait_ms: int = 0) -> Effects:
         """Describe the input to the gate as a command, since a shell may be reading it."""
         command = self._find(context.session_id, id)
-        outside = command.unconfined and context.limits.mode != "danger-full-access"
+        modes = get_args(SandboxMode)  # the strictest first
+        outside = modes.index(command.sandbox_mode) > modes.index(context.limits.mode)
         note = f"This is input for background command {id}."
         return Effects(
             "command",

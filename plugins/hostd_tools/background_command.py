@@ -37,7 +37,7 @@ class BackgroundCommand:
         self.owner = owner
         self.process = process
         self.tty = tty
-        self.unconfined = context.limits.mode == "danger-full-access"
+        self.sandbox_mode = context.limits.mode
         self.finished = False
         self.stopped_by_user = False
         self.partial_line = ""
@@ -61,7 +61,7 @@ class BackgroundCommand:
 
     def ports(self) -> dict[int, int]:
         """Return the machine's port for each one that it listens on."""
-        if not self.unconfined:
+        if self.sandbox_mode != "danger-full-access":
             return dict(self.process.ports)
         ports = {}
         with suppress(psutil.Error):

@@ -133,6 +133,7 @@ class RuntimeBridge:
         inspect: Callable[..., Effects | Awaitable[Effects]] | None = None,
         essential: bool = False,
         read_only: bool = False,
+        while_planning: bool = False,
         edit_style: EditStyle | None = None,
     ) -> Handle:
         """Offer a tool. A parameter annotated `ToolContext` is filled in by the Host.
@@ -147,9 +148,10 @@ class RuntimeBridge:
                 inspect,
                 essential=essential,
                 read_only=read_only,
+                while_planning=while_planning,
                 edit_style=edit_style,
             )
-        elif inspect or essential or read_only or edit_style:
+        elif inspect or essential or read_only or while_planning or edit_style:
             raise TypeError("a Tool has its own inspect and options: set them there")
         elif tool.spec.name != name:
             raise ValueError(f"the tool {tool.spec.name!r} cannot be added as {name!r}")

@@ -18,6 +18,7 @@ def function_tool(
     *,
     essential: bool = False,
     read_only: bool = False,
+    while_planning: bool = False,
     edit_style: EditStyle | None = None,
 ) -> Tool:
     """Return a tool whose schema and description come from the signature and docstring."""
@@ -44,7 +45,14 @@ def function_tool(
     run.__qualname__ = effects.__qualname__ = name  # the name of a running call in the census
     hints = {"readOnlyHint": True} if read_only else {}
     spec = ToolSpec(name, signature.description, signature.input_schema, hints)
-    return Tool(spec, run, effects, essential=essential, edit_style=edit_style)
+    return Tool(
+        spec,
+        run,
+        effects,
+        essential=essential,
+        while_planning=while_planning,
+        edit_style=edit_style,
+    )
 
 
 def _fits(inspector: Signature, tool: Signature) -> bool:

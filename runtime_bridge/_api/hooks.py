@@ -10,10 +10,12 @@ import inspect
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pluggy
 
+from ..protocol.commands import CommandAlias
 from ..protocol.errors import HostError
 from .surface import ToolCall
 from .tools import Action, Limits, ToolContext, ToolOutput, Verdict
@@ -64,6 +66,14 @@ HOOK_SPECS: dict[str, HookSpec] = {}
 
 def _is_call(result: object) -> bool:
     return isinstance(result, ToolCall)
+
+
+def _are_aliases(result: object) -> bool:
+    return isinstance(result, Sequence) and all(
+        isinstance(each, dict)
+        and all(isinstance(each.get(key), str) for key in CommandAlias.__required_keys__)
+        for each in result
+    )
 
 
 def _is_verdict(result: object) -> bool:
@@ -142,6 +152,10 @@ class HookSpecs:
     @HookSpec("notify", timeout=120, on_failure="skip")
     def hostd_turn_ending(self, bridge: RuntimeBridge, turn: TurnInfo) -> None:
         """Act after a turn's calls are gone, however it ends. `turn.finished` waits for this."""
+
+    @HookSpec("collect", timeout=10, on_failure="skip", accepts=_are_aliases)
+    def hostd_commands(self, bridge: RuntimeBridge, cwd: Path) -> Sequence[CommandAlias] | None:
+        """Offer more names for the plugin's slash commands, to the sessions in a folder."""
 
     @HookSpec("collect", timeout=30, on_failure="report", accepts=_are_checks)
     def hostd_doctor(self, bridge: RuntimeBridge) -> Sequence[Check] | None:

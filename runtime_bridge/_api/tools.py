@@ -348,5 +348,7 @@ class Tool:
     """If given, it is offered to the models that edit files in this style. All may call it."""
     discovery: bool = False
     """Whether it only leads to MCP tools. An agent has it unless its `mcp_servers` is empty."""
+    while_planning: bool = False
+    """Whether plan mode and reviews may use it unasked, although it is not read-only."""
     sessions: Container[str] | None = None
     """If given, only the sessions with these ids have it. It is consulted at each use."""

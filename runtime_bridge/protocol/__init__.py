@@ -22,6 +22,7 @@ from .memory import *
 from .models import *
 from .plugins import *
 from .policy import *
+from .reviews import *
 from .sessions import *
 from .skills import *
 from .studio import *

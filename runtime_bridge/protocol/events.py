@@ -81,6 +81,7 @@ class SessionCreated(Logged):
     origin: NotRequired[str]
     instructions: NotRequired[str]
     config: NotRequired[dict[str, Any]]
+    mode: NotRequired[Literal["plan", "review"]]
     forked_from: NotRequired[str]
 
 
@@ -120,6 +121,8 @@ class TurnStarted(Logged, TurnRef):
     gated: NotRequired[bool]
     """The runtime asks the gate before every action."""
     output_schema: NotRequired[dict[str, Any]]
+    mode: NotRequired[Literal["plan", "review"]]
+    """It only plans, or it is a review."""
 
 
 class Message(InTurn):

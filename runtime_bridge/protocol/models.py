@@ -10,6 +10,7 @@ class Model(TypedDict):
     model: str
     wire_api: str
     context_window: int | None
+    reasoning_effort: str | None
     notice: str | None
     """A line that the user should read before relying on this model."""
     consent: str | None

@@ -22,6 +22,8 @@ class SessionSettings(TypedDict, total=False):
     """Dotted keys of config.toml, with their values for this session."""
     writable_roots: list[str] | None
     """More folders that this session may write, as absolute paths."""
+    mode: Literal["default", "plan", "review"] | None
+    """In `plan` mode nothing may be changed. Only a reviewer's session has `review`."""
 
 
 class SessionChanges(SessionSettings, total=False):
@@ -80,6 +82,12 @@ class Session(SessionSummary, SessionSettings):
     turns: list[str]
     """Its turns in order, without those that were rewound."""
     plan: list[PlanStep]
+    proposal: str | None
+    """The last turn, if its answer is a plan that waits for `plan.accept`."""
+    defaults: list[str]
+    """Which of `approval_policy` and `sandbox_mode` nobody chose, not even config.toml."""
+    usage: Usage
+    """The sum of its ended turns. `cost` includes sub-agents, and leaves out unknown prices."""
     window_used: int
     """The tokens of the last model request."""
     damage: list[str]

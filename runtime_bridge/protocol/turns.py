@@ -82,6 +82,8 @@ class TurnResult(TurnRef):
     """An `ErrorKind`, or a plugin's own."""
     denied: list[Denial]
     usage: Usage
+    total_cost: NotRequired[float]
+    """US dollars with those of sub-agents, if that is more than `usage` has."""
     window_used: NotRequired[int]
     """The tokens of the last model request."""
     output: NotRequired[Any]

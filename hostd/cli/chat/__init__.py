@@ -32,6 +32,8 @@ def open_chat(
     chat = anyio.run(run)
     if chat.left_running:
         warn("The turn continues without this terminal.")
+    for other in chat.left_behind:
+        warn(f"You left work running in another session: hostd resume {other}")
     if chat.kept:
         say_how_to_resume(chat.session_id)
     return 0

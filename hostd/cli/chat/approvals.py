@@ -5,6 +5,7 @@ from typing import cast
 
 import anyio
 
+from hostd.cli.describe import headline
 from hostd.cli.questions import allow_question, present, present_question
 from hostd.client import Client, RpcError
 from hostd.client.terminal import visible
@@ -70,7 +71,7 @@ class ApprovalPrompts:
                     await self._view.composer.pause()
                     self._view.transcript.ask_about(asked["call_id"])
                     present_question(self._view.scrollback, asked, options=False)
-                    self._view.ring()
+                    self._view.notify(asked["question"])
                     answer = await self._view.menu.ask(Question(title, options, free=True))
         finally:
             self._open.pop(asked["question_id"], None)
@@ -81,7 +82,7 @@ class ApprovalPrompts:
     def _present(self, approval: Approval) -> None:
         self._view.transcript.ask_about(approval["call_id"])
         present(self._view.scrollback, approval)
-        self._view.ring()
+        self._view.notify(f"Approval needed: {headline(approval)}")
 
     async def _decide(self, approval: Approval) -> tuple[Decision, str | None] | None:
         lasting = [

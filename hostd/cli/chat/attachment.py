@@ -15,7 +15,7 @@ import anyio
 from hostd.cli.describe import abbreviated, is_unused_default, window
 from hostd.cli.finding import recent
 from hostd.client import Client, ClientError, RpcError
-from hostd.client.types import Event, Input, Model, Session
+from hostd.client.types import Event, Input, Model, Session, TurnFinished
 
 from .mentions import Files
 from .menu import Option, Question
@@ -37,6 +37,8 @@ class AttachedSession:
         self.model_problem = ""
         self.running = False
         self.seen = session["seq"]
+        self.changed = anyio.Event()
+        """Set, and then replaced, when a turn starts or a setting changes."""
         self._introduced: tuple[str, str] | None = None
         view.composer.suggestions.files = Files(self.folder)
 
@@ -65,7 +67,7 @@ class AttachedSession:
         self._set_running(self.session["running"])
         await self.client.subscribe(self.id, after=self.seen)
 
-    async def follow(self, turn_ended: Callable[[bool], None]) -> None:
+    async def follow(self, turn_ended: Callable[[TurnFinished], None]) -> None:
         """Show the session's events. Return only when the session has been deleted."""
         async for event in self.client.events(self.id):
             if event["type"] == "session.closed":
@@ -79,7 +81,7 @@ class AttachedSession:
                 with suppress(RpcError):  # it is being deleted, which `session.closed` will tell
                     await self.refresh()
             if event["type"] == "turn.finished":
-                turn_ended(event["status"] == "completed")
+                turn_ended(event)
 
     async def _was_deleted(self) -> bool:
         """Whether the session was deleted. If it was only closed, subscribe again."""
@@ -105,9 +107,10 @@ class AttachedSession:
         model = self.model
         parts = (
             (model and (model["model"] or model["provider"])) or session.get("model"),
+            model and model["reasoning_effort"],
             not native and session.get("runtime"),
             session.get("agent") and f"agent {session['agent']}",
-            session.get("sandbox_mode"),
+            "plan mode" if session.get("mode") == "plan" else session.get("sandbox_mode"),
             window(session["window_used"], model["context_window"] if model else None),
             session.get("approval_policy"),
             abbreviated(session["cwd"]),
@@ -165,10 +168,16 @@ class AttachedSession:
     def _note(self, event: Event) -> None:
         if isinstance(seq := event.get("seq"), int):
             self.seen = seq
+        if event["type"] in ("turn.started", "session.updated"):
+            self.changed.set()
+            self.changed = anyio.Event()
         waiting = self.view.status.waiting
         if event["type"] == "turn.started":
             self._set_running(True)
         elif event["type"] == "turn.finished":
+            took = monotonic() - (self.view.status.turn_since or monotonic())
+            if event["status"] != "aborted" and not any(why == "queued" for why, _ in waiting):
+                self.view.notify(event["error"] or event["text"] or "Done.", after=took)
             self._set_running(False)
             waiting[:] = [entry for entry in waiting if entry[0] != "steering"]
         elif event["type"] == "message" and ("steering", event["text"]) in waiting:

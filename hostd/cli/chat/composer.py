@@ -83,7 +83,8 @@ class Composer:
 
     def offer(self, text: str) -> None:
         """Put text back for editing, in front of whatever has been typed since."""
-        self.buffer.document = Document(text + self.buffer.text)
+        if text:
+            self.buffer.document = Document(text + self.buffer.text)
 
     async def pause(self) -> None:
         """Wait until the user is not typing, so that no key of a message answers a question."""
@@ -106,7 +107,7 @@ class Composer:
             return
         typed = buffer.text
         self._complete()
-        if buffer.text.rstrip() != typed.rstrip() and not re.fullmatch(r"/[a-z]* ?", typed):
+        if buffer.text.rstrip() != typed.rstrip() and not re.fullmatch(r"/[\w:-]* ?", typed):
             return  # it chose a file, and the message may go on
         if text := self.take().strip():
             self._submit(text)

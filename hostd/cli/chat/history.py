@@ -11,6 +11,7 @@ from hostd.cli.finding import only_match, resumable
 from hostd.client import Client, ClientError
 from hostd.client.terminal import one_line
 
+from .leaving import may_switch
 from .menu import Option, Question
 from .view import View
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from .chat import Chat
 
 _SETTINGS = ("runtime", "model", "approval_policy", "sandbox_mode")
+_OWN_SETTINGS = ("agent", "config", "instructions", "mode")
 
 
 async def compact(chat: Chat, _: str) -> None:
@@ -113,6 +115,8 @@ async def _choose_conflicts(view: View, preview: Mapping[str, Any]) -> list[str]
 
 async def fork(chat: Chat, _: str) -> None:
     """`/fork`: continue in a copy of the session."""
+    if not await may_switch(chat):
+        return
     copy = await chat.here.call("session.fork")
     chat.view.say(f"Forked. The original stays as it is: hostd resume {chat.session_id}")
     chat.go_to(copy["session_id"], replay=False)
@@ -120,8 +124,12 @@ async def fork(chat: Chat, _: str) -> None:
 
 async def new(chat: Chat, _: str) -> None:
     """Start a session with this one's settings. Defaults stay unset, so an agent can set them."""
+    if not await may_switch(chat):
+        return
     client, old = chat.here.client, chat.here.session
-    created = await client.create_session(old["cwd"], agent=old.get("agent"), env=os.environ)
+    own = {key: old.get(key) for key in _OWN_SETTINGS}
+    own["writable_roots"] = list(filter(os.path.isdir, old.get("writable_roots") or ()))
+    created = await client.call("session.create", {"cwd": old["cwd"], "env": os.environ, **own})
     defaults = await client.get_session(created["session_id"])
     chosen = {key: old.get(key) for key in _SETTINGS if old.get(key) != defaults.get(key)}
     await client.call("session.update", {**created, **chosen})
@@ -132,8 +140,10 @@ async def resume(chat: Chat, name: str) -> None:
     """`/resume`: switch to the named session, or to one chosen from a list."""
     client = chat.here.client
     if name:
-        chat.go_to(only_match(name, (await client.list_sessions(limit=100_000))["sessions"]))
-    elif chosen := await choose_session(client, chat.view, chat.here.session["cwd"]):
+        chosen = only_match(name, (await client.list_sessions(limit=100_000))["sessions"])
+    else:
+        chosen = await choose_session(client, chat.view, chat.here.session["cwd"]) or ""
+    if chosen and chosen != chat.session_id and await may_switch(chat):
         chat.go_to(chosen)
 
 

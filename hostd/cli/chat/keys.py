@@ -19,9 +19,9 @@ HELP = (
     ("↑ ↓ Ctrl-R", "earlier messages, and search in them"),
     ("Ctrl-G", "write in $VISUAL or $EDITOR"),
     ("Ctrl-O", "show folded output in full"),
-    ("Ctrl-D", "exit; a running turn continues"),
+    ("Ctrl-D", "exit; asks first if something still runs"),
     ("@file", "name a file; a picture is attached"),
-    ("!command", "run it in the sandbox, unseen by the model"),
+    ("!command", "run it yourself, unconfined; the model sees the output"),
 )
 
 _AGAIN_WITHIN = 2.0
@@ -39,7 +39,9 @@ class ControlKeys:
         working = Condition(lambda: view.status.turn_since is not None)
         add("escape", filter=composing)(self._escape)
         add("c-c", filter=composing)(self._interrupt)
-        add("c-d", filter=composing & Condition(lambda: not draft.text))(lambda _: chat.leave())
+        add("c-d", filter=composing & Condition(lambda: not draft.text))(
+            lambda _: chat.submit("/exit")
+        )
         add("c-o")(lambda _: view.transcript.unfold())
         add("c-z")(lambda event: event.app.suspend_to_background())
         add("tab", filter=composing & working & ~has_completions)(self._queue)
@@ -58,7 +60,7 @@ class ControlKeys:
         if self._draft.text:
             self._view.composer.take()
         elif not self._chat.cancel() and self._again("Ctrl-C again to leave"):
-            self._chat.leave()
+            self._chat.submit("/exit")
 
     def _again(self, hint: str) -> bool:
         """Whether this is the second press of a key. After the first, say what that would do."""

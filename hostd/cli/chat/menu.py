@@ -38,6 +38,8 @@ class Question:
     options: Sequence[Option] = ()
     free: bool = False
     """What is typed is the answer, unless an option is selected."""
+    yields_to_text: bool = False
+    """Typing anything but an option's key declines it, so that the text can be sent."""
 
     @property
     def by_key(self) -> bool:
@@ -141,6 +143,8 @@ class Menu:
         wait = _AFTER_A_WORD if self._typed else _AFTER_A_KEY
         self._silence = asyncio.get_running_loop().call_later(wait, self._weigh_typed)
         self._typed += event.data
+        if self.question and self.question.yields_to_text and len(self._typed) > len("yes"):
+            self._weigh_typed()
 
     def _weigh_typed(self) -> None:
         if self._silence:
@@ -152,6 +156,8 @@ class Menu:
             self._settle(chosen[0].value)
         elif typed:
             self._no_answer(typed)
+            if self.question and self.question.yields_to_text:
+                self._settle(None)
 
     def _settle(self, answer: str | None) -> None:
         """Give the keyboard back at once: the next key may be here before the asker wakes."""

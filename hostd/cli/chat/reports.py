@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hostd.cli.describe import abbreviated, background_rows, model_name, plural, window
+from hostd.cli.describe import abbreviated, background_rows, model_name, plural, tokens, window
 from hostd.client import ClientError
 
 from .history import show_changes
+from .leaving import stop_commands
 from .menu import Option, Question
 
 if TYPE_CHECKING:
@@ -15,24 +16,31 @@ if TYPE_CHECKING:
 
 
 async def status(chat: Chat, _: str) -> None:
-    """`/status`: show the session's settings and the daemon's warnings."""
+    """`/status`: show the session's settings, cost and commands, and the daemon's warnings."""
     here = chat.here
     await here.refresh()
     session, model, info = here.session, here.model, await here.client.info()
     size, used = model["context_window"] if model else None, session["window_used"]
     named = model and model_name(model)
+    usage, planning = session["usage"], session.get("mode") == "plan"
+    unpriced = ", at an unknown price" if usage.get("cost") is None else ""
     rows = {
+        "title": session["title"] or "none yet",
         "session": f"{here.id}, {plural(len(session['turns']), 'turn')}",
         "folder": abbreviated(session["cwd"]),
         "model": named or here.model_problem or "the runtime's own",
+        "effort": (model and model["reasoning_effort"]) or "the model's default",
+        "used": f"{tokens(usage)}{unpriced}" if tokens(usage) else "nothing yet",
         "window": f"{used:,} tokens" + (f" of {size:,}: {window(used, size)}" if size else ""),
         "runtime": session.get("runtime"),
         "agent": session.get("agent") or "none",
-        "sandbox": session.get("sandbox_mode"),
+        "sandbox": "read-only, in plan mode" if planning else session.get("sandbox_mode"),
         "approvals": session.get("approval_policy"),
         "daemon": f"hostd {info['version']}, process {info['pid']}, {abbreviated(info['home'])}",
     }
-    chat.view.table(rows.items())
+    running = background_rows(await chat.background_commands(here.id))
+    lines = [f"{id}: {command} {urls.strip('-')}" for id, urls, command in running]
+    chat.view.table([*rows.items(), *(("background", line) for line in lines or ["none"])])
     problems = [check["detail"] for check in (await here.client.call("host.health"))["checks"]]
     _warn(chat, list(dict.fromkeys(info["warnings"] + problems)))
 
@@ -102,3 +110,10 @@ async def ps(chat: Chat, argument: str) -> None:
         chat.view.table(background_rows(commands))
     else:
         chat.view.say("No background command is running.")
+
+
+async def stop(chat: Chat, _: str) -> None:
+    """`/stop`: stop all of the session's background commands."""
+    commands = await chat.background_commands(chat.session_id)
+    await stop_commands(chat.here.client, commands)
+    chat.view.say(f"Stopped {plural(len(commands), 'background command')}.")

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hostd.client import ClientError
+
 from ..options import folder
 from .menu import Option, Question
 
@@ -24,12 +26,41 @@ _MODES = {
     "danger-full-access": "no sandbox",
 }
 _DEFAULT = "default"
+_EFFORTS = {
+    _DEFAULT: "as configured",
+    "none": "",
+    "minimal": "",
+    "low": "fast",
+    "medium": "",
+    "high": "for hard problems",
+    "xhigh": "",
+    "max": "a model that lacks a level gets the nearest",
+}
 
 
 async def model(chat: Chat, name: str) -> None:
-    """`/model`: set the session's model."""
+    """`/model [NAME [EFFORT]]`: set the session's model. After a list, ask for the effort too."""
+    named, _, level = name.rpartition(" ")
+    if level.lower() not in _EFFORTS or not named:
+        named, level = name, ""
     title = "Which model? Choose one, or type any name or PROVIDER:NAME."
-    await _set(chat, "model", name, title, {} if name else await _models(chat), free=True)
+    known = {} if name else await _models(chat)
+    if await _set(chat, "model", named.strip(), title, known, free=True) and (level or not name):
+        await effort(chat, level)
+
+
+async def effort(chat: Chat, level: str) -> None:
+    """`/effort`: set how much the model reasons."""
+    here, key = chat.here, "model_reasoning_effort"
+    current = (here.session.get("config") or {}).get(key) or _DEFAULT
+    asked = Question("How much reasoning?", _options(_EFFORTS, current))
+    if not (value := level.lower() or await chat.view.menu.ask(asked)):
+        return
+    if value not in _EFFORTS:
+        raise ClientError(f"The effort is one of: {', '.join(_EFFORTS)}.")
+    await here.call("session.update", config={key: None if value == _DEFAULT else value})
+    await here.refresh()
+    chat.view.say(f"Effort: {value}{', from the next turn on' if here.running else ''}.")
 
 
 async def _models(chat: Chat) -> dict[str, str]:
@@ -75,6 +106,8 @@ async def approvals(chat: Chat, name: str) -> None:
 
 async def sandbox(chat: Chat, name: str) -> None:
     """`/sandbox`: set the session's sandbox mode."""
+    if chat.here.session.get("mode") == "plan":
+        raise ClientError("In plan mode the sandbox is read-only. Leave it with /plan off.")
     await _set(chat, "sandbox_mode", name, "What may commands change?", _MODES)
 
 
@@ -96,19 +129,24 @@ async def add_dir(chat: Chat, name: str) -> None:
 
 async def _set(
     chat: Chat, key: str, given: str, title: str, notes: Mapping[str, str], *, free: bool = False
-) -> None:
-    """Set a value, or ask for one. The current one comes first, so Enter alone changes nothing."""
+) -> bool:
+    """Set a value, or ask for one. Return false if the user cancels."""
     here = chat.here
-    current = here.session.get(key) or _DEFAULT
-    options = [
-        Option(name, f"{name} (now)" if name == current else name, notes[name])
-        for name in sorted(notes, key=lambda name: name != current)
-    ]
+    options = _options(notes, str(here.session.get(key) or _DEFAULT))
     if not (value := given or await chat.view.menu.ask(Question(title, options, free=free))):
-        return
+        return False
     await here.call("session.update", **{key: "" if value == _DEFAULT else value})
     await here.refresh()
     when = ", from the next turn on" if here.running else ""
     chat.view.say(f"{key.replace('_', ' ').capitalize()}: {here.session.get(key) or value}{when}.")
     if here.model_problem:
         chat.view.say(here.model_problem, "yellow")
+    return True
+
+
+def _options(notes: Mapping[str, str], current: str) -> list[Option]:
+    """The current value comes first, so Enter alone changes nothing."""
+    return [
+        Option(name, f"{name} (now)" if name == current else name, notes[name])
+        for name in sorted(notes, key=lambda name: name != current)
+    ]

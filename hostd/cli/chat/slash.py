@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable
 from difflib import get_close_matches
 from functools import partial
-from importlib.resources import files
 from typing import TYPE_CHECKING, NamedTuple
 
-from hostd.client import Client, ClientError
+from hostd.client import Client, ClientError, RpcError
 from hostd.client.terminal import one_line
 
-from . import history, keys, reports, settings
+from . import history, keys, leaving, reports, settings
 
 if TYPE_CHECKING:
     from .chat import Chat
@@ -35,35 +35,26 @@ async def _verbose(chat: Chat, _: str) -> None:
     chat.view.say(f"Reasoning and output are {'shown in full' if verbose else 'folded'}.")
 
 
-async def _prompt(name: str, chat: Chat, more: str) -> None:
-    prompt = (files(__package__) / "prompts" / f"{name}.md").read_text(encoding="utf-8")
-    await chat.send(f"{prompt}\n{more}".strip())
-
-
-async def _of_plugin(name: str, chat: Chat, text: str) -> None:
+async def _in_the_host(name: str, chat: Chat, text: str) -> None:
     with chat.view.working():
-        result = await chat.here.call("command.run", name=name, text=text)
+        result = await chat.here.call("command.run", name=name, text=text, env=os.environ)
     if result["text"]:
         chat.view.say(result["text"])
     if result["prompt"]:
         await chat.send(result["prompt"])
 
 
-async def _exit(chat: Chat, _: str) -> None:
-    chat.leave()
-
-
 COMMANDS = {
-    "model": Command("choose the model", settings.model),
+    "model": Command("choose the model and its effort", settings.model),
+    "effort": Command("choose how much the model reasons", settings.effort),
     "runtime": Command("choose what runs the turns", settings.runtime),
     "agent": Command("choose a named preset", settings.agent),
     "approvals": Command("choose what needs approval", settings.approvals),
     "sandbox": Command("choose what commands may change", settings.sandbox),
     "add-dir": Command("allow writing in another folder: /add-dir DIR", settings.add_dir),
     "ps": Command("list background commands; /ps stop ID", reports.ps, "background.list"),
+    "stop": Command("stop all background commands", reports.stop, "background.stop"),
     "diff": Command("show what changed in this session", reports.diff, "rewind.diff"),
-    "review": Command("have the uncommitted changes reviewed", partial(_prompt, "review")),
-    "init": Command("have an AGENTS.md written", partial(_prompt, "init")),
     "compact": Command("summarise the history, to free the window", history.compact),
     "rewind": Command("go back to before a turn", history.rewind, "rewind.apply"),
     "undo": Command("undo the last rewind", history.undo, "rewind.undo"),
@@ -75,50 +66,54 @@ COMMANDS = {
     "memory": Command("show what is remembered; /memory forget", reports.memory, "memory.get"),
     "mcp": Command("list the MCP servers", reports.mcp, "mcp.list"),
     "skills": Command("list the skills", reports.skills, "skill.list"),
-    "status": Command("show this session's settings", reports.status),
+    "status": Command("show this session's settings, cost and background commands", reports.status),
     "verbose": Command("switch between short and full output", _verbose),
     "help": Command("list commands and keys", _help),
-    "exit": Command("exit the chat", _exit),
+    "exit": Command("exit the chat", leaving.exit_chat),
 }
 
-_CODEX_NAMES = {"permissions": "approvals", "clear": "new", "memories": "memory", "quit": "exit"}
+_OTHER_NAMES = {
+    "permissions": "approvals",
+    "clear": "new",
+    "memories": "memory",
+    "quit": "exit",
+    "pwd": "status",
+    "usage": "status",
+    "cost": "status",
+}
 
 
 def summaries(chat: Chat) -> dict[str, str]:
     """Return the help line of each command that the daemon makes available."""
-    known = COMMANDS | chat.plugin_commands
+    known = COMMANDS | chat.host_commands
     return {name: each.summary for name, each in known.items() if each.needs in chat.methods}
 
 
 async def load(chat: Chat, client: Client) -> None:
     """Ask the daemon what it offers. A plugin's command with a taken name is `/PLUGIN:NAME`."""
-    chat.plugin_commands = {}
-    if "command.list" in chat.methods:
-        for added in (await client.command_list())["commands"]:
-            name, plugin = added["name"], added["owner"].removeprefix("plugin:")
-            command = Command(one_line(added["summary"]), partial(_of_plugin, name))
-            chat.plugin_commands[f"{plugin}:{name}" if name in COMMANDS else name] = command
+    try:
+        listed = await client.command_list(session_id=chat.session_id)
+    except RpcError:  # the session was deleted, and /new must still work
+        listed = await client.command_list()
+    chat.host_commands = {}
+    for added in listed["commands"]:
+        name, plugin = added["name"], added["owner"].removeprefix("plugin:")
+        command = Command(one_line(added["summary"]), partial(_in_the_host, name))
+        chat.host_commands[one_line(f"{plugin}:{name}" if name in COMMANDS else name)] = command
     chat.view.composer.suggestions.commands = summaries(chat)
 
 
-async def _is_skill(chat: Chat, name: str) -> bool:
-    if "skill.list" not in chat.methods:
-        return False
-    found = await chat.here.client.call("skill.list", {"cwd": chat.here.session["cwd"]})
-    return any(skill["name"] == name.removeprefix("prompts:") for skill in found["skills"])
-
-
 async def run(chat: Chat, name: str, argument: str) -> None:
-    await load(chat, chat.here.client)  # a plugin may have come or gone
-    known = COMMANDS | chat.plugin_commands
+    """Run a command. An unknown name is an error, and never reaches the model."""
+    await load(chat, chat.here.client)  # a plugin or a prompt may have come or gone
+    known = COMMANDS | chat.host_commands
     begun = [each for each in summaries(chat) if each.startswith(name)]
-    meant = begun[0] if len(begun) == 1 else _CODEX_NAMES.get(name, name)
-    if name not in known and name not in _CODEX_NAMES and await _is_skill(chat, name):
-        name, argument = "skill", f"{name.removeprefix('prompts:')} {argument}"
-    if not (command := known.get(name) or known.get(meant)):
+    meanings = (name, name.removeprefix("prompts:"), _OTHER_NAMES.get(name, name.lower()))
+    meant = [each for each in meanings if each in known] or begun * (len(begun) == 1)
+    if not meant:
         near = get_close_matches(name, summaries(chat), n=1)
         hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
         raise ClientError(f"There is no command /{name}. {hint}")
-    if command.needs not in chat.methods:
+    if (command := known[meant[0]]).needs not in chat.methods:
         raise ClientError(f"/{name} needs a plugin that is not loaded. See `hostd plugin list`.")
     await command.run(chat, argument.strip())

@@ -3,7 +3,7 @@
 from collections import deque
 
 from hostd.cli.describe import Style, plural, tokens
-from hostd.cli.transcript import Transcript, plan_lines
+from hostd.cli.transcript import Card, Transcript, plan_lines
 from hostd.client import types
 from hostd.client.terminal import fit, plain
 
@@ -12,6 +12,7 @@ from .scrollback import Scrollback
 
 _SHOWN_OF_A_MESSAGE = 20
 _KEPT_OUTPUTS = 20
+_USER_COMMAND = "user/command"
 
 
 class ChatTranscript(Transcript):
@@ -27,6 +28,7 @@ class ChatTranscript(Transcript):
         self._stream = Stream(self._renderer)
         self._folded: deque[tuple[str, str, bool]] = deque(maxlen=_KEPT_OUTPUTS)
         self._just_folded = False
+        self._own_commands: dict[str, Card] = {}
 
     def preview(self, room: int) -> list[str]:
         """Return the unfinished end of the streaming message, and print its final lines."""
@@ -59,7 +61,30 @@ class ChatTranscript(Transcript):
 
     def replay(self, events: list[types.LoggedEvent]) -> None:
         for event in events:
+            if event["type"] == "message" and event.get("source") == _USER_COMMAND:
+                title, _, output = event["text"].partition("\n$ ")[2].partition("\n")
+                self.command_started("past", title)
+                self.command_ended("past", output.removesuffix("[exit code 0]"), failed=False)
             self.show(event)
+
+    def command_started(self, key: str, line: str) -> None:
+        """Begin to draw a command that the user runs."""
+        self._own_commands[key] = card = Card(f"! {line}")
+        self._print_title(card)
+
+    def command_printed(self, key: str, text: str) -> None:
+        self._stream_output(self._own_commands[key], text)
+
+    def command_ended(self, key: str, output: str, *, failed: bool) -> None:
+        """Draw the rest of its output. If it failed, the last line says how."""
+        card, self._just_folded = self._own_commands.pop(key), False
+        before, _, last = output.rpartition("\n")
+        self._rest_of_output(card, before if failed else output)
+        if failed:
+            self._output(card, last, "red")
+        if self._just_folded:
+            self._folded.append((card.title, output, False))
+        self._scrollback.status("")
 
     def _write_answer(self, text: str) -> None:
         self._stream.feed(text)

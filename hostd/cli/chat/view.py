@@ -34,6 +34,7 @@ from prompt_toolkit.styles import Style as Styles
 from prompt_toolkit.widgets import SearchToolbar
 
 from hostd.cli.describe import Style, duration
+from hostd.cli.notifications import notification
 from hostd.client.terminal import aligned, fit, one_line, plain
 from hostd.home import Home
 
@@ -142,9 +143,10 @@ class View:
             self.status.other_work_since.remove(since)
             self.app.invalidate()
 
-    def ring(self) -> None:
-        """Ring the bell, so that the terminal or tmux marks the window."""
-        self.app.output.write_raw("\a")
+    def notify(self, text: str, *, after: float | None = None) -> None:
+        """Have the terminal tell the user, who may be in another window. See `notification`."""
+        self.app.output.write_raw(notification(text, after=after))
+        self.app.invalidate()
 
     def flush(self) -> None:
         """Write what is left, once the application has ended."""

@@ -18,10 +18,9 @@ from hostd.cli import options
 from hostd.cli.conversation import say_how_to_resume
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import gather
-from hostd.cli.turns import TurnRunner
+from hostd.cli.turns import TurnRunner, session_client
 from hostd.cli.worktree import add_worktree_option, working_folder
-from hostd.client import RpcError, SyncClient, UsageError, connect
-from hostd.client.lifecycle import private_host
+from hostd.client import RpcError, SyncClient, UsageError
 from hostd.client.terminal import warn
 
 
@@ -37,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_image_option(parser)
     options.add_answer_options(parser)
     add("--json", action="store_true", help="print events as JSON lines, in place of the answer")
-    add("--no-daemon", action="store_true", help="use a private Host that ends with this command")
+    options.add_private_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,9 +44,7 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         terminal = stack.enter_context(open_terminal())
         task = gather(args.task, args.image, attended=terminal is not None)
-        client = stack.enter_context(
-            SyncClient(stack.enter_context(private_host())) if args.no_daemon else connect()
-        )
+        client = stack.enter_context(session_client(private=args.no_daemon))
         known = bool(args.session) and _reopen(client, args, cwd)
         cwd = stack.enter_context(
             working_folder(lambda: nullcontext(client), cwd, worktree=args.worktree)

@@ -41,6 +41,7 @@ class ModelMethods:
             "model": route.model,
             "wire_api": route.wire_api,
             "context_window": route.context_window,
+            "reasoning_effort": route.reasoning_effort,
             "notice": route.info.notice,
             "consent": route.info.consent,
         }

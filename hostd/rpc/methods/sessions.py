@@ -4,7 +4,7 @@ import os
 from collections.abc import Container, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, NonNegativeInt
 
@@ -23,6 +23,7 @@ from ...turns.table import TurnTable
 from .params import Instructions, Name, PageSize
 
 Folders = Annotated[list[Name], Field(max_length=100)]
+ChosenMode = Literal["default", "plan"]
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class SessionMethods:
         instructions: Instructions | None = None,
         config: Overrides | None = None,
         writable_roots: Folders | None = None,
+        mode: ChosenMode | None = None,
     ) -> protocol.SessionRef:
         """Begin a session in a folder. With `approvals` set to deny, there is nobody to ask."""
         folder = str(working_folder(cwd))
@@ -58,6 +60,7 @@ class SessionMethods:
         )
         settings = replace(settings, instructions=instructions or None, config=_set(config or {}))
         settings = replace(settings, writable_roots=_folders(writable_roots or ()) or None)
+        settings = replace(settings, mode="plan" if mode == "plan" else None)
         self._settings.effective(settings)
         preset = self._settings.agent(agent)
         title = title or (preset.title if preset else "")
@@ -71,8 +74,9 @@ class SessionMethods:
         state = session.state
         try:
             settings = self._settings.effective(state.settings)
+            defaults = self._settings.defaults(state.settings)
         except HostError:  # its agent is gone, say; it must stay readable
-            settings = state.settings
+            settings, defaults = state.settings, []
         last = state.history.destination if state.history else None
         turn = self._turns.of(session)
         modified = session.log.path.stat().st_mtime
@@ -85,6 +89,9 @@ class SessionMethods:
             "seq": session.log.seq,
             "provider": last.provider if last else None,
             "plan": state.plan,
+            "proposal": state.proposal,
+            "defaults": defaults,
+            "usage": cast("protocol.Usage", {"cost": None, **state.usage}),
             "turns": list(state.turns),
             "window_used": state.window_used,
             "damage": session.log.damage,
@@ -105,14 +112,17 @@ class SessionMethods:
         instructions: Instructions | None = None,
         config: Overrides | None = None,
         writable_roots: Folders | None = None,
+        mode: ChosenMode | None = None,
     ) -> protocol.Session:
         """Change settings, from the next turn on. An empty string goes back to the default.
 
         `config` changes only the keys that it names, and null removes one. `writable_roots`
-        replaces the whole list.
+        replaces the whole list. Plan mode cannot begin during a turn, which could still write.
         """
         session = await self._sessions.get(session_id)
         own = session.state.settings
+        if mode == "plan" and own.mode != "plan":
+            self._turns.ensure_free(session)
         given: dict[str, Any] = {
             "cwd": str(working_folder(cwd)) if cwd else None,
             "agent": agent,
@@ -122,6 +132,7 @@ class SessionMethods:
             "sandbox_mode": sandbox_mode,
             "approvals": approvals,
             "instructions": instructions,
+            "mode": "" if mode == "default" else mode,
             "writable_roots": writable_roots and _folders(writable_roots, own.writable_roots or ()),
         }
         changes: dict[str, Any] = {

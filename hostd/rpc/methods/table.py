@@ -18,6 +18,7 @@ from .commands import CommandMethods
 from .history import HistoryMethods
 from .host import HostMethods
 from .models import ModelMethods
+from .modes import ModeMethods
 from .policy import PolicyMethods
 from .restart import RestartMethod
 from .sessions import SessionMethods
@@ -38,6 +39,7 @@ def method_table(
     http: HttpListener,
     loader: Loader,
     models: ModelMethods,
+    modes: ModeMethods,
     on_demand: OnDemandEnvironment | None,
     policy: PolicyMethods,
     providers: ModelService,
@@ -82,6 +84,7 @@ def method_table(
         "model.list": models.list_models,
         "model.providers": providers.list_providers,
         "model.test": models.test,
+        "plan.accept": modes.accept_plan,
         "plugin.list": loader.list_plugins,
         "plugin.load": loader.load,
         "plugin.reload": loader.reload,
@@ -96,6 +99,8 @@ def method_table(
         "rpc.discover": host.discover,
         "question.respond": questions.respond,
         "question.subscribe": questions.subscribe,
+        "review.run": modes.run_review,
+        "review.start": modes.start_review,
         "runtime.list": turns.list_runtimes,
         "session.close": sessions.close,
         "session.compact": history.compact,
@@ -108,6 +113,7 @@ def method_table(
         "session.import": history.import_session,
         "session.list": sessions.list_sessions,
         "session.notify": sessions.notify,
+        "session.report_command": turns.report_command,
         "session.restore": history.restore,
         "session.rewind": history.rewind,
         "session.search": history.search,

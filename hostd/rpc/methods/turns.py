@@ -3,16 +3,32 @@
 import json
 import secrets
 from dataclasses import asdict, dataclass
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
-from runtime_bridge import Caller, HostError, Image, NotFound, ScopeClosed, ToolCall, protocol
+from pydantic import Field
+
+from runtime_bridge import (
+    Caller,
+    HostError,
+    Image,
+    Message,
+    NotFound,
+    ScopeClosed,
+    Text,
+    ToolCall,
+    protocol,
+)
 from runtime_bridge.kernel import RUNTIMES, Registry
 
 from ...config.schema import Environment
 from ...gate.call import Call
+from ...gate.call_environment import OUTPUT_LIMIT
 from ...gate.gate import Gate
+from ...sessions import events
+from ...sessions.codec import encode_item
 from ...sessions.state import ApprovalMode
 from ...sessions.store import SessionStore
+from ...text import clipped
 from ...turns.runner import TurnRequest, TurnRunner
 from ...turns.table import TurnTable
 from ...turns.turn import RunningTurn
@@ -20,11 +36,12 @@ from ..connection import Connection
 from .params import Input, Name, Schema, TurnId, user_message
 
 RECONNECT_GRACE = 5.0
+USER_COMMAND = "user/command"
 
 
 @dataclass(eq=False)
 class TurnMethods:
-    """Handles `turn.*`, `tool.*` and `runtime.list`."""
+    """Handles `turn.*`, `tool.*`, `runtime.list` and `session.report_command`."""
 
     _registry: Registry
     _sessions: SessionStore
@@ -102,6 +119,33 @@ class TurnMethods:
     async def cancel_all(self) -> protocol.CancelledTurns:
         """Abort every running turn, and answer when they have all ended."""
         return {"cancelled": await self._turns.cancel_all()}
+
+    async def report_command(
+        self,
+        session_id: str,
+        command: Annotated[str, Field(min_length=1, max_length=128 << 10)],
+        output: Annotated[str, Field(max_length=4 << 20)],
+        exit_code: int | None = None,
+        env: Environment | None = None,
+    ) -> protocol.Empty:
+        """Show the model a command that the user ran, and its output. It starts no turn.
+
+        A null `exit_code` means that the user stopped it. The secrets in `env` are masked.
+        """
+        session = await self._sessions.get(session_id)
+        self._sessions.set_environment(session, env)
+        mask = self._runner.call_environment(session, session.scope).mask
+        ending = "stopped by the user" if exit_code is None else f"exit code {exit_code}"
+        shown = clipped(mask(f"$ {command}\n{output}".rstrip()), OUTPUT_LIMIT)
+        text = f"[The user ran this command in their own shell.]\n{shown}\n[{ending}]"
+        message = Message("user", (Text(text),), source=USER_COMMAND)
+        if (turn := self._turns.of(session)) and not turn.ending:
+            turn.steer(message)
+            return {}
+        if turn:
+            await turn.result()
+        session.record(events.message(None, encode_item(message)))
+        return {}
 
     def list_runtimes(self) -> protocol.Runtimes:
         """The runtimes that a session can use."""

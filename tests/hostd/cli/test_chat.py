@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 
+import pytest
 from PIL import Image
 
 from hostd.testing.scripted import Call, Fail, Hold, Say
@@ -198,6 +199,9 @@ def test_settings_change_by_name_or_from_a_list_and_show_in_the_status_line(host
         ("/skills", "There are no skills"),
         ("/runtime native", "Runtime: native."),
         ("/stauts", "Did you mean /status?"),
+        ("/a.b", "no command /a.b"),
+        ("/model other high", "other · high · "),
+        ("/rename Billing", "now called"),
         ("/export notes.md", "Saved as"),
         ("/compact", "Compacted"),
         ("/usr/bin is no command", "a wrong key"),
@@ -264,7 +268,7 @@ def test_the_chat_goes_on_after_another_client_closes_or_deletes_its_session(hos
         client.close_session(session_id)
         client.run_turn(session_id, "meanwhile")
         answered(chat, "First.\n\n> meanwhile\n\nFrom elsewhere.")
-        chat.enter('!echo "[$OURS]"')  # closing made the Host forget this chat's environment
+        chat.enter('!echo "[$OURS]"')
         chat.shows("[exported]")
         client.call("session.delete", {"session_id": session_id})
     chat.shows("was deleted")
@@ -289,12 +293,17 @@ def test_a_command_of_the_users_is_cancelled_and_the_chat_survives_the_daemon(fr
     chat.enter("!echo be''gun; sleep 300")
     chat.shows("  begun")
     chat.send(ESC)
-    chat.until(lambda screen: "Interrupted" in screen and "Working" not in screen)
+    chat.until(lambda screen: "[stopped]" in screen and "Esc stops" not in screen)
     fresh("stop")
     chat.shows("Your next message")
     chat.enter("hello?")
     answered(chat, "Still here.")
     assert chat.screen.count("  begun") == 1
+    assert "begun\n[stopped by the user]" in model.requests[0].text
+    fresh("stop")
+    chat.until(lambda screen: screen.count("Your next message") == 2)
+    fresh("call", "host.info")
+    chat.until(lambda screen: screen.count("Connected again.") == 2)
 
 
 def test_a_prompt_is_started_by_its_name_with_arguments(hostd, model):
@@ -337,3 +346,47 @@ def test_a_question_is_answered_from_its_options_or_in_other_words(hostd, model)
     chat.enter("Ada")
     answered(chat, "Done.")
     assert [result.split()[-1] for result in model.requests[2].tool_results] == ["blue", "Ada"]
+
+
+@pytest.mark.slow
+def test_a_plan_is_revised_by_typing_and_started_with_a_key(hostd, model):
+    model.script(
+        "## Proposed plan\nFirst.", "## Proposed plan\nSecond.", shell("touch made"), "Ok."
+    )
+    chat = hostd.chat(HOSTD_NOTIFY_AFTER="0")
+    chat.enter("/plan make a file")
+    chat.shows("Start on this plan?")
+    chat.enter("also test it")
+    chat.until(lambda screen: re.search(r"Second\..*Start on this plan", screen, re.DOTALL))
+    assert model.requests[1].last_user == "also test it"
+    assert "· plan mode ·" in chat.screen
+    chat.send("y")
+    answered(chat, "Ok.")
+    assert (hostd.folder / "made").exists()
+    chat.until(lambda _: "\x1b]9;hostd: Ok.\x07" in chat.received)
+
+
+@pytest.mark.slow
+def test_leaving_offers_to_stop_what_runs_and_what_is_kept_still_asks(hostd, model):
+    server = Call("background_start", {"command": "sleep 300", "wait_ms": 0})
+    model.script(server, hold := Hold("Busy", then=Call("ask_user", {"question": "Colour?"})))
+    chat = hostd.chat("-c model_reasoning_effort=low go")
+    chat.shows("Busy")
+    chat.enter("/new")
+    chat.shows("Still running: 1 turn; sleep 300")
+    chat.shows("[k] Keep")
+    chat.send("k")
+    chat.shows("A new session.")
+    hold.release()
+    chat.shows("Another session asks: Colour?")
+    chat.enter("/status")
+    chat.until(lambda screen: re.search(r"effort +low", screen))
+    chat.send(CTRL_D)
+    chat.shows("[s] Stop")
+    chat.send("s")
+    assert chat.finish() == 0
+    with hostd.client() as client:
+        [old] = sessions(hostd)
+        turn_id = client.get_session(old["session_id"])["turns"][0]
+        assert client.wait_turn(old["session_id"], turn_id)["status"] == "aborted"
+        assert client.background_list(session_id=old["session_id"])["commands"] == []

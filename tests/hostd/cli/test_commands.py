@@ -30,7 +30,7 @@ def test_every_command_has_help(name, capsys):
     ("argv", "advice"),
     [
         (["sesions"], "Did you mean `hostd sessions`"),
-        (["exec", "hi"], "Did you mean `hostd run`"),
+        (["e", "hi"], "Did you mean `hostd exec`"),
         (["fix the bug"], "hostd run TASK"),
         (["version"], "Did you mean `hostd --version`"),
         (["-m", "x", "run", "hi"], "after the command, as in `hostd run -m x hi`"),

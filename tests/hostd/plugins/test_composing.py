@@ -158,7 +158,9 @@ async def test_a_slash_command_is_listed_and_runs_until_its_plugin_goes(host):
     bridge = host.bridge()
     bridge.add_command("greet", greet)
     bridge.add_command("fix-it", lambda: Prompt("Fix it."))
-    listed = [c for c in (await host.call("command.list"))["commands"] if c["name"] != "skill"]
+    listed = [
+        c for c in (await host.call("command.list"))["commands"] if c["owner"] == "plugin:test"
+    ]
     assert [(each["name"], each["summary"]) for each in listed] == [
         ("fix-it", ""),
         ("greet", "Say hello."),
@@ -168,7 +170,7 @@ async def test_a_slash_command_is_listed_and_runs_until_its_plugin_goes(host):
     assert (await host.call("command.run", session_id="s", name="fix-it"))["prompt"] == "Fix it."
     await bridge.aclose()
     with pytest.raises(RpcError) as refused:
-        await host.call("command.run", session_id="s", name="greet")
+        await host.call("command.run", session_id=await host.session(), name="greet")
     assert refused.value.kind == "not_found"
 
 

@@ -1,0 +1,49 @@
+"""Runs git for the Host's own questions. It is confined, as a repository can make it run code."""
+
+from typing import NamedTuple
+
+from runtime_bridge import Limits, RuntimeBridge
+
+from ..gate.call import reading_only
+from ..gate.call_environment import CallEnvironment
+from ..gate.sandboxing import Sandboxing
+
+_GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false")
+
+
+class Git(NamedTuple):
+    """Read-only git in a session's working folder."""
+
+    env: CallEnvironment
+    sandboxing: Sandboxing
+
+    async def lines(
+        self, *arguments: str, max_lines: int = 200, max_bytes: int = 20_000
+    ) -> str | None:
+        """Return the first lines that git prints, or None if it fails."""
+        env, output = self.env, b""
+        confined = env.limits.mode != "danger-full-access"
+        limits = reading_only(env.limits) if confined else Limits("read-only")
+        async with RuntimeBridge(env.scope).child("git") as owner:
+            process = await self.sandboxing.open_process(
+                env,
+                owner,
+                (*_GIT, *arguments),
+                limits,
+                "none",
+                shared=False,  # or a session that runs no command would keep a sandbox
+                cwd=env.cwd,
+                env=limits.environment(env.context.env),
+                stdin="null",
+                stderr="null",
+            )
+            assert process.stdout
+            async for chunk in process.stdout:
+                if len(output := output + chunk) > max_bytes:
+                    break
+            else:
+                if await process.wait():
+                    return None
+        whole_lines = output[:max_bytes].split(b"\n")[:-1][:max_lines]
+        more = [b"(and more)"] if len(whole_lines) < output.count(b"\n") else []
+        return b"\n".join([*whole_lines, *more]).decode(errors="replace")
