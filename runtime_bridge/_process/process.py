@@ -22,7 +22,7 @@ from .pipes import PipeReader, PipeWriter
 if TYPE_CHECKING:
     from .._kernel.scope import Scope
 
-_KILL_TIMEOUT = 10.0  # on a busy machine the kernel takes seconds to free a process's namespaces
+_KILL_TIMEOUT = 3.0
 _TERMINAL_SIZE = 40, 120
 
 
@@ -163,15 +163,21 @@ class Process(Resource):
         return descriptors
 
     def _on_readable(self) -> None:
-        assert self._channel
-        try:
-            data = self._channel.recv(4096)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data:
-            self._end()
+        # A keeper that exits with an order unread resets the channel. uvloop then calls this a
+        # last time, so all that is left must be read now.
+        while self._channel:
+            try:
+                data = self._channel.recv(4096)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            if data:
+                self._take_lines(data)
+            else:
+                self._end()
+
+    def _take_lines(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")
         for line in lines:
             match line.decode().split():

@@ -122,6 +122,23 @@ async def test_a_stopped_keeper_is_continued_to_kill_its_tree(rig):
     assert (alive(child), rig.problems) == (False, [])
 
 
+@pytest.mark.parametrize("anyio_backend", [("asyncio", {"use_uvloop": True})])
+async def test_the_end_is_seen_when_the_keeper_exits_with_an_order_unread(rig):
+    process = await rig.plugin().open_process(STUBBORN, grace=300)
+    [child] = await announced(process, 1)
+    (keeper := child.parent()).suspend()
+    while keeper.status() != psutil.STATUS_STOPPED:
+        await anyio.sleep(0.001)
+    child.kill()
+    while child.status() != psutil.STATUS_ZOMBIE:
+        await anyio.sleep(0.001)
+    process.release()
+    keeper.resume()
+    keeper.wait()  # which blocks the loop, so that the last line and the reset arrive together
+    with anyio.fail_after(30):
+        await process.wait_ended()
+
+
 async def test_a_killed_keeper_takes_its_tree_and_no_other(rig):
     bridge = rig.plugin()
     other = await announced(await bridge.open_process(["sh", "-c", TREE]), 4)
