@@ -59,6 +59,7 @@ from .rpc.methods.turns import TurnMethods
 from .rpc.peers import Peer, refusal_reason
 from .sessions.retention import Retention
 from .sessions.store import SessionStore
+from .translation.codex.copied import with_restrictions
 from .turns.budgets import Ledger
 from .turns.instructions import Instructions
 from .turns.review import Reviews
@@ -111,7 +112,7 @@ class Host:
         """
         home.create()
         self.home = home
-        self.config = ConfigStore(home.config)
+        self.config = ConfigStore(home.config, with_restrictions)
         self.stop_requested = asyncio.Event()
         self.problems: deque[protocol.ResourceProblem] = deque(maxlen=100)
         self.kernel = PluginHost(home.plugin_data, self.config.section, self._on_problem, deadline)

@@ -45,7 +45,8 @@ def as_tables(overrides: Mapping[str, Any]) -> dict[str, Any]:
     return tables
 
 
-def _checked(overrides: dict[str, Any]) -> dict[str, Any]:
+def checked(overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return the overrides. Raises `ValueError` if a session cannot have them."""
     if nests_deeper(overrides, _MAX_NESTING) or len(encode_line(overrides)) > MAX_BYTES:
         raise ValueError(f"it may have {MAX_BYTES >> 10} KiB, and nest {_MAX_NESTING} deep")
     try:
@@ -66,4 +67,4 @@ def _checked(overrides: dict[str, Any]) -> dict[str, Any]:
     return overrides
 
 
-Overrides = Annotated[dict[str, Any], AfterValidator(_checked)]
+Overrides = Annotated[dict[str, Any], AfterValidator(checked)]

@@ -97,6 +97,21 @@ class WorkspaceWrite(Section):
 
     writable_roots: list[str] = []
     network_access: bool = False
+    allowed_hosts: Names = []
+    """Commands may reach these, unless a rule objects."""
+    other_hosts: Annotated[Literal["ask", "deny"], BeforeValidator(_keyword)] = "ask"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether commands may reach a host that nothing names."""
+        return self.network_access and self.other_hosts != "deny"
+
+
+class History(Section):
+    """The table `[history]`, about the chat's file of what was typed."""
+
+    persistence: Annotated[Literal["save-all", "none"], BeforeValidator(_keyword)] = "save-all"
+    max_bytes: NonNegativeInt | None = None
 
 
 class ShellEnvironmentPolicy(Section):
@@ -124,8 +139,10 @@ class Config(Section):
     model_edit_style: Literal["patch", "replace"] | None = None
     approval_policy: LenientApprovalPolicy = "on-request"
     sandbox_mode: LenientSandboxMode = "workspace-write"
+    allow_escalation: bool = True
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
     shell_environment_policy: ShellEnvironmentPolicy = Field(default_factory=ShellEnvironmentPolicy)
+    history: History = Field(default_factory=History)
     runtime: str = "native"
     env_vars: list[str] = []
     http_host: str = "127.0.0.1"
@@ -137,6 +154,7 @@ class Config(Section):
     rules: list[dict[str, Any]] = []
     """As in policy.toml, for a profile or a session. Only those that deny or ask count."""
     projects: dict[str, dict[str, Any]] = {}
+    """By a folder's path. Its table `settings` holds for the sessions in that folder."""
     model_providers: dict[str, ProviderConfig] = {}
     # Each of these is checked by the plugin that reads it.
     mcp_servers: dict[str, Any] = {}
@@ -181,6 +199,8 @@ def unknown_keys(section: object, prefix: str = "") -> Iterator[str]:
 def misplaced_keys(tables: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[str]:
     """A line added at the end of the file joins the last table, where it may mean nothing."""
     for key, value in tables.items():
+        if path[:1] == ("projects",) and key == "settings":
+            continue
         if isinstance(value, dict) and (path or key in _UNCHECKED):
             yield from misplaced_keys(value, (*path, key))
         elif path and key in _ONLY_AT_THE_TOP:

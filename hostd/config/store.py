@@ -1,6 +1,6 @@
 """The configuration in force: a company's defaults, the user's file over them, then a profile."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,16 @@ from runtime_bridge.kernel import Scope, Stamp, ensure_format, explain, invalid,
 from runtime_bridge.protocol import ConfigChanged, ConfigUpdate, Configuration
 
 from ..environment import system_config_path
+from ..paths import resolved
 from .editing import split_key, with_value
-from .overrides import as_tables, merged
+from .overrides import as_tables, checked, merged
 from .redaction import HIDDEN, redacted
 from .schema import FORMAT, Config, misplaced_keys, unknown_keys
 
 POLL_INTERVAL = 0.25
+
+Translate = Callable[[dict[str, Any]], tuple[dict[str, Any], list[str]]]
+"""Puts another program's keys into hostd's terms. Returns the tables, and warnings."""
 
 
 class ConfigStore:
@@ -33,13 +37,14 @@ class ConfigStore:
     A bad file raises at the start. Later it changes nothing, and is named in `error`.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, translate: Translate = lambda tables: (tables, [])) -> None:
         self._path = path
+        self._translate = translate
         self._system = system_config_path()
         self._scope: Scope | None = None
         self._loaded = self._polled = self._stamps()
         self._files = self._read(read_text(path))
-        self._tables, self.current = self._resolve(self._files)
+        self._tables, self.current, self._translated = self._resolve(self._files)
         self.error: str | None = None
         self._unreadable = False
         """The error is not in the file's text, so it may pass without an edit."""
@@ -47,7 +52,7 @@ class ConfigStore:
     @property
     def warnings(self) -> list[str]:
         kept = [f"{self.error}. The last good settings stay in force."] if self.error else []
-        ignored = (*unknown_keys(self.current), *misplaced_keys(self._tables))
+        ignored = (*unknown_keys(self.current), *misplaced_keys(self._tables), *self._translated)
         return kept + [f"{self._path.name}: {warning}" for warning in ignored]
 
     def section(self, path: Sequence[str]) -> Mapping[str, Any]:
@@ -76,14 +81,22 @@ class ConfigStore:
                     RuntimeBridge(self._scope).log.warning("config refused", error=str(error))
         return self.current
 
-    def overridden(self, *layers: Mapping[str, Any] | None) -> Config:
-        """The configuration under the overrides of sessions and agents. The last one wins."""
+    def overridden(self, *layers: Mapping[str, Any] | None, cwd: str | None = None) -> Config:
+        """The configuration in a folder, under the overrides of sessions and agents.
+
+        The last layer wins. A profile that a layer chooses goes over the folder's settings.
+        """
         config = self.refresh()
         overrides: dict[str, Any] = reduce(merged, map(as_tables, filter(None, layers)), {})
-        if not overrides:
+        local = _settings_in(config, cwd) if cwd else {}
+        if not (overrides or local):
             return config
-        profile = {"profile": overrides["profile"]} if "profile" in overrides else {}
-        tables, _ = self._resolve(self._files | profile)
+        if "profile" in overrides:
+            tables, *_ = self._resolve(self._files | {"profile": overrides["profile"]})
+            chosen = config.profiles.get(overrides["profile"], {})
+            tables = merged(tables, _without(local, chosen))
+        else:
+            tables = merged(self._tables, local)
         try:
             return Config.model_validate(merged(tables, overrides))
         except ValidationError as error:
@@ -123,7 +136,7 @@ class ConfigStore:
         self._loaded = self._stamps()
         try:
             files = self._read(read_text(self._path))
-            tables, self.current = self._resolve(files)
+            tables, self.current, self._translated = self._resolve(files)
         except HostError as error:
             self.error, self._unreadable = str(error), "errno" in error.details
             raise
@@ -147,14 +160,51 @@ class ConfigStore:
             _checked(defaults, self._system)
         return merged(defaults, parse_toml(text, self._path))
 
-    def _resolve(self, tables: dict[str, Any]) -> tuple[dict[str, Any], Config]:
+    def _resolve(self, tables: dict[str, Any]) -> tuple[dict[str, Any], Config, list[str]]:
         config = _checked(tables, self._path)
-        if config.profile is None:
-            return tables, config
-        if config.profile not in config.profiles:
-            raise invalid(self._path, f"profile: there is no [profiles.{config.profile}]")
-        tables = merged(tables, config.profiles[config.profile])
-        return tables, _checked(tables, self._path)
+        if config.profile is not None:
+            if config.profile not in config.profiles:
+                raise invalid(self._path, f"profile: there is no [profiles.{config.profile}]")
+            tables = merged(tables, config.profiles[config.profile])
+            config = _checked(tables, self._path)
+        for folder, project in config.projects.items():
+            if "settings" in project:
+                _check_settings(folder, project["settings"], self._path)
+        translated, warnings = self._translate(tables)
+        if translated is not tables:
+            config = _checked(translated, self._path)
+        return translated, config, warnings
+
+
+def _settings_in(config: Config, cwd: str) -> dict[str, Any]:
+    """The settings of the projects that hold this folder. The innermost wins."""
+    found = {
+        resolved(Path(folder).expanduser()): project["settings"]
+        for folder, project in config.projects.items()
+        if "settings" in project
+    }
+    above = reversed((here := resolved(Path(cwd).expanduser()), *here.parents)) if found else ()
+    return reduce(merged, (as_tables(found[up]) for up in above if up in found), {})
+
+
+def _without(tables: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """The tables without the keys that `other` sets."""
+    return {
+        key: _without(value, other[key]) if key in other else value
+        for key, value in tables.items()
+        if key not in other or (isinstance(value, dict) and isinstance(other[key], dict))
+    }
+
+
+def _check_settings(folder: str, settings: object, path: Path) -> None:
+    try:
+        if not (isinstance(settings, dict) and folder.startswith(("/", "~/"))):
+            raise ValueError("it must be a table, under a folder's absolute path")
+        if misplaced := settings.keys() & {"profile", "rules"}:
+            raise ValueError(f"a project cannot set {min(misplaced)} here")
+        checked(settings)
+    except ValueError as error:
+        raise invalid(path, f'projects."{folder}".settings: {error}') from None
 
 
 def _checked(tables: dict[str, Any], path: Path) -> Config:

@@ -45,11 +45,10 @@ def decide(facts: Facts, policy: EffectivePolicy) -> PolicyVerdict:
     let_out = bool(by_rules and by_rules.unsandboxed) and limits.mode != "danger-full-access"
     let_out = let_out and not facts.context.mode
     on_leaving = None
-    if source := admin_limits.escalation_forbidden_by(policy):
+    if forbidden := _why_confined(facts.context, policy):
         let_out = False
         if why_outside:
-            reason = f"{why_outside} The administrator forbids that ({source})."
-            on_leaving = PolicyVerdict("deny", reason)
+            on_leaving = PolicyVerdict("deny", f"{why_outside} {forbidden}")
     elif by_rules and let_out:
         on_leaving = next((PolicyVerdict("ask", risk) for risk in _risks(facts, by_rules)), None)
     elif why_outside:
@@ -83,6 +82,15 @@ def rules_to_save(facts: Facts, policy: EffectivePolicy, *, outside: bool) -> li
         if decide(accepted, policy.with_answers(rules)).decision == "allow":
             return rules
     return []
+
+
+def _why_confined(context: PolicyContext, policy: EffectivePolicy) -> str | None:
+    """Why nothing may leave the sandbox, if that is so."""
+    if source := admin_limits.escalation_forbidden_by(policy):
+        return f"The administrator forbids that ({source})."
+    if not context.config.allow_escalation:
+        return "The user forbids that (allow_escalation in config.toml)."
+    return None
 
 
 def _why_outside(effects: Effects, limits: Limits, *, sandbox_usable: bool) -> str | None:

@@ -11,7 +11,7 @@ from ..audit.trail import AuditTrail
 from ..policy import admin_limits, answers
 from ..policy.ecosystems import asked_together
 from ..policy.layers import EffectivePolicy
-from ..policy.patterns import canonical_host, split_host
+from ..policy.patterns import canonical_host, host_matches, split_host
 from ..policy.verdicts import PolicyVerdict, host_verdict
 from .authorizer import Authorizer
 from .call_environment import CallEnvironment, shown
@@ -84,8 +84,13 @@ class Egress:
         return self._authorizer.policy_for(self._env.context)
 
     def _verdict(self, policy: EffectivePolicy, host: str, port: int) -> PolicyVerdict:
-        unlisted = PolicyVerdict("ask", f"It connects to {host}:{port}, which no rule allows.")
-        default = PolicyVerdict("allow") if self._open_by_default else unlisted
+        settings = self._env.context.config.sandbox_workspace_write
+        reason = f"It connects to {host}:{port}, which no rule allows."
+        listed = self._env.limits.mode == "workspace-write" and any(
+            host_matches(pattern.lower(), host, port) for pattern in settings.allowed_hosts
+        )
+        unlisted = PolicyVerdict(settings.other_hosts, reason)
+        default = PolicyVerdict("allow") if self._open_by_default or listed else unlisted
         return host_verdict(policy, host, port) or default
 
     async def _ask(self, host: str, port: int) -> PolicyVerdict:

@@ -354,7 +354,7 @@ class Gate:
 
     def _egress(self, env: CallEnvironment, action: Action) -> Egress:
         settings = env.context.config.sandbox_workspace_write
-        online = settings.network_access and env.limits.mode == "workspace-write"
+        online = settings.is_open and env.limits.mode == "workspace-write"
         return Egress(self._authorizer, self._audit, env, action, open_by_default=online)
 
     async def _before_running(self, env: CallEnvironment, action: Action) -> None:

@@ -63,7 +63,7 @@ class SettingsResolver:
         """config.toml with the overrides of a session, its agent, and the sessions above it."""
         line = [*(above for _, above in lineage.ancestors(self._sessions, own)), own]
         layers = (layer for each in line for layer in (self._agent(each).overrides, each.config))
-        return self._config.overridden(*layers)
+        return self._config.overridden(*layers, cwd=line[0].cwd)
 
     def chosen(self, own: Settings, name: str) -> Any:
         """A top-level key of config.toml, if the session or else its agent sets it."""

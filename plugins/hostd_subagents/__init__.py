@@ -6,15 +6,17 @@ waits for them.
 
 import os
 import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import anyio
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from runtime_bridge import Event, HostError, RuntimeBridge, ToolContext, ToolOutput, hookimpl
 
 MAX_TASKS = 8
-MAX_DEPTH = 2
 HEADING_ROOM = 32
 
 Tasks = Annotated[
@@ -23,24 +25,64 @@ Tasks = Annotated[
 ]
 
 
+class Settings(BaseModel):
+    """The table `[plugins.subagents]`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    max_depth: int = Field(2, ge=0, description="How deep sub-agents may nest.")
+    max_running: int | None = Field(None, ge=0, description="How many one session may run at once.")
+
+
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
-    bridge.add_tool("spawn_agents", spawn_agents, while_planning=True)
+    spawner = Spawner(bridge.settings(Settings))
+    bridge.add_tool("spawn_agents", spawner.spawn_agents, while_planning=True)
 
 
-async def spawn_agents(
-    context: ToolContext,
-    tasks: Tasks,
-    agent: Annotated[str | None, Field(description="A named agent. Default: like you.")] = None,
+class Spawner:
+    """The `spawn_agents` tool, with the limits on it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._running = Counter[str]()
+        """By the id of the root session."""
+
+    async def spawn_agents(
+        self,
+        context: ToolContext,
+        tasks: Tasks,
+        agent: Annotated[str | None, Field(description="A named agent. Default: like you.")] = None,
+    ) -> ToolOutput:
+        """Give tasks to sub-agents, which run side by side in this folder, and get their answers.
+
+        A sub-agent sees none of this conversation. Never let two of them edit one file.
+        """
+        line = await _lineage(context.bridge, context.session_id)
+        if len(line) > (depth := self._settings.max_depth):
+            raise HostError(f"Sub-agents nest only {depth} deep. Do this task yourself.")
+        with self._places(line[-1]["session_id"], len(tasks)):
+            return await _delegate(context, line[0], tasks, agent)
+
+    @contextmanager
+    def _places(self, root: str, count: int) -> Iterator[None]:
+        limit, running = self._settings.max_running, self._running[root]
+        if limit is not None and running + count > limit:
+            raise HostError(
+                f"Only {limit} sub-agents may run at once, and {running} are running."
+                " Give fewer tasks, or do them yourself."
+            )
+        self._running[root] += count
+        try:
+            yield
+        finally:
+            self._running -= Counter({root: count})
+
+
+async def _delegate(
+    context: ToolContext, parent: Event, tasks: list[str], agent: str | None
 ) -> ToolOutput:
-    """Give tasks to sub-agents, which run side by side in this folder, and get their answers.
-
-    A sub-agent sees none of this conversation. Never let two of them edit one file.
-    """
     bridge = context.bridge
-    parent = await bridge.call("session.get", {"session_id": context.session_id})
-    if await _depth(bridge, parent) >= MAX_DEPTH:
-        raise HostError(f"Sub-agents nest only {MAX_DEPTH} deep. Do this task yourself.")
     inherited = ("agent", "runtime", "model") if agent is None else ()
     settings = {name: parent[name] for name in ("cwd", "approvals", *inherited)}
     settings = {"agent": agent, **settings, "parent": context.session_id}
@@ -67,12 +109,12 @@ async def spawn_agents(
     )
 
 
-async def _depth(bridge: RuntimeBridge, session: Event) -> int:
-    depth = 0
-    while session["parent"] and depth < MAX_DEPTH:
-        session = await bridge.call("session.get", {"session_id": session["parent"]})
-        depth += 1
-    return depth
+async def _lineage(bridge: RuntimeBridge, session_id: str) -> list[Event]:
+    """A session and those above it, the root last."""
+    line = [await bridge.call("session.get", {"session_id": session_id})]
+    while parent := line[-1]["parent"]:
+        line.append(await bridge.call("session.get", {"session_id": parent}))
+    return line
 
 
 async def _run(context: ToolContext, number: int, session_id: str, task: str) -> Event:

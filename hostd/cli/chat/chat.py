@@ -164,6 +164,8 @@ class Chat:
         waiting.clear()
 
     async def _attach(self, client: Client, tasks: TaskGroup) -> None:
+        config = await client.call("config.get")
+        self.view.composer.history.configure(config["config"].get("history", {}))
         self.methods = {method["name"] for method in (await client.call("rpc.discover"))["methods"]}
         await slash.load(self, client)
         here = self.here = AttachedSession(
@@ -181,7 +183,7 @@ class Chat:
             await here.refresh()
             if here.model_problem and here.session.get("runtime") == "native":
                 self.view.say(here.model_problem, "yellow")
-            if refused := config_warning(await client.call("config.get")):
+            if refused := config_warning(config):
                 self.view.say(refused, "yellow")
             tasks.start_soon(self._follow, here)
             tasks.start_soon(self._watch_approvals, client)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import anyio
 from prompt_toolkit.buffer import Buffer
@@ -29,14 +30,26 @@ _PAUSE, _PAUSE_IN_A_DRAFT = 0.5, 1.2
 class _History(FileHistory):
     """The file of past messages, readable only by its owner. Write errors are ignored."""
 
+    max_bytes: int | None = 0
+    """Nothing is written until the configuration is known."""
+
+    def configure(self, table: Mapping[str, Any]) -> None:
+        """Apply the table `[history]` of config.toml."""
+        self.max_bytes = 0 if table.get("persistence") == "none" else table.get("max_bytes")
+
     def load_history_strings(self) -> Iterator[str]:
         with suppress(OSError):
             yield from islice(super().load_history_strings(), _REMEMBERED)
 
     def store_string(self, string: str) -> None:
+        if self.max_bytes == 0:
+            return
         with suppress(OSError):
-            Path(str(self.filename)).touch(0o600)
+            (file := Path(str(self.filename))).touch(0o600)
             super().store_string(string)
+            if self.max_bytes and file.stat().st_size > self.max_bytes:
+                newest = file.read_bytes()[-self.max_bytes :]
+                file.write_bytes(b"".join(newest.partition(b"\n# ")[1:]))  # whole entries only
 
 
 class Suggestions(Completer):
@@ -62,8 +75,9 @@ class Composer:
 
     def __init__(self, history: Path, submit: Callable[[str], None]) -> None:
         self.suggestions = Suggestions()
+        self.history = _History(history)
         self.buffer = Buffer(
-            history=_History(history),
+            history=self.history,
             completer=ThreadedCompleter(self.suggestions),
             complete_while_typing=True,
             on_text_changed=self._touched,

@@ -31,8 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hostd.cli.claude.importer import ClaudeImporter
-    from hostd.cli.codex.importer import CodexImporter
+    from hostd.cli.imports.claude import ClaudeImporter
+    from hostd.cli.imports.codex import CodexImporter
 
     home = Home()
     title, variable, marks = _PROGRAMS[args.program]

@@ -1,1 +1,1 @@
-"""What the imports of all programs share: `plan` says what to change, and `importer` changes it."""
+"""`hostd import`: reads the files of another program, and applies their translation."""

@@ -1,8 +1,10 @@
 """Applies a plan through the daemon. It changes none of the other program's files."""
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,11 @@ from hostd.cli.describe import plural
 from hostd.client import RpcError, SyncClient
 from hostd.home import Home
 from hostd.policy.patterns import escaped
-from runtime_bridge import HostError, read_text, write_atomically
+from hostd.translation import projects
+from hostd.translation.plan import ACTING_TOOLS, Outcome, Plan, Table, dotted, table_at
+from hostd.translation.projects import Project
+from runtime_bridge import HostError, read_text, repository_root, write_atomically
 from runtime_bridge.kernel import parse_toml
-
-from .plan import COMMAND_TOOLS, Outcome, Plan, Table, dotted, table_at
 
 Part = Callable[[], Iterable[Outcome]]
 
@@ -23,6 +26,8 @@ _MODEL_KEYS = ("model", "model_provider", "profile")
 # How many levels of these tables are entries of their own, which hostd may or may not have.
 _LEVELS = {
     "plugins": 2,
+    "projects": 4,
+    "history": 1,
     "model_providers": 1,
     "mcp_servers": 1,
     "profiles": 1,
@@ -33,7 +38,12 @@ _LISTS_TO_JOIN = (
     "shell_environment_policy.exclude",
     *(f"plugins.skills.{key}" for key in ("disabled", "folders", "prompts")),
 )
+_RESTRICTING = {
+    *("approval_policy", "sandbox_mode", "allow_escalation", "sandbox_workspace_write"),
+    *("shell_environment_policy", "history", "plugins", "profile", "projects"),
+}
 _DEFAULT_SKILLS = "~/.agents/skills"
+_MALFORMED = (TypeError, AttributeError, KeyError, RecursionError)
 _FAILURES = (RpcError, HostError, OSError, ValueError)
 
 
@@ -42,6 +52,10 @@ class Importer(ABC):
 
     prompts: str
     """The name of its folder of Markdown prompts."""
+    project_folder: str
+    """The name of its folder in a project."""
+    project_hooks: str
+    """The file of hooks in that folder."""
 
     def __init__(self, client: SyncClient, source: Path, home: Home) -> None:
         self._client = client
@@ -51,6 +65,14 @@ class Importer(ABC):
     @abstractmethod
     def _plan(self) -> Plan:
         """Read the program's settings, rules and hooks."""
+
+    @abstractmethod
+    def _known_projects(self) -> dict[str, bool]:
+        """The folders that the program has worked in, and whether the user trusts each there."""
+
+    @abstractmethod
+    def _project_plans(self, folder: Path) -> tuple[Plan, Plan]:
+        """Read the files in a project's own folder. Return the plans with and without them."""
 
     @abstractmethod
     def _parts(self) -> dict[str, Part]:
@@ -68,19 +90,50 @@ class Importer(ABC):
         """Restrictions go first, so that a failure on the way leaves nothing more open."""
         try:
             plan = self._plan()
-        except (TypeError, AttributeError, KeyError, RecursionError) as error:
+        except _MALFORMED as error:
             raise ValueError(f"A setting or hook in {self._source} is malformed: {error}") from None
+        self._add_projects(plan)
         skills = list(self._add_skills(plan))
         plan.settle()
         own_policy = read_toml(self._home.config).get("approval_policy", "untrusted")
         if plan.incomplete and own_policy != "untrusted":  # that value stays, so rules must ask
-            for tool in (*COMMAND_TOOLS, "apply_patch"):
+            for tool in ACTING_TOOLS:
                 plan.rule("asking first", "ask", tool=tool)
         yield from self._rules(plan, allowing=False)
         yield from self._hooks(plan)
         yield from self._settings(plan.settings)
         yield from self._rules(plan, allowing=True)
         yield from (*skills, *plan.notes)
+
+    def _add_projects(self, plan: Plan) -> None:
+        """Add the settings of the projects that the program knows, and of the current one."""
+        known = {Path(p).expanduser().resolve(): ok for p, ok in self._known_projects().items()}
+        here = Path.cwd()
+        around = (up for up in (here, *here.parents) if up.is_relative_to(repository_root(here)))
+        sessions = self._client.list_sessions(limit=100_000)["sessions"]
+        used = {repository_root(Path(cwd)) for cwd in {each["cwd"] for each in sessions}}
+        ours = read_toml(self._home.config)
+        for folder in sorted({*known, *around} - {Path.home().resolve()}):
+            files, root = folder / self.project_folder, repository_root(folder)
+            if not os.path.isdir(files) or files.resolve() == self._source:  # noqa: PTH112
+                continue
+            trusted = known.get(folder, known.get(root, False))
+            may_grant = trusted and not any(map(folder.is_relative_to, used))
+            facts = may_grant, self._runs_hooks(files / self.project_hooks)
+            try:
+                project = Project(folder, root, str(files), *self._project_plans(folder), *facts)
+                projects.add(project, ours, plan)
+            except (HostError, OSError, ValueError, *_MALFORMED) as error:
+                for tool in ACTING_TOOLS:
+                    plan.rule(str(files), "ask", tool=tool, project=str(root))
+                why = f"{error} Every command and edit there asks first"
+                plan.note("failed", str(files), why)
+
+    def _runs_hooks(self, file: Path) -> bool:
+        with suppress(RpcError):
+            hooks = self._client.call("hooks.get", {"cwd": str(file.parent)})
+            return bool(hooks["trusted"] and hooks["path"] == str(file))
+        return False
 
     def _add_skills(self, plan: Plan) -> Iterator[Outcome]:
         """They stay where they are, since their scripts and texts name paths there."""
@@ -146,6 +199,8 @@ class Importer(ABC):
                 self._client.call("config.set", {"key": key, "value": value})
                 yield Outcome("brought", key)
             except (RpcError, TypeError) as error:
+                if path[0] in _RESTRICTING:
+                    raise ValueError(f"{key} was refused, so no more is set. {error}") from None
                 yield Outcome("dropped", key, str(error))
         if servers := settings.get("mcp_servers"):  # whose keys only their plugin knows
             for server in self._client.call("mcp.list")["servers"]:
@@ -194,7 +249,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Table:
 
 
 def _entries(settings: Table) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Yield each key to set, with its value. `profile` comes last, after the profiles exist."""
+    """Yield each key to set, with its value: restrictions first, `profile` after the profiles."""
 
     def below(path: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
         if isinstance(value, dict) and len(path) <= _LEVELS.get(path[0], 0):
@@ -203,7 +258,7 @@ def _entries(settings: Table) -> Iterator[tuple[tuple[str, ...], Any]]:
         else:
             yield path, value
 
-    for key in sorted(settings, key=lambda key: key == "profile"):
+    for key in sorted(settings, key=lambda key: (key == "profile", key not in _RESTRICTING)):
         yield from below((key,), settings[key])
 
 

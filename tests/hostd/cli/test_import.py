@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostd.cli.codex import config, rules
-from hostd.cli.codex.rollouts import Rollout
 from hostd.sessions.importing import as_events
 from hostd.testing.scripted import Call, Say
+from hostd.translation.codex import config, rules
+from hostd.translation.codex.rollouts import Rollout
 
 CODEX = Path(codex_cli_bin.__file__).parent / "bin" / "codex"
 KEY = "sk-test-0123456789abcdef"

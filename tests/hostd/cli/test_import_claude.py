@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hostd.cli.claude import agents, settings
 from hostd.testing.scripted import Call
+from hostd.translation.claude import agents, settings
 
 from .test_import import verdicts, write
 from .test_import_restrictions import rules_of

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from hostd.cli.codex import config, keys, rules
-from hostd.cli.imports.plan import Plan
 from hostd.config.schema import Config
 from hostd.testing.scripted import Call
+from hostd.translation.codex import config, keys, rules
+from hostd.translation.plan import Plan
 from hostd_mcp.entry import read_entry
 
 from .test_import import CODEX, write

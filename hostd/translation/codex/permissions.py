@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from hostd.cli.imports.plan import Plan, Table, dotted, is_off, table_at, texts_at
 from hostd.config.overrides import merged
+from hostd.translation.plan import Plan, Table, dotted, is_off, table_at, texts_at
 
 _MODES = ("read-only", "workspace-write", "danger-full-access")
 _BUILT_IN = dict(zip((":read-only", ":workspace", ":danger-full-access"), _MODES, strict=True))
 _WORKSPACE = (":workspace_roots", ":project_roots", ":cwd")
+_SEPARATE = (":tmpdir", ":slash_tmp")  # a session has its own
 _NARROWS_REQUESTS = ("mitm", "mitm_hooks", "credentials")
 
 
@@ -19,11 +20,6 @@ def translate(codex: Table, plan: Plan) -> None:
     if mode is not None and mode not in _MODES:
         plan.note("tightened", "sandbox_mode", f"{mode!r} is not known, so it is read-only")
         mode = "read-only"
-    for key in sorted(workspace.keys() - {"writable_roots", "network_access"}):
-        if key in ("exclude_slash_tmp", "exclude_tmpdir_env_var"):
-            plan.note("dropped", f"sandbox_workspace_write.{key}", "a session has its own /tmp")
-        else:
-            plan.note("dropped", dotted("sandbox_workspace_write", key), "Codex ignores it there")
 
     feature = table_at(codex, "features").get("network_proxy", False)
     proxy = None if is_off(feature) else feature if isinstance(feature, dict) else {}
@@ -33,6 +29,8 @@ def translate(codex: Table, plan: Plan) -> None:
         base, profile = _inherited(table_at(codex, "permissions"), name)
         own_mode, roots = _files(base, table_at(profile, "filesystem"), origin, plan)
         mode = min(own_mode, mode or own_mode, key=_MODES.index)
+        if profile.get("credentials"):
+            plan.no_equal(f"{origin}.credentials", "deny", "hostd has its own list of secrets")
         network = table_at(profile, "network")
         online = network.get("enabled") is True
         if network.keys() - {"enabled"}:
@@ -70,9 +68,13 @@ def _files(base: str | None, table: Table, origin: str, plan: Plan) -> tuple[str
     everything = entries.pop(":root", entries.pop("/", "read" if base else "deny"))
     if everything not in ("read", "write"):
         plan.no_equal(origin, "deny", "hostd cannot limit reading to a list of folders")
+        for tool in ("read_file", "view_image"):
+            plan.rule(origin, "ask", tool=tool)
     own = entries.get(".")
     mode = {None: base or "read-only", "write": "workspace-write"}.get(own, "read-only")
     for path, access in entries.items():
+        if path.startswith(":") and not path.startswith(_SEPARATE) and access in ("deny", "none"):
+            plan.no_equal(origin, "deny", f"{path} is not known")
         if path.startswith(":") or access == "write" or (path, access) == (".", "read"):
             continue
         relative = not path.startswith(("/", "~"))
@@ -101,6 +103,8 @@ def _hosts(proxy: Table, origin: str, plan: Plan, *, online: bool) -> None:
     narrowed = proxy.get("mode", "full") != "full" or any(map(proxy.get, _NARROWS_REQUESTS))
     if narrowed:
         plan.note("tightened", origin, "it limits single requests, so every host asks first")
+    elif online and not any(decision == "allow" for decision in domains.values()):
+        plan.note("tightened", origin, "it allows no domain, so every host asks first")
     for pattern, decision in domains.items():
         apex = pattern.removeprefix("**.")
         for host in [pattern] if apex == pattern else [apex, f"*.{apex}"]:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hostd.cli.imports.plan import Plan, Table
+from hostd.translation.plan import Plan, Table
 
 from . import permissions
 

@@ -9,7 +9,7 @@ import itertools
 import math
 from typing import Any
 
-from hostd.cli.imports.plan import Plan
+from hostd.translation.plan import Plan
 
 Rule = dict[str, Any]
 

@@ -13,8 +13,10 @@ Table = dict[str, Any]
 Verdict = Literal["brought", "tightened", "kept", "dropped", "failed"]
 
 COMMAND_TOOLS = ("shell", "background_start", "background_write")
+ACTING_TOOLS = (*COMMAND_TOOLS, "apply_patch")
+GUARDING_EVENTS = ("PreToolUse", "PermissionRequest", "UserPromptSubmit", "PreModelRequest")
+
 _RESTRICTS = re.compile(r"(?i)allow|deny|denied|forbid|block|restrict|approv|permi|sandbox|policy")
-_GUARDING_EVENTS = ("PreToolUse", "PermissionRequest", "UserPromptSubmit")
 
 
 class Outcome(NamedTuple):
@@ -38,6 +40,18 @@ class Plan:
     notes: list[Outcome] = field(default_factory=list)
     incomplete: bool = False
     """Some restriction has no equal here. Then every command asks, and no rule may allow one."""
+
+    @property
+    def all_rules(self) -> list[Table]:
+        return [rule for rules in self.rules.values() for rule in rules]
+
+    def restrictions_beyond(self, other: "Plan") -> list[Table]:
+        """The rules that make `other` at least as strict as this plan."""
+        ours, theirs = self.all_rules, other.all_rules
+        added = [rule for rule in ours if rule not in theirs and rule["decision"] != "allow"]
+        lost = (rule for rule in theirs if rule not in ours and rule["decision"] == "allow")
+        subjects = ({k: v for k, v in rule.items() if k != "sandbox"} for rule in lost)
+        return added + [subject | {"decision": "ask"} for subject in subjects]
 
     def note(self, verdict: Verdict, what: str, why: str) -> None:
         """Add a line to the report."""
@@ -81,8 +95,10 @@ class Plan:
         for event, groups in events.items():
             for group in groups:
                 commands = [h for h in group["hooks"] if h.get("type", "command") == "command"]
-                if len(commands) < len(group["hooks"]):
-                    effect = "deny" if event in _GUARDING_EVENTS else "allow"
+                if event == "PreModelRequest" and group["hooks"]:
+                    self.no_equal(f"{origin} {event}", "deny", "hostd has no such event")
+                elif len(commands) < len(group["hooks"]):
+                    effect = "deny" if event in GUARDING_EVENTS else "allow"
                     self.no_equal(f"{origin} {event}", effect, "only command hooks run here")
                 if commands:
                     self.hooks.setdefault(event, []).append(group | {"hooks": commands})
@@ -94,6 +110,8 @@ class Plan:
         self.set("approval_policy", "untrusted")
         for profile in self.settings.get("profiles", {}).values():
             profile.pop("approval_policy", None)
+        for project in self.settings.get("projects", {}).values():
+            project["settings"].pop("approval_policy", None)
         for origin, rules in self.rules.items():
             self.rules[origin] = [
                 r for r in rules if r["decision"] != "allow" or r.get("access") == "read"

@@ -3,9 +3,18 @@
 import re
 from glob import escape
 
-from hostd.cli.imports.plan import COMMAND_TOOLS, Plan, Table, dotted, is_off, table_at, texts_at
 from hostd.config.overrides import merged
 from hostd.config.schema import Config, ProviderConfig
+from hostd.translation.plan import (
+    ACTING_TOOLS,
+    COMMAND_TOOLS,
+    Plan,
+    Table,
+    dotted,
+    is_off,
+    table_at,
+    texts_at,
+)
 
 from . import keys, permissions
 
@@ -29,11 +38,18 @@ _MEMORY_SWITCHES = (
     ("memories", "use_memories"),
     ("memories", "generate_memories"),
 )
-_READ_ELSEWHERE = (
-    *(("features", name) for name in ("network_proxy", "hooks", "codex_hooks", "rollout_budget")),
-    ("skills", "config"),
-)
+_SUB_AGENT_LIMITS: dict[str, list[tuple[str, ...]]] = {
+    "max_depth": [("agents", "max_depth")],
+    "max_running": [
+        ("agents", "max_threads"),
+        ("agents", "max_concurrent_threads_per_session"),
+        ("features", "multi_agent_v2", "max_concurrent_threads_per_session"),
+    ],
+}
+# A key that is not known in one of these tables is taken for a restriction, whatever its name.
+_GUARDING_TABLES = {"permissions", "network_proxy"}
 _SECRET_NAMES = ["*KEY*", "*SECRET*", "*TOKEN*"]
+_THE_USERS = ("model_provider", "model_providers", "profile", "profiles", "projects", "hooks")
 _FOR_ALL_SESSIONS = ("mcp_servers", "plugins", "profile")
 
 
@@ -47,10 +63,20 @@ def translate(codex: Table) -> Plan:
     return plan
 
 
+def for_project(users: Table, project: Table) -> Table:
+    """The config in a project, less its hooks and what Codex takes only from the user."""
+    return merged(users, {key: value for key, value in project.items() if key not in _THE_USERS})
+
+
 def provider(settings: Table) -> object:
     """Return the provider in force, taking the selected profile into account."""
     profile = table_at(settings, "profiles", str(settings.get("profile")))
     return (settings | profile).get("model_provider")
+
+
+def is_trusted(codex: Table, path: str) -> bool:
+    """Whether the user trusts this project in Codex."""
+    return bool(table_at(codex, "projects", path).get("trust_level") == "trusted")
 
 
 def add_hooks(codex: Table, origin: str, events: Table, plan: Plan) -> None:
@@ -76,12 +102,9 @@ def _translate(codex: Table) -> Plan:
     for key, value in codex.items():
         if key in keys.SAME:
             plan.settings[key] = value
-        elif key in keys.DROPPED:
-            plan.note("dropped", key, keys.DROPPED[key])
-        elif key not in keys.TRANSLATED:
-            plan.unknown(dotted(key), value)
+    _other_keys(codex, plan)
     permissions.translate(codex, plan)
-    for part in (_providers, _approvals, _variables, _tools, _search, _servers):
+    for part in (_providers, _approvals, _variables, _tools, _sub_agents, _search, _servers):
         part(codex, plan)
     add_hooks(codex, "config.toml", table_at(codex, "hooks"), plan)
     if notify := texts_at(codex, "notify"):
@@ -106,9 +129,7 @@ def _profile(name: str, own: Plan, base: Plan) -> Table:
         if lost:  # or the profile would inherit what it does not have
             defaults = getattr(Config(), key).model_dump(include=lost)
             table[key] = defaults | table_at(own.settings, key)
-    ours, theirs = ([r for rules in plan.rules.values() for r in rules] for plan in (own, base))
-    rules = [rule for rule in ours if rule not in theirs and rule["decision"] != "allow"]
-    rules += [r | {"decision": "ask"} for r in theirs if r not in ours and r["decision"] == "allow"]
+    rules = own.restrictions_beyond(base)
     if own.incomplete and not base.incomplete:  # policy.toml may allow commands
         rules += [{"tool": tool, "decision": "ask"} for tool in COMMAND_TOOLS]
     for server, entry in table_at(table, "mcp_servers").items():
@@ -116,12 +137,31 @@ def _profile(name: str, own: Plan, base: Plan) -> Table:
             rules.append({"tool": f"{escape(server)}.*", "decision": "deny"})
             base.note("tightened", origin, f"it changes the server {server}, so it cannot use it")
     if "plugins" in table or own.hooks != base.hooks:
-        rules += [{"tool": tool, "decision": "ask"} for tool in (*COMMAND_TOOLS, "skill")]
-        why = "it cannot have its own hooks, skills or memory, so commands and skills ask first"
+        tools = (*ACTING_TOOLS, "skill", "spawn_agents")
+        rules += [{"tool": tool, "decision": "ask"} for tool in tools]
+        why = "it cannot have its own hooks, skills, memory or sub-agent limits, so more asks first"
         base.note("tightened", origin, why)
     base.notes += [n._replace(what=f"{origin}.{n.what}") for n in own.notes if n not in base.notes]
     table = {key: value for key, value in table.items() if key not in _FOR_ALL_SESSIONS}
     return table | ({"rules": rules} if rules else {})
+
+
+def _other_keys(codex: Table, plan: Plan) -> None:
+    unused: dict[str, list[str]] = {}
+    for path, value, harmless in keys.not_carried(codex):
+        *above, key = path
+        if harmless and not above:
+            plan.note("dropped", key, keys.DROPPED[key])
+        elif harmless:
+            unused.setdefault(dotted(*above), []).append(key)
+        elif above and key in keys.KNOWN:
+            plan.note("dropped", dotted(*path), "Codex ignores it in that table")
+        elif _GUARDING_TABLES.intersection(above):
+            plan.no_equal(dotted(*path), "deny", "it is not known, and may restrict something")
+        else:
+            plan.unknown(dotted(*path), value)
+    for table, names in unused.items():
+        plan.note("dropped", f"in {table}", f"hostd has no {', '.join(names)}")
 
 
 def _providers(codex: Table, plan: Plan) -> None:
@@ -129,8 +169,6 @@ def _providers(codex: Table, plan: Plan) -> None:
     for name in table_at(codex, "model_providers"):
         given = table_at(codex, "model_providers", name)
         kept[name] = {k: v for k, v in given.items() if k in ProviderConfig.model_fields}
-        for key in sorted(given.keys() - kept[name].keys()):
-            plan.note("dropped", dotted("model_providers", name, key), "hostd has no such setting")
     if kept:
         plan.set("model_providers", kept)
 
@@ -147,10 +185,8 @@ def _approvals(codex: Table, plan: Plan) -> None:
                 why = "it rejects some requests, so all are rejected, also for MCP tools"
                 plan.note("tightened", "approval_policy", why)
     for path in table_at(codex, "projects"):
-        if table_at(codex, "projects", path).get("trust_level") == "trusted":
-            plan.note("dropped", dotted("projects", path), "trust a project with `hostd trust`")
-        elif path.startswith(("/", "~")):
-            for tool in (*COMMAND_TOOLS, "apply_patch"):
+        if not is_trusted(codex, path) and path.startswith(("/", "~")):
+            for tool in ACTING_TOOLS:
                 plan.rule(dotted("projects", path), "ask", tool=tool, project=path)
 
 
@@ -167,28 +203,37 @@ def _variables(codex: Table, plan: Plan) -> None:
         policy["inherit"] = "none"
     if policy := policy | {key: names for key, names in lists.items() if names}:
         plan.set("shell_environment_policy", policy)
-    read = {"inherit", "set", "filters", "ignore_default_excludes", *lists}
-    for key in sorted(given.keys() - read):
-        plan.note("dropped", dotted("shell_environment_policy", key), "hostd has no such setting")
 
 
 def _tools(codex: Table, plan: Plan) -> None:
-    for section in ("features", "tools", "agents", "skills", "memories"):
-        unused = []
-        for key, value in table_at(codex, section).items():
-            if (path := (section, key)) in _SWITCHES:
-                for tool in _SWITCHES[path] if is_off(value) else ():
-                    plan.rule(dotted(*path), "deny", tool=tool)
-            elif path in _MEMORY_SWITCHES:
-                if is_off(value):
-                    plan.set("plugins.memory.enabled", False)
-            elif path not in _READ_ELSEWHERE:
-                unused.append(key)
-        if unused:
-            plan.note("dropped", section, f"hostd has no {', '.join(unused)}")
-    budget = table_at(codex, "features").get("rollout_budget", False)
-    if not is_off(budget):
+    for (section, key), tools in _SWITCHES.items():
+        for tool in tools if is_off(table_at(codex, section).get(key)) else ():
+            plan.rule(dotted(section, key), "deny", tool=tool)
+    features, memories = table_at(codex, "features"), table_at(codex, "memories")
+    if any(is_off(table_at(codex, section).get(key)) for section, key in _MEMORY_SWITCHES):
+        plan.set("plugins.memory.enabled", False)
+    elif memories.get("disable_on_external_context") is True:
+        plan.set("plugins.memory.enabled", False)
+        plan.note("tightened", "memories.disable_on_external_context", "memory is off altogether")
+    if features.get("write_stdin_approval") is True:
+        plan.rule("features.write_stdin_approval", "ask", tool="background_write")
+    if features.get("skip_host_skill_discovery") is True:
+        plan.rule("features.skip_host_skill_discovery", "deny", tool="skill")
+    if not is_off(features.get("rollout_budget", False)):
         plan.no_equal("features.rollout_budget", "deny", "hostd's budgets are for a turn or a day")
+
+
+def _sub_agents(codex: Table, plan: Plan) -> None:
+    for ours, paths in _SUB_AGENT_LIMITS.items():
+        limits = []
+        for path in paths:
+            table = table_at(codex, *path[:-2]).get(path[-2])
+            if isinstance(table, dict) and path[-1] in table:
+                if type(limit := table[path[-1]]) is not int or limit < 0:
+                    raise ValueError(f"{dotted(*path)} must be a whole number")
+                limits.append(limit)
+        if limits:
+            plan.set(f"plugins.subagents.{ours}", min(limits))
 
 
 def _search(codex: Table, plan: Plan) -> None:
@@ -196,6 +241,8 @@ def _search(codex: Table, plan: Plan) -> None:
     if isinstance(search, dict) and search.get("allowed_domains"):
         plan.rule("tools.web_search", "deny", tool="web_search")
         plan.note("tightened", "tools.web_search", "a search cannot be limited to domains")
+    if "web_search" not in codex and table_at(codex, "features").get("web_search_cached") is True:
+        mode = "cached"
     if mode in ("cached", "indexed"):
         plan.rule("web_search", "ask", tool="web_search")
         plan.note("tightened", "web_search", "hostd's search is live, so each one asks first")

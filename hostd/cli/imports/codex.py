@@ -17,12 +17,11 @@ from hostd.cli.imports.importer import (
     read_json,
     read_toml,
 )
-from hostd.cli.imports.plan import Outcome, Plan, table_at
 from hostd.client import ClientError, Disconnected
+from hostd.translation.codex import config, rules
+from hostd.translation.codex.rollouts import Rollout
+from hostd.translation.plan import GUARDING_EVENTS, Outcome, Plan, Table, table_at
 from runtime_bridge import read_text
-
-from . import config, rules
-from .rollouts import Rollout
 
 _KEY = "OPENAI_API_KEY"
 _MAX_FORKS = 100
@@ -38,6 +37,8 @@ class CodexImporter(Importer):
     """Imports each part of a Codex home through the daemon."""
 
     prompts = "prompts"
+    project_folder = ".codex"
+    project_hooks = "hooks.json"
     _uses_openai = False
     _may_use_a_key = True
 
@@ -47,10 +48,7 @@ class CodexImporter(Importer):
             name = file.name.removesuffix(".config.toml")
             codex["profiles"] = table_at(codex, "profiles") | {name: read_toml(file)}
         plan = config.translate(codex)
-        hooks = table_at(read_json(self._source / "hooks.json"), "hooks")
-        config.add_hooks(codex, "hooks.json", hooks, plan)
-        for file in sorted(self._source.glob("rules/*.rules")):
-            rules.add(f"rules/{file.name}", read_text(file), plan)
+        _add_hooks_and_rules(codex, self._source, plan)
         for name, why in _LEFT_BEHIND.items():
             if (self._source / name).exists():
                 plan.note("dropped", name, why)
@@ -58,6 +56,22 @@ class CodexImporter(Importer):
         self._uses_openai = not other_model and config.provider(plan.settings) == "openai"
         self._may_use_a_key = plan.settings.get("runtime") != "codex"
         return plan
+
+    def _known_projects(self) -> dict[str, bool]:
+        codex = read_toml(self._source / "config.toml")
+        paths = filter(os.path.isabs, table_at(codex, "projects"))
+        return {path: config.is_trusted(codex, path) for path in paths}
+
+    def _project_plans(self, folder: Path) -> tuple[Plan, Plan]:
+        users = read_toml(self._source / "config.toml")
+        users = {key: value for key, value in users.items() if key not in ("profiles", "projects")}
+        given = read_toml(folder / ".codex/config.toml")
+        own = config.translate(codex := config.for_project(users, given))
+        if given.get("hooks"):  # which `hostd trust` does not read
+            guards = any(event in given["hooks"] for event in GUARDING_EVENTS)
+            own.no_equal("hooks", "deny" if guards else "allow", "they belong in hooks.json here")
+        _add_hooks_and_rules(codex, folder / ".codex", own)
+        return own, config.translate(users)
 
     def _parts(self) -> dict[str, Part]:
         return {
@@ -165,3 +179,9 @@ class CodexImporter(Importer):
         ):
             raise ClientError(f"it is a fork of {base['thread_id']}, which cannot be read")
         return [first, *self._lines(origin, end, depth + 1), *rest]
+
+
+def _add_hooks_and_rules(codex: Table, folder: Path, plan: Plan) -> None:
+    config.add_hooks(codex, "hooks.json", table_at(read_json(folder / "hooks.json"), "hooks"), plan)
+    for file in sorted(folder.glob("rules/*.rules")):
+        rules.add(f"rules/{file.name}", read_text(file), plan)

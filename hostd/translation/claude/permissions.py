@@ -3,11 +3,13 @@
 import itertools
 import re
 import shlex
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from hostd.cli.imports.plan import COMMAND_TOOLS, Plan
+from hostd.translation.plan import COMMAND_TOOLS, Plan
 
 _ENTRY = re.compile(r"\s*([\w*.-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
+_ALLOWABLE = re.compile(r"[A-Z]\w*|mcp__[\w-]+?(__[\w*.-]+)?")
 _READERS = ("read", "grep", "glob", "ls")
 _WRITERS = ("edit", "write", "multiedit", "notebookedit")
 _TOOLS = {
@@ -24,24 +26,33 @@ _TOOLS = {
 _SHELL_SYNTAX = re.compile(r"[*|&;<>()$`]")
 
 
-def tools_named(name: str) -> tuple[str, ...]:
+def tools_named(name: str, *, restricting: bool = False) -> tuple[str, ...]:
     """Patterns of hostd's tools that do what one of Claude Code's does."""
     if name.startswith("mcp__"):
         server, _, tool = name.removeprefix("mcp__").partition("__")
-        return (f"{server}.{tool or '*'}",)
+        return (f"{server_pattern(server) if restricting else server}.{tool or '*'}",)
+    if name != "*" and "*" in name:
+        matching = (_TOOLS[each] for each in _TOOLS if fnmatchcase(each, name.lower()))
+        return tuple(dict.fromkeys(itertools.chain(*matching)))
     return _TOOLS.get(name.lower(), ())
+
+
+def server_pattern(name: str) -> str:
+    """Covers a server's name here. The two programs replace its odd characters differently."""
+    return re.sub(r"[^A-Za-z0-9*-]+", "*", name)
 
 
 def add(entry: str, decision: str, home: Path, plan: Plan) -> None:
     """Add the rules for one entry. They allow no more than it does, and restrict no less."""
     origin, label = f"permissions.{decision}", f"permissions.{decision} {entry}"
-    if not (found := _ENTRY.fullmatch(entry.replace("\N{NO-BREAK SPACE}", " "))):
-        plan.no_equal(label, decision, "it cannot be read")
+    found = _ENTRY.fullmatch(entry.replace("\N{NO-BREAK SPACE}", " "))
+    if not found or (decision == "allow" and not _ALLOWABLE.fullmatch(found[1])):
+        plan.no_equal(label, decision, "it is not a valid entry")
         return
     tool, detail = found[1].lower(), (found[2] or "*").strip()
     if tool == "webfetch" and detail.startswith("domain:"):
         plan.rule(origin, decision, host=detail.removeprefix("domain:").strip())
-    elif not (tools := tools_named(found[1])):
+    elif not (tools := tools_named(found[1], restricting=decision != "allow")):
         plan.note("dropped", label, "hostd has no such tool")
     elif tool in _READERS and decision == "allow":
         plan.note("dropped", label, "reading needs no approval here")

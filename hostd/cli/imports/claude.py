@@ -1,16 +1,19 @@
 """Imports a Claude Code home. It does not change Claude Code's files or overwrite hostd's."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
+from functools import reduce
+from pathlib import Path
 
 from hostd.cli.imports.importer import Importer, Part, read_json
-from hostd.cli.imports.plan import Outcome, Plan, Table, table_at, texts_at
 from hostd.client import RpcError
+from hostd.translation.claude import agents, permissions, settings
+from hostd.translation.plan import GUARDING_EVENTS, Outcome, Plan, Table, table_at, texts_at
 from runtime_bridge import HostError, read_text
 
-from . import agents, settings
-
+_PROJECT_FILES = ("settings.json", "settings.local.json")
 _LEFT_BEHIND = {
     ".credentials.json": "only Claude Code can use that login: run `hostd login anthropic`",
     "settings.local.json": "Claude Code reads it only for the project in the folder above",
@@ -24,24 +27,43 @@ class ClaudeImporter(Importer):
     """Imports each part of a Claude Code home through the daemon."""
 
     prompts = "commands"
+    project_folder = ".claude"
+    project_hooks = "settings.json"
     _restricted = False
     """Whether the rules have arrived. Servers and agents must not come without them."""
 
     def _plan(self) -> Plan:
-        plan = settings.translate(read_json(self._source / "settings.json"), self._source)
+        plan = settings.translate(self._settings_file(), self._source)
         projects = table_at(self._state(), "projects")
         for path in projects:
             project = table_at(projects, path)
-            for server in texts_at(project, "disabledMcpServers"):
-                name = re.sub(r"[^\w-]+", "-", server).strip("-")
-                plan.rule("disabledMcpServers", "deny", tool=f"{name}.*", project=path)
-            for server in table_at(project, "mcpServers"):
-                why = f"it is only for {path}; `hostd mcp add` adds it for all projects"
-                plan.note("dropped", f"mcpServers.{server}", why)
+            off = ("disabledMcpServers", "disabledMcpjsonServers")
+            for server in (name for key in off for name in texts_at(project, key)):
+                tools = f"{permissions.server_pattern(server)}.*"
+                plan.rule("disabledMcpServers", "deny", tool=tools, project=path)
         for name, why in _LEFT_BEHIND.items():
             if (self._source / name).exists():
                 plan.note("dropped", name, why)
         return plan
+
+    def _known_projects(self) -> dict[str, bool]:
+        projects = table_at(self._state(), "projects")
+        paths = filter(os.path.isabs, projects)
+        return {path: projects[path].get("hasTrustDialogAccepted") is True for path in paths}
+
+    def _project_plans(self, folder: Path) -> tuple[Plan, Plan]:
+        users = settings.inherited(self._settings_file())
+        shared, local = (read_json(folder / ".claude" / name) for name in _PROJECT_FILES)
+        hooks = table_at(local, "hooks")  # which `hostd trust` does not read
+        local.pop("hooks", None)
+        own = settings.translate(reduce(settings.combined, (users, shared, local)), folder)
+        if hooks:
+            effect = "deny" if any(event in hooks for event in GUARDING_EVENTS) else "allow"
+            own.no_equal("hooks", effect, "those in settings.local.json do not run here")
+        return own, settings.translate(users, folder)
+
+    def _settings_file(self) -> Table:
+        return read_json(self._source / "settings.json")
 
     def _apply(self) -> Iterator[Outcome]:
         yield from super()._apply()
@@ -56,16 +78,28 @@ class ClaudeImporter(Importer):
         return read_json((self._source.parent if beside else self._source) / ".claude.json")
 
     def _servers(self) -> Iterator[Outcome]:
-        if not (self._restricted and (servers := table_at(self._state(), "mcpServers"))):
+        if self._restricted:
+            yield from self._add_servers(table_at(state := self._state(), "mcpServers"), None)
+            for path in filter(os.path.isdir, filter(os.path.isabs, table_at(state, "projects"))):
+                yield from self._add_servers(table_at(state, "projects", path, "mcpServers"), path)
+
+    def _add_servers(self, given: Table, project: str | None) -> Iterator[Outcome]:
+        servers = {}
+        for name, entry in given.items():
+            if settings.may_start(self._settings_file(), name):
+                servers[name] = entry
+            else:
+                yield Outcome("dropped", f"mcpServers.{name}", "a list of servers may forbid it")
+        if not servers:
             return
         known = {server["name"] for server in self._client.call("mcp.list")["servers"]}
-        text = json.dumps({"mcpServers": servers})
-        for server in self._client.call("mcp.import", {"text": text})["servers"]:
+        params = {"text": json.dumps({"mcpServers": servers}), "project": project}
+        for server in self._client.call("mcp.import", params)["servers"]:
             what = f"mcpServers.{server['name']}"
-            if server["name"] in known:
-                yield Outcome("kept", what)
-            elif server["state"] == "skipped":
+            if server["state"] == "skipped":
                 yield Outcome("dropped", what, server["error"])
+            elif server["name"] in known:
+                yield Outcome("kept", what)
             else:
                 yield Outcome("brought", what, " ".join(server["warnings"]))
 

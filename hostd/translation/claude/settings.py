@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from hostd.cli.imports.plan import COMMAND_TOOLS, Plan, Table, dotted, is_off, table_at, texts_at
 from hostd.gate.known_secrets import holds_secret
+from hostd.translation.plan import Plan, Table, dotted, is_off, table_at, texts_at
 
-from . import permissions
+from . import permissions, sandbox
 
 _DECISIONS = ("deny", "ask", "allow")
 _READ = (
@@ -17,11 +17,18 @@ _READ = (
     "env",
     "autoMemoryEnabled",
     "skillOverrides",
+    "ignorePatterns",
+    "allowedMcpServers",
+    "deniedMcpServers",
+    "disabledMcpjsonServers",
 )
 # These sound like restrictions, but only concern Claude Code's own modes and dialogs.
 _HARMLESS = (
     *("skipDangerousModePermissionPrompt", "skipAutoPermissionPrompt", "autoMode"),
     *("disableBypassPermissionsMode", "disableAutoMode", "enabledPlugins", "allowedTools"),
+    *("permissionExplainerEnabled", "allowAllClaudeAiMcps", "sshHostAllowlist"),
+    *("allowedHttpHookUrls", "httpHookAllowedEnvVars", "allowedChannelPlugins"),
+    *("blockedMarketplaces", "extraKnownMarketplaces", "pluginConfigs"),
 )
 _OWN_VARIABLE = re.compile(r"ANTHROPIC_|CLAUDE_|OTEL_")
 
@@ -32,8 +39,14 @@ def translate(claude: Table, home: Path) -> Plan:
     for decision in _DECISIONS:
         for entry in texts_at(given, decision):
             permissions.add(entry, decision, home, plan)
-    _mode(str(given.get("defaultMode") or "default").strip().lower(), plan)
-    _sandbox(table_at(claude, "sandbox"), texts_at(given, "additionalDirectories"), plan)
+    for pattern in texts_at(claude, "ignorePatterns"):
+        permissions.add(f"Read({pattern})", "deny", home, plan)
+    mode = str(given.get("defaultMode") or "default").strip().lower()
+    if mode == "bypasspermissions" and (given | claude).get("disableBypassPermissionsMode"):
+        mode = "default"
+    _mode(mode, plan)
+    sandbox.add(table_at(claude, "sandbox"), texts_at(given, "additionalDirectories"), home, plan)
+    _servers(claude, plan)
     if claude.get("disableAllHooks") is True:
         plan.note("dropped", "hooks", "they are switched off in Claude Code")
     else:
@@ -41,21 +54,71 @@ def translate(claude: Table, home: Path) -> Plan:
     no_memory = table_at(claude, "env").get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", False)
     if is_off(claude.get("autoMemoryEnabled")) or not is_off(no_memory):
         plan.set("plugins.memory.enabled", False)
+    if not is_off(table_at(claude, "env").get("CLAUDE_CODE_SKIP_PROMPT_HISTORY", False)):
+        plan.set("history.persistence", "none")
     skills = table_at(claude, "skillOverrides")
     if off := [name for name, state in skills.items() if state not in ("on", "name-only")]:
         plan.set("plugins.skills.disabled", off)
     _variables(table_at(claude, "env"), plan)
+    _other_keys(claude, plan)
+    return plan
+
+
+def _other_keys(claude: Table, plan: Plan) -> None:
+    given = table_at(claude, "permissions")
     unread = {dotted(key): value for key, value in claude.items() if key not in _READ}
     read = (*_DECISIONS, "defaultMode", "additionalDirectories")
     unread |= {dotted("permissions", k): value for k, value in given.items() if k not in read}
     for key, value in unread.items():
         if key.removeprefix("permissions.") in _HARMLESS:
             plan.note("dropped", key, "hostd has no such setting")
+        elif key == "agent":
+            plan.no_equal(key, "deny", "only `--agent NAME` limits a session to an agent's tools")
+        elif key == "cleanupPeriodDays":
+            plan.note("dropped", key, "to delete old sessions, set [retention] in policy.toml")
         elif key.startswith("permissions."):
             plan.no_equal(key, "deny", "it is not known")
         else:
             plan.unknown(key, value)
-    return plan
+
+
+def inherited(claude: Table) -> Table:
+    """The user's settings that a project's can replace. Its lists only add to the user's."""
+    switches = {
+        "permissions": ("defaultMode", "disableBypassPermissionsMode"),
+        "sandbox": ("enabled", "autoAllowBashIfSandboxed"),
+    }
+    return {
+        section: {key: value for key, value in table_at(claude, section).items() if key in keys}
+        for section, keys in switches.items()
+    }
+
+
+def combined(base: Table, over: Table) -> Table:
+    """One settings file over another. Lists are joined."""
+    both = dict(base)
+    for key, value in over.items():
+        if isinstance(value, dict) and isinstance(both.get(key), dict):
+            both[key] = combined(both[key], value)
+        elif isinstance(value, list) and isinstance(both.get(key), list):
+            both[key] = [*both[key], *value]
+        else:
+            both[key] = value
+    return both
+
+
+def may_start(claude: Table, server: str) -> bool:
+    """Whether the lists of servers surely allow this one. Only entries with a name are compared."""
+    denied = [entry.get("serverName", server) for entry in claude.get("deniedMcpServers") or ()]
+    allowed = claude.get("allowedMcpServers")
+    names = None if allowed is None else [entry.get("serverName") for entry in allowed]
+    return server not in denied and (names is None or (server in names and None not in names))
+
+
+def _servers(claude: Table, plan: Plan) -> None:
+    denied = [entry.get("serverName") for entry in claude.get("deniedMcpServers") or ()]
+    for name in (*filter(None, denied), *texts_at(claude, "disabledMcpjsonServers")):
+        plan.rule("disabled MCP servers", "deny", tool=f"{permissions.server_pattern(name)}.*")
 
 
 def _mode(mode: str, plan: Plan) -> None:
@@ -68,37 +131,8 @@ def _mode(mode: str, plan: Plan) -> None:
         plan.rule("permissions.defaultMode", "allow", tool="apply_patch")
     elif mode == "plan":
         plan.set("sandbox_mode", "read-only")
-    elif mode != "default":
+    elif mode not in ("default", "manual"):
         plan.note("dropped", "permissions.defaultMode", "you are asked about what no rule allows")
-
-
-def _sandbox(sandbox: Table, folders: list[str], plan: Plan) -> None:
-    files, network = table_at(sandbox, "filesystem"), table_at(sandbox, "network")
-    for key, access in (("denyRead", "read"), ("denyWrite", "write")):
-        for path in map(_absolute, texts_at(files, key)):
-            plan.rule("sandbox.filesystem", "deny", path=path, access=access)
-            if re.search(r"[*?[]", path.removesuffix("/**")):
-                plan.no_equal(f"sandbox.filesystem.{key}", "deny", f"{path} has a wildcard")
-    if roots := [*folders, *map(_absolute, texts_at(files, "allowWrite"))]:
-        plan.set("sandbox_workspace_write.writable_roots", roots)
-    for key, decision in (("deniedDomains", "deny"), ("allowedDomains", "allow")):
-        for host in texts_at(network, key):
-            plan.rule("sandbox.network", decision, host=host)
-    if sandbox.get("enabled") is True and not is_off(sandbox.get("autoAllowBashIfSandboxed")):
-        for tool in COMMAND_TOOLS:
-            plan.rule("sandbox.enabled", "allow", tool=tool)
-    if is_off(sandbox.get("allowUnsandboxedCommands")):
-        why = "a command can leave the sandbox if you approve that; an administrator can forbid it"
-        plan.note("dropped", "sandbox.allowUnsandboxedCommands", why)
-    if "credentials" in sandbox:
-        plan.no_equal("sandbox.credentials", "deny", "hostd has its own list of secrets")
-    read = {"filesystem", "network", "enabled", "autoAllowBashIfSandboxed", "credentials"}
-    for key in sorted(sandbox.keys() - read - {"allowUnsandboxedCommands"}):
-        plan.note("dropped", dotted("sandbox", key), "hostd's sandbox has no such exception")
-
-
-def _absolute(path: str) -> str:
-    return re.sub(r"^//", "/", path)
 
 
 def _variables(env: Table, plan: Plan) -> None:

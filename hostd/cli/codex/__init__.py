@@ -1,1 +1,0 @@
-"""Reads a Codex home. `importer` does the I/O, and the other modules translate."""

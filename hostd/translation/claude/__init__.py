@@ -1,0 +1,1 @@
+"""Translates the settings and agents of Claude Code."""

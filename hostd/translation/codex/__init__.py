@@ -1,0 +1,1 @@
+"""Translates the config, rules and sessions of Codex."""

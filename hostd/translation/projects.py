@@ -1,0 +1,146 @@
+"""What a project's own files add to an import. Pure.
+
+An agent can edit those files, so a setting is taken only if it is stricter than the user's.
+"""
+
+from dataclasses import dataclass
+from glob import escape
+from pathlib import Path
+
+from hostd.config.overrides import as_tables, merged
+from hostd.config.schema import Config
+from hostd.policy.patterns import anchored
+
+from .plan import ACTING_TOOLS, GUARDING_EVENTS, Plan, Table, dotted, table_at
+
+# The values of each setting, the strictest first.
+_STRICTNESS: dict[str, tuple[object, ...]] = {
+    "sandbox_mode": ("read-only", "workspace-write", "danger-full-access"),
+    "approval_policy": ("untrusted", "on-request", "never"),
+    "allow_escalation": (False, True),
+    "sandbox_workspace_write.network_access": (False, True),
+    "sandbox_workspace_write.other_hosts": ("deny", "ask"),
+    "shell_environment_policy.inherit": ("none", "core", "all"),
+}
+_ROOTS = "sandbox_workspace_write.writable_roots"
+_EXCLUDE, _ONLY = "shell_environment_policy.exclude", "shell_environment_policy.include_only"
+_PREFERENCES = ("model", "model_reasoning_effort", "developer_instructions")
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    """A folder with settings of the other program."""
+
+    folder: Path
+    root: Path
+    """The repository that it is in."""
+    origin: str
+    """Its files, as the report names them."""
+    own: Plan
+    """The plan with those files."""
+    inherited: Plan
+    """The plan without them."""
+    may_grant: bool
+    """The user trusts it in the other program, and no agent of hostd can have edited it."""
+    hooks_run: bool
+    """Whether hostd runs its hooks from where they are."""
+
+
+def add(project: Project, ours: Table, plan: Plan) -> None:
+    """Add a project to the plan. `ours` is hostd's config.toml before the import."""
+    own, inherited = project.own, project.inherited
+    if own.hooks != inherited.hooks and not project.hooks_run:
+        guards = any(own.hooks.get(name) != inherited.hooks.get(name) for name in GUARDING_EVENTS)
+        why = "only hooks that `hostd trust` has shown you run"
+        own.no_equal("hooks", "deny" if guards else "allow", why)
+    own.settle()
+    _rules(project, plan)
+    _settings(project, merged(plan.settings, ours), plan)
+    _for_all_projects(project, plan)
+    notes = (note for note in own.notes if note not in inherited.notes)
+    plan.notes += [note._replace(what=f"{project.origin} {note.what}") for note in notes]
+
+
+def _rules(project: Project, plan: Plan) -> None:
+    own, inherited = project.own, project.inherited
+    rules = own.restrictions_beyond(inherited)
+    if own.incomplete:  # policy.toml may allow commands
+        rules += [{"tool": tool, "decision": "ask"} for tool in ACTING_TOOLS]
+    servers = table_at(inherited.settings, "mcp_servers")
+    for name, entry in table_at(own.settings, "mcp_servers").items():
+        if name not in servers:
+            own.note("kept", dotted("mcp_servers", name), "`hostd trust` starts it where it is")
+        elif entry != servers[name]:
+            rules.append({"tool": f"{escape(name)}.*", "decision": "deny"})
+            own.note("tightened", dotted("mcp_servers", name), "it differs there, so it is denied")
+    before = inherited.all_rules
+    grants = [r for r in own.all_rules if r["decision"] == "allow" and r not in before]
+    taken = [rule for rule in grants if project.may_grant and rule.get("sandbox", True)]
+    if len(taken) < len(grants):
+        why = "an agent can edit them there. Answer `always` when hostd asks"
+        own.note("dropped", "rules that allow", why)
+    for rule in (*rules, *taken):
+        if "path" in rule:
+            rule = rule | {"path": anchored(rule["path"], project.folder)}
+        plan.rule(project.origin, **(rule | {"project": str(project.root)}))
+
+
+def _settings(project: Project, users: Table, plan: Plan) -> None:
+    own, inherited, current = map(
+        _values, (project.own.settings, project.inherited.settings, users)
+    )
+    taken: Table = {}
+    for key, value in own.items():
+        if value in (inherited[key], current[key]):
+            continue
+        if key in _STRICTNESS and value == min(value, current[key], key=_STRICTNESS[key].index):
+            taken[key] = value
+        elif key == _EXCLUDE:
+            taken[key] = list(dict.fromkeys([*current[key], *value]))
+        elif key == _ONLY and value:
+            both = [name for name in value if name in current[key] or not current[key]]
+            taken |= {key: both} if both else {"shell_environment_policy.inherit": "none"}
+        else:
+            if key == _ROOTS and (lost := set(inherited[key]) - set(value)):
+                taken[key] = [root for root in current[key] if root not in lost]
+            if key != _ROOTS or set(value) - set(current[key]):
+                project.own.note("dropped", key, "a project's file cannot allow more")
+    given = project.own.settings
+    if isinstance(given.get("approval_policy"), dict) and own["approval_policy"] == "never":
+        taken["allow_escalation"] = False  # it rejects such requests
+    same_provider = given.get("model_provider") == users.get("model_provider")
+    for key in _PREFERENCES:
+        if given.get(key) == project.inherited.settings.get(key):
+            continue
+        if project.may_grant and same_provider:
+            taken[key] = given[key]
+        else:
+            project.own.note("dropped", key, "it is for another provider, or an agent can edit it")
+    if taken:
+        folders = plan.settings.setdefault("projects", {})
+        folders[str(project.folder)] = {"settings": as_tables(taken)}
+
+
+def _values(settings: Table) -> Table:
+    """The settings that a project can narrow, by dotted key, with their defaults."""
+    keys = (*_STRICTNESS, _ROOTS, _EXCLUDE, _ONLY)
+    tops = {key.partition(".")[0] for key in keys}
+    config = Config.model_validate({k: v for k, v in settings.items() if k in tops}).model_dump()
+    paths = {key: key.split(".") for key in keys}
+    return {key: table_at(config, *path[:-1])[path[-1]] for key, path in paths.items()}
+
+
+def _for_all_projects(project: Project, plan: Plan) -> None:
+    """hostd has one value of these settings, so the project's holds everywhere."""
+    own, inherited = project.own.settings, project.inherited.settings
+    for path in (("history",), *(("plugins", name) for name in ("subagents", "skills", "memory"))):
+        for key, value in table_at(own, *path).items():
+            if value == table_at(inherited, *path).get(key) or value == "save-all":
+                continue
+            present = table_at(plan.settings, *path).get(key, value)
+            if isinstance(value, list):
+                strictest = list(dict.fromkeys([*present, *value]))
+            else:
+                strictest = value if isinstance(value, str) else min(present, value)
+            plan.set(dotted(*path, key), strictest)
+            project.own.note("tightened", dotted(*path, key), "it holds for all projects")
