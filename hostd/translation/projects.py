@@ -24,6 +24,12 @@ _STRICTNESS: dict[str, tuple[object, ...]] = {
 }
 _ROOTS = "sandbox_workspace_write.writable_roots"
 _EXCLUDE, _ONLY = "shell_environment_policy.exclude", "shell_environment_policy.include_only"
+_HOST_WIDE: list[tuple[str, ...]] = [
+    ("history",),
+    ("plugins", "subagents"),
+    ("plugins", "skills"),
+    ("plugins", "memory"),
+]
 _PREFERENCES = ("model", "model_reasoning_effort", "developer_instructions")
 
 
@@ -55,7 +61,10 @@ def add(project: Project, ours: Table, plan: Plan) -> None:
         own.no_equal("hooks", "deny" if guards else "allow", why)
     own.settle()
     _rules(project, plan)
-    _settings(project, merged(plan.settings, ours), plan)
+    users = merged(plan.settings, ours)
+    if taken := _stricter_settings(project, users) | _preferences(project, users):
+        folders = plan.settings.setdefault("projects", {})
+        folders[str(project.folder)] = {"settings": as_tables(taken)}
     _for_all_projects(project, plan)
     notes = (note for note in own.notes if note not in inherited.notes)
     plan.notes += [note._replace(what=f"{project.origin} {note.what}") for note in notes]
@@ -80,12 +89,11 @@ def _rules(project: Project, plan: Plan) -> None:
         why = "an agent can edit them there. Answer `always` when hostd asks"
         own.note("dropped", "rules that allow", why)
     for rule in (*rules, *taken):
-        if "path" in rule:
-            rule = rule | {"path": anchored(rule["path"], project.folder)}
-        plan.rule(project.origin, **(rule | {"project": str(project.root)}))
+        path = {"path": anchored(rule["path"], project.folder)} if "path" in rule else {}
+        plan.rule(project.origin, **(rule | path | {"project": str(project.root)}))
 
 
-def _settings(project: Project, users: Table, plan: Plan) -> None:
+def _stricter_settings(project: Project, users: Table) -> Table:
     own, inherited, current = map(
         _values, (project.own.settings, project.inherited.settings, users)
     )
@@ -108,6 +116,11 @@ def _settings(project: Project, users: Table, plan: Plan) -> None:
     given = project.own.settings
     if isinstance(given.get("approval_policy"), dict) and own["approval_policy"] == "never":
         taken["allow_escalation"] = False  # it rejects such requests
+    return taken
+
+
+def _preferences(project: Project, users: Table) -> Table:
+    given, taken = project.own.settings, {}
     same_provider = given.get("model_provider") == users.get("model_provider")
     for key in _PREFERENCES:
         if given.get(key) == project.inherited.settings.get(key):
@@ -116,9 +129,7 @@ def _settings(project: Project, users: Table, plan: Plan) -> None:
             taken[key] = given[key]
         else:
             project.own.note("dropped", key, "it is for another provider, or an agent can edit it")
-    if taken:
-        folders = plan.settings.setdefault("projects", {})
-        folders[str(project.folder)] = {"settings": as_tables(taken)}
+    return taken
 
 
 def _values(settings: Table) -> Table:
@@ -133,14 +144,13 @@ def _values(settings: Table) -> Table:
 def _for_all_projects(project: Project, plan: Plan) -> None:
     """hostd has one value of these settings, so the project's holds everywhere."""
     own, inherited = project.own.settings, project.inherited.settings
-    for path in (("history",), *(("plugins", name) for name in ("subagents", "skills", "memory"))):
+    for path in _HOST_WIDE:
         for key, value in table_at(own, *path).items():
             if value == table_at(inherited, *path).get(key) or value == "save-all":
                 continue
             present = table_at(plan.settings, *path).get(key, value)
             if isinstance(value, list):
-                strictest = list(dict.fromkeys([*present, *value]))
+                plan.set(dotted(*path, key), list(dict.fromkeys([*present, *value])))
             else:
-                strictest = value if isinstance(value, str) else min(present, value)
-            plan.set(dotted(*path, key), strictest)
+                plan.set(dotted(*path, key), min(present, value))  # also `none` before `save-all`
             project.own.note("tightened", dotted(*path, key), "it holds for all projects")

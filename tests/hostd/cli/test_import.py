@@ -105,7 +105,7 @@ def test_a_real_home_is_brought_over_untouched_and_its_sessions_go_on(fresh, mod
     done = fresh("import", "codex", env={"CODEX_HOME": str(source)})
     assert done.returncode == 0, done.stdout + done.stderr
     brought = ("model", "OPENAI_API_KEY", "AGENTS.md", "skills/ship", "web_search", "3 sessions")
-    dropped = ("features", "analytics", "model_providers.scripted.supports_websockets")
+    dropped = ("in features", "analytics", "in model_providers.scripted")
     expected = dict.fromkeys(brought, "brought") | dict.fromkeys(dropped, "dropped")
     assert expected.items() <= verdicts(done).items()
     assert "dropped  rules/default.rules:5: host_executable" in done.stdout

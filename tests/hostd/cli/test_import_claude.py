@@ -33,6 +33,11 @@ def planned(**permissions):
         ("deny", "Read(//etc/a)", ["/etc/a"]),
         ("deny", "WebFetch(domain:a.org)", ["a.org"]),
         ("ask", "mcp__git", ["git.*"]),
+        ("deny", "mcp__my_git__push", ["my*git.push"]),
+        ("deny", "Web*", ["web_search"]),
+        ("allow", "mcp__my_git__log", ["my_git.log"]),
+        ("allow", "mcp__*", []),
+        ("allow", "*", []),
     ],
 )
 def test_an_entry_becomes_rules(decision, entry, subjects):
@@ -44,6 +49,32 @@ def test_an_entry_becomes_rules(decision, entry, subjects):
 def test_a_denial_without_an_equal_withdraws_every_grant(entry):
     plan = planned(deny=[entry], allow=["Bash"], defaultMode="bypassPermissions")
     assert (rules_of(plan), plan.settings["approval_policy"]) == ([], "untrusted")
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "expected"),
+    [
+        ({"allowUnsandboxedCommands": False}, {"allow_escalation": False}),
+        ({"failIfUnavailable": True}, {"allow_escalation": False}),
+        (
+            {"network": {"strictAllowlist": True}},
+            {"sandbox_workspace_write": {"other_hosts": "deny"}},
+        ),
+        (
+            {"network": {"allowedDomains": ["a.org"], "httpProxyPort": 8080}},
+            {"sandbox_workspace_write": {"network_access": False}},
+        ),
+        (
+            {"credentials": {"envVars": [{"name": "A", "mode": "deny"}]}},
+            {"shell_environment_policy": {"exclude": ["A"]}},
+        ),
+        ({"enabled": True, "network": {"new": 1}}, {"approval_policy": "untrusted"}),
+    ],
+)
+def test_what_restricts_the_sandbox_is_carried_over_and_allows_nothing(sandbox, expected):
+    given = {"permissions": {"defaultMode": "bypassPermissions"}, "sandbox": sandbox}
+    (plan := settings.translate(given, Path("/c"))).settle()
+    assert (plan.settings, rules_of(plan)) == (expected, [])
 
 
 @pytest.mark.parametrize("tools", ["Read, Bash(ls)", "[Read]", "\n  - Read\n\n  - Grep # Bash"])

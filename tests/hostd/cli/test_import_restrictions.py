@@ -1,6 +1,7 @@
 """An import never loosens: what restricted Codex holds here, or something stricter does."""
 
 import json
+import mmap
 import subprocess
 import tomllib
 from pathlib import Path
@@ -26,10 +27,49 @@ def rules_of(plan):
     return [tuple(rule.values()) for group in plan.rules.values() for rule in group]
 
 
+# Codex reports the keys that are not set too, but only of the tables that exist.
+EVERY_TABLE = """
+analytics.enabled = false
+features = {plugins = false, apps = false, network_proxy = {}, multi_agent_v2 = {}}
+approval_policy.granular = {sandbox_approval = true, rules = true, mcp_elicitations = true}
+sandbox_workspace_write = {}
+shell_environment_policy = {}
+history = {}
+agents.a.description = "A role."
+memories = {}
+skills = {config = [{name = "a", enabled = false}], bundled = {}}
+tools.web_search = {}
+hooks = {}
+projects."/a" = {}
+profiles.a = {}
+model_providers.a.name = "a"
+mcp_servers.a = {command = "true", enabled = false, tools.a = {}}
+default_permissions = "a"
+permissions.a = {extends = ":workspace", filesystem = {}, network = {}}
+"""
+# Of these tables it reports only what is set, but its error messages give their number of keys.
+SIZES = {"RawMcpServerConfig": 30, "NetworkProxyConfigToml": 15, "MultiAgentV2ConfigToml": 22}
+SIZES |= {"ToolsToml": 3, "SkillConfig": 3}
+
+
+def unclassified(codex):
+    return [".".join(path) for path, _, harmless in keys.not_carried(codex) if not harmless]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("new", "history.new", "agents.new", "agents.a.new", "features.new", "profiles.a.new"),
+        *("features.network_proxy.new", "permissions.a.network.new", "mcp_servers.a.tools.b.new"),
+    ],
+)
+def test_a_new_key_is_unclassified_at_any_depth(key):
+    assert unclassified(tomllib.loads(f"{key} = 1")) == [key]
+
+
 @pytest.mark.slow
 def test_every_key_of_the_real_codex_is_classified(tmp_path):
-    quiet = "analytics.enabled = false\nfeatures = { plugins = false, apps = false }"
-    write(tmp_path, {"config.toml": quiet})
+    write(tmp_path, {"config.toml": EVERY_TABLE})
     env = {"HOME": str(tmp_path), "CODEX_HOME": str(tmp_path)}
     hello = {
         "id": 1,
@@ -42,9 +82,15 @@ def test_every_key_of_the_real_codex_is_classified(tmp_path):
         print(json.dumps(hello), json.dumps(read), sep="\n", file=codex.stdin, flush=True)
         answer = next(each for each in map(json.loads, codex.stdout) if each.get("id") == 2)
         codex.kill()
-    reported = answer["result"]["config"].keys()
-    assert len(reported) > 100  # it names those that are not set, too
-    assert reported - keys.KNOWN == set()
+    reported = answer["result"]["config"]
+    assert (len(reported) > 100, len(reported["permissions"]["a"]["network"]) > 10) == (True, True)
+    flags = subprocess.check_output([CODEX, "features", "list"], env=env, text=True).splitlines()
+    assert len(flags) > 100
+    reported["features"] |= {flag.split()[0]: {} for flag in flags if " removed " not in flag}
+    assert unclassified(reported) == []
+    with CODEX.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as program:
+        texts = (f"struct {name} with {size} element" for name, size in SIZES.items())
+        assert [text for text in texts if program.find(text.encode()) < 0] == []
 
 
 @pytest.mark.parametrize(
@@ -79,6 +125,9 @@ def test_a_restriction_becomes_rules_and_never_opens_the_network(text, expected)
     "text",
     [
         "future_denylist = [1]",
+        "skills.future_allowlist = []",
+        "features.network_proxy.future = 1",
+        'hooks.PreModelRequest = [{hooks = [{command = "guard"}]}]',
         'default_permissions = "p"\npermissions.p.filesystem = {":minimal" = "read"}',
         'hooks.PreToolUse = [{hooks = [{type = "prompt"}]}]',
     ],
@@ -87,6 +136,15 @@ def test_a_restriction_without_an_equal_makes_everything_ask(text):
     plan = planned(f'approval_policy = "never"\n{text}')
     assert plan.settings["approval_policy"] == "untrusted"
     assert "tightened" in [note.verdict for note in plan.notes]
+
+
+def test_limits_on_sub_agents_and_history_are_carried_over():
+    settings = planned(
+        'history.persistence = "none"\nagents = {max_depth = 1, max_threads = 4}\n'
+        "features.multi_agent_v2.max_concurrent_threads_per_session = 3"
+    ).settings
+    assert settings["plugins"]["subagents"] == {"max_depth": 1, "max_running": 3}
+    assert settings["history"] == {"persistence": "none"}
 
 
 def test_no_command_is_allowed_by_a_file_that_is_only_partly_understood():

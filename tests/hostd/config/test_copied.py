@@ -2,6 +2,7 @@
 
 import pytest
 
+from hostd.cli.chat.composer import Composer
 from hostd.config.store import ConfigStore
 from hostd.translation.codex.copied import with_restrictions
 from runtime_bridge import HostError
@@ -53,3 +54,14 @@ def test_a_folder_s_settings_lie_between_the_file_s_and_a_chosen_profile(tmp_pat
     assert (chosen.model, chosen.sandbox_mode, store.warnings) == ("profile", "read-only", [])
     with pytest.raises(HostError):
         store_of(tmp_path, 'projects."/a".settings.sandbox_mod = "read-only"')
+
+
+@pytest.mark.parametrize(
+    ("table", "kept"), [({"persistence": "none"}, []), ({"max_bytes": 90}, ["c", "b"])]
+)
+def test_the_chat_keeps_no_more_history_than_it_may(tmp_path, table, kept):
+    history = Composer(tmp_path / "history", print).history
+    history.configure(table)
+    for text in "abc":
+        history.store_string(text)
+    assert list(history.load_history_strings()) == kept

@@ -74,3 +74,14 @@ async def test_long_answers_share_the_room_and_are_kept_whole_in_files(host, mod
     assert (report.count("begins"), report.count("ends"), report.count("short")) == (3, 3, 1)
     saved = {Path(path).read_text() for path in re.findall(r"is in (\S+)", report)}
     assert saved == set(answers)
+
+
+async def test_more_tasks_than_may_run_at_once_start_no_child(host, model):
+    await host.call("config.set", key="plugins.subagents.max_running", value=1)
+    await host.call("plugin.reload", name="subagents")
+    model.script(spawn("a", "b"), spawn("a"), "a is done", spawn("b"), "b is done", "done")
+    session = await host.session()
+    await host.run("go", session)
+    ends = await host.events(session, "tool.finished")
+    assert [end["status"] for end in ends] == ["failed", "completed", "completed"]
+    assert len(await children_of(host, session)) == 2
