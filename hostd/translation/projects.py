@@ -6,6 +6,7 @@ An agent can edit those files, so a setting is taken only if it is stricter than
 from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
+from typing import Any
 
 from hostd.config.overrides import as_tables, merged
 from hostd.config.schema import Config
@@ -148,7 +149,7 @@ def _for_all_projects(project: Project, plan: Plan) -> None:
         for key, value in table_at(own, *path).items():
             if value == table_at(inherited, *path).get(key) or value == "save-all":
                 continue
-            present = table_at(plan.settings, *path).get(key, value)
+            present: Any = table_at(plan.settings, *path).get(key, value)
             if isinstance(value, list):
                 plan.set(dotted(*path, key), list(dict.fromkeys([*present, *value])))
             else:

@@ -29,6 +29,14 @@ async def test_with_nobody_to_ask_it_is_refused_at_once_and_named(desk, model, s
     assert address in model.requests[-1].tool_results[0].rpartition("end\n")[2]
 
 
+@pytest.mark.parametrize(("hosts", "decision"), [(["127.0.0.1"], "allow"), ([], "deny")])
+async def test_a_strict_list_of_hosts_asks_nobody(confined, model, hosts, decision):
+    table = {"allowed_hosts": hosts, "other_hosts": "deny", "network_access": True}
+    await confined.host.call("config.set", key="sandbox_workspace_write", value=table)
+    await confined.shell(fetch(model))
+    assert [each["decision"] for each in await confined.audit("connection")] == [decision]
+
+
 async def test_one_answer_covers_an_ecosystems_hosts_but_none_that_a_rule_denies(desk, monkeypatch):
     admitted, network = [], Egress.network
 
