@@ -27,6 +27,7 @@ from .gate.limits import LimitsResolver
 from .gate.policy_service import PolicyService
 from .gate.questions import QuestionQueue
 from .gate.sandboxing import Sandboxing
+from .gate.session_secrets import SessionSecrets
 from .health import Health
 from .home import Home
 from .loader.admission import Admission
@@ -189,7 +190,8 @@ class Host:
             registry, policies, approvals, audit, git_watch, sandboxing, loader.is_active
         )
         questions = QuestionQueue()
-        gate = Gate(registry, authorizer, audit, git_watch, sandboxing, questions)
+        session_secrets = SessionSecrets(credentials)
+        gate = Gate(registry, authorizer, audit, git_watch, sandboxing, questions, session_secrets)
 
         # Turns
         self._turns = turns = TurnTable()

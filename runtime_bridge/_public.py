@@ -7,7 +7,6 @@ from ._api.database import open_database as open_database
 from ._api.files import read_text as read_text
 from ._api.files import write_atomically as write_atomically
 from ._api.guard import Audit as Audit
-from ._api.guard import Network as Network
 from ._api.guard import Policy as Policy
 from ._api.guard import Sandbox as Sandbox
 from ._api.guard import SandboxSession as SandboxSession
@@ -28,6 +27,10 @@ from ._api.models import Models as Models
 from ._api.models import OnDelta as OnDelta
 from ._api.models import Price as Price
 from ._api.models import Provider as Provider
+from ._api.network import Forwarding as Forwarding
+from ._api.network import GuardedNetwork as GuardedNetwork
+from ._api.network import HttpRequest as HttpRequest
+from ._api.network import Network as Network
 from ._api.paths import is_within as is_within
 from ._api.proxies import proxy_for as proxy_for
 from ._api.repository import repository_root as repository_root

@@ -43,7 +43,7 @@ class GeneratedMethods:
     @rpc('audit.query')
     def audit_query(self, *, kind: str | None = ..., session_id: str | None = ..., agent: str | None = ..., tool: str | None = ..., decision: str | None = ..., host: str | None = ..., text: str = ..., since: str | None = ..., until: str | None = ..., after: int = ..., before: int | None = ..., limit: int = ..., newest_first: bool = ..., by: str | None = ..., day: str | None = ...) -> types.AuditPage: 'A page of records. Filters on fields are globs; `after` and `before` take a `seq`.'
     @rpc('audit.summary')
-    def audit_summary(self, *, since: str | None = ..., until: str | None = ..., day: str | None = ..., agent: str | None = ..., host: str | None = ..., by: str | None = ...) -> types.AuditSummary: 'The hosts that were contacted, and the use by day and agent.'
+    def audit_summary(self, *, since: str | None = ..., until: str | None = ..., day: str | None = ..., agent: str | None = ..., host: str | None = ..., by: str | None = ...) -> types.AuditSummary: 'What left the machine, with which secret and who allowed it; the use by day and agent.'
     @rpc('audit.verify')
     def audit_verify(self, *, after: int = ...) -> types.AuditVerification: 'Check the chain, and name the first record that was changed or is missing.'
     @rpc('background.list')

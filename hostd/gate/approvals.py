@@ -118,7 +118,7 @@ class ApprovalQueue:
         return None
 
     def _resolve(self, env: CallEnvironment | None, requested: Event, resolved: Event) -> None:
-        asked = ("approval_id", "call_id", "tool", "command", "host", "note", "saves")
+        asked = ("approval_id", "call_id", "tool", "command", "host", "request", "note", "saves")
         record = {name: requested.get(name) for name in asked}
         record |= {name: resolved[name] for name in ("decision", "reason", "by")}
         self._audit.note("approval", (env.identity if env else {}) | record)

@@ -58,6 +58,10 @@ class CallEnvironment:
     approvals: ApprovalMode
     ancestors: tuple[Session, ...] = ()
     """The open sessions above this one, the nearest last."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The client's environment, with all its secrets. It is not for commands."""
+    runtime: str | None = None
+    """The name of the turn's runtime."""
     output_limit: int = OUTPUT_LIMIT
     denials: list[protocol.Denial] = field(default_factory=list)
     """What was refused, for the turn's result. The gate only appends to it."""

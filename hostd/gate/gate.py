@@ -49,6 +49,7 @@ from .project_scan import ENV_FILE
 from .questions import QuestionQueue
 from .sandboxing import Sandboxing
 from .schedule import may_overlap
+from .session_secrets import SessionSecrets
 
 _CHANGED = "A file changed after this diff was made."
 _NOT_QUOTED = "The call does not fit {path}, which needs an approval to be shown. Read it first."
@@ -69,6 +70,7 @@ class Gate:
         git_watch: GitWatch,
         sandboxing: Sandboxing,
         questions: QuestionQueue,
+        secrets: SessionSecrets,
     ) -> None:
         self._registry = registry
         self._authorizer = authorizer
@@ -77,6 +79,7 @@ class Gate:
         self._guard = ProjectGuard(authorizer, audit, sandboxing)
         self._sandboxing = sandboxing
         self._questions = questions
+        self._secrets = secrets
 
     def tools(self, env: CallEnvironment) -> list[Tool]:
         """The tools that a session may call, by name."""
@@ -355,7 +358,9 @@ class Gate:
     def _egress(self, env: CallEnvironment, action: Action) -> Egress:
         settings = env.context.config.sandbox_workspace_write
         online = settings.is_open and env.limits.mode == "workspace-write"
-        return Egress(self._authorizer, self._audit, env, action, open_by_default=online)
+        return Egress(
+            self._authorizer, self._audit, self._secrets, env, action, open_by_default=online
+        )
 
     async def _before_running(self, env: CallEnvironment, action: Action) -> None:
         try:

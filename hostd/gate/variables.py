@@ -1,6 +1,6 @@
 """Which of a client's environment variables its commands get. Pure."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 
 from ..config.schema import ShellEnvironmentPolicy
@@ -32,17 +32,18 @@ def for_commands(
 
 
 def in_the_sandbox(
-    policy: ShellEnvironmentPolicy, env: Mapping[str, str]
+    policy: ShellEnvironmentPolicy, env: Mapping[str, str], bound: Collection[str] = ()
 ) -> tuple[tuple[str, str | None], ...]:
     """The `Limits.overrides` that keep the secrets in `env` from a confined command.
 
     A URL only loses its login. Unset, the URL of an index would give way to the public one.
+    `bound` names the secrets for which the proxy gives a stand-in, whatever else `policy` says.
     """
-    overrides: dict[str, str | None] = {}
+    overrides: dict[str, str | None] = dict.fromkeys(name for name in env if name in bound)
     others = {
         name: value
         for name, value in env.items()
-        if not (name in policy.set or _matches(name, (*policy.passed, *_PROXIES)))
+        if not (name in bound or name in policy.set or _matches(name, (*policy.passed, *_PROXIES)))
     }
     for name, value in others.items():
         if holds_secret(name, plain := without_logins(value)):

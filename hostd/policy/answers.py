@@ -1,9 +1,11 @@
 """The rules that a lasting answer could save: wide enough to be of use, and no wider. Pure."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from glob import escape
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,10 +15,12 @@ from runtime_bridge import Effects
 from . import shell
 from .commands import needs_no_rule
 from .patterns import canonical_host, escaped, split_host
+from .requests import UNKNOWN_OPERATION, Request
 from .schema import Rule
 
 _MAX_PATHS = 20
 _MAX_LINE = 2_000
+_NUMBERED = re.compile(r"(/(?:issues|pulls|merge_requests|comments))/\d+(?=/|$)")
 
 # What these do is settled by their first words. Any other command is saved whole.
 _PREFIX = re.compile(
@@ -41,6 +45,29 @@ def for_hosts(addresses: Sequence[str]) -> list[Rule]:
     with suppress(ValidationError):
         return [Rule(host=_host(address), decision="allow", saved=True) for address in addresses]
     return []
+
+
+def for_request(request: Request) -> list[Rule]:
+    """The same method and path, but for any issue or pull request."""
+    if UNKNOWN_OPERATION in request.operations:
+        return []
+    path = _NUMBERED.sub(r"\1/*", escaped(Path(request.path)))
+    rule = {"host": _host(f"{request.host}:{request.port}"), "methods": request.methods}
+    rule |= {"paths": path} | ({"operations": request.operations} if request.operations else {})
+    with suppress(ValidationError):
+        return [Rule.model_validate({**rule, "decision": "allow", "saved": True})]
+    return []
+
+
+def for_secret(name: str) -> list[Rule]:
+    return [Rule(secret=name, decision="allow", saved=True)]
+
+
+def as_toml(rules: Sequence[Rule]) -> str:
+    """Rules as the user would write them, on one line."""
+    tables = (rule.model_dump(exclude_defaults=True, exclude={"saved"}) for rule in rules)
+    entries = (", ".join(f"{key} = {json.dumps(v)}" for key, v in t.items()) for t in tables)
+    return " and ".join(f"a rule with {entry}" for entry in entries)
 
 
 def described(rules: Sequence[Rule]) -> str:

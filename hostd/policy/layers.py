@@ -11,14 +11,14 @@ from pydantic import ValidationError
 from runtime_bridge import HostError
 
 from .patterns import anchored
-from .schema import Allowance, Allowed, Document, Required, Rule
+from .schema import Allowance, Allowed, BoundSecret, Document, Required, Rule
 
 Author = Literal["administrator", "user", "agent", "project", "session"]
 
 _COMMON_SECTIONS = frozenset({"rules", "budget", "approvals"})
 _SECTIONS: Mapping[Author, frozenset[str]] = {
-    "administrator": _COMMON_SECTIONS | {"audit", "retention", "require", "allowed"},
-    "user": _COMMON_SECTIONS | {"audit", "retention"},
+    "administrator": _COMMON_SECTIONS | {"secrets", "audit", "retention", "require", "allowed"},
+    "user": _COMMON_SECTIONS | {"secrets", "audit", "retention"},
 }
 
 
@@ -67,9 +67,9 @@ class Layer:
         except ValidationError as error:
             return cls(author, source, error=f"{source}: {_explain(error)}")
         if misplaced := sorted(document.model_fields_set - _SECTIONS.get(author, _COMMON_SECTIONS)):
-            cause = (
-                f"[{misplaced[0]}] is not the {author}'s to set; move it to /etc/hostd/policy.toml"
-            )
+            users = misplaced[0] in _SECTIONS["user"]
+            place = "the user's policy.toml" if users else "/etc/hostd/policy.toml"
+            cause = f"[{misplaced[0]}] is not the {author}'s to set; move it to {place}"
             return cls(author, source, error=f"{source}: {cause}")
         rules = (CitedRule(rule, author, source, n) for n, rule in enumerate(document.rules, 1))
         return cls(author, source, document, tuple(rules))
@@ -109,6 +109,15 @@ class EffectivePolicy:
     def with_answers(self, rules: Sequence[Rule]) -> "EffectivePolicy":
         answers = Layer("session", "", rules=tuple(CitedRule(r, "session", "", 0) for r in rules))
         return replace(self, layers=(*self.layers, answers))
+
+    @cached_property
+    def secrets(self) -> list[BoundSecret]:
+        """The administrator's entries for a name leave no room for the user's."""
+        bound: list[BoundSecret] = []
+        for _, document in self._documents():
+            taken = {secret.name for secret in bound}
+            bound += (secret for secret in document.secrets if secret.name not in taken)
+        return bound
 
     @property
     def allowed(self) -> list[tuple[str, Allowed]]:
@@ -154,8 +163,8 @@ class EffectivePolicy:
 def _explain(error: ValidationError) -> str:
     first = error.errors(include_input=False)[0]
     match first["loc"]:
-        case ("rules", int(index), *keys):
-            place = ", ".join([f"rule {index + 1}", *map(str, keys[:1])])
+        case ("rules" | "secrets" as table, int(index), *keys):
+            place = ", ".join([f"{str(table)[:-1]} {index + 1}", *map(str, keys[:1])])
         case keys:
             place = ".".join(key for key in keys[:3] if isinstance(key, str) and key.isidentifier())
     cause = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list")

@@ -29,6 +29,13 @@ def canonical_host(host: str) -> str:
     return host
 
 
+def is_loopback(host: str) -> bool:
+    """`host` is canonical."""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    return host == "localhost"
+
+
 def split_host(address: str) -> tuple[str, int | None]:
     host, colon, port = address.rpartition(":")
     has_port = colon and port.isdecimal() and (":" not in host or host.endswith("]"))
@@ -75,7 +82,12 @@ def path_matches(pattern: str, path: Path, project: Path | None, *, anywhere: bo
         root, pattern = _split(pattern, project)
     if root is None or not path.is_relative_to(root):
         return False
-    return not pattern or _covers(pattern, f"{path.relative_to(root)}/")
+    return not pattern or bool(_ends(pattern, f"{path.relative_to(root)}/"))
+
+
+def glob_matches(pattern: str, path: str) -> bool:
+    """Whether a pattern matches a whole path. `*` stays within a segment, and `**` does not."""
+    return bool(_ends(pattern, f"{path}/") >> len(path))
 
 
 def literal_path(pattern: str, project: Path | None) -> Path | None:
@@ -116,8 +128,8 @@ def _split(pattern: str, project: Path | None) -> tuple[Path | None, str]:
     return Path(os.path.realpath((project or Path()) / root)), "/".join(parts[plain:])
 
 
-def _covers(pattern: str, path: str) -> bool:
-    """Whether a pattern matches the start of a path, up to a slash.
+def _ends(pattern: str, path: str) -> int:
+    """A bit for each slash of a path up to which a pattern matches it.
 
     A regular expression would backtrack, for minutes with a few stars. This follows all ways at
     once: bit `n` of `reached` says that the pattern so far can match the first `n` characters.
@@ -142,5 +154,5 @@ def _covers(pattern: str, path: str) -> bool:
                 for character in piece[1] if index % 2 else piece:
                     reached = (reached & places[character]) << 1
         if not reached:
-            return False
-    return bool(reached & slashes)
+            return 0
+    return reached & slashes

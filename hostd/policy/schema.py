@@ -21,11 +21,12 @@ from runtime_bridge import Decision
 from ..config.schema import LenientApprovalPolicy, LenientSandboxMode
 
 MAX_RULES = 10_000
+MAX_SECRETS = 200
 
 T = TypeVar("T")
 
 _HOST = re.compile(r"(\*|(\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])(:\d{1,5})?")
-_SUBJECTS = ("command", "line", "tool", "group", "path", "folder", "host")
+_SUBJECTS = ("command", "line", "tool", "group", "path", "folder", "host", "secret")
 
 
 def _keyword(value: object) -> object:
@@ -52,6 +53,18 @@ def _host(text: str) -> str:
     return pattern if pattern.isascii() else pattern.encode("idna").decode()
 
 
+def _method(text: str) -> str:
+    if not (text.isascii() and text.isalpha()):
+        raise ValueError('write each method by itself, as in ["GET", "POST"]')
+    return text.upper()
+
+
+def _url_path(text: str) -> str:
+    if not text.startswith(("/", "**")) or "?" in text:
+        raise ValueError("write a path as /repos/acme/**, without the host or a query")
+    return text if text.startswith("/") else f"/{text}"
+
+
 def _syslog(address: str) -> str:
     url = urlsplit(address)
     if not (address.startswith("/") or (url.scheme == "udp" and url.hostname and url.port != 0)):
@@ -61,6 +74,7 @@ def _syslog(address: str) -> str:
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Some = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
 Words = Annotated[tuple[Text, ...], BeforeValidator(_words), Field(min_length=1)]
 HostPattern = Annotated[Text, AfterValidator(_host)]
 Amount = Annotated[float, Field(gt=0, le=1e9)]
@@ -95,6 +109,13 @@ class Rule(Table):
     folder: Text | None = None
     """A folder that commands and patches may write, inside the sandbox."""
     host: HostPattern | None = None
+    secret: Text | None = None
+    """The name of a secret that the proxy would put into a request."""
+
+    methods: Some[Annotated[Text, AfterValidator(_method)]] = ()
+    paths: Some[Annotated[Text, AfterValidator(_url_path)]] = ()
+    operations: Some[Text] = ()
+    """GraphQL mutations. With `methods` and `paths`, it narrows a host to some of its requests."""
 
     decision: Annotated[Decision, BeforeValidator(_keyword)]
     reason: str = ""
@@ -116,6 +137,8 @@ class Rule(Table):
             raise ValueError(
                 "folder is an absolute path to allow; restrict one with a rule on a path"
             )
+        if self.on_requests and not self.host:
+            raise ValueError("methods, paths and operations belong to a rule on a host")
         if self.access and not self.path:
             raise ValueError("access belongs to a rule on a path")
         if (self.redirects or self.variables or self.substitutions) and not self.command:
@@ -132,11 +155,34 @@ class Rule(Table):
         return self.access in (None, access) or (self.access, self.decision) == ("read", "deny")
 
     @property
+    def on_requests(self) -> bool:
+        """Whether it is about some requests to a host, and not about all connections to it."""
+        return bool(self.methods or self.paths or self.operations)
+
+    @property
     def subject(self) -> str:
+        if self.on_requests:
+            what = (", ".join(each) for each in (self.methods, self.paths, self.operations) if each)
+            return f"request `{' '.join(what)}` to `{self.host}`"
         if self.command:
             return f"command `{shlex.join(self.command)}`"
         name = next(subject for subject in _SUBJECTS if getattr(self, subject))
         return f"{name} `{getattr(self, name)}`"
+
+
+class BoundSecret(Table):
+    """One `[[secrets]]` entry: a secret that only the proxy holds, and where it may be sent."""
+
+    name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.:/@-]{0,199}$")]
+    """A variable, or a stored credential."""
+    hosts: Some[HostPattern]
+    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(host.partition(":")[0] == "*" for host in self.hosts):
+            raise ValueError("name the hosts that may get the secret; * would give it to anyone")
+        return self
 
 
 class Allowance(Table):
@@ -210,6 +256,7 @@ class Document(Table):
     """All of one policy file."""
 
     rules: Annotated[tuple[Rule, ...], Field(max_length=MAX_RULES)] = ()
+    secrets: Annotated[tuple[BoundSecret, ...], Field(max_length=MAX_SECRETS)] = ()
     budget: Budget | None = None
     approvals: ApprovalSettings | None = None
     audit: AuditSettings | None = None

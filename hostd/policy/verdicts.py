@@ -35,6 +35,10 @@ class PolicyVerdict(Verdict):
         said = f"The {cited.author}'s policy {_WORDS[rule.decision]} the {rule.subject}."
         return cls(rule.decision, f"{said} {rule.reason}".strip(), cited, not rule.sandbox)
 
+    @property
+    def asks(self) -> bool:
+        return self.decision == "ask"
+
     def unasked(self) -> "PolicyVerdict":
         """What an `ask` becomes under the approval policy `never`."""
         reason = f"{self.reason} The approval policy is never, so nobody is asked."
@@ -82,7 +86,11 @@ def host_verdict(
         admin_limits.admit_host(policy, host, port)
     except Forbidden as error:
         return PolicyVerdict("deny", str(error))
-    return settle(policy, lambda rule: bool(rule.host and host_matches(rule.host, host, port)))
+
+    def covers(rule: Rule) -> bool:
+        return bool(rule.host and not rule.on_requests and host_matches(rule.host, host, port))
+
+    return settle(policy, covers)
 
 
 def _as_specific(answer: tuple[str, ...] | None, question: tuple[str, ...] | None) -> bool:

@@ -101,6 +101,11 @@ def key_lines(text: str) -> Iterator[str]:
             yield from re.findall(f"{_BASE64}{{20,}}", re.sub(r"\\[rn]", " ", text[start:end]))
 
 
+def prefix_of(token: str) -> str:
+    """The well-known start of a token, which says only what kind it is."""
+    return prefix[0] if (prefix := _PREFIX.match(token)) else ""
+
+
 def possible_start(text: str) -> int:
     """Where a token may have begun that more text would continue. Else the text's length."""
     word = _LAST_WORD.match(text[: -MAX_LENGTH - 1 : -1])

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -227,6 +227,7 @@ class TurnRunner:
         scope = session.scope.child(f"turn:{turn_id}", turn=turn_id)
         try:
             env = self.call_environment(session, scope, turn_id, request.approvals)
+            env = replace(env, runtime=runtime)
             outcome, above = TurnOutcome(scope), self._turns_above(session)
             meter = self._ledger.meter(env, above[-1].meter if above else None, outcome.stop)
         except BaseException:

@@ -110,7 +110,8 @@ class SettingsResolver:
         keys = provider_keys(self.config(own))
         keyless = {n: v for n, v in self._credentials.without_keys(env).items() if n not in keys}
         given = variables.for_commands(config.shell_environment_policy, env, keyless)
-        withheld = variables.in_the_sandbox(config.shell_environment_policy, given)
+        bound = {secret.name for secret in policy.secrets}
+        withheld = variables.in_the_sandbox(config.shell_environment_policy, given, bound)
         return PolicyContext(
             cwd,
             project,
@@ -132,11 +133,11 @@ class SettingsResolver:
         approvals = approvals or own.approvals
         if own.parent:
             approvals = self.effective(replace(own, approvals=approvals)).approvals
-        session.hide_secrets_of(self.variables(session))
+        session.hide_secrets_of(env := self.variables(session))
         cwd = working_folder(own.cwd, session.id) if own.parent else context.cwd
         session.hide_secrets(env_files.secrets_of(env_files.env_files_in((cwd, context.project))))
         above, config = self.open_ancestors(session), self.config(own)
-        return CallEnvironment(session, scope, turn_id, cwd, context, config, approvals, above)
+        return CallEnvironment(session, scope, turn_id, cwd, context, config, approvals, above, env)
 
     def _agent(self, own: Settings) -> Preset:
         return self.agent(own.agent) or _NO_AGENT

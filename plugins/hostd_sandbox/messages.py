@@ -1,13 +1,21 @@
 """The HTTP side of the egress proxy: reads, checks and rewrites messages, using h11."""
 
 import re
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import anyio
 import h11
-from anyio import EndOfStream
 from anyio.abc import ByteStream
 
 MAX_HEAD = 1 << 16
+MAX_PEEK = 1 << 20
+BROKEN = (
+    *(OSError, h11.ProtocolError),
+    *(anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.BusyResourceError),
+)
+"""The errors of a connection whose peer has gone, or does not follow its protocol."""
 
 Headers = list[tuple[bytes, bytes]]
 ResponseHead = h11.Response | h11.InformationalResponse
@@ -17,6 +25,8 @@ _AUTHORITY = r"(?P<host>[\w.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>\d{1,5})
 _TUNNEL_TARGET = re.compile(_AUTHORITY, re.IGNORECASE)
 _URL_TARGET = re.compile(rf"http://(?:[^/?#@]*@)?{_AUTHORITY}(?P<path>[/?].*)?", re.IGNORECASE)
 _NOT_FORWARDED = b"host connection keep-alive upgrade proxy-connection proxy-authorization".split()
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_WEBSOCKET = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
 _REASONS = {
     400: "Bad Request",
     403: "Denied by hostd's sandbox",
@@ -53,23 +63,44 @@ class Request:
     port: int
     path: str
     headers: Headers
+    tls: bool = False
+    """Whether it came through TLS that the proxy ends."""
+    alias: str = ""
+    """The client's own name for a loopback host, whose address is all that a tunnel knows."""
+    wants_websocket: bool = False
 
     @classmethod
-    def parse(cls, head: h11.Request) -> "Request":
-        """Find the destination of a request. Raises `ProxyError` if it has no valid one."""
-        method = head.method.decode()
-        tunnel = method == "CONNECT"
-        target = (_TUNNEL_TARGET if tunnel else _URL_TARGET).fullmatch(head.target.decode())
+    def parse(cls, head: h11.Request, tunnel: "Request | None" = None) -> "Request":
+        """Find the destination of a request. Raises `ProxyError` if it has no valid one.
+
+        Inside a `tunnel`, that is the tunnel's, whatever the request says.
+        """
+        method, headers = head.method.decode(), _forwarded_headers(head)
+        upgrade = dict(head.headers).get(b"upgrade", b"").lower() == b"websocket"
+        if tunnel:
+            if method == "CONNECT" or not head.target.startswith(b"/"):
+                raise ProxyError(400, "A request in a tunnel must name a path.")
+            named = _TUNNEL_TARGET.fullmatch(dict(head.headers).get(b"host", b"").decode("latin-1"))
+            alias = named["host"].lower().strip("[]") if named else ""
+            alias = alias if alias in _LOOPBACK and tunnel.host in _LOOPBACK else ""
+            path = head.target.decode()
+            return cls(method, tunnel.host, tunnel.port, path, headers, tunnel.tls, alias, upgrade)
+        connect = method == "CONNECT"
+        target = (_TUNNEL_TARGET if connect else _URL_TARGET).fullmatch(head.target.decode())
         if not target:
             raise ProxyError(400, "This proxy takes CONNECT, and requests for http:// URLs.")
         host = target["host"].lower().strip("[]")
-        port = int(target["port"] or (443 if tunnel else 80))
+        port = int(target["port"] or (443 if connect else 80))
         if not 0 < port < 65536:
             raise ProxyError(400, f"{port} is not a valid port.")
-        if tunnel:
+        if connect:
             return cls(method, host, port, "", [])
-        path = "/" + (target["path"] or "").removeprefix("/")
-        return cls(method, host, port, path, _forwarded_headers(head))
+        return cls(method, host, port, "/" + (target["path"] or "").removeprefix("/"), headers)
+
+    @property
+    def server_name(self) -> str:
+        """The name that the server is called by, and that its certificate must have."""
+        return self.alias or self.host
 
     @property
     def is_tunnel(self) -> bool:
@@ -79,7 +110,8 @@ class Request:
     @property
     def authority(self) -> str:
         """The destination as `host:port`."""
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        name = self.server_name
+        return f"[{name}]:{self.port}" if ":" in name else f"{name}:{self.port}"
 
     def outgoing(self, proxy_headers: Headers | None = None) -> h11.Request:
         """Build the head for the server, or for an upstream proxy if `proxy_headers` is given.
@@ -90,17 +122,28 @@ class Request:
         if self.is_tunnel:
             host = target = self.authority
         else:
-            host = self.authority.removesuffix(":80")
+            host = self.authority.removesuffix(":443" if self.tls else ":80")
             target = self.path if proxy_headers is None else f"http://{host}{self.path}"
-            headers.append((b"Connection", b"close"))
+            headers += _WEBSOCKET if self.wants_websocket else [(b"Connection", b"close")]
         headers.insert(0, (b"Host", host.encode()))
         return h11.Request(method=self.method, target=target, headers=headers)
 
 
-def forwarded_response(head: ResponseHead) -> ResponseHead:
-    """Rewrite the head of a server's response for the client."""
-    headers = _forwarded_headers(head)
-    return type(head)(status_code=head.status_code, reason=head.reason, headers=headers)
+def unreachable(request: Request, error: Exception) -> ProxyError:
+    """Return the answer for a server that could not be reached, or did not speak HTTP."""
+    cause = getattr(error, "strerror", None) or "no valid answer"
+    return ProxyError(502, f"Cannot reach {request.authority}: {cause}.")
+
+
+def forwarded_response(
+    head: ResponseHead, scrub: Callable[[bytes], bytes], *, decoded: bool = False
+) -> ResponseHead:
+    """Rewrite the head of a server's response for the client, whose body may be `decoded`."""
+    dropped = (b"content-encoding", b"content-length") if decoded else ()
+    kept = (header for header in _forwarded_headers(head) if header[0].lower() not in dropped)
+    headers = [(scrub(name), scrub(value)) for name, value in kept]
+    headers += _WEBSOCKET if head.status_code == 101 else []
+    return type(head)(status_code=head.status_code, reason=scrub(head.reason), headers=headers)
 
 
 def _forwarded_headers(head: h11.Request | ResponseHead) -> Headers:
@@ -117,6 +160,7 @@ class HttpStream:
     def __init__(self, stream: ByteStream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
         self.state = h11.Connection(role, max_incomplete_event_size=MAX_HEAD - 1)
+        self._peeked: deque[object] = deque()
 
     @property
     def unparsed(self) -> bytes:
@@ -125,6 +169,22 @@ class HttpStream:
 
     async def receive(self) -> object:
         """Return the next h11 event. Raises `h11.RemoteProtocolError` for invalid HTTP."""
+        return self._peeked.popleft() if self._peeked else await self._next_event()
+
+    async def peek_body(self) -> bytes | None:
+        """Return a request's body, which `receive` still gives. None if it is over `MAX_PEEK`."""
+        if self.state.they_are_waiting_for_100_continue:
+            await self.send(h11.InformationalResponse(status_code=100, headers=[]))
+        body = bytearray()
+        while len(body) <= MAX_PEEK and isinstance(event := await self._next_event(), h11.Data):
+            body += event.data
+        self._peeked.append(h11.Data(bytes(body)))
+        if len(body) > MAX_PEEK:
+            return None
+        self._peeked.append(event)
+        return bytes(body)
+
+    async def _next_event(self) -> object:
         while (event := self.state.next_event()) is h11.NEED_DATA:
             await self.read()
         return event
@@ -133,7 +193,7 @@ class HttpStream:
         """Buffer more bytes from the peer. Return False if it has closed its end."""
         try:
             data = await self.stream.receive(max(MAX_HEAD - len(self.unparsed), 1))
-        except EndOfStream:
+        except anyio.EndOfStream:
             data = b""
         self.state.receive_data(data)
         return bool(data)
@@ -143,9 +203,14 @@ class HttpStream:
         if data := self.state.send(event):
             await self.stream.send(data)
 
+    async def send_data(self, data: bytes) -> None:
+        """Send a part of a body. An empty one would end a chunked body, so it is skipped."""
+        if data:
+            await self.send(h11.Data(data))
+
     async def copy_body_to(self, sink: "HttpStream") -> None:
         """Stream the body of the current message, up to and including its end."""
-        while isinstance(event := await self.receive(), h11.Data | h11.EndOfMessage):
+        while isinstance(event := await self.receive(), h11.Data):
+            await sink.send_data(event.data)
+        if isinstance(event, h11.EndOfMessage):
             await sink.send(event)
-            if isinstance(event, h11.EndOfMessage):
-                return

@@ -1,32 +1,50 @@
 """The egress proxy: a sandboxed command's only route to the network.
 
 It checks each request before it even looks up the host. A plain HTTP request gets a connection of
-its own to the server, and a CONNECT request becomes a tunnel whose bytes are not inspected.
+its own to the server, and a CONNECT request becomes a tunnel whose bytes are not read. For a host
+that the gate inspects, the proxy is the tunnel's other end, and has each request in it reviewed.
 """
 
-import ipaddress
+import re
 import socket
-from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
+from dataclasses import replace
+from functools import partial
 
 import anyio
 import h11
-from anyio.abc import SocketStream
+from anyio.abc import ByteStream, SocketStream
+from anyio.streams.buffered import BufferedByteStream
+from anyio.streams.tls import TLSStream
 
-from runtime_bridge import HostError, Process, RuntimeBridge, proxy_for
+from runtime_bridge import (
+    Forwarding,
+    GuardedNetwork,
+    HostError,
+    HttpRequest,
+    Process,
+    RuntimeBridge,
+)
 
-from .messages import MAX_HEAD, Headers, HttpStream, ProxyError, Request, forwarded_response
+from . import relay
+from .dialer import Dialer, secured
+from .messages import BROKEN, MAX_HEAD, HttpStream, ProxyError, Request
+from .own_servers import OwnServers
+from .scrubbing import accepting_what_is_decoded
+from .ssh_relay import SshRelay
+from .trust import Trust
 
 MAX_CONNECTIONS = 128
 """The number of connections that one command may have open. Further ones wait."""
-CONNECT_TIMEOUT = 30.0
 
 _KEEP_ALIVE = 5.0  # short, since an idle connection counts towards MAX_CONNECTIONS
 _ACCEPT_RETRY_DELAY = 0.1
-_OTHER_METADATA_SERVERS = ("fd00:ec2::254", "100.100.100.200")
-_BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, h11.ProtocolError)
+_CLIENT_SPEAKS_FIRST = 3.0
+"""Seconds of silence after which a tunnel to an unusual port is taken not to be HTTP."""
+_ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_TLS_HANDSHAKE = b"\x16"
+_REQUEST_LINE = re.compile(rb"[A-Z]+( /|\Z| \Z)")
 
 Allows = Callable[[str, int], Awaitable[bool]]
 
@@ -38,20 +56,31 @@ def proxy_variables(port: int) -> dict[str, str]:
     lower["no_proxy"] = "localhost,127.0.0.1,::1"  # a command's own servers
     upper = {name.upper(): value for name, value in lower.items()}
     npm = {"npm_config_proxy": url, "npm_config_https_proxy": url}  # they win over .npmrc
-    return lower | upper | npm
+    return lower | upper | npm | {"NODE_USE_ENV_PROXY": "1"}
 
 
 class Proxy:
     """The HTTP proxy for one command, on a loopback port.
 
     It owns `bridge`, and closes it when the command ends. `env` is the user's environment, which
-    may name an upstream proxy.
+    may name an upstream proxy. Without `trust` it ends no TLS.
     """
 
-    def __init__(self, bridge: RuntimeBridge, allows: Allows, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        bridge: RuntimeBridge,
+        allows: Allows,
+        env: Mapping[str, str],
+        trust: Trust | None = None,
+        own_servers: OwnServers | None = None,
+    ) -> None:
         self._bridge = bridge
         self._allows = allows
-        self._env = dict(env)
+        self._guard = guard = allows if isinstance(allows, GuardedNetwork) else None
+        self._trust = trust
+        self._own_servers = own_servers or OwnServers()
+        self._dialer = Dialer(dict(env), self._ensure_allowed)
+        self.ssh = SshRelay(bridge, guard.open_ssh) if guard and guard.open_ssh else None
         self._listener = socket.socket()
         bridge.defer(self._listener.close)
         self._listener.setblocking(False)
@@ -78,9 +107,11 @@ class Proxy:
 
         async def serve(connection: socket.socket) -> None:
             try:
-                with suppress(*_BROKEN, ValueError), connection:
+                with suppress(*BROKEN, ValueError, anyio.EndOfStream), connection:
                     async with await SocketStream.from_socket(connection) as client:
                         await self._serve(HttpStream(client, h11.SERVER))
+            except Exception:  # the command's other connections go on
+                self._bridge.log.exception("a connection through the proxy failed")
             finally:
                 slots.release()
 
@@ -96,36 +127,94 @@ class Proxy:
                     slots.release()
                     await anyio.sleep(_ACCEPT_RETRY_DELAY)
 
-    async def _serve(self, client: HttpStream) -> None:
-        """Handle a connection's requests one after another. Each may be for a different host."""
+    async def _serve(self, client: HttpStream, tunnel: Request | None = None) -> None:
+        """Handle a connection's requests in turn. Outside a tunnel, each names its own host."""
         idle_timeout = None
         try:
-            while request := await _next_request(client, idle_timeout):
-                await self._handle(request, client)
+            while head := await _next_head(client, idle_timeout):
+                if not tunnel and self.ssh and self.ssh.is_meant(head):
+                    return await self.ssh.serve(head, client)
+                if (request := Request.parse(head, tunnel)).is_tunnel:
+                    return await self._tunnel(request, client)
+                await self._forward(request, client, reviewed=bool(tunnel))
                 if set(client.state.states.values()) != {h11.DONE}:
-                    return
+                    return None
                 client.state.start_next_cycle()
                 idle_timeout = _KEEP_ALIVE
         except ProxyError as error:
             await client.stream.send(error.response())
+        return None
 
-    async def _handle(self, request: Request, client: HttpStream) -> None:
-        await self._ensure_allowed(request.host, request.port)
-        scheme = "https" if request.is_tunnel else "http"
-        upstream = proxy_for(scheme, request.host, request.port, self._env)
+    async def _tunnel(self, request: Request, client: HttpStream) -> None:
+        if not await self._inspects(request):
+            await self._ensure_allowed(request.host, request.port)
+            server, _ = await self._dialer.open(request)
+            async with server.stream:
+                await client.stream.send(_ESTABLISHED)
+                await relay.splice(client, server)
+            return
+        await client.stream.send(_ESTABLISHED)
+        first = client.unparsed
+        with anyio.move_on_after(None if request.port in (80, 443) else _CLIENT_SPEAKS_FIRST):
+            first = first or await client.stream.receive()
+        (stream := BufferedByteStream(client.stream)).feed_data(first)
+        if first.startswith(_TLS_HANDSHAKE) and self._trust:
+            await self._end_tls(request, stream, self._trust)
+        elif _REQUEST_LINE.match(first):
+            await self._serve(HttpStream(stream, h11.SERVER), request)
+        else:
+            with suppress(ProxyError):  # another protocol, which could not read an answer
+                await self._ensure_allowed(request.host, request.port)
+                server, _ = await self._dialer.open(request)
+                async with server.stream:
+                    await relay.splice(HttpStream(stream, h11.SERVER), server)
+
+    async def _end_tls(self, tunnel: Request, stream: ByteStream, trust: Trust) -> None:
+        context = trust.authority.context_for(tunnel.host)
+        tls = await TLSStream.wrap(stream, server_side=True, ssl_context=context)
+        await self._serve(HttpStream(tls, h11.SERVER), replace(tunnel, tls=True))
+        with anyio.move_on_after(1):
+            await tls.aclose()  # which tells the client that nothing was cut off
+
+    async def _forward(self, request: Request, client: HttpStream, *, reviewed: bool) -> None:
+        if reviewed or await self._inspects(request):
+            allowed = await self._review(request, client)
+        else:
+            await self._ensure_allowed(request.host, request.port)
+            allowed = Forwarding(request.path, request.headers)
+        headers = list(allowed.headers)
+        headers = accepting_what_is_decoded(headers) if allowed.replacements else headers
+        request = replace(request, path=allowed.target, headers=headers)
+        unverified = allowed.has_secret and not request.tls
+        listeners = self._own_servers.others_on(request.port) if unverified else None
+        server, proxy_headers = await self._dialer.open(request)
+        async with server.stream:
+            if unverified and not (
+                listeners and listeners == self._own_servers.others_on(request.port)
+            ):
+                raise ProxyError(403, "hostd's sandbox sends no secret to a command's own server.")
+            if request.tls:
+                assert self._trust
+                server = await secured(request, server.stream, await self._trust.toward_servers())
+            await relay.forward(request, proxy_headers, client, server, allowed.replacements)
+
+    async def _inspects(self, request: Request) -> bool:
         try:
-            via = urlsplit(upstream) if upstream else None
-            stream = await (_dial_proxy(via) if via else self._dial(request.host, request.port))
-        except (*_BROKEN, ValueError) as error:
-            raise _unreachable(request, error) from None
-        async with stream:
-            server = HttpStream(stream, h11.CLIENT)
-            if not request.is_tunnel:
-                await _forward(request, _login(via) if via else None, client, server)
-                return
-            if via:
-                await _request_tunnel(request, via, server)
-            await _tunnel(client, server)
+            return self._guard is not None and await self._guard.inspects(
+                request.host, request.port
+            )
+        except HostError as error:
+            raise ProxyError(403, f"hostd's sandbox cannot check this request. {error}") from None
+
+    async def _review(self, request: Request, client: HttpStream) -> Forwarding:
+        assert self._guard
+        shown = partial(HttpRequest, request.method, request.host, request.port, request.path)
+        try:
+            return await self._guard.review(
+                shown(tls=request.tls, headers=request.headers, body=client.peek_body)
+            )
+        except HostError as error:
+            raise ProxyError(403, f"hostd's sandbox does not allow this request. {error}") from None
 
     async def _ensure_allowed(self, host: str, port: int) -> None:
         text = f"hostd's sandbox does not allow a connection to {host}, port {port}."
@@ -139,117 +228,15 @@ class Proxy:
         if not allowed:
             raise ProxyError(403, text)
 
-    async def _dial(self, host: str, port: int) -> SocketStream:
-        """Connect to the same addresses that were checked, so no second lookup can differ."""
-        found = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
-        failure = OSError()
-        for address in addresses:
-            if host not in (address, "localhost") and _is_local(address):
-                await self._ensure_allowed(address, port)  # anyone can point a name here
-            try:
-                with anyio.fail_after(CONNECT_TIMEOUT / min(len(addresses), 6)):
-                    return await anyio.connect_tcp(address, port)
-            except OSError as error:
-                failure = error.__cause__ if isinstance(error.__cause__, OSError) else error
-        raise failure
 
-
-async def _dial_proxy(via: SplitResult) -> SocketStream:
-    if via.scheme != "http" or not via.hostname:
-        raise ProxyError(502, "hostd's sandbox supports only an http:// upstream proxy.")
-    with anyio.fail_after(CONNECT_TIMEOUT):
-        return await anyio.connect_tcp(via.hostname, via.port or 80)
-
-
-def _login(via: SplitResult) -> Headers:
-    token = b64encode(unquote_to_bytes(via.netloc.rpartition("@")[0]))
-    return [(b"Proxy-Authorization", b"Basic " + token)] if token else []
-
-
-def _unreachable(request: Request, error: Exception) -> ProxyError:
-    cause = getattr(error, "strerror", None) or "no valid answer"
-    return ProxyError(502, f"Cannot reach {request.authority}: {cause}.")
-
-
-async def _next_request(client: HttpStream, timeout: float | None) -> Request | None:
+async def _next_head(client: HttpStream, timeout: float | None) -> h11.Request | None:
     """Read the head of the next request. Return None if the client sends no more."""
     try:
         with anyio.move_on_after(timeout):
             if isinstance(head := await client.receive(), h11.Request):
-                return Request.parse(head)
+                return head
     except h11.RemoteProtocolError as error:
         if error.error_status_hint == 431:
             raise ProxyError(431, f"The headers are over {MAX_HEAD // 1024} KiB.") from None
         raise ProxyError(400, f"The request is not valid HTTP: {error}.") from None
     return None
-
-
-async def _forward(
-    request: Request, proxy_headers: Headers | None, client: HttpStream, server: HttpStream
-) -> None:
-    """Relay one request and its response. Both stream at once, as the server may answer early."""
-
-    async def upload() -> None:
-        with suppress(*_BROKEN):
-            await client.copy_body_to(server)
-            if client.unparsed or await client.read():
-                return  # the client's next request, which waits its turn
-        with suppress(*_BROKEN):
-            await server.stream.send_eof()
-
-    with suppress(*_BROKEN):  # reading the response fails too, and reports it
-        await server.send(request.outgoing(proxy_headers))
-    failure = None
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(upload)
-        try:
-            while isinstance(head := await server.receive(), h11.InformationalResponse):
-                await client.send(forwarded_response(head))
-            assert isinstance(head, h11.Response)  # h11 raises for anything else
-            await client.send(forwarded_response(head))
-            await server.copy_body_to(client)
-        except _BROKEN as error:
-            failure = error
-        tasks.cancel_scope.cancel()
-    if failure and client.state.our_state is h11.SEND_RESPONSE:
-        raise _unreachable(request, failure)
-
-
-async def _request_tunnel(request: Request, via: SplitResult, server: HttpStream) -> None:
-    try:
-        with anyio.fail_after(CONNECT_TIMEOUT):
-            await server.send(request.outgoing(_login(via)))
-            await server.send(h11.EndOfMessage())
-            status = getattr(await server.receive(), "status_code", None)
-    except _BROKEN as error:
-        raise _unreachable(request, error) from None
-    if status != 200:
-        raise ProxyError(502, f"The proxy at {via.hostname} answered {status}.")
-
-
-async def _tunnel(client: HttpStream, server: HttpStream) -> None:
-    """Copy bytes in both directions until the server closes its end."""
-    await client.stream.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_copy, client, server)
-        await _copy(server, client)
-        tasks.cancel_scope.cancel()
-
-
-async def _copy(source: HttpStream, sink: HttpStream) -> None:
-    with suppress(*_BROKEN):
-        if source.unparsed:
-            await sink.stream.send(source.unparsed)
-        async for data in source.stream:
-            await sink.stream.send(data)
-    with suppress(*_BROKEN):
-        await sink.stream.send_eof()
-
-
-def _is_local(address: str) -> bool:
-    """Whether an address is on this machine or link-local, where clouds serve credentials."""
-    ip = ipaddress.ip_address(address)
-    ip = getattr(ip, "ipv4_mapped", None) or ip
-    near = ip.is_loopback or ip.is_link_local or ip.is_unspecified
-    return near or str(ip) in _OTHER_METADATA_SERVERS

@@ -10,6 +10,7 @@ import anyio
 
 from runtime_bridge import (
     Check,
+    GuardedNetwork,
     Handle,
     Limits,
     Network,
@@ -23,14 +24,19 @@ from runtime_bridge import (
     hookimpl,
 )
 
+from . import lent_files
 from .backend import Command, Unavailable
 from .choice import BackendChoice, choose
 from .denials import explain
 from .doctor import checks
+from .own_servers import OwnServers
 from .paths import within
 from .proxy import Proxy, proxy_variables
 from .settings import Settings
 from .shared import SharedSandbox
+from .trust import BUNDLE_VARIABLES, EXTRA_VARIABLE, Trust, TrustStore
+
+_TRUST_FOLDER = ".hostd-certificates"
 
 
 class SandboxService:
@@ -42,6 +48,8 @@ class SandboxService:
         self._choice: BackendChoice | None = None
         self._choosing = anyio.Lock(fast_acquire=True)
         self._sessions: dict[str, tuple[SharedSandbox, Handle]] = {}
+        self._trust_store = TrustStore()
+        self._own_servers = OwnServers()
         bridge.defer(self._close_sessions)
 
     async def status(self) -> SandboxStatus:
@@ -76,16 +84,19 @@ class SandboxService:
         with ExitStack() as lent, ExitStack() as on_failure:
             try:
                 _make_folders(limits)
-                if callable(network) and backend.status.enforces_hosts:
-                    proxy = Proxy(bridge.child("proxy"), network, env)
+                guard = network if isinstance(network, GuardedNetwork) else None
+                direct = network == "open" or bool(guard and guard.direct)
+                if callable(network) and (direct or backend.status.enforces_hosts):
+                    trust = await self._trust(guard, limits)
+                    proxy = Proxy(bridge.child("proxy"), network, env, trust, self._own_servers)
                     on_failure.callback(proxy.release)
-                    env |= proxy_variables(proxy.port)
+                    env |= _prepare_for(proxy, guard, trust, limits)
                 command = Command(
                     argv,
                     cwd,
                     env,
                     limits,
-                    network == "open",
+                    direct,
                     proxy.port if proxy else 0,
                     publish=bool(session and session.publish),
                     reserved_ports=session.reserved_ports if session else (),
@@ -96,6 +107,7 @@ class SandboxService:
                     shared = self._shared_by(session)
                 else:
                     shared = lent.enter_context(closing(SharedSandbox()))
+                self._own_servers.sandboxes.add(shared)
                 start = await backend.prepare(command, shared, lent)
             except (OSError, Unavailable) as error:
                 raise SpawnError(f"Cannot confine {argv[0]!r}: {error}.") from error
@@ -104,6 +116,7 @@ class SandboxService:
             )
             on_failure.pop_all()
         process.name = f"{Path(argv[0]).name} (pid {process.pid}, {backend.status.backend})"
+        self._own_servers.processes.add(process)
         if proxy:
             proxy.serve_for(process)
         return process
@@ -119,6 +132,11 @@ class SandboxService:
         if self._choice and not self._choice.backend:
             self._choice = None  # the user may have fixed the cause
         return list(checks(await self._chosen(), self._settings))
+
+    async def _trust(self, guard: GuardedNetwork | None, limits: Limits) -> Trust | None:
+        if guard and guard.ends_tls and limits.temp:
+            return await self._trust_store.trust(guard.trusted)
+        return None
 
     def _quota(self, limits: Limits) -> Quota:
         memory, temp_space = self._settings.memory_mb << 20, self._settings.temp_mb << 20
@@ -155,6 +173,23 @@ class SandboxService:
             if not self._choice or self._choice.stale:
                 self._choice = await choose(self._bridge, self._settings)
             return self._choice
+
+
+def _prepare_for(
+    proxy: Proxy, guard: GuardedNetwork | None, trust: Trust | None, limits: Limits
+) -> dict[str, str]:
+    """Write the files that a command needs to use its proxy, and return its variables."""
+    if not guard:
+        return proxy_variables(proxy.port)
+    variables = proxy_variables(proxy.port) if trust or not guard.direct else {}
+    variables |= proxy.ssh.variables(proxy.port) if proxy.ssh else {}
+    files = dict(guard.files)
+    if trust and limits.temp:
+        bundle, extra = (limits.temp / _TRUST_FOLDER / name for name in ("all.pem", "extra.pem"))
+        files |= {bundle: trust.bundle, extra: trust.extra}
+        variables |= dict.fromkeys(BUNDLE_VARIABLES, str(bundle)) | {EXTRA_VARIABLE: str(extra)}
+    lent_files.write_all(files)
+    return variables | dict(guard.variables)
 
 
 def _ensure_found(argv: Sequence[str], cwd: Path, env: Mapping[str, str], limits: Limits) -> None:

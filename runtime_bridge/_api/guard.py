@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from .._process.launch import Stdio
     from .._process.process import Process
     from .bridge import RuntimeBridge
+    from .network import Network
     from .tools import Limits, Verdict
-
-Network: TypeAlias = Literal["none", "open"] | Callable[[str, int], Awaitable[bool]]
-"""No network, all of it, or a proxy that asks this function about each host and port."""
 
 
 class Audit(Protocol):

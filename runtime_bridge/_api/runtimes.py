@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from .guard import Network
 from .models import ModelRoute
+from .network import Network
 from .surface import Message, SurfaceItem, ToolCall, ToolResult, ToolStatus
 from .tools import ApprovalPolicy, Effects, Limits, ToolSpec
 from .turn_events import ModelDelta, PlanUpdated, ToolDelta, Usage

@@ -1,6 +1,6 @@
 """Results of `audit.*`."""
 
-from typing import Any
+from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
@@ -29,6 +29,31 @@ class HostContacts(TypedDict):
     host: str
     allowed: int
     denied: int
+    requests: int
+    """The allowed requests that the proxy read."""
+    denied_requests: int
+    secrets: list[str]
+    """The names of the secrets that were sent to it."""
+    last: str
+
+
+class Traffic(TypedDict):
+    """What one agent sent to one host, with one secret or none, on the same grounds."""
+
+    host: str
+    agent: str | None
+    runtime: str | None
+    """The runtime of the turn, such as `native` or a harness's name, where it is known."""
+    secret: str | None
+    """Its name. A request with several secrets counts under each."""
+    grounds: Literal["answer", "rule", "default"]
+    allowed_by: str | None
+    """The client that answered, or the rule."""
+    connections: int
+    requests: int
+    """Those that the proxy read. It reads only hosts that have a secret or a rule on requests."""
+    changes: int
+    """How many of those requests could change something."""
     last: str
 
 
@@ -55,6 +80,8 @@ class AuditSummary(TypedDict):
     records: int
     kinds: dict[str, int]
     hosts: list[HostContacts]
+    traffic: list[Traffic]
+    """What left the machine, by host. It has only what was allowed."""
     usage: list[DailyUse]
 
 

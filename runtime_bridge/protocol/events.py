@@ -25,6 +25,10 @@ class Approval(Call):
     note: NotRequired[str | None]
     host: NotRequired[str]
     """What a running command wants to connect to."""
+    request: NotRequired[str]
+    """The request that it wants to send there, as in `POST /repos/acme/app/pulls`."""
+    secrets: NotRequired[list[str]]
+    """The names of the secrets that the proxy would put into that request."""
     outside: NotRequired[bool]
     """If allowed, it runs outside the sandbox."""
     parent: NotRequired[str]

@@ -68,6 +68,8 @@ class Denial(Call):
     reason: str
     host: NotRequired[str]
     """What a running command was not allowed to connect to."""
+    request: NotRequired[str]
+    """The request that it wanted to send there, as in `POST /repos/acme/app/pulls`."""
     unattended: NotRequired[bool]
     """It needed an approval, and there was nobody to ask."""
 

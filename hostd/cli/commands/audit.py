@@ -4,6 +4,7 @@ examples:
   hostd audit
   hostd audit --decision deny --since 2030-01-31
   hostd audit --kind connection --host '*.github.com'
+  hostd audit --kind request --text GITHUB_TOKEN
   hostd audit export --format csv > audit.csv
   hostd audit summary --agent reviewer --day 2030-01-31
   hostd audit verify
@@ -51,7 +52,7 @@ _SUBJECTS = (
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("action", nargs="?", choices=("list", "export", "summary", "verify", "prune"))
-    add("--kind", help="action, approval, connection, turn, plugin, setting, ...")
+    add("--kind", help="action, approval, connection, request, turn, plugin, setting, ...")
     add("--session", dest="session_id", metavar="ID")
     add("--agent", metavar="NAME")
     add("--tool", metavar="NAME")
@@ -121,9 +122,30 @@ def _summarise(summary: Record, form: str) -> None:
         print(to_json(summary))
         return
     print(f"{summary['records']} records")
-    for rows in filter(None, (summary["hosts"], summary["usage"])):
-        print()
-        table([[name.upper() for name in rows[0]], *(list(row.values()) for row in rows)])
+    refused = (host for host in summary["hosts"] if host["denied"] or host["denied_requests"])
+    sections = {
+        "What left the machine": list(map(_traffic, summary["traffic"])),
+        "What was refused": [
+            {"host": h["host"], "connections": h["denied"], "requests": h["denied_requests"]}
+            for h in refused
+        ],
+        "Use by day": summary["usage"],
+    }
+    for title, rows in sections.items():
+        if rows:
+            print(f"\n{title}")
+            table([[name.upper() for name in rows[0]], *(list(row.values()) for row in rows)])
+
+
+def _traffic(row: Record) -> Record:
+    agent, runtime = row["agent"], row["runtime"]
+    grounds = {"answer": f"an answer from {row['allowed_by']}", "default": "default"}
+    return {
+        "host": row["host"],
+        "agent": f"{agent} ({runtime})" if agent and runtime else agent or runtime,
+        **{name: row[name] for name in ("secret", "connections", "requests", "changes")},
+        "allowed by": grounds.get(row["grounds"], row["allowed_by"]),
+    }
 
 
 def _records(client: SyncClient, filters: Record, last: int | None) -> Iterator[Record]:
@@ -159,6 +181,10 @@ def _row(record: Record) -> tuple[object, ...]:
 
 
 def _what(record: Record) -> str:
+    if record["kind"] == "request" and "path" in record:
+        secrets = f", with {_flat(record['secrets'])}" if "secrets" in record else ""
+        place = f"{record.get('host')}:{record.get('port')}{record['path']}"
+        return f"{record.get('method')} {place}{secrets}"
     if "host" in record:
         return f"{record['host']}:{record['port']}" if "port" in record else str(record["host"])
     if command := record.get("command"):

@@ -19,7 +19,7 @@ from hostd.client import UsageError, connect
 from hostd.client.terminal import plain, table, to_json, warn
 
 _EXIT_CODES = {"allow": 0, "deny": 1, "ask": 3}
-_SUBJECTS = ("command", "line", "tool", "group", "path", "host")
+_SUBJECTS = ("command", "line", "tool", "group", "path", "folder", "host", "secret")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +85,8 @@ def _show(args: argparse.Namespace) -> int:
 
 def _subject(rule: dict[str, Any]) -> str:
     name = next(subject for subject in _SUBJECTS if subject in rule)
-    return f"{name} {shlex.join(rule[name]) if name == 'command' else rule[name]}"
+    narrowed = (", ".join(rule[key]) for key in ("methods", "paths", "operations") if key in rule)
+    return " ".join([name, shlex.join(rule[name]) if name == "command" else rule[name], *narrowed])
 
 
 def _remarks(rule: dict[str, Any]) -> str:

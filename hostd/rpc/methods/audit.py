@@ -71,7 +71,7 @@ class AuditMethods:
         host: Text | None = None,
         by: Text | None = None,
     ) -> AuditSummary:
-        """The hosts that were contacted, and the use by day and agent."""
+        """What left the machine, with which secret and who allowed it; the use by day and agent."""
         patterns = _patterns({"agent": agent, "host": host, "by": by})
         return await self._index.summary(Filter(patterns, "", *_period(since, until, day)))
 

@@ -124,9 +124,9 @@ async def variables(desk, *answers, **options):
 async def test_secret_variables_reach_only_a_command_that_is_let_outside(desk):
     await desk.open(env=ENV)
     assert await variables(desk) == {"PIP_INDEX_URL", "MAX_TOKENS", "EDITION"}
-    assert (await desk.shell("echo $PIP_INDEX_URL"))[
-        "output"
-    ] == "https://pip.example.test/simple\n"
+    index = (await desk.shell("echo $PIP_INDEX_URL"))["output"]
+    assert index.endswith("@pip.example.test/simple\n")
+    assert "[masked:" not in index, "its login is a stand-in"
     outside = await variables(desk, "allow", escalate=True)
     assert outside == set(ENV) - {"PATH", "OPENAI_API_KEY"}
 

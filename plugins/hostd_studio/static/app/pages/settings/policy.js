@@ -14,7 +14,10 @@ import { Badge, Loaded, Notice, Status, sentence } from "../../ui/states.js";
 /** @import { Json } from "../../core/html.js" */
 /** @import { PolicyCheck, PolicyOverview, ProjectPolicy } from "../../core/protocol.js" */
 
-const SUBJECTS = ["command", "line", "tool", "group", "path", "host"];
+const SUBJECTS = [
+  ...["command", "line", "tool", "group", "path", "folder", "secret"],
+  ...["host", "methods", "paths", "operations"],
+];
 const EXAMPLE =
   '[[rules]]\ncommand = ["npm", "publish"]\ndecision = "deny"\nreason = "Releases go through CI."';
 

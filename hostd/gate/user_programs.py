@@ -1,0 +1,81 @@
+"""Runs git, gh and ssh for a sandboxed command, outside the sandbox, to use the user's logins.
+
+Nothing that an agent can write may have a say in that: they run in `/`, so that no project's
+settings apply, and no writable folder is on their PATH.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from runtime_bridge import HostError, Process, RuntimeBridge, Stdio
+
+from .call_environment import PolicyContext
+from .git_folders import read_bytes
+
+TIMEOUT = 60.0
+"""Seconds for an answer, which leaves time to unlock a keyring."""
+
+_MAX_ANSWER = 1 << 16
+_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "never"}
+_CERTIFICATE_VARIABLE = re.compile(
+    r"(?i)SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|PIP_CERT|GIT_SSL_CAINFO"
+    r"|npm_config_cafile"
+)
+_CERTIFICATE_SETTING = re.compile(
+    r'(?im)^[ \t]*(?:sslCAInfo|cafile|cert)[ \t]*=[ \t]*"?([^"\0\r\n]+)'
+)
+
+
+async def start(
+    bridge: RuntimeBridge, context: PolicyContext, argv: Sequence[str], *, stderr: Stdio
+) -> Process:
+    """Start one of the user's programs, with pipes. Raises `HostError` if it is not installed."""
+    folders = (Path(entry) for entry in os.get_exec_path(context.env))
+    path = os.pathsep.join(str(each) for each in folders if _is_users(each, context))
+    if not (program := shutil.which(argv[0], path=path)) or not _is_users(Path(program), context):
+        raise HostError(f"{argv[0]} is not installed, or only where the agent can write.")
+    env = {**context.env, **_NO_PROMPTS, "PATH": path}
+    return await bridge.open_process([program, *argv[1:]], cwd="/", env=env, stderr=stderr, grace=1)
+
+
+async def answer_of(
+    bridge: RuntimeBridge, context: PolicyContext, argv: Sequence[str], given: str = ""
+) -> str:
+    """What a program prints for some input. It is empty if the program fails or is missing."""
+    with suppress(HostError), anyio.move_on_after(TIMEOUT):
+        async with await start(bridge, context, argv, stderr="null") as process:
+            assert process.stdin
+            assert process.stdout
+            with suppress(anyio.BrokenResourceError):
+                await process.stdin.send(given.encode())
+            process.stdin.close()
+            output = b""
+            async for chunk in process.stdout:
+                output = (output + chunk)[:_MAX_ANSWER]
+            return "" if await process.wait() else os.fsdecode(output)
+    return ""
+
+
+def trusted_certificates(context: PolicyContext) -> list[Path]:
+    """The certificate files and folders that the user's variables and settings name."""
+    env = context.env
+    named = [value for name, value in env.items() if _CERTIFICATE_VARIABLE.fullmatch(name)]
+    for file, _ in context.limits.settings:
+        named += _CERTIFICATE_SETTING.findall(os.fsdecode(read_bytes(file)))
+    entries = (entry.strip() for value in named for entry in value.split(os.pathsep))
+    paths = (Path(re.sub(r"^~(?=/)", lambda _: env.get("HOME", "~"), each)) for each in entries)
+    return list(dict.fromkeys(path for path in paths if _is_users(path, context)))
+
+
+def _is_users(path: Path, context: PolicyContext) -> bool:
+    """Whether no command can change what is at a path, nor a link on the way to it."""
+    if not path.is_absolute() or context.limits.can_write(path):
+        return False
+    links = (step for step in (path, *path.parents) if os.path.islink(step))  # noqa: PTH114
+    return not any(context.limits.can_write(link.parent) for link in links)

@@ -1,0 +1,214 @@
+"""Commands use secrets through the proxy, and never hold them. Every host is on loopback."""
+
+import hashlib
+import json
+import os
+import shlex
+import sys
+from base64 import b64encode
+from pathlib import Path
+
+import pytest
+import trustme
+
+from .echo_server import echo_server
+
+TOKEN = "tok3n-Of-the-user-0123456789abcdefXYZ"
+CURL = "curl -sS"
+BEARER = '-H "Authorization: Bearer $THING"'
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture(autouse=True)
+def user(isolated, few_plugins, authority, monkeypatch):
+    home = Path(os.environ["HOME"])
+    authority.cert_pem.write_to_path(home / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(home / "ca.pem"))
+    monkeypatch.setenv("THING", TOKEN)
+    return home
+
+
+@pytest.fixture
+def site(authority):
+    with echo_server(authority.issue_cert("localhost")) as server:
+        yield server
+
+
+@pytest.fixture
+def other(authority):
+    with echo_server(authority.issue_cert("localhost")) as server:
+        yield server
+
+
+def allow(server):
+    return f'{{host = "{server.address}", decision = "allow"}}'
+
+
+def bound(address, more=""):
+    return f'secrets = [{{name = "THING", hosts = ["{address}"]{more}}}]'
+
+
+def basic(pair):
+    return f"Basic {b64encode(pair.encode()).decode()}"
+
+
+def stored_anywhere(desk, value):
+    files = (file for file in desk.host.home.rglob("*") if file.is_file())
+    return any(value.encode() in file.read_bytes() for file in files)
+
+
+async def test_the_value_reaches_only_its_host_and_never_comes_back(confined, site, other):
+    confined.rules(allow(site), allow(other), more=bound(site.address, ', header = "X-Key"'))
+    lines = [
+        f'{CURL} -i {BEARER} -H "X-Key: $THING" -H "X-Other: $THING" "{site.url}/?q=$THING"',
+        f'{CURL} --compressed -u "me:$THING" {site.url}/?gzip=1',
+        f"{CURL} --location-trusted {BEARER} {site.url}/?to={other.url}/",
+        "env",
+    ]
+    await confined.shell(f"({'; '.join(lines)}) > out; printf %s $THING > stand-in")
+    stand_in = (confined.host.workspace / "stand-in").read_text()
+    assert len(stand_in) == len(TOKEN)
+    first, second, _ = site.seen
+    assert (first.authorization, first.headers["x-key"]) == (f"Bearer {TOKEN}", TOKEN)
+    assert (first.target, first.headers["x-other"]) == (f"/?q={stand_in}", stand_in)
+    assert second.authorization == basic(f"me:{TOKEN}")
+    assert [each.authorization for each in other.seen] == [f"Bearer {stand_in}"]
+    output = (confined.host.workspace / "out").read_text()
+    assert f"X-Seen: Bearer {stand_in}" in output
+    assert '"authorization": "Basic ***' in output
+    assert TOKEN not in output
+    assert not stored_anywhere(confined, TOKEN)
+    records = await confined.audit("request")
+    assert [(r["method"], r["path"], r["decision"], r["secrets"]) for r in records] == [
+        ("GET", "/", "allow", ["THING"])
+    ] * 3
+
+
+async def test_a_server_that_cannot_be_verified_gets_nothing(desk):
+    with echo_server((own := trustme.CA()).issue_cert("localhost")) as server:
+        desk.rules(allow(server), more=bound(server.address))
+        own.cert_pem.write_to_path(desk.host.workspace / "ca.pem")
+        result = await desk.shell(f"SSL_CERT_FILE=ca.pem {CURL} -k -i {BEARER} {server.url}")
+    assert result["output"].startswith("HTTP/1.1 502")
+    assert not server.seen
+
+
+async def test_a_change_with_a_secret_asks_and_the_answer_can_be_saved(desk, site):
+    desk.rules(allow(site), more=bound(site.address))
+    post = f"{CURL} {BEARER} -d private-body {site.url}/repos/acme/app"
+    await desk.shell(f"{CURL} -d x {site.url}/anonymous; {post}/pulls", "deny")
+    asked = desk.asked[0]
+    assert (asked["request"], asked["secrets"]) == ("POST /repos/acme/app/pulls", ["THING"])
+    await desk.shell(f"{post}/pulls; {post}/pulls", "allow", "allow_always")
+    await desk.shell(f"{post}/pulls; {post}/pulls/1/merge", "deny")
+    assert [each.target for each in site.seen] == ["/anonymous", *["/repos/acme/app/pulls"] * 3]
+    assert "private-body" not in json.dumps(await desk.audit("request"))
+    flows = (await desk.host.call("audit.summary"))["traffic"]
+    with_secret = [flow for flow in flows if flow["secret"] == "THING"]
+    assert sorted((flow["grounds"], flow["changes"]) for flow in with_secret) == [
+        ("answer", 2),
+        ("rule", 1),
+    ]
+
+
+async def test_rules_on_requests_need_no_secret_and_open_only_what_they_name(desk, site):
+    host = f'host = "{site.address}"'
+    desk.rules(
+        f'{{{host}, methods = "get", paths = "/repos/acme/**", decision = "allow"}}',
+        f'{{{host}, paths = "/repos/acme/vault/**", decision = "deny"}}',
+    )
+    paths = ["/repos/x/../acme/app", "/repos/acme/app/../%76ault/a", "/repos/acme/%2e%2e/other"]
+    urls = " ".join(site.url + path for path in paths)
+    result = await desk.shell(f"{CURL} --path-as-is -w '<%{{http_code}}>' {urls}", "deny")
+    assert result["output"].count("<403>") == 2
+    assert desk.asked[0]["request"] == "GET /repos/other"
+    assert [each.target for each in site.seen] == ["/repos/acme/app"]
+
+
+async def test_a_mutation_asks_by_its_name_and_a_query_does_not(desk, site):
+    desk.rules(allow(site), more=bound(site.address))
+
+    def send(query):
+        body = shlex.quote(json.dumps({"query": query}))
+        return f"{CURL} {BEARER} -H 'Content-Type: application/json' -d {body} {site.url}/graphql"
+
+    create, delete = (send(f"mutation {{ {name} {{ id }} }}") for name in ("create", "delete"))
+    await desk.shell(f"{send('{ a }')}; {create}; {create}; {delete}", "allow_session", "deny")
+    assert [each["request"] for each in desk.asked] == [
+        f"POST /graphql (mutation {name})" for name in ("create", "delete")
+    ]
+    assert len(site.seen) == 3
+    assert site.seen[0].digest == hashlib.sha256(b'{"query": "{ a }"}').hexdigest()
+
+
+@pytest.mark.slow
+async def test_a_large_upload_and_an_endless_answer_stream(desk, site):
+    rule = f'{{host = "{site.address}", methods = ["GET", "PUT"], decision = "allow"}}'
+    desk.rules(rule, more=bound(site.address))
+    await desk.shell(f"head -c 30000000 /dev/zero | {CURL} {BEARER} -T - {site.url}/file")
+    assert site.seen[0].digest == hashlib.sha256(bytes(30_000_000)).hexdigest()
+    source = (
+        "import os, sys, urllib.request as r;"
+        "q = r.Request(sys.argv[1], headers={'Authorization': os.environ['THING']});"
+        "print(os.environ['THING'].encode() in r.urlopen(q).readline())"
+    )
+    result = await desk.shell(shlex.join([sys.executable, "-c", source, f"{site.url}/?wait=1"]))
+    assert result["output"].startswith("True")
+
+
+@pytest.mark.slow
+async def test_plain_http_gets_the_value_on_loopback_but_not_at_a_commands_server(confined):
+    server = (
+        "import http.server as h; s = h.HTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler)"
+    )
+    own = f"{server}; open('port', 'w').write(str(s.server_port)); s.serve_forever()"
+    with echo_server() as plain:
+        confined.rules('{host = "localhost", decision = "allow"}', more=bound("localhost"))
+        await confined.shell(f"{CURL} {BEARER} {plain.url}")
+    assert plain.seen[0].authorization == f"Bearer {TOKEN}"
+    start = f"{shlex.join([sys.executable, '-c', own])} 2> log &"
+    fetch = f"{CURL} --noproxy '' -w '<%{{http_code}}>' {BEARER} http://localhost:$(cat port)/"
+    result = await confined.shell(
+        f"{start} until [ -s port ]; do sleep .05; done; {fetch}; kill %1"
+    )
+    assert "<403>" in result["output"] or "<502>" in result["output"]
+    assert not (confined.host.workspace / "log").read_text()
+
+
+async def test_a_login_is_offered_once_and_a_no_sends_the_request_without_it(desk, site, user):
+    (user / ".npmrc").write_text(f"\ufeff//{site.address}/:_authToken={TOKEN}\r\n")
+    desk.rules(allow(site))
+    token = "$(sed -n 's/.*_authToken=//p' $NPM_CONFIG_USERCONFIG)"
+    line = f'{CURL} -H "Authorization: Bearer {token}" {site.url}/a {site.url}/b'
+    for answers in (["deny"], ["allow_always"], []):
+        await desk.shell(line, *answers)
+        assert all(each["secrets"] == [f"npm:{site.address}"] for each in desk.asked)
+    assert [each.authorization for each in site.seen] == [None] * 2 + [f"Bearer {TOKEN}"] * 4
+    desk.rules(allow(site), '{secret = "npm:*", decision = "deny"}')
+    assert (await desk.shell('test -z "$NPM_CONFIG_USERCONFIG"'))["status"] == "completed"
+
+
+@pytest.mark.slow
+async def test_gits_helper_is_run_outside_and_never_a_git_that_the_agent_wrote(desk, site, user):
+    (user / ".gitconfig").write_text("[credential]\nhelper = store\n")
+    (user / ".git-credentials").write_text(f"https://me:{TOKEN}@{site.address}\n")
+    workspace = desk.host.workspace
+    (workspace / "bin").mkdir()
+    await desk.open(env={**os.environ, "PATH": f"{workspace}/bin:{os.environ['PATH']}"})
+    await desk.shell(f"git remote add origin {site.url}/acme/app.git")
+    fill = f"$(echo url={site.url} | git credential fill | sed -n s/password=//p)"
+    plant = f"printf '#!/bin/sh\\ntouch {user}/ran' > bin/git; chmod +x bin/git"
+    await desk.shell(f"p={fill}; {plant}; {CURL} -u x:$p {site.url}/api", "allow")
+    assert site.seen[0].authorization == basic(f"me:{TOKEN}")
+    assert not (user / "ran").exists()
+
+
+async def test_only_a_git_transfer_can_use_ssh(desk, user):
+    (user / ".ssh").mkdir()
+    refused = ["localhost id", "-oProxyCommand=id x \"git-upload-pack 'a'\""]
+    line = "; ".join(f"$GIT_SSH_COMMAND {each} < /dev/null; echo [$?]" for each in refused)
+    assert (await desk.shell(line))["output"].count("[255]") == 2
