@@ -1,8 +1,9 @@
-"""Changes several files as one transaction, which a full disk or a kill cannot leave half done.
+"""Changes several files as one transaction, which a full disk or a crash cannot leave half done.
 
 New content first goes to temporary files. Then these are renamed into place, and each old file is
 kept as a backup until the end. A journal names all of them beforehand, so that the next process can
-roll back what a killed one began.
+roll back what a killed one began. Each stage is on the disk before the next one starts, so the same
+holds after a power cut.
 
 Another process can replace a folder with a link at any moment, so every path is opened one folder
 at a time, without following links.
@@ -22,6 +23,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal, Self
 
 from ..protocol.errors import Conflict, HostError
+from .files import sync_folder
 
 LOCK_TIMEOUT = 30.0
 MAX_LOCKED_FOLDERS = 200
@@ -152,6 +154,7 @@ class FileTransaction:
             done = self._journal.with_suffix(".done")
             with suppress(OSError):
                 self._journal.rename(done)
+                sync_folder(done.parent)
             for step in self._steps:
                 with suppress(OSError):
                     _remove(step.backup)
@@ -169,6 +172,7 @@ class FileTransaction:
                 except OSError as error:
                     problems.append(f"{step.path}: {error.strerror or error}")
             with suppress(OSError):
+                self._sync_folders()
                 self._journal.unlink()
         return "; ".join(problems)
 
@@ -182,6 +186,7 @@ class FileTransaction:
         self._held.callback(os.close, journal)
         fcntl.flock(journal, fcntl.LOCK_EX)
         self._write_journal(journal)
+        sync_folder(self._journal.parent)
         for write, step in pairs:
             self._at = write.path
             _stage(write, step)
@@ -196,11 +201,20 @@ class FileTransaction:
         for write in reversed(writes):  # last, since a folder's mode may forbid writing in it
             if write.kind == "folder" and write.mode is not None:
                 _set_folder_mode(write.path, write.mode)
+        self._sync_folders()
 
     def _write_journal(self, journal: int) -> None:
         self._at = self._journal
         with open(journal, "w", closefd=False) as file:
             file.write(json.dumps([asdict(step) for step in self._steps]) + "\n")
+        os.fsync(journal)
+
+    def _sync_folders(self) -> None:
+        """Write the names in each changed folder to disk, unless it is gone or cannot be read."""
+        paths = (path for step in self._steps for path in (Path(step.path), step.staged))
+        for path in {path.parent for path in paths}:
+            with _unless(errno.EACCES, errno.EINVAL, *_ABSENT), _opened(path, _FOLDER) as folder:
+                os.fsync(folder)
 
     def _lock_folders(self) -> None:
         """Keep out other transactions, also those of a Host with another home."""
@@ -267,6 +281,7 @@ def _create_file(write: FileWrite, name: str, folder: int) -> None:
             _copy_attributes(write.attributes_from, descriptor)
         if write.mode is not None:
             os.fchmod(descriptor, stat.S_IMODE(write.mode))
+        os.fsync(descriptor)
 
 
 def _clear(step: _Step) -> None:

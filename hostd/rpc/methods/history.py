@@ -109,4 +109,5 @@ class HistoryMethods:
     ) -> protocol.HistoryChange:
         with self._turns.exclusively(session, "being rewound"):
             event = await history.go_back(session, reason, point)
+            await session.log.sync()
         return {"seq": event["seq"], "turns": event["turns"]}
