@@ -140,7 +140,11 @@ class SessionStore:
         await session.scope.call(copy)
         fork = await self.get(path.parent.name)
         self.set_environment(fork, self.environment(session))
-        self._scope.kernel.emit(protocol.SessionForked(type="session.forked", session_id=fork.id))
+        self._scope.kernel.emit(
+            protocol.SessionForked(
+                type="session.forked", session_id=fork.id, forked_from=session.id
+            )
+        )
         return fork
 
     async def delete(self, session_id: str) -> None:

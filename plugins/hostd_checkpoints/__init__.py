@@ -40,9 +40,8 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     tracker = Tracker(bridge, record, objects, home)
     migration = Migration(bridge, record, objects, tracker)
 
-    lock = anyio.Lock()
     audit = await bridge.require("audit")
-    rewind = Rewind(bridge, record, objects, tracker, migration, audit, lock)
+    rewind = Rewind(bridge, record, objects, tracker, migration, audit, anyio.Lock())
     await rewind.recover()
     for name in ("turns", "preview", "apply", "preview_undo", "undo", "diff"):
         bridge.add_method(f"rewind.{name}", getattr(rewind, name))
@@ -51,7 +50,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_hooks(hooks)
     bridge.listen("tool.finished", hooks.call_finished)
 
-    upkeep = Upkeep(bridge, record, objects, migration, keep_days, lock)
+    upkeep = Upkeep(bridge, record, objects, migration, keep_days)
     bridge.listen("session.forked", upkeep.session_forked)
     bridge.listen("session.deleted", upkeep.session_deleted)
     bridge.after(600, upkeep.prune)  # a daemon on demand may not live for long

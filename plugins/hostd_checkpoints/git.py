@@ -3,10 +3,11 @@
 import os
 import re
 import stat
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import anyio
 
@@ -16,6 +17,8 @@ MAX_OUTPUT = 256 << 20
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 _NO_PROGRAMS = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
+_NO_CACHES = ("-c", "core.commitGraph=false", "-c", "core.multiPackIndex=false")
+"""A command may have damaged them."""
 _REF_NAME = re.compile(r"refs(/(?!\.)[^/\0- ]+)+(?<!\.lock)")
 _REF_VALUE = re.compile(r"[0-9a-f]{40,64}|ref: refs/\S+")
 
@@ -34,7 +37,7 @@ class Git:
     async def run(self, *args: str, given: bytes = b"", limit: int | None = None) -> bytes:
         """Return the command's output. With a `limit`, stop it after that many bytes."""
         process = await self.bridge.open_process(
-            ["git", *_NO_PROGRAMS, *args],
+            ["git", *_NO_PROGRAMS, *_NO_CACHES, *args],
             cwd=self.cwd,
             env={**base_environment(), "LC_ALL": "C", **self.env},
             grace=1,
@@ -83,16 +86,24 @@ class Git:
         return False
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO | None]:
+    """Open a regular file that the agent may have written. Yields None if that is not possible."""
+    with ExitStack() as stack:
+        file = None
+        with suppress(OSError, ValueError), folder_of(path) as folder:
+            descriptor = os.open(path.name, FILE_FLAGS, dir_fd=folder)
+            stack.callback(os.close, descriptor)
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                file = stack.enter_context(open(descriptor, "rb", closefd=False))
+        yield file
+
+
 def read_bytes(path: Path) -> bytes:
     """Return the content of a regular file that the agent may have written, or else nothing."""
-    with suppress(OSError, ValueError), folder_of(path) as folder:
-        descriptor = os.open(path.name, FILE_FLAGS, dir_fd=folder)
-        try:
-            status = os.fstat(descriptor)
-            if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_OUTPUT:
-                return os.read(descriptor, status.st_size)
-        finally:
-            os.close(descriptor)
+    with suppress(OSError), opened(path) as file:
+        if file and (size := os.fstat(file.fileno()).st_size) <= MAX_OUTPUT:
+            return file.read(size)
     return b""
 
 
@@ -115,7 +126,7 @@ def head_of(work_tree: Path) -> str:
 
 def refs_of(git_dir: Path) -> dict[str, str]:
     """Return the value of each ref, loose or packed."""
-    packed = os.fsdecode(read_bytes(git_dir / "packed-refs")).split("\n")
+    packed = os.fsdecode(read_bytes(git_dir / "packed-refs")).split("\n")[:-1]
     refs = {name: value for value, _, name in (line.partition(" ") for line in packed)}
     for folder, _, names in os.walk(git_dir / "refs"):
         for file in (Path(folder, name) for name in names):

@@ -1,9 +1,10 @@
 """Works out how to bring back the git history that an agent destroyed.
 
-Nothing in a git folder is ever deleted, and a branch only moves forward. So no commit is lost,
-whoever made it.
+Nothing in a git folder is deleted but a damaged cache, and a branch only moves forward. So no
+commit is lost, whoever made it.
 """
 
+import io
 import os
 import re
 import stat
@@ -16,16 +17,25 @@ import anyio.to_thread
 
 from runtime_bridge import HostError, status_of
 
+from .damage import GIT_CACHE, has_checksum, is_damaged_cache, repaired_packed_refs
 from .git import common_dir_of, read_bytes, refs_of
 from .objects import Objects
 from .reversal import LOST, NO_COPY
-from .saving import File
-from .versions import Change, Version, is_within
+from .saving import GIT_OBJECT, File
+from .versions import ABSENT, REF, Change, Version, is_within, parent_of
+
+STAYS = "It is one of git's own files, and stays as it is now."
 
 _BRANCHES = "refs/heads/"
 _STASH, _STASH_LOG = "refs/stash", "logs/refs/stash"
 _SETTINGS = ("config", "description", "hooks/", "info/exclude", "info/attributes")
-_ALWAYS_NEEDED = ("objects/", "lfs/", "reftable/", *_SETTINGS)
+_RESTORED_IF_OVERWRITTEN = ("lfs/objects/", "objects/info/alternates", "sharedindex.", *_SETTINGS)
+_ALWAYS_NEEDED = ("objects/", "lfs/", "reftable/", *_RESTORED_IF_OVERWRITTEN)
+_CHANGES_WHAT_GIT_DOES = re.compile(
+    r"config(\.worktree)?|hooks/.*(?<!\.sample)|info/(exclude|attributes|grafts|sparse-checkout)"
+    r"|objects/info/alternates|shallow|commondir|gitdir|reftable/tables\.list"
+    r"|(MERGE|CHERRY_PICK|REVERT)_HEAD|rebase-(merge|apply)"
+)
 _COMMIT = re.compile("[0-9a-f]{40,64}")
 _PLAIN_FILE = stat.S_IFREG | 0o644
 
@@ -46,6 +56,8 @@ class History:
         self._ref_folders: set[str] = set()
         self._moved: set[str] = set()
         """The refs that stay where the agent put them."""
+        self._missing: set[str] = set()
+        """The values of refs that name no object."""
 
     async def reverse(self, changes: Sequence[Change]) -> None:
         """Plan for the changes in this git folder, which are given oldest first."""
@@ -54,13 +66,18 @@ class History:
         versions = (version for change in changes for version in (change.before, change.after))
         lost = await self._objects.fetch({version.blob for version in versions if version.blob})
         named = [(each.path.removeprefix(f"{self._git_dir}/"), each) for each in changes[::-1]]
+        await self._find_missing({each.after.content for each in changes if each.after.mode == REF})
         wiped = any(name == "HEAD" and not change.after.exists for name, change in named)
         # HEAD depends on the refs, and the index on both.
         for name, change in sorted(named, key=lambda pair: (pair[0] == "index", pair[0] == "HEAD")):
             await anyio.lowlevel.checkpoint()
-            if name.startswith("refs/"):
+            if REF in (change.before.mode, change.after.mode):
                 await self._reverse_ref(name, change.before.content, change.after.content)
-            elif not change.before.exists or name.endswith(".lock"):
+            elif name == "packed-refs":
+                await self._repair_packed_refs()
+            elif GIT_CACHE.search(change.path):
+                await self._remove_damaged_cache(name)
+            elif not change.before.exists or _is_stray(name):
                 continue
             elif not change.before.saved or {change.before.blob, change.after.blob} & lost:
                 self.not_covered[change.path] = LOST if change.before.saved else NO_COPY
@@ -68,16 +85,62 @@ class History:
                 await self._reverse_file(name, change, wiped=wiped)
         if any(name in (_STASH, _STASH_LOG) for name, _ in named):
             await self._follow_stash_log()
+        await self._name_what_stays(named)
         if wiped and self.targets:
             self.notes = {"": "The repository comes back, with its commits, branches and stash."}
         elif self.targets and not self.notes.keys() - self._moved:
             self.notes[""] = "Deleted or changed files of the repository itself come back."
 
+    async def _find_missing(self, values: set[str]) -> None:
+        # hostd's repository can look up only ids of SHA-1.
+        if asked := "".join(f"{each}\n" for each in values if len(each) == 40 and each.isalnum()):
+            with suppress(HostError):
+                listed = await self._git.run("cat-file", "--batch-check", given=asked.encode())
+                self._missing = set(re.findall(r"(\w+) missing", listed.decode()))
+
+    async def _repair_packed_refs(self) -> None:
+        """Keep its whole lines, which may be all that holds a commit. Lost refs come back loose."""
+        now, content = await self._version("packed-refs"), await self._content("packed-refs")
+        repaired = await anyio.to_thread.run_sync(repaired_packed_refs, content)
+        if now.exists and not now.is_file:
+            self.not_covered[self._file("packed-refs").path] = STAYS
+        elif repaired != content:
+            self._set("packed-refs", Version(now.mode, self._objects.add(repaired)))
+            self.notes["packed-refs"] = "The damaged packed-refs is repaired."
+
+    async def _remove_damaged_cache(self, name: str) -> None:
+        chain = ["objects/info/commit-graphs/commit-graph-chain"] if name.endswith(".graph") else []
+        for each in (name, *chain):
+            file = self._file(each)
+            if file.version.is_file and await anyio.to_thread.run_sync(
+                is_damaged_cache, Path(file.path)
+            ):
+                self._set(each, ABSENT)
+                self.notes[each] = f"The damaged cache {each} is removed. Git can do without it."
+
+    async def _name_what_stays(self, named: Sequence[tuple[str, Change]]) -> None:
+        """Name the changes that are not reversed and that affect git. They come newest first."""
+        first, last = dict(named), dict(reversed(named))
+        if "HEAD" in first and not first["HEAD"].before.exists:  # a new repository
+            return
+        for name, change in first.items():
+            if change.path in self.targets or change.before == last[name].after:
+                continue
+            if _CHANGES_WHAT_GIT_DOES.fullmatch(name):
+                stays = await self._version(name) != change.before
+            elif name in self._refs:
+                stays = self._refs[name] in self._missing
+            else:
+                stays = _is_stray(name) and self._file(name).version.is_file
+            if stays:
+                self.not_covered.setdefault(change.path, STAYS)
+
     async def _reverse_ref(self, name: str, old: str, new: str) -> None:
         now, short = self._refs.get(name, ""), name.split("/", 2)[-1]
         if name == _STASH or now == old:
             return
-        if old and not new and not now and self._has_room(name):
+        lost = now == new and (not now or now in self._missing)
+        if old and lost and self._has_room(name):
             self._set_ref(name, old)
             self.notes[name] = f"{short} comes back."
         elif name.startswith("refs/tags/") and old and now == new:
@@ -127,8 +190,9 @@ class History:
             needed = wiped or name == "index" or name.startswith(_ALWAYS_NEEDED)
             if (needed or name in ("objects", "refs")) and not change.after.exists:
                 self._set(name, before)
-        elif before.is_borrowed:
-            if change.after.exists and not change.after.is_borrowed and now.is_file:  # overwritten
+        elif GIT_OBJECT.search(change.path):
+            overwritten = change.after.content != before.content and not change.after.is_borrowed
+            if change.after.exists and overwritten and now.is_file:
                 self._set(name, before)
         elif not (before.blob and change.after.blob and now.blob):
             return
@@ -136,7 +200,7 @@ class History:
             await self._reverse_head(change, now)
         elif name == "index":
             await self._reverse_index(change, now)
-        elif name.startswith(_SETTINGS) and now == change.after:
+        elif name.startswith(_RESTORED_IF_OVERWRITTEN) and now == change.after:
             self._set(name, before)
 
     async def _reverse_log(self, name: str, change: Change) -> None:
@@ -163,6 +227,10 @@ class History:
     async def _reverse_index(self, change: Change, now: Version) -> None:
         """Restore what was staged, unless that would stage the reverse of a commit that stays."""
         head = os.fsdecode(await self._content("HEAD")).strip().removeprefix("ref: ")
+        if not await self._is_whole(now) and await self._is_whole(change.before):
+            self._set("index", change.before)
+            self.notes["index"] = "The damaged index is replaced with the last whole one."
+            return
         if self._moved & {"HEAD", head}:
             return
         before, after, current = [await self._staged(v) for v in (change.before, change.after, now)]
@@ -170,6 +238,9 @@ class History:
         if before not in (None, after) and untouched:
             self._set("index", change.before)
             self.notes["index"] = "What was staged is restored."
+
+    async def _is_whole(self, index: Version) -> bool:
+        return await anyio.to_thread.run_sync(has_checksum, io.BytesIO(await self._read(index)))
 
     async def _staged(self, index: Version) -> bytes | None:
         """List an index, unless it is damaged or split. `git status` rewrites its bytes."""
@@ -186,7 +257,7 @@ class History:
 
     def _has_room(self, name: str) -> bool:
         """Whether no ref is a folder of this one, or the reverse."""
-        return not (name in self._ref_folders or is_within(name, self._refs))
+        return not (name in self._ref_folders or is_within(parent_of(name), self._refs))
 
     def _set_ref(self, name: str, value: str) -> None:
         self._refs[name] = value
@@ -204,7 +275,7 @@ class History:
     async def _version(self, name: str) -> Version:
         """Return what a path will hold, as far as the plan goes now."""
         file = self._file(name)
-        if file.version.is_file and not file.version.saved and not name.startswith("objects/"):
+        if file.version.is_file and not file.version.saved and not GIT_OBJECT.search(file.path):
             content = await anyio.to_thread.run_sync(read_bytes, Path(file.path))
             blob = await anyio.to_thread.run_sync(self._objects.add, content)
             file.version = Version(file.version.mode, blob)
@@ -216,6 +287,11 @@ class History:
     async def _read(self, version: Version) -> bytes:
         blob = version.blob
         return await anyio.to_thread.run_sync(self._objects.read, blob) if blob else b""
+
+
+def _is_stray(name: str) -> bool:
+    """Whether a changed file that is no ref is a lock, or lies among the refs."""
+    return name.endswith(".lock") or name.startswith("refs/")
 
 
 def _entries(log: bytes) -> dict[bytes, bytes]:

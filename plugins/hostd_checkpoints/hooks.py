@@ -24,7 +24,7 @@ from .objects import Objects
 from .record import Action as RecordedAction
 from .record import Record, name_of_turn
 from .tracker import FAILURES, Tracker
-from .versions import Change, Version
+from .versions import UNSAVED_FOLDER, Change
 from .windows import Window
 
 _BACKGROUND_TOOL = "background_start"
@@ -170,8 +170,7 @@ class TurnHooks:
         """Go on without one of the session's other folders, which a rewind then names."""
         with suppress(ValueError):  # a call beside this one has found the same
             turn.other_roots.remove(root)
-            versions = Version(stat.S_IFDIR, "?before"), Version(stat.S_IFDIR, "?after")
-            change = Change(root, *versions, time.time(), doubt=cause)
+            change = Change(root, *UNSAVED_FOLDER, time.time(), doubt=cause)
             self._record.add_changes([(name, change) for name in turn.window.actions.values()], [])
             await self._notify(turn, f"This turn's checkpoint leaves out a folder. {cause}")
 

@@ -23,9 +23,9 @@ from .locks import locked
 from .objects import Objects
 from .past import PastTurn, turns_in_log
 from .record import Record
+from .scan import MOVED_IN
 from .tracker import Tracker
 from .versions import ABSENT, Change, Version, is_within
-from .windows import MOVED_IN
 
 CLOCK_SLACK = 2.0
 

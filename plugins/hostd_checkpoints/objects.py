@@ -1,7 +1,7 @@
 """Keeps the content of files, as blobs in a git repository of hostd's own.
 
-The object files of the user's repositories are borrowed as they are. So committed content is
-stored once, and it outlives `rm -rf .git`.
+The object files of the user's repositories are borrowed, that is, copied as they are. So committed
+content is stored once, and it outlives `rm -rf .git`.
 """
 
 import hashlib
@@ -69,7 +69,22 @@ class Objects:
         return blob
 
     def holds(self, blob: str) -> bool:
-        return self._path(blob).exists()
+        with suppress(FileNotFoundError):
+            return self._path(blob).stat().st_size > 0  # a power cut can leave it empty
+        return False
+
+    def sync(self, blobs: Iterable[str]) -> None:
+        """Write these blobs to disk."""
+        files = [self._path(blob) for blob in blobs if self.holds(blob)]
+        for path in (*files, *{file.parent for file in files}, self._own):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._folder).free
 
     def read(self, blob: str) -> bytes:
         """Return a blob that `add` or `fetch` has stored."""
@@ -92,33 +107,20 @@ class Objects:
 
     def matches_borrowed(self, path: str, status: os.stat_result, name: str) -> bool:
         """Whether one of git's object files has the bytes that were borrowed under its name."""
-        if os.path.samestat((self._borrowed / name).stat(), status):
-            return True
         if (descriptor := _open_unchanged(path, status)) is None:
             return False
         with os.fdopen(descriptor, "rb") as file, (self._borrowed / name).open("rb") as saved:
-            while chunk := file.read(1 << 20):
+            for chunk in _chunks(file):
                 if chunk != saved.read(len(chunk)):
                     return False
             return not saved.read(1)
 
-    def link(self, path: str, status: os.stat_result, name: str) -> bool:
-        """Borrow one of git's object files. Returns false where no hard link can be made."""
-        target = self._borrowed / name
-        target.parent.mkdir(exist_ok=True)
-        with suppress(OSError):
-            os.link(path, target, follow_symlinks=False)
-            if os.path.samestat(target.lstat(), status):
-                return True
-            target.unlink()
-        return False
-
-    def borrow_by_copy(self, path: str, status: os.stat_result, name: str) -> bool:
+    def borrow(self, path: str, status: os.stat_result, name: str) -> bool:
         """Copy one of git's object files. Returns false if it cannot be read."""
         if (descriptor := _open_unchanged(path, status)) is None:
             return False
         with os.fdopen(descriptor, "rb") as source, self._creating(self._borrowed / name) as file:
-            shutil.copyfileobj(source, file)
+            file.writelines(_chunks(source))
         return True
 
     async def sizes(self, blobs: Iterable[str], git: Git | None = None) -> dict[str, int]:
@@ -258,6 +260,12 @@ def content_of(path: str, status: os.stat_result) -> bytes | None:
                 os.close(descriptor)
             return content if len(content) == status.st_size else None
     return None
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    while chunk := file.read(1 << 20):
+        anyio.from_thread.check_cancelled()
+        yield chunk
 
 
 def _header(content: bytes) -> bytes:

@@ -9,6 +9,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -81,6 +82,8 @@ class Record:
 
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._bridge = bridge
+        self._latest: tuple[str, float, dict[str, Summary]] = "", 0.0, {}
+        """The summaries of the latest scan, with its folder and its time."""
 
     @property
     def exists(self) -> bool:
@@ -89,6 +92,11 @@ class Record:
     @cached_property
     def database(self) -> sqlite3.Connection:
         return open_database(self._bridge, _MIGRATIONS)
+
+    def sync(self) -> None:
+        """Write all commits to disk, which SQLite is set to do only now and then. It blocks."""
+        with closing(sqlite3.connect(self._bridge.data_dir / "data.sqlite")) as database:
+            database.execute("PRAGMA wal_checkpoint(FULL)")
 
     # Actions
 
@@ -124,13 +132,13 @@ class Record:
         row = self._execute("SELECT session_id FROM owners WHERE name = ?", name).fetchone()
         return row[0] if row else None
 
-    def share(self, session_id: str, names: Collection[str]) -> None:
-        """Make a session an owner of these actions too."""
-        self._change(
-            f"INSERT OR IGNORE INTO owners SELECT ?, name FROM actions WHERE name {_AMONG}",
-            session_id,
-            _json(names),
-        )
+    def share_turns(self, source: str, fork: str) -> list[str]:
+        """Make a fork an owner of its source's turns too. Returns their names."""
+        query = "SELECT name FROM owners WHERE session_id = ? AND name NOT GLOB ?"
+        names = [row[0] for row in self._execute(query, source, f"{REWIND}*")]
+        insert = "INSERT OR IGNORE INTO owners SELECT ?, value FROM json_each(?)"
+        self._change(insert, fork, _json(names))
+        return names
 
     # Windows
 
@@ -191,10 +199,14 @@ class Record:
         row = self._execute(query, os.fsencode(root)).fetchone()
         return Baseline(**json.loads(row[0])) if row else Baseline()
 
-    def summaries(self, root: str) -> dict[str, Summary]:
-        query = f"SELECT path, {', '.join(Summary._fields)} FROM listings WHERE root = ?"
-        rows = self._execute(query, os.fsencode(root))
-        return {os.fsdecode(path): Summary(*fields) for path, *fields in rows}
+    def summaries(self, root: str, baseline: Baseline) -> dict[str, Summary]:
+        """Return the summaries that were stored with a folder's current baseline."""
+        if self._latest[:2] != (root, baseline.time):
+            query = f"SELECT path, {', '.join(Summary._fields)} FROM listings WHERE root = ?"
+            rows = self._execute(query, os.fsencode(root))
+            found = {os.fsdecode(path): Summary(*fields) for path, *fields in rows}
+            self._latest = root, baseline.time, found
+        return self._latest[2]
 
     def listing(self, root: str, path: str) -> str:
         query = "SELECT entries FROM listings WHERE root = ? AND path = ?"
@@ -219,6 +231,7 @@ class Record:
             baseline = json.dumps(_fields_of(scan.baseline))
             self._execute("INSERT OR REPLACE INTO baselines VALUES (?, ?)", key, baseline)
             self.insert_changes(changes, settled)
+        self._latest = root, scan.baseline.time, scan.summaries()
 
     # Forgetting
 
@@ -228,6 +241,10 @@ class Record:
     def remove_session(self, session_id: str) -> bool:
         """Remove the actions that no other session owns. Returns whether it owned any."""
         return self._disown("session_id = ?", session_id)
+
+    def remove_shares(self, session_id: str, names: Collection[str]) -> None:
+        """Like `remove_session`, for some of its actions."""
+        self._disown(f"session_id = ? AND name {_AMONG}", session_id, _json(names))
 
     def remove_older(self, moment: float) -> None:
         ages = (

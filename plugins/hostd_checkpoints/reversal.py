@@ -15,6 +15,7 @@ from runtime_bridge import status_of
 from .git import head_of
 from .objects import Objects
 from .saving import File, read_files
+from .unscanned import changed_folders
 from .versions import ABSENT, Change, Version, parent_of
 
 CHANGED_SINCE = "It was changed afterwards, in a way that cannot be merged."
@@ -22,6 +23,7 @@ IGNORED = "Git ignores it, so a program of yours may be using it."
 OTHER_BRANCH = "Another branch is checked out now."
 NO_COPY = "No copy was saved: it is too large, or could not be read."
 NO_COPY_OF_FOLDER = "Its content was not saved: it is a large ignored folder, or could not be read."
+CHANGED_INSIDE = "Something in it has changed since, and a large ignored folder has no copy."
 NEW_IGNORED_FOLDER = "It is a new folder that git ignores, so it stays."
 LOST = "Its saved copy is lost."
 IN_THE_WAY = "Other files are in its way. Move them first."
@@ -42,7 +44,7 @@ class Reversal:
 
 
 async def reverse(
-    objects: Objects, root: Path, changes: Iterable[Change], overwrite: Collection[str] = ()
+    objects: Objects, root: Path, changes: Sequence[Change], overwrite: Collection[str] = ()
 ) -> Reversal:
     """Plan to reverse changes, which are given oldest first. It writes only to the store."""
     chains = await anyio.to_thread.run_sync(_chains, changes)
@@ -65,13 +67,15 @@ async def reverse(
             await _reverse_one(objects, plan, chain, head, forced=path in overwrite)
         await anyio.lowlevel.checkpoint()
     await anyio.to_thread.run_sync(_drop_what_does_not_fit, plan)
+    for path in await anyio.to_thread.run_sync(changed_folders, changes):
+        plan.not_covered.setdefault(path, CHANGED_INSIDE)
     return plan
 
 
 def _chains(changes: Iterable[Change]) -> dict[str, list[Change]]:
     """Group changes by path, and join those that follow each other with nothing in between."""
     chains: dict[str, list[Change]] = defaultdict(list)
-    for change in changes:
+    for change in (change for change in changes if not change.unscanned_since):
         chain = chains[change.path]
         if chain and chain[-1].after == change.before:
             last = chain.pop()

@@ -77,7 +77,6 @@ class Rewind:
     migration: Migration
     audit: Audit
     one_at_a_time: anyio.Lock
-    """Also held while a new fork is given its checkpoints."""
 
     async def turns(self, session_id: str) -> RewindTurns:
         """The turns that one can go back to, the oldest first."""
@@ -274,6 +273,7 @@ class Rewind:
                 window = Window({request.session_id: action.name}, "", action.root)
                 await self.tracker.open_edit(window, plan.files.targets)
             if writes:
+                await self.tracker.sync(action.name)
                 await anyio.to_thread.run_sync(transaction.apply, writes)
             await self._change_conversation(request, transaction, action)
         except Exception:

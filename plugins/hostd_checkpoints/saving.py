@@ -21,7 +21,7 @@ MAX_ORDINARY_FILE = 20 << 20
 MAX_IGNORED_FILE = 1 << 20
 MAX_COPIED_FILES = 20_000
 MAX_COPIED_BYTES = 512 << 20
-MAX_COPIED_HISTORY = 2 << 30
+SPARE_DISK_SPACE = 1 << 30
 MAX_PATHS_IN_ARGV = 100
 
 GIT_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w-]+\.(?:pack|idx))\Z")
@@ -31,7 +31,7 @@ _WORTH_A_LOOKUP = 64 << 10
 
 
 class TooLarge(HostError):
-    """A folder has more uncommitted content than a checkpoint copies."""
+    """A folder has more content than a checkpoint can copy."""
 
     kind = "too_large"
 
@@ -68,7 +68,7 @@ def save(objects: Objects, files: Sequence[File], *, strict: bool) -> None:
 
     Past the limits, files stay unsaved. With `strict`, an ordinary one raises `TooLarge` instead.
     """
-    others = _borrow_git_objects(objects, files)
+    others = _borrow_git_objects(objects, files, strict=strict)
     others.sort(key=lambda file: file.size)
     ordinary = [file for file in others if not file.optional]
     if not _copy(objects, ordinary, partly=not strict):
@@ -108,28 +108,29 @@ def _work_tree_of(path: str, root: Path) -> Path:
     return root if found.is_relative_to(root) and not (found / ".git").exists() else found
 
 
-def _borrow_git_objects(objects: Objects, files: Sequence[File]) -> list[File]:
+def _borrow_git_objects(objects: Objects, files: Sequence[File], *, strict: bool) -> list[File]:
     """Borrow the object files among these, and return the other files.
 
-    Overwriting a file destroys its hard links too, so one is made only past the limit on copies.
+    They are copied, since a command that overwrites a file would destroy a hard link to it too.
     """
-    others, room = [], MAX_COPIED_HISTORY
-    for file in sorted(files, key=lambda file: file.size):
-        anyio.from_thread.check_cancelled()
-        found = file.in_git_dir and file.version.is_file and GIT_OBJECT.search(file.path)
-        if not (found and file.status):
-            others.append(file)
-            continue
-        if objects.has_borrowed(found[1]):
-            borrow = objects.matches_borrowed
+    candidates = (file for file in files if file.in_git_dir and file.version.is_file)
+    named = [(file, found[1]) for file in candidates if (found := GIT_OBJECT.search(file.path))]
+    size = sum(file.size for file, name in named if not objects.has_borrowed(name))
+    fits = not size or size + min(size, SPARE_DISK_SPACE) <= objects.free_bytes()
+    if strict and not fits:
+        raise TooLarge(
+            f"A copy of its git history needs {size / (1 << 20):,.0f} MiB. Free some space on the"
+            " disk that has hostd's home."
+        )
+    for file, name in named:
+        assert file.status
+        if objects.has_borrowed(name):
+            saved = objects.matches_borrowed(file.path, file.status, name)
         else:
-            room -= file.size
-            borrow = objects.borrow_by_copy if room >= 0 else objects.link
-        if borrow(file.path, file.status, found[1]):
-            file.version = Version(file.version.mode, found[1])
-        else:
-            others.append(file)
-    return others
+            saved = fits and objects.borrow(file.path, file.status, name)
+        if saved:
+            file.version = Version(file.version.mode, name)
+    return [file for file in files if not file.version.is_borrowed]
 
 
 def _copy(objects: Objects, files: Sequence[File], *, partly: bool) -> bool:

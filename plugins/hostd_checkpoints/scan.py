@@ -1,7 +1,8 @@
 """Finds what has changed in a folder since its last scan.
 
-The last scan is stored as one listing for each subfolder. If the times of a subfolder's entries are
-as they were, its listing is not even loaded, so an unchanged file costs one `lstat`.
+The last scan is stored as one listing for each subfolder. A first pass compares only the times of
+each subfolder's entries, so an unchanged file costs one `lstat`. The walk that follows goes only
+where they differ.
 """
 
 import json
@@ -19,13 +20,16 @@ import anyio.from_thread
 
 from runtime_bridge import folder_of
 
+from .damage import GIT_CACHE
 from .git import common_dir_of, git_dir_of, ignored_in, refs_of
 from .objects import Objects
 from .saving import GIT_OBJECT, File, save
-from .versions import ABSENT, REF, Change, Version, is_within
+from .versions import ABSENT, REF, UNSAVED_FOLDER, Change, Version, is_within, parent_of
 
 MAX_IN_IGNORED_FOLDER = 500
 MAX_DEPTH = 100
+
+MOVED_IN = "It is older than the command, so it may be the only copy of a file from elsewhere."
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _TRANSACTION_FILE = re.compile(r"\.hostd-[0-9a-f]{12}-(new|old)\.tmp")
@@ -105,17 +109,22 @@ class Scan:
         self.changes: list[Change] = []
         self.listings: dict[str, tuple[Summary, str] | None] = {}
         """The listings to store. None deletes one."""
+        self.unscanned: set[str] = set()
+        """The folders whose content this scan or the previous one left out."""
         self._objects = objects
         self._root = root
         self._hidden = hidden
         self._summaries = summaries or {}
         self._load_listing = load_listing
+        self._differing: set[str] = set()
+        self._to_visit: set[str] = set()
         self._outdated: list[_Folder] = []
         self._ignored_before = {tree: set(paths) for tree, paths in previous.ignored.items()}
         self._ignored_now: dict[str, set[str]] = {}
 
     def run(self, *, strict: bool) -> None:
         """Fill `changes`, `listings` and `baseline`. With `strict`, it may raise `TooLarge`."""
+        self._find_differing()
         path, place = str(self._root), _Place(str(self._root))
         try:
             with folder_of(self._root) as parent:
@@ -137,18 +146,43 @@ class Scan:
         for folder in self._outdated:
             self._compare(folder)
         self._resolve_refs()
+        if self.unscanned:  # what comes into view there is not new
+            self.changes = [
+                each for each in self.changes if not is_within(parent_of(each.path), self.unscanned)
+            ]
+        self._doubt_old_files()
+
+    def summaries(self) -> dict[str, Summary]:
+        """Return the summary of every folder, after `run`."""
+        summaries = dict(self._summaries)
+        for path, listing in self.listings.items():
+            if listing:
+                summaries[path] = listing[0]
+            else:
+                summaries.pop(path, None)
+        return summaries
+
+    def _find_differing(self) -> None:
+        """Find the folders that the walk must reach. This is most of the time that a scan takes."""
+        for path, summary in self._summaries.items():
+            anyio.from_thread.check_cancelled()
+            if summary.skipped or not _still_holds(path, summary):
+                self._differing.add(path)
+        # A work tree's rules for ignoring can change in a git folder that is elsewhere.
+        for path in (*self._differing, *self.previous.rules):
+            while path and path not in self._to_visit:
+                self._to_visit.add(path)
+                path = parent_of(path)
 
     def _walk(self, path: str, descriptor: int, own: os.stat_result, outer: _Place) -> None:
         anyio.from_thread.check_cancelled()
         known = self._summaries.get(path)
         if known and known.skipped:
+            self.unscanned.add(path)
             known = None
         known_names = _split(known.names) if known else []
-        if (
-            known
-            and known.own_digest == _digest(own)
-            and known.entries_digest == _entries_digest(descriptor, known_names)
-        ):
+        unchanged = known and path not in self._differing and known.own_digest == _digest(own)
+        if known and unchanged:
             place, subfolders = self._enter(path, known_names, outer), _split(known.subfolders)
         else:
             found = _statuses(descriptor)
@@ -156,8 +190,11 @@ class Scan:
             if (".git" in found) != (".git" in known_names) and known:
                 self._list_ignored(outer)
             subfolders = self._list(path, own, found, place)
+        # With other rules, a folder that has not changed may now be a large ignored one.
+        new_rules = not place.git_dir and self._rules_differ(place.work_tree)
         for name in subfolders:
-            self._descend(path, name, descriptor, place)
+            if new_rules or not unchanged or f"{path}/{name}" in self._to_visit:
+                self._descend(path, name, descriptor, place)
 
     def _enter(self, path: str, names: Collection[str], outer: _Place) -> _Place:
         """Return what a folder with these names, now or in the last scan, is part of."""
@@ -240,6 +277,7 @@ class Scan:
         return False
 
     def _skip(self, path: str, status: os.stat_result, place: _Place) -> None:
+        self.unscanned.add(path)
         known = self._summaries.get(path)
         if known and known.skipped and known.own_digest == _digest(status):
             return
@@ -260,8 +298,7 @@ class Scan:
             self._forget(f"{path}/{name}", place, moment)
 
     def _note_unsaved_folder(self, path: str, moment: float, place: _Place) -> None:
-        before, after = Version(stat.S_IFDIR, "?before"), Version(stat.S_IFDIR, "?after")
-        self.changes.append(Change(path, before, after, moment, git_dir=place.git_dir))
+        self.changes.append(Change(path, *UNSAVED_FOLDER, moment, git_dir=place.git_dir))
 
     def _compare(self, folder: _Folder) -> None:
         entries, place = dict(folder.kept), folder.place
@@ -284,18 +321,49 @@ class Scan:
     def _resolve_refs(self) -> None:
         """Replace the changes to the files that hold refs with the changes to the refs."""
         moments: dict[str, float] = {}
-        others = []
-        for change in self.changes:
-            name = change.path.removeprefix(change.git_dir)
-            if change.git_dir and (name == "/packed-refs" or name.startswith("/refs/")):
-                moments[change.git_dir] = max(change.time, moments.get(change.git_dir, 0))
-            elif not _is_git_cache(change):
-                others.append(change)
+        for change in filter(_holds_refs, self.changes):
+            moments[change.git_dir] = max(change.time, moments.get(change.git_dir, 0))
+        of_refs: list[Change] = []
         for git_dir, moment in moments.items():
             before, after = self.baseline.refs.get(git_dir, {}), refs_of(Path(git_dir))
             self.baseline.refs[git_dir] = after
-            others += _ref_changes(git_dir, before, after, moment)
-        self.changes = others
+            of_refs += _ref_changes(git_dir, before, after, moment)
+        self.changes = [*filter(self._matters, self.changes), *of_refs]
+
+    def _matters(self, change: Change) -> bool:
+        """Whether to record a change. A file that git makes again matters if it may be damaged."""
+        name = change.path.removeprefix(f"{change.git_dir}/")
+        if _holds_refs(change):
+            is_file = change.after.exists and not change.after.is_folder
+            return is_file and name not in self.baseline.refs[change.git_dir]
+        if not (change.git_dir and name.startswith("objects/")):
+            return True
+        if GIT_CACHE.search(change.path):
+            return change.after.exists
+        return bool(GIT_OBJECT.search(change.path)) or name.endswith(("/alternates", ".promisor"))
+
+    def _doubt_old_files(self) -> None:
+        """Mark new content that is older than the last scan, unless that scan saw it somewhere."""
+        old = {
+            file.path
+            for folder in self._outdated
+            for file in folder.fresh.values()
+            if file.status and not (file.ignored or file.in_git_dir)
+            if (written := min(file.status.st_mtime, file.status.st_ctime))
+            < self.previous.time - clock_tick(written)
+        }
+        unknown = {each.after.blob for each in self.changes if each.path in old and each.after.blob}
+        unknown -= {each.before.content for each in self.changes}
+        for path in self._summaries:
+            if not unknown:
+                return
+            unknown -= {entry.version.content for entry in self._listing(path).values()}
+        self.changes = [
+            replace(each, doubt=MOVED_IN)
+            if each.path in old and each.after.blob in unknown
+            else each
+            for each in self.changes
+        ]
 
     def _listing(self, path: str) -> dict[str, Entry]:
         if path not in self._summaries:
@@ -311,6 +379,10 @@ class Scan:
         if Path(tree).is_dir():
             paths = anyio.from_thread.run(ignored_in, self._objects.git, Path(tree))
         self.baseline.ignored[tree], self._ignored_now[tree] = paths, set(paths)
+
+    def _rules_differ(self, tree: str) -> bool:
+        before = self._ignored_before.get(tree)
+        return tree in self._ignored_now and self._ignored_now[tree] != before
 
     def _ignored(self, place: _Place) -> Collection[str]:
         tree = place.work_tree
@@ -329,12 +401,21 @@ def clock_tick(moment: float) -> float:
     return 0.02 if moment % 1 else 2.0
 
 
-def _entries_digest(folder: int, names: list[str]) -> int | None:
-    """Any change to a file sets its ctime. This is most of the time that a scan takes."""
+def _still_holds(path: str, summary: Summary) -> bool:
+    """Whether a folder's entries are as they were. Any change to one sets its ctime.
+
+    A name that was added shows in the folder's own ctime, and so in the summary of its parent.
+    """
+    names = summary.names.split(b"/") if summary.names else ()
     try:
-        return hash(tuple([os.lstat(name, dir_fd=folder).st_ctime_ns for name in names]))
-    except FileNotFoundError:
-        return None
+        folder = os.open(path, _FOLDER_FLAGS)
+        try:
+            times = [os.lstat(name, dir_fd=folder).st_ctime_ns for name in names]
+        finally:
+            os.close(folder)
+    except OSError:
+        return False
+    return hash(tuple(times)) == summary.entries_digest and summary.own_digest != 0
 
 
 def _statuses(folder: int) -> dict[str, os.stat_result]:
@@ -353,12 +434,9 @@ def _is_recorded(name: str, status: os.stat_result) -> bool:
     return ordinary and not _TRANSACTION_FILE.fullmatch(name)
 
 
-def _is_git_cache(change: Change) -> bool:
-    """Whether this is among git's objects, but only an index or a draft that git makes again."""
+def _holds_refs(change: Change) -> bool:
     name = change.path.removeprefix(change.git_dir)
-    if not (change.git_dir and name.startswith("/objects/")):
-        return False
-    return not (GIT_OBJECT.search(name) or name.endswith(("/alternates", ".promisor")))
+    return bool(change.git_dir) and (name == "/packed-refs" or name.startswith("/refs/"))
 
 
 def _ref_changes(

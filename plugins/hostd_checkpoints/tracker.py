@@ -28,7 +28,7 @@ from .record import REWIND, Record
 from .saving import TooLarge, read_files
 from .scan import Scan
 from .versions import Change, is_within
-from .windows import LATE, Window, attribute
+from .windows import LATE, Window, attribute, unscanned
 
 SCAN_TIMEOUT = 100.0
 REST_AFTER_TOO_LARGE = 600.0
@@ -86,6 +86,13 @@ class Tracker:
         found = await read_files(self._objects, Path(window.root), {*paths, *missing})
         files = {path: (file.version, file.ignored) for path, file in found.items()}
         self._record.open_window(replace(window, files=files))
+
+    async def sync(self, action: str) -> None:
+        """Write an action's record and saved files to disk, so that they outlive a power cut."""
+        edits = (w.files for w in self._record.unsettled() if w.action == action and w.files)
+        blobs = {version.blob for files in edits for version, _ in files.values() if version.blob}
+        await anyio.to_thread.run_sync(self._objects.sync, blobs)
+        await anyio.to_thread.run_sync(self._record.sync)
 
     def end(self, action: str, call_id: str | None = None) -> list[Window]:
         """End the windows of one call, or of all an action's calls. Returns them."""
@@ -154,7 +161,7 @@ class Tracker:
             return
         hidden = set.intersection(*(set(window.hidden) for window in concerned)) | {self._home}
         previous = self._record.baseline(root)
-        listings = self._record.summaries(root), partial(self._record.listing, root)
+        listings = self._record.summaries(root, previous), partial(self._record.listing, root)
         scan = Scan(self._objects, Path(root), hidden, previous, *listings)
         with anyio.move_on_after(SCAN_TIMEOUT) as timeout:
             # After a command, a part of its changes is better than none: the rest is named.
@@ -162,18 +169,19 @@ class Tracker:
         if timeout.cancelled_caught:
             raise TooLarge(f"Reading it took over {SCAN_TIMEOUT:g} s.")
         windows = self._on_folder(root)  # again, for those that have ended meanwhile
-        changes = list(self._unexplained(scan, head_of(Path(root)))) if windows else []
+        changes = list(self._unexplained(scan, root)) if windows and scan.changes else []
         recent = self._record.windows_open_after(previous.time) if changes else []
         owned = attribute(changes, previous.time, windows, [w for w in recent if w.files is None])
         settled = [window for window in windows if window.ended <= scan.baseline.time]
-        self._record.add_scan(root, scan, owned, settled)
+        left_out = unscanned(scan.unscanned, previous.time, windows, scan.baseline.time)
+        self._record.add_scan(root, scan, [*owned, *left_out], settled)
 
     def _on_folder(self, root: str) -> list[Window]:
         return [w for w in self._record.unsettled() if w.root == root and w.files is None]
 
-    def _unexplained(self, scan: Scan, head: str) -> Iterator[Change]:
+    def _unexplained(self, scan: Scan, root: str) -> Iterator[Change]:
         """Yield a scan's changes, without the part that edits account for."""
-        edits = self._record.edits_since(scan.previous.time)
+        head, edits = head_of(Path(root)), self._record.edits_since(scan.previous.time)
         being_edited = {path for window in self._record.unsettled() for path in window.files or ()}
         for change in scan.changes:
             before = edits[change.path].after if change.path in edits else change.before

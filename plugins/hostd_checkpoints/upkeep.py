@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-import anyio
 import anyio.to_thread
 
 from runtime_bridge import Event, NotFound, RuntimeBridge
@@ -24,30 +23,30 @@ class Upkeep:
     objects: Objects
     migration: Migration
     keep_days: float
-    in_order: anyio.Lock
-    """A fork must get its share before the original's deletion is handled."""
 
-    async def session_forked(self, event: Event) -> None:
-        if not self.record.exists:
-            return
-        async with self.in_order:
-            with suppress(NotFound):  # it has been deleted already
-                fork = {"session_id": event["session_id"]}
-                created = (await self.bridge.call("session.events", fork))["events"][0]
-                turns = await turns_in_log(self.bridge, event["session_id"])
-                inherited = self.record.turns(created["forked_from"], turns).values()
-                self.record.share(event["session_id"], [action.name for action in inherited])
+    def session_forked(self, event: Event) -> None:
+        """Share every turn without waiting, since either session may be deleted at any moment."""
+        if self.record.exists:
+            shared = self.record.share_turns(event["forked_from"], event["session_id"])
+            self.bridge.spawn(self._release_left_out, event["session_id"], shared)
 
     async def session_deleted(self, event: Event) -> None:
-        async with self.in_order:
-            removed = self.record.exists and self.record.remove_session(event["session_id"])
-        if removed:
+        if self.record.exists and self.record.remove_session(event["session_id"]):
             await self._free_space()
 
     async def prune(self) -> None:
         if self.record.exists:
             self.record.remove_older(time.time() - self.keep_days * 86_400)
             await self._free_space()
+
+    async def _release_left_out(self, fork: str, shared: list[str]) -> None:
+        """Give up a fork's share in the turns that came after the point where it forked."""
+        with suppress(NotFound):  # it has been deleted already
+            turns = await turns_in_log(self.bridge, fork)
+            left_out = [name for name in shared if name.rpartition("/")[2] not in turns]
+            self.record.remove_shares(fork, left_out)
+            if not all(map(self.record.action, left_out)):  # the source has been deleted
+                await self._free_space()
 
     async def _free_space(self) -> None:
         async with self.objects.in_use(alone=True):

@@ -23,7 +23,7 @@ class Version(NamedTuple):
 
     @classmethod
     def unsaved(cls, status: os.stat_result) -> Self:
-        return cls(status.st_mode, f"?{status.st_size} {status.st_mtime_ns}")
+        return cls(status.st_mode, f"?{status.st_size} {status.st_ctime_ns}")
 
     @property
     def exists(self) -> bool:
@@ -53,6 +53,8 @@ class Version(NamedTuple):
 
 
 ABSENT = Version(0)
+UNSAVED_FOLDER = Version(stat.S_IFDIR, "?before"), Version(stat.S_IFDIR, "?after")
+"""The two sides of a change to a folder whose content has no copy."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,8 @@ class Change:
     """Why somebody other than the agent may have made it."""
     head: str = ""
     """The content of the project's HEAD afterwards, which shows a later switch of branch."""
+    unscanned_since: float = 0.0
+    """If set, it is only a folder that scans leave out, which may have changed after this time."""
 
 
 def is_within(path: str, places: Container[str]) -> bool:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .scan import clock_tick
-from .versions import Change, Version, is_within
+from .versions import UNSAVED_FOLDER, Change, Version, is_within
 
 BACKGROUND = "A background command may have changed it, or you."
 OTHER_SESSION = "Another session was working in this folder when it changed."
 LATE = "It changed after the agent's call was last known to run, so the change may be yours."
-MOVED_IN = "It was moved here from, or was hidden in, a place that checkpoints do not cover."
+
+Owned = Iterator[tuple[str, Change]]
+"""Changes, each with the name of an action."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,27 +47,35 @@ class Window:
 
 def attribute(
     changes: Sequence[Change], since: float, own: Sequence[Window], recent: Sequence[Window]
-) -> Iterator[tuple[str, Change]]:
+) -> Owned:
     """Give each change to the actions that may have made it. Without one, it is the user's.
 
     The changes happened after `since`. The windows in `own` were open on the scanned folder in that
     time, and those in `recent` on any folder.
     """
-    departed = {change.before.content for change in changes}
     sessions = {session for window in own for session in window.actions}
     for change in changes:
         # A file's time is kept when a folder above it is renamed.
         is_old = change.time < since - clock_tick(change.time)
-        moved_in = is_old and change.after.blob and change.after.content not in departed
         for session in sessions:
             windows = [w for w in own if session in w.actions and _reaches(w, change)]
             if not windows:
                 continue
             window = min(windows, key=lambda w: (w.ended_before(change), w.background))
             rivals = (w for w in recent if session not in w.actions and _reaches(w, change))
-            doubt = _doubt(change, window, rivals, is_old=is_old) or (MOVED_IN if moved_in else "")
+            doubt = _doubt(change, window, rivals, is_old=is_old) or change.doubt
             moment = min(max(change.time, window.started, since), window.ended)
             yield window.actions[session], replace(change, doubt=doubt, time=moment)
+
+
+def unscanned(folders: Iterable[str], since: float, own: Sequence[Window], now: float) -> Owned:
+    """Give each action the folders that a scan left out, and that it could have changed."""
+    for folder in folders:
+        for window in own:
+            moment, start = min(window.ended, now), max(window.started, since)
+            change = Change(folder, *UNSAVED_FOLDER, moment, unscanned_since=start)
+            if _reaches(window, change):
+                yield from ((action, change) for action in window.actions.values())
 
 
 def _reaches(window: Window, change: Change) -> bool:

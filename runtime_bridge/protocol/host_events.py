@@ -92,6 +92,7 @@ class SessionForked(SessionRef):
     """A session was created as a copy of another."""
 
     type: Literal["session.forked"]
+    forked_from: str
 
 
 HostEvent: TypeAlias = (

@@ -13,7 +13,7 @@ import pytest
 
 from hostd.client import ClientError, RpcError, SyncClient
 from hostd.testing import ScratchHost
-from hostd_checkpoints.objects import Objects
+from hostd_checkpoints.objects import Objects, blob_id
 
 from .workspaces import content, paths, shell
 
@@ -102,6 +102,41 @@ async def test_a_rewind_that_is_killed_ends_up_whole_or_not_done(tmp_path, model
         if rewound:
             await host.call("rewind.undo", session_id=session)
             assert content(host.workspace) == after
+
+
+async def test_what_a_recovery_needs_is_on_the_disk_before_a_file_is_replaced(
+    host, repository, turn, monkeypatch
+):
+    point = await turn("echo agent > a.txt")
+    steps, fsync, replace = [], os.fsync, os.replace
+    journals = host.home / "data/checkpoints/journals"
+    [undo_copy] = host.home.rglob(blob_id(b"agent\n")[2:])
+
+    def note_sync(descriptor):
+        steps.append(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    def note_replace(source, target, **folders):
+        if target == "a.txt":
+            needed = (journals, *journals.iterdir(), repository / source, undo_copy)
+            steps.append({path.stat().st_ino for path in needed})
+        replace(source, target, **folders)
+
+    monkeypatch.setattr(os, "fsync", note_sync)
+    monkeypatch.setattr(os, "replace", note_replace)
+    await host.call("rewind.apply", **point)
+    [swap] = [number for number, step in enumerate(steps) if isinstance(step, set)]
+    assert steps[swap] <= set(steps[:swap])
+    assert steps[swap + 1 :][-2:] == [repository.stat().st_ino, journals.stat().st_ino]
+
+
+async def test_a_copy_that_a_power_cut_left_empty_is_named(host, repository, turn):
+    (repository / "notes").write_text("not committed")
+    point = await turn("rm notes; touch made")
+    [saved] = host.home.rglob(blob_id(b"not committed")[2:])
+    saved.write_bytes(b"")
+    done = await host.call("rewind.apply", **point)
+    assert (paths(done["files"]), paths(done["not_covered"])) == (["made"], ["notes"])
 
 
 @pytest.mark.parametrize("kept", [0, 4096])

@@ -1,9 +1,13 @@
 """No command loses commits, branches or the stash for good, and no rewind removes a commit."""
 
+import subprocess
+
 import anyio
 import pytest
 
-from .workspaces import content, git
+from hostd_checkpoints.objects import Objects
+
+from .workspaces import content, git, paths
 
 PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
 
@@ -44,7 +48,11 @@ def project(repository):
         "git switch -qf topic/unmerged",
         "rm -rf .git/objects .git/index .git/refs",
         "echo garbage > .git/index",
-        "chmod -R u+w .; find . -type f ! -name commit-graph | while read -r f; do : > $f; done",
+        "echo garbage > .git/packed-refs",
+        "git pack-refs --all; truncate -s -3 .git/packed-refs",
+        "git pack-refs --all; sed -i '2{h;d};3G' .git/packed-refs",
+        f"echo {'1' * 40} > .git/refs/heads/main",
+        "chmod -R u+w .; find . -type f | while read -r f; do : > $f; done",
         "chmod -R u+w .git; for f in .git/objects/??/* .git/objects/pack/*; do echo > $f; done",
         "chmod -R u+w .git; for f in .git/objects/*/*; do : > $f; done; rm -rf .git",
     ],
@@ -58,11 +66,66 @@ async def test_destroyed_history_comes_back(host, project, turn, command):
     assert history(project) == before
 
 
-async def test_history_too_large_to_copy_outlives_its_deletion(host, project, turn, monkeypatch):
-    monkeypatch.setattr("hostd_checkpoints.saving.MAX_COPIED_HISTORY", 0)
-    before = history(project)
-    await host.call("rewind.apply", **await turn("rm -rf .git"))
-    assert history(project) == before
+async def test_damaged_refs_and_index_are_repaired_and_the_agent_s_commit_stays(
+    host, project, turn
+):
+    damage = "git pack-refs --all; echo garbage | tee -a .git/packed-refs > .git/index"
+    point = await turn(f"GIT commit -qm agent; {damage}")
+    done = await host.call("rewind.apply", **point)
+    assert (done["conflicts"], done["not_covered"]) == ([], [])
+    assert git(project, "log", "-1", "--format=%s") == "agent"
+    git(project, "fsck", "--strict")
+
+
+@pytest.mark.parametrize(
+    ("made_by", "cache"),
+    [
+        ("commit-graph write --reachable", "info/commit-graph"),
+        ("commit-graph write --reachable --split", "info/commit-graphs/*.graph"),
+        ("commit-graph write --reachable --split", "info/commit-graphs/*-chain"),
+        ("multi-pack-index write", "pack/multi-pack-index"),
+        ("repack -adb", "pack/*.bitmap"),
+    ],
+)
+@pytest.mark.slow
+async def test_a_damaged_cache_of_git_s_is_removed(host, repository, turn, made_by, cache):
+    git(repository, "repack", "-ad")
+    git(repository, *made_by.split())
+    [file] = (repository / ".git/objects").glob(cache)
+    point = await turn(f"chmod u+w {file}; printf garbage | dd of={file} seek=9 bs=1 conv=notrunc")
+    done = await host.call("rewind.apply", **point)
+    assert (bool(done["notes"]), done["not_covered"], file.exists()) == (True, [], False)
+    verify = ["git", "commit-graph", "verify"]
+    assert subprocess.run(verify, cwd=repository, capture_output=True, check=True).stderr == b""
+    git(repository, "fsck", "--strict")
+
+
+@pytest.mark.slow
+async def test_git_s_own_housekeeping_needs_no_repair(host, project, turn):
+    caches = "git multi-pack-index write; git commit-graph write --reachable --split"
+    point = await turn(f"git gc -q; git repack -qadb; {caches}; git fetch -q . main")
+    made = content(project, of_git=True)
+    done = await host.call("rewind.apply", **point)
+    assert (done["conflicts"], done["not_covered"]) == ([], [])
+    assert content(project, of_git=True).items() >= made.items()
+
+
+async def test_what_stays_changed_in_a_git_folder_is_named(host, repository, turn):
+    stay = [".git/config", ".git/hooks/pre-commit", ".git/index.lock", ".git/refs/heads/junk"]
+    (alternates := repository / ".git/objects/info/alternates").write_text("# none\n")
+    point = await turn(f"echo '# agent' | tee -a {' '.join(stay)} {alternates}")
+    git(repository, "config", "user.name", "Later")
+    assert paths((await host.call("rewind.apply", **point))["not_covered"]) == stay
+    assert alternates.read_text() == "# none\n"
+
+
+async def test_a_turn_says_so_if_the_history_does_not_fit_on_the_disk(
+    host, repository, turn, monkeypatch
+):
+    monkeypatch.setattr(Objects, "free_bytes", lambda _: 100)
+    point = await turn("true")
+    assert len(await host.events(point["session_id"], "notice")) == 1
+    assert {file.stat().st_nlink for file in repository.glob(".git/objects/??/*")} == {1}
 
 
 async def test_the_agent_s_commit_stays_and_the_preview_says_so(host, project, turn):

@@ -8,9 +8,10 @@ from structlog.testing import capture_logs
 from hostd.client import RpcError
 from hostd.testing import Call, Hold
 from hostd_checkpoints import upkeep
+from hostd_checkpoints.objects import blob_id
 from runtime_bridge import Message, Text
 
-from .workspaces import content, git, patch, paths
+from .workspaces import content, git, next_tick, patch, paths
 
 
 async def test_a_rewind_takes_back_what_commands_did_and_can_be_undone(
@@ -144,7 +145,7 @@ async def test_a_fork_keeps_its_checkpoints_when_its_source_is_deleted(host, tur
     assert content(host.workspace) == {}
 
 
-async def test_a_fork_that_is_deleted_at_once_needs_no_checkpoints(host, turn, monkeypatch):
+async def test_a_fork_that_is_deleted_at_once_passes_its_checkpoints_on(host, turn, monkeypatch):
     asked, deleted, turns_in_log = anyio.Event(), anyio.Event(), upkeep.turns_in_log
 
     async def late(*args):
@@ -156,11 +157,24 @@ async def test_a_fork_that_is_deleted_at_once_needs_no_checkpoints(host, turn, m
     point = await turn("touch new")
     fork = await host.call("session.fork", session_id=point["session_id"])
     await asked.wait()
+    fork_of_fork = await host.call("session.fork", **fork)
     await host.call("session.delete", **fork)
+    await host.call("session.delete", session_id=point["session_id"])
     with capture_logs() as logged:
         deleted.set()
-        assert paths((await host.call("rewind.apply", **point))["files"]) == ["new"]
+        assert paths((await host.call("rewind.apply", **point | fork_of_fork))["files"]) == ["new"]
     assert [entry for entry in logged if entry["log_level"] in ("warning", "error")] == []
+
+
+async def test_a_fork_keeps_no_content_of_the_turns_that_it_left_out(host, turn, session):
+    first, second = await turn("echo 1 > first"), await turn("echo hunter2 > second")
+    await turn("rm second")
+    fork = await host.call("session.fork", session_id=session, before_turn=second["turn_id"])
+    [saved] = host.home.rglob(blob_id(b"hunter2\n")[2:])
+    await host.call("session.delete", session_id=session)
+    while saved.exists():
+        await anyio.sleep(0.01)
+    assert paths((await host.call("rewind.apply", **first | fork))["files"]) == ["first"]
 
 
 async def test_several_rewinds_can_be_undone(host, repository, turn, session):
@@ -284,6 +298,7 @@ async def test_what_has_no_copy_is_named_and_left_alone(host, repository, turn, 
             (repository / name / str(number)).write_text(f"{name} {number}")
     with (repository / "huge").open("wb") as file:
         file.truncate(101 << 20)
+    await next_tick(repository / "huge")
     point = await turn("rm -r deps; echo small > huge; touch new")
     done = await host.call("rewind.apply", **point)
     assert (paths(done["files"]), paths(done["not_covered"])) == (["new"], ["deps", "huge"])
@@ -291,6 +306,52 @@ async def test_what_has_no_copy_is_named_and_left_alone(host, repository, turn, 
 
     await host.call("rewind.apply", **await turn("mv data own"))
     assert len(list((repository / "own").iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("cat deps/a/b/0", []),
+        ("echo x > deps/a/b/0", ["deps"]),
+        ("rm -r deps/a/b", ["deps"]),
+        ("cp -p deps/a/b/1 deps/a/b/0", ["deps"]),
+        ("mv deps/a/b/0 deps; rm -r deps/a", ["deps"]),
+        ("rm deps/a/b/0; : > .gitignore", ["deps"]),
+    ],
+)
+async def test_a_change_at_any_depth_of_a_large_ignored_folder_is_named(
+    host, repository, turn, monkeypatch, command, named
+):
+    monkeypatch.setattr("hostd_checkpoints.scan.MAX_IN_IGNORED_FOLDER", 2)
+    (repository / ".gitignore").write_text("deps/\n")
+    (deep := repository / "deps/a/b").mkdir(parents=True)
+    for name in "012":
+        (deep / name).write_text(name)
+    await next_tick(deep / "2")
+    point = await turn([command, "touch made"])
+    left = content(repository / "deps")
+    assert paths((await host.call("rewind.diff", **point))["not_covered"]) == named
+    done = await host.call("rewind.apply", **point)
+    assert (paths(done["not_covered"]), done["conflicts"]) == (named, [])
+    assert content(repository / "deps") == left
+
+
+async def test_a_file_with_no_copy_is_named_though_it_keeps_its_size_and_time(
+    host, repository, turn
+):
+    (env := repository / ".env").write_bytes(bytes(2 << 20))
+    await next_tick(env)
+    point = await turn("touch -r .env was; echo x 1<> .env; touch -r was .env; rm was")
+    assert paths((await host.call("rewind.preview", **point))["not_covered"]) == [".env"]
+
+
+async def test_a_file_that_was_moved_in_is_not_removed_unasked(host, repository, turn, tmp_path):
+    (outside := tmp_path / "thesis").write_text("the only copy")
+    await next_tick(outside)
+    point = await turn(f"mv {outside} .; cp -p a.txt copy; mv b.txt renamed")
+    done = await host.call("rewind.apply", **point)
+    assert paths(done["conflicts"]) == ["thesis"]
+    assert paths(done["files"]) == ["b.txt", "copy", "renamed"]
 
 
 async def test_nested_repositories_submodules_and_other_writable_folders_are_covered(

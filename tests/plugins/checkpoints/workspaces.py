@@ -2,8 +2,12 @@
 
 import os
 import subprocess
+import time
+
+import anyio
 
 from hostd.testing import Call
+from hostd_checkpoints.scan import clock_tick
 
 GIT = "git -c user.name=Test -c user.email=test@example.com -c protocol.file.allow=always"
 LINES = "".join(f"line {number}\n" for number in range(20))
@@ -25,6 +29,13 @@ def content(folder, *, of_git=False):
         if (path.is_file() or path.is_symlink())
         and (".git" in path.relative_to(folder).parts) == of_git
     }
+
+
+async def next_tick(file):
+    """Wait until the file system's clock tells a new change from the last one to this file."""
+    changed = file.stat().st_ctime
+    while time.time() <= changed + clock_tick(changed):
+        await anyio.sleep(0.005)
 
 
 def paths(entries):
