@@ -71,13 +71,18 @@ def open_terminal() -> Iterator[Terminal | None]:
         yield Terminal(device)
 
 
-def confirm(question: str) -> None:
-    """Return only if the user agrees. The commands that ask this have `--yes`."""
+def agrees(question: str) -> bool:
+    """Ask a yes-or-no question. The commands that ask this have `--yes`."""
     with open_terminal() as terminal:
         if not terminal:
             raise ClientError("Nothing changed: there is no terminal for confirmation. Add --yes.")
-        if not terminal.confirm(question):
-            raise ClientError("Nothing changed.")
+        return terminal.confirm(question)
+
+
+def confirm(question: str) -> None:
+    """Return only if the user agrees."""
+    if not agrees(question):
+        raise ClientError("Nothing changed.")
 
 
 def concerns(approval: Approval, session_id: str) -> bool:

@@ -12,7 +12,7 @@ from hostd.config.overrides import as_tables, merged
 from hostd.config.schema import Config
 from hostd.policy.patterns import anchored
 
-from .plan import ACTING_TOOLS, GUARDING_EVENTS, Plan, Table, dotted, table_at
+from .plan import ACTING_TOOLS, GUARDING_EVENTS, Plan, Table, dotted, is_off, table_at
 
 # The values of each setting, the strictest first.
 _STRICTNESS: dict[str, tuple[object, ...]] = {
@@ -78,9 +78,9 @@ def _rules(project: Project, plan: Plan) -> None:
         rules += [{"tool": tool, "decision": "ask"} for tool in ACTING_TOOLS]
     servers = table_at(inherited.settings, "mcp_servers")
     for name, entry in table_at(own.settings, "mcp_servers").items():
-        if name not in servers:
+        if name not in servers and not is_off(entry):
             own.note("kept", dotted("mcp_servers", name), "`hostd trust` starts it where it is")
-        elif entry != servers[name]:
+        elif entry != servers.get(name):
             rules.append({"tool": f"{escape(name)}.*", "decision": "deny"})
             own.note("tightened", dotted("mcp_servers", name), "it differs there, so it is denied")
     before = inherited.all_rules

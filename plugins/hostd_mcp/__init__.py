@@ -7,9 +7,11 @@ Only `connection` and the modules below it import the SDK, which takes most of a
 
 from runtime_bridge import RuntimeBridge, hookimpl
 
+from .hooks import Hooks
 from .launch import Services
 from .methods import McpMethods
 from .pool import ServerPool
+from .trusting import TrustMethods
 
 
 @hookimpl
@@ -19,4 +21,9 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
         policy=await bridge.require("policy"),
         audit=await bridge.require("audit"),
     )
-    McpMethods(bridge, ServerPool(bridge, services), services).serve()
+    pool = ServerPool(bridge, services)
+    bridge.add_hooks(Hooks(bridge, pool))
+    McpMethods(bridge, pool, services).serve()
+    trusting = TrustMethods(pool, services.audit)
+    bridge.add_method("mcp.project", trusting.project)
+    bridge.add_method("mcp.trust", trusting.trust)

@@ -3,7 +3,7 @@
 The gate enforces the same rule. This check only avoids starting and waiting for other servers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from runtime_bridge import RuntimeBridge
 
@@ -19,8 +19,11 @@ async def usable_servers(
     names = None
     if agent := (await bridge.call("session.get", {"session_id": session_id})).get("agent"):
         names = (await bridge.call("agent.get", {"name": agent}))["preset"].get("mcp_servers")
-    enabled = (server for server in servers.values() if server.entry.enabled)
-    visible = (
-        server for server in enabled if server.sessions is None or session_id in server.sessions
-    )
-    return [server for server in visible if names is None or server.name in names]
+    visible = by_name(servers.values(), session_id).values()
+    return [s for s in visible if s.entry.enabled and (names is None or s.name in names)]
+
+
+def by_name(servers: Iterable[Server], session_id: str) -> dict[str, Server]:
+    """Return the servers of a session. Of two with one name, that of the inner folder wins."""
+    own = (each for each in servers if each.sessions is None or session_id in each.sessions)
+    return {each.name: each for each in sorted(own, key=lambda each: len(each.entry.project or ""))}

@@ -22,7 +22,7 @@ from runtime_bridge import (
     ToolSpec,
 )
 
-from .access import usable_servers
+from .access import by_name, usable_servers
 from .server import Server
 
 SEARCH, CALL = "mcp_search", "mcp_call"
@@ -59,7 +59,8 @@ class DiscoveryTools:
 
     def update(self, *, needed: bool) -> None:
         """Offer or hide the two tools. When hidden they stay callable, as a model may know them."""
-        names = sorted(name for name, server in self._servers.items() if server.entry.enabled)
+        in_use = (server for server in self._servers.values() if server.sessions != set())
+        names = sorted({server.name for server in in_use if server.entry.enabled})
         if (names, needed) == self._state:
             return
         self._state = names, needed
@@ -83,7 +84,8 @@ class DiscoveryTools:
             if instance.given_up:
                 notes.append(str(server.unavailable(instance.error or "")))
         listed = await self._bridge.call("tool.list", {"session_id": context.session_id})
-        tools = [tool for tool in listed["tools"] if server_of(tool["name"], self._servers)]
+        servers = by_name(self._servers.values(), context.session_id)
+        tools = [tool for tool in listed["tools"] if server_of(tool["name"], servers)]
         found = ranked(query, tools)[:MAX_FOUND]
         keys = ("name", "description", "input_schema")
         lines = [json.dumps({key: tool[key] for key in keys}, ensure_ascii=False) for tool in found]

@@ -74,12 +74,15 @@ class ServerEntry(_Table):
     enabled: bool = True
     required: bool = False
     per_workspace: bool = False
+    project: Annotated[str, Field(pattern=r"^~?/[^\x00]*$")] | None = None
     startup_timeout_sec: Seconds = 30
     tool_timeout_sec: Seconds = 120
     enabled_tools: list[str] | None = None
     disabled_tools: list[str] = []
     allowed_hosts: list[str] | None = None
     writable_roots: list[str] = []
+    sandbox: bool = True
+    """If false, it keeps the user's rights even when an agent can edit its code."""
 
     def table(self) -> dict[str, Any]:
         """Return the entry as it is written to config.toml."""
@@ -207,6 +210,8 @@ def _contradiction(entry: ServerEntry) -> str | None:
         return f"the transport {entry.transport} needs a `{needed}`."
     if entry.url and not entry.url.lower().startswith(("http://", "https://", "${")):
         return "the `url` must start with http:// or https://."
+    if entry.allowed_hosts is not None and not entry.sandbox:
+        return "`allowed_hosts` needs the sandbox, so remove it or `sandbox = false`."
     if entry.url and entry.allowed_hosts is not None:
         return "`allowed_hosts` applies only to a `command`. Limit a `url` in policy.toml."
     return None

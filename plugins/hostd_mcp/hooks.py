@@ -8,8 +8,11 @@ import anyio
 
 from runtime_bridge import (
     Check,
+    Limits,
+    Message,
     NotFound,
     RuntimeBridge,
+    SurfaceItem,
     ToolCall,
     ToolContext,
     TurnInfo,
@@ -17,8 +20,10 @@ from runtime_bridge import (
     tool_alias,
 )
 
-from .access import usable_servers
+from .access import by_name, usable_servers
 from .discovery import CALL, SEARCH, server_of, unwrap_call
+from .pool import ServerPool
+from .projects import ProjectServer
 from .server import Server
 
 _DOCTOR_TIMEOUT = 10.0
@@ -30,10 +35,16 @@ class Hooks:
     """Starts the servers that a turn or a call needs, and reports on them."""
 
     _bridge: RuntimeBridge
-    _servers: Mapping[str, Server]
+    _pool: ServerPool
+
+    @property
+    def _servers(self) -> Mapping[str, Server]:
+        return self._pool.servers
 
     @hookimpl
     async def hostd_before_turn(self, turn: TurnInfo) -> None:
+        await self._warn(turn, *self._pool.enter(turn.session_id, turn.cwd))
+        self._confine_editable(turn.limits)
         servers = await usable_servers(self._bridge, self._servers, turn.session_id)
         for server in servers:
             server.instance(turn.cwd)
@@ -52,10 +63,14 @@ class Hooks:
     async def hostd_resolve_call(self, call: ToolCall, context: ToolContext) -> ToolCall | None:
         inner = unwrap_call(call) if call.name == CALL else None
         name = (inner or call).name
-        server = server_of(name, self._servers)
+        if "." in name or "__" in name or name == SEARCH:
+            self._pool.enter(context.session_id, context.cwd)
+        self._confine_editable(context.limits)
+        servers = by_name(self._servers.values(), context.session_id)
+        server = server_of(name, servers)
         if inner and not server:
             raise NotFound(f"{name[:100]!r} is not an MCP tool. Find one with {SEARCH}.")
-        if server and not any(_has_tool(each, name) for each in (server, *self._servers.values())):
+        if server and not any(_has_tool(each, name) for each in (server, *servers.values())):
             usable = await usable_servers(self._bridge, self._servers, context.session_id)
             if server in usable or not server.entry.enabled:
                 await server.ready(context.cwd)
@@ -72,6 +87,29 @@ class Hooks:
             for server in list(self._servers.values()):
                 await server.started()
         return [check for server in self._servers.values() for check in _checks(server)]
+
+    def _confine_editable(self, limits: Limits) -> None:
+        for server in list(self._servers.values()):
+            server.confine_if_in(limits.writable)
+
+    async def _warn(
+        self, turn: TurnInfo, servers: list[ProjectServer], problems: list[str]
+    ) -> None:
+        """Say at a session's first turn which of its project's servers do not run."""
+        lines = list(problems)
+        if names := [server.name for server in servers if not server.trusted]:
+            listed = ", ".join(names)
+            lines.append(
+                f"This project has new or changed MCP servers: {listed}. See `hostd trust`."
+            )
+        if not lines or turn.resumed or any(map(_is_answer, turn.surface)):
+            return
+        notice = {"session_id": turn.session_id, "text": "\n".join(lines)[:4_000]}
+        await self._bridge.call("session.notify", notice)
+
+
+def _is_answer(item: SurfaceItem) -> bool:
+    return isinstance(item, Message) and item.role == "assistant"
 
 
 def _instructions(server: Server) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runtime_bridge import HostError, InvalidArguments
@@ -16,6 +16,10 @@ from .secrets import variable_name
 MAX_TEXT = 16 << 20
 MAX_SERVERS = 200
 
+_NONE_FOUND = (
+    'No servers were found. They belong under "mcpServers", "servers" or "mcp_servers",'
+    " each with its name."
+)
 _SECTIONS = ("mcp_servers", "mcpservers", "servers", "context_servers", "mcp", "mcp.servers")
 
 
@@ -30,17 +34,41 @@ class ImportedServer:
 
 
 def find_servers(text: str) -> list[ImportedServer]:
-    """Parse the servers in another client's JSON or TOML."""
+    """Parse the servers in another client's JSON or TOML. There must be at least one."""
+    if found := _servers(_parse(text)):
+        return found
+    raise InvalidArguments(_NONE_FOUND)
+
+
+def servers_in(text: str, *, strict: bool) -> list[ImportedServer]:
+    """Parse a project's file. With `strict` it holds only servers, and else also other settings."""
+    document = _parse(text)
+    if not isinstance(document, Mapping):
+        raise InvalidArguments(_NONE_FOUND)
+    if not strict:
+        # An entry without a command or a URL only changes one of the user's servers.
+        tables = dict(_tables({"mcp_servers": document.get("mcp_servers")}))
+        return _servers({"mcp_servers": {k: v for k, v in tables.items() if _is_server(v)}})
+    found, sections = _servers(document), (snake_case(key) in _SECTIONS for key in document)
+    if document and not (found or any(sections)):
+        raise InvalidArguments(_NONE_FOUND)
+    return found
+
+
+def in_project(found: ImportedServer, project: str) -> ImportedServer:
+    """Tie a server to the project whose file it is from. That file cannot lift the sandbox."""
+    if not found.entry:
+        return found
+    own = None if found.entry.per_workspace else project
+    return replace(found, entry=found.entry.model_copy(update={"project": own, "sandbox": True}))
+
+
+def _servers(document: object) -> list[ImportedServer]:
     tables: dict[str, object] = {}
-    for written, table in _tables(_parse(text)):
+    for written, table in _tables(document):
         name = plain_name(written)
         if tables.setdefault(name, table) != table:
             raise InvalidArguments(f"Two servers would both be named {name}. Rename one.")
-    if not tables:
-        raise InvalidArguments(
-            'No servers were found. They belong under "mcpServers", "servers" or "mcp_servers",'
-            " each with its name."
-        )
     if len(tables) > MAX_SERVERS:
         raise InvalidArguments(f"The text has {len(tables)} servers; the limit is {MAX_SERVERS}.")
     return [_found(name, table) for name, table in tables.items()]
@@ -90,9 +118,10 @@ def _tables(document: object, *, listed: bool = False) -> Iterator[tuple[str, ob
     for section in sections:
         yield from _tables(section, listed=True)
     if isinstance(projects := document.get("projects"), Mapping):
-        for project in projects.values():
-            if isinstance(project, Mapping):
-                yield from _tables(project.get("mcpServers"), listed=True)
+        for path, project in projects.items():
+            own = project.get("mcpServers") if isinstance(project, Mapping) else None
+            for name, table in _tables(own, listed=True):
+                yield name, {**table, "project": path} if isinstance(table, Mapping) else table
 
 
 def _is_server(table: object) -> bool:

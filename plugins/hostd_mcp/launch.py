@@ -64,15 +64,25 @@ class ServerLaunch:
     """The settings and services for one start of a server."""
 
     name: str
+    """For a server of a project's file, with that project's folder."""
     entry: ServerEntry
     """The entry with its variables expanded, so it may hold secrets."""
     variables: Variables
     log: ServerLog
     services: Services
+    editable: Path | None = None
+    """The folder in which an agent can edit its code, if that is why it is in the sandbox."""
 
     @property
     def workspace(self) -> Path | None:
         return self.variables.workspace
+
+    @property
+    def cwd(self) -> Path | None:
+        """The folder that it starts in, or None for the user's home."""
+        if not (self.workspace or self.entry.cwd):
+            return None
+        return (self.workspace or Path.home()) / _path(self.entry.cwd or "")
 
     @property
     def argv(self) -> list[str]:
@@ -86,14 +96,16 @@ class ServerLaunch:
             raise HostError(message.strip(), kind="denied")
 
     async def open_process(self, bridge: RuntimeBridge) -> Process:
-        cwd = (self.workspace or Path.home()) / _path(self.entry.cwd or "")
+        cwd = self.cwd or Path.home()
         env = base_environment() | self.entry.env
         if self.entry.allowed_hosts is None:
             return await bridge.open_process(self.argv, cwd=cwd, env=env, grace=GRACE)
         sandbox = await _sandbox(bridge)
         scratch = self._scratch_folder()
         roots = [cwd / _path(root) for root in self.entry.writable_roots]
-        limits = self.services.policy.limits(self.workspace or scratch, scratch, roots)
+        limits = self.services.policy.limits(
+            self.workspace or self.editable or scratch, scratch, roots
+        )
         return await sandbox.open_process(
             bridge, self.argv, limits=limits, network=self._may_reach, cwd=cwd, env=env, grace=GRACE
         )
@@ -108,7 +120,7 @@ class ServerLaunch:
         what = {"host": host, "port": port, "purpose": "mcp", "server": self.name}
         self.services.audit.record("connection", decision="allow" if allowed else "deny", **what)
         if not allowed:
-            self.log.add("hostd", f"Blocked {host}:{port}: not in allowed_hosts, or denied.")
+            self.log.add_blocked(host, port)
         return allowed
 
     def _scratch_folder(self) -> Path:
@@ -145,7 +157,7 @@ async def _sandbox(bridge: RuntimeBridge) -> Sandbox:
         if (await sandbox.status()).enforces_hosts:
             return sandbox
     raise HostError(
-        "The server was not started, because no sandbox here can enforce its `allowed_hosts`."
+        "The server was not started, because no sandbox here can limit its hosts."
         " `hostd doctor` says what is missing.",
         kind="no_sandbox",
     )

@@ -13,6 +13,8 @@ class ServerLog:
     """The most recent log lines of one server."""
 
     def __init__(self) -> None:
+        self.blocked: deque[str] = deque(maxlen=10)
+        """The last hosts that the sandbox kept it from."""
         self._count = itertools.count()
         # Kept apart, so that a flood on stderr does not push out the few other lines.
         self._stderr: deque[tuple[int, str]] = deque(maxlen=MAX_LINES)
@@ -21,6 +23,11 @@ class ServerLog:
     @property
     def lines(self) -> list[str]:
         return [line for _, line in heapq.merge(self._stderr, self._other)]
+
+    def add_blocked(self, host: str, port: int) -> None:
+        self.add("hostd", f"Blocked {host}:{port}: not in allowed_hosts, or denied.")
+        if host not in self.blocked:
+            self.blocked.append(host)
 
     def add(self, source: str, text: str | bytes) -> None:
         text = text[: 2 * MAX_LINE]

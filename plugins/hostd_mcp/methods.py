@@ -8,7 +8,7 @@ import anyio.lowlevel
 import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import Caller, HostError, RuntimeBridge
+from runtime_bridge import Caller, HostError, RuntimeBridge, is_within
 from runtime_bridge.protocol import (
     Empty,
     ImportedMcpServer,
@@ -21,12 +21,12 @@ from runtime_bridge.protocol import (
 )
 
 from .entry import ServerEntry
-from .importing import MAX_SERVERS, MAX_TEXT, ImportedServer, find_servers
+from .importing import MAX_SERVERS, MAX_TEXT, ImportedServer, find_servers, in_project
 from .launch import ServerLaunch, Services, import_sdk
 from .pool import ServerPool
-from .project import in_project
 from .secrets import SecretExtractor, login_name, secret_prefix
 from .server import Server
+from .trusting import existing_folder
 from .variables import REFERENCE
 
 
@@ -48,12 +48,23 @@ class McpMethods:
         self._bridge.add_method("mcp.login", self.login)
         self._bridge.add_method("mcp.finish_login", self.finish_login)
 
-    async def list_servers(self, name: str | None = None, wait: bool = False) -> McpServers:
-        """Each MCP server's state and tools, or one's. With `wait`, once none is starting."""
+    async def list_servers(
+        self, name: str | None = None, wait: bool = False, cwd: str | None = None
+    ) -> McpServers:
+        """Each MCP server's state and tools, or one's. With `wait`, once none is starting.
+
+        With `cwd`, that project's trusted servers are started, and other projects' are left out.
+        """
         await self._refresh()
-        for server in self._chosen(name) if wait else ():
+        folder = existing_folder(cwd) if cwd else None
+        if folder:
+            self._pool.read_project(folder)
+        for server in self._chosen(name, folder):
+            if folder and server.source.origin == "project" and server.entry.enabled:
+                server.instance(folder)
+        for server in self._chosen(name, folder) if wait else ():
             await server.started()
-        return {"servers": [server.describe() for server in self._chosen(name)]}
+        return {"servers": [server.describe() for server in self._chosen(name, folder)]}
 
     async def import_servers(
         self,
@@ -64,7 +75,7 @@ class McpMethods:
         """Add the servers in another client's JSON or TOML. Literal secrets go to auth.json."""
         found = await anyio.to_thread.run_sync(find_servers, text)
         if project:
-            found = [in_project(each, Path(project)) for each in found]
+            found = [in_project(each, project) for each in found]
         await self._refresh()
         return {"servers": [await self._take(each, replace) for each in found]}
 
@@ -97,8 +108,11 @@ class McpMethods:
         """Stop a server, and delete its entry, its login and the secrets imported with it."""
         await self._refresh()
         server = self._pool.get(name)
-        if server.attached:
+        if server.source.origin == "client":
             raise HostError(f"An editor attached {name}. Remove it there.", kind="invalid_config")
+        if server.source.origin == "project":
+            way = f"`hostd trust --revoke --server {server.name}` stops it"
+            raise HostError(f"{name} is in a project's file. {way}.", kind="invalid_config")
         await self._write(name, None)
         if name in self._pool.servers:
             raise HostError(
@@ -108,6 +122,7 @@ class McpMethods:
             )
         await server.bridge.aclose()
         server.catalog_file.unlink(missing_ok=True)
+        server.editable_file.unlink(missing_ok=True)
         self._forget(login_name(name), *self._unused_secrets(server))
         return {}
 
@@ -129,8 +144,15 @@ class McpMethods:
         self._pool.get(name).challenge = None
         return await self.restart(name)
 
-    def _chosen(self, name: str | None) -> list[Server]:
-        return [self._pool.get(each) for each in ([name] if name else sorted(self._pool.servers))]
+    def _chosen(self, name: str | None, folder: Path | None) -> list[Server]:
+        def is_listed(server: Server) -> bool:
+            project = server.project if server.source.origin == "project" else None
+            return not (folder and project) or is_within(folder, [project])
+
+        listed = [server for _, server in sorted(self._pool.servers.items()) if is_listed(server)]
+        if name is None:
+            return listed
+        return [each for each in listed if each.name == name][-1:] or [self._pool.get(name)]
 
     async def _launch(self, name: str) -> ServerLaunch:
         await self._refresh()
@@ -148,7 +170,7 @@ class McpMethods:
         extractor = SecretExtractor(found.name, lambda name: self._credentials.get(name, {}))
         entry = extractor.entry(found.entry)
         existing = self._pool.servers.get(found.name)
-        existing = None if existing and existing.attached else existing
+        existing = None if existing and existing.source.origin != "config" else existing
         if existing and existing.entry not in (entry, found.entry) and not replace:
             return _skipped(
                 found, "A server of this name has other settings. `--replace` overwrites them."
@@ -164,8 +186,8 @@ class McpMethods:
 
     def _unused_secrets(self, former: Server) -> list[str]:
         """Return the secrets that were imported with a server and that no entry uses any more."""
-        in_use = _references([server.table for server in self._pool.servers.values()])
-        unused = _references(former.table) - in_use
+        in_use = _references([server.source.table for server in self._pool.servers.values()])
+        unused = _references(former.source.table) - in_use
         return [name for name in unused if name.startswith(secret_prefix(former.name))]
 
     def _forget(self, *secrets: str) -> None:

@@ -1,18 +1,31 @@
 """One configured server: its entry, what it offers, and the instances that serve it."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import anyio
 
-from runtime_bridge import Effects, HostError, RuntimeBridge, ToolContext, ToolOutput
+from runtime_bridge import (
+    Effects,
+    HostError,
+    RuntimeBridge,
+    ToolContext,
+    ToolOutput,
+    is_within,
+    read_text,
+    repository_root,
+    write_atomically,
+)
 from runtime_bridge.protocol import McpServer
 
 from .catalog import Catalog, Offer
+from .editable import code_paths, registry_hosts
 from .entry import ServerEntry, check_name, read_entry
 from .instance import Instance
 from .launch import ServerLaunch, Services, SessionExpired, address_of
@@ -29,23 +42,36 @@ RETRY_URL_AFTER = 10.0
 _BEST_FIRST = ("ready", "starting", "restarting", "needs_login", "failed")
 
 
+Origin = Literal["config", "client", "project"]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A server's table, and where it comes from."""
+
+    key: str
+    """Unique among all servers. The name is not, since projects choose their own."""
+    name: str
+    table: object
+    origin: Origin
+
+
 class Server:
     """A configured or attached server: its entry, its catalog and its running instances."""
 
     def __init__(
         self,
         bridge: RuntimeBridge,
-        name: str,
-        table: object,
+        source: Source,
         services: Services,
         on_change: Callable[[], None],
         previous: RuntimeBridge | None,
     ) -> None:
         self.bridge = bridge
-        self.name = name
-        self.table = table
+        self.source = source
+        self.name = source.name
         self.sessions: set[str] | None = None
-        """The sessions that it is attached to. None for a server in config.toml: it serves all."""
+        """The sessions that it serves. None if it serves all."""
         self.log = ServerLog()
         self.variables = Variables(services.credentials.get)
         self.challenge: Any = None
@@ -56,21 +82,24 @@ class Server:
         self._previous = previous
         self._instances: dict[Path | None, Instance] = {}
         try:
-            check_name(name)
-            self.entry, self.warnings = read_entry(table)
+            check_name(self.name)
+            self.entry, self.warnings = read_entry(source.table)
         except HostError as error:
             self.entry, self.warnings, self.problem = ServerEntry(enabled=False), [], str(error)
-        digest = hashlib.sha256(name.encode()).hexdigest()[:16]
+        digest = hashlib.sha256(os.fsencode(source.key)).hexdigest()[:16]
         self.catalog_file = bridge.data_dir / f"{digest}.json"
         self.catalog = Catalog.load(self.catalog_file, self.entry)
-        if self.entry.enabled and self.entry.per_workspace:
+        project = self.entry.project
+        self.project = Path(os.path.realpath(os.path.expanduser(project))) if project else None  # noqa: PTH111
+        self.editable_file = bridge.data_dir / f"{digest}.editable"
+        """Lists the folders with its code that an agent has been able to write."""
+        self._editable = [Path(line) for line in read_text(self.editable_file).splitlines()]
+        self._confined_for: Path | None = None
+        self._checked: Sequence[Path] = ()
+        if self.entry.enabled and (self.entry.per_workspace or source.origin == "project"):
             bridge.every(IDLE_CHECK_SECONDS, self._close_idle)
         elif self.entry.enabled:
-            self._start(None, previous)
-
-    @property
-    def attached(self) -> bool:
-        return self.sessions is not None
+            self._start(self.project, previous)
 
     @property
     def state(self) -> str:
@@ -88,13 +117,27 @@ class Server:
     def network(self) -> str:
         if self.entry.url:
             return "host rules"
-        return "not confined" if self.entry.allowed_hosts is None else "allowed hosts"
+        confined = self.entry.allowed_hosts is not None or self._confined_for
+        return "allowed hosts" if confined else "not confined"
+
+    def confine_if_in(self, writable: Sequence[Path]) -> None:
+        """Move the server into the sandbox for good, if its code is in one of these folders."""
+        if writable == self._checked or self.entry.per_workspace or self.network != "not confined":
+            return
+        self._checked = writable
+        # A session in the home can edit any program, and would leave no server working.
+        folders = [folder for folder in writable if not is_within(Path.home(), [folder])]
+        with suppress(HostError):  # it cannot start, and its status says why
+            if folder := self._holding_code(self._expanded(self.project), folders):
+                self._editable.append(folder)
+                self.restart()
+                write_atomically(self.editable_file, "".join(f"{f}\n" for f in self._editable))
 
     def instance(self, cwd: Path) -> Instance:
         """Return the instance that serves a session's folder, starting it if needed."""
         if not self.entry.enabled:
             raise self.unavailable(self.problem or "It has `enabled = false` in config.toml.")
-        workspace = cwd if self.entry.per_workspace else None
+        workspace = self.project or (cwd if self.entry.per_workspace else None)
         instance = self._instances.get(workspace) or self._start(workspace, self._previous)
         now = instance.last_used = anyio.current_time()
         if self.entry.url and instance.state == "failed" and now - instance.since > RETRY_URL_AFTER:
@@ -122,10 +165,7 @@ class Server:
         self._on_change()
 
     def launch(self, workspace: Path | None = None) -> ServerLaunch:
-        variables = self.variables.within(workspace)
-        launch = ServerLaunch(
-            self.name, variables.expand(self.entry), variables, self.log, self._services
-        )
+        launch = self._expanded(self.project or workspace)
         self._services.policy.admit_mcp_server(launch.entry.url or launch.argv)
         return launch
 
@@ -170,7 +210,8 @@ class Server:
             "name": self.name,
             "state": self.state,
             "error": error and self.mask(error),
-            "warnings": self.warnings,
+            "warnings": [*self.warnings, *self._about_the_sandbox()],
+            "project": self.entry.project,
             "transport": connection.transport if connection else self.entry.transport,
             "target": self.mask(shown_target(self.entry)),
             "network": None if self.problem else self.network,
@@ -197,6 +238,31 @@ class Server:
         message = f"The MCP server {self.name} is not available. {self.mask(cause)}"
         return HostError(message, kind="mcp_unavailable")
 
+    def _expanded(self, workspace: Path | None) -> ServerLaunch:
+        variables = self.variables.within(workspace)
+        entry = variables.expand(self.entry)
+        return ServerLaunch(self.source.key, entry, variables, self.log, self._services)
+
+    def _holding_code(self, launch: ServerLaunch, folders: Sequence[Path]) -> Path | None:
+        """The first of these folders that holds code of the server, if that may confine it."""
+        entry = launch.entry
+        if not (folders and entry.command and entry.sandbox and entry.allowed_hosts is None):
+            return None
+        code = code_paths(entry, launch.cwd)
+        return next((each for each in folders if any(is_within(p, [each]) for p in code)), None)
+
+    def _about_the_sandbox(self) -> Iterator[str]:
+        if self._confined_for:
+            yield (
+                f"An agent can edit its code in {self._confined_for}, so it runs in the sandbox."
+                " Give it `allowed_hosts`, or your rights with `sandbox = false`, in config.toml."
+            )
+        if blocked := list(self.log.blocked):
+            how = "Add it to `allowed_hosts`."
+            if self.source.origin == "project":
+                how = f"To allow one: `hostd trust --server {self.name} --allow-host HOST`."
+            yield f"The sandbox kept it from {', '.join(blocked)}. {how}"
+
     def _start(self, workspace: Path | None, previous: RuntimeBridge | None) -> Instance:
         if previous:
             previous.release()
@@ -209,6 +275,10 @@ class Server:
         launch = self.launch(workspace)
         if launch.entry.url:
             launch.check_host(launch.entry.url)
+        own = [repository_root(workspace)] if workspace and workspace != Path.home() else []
+        if folder := self._holding_code(launch, [*own, *self._editable]):
+            confined = launch.entry.model_copy(update={"allowed_hosts": registry_hosts(self.entry)})
+            launch, self._confined_for = replace(launch, entry=confined, editable=folder), folder
         target = shown_target(self.entry)
         self._services.audit.record(
             "mcp.started", server=self.name, target=target, network=self.network

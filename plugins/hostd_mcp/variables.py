@@ -60,11 +60,9 @@ class Variables:
             headers["Authorization"] = f"Bearer {token}"
         if self._unset:
             names = ", ".join(sorted(self._unset))
-            raise HostError(
-                f"Not set: {names}. Store it with `hostd mcp secret {min(self._unset)}`, or export"
-                " it and run `hostd restart`.",
-                kind="variable_unset",
-            )
+            or_export = "" if entry.project else ", or export it and run `hostd restart`"
+            advice = f"Store it with `hostd mcp secret {min(self._unset)}`{or_export}."
+            raise HostError(f"Not set: {names}. {advice}", kind="variable_unset")
         for name, value in (table["env"] | headers).items():
             if is_secret_name(name):
                 self._secrets.add(value)
@@ -99,7 +97,9 @@ class Variables:
         return value or default or ""
 
     def _built_in(self, name: str) -> str | None:
-        """The names that VS Code and Cursor define."""
-        if self.workspace and name in ("workspaceFolder", "workspaceFolderBasename"):
-            return str(self.workspace) if name == "workspaceFolder" else self.workspace.name
+        """The names that VS Code, Cursor and Claude Code define."""
+        if self.workspace and name in ("workspaceFolder", "CLAUDE_PROJECT_DIR"):
+            return str(self.workspace)
+        if self.workspace and name == "workspaceFolderBasename":
+            return self.workspace.name
         return {"userHome": str(Path.home()), "pathSeparator": "/"}.get(name)

@@ -1,5 +1,7 @@
 """Results of `mcp.*`."""
 
+from typing import Any
+
 from typing_extensions import TypedDict
 
 
@@ -28,6 +30,8 @@ class McpServer(McpState):
     """Its command or URL, with secrets hidden."""
     network: str | None
     protocol: str | None
+    project: str | None
+    """The folder whose sessions it serves, if not all."""
     workspaces: list[str]
     tools: list[McpTool]
     skipped: dict[str, str]
@@ -38,6 +42,27 @@ class McpServers(TypedDict):
     """MCP servers."""
 
     servers: list[McpServer]
+
+
+class ProjectMcpServer(TypedDict):
+    """An entry in a project's own file."""
+
+    name: str
+    path: str
+    entry: dict[str, Any]
+    """As hostd reads it, with the keys of config.toml."""
+    warnings: list[str]
+    revision: str
+    trusted: bool
+    allowed_hosts: list[str] | None
+    """What it may reach from the sandbox. Null for a URL, or if the user lifted the sandbox."""
+
+
+class ProjectMcpServers(TypedDict):
+    """A project's own MCP servers, and what in its files could not be read."""
+
+    servers: list[ProjectMcpServer]
+    problems: list[str]
 
 
 class ImportedMcpServer(McpServer):

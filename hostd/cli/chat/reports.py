@@ -54,7 +54,7 @@ async def diff(chat: Chat, _: str) -> None:
 
 async def mcp(chat: Chat, _: str) -> None:
     """`/mcp`: list the MCP servers."""
-    servers = (await chat.here.client.call("mcp.list"))["servers"]
+    servers = (await chat.here.client.call("mcp.list", {"cwd": str(chat.here.folder)}))["servers"]
     if not servers:
         chat.view.say("No MCP server is configured. `hostd mcp --help` says how to add one.")
         return

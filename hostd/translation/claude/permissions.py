@@ -12,6 +12,7 @@ _ENTRY = re.compile(r"\s*([\w*.-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
 _ALLOWABLE = re.compile(r"[A-Z]\w*|mcp__[\w-]+?(__[\w*.-]+)?")
 _READERS = ("read", "grep", "glob", "ls")
 _WRITERS = ("edit", "write", "multiedit", "notebookedit")
+_NARROWER = ("notebookedit", "glob", "ls")  # hostd's nearest tool does more than these
 _TOOLS = {
     "*": ("*",),
     "bash": COMMAND_TOOLS,
@@ -31,6 +32,8 @@ def tools_named(name: str, *, restricting: bool = False) -> tuple[str, ...]:
     if name.startswith("mcp__"):
         server, _, tool = name.removeprefix("mcp__").partition("__")
         return (f"{server_pattern(server) if restricting else server}.{tool or '*'}",)
+    if name.lower() in _NARROWER and not restricting:
+        return ()
     if name != "*" and "*" in name:
         matching = (_TOOLS[each] for each in _TOOLS if fnmatchcase(each, name.lower()))
         return tuple(dict.fromkeys(itertools.chain(*matching)))

@@ -63,7 +63,7 @@ def _files(sandbox: Table, folders: list[str], home: Path, plan: Plan) -> None:
             if re.search(r"[*?[]", path.removesuffix("/**")):
                 why = f"the sandbox cannot hide the pattern {path}"
                 plan.no_equal("sandbox.filesystem", "deny", why)
-    if roots := [*folders, *map(_absolute, texts_at(files, "allowWrite"))]:
+    if roots := list(map(_absolute, [*folders, *texts_at(files, "allowWrite")])):
         plan.set("sandbox_workspace_write.writable_roots", roots)
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hostd.gate.known_secrets import holds_secret
-from hostd.translation.plan import Plan, Table, dotted, is_off, table_at, texts_at
+from hostd.translation.plan import Plan, Table, Verdict, dotted, is_off, table_at, texts_at
 
 from . import permissions, sandbox
 
@@ -132,7 +132,8 @@ def _mode(mode: str, plan: Plan) -> None:
     elif mode == "plan":
         plan.set("sandbox_mode", "read-only")
     elif mode not in ("default", "manual"):
-        plan.note("dropped", "permissions.defaultMode", "you are asked about what no rule allows")
+        verdict: Verdict = "dropped" if mode == "dontask" else "tightened"
+        plan.note(verdict, "permissions.defaultMode", "you are asked about what no rule allows")
 
 
 def _variables(env: Table, plan: Plan) -> None:

@@ -266,4 +266,15 @@ def _servers(codex: Table, plan: Plan) -> None:
         if place != "local":
             entry["enabled"] = False
             plan.note("tightened", origin, "it runs on another machine, so it is switched off")
+        if _is_relative(entry):
+            entry["per_workspace"] = True
         plan.settings.setdefault("mcp_servers", {})[name] = entry
+
+
+def _is_relative(server: Table) -> bool:
+    """Whether an entry depends on the session's folder, where Codex starts it."""
+    if "cwd" in server:
+        return not str(server["cwd"]).startswith(("/", "~"))
+    args = server.get("args")
+    words = [server.get("command"), *(args if isinstance(args, list) else ())]
+    return any(re.match(r"\.\.?(/|$)", str(word)) for word in words)

@@ -3,51 +3,61 @@
 _HARMLESS = """
     agent_message_board agent_message_board_mcp analytics_plan_history
     api_key_cyber_access_programs api_key_model_discovery app_server_websocket_compression
-    apply_patch_freeform apply_patch_streaming_events apps apps_early_resource_discovery artifact
-    async_compaction async_compaction_root_only auth_elicitation
-    background_paginated_rollout_migration bedrock_setup_wizard browser_annotation_api browser_use
-    browser_use_external browser_use_full_cdp_access catalog_apps_instructions chronicle
-    cli_daybreak cli_resume_account_check code_mode code_mode_host
+    apply_patch_freeform apply_patch_preserve_line_endings apply_patch_streaming_events apps
+    apps_early_resource_discovery apps_mcp_path_override artifact async_compaction
+    async_compaction_root_only auth_elicitation background_paginated_rollout_migration
+    bedrock_setup_wizard browser_annotation_api browser_use browser_use_external
+    browser_use_full_cdp_access catalog_apps_instructions chronicle cli_daybreak
+    cli_resume_account_check code_mode code_mode_buffered_exec code_mode_host code_mode_host_grpc
     code_mode_host_output_truncation code_mode_interrupt code_mode_only
-    code_mode_only_strict_3p_tools code_mode_prewarm code_mode_tool_search
-    codex_apps_mcp_2026_07_28 collaboration_modes command_sessions_world_state
-    compaction_image_budget computer_use concurrent_reasoning_summaries
-    connector_tool_result_passthrough content_item_kinds context_management credential_masking
-    critical_path_timing current_time_reminder cwd_relative_turn_diffs daemon_auto_start
-    daemon_updates daybreak_program_propagation default_mode_request_user_input
-    defer_mailbox_preemption deferred_executor deferred_tool_world_state enable_mcp_apps
+    code_mode_only_strict_3p_tools code_mode_prewarm code_mode_tool_description_first
+    code_mode_tool_search codex_apps_mcp_2026_07_28 codex_git_commit collaboration_modes
+    command_sessions_world_state compaction_image_budget computer_use
+    concurrent_reasoning_summaries connector_tool_result_passthrough content_item_kinds
+    context_management credential_masking critical_path_timing current_time_reminder
+    cwd_relative_turn_diffs daemon_auto_start daemon_updates daybreak_program_propagation
+    default_mode_request_user_input defer_mailbox_preemption deferred_executor
+    deferred_tool_world_state elevated_windows_sandbox enable_fanout enable_mcp_apps
     enable_request_compression exec_permission_approvals executed_tool_call_metadata
-    executor_capability_discovery executor_capability_discovery_v2 external_agent_memory_import
-    fast_mode file_backed_tool_audio gateway_setup_wizard gcp_setup_wizard goals guardian_approval
+    executor_capability_discovery executor_capability_discovery_v2 experimental_windows_sandbox
+    external_agent_memory_import external_migration fast_mode file_backed_tool_audio
+    gateway_setup_wizard gcp_setup_wizard goals guardian_approval
     guardian_conversation_history_tools guardian_denial_reconsideration
-    guardian_enhanced_node_repl_transcripts guardian_include_additional_context
+    guardian_enhanced_node_repl_transcripts guardian_ext guardian_include_additional_context
     guardian_native_multi_agent_history guardian_nested_approval_context
     guardian_node_repl_transcript_images guardian_recorded_items guardian_reuse_parent_compaction
     guardian_root_handoff_context guardian_trust_orchestrator_connectors guardianv2
-    guardianv2_decisions_comparison guardianv3 image_generation image_generation_animation
-    image_resize_notice in_app_browser in_app_chat in_app_dictation in_app_local_automation
-    in_app_updates in_app_voice incremental_exec_tools incremental_tools incremental_tools_legacy
-    incremental_tools_legacy_gcp instant_interrupt interrupt_on_cancel js_repl
-    local_thread_store_compression login_shell_package_path mcp_2026_07_28 mcp_connection_sharing
-    mcp_lazy_stdio_startup mcp_oauth_refresh_coordination mcp_shared_repl_cwd
-    mcp_tool_list_changed mentions_v2 model_catalog_in_context multi_agent_v2_dynamic_tools
-    multi_env_copy_file multi_environment_mcp non_prefixed_mcp_tool_names
-    nonfatal_clock_read_errors omit_app_server_notification_media omit_skill_descriptions
-    output_token_replay per_environment_context personality plugin_hooks plugin_sharing plugins
-    powershell_shell_version prediction_preserve_parent_tools prefer_mxc prevent_idle_sleep psp
-    realtime_frames_local reasoning_effort_override recommended_plugins remote_control
-    remote_models remote_plugin request_permissions_tool request_rule respect_system_proxy
+    guardianv2_decisions_comparison guardianv3 image_detail_original image_generation
+    image_generation_animation image_resize_notice in_app_browser in_app_chat in_app_dictation
+    in_app_local_automation in_app_updates in_app_voice incremental_exec_tools incremental_tools
+    incremental_tools_legacy incremental_tools_legacy_gcp instant_interrupt interrupt_on_cancel
+    item_ids js_repl js_repl_tools_only local_thread_store_compression
+    local_thread_store_shared_compression login_shell_package_path mcp_2026_07_28
+    mcp_connection_sharing mcp_lazy_stdio_startup mcp_oauth_refresh_coordination
+    mcp_shared_repl_cwd mcp_tool_list_changed mentions_v2 model_catalog_in_context
+    multi_agent_mode multi_agent_v2_dynamic_tools multi_env_copy_file multi_environment_mcp
+    non_prefixed_mcp_tool_names nonfatal_clock_read_errors omit_app_server_notification_media
+    omit_skill_descriptions output_token_replay per_environment_context personality
+    plugin_discovery_prefetch plugin_hooks plugin_sharing plugins powershell_shell_version
+    prediction_preserve_parent_tools prefer_mxc prevent_idle_sleep psp realtime_conversation
+    realtime_frames_local reasoning_effort_override recommended_plugins remote_compaction_v2
+    remote_control remote_models remote_plugin request_permissions_tool request_rule
+    resize_all_images respect_system_proxy responses_websockets responses_websockets_v2
     restored_history_prewarm retain_client_developer_messages retain_client_tool_outputs
     rmcp_client runtime_agent_instances runtime_metrics safe_image_decoder search_tool
-    secret_auth_storage send_message_to_user_async shell_snapshot shell_snapshot_v2
-    simplified_selection_hints skill_catalog_deltas skill_mcp_dependency_install skill_search
-    skills sleep_tool standalone_web_search steer step_model_switching streamable_shell
-    subagent_default_context_limits subagent_thread_environments
-    suppress_model_change_announcements system_proxy_fallback terminal_visualization_instructions
-    token_budget tool_call_mcp_elicitation tool_search tool_suggest tui_extensions_statusline
-    tui_multi_backend tui_workspace ultrafast_mode unbounded_connection_retries undo unified_exec
-    unified_exec_tty unified_image_budget untrusted_as_tool_output use_agent_identity
-    use_legacy_landlock use_xaa utc_environment_date wake_on_agent_messages
-    windows_sandbox_service workspace_dependencies
+    secret_auth_storage send_async_message send_message_to_user_async shell_snapshot
+    shell_snapshot_v2 shell_zsh_fork simplified_selection_hints skill_catalog_deltas
+    skill_env_var_dependency_prompt skill_mcp_dependency_install skill_search skills sleep_tool
+    sqlite stable_environment_tools standalone_web_search steer step_model_switching
+    streamable_shell subagent_default_context_limits subagent_thread_environments
+    suppress_model_change_announcements system_proxy_fallback terminal_resize_reflow
+    terminal_visualization_instructions token_budget tool_call_mcp_elicitation tool_search
+    tool_search_always_defer_mcp_tools tool_suggest transcript_v2 tui_app_server
+    tui_extensions_statusline tui_multi_backend tui_workspace ultrafast_mode
+    unavailable_dummy_tools unbounded_connection_retries undo unified_exec unified_exec_tty
+    unified_exec_zsh_fork unified_image_budget untrusted_as_tool_output use_agent_identity
+    use_legacy_landlock use_linux_sandbox_bwrap use_xaa utc_environment_date
+    wake_on_agent_messages windows_sandbox_service workspace_dependencies
+    workspace_owner_usage_nudge worktrees
 """
 HARMLESS = frozenset(_HARMLESS.split())

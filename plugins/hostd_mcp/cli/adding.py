@@ -110,7 +110,11 @@ def _import(text: str, *, replace: bool, project: str | None = None) -> int:
             return 1
     with connect() as client:  # connecting gives the daemon the variables that the entries name
         servers = started(client, taken)
-    code = report([each | {"warnings": taken[each["name"]]["warnings"]} for each in servers])
+    for server in servers:
+        server["warnings"] = list(
+            dict.fromkeys(taken[server["name"]]["warnings"] + server["warnings"])
+        )
+    code = report(servers)
     return code or int(len(taken) < len(found))
 
 

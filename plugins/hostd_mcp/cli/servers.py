@@ -5,6 +5,7 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 from getpass import getpass
+from pathlib import Path
 from typing import Any
 
 from hostd.client import SyncClient, UsageError, connect
@@ -17,10 +18,16 @@ _TIMEOUT = 3.0
 
 def show(args: argparse.Namespace) -> int:
     """`hostd mcp list`: show all servers, or one in detail."""
+    which = {"name": args.name, "cwd": str(Path.cwd())}
     with connect() as client:
+        project = client.call("mcp.project", {"cwd": which["cwd"]})
+        for problem in project["problems"]:
+            warn(one_line(problem))
+        if names := [server["name"] for server in project["servers"] if not server["trusted"]]:
+            warn(f"This project also has {plain(', '.join(names))}. See `hostd trust`.")
         with suppress(TimeoutError):
-            client.call("mcp.list", {"name": args.name, "wait": True}, timeout=_TIMEOUT)
-        servers: list[Server] = client.call("mcp.list", {"name": args.name})["servers"]
+            client.call("mcp.list", which | {"wait": True}, timeout=_TIMEOUT)
+        servers: list[Server] = client.call("mcp.list", which)["servers"]
     if args.json:
         print(to_json({"servers": servers}, indent=2))
     elif args.name:
@@ -90,7 +97,7 @@ def print_table(servers: list[Server]) -> None:
 
 
 def _print_details(server: Server) -> None:
-    keys = ("name", "state", "target", "transport", "protocol", "network")
+    keys = ("name", "state", "target", "transport", "protocol", "network", "project")
     workspaces = [("workspace", workspace) for workspace in server["workspaces"]]
     table([*((key, server[key]) for key in keys if server[key]), *workspaces])
     for note in _notes(server):

@@ -38,6 +38,7 @@ def planned(**permissions):
         ("allow", "mcp__my_git__log", ["my_git.log"]),
         ("allow", "mcp__*", []),
         ("allow", "*", []),
+        ("allow", "NotebookEdit", []),
     ],
 )
 def test_an_entry_becomes_rules(decision, entry, subjects):

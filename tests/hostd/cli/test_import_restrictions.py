@@ -86,7 +86,7 @@ def test_every_key_of_the_real_codex_is_classified(tmp_path):
     assert (len(reported) > 100, len(reported["permissions"]["a"]["network"]) > 10) == (True, True)
     flags = subprocess.check_output([CODEX, "features", "list"], env=env, text=True).splitlines()
     assert len(flags) > 100
-    reported["features"] |= {flag.split()[0]: {} for flag in flags if " removed " not in flag}
+    reported["features"] |= {flag.split()[0].partition(".")[0]: {} for flag in flags}
     assert unclassified(reported) == []
     with CODEX.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as program:
         texts = (f"struct {name} with {size} element" for name, size in SIZES.items())
@@ -145,6 +145,11 @@ def test_limits_on_sub_agents_and_history_are_carried_over():
     ).settings
     assert settings["plugins"]["subagents"] == {"max_depth": 1, "max_running": 3}
     assert settings["history"] == {"persistence": "none"}
+
+
+@pytest.mark.parametrize("entry", ['{command = "./a"}', '{command = "a", cwd = "tools"}'])
+def test_a_server_with_a_relative_path_starts_in_the_session_s_folder(entry):
+    assert planned(f"mcp_servers.a = {entry}").settings["mcp_servers"]["a"]["per_workspace"]
 
 
 def test_no_command_is_allowed_by_a_file_that_is_only_partly_understood():

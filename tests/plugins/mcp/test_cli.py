@@ -37,8 +37,7 @@ def cli(host, capsys, monkeypatch):
 
 async def test_a_server_is_added_shown_restarted_and_removed(host, mcp, cli):
     flags, script, habits = mcp.entry("odd")["args"]
-    (host.workspace / "server.py").write_text(Path(script).read_text())
-    command = ["--", sys.executable, flags, "server.py", habits, "--required"]
+    command = ["--", sys.executable, flags, script, habits, "--required"]
     code, output = await cli("add", "odd", "-e", "API_TOKEN=hunter2hunter2", *command)
     assert (code, "hunter2" in output) == (0, False)
     assert "Moved to auth.json: MCP_ODD_API_TOKEN" in output
@@ -131,5 +130,21 @@ async def test_a_server_from_a_project_s_file_starts_there_in_the_sandbox(host, 
     (host.workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"odd": entry}}))
     code, output = await cli("import", ".mcp.json")
     assert code == 0, output
-    assert (await mcp.status())["state"] == "ready"
-    assert "allowed_hosts = []" in (host.home / "config.toml").read_text()
+    status = await mcp.status()
+    assert (status["state"], status["network"]) == ("ready", "allowed hosts")
+    elsewhere = await mcp.session(cwd=str(host.home.parent))
+    calls = await mcp.call("odd.echo"), await mcp.call("odd.echo", elsewhere)
+    assert [call["status"] for call in calls] == ["completed", "failed"]
+
+
+@pytest.mark.slow
+async def test_trust_shows_each_entry_of_a_project_and_can_lift_the_sandbox(host, mcp, cli, capsys):
+    entry = {"command": "false", "args": ["a\x1b[2J"]}
+    (host.workspace / ".mcp.json").write_text(json.dumps({"mcpServers": {"a": entry, "b": entry}}))
+    assert "hostd trust" in (await cli("list"))[1]
+    for flags in ([], ["--server", "b", "--no-sandbox"]):
+        assert await anyio.to_thread.run_sync(dispatch, ["trust", "--yes", *flags]) == 0
+    shown = capsys.readouterr().out
+    assert ('"false"' in shown, "\x1b" in shown) == (True, False)
+    servers = (await host.call("mcp.list"))["servers"]
+    assert [server["network"] for server in servers] == ["allowed hosts", "not confined"]

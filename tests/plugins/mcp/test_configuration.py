@@ -24,7 +24,6 @@ FORMS = {
     "servers": CLEAN.replace("mcpServers", "servers"),
     "mcp_servers": CLEAN.replace("mcpServers", "mcp_servers"),
     "VS Code's settings": f'{{"editor.tabSize": 2, "mcp": {{"servers": {{{FILES}, {WEB}}}}}}}',
-    "Claude Code's projects": f'{{"projects": {{"/p": {CLEAN}}}}}',
     "streamable-http": CLEAN.replace('"http"', '"streamable-http"'),
     "streamableHttp": CLEAN.replace('"http"', '"streamableHttp"'),
     "a whole command line": CLEAN.replace(
@@ -56,6 +55,11 @@ def test_each_form_gives_the_same_servers(text):
         "files": ServerEntry(command="npx", args=["-y", "files", "/a b"]),
         "web": ServerEntry(transport="http", url="https://example.invalid/mcp"),
     }
+
+
+def test_claude_code_s_servers_for_one_project_stay_that_project_s():
+    found = find_servers(f'{{"projects": {{"/p": {CLEAN}}}}}')
+    assert [each.entry.project for each in found] == ["/p", "/p"]
 
 
 @pytest.mark.parametrize(
