@@ -105,15 +105,19 @@ class GeneratedMethods:
     @rpc('mcp.import')
     def mcp_import(self, *, text: str, replace: bool = ..., project: str | None = ...) -> types.McpImport: "Add the servers in another client's JSON or TOML. Literal secrets go to auth.json."
     @rpc('mcp.list')
-    def mcp_list(self, *, name: str | None = ..., wait: bool = ...) -> types.McpServers: "Each MCP server's state and tools, or one's. With `wait`, once none is starting."
+    def mcp_list(self, *, name: str | None = ..., wait: bool = ..., cwd: str | None = ...) -> types.McpServers: "Each MCP server's state and tools, or one's. With `wait`, once none is starting."
     @rpc('mcp.login')
     def mcp_login(self, *, name: str, port: int) -> types.McpLogin: 'Begin an OAuth login. The browser will return to loopback, on the port in the answer.'
     @rpc('mcp.logs')
     def mcp_logs(self, *, name: str) -> types.McpLog: 'The last lines that a server wrote besides the protocol, with secrets hidden.'
+    @rpc('mcp.project')
+    def mcp_project(self, *, cwd: str) -> types.ProjectMcpServers: "The servers in a project's own files, and whether the user trusts each as it is now."
     @rpc('mcp.remove')
     def mcp_remove(self, *, name: str) -> types.Empty: 'Stop a server, and delete its entry, its login and the secrets imported with it.'
     @rpc('mcp.restart')
     def mcp_restart(self, *, name: str) -> types.McpServer: 'Stop a server and start it again. It answers at once.'
+    @rpc('mcp.trust')
+    def mcp_trust(self, *, cwd: str, revision: str | None, name: str | None = ..., allowed_hosts: Sequence[str] | None = ..., sandbox: bool = ...) -> types.Empty: "Trust a project's server at the `revision` that was shown. Null takes that back."
     @rpc('memory.forget')
     def memory_forget(self, *, ids: Sequence[str]) -> types.MemoryFile: 'Remove facts.'
     @rpc('memory.get')

@@ -94,7 +94,8 @@ class Server:
         self.editable_file = bridge.data_dir / f"{digest}.editable"
         """Lists the folders with its code that an agent has been able to write."""
         self._editable = [Path(line) for line in read_text(self.editable_file).splitlines()]
-        self._confined_for: Path | None = None
+        self._confined: dict[Path | None, Path | None] = {}
+        """By workspace, the folder with editable code that put its instance in the sandbox."""
         self._checked: Sequence[Path] = ()
         if self.entry.enabled and (self.entry.per_workspace or source.origin == "project"):
             bridge.every(IDLE_CHECK_SECONDS, self._close_idle)
@@ -117,18 +118,23 @@ class Server:
     def network(self) -> str:
         if self.entry.url:
             return "host rules"
-        confined = self.entry.allowed_hosts is not None or self._confined_for
+        for_its_code = self._confined and all(self._confined.values())
+        confined = self.entry.allowed_hosts is not None or for_its_code
         return "allowed hosts" if confined else "not confined"
 
     def confine_if_in(self, writable: Sequence[Path]) -> None:
         """Move the server into the sandbox for good, if its code is in one of these folders."""
-        if writable == self._checked or self.entry.per_workspace or self.network != "not confined":
+        if writable == self._checked or not self.entry.command or self.source.origin == "project":
             return
         self._checked = writable
         # A session in the home can edit any program, and would leave no server working.
         folders = [folder for folder in writable if not is_within(Path.home(), [folder])]
         with suppress(HostError):  # it cannot start, and its status says why
-            if folder := self._holding_code(self._expanded(self.project), folders):
+            # Code in an instance's own workspace is found when that instance starts.
+            launch = self._expanded(Path("/") if self.entry.per_workspace else self.project)
+            if self._holding_code(launch, [*self._editable, *filter(None, [self.project])]):
+                return
+            if folder := self._holding_code(launch, folders):
                 self._editable.append(folder)
                 self.restart()
                 write_atomically(self.editable_file, "".join(f"{f}\n" for f in self._editable))
@@ -252,9 +258,9 @@ class Server:
         return next((each for each in folders if any(is_within(p, [each]) for p in code)), None)
 
     def _about_the_sandbox(self) -> Iterator[str]:
-        if self._confined_for:
+        if folder := next(filter(None, self._confined.values()), None):
             yield (
-                f"An agent can edit its code in {self._confined_for}, so it runs in the sandbox."
+                f"An agent can edit its code in {folder}, so it runs in the sandbox."
                 " Give it `allowed_hosts`, or your rights with `sandbox = false`, in config.toml."
             )
         if blocked := list(self.log.blocked):
@@ -276,9 +282,10 @@ class Server:
         if launch.entry.url:
             launch.check_host(launch.entry.url)
         own = [repository_root(workspace)] if workspace and workspace != Path.home() else []
-        if folder := self._holding_code(launch, [*own, *self._editable]):
+        folder = self._confined[workspace] = self._holding_code(launch, [*own, *self._editable])
+        if folder:
             confined = launch.entry.model_copy(update={"allowed_hosts": registry_hosts(self.entry)})
-            launch, self._confined_for = replace(launch, entry=confined, editable=folder), folder
+            launch = replace(launch, entry=confined, editable=folder)
         target = shown_target(self.entry)
         self._services.audit.record(
             "mcp.started", server=self.name, target=target, network=self.network
@@ -299,4 +306,5 @@ class Server:
         for workspace, instance in list(self._instances.items()):
             if not instance.calls and anyio.current_time() - instance.last_used > IDLE_SECONDS:
                 self._instances.pop(workspace).bridge.release()
+                self._confined.pop(workspace, None)
         self._on_change()

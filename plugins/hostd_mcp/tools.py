@@ -73,9 +73,9 @@ class PublishedTools:
                 offered.setdefault(f"{server.name}.{offer.name}", {})[server] = offer
         crowded = len(offered) > MAX_OFFERED
         for name, tool in list(self._tools.items()):
-            offer = offered.get(name, {}).get(tool.owner)
+            current = offered.get(name, {}).get(tool.owner)
             deferred = crowded or not tool.offer.portable
-            unchanged = (offer, deferred) == (tool.offer, tool.deferred)
+            unchanged = (current, deferred) == (tool.offer, tool.deferred)
             if not (unchanged and tool.handle):
                 del self._tools[name]
                 if tool.handle:
