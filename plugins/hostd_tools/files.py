@@ -38,6 +38,14 @@ def resolve(cwd: Path, name: str | Path) -> Path:
     return Path(os.path.realpath(cwd / name))
 
 
+def absolute(limits: Limits, cwd: Path, name: str | Path) -> Path:
+    """Return `name` from `cwd`, or from the home if it starts with `~/`, as a shell reads it."""
+    check_os_string(str(name), "path")
+    if not str(name).startswith("~/"):
+        return cwd / name
+    return (limits.homes[0] if limits.homes else Path.home()).joinpath(*Path(name).parts[1:])
+
+
 def locate(context: ToolContext, name: str | Path) -> Path:
     """Resolve `name` to the file that the session's commands would see under it."""
     return resolve_within(context.limits, context.cwd, name)
@@ -45,8 +53,7 @@ def locate(context: ToolContext, name: str | Path) -> Path:
 
 def resolve_within(limits: Limits, cwd: Path, name: str | Path) -> Path:
     """As `resolve`, but with the /tmp that commands have under these limits."""
-    check_os_string(str(name), "path")
-    path = resolve(cwd, limits.locate(cwd / name))
+    path = resolve(cwd, limits.locate(absolute(limits, cwd, name)))
     return resolve(cwd, limits.locate(path))  # a link or `..` may have led into /tmp
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtime_bridge import Limits, folder_of
 
-from ..files import MIB, check_os_string, check_readable, read_file, resolve, resolve_within
+from ..files import MIB, absolute, check_readable, read_file, resolve, resolve_within
 from .commit import Change
 from .diff import unified_diff
 from .edits import MAX_PLACES, Document, Edit
@@ -137,8 +137,7 @@ class Draft:
 
     def _entry(self, name: str) -> Path:
         """The folder entry that `name` means: all links but the last are resolved."""
-        check_os_string(name, "path")
-        path = self._cwd / name
+        path = absolute(self._limits, self._cwd, name)
         if name.endswith("/") or path.name in ("", ".."):
             raise PatchError(f"{name} names a folder, not a file.")
         folder = resolve_within(self._limits, self._cwd, self._limits.locate(path).parent)

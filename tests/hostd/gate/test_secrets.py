@@ -186,7 +186,7 @@ async def test_a_failure_says_how_to_grant_what_it_lacked_and_that_works(confine
 
 
 async def test_read_file_shows_settings_without_their_tokens_unless_a_rule_denies_them(desk, home):
-    read = await desk.call("read_file", path=str(home / ".npmrc"))
+    read = await desk.call("read_file", path="~/.npmrc")
     assert read["output"] == "1\tregistry=https://npm.example.test/\n"
     desk.rules('{path = "~/.npmrc", access = "read", decision = "deny"}')
     assert (await desk.call("read_file", path=str(home / ".npmrc")))["status"] == "denied"
@@ -220,3 +220,9 @@ async def test_work_in_the_home_itself_changes_no_dotfile_and_adds_none(confined
         assert (home / ".wanted/rc").read_text() == (home / ".wantedrc").read_text() == "mine\n"
     patch = "*** Begin Patch\n*** Add File: {}\n+x\n*** End Patch".format
     assert (await confined.call("apply_patch", "deny", input=patch(names[1])))["status"] == "denied"
+
+
+async def test_a_file_tool_takes_a_leading_tilde_as_the_home(desk):
+    await desk.call("write_file", "allow", path="~/notes.txt", content="mine")
+    assert (Path.home() / "notes.txt").read_text() == "mine"
+    assert not (desk.host.workspace / "~").exists()
