@@ -23,7 +23,7 @@ if TYPE_CHECKING or __package__:
 else:
     import _confine
 
-_MOUNT_POINT = 0o1500  # see `is_mount_point`
+_MOUNT_POINT = 0o1700  # see `is_mount_point`
 _CLONE_FS, _CLONE_NEWNS, _CLONE_NEWPID = 0x200, 0x20000, 0x20000000
 _READ_ONLY, _NO_SETUID, _NO_DEVICES, _NO_EXEC = 1, 2, 4, 8  # the same for mount and statvfs
 _REMOUNT, _BIND, _RECURSIVE = 0x20, 0x1000, 0x4000

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Literal, TypeAlias
@@ -68,9 +69,17 @@ class Mounts:
 
 
 def is_mount_point(path: str | os.PathLike[str]) -> bool:
-    """Return whether an entry of `Mounts.tmp` was made only to mount one of `tmp_entries` on."""
+    """Return whether an entry of `Mounts.tmp` was made only to mount one of `tmp_entries` on.
+
+    Through $TMPDIR a command can fill such an entry, which makes it the session's own.
+    """
     try:
-        return os.lstat(path).st_mode & 0o7777 == 0o1500
+        if (status := os.lstat(path)).st_mode & 0o7777 != 0o1700:
+            return False
+        if not stat.S_ISDIR(status.st_mode):
+            return not status.st_size
+        with os.scandir(path) as entries:
+            return next(entries, None) is None
     except OSError:
         return False
 

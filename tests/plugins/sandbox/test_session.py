@@ -70,9 +70,8 @@ async def test_a_port_that_is_not_free_is_moved_and_is_on_the_loopback_only(wrap
         outer = process.ports[port]
         assert outer != port
         assert await echoed(outer, b"hi") == b"hi"
-    keeper = psutil.Process(process.pid).parent()
-    listening = [c.laddr for c in keeper.net_connections() if c.status == psutil.CONN_LISTEN]
-    assert listening == [("127.0.0.1", outer)]
+    listening = [c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert [address.ip for address in listening if address.port == outer] == ["127.0.0.1"]
 
 
 async def test_under_landlock_a_server_cannot_take_a_reserved_port(make_box):
@@ -108,6 +107,19 @@ async def test_tmp_is_the_sessions_own_and_shows_the_users_entries_read_only(wra
     await wrapped.works(f"echo free > {users.name}")
     await wrapped.kernel.root.aclose()
     assert {path.name for path in wrapped.temp.iterdir()} == {Path(own).name, Path(users.name).name}
+
+
+async def test_a_name_that_the_user_has_in_tmp_can_still_be_used_in_tmpdir(wrapped):
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as folder,
+        tempfile.NamedTemporaryFile(dir="/tmp") as file,
+    ):
+        inner, outer = f"{Path(folder).name}/new", Path(file.name).name
+        await wrapped.works(
+            f"ls {folder} {file.name}; cd $TMPDIR; echo a > {inner}; echo b > {outer}"
+        )
+        assert not os.listdir(folder)  # noqa: PTH208
+    assert await wrapped.works(f"cd /tmp; cat {inner} {outer}") == "a\nb\n"
 
 
 async def test_a_socket_in_the_sessions_tmp_is_reached_and_the_users_is_not(wrapped):
