@@ -28,6 +28,7 @@ class Home:
         self.indexes = self.path / "indexes"
         self.logs = self.path / "logs"
         self.packages = self.path / "packages"
+        self.plugin_guards = self.path / "guards"
         self.plugin_data = self.path / "data"
 
     def create(self) -> None:

@@ -12,7 +12,8 @@ _HOOK = "hostd_after_call"
 # The hook's own error is left out, since it may quote the output.
 _WITHHELD = (
     f"The call ran, but its result is withheld, because a {_HOOK} hook failed."
-    " The daemon's log has the cause. Tell the user, and do not repeat the call."
+    " The daemon's log has the cause, and `hostd plugin list` shows a plugin that is down."
+    " Tell the user, and do not repeat the call."
 )
 
 

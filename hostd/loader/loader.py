@@ -31,15 +31,18 @@ from .admission import Admission
 from .collector import Collector
 from .environments import Packages
 from .generation import Generation, GenerationContext
+from .known_guards import KnownGuards
 from .plugin import Isolation, LoadContext, Plugin
 from .recovery import Guard
 from .sources import (
     InstalledSource,
+    MissingSource,
     PackageSource,
     PathSource,
     Source,
     follow_path_files,
     installed,
+    is_built_in,
 )
 from .watchdog import Watchdog
 from .watching import ReloadWatch
@@ -74,7 +77,10 @@ class Loader:
         shared = GenerationContext(
             scope, self._packages, home.plugin_data, self.starter, find_leaks
         )
-        self._context = LoadContext(shared, config, admission, Collector(scope), isolation)
+        self._known_guards = KnownGuards(home.plugin_guards)
+        self._context = LoadContext(
+            shared, config, admission, Collector(scope), self._known_guards, isolation
+        )
         self._installations: dict[str, object] = {}
         self._scanned = time.time()
 
@@ -130,6 +136,9 @@ class Loader:
             async with anyio.create_task_group() as starting:
                 for name in {**self.plugins, **self._config.current.plugins}:
                     starting.start_soon(follow, name)
+        for plugin in self.plugins.values():
+            if is_built_in(plugin.source) and plugin.state != "unloaded":
+                plugin.expect_guards()  # only now, since reading their code would slow each start
 
     def by_hand(self) -> dict[str, str | None]:
         """The plugins that run because somebody asked, each with its path if it has one."""
@@ -215,6 +224,7 @@ class Loader:
                 plugin.source, plugin.asked_for = present[plugin.name], False
                 await self._follow_config(plugin.name, caller.name)
             elif not isinstance(plugin.source, PathSource):
+                self._known_guards.forget(plugin.name)
                 await plugin.unload("its package was removed", by=caller.name)
                 self.plugins.pop(plugin.name, None)
         await anyio.to_thread.run_sync(self._packages.remove_unused)
@@ -248,12 +258,19 @@ class Loader:
             elif isinstance(plugin.source, PathSource) and not (
                 "path" in table or plugin.asked_for
             ):
+                self._known_guards.forget(name)
                 await plugin.unload("config.toml names no path for it", by=by)
+            elif isinstance(plugin.source, MissingSource) and not table:
+                await plugin.unload("config.toml no longer names it", by=by)
             else:
+                if not is_built_in(plugin.source):
+                    plugin.expect_guards()
                 await plugin.load(again=True, by=by)
 
     def _configured(self, name: str, table: dict[str, Any]) -> Plugin:
         if "path" not in table:
+            if name not in self.plugins and self._known_guards.remembered(name):
+                self._known(name, self._installed().get(name, MissingSource(name)))
             plugin = self._named(name)
             if isinstance(plugin.source, PathSource) and not plugin.asked_for:
                 plugin.source = self._installed().get(
@@ -307,7 +324,8 @@ class Loader:
         present = self._installed()
         for name, source in present.items():
             with suppress(InvalidArguments):
-                self._known(name, source)
+                if isinstance((plugin := self._known(name, source)).source, MissingSource):
+                    plugin.source = source
         return present
 
     def _generations(self) -> Iterator[Generation]:

@@ -9,16 +9,18 @@ from typing import Any, Literal
 import anyio
 
 from runtime_bridge import Handle, HostError, Problem, RuntimeBridge, protocol
-from runtime_bridge.kernel import Scope, describe
+from runtime_bridge.kernel import HOOKS, Hook, Scope, describe
 
 from ..config.store import ConfigStore
 from .admission import Admission
 from .collector import Collector
 from .generation import Generation, GenerationContext, WorkerGeneration, cut_short
+from .known_guards import KnownGuards
 from .recovery import (
     MAX_RESTARTS,
     Guard,
     RestartBudget,
+    guard_hooks_in,
     guards_in,
     stand_in_for,
     withdraw_callbacks,
@@ -27,6 +29,8 @@ from .sources import PathSource, Source, is_built_in
 
 DRAIN_TIMEOUT = 600.0
 MEMORY_MB = 4096
+GUARD_WAIT = 30.0
+"""Seconds that a call waits for a guard that is loading, before it is denied."""
 
 Isolation = Literal["process", "none"]
 State = Literal["unloaded", "loading", "waiting", "active", "unloading", "failed"]
@@ -40,6 +44,7 @@ class LoadContext:
     config: ConfigStore
     admission: Admission
     collector: Collector
+    known_guards: KnownGuards
     isolation: Isolation
     """The default for a plugin that is not built in."""
 
@@ -60,6 +65,7 @@ class Plugin:
         self._parent = context.generations.scope
         self._budget = RestartBudget()
         self._stand_ins: Scope | None = None
+        self._holding_calls: Handle | None = None
         self._recovery: Handle | None = None
         self._one_at_a_time = asyncio.Lock()
         self._progress = asyncio.Event()
@@ -125,6 +131,8 @@ class Plugin:
         serving = self.serving
         restarting = serving and serving.crash and f"{serving.crash} It is being restarted."
         reason = restarting or self._error or self._unloaded_because
+        if self._stand_ins and self.state == "failed":
+            reason = f"{reason}\nCalls fail until it loads, or `hostd plugin disable {self.name}`."
         return {
             "name": self.name,
             "state": self.state,
@@ -188,6 +196,25 @@ class Plugin:
             generations.publish(self._stand_ins)
         stand_in_for(guards, self._stand_ins, self.name)
 
+    def expect_guards(self) -> None:
+        """Unless it serves, let no call pass that it may be meant to check."""
+        if self.serving or self._parent.closing:
+            return
+        if hooks := self._context.known_guards.expected(self.name, self.source):
+            # A denial names the plugin, and spares a call whose result would be withheld.
+            hooks, site = {"hostd_verdict"} | hooks & {"hostd_after_call"}, str(self.source)
+            self.keep_gate_closed([Guard(hook=each, sessions=None, site=site) for each in hooks])
+            if not self._holding_calls:
+                hook = Hook(self._wait_while_loading, None, (), (), -1)
+                self._holding_calls = self._parent.kernel.registry.add(
+                    self._parent, HOOKS, "hostd_resolve_call", hook, site
+                )
+
+    async def _wait_while_loading(self) -> None:
+        with anyio.move_on_after(GUARD_WAIT):
+            while self._reloads_queued or self.state in ("loading", "waiting"):
+                await self._progress.wait()
+
     async def _load(self, wanted: Callable[[], bool], by: str | None) -> None:
         if not wanted():
             raise cut_short(self.name)
@@ -217,6 +244,9 @@ class Plugin:
         await new.set_up()
         self.serving, self._number = new, new.number
         self._release_guards()
+        by_path = isinstance(self.source, PathSource)
+        if "path" in self._table if by_path else not is_built_in(self.source):
+            self._context.known_guards.remember(self.name, guard_hooks_in(new.scope))
 
     def _retire(self, old: Generation, new: Generation) -> None:
         new.modules.succeed(old.modules)
@@ -266,9 +296,9 @@ class Plugin:
         self._recovery, self._budget = None, RestartBudget()
 
     def _release_guards(self) -> None:
-        if self._stand_ins:
-            self._stand_ins.release()
-        self._stand_ins = None
+        for held in filter(None, (self._stand_ins, self._holding_calls)):
+            held.release()
+        self._stand_ins = self._holding_calls = None
 
     async def _restart(self, old: Generation, new: Generation, wanted: Callable[[], bool]) -> None:
         kernel = self._parent.kernel
@@ -324,6 +354,7 @@ class Plugin:
             raise HostError(self._error, kind="internal") from None
         finally:
             self._busy = self._starting = None
+            self.look_again()
             self._announce(by)
 
     def _announce(self, by: str | None = None) -> None:

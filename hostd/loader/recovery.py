@@ -1,4 +1,4 @@
-"""What happens between a worker's crash and its restart."""
+"""What happens while a plugin is down: its guards fail, and a crashed worker is restarted."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,8 @@ from runtime_bridge.kernel import HOOK_SPECS, HOOKS, LISTENERS, Entry, Hook, Res
 MAX_RESTARTS = 5
 WINDOW = 600.0
 FIRST_DELAY = 0.1
+GUARD_HOOKS = ("hostd_resolve_call", "hostd_verdict", "hostd_after_call")
+"""The hooks whose failure stops a call or withholds its result."""
 
 
 class RestartBudget:
@@ -52,6 +54,11 @@ def guards_in(scope: Scope) -> list[Guard]:
     ]
 
 
+def guard_hooks_in(scope: Scope) -> set[str]:
+    """Return which of `GUARD_HOOKS` a generation implements, for any session."""
+    return {each.name for each in _entries(scope, HOOKS.kind)}.intersection(GUARD_HOOKS)
+
+
 def stand_in_for(guards: Iterable[Guard], scope: Scope, name: str) -> None:
     """Add a failing hook to `scope` for each guard that it does not stand in for yet.
 
@@ -61,7 +68,8 @@ def stand_in_for(guards: Iterable[Guard], scope: Scope, name: str) -> None:
     def fail() -> NoReturn:
         raise HostError(
             f"The plugin {name} checks calls, and is down. `hostd plugin list` says why."
-            f" Reload it, or go on without it: `hostd plugin unload {name}`.",
+            f" Repair it and run `hostd plugin reload {name}`, or go on without it:"
+            f" `hostd plugin disable {name}`.",
             kind="plugin_failed",
         )
 

@@ -127,8 +127,25 @@ class PathSource:
         return Code(self.root, next(name for name in names if name not in sys.modules))
 
 
+@dataclass(frozen=True, slots=True)
+class MissingSource:
+    """A plugin that config.toml names, and whose package has gone."""
+
+    distribution: str
+
+    def __str__(self) -> str:
+        return "not installed"
+
+    @property
+    def root(self) -> Path:
+        raise NotFound("it is not installed, and config.toml names no path for it.")
+
+    def code(self) -> Code:
+        return Code(self.root, self.distribution)
+
+
 InstalledSource = EntryPointSource | PackageSource
-Source = InstalledSource | PathSource
+Source = InstalledSource | PathSource | MissingSource
 
 
 def is_built_in(source: Source) -> bool:
