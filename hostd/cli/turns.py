@@ -54,7 +54,7 @@ def session_client(*, private: bool) -> Iterator[SyncClient]:
         with private_host() as home, SyncClient(home) as client:
             yield client
     else:
-        with connect() as client:
+        with connect(reconnect=False) as client:
             yield client
 
 

@@ -22,12 +22,18 @@ if TYPE_CHECKING:
 _ANSWER_WITHIN = 30.0
 
 
-def connect(home: HomePath = None) -> SyncClient:
-    """Connect, starting the daemon if need be.
+def connect(home: HomePath = None, *, reconnect: bool = True) -> SyncClient:
+    """Connect, starting the daemon if need be. `reconnect` is as for `SyncClient`.
 
     An idle daemon of another build is replaced. A busy one is kept, with a warning on stderr.
     A daemon that lacks variables which its configuration has come to name is offered ours.
     """
+    client = _to_this_build(home)
+    client._exchange.reconnect = reconnect  # not before: a greeting must notice a daemon that left
+    return client
+
+
+def _to_this_build(home: HomePath) -> SyncClient:
     client, info = _greet(home)
     if info["build"] == build_id():
         return client

@@ -61,7 +61,7 @@ class Exchange:
         self.tool_calls: deque[tuple[FunctionTool, ToolRequest]] = deque()
         self.lost = False
         """Whether the connection broke, and `resume` is due on a new one."""
-        self._reconnect = reconnect
+        self.reconnect = reconnect
         self._restarting = False
         self._fruitless = 0
         self._ids = count(1)
@@ -152,7 +152,7 @@ class Exchange:
 
     def _lose(self, cause: ClientError) -> None:
         self._fruitless += 1
-        wanted = self._reconnect or self._restarting
+        wanted = self.reconnect or self._restarting
         if self._ending or not wanted or self._fruitless > _MAX_FRUITLESS:
             self.end(cause)
             return
@@ -173,7 +173,7 @@ class Exchange:
         elif message["id"] is None:
             # The Host refused the connection, or could not tell which request it was reading.
             error = _outcome(message)
-            if not (self._reconnect and error.kind == "scope_closed"):  # else it closes next
+            if not (self.reconnect and error.kind == "scope_closed"):  # else it closes next
                 self.end(error)
         elif pending := self._pending.pop(message["id"], None):
             self._fruitless, outcome = 0, _outcome(message)

@@ -50,7 +50,7 @@ def _line_by_line(args: argparse.Namespace, cwd: str, task: str) -> int:
     tasks = typed_tasks()
     if not (first := task or next(tasks, None)):
         raise UsageError("No task came on stdin. See `hostd --help`.")
-    with connect() as client, open_terminal() as terminal:
+    with connect(reconnect=False) as client, open_terminal() as terminal:
         session = client.create_session(cwd, env=os.environ, **options.settings(args))
         turns = TurnRunner(client, session["session_id"], terminal, verbose=args.verbose)
         try:

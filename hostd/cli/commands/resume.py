@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("Name a session from `hostd sessions`, or pass --last.")
     if (args.output_schema or args.output_last_message) and not words:
         raise UsageError("--output-schema and -o need a TASK.")
-    with connect() as client:
+    with connect(reconnect=False) as client:
         if words or not can_draw():
             return _line_by_line(client, find(client, name, args.cwd), args, words)
         from hostd.cli.chat import open_chat, pick_session

@@ -6,7 +6,7 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from hostd.client import Client, RpcError, SyncClient
+from hostd.client import Client, RpcError, SyncClient, connect
 from hostd.rpc.methods import turns
 from hostd.testing import Call, Fail, Hold, ScratchHost, ScriptedModel
 
@@ -198,6 +198,14 @@ async def test_a_repeated_turn_runs_nothing_in_a_fork_or_after_a_rewind(host, mo
     assert await host.call("turn.run", session_id=session, **turn) == result
     assert (await host.call("turn.run", session_id=fork, **turn))["text"] == "Once."
     assert len(model.requests) == 1
+
+
+async def test_connect_gives_a_client_that_reconnects(host):
+    await host.call("host.info")
+    *_, host.own_connection = host._host.connections.stack
+    with await anyio.to_thread.run_sync(connect, host.home) as client:
+        cut_connections(host)
+        assert await anyio.to_thread.run_sync(client.call, "session.list") is not None
 
 
 async def test_a_client_goes_on_after_a_lost_connection(host, client, model):

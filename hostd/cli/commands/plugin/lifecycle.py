@@ -36,7 +36,7 @@ def load(args: argparse.Namespace) -> int:
     """Load a plugin into the running daemon."""
     plugin = name_or_path(args.plugin)
     params = {"path": str(plugin)} if isinstance(plugin, Path) else {"name": plugin}
-    with connect() as client:
+    with connect(reconnect=False) as client:  # a watch ends with its connection
         before = client.list_plugins()["plugins"]
         if isinstance(plugin, Path):
             _install_dependencies(client, plugin)
