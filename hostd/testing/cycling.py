@@ -25,6 +25,7 @@ from ..host import Host
 
 CYCLES = 20
 
+_MAX_ALIKE = 5  # lines for the leaks of one loop
 _TIME_TO_RUN = 0.03  # for the tasks and timers that start when a setup ends
 
 Calls = Sequence[tuple[str, Any]]
@@ -54,12 +55,17 @@ async def find_leaks(
             if not problems:  # a stray holds code too, which would only repeat it
                 held_code = _code_still_held(root)
             problems += await leftovers.find(problems)
-        # Names have pids, ports and serial numbers, which differ in each cycle.
-        distinct = {
-            (each.site, each.kind, re.sub(r"\d+", "", each.name)): each for each in problems
-        }
-        lines = [f"{p.site}: {p.kind} {p.name}: {p.message}" for p in distinct.values()]
-        return cycles, lines + held_code
+        leaks = _of_one_load(problems, loads=cycles + 1)
+        return cycles, [f"{p.site}: {p.kind} {p.name}: {p.message}" for p in leaks] + held_code
+
+
+def _of_one_load(problems: list[Problem], loads: int) -> list[Problem]:
+    """Drop the repeats from other loads, whose names differ in pids, ports and serial numbers."""
+    alike: dict[object, list[Problem]] = {}
+    for each in problems:
+        alike.setdefault((each.site, each.kind, re.sub(r"\d+", "", each.name)), []).append(each)
+    counts = (min(round(len(group) / loads) or 1, _MAX_ALIKE) for group in alike.values())
+    return [each for group, n in zip(alike.values(), counts, strict=True) for each in group[-n:]]
 
 
 @dataclass

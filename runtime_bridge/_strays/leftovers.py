@@ -85,8 +85,7 @@ class Leftovers:
             for held, name in self._new()
         ]
         threads = {each.name for each in known if each.kind == "stray thread"}
-        sites = {each.site for each in known if each.kind.startswith("stray ")}
-        return [each for each in found if each.name not in threads and each.site not in sites]
+        return [each for each in found if not (each.kind == "thread" and each.name in threads)]
 
     def _new(self) -> list[tuple[_Held, str]]:
         named = ((held, self._name(held)) for held in sorted(self._held() - self._accepted))

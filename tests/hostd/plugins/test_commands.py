@@ -28,6 +28,11 @@ async def hostd_setup(bridge):
     bridge.add_tool("detach", lambda: os.system("sleep 900 &"))
 """
 
+LEAKS_ON_ONE_LINE = """import os, subprocess, runtime_bridge
+@runtime_bridge.hookimpl
+def hostd_setup(bridge):
+    subprocess.Popen(["sleep", "900"]), os.open("/dev/null", 0), os.open("/dev/null", 0)
+"""
 KEEPS_ITS_CODE = """\
 import atexit
 from runtime_bridge import hookimpl
@@ -75,8 +80,9 @@ def test_a_new_project_passes_its_tests_and_the_check(offline):
             range(6, 12),
         ),
         (KEEPS_ITS_CODE, ["--config", "in-process.toml"], {4}),
+        (LEAKS_ON_ONE_LINE, [], [4, 4, 4]),
     ],
-    ids=["resources", "code"],
+    ids=["resources", "code", "one line"],
 )
 def test_the_check_names_each_leak_by_its_line(offline, code, options, lines):
     (offline.workspace / "leaky.py").write_text(code)
