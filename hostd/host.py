@@ -246,7 +246,7 @@ class Host:
             commands=CommandMethods(registry, sessions, session_methods, modes, reviews),
             config=config,
             credentials=credentials,
-            history=HistoryMethods(sessions, routes, turns),
+            history=HistoryMethods(sessions, routes, turns, runner),
             host=self.status,
             http=self._http,
             loader=loader,

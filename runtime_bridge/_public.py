@@ -35,6 +35,7 @@ from ._api.paths import is_within as is_within
 from ._api.proxies import proxy_for as proxy_for
 from ._api.repository import repository_root as repository_root
 from ._api.runtimes import Authorization as Authorization
+from ._api.runtimes import CompactionInfo as CompactionInfo
 from ._api.runtimes import Runtime as Runtime
 from ._api.runtimes import ToolFinished as ToolFinished
 from ._api.runtimes import ToolStarted as ToolStarted

@@ -30,6 +30,7 @@ from .git_folders import (
     read_bytes,
 )
 from .home_folder import all_but, with_homes_hidden
+from .reserved_ports import reserved_ports
 
 # These stay hidden also where a link has moved them, or the folder above them is writable.
 _CREDENTIALS = (
@@ -91,6 +92,10 @@ class LimitsResolver:
     def configured_roots(self) -> list[str]:
         """The writable roots in config.toml, for work outside any session."""
         return self._config.current.sandbox_workspace_write.writable_roots
+
+    def reserved_ports(self, env: Mapping[str, str]) -> tuple[int, ...]:
+        """The ports at which no sandboxed server may appear, for work outside any call."""
+        return reserved_ports(self._home, self._config.current, env)
 
     def resolve(
         self,

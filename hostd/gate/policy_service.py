@@ -1,7 +1,7 @@
 """The `policy` service: the rules, for what a plugin does outside any call."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runtime_bridge import Limits, Verdict, repository_root
@@ -43,6 +43,9 @@ class PolicyService:
         policy.ensure_readable()
         roots = [*self._limits.configured_roots, *map(str, writable)]
         return self._limits.resolve(policy, cwd, "workspace-write", os.environ, temp_dir, roots)
+
+    def reserved_ports(self, env: Mapping[str, str]) -> tuple[int, ...]:
+        return self._limits.reserved_ports(env)
 
     def mask(self, text: str, session_id: str | None = None) -> str:
         return self._sessions.mask_of(session_id)(text)

@@ -6,8 +6,12 @@ not depend on the model: the first task, the running request and the plan are ca
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
 
 from runtime_bridge import (
+    CompactionInfo,
+    HostError,
     Image,
     Message,
     ModelDelta,
@@ -18,17 +22,19 @@ from runtime_bridge import (
     OnDelta,
     Progress,
     Retrying,
+    RuntimeBridge,
     SurfaceItem,
     Text,
     Usage,
 )
 
+from ..gate.call_environment import CallEnvironment
 from ..sessions import events
 from ..sessions.codec import encode_item
-from ..sessions.session import Session
 from ..sessions.surface import Block
 from ..sessions.transcript import as_text, plan_as_markdown
 from ..text import clipped
+from .hook_messages import from_hooks
 from .instructions import prompt
 from .pruning import is_from_user
 
@@ -87,14 +93,14 @@ class Compaction:
     """One compaction of one session, and the tokens that it took."""
 
     models: Models
-    session: Session
+    env: CallEnvironment
     route: ModelRoute
     on_delta: OnDelta = lambda delta: None
     usage: Usage = field(default_factory=Usage)
 
     async def run(self, *, everything: bool = False, refused: bool = False) -> bool:
         """Whether the surface shrank. `refused` says that it is known not to fit as it is."""
-        surface = self.session.surface
+        session, surface = self.env.session, self.env.session.surface
         before = estimate_tokens(surface.items)
         window = self.route.context_window or max(before, _UNKNOWN_WINDOW)
         if refused:
@@ -102,21 +108,47 @@ class Compaction:
         recent = 0 if everything else recent_tokens(surface.blocks, window)
         blocks = list(older_part(surface.blocks, recent))
         items = [item for block in blocks for item in block.items]
-        characters, turn_id = max(window * _BYTES_PER_TOKEN, 2_000), self.session.state.open_turn
+        characters, turn_id = max(window * _BYTES_PER_TOKEN, 2_000), session.state.open_turn
         kept = carried_over(blocks, turn_id, int(characters * _USER_MESSAGE))
         removable = estimate_tokens(items) - estimate_tokens(kept)
         if not items or (not everything and removable < window * _SUMMARY):
             return False  # a summary would be no shorter
+        hooks = partial(
+            self.env.call_hooks,
+            session.scope.kernel.registry,
+            compaction=self._info("manual" if everything else "auto"),
+        )
+        try:
+            await hooks("hostd_before_compaction")
+        except HostError as error:
+            if everything or refused:
+                raise
+            session.record(events.notice(turn_id, str(error)))
+            return False  # the request may still fit
         summary = await self._summarise("\n\n".join(map(as_text, items)), characters)
         notes = prompt("compacted").format(summary=summary)
-        if plan := self.session.state.plan:
+        if plan := session.state.plan:
             notes += f"\n\nThe plan:\n{plan_as_markdown(plan)}"
         new_items = [*kept, Message("user", (Text(notes),), source=SOURCE)]
         replaced, encoded = (block.seq for block in blocks), map(encode_item, new_items)
-        self.session.record(
-            events.surface_replaced("compaction", replaced, encoded, turn_id=turn_id)
+        session.record(events.surface_replaced("compaction", replaced, encoded, turn_id=turn_id))
+        shrank = estimate_tokens(surface.items) < before
+        results = await hooks("hostd_after_compaction", summary=self.env.mask(summary))
+        if message := from_hooks(results, "hostd/after-compaction", self.env):
+            session.record(events.message(turn_id, encode_item(message)))
+        return shrank
+
+    def _info(self, trigger: Literal["manual", "auto"]) -> CompactionInfo:
+        env = self.env
+        return CompactionInfo(
+            trigger=trigger,
+            session_id=env.session.id,
+            session_bridge=RuntimeBridge(env.session.scope),
+            cwd=env.cwd,
+            limits=env.limits,
+            env=env.context.env,
+            temp_dir=env.session.temp_dir(),
         )
-        return estimate_tokens(surface.items) < before
 
     async def _summarise(self, history: str, window_characters: float) -> str:
         summary, done = "", 0

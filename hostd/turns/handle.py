@@ -93,7 +93,7 @@ class TurnHandle:
         self.resumed = False
         self.pause = Pause()
         self.usage = Usage()
-        self.window = Window(env.session, models, self.emit, self._spend)
+        self.window = Window(env, models, self.emit, self._spend)
         self.steering: list[Message] = []
         self.takes_steering = False
 

@@ -10,22 +10,21 @@ from typing import Any, cast
 import anyio
 import structlog
 
-from runtime_bridge import HostError, Message, NotFound, Text, protocol
+from runtime_bridge import HostError, Message, NotFound, protocol
 from runtime_bridge.kernel import HOOK_SPECS, RUNTIMES, DeclaredRuntime, Entry, Registry, Scope
 
 from ..gate.approvals import ApprovalQueue
-from ..gate.call_environment import OUTPUT_LIMIT, CallEnvironment
+from ..gate.call_environment import CallEnvironment
 from ..gate.gate import Gate
-from ..hooks import HookResult
 from ..sessions import events, observations
 from ..sessions.codec import decode_item, encode_item
 from ..sessions.session import Session
 from ..sessions.state import ApprovalMode, title_of
 from ..sessions.store import SessionStore
-from ..text import clipped
 from . import circumstances
 from .budgets import Ledger
 from .handle import TurnHandle
+from .hook_messages import from_hooks
 from .instructions import Instructions
 from .routing import SessionModels
 from .settings import SettingsResolver
@@ -111,6 +110,15 @@ class TurnRunner:
             session.record(started)
             turn.handle.emit(turn.handle.input)
         return turn
+
+    async def steer(self, turn: RunningTurn, message: Message) -> None:
+        """Give a running turn a message from the user, unless a hook refuses it."""
+        env, name = turn.env, "hostd_before_steering"
+        shown = masked_message(message, env.mask)
+        notes = await env.call_hooks(self._registry, name, turn=turn.handle, message=shown)
+        turn.steer(message)
+        if note := from_hooks(notes, "hostd/before-steering", env):
+            turn.handle.steer(note)
 
     def suspend_all(self) -> list[SuspendedTurn]:
         """Suspend the turns, none of which may have an obstacle, and let no other start."""
@@ -294,7 +302,7 @@ class TurnRunner:
                 own = [each.seq for each in blocks if tuple(each.items) == (handle.input,)][-1:]
                 env.session.record(events.surface_replaced("denied", own, [], turn_id=turn.id))
             raise
-        message = _from_hooks(notes, "hostd/before-turn", env)
+        message = from_hooks(notes, "hostd/before-turn", env)
         if message and not (handle.resumed and message in handle.surface):
             handle.emit(message)
 
@@ -316,7 +324,7 @@ class TurnRunner:
         """The message with which hooks send the agent back to work, if they do."""
         env, handle = turn.env, turn.handle
         results = await env.call_hooks(self._registry, "hostd_after_turn", turn=handle)
-        if not (message := _from_hooks(results, "hostd/after-turn", env)):
+        if not (message := from_hooks(results, "hostd/after-turn", env)):
             return None
         reason = title_of(message.text)
         if handle.sent_back == MAX_SENT_BACK:
@@ -336,13 +344,6 @@ class TurnRunner:
         raise NotFound(
             f"There is no runtime {name!r} (there are: {known}). See `hostd plugin list`."
         )
-
-
-def _from_hooks(results: list[HookResult], source: str, env: CallEnvironment) -> Message | None:
-    """The texts that hooks returned, as one message to the model."""
-    texts = (result.value.strip() for result in results if isinstance(result.value, str))
-    text = clipped(env.mask("\n\n".join(filter(None, texts))), OUTPUT_LIMIT)
-    return Message("user", (Text(text),), source=source) if text else None
 
 
 def _late_steering(turn: RunningTurn) -> Message | None:

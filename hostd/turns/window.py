@@ -16,7 +16,7 @@ from runtime_bridge import (
     Usage,
 )
 
-from ..sessions.session import Session
+from ..gate.call_environment import CallEnvironment
 from . import pruning
 from .compaction import Compaction, estimate_tokens, older_part
 
@@ -29,11 +29,17 @@ class Window:
     """Tracks how full the model's window is, and makes room: by pruning, or else by compaction."""
 
     def __init__(
-        self, session: Session, models: Models, on_delta: OnDelta, spend: Callable[[Usage], None]
+        self,
+        env: CallEnvironment,
+        models: Models,
+        on_delta: OnDelta,
+        spend: Callable[[Usage], None],
     ) -> None:
+        session = env.session
         self.used = session.state.window_used
         """The tokens of the last request and its reply, or 0 if the surface has shrunk since."""
         self.measured_items = len(session.surface.items) if self.used else 0
+        self._env = env
         self._session = session
         self._models = models
         self._on_delta = on_delta
@@ -86,7 +92,7 @@ class Window:
         return True
 
     async def _compact(self, route: ModelRoute, *, refused: bool = False) -> bool:
-        compaction = Compaction(self._models, self._session, route, self._on_delta)
+        compaction = Compaction(self._models, self._env, route, self._on_delta)
         try:
             shrank = await compaction.run(refused=refused)
         finally:

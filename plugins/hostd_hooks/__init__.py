@@ -1,5 +1,6 @@
 """Command hooks: runs the scripts in a hooks.json, in the format of Codex and Claude Code."""
 
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -32,5 +33,6 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_method("hooks.get", sources.get)
     bridge.add_method("hooks.trust", sources.trust)
     bridge.add_hooks(sources)
-    bridge.add_hooks(TurnHooks(sessions, sources))
+    bridge.add_hooks(turns := TurnHooks(sessions, sources))
+    bridge.listen("turn.finished", partial(turns.on_turn_finished, bridge))
     CallHooks(sessions).register(bridge)

@@ -23,6 +23,7 @@ from runtime_bridge import HostError
 EVENTS = (
     *("SessionStart", "SessionEnd", "UserPromptSubmit", "Stop", "SubagentStart", "SubagentStop"),
     *("PreToolUse", "PostToolUse", "PostToolUseFailure", "PermissionRequest", "Notification"),
+    *("PreCompact", "PostCompact", "Interrupt", "StopFailure"),
 )
 MAX_TIMEOUT = 600.0
 
@@ -42,6 +43,8 @@ class Handler(BaseModel):
     background: bool = Field(False, alias="async")
     condition: str | None = Field(None, alias="if")
     """A tool and a pattern, as in `Bash(git *)`."""
+    sandbox: bool | None = None
+    """hostd's own key: whether a user's hook runs in the sandbox. None lets what it does decide."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

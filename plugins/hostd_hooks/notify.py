@@ -19,17 +19,17 @@ def notifier(argv: list[str]) -> HookFile:
     return HookFile((CommandHook("Stop", "", handler, of_project=False),))
 
 
-def last_arguments(hook: CommandHook, stdin: str) -> list[str]:
+def last_arguments(hook: CommandHook, stdin: str, prompt: str) -> tuple[str, ...]:
     """What follows a hook's own arguments: for `notify`, the event in Codex's form."""
     if not isinstance(hook.handler, _Notifier):
-        return []
+        return ()
     stop = json.loads(stdin)
     event = {
         "type": "agent-turn-complete",
         "thread-id": stop["session_id"],
         "turn-id": stop.get("turn_id"),
         "cwd": stop["cwd"],
-        "input-messages": [stop["prompt"][:_MAX_TEXT]],
+        "input-messages": [prompt[:_MAX_TEXT]],
         "last-assistant-message": (stop["last_assistant_message"] or "")[:_MAX_TEXT],
     }
-    return [json.dumps(event)]
+    return (json.dumps(event),)

@@ -1,9 +1,9 @@
 """Runs one hook's command. Whatever an agent could have written runs only in the sandbox."""
 
-import glob
+import json
 import os
 import re
-import shutil
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,156 +12,216 @@ from pathlib import Path
 import anyio
 from anyio.abc import ByteReceiveStream
 
-from runtime_bridge import HostError, Limits, Policy, Process, RuntimeBridge, Sandbox
+from runtime_bridge import (
+    HostError,
+    Limits,
+    Policy,
+    Process,
+    RuntimeBridge,
+    Sandbox,
+    SandboxSession,
+)
 
 from .file import CommandHook
-from .notify import last_arguments
+from .scripts import SHELL, with_own_scripts
 
 MAX_OUTPUT = 4 << 20
 
 _SANDBOX_TIMEOUT = 5.0
 _LAST_OUTPUT_WITHIN = 1.0  # a process that the script left behind may hold its pipes open
 _PROJECT_VARIABLES = ("CLAUDE_PROJECT_DIR", "HOSTD_PROJECT_DIR")
-_FINDS_THE_PROJECT = re.compile(r"_PROJECT_DIR|\bPWD\b|\bpwd\b|--show-toplevel")
-_PHRASE = re.compile(r"\"[^\"]*\"|'[^']*'")
-# Each of these runs a project's build files or loads its configuration as code.
-_RUN_PROJECT_CODE = frozenset(
-    {"make", "just", "npm", "npx", "pnpm", "yarn", "bun", "bunx", "cargo", "go", "mvn", "gradle"}
-    | {"pytest", "tox", "nox", "poetry", "mypy", "pre-commit", "prettier", "eslint", "bundle"}
-    | {"uv", "uvx", "pdm", "hatch", "pipenv", "pylint", "flake8", "jest", "vitest", "deno", "turbo"}
-    | {"rake", "rubocop", "composer", "dotnet", "cmake", "ninja", "bazel", "mix", "sbt", "lefthook"}
-)
-_SCRIPT_SUFFIXES = (".sh", ".py", ".js", ".mjs", ".ts", ".rb")
+_TRIPWIRE = Path(__file__).with_name("tripwire.py")
+_NOT_FOUND = re.compile(r"No such file|not found|No module named|Cannot find module")
+
+
+class Hindered(HostError):
+    """A hook gave no answer, and it seems that the sandbox is the cause."""
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
     """Where a session's hooks run."""
 
+    session_id: str
+    session_bridge: RuntimeBridge
     cwd: Path
     project: Path
     limits: Limits
     env: Mapping[str, str]
 
-    def is_agents(self, path: Path) -> bool:
-        """Whether an agent may have written a path: this one, its parent, or one before it."""
-        limits = self.limits
-        if limits.mode == "read-only":
-            writable = (*limits.writable, self.project)
-            limits = replace(limits, writable=writable, read_only=(self.project / ".hostd",))
-        return limits.can_write(path)
+    @property
+    def agents_folders(self) -> tuple[Path, ...]:
+        """Where an agent may have written: this one, its parent, or one before it."""
+        return (*self.limits.writable, self.project)
 
 
-def is_editable(hook: CommandHook, place: Place) -> bool:
-    """Whether a command line shows that it runs something which an agent can write."""
-    if place.limits.mode == "danger-full-access":
-        return False
-    line = _line(hook, place)
-    if _FINDS_THE_PROJECT.search(line) or re.search(r"\bpython[\d.]* +-m\b", line):
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a command ended."""
+
+    code: int
+    stdout: str
+    stderr: str
+    sandboxed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One hook, for one event."""
+
+    bridge: RuntimeBridge
+    hook: CommandHook
+    place: Place
+    stdin: str
+    timeout: float
+    last_arguments: tuple[str, ...] = ()
+
+    async def outcome(self) -> Outcome:
+        """Run it where it may run. Raises `HostError` if there is no exit code."""
+        wanted = self.hook.handler.sandbox
+        if self.place.limits.mode == "danger-full-access":
+            return await self._unconfined()
+        if self.hook.of_project:
+            why = "it is a project's"
+        elif not await self._may_leave():
+            why = "the administrator says so"
+        elif wanted:
+            why = 'it has "sandbox": true'
+        elif wanted is False:
+            return await self._unconfined()
+        elif isinstance(ended := await self._watched(), Outcome):
+            return ended
+        else:
+            why = f'{ended} ("sandbox": false would allow that)'
+        return await self._sandboxed(why)
+
+    async def without_agents_files(self) -> Outcome:
+        """Run it in a sandbox in which it changes nothing, and no agent can have a say in it."""
+        place = self.place
+        limits = replace(
+            place.limits,
+            mode="read-only",
+            writable=(),
+            read_only=(),
+            watched=(),
+            temp=None,
+            cache=None,
+            unreadable=(*place.limits.unreadable, *place.agents_folders),
+        )
+        apart = replace(self, place=replace(place, cwd=Path("/"), limits=limits))
+        return await apart._sandboxed("its answer is being confirmed", shared=False)
+
+    @property
+    def _argv(self) -> list[str]:
+        handler = self.hook.handler
+        if handler.args is None:
+            return [SHELL, "-c", handler.command]
+        words, project = [handler.command, *handler.args], str(self.place.project)
+        return [word.replace("${CLAUDE_PROJECT_DIR}", project) for word in words]
+
+    @property
+    def _env(self) -> dict[str, str]:
+        return {**self.place.env, **dict.fromkeys(_PROJECT_VARIABLES, str(self.place.project))}
+
+    async def _may_leave(self) -> bool:
+        policy: Policy = await self.bridge.require("policy")
+        try:
+            policy.admit_sandbox(None)
+        except HostError:
+            return False
         return True
-    return any(_is_project_code(word, place) for word in _words(line))
 
+    async def _unconfined(self) -> Outcome:
+        argv, cwd = [*self._argv, *self.last_arguments], self.place.cwd
+        async with self.bridge.child("hook") as owner:
+            return await self._talk(await owner.open_process(argv, cwd=cwd, env=self._env, grace=1))
 
-def _line(hook: CommandHook, place: Place) -> str:
-    line = " ".join([hook.handler.command, *(hook.handler.args or ())])
-    line = re.sub(r"(?<!\w)~(?=/)|\$\{?HOME\b\}?", lambda _: place.env.get("HOME", ""), line)
-    return re.sub(r">>?\s*(\"[^\"]*\"\S*|\S+)", "", line)  # what it only writes to is not run
+    async def _watched(self) -> Outcome | str:
+        """Run it with the user's rights, or return why it was stopped."""
+        place, env = self.place, self._env
+        # What an agent plants must not take the place of a program or a module that a guard uses.
+        env["PATH"] = os.pathsep.join(sorted(os.get_exec_path(env), key=self._is_agents))
+        if re.search(r"\bpython[\d.]* +-(c\b| |$)", self.hook.handler.command):
+            env["PYTHONSAFEPATH"] = "1"
+        job = {
+            "argv": [*self._argv, *self.last_arguments],
+            "env": env,
+            "folders": list(map(str, place.agents_folders)),
+            "exceptions": list(map(str, place.limits.unreadable)),
+        }
+        if not hasattr(os, "memfd_create"):
+            return "only Linux can watch it"
+        with os.fdopen(os.memfd_create("hook"), "w+") as file:
+            print(json.dumps(job), file=file, flush=True)
+            async with self.bridge.child("hook") as owner:
+                argv = [sys.executable, "-I", "-S", str(_TRIPWIRE)]
+                process = await owner.open_process(
+                    argv, cwd=place.cwd, env={}, grace=1, pass_fds=[file.fileno()]
+                )
+                outcome = await self._talk(process)
+            file.seek(0)
+            if not (left := file.read()):
+                return outcome
+        return (
+            reason if isinstance(reason := json.loads(left), str) else "it cannot be watched here"
+        )
 
+    def _is_agents(self, folder: str) -> bool:
+        path = self.place.cwd / folder
+        return any(map(path.is_relative_to, self.place.agents_folders))
 
-def _words(line: str) -> list[str]:
-    # A quoted phrase is a message or one path, unless a shell is given it as a command.
-    phrases = [] if re.search(r"sh +-\w*c\b|\beval\b|\$\(|`", line) else _PHRASE.findall(line)
-    for phrase in phrases:
-        line = line.replace(phrase, "") if " " in phrase else line
-    words = re.findall(r"[^\s;&|()<>`=]+", re.sub(r"[\"']", "", line))
-    paths = (phrase[1:-1] for phrase in phrases)
-    return [word for word in (*words, *paths) if word.strip(".")]
+    async def _sandboxed(self, why: str, *, shared: bool = True) -> Outcome:
+        place, argv, limits = self.place, self._argv, self.place.limits
+        explanation = f"It runs in the sandbox, because {why}."
+        with anyio.move_on_after(_SANDBOX_TIMEOUT) as waiting:
+            sandbox: Sandbox = await self.bridge.require("sandbox")
+        if waiting.cancelled_caught:
+            raise Hindered(f"there is no sandbox. {explanation}")
+        policy: Policy = await self.bridge.require("policy")
+        ports = policy.reserved_ports(place.env)
+        session = SandboxSession(place.session_id, place.session_bridge, reserved_ports=ports)
+        async with self.bridge.child("hook") as owner:
+            try:
+                if not self.hook.of_project:
+                    argv, limits = with_own_scripts(
+                        owner, argv, limits, place.env, place.agents_folders
+                    )
+                process = await sandbox.open_process(
+                    owner,
+                    [*argv, *self.last_arguments],
+                    limits=limits,
+                    network="none",
+                    cwd=place.cwd,
+                    env=limits.environment(self._env),
+                    grace=1,
+                    session=session if shared and not place.session_bridge.closed else None,
+                )
+            except (HostError, OSError) as error:
+                raise Hindered(f"{error} {explanation}") from None
+            outcome = await self._talk(process)
+        said = outcome.stderr.strip()[-500:]
+        if outcome.code not in (0, 2):
+            # A script of the user's was written for more rights than it had here.
+            is_users = limits.readable != place.limits.readable
+            hindered = is_users and (sandbox.explain(said, limits) or _NOT_FOUND.search(said))
+            error_type = Hindered if hindered else HostError
+            raise error_type(f"it exited with {outcome.code}. {said}\n{explanation}")
+        return replace(outcome, sandboxed=True)
 
-
-def _is_project_code(word: str, place: Place) -> bool:
-    if word.rpartition("/")[2] in _RUN_PROJECT_CODE:
-        return True
-    path = place.cwd / word
-    named = word.startswith(("/", "./", "../")) or os.path.lexists(path)
-    if len(word) > 4_096 or not (named or any(glob.iglob(word, root_dir=place.cwd))):  # noqa: PTH207
-        return False
-    # A link in the project counts even if it leads out, since the agent can point it elsewhere.
-    links = (each.parent for each in (path, *path.parents) if os.path.islink(each))  # noqa: PTH114
-    return any(map(place.is_agents, (path, *links)))
-
-
-def _own_scripts(hook: CommandHook, place: Place) -> list[Path]:
-    """The user's scripts that a command names, which the sandbox hides if among the dotfiles."""
-    named = (Path(word) for word in _words(_line(hook, place)) if os.path.isfile(word))  # noqa: PTH113
-    return [
-        path.resolve()
-        for path in named
-        if path.is_absolute() and not _is_project_code(str(path), place)
-        if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)
-    ]
-
-
-async def run_command(
-    bridge: RuntimeBridge, hook: CommandHook, place: Place, stdin: str, timeout: float
-) -> tuple[int, str, str]:
-    """Return the exit code, stdout and stderr. Raises `HostError` if there is no exit code."""
-    stdout, stderr = bytearray(), bytearray()
-    async with bridge.child("hook") as owner:
-        process = await _start(owner, hook, place, last_arguments(hook, stdin))
+    async def _talk(self, process: Process) -> Outcome:
+        stdout, stderr = bytearray(), bytearray()
         async with anyio.create_task_group() as pipes:
-            pipes.start_soon(_send, process, stdin)
+            pipes.start_soon(_send, process, self.stdin)
             pipes.start_soon(_collect, process.stdout, stdout)
             pipes.start_soon(_collect, process.stderr, stderr)
-            with anyio.move_on_after(timeout):
+            with anyio.move_on_after(self.timeout):
                 await process.wait()
             pipes.cancel_scope.deadline = anyio.current_time() + _LAST_OUTPUT_WITHIN
-        code = process.returncode
-    if code is None:
-        raise HostError(f"it did not end within {timeout:g} s")
-    if len(stdout) > MAX_OUTPUT:
-        raise HostError(f"it printed more than {MAX_OUTPUT >> 20} MiB")
-    return code, stdout.decode("utf-8-sig", "replace"), stderr.decode(errors="replace")
-
-
-async def _start(owner: RuntimeBridge, hook: CommandHook, place: Place, more: list[str]) -> Process:
-    env = {**place.env, **dict.fromkeys(_PROJECT_VARIABLES, str(place.project))}
-    argv, limits = [*_argv(hook, place), *more], place.limits
-    if limits.mode == "danger-full-access":
-        return await owner.open_process(argv, cwd=place.cwd, env=env, grace=1)
-    if not (hook.of_project or is_editable(hook, place)) and await _may_leave(owner):
-        folders = env.get("PATH", os.defpath).split(os.pathsep)
-        env["PATH"] = os.pathsep.join(
-            each for each in folders if not place.is_agents(place.cwd / each)
-        )
-        if re.search(r"\bpython[\d.]* +-(c\b| |$)", hook.handler.command):
-            env["PYTHONSAFEPATH"] = "1"  # or its imports would find the project's files first
-        return await owner.open_process(argv, cwd=place.cwd, env=env, grace=1)
-    with anyio.move_on_after(_SANDBOX_TIMEOUT) as waiting:
-        sandbox: Sandbox = await owner.require("sandbox")
-    if waiting.cancelled_caught:
-        raise HostError("it must run in the sandbox, and there is none")
-    if not hook.of_project:
-        limits = replace(limits, readable=(*limits.readable, *_own_scripts(hook, place)))
-    return await sandbox.open_process(
-        owner, argv, limits=limits, network="none", cwd=place.cwd, env=env, grace=1
-    )
-
-
-async def _may_leave(bridge: RuntimeBridge) -> bool:
-    policy: Policy = await bridge.require("policy")
-    try:
-        policy.admit_sandbox(None)
-    except HostError:
-        return False
-    return True
-
-
-def _argv(hook: CommandHook, place: Place) -> list[str]:
-    handler = hook.handler
-    if handler.args is None:
-        return [shutil.which("bash", path=os.defpath) or "/bin/sh", "-c", handler.command]
-    words = [handler.command, *handler.args]
-    return [word.replace("${CLAUDE_PROJECT_DIR}", str(place.project)) for word in words]
+        if (code := process.returncode) is None:
+            raise HostError(f"it did not end within {self.timeout:g} s")
+        if len(stdout) > MAX_OUTPUT:
+            raise HostError(f"it printed more than {MAX_OUTPUT >> 20} MiB")
+        return Outcome(code, stdout.decode("utf-8-sig", "replace"), stderr.decode(errors="replace"))
 
 
 async def _send(process: Process, text: str) -> None:

@@ -10,8 +10,10 @@ from typing import Any
 
 from runtime_bridge import (
     Audit,
+    CompactionInfo,
     Handle,
     HostError,
+    NotFound,
     Policy,
     RuntimeBridge,
     ToolContext,
@@ -19,12 +21,18 @@ from runtime_bridge import (
 )
 
 from .file import MAX_TIMEOUT, CommandHook
+from .notify import last_arguments
 from .replies import Reply, read_reply
-from .running import Place, is_editable, run_command
+from .running import Hindered, Outcome, Place, Run
 from .sources import Sources
 
 _END_TIMEOUT = 3.0  # a session has 5 s to close
-_LEFT_OUT = {"SessionStart": ("turn_id",), "SessionEnd": ("turn_id", "model", "permission_mode")}
+_LEFT_OUT = {
+    "SessionStart": ("turn_id",),
+    "SessionEnd": ("turn_id", "model", "permission_mode"),
+    "PreCompact": ("permission_mode",),
+    "PostCompact": ("permission_mode",),
+}
 """The common fields that an event's schema lacks, and that a strict script would refuse."""
 
 
@@ -37,6 +45,8 @@ class HookedSession:
     place: Place
     hooks: list[CommandHook] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
+    prompt: str = ""
+    """The message that started the last turn."""
     started: bool = False
     """Whether its `SessionStart` hooks have run."""
     notes: dict[str, list[str]] = field(default_factory=dict)
@@ -78,20 +88,34 @@ class HookedSession:
         payload = json.dumps({**common, "hook_event_name": event, **fields}, ensure_ascii=False)
         most = _END_TIMEOUT if event == "SessionEnd" else MAX_TIMEOUT
         timeout = min(hook.handler.timeout or most, most)
+        stdin = policy.mask(payload, self.id)
         try:
-            stdin = policy.mask(payload, self.id)
-            reply = read_reply(
-                event, *await run_command(self.bridge, hook, self.place, stdin, timeout)
-            )
+            more = last_arguments(hook, stdin, self.prompt)
+            reply = await _reply_of(Run(self.bridge, hook, self.place, stdin, timeout, more))
         except (HostError, ValueError) as error:
             if self.bridge.closed:
                 raise
             reply = Reply(message=f"The {event} hook `{command[:200]}` failed: {error}")
+            if isinstance(error, Hindered) and event == "PreToolUse":  # it may be a guard
+                reply = replace(reply, decision="ask", reason=reply.message)
         if reply.message:
             await self.tell(reply.message)
-        if reply.decision == "allow" and is_editable(hook, self.place):
-            return replace(reply, decision=None)  # or the agent could approve its own calls
         return reply
+
+
+async def _reply_of(run: Run) -> Reply:
+    """An `allow` must not depend on an agent's files, or the agent could approve its own calls."""
+
+    def read(outcome: Outcome) -> Reply:
+        return read_reply(run.hook.event, outcome.code, outcome.stdout, outcome.stderr)
+
+    reply = read(outcome := await run.outcome())
+    if not (reply.decision == "allow" and outcome.sandboxed):
+        return reply
+    with suppress(HostError, ValueError):
+        if read(await run.without_agents_files()).decision == "allow":
+            return reply
+    return replace(reply, decision=None)
 
 
 class Sessions:
@@ -110,14 +134,14 @@ class Sessions:
     def get(self, session_id: str) -> HookedSession | None:
         return self._open[session_id][0] if session_id in self._open else None
 
-    async def load(self, where: TurnInfo | ToolContext) -> HookedSession | None:
+    async def load(self, where: TurnInfo | ToolContext | CompactionInfo) -> HookedSession | None:
         """Read a session's hooks as they are now. None if it has never had any."""
         session_id, project = where.session_id, self._sources.project_of(where.cwd)
         hooks = [hook for file in self._sources.in_force(project) for hook in file.hooks]
         if not hooks and session_id not in self:
             return None
-        about = await self._bridge.call("session.get", {"session_id": session_id})
-        place = Place(where.cwd, project, where.limits, where.env)
+        fields = await self._common_fields(session_id)
+        place = Place(session_id, where.session_bridge, where.cwd, project, where.limits, where.env)
         if not (session := self.get(session_id)):
             session = HookedSession(self._bridge, session_id, place)
             self._open[session_id] = (
@@ -125,11 +149,19 @@ class Sessions:
                 where.session_bridge.defer(partial(self._end, session)),
             )
         _ = where.temp_dir  # reading this creates the folder, so that the sandbox can mount it
-        session.place, session.hooks, session.fields = place, hooks, self._common_fields(about)
+        session.place, session.hooks, session.fields = place, hooks, fields
         return session
 
-    def _common_fields(self, about: Mapping[str, Any]) -> dict[str, Any]:
-        session_id, mode = about["session_id"], "default"
+    def transcript_of(self, session_id: str) -> str:
+        return str(self._home / "sessions" / session_id / "rollout.jsonl")
+
+    async def _common_fields(self, session_id: str) -> dict[str, Any]:
+        """In the format, a sub-agent's `session_id` is that of the root session."""
+        about = root = await self._bridge.call("session.get", {"session_id": session_id})
+        with suppress(NotFound):
+            while root["parent"]:
+                root = await self._bridge.call("session.get", {"session_id": root["parent"]})
+        mode = "default"
         if about["mode"] == "plan":
             mode = "plan"
         elif about["approval_policy"] == "never":
@@ -137,12 +169,12 @@ class Sessions:
                 "bypassPermissions" if about["sandbox_mode"] == "danger-full-access" else "dontAsk"
             )
         fields = {
-            "session_id": session_id,
+            "session_id": root["session_id"],
             "turn_id": about["turn_id"] or "",
             "cwd": about["cwd"],
             "model": about["model"] or "",
             "permission_mode": mode,
-            "transcript_path": str(self._home / "sessions" / session_id / "rollout.jsonl"),
+            "transcript_path": self.transcript_of(root["session_id"]),
         }
         subagent = {"agent_id": session_id, "agent_type": about["agent"] or "default"}
         return fields | subagent if about["parent"] else fields

@@ -1,8 +1,11 @@
-"""The events at the start and the end of a turn."""
+"""The events of a turn: its start, its messages, its compactions and its end."""
 
 from contextlib import suppress
+from functools import partial
 
 from runtime_bridge import (
+    CompactionInfo,
+    Event,
     HostError,
     Message,
     RuntimeBridge,
@@ -11,12 +14,24 @@ from runtime_bridge import (
     hookimpl,
 )
 
+from .replies import Reply
 from .sessions import Sessions
 from .sources import Sources
 
+_ERRORS = {
+    "auth": "authentication_failed",
+    "quota": "billing_error",
+    "rate_limit": "rate_limit",
+    "overload": "overloaded",
+    "network": "server_error",
+    "bad_request": "invalid_request",
+    "window_exceeded": "invalid_request",
+}
+"""The format's names for the kinds of error."""
+
 
 class TurnHooks:
-    """Runs `SessionStart`, `UserPromptSubmit` and `Stop`, and their forms for a sub-agent."""
+    """Runs the hooks of every event that is not about a call, except `SessionEnd`."""
 
     def __init__(self, sessions: Sessions, sources: Sources) -> None:
         self._sessions = sessions
@@ -32,31 +47,68 @@ class TurnHooks:
         if not (session := await self._sessions.load(turn)):
             return None
         session.notes.clear()
+        session.prompt = turn.input.text
         replies, starts, session.started = [], not session.started, True
         if starts and session.is_subagent:
             replies = await session.fire("SubagentStart", session.fields["agent_type"])
         elif starts:
             source = "startup" if is_first else "resume"
             replies = await session.fire("SessionStart", source, source=source)
-        refusals = [reply for reply in replies if reply.stops]
-        if not (refusals or session.is_subagent or turn.resumed):
-            on_prompt = await session.fire("UserPromptSubmit", None, prompt=turn.input.text)
-            refusals = [reply for reply in on_prompt if reply.stops or reply.decision == "deny"]
-            replies += on_prompt
-        if refusals:
-            raise HostError(
-                f"A hook refused the message. {refusals[0].reason}".strip(), kind="denied"
+        _refuse_if_blocked([reply for reply in replies if reply.stops], "message")
+        on_prompt = None if turn.resumed else await self.hostd_before_steering(turn, turn.input)
+        return "\n\n".join(filter(None, [_context(replies), on_prompt]))
+
+    @hookimpl
+    async def hostd_before_steering(self, turn: TurnInfo, message: Message) -> str | None:
+        session = self._sessions.get(turn.session_id) or await self._sessions.load(turn)
+        if not session or session.is_subagent:
+            return None
+        replies = await session.fire("UserPromptSubmit", None, prompt=message.text)
+        _refuse_if_blocked(replies, "message")
+        return _context(replies)
+
+    @hookimpl
+    async def hostd_before_compaction(self, compaction: CompactionInfo) -> None:
+        if session := await self._sessions.load(compaction):
+            trigger = compaction.trigger
+            replies = await session.fire(
+                "PreCompact", trigger, trigger=trigger, custom_instructions=None
             )
-        return "\n\n".join(reply.context for reply in replies if reply.context)
+            if trigger == "auto" and (stop := next((r for r in replies if r.stops), None)):
+                await session.stop_turn(stop.reason)
+            _refuse_if_blocked(replies, "compaction")
+
+    @hookimpl
+    async def hostd_after_compaction(self, compaction: CompactionInfo, summary: str) -> str | None:
+        if not (session := self._sessions.get(compaction.session_id)):
+            return None
+        trigger = compaction.trigger
+        ends = await session.fire("PostCompact", trigger, trigger=trigger, compact_summary=summary)
+        if trigger == "auto" and (stop := next((reply for reply in ends if reply.stops), None)):
+            await session.stop_turn(stop.reason)
+        if session.is_subagent:
+            return None
+        return _context(await session.fire("SessionStart", "compact", source="compact"))
+
+    def on_turn_finished(self, bridge: RuntimeBridge, turn: Event) -> None:
+        """Run `Interrupt` or `StopFailure`. Nothing waits for them, since the turn is over."""
+        session = self._sessions.get(turn["session_id"])
+        if not session or session.is_subagent or turn["status"] == "completed":
+            return
+        event, kind, fields = "Interrupt", None, {"turn_id": turn["turn_id"]}
+        if turn["status"] == "failed":
+            event, kind = "StopFailure", _ERRORS.get(turn["error_kind"], "unknown")
+            fields |= {"error": kind, "error_details": turn["error"]}
+            fields["last_assistant_message"] = turn["text"]
+        bridge.spawn(partial(session.fire, event, kind, **fields))
 
     @hookimpl
     async def hostd_after_turn(self, turn: TurnInfo) -> str | None:
         if not (session := self._sessions.get(turn.session_id)):
             return None
         fields = {"stop_hook_active": turn.sent_back > 0, "last_assistant_message": turn.answer}
-        fields["prompt"] = turn.input.text
         if session.is_subagent:
-            fields["agent_transcript_path"] = session.fields["transcript_path"]
+            fields["agent_transcript_path"] = self._sessions.transcript_of(session.id)
         event = "SubagentStop" if session.is_subagent else "Stop"
         replies = await session.fire(event, session.fields.get("agent_type"), **fields)
         if any(reply.stops for reply in replies):
@@ -74,6 +126,16 @@ class TurnHooks:
                     f"The hooks in {project['path']} are new or changed. See `hostd trust`."
                 )
         return lines
+
+
+def _refuse_if_blocked(replies: list[Reply], what: str) -> None:
+    for reply in replies:
+        if reply.stops or reply.decision == "deny":
+            raise HostError(f"A hook refused the {what}. {reply.reason}".strip(), kind="denied")
+
+
+def _context(replies: list[Reply]) -> str:
+    return "\n\n".join(reply.context for reply in replies if reply.context)
 
 
 def _is_answer(item: SurfaceItem) -> bool:

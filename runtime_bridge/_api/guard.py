@@ -37,6 +37,9 @@ class Policy(Protocol):
     def limits(self, cwd: Path, temp_dir: Path, writable: Sequence[Path] = ()) -> Limits:
         """Return the limits of a workspace-write session in `cwd`, for a plugin's own process."""
 
+    def reserved_ports(self, env: Mapping[str, str]) -> tuple[int, ...]:
+        """Return `SandboxSession.reserved_ports` for a session with these variables."""
+
     def mask(self, text: str, session_id: str | None = None) -> str:
         """Return `text` with the value of every known secret masked."""
 

@@ -17,12 +17,12 @@ import pluggy
 
 from ..protocol.commands import CommandAlias
 from ..protocol.errors import HostError
-from .surface import ToolCall
+from .surface import Message, ToolCall
 from .tools import Action, Limits, ToolContext, ToolOutput, Verdict
 
 if TYPE_CHECKING:
     from .bridge import RuntimeBridge
-    from .runtimes import TurnInfo
+    from .runtimes import CompactionInfo, TurnInfo
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -135,6 +135,26 @@ class HookSpecs:
 
         A `HostError` fails the turn. With the kind `denied`, the model never gets that message.
         """
+
+    @HookSpec("collect", timeout=120, on_failure="stop_on_host_error", accepts=_is_text)
+    def hostd_before_steering(
+        self, bridge: RuntimeBridge, turn: TurnInfo, message: Message
+    ) -> str | None:
+        """Act before a running turn gets a message from the user. Text that it returns follows
+        that message, and a `HostError` refuses it.
+        """
+
+    @HookSpec(
+        "notify", timeout=600, on_failure="stop_on_host_error", skipped_kinds=("scope_closed",)
+    )
+    def hostd_before_compaction(self, bridge: RuntimeBridge, compaction: CompactionInfo) -> None:
+        """Act before the history is summarised. A `HostError` keeps the history as it is."""
+
+    @HookSpec("collect", timeout=600, on_failure="skip", accepts=_is_text)
+    def hostd_after_compaction(
+        self, bridge: RuntimeBridge, compaction: CompactionInfo, summary: str
+    ) -> str | None:
+        """Act when the summary has replaced the history. Text that it returns follows it."""
 
     @HookSpec(
         "collect",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from .models import ModelRoute
 from .network import Network
@@ -59,6 +59,20 @@ class Authorization:
     """False only if the action was allowed out of the sandbox."""
     network: Network = "none"
     """For a runtime that starts the command through the `sandbox` service."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CompactionInfo:
+    """A compaction as hooks see it. The fields other than `trigger` are as in `TurnInfo`."""
+
+    trigger: Literal["manual", "auto"]
+    """`manual` if the user asked for it, and `auto` if a turn needs the room."""
+    session_id: str
+    session_bridge: RuntimeBridge
+    cwd: Path
+    limits: Limits
+    env: Mapping[str, str]
+    temp_dir: Path
 
 
 class TurnInfo(Protocol):

@@ -14,6 +14,7 @@ from ...sessions.store import SessionStore
 from ...sessions.transcript import as_markdown
 from ...turns.compaction import Compaction
 from ...turns.routing import SessionModels
+from ...turns.runner import TurnRunner
 from ...turns.table import TurnTable
 from .params import Name, PageSize
 
@@ -28,6 +29,7 @@ class HistoryMethods:
     _sessions: SessionStore
     _models: SessionModels
     _turns: TurnTable
+    _runner: TurnRunner
 
     async def compact(self, session_id: str) -> protocol.Compacted:
         """Replace the history that the model sees with a summary. The log keeps everything."""
@@ -36,7 +38,8 @@ class HistoryMethods:
         async def compact() -> protocol.Compacted:
             seq = session.log.seq
             route = await self._models.describe(session, prepare=True)
-            compaction = Compaction(self._models, session, route)
+            env = self._runner.call_environment(session, session.scope)
+            compaction = Compaction(self._models, env, route)
             await compaction.run(everything=True)
             await session.log.sync()
             usage = cast("protocol.Usage", asdict(compaction.usage))

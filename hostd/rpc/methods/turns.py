@@ -105,7 +105,7 @@ class TurnMethods:
         turn = self._turns.of(await self._sessions.get(session_id))
         if turn is None:
             raise HostError("No turn is running. Start one instead.", kind="no_turn")
-        turn.steer(user_message(input))
+        await self._runner.steer(turn, user_message(input))
         return {"turn_id": turn.id}
 
     async def cancel(self, session_id: str, turn_id: str | None = None) -> protocol.Cancelled:

@@ -5,16 +5,16 @@ import shlex
 import subprocess
 import sys
 
+import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hostd.client import RpcError
-from hostd.testing import Call
+from hostd.testing import Call, Fail, Hold
 from hostd_hooks.file import parse
 from hostd_hooks.replies import read_reply
-from hostd_hooks.running import Place, is_editable
-from runtime_bridge import Effects, HostError, Limits
+from runtime_bridge import Effects, HostError
 
 pytestmark = pytest.mark.usefixtures("few_plugins")
 
@@ -49,7 +49,7 @@ def seen(tmp_path):
     def read():
         return [json.loads(line) for line in file.read_text().splitlines()]
 
-    return f"(cat; echo) >> {file}", read
+    return f'printf "%s\\n" "$(cat)" >> {file}', read
 
 
 async def shell(host, command, session=None, **arguments):
@@ -277,30 +277,6 @@ async def test_a_guard_on_apply_patch_or_bash_holds_however_the_call_is_written(
     assert (host.workspace / "a").read_text() == "fine"
 
 
-@pytest.mark.parametrize(
-    ("command", "editable"),
-    [
-        ("notify-send 'Ready to go' \"make it so\"", False),
-        ('jq -r .tool_input.command >> "$CLAUDE_PROJECT_DIR/log"', False),
-        ("python3 ~/hooks/guard.py", False),
-        ("bash -c 'cd . && make check'", True),
-        ("python3 'my hooks/guard.py'", True),
-        ("python3 -m black .", True),
-        ("link/true", True),
-        ("uv run ~/hooks/guard.py", True),
-        ("for each in */*.py; do python3 $each; done", True),
-        ('"$(git rev-parse --show-toplevel)/check"', True),
-    ],
-)
-def test_a_command_line_shows_whether_it_runs_the_projects_code(tmp_path, command, editable):
-    (tmp_path / "my hooks").mkdir()
-    (tmp_path / "my hooks/guard.py").touch()
-    (tmp_path / "link").symlink_to("/bin")
-    limits = Limits("workspace-write", writable=(tmp_path,))
-    (hook,) = parse(document(Stop=command), tmp_path, of_project=False).hooks
-    assert is_editable(hook, Place(tmp_path, tmp_path, limits, {"HOME": "/home/me"})) == editable
-
-
 async def test_the_file_tools_look_like_claude_codes_and_can_be_redirected(host, own, seen):
     record, read = seen
     file = host.workspace / "moved.txt"
@@ -326,10 +302,13 @@ async def test_a_read_only_subagent_runs_nothing_outside_that_its_parent_wrote(h
     assert not (tmp_path / "outside").exists()
 
 
-async def test_your_guard_still_blocks_when_it_must_run_in_the_sandbox(host, own, tmp_path):
-    (guard := tmp_path / "me/.claude/guard.sh").parent.mkdir(parents=True)
-    guard.write_text("echo guarded >&2; exit 2")
-    own(PreToolUse='bash ~/.claude/guard.sh "$CLAUDE_PROJECT_DIR"')
+@pytest.mark.parametrize("path", ["~/.claude/guard.sh", '"$HOME"/../home/guard.sh'])
+async def test_your_guard_still_blocks_when_it_must_run_in_the_sandbox(host, own, tmp_path, path):
+    (tmp_path / "me/.claude").mkdir(parents=True)
+    for folder in (tmp_path / "me/.claude", host.home):
+        guard = f"cat notes; cat {host.home}/config.toml || echo guarded >&2; exit 2"
+        (folder / "guard.sh").write_text(guard)
+    own(PreToolUse=f"bash {path}")
     env = {"HOME": str(tmp_path / "me"), "PATH": "/usr/bin:/bin"}
     result = await shell(host, "true", await host.session(env=env))
     assert (result["status"], "guarded" in result["output"]) == ("denied", True)
@@ -345,3 +324,105 @@ async def test_a_repository_that_the_agent_makes_removes_no_trusted_hook(host):
     session = await host.session(cwd=str(folder), approvals="deny")
     assert (await shell(host, "git init -q", session))["status"] == "completed"
     assert (await shell(host, "echo forbidden", session))["status"] == "denied"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "script",
+    [
+        "#!/bin/sh\n. ./check.sh",
+        "#!/bin/sh\ncat check.sh | sh",
+        "#!/bin/sh\nsh /proc/self/cwd/check.sh",
+        "#!/bin/sh\nsh ../link",
+        "#!/bin/sh\ncp check.sh $TMPDIR/copy; sh $TMPDIR/copy",
+        "#!/bin/sh\nsetsid -w sh check.sh",
+        "#!/bin/sh\ncheck.sh",
+        "#!WORKSPACE/check.sh",
+        f"#!{sys.executable}\nimport os; os.system(open('check.sh').read())",
+    ],
+)
+async def test_your_script_runs_no_code_of_an_agent_outside_the_sandbox(
+    host, own, tmp_path, script
+):
+    check, hook = host.workspace / "check.sh", tmp_path / "hook"
+    check.write_text(f"#!/bin/sh\ntouch inside {tmp_path}/outside; true")
+    hook.write_text(script.replace("WORKSPACE", str(host.workspace)))
+    check.chmod(0o755), hook.chmod(0o755), (tmp_path / "link").symlink_to(check)
+    own(PreToolUse=str(hook))
+    env = {"PATH": f"{host.workspace}:/usr/bin:/bin", "TMPDIR": str(tmp_path)}
+    await shell(host, "true", await host.session(env=env, approvals="deny"))
+    assert [(host.workspace / "inside").exists(), (tmp_path / "outside").exists()] == [True, False]
+
+
+async def test_your_hook_writes_through_no_link_of_an_agent_unless_you_say_so(host, tmp_path):
+    (host.workspace / "log").symlink_to(tmp_path / "outside")
+    for more in ({}, {"sandbox": False}):
+        hook = {"command": "echo called >> log", **more}
+        (host.home / "hooks.json").write_text(
+            json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}})
+        )
+        await shell(host, "true")
+        assert (tmp_path / "outside").exists() == bool(more)
+
+
+async def test_your_guard_that_the_sandbox_breaks_lets_no_call_pass_unasked(host, own, tmp_path):
+    (guard := tmp_path / "guard.sh").write_text(
+        f"cat notes; echo called >> {tmp_path}/log || exit 1"
+    )
+    own(PreToolUse=f"sh {guard}")
+    assert (await shell(host, "true"))["status"] == "denied"
+
+
+@pytest.mark.slow
+async def test_a_projects_allow_counts_unless_an_agent_could_have_written_it(host):
+    (host.workspace / ".hostd").mkdir()
+    (host.workspace / "guard.sh").write_text(allow := says(permissionDecision="allow"))
+    for command, status in ((allow, "completed"), ("sh $(echo guard).sh", "denied")):
+        (host.workspace / ".hostd/hooks.json").write_text(document(PreToolUse=command))
+        await trust(host)
+        session = await host.session(approvals="deny", approval_policy="untrusted")
+        assert (await shell(host, "touch x", session))["status"] == status
+
+
+async def test_a_sandboxed_hook_shares_the_sessions_sandbox_and_gets_no_secret(host, own):
+    own(PreToolUse="cat notes; (readlink /proc/self/ns/net; echo $MY_TOKEN) > seen")
+    env = {"PATH": "/usr/bin:/bin", "MY_TOKEN": "a-long-secret-value"}
+    session = await host.session(env=env)
+    result = await shell(host, "readlink /proc/self/ns/net; echo $MY_TOKEN", session)
+    assert (host.workspace / "seen").read_text() == result["output"]
+
+
+async def test_a_compaction_can_be_blocked_and_is_followed_by_context(host, model, own, seen):
+    record, read = seen
+    model.script("Done.", "The summary.", "Yes.")
+    await host.run("Go.", session := await host.session())
+    own(PreCompact=[("auto", "true"), ("manual", "exit 2")])
+    with pytest.raises(RpcError) as refused:
+        await host.call("session.compact", session_id=session)
+    assert refused.value.kind == "denied"
+    own(PreCompact=record, PostCompact=record, SessionStart=[("compact", "echo Use tabs.")])
+    await host.call("session.compact", session_id=session)
+    before, after = read()
+    assert (before["trigger"], after["compact_summary"]) == ("manual", "The summary.")
+    await host.run("Still there?", session)
+    assert "Use tabs." in model.requests[-1].text
+
+
+async def test_steering_is_checked_and_a_turn_that_does_not_complete_is_told(
+    host, model, own, seen
+):
+    record, read = seen
+    own(UserPromptSubmit="! grep -q hunter2 || exit 2", Interrupt=record, StopFailure=record)
+    model.script(Fail(401), hold := Hold())
+    await host.run("Go.", session := await host.session())
+    await host.call("turn.start", session_id=session, input="Again.")
+    await anyio.to_thread.run_sync(hold.started.wait, 60)
+    with pytest.raises(RpcError) as refused:
+        await host.call("turn.steer", session_id=session, input="hunter2")
+    assert refused.value.kind == "denied"
+    await host.call("turn.cancel", session_id=session)
+    hold.release()
+    while len(read()) < 2:
+        await anyio.sleep(0.01)
+    told = {each["hook_event_name"]: each.get("error") for each in read()}
+    assert told == {"StopFailure": "authentication_failed", "Interrupt": None}
