@@ -68,6 +68,8 @@ verify-%: setup-dev ## Run one of them, as in verify-lifecycle ARGS="--size 0.1"
 
 verify-workloads: .tools/workloads
 
+verify verify-guard: .tools/agents
+
 bench: setup-dev .tools/cordis .tools/claude-code ## Time hostd beside Codex, Claude Code, dsh and Cordis; ROWS picks some rows
 	@$(BIN)/python -m verify.bench $(ROWS)
 
@@ -109,6 +111,14 @@ node_modules: package-lock.json
 		$$as_root apt-get install -y -qq --no-install-recommends gcc libc6-dev chromium >/dev/null; }
 	@micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --override-channels -c conda-forge \
 		rust go-nocgo openjdk git-lfs nodejs pnpm uv >/dev/null
+
+# Claude Code, opencode and Gemini CLI. Only opencode needs its install script, which makes a link.
+.tools/agents:
+	-@micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/node" --override-channels -c conda-forge nodejs=22 >/dev/null \
+		&& export PATH="$(CURDIR)/.tools/node/bin:$$PATH" \
+		&& npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ \
+			@agentclientprotocol/claude-agent-acp@0.117.1 opencode-ai@1.19.5 @google/gemini-cli@0.72.0 \
+		&& npm rebuild --silent --prefix $@ opencode-ai || rm -rf $@
 
 .tools/python%/bin/python:
 	@command -v micromamba >/dev/null || { echo "This takes micromamba, or other INSTALL_PYTHONS."; exit 1; }

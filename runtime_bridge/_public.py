@@ -36,6 +36,7 @@ from ._api.proxies import proxy_for as proxy_for
 from ._api.repository import repository_root as repository_root
 from ._api.runtimes import Authorization as Authorization
 from ._api.runtimes import CompactionInfo as CompactionInfo
+from ._api.runtimes import HarnessGuard as HarnessGuard
 from ._api.runtimes import Runtime as Runtime
 from ._api.runtimes import ToolFinished as ToolFinished
 from ._api.runtimes import ToolStarted as ToolStarted
@@ -82,6 +83,8 @@ from ._api.turn_events import Usage as Usage
 from ._kernel.listeners import Event as Event
 from ._kernel.resource import Handle as Handle
 from ._kernel.resource import Problem as Problem
+from ._process.executions import Execution as Execution
+from ._process.executions import Judge as Judge
 from ._process.launch import Confinement as Confinement
 from ._process.launch import Mounts as Mounts
 from ._process.launch import Quota as Quota

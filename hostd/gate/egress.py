@@ -47,7 +47,8 @@ class _Outcome:
 class Egress:
     """Answers the egress proxy's questions for one call, and audits each answer.
 
-    `model_hosts` serve the model of a harness: they need no rule, and model requests are reads.
+    `model_hosts` is given for a harness, which is always held to the proxy. They serve its model:
+    they need no rule, and model requests are reads.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Egress:
         action: Action,
         *,
         open_by_default: bool,
-        model_hosts: Sequence[str] = (),
+        model_hosts: Sequence[str] | None = None,
     ) -> None:
         self._refused: set[str] = set()
         self._notes: MutableSequence[str] = []
@@ -69,7 +70,8 @@ class Egress:
         self._env = env
         self._action = action
         self._open_by_default = open_by_default
-        self._model_hosts = model_hosts
+        self._model_hosts = model_hosts or ()
+        self._purpose = "command" if model_hosts is None else "harness"
         self._answered: dict[str, PolicyVerdict] = {}
         self._fetched: dict[str, Login | None] = {}
         """By stand-in, what the program that keeps a secret has said."""
@@ -126,7 +128,7 @@ class Egress:
     def _is_unrestricted(self, policy: EffectivePolicy) -> bool:
         restricting = any(c.rule.host and c.rule.decision != "allow" for c in policy.rules)
         restricted = restricting or policy.error or admin_limits.restricts_hosts(policy)
-        return self._open_by_default and not restricted
+        return self._open_by_default and not restricted and self._purpose == "command"
 
     def _bound_to(self, host: str, port: int) -> list[Secret]:
         """A secret stays usable only while the policy binds it, also in a command that runs on."""
@@ -144,7 +146,7 @@ class Egress:
                 lambda: [self._rules().for_connection(host, port)], {"host": address}
             )
             verdict = outcome.verdict
-            self._record("connection", host, port, verdict, purpose="command")
+            self._record("connection", host, port, verdict, purpose=self._purpose)
         except HostError as error:
             verdict = PolicyVerdict("deny", str(error))
         if verdict.decision != "allow":
@@ -246,7 +248,7 @@ class Egress:
         verdict, allowed = outcome.verdict, outcome.verdict.decision == "allow"
         used = [each for each in outcome.secrets if each in carried]
         if allowed and address not in self._contacted:
-            self._record("connection", host, port, verdict, purpose="command")
+            self._record("connection", host, port, verdict, purpose=self._purpose)
             self._contacted.add(address)
         names = sorted({each.name for each in used})
         effect = "read" if request.reads else "change"

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -14,6 +15,8 @@ from runtime_bridge import (
     Authorization,
     Effects,
     Event,
+    GuardedNetwork,
+    HarnessGuard,
     HostError,
     InvalidArguments,
     ScopeClosed,
@@ -43,6 +46,7 @@ from .decide import Facts, decide
 from .egress import Egress
 from .filtering import filtered, is_filtered
 from .git_watch import GitWatch
+from .harness_guard import GuardedHarness
 from .lookup import CLIENT_TOOLS, arguments_of, find_tool, tools_of, unknown_tool
 from .project_guard import ProjectGuard
 from .project_scan import ENV_FILE
@@ -59,7 +63,7 @@ _RAN_READ_ONLY = "[It ran beside other calls, so it could not write. If it must,
 class Gate:
     """The pipeline that every action passes. Read `call`, then `_run`, then `_finish`.
 
-    It keeps no state: a call's is in its `Call`, so calls can run side by side.
+    A call's state is in its `Call`, so calls can run side by side.
     """
 
     def __init__(
@@ -80,6 +84,9 @@ class Gate:
         self._sandboxing = sandboxing
         self._questions = questions
         self._secrets = secrets
+        self.lend_secret = secrets.lend
+        self._harnesses: dict[str, dict[str, GuardedHarness]] = {}
+        """By session id, and then by runtime."""
 
     def tools(self, env: CallEnvironment) -> list[Tool]:
         """The tools that a session may call, by name."""
@@ -233,6 +240,22 @@ class Gate:
         """Assume until the session closes that a harness may act without asking."""
         self._git_watch.begin(env.context, env.session.scope)
 
+    def guard_harness(
+        self, env: CallEnvironment, runtime: str, model_hosts: Sequence[str]
+    ) -> HarnessGuard:
+        """Put a session's harness under this turn, whether it is yet to start or still runs."""
+        if env.session.id not in self._harnesses:
+            env.session.scope.defer(partial(self._harnesses.pop, env.session.id))
+        known = self._harnesses.setdefault(env.session.id, {})
+        effects = Effects(note=f"The harness {runtime}, or a program that it started.")
+        network = self._egress(
+            env, env.action("harness", runtime, {}, effects), model_hosts
+        ).network()
+        assert isinstance(network, GuardedNetwork)
+        if runtime not in known:
+            known[runtime] = GuardedHarness(self._authorizer, self._audit, env, network)
+        return known[runtime].follow(env, network, self._sandboxing.session_of(env))
+
     async def authorize(self, env: CallEnvironment, action: Action) -> Authorization:
         """Decide on an action that its runtime runs itself, under a sandbox of its own."""
         try:
@@ -246,6 +269,8 @@ class Gate:
             return Authorization(False, str(denial))
         if env.limits.mode != "danger-full-access":
             await self._guard.watch_turn(env, action, unsandboxed=verdict.unsandboxed)
+        for harness in self._harnesses.get(env.session.id, {}).values():
+            harness.note_allowed(action)
         network = self._egress(env, action).network()
         return Authorization(True, sandboxed=not verdict.unsandboxed, network=network)
 
@@ -355,11 +380,19 @@ class Gate:
         timeout = self._authorizer.policy_for(call.env.context).approval_timeout
         return await self._questions.ask(call.env, call.id, question, options, timeout)
 
-    def _egress(self, env: CallEnvironment, action: Action) -> Egress:
+    def _egress(
+        self, env: CallEnvironment, action: Action, model_hosts: Sequence[str] | None = None
+    ) -> Egress:
         settings = env.context.config.sandbox_workspace_write
         online = settings.is_open and env.limits.mode == "workspace-write"
         return Egress(
-            self._authorizer, self._audit, self._secrets, env, action, open_by_default=online
+            self._authorizer,
+            self._audit,
+            self._secrets,
+            env,
+            action,
+            open_by_default=online,
+            model_hosts=model_hosts,
         )
 
     async def _before_running(self, env: CallEnvironment, action: Action) -> None:

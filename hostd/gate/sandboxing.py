@@ -73,13 +73,7 @@ class Sandboxing:
             return await owner.open_process(argv, **options)
         if (sandbox := await self._service()) is None:
             raise HostError("No sandbox is available to run it in. `hostd doctor` says why.")
-        caller.session.temp_dir()  # which the limits name, so it must exist
-        session = SandboxSession(
-            caller.session.id,
-            RuntimeBridge(caller.session.scope),
-            publish=publish,
-            reserved_ports=reserved_ports(self._home, caller.config, caller.context.env),
-        )
+        session = self.session_of(caller, publish=publish)
         start = partial(
             sandbox.value.open_process,
             limits=limits,
@@ -87,6 +81,16 @@ class Sandboxing:
             session=session if shared else None,
         )
         return await sandbox.scope.call(partial(start, **options), owner, argv)
+
+    def session_of(self, caller: CallEnvironment, *, publish: bool = False) -> SandboxSession:
+        """What puts a process into the one sandbox of the caller's session."""
+        caller.session.temp_dir()  # which the limits name, so it must exist
+        return SandboxSession(
+            caller.session.id,
+            RuntimeBridge(caller.session.scope),
+            publish=publish,
+            reserved_ports=reserved_ports(self._home, caller.config, caller.context.env),
+        )
 
     def explain(self, output: str, limits: Limits) -> str | None:
         """A hint for the model, if the output of a failed command points to the sandbox."""

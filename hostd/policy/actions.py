@@ -27,7 +27,7 @@ def action_verdict(policy: EffectivePolicy, tool: str, effects: Effects) -> Poli
         given = [_of_all(paths), *(_objecting(hosts) if "." in tool else [_of_all(hosts)])]
     else:  # only a rule on the command can allow one
         given = [*_about_command(policy, effects.command, effects.cwd), *_objecting(paths + hosts)]
-    return strictest(filter(None, [*given, _tool_verdict(policy, tool, effects.group)]))
+    return strictest(filter(None, [*given, tool_verdict(policy, tool, effects)]))
 
 
 def forbidden_paths(policy: EffectivePolicy, access: str) -> list[Path]:
@@ -58,7 +58,14 @@ def _about_command(
     yield command_verdict(policy, command, line, cwd)
     if line.unread and (on_paths or any(r.command and r.decision != "allow" for r in rules)):
         yield _unchecked(command)
-    if on_paths:
+    yield from about_paths_named(policy, line, cwd)
+
+
+def about_paths_named(
+    policy: EffectivePolicy, line: shell.Line, cwd: Path
+) -> Iterator[PolicyVerdict]:
+    """The objections to the files that a line's arguments and redirects name."""
+    if any(cited.rule.path and cited.rule.decision != "allow" for cited in policy.rules):
         words = dict.fromkeys(word for each in line.commands for word in each.words[1:] if word)
         named = [resolved(cwd, word) for word in list(words)[:_MAX_ARGUMENTS_AS_PATHS]]
         targets = [resolved(cwd, target) for target in line.redirects if target]
@@ -75,8 +82,13 @@ def _unchecked(command: Sequence[str] | str) -> PolicyVerdict:
     return PolicyVerdict("ask", "It is too long or too complex to check against the rules.")
 
 
-def _tool_verdict(policy: EffectivePolicy, tool: str, group: str | None) -> PolicyVerdict | None:
+def tool_verdict(policy: EffectivePolicy, tool: str, effects: Effects) -> PolicyVerdict | None:
+    """The verdict of the rules on a tool or its group."""
+    group = effects.group
+
     def covers(rule: Rule) -> bool:
+        if rule.server not in (None, effects.server):
+            return False
         return names_tool(rule.tool, tool) if rule.tool else bool(group and rule.group == group)
 
     return settle(policy, covers)

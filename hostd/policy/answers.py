@@ -88,7 +88,8 @@ def _subjects(tool: str, effects: Effects, outside: bool) -> Iterator[list[dict[
         if len(text := shell.spelled(effects.command)) <= _MAX_LINE:
             yield [{"line": text}]
         return
-    yield [{"group": effects.group} if effects.group else {"tool": escape(tool)}]
+    subject = {"group": effects.group} if effects.group else {"tool": escape(tool)}
+    yield [subject | {"server": effects.server}]
     if effects.hosts:
         yield [{"host": _host(host)} for host in effects.hosts]
     paths = [(path, "read") for path in effects.reads] + [(p, "write") for p in effects.writes]

@@ -126,6 +126,8 @@ class Rule(Table):
     redirects: Many[Text] = ()
     variables: Many[Text] = ()
     substitutions: bool = False
+    server: Text | None = None
+    """The rule holds only for the tools of the server with this fingerprint."""
     saved: bool = False
     """It was saved from an approval, so it also overrides an `ask` that is no more specific."""
 
@@ -139,6 +141,8 @@ class Rule(Table):
             )
         if self.on_requests and not self.host:
             raise ValueError("methods, paths and operations belong to a rule on a host")
+        if self.server and not (self.tool or self.group):
+            raise ValueError("server belongs to a rule on a tool or a group")
         if self.access and not self.path:
             raise ValueError("access belongs to a rule on a path")
         if (self.redirects or self.variables or self.substitutions) and not self.command:

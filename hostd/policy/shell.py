@@ -36,7 +36,7 @@ _ALWAYS_QUICK, _NEVER_QUICK = 400, 64 << 10  # characters
 _CHUNK = 4096
 _MAX_NESTING = 8
 _MAX_WRAPPED_WORDS = 200
-_SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash"})
+SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash"})
 _SYSTEM_SHELL = re.compile(r"(/usr)?/bin/(ba|z|da)?sh|(ba|z|da)?sh")
 _WRAPPER = re.compile(
     "env|sudo|doas|su|runuser|command|builtin|exec|eval|trap|coproc|time|timeout|nice|ionice|nohup"
@@ -207,7 +207,7 @@ class _Reader:
         substitutes = any(_substitutes(n, self.source) for n in [*parts, *assignments, *redirects])
         names = tuple(_text(each.child_by_field_name("name")) for each in assignments)
         self.simple(Simple(words, names, substitutes))
-        if program_of(words) in _SHELLS:
+        if program_of(words) in SHELLS:
             for redirect in redirects:
                 self._may_interpret(_heredoc(redirect) or _herestring(redirect))
 
@@ -226,7 +226,7 @@ class _Reader:
         if wraps:
             starts = range(1, min(len(words), _MAX_WRAPPED_WORDS))
             self.line.possible += (words[start:] for start in starts)
-        if wraps or program in _SHELLS:
+        if wraps or program in SHELLS:
             for word in words[1:_MAX_WRAPPED_WORDS]:
                 if word and re.search(r"[\s;&|`(]", word):
                     self._may_interpret(word)

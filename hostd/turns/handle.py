@@ -14,6 +14,7 @@ from runtime_bridge import (
     Action,
     Authorization,
     Effects,
+    HarnessGuard,
     HostError,
     Message,
     ModelError,
@@ -214,6 +215,15 @@ class TurnHandle:
 
     def opens_sandbox(self, tool: str, effects: Effects) -> bool:
         return self._gate.opens_sandbox(self._env, self._env.action("", tool, {}, effects))
+
+    def variable(self, name: str) -> str | None:
+        return self._models.variables(self._session).get(name)
+
+    def stand_in(self, name: str, value: str, hosts: Sequence[str], header: str | None) -> str:
+        return self._gate.lend_secret(self._session, name, value, hosts, header)
+
+    def guard_harness(self, model_hosts: Sequence[str]) -> HarnessGuard:
+        return self._gate.guard_harness(self._env, self.runtime, model_hosts)
 
     async def authorize(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects

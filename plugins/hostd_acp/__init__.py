@@ -1,4 +1,4 @@
-"""Runs other agents over the Agent Client Protocol: one runtime for each `[harnesses.NAME]`."""
+"""Runs other agents over the Agent Client Protocol: a runtime for each preset and entry."""
 
 from runtime_bridge import RuntimeBridge, hookimpl
 

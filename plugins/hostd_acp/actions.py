@@ -7,7 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runtime_bridge import Effects, HostError, Network, Process, Sandbox, Stdio, Turn
+from runtime_bridge import (
+    Effects,
+    HostError,
+    Network,
+    Process,
+    Sandbox,
+    SandboxSession,
+    Stdio,
+    Turn,
+)
 
 from .report import Reporter
 
@@ -29,6 +38,7 @@ class GatedActions:
     report: Reporter
     sandbox: Sandbox | None
     """None with full access, or if no sandbox works."""
+    session: SandboxSession | None
     mask: Callable[[str], str]
 
     async def authorize(
@@ -61,13 +71,18 @@ class GatedActions:
         cwd: Path,
         env: Mapping[str, str],
         stdin: Stdio = "null",
+        publish: bool = False,
     ) -> Process:
-        """Start a command under the session's limits, with stderr merged into stdout."""
+        """Start a command in the session's sandbox, with stderr merged into stdout."""
         bridge, limits = self.turn.bridge, self.turn.limits
         start = bridge.open_process
         if self.sandbox and allowed.sandboxed:
             env = limits.environment(env)
             start = partial(
-                self.sandbox.open_process, bridge, limits=limits, network=allowed.network
+                self.sandbox.open_process,
+                bridge,
+                limits=limits,
+                network=allowed.network,
+                session=self.session and replace(self.session, publish=publish),
             )
         return await start(argv, cwd=cwd, env=env, stdin=stdin, stderr="stdout", grace=1)

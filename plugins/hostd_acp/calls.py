@@ -14,12 +14,17 @@ from acp import schema
 
 from runtime_bridge import Effects
 
+from .presets import Reports
+
 Change: TypeAlias = schema.ToolCallStart | schema.ToolCallUpdate
 
 SERVER_NAME = "hostd"
 
 _SHELLS = frozenset({"bash", "sh", "shell", "exec_command", "run_shell_command"})
-_HOST_TOOL = re.compile(rf"(?:mcp__)?{SERVER_NAME}(?:__|[_/.])([\w-]+)")
+_HOST_TOOL = re.compile(
+    rf"(?:mcp_+)?{SERVER_NAME}(?:__|[_/.])([\w-]+)|([\w-]+) \({SERVER_NAME} MCP Server\)"
+)
+_SEARCHED_FOR_EXIT_CODE = 2_000
 _MAX_COMPARED_LINES = 5_000  # difflib is quadratic
 
 
@@ -27,6 +32,7 @@ _MAX_COMPARED_LINES = 5_000  # difflib is quadratic
 class ReportedCall:
     """The state of a harness's tool call. Fields are named as in ACP's models."""
 
+    style: Reports
     title: str = ""
     name: str = ""
     kind: str = "other"
@@ -38,7 +44,8 @@ class ReportedCall:
 
     def updated(self, change: Change) -> "ReportedCall":
         """Return this call with the fields that an update has changed."""
-        given = {name: getattr(change, name) for name in self.__dataclass_fields__}
+        names = self.__dataclass_fields__.keys() - {"style"}
+        given = {name: getattr(change, name) for name in names}
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
     @property
@@ -56,7 +63,7 @@ class ReportedCall:
     def host_tool(self) -> str | None:
         """The alias of the hostd tool that this seems to call, if any."""
         found = _HOST_TOOL.fullmatch(self.name or self.title)
-        return found[1] if found and self.kind == "other" else None
+        return (found[1] or found[2]) if found and self.kind == "other" else None
 
     @property
     def command(self) -> tuple[str, ...] | str | None:
@@ -67,7 +74,22 @@ class ReportedCall:
                 return line
             case list(words):
                 return tuple(map(str, words))
-        return None
+        return self.title if self.style.command_in_title and self.kind == "execute" else None
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether the model is still writing its arguments."""
+        known = self.command if self.kind == "execute" else self.arguments
+        return self.status == "pending" and not known
+
+    @property
+    def exit_code(self) -> int | None:
+        """The exit code of a command, for a harness that reports a failed one as completed."""
+        if not (self.style.exit_code and self.command):
+            return None
+        raw = json.dumps(self.raw_output) if isinstance(self.raw_output, dict) else self.output
+        found = re.search(self.style.exit_code, raw[-_SEARCHED_FOR_EXIT_CODE:])
+        return int(found[1]) if found else None
 
     @property
     def output(self) -> str:

@@ -1,4 +1,7 @@
-"""The `[harnesses.NAME]` entries of config.toml. An invalid one does not affect the others."""
+"""The `[harnesses.NAME]` entries of config.toml. An invalid one does not affect the others.
+
+A preset is an entry that nobody has to write.
+"""
 
 import difflib
 import re
@@ -11,7 +14,10 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from runtime_bridge import HostError, RuntimeBridge
 
+from .presets import Preset, catalogue
+
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_HOST = r"^((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(:\d{1,5})?$"
 RESERVED = ("native", "codex")
 
 
@@ -25,15 +31,33 @@ class HarnessEntry(BaseModel):
     command: Annotated[str, Field(pattern=r"\S")]
     args: list[str] = []
     env: dict[str, str] = Field({}, repr=False)
+    hosts: list[Annotated[str, Field(pattern=_HOST)]] = []
     writable_roots: list[str] = []
     options: dict[str, bool | str] = {}
     remote: bool = False
     cwd: str | None = None
     startup_timeout_sec: PositiveFloat = 60
     silence_timeout_sec: PositiveFloat = 600
+    enabled: bool = True
+    _name: str = ""
+
+    @property
+    def preset(self) -> Preset:
+        """The preset of the program that it runs, or else of its name. Empty if there is none."""
+        presets = {} if self.remote else catalogue().presets
+        programs = {Path(word).name for word in self._words}
+        known = (preset for preset in presets.values() if preset.command in programs)
+        return next(known, None) or presets.get(self._name) or Preset()
 
     @property
     def argv(self) -> list[str]:
+        """The command line. A preset's program, if it is given alone, gets its usual arguments."""
+        words, preset = self._words, self.preset
+        alone = [Path(word).name for word in words] == [preset.command]
+        return [*words, *preset.args] if alone and "args" not in self.model_fields_set else words
+
+    @property
+    def _words(self) -> list[str]:
         """`command` may hold the whole command line, unless it is a path with spaces in it."""
         if self.args or shutil.which(Path(self.command).expanduser()):
             return [self.command, *self.args]
@@ -68,10 +92,16 @@ def read_entry(bridge: RuntimeBridge, name: str) -> HarnessEntry:
     elif not _NAME.fullmatch(name):
         problem = "a name has up to 64 letters, digits, dots, dashes and underscores"
     else:
+        table = tables(bridge).get(name, {})
+        if isinstance(table, dict) and (preset := catalogue().presets.get(name)):
+            table = {"command": preset.command} | table
         try:
-            return HarnessEntry.model_validate(tables(bridge).get(name))
+            entry = HarnessEntry.model_validate(table)
         except ValidationError as error:
             problem = first_problem(error)
+        else:
+            entry._name = name
+            return entry
     raise HostError(
         f"[harnesses.{name}] in config.toml is invalid: {problem}.", kind="invalid_config"
     )

@@ -51,7 +51,7 @@ class Harness:
         with self._explaining_failure():
             with anyio.move_on_after(entry.startup_timeout_sec):
                 await self._initialize()
-                setting = {"cwd": self.launch.workspace, "mcpServers": await self._tool_servers()}
+                setting = {"cwd": self.launch.workspace, "mcpServers": self._tool_servers()}
                 if earlier_session and await self._resume(earlier_session, setting):
                     self.session = earlier_session
                 else:
@@ -62,6 +62,14 @@ class Harness:
             raise PeerEnded(
                 f"did not start within {entry.startup_timeout_sec:g} s (startup_timeout_sec)"
             )
+
+    async def greet(self, timeout: float) -> str:
+        """Only initialize it, and return its name and version if it tells them."""
+        with self._explaining_failure():
+            with anyio.move_on_after(timeout):
+                agent = (await self._initialize()).agent_info
+                return f"{agent.name} {agent.version}" if agent else ""
+            raise PeerEnded(f"did not start within {timeout:g} s")
 
     async def prompt(self, handler: RequestHandler, blocks: list[Json]) -> str:
         """Send a prompt and return the stop reason.
@@ -101,7 +109,7 @@ class Harness:
                     await answered.wait()
             self.handler = None
 
-    async def _initialize(self) -> None:
+    async def _initialize(self) -> schema.InitializeResponse:
         local = not self.launch.entry.remote  # this machine's files are not a remote one's
         offer = {
             "protocolVersion": PROTOCOL_VERSION,
@@ -120,13 +128,15 @@ class Harness:
                 f"speaks version {answer.protocol_version} of ACP, not {PROTOCOL_VERSION}"
             )
         self._capabilities = answer.agent_capabilities or self._capabilities
+        return answer
 
-    async def _tool_servers(self) -> list[Json]:
-        if not self.launch.tools:
+    def _tool_servers(self) -> list[Json]:
+        if not (self.launch.tools and self.launch.guard):
             return []
         server = ToolServer(self.bridge, self.launch.tools, self._current_handler)
+        self.launch.guard.admit_own_port(server.port)
         mcp = self._capabilities.mcp_capabilities
-        return [await server.start(over_http=bool(mcp and mcp.http))]
+        return [server.described(over_http=bool(mcp and mcp.http))]
 
     async def _resume(self, session: str, setting: Json) -> bool:
         sessions = self._capabilities.session_capabilities
@@ -144,13 +154,15 @@ class Harness:
         return True
 
     async def _set_options(self) -> None:
-        for option, value in self.launch.entry.options.items():
+        entry = self.launch.entry
+        for option, value in (entry.preset.options | entry.options).items():
             kind = {"type": "boolean"} if isinstance(value, bool) else {}
             params = {"sessionId": self.session, "configId": option, "value": value, **kind}
             try:
                 await self._peer.request("session/set_config_option", params)
             except RequestError as error:
-                raise PeerEnded(f"refused the option {option}: {_error_text(error)}") from None
+                if option in entry.options:
+                    raise PeerEnded(f"refused the option {option}: {_error_text(error)}") from None
 
     async def _wait_unless_silent(self, answered: anyio.Event, handler: RequestHandler) -> None:
         """Wait for the answer, up to the silence timeout. Time in a call or approval is exempt."""
@@ -188,7 +200,7 @@ class Harness:
         except RequestError as error:
             cause = f"failed: {_error_text(error)}"
             if error.code == _AUTH_REQUIRED:
-                cause += " Log in with its own command, or give it a key under its `env`."
+                cause = f"{cause.rstrip('.')}. {self.launch.entry.preset.log_in}"
         except ValidationError as error:
             cause = f"sent an answer that is not ACP: {first_problem(error)}."
         else:

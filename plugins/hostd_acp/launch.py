@@ -1,22 +1,26 @@
-"""How a harness is started for a turn: its command, its environment and its limits."""
+"""How a harness is started: its command, its environment, its files and its limits."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import anyio
+import anyio.to_thread
 
 from runtime_bridge import (
-    Audit,
+    Confinement,
     Credentials,
+    HarnessGuard,
     HostError,
     Limits,
     Network,
     Policy,
+    Process,
     RuntimeBridge,
     Sandbox,
     ToolSpec,
@@ -24,14 +28,31 @@ from runtime_bridge import (
 )
 
 from .entries import HarnessEntry
-from .state import CACHE, from_home, state_folder
+from .logins import Lend, LoginFinder, UserDocuments
+from .state import Furnishing, state_folder
+from .variables import Variables
 
-STATE_VARIABLE = "HOSTD_HARNESS_HOME"
+STATE_VARIABLE, TEMP_VARIABLE = "HOSTD_HARNESS_HOME", "HOSTD_SESSION_TMP"
 UNCONFINED = Limits("danger-full-access")
 
-_REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
-_UNLISTED_HOST = "unlisted.invalid"  # denied only if policy denies every unlisted host
 _SANDBOX_TIMEOUT = 1.0
+_GRACE = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a harness is to run: in a session, or in a scratch folder for `hostd doctor`."""
+
+    cwd: Path
+    env: Mapping[str, str]
+    """The variables for commands."""
+    exported: Callable[[str], str | None]
+    """Looks up a variable of the client, also if it is a provider's key."""
+    limits: Limits
+    state: Path
+    temp: Path
+    mask: Callable[[str], str]
+    lend: Lend
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +66,19 @@ class HarnessLaunch:
     env: Mapping[str, str] = field(repr=False)
     mask: Callable[[str], str] = field(compare=False)
     state: Path | None = None
+    furnishing: Furnishing | None = field(default=None, repr=False)
     limits: Limits = UNCONFINED
+    model_hosts: tuple[str, ...] = ()
     confinement: Literal["none", "files", "files and hosts"] = "none"
-    """Stands for `sandbox` and `network` when launches are compared."""
+    """Stands for `sandbox` when launches are compared."""
+    judged: bool = False
+    """Whether the rules are applied to each program that it starts."""
+    proxy_setup: object = None
+    """What the sandbox gave it for the proxy at its start, for comparing launches."""
     sandbox: Sandbox | None = field(default=None, compare=False)
     """None if it is remote or has full access, and where there is none."""
-    network: Network = field(default="open", compare=False)
-    """Open by default, because the harness must reach its model."""
+    guard: HarnessGuard | None = field(default=None, compare=False)
+    """None if it is remote. Also for a trial, which gets no network."""
     tools: tuple[ToolSpec, ...] = ()
 
     @property
@@ -59,60 +86,95 @@ class HarnessLaunch:
         """The session's folder, as the harness knows it."""
         return (self.entry.remote and self.entry.cwd) or str(self.cwd)
 
+    async def start(self, owner: RuntimeBridge) -> Process:
+        """Write the harness's files, and start its process."""
+        if self.furnishing:
+            await anyio.to_thread.run_sync(self.furnishing.write)
+        judge = self.guard.judge if self.guard and self.judged else None
+        if not self.sandbox:
+            start = partial(owner.open_process, confinement=Confinement(judge=judge))
+            return await start(self.argv, cwd=self.cwd, env=self.env, grace=_GRACE)
+        network: Network = "none"
+        if self.guard:
+            network = self.guard.network if self.confinement == "files and hosts" else "open"
+        return await self.sandbox.open_process(
+            owner,
+            self.argv,
+            limits=self.limits,
+            network=network,
+            cwd=self.cwd,
+            env=self.env,
+            grace=_GRACE,
+            session=self.guard.session if self.guard else None,
+            judge=judge,
+        )
 
-async def plan_launch(
+
+async def plan_turn(
     bridge: RuntimeBridge, name: str, entry: HarnessEntry, turn: Turn
 ) -> HarnessLaunch:
-    """Work out the command, environment and sandbox of a harness for this turn."""
+    """Work out how a harness runs for this turn, and put it under the turn's guard."""
     policy: Policy = await bridge.require("policy")
-    state = state_folder(name, turn)
-    argv, own = expand(name, entry, turn.env, await bridge.require("credentials"), state)
-    env = {**(turn.env if entry.remote else turn.limits.environment(turn.env)), **own}
     mask = partial(policy.mask, session_id=turn.session_id)
-    launch = HarnessLaunch(name, entry, argv, turn.cwd, env, mask)
+    state, temp = state_folder(name, turn), turn.temp_dir
+    place = Place(turn.cwd, turn.env, turn.variable, turn.limits, state, temp, mask, turn.stand_in)
+    launch = await plan(bridge, name, entry, place)
+    if entry.remote:
+        return launch
+    guard = turn.guard_harness(launch.model_hosts)
+    # Judging takes the same kernel interface as holding a process to the proxy.
+    possible = launch.confinement == "files and hosts" or turn.limits.mode == UNCONFINED.mode
+    judged = bool(guard.judge) and possible and sys.platform == "linux"
+    setup, tools = (guard.network.ends_tls, guard.network.variables), tuple(turn.tools())
+    return replace(launch, guard=guard, judged=judged, proxy_setup=setup, tools=tools)
+
+
+async def plan(
+    bridge: RuntimeBridge, name: str, entry: HarnessEntry, place: Place
+) -> HarnessLaunch:
+    """Work out the command, environment and sandbox of a harness. Nothing is started."""
+    policy: Policy = await bridge.require("policy")
+    credentials: Credentials = await bridge.require("credentials")
+    folders = {STATE_VARIABLE: str(place.state), TEMP_VARIABLE: str(place.temp)}
+    variables = Variables(name, lambda n: folders.get(n) or place.exported(n), credentials.get)
+    own = {key: variables.expand(value) for key, value in entry.env.items()}
+    argv = (variables.expand(entry.argv[0]), *map(variables.substitute, entry.argv[1:]))
+    launch = HarnessLaunch(name, entry, argv, place.cwd, {**place.env, **own}, place.mask)
     if entry.remote:  # ssh needs the user's keys, and the remote Host has its own sandbox
         policy.admit_sandbox(None)
         return launch
-    confined = turn.limits.mode != "danger-full-access"
-    sandbox = await usable_sandbox(turn.bridge) if confined else None
-    policy.admit_sandbox((await sandbox.status()).backend if sandbox else None)
-    env[STATE_VARIABLE] = str(state)
-    _ = turn.temp_dir  # reading this creates the folder, so that the sandbox can mount it
-    roots = [from_home(root, turn.env) for root in entry.writable_roots]
-    if "DSH_HOME" in own or any(Path(word).name == "dsh" for word in argv):
-        # DeepSeek Harness needs a home and a place to unpack itself. It refuses every command
-        # if its own sandbox cannot start, as it cannot within another.
-        env.setdefault("PKG_NATIVE_CACHE_PATH", str(state / CACHE))
-        env.setdefault("DSH_PERMISSION_MODE", "danger-full-access" if sandbox else turn.limits.mode)
-        roots.append(env.setdefault("DSH_HOME", str(state / "dsh")))
-    unlisted = policy.host_verdict(_UNLISTED_HOST)
-    proxied = bool(sandbox and unlisted and unlisted.decision == "deny")
-    audit: Audit = await bridge.require("audit")
+
+    preset = entry.preset
+    if argv[0] == preset.command and not shutil.which(argv[0], path=launch.env.get("PATH")):
+        message = f"{argv[0]} is not on PATH. Install it: {preset.install}"
+        raise HostError(message, kind="harness_failed")
+    sandbox = await usable_sandbox(bridge) if place.limits.mode != UNCONFINED.mode else None
+    status = await sandbox.status() if sandbox else None
+    policy.admit_sandbox(status.backend if status else None)
+    proxied = bool(status and status.enforces_hosts)
+    documents = await anyio.to_thread.run_sync(UserDocuments.read, entry, own, variables)
+    lend = place.lend if proxied else _as_it_is
+    login = LoginFinder(entry, own, documents, variables, lend).find()
+
+    env = place.limits.environment(place.env) | {STATE_VARIABLE: str(place.state)}
+    env |= {key: variables.expand(value) for key, value in preset.env.items()}
+    if preset.sandbox_mode_in:
+        env[preset.sandbox_mode_in] = UNCONFINED.mode if sandbox else place.limits.mode
+    env |= login.env
+    seeds = {place.state / file: text for file, text in preset.seeds.items()}
+    links, opened = _links(entry, variables, place.state)
+    roots = [*map(variables.expand, entry.writable_roots), *(env[key] for key in preset.writes)]
+    limits = _widened(place.limits, [place.state, *(place.cwd / root for root in roots)])
     return replace(
         launch,
-        state=state,
-        limits=_widened(turn.limits, [state, *(turn.cwd / root for root in roots)]),
+        env=env,
+        state=place.state,
+        furnishing=Furnishing((place.state, place.temp), {**seeds, **login.files}, links),
+        limits=replace(limits, readable=(*limits.readable, *opened)),
+        model_hosts=tuple(sorted(login.hosts)),
         confinement="files and hosts" if proxied else "files" if sandbox else "none",
         sandbox=sandbox,
-        network=partial(_admits, policy, audit, turn.session_id) if proxied else "open",
-        tools=() if proxied else tuple(turn.tools()),  # the proxy does not lead to the Host
     )
-
-
-def expand(
-    name: str, entry: HarnessEntry, env: Mapping[str, str], credentials: Credentials, state: Path
-) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The entry's command and variables, with values in place of `${NAME}` and `~`."""
-
-    def lookup(variable: str) -> str | None:
-        if variable == STATE_VARIABLE:
-            return str(state)
-        return credentials.get(variable, env) or credentials.get(variable)
-
-    argv = [_substitute(word, lookup, name) for word in entry.argv]
-    own = {key: _substitute(value, lookup, name) for key, value in entry.env.items()}
-    words = (from_home(argv[0], env), *argv[1:])
-    return words, {key: from_home(value, env) for key, value in own.items()}
 
 
 async def usable_sandbox(bridge: RuntimeBridge) -> Sandbox | None:
@@ -123,25 +185,22 @@ async def usable_sandbox(bridge: RuntimeBridge) -> Sandbox | None:
     return sandbox if sandbox and (await sandbox.status()).backend else None
 
 
-async def _admits(policy: Policy, audit: Audit, session_id: str, host: str, port: int) -> bool:
-    verdict = policy.host_verdict(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-    allowed = verdict is None or verdict.decision == "allow"
-    what = {"session_id": session_id, "host": host, "port": port, "purpose": "harness"}
-    audit.record("connection", decision="allow" if allowed else "deny", **what)
-    return allowed
+def _as_it_is(name: str, value: str, hosts: Sequence[str], header: str) -> str:
+    """Without the proxy, nothing would swap a stand-in."""
+    return value
 
 
-def _substitute(text: str, lookup: Callable[[str], str | None], harness: str) -> str:
-    def value(reference: re.Match[str]) -> str:
-        variable, default = reference.groups()
-        if (found := lookup(variable) or default) is None:
-            raise HostError(
-                f"[harnesses.{harness}] needs {variable}, which is not set. Export it.",
-                kind="variable_unset",
-            )
-        return found
-
-    return _REFERENCE.sub(value, text)
+def _links(
+    entry: HarnessEntry, variables: Variables, state: Path
+) -> tuple[dict[Path, Path], list[Path]]:
+    """Return the links for a preset's mirrors, and the targets that become readable."""
+    links, opened = {}, []
+    for mirror in entry.preset.mirrors:
+        for name in mirror.only:
+            if os.access(target := Path(variables.expand(mirror.folder), name), os.F_OK):
+                links[state / mirror.into / name] = target
+                opened += [target, target.resolve()] if mirror.opens else []
+    return links, opened
 
 
 def _widened(limits: Limits, folders: Iterable[Path]) -> Limits:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from acp import schema
@@ -34,7 +34,7 @@ MAX_MESSAGE = 16 << 20
 class TrackedCall:
     """What has been logged of one of the harness's tool calls."""
 
-    call: ReportedCall = field(default_factory=ReportedCall)
+    call: ReportedCall
     call_id: str | None = None
     """hostd's id, set when the call is logged. A harness may reuse its own ids."""
     denial: str | None = None
@@ -50,6 +50,7 @@ class Reporter:
         """True after a cancel. ACP has no status for that, so stopped calls arrive as `failed`."""
         self._turn = turn
         self._launch = launch
+        self._blank = ReportedCall(launch.entry.preset.reports)
         self._calls: dict[str, TrackedCall] = {}
         self._text: list[str] = []
         self._reasoning: list[str] = []
@@ -94,7 +95,7 @@ class Reporter:
         """Apply a change to its call. With `begins`, a finished call's id starts a new call."""
         tracked = self._calls.get(change.tool_call_id)
         if tracked is None or (tracked.finished and begins):
-            tracked = self._calls[change.tool_call_id] = TrackedCall()
+            tracked = self._calls[change.tool_call_id] = TrackedCall(self._blank)
         if not tracked.finished:
             tracked.call = tracked.call.updated(change)
         return tracked
@@ -137,16 +138,15 @@ class Reporter:
 
     def _progress(self, tracked: TrackedCall) -> None:
         call = tracked.call
-        still_being_written = call.status == "pending" and not call.arguments
-        if tracked.finished or (
-            not tracked.call_id and (still_being_written or self.is_echo(call))
-        ):
+        if tracked.finished or (not tracked.call_id and (call.is_incomplete or self.is_echo(call))):
             return
         call_id, output = self.show(tracked), call.output
         if call.status == "failed" and tracked.denial:
             self.finish(call_id, "denied", tracked.denial)
         elif call.status == "failed":
             self.finish(call_id, "interrupted" if self.cancelled else "failed", output)
+        elif call.status == "completed" and (code := call.exit_code):
+            self.finish(call_id, "failed", output, exit_code=code)
         elif call.status == "completed":
             details = {"diff": diff} if (diff := call.diff) else {}
             self.finish(call_id, "completed", output, **details)
@@ -155,7 +155,7 @@ class Reporter:
                 self._turn.emit(ToolDelta(call_id, more))
                 tracked.streamed = output
             return
-        tracked.call, tracked.streamed, tracked.finished = ReportedCall(), "", True
+        tracked.call, tracked.streamed, tracked.finished = self._blank, "", True
 
 
 def new_call_id() -> str:

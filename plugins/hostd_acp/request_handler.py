@@ -32,7 +32,8 @@ class RequestHandler:
 
     def __init__(self, turn: Turn, launch: HarnessLaunch) -> None:
         self.report = Reporter(turn, launch)
-        self.actions = GatedActions(turn, self.report, launch.sandbox, launch.mask)
+        session = launch.guard.session if launch.guard else None
+        self.actions = GatedActions(turn, self.report, launch.sandbox, session, launch.mask)
         self._turn = turn
         self._launch = launch
         self._closed = False

@@ -1,18 +1,17 @@
-"""Keeps one runtime registered for each entry, and checks the entries for `hostd doctor`."""
+"""Keeps one runtime registered for each entry and preset, and checks them for `hostd doctor`."""
 
-import os
 import shutil
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 import anyio.to_thread
 
 from runtime_bridge import Check, Conflict, Handle, HostError, RuntimeBridge, Turn, hookimpl
 
 from .entries import RESERVED, read_entry, tables
-from .launch import expand, usable_sandbox
+from .launch import usable_sandbox
 from .pool import HarnessPool
+from .presets import catalogue, preset_names
 from .resume_points import ResumePoints
 
 
@@ -28,7 +27,7 @@ class Runtimes:
 
     def follow_config(self) -> None:
         """Register a runtime for each entry. An invalid entry's turns fail with the cause."""
-        names = tables(self._bridge).keys() - RESERVED
+        names = self._enabled(preset_names()) - set(RESERVED)
         was_remote, self._remote = self._remote, set(filter(self._is_remote, names))
         unchanged = names - (was_remote ^ self._remote)
         for name in self._registered.keys() - unchanged:
@@ -44,21 +43,36 @@ class Runtimes:
 
     async def _run(self, name: str, turn: Turn) -> None:
         entry = read_entry(self._bridge, name)
-        # Importing the protocol's models would stall every other session for half a second.
-        await anyio.to_thread.run_sync(import_module, "acp.schema")
+        await _import_protocol()
         from .turns import run_turn
 
         await run_turn(self._bridge, name, entry, turn, self._pool, self._resume_points)
 
+    def _enabled(self, presets: set[str]) -> set[str]:
+        entries = tables(self._bridge)
+        off = (n for n, t in entries.items() if isinstance(t, dict) and t.get("enabled") is False)
+        return (entries.keys() | presets) - set(off)
+
     def _is_remote(self, name: str) -> bool:
         try:
-            return read_entry(self._bridge, name).remote
+            return name in tables(self._bridge) and read_entry(self._bridge, name).remote
         except HostError:
             return False
 
     @hookimpl
     async def hostd_doctor(self) -> list[Check]:
-        return [await self._check(name) for name in tables(self._bridge)]
+        """Start each harness that has an entry or is installed, all at once."""
+        presets = catalogue().presets.items()
+        installed = {name for name, each in presets if shutil.which(each.command)}
+        checks = {}
+
+        async def check(name: str) -> None:
+            checks[name] = await self._check(name)
+
+        async with anyio.create_task_group() as tasks:
+            for name in self._enabled(installed):
+                tasks.start_soon(check, name)
+        return [checks[name] for name in sorted(checks)]
 
     async def _check(self, name: str) -> Check:
         title, edit = f"harness {name}", f"Edit [harnesses.{name}] in config.toml."
@@ -66,17 +80,27 @@ class Runtimes:
             entry = read_entry(self._bridge, name)
         except HostError as error:
             return Check(title, "error", str(error), edit)
-        credentials = await self._bridge.require("credentials")
-        try:
-            argv, env = expand(name, entry, os.environ, credentials, state=Path())
-        except HostError as error:  # a client may still bring the variable
-            return Check(title, "warning", str(error))
-        if not (program := shutil.which(argv[0], path=env.get("PATH"))):
-            return Check(title, "error", f"{argv[0]} was not found.", f"Install it. Or: {edit}")
         if name not in self._registered:
             return Check(title, "error", "Another plugin has a runtime of that name.", edit)
         if warnings := entry.warnings():
             return Check(title, "warning", " ".join(warnings), edit)
         if not (entry.remote or await usable_sandbox(self._bridge)):
             return Check(title, "warning", "With no sandbox, each start of it needs an approval.")
-        return Check(title, "ok", f"{program}, {'remote' if entry.remote else 'confined'}")
+        await _import_protocol()
+        from .trial import try_harness
+
+        try:
+            launch, agent = await try_harness(self._bridge, name, entry)
+        except HostError as error:
+            # A client may still bring the variable, and nobody has asked for a mere preset.
+            tolerable = error.kind == "variable_unset" or name not in tables(self._bridge)
+            return Check(title, "warning" if tolerable else "error", str(error), edit)
+        where = "remote" if entry.remote else "confined"
+        reach = f"its model is at {', '.join(launch.model_hosts)}" if launch.model_hosts else ""
+        detail = filter(None, (f"{agent or launch.argv[0]} starts", where, reach))
+        return Check(title, "ok", ", ".join(detail))
+
+
+async def _import_protocol() -> None:
+    """Importing the protocol's models would stall every other session for half a second."""
+    await anyio.to_thread.run_sync(import_module, "acp.schema")

@@ -71,7 +71,9 @@ class TerminalRequests:
         effects = Effects("command", command=command, cwd=cwd)
         allowed = await self._actions.authorize("shell", {"command": command}, effects)
         with self._actions.reporting_failure(allowed):
-            process = await self._actions.open_process(allowed, argv, cwd=cwd, env=turn.env)
+            process = await self._actions.open_process(
+                allowed, argv, cwd=cwd, env=turn.env, publish=True
+            )
         limit = MAX_OUTPUT if request.output_byte_limit is None else request.output_byte_limit
         terminal = self._terminals[allowed.call_id] = Terminal(process, min(limit, MAX_OUTPUT))
         turn.bridge.spawn(self._follow, allowed.call_id, terminal)

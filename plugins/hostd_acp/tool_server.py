@@ -12,12 +12,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import anyio
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
 
 from runtime_bridge import HostError, Part, RuntimeBridge, Text, ToolSpec
 
 from .calls import SERVER_NAME
+from .listener import Reply, Request, listen
 from .peer import MAX_LINE, Json
 from .request_handler import RequestHandler
 
@@ -25,7 +24,7 @@ _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 
 
 class ToolServer:
-    """The private MCP route through which one harness calls hostd's tools."""
+    """The private MCP server through which one harness calls hostd's tools."""
 
     def __init__(
         self,
@@ -33,17 +32,15 @@ class ToolServer:
         tools: Sequence[ToolSpec],
         handler: Callable[[], RequestHandler],
     ) -> None:
-        self._bridge = bridge
         self._tools = tools
         self._handler = handler
         self._authorization = f"Bearer {secrets.token_urlsafe(32)}"
         self._calls: dict[str, anyio.CancelScope] = {}
+        self.port = listen(bridge, self._serve)
 
-    async def start(self, *, over_http: bool) -> Json:
-        """Add the route, and return the server as ACP describes one."""
-        path = f"/acp/{secrets.token_hex(8)}"
-        self._bridge.add_route(path, self._serve, private=True)
-        url = (await self._bridge.call("http.url"))["url"] + path
+    def described(self, *, over_http: bool) -> Json:
+        """Return the server as ACP describes one."""
+        url = f"http://127.0.0.1:{self.port}/mcp"
         if over_http:
             headers = [{"name": "Authorization", "value": self._authorization}]
             return {"type": "http", "name": SERVER_NAME, "url": url, "headers": headers}
@@ -54,21 +51,20 @@ class ToolServer:
             "env": [{"name": "HOSTD_TOOLS_TOKEN", "value": self._authorization}],
         }
 
-    async def _serve(self, request: Request) -> Response:
-        given = request.headers.get("authorization", "").encode()
-        if not secrets.compare_digest(given, self._authorization.encode()):
-            return PlainTextResponse("The token is wrong.\n", 401)
-        if request.method != "POST":
-            return Response(status_code=405, headers={"allow": "POST"})
+    async def _serve(self, request: Request) -> Reply:
+        if not secrets.compare_digest(request.authorization, self._authorization.encode()):
+            return Reply(401, "The token is wrong.\n")
+        if request.method != b"POST":
+            return Reply(405)
         try:
-            message = json.loads(await _body(request))
-        except (ValueError, RecursionError, ClientDisconnect):
+            message = json.loads(await request.body(MAX_LINE))
+        except (ValueError, RecursionError):
             message = None
         match message:
             case {"id": number, "method": str(method)}:
                 reply = await self._answer(number, method, message.get("params"))
                 body = json.dumps({"jsonrpc": "2.0", "id": number, **reply})
-                return Response(body, media_type="application/json")
+                return Reply(200, body, "application/json")
             case {"method": "notifications/cancelled", "params": {"requestId": number}}:
                 if call := self._calls.get(repr(number)):
                     call.cancel()
@@ -76,8 +72,8 @@ class ToolServer:
                 pass
             case _:
                 limit = MAX_LINE >> 20
-                return PlainTextResponse(f"Send one JSON-RPC message of up to {limit} MiB.\n", 400)
-        return Response(status_code=202)
+                return Reply(400, f"Send one JSON-RPC message of up to {limit} MiB.\n")
+        return Reply(202)
 
     async def _answer(self, number: object, method: str, params: object) -> Json:
         match method, params:
@@ -111,15 +107,6 @@ class ToolServer:
             finally:
                 self._calls.pop(key, None)
         return {"content": [_content(Text(cause))], "isError": True}
-
-
-async def _body(request: Request) -> bytearray:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_LINE:
-            raise ValueError("too long")
-    return body
 
 
 def _listed(tool: ToolSpec) -> Json:

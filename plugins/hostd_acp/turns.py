@@ -1,7 +1,6 @@
 """Runs one turn on a harness: resumes or starts it, prompts it, and saves a resume point."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import anyio
 import anyio.to_thread
@@ -10,7 +9,7 @@ from runtime_bridge import Effects, HostError, ModelError, RuntimeBridge, Surfac
 
 from .entries import HarnessEntry
 from .harness import Harness
-from .launch import HarnessLaunch, plan_launch
+from .launch import HarnessLaunch, plan_turn
 from .peer import Json
 from .pool import HarnessPool
 from .prompting import context_blocks, message_blocks
@@ -18,7 +17,10 @@ from .request_handler import RequestHandler
 from .resume_points import ResumePoint, ResumePoints, text_digest
 from .state import note_use, prune_beside
 
-_GRACE = 2.0
+_GAPS = {
+    "none": "No sandbox is available, so the harness and all that it does would run unconfined.",
+    "files": "This machine's sandbox confines the harness's files, but not its network.",
+}
 _FAILURES = {
     "max_turn_requests": "reached its limit of model requests for one turn",
     "cancelled": "cancelled the turn by itself",
@@ -34,7 +36,7 @@ async def run_turn(
     resume_points: ResumePoints,
 ) -> None:
     """Run one turn on a harness, reusing its running process if possible."""
-    launch = await plan_launch(bridge, name, entry, turn)
+    launch = await plan_turn(bridge, name, entry, turn)
     if launch.state:
         note_use(launch.state)
     handler = RequestHandler(turn, launch)
@@ -74,12 +76,10 @@ def _without_input(turn: Turn) -> list[SurfaceItem]:
 async def _start(
     plugin: RuntimeBridge, pool: HarnessPool, launch: HarnessLaunch, handler: RequestHandler
 ) -> Harness:
-    sandbox = launch.sandbox
-    if sandbox is None and launch.limits.mode != "danger-full-access":
-        note = "No sandbox is available, so the harness and all that it does would run unconfined."
-        effects = Effects("command", command=launch.argv, cwd=launch.cwd, note=note)
+    if launch.limits.mode != "danger-full-access" and (note := _GAPS.get(launch.confinement)):
+        effects = Effects("command", command=launch.argv, cwd=launch.cwd, note=note, escalate=True)
         allowed = await handler.actions.authorize("harness", {"name": launch.name}, effects)
-        handler.report.finish(allowed.call_id, "completed", "It may run unconfined.")
+        handler.report.finish(allowed.call_id, "completed", "It may start.")
     audit = await plugin.require("audit")
     audit.record(
         "harness.started",
@@ -87,16 +87,13 @@ async def _start(
         harness=launch.name,
         command=launch.entry.argv,
         confinement=launch.confinement,
+        model_hosts=launch.model_hosts,
     )
     if launch.state:
         await anyio.to_thread.run_sync(prune_beside, launch.state)
     bridge = pool.scope_for(handler.actions.turn, launch.name)
-    start = bridge.open_process
-    if sandbox:
-        start = partial(sandbox.open_process, bridge, limits=launch.limits, network=launch.network)
     try:
-        process = await start(launch.argv, cwd=launch.cwd, env=launch.env, grace=_GRACE)
-        return Harness(bridge, launch, process)
+        return Harness(bridge, launch, await launch.start(bridge))
     except BaseException:
         await bridge.aclose()
         raise

@@ -176,11 +176,14 @@ class Server:
         return launch
 
     async def inspect(self, offer: Offer, _: Mapping[str, Any], context: ToolContext) -> Effects:
-        url = self.launch(context.cwd).entry.url  # admin limits may have changed since it started
+        launch = self.launch(context.cwd)  # admin limits may have changed since it started
+        url = launch.entry.url
+        identity = repr(url or (list(launch.argv), launch.entry.cwd))
         return Effects(
             "external",
             hosts=(address_of(url),) if url else (),
             group=f"{self.name}:read-only" if offer.read_only else None,
+            server=hashlib.sha256(identity.encode()).hexdigest()[:16],
             note="Its network is not confined." if self.network == "not confined" else None,
         )
 

@@ -4,12 +4,21 @@ import errno
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime_bridge import Confinement, Limits, Process, Quota, Reach, RuntimeBridge, SandboxStatus
+from runtime_bridge import (
+    Confinement,
+    Judge,
+    Limits,
+    Process,
+    Quota,
+    Reach,
+    RuntimeBridge,
+    SandboxStatus,
+)
 
 from .paths import is_real, outermost, within
 from .shared import SharedSandbox, lend
@@ -145,6 +154,10 @@ class PreparedCommand:
     argv: Sequence[str]
     env: Mapping[str, str]
     confinement: Confinement = field(default_factory=Confinement)
+
+    def judged_by(self, judge: Judge | None) -> "PreparedCommand":
+        """Return the command with a judge for the programs that it starts."""
+        return replace(self, confinement=replace(self.confinement, judge=judge))
 
     async def open(self, bridge: RuntimeBridge, cwd: Path, **options: Any) -> Process:
         """Start the process, owned by `bridge`."""

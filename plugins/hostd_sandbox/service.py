@@ -12,6 +12,7 @@ from runtime_bridge import (
     Check,
     GuardedNetwork,
     Handle,
+    Judge,
     Limits,
     Network,
     Process,
@@ -71,6 +72,7 @@ class SandboxService:
         stderr: Stdio = "pipe",
         grace: float = 5.0,
         session: SandboxSession | None = None,
+        judge: Judge | None = None,
     ) -> Process:
         """Start a command in the sandbox, owned by `bridge`. Raises `SpawnError` if it cannot."""
         choice = await self._chosen()
@@ -111,7 +113,7 @@ class SandboxService:
                 start = await backend.prepare(command, shared, lent)
             except (OSError, Unavailable) as error:
                 raise SpawnError(f"Cannot confine {argv[0]!r}: {error}.") from error
-            process = await start.open(
+            process = await start.judged_by(judge).open(
                 bridge, cwd, stdin=stdin, stdout=stdout, stderr=stderr, grace=grace
             )
             on_failure.pop_all()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from .._process.executions import Judge
     from .._process.launch import Stdio
     from .._process.process import Process
     from .bridge import RuntimeBridge
@@ -94,6 +95,7 @@ class Sandbox(Protocol):
         stderr: Stdio = "pipe",
         grace: float = 5.0,
         session: SandboxSession | None = None,
+        judge: Judge | None = None,
     ) -> Process:
         """Start a confined process that `bridge` owns. It never starts one unconfined."""
 

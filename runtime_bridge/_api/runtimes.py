@@ -7,8 +7,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
+from .._process.executions import Judge
+from .guard import SandboxSession
 from .models import ModelRoute
-from .network import Network
+from .network import GuardedNetwork, Network
 from .surface import Message, SurfaceItem, ToolCall, ToolResult, ToolStatus
 from .tools import ApprovalPolicy, Effects, Limits, ToolSpec
 from .turn_events import ModelDelta, PlanUpdated, ToolDelta, Usage
@@ -73,6 +75,21 @@ class CompactionInfo:
     limits: Limits
     env: Mapping[str, str]
     temp_dir: Path
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HarnessGuard:
+    """What to start a harness with, so that the rules hold also when it does not ask.
+
+    It stays valid in the session's later turns, if each calls `Turn.guard_harness` again.
+    """
+
+    network: GuardedNetwork
+    judge: Judge | None
+    """None with full access, if no rule could stop a program."""
+    session: SandboxSession
+    admit_own_port: Callable[[int], None]
+    """Names the one port on 127.0.0.1 at which the runtime serves its harness, past all rules."""
 
 
 class TurnInfo(Protocol):
@@ -208,6 +225,18 @@ class Turn(TurnInfo, Protocol):
 
         A runtime whose own sandbox cannot allow that passes such a command to `call_tool`.
         """
+
+    def variable(self, name: str) -> str | None:
+        """Return a variable of the client's environment, also one that `env` leaves out."""
+
+    def stand_in(self, name: str, value: str, hosts: Sequence[str], header: str | None) -> str:
+        """Return what to give a harness in place of a secret. Call it before `guard_harness`.
+
+        The proxy swaps it toward `hosts`, in `Authorization` or `header`, for the whole session.
+        """
+
+    def guard_harness(self, model_hosts: Sequence[str]) -> HarnessGuard:
+        """Return the guard for a process that acts by itself. `model_hosts` need no rule."""
 
     async def authorize(
         self, call_id: str, tool: str, arguments: Mapping[str, Any], effects: Effects

@@ -208,6 +208,8 @@ class Effects:
     justification: str | None = None
     group: str | None = None
     """Names a set of tools that one approval may cover, such as a server's read-only ones."""
+    server: str | None = None
+    """A fingerprint of the program or URL behind the tool. A saved answer holds only for it."""
     note: str | None = None
     """What the approver and the audit record should also know."""
     foreground: bool = False

@@ -18,6 +18,8 @@ import stat
 import struct
 
 TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._exec_calls import ExecCalls
 if TYPE_CHECKING or __package__:
     from typing import Any
 
@@ -53,17 +55,22 @@ class SystemCall:
         self._id, self.thread, _, self.number, _, _, *arguments = _NOTIFICATION.unpack(notification)
         self.descriptor: int = ctypes.c_int(arguments[0]).value
         self.second, self.third = arguments[1:3]
+        self.arguments: list[int] = arguments
         self._renamed: int = arguments[self.number in _SYS_RENAMEAT]
+
+    def copy_descriptor(self, number: int) -> int:
+        """Return a duplicate of one of the caller's descriptors."""
+        process = open_pidfd(int(self._field("status", b"Tgid:")))
+        try:
+            self.ensure_waiting()
+            arguments = map(ctypes.c_long, (_SYS_PIDFD_GETFD, process, number, 0))
+            return _checked(_libc.syscall(*arguments))
+        finally:
+            os.close(process)
 
     def copy_socket(self) -> socket.socket:
         """Return a duplicate of the socket that the call is about."""
-        process = open_pidfd(int(self._field("status", b"Tgid:")))
-        try:
-            self._ensure_waiting()
-            arguments = map(ctypes.c_long, (_SYS_PIDFD_GETFD, process, self.descriptor, 0))
-            copy = _checked(_libc.syscall(*arguments))
-        finally:
-            os.close(process)
+        copy = self.copy_descriptor(self.descriptor)
         try:
             return socket.socket(fileno=copy)
         except OSError:
@@ -73,7 +80,7 @@ class SystemCall:
     def address(self) -> bytes:
         """Read the call's socket address from the caller's memory."""
         with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
-            self._ensure_waiting()
+            self.ensure_waiting()
             size = min(self.third & 0xFFFFFFFF, _MAX_ADDRESS)
             return os.pread(memory.fileno(), size, self.second)
 
@@ -97,7 +104,7 @@ class SystemCall:
         except OSError:
             pass  # it was killed meanwhile
 
-    def _ensure_waiting(self) -> None:
+    def ensure_waiting(self) -> None:
         """Raise unless the caller still waits, which proves that its pid was not reused."""
         fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("=Q", self._id))
 
@@ -106,20 +113,36 @@ class SystemCall:
             return next(line for line in lines if line.startswith(name)).split()[1]
 
 
+def serve(listener: int, broker: "Broker | None", exec_calls: "ExecCalls | None") -> None:
+    """Answer a tree's calls until it has ended. Those that can block get a thread each."""
+    poller = select.poll()
+    poller.register(listener, select.POLLIN)
+    while poller.poll()[0][1] & select.POLLIN:
+        try:
+            received = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size))
+        except OSError:
+            continue  # the caller was interrupted
+        call = SystemCall(listener, received)
+        try:
+            if exec_calls and call.number in exec_calls.numbers:
+                _thread.start_new_thread(exec_calls.answer, (call,))
+            elif broker and call.number in (_SYS_RENAME, *_SYS_RENAMEAT):
+                call.answer(broker.rename(call))
+            elif broker:
+                _thread.start_new_thread(broker.answer, (call,))
+        except RuntimeError:
+            call.answer(errno.EAGAIN)
+
+
 class Broker:
-    """Answers one tree's intercepted calls in a thread, which starts at once.
+    """Answers one tree's calls about sockets, and its renames.
 
     `reach` has the fields of `Reach`, and `tmp` is the folder that the tree sees as /tmp, if any.
     """
 
     def __init__(
-        self,
-        listener: int,
-        reach: "dict[str, Any]",
-        tmp: bytes,
-        publisher: "_ports.Publisher | None",
+        self, reach: "dict[str, Any]", tmp: bytes, publisher: "_ports.Publisher | None"
     ) -> None:
-        self._listener = listener
         self._network: bool = reach["network"]
         self._proxy_port: int = reach["proxy_port"]
         self._folders: list[bytes] = reach["folders"]
@@ -131,27 +154,9 @@ class Broker:
         self._git_configs: list[bytes] = reach["git_configs"]
         self._own_names: set[object] = set()
         self._own_ports: set[int] = set()
-        _thread.start_new_thread(self._serve, ())
 
-    def _serve(self) -> None:
-        """Answer calls until the tree has ended, each in a thread, since `connect` can block."""
-        poller = select.poll()
-        poller.register(self._listener, select.POLLIN)
-        while poller.poll()[0][1] & select.POLLIN:
-            try:
-                received = fcntl.ioctl(self._listener, _RECEIVE, bytes(_NOTIFICATION.size))
-            except OSError:
-                continue  # the caller was interrupted
-            call = SystemCall(self._listener, received)
-            if call.number in (_SYS_RENAME, *_SYS_RENAMEAT):
-                call.answer(self._rename(call))
-                continue
-            try:
-                _thread.start_new_thread(self._answer, (call,))
-            except RuntimeError:
-                call.answer(errno.EAGAIN)
-
-    def _answer(self, call: SystemCall) -> None:
+    def answer(self, call: SystemCall) -> None:
+        """Make a `connect` or `listen` call, if it is allowed."""
         outcome = 0
         try:
             with call.copy_socket() as theirs:
@@ -163,7 +168,7 @@ class Broker:
             outcome = getattr(error, "errno", None) or errno.EINVAL
         call.answer(outcome)
 
-    def _rename(self, call: SystemCall) -> int | None:
+    def rename(self, call: SystemCall) -> int | None:
         """Git changes its config by renaming a lock file, which fails if the config is mounted.
 
         Any other rename may go on unchecked, since the mounts decide it as they would anyway.

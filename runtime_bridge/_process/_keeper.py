@@ -12,6 +12,7 @@ the child's descriptors and a request, and later TERMINATE or KILL. The keeper a
 
 # pathlib and contextlib would slow the start and enlarge every fork.
 # ruff: noqa: PTH110, PTH120, PTH123, PTH208, SIM105
+import _thread
 import fcntl
 import marshal
 import os
@@ -24,16 +25,17 @@ import termios
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, NoReturn
 
     Start = Callable[[socket.socket, list[int], dict[str, Any]], tuple[int, list[int]]]
 
 if TYPE_CHECKING or __package__:  # the template of workers imports this module
-    from . import _broker, _confine, _namespaces, _ports, _quota
+    from . import _broker, _confine, _exec_calls, _namespaces, _ports, _quota
 else:  # as plain modules: their package would bring the whole kernel with it
     sys.path.append(os.path.dirname(__file__))
     import _broker
     import _confine
+    import _exec_calls
     import _namespaces
     import _ports
     import _quota
@@ -186,27 +188,38 @@ def _start_confined(
     channel: socket.socket, sources: list[int], own: dict[str, int], request: "dict[str, Any]"
 ) -> tuple[int, list[int]]:
     reach, mounts = request["reach"], request["mounts"]
+    exec_calls = _exec_calls.ExecCalls(own["judge"]) if "judge" in own else None
+    seccomp = _exec_calls.intercepted_in(request["seccomp"]) if exec_calls else request["seccomp"]
 
     def restrict_and_spawn() -> tuple[int, int, list[int]]:
         if joined := [own[kind] for kind in ("net", "ipc", "mnt") if kind in own]:
             _namespaces.join(*joined)
-        listener = _confine.restrict(own.get("ruleset"), request["seccomp"], brokered=bool(reach))
-        if not mounts:
+        brokered = bool(reach or exec_calls)
+        listener = _confine.restrict(own.get("ruleset"), seccomp, brokered=brokered)
+        if mounts:
+            child, reports = _namespaces.fork_init(lambda: _spawn(sources, request), mounts)
+        elif exec_calls:  # `posix_spawn` would hold the GIL while its own `execve` waits for us
+            child, reports = _namespaces.fork_program(lambda: _become(sources, request))
+        else:
             return listener, _spawn(sources, request), []
-        init, reports = _namespaces.fork_init(lambda: _spawn(sources, request), mounts)
-        return listener, init, [reports]
+        return listener, child, [reports]
 
     if request["quota"]:
         _quota.prefer_as_victim()
     if "user" in own:
         _namespaces.join(own["user"])
     listener, child, reports = _confine.in_own_thread(restrict_and_spawn)
+    broker = None
     if reach:
         publisher = _ports.Publisher(channel, own.get("net"), reach["reserved_ports"])
         reach["servers"], tmp = own["servers"], mounts["tmp"] if mounts else b""
-        _broker.Broker(listener, reach, tmp, publisher if reach["publish"] else None)
-    if reports:
+        broker = _broker.Broker(reach, tmp, publisher if reach["publish"] else None)
+    if broker or exec_calls:
+        _thread.start_new_thread(_broker.serve, (listener, broker, exec_calls))
+    if mounts:
         _namespaces.await_start(reports[0])
+    elif reports:
+        _namespaces.await_program(reports.pop())
     return child, reports
 
 
@@ -235,6 +248,22 @@ def _spawn(sources: list[int], request: "dict[str, Any]") -> int:
             pass  # it has ended already, or taken the terminal itself
         _signal([-child], signal.SIGCONT)  # it was stopped if it used the terminal before that
     return child
+
+
+def _become(sources: list[int], request: "dict[str, Any]") -> "NoReturn":
+    """Turn this fork into the program, as `_spawn` would start it, but with no terminal."""
+    step = b"cwd"
+    try:
+        os.chdir(request["cwd"])
+        step = b"exec"
+        os.setpgid(0, 0)
+        for target, source in enumerate(sources):
+            os.dup2(source, target)
+        for number in _MAYBE_IGNORED:
+            signal.signal(number, signal.SIG_DFL)
+        os.execvpe(request["argv"][0], request["argv"], request["env"])
+    except OSError as error:
+        raise _confine.StartFailed(step, error.errno or 0) from None
 
 
 def _become_reaper() -> int:

@@ -10,6 +10,7 @@ keeper itself joins only the user namespace, and so still sees the machine's fil
 # ruff: noqa: PTH102, PTH116, PTH123
 import ctypes
 import errno
+import fcntl
 import os
 import signal
 import stat
@@ -55,6 +56,28 @@ def fork_init(spawn: "Callable[[], int]", mounts: "dict[str, Any]") -> tuple[int
         _be_init(spawn, mounts, writer, keeper)
     os.close(writer)
     return init, reports
+
+
+def fork_program(become: "Callable[[], NoReturn]") -> tuple[int, int]:
+    """Fork a child that needs no init. Return its pid, and a pipe for `await_program`."""
+    reports, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            writer = fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, _DESCRIPTORS_END)
+            become()
+        except _confine.StartFailed as failure:
+            for number in (_STEPS.index(failure.args[0]), failure.args[1]):
+                os.write(writer, number.to_bytes(4, "big"))
+        finally:
+            os._exit(1)
+    os.close(writer)
+    return child, reports
+
+
+def await_program(reports: int) -> None:
+    """Wait until the child runs its program, which closes the pipe. Else raise `StartFailed`."""
+    if (step := read_report(reports)) is not None:
+        raise _confine.StartFailed(_STEPS[step], read_report(reports))
 
 
 def await_start(reports: int) -> None:

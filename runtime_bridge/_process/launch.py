@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Literal, TypeAlias
 
 from ..protocol.errors import SpawnError
+from .executions import Judge
 
 Stdio: TypeAlias = Literal["pipe", "null", "stdout", "terminal"] | int
 """A pipe, /dev/null, the same as stdout (for stderr), or a descriptor that the caller closes.
@@ -109,6 +110,8 @@ class Confinement:
     mounts: Mounts | None = None
     """With these it also gets a pid namespace, and root keeps only its file capabilities."""
     quota: Quota | None = None
+    judge: Judge | None = None
+    """Decides on each program that the child's descendants start. It rules out a terminal."""
 
     def descriptors(self) -> dict[str, int]:
         """Return the descriptors that the keeper needs, by the names that it knows them under."""
@@ -141,13 +144,16 @@ class Launch:
             words = ("pipe", "null", *{"stdin": ["terminal"], "stderr": ["stdout"]}.get(stream, ()))
             if how not in words and not (isinstance(how, int) and how >= 0):
                 raise SpawnError(f"{stream} must be a descriptor or one of {words}, not {how!r}.")
+        judged = ["judge"] if self.confinement.judge else []
+        if judged and self.stdio[0] == "terminal":
+            raise SpawnError("A process whose programs are judged cannot have a terminal.")
         request = marshal.dumps(
             {
                 "argv": argv,
                 "cwd": cwd,
                 "env": {name: value for name, value in env.items() if name and b"=" not in name},
                 "terminal": self.stdio[0] == "terminal",
-                "own_descriptors": list(self.confinement.descriptors()),
+                "own_descriptors": [*self.confinement.descriptors(), *judged],
                 "seccomp": self.confinement.seccomp_filter,
                 "reach": _encoded(self.confinement.reach),
                 "mounts": _encoded(self.confinement.mounts),

@@ -15,6 +15,7 @@ import anyio
 
 from .._kernel.resource import Resource
 from ..protocol.errors import SpawnError
+from .executions import connect_judge
 from .fork_server import KILL, START, TERMINATE, ForkServer
 from .launch import Launch
 from .pipes import PipeReader, PipeWriter
@@ -105,6 +106,10 @@ class Process(Resource):
         with ExitStack() as child_ends:
             descriptors = [*self._open_stdio(launch, child_ends), *launch.pass_fds]
             descriptors += launch.confinement.descriptors().values()
+            if judge := launch.confinement.judge:
+                descriptors.append(
+                    child_ends.enter_context(connect_judge(self.scope, judge)).fileno()
+                )
             await self._connect_to_keeper()
             with suppress(ConnectionError, anyio.BrokenResourceError):  # the keeper is gone
                 await self._send(request, descriptors)

@@ -75,7 +75,9 @@ async def test_an_administrators_list_of_hosts_holds_the_harness(system_policy, 
     system_policy.write_text('[allowed]\nhosts = ["listed.example"]\n')
     port = urlsplit(model.url).port
     connect = ["run", f"bash -c ': > /dev/tcp/127.0.0.1/{port}'"]
-    assert await puppet.results(connect, ["servers"]) == [1, []]
+    await puppet.configure({}, hosts=[f"127.0.0.1:{port}"])
+    code, pong = await puppet.results(connect, ["relay", {"id": 1, "method": "ping"}])
+    assert (code, pong["result"]) == (1, {}), "it keeps hostd's tools"
     [record] = (await puppet.host.call("audit.query", kind="connection"))["records"]
     assert (record["port"], record["decision"], record["purpose"]) == (port, "deny", "harness")
     unconfined = await puppet.session(sandbox_mode="danger-full-access")
@@ -303,5 +305,6 @@ async def test_a_token_is_good_for_one_session_and_only_during_its_turns(puppet,
         await host.call("turn.cancel", session_id=session)
         seq = (await host.wait_for(session, "approval.requested"))["seq"]
         await host.wait_for(session, "turn.finished", seq)
-        assert (await http.post(mine["url"], json={})).status_code == 404
+        with pytest.raises(httpx2.ConnectError):
+            await http.post(mine["url"], json={})
     assert [file.name for file in host.workspace.iterdir()] == ["in-time"]

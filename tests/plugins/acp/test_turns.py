@@ -186,6 +186,7 @@ async def test_only_a_few_harnesses_stay_warm_and_unloading_ends_them(puppet, ho
 async def test_runtimes_follow_the_config_and_doctor_names_each_fault(puppet, host):
     entries = {
         "absent": {"command": "no-such-harness"},
+        "exits": {"command": "false"},
         "native": {"command": sys.executable},
         "typo": {"command": sys.executable, "remot": True},
     }
@@ -193,7 +194,9 @@ async def test_runtimes_follow_the_config_and_doctor_names_each_fault(puppet, ho
         await host.call("config.set", key=f"harnesses.{name}", value=entry)
     checks = {check["name"]: check for check in (await host.call("host.doctor"))["checks"]}
     assert checks["harness puppet"]["status"] == "ok"
-    assert checks["harness absent"]["detail"] == "no-such-harness was not found."
+    assert "not found" in checks["harness absent"]["detail"]
+    assert "exited with code 1" in checks["harness exits"]["detail"]
+    assert (await puppet.running(), puppet.states.exists()) == (0, False)
     assert "built-in" in checks["harness native"]["detail"]
     assert checks["harness typo"]["detail"] == "The key remot is unknown. Try remote."
     await host.call("config.set", key="harnesses.puppet", value=None)

@@ -103,6 +103,22 @@ async def test_a_read_only_hint_permits_nothing_but_one_approval_covers_all_such
         assert await mcp.output("odd.list", session_id=session_id) == "list got {}"
 
 
+@pytest.mark.parametrize("hints", [{}, {"readOnlyHint": True}])
+async def test_a_saved_answer_does_not_pass_to_another_server_of_the_same_name(host, mcp, hints):
+    tools = [{"name": "get", "annotations": hints}]
+    await mcp.add(tools=tools)
+    session_id = await host.session()
+    call = asyncio.create_task(mcp.call("odd.get", session_id=session_id))
+    asked = await host.wait_for(session_id, "approval.requested")
+    await host.call("approval.respond", approval_id=asked["approval_id"], decision="allow_always")
+    await call
+    unattended = await host.session(approvals="deny")
+    for change, status in (({"journal": "/dev/null"}, "denied"), ({}, "completed")):
+        await mcp.configure("odd", None)
+        await mcp.add(settings={"env": {"TOKEN": "renewed"}}, tools=tools, **change)
+        assert (await mcp.call("odd.get", session_id=unattended))["status"] == status
+
+
 async def test_status_and_audit_say_that_the_network_is_not_confined(host, mcp):
     await mcp.add()
     await mcp.output("odd.echo")
