@@ -5,7 +5,10 @@ import time
 from collections import Counter
 
 import psutil
+import pytest
 
+from hostd.client import RpcError
+from hostd.rpc.dispatch import MAX_LINE
 from verify.kit import wait_until
 from verify.soak.daemon import MAX_HOLD_MS, request
 from verify.soak.heavy.stores import write_audit, write_session
@@ -109,6 +112,52 @@ def test_clients_that_ask_for_gigabytes_or_send_floods(daemon, beside_sessions, 
             assert _kind(json.loads(answers.readline())) == "too_large"
             client.sendall(b"x\n" * count)
             assert {_kind(json.loads(answers.readline())) for _ in range(count)} == {"parse_error"}
+
+
+def test_the_longest_messages(daemon, beside_sessions, scaled):
+    text = "a line of text, é\n" * scaled(800_000)  # 16 million characters is the most
+    with beside_sessions():
+        session = call(daemon, "session.create", cwd=str(daemon.workspace))
+        with pytest.raises(RpcError) as refused:
+            call(daemon, "turn.run", **session, input="x" * scaled(MAX_LINE - 1_000, 17 << 20))
+        assert refused.value.kind == "invalid_params"
+        call(daemon, "turn.run", **session, input=text)
+        assert text in [each.get("text") for each in _all_events(daemon, session)]
+
+
+def test_an_export_in_one_piece(daemon, beside_sessions, scaled):
+    write_session(daemon.home / "sessions/long", daemon.workspace, turns := scaled(3_300), _OUTPUT)
+    with beside_sessions():
+        exported = call(daemon, "session.export", session_id="long")["markdown"]
+        assert exported.count("## User") == turns
+
+
+def test_large_patches(daemon, beside_sessions, scaled):
+    lines = [f"line {number} of a long file\n" for number in range(scaled(100_000))]
+    added = "".join(f"+{line}" for line in lines)
+    hunks = "".join(f"@@\n-{line}+changed {line}" for line in lines[::50])
+    with beside_sessions():
+        session = call(daemon, "session.create", cwd=str(daemon.workspace))
+        for name, arguments in (
+            ("apply_patch", _patch(f"*** Add File: long.txt\n{added}")),
+            ("apply_patch", _patch(f"*** Update File: long.txt\n{hunks}")),
+            ("write_file", {"path": "long.txt", "content": "".join(reversed(lines))}),
+            ("apply_patch", _patch("*** Delete File: long.txt\n")),
+        ):
+            result = call(daemon, "tool.call", **session, name=name, arguments=arguments)
+            assert result["status"] == "completed", result["output"][:500]
+
+
+def _patch(body):
+    return {"input": f"*** Begin Patch\n{body}*** End Patch\n"}
+
+
+def _all_events(daemon, session):
+    after, more = 0, True
+    while more:
+        page = call(daemon, "session.events", **session, after=after)
+        yield from page["events"]
+        after, more = page["events"][-1]["seq"], page["more"]
 
 
 def _kind(answer):
