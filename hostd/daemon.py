@@ -1,7 +1,7 @@
 """The daemon's process: one per home, from taking the lock to exiting.
 
 A restart replaces the program with `exec`. The process id, the lock and the listening sockets stay,
-so no connection is refused, and a service manager sees no exit.
+so no connection is refused, and a service manager sees no exit. `standby.py` has that step.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import os
 import resource
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -24,21 +23,20 @@ import structlog
 import uvloop
 
 from runtime_bridge import HostError
+from runtime_bridge.kernel import describe
 
 from . import logs
 from .heap import share_one_arena
 from .home import Home
 from .host import Host, Inheritance
-from .rpc.methods.restart import FORMAT, Successor
-from .wire import decode_line, encode_line
+from .rpc.methods.restart import FORMAT
+from .standby import STOP_SIGNALS, Standby, become
 
 IDLE_EXIT_SECONDS = 30 * 60.0
 SHUTDOWN_SECONDS = 60
 
 _REACHABLE_POLL = 0.25
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Python's 700 would mean several collections in each turn
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_RELAY = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())"
 
 Announce = Callable[[str], None]
 
@@ -63,78 +61,51 @@ def _run(
     foreground: bool = False,
     idle_exit: float | None = None,
     connection: socket.socket | None = None,
-    inherited: Inheritance | None = None,
+    standby: Standby | None = None,
 ) -> NoReturn:
-    code = 1
+    code, cause = 1, f"it crashed; see {home.logs}"
     share_one_arena()
     gc.freeze()  # the imported modules stay, so no collection needs to scan them
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
+        inherited = standby.inheritance() if standby else None
         home.create()
         lock = _HomeLock(home)
-        if inherited:
-            lock.keep(inherited["descriptors"]["lock"])
-        if connection or inherited or lock.take(attempts=20):
-            logs.configure(home, also_to_terminal=foreground)
-            limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-            living = _live(home, lock, announce, idle_exit, connection, inherited)
-            host = uvloop.new_event_loop().run_until_complete(living)
-            if host.successor:
-                host.inheritance["descriptors"]["lock"] = lock.descriptor
-                flags = ["--on-demand"] * bool(idle_exit) + ["--foreground"] * foreground
-                _become(host.successor, home, flags, host.inheritance, limit)
-            code = 0
-        else:
+        if not (connection or inherited or lock.take(attempts=20)):
             announce("busy")
+            os._exit(code)
+        logs.configure(home, also_to_terminal=foreground)
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        flags = ["--on-demand"] * bool(idle_exit) + ["--foreground"] * foreground
+        while True:  # more than once only as the standby of a restart that failed
+            if inherited:
+                lock.keep(inherited["descriptors"]["lock"])
+            living = _live(home, lock, announce, idle_exit, connection, inherited, standby)
+            host = uvloop.new_event_loop().run_until_complete(living)
+            if not (successor := host.successor):
+                break
+            inherited, standby = host.inheritance, None
+            inherited["descriptors"]["lock"] = os.dup(lock.descriptor)
+            resource.setrlimit(resource.RLIMIT_NOFILE, limit)
+            signal.alarm(0)
+            inherited["failure"] = become(successor, successor.command(home, *flags), inherited)
+            structlog.get_logger().error("the new build failed", cause=inherited["failure"])
+        code = 0
     except (HostError, OSError) as error:
-        announce(str(error))
-    except Exception:
+        announce(cause := str(error))
+    except Exception as error:
+        cause = describe(error)
         structlog.get_logger().exception("the daemon crashed")
         announce(f"crashed; see {home.logs}")
     finally:
+        if standby and not standby.dismissed:
+            standby.give_back(cause)
         # Not sys.exit: that waits for threads, and a plugin may have left one that never ends.
         os._exit(code)
 
 
-def _become(
-    successor: Successor,
-    home: Home,
-    flags: list[str],
-    inheritance: Inheritance,
-    descriptor_limit: tuple[int, int],
-) -> NoReturn:
-    """Replace this program. A child holds the inheritance meanwhile, since a pipe is too small."""
-    relay = subprocess.Popen(
-        [successor.python, "-I", "-S", "-c", _RELAY],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=successor.env,
-        start_new_session=True,
-    )
-    assert relay.stdin
-    assert relay.stdout
-    with relay.stdin:
-        relay.stdin.write(encode_line(inheritance))
-    for descriptor in (relay.stdout.fileno(), *inheritance["descriptors"].values()):
-        os.set_inheritable(descriptor, True)
-    resource.setrlimit(resource.RLIMIT_NOFILE, descriptor_limit)
-    signal.alarm(0)
-    source = ("--inherit", str(relay.stdout.fileno()), str(relay.pid))
-    os.execve(successor.python, successor.command(home, *flags, *source), successor.env)
-
-
-def _inherit(descriptor: int, relay_pid: int) -> Inheritance:
-    with os.fdopen(descriptor, "rb") as pipe:
-        inheritance: Inheritance = decode_line(pipe.read())
-    os.waitpid(relay_pid, 0)
-    for each in inheritance["descriptors"].values():
-        os.set_inheritable(each, False)
-    return inheritance
-
-
-async def _trial(home: Home, plugins: dict[str, str | None]) -> NoReturn:
+async def _trial(home: Home, inherited: Inheritance) -> NoReturn:
     """Start a private Host and stop it. The last line tells a daemon whether it could take over."""
-    inherited = Inheritance(plugins=plugins)
     async with Host(home, owns_process=True, private=True, inherited=inherited) as host:
         described = host.loader.list_plugins()["plugins"]
         failed = {each["name"]: each["reason"] for each in described if each["state"] == "failed"}
@@ -150,10 +121,10 @@ class _HomeLock:
         self._path = home.lock
         self._held: os.stat_result | None = None
         self.descriptor = -1
+        os.register_at_fork(after_in_child=self._let_go)
 
     def keep(self, descriptor: int) -> None:
         """Hold a descriptor that is locked already."""
-        os.register_at_fork(after_in_child=lambda: _close_quietly(descriptor))
         self.descriptor, self._held = descriptor, os.fstat(descriptor)
 
     def take(self, attempts: int) -> bool:
@@ -171,10 +142,10 @@ class _HomeLock:
         os.close(descriptor)
         return False
 
-
-def _close_quietly(descriptor: int) -> None:
-    with suppress(OSError):
-        os.close(descriptor)
+    def _let_go(self) -> None:
+        with suppress(OSError):
+            os.close(self.descriptor)
+        self.descriptor = -1
 
 
 async def _live(
@@ -184,6 +155,7 @@ async def _live(
     idle_exit: float | None,
     connection: socket.socket | None,
     inherited: Inheritance | None,
+    standby: Standby | None,
 ) -> Host:
     private, on_demand = connection is not None, idle_exit is not None
     host = Host(home, owns_process=True, private=private, on_demand=on_demand, inherited=inherited)
@@ -193,9 +165,9 @@ async def _live(
         signalled.set()
         host.stop_requested.set()
 
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     async with host:
         _allow_many_descriptors()
         if connection:
@@ -203,6 +175,9 @@ async def _live(
         else:
             await host.listen()
             _stay_reachable(host, lock)
+        if standby:
+            standby.dismiss()
+        host.resume_turns()
         if idle_exit:
             _exit_when_idle(host, idle_exit)
         host.bridge.log.info("started", pid=os.getpid())
@@ -212,7 +187,7 @@ async def _live(
         signal.alarm(SHUTDOWN_SECONDS)  # fatal, even if a plugin blocks the loop
     host.bridge.log.info("restarting" if host.successor else "stopped")
     # A blocked signal outlasts `exec`, so the next program ends the suspended turns in order.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     if signalled.is_set():
         signal.raise_signal(signal.SIGTERM)
     return host
@@ -269,8 +244,10 @@ def main() -> NoReturn:
     parser.add_argument("--ready-fd", type=int, help="where to say ready, busy or an error")
     parser.add_argument("--connection-fd", type=int, help="serve only this socket")
     parser.add_argument("--foreground", action="store_true", help="also log to the terminal")
-    parser.add_argument("--inherit", type=int, nargs=2, help="a restart's pipe, and its writer")
-    parser.add_argument("--trial", type=json.loads, help="try starting, with these plugins too")
+    parser.add_argument(
+        "--inherit", type=int, nargs=2, help="the channel to a standby, and its pid"
+    )
+    parser.add_argument("--trial", type=json.loads, help="try starting, with this inheritance")
     args = parser.parse_args()
     if args.trial is not None:
         logs.configure(Home(args.home), also_to_terminal=False)
@@ -289,7 +266,7 @@ def main() -> NoReturn:
         Home(args.home),
         announce,
         foreground=args.foreground,
-        inherited=_inherit(*args.inherit) if args.inherit else None,
+        standby=Standby(*args.inherit) if args.inherit else None,
         idle_exit=idle_exit if args.on_demand else None,
         connection=None if args.connection_fd is None else socket.socket(fileno=args.connection_fd),
     )

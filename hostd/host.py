@@ -82,6 +82,12 @@ class Inheritance(TypedDict, total=False):
     environments: dict[str, Any]
     plugins: dict[str, str | None]
     guards: dict[str, list[Guard]]
+    active: list[str]
+    """The plugins that ran. If one of them fails now, the start does."""
+    import_only: list[str]
+    """For a trial: the plugins that hold something exclusive, which the daemon still has."""
+    failure: str
+    """Why the new build did not start, for the old one that takes its work back."""
     descriptors: dict[str, int]
     """The listening sockets, as `socket` and `http`, and the home's `lock`."""
 
@@ -127,6 +133,8 @@ class Host:
         self._descriptors = self._inherited.get("descriptors", {})
         self._environments = self._inherited.get("environments", {})
         self._socket: Scope | None = None
+        self._taken_over = asyncio.Event()
+        self._turns = TurnTable()
         self._private = private
         self._isolation = isolation
         self._find_leaks = find_leaks
@@ -137,6 +145,7 @@ class Host:
         try:
             await self._start()
         except BaseException:
+            self._announce_stop()
             await self.kernel.root.aclose()
             raise
         return self
@@ -185,6 +194,7 @@ class Host:
             admission,
             isolation=self._isolation,
             find_leaks=self._find_leaks,
+            import_only=self._inherited.get("import_only", ()),
         )
         authorizer = Authorizer(
             registry, policies, approvals, audit, git_watch, sandboxing, loader.is_active
@@ -194,7 +204,7 @@ class Host:
         gate = Gate(registry, authorizer, audit, git_watch, sandboxing, questions, session_secrets)
 
         # Turns
-        self._turns = turns = TurnTable()
+        turns = self._turns
         settings = SettingsResolver(home, config, credentials, agents, sessions, policies, limits)
         routes = SessionModels(models, sessions, settings, audit.index, plugins_loaded)
         self._runner = runner = TurnRunner(
@@ -207,11 +217,13 @@ class Host:
             Ledger(audit, authorizer),
             turns,
             approvals,
+            questions,
             plugins_loaded,
         )
 
         # RPC
         health, on_demand = Health(home), None
+        failure = self._inherited.get("failure")
         if self._on_demand:
             on_demand = OnDemandEnvironment(
                 root, home, config, credentials, secrets, sessions, loader
@@ -226,7 +238,16 @@ class Host:
             self.problems,
             self._warnings,
             HealthReport(
-                health, registry, secrets, config, policies, audit, agents, sessions, loader
+                health,
+                registry,
+                secrets,
+                config,
+                policies,
+                audit,
+                agents,
+                sessions,
+                loader,
+                failure,
             ),
             self.stop_requested.set,
         )
@@ -257,7 +278,7 @@ class Host:
             providers=models,
             questions=questions,
             restart=RestartMethod(
-                home, turns, approvals, dispatcher, loader, self._on_demand, hand_over
+                home, turns, approvals, questions, dispatcher, loader, self._on_demand, hand_over
             ),
             retention=retention,
             sessions=session_methods,
@@ -276,12 +297,25 @@ class Host:
         bridge.provide("policy", PolicyService(policies, sessions, limits))
         bridge.provide("rpc", RpcService(self.connections, dispatcher))
         for suspended in self._inherited.pop("turns", []):  # first, or a job would miss its turn
-            await runner.resume(suspended)
+            await runner.resume(suspended, self._taken_over)
         await loader.start(bridge)
         await loader.bring_back(self._inherited.get("plugins", {}))
         loader.keep_gate_closed(self._inherited.get("guards", {}))
         plugins_loaded.set()
+        await self._wait_for_plugins(self._inherited.get("active", []), required=not failure)
         retention.start()
+
+    async def _wait_for_plugins(self, names: list[str], *, required: bool) -> None:
+        """A turn must not go on without the hooks and tools that it had, even slow ones."""
+        for plugin in filter(None, map(self.loader.plugins.get, names)):
+            while plugin.state == "loading":
+                await anyio.sleep(0.02)
+            if required and plugin.state == "failed":
+                raise HostError(plugin.describe()["reason"] or f"{plugin.name} failed")
+
+    def resume_turns(self) -> None:
+        """Let the inherited turns go on. Until then, closing leaves them as they were."""
+        self._taken_over.set()
 
     async def listen(self) -> None:
         """Start accepting clients on the home's socket, in place of any earlier one."""
@@ -294,8 +328,7 @@ class Host:
         """End the turns while their callers can still be answered, then close in order."""
         problems = []
         with anyio.CancelScope(shield=True):
-            self.kernel.emit(protocol.HostStopping(type="host.stopping"))
-            if self.successor:
+            if self._announce_stop():
                 await self._let_clients_go()
             else:
                 await self._turns.cancel_all(kind="host_stopped")
@@ -306,6 +339,14 @@ class Host:
             self.inheritance["environments"] = self._environments
         return problems
 
+    def _announce_stop(self) -> bool:
+        """Return whether the work goes on elsewhere: in a successor, or back in the standby."""
+        restarting = bool(self.successor or (self._inherited and not self._taken_over.is_set()))
+        self.kernel.emit(protocol.HostStopping(type="host.stopping", restarting=restarting))
+        if restarting:
+            self._turns.suspend_all()
+        return restarting
+
     def _hand_over(self, successor: Successor) -> int:
         """Suspend the turns and take no more requests. There is no way back from here."""
         if self.stop_requested.is_set():
@@ -315,6 +356,7 @@ class Host:
             turns=self._runner.suspend_all(),
             plugins=self.loader.by_hand(),
             guards=self.loader.guards(),
+            active=list(filter(self.loader.is_active, self.loader.plugins)),
             descriptors={name: each for name, each in sockets.items() if each is not None},
         )
         self.successor, self._dispatcher.restarting = successor, True

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 _ANSWER_WITHIN = 30.0
 
 
+class _TakenBack(ClientError):
+    """A new build passed its trial and then failed, so the old one serves again."""
+
+
 def connect(home: HomePath = None, *, reconnect: bool = True) -> SyncClient:
     """Connect, starting the daemon if need be. `reconnect` is as for `SyncClient`.
 
@@ -47,6 +51,8 @@ def _to_this_build(home: HomePath) -> SyncClient:
             if hand_over(client, home, lambda _: None) is None:
                 leaving = info["pid"]
                 client.shutdown()
+        except _TakenBack as error:
+            warn(str(error))
         except RpcError as error:
             if error.kind == "restart_failed":
                 warn(str(error))
@@ -75,9 +81,14 @@ def hand_over(
             return None
         raise
     try:
-        client.info()  # which the new process answers
+        cause = client.info().get("restart_error")  # the next process answers
     except Disconnected:
         raise ClientError(f"The new daemon did not start. See {Home(home).logs}.") from None
+    if cause:
+        raise _TakenBack(
+            f"The new build did not start: {cause}\nThe old one goes on, with all its turns."
+            f" Fix that and try again. See {Home(home).logs}."
+        )
     return turns
 
 

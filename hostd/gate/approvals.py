@@ -58,15 +58,16 @@ class ApprovalQueue:
         """Take answers to the approval that a resumed turn was waiting for, under its old id."""
         for approval_id, requested in env.session.state.open_approvals.items():
             self._adopted[env.session.id] = requested
-            listed = requested | {"session_id": env.session.id}
-            self._pending[approval_id] = listed, asyncio.Future()
+            self._pending[approval_id] = _as_listed(env, requested), asyncio.Future()
             env.scope.defer(lambda: self.withdraw_adopted(env))
 
     def withdraw_adopted(self, env: CallEnvironment) -> None:
         """Cancel a turn's adopted approval, unless its call has asked for it again."""
         if requested := self._adopted.pop(env.session.id, None):
             del self._pending[requested["approval_id"]]
-            self._resolve(env, requested, dict(events.approval_resolved(requested, "cancelled")))
+            if not env.suspended.is_set():
+                cancelled = events.approval_resolved(requested, "cancelled")
+                self._resolve(env, requested, dict(cancelled))
 
     def waiting_calls(self) -> set[tuple[str, str]]:
         """The session id and call id of each call that waits for an answer."""
@@ -129,9 +130,8 @@ class ApprovalQueue:
         self._announce(env, resolved)
 
     def _announce(self, env: CallEnvironment | None, event: Event) -> Event:
-        event = event | {"session_id": env.session.id if env else None}
+        event = _as_listed(env, event)
         if env and env.ancestors:  # whoever watches the parent is the one who can answer
-            event["parent"] = env.context.lineage[0]
             unlogged = {name: value for name, value in event.items() if name != "seq"}
             for ancestor in env.ancestors:
                 turn = {"turn_id": turn_id} if (turn_id := ancestor.state.open_turn) else {}
@@ -139,6 +139,11 @@ class ApprovalQueue:
         for subscriber in self._subscribers:
             subscriber.notify("approval.event", event)
         return event
+
+
+def _as_listed(env: CallEnvironment | None, event: Event) -> Event:
+    parent = {"parent": env.context.lineage[0]} if env and env.ancestors else {}
+    return event | {"session_id": env.session.id if env else None} | parent
 
 
 def _question_of(requested: Event) -> Event:

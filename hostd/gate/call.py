@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from runtime_bridge import (
     Action,
@@ -21,6 +22,7 @@ from runtime_bridge.kernel import Scope
 
 from ..sessions import events
 from ..sessions.surface import INTERRUPTED, OUTCOME_UNKNOWN
+from ..wire import decode_line, encode_line
 from .call_environment import CallEnvironment
 from .egress import Egress
 from .git_watch import GitWatch
@@ -56,10 +58,15 @@ class Call:
         self.notes: list[str] = []
         """For the model, after the output."""
         self.resumed = False
-        """Whether an earlier process logged its start, and left it waiting for an approval."""
+        """Whether an earlier process logged its start, and left it waiting."""
+        self.state: Mapping[str, Any] | None = None
+        """What its running tool gave to `allow_restart`."""
+        self.resumed_state: Mapping[str, Any] | None = None
+        """The same from the earlier process, if the tool was running there."""
         self.observed = False
         """Whether its runtime logged its start, so that it is an observation on the surface."""
         self.authorizing = False
+        self.unsandboxed = False
         self.reached_tool = False
         self.at_client = False
         """Whether a client is running it, which the Host can neither stop nor watch."""
@@ -81,7 +88,7 @@ class Call:
 
     def allow(self, effects: Effects, egress: Egress, *, unsandboxed: bool) -> None:
         """Let the call start processes. Widen its limits if it may leave the sandbox."""
-        self.egress = egress
+        self.egress, self.unsandboxed = egress, unsandboxed
         if effects.command is not None and not self.place.alone:
             self.limits = reading_only(self.limits)
         elif unsandboxed and (effects.escalate or effects.kind == "command"):
@@ -153,6 +160,17 @@ class CallContext:
 
     async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
         return await self._scope.call(self._ask, self._call, question, options)
+
+    @property
+    def resumed_state(self) -> Mapping[str, Any] | None:
+        return self._call.resumed_state
+
+    def allow_restart(self, state: Mapping[str, Any]) -> None:
+        call = self._call
+        if not call.reached_tool:
+            raise HostError("Only a tool's own run may call allow_restart.")
+        if not call.unsandboxed:  # the next process would have to ask for that again
+            call.state = decode_line(encode_line(dict(state)))
 
     async def open_process(
         self,

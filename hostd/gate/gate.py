@@ -158,7 +158,33 @@ class Gate:
             await call.place.wait_until_alone()
         if not (call.resumed or call.observed):
             env.session.record(events.tool_started(env.turn_id, shown(action)))
-        call.authorizing = True
+        unsandboxed = False
+        if call.resumed_state is None:  # else it was allowed, and began, before a restart
+            action, unsandboxed = await self._authorize(call, request, action, context)
+        if call.resumed:
+            self._authorizer.withdraw_adopted(env)
+        if unsandboxed:  # so nothing keeps it from writing
+            await call.place.wait_until_alone()
+        call.allow(action.effects, self._egress(env, action), unsandboxed=unsandboxed)
+        await self._before_running(env, action)
+        effects = action.effects
+        if effects.kind == "command" or effects.reads or effects.writes:
+            call.watch = await self._guard.watch(env, action, scope, unsandboxed=unsandboxed)
+        tool = await self._find(env, request)
+        call.action, call.filtered = action, self.filters_results(env)
+        call.reached_tool, call.at_client = True, tool.kind == CLIENT_TOOLS.kind
+        if not call.place.alone:
+            call.place.next_may_start.set()
+        try:
+            return await tool.scope.call(tool.value.run, action.arguments, context)
+        finally:
+            call.state = None
+
+    async def _authorize(
+        self, call: Call, request: ToolCall, action: Action, context: CallContext
+    ) -> tuple[Action, bool]:
+        """Return the action as it was allowed, and whether it may leave the sandbox."""
+        env, call.authorizing = call.env, True
         while True:
             async with nullcontext() if call.place.alone else env.asking:
                 verdict = await self._authorizer.authorize(env, action)
@@ -168,23 +194,7 @@ class Gate:
             if verdict and action == approved:  # else a file changed while the approval waited
                 break
         call.authorizing = False
-        if call.resumed:
-            self._authorizer.withdraw_adopted(env)
-        if verdict.unsandboxed:  # so nothing keeps it from writing
-            await call.place.wait_until_alone()
-        call.allow(action.effects, self._egress(env, action), unsandboxed=verdict.unsandboxed)
-        await self._before_running(env, action)
-        effects = action.effects
-        if effects.kind == "command" or effects.reads or effects.writes:
-            call.watch = await self._guard.watch(
-                env, action, scope, unsandboxed=verdict.unsandboxed
-            )
-        tool = await self._find(env, request)
-        call.action, call.filtered = action, self.filters_results(env)
-        call.reached_tool, call.at_client = True, tool.kind == CLIENT_TOOLS.kind
-        if not call.place.alone:
-            call.place.next_may_start.set()
-        return await tool.scope.call(tool.value.run, action.arguments, context)
+        return action, verdict.unsandboxed
 
     async def _filter(
         self, env: CallEnvironment, action: Action, output: ToolOutput, *, failed: bool
@@ -202,8 +212,11 @@ class Gate:
     def _finish(self, call: Call, status: ToolStatus, output: ToolOutput) -> ToolResult:
         """Turn a tool's output into the call's result: mask, cut, add hints, audit and log."""
         env = call.env
+        if env.suspended.is_set():  # the tool may have noticed that before it was cancelled
+            raise ScopeClosed("The daemon restarts.", kind="restarting")
         if call.resumed:
             self._authorizer.withdraw_adopted(env)
+            self._questions.withdraw_adopted(env)
         started = env.session.state.open_calls.get(call.id)
         if started is None:  # it failed before it could be described
             started = env.session.record(

@@ -2,9 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, cast
+from datetime import UTC, datetime
+from typing import Annotated, Any, cast
 
 import anyio
 from pydantic import Field
@@ -32,6 +33,8 @@ class QuestionQueue:
 
     def __init__(self) -> None:
         self._open: dict[str, _Open] = {}
+        self._adopted: dict[str, _Open] = {}
+        """By session id, a question from before a restart whose call has not asked again yet."""
         self._subscribers: dict[Caller, str | None] = {}
 
     async def ask(
@@ -47,23 +50,39 @@ class QuestionQueue:
             raise InvalidArguments(
                 f"A question may have {MAX_OPTIONS} options and {MAX_TEXT:,} characters in all."
             )
-        if not self._is_attended(env):
+        timeout = timeout or TIMEOUT
+        event = events.question_asked(env.turn_id, call_id, secrets.token_hex(6), text, options)
+        if not (env.session.id in self._adopted or self._is_attended(env)):
             return None
         async with env.asking:
-            question_id, lineage = secrets.token_hex(6), env.context.lineage
-            event = events.question_asked(env.turn_id, call_id, question_id, text, options)
-            asked = self._announce(env, env.session.record(event))
-            waiting = self._open[question_id] = _Open(asked, lineage, asyncio.Future())
+            if waiting := self._take_adopted(env, event):
+                waited = datetime.now(UTC) - datetime.fromisoformat(waiting.asked["time"])
+                timeout -= waited.total_seconds()
+            else:
+                waiting = self._add(env, self._announce(env, env.session.record(event)))
             answer = by = None
             try:
-                with anyio.move_on_after(timeout or TIMEOUT):
+                with anyio.move_on_after(timeout):
                     answer, by = await waiting.answer
                 return answer
             finally:
-                del self._open[question_id]
-                answered = events.question_answered(asked, answer, by)
-                env.session.record_eventually([answered])
-                self._announce(env, env.session.masked(answered))
+                self._end(env, waiting, answer, by)
+
+    def adopt(self, env: CallEnvironment) -> None:
+        """Take answers to the question that a resumed turn was waiting for, under its old id."""
+        for asked in env.session.state.open_questions.values():
+            self._adopted[env.session.id] = self._add(env, asked | {"session_id": env.session.id})
+            env.scope.defer(lambda: self.withdraw_adopted(env))
+
+    def withdraw_adopted(self, env: CallEnvironment) -> None:
+        """End a turn's adopted question, unless its call has asked it again."""
+        if waiting := self._adopted.pop(env.session.id, None):
+            self._end(env, waiting, None, None)
+
+    def waiting_calls(self) -> set[tuple[str, str]]:
+        """The session id and call id of each call that waits for an answer."""
+        waiting = (each.asked for each in self._open.values() if not each.answer.done())
+        return {(asked["session_id"], asked["call_id"]) for asked in waiting}
 
     def subscribe(self, caller: Caller, session_id: str | None) -> protocol.Questions:
         """The open questions of a session and its sub-agents; then each as a `question.event`.
@@ -92,6 +111,29 @@ class QuestionQueue:
             )
         waiting.answer.set_result((answer, caller.name))
         return {}
+
+    def _add(self, env: CallEnvironment, asked: Event) -> _Open:
+        waiting = _Open(asked, env.context.lineage, asyncio.Future())
+        self._open[asked["question_id"]] = waiting
+        return waiting
+
+    def _take_adopted(self, env: CallEnvironment, event: Mapping[str, Any]) -> _Open | None:
+        """The adopted question, if it is this one. An answer fits nothing else."""
+        if adopted := self._adopted.get(env.session.id):
+            shown = env.session.masked(event)
+            if all(adopted.asked[key] == shown[key] for key in ("call_id", "question", "options")):
+                return self._adopted.pop(env.session.id)
+            self.withdraw_adopted(env)
+        return None
+
+    def _end(
+        self, env: CallEnvironment, waiting: _Open, answer: str | None, by: str | None
+    ) -> None:
+        del self._open[waiting.asked["question_id"]]
+        if not env.suspended.is_set():
+            answered = events.question_answered(waiting.asked, answer, by)
+            env.session.record_eventually([answered])
+            self._announce(env, env.session.masked(answered))
 
     def _is_attended(self, env: CallEnvironment) -> bool:
         """Whether an answer can be expected. Jobs and sub-agents need a client that says so."""

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,7 @@ class Loader:
         *,
         isolation: Isolation,
         find_leaks: bool,
+        import_only: Container[str] = (),
     ) -> None:
         self.starter = WorkerStarter(scope.kernel.root)
         self.plugins: dict[str, Plugin] = {}
@@ -79,7 +80,7 @@ class Loader:
         )
         self._known_guards = KnownGuards(home.plugin_guards)
         self._context = LoadContext(
-            shared, config, admission, Collector(scope), self._known_guards, isolation
+            shared, config, admission, Collector(scope), self._known_guards, isolation, import_only
         )
         self._installations: dict[str, object] = {}
         self._scanned = time.time()

@@ -1,7 +1,7 @@
 """One plugin across its generations: switching, draining and unloading, one change at a time."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -47,6 +47,8 @@ class LoadContext:
     known_guards: KnownGuards
     isolation: Isolation
     """The default for a plugin that is not built in."""
+    import_only: Container[str]
+    """The plugins that a trial must not set up."""
 
 
 class Plugin:
@@ -97,6 +99,11 @@ class Plugin:
     def by_hand(self) -> bool:
         """It runs because somebody asked, so the next daemon would not bring it back."""
         return self.asked_for and bool(self._stand_ins or self.state not in ("unloaded", "failed"))
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether it serves, and has declared that it holds something such as a port."""
+        return bool(self.serving and self.serving.scope.activation.exclusive)
 
     @property
     def guards(self) -> list[Guard]:
@@ -224,7 +231,9 @@ class Plugin:
             old = self.serving
             new = self._starting = self._new_generation()
             await new.import_from(self.source, fresh=fresh)
-            if old and old.scope.activation.exclusive:
+            if self.name in self._context.import_only:
+                await new.aclose()
+            elif old and self.exclusive:
                 await self._restart(old, new, wanted)
             else:
                 await self._serve(new)

@@ -50,6 +50,9 @@ class SocketListener:
 
     async def listen(self, scope: Scope, home: Home, inherited: int | None = None) -> None:
         """Listen until `scope` closes. The caller must hold the home's lock."""
+        if inherited is not None and not home.socket.exists():  # removed during the restart
+            os.close(inherited)
+            inherited = None
         listening = self._listening = socket.socket(socket.AF_UNIX, fileno=inherited)
         scope.defer(listening.close)
         if inherited is None:

@@ -59,11 +59,14 @@ def replacement(started: Event, finished: Mapping[str, Any]) -> list[protocol.Su
 
 
 def end_open_calls(session: Session, status: ToolStatus, turn_id: str | None = None) -> None:
-    """End the open approvals and calls of one turn, or of the whole session."""
+    """End the open approvals, questions and calls of one turn, or of the whole session."""
     output = INTERRUPTED if status == "interrupted" else OUTCOME_UNKNOWN
     for requested in list(session.state.open_approvals.values()):
         if turn_id in (None, requested.get("turn_id")):
             session.record_eventually([events.approval_resolved(requested, "cancelled")])
+    for asked in list(session.state.open_questions.values()):
+        if turn_id in (None, asked.get("turn_id")):
+            session.record_eventually([events.question_answered(asked, None, None)])
     for started in list(session.state.open_calls.values()):
         if turn_id in (None, started.get("turn_id")):
             finished = events.tool_finished(started, status, output)

@@ -84,6 +84,7 @@ class State:
     open_turn: str | None = None
     open_calls: dict[str, Event] = field(default_factory=dict)
     open_approvals: dict[str, Event] = field(default_factory=dict)
+    open_questions: dict[str, Event] = field(default_factory=dict)
     unreported_calls: set[tuple[str | None, str]] = field(default_factory=set)
     """The turn and call id of each outside call that no message on the surface reports."""
     _planning: bool = False
@@ -186,6 +187,10 @@ class State:
                 self.open_approvals[event["approval_id"]] = event
             case "approval.resolved":
                 self.open_approvals.pop(event["approval_id"], None)
+            case "question.asked":
+                self.open_questions[event["question_id"]] = event | {"call_id": event["call_id"]}
+            case "question.answered":
+                self.open_questions.pop(event["question_id"], None)
 
 
 def title_of(text: str) -> str:

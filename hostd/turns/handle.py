@@ -112,6 +112,7 @@ class TurnHandle:
         self._filtering: list[Resource] = []
         self._unfinished: list[ToolCall] = []
         self._in_gate: list[Call] = []
+        self._call_states: dict[str, Any] = {}
 
     @property
     def surface(self) -> Sequence[SurfaceItem]:
@@ -254,10 +255,16 @@ class TurnHandle:
         self.steering.append(message)
         self._steered.set()
 
-    def obstacle(self, waiting: Container[tuple[str, str]]) -> str | None:
+    @property
+    def in_resumable_call(self) -> bool:
+        """Whether a restart may leave its running call, and so hand its sub-agents over too."""
+        return self.pause.possible and any(call.state is not None for call in self._in_gate)
+
+    def obstacle(self, waiting: Container[tuple[str, str]], *, has_sub_agents: bool) -> str | None:
         """What must finish before it can be suspended. The `waiting` calls ask a person."""
         for call in self._in_gate:
-            if not (call.authorizing and (self.session_id, call.id) in waiting):
+            asks, resumable = (self.session_id, call.id) in waiting, call.state is not None
+            if not ((asks or has_sub_agents) if resumable else (asks and call.authorizing)):
                 return f"a call to {self._env.mask(call.request.name)[:100]}"
         return None if self._in_gate or self.pause.reached else "the model, or a hook"
 
@@ -272,6 +279,7 @@ class TurnHandle:
             "window": [self.window.used, self.window.measured_items],
             "steering": [encode_item(message) for message in self.steering],
             "calls": [asdict(call) for call in self._unfinished],
+            "call_states": {call.id: call.state for call in self._in_gate},
             "denials": self._env.denials,
         }
 
@@ -281,6 +289,7 @@ class TurnHandle:
         self.usage = Usage(**saved["usage"])
         self.window.used, self.window.measured_items = saved["window"]
         self._unfinished = [ToolCall(**call) for call in saved["calls"]]
+        self._call_states = dict(saved["call_states"])
         self._env.denials.extend(saved["denials"])
         for message in saved["steering"]:
             self.steer(cast(Message, decode_item(message)))
@@ -314,7 +323,8 @@ class TurnHandle:
         call.observed = not awaited and self._observed.pop(call.id, None) is not None
         was_open = call.id in self._session.state.open_calls and not call.observed
         call.resumed = self.resumed and was_open
-        if not call.resumed:  # its approval may have an answer, which only the call can take
+        call.resumed_state = self._call_states.pop(call.id, None)
+        if not call.resumed:  # an answer may wait for it, which only the call can take
             await self.pause.point()
         if not (awaited or call.observed):
             self.emit(Message("assistant", calls=(request,)))

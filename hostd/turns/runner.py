@@ -16,6 +16,7 @@ from runtime_bridge.kernel import HOOK_SPECS, RUNTIMES, DeclaredRuntime, Entry, 
 from ..gate.approvals import ApprovalQueue
 from ..gate.call_environment import CallEnvironment
 from ..gate.gate import Gate
+from ..gate.questions import QuestionQueue
 from ..sessions import events, observations
 from ..sessions.codec import decode_item, encode_item
 from ..sessions.session import Session
@@ -68,6 +69,7 @@ class TurnRunner:
     _ledger: Ledger
     _table: TurnTable
     _approvals: ApprovalQueue
+    _questions: QuestionQueue
     _plugins_loaded: asyncio.Event
 
     async def start(
@@ -122,22 +124,23 @@ class TurnRunner:
 
     def suspend_all(self) -> list[SuspendedTurn]:
         """Suspend the turns, none of which may have an obstacle, and let no other start."""
-        turns = self._table.running()
-        saved = [self._saved(turn) for turn in turns]
-        self._table.closed = True
-        for turn in turns:
-            turn.suspend()
+        saved = [self._saved(turn) for turn in self._table.running()]
+        self._sessions.handed_over |= self._table.session_ids()  # in case one is opened again
+        self._table.suspend_all()
         return saved
 
-    async def resume(self, saved: SuspendedTurn) -> None:
-        """Go on with a turn that the last process suspended, or else end it as a crash would."""
+    async def resume(self, saved: SuspendedTurn, ready: asyncio.Event) -> None:
+        """Take a turn that the last process suspended, or else end it as a crash would.
+
+        It goes on once `ready` is set. A parent must come before its sub-agents.
+        """
         session_id, session = saved["session_id"], None
         self._sessions.handed_over.add(session_id)
         try:
             session = await self._sessions.get(session_id)
             await self._models.recall_host(session)
             if session.state.open_turn == saved["turn_id"]:  # else a private Host has ended it
-                self._resume(session, saved)
+                self._resume(session, saved, ready)
         except HostError as error:
             structlog.get_logger().error(
                 "a turn cannot go on", session=session_id, cause=str(error)
@@ -190,13 +193,14 @@ class TurnRunner:
             "corrections": turn.typed.corrections if turn.typed else 0,
             "grace": turn.grace,
             "begun": turn.begun,
+            "sub_agent": turn.sub_agent,
             "followed": bool(env.session.subscriptions),
             "client_tools": self._gate.client_tools(env),
             "meter": turn.meter.saved(),
             "handle": handle.saved(),
         }
 
-    def _resume(self, session: Session, saved: SuspendedTurn) -> None:
+    def _resume(self, session: Session, saved: SuspendedTurn, ready: asyncio.Event) -> None:
         request = TurnRequest(
             cast(Message, decode_item(saved["input"])),
             approvals=saved["approvals"],
@@ -205,17 +209,22 @@ class TurnRunner:
             grace=saved["grace"],
         )
         turn = self._assemble(session, request, saved["runtime"], saved["model"])
-        with turn.starting(partial(self._go_on, saved)):
+        turn.hand_over = turn.handle.pause.possible = True
+        turn.sub_agent = saved["sub_agent"]
+        if turn.sub_agent and (above := self._turns_above(session)):
+            above[-1].env.scope.defer(turn.cancel)  # in case the parent's call does not come back
+        with turn.starting(partial(self._go_on, saved, ready)):
             turn.begun = turn.handle.resumed = saved["begun"]
             turn.handle.restore(saved["handle"])
             turn.meter.restore(saved["meter"])
             if turn.typed:
                 turn.typed.corrections = saved["corrections"]
             self._approvals.adopt(turn.env)
+            self._questions.adopt(turn.env)
 
-    async def _go_on(self, saved: SuspendedTurn, turn: RunningTurn) -> None:
+    async def _go_on(self, saved: SuspendedTurn, ready: asyncio.Event, turn: RunningTurn) -> None:
         """Give the turn's clients time to come back: it may need their tools or their answers."""
-        await self._plugins_loaded.wait()
+        await ready.wait()
         turn.expect_caller()
         env, tools = turn.env, set(saved["client_tools"])
         with anyio.move_on_after(CLIENTS_BACK_WITHIN):
@@ -244,8 +253,9 @@ class TurnRunner:
         message = masked_message(request.message, env.mask)
         handle = TurnHandle(env, message, runtime, model, self._gate, self._models, meter)
         turn = RunningTurn(env, handle, meter, outcome, self._table.remove, grace=request.grace)
-        # A sub-agent works within its parent's call, which finishes first.
-        turn.hand_over = handle.pause.possible = request.hand_over and not above
+        turn.sub_agent = bool(above)
+        turn.hand_over = above[-1].handle.in_resumable_call if above else request.hand_over
+        handle.pause.possible = turn.hand_over
         if request.output_schema is not None:
             turn.typed, handle.output_schema = (
                 TypedAnswer(request.output_schema),

@@ -22,6 +22,8 @@ class SuspendedTurn(TypedDict):
     grace: float | None
     begun: bool
     """Whether its runtime has run. If not, the turn starts from the beginning."""
+    sub_agent: bool
+    """Whether it works within a call of its parent's turn."""
     followed: bool
     """Whether a client had subscribed to its session."""
     client_tools: list[str]

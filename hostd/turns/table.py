@@ -48,6 +48,12 @@ class TurnTable:
             if not (turn in keep or self.closed):
                 turn.handle.pause.release()
 
+    def suspend_all(self) -> None:
+        """Close the turns without an end in their logs, and let no other start."""
+        self.closed = True
+        for turn in self.running():
+            turn.suspend()
+
     def remove(self, turn: RunningTurn) -> None:
         del self._turns[turn.env.session]
 

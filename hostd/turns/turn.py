@@ -64,6 +64,8 @@ class RunningTurn:
     """The seconds for which it goes on with no caller waiting. None means to its end."""
     hand_over: bool = False
     """Whether a restart may suspend it. If not, the restart waits for its end."""
+    sub_agent: bool = False
+    """Whether it works within a call of its parent's turn."""
     begun: bool = False
     """Whether the steps before its runtime have begun."""
 
@@ -132,11 +134,11 @@ class RunningTurn:
             raise HostError(f"{MAX_STEERING} messages wait for this turn already.", kind="busy")
         self.handle.steer(masked_message(message, self.env.mask))
 
-    def obstacle(self, waiting: Container[tuple[str, str]]) -> str | None:
+    def obstacle(self, waiting: Container[tuple[str, str]], *, has_sub_agents: bool) -> str | None:
         """What must finish before it can be suspended, if anything. See `TurnHandle.obstacle`."""
         if self.ending or not self.handle.pause.possible:
             return f"the end of its {self.handle.runtime} turn"
-        return self.handle.obstacle(waiting)
+        return self.handle.obstacle(waiting, has_sub_agents=has_sub_agents)
 
     def suspend(self) -> None:
         """Close it without an end in the log. Its callers are told to wait in the next process."""

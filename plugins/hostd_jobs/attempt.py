@@ -42,8 +42,7 @@ _OF_APPROVAL = (
 class Attempt:
     """Runs a job once, and reports each change of its state to `on_change`.
 
-    Without the submitter's `env`, the job runs with the Host's environment. Without `hand_over`, a
-    restart waits for its turn to end.
+    Without the submitter's `env`, the job runs with the Host's environment.
     """
 
     def __init__(
@@ -52,10 +51,7 @@ class Attempt:
         job: Job,
         on_change: Callable[[Job], Awaitable[None]],
         env: Environment | None = None,
-        *,
-        hand_over: bool = True,
     ) -> None:
-        self._hand_over = hand_over
         self.job = job
         self._env = env
         self._bridge = bridge
@@ -162,8 +158,7 @@ class Attempt:
         await self._bridge.call("session.create", session | {"env": self._env})
         await self._change(session_id=session_id, workspace=cwd)
         turn = {"input": spec["task"], "output_schema": spec.get("output_schema")}
-        turn |= {"session_id": session_id, "hand_over": self._hand_over}
-        await self._bridge.call("turn.start", turn)
+        await self._bridge.call("turn.start", turn | {"session_id": session_id})
 
     def _folder_advice(self) -> str:
         job = self.job
@@ -175,6 +170,9 @@ class Attempt:
 
     async def _read_to_the_end(self, bridge: RuntimeBridge, session: Event) -> Event | None:
         await bridge.subscribe("session.subscribe", session, self._notice)
+        for approval in (await bridge.call("approval.list"))["approvals"]:
+            if approval.get("parent") == session["session_id"]:  # asked before a restart or reload
+                self._fold_approval(approval)
         after = 0
         while True:
             self._news.clear()

@@ -92,7 +92,11 @@ async def _delegate(
     async def work(number: int, session_id: str, task: str) -> None:
         results[session_id] = await _run(context, number, session_id, task)
 
-    children = [(await bridge.call("session.create", settings))["session_id"] for _ in tasks]
+    if context.resumed_state:
+        children = list(context.resumed_state["children"])
+    else:
+        children = [(await bridge.call("session.create", settings))["session_id"] for _ in tasks]
+    context.allow_restart({"children": children})
     async with anyio.create_task_group() as group:
         for number, (session_id, task) in enumerate(zip(children, tasks, strict=True), 1):
             group.start_soon(work, number, session_id, task)
@@ -126,6 +130,9 @@ async def _run(context: ToolContext, number: int, session_id: str, task: str) ->
     context.bridge.defer(lambda: context.bridge.call("session.close", child))
     try:
         await context.bridge.subscribe("session.subscribe", child, show)
+        if context.resumed_state:
+            for turn_id in (await context.bridge.call("session.get", child))["turns"]:
+                return dict(await context.bridge.call("turn.wait", child | {"turn_id": turn_id}))
         return dict(await context.bridge.call("turn.run", child | {"input": task}))
     except HostError as error:
         return {"status": "failed", "error": str(error), "text": ""}

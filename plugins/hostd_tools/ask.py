@@ -20,5 +20,6 @@ async def ask_user(
     ] = None,
 ) -> str:
     """Ask the user one question and wait. Use it only for a choice that you cannot work out."""
+    context.allow_restart({})
     answer = await context.ask(question, options or ())
     return f"The user answered: {answer}" if answer else _NO_ANSWER

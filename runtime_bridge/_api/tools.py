@@ -316,6 +316,17 @@ class ToolContext(Protocol):
         None means no answer. Where nobody is there, it comes at once.
         """
 
+    @property
+    def resumed_state(self) -> Mapping[str, Any] | None:
+        """What this call gave to `allow_restart` in the last process. None in its first run."""
+
+    def allow_restart(self, state: Mapping[str, Any]) -> None:
+        """Let a restart cancel this call while it waits in `ask`, or for a sub-agent's turn.
+
+        The next process runs the tool again, with the JSON `state` as `resumed_state`. The open
+        question and the sub-agents' turns go on. Without this, a restart waits for the call's end.
+        """
+
     async def open_process(
         self,
         argv: Sequence[str],

@@ -22,6 +22,8 @@ class HostInfo(TypedDict):
     kept_alive_by: list[str]
     """The reasons given to `host.keep_alive`, and the configured plugins with work of their own."""
     warnings: list[str]
+    restart_error: str | None
+    """Why the new build of the last restart did not start, so that this one went on."""
     wants_environment: bool
     """The configuration names variables that the daemon lacks: call `host.offer_environment`."""
 

@@ -43,6 +43,7 @@ class HostStopping(TypedDict):
     """The Host is about to abort its turns and exit, or to suspend them and restart."""
 
     type: Literal["host.stopping"]
+    restarting: bool
 
 
 class HostWaiting(TypedDict):

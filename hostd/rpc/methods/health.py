@@ -30,11 +30,15 @@ class HealthReport:
     _agents: AgentStore
     _sessions: SessionStore
     _loader: Loader
+    restart_error: str | None
 
     async def problems(self) -> list[Check]:
         """An `error` for each part that is broken, then a `warning` for each that is off."""
         found = [*await self._health.checks(), *self._of_stores(), *self._of_plugins()]
         found += await self.from_hook("hostd_health")
+        if self.restart_error:
+            detail = f"The new build did not start, and the old one went on: {self.restart_error}"
+            found.append(Check("restart", "error", detail, "Fix that, and run `hostd restart`."))
         return sorted((c for c in found if c.status != "ok"), key=lambda c: c.status != "error")
 
     async def from_hook(self, hook: str) -> list[Check]:

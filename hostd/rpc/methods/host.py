@@ -72,6 +72,7 @@ class HostMethods:
             "clients": self.clients,
             "kept_alive_by": sorted([*self._kept_alive.values(), *self._loader.keeping_daemon_up]),
             "warnings": warnings,
+            "restart_error": self._report.restart_error,
         }
 
     def shutdown(self) -> protocol.Empty:

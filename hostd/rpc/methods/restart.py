@@ -3,6 +3,7 @@
 The Host then closes with its turns suspended, and `daemon.py` replaces the process.
 """
 
+import errno
 import json
 import os
 import sys
@@ -17,13 +18,14 @@ from runtime_bridge import Caller, HostError, RuntimeBridge, protocol
 
 from ...config.schema import Environment
 from ...gate.approvals import ApprovalQueue
+from ...gate.questions import QuestionQueue
 from ...home import Home
 from ...loader.loader import Loader
 from ...turns.table import TurnTable
 from ...wire import decode_line
 from ..dispatch import Dispatcher
 
-FORMAT = 1
+FORMAT = 2
 """Of what one process hands to the next. A build that cannot read it must have another number."""
 FIRST_HOLD = 5.0
 TRIAL_SECONDS = 120.0
@@ -52,6 +54,7 @@ class RestartMethod:
     _home: Home
     _turns: TurnTable
     _approvals: ApprovalQueue
+    _questions: QuestionQueue
     _dispatcher: Dispatcher
     _loader: Loader
     _on_demand: bool
@@ -89,11 +92,13 @@ class RestartMethod:
     async def _try_out(self, successor: Successor, owner: RuntimeBridge) -> None:
         """Raise unless the new build starts as a private Host, with the plugins that run now."""
         plugins = [name for name in self._loader.plugins if self._loader.is_active(name)]
+        exclusive = [name for name in plugins if self._loader.plugins[name].exclusive]
+        inheritance = {"plugins": self._loader.by_hand(), "import_only": exclusive}
         output = b""
         with anyio.move_on_after(TRIAL_SECONDS) as time_limit:
             async with owner.child("trial") as trial:
                 process = await trial.open_process(
-                    successor.command(self._home, "--trial", json.dumps(self._loader.by_hand())),
+                    successor.command(self._home, "--trial", json.dumps(inheritance)),
                     cwd="/",
                     env=successor.env,
                     stdin="null",
@@ -141,16 +146,21 @@ class RestartMethod:
             hold *= 2
 
     def _obstacles(self) -> dict[object, str]:
-        """The turns and the requests that must get further first, each with a description."""
-        waiting = self._approvals.waiting_calls()
+        """The turns, requests and plugins that must get further first, each with a description."""
+        turns = self._turns.running()
+        waiting = self._approvals.waiting_calls() | self._questions.waiting_calls()
+        parents = {turn.env.session.state.settings.parent for turn in turns}
         found: dict[object, str] = {
             turn: f"session {turn.env.session.id}: {obstacle}"
-            for turn in self._turns.running()
-            if (obstacle := turn.obstacle(waiting))
+            for turn in turns
+            if (obstacle := turn.obstacle(waiting, has_sub_agents=turn.env.session.id in parents))
         }
         for request, method in self._dispatcher.running.items():
             if method not in _OUTLAST_A_RESTART:
                 found[request] = f"a client's request {method[:100]}"
+        for name, plugin in self._loader.plugins.items():
+            for generation in (each for each in plugin.generations if each.scope.closing):
+                found[generation] = f"the plugin {name} to finish closing"
         return found
 
 
@@ -162,4 +172,7 @@ def _why_unfit(last_line: bytes, plugins: list[str]) -> str | None:
     if report.get("format") != FORMAT:
         return "it does not read what this build hands over"
     failed = (reason for name, reason in report["failed_plugins"].items() if name in plugins)
-    return report["config_error"] or next(failed, None)
+    # The daemon itself may hold that port. If another program does, the real start finds out.
+    port_taken = os.strerror(errno.EADDRINUSE).lower()
+    causes = (reason for reason in failed if port_taken not in reason.lower())
+    return report["config_error"] or next(causes, None)

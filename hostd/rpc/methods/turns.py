@@ -81,15 +81,12 @@ class TurnMethods:
         approvals: ApprovalMode | None = None,
         turn_id: TurnId | None = None,
         output_schema: Schema | None = None,
-        hand_over: bool = True,
     ) -> protocol.TurnRef:
         """Start a turn that outlives its caller, and answer at once.
 
-        With a `turn_id`, a repeat runs nothing. Without `hand_over`, a restart waits for its end.
+        With a `turn_id`, a repeat runs nothing.
         """
-        request = TurnRequest(
-            user_message(input), runtime, env, approvals, turn_id, output_schema, None, hand_over
-        )
+        request = TurnRequest(user_message(input), runtime, env, approvals, turn_id, output_schema)
         turn = await self._runner.start(session_id, request)
         return {"turn_id": turn.id if isinstance(turn, RunningTurn) else turn["turn_id"]}
 

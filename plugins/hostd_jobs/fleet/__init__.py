@@ -17,6 +17,7 @@ async def join(bridge: RuntimeBridge, settings: Settings, checkouts: Checkouts) 
     bridge.defer(connection.close)
     bridge.add_hooks(connection)
     if settings.concurrency:
-        FleetWorker(bridge, connection, settings, checkouts)
+        handed_over = (await bridge.require("environments")).setdefault("jobs:fleet", {})
+        FleetWorker(bridge, connection, settings, checkouts, handed_over)
         await bridge.subscribe("host.keep_alive", {"reason": "a fleet's worker"}, lambda _: None)
     return FleetQueue(connection, settings)

@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, TLSConfig
 
 from runtime_bridge import Audit, Check, Credentials, HostError, hookimpl
@@ -73,6 +74,7 @@ class TemporalConnection:
                         namespace=self._settings.namespace,
                         api_key=self._api_key and self._api_key.strip(),
                         tls=self._tls,
+                        runtime=_runtime(),
                         identity=f"hostd {os.getpid()}@{socket.gethostname()}",
                     )
                 except (RuntimeError, ValueError) as error:
@@ -84,6 +86,15 @@ class TemporalConnection:
         innermost = re.findall(r'message: "([^"]+)"', str(error))  # the SDK dumps Rust's structures
         cause = innermost[-1] if innermost else str(error)[:500].rstrip(".") or "no answer in time"
         return HostError(f"Temporal at {self._address}: {cause}", kind="unavailable")
+
+
+def _runtime() -> Runtime:
+    """The SDK's threads. After a failed restart the daemon is a fork, which needs its own."""
+    default = Runtime.default()
+    by_process: dict[int, Runtime] = vars(default).setdefault("by_process", {os.getpid(): default})
+    if os.getpid() not in by_process:
+        by_process[os.getpid()] = Runtime(telemetry=TelemetryConfig())
+    return by_process[os.getpid()]
 
 
 def _tls(settings: Settings) -> TLSConfig | bool:

@@ -1,17 +1,30 @@
 """This Host as a worker of the fleet."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 import anyio
+from pydantic import TypeAdapter
 from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
 from temporalio.exceptions import TemporalError
+from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from runtime_bridge import Action, HostError, RuntimeBridge, ScopeClosed, TurnInfo, hookimpl
+from runtime_bridge import (
+    Action,
+    Event,
+    HostError,
+    RuntimeBridge,
+    ScopeClosed,
+    TurnInfo,
+    hookimpl,
+)
 
 from ..attempt import SESSION_PREFIX, Attempt
 from ..checkout import Checkouts
@@ -26,7 +39,10 @@ PERMISSION_PAUSE = 1.0
 
 
 class FleetWorker:
-    """Runs attempts, gets permission before each first acts, and drains when it closes."""
+    """Runs attempts, gets permission before each first acts, and drains when it closes.
+
+    At a restart it leaves its activities open, and puts their jobs in `handed_over` by token.
+    """
 
     def __init__(
         self,
@@ -34,22 +50,31 @@ class FleetWorker:
         connection: TemporalConnection,
         settings: Settings,
         checkouts: Checkouts,
+        handed_over: dict[str, Any],
     ) -> None:
+        self._handed_over = handed_over
         self._connection = connection
         self._settings = settings
         self._checkouts = checkouts
         self._beat = settings.heartbeat_seconds
-        self._attempts: set[Attempt] = set()
+        self._attempts: dict[Attempt, asyncio.Future[Job]] = {}
+        """Each with its end, oldest first."""
         self._permitted: set[str | None] = set()
         self._unreported: set[str] = set()
         self._worker: Worker | None = None
-        self._stopping = False
+        self._stopping = self._restarting = False
         self._unguarded = False
         """The hooks are withdrawn, so an attempt could act without asking."""
         self._work = bridge.child("worker")  # made before the disposer, so it is open during it
+        self._adopted = len(handed_over)
+        while handed_over:
+            token, job = handed_over.popitem()
+            self._work.spawn(
+                self._adopt, TypeAdapter(Job).validate_python(job), bytes.fromhex(token)
+            )
         self._work.spawn(self._serve)
         bridge.defer(self._drain, deadline=settings.drain_seconds + 2 * TIMEOUT.total_seconds())
-        bridge.listen("host.stopping", lambda _: self._stop_taking_jobs())
+        bridge.listen("host.stopping", self._on_stopping)
         bridge.add_hooks(self)
 
     @hookimpl
@@ -91,10 +116,18 @@ class FleetWorker:
             )
             await self._worker.run()
 
+    async def _on_stopping(self, event: Event) -> None:
+        self._restarting = event["restarting"]
+        for attempt, end in self._attempts.items():
+            if self._restarting and not end.done():
+                end.set_result(attempt.job)
+        await self._stop_taking_jobs()
+
     async def _stop_taking_jobs(self) -> None:
         self._stopping = True
-        if self._worker:
-            await self._worker.shutdown()
+        if self._worker:  # a restart does not wait for a server that is away
+            with anyio.move_on_after(RECONNECT if self._restarting else None):
+                await self._worker.shutdown()
 
     async def _drain(self) -> None:
         """Let attempts that have acted finish, and return the others to the queue at once."""
@@ -103,42 +136,103 @@ class FleetWorker:
             if attempt.job.session_id not in self._permitted:
                 attempt.stop(cancel=False)
         await self._stop_taking_jobs()
+        with anyio.move_on_after(0 if self._restarting else self._settings.drain_seconds):
+            while self._adopted:
+                await anyio.sleep(self._beat)
 
     @activity.defn(name=ACTIVITY)
     async def _attempt(self, job: Job) -> Job:
         if self._stopping:
             return job.abridged()
-        # Its activity ends with this process, and Temporal would then give the job to another.
-        attempt = Attempt(self._work, job, self._report, hand_over=False)
-        end = asyncio.get_running_loop().create_future()
-        self._attempts.add(attempt)
-        self._work.spawn(self._see_through, attempt, end)
+        attempt = Attempt(self._work, job, self._report)
+
+        async def beat() -> None:
+            activity.heartbeat()
+
+        ended = await self._attend(attempt, activity.info().task_token, self._run, beat)
+        return ended or activity.raise_complete_async()
+
+    async def _run(self, attempt: Attempt) -> Job:
+        # Temporal's count of free slots leaves out the adopted attempts.
+        while list(self._attempts).index(attempt) >= self._settings.concurrency:
+            if self._stopping or attempt.job.cancelling:
+                return attempt.job
+            await anyio.sleep(self._beat)
+        return await attempt.run(self._checkouts, f"job:{attempt.job.job_id}#{attempt.job.attempt}")
+
+    async def _adopt(self, job: Job, token: bytes) -> None:
+        """Go on with an attempt of the last process. Its activity is known by its token alone."""
+        attempt = Attempt(self._work, job, self._report)
+
+        async def beat() -> None:
+            with suppress(HostError):  # the server may be back before it misses this Host
+                async with self._connection.client() as client:
+                    try:
+                        await client.get_async_activity_handle(task_token=token).heartbeat(
+                            rpc_timeout=TIMEOUT
+                        )
+                    except AsyncActivityCancelledError as why:
+                        attempt.stop(cancel=bool(why.details and why.details.cancel_requested))
+                    except RPCError as error:
+                        if error.status == RPCStatusCode.NOT_FOUND:  # it has given this Host up
+                            attempt.stop(cancel=False)
+
+        ended = await self._attend(attempt, token, Attempt.follow, beat)
+        with anyio.move_on_after(self._settings.lost_after_seconds):
+            while ended and not await self._complete(token, ended):
+                await anyio.sleep(self._beat)
+        self._adopted -= 1
+
+    async def _complete(self, token: bytes, job: Job) -> bool:
+        with suppress(HostError):
+            async with self._connection.client() as client:
+                adopted = client.get_async_activity_handle(task_token=token)
+                await adopted.complete(job, rpc_timeout=TIMEOUT)
+            return True
+        return False
+
+    async def _attend(
+        self,
+        attempt: Attempt,
+        token: bytes,
+        work: Callable[[Attempt], Awaitable[Job]],
+        beat: Callable[[], Awaitable[None]],
+    ) -> Job | None:
+        """Keep an attempt's activity alive, and return its result. None if it was handed over."""
+        end = self._attempts[attempt] = asyncio.get_running_loop().create_future()
+
+        async def see_through() -> None:
+            ended = None
+            try:
+                with suppress(ScopeClosed):
+                    ended = await work(attempt)
+            finally:
+                if not end.done():
+                    end.set_result(ended or attempt.job)
+
+        following = self._work.spawn(see_through)
         answering = self._work.every(self._beat, partial(self._catch_up, attempt))
         try:
             while not end.done():
-                activity.heartbeat()
                 try:
+                    await beat()
                     await asyncio.wait([end], timeout=self._beat)
                 except asyncio.CancelledError:
-                    if self._work.closed:
+                    if self._work.closed or not activity.in_activity():
                         raise
                     why = activity.cancellation_details()
                     attempt.stop(cancel=bool(why and why.cancel_requested))
             ended: Job = end.result()
+            if self._restarting and not ended.ended:
+                self._handed_over[token.hex()] = asdict(ended)
+                return None
             return replace(ended.abridged(), acted=ended.acted and self._unguarded)
         finally:
+            following.release()
             answering.release()
-            self._attempts.discard(attempt)
-            self._unreported.discard(job.job_id)
+            del self._attempts[attempt]
+            self._unreported.discard(attempt.job.job_id)
             self._permitted.discard(attempt.job.session_id)
-
-    async def _see_through(self, attempt: Attempt, end: "asyncio.Future[Job]") -> None:
-        origin, ended = f"job:{attempt.job.job_id}#{attempt.job.attempt}", None
-        try:
-            with suppress(ScopeClosed):
-                ended = await attempt.run(self._checkouts, origin)
-        finally:
-            end.set_result(ended or attempt.job)
 
     async def _report(self, job: Job) -> None:
         self._unreported.discard(job.job_id)

@@ -4,12 +4,17 @@ import json
 import os
 import signal
 import socket
+import sys
 import urllib.request
 
 import pytest
 
 from hostd.client import stop_daemon
+from hostd.client.lifecycle import is_alive
+from hostd.home import Home
 from hostd.testing.scripted import Call, Hold
+from verify.kit import wait_until
+from verify.kit.temporal import INSTALL, TemporalServer, find_temporal
 
 SECRET = "made-up-secret-of-one-session"
 PLUGIN = """
@@ -201,9 +206,9 @@ def test_a_job_and_its_sub_agent_go_on_and_a_queued_job_keeps_its_environment(ru
     submit = running.start("jobs", "submit", "jobs.jsonl", "--wait", "--json", env={"MINE": "kept"})
     hold.started.wait()
     restart = running.start("restart")
-    says(restart, "spawn_agents")
+    says(restart, "the model")
     hold.release()
-    assert "1 turn" in restart.stdout.read()
+    assert "2 turns" in restart.stdout.read()
     ended = [json.loads(line) for line in submit.stdout]
     assert [(job["status"], job["attempt"]) for job in ended] == [("completed", 1)] * 2
     assert (running.folder / "runs").read_text() == "kept\nkept\n"
@@ -279,3 +284,174 @@ def test_an_approval_is_asked_anew_if_its_file_changed_and_a_stop_ends_it(runnin
     last = json.loads(log.splitlines()[-1])
     assert (last["status"], last["error_kind"]) == ("aborted", "host_stopped")
     assert file.read_text() == "the user's\n"
+
+
+def logged(client, session_id, event_type):
+    events = client.read_events(session_id)["events"]
+    return [event for event in events if event["type"] == event_type]
+
+
+@pytest.mark.slow
+def test_a_question_stays_open_under_its_id_and_is_approved_only_once(running, model):
+    (running.home / "policy.toml").write_text('rules = [{tool = "ask_user", decision = "ask"}]')
+    model.script([Call("ask_user", {"question": "Which?"}), shell("echo once >> runs")], "Done.")
+    with running.client() as client:
+        session = {"session_id": client.create_session(running.folder)["session_id"]}
+        client.subscribe(session_id := session["session_id"])
+        turn = client.send("turn.run", session | {"input": "Go."})
+        client.respond(until(client, session_id, "approval.requested")["approval_id"], "allow")
+        asked = until(client, session_id, "question.asked")
+        for _ in range(2):
+            assert client.call("host.restart") == {"turns": 1}
+        assert client.call("question.subscribe", session)["questions"] == [asked]
+        client.call("question.respond", {"question_id": asked["question_id"], "answer": "Red."})
+        assert result_of(client, turn)["text"] == "Done."
+        for event_type in ("question.asked", "question.answered", "approval.requested"):
+            assert len(logged(client, session_id, event_type)) == 1
+    assert "Red." in model.requests[1].tool_results[0]
+    assert (running.folder / "runs").read_text() == "once\n"
+
+
+@pytest.mark.slow
+def test_a_crash_ends_an_open_question(running, model):
+    model.script(Call("ask_user", {"question": "Which?"}))
+    with running.client() as client:
+        client.subscribe(session_id := client.create_session(running.folder)["session_id"])
+        client.start_turn(session_id, "Go.")
+        until(client, session_id, "question.asked")
+        os.kill(client.info()["pid"], signal.SIGKILL)
+    assert wait_until(lambda: not is_alive(Home(running.home)))
+    assert running("restart").returncode == 0
+    with running.client() as client:
+        [ended] = logged(client, session_id, "question.answered")
+    assert ended["answer"] is None
+
+
+@pytest.mark.slow
+def test_sub_agents_go_on_with_their_approvals_and_answers(running, model):
+    def reply(request):
+        task = request.last_user
+        if request.tool_results or task == "quick":
+            return f"{task} is done: {request.tool_results}"
+        if task == "slow":
+            return shell("echo once >> runs")
+        return Call("spawn_agents", {"tasks": ["quick", "nested"] if task == "Go." else ["slow"]})
+
+    model.default = reply
+    (running.home / "policy.toml").write_text('rules = [{tool = "shell", decision = "ask"}]')
+    with running.client() as client:
+        session = {"session_id": client.create_session(running.folder)["session_id"]}
+        client.subscribe(session["session_id"])
+        turn = client.send("turn.run", session | {"input": "Go."})
+        until(client, session["session_id"], "approval.requested")
+        waiting = client.list_approvals()["approvals"]
+        for _ in range(2):
+            assert client.call("host.restart")["turns"] >= 3
+        assert client.list_approvals()["approvals"] == waiting
+        client.respond(waiting[0]["approval_id"], "allow")
+        answer = result_of(client, turn)["text"]
+        assert len(client.call("session.list")["sessions"]) == 4
+        assert "+once" in client.call("rewind.diff", session)["diff"]
+    assert all(f"{task} is done" in answer for task in ("quick", "nested", "slow"))
+    assert (running.folder / "runs").read_text() == "once\n"
+    assert len(model.requests) == 7
+
+
+FAILS_ONCE = """
+import pathlib
+from runtime_bridge import hookimpl
+
+@hookimpl
+async def hostd_setup(bridge):
+    mark = pathlib.Path(__file__).with_name("fail")
+    if mark.exists() and not (await bridge.call("host.info"))["private"]:
+        mark.unlink()
+        raise RuntimeError("no such luck")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["program", "plugin"])
+def test_the_old_build_goes_on_if_the_new_one_fails_after_its_trial(
+    running, model, tmp_path, fault
+):
+    model.script(shell('echo "$MINE" >> runs'), "Done.")
+    (tmp_path / "mine.py").write_text(FAILS_ONCE)
+    (python := tmp_path / "python").write_text(
+        f'#!/bin/sh\ncase "$*" in *--trial*) exec {sys.executable} "$@";; esac; kill -9 $$\n'
+    )
+    python.chmod(0o700)
+    with running.client() as client:
+        client.call("plugin.load", {"path": tmp_path / "mine.py"})
+        session = client.create_session(running.folder, approval_policy="untrusted")
+        client.subscribe(session_id := session["session_id"])
+        turn = client.send("turn.run", session | {"input": "Go.", "env": {"MINE": "kept"}})
+        waiting = until(client, session_id, "approval.requested")
+        if fault == "program":
+            client.call("host.restart", {"python": python})
+        else:
+            (tmp_path / "fail").touch()
+            failed = running("restart")
+            assert (failed.returncode, "no such luck" in failed.stderr) == (1, True)
+        assert client.info()["restart_error"]
+        assert "restart" in [check["name"] for check in client.call("host.health")["checks"]]
+        assert "1 turn" in running("restart").stdout
+        assert not client.info()["restart_error"]
+        client.respond(waiting["approval_id"], "allow")
+        assert result_of(client, turn)["text"] == "Done."
+    assert (running.folder / "runs").read_text() == "kept\n"
+
+
+HOLDS_A_PORT = """
+import socket
+from runtime_bridge import hookimpl
+
+@hookimpl
+async def hostd_setup(bridge):
+    {declaration}
+    bridge.defer(socket.create_server(("127.0.0.1", {port})).close)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("declaration", ["bridge.restart_on_reload()", "pass"])
+def test_a_plugin_that_holds_a_port_has_it_again(running, tmp_path, declaration):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    (tmp_path / "mine.py").write_text(HOLDS_A_PORT.format(declaration=declaration, port=address[1]))
+    assert running("plugin", "load", str(tmp_path / "mine.py")).returncode == 0
+    assert running("restart").returncode == 0
+    socket.create_connection(address).close()
+
+
+@pytest.mark.slow
+def test_a_fleets_job_goes_on_and_can_be_approved_or_cancelled(running, model, tmp_path):
+    if not (program := find_temporal()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs Temporal: {INSTALL}")
+
+    def until_job(job_id, field):
+        assert wait_until(lambda: client.call("jobs.show", {"job_id": job_id})[field], 120)
+        return client.call("jobs.show", {"job_id": job_id})
+
+    model.default = lambda request: "Done." if request.tool_results else shell("echo once >> runs")
+    spec = {"task": "Go.", "cwd": str(running.folder), "approval_policy": "untrusted"}
+    with TemporalServer(program, tmp_path) as server, running.client() as client:
+        with (running.home / "config.toml").open("a") as config:
+            config.write(f'[plugins.jobs]\ntemporal = "{server.address}"\n')
+        assert running("restart").returncode == 0
+        jobs = [spec | {"approvals": "wait"}] * 2
+        approved, cancelled = client.call("jobs.submit", {"jobs": jobs})["job_ids"]
+        until_job(cancelled, "approvals")
+        [approval] = until_job(approved, "approvals")["approvals"]
+        for _ in range(2):
+            assert "2 turns" in running("restart").stdout
+        answer = {"approval_id": approval["approval_id"], "decision": "allow"}
+        client.call("jobs.respond", {"job_id": approved, **answer})
+        client.call("jobs.cancel", {"job_id": cancelled})
+        ended = [until_job(job_id, "finished") for job_id in (approved, cancelled)]
+        stop_daemon(running.home)
+    assert [(job["status"], job["attempt"]) for job in ended] == [
+        ("completed", 1),
+        ("cancelled", 1),
+    ]
+    assert (running.folder / "runs").read_text() == "once\n"
