@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
@@ -51,6 +52,18 @@ def nests_deeper(value: dict[str, Any] | list[Any], limit: int) -> bool:
         if not level:
             return False
     return True
+
+
+def values_in(value: object) -> Iterator[object]:
+    """The texts, numbers and constants in a JSON value, at any depth and in no order."""
+    left = [value]
+    while left:
+        if isinstance(value := left.pop(), Mapping):
+            left += value.values()
+        elif isinstance(value, list | tuple):
+            left += value
+        else:
+            yield value
 
 
 def decode_line(line: bytes | str) -> Any:

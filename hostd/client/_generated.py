@@ -249,7 +249,7 @@ class GeneratedMethods:
     @rpc('turn.run')
     def turn_run(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ...) -> types.TurnResult: 'Run a turn, and answer at its end. It is aborted if the caller goes away.'
     @rpc('turn.start')
-    def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ..., hand_over: bool = ...) -> types.TurnRef: 'Start a turn that outlives its caller, and answer at once.'
+    def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ...) -> types.TurnRef: 'Start a turn that outlives its caller, and answer at once.'
     @rpc('turn.steer')
     def turn_steer(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart]) -> types.TurnRef: 'Say something to the running turn. The model reads it at its next step.'
     @rpc('turn.wait')

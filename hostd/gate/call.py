@@ -1,6 +1,7 @@
 """The state of one call, and the view of it that the tool gets."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -73,6 +74,8 @@ class Call:
         self.confined = False
         """Whether it has started a process in the sandbox."""
         self.streamed = 0
+        self.cleanup = ExitStack()
+        """Closes once its result is logged."""
 
     @property
     def interruption(self) -> str:

@@ -36,6 +36,7 @@ from ..paths import exists
 from ..policy import admin_limits, shell
 from ..policy.layers import Forbidden
 from ..sessions import events, observations
+from ..sessions.long_texts import mask_ahead
 from ..text import clipped
 from . import env_files, withheld
 from .added_folders import added_folders, with_folders
@@ -61,7 +62,7 @@ _RAN_READ_ONLY = "[It ran beside other calls, so it could not write. If it must,
 
 
 class Gate:
-    """The pipeline that every action passes. Read `call`, then `_run`, then `_finish`.
+    """The pipeline that every action passes. Read `_call`, then `_run`, then `_finish`.
 
     A call's state is in its `Call`, so calls can run side by side.
     """
@@ -103,6 +104,10 @@ class Gate:
 
     async def call(self, call: Call) -> ToolResult:
         """Run a call. Every failure is a result, but for cancellation and an unwritable log."""
+        with call.cleanup:
+            return await self._call(call)
+
+    async def _call(self, call: Call) -> ToolResult:
         env = call.env
         status: ToolStatus
         async with env.scope.child(f"call:{call.id[:64]}") as scope:
@@ -110,6 +115,7 @@ class Gate:
             try:
                 self._git_watch.begin(env.context, env.scope if env.turn_id else scope)
                 output = await self._run(call, context, scope)
+                await mask_ahead(env.mask, (output.text, output.details), call.cleanup)
                 status = "failed" if output.failed else "completed"
             except ScopeClosed as error:
                 status = call.status_if_cut
@@ -154,6 +160,7 @@ class Gate:
         )
         request = replace(chain[-1].value, call_id=call.id) if chain else call.request
         action = await self._inspect(env, request, context)
+        await mask_ahead(env.mask, shown(action), call.cleanup)
         if not (call.place.alone or await self._may_overlap(env, request, action)):
             await call.place.wait_until_alone()
         if not (call.resumed or call.observed):

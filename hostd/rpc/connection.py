@@ -18,7 +18,7 @@ from runtime_bridge import Event, HostError, RuntimeBridge
 from runtime_bridge.kernel import Scope
 
 from ..wire import encode_line
-from .dispatch import MAX_LINE, Dispatcher, decode_message, error_line, refusal
+from .dispatch import BULK, MAX_LINE, Dispatcher, decode_message, error_line, refusal
 
 MAX_PENDING = 20_000
 MAX_PENDING_BYTES = 128 << 20
@@ -29,11 +29,6 @@ STOP_READING_BYTES = 32 << 20
 
 _SMALL_REQUEST = 4 << 10  # always taken, so that a client can still cancel or approve
 _MAX_WAITING_BYTES = 256 << 10
-# A short call to one of these can ask for megabytes, so a connection runs one at a time.
-_BULK = frozenset(
-    {"audit.query", "audit.summary", "host.resources"}
-    | {"session.events", "session.export", "session.list", "session.search"}
-)
 
 
 class Transport(Protocol):
@@ -183,7 +178,7 @@ class Connection:
         self, request: Any, deliver: Callable[[bytes], None], *, in_batch: bool
     ) -> None:
         method = request.get("method") if isinstance(request, dict) else None
-        is_bulk = isinstance(method, str) and method in _BULK
+        is_bulk = isinstance(method, str) and method in BULK
         async with self._bulk if is_bulk else nullcontext():
             await self._room_to_answer()
             if in_batch and self._batch_bytes > MAX_BATCH_REPLY:

@@ -1,8 +1,9 @@
 """Decodes JSON-RPC messages, and answers one request or notification at a time.
 
-jsonrpcserver builds each response. It gets one valid request at a time, after the method has run
-in a task of the connection's scope. Its own async dispatch goes through `asyncio.gather`, which
-breaks anyio's shields and would send a subscription's first events ahead of the response.
+jsonrpcserver builds each response but a bulk method's. It gets one valid request at a time, after
+the method has run in a task of the connection's scope. Its own async dispatch goes through
+`asyncio.gather`, which breaks anyio's shields and would send a subscription's first events ahead of
+the response.
 """
 
 import warnings
@@ -15,6 +16,7 @@ from runtime_bridge.kernel import Registry, call_method
 
 from ..slices import sliced
 from ..wire import decode_line, encode_line
+from .long_lines import decode_long, encode_result
 
 # Its import warns on Python 3.11 and 3.12, which would show in every plugin author's tests.
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -24,6 +26,11 @@ MAX_LINE = 64 << 20
 MAX_BATCH = 10_000
 MAX_VALUES = 500_000
 FRAMING = "hostd speaks JSON-RPC 2.0 as newline-delimited JSON: one JSON text a line, no headers."
+BULK = frozenset(
+    {"audit.query", "audit.summary", "host.resources"}
+    | {"session.events", "session.export", "session.list", "session.search"}
+)
+"""A short call to one of these can ask for megabytes, so a connection runs one at a time."""
 
 _CHUNK = 64 << 10
 _APPLICATION_ERROR = -32000
@@ -55,7 +62,10 @@ class Dispatcher:
             return refusal(request, "restarting", "Not run: the daemon restarts. Connect again.")
         self.running[key := object()] = method
         try:
-            result = Success(await call_method(self._registry, method, params, caller))
+            value = await call_method(self._registry, method, params, caller)
+            if method in BULK and "id" in request:
+                return await encode_result(request["id"], value)
+            result = Success(value)
         except Exception as error:
             result = _error_result(method, error)
         finally:
@@ -68,7 +78,7 @@ async def decode_message(line: bytes) -> Any:
     if len(line) > MAX_VALUES and await _count_values(line) > MAX_VALUES:
         raise HostError(f"A line may hold {MAX_VALUES} JSON values.", kind="too_large")
     try:
-        message = decode_line(line)
+        message = await decode_long(line) if len(line) > MAX_VALUES else decode_line(line)
     except ValueError as error:
         raise HostError(f"{error}. {FRAMING}", kind="parse_error") from None
     if isinstance(message, list) and not 0 < len(message) <= MAX_BATCH:

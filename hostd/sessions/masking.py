@@ -74,6 +74,11 @@ class Mask:
         }
         self._ours = {*self._masks.values(), *map(_mask_named, token_shapes.NAMES)}
         self._values = _Values(self._masks)
+        self.done: dict[str, str] = {}
+        """Long texts that `long_texts.mask_ahead` has masked already."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"done": {}}
 
     @cached_property
     def _reversed(self) -> _Values:
@@ -82,6 +87,8 @@ class Mask:
     def __call__(self, text: str) -> str:
         if len(text) < MIN_SECRET:
             return text
+        if self.done and text in self.done:
+            return self.done[text]
         parts, position = [], 0
         for start, stop, mask in self._spans(text):
             parts += [text[position:start], mask]
@@ -94,6 +101,10 @@ class Mask:
             pieces[index - 1] = self._without_beginning(pieces[index - 1])
             pieces[index + 1] = self._without_ending(pieces[index + 1])
         return "".join(pieces)
+
+    def changes(self, texts: Iterable[str]) -> list[str | None]:
+        """Each text masked, or None for one without secrets."""
+        return [masked if (masked := self(text)) != text else None for text in texts]
 
     def knows_any_in(self, value: Any) -> bool:
         """Whether a JSON value holds a known secret. In random bytes a shape can be chance."""

@@ -56,8 +56,9 @@ async def as_markdown(
             sections.append(own)
     else:
         last = None
-    markdown = "\n\n".join(text for own in sections for text in own)
-    return {"markdown": markdown if last else markdown + "\n", "next": last}
+    texts = [text for own in sections for text in own]
+    texts[-1] += "" if last else "\n"
+    return {"markdown": "\n\n".join(texts), "next": last}
 
 
 def _sections(event: Event) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -19,6 +20,7 @@ from ..gate.gate import Gate
 from ..gate.questions import QuestionQueue
 from ..sessions import events, observations
 from ..sessions.codec import decode_item, encode_item
+from ..sessions.long_texts import LONG_TEXT, mask_ahead
 from ..sessions.session import Session
 from ..sessions.state import ApprovalMode, title_of
 from ..sessions.store import SessionStore
@@ -79,6 +81,17 @@ class TurnRunner:
 
         If the session has had a turn with this id, return that one, or its result.
         """
+        with ExitStack() as until_logged:
+            if len(request.message.text) > LONG_TEXT:
+                session = await self._sessions.get(session_id)
+                session.hide_secrets_of(request.variables or {})
+                texts = [part.text for part in request.message.parts if isinstance(part, Text)]
+                await mask_ahead(session.mask(), texts, until_logged)
+            return await self._start(session_id, request)
+
+    async def _start(
+        self, session_id: str, request: TurnRequest
+    ) -> RunningTurn | protocol.TurnResult:
         session = await self._sessions.get(session_id)
         await self._models.recall_host(session)
         last = self._table.of(session)
