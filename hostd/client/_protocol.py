@@ -206,9 +206,8 @@ class Exchange:
     def _take_answer(self, pending: _Pending, outcome: Any) -> None:
         method, renewed = pending.method, pending.reply in self._renewals
         if not isinstance(outcome, RpcError):
-            if renewed and method == "approval.subscribe":
-                for approval in self._subscriptions.missed(outcome["approvals"]):
-                    self.notifications.append({"method": "approval.event", "params": approval})
+            if renewed:
+                self.notifications.extend(self._subscriptions.missed(method, outcome))
             self._subscriptions.note_result(method, pending.params, outcome)
             outcome = pending.output_type.convert(outcome) if pending.output_type else outcome
         elif renewed and outcome.kind not in ("scope_closed", "not_found"):

@@ -22,6 +22,7 @@ class Subscriptions:
         self._last_seq: dict[str, int] = {}
         self._tools: dict[str, Any] = {}
         self._open_approvals: set[str] | None = None
+        self._open_questions: set[str] = set()
         self._others: dict[str, tuple[str, Any]] = {}
 
     def note_result(self, method: str, params: Any, result: Any) -> None:
@@ -38,6 +39,7 @@ class Subscriptions:
                 self._tools[session_id] = params
             case "question.subscribe", _:
                 self._others[method] = method, params
+                self._open_questions = {each["question_id"] for each in result["questions"]}
             case "host.keep_alive" | "plugin.watch", _:
                 self._others[f"{method} {params}"] = method, params
             case "approval.subscribe", _:
@@ -53,12 +55,21 @@ class Subscriptions:
                     self._open_approvals.add(approval_id)
                 else:
                     self._open_approvals.discard(approval_id)
+            case "question.event", {"type": "question.asked", "question_id": question_id}:
+                self._open_questions.add(question_id)
+            case "question.event", {"question_id": question_id}:
+                self._open_questions.discard(question_id)
 
-    def missed(self, approvals: list[Any]) -> list[Any]:
-        """Those of the waiting approvals that were asked while there was no connection."""
-        return [
-            each for each in approvals if each["approval_id"] not in (self._open_approvals or ())
-        ]
+    def missed(self, method: str, result: Any) -> Iterator[Any]:
+        """From a renewal's result, the notifications of what was asked without a connection."""
+        if method == "approval.subscribe":
+            for each in result["approvals"]:
+                if each["approval_id"] not in (self._open_approvals or ()):
+                    yield {"method": "approval.event", "params": each}
+        elif method == "question.subscribe":
+            for each in result["questions"]:
+                if each["question_id"] not in self._open_questions:
+                    yield {"method": "question.event", "params": each}
 
     def renewals(self) -> Iterator[tuple[str, Any]]:
         """The requests that put a new connection in the same state."""

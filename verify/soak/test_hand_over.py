@@ -4,15 +4,19 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import tomlkit
 
 from hostd.client import SyncClient
-from hostd.testing.scripted import Call
+from hostd.testing.scripted import Call, Hold
+from verify.kit import CHECKOUT, wait_until
+from verify.kit.codex import find_codex
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -109,3 +113,25 @@ def test_no_turn_connection_call_or_event_is_lost_to_restarts(make_daemon, scale
     assert daemon.call("host.info")["version"] == "999.0"
     assert daemon.call("audit.verify")["ok"]
     assert daemon.stop() == 0
+
+
+@pytest.mark.parametrize("runtime", ["codex", "waiting"])
+def test_a_harness_finishes_its_turn_first_and_its_session_goes_on(make_daemon, runtime):
+    harness = {"command": sys.executable, "args": ["-Sm", f"{__package__}.harness.waiting"]}
+    config = {
+        "harnesses": {"waiting": harness | {"env": {"PYTHONPATH": str(CHECKOUT)}}},
+        "plugins": {"codex": {"command": str(find_codex())}},
+    }
+    daemon = make_daemon(tomlkit.dumps(config))
+    daemon.model.script(hold := Hold(then="Done."), "Done.")
+    session, client = daemon.session(runtime=runtime), daemon.client
+    turn = client.send("turn.run", {"session_id": session, "input": "Go."})
+    assert wait_until(lambda: hold.started.is_set() or (daemon.workspace / "begun").exists())
+    restart = client.send("host.restart")
+    assert next(client.notifications())["method"] == "host.waiting"
+    hold.release()
+    (daemon.workspace / "go").touch()
+    while not (turn.done and restart.done):
+        client.receive()
+    assert (turn.result()["text"], restart.result()) == ("Done.", {"turns": 0})
+    assert daemon.call("turn.run", session_id=session, input="Again.")["text"] == "Done."

@@ -37,7 +37,8 @@ class HealthReport:
         found = [*await self._health.checks(), *self._of_stores(), *self._of_plugins()]
         found += await self.from_hook("hostd_health")
         if self.restart_error:
-            detail = f"The new build did not start, and the old one went on: {self.restart_error}"
+            cause = self.restart_error.rstrip(".")
+            detail = f"The new build did not start, and the old one went on: {cause}."
             found.append(Check("restart", "error", detail, "Fix that, and run `hostd restart`."))
         return sorted((c for c in found if c.status != "ok"), key=lambda c: c.status != "error")
 

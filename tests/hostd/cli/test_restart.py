@@ -455,3 +455,16 @@ def test_a_fleets_job_goes_on_and_can_be_approved_or_cancelled(running, model, t
         ("cancelled", 1),
     ]
     assert (running.folder / "runs").read_text() == "once\n"
+
+
+@pytest.mark.slow
+def test_a_client_that_comes_back_late_learns_of_a_question(running, model):
+    model.script(Call("ask_user", {"question": "Which?"}))
+    with running.client() as late, running.client() as client:
+        session = {"session_id": client.create_session(running.folder)["session_id"]}
+        late.call("question.subscribe", session)
+        client.call("host.restart")
+        client.subscribe(session["session_id"])
+        client.start_turn(session["session_id"], "Go.")
+        asked = until(client, session["session_id"], "question.asked")
+        assert next(late.notifications())["params"] == asked
