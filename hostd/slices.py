@@ -36,6 +36,11 @@ class Slices:
         self._ends = now + min(max((now - paused) / 2, _SHORTEST_SLICE), _LONGEST_SLICE)
 
 
+async def end_slice() -> None:
+    """Let the loop serve all that is due, before or after a large step that cannot be divided."""
+    await asyncio.sleep(_SHORTEST_SLICE)
+
+
 class _Sliced(Generic[T]):
     """Not an async generator, which would need a task to close it after a `break`."""
 

@@ -38,7 +38,7 @@ def encode_line(value: object) -> bytes:
         line = _encode(value).encode(errors="backslashreplace")
     if b"NaN" in line or b"Infinity" in line:
         decode_line(line)  # refuses them, unless they are in a string
-    if not line.isascii():  # some line readers, Node's among them, also split at these two
+    if b"\xe2" in line:  # some line readers, Node's among them, also split at these two
         line = line.replace("\u2028".encode(), rb"\u2028").replace("\u2029".encode(), rb"\u2029")
     return line + b"\n"
 
@@ -58,7 +58,9 @@ def values_in(value: object) -> Iterator[object]:
     """The texts, numbers and constants in a JSON value, at any depth and in no order."""
     left = [value]
     while left:
-        if isinstance(value := left.pop(), Mapping):
+        if isinstance(value := left.pop(), str):
+            yield value
+        elif isinstance(value, Mapping):
             left += value.values()
         elif isinstance(value, list | tuple):
             left += value

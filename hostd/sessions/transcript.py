@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from runtime_bridge import Event, Image, SurfaceItem, ToolResult, protocol
 
-from ..slices import sliced
+from ..slices import end_slice, sliced
 from .state import DAMAGE
 
 _CHECKS = {"completed": "[x]", "in_progress": "[ ] (in progress)", "pending": "[ ]"}
@@ -58,7 +58,10 @@ async def as_markdown(
         last = None
     texts = [text for own in sections for text in own]
     texts[-1] += "" if last else "\n"
-    return {"markdown": "\n\n".join(texts), "next": last}
+    await end_slice()
+    markdown = "\n\n".join(texts)
+    await end_slice()
+    return {"markdown": markdown, "next": last}
 
 
 def _sections(event: Event) -> Iterator[str]:

@@ -34,6 +34,7 @@ async def test_a_result_in_pieces_is_one_response():
         "none": [],
         "next": None,
     }
+    result["nested"] = [{}, {"long": [result["text"], 1]}, ""]
     line = await encode_result("7", result)
     assert json.loads(line) == {"jsonrpc": "2.0", "result": result, "id": "7"}
     assert len(line.decode().splitlines()) == 1
