@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import anyio
+
 from runtime_bridge import Image, Part, SurfaceItem, Text
 
 from ..offload import in_process
@@ -22,6 +24,7 @@ class ScaledImages:
     def __init__(self) -> None:
         self._kept: dict[int, Part | None] = {}
         """By the original's hash, the least recently used first. None if it is fine as it is."""
+        self._processes = anyio.CapacityLimiter(4)  # many sessions may begin at once
 
     async def apply(self, surface: Sequence[SurfaceItem]) -> Sequence[SurfaceItem]:
         """Return the surface with its images scaled, and a note for each that is damaged."""
@@ -29,7 +32,9 @@ class ScaledImages:
             return surface
         results = {key: self._kept[key] for key in images if key in self._kept}
         if new := {key: image for key, image in images.items() if key not in results}:
-            scaled = await in_process(scale_all, [(i.media_type, i.data) for i in new.values()])
+            originals = [(image.media_type, image.data) for image in new.values()]
+            async with self._processes:
+                scaled = await in_process(scale_all, originals)
             results |= zip(new, map(_as_part, scaled), strict=True)
         self._keep(results)
 

@@ -11,7 +11,7 @@ from typing import Any, cast
 import anyio
 import structlog
 
-from runtime_bridge import HostError, Message, NotFound, protocol
+from runtime_bridge import HostError, Message, NotFound, Text, protocol
 from runtime_bridge.kernel import HOOK_SPECS, RUNTIMES, DeclaredRuntime, Entry, Registry, Scope
 
 from ..gate.approvals import ApprovalQueue

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from pydantic_core import to_json
+
 from runtime_bridge import ModelRequest, ModelRoute
 
 from .history import Item, repaired
@@ -74,8 +76,12 @@ class WireFormat:
 
     def encode(self, request: ModelRequest, applied: Set[Workaround]) -> bytes:
         """Return that body as JSON."""
-        text = json.dumps(self.build(request, applied), ensure_ascii=False, separators=(",", ":"))
-        return text.encode(errors="replace")
+        body = self.build(request, applied)
+        try:
+            return to_json(body)  # several times faster, which a long history needs
+        except ValueError:  # a lone surrogate
+            text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+            return text.encode(errors="replace")
 
 
 def effort_of(route: ModelRoute, applied: Set[Workaround]) -> str | None:
