@@ -60,7 +60,9 @@ class ConfigStore:
         for key in path:
             table = table.get(key, {})
         if path[0] == "plugins":
-            loaders = ("enabled", "path", "isolation", "memory_mb")
+            # The sandbox has no worker. Its `memory_mb` is its own setting, for commands.
+            own_memory = tuple(path[1:]) == ("sandbox",)
+            loaders = ("enabled", "path", "isolation", *(() if own_memory else ["memory_mb"]))
             return {key: value for key, value in table.items() if key not in loaders}
         return table
 

@@ -1,7 +1,9 @@
 import os
+import sys
 
 import pytest
 
+from hostd.testing import ScratchHost
 from hostd_tools.image import MAX_BYTES
 
 
@@ -47,3 +49,15 @@ async def test_viewing_a_fifo_does_not_wait_for_a_writer(bench):
     os.mkfifo(bench.folder / "shot.png")
     status, output = await bench.call("view_image", path="shot.png")
     assert (status, "not a regular file" in output) == ("failed", True)
+
+
+async def test_the_memory_limit_in_config_toml_kills_a_command(anyio_backend, tmp_path, model):
+    async with ScratchHost(tmp_path, model, "plugins.sandbox.memory_mb = 40") as host:
+        source = "import time; held = b'x' * (80 << 20); time.sleep(30)"
+        result = await host.call(
+            "tool.call",
+            session_id=await host.session(),
+            name="shell",
+            arguments={"command": [sys.executable, "-I", "-S", "-c", source]},
+        )
+    assert (result["status"], "memory_mb" in result["output"]) == ("failed", True)
