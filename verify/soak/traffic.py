@@ -49,7 +49,7 @@ class Traffic:
         arguments = ["-P", str(_SERVER), str(daemon.workspace / "mcp" / MARKS_FILE)]
         daemon.add_providers("stream_idle_timeout_ms = 10000\nrequest_max_retries = 6")
         daemon.configure(f"[mcp_servers.marks]\ncommand = {json.dumps(daemon.python)}")
-        daemon.configure(f"args = {json.dumps(arguments)}")
+        daemon.configure(f"args = {json.dumps(arguments)}\nsandbox = false")  # its file is data
         daemon.configure("[plugins.memory]\nidle_seconds = 1\ndaily_tokens = 1_000_000_000")
         harness = daemon.harness(HARNESS, MARKS_FILE, STRAGGLERS)
         daemon.configure(tomlkit.dumps({"harnesses": {HARNESS: harness}}))
