@@ -21,10 +21,13 @@ from runtime_bridge.kernel import MAX_TEXT_FILE
 
 from ...audit.trail import AuditTrail
 from ...gate.authorizer import Authorizer
+from ...gate.call_environment import PolicyContext
 from ...gate.known_secrets import KnownSecrets
-from ...policy.layers import Layer
-from ...policy.patterns import resolved
+from ...gate.network_needs import NetworkRules
+from ...policy.layers import EffectivePolicy, Layer
+from ...policy.patterns import canonical_host, resolved, split_host
 from ...policy.store import PROJECT_POLICY, PolicyStore, digest_of, parse, read_policy
+from ...policy.verdicts import PolicyVerdict
 from ...sessions.state import Settings
 from ...turns.settings import SettingsResolver, working_folder
 from .params import Name
@@ -122,12 +125,28 @@ class PolicyMethods:
         )
         policy = self._authorizer.policy_for(context)
         _, verdict = await self._authorizer.evaluate(context, action, policy, self._secrets.mask())
+        if host is not None and verdict.decision != "deny":
+            verdict = _by_listed_hosts(host, context, policy) or verdict
         return {
             "decision": verdict.decision,
             "reason": verdict.reason or "No rule applies, and the default is to allow it.",
             "rule": str(verdict.rule) if verdict.rule else None,
             "sandboxed": not verdict.unsandboxed and context.limits.mode != "danger-full-access",
         }
+
+
+def _by_listed_hosts(
+    address: str, context: PolicyContext, policy: EffectivePolicy
+) -> PolicyVerdict | None:
+    """The verdict on a command's connection, if config.toml has a list of hosts."""
+    settings, (host, port) = context.config.sandbox_workspace_write, split_host(address)
+    listed = settings.allowed_hosts if context.limits.mode == "workspace-write" else []
+    if settings.is_open or not (listed or settings.other_hosts == "deny"):
+        return None
+    rules = NetworkRules(policy, listed, settings.other_hosts)
+    verdict = rules.on_host(canonical_host(host), port or 443)
+    never = verdict.decision == "ask" and context.approval_policy == "never"
+    return verdict.unasked() if never else verdict
 
 
 def _project(cwd: str) -> Path:

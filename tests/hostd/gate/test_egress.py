@@ -35,6 +35,7 @@ async def test_a_strict_list_of_hosts_asks_nobody(confined, model, hosts, decisi
     await confined.host.call("config.set", key="sandbox_workspace_write", value=table)
     await confined.shell(fetch(model))
     assert [each["decision"] for each in await confined.audit("connection")] == [decision]
+    assert (await confined.host.call("policy.check", host="127.0.0.1"))["decision"] == decision
 
 
 async def test_one_answer_covers_an_ecosystems_hosts_but_none_that_a_rule_denies(desk, monkeypatch):
