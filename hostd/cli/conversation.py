@@ -1,12 +1,16 @@
 """Takes tasks line by line, where the chat cannot be drawn: in a pipe, or at a dumb terminal."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 
 from hostd.cli.turns import TurnRunner
 from hostd.client import RpcError
 from hostd.client.terminal import plain, warn
+
+SLASH_COMMAND = re.compile(r"/([^\s/]*)(?:\s+(.*))?", re.DOTALL)
+"""A command's name and its text. A path such as /usr/bin is none."""
 
 
 def can_draw() -> bool:
@@ -37,7 +41,8 @@ def converse(turns: TurnRunner, tasks: Iterable[str]) -> int:
     attended = sys.stdin.isatty()
     for task in tasks:
         try:
-            code = turns.run(task)
+            command = SLASH_COMMAND.fullmatch(task)
+            code = turns.command(command[1], command[2] or "") if command else turns.run(task)
         except RpcError as error:
             warn(str(error))
             code = 1

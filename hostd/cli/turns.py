@@ -109,6 +109,24 @@ class TurnRunner:
             _save(self._answer.file, answer if code == 0 else "")
         return code
 
+    def command(self, name: str, text: str) -> int:
+        """Run one of the Host's slash commands, and the turn that it leads to, if any."""
+        if name == "review" and not self._introduced:
+            self._introduce()
+        seq = self._client.get_session(self._session_id)["seq"]
+        result = self._client.command_run(
+            session_id=self._session_id,
+            name=name,
+            text=text,
+            env=dict(os.environ),
+            approvals="wait" if self._terminal else "deny",
+        )
+        if result["text"]:
+            self._screen.line(result["text"])
+        if turn_id := result.get("turn_id"):
+            return self.attach(turn_id, after=seq)
+        return self.run(result["prompt"]) if result["prompt"] else 0
+
     def attach(self, turn_id: str, *, after: int) -> int:
         """Follow a turn that another client started."""
         with self._watching(after):

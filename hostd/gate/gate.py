@@ -438,6 +438,8 @@ class Gate:
         command = shell.spelled(call.action.effects.command or "")
         if hints := list(withheld.hints(command, output.text, call.limits)):
             return notes + hints
+        if call.env.context.mode:  # the sandbox's hint would advise escalating
+            return notes
         hint = self._sandboxing.explain(output.text, call.limits)
         if hint and call.limits.mode != call.env.limits.mode:
             hint = _RAN_READ_ONLY

@@ -59,8 +59,17 @@ class Target:
         """The reviewer's task. Raises if the target does not exist, or has no changes."""
         if sum(map(bool, (self.base, self.commit, self.uncommitted))) > 1:
             raise InvalidArguments("Give only one of uncommitted, base and commit.")
-        if await git.lines("rev-parse", "--show-toplevel") is None:
-            raise HostError(f"A review needs a git repository. {git.env.cwd} is in none.")
+        try:
+            return await self._briefing(git)
+        except HostError:
+            if await git.lines("rev-parse", "--show-toplevel") is None:
+                raise HostError(
+                    f"A review needs a git repository, and git finds none that it can use in"
+                    f" {git.env.cwd}. `git status` says why."
+                ) from None
+            raise
+
+    async def _briefing(self, git: Git) -> str:
         if self.commit:
             show = ("show", "--diff-merges=first-parent", await _commit_id(git, self.commit))
             how = f"`git {' '.join(show)}` shows it. The working files may be newer."

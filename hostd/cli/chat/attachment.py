@@ -121,7 +121,7 @@ class AttachedSession:
     async def send(self, text: str, message: Input) -> None:
         """Steer the running turn, or start one. Retry if a turn began or ended meanwhile."""
         if not self.running:
-            await self._introduce_model()
+            await self.introduce_model()
         for _ in range(200):
             try:
                 return await (self._steer(text, message) if self.running else self._start(message))
@@ -150,7 +150,8 @@ class AttachedSession:
             waiting[:] = [other for other in waiting if other is not entry]
             raise
 
-    async def _introduce_model(self) -> None:
+    async def introduce_model(self) -> None:
+        """Before a model's first turn, show its notice and ask for any consent that it needs."""
         if not (model := self.model) or self._introduced == (model["provider"], model["model"]):
             return
         if not model["context_window"]:  # some servers tell it only once the model is loaded

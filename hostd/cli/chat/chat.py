@@ -6,7 +6,6 @@ makes a new one.
 
 import math
 import os
-import re
 import signal
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from hostd.build import VERSION
+from hostd.cli.conversation import SLASH_COMMAND
 from hostd.cli.describe import abbreviated, config_warning
 from hostd.cli.questions import concerns
 from hostd.client import Client, ClientError, Disconnected, RpcError
@@ -237,7 +237,7 @@ class Chat:
                 approvals.withdraw(event["question_id"])
 
     async def _handle_input(self, text: str) -> None:
-        if command := re.fullmatch(r"/([^\s/]*)(?:\s+(.*))?", text, re.DOTALL):
+        if command := SLASH_COMMAND.fullmatch(text):
             await slash.run(self, command[1], command[2] or "")
         elif text.startswith("!"):
             if not (line := text[1:].strip()):

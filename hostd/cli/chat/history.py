@@ -187,6 +187,16 @@ async def export(chat: Chat, name: str) -> None:
     chat.view.say(f"Saved as {abbreviated(str(path))}.")
 
 
+async def copy_answer(chat: Chat, _: str) -> None:
+    """`/copy`: put the last turn's answer on the clipboard."""
+    here = chat.here
+    ended = [turn for turn in here.session["turns"] if turn != here.session["turn_id"]]
+    if not (answer := ended and (await here.call("turn.wait", turn_id=ended[-1]))["text"]):
+        raise ClientError("There is no answer to copy.")
+    chat.view.copy(answer)
+    chat.view.say("Sent to the terminal's clipboard. In tmux, that needs `set-clipboard on`.")
+
+
 def _restored(files: list[dict[str, str]]) -> str:
     names = [file["path"] for file in files]
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""

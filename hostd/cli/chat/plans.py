@@ -11,7 +11,7 @@ _QUESTION = Question(
     "Start on this plan?",
     [
         Option("yes", "Yes, leave plan mode and start", key="y"),
-        Option("", "No, keep planning", key="n"),
+        Option("no", "No, keep planning", key="n"),
     ],
     yields_to_text=True,
 )
@@ -29,8 +29,8 @@ async def offer_plan(here: AttachedSession) -> None:
         tasks.start_soon(withdraw)
         await here.view.composer.pause()
         answer = await here.view.menu.ask(_QUESTION)
-        if not answer:
+        if answer == "no":
             here.view.say("Still planning. Say what should change, or use /plan accept.")
         tasks.cancel_scope.cancel()
-    if answer:
+    if answer == "yes":
         await here.call("plan.accept", turn_id=proposal, env=os.environ)

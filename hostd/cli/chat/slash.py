@@ -36,6 +36,8 @@ async def _verbose(chat: Chat, _: str) -> None:
 
 
 async def _in_the_host(name: str, chat: Chat, text: str) -> None:
+    if name == "review":  # which starts a turn by itself
+        await chat.here.introduce_model()
     with chat.view.working():
         result = await chat.here.call("command.run", name=name, text=text, env=os.environ)
     if result["text"]:
@@ -63,6 +65,7 @@ COMMANDS = {
     "resume": Command("go to an earlier session", history.resume),
     "cd": Command("move this session to another folder: /cd DIR", history.move),
     "export": Command("save this session as Markdown: /export FILE", history.export),
+    "copy": Command("put the last answer on the clipboard", history.copy_answer),
     "memory": Command("show what is remembered; /memory forget", reports.memory, "memory.get"),
     "mcp": Command("list the MCP servers", reports.mcp, "mcp.list"),
     "skills": Command("list the skills", reports.skills, "skill.list"),

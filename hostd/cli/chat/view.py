@@ -5,6 +5,7 @@ It never takes the whole screen, so scrolling, searching and copying stay the te
 
 import asyncio
 import sys
+from base64 import b64encode
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -147,6 +148,10 @@ class View:
         """Have the terminal tell the user, who may be in another window. See `notification`."""
         self.app.output.write_raw(notification(text, after=after))
         self.app.invalidate()
+
+    def copy(self, text: str) -> None:
+        """Ask the terminal to put text on the clipboard."""
+        self.app.output.write_raw(f"\x1b]52;c;{b64encode(plain(text).encode()).decode()}\a")
 
     def flush(self) -> None:
         """Write what is left, once the application has ended."""

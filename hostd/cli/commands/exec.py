@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
             cwd = stack.enter_context(
                 working_folder(lambda: nullcontext(client), cwd, worktree=args.worktree)
             )
-            session_id = _create(client, args, cwd)
+            session_id = _create(client, args, cwd, reviews=bool(wanted))
         if args.ephemeral:
             stack.callback(client.call, "session.delete", {"session_id": session_id})
         turns = TurnRunner(
@@ -90,14 +90,13 @@ def _check(args: argparse.Namespace, action: str | None, cwd: str) -> None:
         raise ClientError("This folder is in no git repository. Add --skip-git-repo-check.")
 
 
-def _create(client: SyncClient, args: argparse.Namespace, cwd: str) -> str:
+def _create(client: SyncClient, args: argparse.Namespace, cwd: str, *, reviews: bool) -> str:
     settings = {"cwd": cwd, "env": os.environ, "title": args.title, **options.settings(args)}
     session_id: str = client.call("session.create", settings)["session_id"]
     session = client.get_session(session_id)
-    defaults = {"sandbox_mode": "read-only"} if "sandbox_mode" in session["defaults"] else {}
-    if defaults and args.add_dir:
-        warn("--add-dir has no effect in a read-only sandbox. Add `-s workspace-write`.")
-    client.call("session.update", {"session_id": session_id, **defaults})
+    if "sandbox_mode" in session["defaults"] and not (reviews or args.plan):
+        client.call("session.update", {"session_id": session_id, "sandbox_mode": "read-only"})
+        warn("The sandbox is read-only. To allow changes, add `-s workspace-write`.")
     # `untrusted` stays, since `never` would run what it asks about.
     if session.get("approval_policy") == "on-request" and not args.approval:
         try:

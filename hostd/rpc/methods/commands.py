@@ -11,6 +11,7 @@ from runtime_bridge.kernel import COMMAND_PREFIX, METHODS, Registry, call_method
 
 from ...config.schema import Environment
 from ...hooks import call_hooks
+from ...sessions.state import ApprovalMode
 from ...sessions.store import SessionStore
 from ...turns.instructions import prompt
 from ...turns.review import Reviews
@@ -28,6 +29,7 @@ class Invocation:
     session_id: str
     text: str
     env: Environment | None
+    approvals: ApprovalMode | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,7 @@ class CommandMethods:
         name: Name,
         text: str = "",
         env: Environment | None = None,
+        approvals: ApprovalMode | None = None,
     ) -> protocol.CommandResult:
         """Run a slash command. `text` is what the user typed after its name."""
         await self._registry.find(METHODS, COMMAND_PREFIX + name)  # its plugin may be restarting
@@ -79,7 +82,7 @@ class CommandMethods:
             near = get_close_matches(name[:100], commands, n=1)
             hint = f" Did you mean /{near[0]}?" if near else ""
             raise NotFound(f"There is no command /{name[:100]}.{hint}", command=name[:100])
-        return await command.run(Invocation(caller, session_id, text.strip(), env))
+        return await command.run(Invocation(caller, session_id, text.strip(), env, approvals))
 
     def _commands(self) -> dict[str, Command]:
         commands = {
@@ -114,7 +117,7 @@ class CommandMethods:
     async def _plan(self, use: Invocation) -> protocol.CommandResult:
         word = use.text.lower()
         if word == "accept":
-            started = await self._modes.accept_plan(use.session_id, env=use.env)
+            started = await self._modes.accept_plan(use.session_id, None, use.env, use.approvals)
             return {"text": None, "prompt": None, "turn_id": started["turn_id"]}
         if word == "off":
             await self._sessions.update(use.session_id, mode="default")
@@ -124,7 +127,8 @@ class CommandMethods:
         return {"text": text, "prompt": None if word in ("", "on") else use.text}
 
     async def _review(self, use: Invocation) -> protocol.CommandResult:
-        turn = await self._reviews.start(use.session_id, Target.parse(use.text), use.env)
+        target = Target.parse(use.text)
+        turn = await self._reviews.start(use.session_id, target, use.env, use.approvals)
         return {"text": None, "prompt": None, "turn_id": turn.id}
 
     async def _rename(self, use: Invocation) -> protocol.CommandResult:

@@ -25,7 +25,11 @@ class ModeMethods:
     _reviews: Reviews
 
     async def accept_plan(
-        self, session_id: str, turn_id: Name | None = None, env: Environment | None = None
+        self,
+        session_id: str,
+        turn_id: Name | None = None,
+        env: Environment | None = None,
+        approvals: ApprovalMode | None = None,
     ) -> protocol.TurnRef:
         """Leave plan mode, and start a turn on the plan. With `turn_id`, only on that turn's."""
         session = await self._sessions.get(session_id)
@@ -33,7 +37,7 @@ class ModeMethods:
             raise Conflict("No such plan waits for an answer. To leave plan mode, use /plan off.")
         self._sessions.update(session, {"mode": None})
         try:
-            request = TurnRequest(Message("user", (Text(_ACCEPTED),)), variables=env)
+            request = TurnRequest(Message("user", (Text(_ACCEPTED),)), None, env, approvals)
             turn = await self._runner.start(session_id, request)
         except BaseException:
             self._sessions.update(session, {"mode": "plan"})

@@ -134,9 +134,11 @@ class TurnMethods:
         mask = self._runner.call_environment(session, session.scope).mask
         ending = "stopped by the user" if exit_code is None else f"exit code {exit_code}"
         shown = clipped(mask(f"$ {command}\n{output}".rstrip()), OUTPUT_LIMIT)
-        text = f"[The user ran this command in their own shell.]\n{shown}\n[{ending}]"
+        turn = self._turns.of(session)
+        when = ", during your last step" if turn else ""
+        text = f"[The user ran this command in their own shell{when}.]\n{shown}\n[{ending}]"
         message = Message("user", (Text(text),), source=USER_COMMAND)
-        if (turn := self._turns.of(session)) and not turn.ending:
+        if turn and not turn.ending:
             turn.steer(message)
             return {}
         if turn:

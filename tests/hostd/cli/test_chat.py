@@ -202,6 +202,7 @@ def test_settings_change_by_name_or_from_a_list_and_show_in_the_status_line(host
         ("/a.b", "no command /a.b"),
         ("/model other high", "other · high · "),
         ("/rename Billing", "now called"),
+        ("/copy", "clipboard."),
         ("/export notes.md", "Saved as"),
         ("/compact", "Compacted"),
         ("/usr/bin is no command", "a wrong key"),
@@ -209,6 +210,7 @@ def test_settings_change_by_name_or_from_a_list_and_show_in_the_status_line(host
     ):
         chat.enter(command)
         chat.shows(effect)
+    assert "\x1b]52;c;SGVsbG8u\a" in chat.received
     assert "Hello." in (hostd.folder / "notes.md").read_text()
 
 

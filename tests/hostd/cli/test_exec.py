@@ -1,4 +1,4 @@
-"""`hostd exec` and `hostd review`, as a CI script uses them."""
+"""`hostd exec`, `hostd review` and piped commands, as a script uses them."""
 
 import json
 import subprocess
@@ -66,3 +66,10 @@ def test_review_prints_findings_by_file_and_line_and_saves_them_as_json(hostd, m
     result = hostd("review", "-o", "found.json")
     assert (result.returncode, "a.py:1" in result.stdout) == (0, True)
     assert json.loads((hostd.folder / "found.json").read_text()) == REVIEW
+
+
+def test_piped_lines_can_plan_and_accept_and_an_unknown_command_is_no_turn(hostd, model):
+    model.script("## Proposed plan\nDo it.", "Did it.")
+    result = hostd(input="/plan make it\n/plan accept\n/absent\nmore\n")
+    assert (result.returncode, result.stdout) == (1, "## Proposed plan\nDo it.\nDid it.\n")
+    assert len(model.requests) == 2
