@@ -15,6 +15,7 @@ _VERBATIM = frozenset(
 )
 _SETTINGS = frozenset(
     {"cwd", "agent", "runtime", "model", "approval_policy", "sandbox_mode", "approvals", "origin"}
+    | {"mode"}
 )
 _VERBATIM_BY_TYPE = {
     "session.created": _SETTINGS,

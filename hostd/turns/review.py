@@ -5,6 +5,7 @@ turn can fix them.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -93,6 +94,7 @@ class Reviews:
         request = TurnRequest(Message("user", (Text(briefing),)), output_schema=SCHEMA, grace=0)
         reviewing = await self._runner.start(reviewer.id, request)
         assert isinstance(reviewing, RunningTurn)
+        handle.bridge.spawn(_pass_on_steering, turn, reviewing)
         try:
             result = await reviewing.attend()
         finally:
@@ -111,6 +113,14 @@ class Reviews:
         assert turn.typed
         turn.typed.value = review
         handle.emit(Message("assistant", (Text(as_markdown(review)),)))
+
+
+async def _pass_on_steering(turn: RunningTurn, reviewing: RunningTurn) -> None:
+    with suppress(HostError):  # the reviewer has finished
+        while True:
+            await turn.handle.wait_for_steering()
+            for message in turn.handle.take_steering():
+                reviewing.steer(message)
 
 
 def as_markdown(review: protocol.Review) -> str:

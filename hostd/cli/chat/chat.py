@@ -46,6 +46,7 @@ class Chat:
         self.methods: set[str] = set()
         self.host_commands: dict[str, slash.Command] = {}
         self.here: AttachedSession
+        self.connected = False
         self.left_running = False
         self.left_behind: dict[str, int] = {}
         """The sessions that still worked when the user switched, each with its last seen event."""
@@ -67,10 +68,6 @@ class Chat:
         """Whether the session was used, and so is kept when the chat exits."""
         return self.session_id not in self._unused
 
-    @property
-    def connected(self) -> bool:
-        return self._attached is not None and hasattr(self, "here") and not self._lost
-
     async def run(self) -> None:
         self.view.scrollback.line(f"hostd {VERSION} · /help lists commands and keys", "dim")
         with self._typed, self._to_do:
@@ -91,7 +88,10 @@ class Chat:
 
     def submit(self, text: str) -> None:
         if text in ("/exit", "/quit"):  # which need no daemon, and wait for no other input
-            self._own_work.start_soon(leaving.exit_chat, self, "")
+            if self.connected:
+                self._own_work.start_soon(leaving.exit_chat, self, "")
+            else:
+                self.leave()
             return
         self.view.status.hint = ""
         self._typed.send_nowait(text)
@@ -147,13 +147,13 @@ class Chat:
                 ):
                     await self._attach(client, self._attached)
             except* ClientError as errors:
-                self._wanted = anyio.Event()
-                if asked or not self._lost:
+                if asked or not self._lost:  # else a message may have come during this try
+                    self._wanted = anyio.Event()
                     self.view.transcript.break_off()
                     self.view.say(f"{errors.exceptions[0]}\n{_COMES_BACK}", "red")
                 self._lost, self.view.status.turn_since = True, None
             finally:
-                self._attached = None
+                self._attached, self.connected = None, False
                 self._give_back_queue()
             with anyio.move_on_after(_RETRY_EVERY):
                 await self._wanted.wait()
@@ -171,6 +171,7 @@ class Chat:
         here = self.here = AttachedSession(
             client, self.view, await client.get_session(self.session_id)
         )
+        self.connected = True
         self._wanted.set()
         if self._lost:
             self.view.say("Connected again.")

@@ -27,9 +27,9 @@ _OPTIONS = (
 
 
 async def exit_chat(chat: Chat, _: str) -> None:
-    """`/exit`: exit, unless the user decides to stay. It works without a daemon too."""
+    """`/exit`: exit, unless the user decides to stay. A daemon that does not answer is no obstacle."""
     with suppress(ClientError, TimeoutError):
-        if chat.connected and not await _settle(chat, [chat.session_id, *chat.left_behind]):
+        if not await _settle(chat, [chat.session_id, *chat.left_behind]):
             return
     chat.leave()
 

@@ -127,12 +127,18 @@ async def test_a_reviewer_sees_no_history_and_cannot_write_and_the_session_gets_
 
 
 @pytest.mark.usefixtures("repository")
-async def test_cancelling_a_review_ends_its_reviewer(host, model):
-    model.script(hold := Hold("so far"))
+async def test_a_review_is_steered_and_cancelled_as_any_turn(host, model):
+    model.script(first := Hold("so far", then=shell("true")), hold := Hold("so far"))
     session = await host.session()
     started = await host.call("review.start", session_id=session, commit="HEAD")
+    await anyio.to_thread.run_sync(first.started.wait)
+    seq = (await host.call("session.get", session_id=session))["seq"]
+    await host.call("turn.steer", session_id=session, input="the locks too")
+    await host.wait_for(session, "message", after=seq)
+    first.release()
     await anyio.to_thread.run_sync(hold.started.wait)
     assert "committed.py" in model.requests[0].last_user
+    assert model.requests[1].last_user == "the locks too"
     await host.call("turn.cancel", session_id=session)
     assert (await host.call("turn.wait", session_id=session, **started))["status"] == "aborted"
     assert not any(each["running"] for each in (await host.call("session.list"))["sessions"])
