@@ -53,7 +53,7 @@ class GeneratedMethods:
     @rpc('command.list')
     def command_list(self, *, session_id: str | None = ...) -> types.SlashCommands: 'The slash commands. With `session_id`, also the prompts and skills of its folder.'
     @rpc('command.run')
-    def command_run(self, *, session_id: str, name: str, text: str = ..., env: Mapping[str, str] | None = ...) -> types.CommandResult: 'Run a slash command. `text` is what the user typed after its name.'
+    def command_run(self, *, session_id: str, name: str, text: str = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.CommandResult: 'Run a slash command. `text` is what the user typed after its name.'
     @rpc('config.get')
     def config_get(self, *, key: str | None = ...) -> types.Configuration: 'The settings in force, with secrets hidden. With a dotted `key`, also its `value`.'
     @rpc('config.reload')
@@ -135,7 +135,7 @@ class GeneratedMethods:
     @rpc('model.test')
     def model_test(self, *, model: str | None = ..., env: Mapping[str, str] | None = ...) -> types.ModelTest: 'Send one tiny request, without retries. `model` may name a provider: `ollama:qwen3`.'
     @rpc('plan.accept')
-    def plan_accept(self, *, session_id: str, turn_id: str | None = ..., env: Mapping[str, str] | None = ...) -> types.TurnRef: "Leave plan mode, and start a turn on the plan. With `turn_id`, only on that turn's."
+    def plan_accept(self, *, session_id: str, turn_id: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.TurnRef: "Leave plan mode, and start a turn on the plan. With `turn_id`, only on that turn's."
     @rpc('plugin.list')
     def plugin_list(self) -> types.Plugins: "Every known plugin with its state and the reason for it, and the Host's Python."
     @rpc('plugin.load')

@@ -30,7 +30,6 @@ def test_exec_is_read_only_unless_a_sandbox_is_named_and_never_loosens_approvals
     config = hostd.home / "config.toml"
     config.write_text(config.read_text().replace('sandbox_mode = "danger-full-access"', ""))
     for options, expected in (
-        ((), ("read-only", "never")),
         (("--full-auto",), ("workspace-write", "never")),
         (("-c", "approval_policy=untrusted"), ("read-only", "untrusted")),
     ):

@@ -183,7 +183,7 @@ export interface Methods {
   "background.list": { params: { session_id?: string | null }; result: BackgroundCommands };
   "background.stop": { params: { id: number; session_id?: string | null }; result: Empty };
   "command.list": { params: { session_id?: string | null }; result: SlashCommands };
-  "command.run": { params: { session_id: string; name: string; text?: string; env?: Record<string, string> | null }; result: CommandResult };
+  "command.run": { params: { session_id: string; name: string; text?: string; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null }; result: CommandResult };
   "config.get": { params: { key?: string | null }; result: Configuration };
   "config.reload": { params: Record<string, never>; result: ConfigUpdate };
   "config.set": { params: { key: string; value: any }; result: ConfigUpdate };
@@ -224,7 +224,7 @@ export interface Methods {
   "model.list": { params: { provider?: string | null; session_id?: string | null; env?: Record<string, string> | null }; result: ModelList };
   "model.providers": { params: Record<string, never>; result: ModelProviders };
   "model.test": { params: { model?: string | null; env?: Record<string, string> | null }; result: ModelTest };
-  "plan.accept": { params: { session_id: string; turn_id?: string | null; env?: Record<string, string> | null }; result: TurnRef };
+  "plan.accept": { params: { session_id: string; turn_id?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null }; result: TurnRef };
   "plugin.list": { params: Record<string, never>; result: Plugins };
   "plugin.load": { params: { name?: string | null; path?: string | null }; result: Plugin };
   "plugin.reload": { params: { name: string }; result: Plugin };
