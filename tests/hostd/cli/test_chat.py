@@ -296,6 +296,9 @@ def test_a_command_of_the_users_is_cancelled_and_the_chat_survives_the_daemon(fr
     chat.shows("  begun")
     chat.send(ESC)
     chat.until(lambda screen: "[stopped]" in screen and "Esc stops" not in screen)
+    with fresh.client() as client:  # the output is reported after it is drawn
+        client.subscribe(session_id := sessions(fresh)[0]["session_id"], after=0)
+        next(event for event in client.events(session_id) if event["type"] == "message")
     fresh("stop")
     chat.shows("Your next message")
     chat.enter("hello?")
@@ -361,7 +364,7 @@ def test_a_plan_is_revised_by_typing_and_started_with_a_key(hostd, model):
     chat.enter("also test it")
     chat.until(lambda screen: re.search(r"Second\..*Start on this plan", screen, re.DOTALL))
     assert model.requests[1].last_user == "also test it"
-    assert "· plan mode ·" in chat.screen
+    chat.shows("· plan mode ·")
     chat.send("y")
     answered(chat, "Ok.")
     assert (hostd.folder / "made").exists()
