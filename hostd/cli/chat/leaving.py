@@ -27,7 +27,7 @@ _OPTIONS = (
 
 
 async def exit_chat(chat: Chat, _: str) -> None:
-    """`/exit`: exit, unless the user decides to stay. A daemon that does not answer is no obstacle."""
+    """`/exit`: exit, unless the user decides to stay. It does not wait long for the daemon."""
     with suppress(ClientError, TimeoutError):
         if not await _settle(chat, [chat.session_id, *chat.left_behind]):
             return
