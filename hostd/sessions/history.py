@@ -1,6 +1,7 @@
 """Rewinding: an earlier surface is put in force again by appending one event."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -26,19 +27,27 @@ async def go_back(session: Session, reason: str, point: str | int) -> Event:
     """Restore the surface and plan from before a turn id or event number. Returns the event."""
     log = session.log
 
-    async def fold() -> tuple[Surface, State]:
+    async def fold() -> tuple[int, list[Event], State]:
+        """How many blocks stay, the items that follow them, and the state then."""
         seq = await start_of_turn(log.events(), point) if isinstance(point, str) else point
-        return await _fold_before(log.events(), seq)
+        surface, state = await _fold_before(log.events(), seq)
+        blocks, same = deque(surface.blocks), 0
+        del surface  # so that the blocks are freed one by one
+        async for block in sliced(session.surface.blocks):
+            if not blocks or block != blocks[0]:
+                break
+            blocks.popleft()
+            same += 1
+        items = [encode_item(item) async for block in sliced(blocks) for item in block.items]
+        return same, items, state
 
-    surface, state = await session.scope.call(fold)
-    pairs = zip(session.surface.blocks, surface.blocks, strict=False)
-    same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    same, items, state = await session.scope.call(fold)
     now, then = session.state.turns, state.turns
     event = session.record(
         events.surface_replaced(
             reason,
             (block.seq for block in session.surface.blocks[same:]),
-            (encode_item(item) for block in surface.blocks[same:] for item in block.items),
+            items,
             turns=[turn for turn in now | then if (turn in now) != (turn in then)],
         )
     )
