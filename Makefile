@@ -68,7 +68,7 @@ verify-%: setup-dev ## Run one of them, as in verify-lifecycle ARGS="--size 0.1"
 
 verify-workloads: .tools/workloads
 
-verify verify-guard: .tools/agents
+verify verify-guard: .tools/agents .tools/forge
 
 bench: setup-dev .tools/cordis .tools/claude-code ## Time hostd beside Codex, Claude Code, dsh and Cordis; ROWS picks some rows
 	@$(BIN)/python -m verify.bench $(ROWS)
@@ -96,6 +96,10 @@ setup-dev: $(UV)
 node_modules: package-lock.json
 	@command -v npm >/dev/null || { echo "Checking Studio's front end takes Node: sudo apt install npm"; exit 1; }
 	@npm ci --silent --no-audit --no-fund && touch $@
+
+.tools/forge:
+	-@micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --override-channels -c conda-forge \
+		gitea=1.25 gh openssh 'nodejs>=24' >/dev/null
 
 .tools/cordis:
 	-@npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ cordis@4.0.0-rc.11

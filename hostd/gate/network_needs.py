@@ -54,8 +54,9 @@ class NetworkRules:
         return PolicyVerdict(self.other_hosts, reason)
 
     def only_by_request(self, host: str, port: int) -> bool:
-        """Whether rules allow some requests to a host that is not allowed as a whole."""
-        if not any(c.rule.decision == "allow" for c in request_rules(self.policy, host, port)):
+        """Whether written rules allow some requests to a host that is not allowed as a whole."""
+        rules = (cited.rule for cited in request_rules(self.policy, host, port))
+        if not any(rule.decision == "allow" and not rule.saved for rule in rules):
             return False
         return not (host_verdict(self.policy, host, port) or _allows(self.on_host(host, port)))
 
