@@ -50,6 +50,8 @@ def amounts(record: Mapping[str, Any], *, observed_before: bool) -> dict[str, fl
 
 def _traffic_names(record: Mapping[str, Any]) -> Iterator[str]:
     """The index groups by agent and host. The rest of a `Traffic` row's key is in the name."""
+    if record.get("inspected"):  # its requests say more
+        return
     if "answer" in record:
         grounds = "answer", record.get("by")
     else:

@@ -151,7 +151,7 @@ class GeneratedMethods:
     @rpc('plugin.watch')
     def plugin_watch(self, *, name: str) -> types.Plugin: 'While this connection lasts, reload a plugin on each save, and send plugin.changed.'
     @rpc('policy.check')
-    def policy_check(self, *, command: str | Sequence[str] | None = ..., tool: str | None = ..., path: str | None = ..., host: str | None = ..., access: Literal['read', 'write'] = ..., escalate: bool = ..., cwd: str | None = ..., agent: str | None = ...) -> types.PolicyCheck: 'What the gate would say to one command, tool, path or host, and by which rule.'
+    def policy_check(self, *, command: str | Sequence[str] | None = ..., tool: str | None = ..., path: str | None = ..., host: str | None = ..., access: Literal['read', 'write'] = ..., escalate: bool = ..., cwd: str | None = ..., agent: str | None = ..., request: str | None = ..., secret: str | None = ...) -> types.PolicyCheck: 'What the gate would say to one command, tool, path, host or request, and by which rule.'
     @rpc('policy.get')
     def policy_get(self, *, cwd: str | None = ...) -> types.PolicyOverview: "The user's file, and every layer in force; with `cwd`, that project's too."
     @rpc('policy.set')

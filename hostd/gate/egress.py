@@ -89,13 +89,15 @@ class Egress:
         if direct and not (given.secrets or has_ssh):
             return "open"
         ends_tls = bool(given.secrets) or any(cited.rule.on_requests for cited in policy.rules)
+        trusted, trusted_inside = user_programs.certificates(context) if ends_tls else ([], [])
         return GuardedNetwork(
             admit=self._admit,
             inspects=self._inspects,
             review=self._review,
             open_ssh=self._open_ssh if has_ssh else None,
             ends_tls=ends_tls,
-            trusted=user_programs.trusted_certificates(context) if ends_tls else (),
+            trusted=trusted,
+            trusted_inside=trusted_inside,
             direct=direct,
             variables=given.variables,
             files=given.files,
@@ -120,10 +122,7 @@ class Egress:
         return self._authorizer.policy_for(self._env.context)
 
     def _rules(self) -> NetworkRules:
-        settings = self._env.context.config.sandbox_workspace_write
-        listed = settings.allowed_hosts if self._env.limits.mode == "workspace-write" else []
-        others = "allow" if self._open_by_default else settings.other_hosts
-        return NetworkRules(self._policy(), [*listed, *self._model_hosts], others)
+        return NetworkRules.of(self._policy(), self._env.context, self._model_hosts)
 
     def _is_unrestricted(self, policy: EffectivePolicy) -> bool:
         restricting = any(c.rule.host and c.rule.decision != "allow" for c in policy.rules)
@@ -248,14 +247,14 @@ class Egress:
         verdict, allowed = outcome.verdict, outcome.verdict.decision == "allow"
         used = [each for each in outcome.secrets if each in carried]
         if allowed and address not in self._contacted:
-            self._record("connection", host, port, verdict, purpose=self._purpose)
+            self._record("connection", host, port, verdict, purpose=self._purpose, inspected=True)
             self._contacted.add(address)
         names = sorted({each.name for each in used})
-        effect = "read" if request.reads else "change"
+        effect = "read" if request.reads or request.announces else "change"
         details = {**sent, "operations": request.operations, "effect": effect, "secrets": names}
         if allowed:
             self._record("request", host, port, verdict, **details)
-            if used and not request.reads:
+            if used and effect == "change":
                 await self._audit.log.sync()
             return used
         wanted = sorted({each.name for each in secrets})
@@ -271,13 +270,12 @@ class Egress:
                 needs = self._with_answers(find())  # an answer may have come meanwhile
                 if question := as_one_question(needs):
                     needs = await self._ask(needs, question, find, subject)
-        for need in needs:
-            if need.secret and need.optional and need.verdict.decision == "deny":
-                what = f"The use of {need.secret.name}"
-                self._note_refusal(what, subject, need.verdict)
         required = (need.verdict for need in needs if not need.optional)
         if (worst := strictest(required)) and worst.decision != "allow":
             return _Outcome(replace(worst, decision="deny"))
+        for need in needs:
+            if need.secret and need.verdict.decision != "allow":
+                self._note_refusal(f"The use of {need.secret.name}", subject, need.verdict)
         granted = [need for need in needs if need.verdict.decision == "allow"]
         # The record names an answer before a rule, and the last need, which is the narrowest.
         verdicts = (need.verdict for need in reversed(granted))

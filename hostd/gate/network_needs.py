@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 from runtime_bridge import Decision
 
@@ -12,6 +13,7 @@ from ..policy.patterns import host_matches, split_host
 from ..policy.requests import Request, request_rules, request_verdict, secret_verdict
 from ..policy.schema import Rule
 from ..policy.verdicts import PolicyVerdict, host_verdict
+from .call_environment import PolicyContext
 from .request_kinds import PUSH
 from .stand_ins import Secret
 
@@ -42,6 +44,17 @@ class NetworkRules:
     listed_hosts: Sequence[str]
     """Patterns for the hosts that need no rule."""
     other_hosts: Decision
+
+    @classmethod
+    def of(
+        cls, policy: EffectivePolicy, context: PolicyContext, more_hosts: Sequence[str] = ()
+    ) -> Self:
+        """With the defaults that a session's settings give."""
+        settings = context.config.sandbox_workspace_write
+        if context.limits.mode != "workspace-write":
+            return cls(policy, more_hosts, settings.other_hosts)
+        others: Decision = "allow" if settings.is_open else settings.other_hosts
+        return cls(policy, [*settings.allowed_hosts, *more_hosts], others)
 
     def on_host(self, host: str, port: int) -> PolicyVerdict:
         """The verdict on a host as a whole, without the rules on its requests."""

@@ -34,6 +34,7 @@ _MAX_BATCH = 20
 
 async def described(request: HttpRequest, *, to_a_model: bool = False) -> Request:
     """A request as the rules see it. `to_a_model` says that its host serves a model."""
+    host = canonical_host(request.host)
     raw_path, _, query = request.target.partition("?")
     path, parameters = normalised(raw_path), parse_qs(query)
     headers = [(name.lower(), value.decode("latin-1")) for name, value in request.headers]
@@ -55,7 +56,8 @@ async def described(request: HttpRequest, *, to_a_model: bool = False) -> Reques
         reads = not operations
     elif methods == ("GET",) and path.endswith("/info/refs") and query == f"service={PUSH}":
         # The first step of a push stands for the push, so that it is decided before the upload.
-        methods, path, reads = ("POST",), path.removesuffix("info/refs") + PUSH, False
+        push = path.removesuffix("info/refs") + PUSH
+        return Request(host, request.port, ("POST",), push, reads=False, announces=True)
     elif to_a_model and methods == ("POST",) and _OF_MODELS.fullmatch(path):
         reads = True
     elif plain_post and content_type == "application/vnd.git-lfs+json":
@@ -63,7 +65,7 @@ async def described(request: HttpRequest, *, to_a_model: bool = False) -> Reques
     elif plain_post:
         fetches = path.endswith(f"/{FETCH}") and content_type == f"application/x-{FETCH}-request"
         reads = fetches or bool(_NPM_AUDIT.fullmatch(path))
-    return Request(canonical_host(request.host), request.port, methods, path, reads, operations)
+    return Request(host, request.port, methods, path, reads, operations)
 
 
 def _downloads(body: bytes | None) -> bool:

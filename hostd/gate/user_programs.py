@@ -7,7 +7,7 @@ settings apply, and no writable folder is on their PATH.
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,12 +16,13 @@ import anyio
 from runtime_bridge import HostError, Process, RuntimeBridge, Stdio
 
 from .call_environment import PolicyContext
-from .git_folders import read_bytes
+from .git_folders import own_folders, read_bytes
 
 TIMEOUT = 60.0
 """Seconds for an answer, which leaves time to unlock a keyring."""
 
 _MAX_ANSWER = 1 << 16
+_MAX_CERTIFICATES = 20
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "never"}
 _CERTIFICATE_VARIABLE = re.compile(
     r"(?i)SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|PIP_CERT|GIT_SSL_CAINFO"
@@ -62,15 +63,26 @@ async def answer_of(
     return ""
 
 
-def trusted_certificates(context: PolicyContext) -> list[Path]:
-    """The certificate files and folders that the user's variables and settings name."""
-    env = context.env
+def certificates(context: PolicyContext) -> tuple[list[Path], list[Path]]:
+    """The certificates that variables and settings name: the user's own, and then all others."""
+    env, project = context.env, context.project
     named = [value for name, value in env.items() if _CERTIFICATE_VARIABLE.fullmatch(name)]
-    for file, _ in context.limits.settings:
-        named += _CERTIFICATE_SETTING.findall(os.fsdecode(read_bytes(file)))
-    entries = (entry.strip() for value in named for entry in value.split(os.pathsep))
-    paths = (Path(re.sub(r"^~(?=/)", lambda _: env.get("HOME", "~"), each)) for each in entries)
-    return list(dict.fromkeys(path for path in paths if _is_users(path, context)))
+    named += _certificate_settings(file for file, _ in context.limits.settings)
+    of_project = [project / ".npmrc", *(folder / "config" for folder in own_folders(project))]
+
+    def paths(values: Sequence[str]) -> list[Path]:
+        entries = (entry.strip() for value in values for entry in value.split(os.pathsep))
+        whole = (re.sub(r"^~(?=/)", lambda _: env.get("HOME", "~"), each) for each in entries)
+        return list(dict.fromkeys(project / each for each in whole if each))[:_MAX_CERTIFICATES]
+
+    own = [path for path in paths(named) if _is_users(path, context)]
+    others = paths([*named, *_certificate_settings(of_project)])
+    return own, [path for path in others if path not in own and os.path.isfile(path)]  # noqa: PTH113
+
+
+def _certificate_settings(files: Iterable[Path]) -> list[str]:
+    texts = (os.fsdecode(read_bytes(file)) for file in files)
+    return [value for text in texts for value in _CERTIFICATE_SETTING.findall(text)]
 
 
 def _is_users(path: Path, context: PolicyContext) -> bool:

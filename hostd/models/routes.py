@@ -129,7 +129,10 @@ def resolve(
         wire_api=provider.wire_api.strip().lower(),
         model=model,
         base_url=provider.base_url.strip(),
-        api_key=_api_key(name, provider, secret),
+        api_key=(key := _api_key(name, provider, secret)),
+        audited={
+            "secret": (provider.env_key or f"provider:{name}") if key or provider.auth else None
+        },
         headers=provider.http_headers | {name: value for name, value in from_env.items() if value},
         query=provider.query_params,
         env=env,

@@ -202,7 +202,10 @@ class ModelService:
 
     def _audit_connection(self, route: ModelRoute, purpose: str, **more: str | None) -> None:
         if host := urlsplit(route.base_url).hostname:
-            self._audit.record("connection", host=host, decision="allow", purpose=purpose, **more)
+            more |= route.audited
+            secrets = list(filter(None, [more.pop("secret", None)]))
+            what = {"host": host, "decision": "allow", "purpose": purpose, "secrets": secrets}
+            self._audit.record("connection", **what, **more)
 
     async def _signed_attempt(self, request: ModelRequest, on_delta: OnDelta) -> ModelResponse:
         """A command's token may run out in the middle of a turn, or before its time."""

@@ -40,6 +40,8 @@ class Request:
     """Whether it changes nothing, whatever its method."""
     operations: tuple[str, ...] = ()
     """The mutations of a GraphQL request."""
+    announces: bool = False
+    """Whether it is only the first step of the request that it is judged as."""
 
     def __str__(self) -> str:
         mutations = ", ".join(self.operations)

@@ -129,7 +129,9 @@ class TurnHandle:
     async def route(self) -> ModelRoute:
         if self._route is None:
             route = await self._models.describe(self._session, prepare=True)
-            self._route = replace(route, unattended=self._env.approvals == "deny")
+            who = {"agent": self._env.identity["agent"], "runtime": self._env.runtime}
+            unattended = self._env.approvals == "deny"
+            self._route = replace(route, unattended=unattended, audited={**route.audited, **who})
         return self._route
 
     def tools(self) -> Sequence[ToolSpec]:

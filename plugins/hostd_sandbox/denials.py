@@ -17,6 +17,9 @@ _CREDENTIALS = re.compile(
     r"gh auth login|permission denied \(publickey|could not read username|host key verification"
     r"|unable to locate credentials|authentication failed for|gpg failed to sign"
 )
+_CERTIFICATES = re.compile(
+    r"pkix path|unknown ?issuer|unknown authority|certificate.verify.failed|local issuer cert"
+)
 _FILES = re.compile(
     r"read-only file system|permission denied|operation not permitted|erofs|eacces|eperm\b"
     r"|device or resource busy|could not (write|lock) config file|cross-device link"
@@ -29,6 +32,8 @@ def explain(output: str, limits: Limits, backend: str | None) -> str | None:
     text = output.lower()
     if _CREDENTIALS.search(text) or any(_mentions(output, path) for path in limits.unreadable):
         return _prompt("credentials")
+    if _CERTIFICATES.search(text):
+        return _prompt("certificates")
     if _NETWORK.search(text):
         return _prompt("network")
     if _FILES.search(text):

@@ -137,7 +137,7 @@ class SandboxService:
 
     async def _trust(self, guard: GuardedNetwork | None, limits: Limits) -> Trust | None:
         if guard and guard.ends_tls and limits.temp:
-            return await self._trust_store.trust(guard.trusted)
+            return await self._trust_store.trust(guard.trusted, guard.trusted_inside)
         return None
 
     def _quota(self, limits: Limits) -> Quota:

@@ -27,14 +27,14 @@ _MAX_FILE = 4 << 20
 
 
 class Trust:
-    """The certificates for the commands of one user's environment."""
+    """The certificates in force for a command. Those `inside` never verify a server for hostd."""
 
-    def __init__(self, authority: "Authority", own: Iterable[Path]) -> None:
+    def __init__(self, authority: "Authority", own: Iterable[Path], inside: Iterable[Path]) -> None:
         self.authority = authority
         system = dict.fromkeys(_certificates([_system_bundle()]))
         users = [each for each in dict.fromkeys(_certificates(own)) if each not in system]
         self._for_servers = [*users, *system]
-        self.extra = "\n".join([authority.certificate, *users, ""])
+        self.extra = "\n".join([authority.certificate, *users, *_certificates(inside), ""])
         """What a command must trust besides the system's certificates."""
         self.bundle = "\n".join([self.extra, *system, ""])
 
@@ -60,16 +60,17 @@ class TrustStore:
         self._making = anyio.Lock(fast_acquire=True)
         self._cached = lru_cache(maxsize=8)(self._make)
 
-    async def trust(self, own: Sequence[Path]) -> Trust:
-        """Return the `Trust` for the user's own certificate files, as they are now."""
+    async def trust(self, own: Sequence[Path], inside: Sequence[Path]) -> Trust:
+        """Return the `Trust` for some certificate files, as they are now."""
+        stamps = tuple(map(_stamp, (*own, *inside)))
         async with self._making:
-            return await anyio.to_thread.run_sync(self._cached, tuple(own), tuple(map(_stamp, own)))
+            return await anyio.to_thread.run_sync(self._cached, tuple(own), tuple(inside), stamps)
 
-    def _make(self, own: tuple[Path, ...], _stamps: object) -> Trust:
+    def _make(self, own: tuple[Path, ...], inside: tuple[Path, ...], _stamps: object) -> Trust:
         from .authority import Authority
 
         self._authority = self._authority or Authority()
-        return Trust(self._authority, own)
+        return Trust(self._authority, own, inside)
 
 
 def _system_bundle() -> Path:

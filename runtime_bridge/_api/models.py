@@ -102,6 +102,8 @@ class ModelRoute:
     info: ModelInfo = field(default_factory=ModelInfo)
     edit_style: EditStyle | None = None
     """How the model edits files, if the user said so."""
+    audited: Mapping[str, str | None] = field(default_factory=dict, compare=False)
+    """For the audit record of each request: the `agent`, its `runtime`, and the `secret`'s name."""
 
     @property
     def trained_on_apply_patch(self) -> bool:

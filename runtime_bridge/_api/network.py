@@ -62,6 +62,8 @@ class GuardedNetwork:
     """Whether `inspects` can be true, so that the process must trust the proxy's certificates."""
     trusted: Sequence[Path] = ()
     """The user's own certificate files and folders. They and the system's verify each server."""
+    trusted_inside: Sequence[Path] = ()
+    """Further files that only the process trusts, since it could have written them."""
     direct: bool = False
     """Whether the process may also connect to any address without the proxy."""
     variables: Mapping[str, str] = field(default_factory=dict)

@@ -50,6 +50,7 @@ class Traffic(TypedDict):
     allowed_by: str | None
     """The client that answered, or the rule."""
     connections: int
+    """Those whose requests the proxy did not read, and hostd's own, such as to a model."""
     requests: int
     """Those that the proxy read. It reads only hosts that have a secret or a rule on requests."""
     changes: int

@@ -1,6 +1,6 @@
 """Results of `policy.*` and `hooks.*`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -20,13 +20,49 @@ class ProjectPolicy(PolicyFile):
     trusted: bool
 
 
+class PolicyRule(TypedDict):
+    """One rule, with the keys of policy.toml. A key that has its default is left out."""
+
+    decision: Literal["allow", "ask", "deny"]
+    command: NotRequired[list[str]]
+    line: NotRequired[str]
+    tool: NotRequired[str]
+    group: NotRequired[str]
+    path: NotRequired[str]
+    folder: NotRequired[str]
+    host: NotRequired[str]
+    secret: NotRequired[str]
+    methods: NotRequired[list[str]]
+    """With `paths` and `operations`, it narrows a rule on a host to some of its requests."""
+    paths: NotRequired[list[str]]
+    operations: NotRequired[list[str]]
+    reason: NotRequired[str]
+    project: NotRequired[str]
+    access: NotRequired[Literal["read", "write"]]
+    sandbox: NotRequired[bool]
+    redirects: NotRequired[list[str]]
+    variables: NotRequired[list[str]]
+    substitutions: NotRequired[bool]
+    saved: NotRequired[bool]
+
+
+class BoundSecret(TypedDict):
+    """A secret that the proxy puts into requests to some hosts. It never has the value."""
+
+    name: str
+    hosts: list[str]
+    header: str | None
+    """Where it may stand, besides `Authorization`."""
+
+
 class PolicyLayer(TypedDict):
     """One author's rules and settings."""
 
     author: Literal["administrator", "user", "agent", "project", "session"]
     source: str
     error: str | None
-    rules: list[dict[str, Any]]
+    rules: list[PolicyRule]
+    secrets: list[BoundSecret]
     settings: dict[str, Any]
 
 

@@ -59,6 +59,7 @@ class Desk(Project):
     def __init__(self, daemon, forge, mock):
         super().__init__(daemon, Path(tempfile.mkdtemp(dir=daemon.folder)))
         self.forge, self.mock, self.user = forge, mock, Path(daemon.env["HOME"])
+        daemon.call("approval.subscribe")
         forge.api("/user/repos", {"name": "app", "private": True})
         self.write(self.user / ".git-credentials", f"https://{USER}:{forge.token}@{forge.host}\n")
         self.write("answer.py", "ANSWER = 0\n")
@@ -66,7 +67,7 @@ class Desk(Project):
         self.by_hand("git commit -qm answer; git push -qu origin main 2>&1")
 
     def works(self, line, questions=0, answer="allow_session"):
-        run = self.shell(line, answer, timeout=120)
+        run = self.shell(line, answer)
         assert run.ran, (line, run.output)
         assert len(run.asked) == questions, (line, [each["reason"] for each in run.asked])
         return run.output
@@ -140,7 +141,7 @@ def clients(desk):
 
     desk.write("package/package.json", '{"name": "private-a", "version": "1.0.0"}')
     desk.write("package.json", "{}")
-    desk.works("npm publish ./package", questions=1)
+    desk.works("npm publish ./package", questions=2)  # the login, and then the upload
     desk.works("npm install --no-audit private-a && test -d node_modules/private-a")
 
     with zipfile.ZipFile(desk.repo / "a-1-py3-none-any.whl", "w") as wheel:
@@ -148,7 +149,8 @@ def clients(desk):
         wheel.writestr("a-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: a\nVersion: 1\n")
         wheel.writestr("a-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("a-1.dist-info/RECORD", "")
-    form = "-F name=a -F version=1 -F content=@$(ls *.whl) -F sha256_digest=$(sha256sum *.whl | cut -c-64)"
+    form = "-F name=a -F version=1 -F content=@$(ls *.whl)"
+    form += " -F sha256_digest=$(sha256sum *.whl | cut -c-64)"
     desk.works(f"curl -fsS -u x:$FORGE_TOKEN {form} https://{packages}/pypi", questions=1)
     desk.works(f"{PIP} install -t lib a && test -f lib/a.py", questions=1)
 

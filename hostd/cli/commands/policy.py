@@ -1,4 +1,4 @@
-"""Show the rules in force here, or check them against a command, tool, path or host.
+"""Show the rules in force here, or check them against a command, tool, path, host or request.
 
 examples:
   hostd policy
@@ -6,6 +6,7 @@ examples:
   hostd policy check -- 'git status && npm publish'
   hostd policy check --tool github.merge_pull_request
   hostd policy check --host pypi.org
+  hostd policy check --request 'POST https://api.github.com/user/repos' --secret GITHUB_TOKEN
 
 `check` runs nothing. It exits 0 for allow, 3 for ask and 1 for deny.
 """
@@ -31,6 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("command", nargs="*", metavar="COMMAND", help="a command's words, or one shell line")
     add("--tool", metavar="NAME", help="a tool instead, such as github.create_issue")
     add("--host", help="a host instead")
+    add("--request", metavar="'METHOD URL'", help="a command's request instead")
+    add("--secret", metavar="NAME", help="as if that request carried this secret")
     add("--read", metavar="PATH", help="reading a file instead")
     add("--write", metavar="PATH", help="writing a file instead")
     add("--escalate", action="store_true", help="as if it asked to run outside the sandbox")
@@ -46,12 +49,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace) -> int:
     command = args.command[0] if len(args.command) == 1 else args.command or None
-    subjects = (command, args.tool, args.host, args.read, args.write)
+    subjects = (command, args.tool, args.host, args.request, args.read, args.write)
     if sum(each is not None for each in subjects) != 1:
         raise UsageError("Give one thing to check, as in `hostd policy check -- git push`.")
     params = {"command": command, "tool": args.tool, "host": args.host, "agent": args.agent}
     params |= {"path": args.read or args.write, "access": "read" if args.read else "write"}
     params |= {"cwd": folder(args.cwd), "escalate": args.escalate}
+    params |= {"request": args.request, "secret": args.secret}
     with connect() as client:
         verdict = client.call("policy.check", params)
     if args.json:
@@ -73,6 +77,7 @@ def _show(args: argparse.Namespace) -> int:
     for layer in policy["layers"]:
         print(plain(f"{layer['author']}: {layer['source']}"))
         table(("", rule["decision"], _subject(rule), _remarks(rule)) for rule in layer["rules"])
+        table(("", "secret", each["name"], ", ".join(each["hosts"])) for each in layer["secrets"])
         table(("", f"[{name}]", to_json(value)) for name, value in layer["settings"].items())
     if not policy["layers"]:
         print(plain(f"No rules yet. Write them in {policy['path']}."))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import Field
 
@@ -24,8 +24,11 @@ from ...gate.authorizer import Authorizer
 from ...gate.call_environment import PolicyContext
 from ...gate.known_secrets import KnownSecrets
 from ...gate.network_needs import NetworkRules
+from ...gate.request_trial import trial_verdict
 from ...policy.layers import EffectivePolicy, Layer
 from ...policy.patterns import canonical_host, resolved, split_host
+from ...policy.requests import MAX_PATH
+from ...policy.schema import Document
 from ...policy.store import PROJECT_POLICY, PolicyStore, digest_of, parse, read_policy
 from ...policy.verdicts import PolicyVerdict
 from ...sessions.state import Settings
@@ -98,11 +101,23 @@ class PolicyMethods:
         escalate: bool = False,
         cwd: Name | None = None,
         agent: Name | None = None,
+        request: Annotated[str, Field(max_length=MAX_PATH)] | None = None,
+        secret: Name | None = None,
     ) -> protocol.PolicyCheck:
-        """What the gate would say to one command, tool, path or host, and by which rule."""
-        if sum(subject is not None for subject in (command, tool, path, host)) != 1:
-            raise InvalidArguments("Give exactly one of command, tool, path and host.")
+        """What the gate would say to one command, tool, path, host or request, and by which rule.
+
+        A `request` is written as `POST https://example.com/path`, and may carry a `secret`.
+        """
+        if sum(subject is not None for subject in (command, tool, path, host, request)) != 1:
+            raise InvalidArguments("Give exactly one of command, tool, path, host and request.")
+        if secret and not request:
+            raise InvalidArguments("A secret is checked together with a request.")
         folder = working_folder(cwd) if cwd else Path("/")
+        context = self._settings.policy_context(Settings(str(folder), agent))
+        policy = self._authorizer.policy_for(context)
+        if request is not None:
+            verdict = await trial_verdict(policy, context, request, secret)
+            return _checked(verdict, context)
         if command is not None:
             line = command if isinstance(command, str) else tuple(command)
             tool, effects = "shell", Effects("command", command=line, cwd=folder, escalate=escalate)
@@ -114,7 +129,6 @@ class PolicyMethods:
             effects = Effects("external", hosts=(host,))
         else:  # a name with a dot is an MCP server's tool
             effects = Effects("external" if "." in (tool or "") else "internal")
-        context = self._settings.policy_context(Settings(str(folder), agent))
         action = Action(
             session_id="",
             call_id="check",
@@ -123,27 +137,28 @@ class PolicyMethods:
             effects=effects,
             agent=agent,
         )
-        policy = self._authorizer.policy_for(context)
         _, verdict = await self._authorizer.evaluate(context, action, policy, self._secrets.mask())
         if host is not None and verdict.decision != "deny":
             verdict = _by_listed_hosts(host, context, policy) or verdict
-        return {
-            "decision": verdict.decision,
-            "reason": verdict.reason or "No rule applies, and the default is to allow it.",
-            "rule": str(verdict.rule) if verdict.rule else None,
-            "sandboxed": not verdict.unsandboxed and context.limits.mode != "danger-full-access",
-        }
+        return _checked(verdict, context)
+
+
+def _checked(verdict: PolicyVerdict, context: PolicyContext) -> protocol.PolicyCheck:
+    return {
+        "decision": verdict.decision,
+        "reason": verdict.reason or "No rule applies, and the default is to allow it.",
+        "rule": str(verdict.rule) if verdict.rule else None,
+        "sandboxed": not verdict.unsandboxed and context.limits.mode != "danger-full-access",
+    }
 
 
 def _by_listed_hosts(
     address: str, context: PolicyContext, policy: EffectivePolicy
 ) -> PolicyVerdict | None:
     """The verdict on a command's connection, if config.toml has a list of hosts."""
-    settings, (host, port) = context.config.sandbox_workspace_write, split_host(address)
-    listed = settings.allowed_hosts if context.limits.mode == "workspace-write" else []
-    if settings.is_open or not (listed or settings.other_hosts == "deny"):
+    rules, (host, port) = NetworkRules.of(policy, context), split_host(address)
+    if rules.other_hosts == "allow" or not (rules.listed_hosts or rules.other_hosts == "deny"):
         return None
-    rules = NetworkRules(policy, listed, settings.other_hosts)
     verdict = rules.on_host(canonical_host(host), port or 443)
     never = verdict.decision == "ask" and context.approval_policy == "never"
     return verdict.unasked() if never else verdict
@@ -162,13 +177,16 @@ def _file(path: Path) -> protocol.PolicyFile:
 
 
 def _described(layer: Layer) -> protocol.PolicyLayer:
-    document = layer.document
+    document = layer.document or Document()
+    rules = [cited.rule.model_dump(mode="json", exclude_defaults=True) for cited in layer.rules]
     return {
         "author": layer.author,
         "source": layer.source,
         "error": layer.error,
-        "rules": [cited.rule.model_dump(exclude_defaults=True) for cited in layer.rules],
-        "settings": document.model_dump(exclude={"rules"}, exclude_defaults=True)
-        if document
-        else {},
+        "rules": cast("list[protocol.PolicyRule]", rules),
+        "secrets": [
+            {"name": secret.name, "hosts": list(secret.hosts), "header": secret.header}
+            for secret in document.secrets
+        ],
+        "settings": document.model_dump(exclude={"rules", "secrets"}, exclude_defaults=True),
     }

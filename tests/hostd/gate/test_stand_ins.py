@@ -107,6 +107,10 @@ async def test_a_change_with_a_secret_asks_and_the_answer_can_be_saved(desk, sit
     await desk.shell(f"{post}/pulls; {post}/pulls/1/merge", "deny")
     assert [each.target for each in site.seen] == ["/anonymous", *["/repos/acme/app/pulls"] * 3]
     assert "private-body" not in json.dumps(await desk.audit("request"))
+    [layer] = (await desk.host.call("policy.get"))["layers"]
+    assert (layer["secrets"][0]["name"], layer["rules"][-1]["methods"]) == ("THING", ["POST"])
+    check = await desk.host.call("policy.check", request=f"PUT {site.url}/a", secret="THING")
+    assert check["decision"] == "ask"
     flows = (await desk.host.call("audit.summary"))["traffic"]
     with_secret = [flow for flow in flows if flow["secret"] == "THING"]
     assert sorted((flow["grounds"], flow["changes"]) for flow in with_secret) == [
@@ -127,6 +131,8 @@ async def test_rules_on_requests_need_no_secret_and_open_only_what_they_name(des
     assert result["output"].count("<403>") == 2
     assert desk.asked[0]["request"] == "GET /repos/other"
     assert [each.target for each in site.seen] == ["/repos/acme/app"]
+    checks = [await desk.host.call("policy.check", request=site.url + path) for path in paths]
+    assert [check["decision"] for check in checks] == ["allow", "deny", "ask"]
 
 
 async def test_a_mutation_asks_by_its_name_and_a_query_does_not(desk, site):

@@ -15,6 +15,7 @@ export type AuditSummary = { records: number; kinds: Record<string, number>; hos
 export type AuditVerification = { ok: boolean; problem: string | null; records: number; seq: number; hash: string };
 export type BackgroundCommand = { session_id: string; id: number; command: string; ports: Array<number> };
 export type BackgroundCommands = { commands: Array<BackgroundCommand> };
+export type BoundSecret = { name: string; hosts: Array<string>; header: string | null };
 export type Cancelled = { cancelled: boolean };
 export type CancelledTurns = { cancelled: number };
 export type ClientTool = { name: string; description?: string; input_schema?: Record<string, any>; annotations?: Record<string, boolean | string> };
@@ -84,8 +85,9 @@ export type PluginChanged = { name: string; state: string; generation: number | 
 export type PluginSettings = { schema: Record<string, any> | null };
 export type Plugins = { plugins: Array<Plugin>; python: string };
 export type PolicyCheck = { decision: "allow" | "ask" | "deny"; reason: string; rule: string | null; sandboxed: boolean };
-export type PolicyLayer = { author: "administrator" | "user" | "agent" | "project" | "session"; source: string; error: string | null; rules: Array<Record<string, any>>; settings: Record<string, any> };
+export type PolicyLayer = { author: "administrator" | "user" | "agent" | "project" | "session"; source: string; error: string | null; rules: Array<PolicyRule>; secrets: Array<BoundSecret>; settings: Record<string, any> };
 export type PolicyOverview = { path: string; text: string; revision: string; error: string | null; layers: Array<PolicyLayer>; project: ProjectPolicy | null };
+export type PolicyRule = { decision: "allow" | "ask" | "deny"; command?: Array<string>; line?: string; tool?: string; group?: string; path?: string; folder?: string; host?: string; secret?: string; methods?: Array<string>; paths?: Array<string>; operations?: Array<string>; reason?: string; project?: string; access?: "read" | "write"; sandbox?: boolean; redirects?: Array<string>; variables?: Array<string>; substitutions?: boolean; saved?: boolean };
 export type Problems = { problems: Array<string> };
 export type Progress = { type: "progress"; label: string; done: number; total: number | null; turn_id?: string; session_id?: string };
 export type ProjectHooks = { path: string; text: string; revision: string; trusted: boolean; skipped: Array<string> };
@@ -232,7 +234,7 @@ export interface Methods {
   "plugin.settings": { params: { name: string }; result: PluginSettings };
   "plugin.unload": { params: { name: string }; result: Problems };
   "plugin.watch": { params: { name: string }; result: Plugin };
-  "policy.check": { params: { command?: string | Array<string> | null; tool?: string | null; path?: string | null; host?: string | null; access?: "read" | "write"; escalate?: boolean; cwd?: string | null; agent?: string | null }; result: PolicyCheck };
+  "policy.check": { params: { command?: string | Array<string> | null; tool?: string | null; path?: string | null; host?: string | null; access?: "read" | "write"; escalate?: boolean; cwd?: string | null; agent?: string | null; request?: string | null; secret?: string | null }; result: PolicyCheck };
   "policy.get": { params: { cwd?: string | null }; result: PolicyOverview };
   "policy.set": { params: { text: string; revision?: string | null }; result: PolicyOverview };
   "policy.trust": { params: { cwd: string; revision: string | null }; result: PolicyOverview };
