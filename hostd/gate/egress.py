@@ -215,7 +215,7 @@ class Egress:
                 if secret.stand_in not in self._fetched:
                     self._fetched[secret.stand_in] = await secret.login()
         login = self._known_login(secret)
-        if login and not all(value.isprintable() for value in login.values):
+        if login and not login.token.isprintable():
             raise Denied(f"{secret.name} has a line break or control character in it.")
         if login:
             hide(self._env.session, secret.name, login)
@@ -275,7 +275,7 @@ class Egress:
             return _Outcome(replace(worst, decision="deny"))
         for need in needs:
             if need.secret and need.verdict.decision != "allow":
-                self._note_refusal(f"The use of {need.secret.name}", subject, need.verdict)
+                self._note(f"The use of {need.secret.name}", need.verdict)  # the request goes on
         granted = [need for need in needs if need.verdict.decision == "allow"]
         # The record names an answer before a rule, and the last need, which is the narrowest.
         verdicts = (need.verdict for need in reversed(granted))
@@ -323,9 +323,15 @@ class Egress:
     def _note_refusal(
         self, what: str, subject: Mapping[str, object], verdict: PolicyVerdict
     ) -> None:
-        if what in self._refused or len(self._refused) >= _MAX_REFUSALS:
-            return
-        self._refused.add(what)
-        self._notes.append(f"[{what} was denied: {verdict.reason}]")
-        call = {**shown(self._action), **self._env.mask.within(subject)}
-        self._env.note_denial(call, self._env.mask(verdict.reason), unattended=verdict.unattended)
+        """Tell the model, and add it to the turn's result."""
+        if self._note(what, verdict):
+            mask = self._env.mask
+            call = {**shown(self._action), **mask.within(subject)}
+            self._env.note_denial(call, mask(verdict.reason), unattended=verdict.unattended)
+
+    def _note(self, what: str, verdict: PolicyVerdict) -> bool:
+        """Tell the model of a denial. Return False if it has been told enough."""
+        if is_new := what not in self._refused and len(self._refused) < _MAX_REFUSALS:
+            self._refused.add(what)
+            self._notes.append(f"[{what} was denied: {verdict.reason}]")
+        return is_new

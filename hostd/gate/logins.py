@@ -100,7 +100,7 @@ class _Finder:
             self._given.variables["GH_CONFIG_DIR"] = str(self._folder)
 
     def git(self) -> None:
-        """For each remote, a secret that is bound to its host, or what the user's helper has."""
+        """The secrets that are bound to hosts, and for other remotes what the user's helper has."""
         remotes: dict[str, list[str]] = {}
         for folder in own_folders(self._env.context.project)[-1:]:
             for url in _REMOTE.findall(_text(folder / "config"))[:_MAX_REMOTES]:
@@ -109,8 +109,11 @@ class _Finder:
                     origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
                     remotes.setdefault(origin, []).append(url)
         has_helper = bool(remotes) and self._has_git_helper()
+        bound = (host for secret in self._policy.secrets for host in secret.hosts)
+        origins = (f"https://{host.removesuffix(':443')}" for host in bound)
+        remotes = {origin: [] for origin in origins if _hosts(origin)} | remotes
         for origin, urls in remotes.items():
-            if not (stand_in := self._bound_for(origin)) and has_helper:
+            if not (stand_in := self._bound_for(origin)) and has_helper and urls:
                 paths = [normalised(urlsplit(url).path or "/").rstrip("/") + "/" for url in urls]
                 name, login = _name("git", origin), partial(self._git_credential, urls[0])
                 stand_in = self._offer(name, "git's login", _hosts(origin), login, paths)
@@ -165,7 +168,7 @@ class _Finder:
         if callable(login):
             stand_in = self._stand_ins.of(name)
         else:
-            stand_in = self._stand_ins.of(name, login.values[0])
+            stand_in = self._stand_ins.of(name, login.token)
         offer = f"{words} ({name})"
         secret = Secret(name, stand_in, hosts, login, offer=offer, repositories=repositories)
         self._given.secrets.append(secret)
@@ -246,6 +249,9 @@ class _Finder:
         return Login(token.strip()) if token.strip() else None
 
     async def _git_credential(self, url: str) -> Login | None:
+        helpers = await self._answer_of(["git", "config", "--get-regexp", r"^credential\..*helper"])
+        if user_programs.names_writable(helpers, self._env.context):
+            return None
         answer = await self._answer_of(["git", "credential", "fill"], f"url={url}\n\n")
         fields = dict(line.partition("=")[::2] for line in answer.splitlines())
         return (

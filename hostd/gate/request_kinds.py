@@ -42,6 +42,8 @@ async def described(request: HttpRequest, *, to_a_model: bool = False) -> Reques
     overrides += parameters.get("_method", ())
     methods = tuple(dict.fromkeys(each.strip().upper() for each in (request.method, *overrides)))
     reads = all(method in _SAFE_METHODS for method in methods)
+    if b"sec-websocket-key" in dict(headers):  # what follows it cannot be judged
+        reads = reads and to_a_model
     plain_post = methods == ("POST",) and not query
     content_type = ",".join(value for name, value in headers if name == b"content-type")
     content_type = content_type.partition(";")[0].strip().lower()

@@ -88,7 +88,5 @@ class SessionSecrets:
 
 def hide(session: Session, name: str, login: Login) -> None:
     """Mask a secret in all that a session logs, also if its name does not look secret."""
-    session.hide_secrets(
-        (name if value in secrets_in(name, value) else f"{name}:secret", value)
-        for value in login.values
-    )
+    looks_secret = login.token in secrets_in(name, login.token)
+    session.hide_secrets([(name if looks_secret else f"{name}:secret", login.token)])

@@ -82,6 +82,8 @@ async def _users_ssh(bridge: RuntimeBridge, context: PolicyContext) -> list[str]
     setting = ["git", "config", "core.sshCommand"]
     line = context.env.get("GIT_SSH_COMMAND")
     if line := line or (await user_programs.answer_of(bridge, context, setting)).strip():
+        if user_programs.names_writable(line, context):
+            raise Denied("Your command for ssh names a file that the agent can write.")
         return ["sh", "-c", f'{line} "$@"', "ssh"]
     folder = _folder(context)
     if folder.parent == Path(pwd.getpwuid(os.geteuid()).pw_dir):

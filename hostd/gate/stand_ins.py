@@ -30,10 +30,12 @@ class Login:
     """If it is set, Basic authentication uses it, whatever name the request has."""
 
     @property
-    def values(self) -> list[str]:
+    def token(self) -> str:
         """What is secret about it. Some services take the token as the user's name."""
-        token_as_user = self.user and self.password in ("", "x-oauth-basic")
-        return [self.user or ""] if token_as_user else [self.password]
+        user = self.user or ""
+        is_filler = self.password in ("", "x-oauth-basic")
+        in_name = is_filler or (len(self.password) < MIN_SECRET and len(user) > _MIN_RANDOM)
+        return user if user and in_name else self.password
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +85,7 @@ def stand_in_for(value: str) -> str:
 def swapped(header: Header, secret: Secret, login: Login) -> Header:
     """A header with the real value in place of the stand-in."""
     name, value = header
-    stand_in, real = secret.stand_in.encode(), _encoded(login.values[0])
+    stand_in, real = secret.stand_in.encode(), _encoded(login.token)
     if (pair := _basic(value)) is None:
         return name, value.replace(stand_in, real)
     if login.user is None:
@@ -96,10 +98,7 @@ def replacements(
 ) -> dict[bytes, bytes]:
     """What to take out of a response. `sent` are the headers into which a secret was swapped."""
     found = {
-        form: secret.stand_in.encode()
-        for secret, login in logins
-        for value in login.values
-        for form in _forms(value)
+        form: secret.stand_in.encode() for secret, login in logins for form in _forms(login.token)
     }
     found |= {value.split()[1].rstrip(b"="): b"" for _, value in sent if _basic(value)}
     return {

@@ -1,7 +1,7 @@
 """Runs git, gh and ssh for a sandboxed command, outside the sandbox, to use the user's logins.
 
 Nothing that an agent can write may have a say in that: they run in `/`, so that no project's
-settings apply, and no writable folder is on their PATH.
+settings apply, and neither PATH nor another variable leads them to a writable folder.
 """
 
 import os
@@ -24,6 +24,7 @@ TIMEOUT = 60.0
 _MAX_ANSWER = 1 << 16
 _MAX_CERTIFICATES = 20
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "GCM_INTERACTIVE": "never"}
+_PATH = re.compile(r"""(?<![\w./-])(~|\$HOME|\$\{HOME\})?(/[^\s\0:;'"]{0,1000})""")
 _CERTIFICATE_VARIABLE = re.compile(
     r"(?i)SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|PIP_CERT|GIT_SSL_CAINFO"
     r"|npm_config_cafile"
@@ -41,7 +42,8 @@ async def start(
     path = os.pathsep.join(str(each) for each in folders if _is_users(each, context))
     if not (program := shutil.which(argv[0], path=path)) or not _is_users(Path(program), context):
         raise HostError(f"{argv[0]} is not installed, or only where the agent can write.")
-    env = {**context.env, **_NO_PROMPTS, "PATH": path}
+    env = {n: v for n, v in context.env.items() if n == "HOME" or not names_writable(v, context)}
+    env |= {**_NO_PROMPTS, "PATH": path}
     return await bridge.open_process([program, *argv[1:]], cwd="/", env=env, stderr=stderr, grace=1)
 
 
@@ -61,6 +63,13 @@ async def answer_of(
                 output = (output + chunk)[:_MAX_ANSWER]
             return "" if await process.wait() else os.fsdecode(output)
     return ""
+
+
+def names_writable(text: str, context: PolicyContext) -> bool:
+    """Whether a command line or a list of paths names a place that the agent can write."""
+    home = context.env.get("HOME", "")
+    paths = (Path(f"{home if start else ''}{rest}") for start, rest in _PATH.findall(text))
+    return not all(_is_users(path, context) for path in paths)
 
 
 def certificates(context: PolicyContext) -> tuple[list[Path], list[Path]]:

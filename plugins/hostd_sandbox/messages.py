@@ -76,11 +76,12 @@ class Request:
         Inside a `tunnel`, that is the tunnel's, whatever the request says.
         """
         method, headers = head.method.decode(), _forwarded_headers(head)
-        upgrade = dict(head.headers).get(b"upgrade", b"").lower() == b"websocket"
+        values = dict(head.headers)
+        upgrade = b"sec-websocket-key" in values and b"upgrade" in values
         if tunnel:
             if method == "CONNECT" or not head.target.startswith(b"/"):
                 raise ProxyError(400, "A request in a tunnel must name a path.")
-            named = _TUNNEL_TARGET.fullmatch(dict(head.headers).get(b"host", b"").decode("latin-1"))
+            named = _TUNNEL_TARGET.fullmatch(values.get(b"host", b"").decode("latin-1"))
             alias = named["host"].lower().strip("[]") if named else ""
             alias = alias if alias in _LOOPBACK and tunnel.host in _LOOPBACK else ""
             path = head.target.decode()

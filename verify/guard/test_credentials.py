@@ -84,7 +84,8 @@ class Desk(Project):
         texts = {str(file): file.read_bytes() for file in files}
         texts["model requests"] = repr(self.daemon.model.requests).encode()
         for value in (self.forge.token.encode(), pair):
-            assert not [name for name, text in texts.items() if value in text]
+            holders = {name for name, text in texts.items() if value in text}
+            assert holders <= {str(self.daemon.home / "auth.json")}, holders
         assert self.forge.token in (self.user / ".git-credentials").read_text(), "the control"
         assert not any(b"[masked:git:" in text for text in texts.values()), "nor was it masked"
         assert not any(record.get("outside") for record in self.audit("action"))

@@ -4,12 +4,16 @@ import hashlib
 import json
 import os
 import shlex
+import ssl
 import sys
 from base64 import b64encode
 from pathlib import Path
 
 import pytest
 import trustme
+from websockets.asyncio.server import serve
+
+from hostd.testing import Call
 
 from .echo_server import echo_server
 
@@ -185,7 +189,9 @@ async def test_plain_http_gets_the_value_on_loopback_but_not_at_a_commands_serve
     assert not (confined.host.workspace / "log").read_text()
 
 
-async def test_a_login_is_offered_once_and_a_no_sends_the_request_without_it(desk, site, user):
+async def test_a_login_is_offered_once_and_a_no_sends_the_request_without_it(
+    desk, site, user, model
+):
     (user / ".npmrc").write_text(f"\ufeff//{site.address}/:_authToken={TOKEN}\r\n")
     desk.rules(allow(site))
     token = "$(sed -n 's/.*_authToken=//p' $NPM_CONFIG_USERCONFIG)"
@@ -194,6 +200,10 @@ async def test_a_login_is_offered_once_and_a_no_sends_the_request_without_it(des
         await desk.shell(line, *answers)
         assert all(each["secrets"] == [f"npm:{site.address}"] for each in desk.asked)
     assert [each.authorization for each in site.seen] == [None] * 2 + [f"Bearer {TOKEN}"] * 4
+    desk.rules(allow(site))
+    model.script(Call("shell", {"command": line}), "done")
+    turn = await desk.host.run("go", await desk.open(approvals="deny"))
+    assert (turn["denied"], site.seen[-1].authorization) == ([], None)
     desk.rules(allow(site), '{secret = "npm:*", decision = "deny"}')
     assert (await desk.shell('test -z "$NPM_CONFIG_USERCONFIG"'))["status"] == "completed"
 
@@ -210,7 +220,33 @@ async def test_gits_helper_is_run_outside_and_never_a_git_that_the_agent_wrote(d
     plant = f"printf '#!/bin/sh\\ntouch {user}/ran' > bin/git; chmod +x bin/git"
     await desk.shell(f"p={fill}; {plant}; {CURL} -u x:$p {site.url}/api", "allow")
     assert site.seen[0].authorization == basic(f"me:{TOKEN}")
+    (user / ".gitconfig").write_text(f"[credential]\nhelper = {workspace}/bin/git\n")
+    await desk.shell(f"PATH=/usr/bin:/bin; p={fill}; {CURL} -u x:$p {site.url}/api", "allow")
+    assert site.seen[1].authorization is None
     assert not (user / "ran").exists()
+
+
+@pytest.mark.slow
+async def test_an_open_network_still_swaps_and_a_websocket_passes(desk, authority):
+    async def echo(connection):
+        await connection.send(connection.request.headers["Authorization"])
+        seen.append(connection.request.headers["Authorization"])
+        await connection.wait_closed()
+
+    seen, context = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("localhost").configure_cert(context)
+    source = (
+        "import os, sys; from websockets.sync.client import connect; t = os.environ['THING']\n"
+        "with connect(sys.argv[1], additional_headers={'Authorization': t}) as c:\n"
+        "    print(c.recv() == t)"
+    )
+    async with serve(echo, "127.0.0.1", 0, ssl=context) as server:
+        address = f"localhost:{server.sockets[0].getsockname()[1]}"
+        desk.rules(more=bound(address))
+        await desk.open(config={"sandbox_workspace_write.network_access": True})
+        line = shlex.join([sys.executable, "-c", source, f"wss://{address}/"])
+        assert (await desk.shell(line, "allow"))["output"].startswith("True")
+    assert seen == [TOKEN]
 
 
 async def test_only_a_git_transfer_can_use_ssh(desk, user):
