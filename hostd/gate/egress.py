@@ -58,8 +58,6 @@ class Egress:
         secrets: SessionSecrets,
         env: CallEnvironment,
         action: Action,
-        *,
-        open_by_default: bool,
         model_hosts: Sequence[str] | None = None,
     ) -> None:
         self._refused: set[str] = set()
@@ -69,7 +67,6 @@ class Egress:
         self._secrets = secrets
         self._env = env
         self._action = action
-        self._open_by_default = open_by_default
         self._model_hosts = model_hosts or ()
         self._purpose = "command" if model_hosts is None else "harness"
         self._answered: dict[str, PolicyVerdict] = {}
@@ -127,7 +124,8 @@ class Egress:
     def _is_unrestricted(self, policy: EffectivePolicy) -> bool:
         restricting = any(c.rule.host and c.rule.decision != "allow" for c in policy.rules)
         restricted = restricting or policy.error or admin_limits.restricts_hosts(policy)
-        return self._open_by_default and not restricted and self._purpose == "command"
+        is_open = self._rules().other_hosts == "allow"
+        return is_open and not restricted and self._purpose == "command"
 
     def _bound_to(self, host: str, port: int) -> list[Secret]:
         """A secret stays usable only while the policy binds it, also in a command that runs on."""

@@ -403,17 +403,7 @@ class Gate:
     def _egress(
         self, env: CallEnvironment, action: Action, model_hosts: Sequence[str] | None = None
     ) -> Egress:
-        settings = env.context.config.sandbox_workspace_write
-        online = settings.is_open and env.limits.mode == "workspace-write"
-        return Egress(
-            self._authorizer,
-            self._audit,
-            self._secrets,
-            env,
-            action,
-            open_by_default=online,
-            model_hosts=model_hosts,
-        )
+        return Egress(self._authorizer, self._audit, self._secrets, env, action, model_hosts)
 
     async def _before_running(self, env: CallEnvironment, action: Action) -> None:
         try:
