@@ -37,6 +37,8 @@ class ScaledImages:
                 scaled = await in_process(scale_all, originals)
             results |= zip(new, map(_as_part, scaled), strict=True)
         self._keep(results)
+        if not any(results.values()):
+            return surface
 
         def sendable(part: Part) -> Part:
             return (isinstance(part, Image) and results[hash(part)]) or part

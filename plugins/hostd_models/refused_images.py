@@ -19,6 +19,8 @@ class RefusedImages:
 
     def leave_out(self, request: ModelRequest, suspects: Set[Image] = frozenset()) -> ModelRequest:
         """Replace the refused images, and the suspects, with a note."""
+        if not (suspects or self._refused):
+            return request
 
         def sendable(part: Part) -> Part:
             bad = isinstance(part, Image) and (part in suspects or self._knows(request, part))

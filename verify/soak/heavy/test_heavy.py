@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -165,7 +166,8 @@ def _kind(answer):
 
 
 def _workers(daemon):
-    children = psutil.Process(daemon.pid).children(recursive=True)
-    return sum(
-        "hostd.offload" in (child.as_dict(["cmdline"])["cmdline"] or ()) for child in children
-    )
+    count = 0
+    for child in psutil.Process(daemon.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            count += "hostd.offload" in child.cmdline()
+    return count
