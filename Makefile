@@ -41,7 +41,7 @@ demo: setup ## Play a whole job offline, with a scripted model
 test: setup-dev ## Run the tests
 	$(BIN)/pytest -q -n 3 --dist loadfile
 
-test-slow: setup-dev ## Run the tests that `make test` leaves out
+test-slow: setup-dev node_modules ## Run the tests that `make test` leaves out
 	$(BIN)/pytest -q -n 3 --dist loadfile -m slow
 
 test-install: setup-dev node_modules $(INSTALL_PYTHONS) ## Install hostd as users do, on each of INSTALL_PYTHONS, and use it
@@ -69,6 +69,8 @@ verify-%: setup-dev ## Run one of them, as in verify-lifecycle ARGS="--size 0.1"
 verify-workloads: .tools/workloads
 
 verify verify-guard: .tools/agents .tools/forge
+
+verify verify-screens: node_modules
 
 bench: setup-dev .tools/cordis .tools/claude-code ## Time hostd beside Codex, Claude Code, dsh and Cordis; ROWS picks some rows
 	@$(BIN)/python -m verify.bench $(ROWS)

@@ -4,6 +4,8 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from verify.kit.accessibility import axe_script
+
 PATIENCE_MS = 45_000
 BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")  # the cheapest first
 MARKUP = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
@@ -74,6 +76,10 @@ class Studio:
 
     async def shows(self, text, within=None):
         await expect((within or self.page).get_by_text(text).first).to_be_visible()
+
+    async def is_accessible(self):
+        """axe-core finds nothing serious in what the page shows now."""
+        assert await self.page.evaluate(axe_script()) == []
 
     def field(self, label, within=None):
         return (within or self.page).get_by_label(label, exact=True)

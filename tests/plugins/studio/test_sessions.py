@@ -313,6 +313,7 @@ async def test_a_question_survives_a_reload_and_is_answered_on_its_card(studio, 
     await studio.shows("A question for you")
     await studio.page.reload()
     await studio.shows("A question for you")
+    await studio.is_accessible()
     await studio.press("blue")
     await studio.shows("And the name?", studio.page.get_by_label("A question for you"))
     await studio.field("Your answer").fill("Ada")
