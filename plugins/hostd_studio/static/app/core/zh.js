@@ -1,5 +1,6 @@
 /** Simplified Chinese, by the English text. @type {Record<string, string>} */
 export const ZH = {
+  "(removed)": "（已删除）",
   "- I prefer small commits.": "- 我喜欢小步提交。",
   "A .py file or a package. It runs with your rights, outside the sandbox.":
     "一个 .py 文件或包。它以你的权限在沙箱之外运行。",
@@ -63,6 +64,7 @@ export const ZH = {
   Cancel: "取消",
   cancelled: "已取消",
   "Change folder": "更换文件夹",
+  "Changed by you, and also meanwhile": "你和别处都改了这里",
   Changes: "改动",
   Chat: "对话",
   "Check again": "重新校验",
@@ -139,6 +141,9 @@ export const ZH = {
   Job: "任务",
   Jobs: "任务",
   "just now": "刚刚",
+  "Keep both": "两者都保留",
+  "Keep mine": "保留我的",
+  "Keep the other": "保留对方的",
   Keyboard: "快捷键",
   Kind: "类型",
   Language: "语言",
@@ -162,6 +167,7 @@ export const ZH = {
   Model: "模型",
   Models: "模型",
   More: "更多",
+  "More settings": "更多设置",
   Name: "名称",
   "Name of its key": "密钥名称",
   "Named presets of instructions, model, tools and limits.":
@@ -176,6 +182,7 @@ export const ZH = {
   "New session": "新会话",
   Newer: "较新",
   "Next run: {time}": "下次运行：{time}",
+  No: "否",
   "No agent": "无智能体",
   "No agents yet": "还没有智能体",
   "No description": "没有简介",
@@ -194,6 +201,8 @@ export const ZH = {
   "Not connected": "未连接",
   "Not connected. Nothing was sent.": "未连接，没有发送任何内容。",
   "Not covered by checkpoints": "检查点未覆盖",
+  "Not saved yet. Choose a version of each part above, and save again.":
+    "尚未保存。请为上面的每一处选择一个版本，然后再次保存。",
   "Not set": "未设置",
   "Not working": "无法工作",
   "Nothing is logged yet.": "还没有日志。",
@@ -259,6 +268,7 @@ export const ZH = {
   Sandbox: "沙箱",
   Save: "保存",
   Saved: "已保存",
+  "Saved, with the change that came meanwhile": "已保存，并保留了期间发生的更改",
   "Say which folder the agent should work in.": "请指定智能体的工作文件夹。",
   Schedules: "定时计划",
   Scopes: "作用域",
@@ -270,6 +280,7 @@ export const ZH = {
   Send: "发送",
   "Separate them with commas. Empty allows all, and a dash none.":
     "用逗号分隔。留空表示全部允许，填 - 表示全部禁止。",
+  "Separated by commas": "用逗号分隔",
   Session: "会话",
   Sessions: "会话",
   Set: "设置",
@@ -322,6 +333,8 @@ export const ZH = {
   "There is nothing to compact.": "没有可压缩的内容。",
   "They load, reload and unload while the agents work.": "智能体工作期间也能加载、重新加载和卸载。",
   "This browser": "此浏览器",
+  "This has changed since you began. Saving keeps both changes, or lets you choose.":
+    "你开始编辑后，这里又有了更改。保存时会保留双方的更改，或让你选择。",
   "This page failed": "页面出错了",
   "This page is not here": "找不到这个页面",
   "This page stops until you run hostd plugin load studio.":
@@ -370,6 +383,7 @@ export const ZH = {
   With: "新版本",
   Working: "正在工作",
   "Write in the folder": "可写工作文件夹",
+  Yes: "是",
   You: "你",
   "Your policy": "你的策略",
   "{input} tokens in, {output} out": "输入 {input} token，输出 {output}",

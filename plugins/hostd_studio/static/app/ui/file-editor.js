@@ -1,43 +1,42 @@
-import { call } from "../core/connection.js";
 import { tilde } from "../core/format.js";
 import { html } from "../core/html.js";
-import { t } from "../core/i18n.js";
-import { useDraft } from "../core/store.js";
-import { Button } from "./controls.js";
-import { Form } from "./forms.js";
-import { toast } from "./toasts.js";
+import { Editor } from "./editor.js";
 
-/** @typedef {{text: string, revision: string}} Version */
+/** @typedef {{text: string, revision: string}} Text */
 
 /**
- * Edits one of the Host's files. The draft keeps the revision that it began from, so the Host
- * refuses it if the file has changed since.
+ * Edits one of the Host's files as text.
  * @param {object} props
- * @param {Version & {path: string}} props.file
- * @param {"memory.set" | "policy.set"} props.method
+ * @param {string} props.id
+ * @param {Text & {path: string}} props.file
+ * @param {() => Promise<Text>} props.read
+ * @param {(changed: Text) => Promise<unknown>} props.write
  * @param {string} props.label
  * @param {string} [props.example]
- * @param {() => void} props.onSaved
+ * @param {() => void} [props.onSaved]
  */
-export function FileEditor({ file, method, label, example, onSaved }) {
-  const [draft, setDraft] = useDraft(method, /** @type {Version | null} */ (null));
-  const { text, revision } = draft ?? file;
-  async function save() {
-    try {
-      await call(method, { text, revision });
-    } finally {
-      onSaved();
-    }
-    setDraft(null);
-    toast(t("Saved"));
-  }
-  const actions = html`
-    <${Button} kind="primary" disabled=${!draft}>${t("Save")}<//>
-    ${draft && html`<${Button} onClick=${() => setDraft(null)}>${t("Discard changes")}<//>`}
-    <small class="grow clip mono right">${tilde(file.path)}</small>
-  `;
-  return html`<${Form} onSubmit=${save} actions=${actions}>
-    <textarea class="mono" rows="10" spellcheck=${false} aria-label=${label} placeholder=${example}
-      value=${text} onInput=${(/** @type {any} */ event) => setDraft({ text: event.target.value, revision })} />
-  <//>`;
+export function FileEditor({ file, read, write, label, example, ...props }) {
+  const area = (/** @type {string} */ text, /** @type {(text: string) => void} */ onChange) =>
+    html`<textarea class="mono" rows="12" spellcheck=${false} aria-label=${label} placeholder=${example}
+      value=${text} onInput=${(/** @type {any} */ event) => onChange(event.target.value)} />`;
+  return html`<${Editor} saved=${asTyped(file.text)} ...${asLines(read, write)} ...${props}
+    note=${html`<small class="grow clip mono right">${tilde(file.path)}</small>`}>${area}<//>`;
+}
+
+/**
+ * A file's `read` and `write` for an editor. A text area knows only LF, and the file keeps CRLF.
+ * @param {() => Promise<Text>} read
+ * @param {(changed: Text) => Promise<unknown>} write
+ */
+export function asLines(read, write) {
+  return {
+    read: () => read().then((file) => ({ ...file, value: asTyped(file.text) })),
+    write: (/** @type {string} */ value, /** @type {any} */ { text, revision }) =>
+      write({ text: text.includes("\r\n") ? value.replaceAll("\n", "\r\n") : value, revision }),
+  };
+}
+
+/** @param {string} text */
+export function asTyped(text) {
+  return text.replace(/\r\n?/g, "\n");
 }

@@ -34,7 +34,8 @@ export function Memory() {
       </div>
     <//>
     <${Section} title=${t("The file")}>
-      <${FileEditor} file=${file} method="memory.set" label="MEMORY.md" onSaved=${memory.reload}
+      <${FileEditor} id="memory" file=${file} read=${() => call("memory.get")}
+        write=${(/** @type {any} */ changed) => call("memory.set", changed)} label="MEMORY.md" onSaved=${memory.reload}
         example=${t("- I prefer small commits.")} />
     <//>
   `;

@@ -41,7 +41,8 @@ export function Policy() {
       <${Trial} place=${place} revision=${file.revision} />
       ${file.project && projectPolicy(file.project, trust)}
       <${Section} title=${t("Your policy")}>
-        <${FileEditor} file=${file} method="policy.set" label="policy.toml" example=${EXAMPLE} onSaved=${policy.reload} />
+        <${FileEditor} id="policy" file=${file} read=${() => call("policy.get")}
+          write=${(/** @type {any} */ changed) => call("policy.set", changed)} label="policy.toml" example=${EXAMPLE} onSaved=${policy.reload} />
       <//>
     `;
   }
