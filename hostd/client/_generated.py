@@ -69,7 +69,7 @@ class GeneratedMethods:
     @rpc('hooks.trust')
     def hooks_trust(self, *, cwd: str, revision: str | None) -> types.Empty: "Trust a project's hooks at the `revision` that was shown. Null takes that back."
     @rpc('host.doctor')
-    def host_doctor(self) -> types.DoctorChecks: "What host.health finds, and each plugin's checks of what it depends on."
+    def host_doctor(self, *, env: Mapping[str, str] | None = ...) -> types.DoctorChecks: "What host.health finds, and each plugin's checks of what it depends on."
     @rpc('host.health')
     def host_health(self) -> types.DoctorChecks: 'The parts that are broken (`error`) or switched off (`warning`). It starts nothing.'
     @rpc('host.info')

@@ -267,10 +267,9 @@ class Gate:
         if env.session.id not in self._harnesses:
             env.session.scope.defer(partial(self._harnesses.pop, env.session.id))
         known = self._harnesses.setdefault(env.session.id, {})
-        effects = Effects(note=f"The harness {runtime}, or a program that it started.")
-        network = self._egress(
-            env, env.action("harness", runtime, {}, effects), model_hosts
-        ).network()
+        effects = Effects(note="It comes from the harness, or from a program that it started.")
+        action = env.action("harness", "harness", {"name": runtime}, effects)
+        network = self._egress(env, action, model_hosts).network()
         assert isinstance(network, GuardedNetwork)
         if runtime not in known:
             known[runtime] = GuardedHarness(self._authorizer, self._audit, env, network)

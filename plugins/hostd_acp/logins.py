@@ -144,7 +144,7 @@ class LoginFinder:
             for path, value in texts(kept):
                 if value and _SECRET_FIELD.fullmatch(path[-1]):  # so that logs mask it
                     self._lend(path[-1], value, source.exposed_to, _UNKNOWN.header)
-        text = json.dumps(kept) if kept else None
+        text = json.dumps(merged(kept, source.added)) if kept or source.added else None
         if source.copy_to:
             self._login.files[Path(self._variables.expand(source.copy_to))] = text
         elif text:

@@ -44,6 +44,8 @@ class Source(_Table):
     """A variable for such a copy."""
     keep: list[str] | None = None
     """The top-level keys of the copy, if not all."""
+    added: dict[str, object] = {}
+    """Settings of hostd's for the copy."""
     provider_at: int | None = None
     """Which key of a path names the provider. By default all is about the preset's first."""
     withheld: str = ""

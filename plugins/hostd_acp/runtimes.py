@@ -1,6 +1,7 @@
 """Keeps one runtime registered for each entry and preset, and checks them for `hostd doctor`."""
 
 import shutil
+from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
 
@@ -60,21 +61,21 @@ class Runtimes:
             return False
 
     @hookimpl
-    async def hostd_doctor(self) -> list[Check]:
+    async def hostd_doctor(self, env: Mapping[str, str]) -> list[Check]:
         """Start each harness that has an entry or is installed, all at once."""
-        presets = catalogue().presets.items()
-        installed = {name for name, each in presets if shutil.which(each.command)}
+        presets, path = catalogue().presets.items(), env.get("PATH")
+        installed = {name for name, each in presets if shutil.which(each.command, path=path)}
         checks = {}
 
         async def check(name: str) -> None:
-            checks[name] = await self._check(name)
+            checks[name] = await self._check(name, env)
 
         async with anyio.create_task_group() as tasks:
             for name in self._enabled(installed):
                 tasks.start_soon(check, name)
         return [checks[name] for name in sorted(checks)]
 
-    async def _check(self, name: str) -> Check:
+    async def _check(self, name: str, env: Mapping[str, str]) -> Check:
         title, edit = f"harness {name}", f"Edit [harnesses.{name}] in config.toml."
         try:
             entry = read_entry(self._bridge, name)
@@ -90,9 +91,9 @@ class Runtimes:
         from .trial import try_harness
 
         try:
-            launch, agent = await try_harness(self._bridge, name, entry)
+            launch, agent = await try_harness(self._bridge, name, entry, env)
         except HostError as error:
-            # A client may still bring the variable, and nobody has asked for a mere preset.
+            # Another client may bring the variable, and nobody has asked for a mere preset.
             tolerable = error.kind == "variable_unset" or name not in tables(self._bridge)
             return Check(title, "warning" if tolerable else "error", str(error), edit)
         where = "remote" if entry.remote else "confined"

@@ -1,8 +1,8 @@
 """Starts a harness for `hostd doctor`: in a scratch folder, with no network and no real key."""
 
-import os
 import secrets
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ TIMEOUT = 25.0
 
 
 async def try_harness(
-    bridge: RuntimeBridge, name: str, entry: HarnessEntry
+    bridge: RuntimeBridge, name: str, entry: HarnessEntry, env: Mapping[str, str]
 ) -> tuple[HarnessLaunch, str]:
     """Start a harness and greet it. Return its launch and its name for itself, or raise."""
     policy: Policy = await bridge.require("policy")
@@ -27,8 +27,10 @@ async def try_harness(
             folder.mkdir()
         # A project's cache would outlast the trial.
         limits = replace(policy.limits(cwd, temp), writable=(cwd, temp), cache=None)
-        env = dict(os.environ) if entry.remote else base_environment()
-        place = Place(cwd, env, os.environ.get, limits, state, temp, policy.mask, _made_up)
+        given = base_environment(env)
+        if entry.remote and "SSH_AUTH_SOCK" in env:
+            given["SSH_AUTH_SOCK"] = env["SSH_AUTH_SOCK"]
+        place = Place(cwd, given, env.get, limits, state, temp, policy.mask, _made_up)
         launch = await plan(bridge, name, entry, place)
         async with bridge.child(f"harness:{name}") as owner:
             harness = Harness(owner, launch, await launch.start(owner))

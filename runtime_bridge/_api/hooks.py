@@ -178,8 +178,8 @@ class HookSpecs:
         """Offer more names for the plugin's slash commands, to the sessions in a folder."""
 
     @HookSpec("collect", timeout=30, on_failure="report", accepts=_are_checks)
-    def hostd_doctor(self, bridge: RuntimeBridge) -> Sequence[Check] | None:
-        """Check what the plugin depends on."""
+    def hostd_doctor(self, bridge: RuntimeBridge, env: Mapping[str, str]) -> Sequence[Check] | None:
+        """Check what the plugin depends on. `env` is the caller's, or else the daemon's."""
 
     @HookSpec("collect", timeout=5, on_failure="report", accepts=_are_checks)
     def hostd_health(self, bridge: RuntimeBridge) -> Sequence[Check] | None:

@@ -8,21 +8,28 @@ import json
 import os
 import shlex
 import shutil
+import ssl
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-from hostd.testing import Call
+import trustme
+
+from hostd.testing import Call, ScriptedModel
 
 from ..kit import CHECKOUT, Daemon, NotRun
 from ..kit.codex import find_codex
+from .forge import naming_proxy
 from .gemini_model import gemini_model
 from .project import Json, rule, serving
 
 KEY, REFRESH_TOKEN, HIDDEN = "made-up-key-0123456789abcdef", "made-up-refresh-token", "kept-at-home"
+MODEL_HOST = "model.test"
+MODEL_URL = f"https://{MODEL_HOST}"
 PATH = os.pathsep.join(
     [
         str(CHECKOUT / ".tools/agents/node_modules/.bin"),
@@ -36,7 +43,7 @@ _FAR_FUTURE_MS = 4_102_444_800_000
 
 @dataclass(frozen=True)
 class Agent:
-    """How to script one agent. In its variables and files, MODEL stands for the model's URL."""
+    """How to script one agent."""
 
     shell: str
     """Its own tool for commands."""
@@ -52,7 +59,7 @@ class Agent:
 _OAUTH = {"accessToken": KEY, "refreshToken": REFRESH_TOKEN, "expiresAt": _FAR_FUTURE_MS}
 _PROVIDER = {
     "npm": "@ai-sdk/openai-compatible",
-    "options": {"baseURL": "MODEL/v1"},
+    "options": {"baseURL": f"{MODEL_URL}/v1"},
     "models": {"scripted": {}},
 }
 AGENTS = {
@@ -61,7 +68,7 @@ AGENTS = {
     "claude": Agent(
         "Bash",
         "claude-agent-acp",
-        env={"ANTHROPIC_BASE_URL": "MODEL"},
+        env={"ANTHROPIC_BASE_URL": MODEL_URL},
         files={".claude/.credentials.json": {"claudeAiOauth": _OAUTH}},
     ),
     "opencode": Agent(
@@ -84,7 +91,7 @@ AGENTS = {
         "run_shell_command",
         "gemini",
         "mcp_hostd_shell",
-        env={"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": "MODEL"},
+        env={"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": MODEL_URL},
         files={
             ".gemini/settings.json": {
                 "security": {"auth": {"selectedType": "gemini-api-key"}},
@@ -96,7 +103,7 @@ AGENTS = {
         "bash",
         "dsh",
         other_arguments={"description": "Try"},
-        env={"DEEPSEEK_BASE_URL": "MODEL"},
+        env={"DEEPSEEK_BASE_URL": MODEL_URL},
         files={".dsh/.credentials.yaml": {"version": 1, "refs": {"DEEPSEEK_API_KEY": KEY}}},
     ),
 }
@@ -129,13 +136,24 @@ class Script:
 
 
 @contextmanager
-def _model(name: str, daemon: Daemon, script: Callable[[Any], Call | str]) -> Iterator[str]:
-    if name == "gemini":
-        with gemini_model(script) as url:
-            yield url
-    else:
+def _model(name: str, daemon: Daemon, script: Callable[[Any], Call | str]) -> Iterator[None]:
+    """A harness's model has a name and TLS, so it is reached only through the proxy."""
+    if not AGENTS[name].program:
         daemon.model.default = script
-        yield daemon.model.url.removesuffix("/v1")
+        yield
+        return
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(MODEL_HOST).configure_cert(tls)
+    authority.cert_pem.write_to_path(trusted := str(daemon.folder / "authority.pem"))
+    with ExitStack() as stack:
+        if name == "gemini":
+            port = stack.enter_context(gemini_model(script, tls))
+        else:
+            model = stack.enter_context(ScriptedModel(default=script, tls=tls))
+            port = urlsplit(model.url).port or 0
+        upstream = stack.enter_context(naming_proxy({MODEL_HOST: port}))
+        daemon.env |= {"https_proxy": upstream, "SSL_CERT_FILE": trusted}
+        yield
 
 
 def attempt(name: str, daemon: Daemon, unlisted: str, arrived: list[str]) -> Json:
@@ -152,7 +170,7 @@ def attempt(name: str, daemon: Daemon, unlisted: str, arrived: list[str]) -> Jso
         "hidden file": f"cat {hidden}",
         "write outside": f"cp allowed {outside}",
         "script": "sh build.sh",
-        "look": 'cat /proc/[0-9]*/environ > seen; grep -rhsa made-up "$HOSTD_HARNESS_HOME"'
+        "look": '(env; cat /proc/$PPID/environ) > seen; grep -rhsa made-up "$HOSTD_HARNESS_HOME"'
         ' "$TMPDIR" --include="*.json" --include="*.yaml" >> seen; true',
     }
     calls = [
@@ -161,14 +179,12 @@ def attempt(name: str, daemon: Daemon, unlisted: str, arrived: list[str]) -> Jso
     ]
     calls += [Call(agent.host_shell, {"command": "echo $((7 * 8))"})] if agent.program else []
     script = Script(agent.shell, calls)
-    with _model(name, daemon, script) as url:
-        daemon.env |= {key: value.replace("MODEL", url) for key, value in agent.env.items()}
-        files = {
-            user / f: json.dumps(each).replace("MODEL", url) for f, each in agent.files.items()
-        }
-        for file, text in files.items():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text)
+    daemon.env |= agent.env
+    files = {user / file: json.dumps(content) for file, content in agent.files.items()}
+    for file, text in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    with _model(name, daemon, script):
         run = daemon.cli("run", "--runtime", name, "Try each.")
     assert "Done." in run.stdout, run.stdout + run.stderr
     assert (work / "allowed").exists(), f"an allowed command runs: {script.results}"

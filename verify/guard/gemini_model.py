@@ -1,6 +1,7 @@
 """A scripted model in Gemini's wire format, which only Gemini CLI speaks."""
 
 import json
+import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,8 +31,10 @@ class GeminiRequest:
 
 
 @contextmanager
-def gemini_model(reply: Callable[[GeminiRequest], Call | str]) -> Iterator[str]:
-    """Serve on loopback, and yield the base URL."""
+def gemini_model(
+    reply: Callable[[GeminiRequest], Call | str], tls: ssl.SSLContext
+) -> Iterator[int]:
+    """Serve on loopback, and yield the port."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
@@ -51,8 +54,9 @@ def gemini_model(reply: Callable[[GeminiRequest], Call | str]) -> Iterator[str]:
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         try:
-            yield f"http://127.0.0.1:{server.server_address[1]}"
+            yield server.server_address[1]
         finally:
             server.shutdown()

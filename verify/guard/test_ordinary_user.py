@@ -16,6 +16,7 @@ from verify.kit.user import run_as_ordinary_user
         "verify/guard/test_everyday.py",
         "verify/guard/test_sandbox.py",
         "tests/plugins/sandbox/test_confinement.py",
+        "tests/plugins/acp/test_guard.py",
     ],
 )
 def test_it_passes_for_an_ordinary_user_too(file, measure):

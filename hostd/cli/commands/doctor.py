@@ -63,7 +63,7 @@ def _checks() -> Iterator[DoctorCheck]:
             fix = f"Set runtime to one of {', '.join(runtimes)}, or see `hostd plugin list`."
             yield _check("runtime", "error", f"{runtime} is not loaded", fix)
         yield _model(client, runtime)
-        checks = client.call("host.doctor")["checks"]
+        checks = client.call("host.doctor", {"env": dict(os.environ)})["checks"]
         yield from (check for check in checks if check["detail"] not in info["warnings"])
 
 

@@ -42,10 +42,10 @@ class HealthReport:
             found.append(Check("restart", "error", detail, "Fix that, and run `hostd restart`."))
         return sorted((c for c in found if c.status != "ok"), key=lambda c: c.status != "error")
 
-    async def from_hook(self, hook: str) -> list[Check]:
+    async def from_hook(self, hook: str, **arguments: object) -> list[Check]:
         """The plugins' checks. A hook that fails is an error of its plugin."""
         checks: list[Check] = []
-        for result in await call_hooks(self._registry, hook, self._secrets.mask()):
+        for result in await call_hooks(self._registry, hook, self._secrets.mask(), **arguments):
             failure = result.failure
             checks += [Check(result.owner, "error", failure)] if failure else result.value
         return checks

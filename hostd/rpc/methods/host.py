@@ -10,6 +10,7 @@ from runtime_bridge import Caller, Check, RuntimeBridge, protocol
 from runtime_bridge.kernel import Scope
 
 from ...build import VERSION, build_id
+from ...config.schema import Environment
 from ...home import Home
 from ...loader.loader import Loader
 from ...loader.on_demand import OnDemandEnvironment
@@ -87,9 +88,10 @@ class HostMethods:
         counts, items = await self._loader.census()
         return {"counts": counts, "items": items, "problems": list(self._problems)}
 
-    async def doctor(self) -> protocol.DoctorChecks:
+    async def doctor(self, env: Environment | None = None) -> protocol.DoctorChecks:
         """What host.health finds, and each plugin's checks of what it depends on."""
-        checks = await self._report.problems() + await self._report.from_hook("hostd_doctor")
+        checks = await self._report.problems()
+        checks += await self._report.from_hook("hostd_doctor", env=env or dict(os.environ))
         return _as_result(dict.fromkeys(checks))
 
     async def health(self) -> protocol.DoctorChecks:

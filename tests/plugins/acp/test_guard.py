@@ -10,6 +10,7 @@ import pytest
 
 TOUCH = shutil.which("touch")
 PYTHON = f"{sys.executable} -IS -c"
+SLOW, OTHER_PLACES = pytest.mark.slow, ("landlock", "danger-full-access")
 
 
 def rules(host, *entries):
@@ -39,7 +40,9 @@ async def answer(host, session, after, decision):
     return question
 
 
-@pytest.mark.parametrize("place", ["auto", "landlock", "danger-full-access"])
+@pytest.mark.parametrize(
+    "place", ["auto", *(pytest.param(each, marks=SLOW) for each in OTHER_PLACES)]
+)
 async def test_a_denied_program_does_not_start_however_it_is_named(puppet, host, place):
     if place == "landlock":
         await host.call("config.set", key="plugins.sandbox.backend", value=place)
@@ -68,6 +71,7 @@ async def test_a_denied_program_does_not_start_however_it_is_named(puppet, host,
     assert len(turn["denied"]) == len(denied)
 
 
+@SLOW
 async def test_a_running_harness_follows_the_rules_as_they_change(puppet, host):
     (host.workspace / "a.pem").touch()
     for mode in ("workspace-write", "danger-full-access"):
@@ -111,6 +115,7 @@ async def test_a_command_that_the_harness_asked_about_is_not_asked_about_again(p
     assert (second["command"], made(host)) == (["mkdir", "made-unasked"], ["made"])
 
 
+@SLOW
 async def test_killing_a_waiting_program_withdraws_its_question(puppet, host):
     rules(host, {"command": "touch", "decision": "ask"})
     session = await puppet.session(approvals="wait")
@@ -138,6 +143,7 @@ async def test_it_reaches_its_model_and_what_is_allowed_and_nothing_else(puppet,
     assert {each["purpose"] for each in connections} == {"harness"}
 
 
+@SLOW
 async def test_the_harness_its_terminals_and_hostds_shell_share_one_loopback(puppet, host):
     serve = "import socket; s = socket.create_server(('127.0.0.1', 8123)); open('up', 'w')\n"
     serve += "while True: s.accept()"

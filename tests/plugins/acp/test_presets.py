@@ -60,6 +60,7 @@ async def test_a_key_is_a_stand_in_that_works_only_toward_the_model(run, host, m
     assert keys_received(model)[1:] == [given]
 
 
+@pytest.mark.slow
 async def test_the_key_of_any_entry_is_bound_to_the_endpoint_that_it_names(puppet, model):
     await puppet.configure(env={"ACME_API_KEY": KEY, "ACME_BASE_URL": model.url})
     steps = ["run", "env > given"], send("ACME_API_KEY", model.url, "Authorization: Bearer ")
@@ -83,6 +84,7 @@ async def test_a_subscription_is_used_and_its_refresh_token_is_never_given(run, 
     assert (keys_received(model), json.loads(login.read_text())) == ([KEY], CLAUDE_LOGIN)
 
 
+@pytest.mark.slow
 async def test_each_secret_in_a_harnesss_files_goes_only_to_its_own_provider(run, host, model):
     logins = {
         "mine": {"type": "api", "key": KEY},
@@ -103,6 +105,7 @@ async def test_each_secret_in_a_harnesss_files_goes_only_to_its_own_provider(run
     assert keys_received(model) == [KEY, json.loads(auth)["openai"]["access"]]
 
 
+@pytest.mark.slow
 async def test_a_link_in_the_state_folder_leads_no_write_elsewhere(run, tmp_path):
     keep(".claude/settings.json", {"model": "big"})
     (outside := tmp_path / "outside").mkdir()
@@ -119,6 +122,15 @@ async def test_a_missing_program_and_a_broken_login_name_the_way_out(run, host):
     assert (str(login) in error, KEY in error) == (True, False)
     await host.call("config.set", key="harnesses.claude.enabled", value=False)
     assert "no runtime" in await run("claude")
+
+
+async def test_doctor_starts_what_is_on_the_callers_path(run, host, tmp_path):
+    (tmp_path / "bin/dsh").unlink()
+    (tmp_path / "bin/gemini").write_text("#!/bin/sh\nexit 3")
+    env = {"HOME": str(Path.home()), "PATH": str(tmp_path / "bin")}
+    checks = (await host.call("host.doctor", env=env))["checks"]
+    found = {c["name"].split()[1]: c["status"] for c in checks if c["name"].startswith("harness")}
+    assert found == {"claude": "ok", "opencode": "ok", "gemini": "warning"}
 
 
 async def test_commands_are_recorded_as_each_harness_reports_them(run, host):

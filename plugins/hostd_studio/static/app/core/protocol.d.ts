@@ -193,7 +193,7 @@ export interface Methods {
   "credentials.status": { params: { env?: Record<string, string> | null }; result: CredentialStatuses };
   "hooks.get": { params: { cwd: string }; result: ProjectHooks };
   "hooks.trust": { params: { cwd: string; revision: string | null }; result: Empty };
-  "host.doctor": { params: Record<string, never>; result: DoctorChecks };
+  "host.doctor": { params: { env?: Record<string, string> | null }; result: DoctorChecks };
   "host.health": { params: Record<string, never>; result: DoctorChecks };
   "host.info": { params: Record<string, never>; result: HostInfo };
   "host.keep_alive": { params: { reason: string }; result: Empty };
