@@ -143,13 +143,15 @@ class SessionIndex(DerivedIndex):
         self, question: Callable[[Database], list[_Row]], depth: _Depth, running: Container[str]
     ) -> list[Any]:
         async with self._scans:
-            logs = await newest_first(self._folder)
+            # As plain tuples, since pickling named ones takes ten times as long.
+            logs = [tuple(log) async for log in sliced(await newest_first(self._folder))]
             rows = await self.ask(partial(_update, self._folder, logs, depth), question)
         found = (json.loads(text) | more for text, more in rows)
         return [each | {"running": each["session_id"] in running} async for each in sliced(found)]
 
 
-def _update(folder: Path, logs: list[StoredLog], depth: _Depth, database: Database) -> None:
+def _update(folder: Path, found: list[tuple[Any, ...]], depth: _Depth, database: Database) -> None:
+    logs = list(map(StoredLog._make, found))
     rows = database.execute("SELECT modified, id, size, changed, whole FROM sessions").fetchall()
     known = {row[1] for row in rows}
     _forget_removed(folder, known - {log.session_id for log in logs}, database)
