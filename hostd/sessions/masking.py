@@ -2,10 +2,11 @@
 
 import json
 import re
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
+from string import whitespace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -44,12 +45,20 @@ class _Values:
                     break
 
     def begun(self, text: str) -> tuple[int, str]:
-        """The length of the longest end of `text` that begins a longer value, and that value."""
+        """The length of the longest end of `text` that may begin a longer value, and that value.
+
+        Of the last word, only a value's first characters are compared. Otherwise a command could
+        print guesses, and learn a secret character by character from what is masked or held back.
+        """
         last = range(max(len(text) - _MIN_FRAGMENT + 1, 0), len(text))
         for start in (*self._starts(text, max(len(text) - self._longest, 0)), *last):
-            after = bisect_right(self._sorted, end := text[start:])
-            if after < len(self._sorted) and self._sorted[after].startswith(end):
-                return len(end), self._sorted[after]
+            end = text[start:]
+            compared = end[: max(_MIN_FRAGMENT, *(end.rfind(space) + 1 for space in whitespace))]
+            for index in range(bisect_left(self._sorted, compared), len(self._sorted)):
+                if not (value := self._sorted[index]).startswith(compared):
+                    break
+                if len(value) > len(end):
+                    return len(end), value
         return 0, ""
 
     def _starts(self, text: str, position: int) -> Iterator[int]:
@@ -160,11 +169,15 @@ class Mask:
 
     def _without_beginning(self, text: str) -> str:
         length, form = self._values.begun(text)
-        return text[:-length] + self._masks[form] if length >= _MIN_FRAGMENT else text
+        if length < _MIN_FRAGMENT or any(map(text.endswith, self._ours)):
+            return text
+        return text[:-length] + self._masks[form]
 
     def _without_ending(self, text: str) -> str:
         length, form = self._reversed.begun(text[::-1])
-        return self._masks[form[::-1]] + text[length:] if length >= _MIN_FRAGMENT else text
+        if length < _MIN_FRAGMENT or any(map(text.startswith, self._ours)):
+            return text
+        return self._masks[form[::-1]] + text[length:]
 
 
 class MaskedStream:

@@ -37,6 +37,18 @@ def test_a_secret_that_a_truncation_marker_cuts_in_two_is_masked():
     )
 
 
+@pytest.mark.parametrize("secret", [SECRET, f"-----BEGIN KEY-----\n{SECRET}\n-----END KEY-----"])
+def test_a_cut_does_not_tell_a_right_guess_at_a_secret_from_a_wrong_one(secret):
+    mask, cut = Mask({secret: "DEPLOY_TOKEN"}), "\n[... 5 characters omitted ...]\n"
+    start = secret.index(SECRET)
+    for at in range(start + 4, start + len(SECRET) - 4):
+        right, wrong = secret[: at + 1], secret[:at] + "#"
+        assert mask(right + cut) == mask(wrong + cut) == mask(mask(wrong + cut))
+        assert mask.settled(right) == mask.settled(wrong)
+        assert mask.cut_off(right) == mask.cut_off(wrong)
+        assert mask(cut + secret[at - 1 :]) == mask(f"{cut}#{secret[at:]}")
+
+
 @pytest.mark.parametrize(
     ("name", "value", "found"),
     [
