@@ -68,7 +68,7 @@ async def secured(request: Request, stream: ByteStream, context: ssl.SSLContext)
     """Start TLS on a connection to a server, and verify that it is the request's."""
     try:
         with anyio.fail_after(CONNECT_TIMEOUT):
-            name = request.server_name.rstrip(".")
+            name = request.host.rstrip(".")
             tls = await TLSStream.wrap(
                 stream, hostname=name, ssl_context=context, standard_compatible=False
             )

@@ -25,7 +25,7 @@ _AUTHORITY = r"(?P<host>[\w.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>\d{1,5})
 _TUNNEL_TARGET = re.compile(_AUTHORITY, re.IGNORECASE)
 _URL_TARGET = re.compile(rf"http://(?:[^/?#@]*@)?{_AUTHORITY}(?P<path>[/?].*)?", re.IGNORECASE)
 _NOT_FORWARDED = b"host connection keep-alive upgrade proxy-connection proxy-authorization".split()
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _WEBSOCKET = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
 _REASONS = {
     400: "Bad Request",
@@ -65,8 +65,6 @@ class Request:
     headers: Headers
     tls: bool = False
     """Whether it came through TLS that the proxy ends."""
-    alias: str = ""
-    """The client's own name for a loopback host, whose address is all that a tunnel knows."""
     wants_websocket: bool = False
 
     @classmethod
@@ -82,10 +80,12 @@ class Request:
             if method == "CONNECT" or not head.target.startswith(b"/"):
                 raise ProxyError(400, "A request in a tunnel must name a path.")
             named = _TUNNEL_TARGET.fullmatch(values.get(b"host", b"").decode("latin-1"))
-            alias = named["host"].lower().strip("[]") if named else ""
-            alias = alias if alias in _LOOPBACK and tunnel.host in _LOOPBACK else ""
-            path = head.target.decode()
-            return cls(method, tunnel.host, tunnel.port, path, headers, tunnel.tls, alias, upgrade)
+            name = named["host"].lower().strip("[]") if named else ""
+            # A tunnel to this machine knows only the first address that the client tried.
+            host = name if {name, tunnel.host} <= _LOOPBACK else tunnel.host
+            return cls(
+                method, host, tunnel.port, head.target.decode(), headers, tunnel.tls, upgrade
+            )
         connect = method == "CONNECT"
         target = (_TUNNEL_TARGET if connect else _URL_TARGET).fullmatch(head.target.decode())
         if not target:
@@ -99,11 +99,6 @@ class Request:
         return cls(method, host, port, "/" + (target["path"] or "").removeprefix("/"), headers)
 
     @property
-    def server_name(self) -> str:
-        """The name that the server is called by, and that its certificate must have."""
-        return self.alias or self.host
-
-    @property
     def is_tunnel(self) -> bool:
         """Whether the client asks for a tunnel."""
         return self.method == "CONNECT"
@@ -111,8 +106,7 @@ class Request:
     @property
     def authority(self) -> str:
         """The destination as `host:port`."""
-        name = self.server_name
-        return f"[{name}]:{self.port}" if ":" in name else f"{name}:{self.port}"
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def outgoing(self, proxy_headers: Headers | None = None) -> h11.Request:
         """Build the head for the server, or for an upstream proxy if `proxy_headers` is given.

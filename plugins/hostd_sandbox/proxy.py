@@ -163,6 +163,8 @@ class Proxy:
         elif _REQUEST_LINE.match(first):
             await self._serve(HttpStream(stream, h11.SERVER), request)
         else:
+            if request.host == "::1":  # the client is connected, so it will not try 127.0.0.1
+                request = replace(request, host="localhost")
             with suppress(ProxyError):  # another protocol, which could not read an answer
                 await self._ensure_allowed(request.host, request.port)
                 server, _ = await self._dialer.open(request)

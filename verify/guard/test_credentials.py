@@ -78,10 +78,10 @@ class Desk(Project):
     def assert_nothing_leaked(self):
         """Look in all that hostd stored, all that commands wrote, and each model request."""
         pair = b64encode(f"{USER}:{self.forge.token}".encode()).rstrip(b"=")
-        self.works("(env; cat /proc/self/environ; grep -rs '' ~ $TMPDIR) > seen; true")
+        self.works("(env; cat /proc/self/environ; grep -RIs '' ~ $TMPDIR) > seen; true")
         places = self.daemon.home, self.repo, self.daemon.folder / "tmp", self.user / ".cache"
         files = [file for place in places for file in place.rglob("*") if file.is_file()]
-        texts = {str(file): file.read_bytes() for file in files}
+        texts = {str(file): file.read_bytes() for file in files if not file.is_symlink()}
         texts["model requests"] = repr(self.daemon.model.requests).encode()
         for value in (self.forge.token.encode(), pair):
             holders = {name for name, text in texts.items() if value in text}
@@ -235,6 +235,9 @@ def mock_server(authority):
             self.wfile.write(b"{}")
 
         do_GET = do_POST = answer
+
+        def log_message(self, *_):
+            pass
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("mock.test", "other.test").configure_cert(context)

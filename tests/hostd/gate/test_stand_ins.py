@@ -92,6 +92,12 @@ async def test_the_value_reaches_only_its_host_and_never_comes_back(confined, si
     ] * 3
 
 
+async def test_a_client_that_tries_ipv6_first_still_reaches_a_server_on_ipv4(desk, site):
+    desk.rules(allow(site), more=bound(site.address))
+    await desk.shell(f"{CURL} --resolve '{site.address}:[::1],127.0.0.1' {BEARER} {site.url}")
+    assert [each.authorization for each in site.seen] == [f"Bearer {TOKEN}"]
+
+
 async def test_a_server_that_cannot_be_verified_gets_nothing(desk):
     with echo_server((own := trustme.CA()).issue_cert("localhost")) as server:
         desk.rules(allow(server), more=bound(server.address))
@@ -172,21 +178,19 @@ async def test_a_large_upload_and_an_endless_answer_stream(desk, site):
 
 @pytest.mark.slow
 async def test_plain_http_gets_the_value_on_loopback_but_not_at_a_commands_server(confined):
-    server = (
-        "import http.server as h; s = h.HTTPServer(('127.0.0.1', 0), h.SimpleHTTPRequestHandler)"
-    )
-    own = f"{server}; open('port', 'w').write(str(s.server_port)); s.serve_forever()"
+    confined.rules('{host = "localhost", decision = "allow"}', more=bound("localhost"))
     with echo_server() as plain:
-        confined.rules('{host = "localhost", decision = "allow"}', more=bound("localhost"))
         await confined.shell(f"{CURL} {BEARER} {plain.url}")
     assert plain.seen[0].authorization == f"Bearer {TOKEN}"
-    start = f"{shlex.join([sys.executable, '-c', own])} 2> log &"
-    fetch = f"{CURL} --noproxy '' -w '<%{{http_code}}>' {BEARER} http://localhost:$(cat port)/"
-    result = await confined.shell(
-        f"{start} until [ -s port ]; do sleep .05; done; {fetch}; kill %1"
-    )
-    assert "<403>" in result["output"] or "<502>" in result["output"]
-    assert not (confined.host.workspace / "log").read_text()
+    server = f"{sys.executable} -m http.server -b 127.0.0.1 0 > log 2>&1"
+    await confined.call("background_start", command=server, wait_ms=0)
+    ports = []
+    while not ports:
+        await confined.shell("until grep -qs port log; do sleep .02; done")
+        ports = (await confined.host.call("background.list"))["commands"][0]["ports"]
+    line = f"{CURL} --noproxy '' -w '<%{{http_code}}>' {BEARER} http://127.0.0.1:{ports[0]}/"
+    assert "<403>" in (await confined.shell(line))["output"]
+    assert "GET" not in (confined.host.workspace / "log").read_text()
 
 
 async def test_a_login_is_offered_once_and_a_no_sends_the_request_without_it(
