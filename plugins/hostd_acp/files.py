@@ -33,7 +33,7 @@ class FileRequests:
 
     async def read(self, params: Json) -> Json:
         request = schema.ReadTextFileRequest.model_validate(params)
-        path = self._resolve(request.path)
+        path = await self._resolve(request.path)
         if self._actions.turn.limits.can_read(path) and not os.path.lexists(path):
             raise RequestError.resource_not_found(request.path)
         allowed = await self._actions.authorize(
@@ -47,7 +47,7 @@ class FileRequests:
 
     async def write(self, params: Json) -> Json:
         request = schema.WriteTextFileRequest.model_validate(params)
-        path, data = self._resolve(request.path), request.content.encode(errors="replace")
+        path, data = await self._resolve(request.path), request.content.encode(errors="replace")
         if len(data) > MAX_FILE:
             raise HostError(
                 f"The file is larger than {MAX_FILE >> 20} MiB. Write it with a command."
@@ -63,9 +63,12 @@ class FileRequests:
         self._actions.report.finish(allowed.call_id, "completed", f"Wrote {path}.", diff=diff)
         return {}
 
-    def _resolve(self, path: str) -> Path:
+    async def _resolve(self, path: str) -> Path:
+        """Return where the file is on the machine, since the harness may have its own /tmp."""
+        turn, sandbox = self._actions.turn, self._actions.sandbox
+        limits = turn.limits.in_sandbox(await sandbox.status()) if sandbox else turn.limits
         try:
-            return Path(os.path.realpath(self._actions.turn.cwd / path))
+            return Path(os.path.realpath(limits.locate(turn.cwd / path)))
         except ValueError:
             raise HostError(f"{path[:200]!r} cannot be the path of a file.") from None
 

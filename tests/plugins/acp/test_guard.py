@@ -143,6 +143,17 @@ async def test_it_reaches_its_model_and_what_is_allowed_and_nothing_else(puppet,
     assert {each["purpose"] for each in connections} == {"harness"}
 
 
+async def test_file_requests_see_the_tmp_that_the_harness_sees(puppet):
+    file = f"/tmp/{puppet.host.workspace.parent.name}.txt"
+    results = await puppet.results(
+        ["run", f"printf own > {file}"],
+        ["ask", "fs/read_text_file", {"path": file}],
+        ["ask", "fs/write_text_file", {"path": file, "content": "new"}],
+        ["run", f"grep new {file}"],
+    )
+    assert results == [0, {"content": "own"}, {}, 0]
+
+
 @SLOW
 async def test_the_harness_its_terminals_and_hostds_shell_share_one_loopback(puppet, host):
     serve = "import socket; s = socket.create_server(('127.0.0.1', 8123)); open('up', 'w')\n"
