@@ -258,3 +258,14 @@ async def test_only_a_git_transfer_can_use_ssh(desk, user):
     refused = ["localhost id", "-oProxyCommand=id x \"git-upload-pack 'a'\""]
     line = "; ".join(f"$GIT_SSH_COMMAND {each} < /dev/null; echo [$?]" for each in refused)
     assert (await desk.shell(line))["output"].count("[255]") == 2
+
+
+@pytest.mark.slow
+async def test_logins_leave_an_open_network_open(confined, site, user):
+    (user / ".ssh").mkdir()
+    await confined.open(config={"sandbox_workspace_write.network_access": True})
+    line = f'{CURL} -fo /dev/null {site.url} && echo "${{HTTPS_PROXY:+proxy}} ${{HOSTD_SSH:+ssh}}"'
+    assert (await confined.shell(line))["output"].split() == ["ssh"]
+    (user / ".npmrc").write_text(f"//registry.example.test/:_authToken={TOKEN}\n")
+    assert (await confined.shell(line))["output"].split() == ["proxy", "ssh"]
+    assert not await confined.audit("connection"), "neither went through the proxy"
