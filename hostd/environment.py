@@ -30,7 +30,7 @@ _FOR_THE_DAEMON = re.compile(
       # Where credentials are, so that the sandbox hides them:
       | AWS_SHARED_CREDENTIALS_FILE | GOOGLE_APPLICATION_CREDENTIALS | (AZURE|GH)_CONFIG_DIR
       | CLOUDSDK_CONFIG | KUBECONFIG | CLAUDE_CONFIG_DIR | DOCKER_CONFIG | (CARGO|HF)_HOME
-      | GNUPGHOME | HISTFILE | NETRC | PGPASSFILE"""
+      | GNUPGHOME | HISTFILE | NETRC | PGPASSFILE | KRB5CCNAME | REGISTRY_AUTH_FILE"""
 )
 _A_PATH = re.compile(r"HOSTD_SYSTEM_\w+|SSL_CERT_FILE|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS")
 _VARIABLE = re.compile(r"\A([A-Za-z_]\w*)\Z|\$(?:\{(?:env:)?)?([A-Za-z_]\w*)", re.ASCII)
