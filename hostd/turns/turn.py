@@ -27,6 +27,7 @@ from .typed_answer import TypedAnswer
 
 MAX_STEERING = 100
 RETURN_AFTER_RESTART = 60.0
+_LAST_SYNC = 30.0  # a busy disk can take longer than a disposer usually has
 
 
 @dataclass(slots=True)
@@ -75,7 +76,7 @@ class RunningTurn:
         self._result: Event = {}
         self._waiting = 0
         self._finished = asyncio.Event()
-        self._scope.defer(self._finish)
+        self._scope.defer(self._finish, deadline=_LAST_SYNC)
 
     @property
     def ending(self) -> bool:
