@@ -170,14 +170,16 @@ class GeneratedMethods:
     def rewind_apply(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ..., revision: str | None = ..., overwrite: Sequence[str] | None = ...) -> types.RewindChanges: 'Go back to before a turn, by reversing what the session has changed since.'
     @rpc('rewind.diff')
     def rewind_diff(self, *, session_id: str, turn_id: str | None = ...) -> types.FileChanges: 'What the session has changed since before a turn, by default the first.'
+    @rpc('rewind.list')
+    def rewind_list(self, *, session_id: str) -> types.Rewinds: "The session's rewinds that no undo has reversed, the oldest first."
     @rpc('rewind.preview')
     def rewind_preview(self, *, session_id: str, turn_id: str, conversation: bool = ..., files: bool = ...) -> types.RewindChanges: 'What rewind.apply would change now, what conflicts, and what it cannot restore.'
     @rpc('rewind.preview_undo')
-    def rewind_preview_undo(self, *, session_id: str, steps: int = ...) -> types.RewindChanges: 'What rewind.undo would change now.'
+    def rewind_preview_undo(self, *, session_id: str, steps: int = ..., rewind_id: str | None = ...) -> types.RewindChanges: 'What rewind.undo would change now.'
     @rpc('rewind.turns')
     def rewind_turns(self, *, session_id: str) -> types.RewindTurns: 'The turns that one can go back to, the oldest first.'
     @rpc('rewind.undo')
-    def rewind_undo(self, *, session_id: str, steps: int = ..., revision: str | None = ..., overwrite: Sequence[str] | None = ...) -> types.RewindChanges: 'Reverse the last `steps` rewinds, as rewind.apply does turns. An undo counts as one.'
+    def rewind_undo(self, *, session_id: str, steps: int = ..., revision: str | None = ..., overwrite: Sequence[str] | None = ..., rewind_id: str | None = ...) -> types.RewindChanges: 'Reverse the last `steps` rewinds, as rewind.apply does turns. An undo counts as one.'
     @rpc('rpc.discover')
     def rpc_discover(self) -> types.ApiDescription: 'An OpenRPC document of the methods that can be called now.'
     @rpc('runtime.list')
@@ -199,7 +201,9 @@ class GeneratedMethods:
     @rpc('session.events')
     def session_events(self, *, session_id: str, after: int = ..., limit: int = ...) -> types.Events: 'A page of logged events with a `seq` above `after`. `more` says that there are others.'
     @rpc('session.export')
-    def session_export(self, *, session_id: str, after: int | None = ...) -> types.SessionExport: 'The whole session as Markdown, or with `after` one page of it. The first has 0.'
+    def session_export(self, *, session_id: str, after: int | None = ..., embed_images: bool = ...) -> types.SessionExport: 'The whole session as Markdown, or with `after` one page of it. The first has 0.'
+    @rpc('session.folders')
+    def session_folders(self, *, skip_origin: str | None = ...) -> types.Folders: 'The folders of the latest sessions, each once, if they still exist.'
     @rpc('session.fork')
     def session_fork(self, *, session_id: str, before_turn: str | None = ...) -> types.SessionRef: "A new session with this one's history: up to a turn, or all but a running one."
     @rpc('session.get')
@@ -217,9 +221,9 @@ class GeneratedMethods:
     @rpc('session.rewind')
     def session_rewind(self, *, session_id: str, turn_id: str) -> types.HistoryChange: 'Take the conversation back to before a turn. Files stay; rewind.apply does both.'
     @rpc('session.search')
-    def session_search(self, *, query: str, limit: int = ...) -> types.SessionMatches: 'The newest sessions in which a message or the title has every word of `query`.'
+    def session_search(self, *, query: str, limit: int = ...) -> types.SessionMatches: 'The newest sessions with all words of `query` in their id, folder, title or a message.'
     @rpc('session.subscribe')
-    def session_subscribe(self, *, session_id: str, after: int | None = ...) -> types.Subscribed: 'Send `session.event` notifications: of new events, or of all past `after`.'
+    def session_subscribe(self, *, session_id: str, after: int | None = ..., so_far: bool = ...) -> types.Subscribed: 'Send `session.event` notifications: of new events, or of all past `after`.'
     @rpc('session.unsubscribe')
     def session_unsubscribe(self, *, session_id: str) -> types.Empty: "Stop this connection's notifications of a session."
     @rpc('session.update')

@@ -28,7 +28,7 @@ MAX_VALUES = 500_000
 FRAMING = "hostd speaks JSON-RPC 2.0 as newline-delimited JSON: one JSON text a line, no headers."
 BULK = frozenset(
     {"audit.query", "audit.summary", "host.resources"}
-    | {"session.events", "session.export", "session.list", "session.search"}
+    | {"session.events", "session.export", "session.list", "session.search", "session.folders"}
 )
 """A short call to one of these can ask for megabytes, so a connection runs one at a time."""
 

@@ -1,5 +1,6 @@
 """Masks the secrets in a session's events. Only `Session` uses it, so no writer can forget to."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,6 +27,8 @@ _VERBATIM_BY_TYPE = {
 }
 _FREE_FORM = ("arguments", "details", "output", "output_schema", "config")
 """A tool or a client names the keys in these, so none of them is special."""
+
+_MAX_KEPT = 64 << 10
 
 
 def masked_event(event: Mapping[str, Any], mask: Mask) -> Event:
@@ -54,17 +57,42 @@ def _masked(value: object, mask: Mask) -> object:
     return mask.within(value)
 
 
+class _Stream(MaskedStream):
+    """A masked stream that keeps the end of what it has shown, for late subscribers."""
+
+    def __init__(self, mask: Mask) -> None:
+        super().__init__(mask)
+        self.shown: deque[str] = deque()
+        self._length = 0
+
+    def show(self, text: str) -> str:
+        if text := self.feed(text):
+            self.shown.append(text[-_MAX_KEPT:])
+            self._length += len(self.shown[-1])
+            while self._length - len(self.shown[0]) >= _MAX_KEPT:
+                self._length -= len(self.shown.popleft())
+        return text
+
+
 class DeltaStreams:
     """A session's open streams of deltas. Each holds back what may be the start of a secret."""
 
     def __init__(self) -> None:
-        self._streams: dict[tuple[object, ...], tuple[Event, MaskedStream]] = {}
+        self._streams: dict[tuple[object, ...], tuple[Event, _Stream]] = {}
 
     def feed(self, header: Event, text: str, mask: Mask) -> str:
         """Add text to the stream of a header, and return what can be shown now."""
-        _, stream = self._streams.setdefault(tuple(header.values()), (header, MaskedStream(mask)))
+        if (key := tuple(header.values())) not in self._streams:
+            self._streams[key] = header, _Stream(mask)
+        _, stream = self._streams[key]
         stream.mask = mask
-        return stream.feed(text)
+        return stream.show(text)
+
+    def so_far(self) -> Iterator[tuple[Event, str]]:
+        """Yield the header of each open stream, with the end of the text that it has shown."""
+        for header, stream in self._streams.values():
+            if stream.shown:
+                yield header, "".join(stream.shown)
 
     def ended_by(self, event: Mapping[str, Any]) -> Iterator[tuple[Event, str]]:
         """Close the streams that an event ends. Yields each header with the text it held back."""

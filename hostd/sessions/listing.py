@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import anyio
 
@@ -24,6 +24,8 @@ from ..slices import sliced
 from .log import FILE_NAME, parse_event
 from .state import DAMAGE, Settings, State
 
+T = TypeVar("T")
+
 UPDATED_MARK = "updated"
 LISTED = frozenset({"title", "cwd", "agent"})
 """What `session.updated` can change in a summary."""
@@ -31,13 +33,14 @@ LISTED = frozenset({"title", "cwd", "agent"})
 _HEAD_BYTES = 16 << 10
 _MAX_FIRST_LINE = 4 << 20
 _SNIPPET = 160
+_MAX_FOLDERS = 100
 _LOGS_PER_TRANSACTION = 200
 _OF_SETTINGS = ("cwd", "agent", "parent", "origin")
 _MATTERS = re.compile(rb'"(message"|session\.|turn\.started")')
 _UNREADABLE = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS sessions (
-        id PRIMARY KEY, modified, cwd, summary, whole, end, checksum, size, changed
+        id PRIMARY KEY, modified, cwd, place, summary, whole, end, checksum, size, changed
     );
     CREATE INDEX IF NOT EXISTS by_time ON sessions (modified, id);
     CREATE TABLE IF NOT EXISTS said (id, start, length, folded);
@@ -89,6 +92,7 @@ def summary(
         "agent": state.settings.agent,
         "parent": state.settings.parent,
         "origin": state.settings.origin,
+        "forked_from": state.forked_from,
         "created": state.created or "",
         "running": session_id in running,
         "updated": updated.replace("+00:00", "Z"),
@@ -130,10 +134,14 @@ class SessionIndex(DerivedIndex):
     async def search(
         self, query: str, limit: int, running: Container[str]
     ) -> list[protocol.SessionMatch]:
-        """The sessions in which a message or the title has every word of `query`."""
+        """The sessions with every word of `query` in their id, folder, and title or one message."""
         words = list(dict.fromkeys(storable(query).casefold().split()))
         question = partial(_search, self._folder, words, limit)
         return await self._find(question, _Depth(logs=None, whole=True), running)
+
+    async def folders(self, skip_origin: str | None) -> list[str]:
+        """The folders of the latest sessions, other than sub-agents' and those of some origin."""
+        return await self._answer(partial(_folders, skip_origin), _Depth(logs=None, whole=False))
 
     async def forget(self, session_id: str) -> None:
         """Erase what the index has of a deleted session."""
@@ -142,12 +150,15 @@ class SessionIndex(DerivedIndex):
     async def _find(
         self, question: Callable[[Database], list[_Row]], depth: _Depth, running: Container[str]
     ) -> list[Any]:
+        rows = await self._answer(question, depth)
+        found = (json.loads(text) | more for text, more in rows)
+        return [each | {"running": each["session_id"] in running} async for each in sliced(found)]
+
+    async def _answer(self, question: Callable[[Database], T], depth: _Depth) -> T:
         async with self._scans:
             # As plain tuples, since pickling named ones takes ten times as long.
             logs = [tuple(log) async for log in sliced(await newest_first(self._folder))]
-            rows = await self.ask(partial(_update, self._folder, logs, depth), question)
-        found = (json.loads(text) | more for text, more in rows)
-        return [each | {"running": each["session_id"] in running} async for each in sliced(found)]
+            return await self.ask(partial(_update, self._folder, logs, depth), question)
 
 
 def _update(folder: Path, found: list[tuple[Any, ...]], depth: _Depth, database: Database) -> None:
@@ -196,9 +207,10 @@ def _index(database: Database, session_id: str, file: BinaryIO, *, whole: bool) 
     else:
         state = _fold_head(file)
     listed = json.dumps(summary(session_id, state, status.st_mtime, ()))
-    fields = session_id, status.st_mtime, storable(state.settings.cwd), listed, whole
+    cwd = storable(state.settings.cwd)
+    fields = session_id, status.st_mtime, cwd, f"{session_id} {cwd}".casefold(), listed, whole
     database.execute(
-        "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         [*fields, *Bookmark.at(file, end, status)],
     )
 
@@ -225,7 +237,7 @@ def _index_messages(
 
 def _state_of(listed: dict[str, Any]) -> State:
     settings = Settings(**{name: listed[name] for name in _OF_SETTINGS})
-    return State(settings, title=listed["title"], created=listed["created"])
+    return State(settings, listed["title"], listed["created"], listed["forked_from"])
 
 
 def _said(event: dict[str, Any]) -> str:
@@ -242,17 +254,34 @@ def _newest(cwd: str | None, limit: int | None, database: Database) -> list[_Row
     return [(text, {}) for (text,) in rows]
 
 
-def _search(folder: Path, words: list[str], limit: int, database: Database) -> list[_Row]:
-    has_words = "AND instr(folded, ?) " * len(words)
+def _folders(skip_origin: str | None, database: Database) -> list[str]:
     rows = database.rows(
-        "SELECT summary, sessions.id, start, length FROM sessions CROSS JOIN said ON said.rowid ="
-        f" (SELECT rowid FROM said WHERE id = sessions.id {has_words} ORDER BY rowid LIMIT 1)"
-        " ORDER BY modified DESC, sessions.id DESC LIMIT ?",
-        [*words, limit],
+        "SELECT cwd FROM sessions"
+        " WHERE cwd != '' AND json_extract(summary, '$.parent') IS NULL"
+        " AND instr(json_extract(summary, '$.origin'), ?) IS NOT 1"
+        " GROUP BY cwd ORDER BY max(modified) DESC LIMIT ?",
+        [skip_origin and storable(skip_origin), _MAX_FOLDERS],
+    )
+    return [cwd for (cwd,) in rows]
+
+
+def _search(folder: Path, words: list[str], limit: int, database: Database) -> list[_Row]:
+    numbers = range(2, len(words) + 2)
+    in_place = "".join(f" AND instr(place, ?{n})" for n in numbers)
+    in_either = "".join(f" AND (instr(place, ?{n}) OR instr(folded, ?{n}))" for n in numbers)
+    rows = database.rows(
+        "SELECT summary, sessions.id, start, length FROM sessions LEFT JOIN said ON said.rowid ="
+        f" (SELECT rowid FROM said WHERE id = sessions.id {in_either} ORDER BY rowid LIMIT 1)"
+        f" WHERE start IS NOT NULL OR (TRUE {in_place})"
+        " ORDER BY modified DESC, sessions.id DESC LIMIT ?1",
+        [limit, *words],
     )
     found = []
     for listed, session_id, start, length in rows:
         database.step()
+        if start is None:  # nothing was said in it yet
+            found.append((listed, {"snippet": ""}))
+            continue
         with suppress(*_UNREADABLE), (folder / session_id / FILE_NAME).open("rb") as file:
             if event := parse_event(os.pread(file.fileno(), length, start)):
                 found.append((listed, {"snippet": _snippet(_said(event), words)}))

@@ -191,12 +191,15 @@ class Session:
         finally:
             fork.close()
 
-    def subscribe(self, caller: Caller, after: int | None) -> None:
+    def subscribe(self, caller: Caller, after: int | None, *, so_far: bool = False) -> None:
         self.unsubscribe(caller)
         bridge = caller.bridge.child(f"subscription:{self.id}")
         start = self.log.seq if after is None else after
         subscription = Subscription(bridge, caller, self.id, self.log, start)
         self.subscriptions[caller] = subscription
+        if so_far:
+            for header, text in self._streams.so_far():
+                subscription.live(header, text)
 
         def forget() -> None:
             if self.subscriptions.get(caller) is subscription:

@@ -53,10 +53,8 @@ _CHOICES = {
     "sandbox_mode": get_args(SandboxMode),
     "mode": get_args(Mode),
 }
-_TEXTS = frozenset({*_SETTINGS, "title", "time", "turn_id", "call_id", "approval_id"}) - {
-    "config",
-    "writable_roots",
-}
+_IDS = ("turn_id", "call_id", "approval_id", "forked_from")
+_TEXTS = frozenset({*_SETTINGS, *_IDS, "title", "time"}) - {"config", "writable_roots"}
 
 
 @dataclass(slots=True)
@@ -66,6 +64,7 @@ class State:
     settings: Settings = field(default_factory=Settings)
     title: str = ""
     created: str | None = None
+    forked_from: str | None = None
     first_date: str | None = None
     """The local date of the first turn that noted one."""
     git: dict[str, str | None] = field(default_factory=dict)
@@ -110,6 +109,7 @@ class State:
             case "session.created" | "session.updated":
                 self.settings = replace(self.settings, **_chosen_in(event))
                 self.created = self.created or event.get("time")
+                self.forked_from = event.get("forked_from") or self.forked_from
                 self.title = event.get("title") or self.title
             case "turn.started":
                 self.open_turn = event["turn_id"]

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 
 from runtime_bridge import Event, Image, SurfaceItem, ToolResult, protocol
@@ -28,11 +28,15 @@ def plan_as_markdown(plan: Iterable[protocol.PlanStep]) -> str:
 
 
 async def as_markdown(
-    title: str | None, events: Iterable[Event], enough: int
+    title: str | None,
+    events: Iterable[Event],
+    enough: int,
+    rewound: Container[str] = (),
+    embed_images: bool = False,
 ) -> protocol.SessionExport:
     """A log, or its next part, which ends between calls once it has `enough` characters.
 
-    A call that updated the plan is shown as that plan alone.
+    The `rewound` turns are left out. A call that updated the plan is shown as that plan alone.
     """
     sections: list[list[str]] = [[f"# {title}" if title else ""]]
     last = None
@@ -42,7 +46,9 @@ async def as_markdown(
             break
         last = event["seq"]
         with suppress(*DAMAGE):
-            own = list(_sections(event))
+            if event.get("turn_id") in rewound:
+                continue
+            own = [*_sections(event), *_images(event, embed=embed_images)]
             enough -= sum(map(len, own))
             match event:
                 case {"type": "tool.started"} if not event.get("observed"):
@@ -66,8 +72,9 @@ async def as_markdown(
 
 def _sections(event: Event) -> Iterator[str]:
     match event:
-        case {"type": "message", "role": role, "text": text} if text and "source" not in event:
-            yield f"## {role.title()}\n\n{text}"
+        case {"type": "message", "role": role, "text": text} if "source" not in event:
+            if text or event.get("images"):
+                yield f"## {role.title()}" + (f"\n\n{text}" if text else "")
         case {"type": "notice", "text": text}:
             yield f"*{text}*"
         case {"type": "plan.updated", "plan": plan}:
@@ -85,6 +92,12 @@ def _sections(event: Event) -> Iterator[str]:
             yield f"*The history changed here: {reason}.*"
         case {"type": "turn.finished", "status": "failed" | "aborted" as status}:
             yield f"*The turn ended as {status}.* {event.get('error') or ''}".strip()
+
+
+def _images(event: Event, *, embed: bool) -> Iterator[str]:
+    for image in () if "source" in event else event.get("images") or ():
+        kind, data = image["media_type"], image["data"]
+        yield f"![Image](data:{kind};base64,{data})" if embed else f"*[An image: {kind}]*"
 
 
 def _fenced(text: str, language: str = "") -> str:

@@ -136,7 +136,7 @@ def as_text(block: object) -> str:
 
 def unified_diff(path: str, old: str | None, new: str) -> str:
     """Return the diff between two versions of a file. `old` is None for a new file."""
-    before, after = (old or "").splitlines(), new.splitlines()
+    before, after = _lines(old or ""), _lines(new)
     names = ["--- " + ("/dev/null" if old is None else path), f"+++ {path}"]
     if max(len(before), len(after)) > _MAX_COMPARED_LINES:
         span = f"@@ -1,{len(before)} +1,{len(after)} @@"
@@ -144,6 +144,11 @@ def unified_diff(path: str, old: str | None, new: str) -> str:
     else:
         hunks = list(difflib.unified_diff(before, after, lineterm=""))[2:]
     return "\n".join([*names, *hunks, ""])
+
+
+def _lines(text: str) -> list[str]:
+    """Split at line feeds only, so that a change of line endings is a change."""
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def _hosts(url: object) -> tuple[str, ...]:

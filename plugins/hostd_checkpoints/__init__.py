@@ -43,6 +43,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     audit = await bridge.require("audit")
     rewind = Rewind(bridge, record, objects, tracker, migration, audit, anyio.Lock())
     await rewind.recover()
+    bridge.add_method("rewind.list", rewind.list_rewinds)
     for name in ("turns", "preview", "apply", "preview_undo", "undo", "diff"):
         bridge.add_method(f"rewind.{name}", getattr(rewind, name))
 

@@ -55,6 +55,7 @@ _MIGRATIONS = [
         WHERE session_id != '' ORDER BY rowid;
     INSERT INTO owners SELECT session_id, name FROM checkpoints WHERE session_id != '';
     DELETE FROM checkpoints WHERE tree IS NULL""",
+    "ALTER TABLE actions ADD COLUMN undoes INTEGER NOT NULL DEFAULT 0",
 ]
 _AMONG = "IN (SELECT value FROM json_each(?))"
 
@@ -70,6 +71,8 @@ class Action:
     """Why its changes are not all recorded."""
     seq: int | None = None
     """For a rewind, the event that rewound the conversation."""
+    undoes: int = 0
+    """For an undo, how many of the session's last rewinds it reversed."""
 
 
 def name_of_turn(session_id: str, turn_id: str) -> str:
@@ -105,9 +108,9 @@ class Record:
         row = [action.name, os.fsencode(action.root), action.time, action.problem, action.seq]
         with self.database as database:
             database.execute(
-                "INSERT INTO actions VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET"
+                "INSERT INTO actions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET"
                 " problem = coalesce(problem, excluded.problem), seq = coalesce(excluded.seq, seq)",
-                row,
+                [*row, action.undoes],
             )
             database.execute(
                 "INSERT OR IGNORE INTO owners VALUES (?, ?)", [session_id, action.name]

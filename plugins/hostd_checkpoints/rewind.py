@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,7 @@ from runtime_bridge import (
     RuntimeBridge,
     repository_root,
 )
-from runtime_bridge.protocol import FileChanges, RewindChanges, RewindTurns
+from runtime_bridge.protocol import FileChanges, PastRewind, RewindChanges, Rewinds, RewindTurns
 
 from .legacy import Migration
 from .objects import Objects
@@ -54,6 +55,7 @@ class _Request:
     conversation: tuple[str, Event] | None = None
     """The method that changes the conversation, and the point to go back to."""
     turns: int = 0
+    undoes: int = 0
     identity: object = None
     """Changes whenever the same parameters would take back something else."""
 
@@ -111,9 +113,16 @@ class Rewind:
             request = await self._rewinding(session_id, turn_id, conversation, files)
             return await self._apply(request, revision, overwrite or [])
 
-    async def preview_undo(self, session_id: str, steps: Steps = 1) -> RewindChanges:
+    async def list_rewinds(self, session_id: str) -> Rewinds:
+        """The session's rewinds that no undo has reversed, the oldest first."""
+        await self._session(session_id)
+        return {"rewinds": list(map(_listed, _in_force(self._rewinds(session_id))))}
+
+    async def preview_undo(
+        self, session_id: str, steps: Steps = 1, rewind_id: str | None = None
+    ) -> RewindChanges:
         """What rewind.undo would change now."""
-        return await self._preview(await self._undoing(session_id, steps))
+        return await self._preview(await self._undoing(session_id, steps, rewind_id))
 
     async def undo(
         self,
@@ -121,10 +130,14 @@ class Rewind:
         steps: Steps = 1,
         revision: str | None = None,
         overwrite: Paths | None = None,
+        rewind_id: str | None = None,
     ) -> RewindChanges:
-        """Reverse the last `steps` rewinds, as rewind.apply does turns. An undo counts as one."""
+        """Reverse the last `steps` rewinds, as rewind.apply does turns. An undo counts as one.
+
+        With a `rewind_id` from rewind.list, it reverses that rewind and all later ones.
+        """
         async with self.one_at_a_time:
-            request = await self._undoing(session_id, steps)
+            request = await self._undoing(session_id, steps, rewind_id)
             return await self._apply(request, revision, overwrite or [])
 
     async def diff(self, session_id: str, turn_id: str | None = None) -> FileChanges:
@@ -193,16 +206,25 @@ class Rewind:
         earlier, since = [*recorded.values(), *rewinds], later[0].started if turn_id else 0
         return replace(request, actions=actions, earlier=earlier, since=since)
 
-    async def _undoing(self, session_id: str, steps: int) -> _Request:
-        session = await self._session(session_id)
+    def _rewinds(self, session_id: str) -> list[Action]:
         with _as_host_error():
-            rewinds = self.record.rewinds(session_id)[-steps:]
+            return self.record.rewinds(session_id) if self.record.exists else []
+
+    async def _undoing(self, session_id: str, steps: int, rewind_id: str | None) -> _Request:
+        session = await self._session(session_id)
+        rewinds = self._rewinds(session_id)
+        if rewind_id is not None:
+            named = [each for each in _in_force(rewinds) if each.name == REWIND + rewind_id]
+            if not named:
+                raise NotFound("The session has no such rewind, or it has been undone already.")
+            steps = len(rewinds) - rewinds.index(named[0])
+        rewinds = rewinds[-steps:]
         if len(rewinds) < steps:
             count = f"only {len(rewinds)}" if rewinds else "no rewind"
             raise NotFound(f"The session has {count} to undo.")
         point = next((("session.restore", {"seq": r.seq}) for r in rewinds if r.seq), None)
         identity = session["turns"], [rewind.name for rewind in rewinds]
-        return _Request(session, rewinds, conversation=point, identity=identity)
+        return _Request(session, rewinds, conversation=point, undoes=steps, identity=identity)
 
     @asynccontextmanager
     async def _using_store(self, request: _Request) -> AsyncIterator[None]:
@@ -265,7 +287,8 @@ class Rewind:
         transaction = FileTransaction(self._journals, secrets.token_hex(8))
         session = await self._session(request.session_id)
         seq = session["seq"] + 1 if request.conversation else None
-        action = Action(REWIND + transaction.name, str(request.root), time.time(), seq=seq)
+        name = REWIND + transaction.name
+        action = Action(name, str(request.root), time.time(), seq=seq, undoes=request.undoes)
         self.tracker.active.add(action.name)
         try:
             self.record.add_action(action, request.session_id)
@@ -303,6 +326,24 @@ class Rewind:
         if event["seq"] != action.seq:
             with suppress(*FAILURES):
                 self.record.add_action(replace(action, seq=event["seq"]), request.session_id)
+
+
+def _in_force(actions: Sequence[Action]) -> tuple[Action, ...]:
+    """The rewinds that still hold after a session's rewinds and undos."""
+    states: list[tuple[Action, ...]] = [()]  # before each action, and after the last
+    for index, action in enumerate(actions):
+        earlier = states[max(index - action.undoes, 0)]
+        states.append(earlier if action.undoes else (*earlier, action))
+    return states[-1]
+
+
+def _listed(rewind: Action) -> PastRewind:
+    moment = datetime.fromtimestamp(rewind.time, UTC).isoformat(timespec="milliseconds")
+    return {
+        "rewind_id": rewind.name.removeprefix(REWIND),
+        "time": moment.replace("+00:00", "Z"),
+        "conversation": rewind.seq is not None,
+    }
 
 
 async def _describe(request: _Request, plan: Plan) -> RewindChanges:

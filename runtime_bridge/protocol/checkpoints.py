@@ -17,6 +17,21 @@ class RewindTurns(TypedDict):
     turns: list[RewindTurn]
 
 
+class PastRewind(TypedDict):
+    """A rewind that can be undone."""
+
+    rewind_id: str
+    time: str
+    conversation: bool
+    """False if it took back only files."""
+
+
+class Rewinds(TypedDict):
+    """The rewinds that no undo has reversed, oldest first."""
+
+    rewinds: list[PastRewind]
+
+
 class FileChange(TypedDict):
     """How one file changes."""
 

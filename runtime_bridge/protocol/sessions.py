@@ -59,6 +59,22 @@ class SessionSummary(SessionRef):
     """For a sub-agent, the session that started it."""
     origin: str | None
     """Where it came from if no client began it, such as an import or a job."""
+    forked_from: str | None
+    """For a fork, the session that it is a copy of."""
+
+
+class Folders(TypedDict):
+    """Folders that sessions work in, the most recently used first."""
+
+    folders: list[str]
+
+
+class QueuedMessage(TypedDict):
+    """A steering message that the model has not read yet."""
+
+    text: str
+    """Its first 2,000 characters."""
+    images: int
 
 
 class PlanStep(TypedDict):
@@ -79,6 +95,7 @@ class Session(SessionSummary, SessionSettings):
     """The number of its last logged event."""
     turn_id: str | None
     """The running turn."""
+    steering: list[QueuedMessage]
     turns: list[str]
     """Its turns in order, without those that were rewound."""
     plan: list[PlanStep]

@@ -15,6 +15,8 @@ class StudioWatch(TypedDict):
     """What a page needs to know of the Host's machine."""
 
     user_home: str
+    last_logout: str
+    """Changes with each logout."""
 
 
 class StudioChange(TypedDict):

@@ -67,18 +67,26 @@ class HistoryMethods:
     async def search(
         self, query: Annotated[str, Field(min_length=1, max_length=1_000)], limit: PageSize = 50
     ) -> protocol.SessionMatches:
-        """The newest sessions in which a message or the title has every word of `query`."""
+        """The newest sessions with all words of `query` in their id, folder, title or a message."""
         running = self._turns.session_ids()
         return {"sessions": await self._sessions.index.search(query, limit, running)}
 
     async def export(
-        self, session_id: str, after: Annotated[int, Field(ge=0)] | None = None
+        self,
+        session_id: str,
+        after: Annotated[int, Field(ge=0)] | None = None,
+        embed_images: bool = False,
     ) -> protocol.SessionExport:
-        """The whole session as Markdown, or with `after` one page of it. The first has 0."""
+        """The whole session as Markdown, or with `after` one page of it. The first has 0.
+
+        Rewound turns are left out. An image is only mentioned, unless `embed_images` is set.
+        """
         session = await self._sessions.get(session_id)
         title = None if after else session.state.title or session.id
         size = MAX_EXPORT if after is None else EXPORT_PAGE
-        page = await session.scope.call(as_markdown, title, session.log.events(after or 0), size)
+        events = session.log.events(after or 0)
+        rewound = session.state.endings.keys() - session.state.turns
+        page = await session.scope.call(as_markdown, title, events, size, rewound, embed_images)
         if after is None and page["next"]:
             raise HostError(
                 f"The Markdown is over {MAX_EXPORT >> 20} MiB. Ask for it in pages, with `after`.",

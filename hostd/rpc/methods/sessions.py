@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, NonNegativeInt
 
-from runtime_bridge import Caller, HostError, protocol
+from runtime_bridge import Caller, HostError, Image, Message, protocol
 
 from ...config.overrides import Overrides
 from ...config.schema import Environment, LenientApprovalPolicy, LenientSandboxMode
@@ -24,6 +24,8 @@ from .params import Instructions, Name, PageSize
 
 Folders = Annotated[list[Name], Field(max_length=100)]
 ChosenMode = Literal["default", "plan"]
+
+_QUEUED_TEXT = 2_000
 
 
 @dataclass(eq=False)
@@ -86,6 +88,7 @@ class SessionMethods:
             "approvals": settings.approvals,
             "cwd_exists": exists(Path(settings.cwd)),
             "turn_id": turn.id if turn else None,
+            "steering": [_queued(m) for m in turn.handle.steering if not m.source] if turn else [],
             "seq": session.log.seq,
             "provider": last.provider if last else None,
             "plan": state.plan,
@@ -156,6 +159,14 @@ class SessionMethods:
         running = self._turns.session_ids()
         return {"sessions": await self._sessions.index.newest(wanted, limit, running)}
 
+    async def folders(self, skip_origin: Name | None = None) -> protocol.Folders:
+        """The folders of the latest sessions, each once, if they still exist.
+
+        It leaves out sub-agents, and sessions whose `origin` starts with `skip_origin`.
+        """
+        found = await self._sessions.index.folders(skip_origin)
+        return {"folders": [folder for folder in found if exists(Path(folder))]}
+
     async def close(self, session_id: str) -> protocol.Empty:
         """Abort its turn, end all that it owns, and take it out of memory. Its log stays."""
         await self._sessions.close(session_id)
@@ -182,11 +193,18 @@ class SessionMethods:
         return {"events": events, "more": more, "damage": log.damage}
 
     async def subscribe(
-        self, caller: Caller, session_id: str, after: NonNegativeInt | None = None
+        self,
+        caller: Caller,
+        session_id: str,
+        after: NonNegativeInt | None = None,
+        so_far: bool = False,
     ) -> protocol.Subscribed:
-        """Send `session.event` notifications: of new events, or of all past `after`."""
+        """Send `session.event` notifications: of new events, or of all past `after`.
+
+        With `so_far`, the first deltas repeat the end of each reply or output that is streaming.
+        """
         session = await self._sessions.get(session_id)
-        session.subscribe(caller, after)
+        session.subscribe(caller, after, so_far=so_far)
         return {"seq": session.log.seq}
 
     def unsubscribe(self, caller: Caller, session_id: str) -> protocol.Empty:
@@ -194,6 +212,11 @@ class SessionMethods:
         if session := self._sessions.open_sessions.get(session_id):
             session.unsubscribe(caller)
         return {}
+
+
+def _queued(message: Message) -> protocol.QueuedMessage:
+    images = sum(isinstance(part, Image) for part in message.parts)
+    return {"text": message.text[:_QUEUED_TEXT], "images": images}
 
 
 def _set(overrides: dict[str, Any]) -> dict[str, Any] | None:

@@ -107,6 +107,7 @@ def method_table(
         "session.create": sessions.create,
         "session.delete": history.delete,
         "session.events": sessions.events,
+        "session.folders": sessions.folders,
         "session.export": history.export,
         "session.fork": history.fork,
         "session.get": sessions.get,

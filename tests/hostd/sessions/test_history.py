@@ -72,6 +72,24 @@ async def test_an_export_keeps_tool_output_inside_its_fence(host, model):
     assert markdown.endswith("````\n```\n# not a heading\n````\n\n## Assistant\n\nAll *good*.\n")
 
 
+async def test_an_export_mentions_images_and_leaves_out_rewound_turns(host, model):
+    async def exported(**params):
+        return (await host.call("session.export", session_id=session, **params))["markdown"]
+
+    model.script("Kept.", "Taken back.")
+    data = "R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAkQBADs="
+    image = {"type": "image", "media_type": "image/gif", "data": data}
+    await host.call("turn.run", session_id=(session := await host.session()), input=[image])
+    turn = await host.run("More", session)
+    rewind = await host.call("session.rewind", session_id=session, turn_id=turn["turn_id"])
+    markdown = await exported()
+    parts = ("Kept.", "image/gif", data, "Taken back.")
+    assert [part in markdown for part in parts] == [True, True, False, False]
+    assert f"(data:image/gif;base64,{data})" in await exported(embed_images=True)
+    await host.call("session.restore", session_id=session, seq=rewind["seq"])
+    assert "Taken back." in await exported()
+
+
 @pytest.mark.parametrize("plan_names_its_call", [True, False])
 async def test_an_export_shows_a_call_that_set_the_plan_as_that_plan(
     host, model, plan_names_its_call

@@ -64,3 +64,34 @@ async def test_the_pages_of_an_export_add_up_to_the_whole(host, model, monkeypat
     with pytest.raises(RpcError) as refused:
         await host.call("session.export", session_id=session)
     assert refused.value.kind == "too_large"
+
+
+async def test_search_finds_ids_and_folders_and_a_fork_names_its_source(host, model, tmp_path):
+    model.default = "A walrus."
+    (folder := tmp_path / "Größe").mkdir()
+    await host.session(session_id="silent", cwd=str(folder))
+    await host.run("Hello.", await host.session(session_id="Quokka-7"))
+    assert await found(host, "GRÖSSE") == await found(host, "silent") == ["silent"]
+    assert await found(host, "quokka-7") == await found(host, "quokka walrus") == ["Quokka-7"]
+    assert await found(host, "größe walrus") == []
+
+    fork = (await host.call("session.fork", session_id="Quokka-7"))["session_id"]
+    await found(host, "walrus")
+    await host.run("Again.", fork)
+    sessions = (await host.call("session.search", query="walrus"))["sessions"]
+    assert [each["forked_from"] for each in sessions] == ["Quokka-7", None]
+
+
+async def test_recent_folders_leave_out_an_origin_sub_agents_and_what_is_gone(host, tmp_path):
+    for name in ("job", "child", "gone"):
+        (tmp_path / name).mkdir()
+    own = await host.session()
+    await host.session()
+    await host.session(cwd=str(tmp_path / "job"), origin="job:1")
+    await host.session(cwd=str(tmp_path / "child"), parent=own)
+    await host.session(cwd=str(tmp_path / "gone"))
+    (tmp_path / "gone").rmdir()
+    folders = (await host.call("session.folders", skip_origin="job:"))["folders"]
+    assert folders == [str(host.workspace)]
+    folders = (await host.call("session.folders"))["folders"]
+    assert set(folders) == {str(tmp_path / "job"), str(host.workspace)}

@@ -8,10 +8,11 @@ import anyio.lowlevel
 import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from hostd.client import Client
 from hostd.home import Home
 from hostd.sessions.log import SessionLog
 from hostd.sessions.subscription import Subscription
-from hostd.testing import Say
+from hostd.testing import Hold, Say
 from runtime_bridge import Message, Text, TextDelta
 
 
@@ -105,3 +106,25 @@ async def test_a_subscriber_is_told_that_the_session_was_closed(host):
     await host.call("session.close", session_id=session)
     with anyio.fail_after(10):
         assert (await anext(host.client.events(session)))["type"] == "session.closed"
+
+
+async def test_a_late_client_gets_the_text_so_far_and_the_unread_steering(host, model):
+    model.script(held := Hold("Half a reply. ", then="The rest."), "Heard.")
+    session = await host.session()
+    async with Client(host.home, start=False) as early, Client(host.home, start=False) as late:
+        await early.subscribe(session)
+        await host.call("turn.start", session_id=session, input="Go")
+        async for event in early.events(session):
+            if event["type"] == "text.delta":
+                break
+        await host.call("turn.steer", session_id=session, input="Mind this")
+        steering = (await host.call("session.get", session_id=session))["steering"]
+        assert steering == [{"text": "Mind this", "images": 0}]
+        await late.call("session.subscribe", {"session_id": session, "so_far": True})
+        held.release()
+        text = ""
+        async for event in late.events(session):
+            if event["type"] == "message":
+                break
+            text += event["text"]
+    assert text == "Half a reply. The rest."

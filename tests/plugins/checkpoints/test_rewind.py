@@ -437,3 +437,30 @@ async def test_a_new_folder_of_ignored_files_stays_but_not_a_source_file_in_it(
     point = await turn(["mkdir app; touch app/.env", "touch app/main.py"])
     done = await host.call("rewind.apply", **point)
     assert (paths(done["files"]), paths(done["not_covered"])) == (["app/main.py"], ["app"])
+
+
+async def test_rewinds_are_listed_until_undone_and_an_undo_by_id_never_redoes(
+    host, repository, turn, session
+):
+    async def listed():
+        return (await host.call("rewind.list", session_id=session))["rewinds"]
+
+    async def undo(rewind):
+        await host.call("rewind.undo", session_id=session, rewind_id=rewind["rewind_id"])
+        return (repository / "a.txt").read_text()
+
+    assert await listed() == []
+    first, second = await turn("echo one > a.txt"), await turn("echo two > a.txt")
+    await host.call("rewind.apply", **second)
+    await host.call("rewind.apply", **first, conversation=False)
+    both, only_files = await listed()
+    assert (both["conversation"], only_files["conversation"]) == (True, False)
+    assert await undo(only_files) == "one\n"
+    assert await listed() == [both]
+    with pytest.raises(RpcError) as stale:
+        await undo(only_files)
+    assert stale.value.kind == "not_found"
+    await host.call("rewind.undo", session_id=session)
+    assert await listed() == [both, only_files]
+    assert await undo(both) == "two\n"
+    assert await listed() == []
