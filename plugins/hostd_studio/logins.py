@@ -37,6 +37,7 @@ class Logins:
     def __init__(self, path: Path, days: int, clock: Callable[[], float] = time.time) -> None:
         self.lifetime = days * 86_400
         self._path = path
+        self._last_logout = path.with_name("last-logout")
         self._clock = clock
 
     def new_link(self) -> str:
@@ -64,6 +65,14 @@ class Logins:
 
     def clear(self) -> None:
         self._path.unlink(missing_ok=True)
+        write_atomically(self._last_logout, secrets.token_hex(8))
+
+    def last_logout(self) -> str:
+        """A mark that changes with each logout. A page that sees a new one drops its drafts."""
+        try:
+            return self._last_logout.read_bytes().hex()
+        except FileNotFoundError:
+            return ""
 
     def _read(self) -> dict[str, float]:
         """Return each valid entry's expiry time. A damaged or newer file counts as empty."""

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from runtime_bridge import Caller, Event, InvalidArguments, RuntimeBridge
+from runtime_bridge import Audit, Caller, Event, InvalidArguments, RuntimeBridge
 from runtime_bridge.protocol import Empty, StudioChange, StudioLink, StudioWatch
 
 from .assets import STATIC
@@ -38,8 +38,9 @@ class Settings(BaseModel):
 class Studio:
     """The `studio.*` methods, and the owner of the web app."""
 
-    def __init__(self, bridge: RuntimeBridge) -> None:
+    def __init__(self, bridge: RuntimeBridge, audit: Audit) -> None:
         self._bridge = bridge
+        self._audit = audit
         self._settings = bridge.settings(Settings)
         self._logins = Logins(bridge.data_dir / "logins.json", self._settings.login_days)
         self._web: WebApp | None = None
@@ -57,18 +58,23 @@ class Studio:
         base = (await self._bridge.call("http.url"))["url"].rstrip("/")
         return {"url": f"{base}/login?{urlencode(query)}", "expires_in": LINK_SECONDS}
 
-    def logout(self) -> Empty:
+    def logout(self, caller: Caller) -> Empty:
         """End every login and unused link, and disconnect the pages."""
-        self._logins.clear()
-        if self._web:
-            self._web.disconnect_logged_out()
+        try:
+            self._logins.clear()
+        finally:
+            if self._web:
+                self._web.disconnect_logged_out()
+        self._audit.record("login", what="logout", by=caller.name)
         return {}
 
     def watch(self, caller: Caller) -> StudioWatch:
         """For Studio's pages: send `studio.changed` whenever something that they list changes."""
 
         async def forward(event: Event) -> None:
-            if not event["type"].startswith(_NOT_FORWARDED):
+            if event["type"] == "host.stopping" and event["restarting"]:
+                caller.notify("host.restarting", {})
+            elif not event["type"].startswith(_NOT_FORWARDED):
                 await caller.drained()
                 change = StudioChange(
                     type=event["type"], session_id=event.get("session_id"), seq=event.get("seq")
@@ -76,13 +82,14 @@ class Studio:
                 caller.notify("studio.changed", dict(change))
 
         caller.bridge.listen("*", forward)
-        return {"user_home": str(Path.home())}
+        return {"user_home": str(Path.home()), "last_logout": self._logins.last_logout()}
 
     def _serve(self) -> None:
         if self._web is None:
             from .web import WebApp  # Starlette is slow to import
 
-            self._web = WebApp(self._bridge, self._logins, self._settings.allowed_hosts)
+            hosts = self._settings.allowed_hosts
+            self._web = WebApp(self._bridge, self._logins, self._audit, hosts)
             self._bridge.add_route("/", self._web, public=True)  # it has a login of its own
             self._bridge.every(SWEEP_SECONDS, self._web.disconnect_logged_out)
 

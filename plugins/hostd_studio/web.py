@@ -10,7 +10,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from runtime_bridge import Rpc, RuntimeBridge
+from runtime_bridge import Audit, HostError, Rpc, RuntimeBridge
 
 from .assets import load_assets, security_headers
 from .logins import Login, Logins
@@ -19,6 +19,7 @@ from .origins import refusal
 MAX_BODY = 64 << 20
 CALLER = "studio"
 
+_MAX_USER_AGENT = 200
 _PROTOCOL = "hostd"
 _KEY_PROTOCOL = "key."  # a page cannot add a header to a WebSocket, but it can offer protocols
 _LOG_IN = "Log in first: `hostd studio` prints a link. Each link works only once."
@@ -28,10 +29,11 @@ class WebApp:
     """The ASGI app that serves Studio's files, its login and JSON-RPC."""
 
     def __init__(
-        self, bridge: RuntimeBridge, logins: Logins, allowed_hosts: Collection[str]
+        self, bridge: RuntimeBridge, logins: Logins, audit: Audit, allowed_hosts: Collection[str]
     ) -> None:
         self._bridge = bridge
         self._logins = logins
+        self._audit = audit
         self._allowed_hosts = allowed_hosts
         self._assets = load_assets()
         self._headers = security_headers(self._assets["/"])
@@ -60,7 +62,7 @@ class WebApp:
         if (method, path) == ("GET", "/login"):
             return self._log_in(request)
         if not self._logins.admits(_login_of(request)):
-            return PlainTextResponse(_LOG_IN, 401)
+            return PlainTextResponse(_LOG_IN, 401, {"Last-Logout": self._logins.last_logout()})
         if (method, path) == ("POST", "/rpc"):
             return await self._post(request)
         return PlainTextResponse("Not found. JSON-RPC is at POST /rpc.", 404)
@@ -78,6 +80,12 @@ class WebApp:
             return Response(self._assets["/"].body, 401, media_type="text/html")
         if login is None:
             return PlainTextResponse(f"This link was already used or has expired. {_LOG_IN}", 401)
+        peer = request.client.host if request.client else None
+        client = request.headers.get("user-agent", "")[:_MAX_USER_AGENT]
+        try:
+            self._audit.record("login", what="login", peer=peer, client=client)
+        except HostError as error:
+            return PlainTextResponse(f"The login cannot be recorded. {error}", 503)
         fragment = urlencode({"key": login.key, "page": request.query_params.get("page", "")})
         response = RedirectResponse(f"/#{fragment}" if browser else "/", 303)
         response.set_cookie(

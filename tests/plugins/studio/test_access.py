@@ -147,3 +147,14 @@ def test_a_known_name_passes_on_any_port_but_not_as_part_of_another(name, port):
     assert refusal(host, "null", ["box.lan"])
     for other in (f"{name}.other.example:{port}", f"{host}@other.example", f"x{host}"):
         assert refusal(other, None, ["box.lan"])
+
+
+async def test_a_login_and_a_logout_are_audited_and_a_refused_page_learns_of_the_logout(host):
+    async with visitor(host) as (client, link):
+        before = (await client.post("/rpc")).headers["last-logout"]
+        await client.get(link, headers={"User-Agent": "A browser"})
+        await host.call("studio.logout")
+        assert (await client.post("/rpc")).headers["last-logout"] != before
+    login, logout = (await host.call("audit.query", kind="login"))["records"]
+    assert (login["what"], login["peer"], login["client"]) == ("login", "127.0.0.1", "A browser")
+    assert (logout["what"], bool(logout["by"])) == ("logout", True)

@@ -79,6 +79,8 @@ async def test_a_task_shows_its_plan_cards_diff_and_images_and_is_rewound(studio
     await expect(studio.field("Message")).to_have_value("Mend the query")
     assert file.read_text() == "-- old\n"
     await studio.press("Undo the rewind")
+    await studio.shows("select 2", studio.dialog)
+    await studio.confirm("Undo the rewind")
     await expect(page.locator(".tool")).to_have_count(3)
 
     await studio.press("Rewind to here")
@@ -86,7 +88,10 @@ async def test_a_task_shows_its_plan_cards_diff_and_images_and_is_rewound(studio
     await studio.shows("-- old", studio.dialog)
     await studio.confirm("Rewind")
     assert file.read_text() == "-- old\n"
+    await page.reload()
     await studio.press("Undo the rewind")
+    await studio.shows("select 2", studio.dialog)
+    await studio.confirm("Undo the rewind")
     await expect(page.get_by_text("Undo the rewind")).to_have_count(0)
     assert file.read_text() == "select 2\n"
 

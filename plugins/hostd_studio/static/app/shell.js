@@ -14,7 +14,7 @@ import { CurrentDialog } from "./ui/dialog.js";
 import { Health } from "./ui/health.js";
 import { ICONS, Icon } from "./ui/icons.js";
 import { Empty, Spinner } from "./ui/states.js";
-import { Toasts } from "./ui/toasts.js";
+import { ToastList } from "./ui/toast-list.js";
 
 /** @import { Children } from "./core/html.js" */
 /** @import { Page } from "./pages/index.js" */
@@ -29,16 +29,15 @@ export function Shell() {
       ${t("Each link works once. Run this in a terminal to get a new one.")}
     <//>`;
   }
+  const away = {
+    offline: t("Reconnecting. Your drafts are kept. If the Host has stopped, run hostd studio."),
+    restarting: t("The Host is restarting. Its turns, approvals and questions will go on."),
+  }[/** @type {string} */ (state)];
   return html`
-    ${
-      state === "offline" &&
-      html`<div class="offline" role="status">
-        ${t("Reconnecting. Your drafts are kept. If the Host has stopped, run hostd studio.")}
-      </div>`
-    }
+    ${away && html`<div class="offline" role="status">${away}</div>`}
     ${everConnected ? html`<${Frame} key=${spoken} />` : html`<${Spinner} />`}
     <${CurrentDialog} />
-    <${Toasts} />
+    <${ToastList} />
   `;
 }
 

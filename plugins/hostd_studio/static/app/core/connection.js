@@ -2,7 +2,7 @@
 // which queries ask again and subscriptions go on from where they were.
 
 import { t } from "./i18n.js";
-import { Store, useStore } from "./store.js";
+import { forgetDrafts, onceStoredElsewhere, Store, stored, useStore } from "./store.js";
 
 /** @import { Json } from "./html.js" */
 /** @import { ErrorKind, Methods, Notifications } from "./protocol.js" */
@@ -11,7 +11,7 @@ const FIRST_RETRY_MS = 100;
 const LAST_RETRY_MS = 2000;
 
 export const status = new Store(
-  /** @type {"connecting" | "online" | "offline" | "logged-out"} */ ("connecting"),
+  /** @type {"connecting" | "online" | "offline" | "restarting" | "logged-out"} */ ("connecting"),
 );
 export const epoch = new Store(0);
 export const userHome = new Store("");
@@ -28,10 +28,11 @@ let retryMs = FIRST_RETRY_MS;
 let build = "";
 
 export class RpcError extends Error {
-  /** @param {string} message @param {string} kind */
-  constructor(message, kind) {
+  /** @param {string} message @param {string} kind @param {Json} [data] */
+  constructor(message, kind, data = {}) {
     super(message);
     this.kind = kind;
+    this.data = data;
   }
 }
 
@@ -40,9 +41,20 @@ export function isKind(error, kind) {
   return error instanceof RpcError && error.kind === kind;
 }
 
-/** For a call that may itself end the connection. @param {unknown} error */
+/** Whether a call was sent and not answered, so that it may have run. @param {unknown} error */
+export function wasCutOff(error) {
+  return error instanceof RpcError && error.kind === "disconnected" && Boolean(error.data.sent);
+}
+
+/** For a call that may itself end the connection. One that was not sent still fails. @param {unknown} error */
 export function unlessDisconnected(error) {
-  if (!isKind(error, "disconnected")) throw error;
+  if (!wasCutOff(error)) throw error;
+}
+
+/** Ends every login. It succeeds only once the Host refuses this one. */
+export async function logOut() {
+  await call("studio.logout").catch(unlessDisconnected);
+  if (!(await isRefused())) throw new Error(t("The Host did not confirm the logout. Try again."));
 }
 
 /**
@@ -92,6 +104,7 @@ async function greet() {
   if (build && build !== info.build) location.reload();
   build = info.build;
   userHome.set(watch.user_home);
+  noteLogout(watch.last_logout);
   retryMs = FIRST_RETRY_MS;
   status.set("online");
   epoch.set(epoch.value + 1);
@@ -106,21 +119,27 @@ async function discover() {
 function receive({ id, method, params, result, error }) {
   if (method) {
     if (params.type === "plugin.changed") discover().catch(() => {});
+    if (method === "host.restarting") status.set("restarting");
     notifications.dispatchEvent(new CustomEvent(method, { detail: params }));
     return;
   }
   const request = pending.get(id);
   pending.delete(id);
-  if (error) request?.reject(new RpcError(error.message, error.data?.kind));
-  else request?.resolve(result);
+  if (!error) return request?.resolve(result);
+  request?.reject(
+    error.data?.kind === "restarting"
+      ? new RpcError(t("The Host is restarting. Nothing was done."), "disconnected")
+      : new RpcError(error.message, error.data?.kind, error.data),
+  );
 }
 
 async function recover() {
   const lost = t("The connection dropped before the answer came.");
-  for (const { reject } of pending.values()) reject(new RpcError(lost, "disconnected"));
+  for (const { reject } of pending.values())
+    reject(new RpcError(lost, "disconnected", { sent: true }));
   pending.clear();
   const wasOnline = status.value === "online";
-  status.set("offline");
+  if (status.value !== "restarting" || retryMs === LAST_RETRY_MS) status.set("offline");
   if (!wasOnline && (await isRefused())) return awaitLogin();
   setTimeout(connect, retryMs);
   retryMs = Math.min(retryMs * 1.5, LAST_RETRY_MS);
@@ -128,11 +147,21 @@ async function recover() {
 
 /** A failed WebSocket does not say why, but a request does. */
 async function isRefused() {
-  return (await fetch("/rpc", { method: "POST" }).catch(() => null))?.status === 401;
+  const response = await fetch("/rpc", { method: "POST" }).catch(() => null);
+  if (response?.status !== 401) return false;
+  noteLogout(response.headers.get("Last-Logout") ?? "");
+  return true;
+}
+
+/** Drafts end with a logout, also with one that this browser missed. @param {string} mark */
+function noteLogout(mark) {
+  const known = stored("last-logout", "");
+  if (known.value !== mark) forgetDrafts();
+  known.set(mark);
 }
 
 /** A login in another tab serves this one too. */
 function awaitLogin() {
   status.set("logged-out");
-  addEventListener("storage", connect, { once: true });
+  onceStoredElsewhere("key", connect);
 }

@@ -48,9 +48,9 @@ export function ago(time) {
   return new Date(time).toLocaleDateString(locale(), { dateStyle: "medium" });
 }
 
-/** @param {string} time */
+/** In the browser's time zone, which it names. @param {string | number} time */
 export function moment(time) {
-  return new Date(time).toLocaleString(locale(), { dateStyle: "short", timeStyle: "medium" });
+  return new Date(time).toLocaleString(locale(), { timeZoneName: "short" });
 }
 
 /** @param {string} path */

@@ -2,6 +2,11 @@
 
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
 
+const PREFIX = "hostd.1.";
+
+/** @type {Map<string, Store<any>>} */
+const unsaved = new Map();
+
 /** @template T */
 export class Store {
   /** @type {Set<(value: T) => void>} */
@@ -43,7 +48,7 @@ export function useStore(store) {
  * @returns {Store<T>}
  */
 export function stored(key, fallback) {
-  const name = `hostd.1.${key}`;
+  const name = PREFIX + key;
   const store = new Store(fallback);
   try {
     store.value = JSON.parse(localStorage.getItem(name) ?? "null") ?? fallback;
@@ -71,4 +76,33 @@ export function stored(key, fallback) {
 export function useDraft(key, empty) {
   const store = useMemo(() => stored(`draft.${key}`, empty), [key]);
   return [useStore(store), (value) => store.set(value)];
+}
+
+/**
+ * A draft that outlasts its component but not the page, since it is too large or too brief to store.
+ * @template T
+ * @param {string} key
+ * @param {T} empty
+ * @returns {[T, (change: (value: T) => T) => void]}
+ */
+export function useUnsaved(key, empty) {
+  const store = unsaved.get(key) ?? new Store(empty);
+  unsaved.set(key, store);
+  return [useStore(store), (change) => store.set(change(store.value))];
+}
+
+export function forgetDrafts() {
+  unsaved.clear();
+  for (const name of Object.keys(localStorage)) {
+    if (name.startsWith(`${PREFIX}draft.`)) localStorage.removeItem(name);
+  }
+}
+
+/** Calls back once, when another tab changes a stored value. @param {string} key @param {() => void} callback */
+export function onceStoredElsewhere(key, callback) {
+  addEventListener("storage", function check(event) {
+    if (event.key !== PREFIX + key) return;
+    removeEventListener("storage", check);
+    callback();
+  });
 }

@@ -30,11 +30,15 @@ export function useAgents() {
   return names(useQuery("agent.list", {}, { on: ["agent."] }).data?.agents);
 }
 
-/** The folders of the latest sessions. @returns {string[]} */
+/**
+ * The folders of the latest sessions, and then those that jobs were given. A job's own session may
+ * be in a throwaway checkout.
+ * @returns {string[]}
+ */
 export function useFolders() {
-  /** @type {{cwd: string}[]} */
-  const recent = useQuery("session.list", { limit: 100 }).data?.sessions ?? [];
-  return [...new Set(recent.map(({ cwd }) => cwd))];
+  const folders = useQuery("session.folders", { skip_origin: "job:" }).data?.folders;
+  const jobs = useQuery("jobs.list", { limit: 20 }).data?.jobs ?? [];
+  return folders ? [...new Set([...folders, ...jobs.flatMap(({ spec }) => spec.cwd ?? [])])] : [];
 }
 
 /** @param {{choice: (name: string) => object}} props From `bindings`. */

@@ -1,4 +1,5 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
+import { status } from "../core/connection.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
 import { Store, useStore } from "../core/store.js";
@@ -8,6 +9,7 @@ import { Form } from "./forms.js";
 /** @import { Children } from "../core/html.js" */
 
 const current = new Store(/** @type {Children} */ (null));
+status.watch((state) => state === "logged-out" && current.set(null));
 
 /** @param {Children} dialog A template whose root is a `Dialog`. */
 export function openDialog(dialog) {

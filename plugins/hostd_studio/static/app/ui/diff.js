@@ -1,15 +1,14 @@
 import { useMemo, useState } from "preact/hooks";
+import { readDiff } from "../core/diff.js";
 import { visible } from "../core/format.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
 import { Button } from "./controls.js";
 
-/** @typedef {{kind: "file" | "hunk" | "add" | "remove" | "same", text: string, number?: number}} Line */
+/** @import { Line } from "../core/diff.js" */
 
 const PAGE = 400;
 const MAX_COMPARED_CELLS = 4_000_000;
-/** What says no more than a file's name and lines do, the nearest to the name first. */
-const GIT_HEADERS = [/^(new|deleted) file mode 100644$/, /^diff --git /];
 const SIGNS = { file: "", hunk: "", add: "+", remove: "−", same: "" };
 
 /** A unified diff. @param {{text: string}} props */
@@ -26,11 +25,12 @@ export function Comparison({ before, after }) {
 function Lines({ lines }) {
   const [limit, setLimit] = useState(PAGE);
   const hidden = lines.length - limit;
-  return html`<div class="diff">
+  return html`<div class="diff" tabindex="0">
     ${lines.slice(0, limit).map(
-      ({ kind, text, number }) => html`<div class=${kind}>
+      ({ kind, text, number, crlf }) => html`<div class=${kind}>
         <span class="number">${number}</span><span class="sign">${SIGNS[kind]}</span>
         <span class="grow">${visible(text)}</span>
+        ${crlf && html`<span class="ending" title=${t("This line ends with CR LF")}>CRLF</span>`}
       </div>`,
     )}
     ${
@@ -40,46 +40,6 @@ function Lines({ lines }) {
       <//>`
     }
   </div>`;
-}
-
-/**
- * A hunk's counts tell a removed `-- comment` from the header of the next file.
- * @param {string} text
- * @returns {Line[]}
- */
-export function readDiff(text) {
-  /** @type {Line[]} */
-  const lines = [];
-  let [oldNumber, oldLeft, newNumber, newLeft] = [0, 0, 0, 0];
-  let oldName = "";
-  for (const line of text.replace(/\r?\n$/, "").split(/\r?\n/)) {
-    const inHunk = oldLeft > 0 || newLeft > 0;
-    const range = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/.exec(line);
-    const body = line.slice(1);
-    if (range) {
-      [oldNumber, oldLeft, newNumber, newLeft] = range.slice(1).map((count) => Number(count ?? 1));
-      if (lines.at(-1)?.kind !== "file") lines.push({ kind: "hunk", text: line });
-    } else if (!inHunk && line.startsWith("--- ")) {
-      oldName = line.slice(4).replace(/^a\//, "");
-    } else if (!inHunk && line.startsWith("+++ ")) {
-      const name = line.slice(4).replace(/^b\//, "");
-      const names = new Set([oldName, name].filter((each) => each && each !== "/dev/null"));
-      for (const header of GIT_HEADERS) {
-        if (lines.at(-1)?.kind === "hunk" && header.test(lines[lines.length - 1].text)) lines.pop();
-      }
-      lines.push({ kind: "file", text: [...names].join(" → ") });
-    } else if (line[0] === "+") {
-      lines.push({ kind: "add", text: body, number: newLeft-- > 0 ? newNumber++ : undefined });
-    } else if (line[0] === "-") {
-      lines.push({ kind: "remove", text: body, number: oldLeft-- > 0 ? oldNumber++ : undefined });
-    } else if (line[0] === " " || !line) {
-      lines.push({ kind: "same", text: body, number: inHunk ? newNumber++ : undefined });
-      [oldNumber, oldLeft, newLeft] = [oldNumber + 1, oldLeft - 1, newLeft - 1];
-    } else if (!line.startsWith("index ")) {
-      lines.push({ kind: "hunk", text: line });
-    }
-  }
-  return lines;
 }
 
 /**

@@ -5,7 +5,7 @@ import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
 import { useQuery } from "../core/query.js";
 import { Button } from "./controls.js";
-import { Notice } from "./states.js";
+import { Notice, sentence } from "./states.js";
 
 /** It stays closed until something else goes wrong. */
 export function Health() {
@@ -23,7 +23,7 @@ export function Health() {
         <summary>
           ${broken ? t("Not working") : t("Limited")}: ${shown.map(({ name }) => name).join(", ")}
         </summary>
-        ${shown.map(({ detail, fix }) => html`<p key=${detail}>${detail} ${fix}</p>`)}
+        ${shown.map(({ detail, fix }) => html`<p key=${detail}>${sentence(`${detail} ${fix ?? ""}`)}</p>`)}
       </details>
     <//>
   </div>`;

@@ -113,7 +113,7 @@ function table({ header, rows }) {
     html`<tr>
       ${cells.map((cell) => h(cell.header ? "th" : "td", { ...OWN_DIRECTION, class: cell.align }, all(cell.tokens)))}
     </tr>`;
-  return html`<div class="table">
+  return html`<div class="table" tabindex="0">
     <table><thead>${row(header)}</thead><tbody>${rows.map(row)}</tbody></table>
   </div>`;
 }

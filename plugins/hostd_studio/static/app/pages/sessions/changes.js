@@ -41,6 +41,7 @@ export function FileChanges({ changes, overwrite = [], setOverwrite }) {
     ${files.length > 0 && list(t("The files"), files, file)}
     ${notes.map((note) => html`<p>${visible(note)}</p>`)}
     ${section(t("Conflicts"), conflicts, setOverwrite ? choice : leftAlone)}
+    ${setOverwrite && conflicts.length > 0 && html`<small>${t("A conflicting file stays as it is, unless you tick it.")}</small>`}
     ${section(t("Not covered by checkpoints"), not_covered)}
     ${diff && html`<div class="framed"><${Diff} text=${diff} /></div>`}
   </div>`;

@@ -1,47 +1,54 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { approvals, belongsTo } from "../../core/approvals.js";
-import { call, isKind } from "../../core/connection.js";
+import { call } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
-import { useDraft, useStore } from "../../core/store.js";
+import { useStore } from "../../core/store.js";
 import { ApprovalCard } from "../../ui/approval.js";
-import { approvalPolicies, ModelInput, sandboxModes, useRuntimes } from "../../ui/choices.js";
-import { Button, Select } from "../../ui/controls.js";
+import { Button } from "../../ui/controls.js";
 import { openDialog } from "../../ui/dialog.js";
 import { ICONS } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
 import { Notice } from "../../ui/states.js";
-import { toast } from "../../ui/toasts.js";
-import { CommandHints, CommandOutput, runCommand, useCommands } from "./commands.js";
-import { Composer, hasKeyboard } from "./composer.js";
-import { Entry, LiveReply } from "./entries.js";
+import { BackgroundCommands } from "./background.js";
+import { CommandOutput, runCommand, useCommands } from "./commands.js";
+import { Composer, hasKeyboard, useMessageDraft } from "./composer.js";
+import { Entry, LiveReply, Queued } from "./entries.js";
+import { Options } from "./options.js";
 import { QuestionCard, useQuestions } from "./questions.js";
 import { RewindDialog, useUndo } from "./rewind.js";
+import { sendMessage } from "./sending.js";
 
 /** @import { Children } from "../../core/html.js" */
 /** @import { Item, Transcript } from "./transcript.js" */
-/** @import { HistoryChange, ImagePart, RewindChanges, Session, TextPart } from "../../core/protocol.js" */
+/** @import { Session } from "../../core/protocol.js" */
 
 const WINDOW = 100;
 const NEAR_END_PX = 80;
 
-/** @param {{session: Session, transcript: Transcript}} props */
-export function Chat({ session, transcript }) {
-  const { session_id } = session;
-  const [text, setText] = useDraft(`session.${session_id}`, "");
+/**
+ * @param {object} props
+ * @param {Session} props.session
+ * @param {Transcript} props.transcript
+ * @param {() => void} props.reload Asks for `session` again.
+ * @param {(() => Promise<unknown>) | false} props.stop Given while a turn runs.
+ */
+export function Chat({ session, transcript, reload, stop }) {
+  const { session_id, proposal } = session;
+  const draft = useMessageDraft(`session.${session_id}`);
   const asked = useStore(approvals).filter((each) => belongsTo(each, session_id));
   const questions = useQuestions(session_id);
   const { unlogged } = transcript;
-  const running = Boolean(transcript.running) && !unlogged;
+  const running = Boolean(stop);
   const { items } = transcript.standing();
-  const undo = useUndo(session_id, items.at(-1));
-  const commands = useCommands();
+  const undo = useUndo(session_id, transcript);
+  const commands = useCommands(session_id);
   const [answered, setAnswered] = useState(/** @type {string | null} */ (null));
   const scroller = useRef(/** @type {HTMLElement | null} */ (null));
-  const draft = useRef(text);
-  draft.current = text;
   const dock = useRef(/** @type {HTMLElement | null} */ (null));
-  const focusWasHere = scroller.current?.contains(document.activeElement);
+  const focusWasHere = [scroller, dock].some((part) =>
+    part.current?.contains(document.activeElement),
+  );
   // A button that goes away, as an answered approval's does, would leave the keyboard nowhere.
   useLayoutEffect(() => {
     if (focusWasHere && document.activeElement === document.body && hasKeyboard()) {
@@ -49,50 +56,66 @@ export function Chat({ session, transcript }) {
     }
   });
 
-  async function send(/** @type {(TextPart | ImagePart)[]} */ typed) {
+  async function send(/** @type {import("./sending.js").Input} */ typed) {
     scroller.current?.scrollTo(0, 0);
-    const { input, shown } = await runCommand(commands, session_id, typed);
+    const { input, shown } = await runCommand(session_id, typed);
     setAnswered(shown);
-    if (!input) return;
-    try {
-      if (running) await call("turn.steer", { session_id, input });
-      else await call("turn.start", { session_id, input });
-      if (running) toast(t("The agent will read this at its next step."));
-    } catch (error) {
-      if (!isKind(error, "no_turn")) throw error;
-      await call("turn.start", { session_id, input }); // the turn ended meanwhile
-    }
+    if (input) await sendMessage(session_id, input, running);
+    reload();
   }
 
+  const latestDraft = useRef(draft);
+  latestDraft.current = draft;
   function rewind(/** @type {Item} */ message) {
-    function rewound(/** @type {RewindChanges | HistoryChange} */ outcome) {
-      if (outcome.turns && !draft.current) setText(message.text);
-      if (!outcome.turns && "files" in outcome && outcome.files.length) undo.noteFilesRewound();
+    function rewound(/** @type {boolean} */ conversation) {
+      undo.reload();
+      const { text, images, setText, changeImages } = latestDraft.current;
+      if (!conversation || text || images.length) return;
+      setText(message.text);
+      changeImages(() => message.images ?? []);
     }
     openDialog(
       html`<${RewindDialog} session_id=${session_id} message=${message} onRewound=${rewound} />`,
     );
   }
 
-  const stop = running && (() => call("turn.cancel", { session_id }));
+  const waits = asked.length + questions.length > 0;
+  const idleHint = session.mode === "plan" ? t("Say what to plan, or what to change") : t("Reply");
   return html`
-    <${Log} scroller=${scroller} items=${items} running=${running} onRewind=${rewind}>
+    <${Log} scroller=${scroller} items=${items} running=${running} streaming=${running && !waits} onRewind=${rewind}>
       ${unlogged && html`<${Notice} tone="bad">${unlogged.error ?? t("The end of this turn is not saved yet.")}<//>`}
-      ${!running && undo.steps > 0 && html`<${Button} onClick=${undo.run}>${t("Undo the rewind")}<//>`}
+      ${!running && undo.open && html`<${Button} onClick=${undo.open}>${t("Undo the rewind")}<//>`}
+      ${!running && proposal && html`<${Proposal} session_id=${session_id} turn_id=${proposal} />`}
+      ${running && !waits && html`<${LiveReply} ...${transcript.live} />`}
+      ${running && unread(session, items).map((each) => html`<${Queued} message=${each} />`)}
       ${asked.map((each) => html`<${ApprovalCard} key=${each.approval_id} approval=${each} />`)}
       ${questions.map((each) => html`<${QuestionCard} key=${each.question_id} asked=${each} />`)}
-      ${running && !asked.length && html`<${LiveReply} ...${transcript.live} />`}
     <//>
     <footer class="dock" ref=${dock}>
-      <${Plan} steps=${transcript.plan} />
+      <${BackgroundCommands} session_id=${session_id} />
       ${answered && html`<${CommandOutput} text=${answered} onClose=${() => setAnswered(null)} />`}
-      <${CommandHints} commands=${commands} text=${text} onPick=${setText} />
-      <${Composer} text=${text} setText=${setText} onSend=${send} onStop=${stop}
-        placeholder=${running ? t("Steer the running turn") : t("Reply")}>
+      <${Plan} steps=${transcript.plan} />
+      <${Composer} draft=${draft} commands=${commands} onSend=${send} onStop=${stop}
+        placeholder=${running ? t("Steer the running turn") : idleHint}>
         <${Options} session=${session} />
       <//>
     </footer>
   `;
+}
+
+/** The steering that the Host last listed, less what it has logged since. @param {Session} session @param {Item[]} items */
+function unread({ steering, seq }, items) {
+  if (!steering.length) return [];
+  return steering.slice(items.filter((item) => item.seq > seq && item.role === "user").length);
+}
+
+/** @param {{session_id: string, turn_id: string}} plan */
+function Proposal({ session_id, turn_id }) {
+  const accept = () => call("plan.accept", { session_id, turn_id });
+  return html`<article class="card approval row wrap" aria-label=${t("The proposed plan")}>
+    <p class="grow heading">${t("Nothing changes until you accept this plan. To change it, reply below.")}</p>
+    <${Button} kind="primary" onClick=${accept}>${t("Accept the plan")}<//>
+  </article>`;
 }
 
 /**
@@ -102,10 +125,11 @@ export function Chat({ session, transcript }) {
  * @param {{current: HTMLElement | null}} props.scroller
  * @param {Item[]} props.items
  * @param {boolean} props.running
+ * @param {boolean} props.streaming A screen reader holds back what comes meanwhile.
  * @param {(item: Item) => void} props.onRewind
  * @param {Children} props.children
  */
-function Log({ scroller, items, running, onRewind, children }) {
+function Log({ scroller, items, running, streaming, onRewind, children }) {
   const [pinned, setPinned] = useState(/** @type {number | null} */ (null));
   const first = Math.max(Math.min(pinned ?? Infinity, items.length - WINDOW), 0);
   // The column is reversed, so 0 is the end, and the browser keeps it there as the log grows.
@@ -113,7 +137,7 @@ function Log({ scroller, items, running, onRewind, children }) {
   const toEnd = () => scroller.current?.scrollTo(0, 0);
   return html`<div class="log-frame">
     <div class="log ${running ? "running" : ""}" ref=${scroller} onScroll=${follow} tabindex="0"
-      role="log" aria-label=${t("Chat")} aria-busy=${running}>
+      role="log" aria-label=${t("Chat")} aria-busy=${streaming}>
       <div class="entries">
         ${
           first > 0 &&
@@ -141,26 +165,6 @@ function Plan({ steps }) {
     <small>${done}/${steps.length}</small>
   `;
   const list = () =>
-    html`<ol>${steps.map(({ step, status }) => html`<li class=${status}>${step}</li>`)}</ol>`;
+    html`<ol tabindex="0">${steps.map(({ step, status }) => html`<li class=${status}>${step}</li>`)}</ol>`;
   return html`<${Disclosure} class="plan" summary=${summary}>${list}<//>`;
-}
-
-/** They hold from the next turn on. @param {{session: Session}} props */
-function Options({ session }) {
-  const update = (/** @type {string} */ name) => (/** @type {string} */ value) =>
-    call("session.update", { session_id: session.session_id, [name]: value });
-  const changeModel = (/** @type {any} */ event) =>
-    update("model")(event.target.value.trim()).catch(toast);
-  const [typedModel, setTypedModel] = useState(/** @type {string | null} */ (null));
-  return html`
-    <${Select} label=${t("Runtime")} options=${useRuntimes()} value=${session.runtime}
-      onChange=${update("runtime")} />
-    <${Select} label=${t("Approvals")} options=${approvalPolicies()} value=${session.approval_policy}
-      onChange=${update("approval_policy")} />
-    <${Select} label=${t("Sandbox")} options=${sandboxModes()} value=${session.sandbox_mode}
-      onChange=${update("sandbox_mode")} />
-    <${ModelInput} aria-label=${t("Model")} placeholder=${t("Default model")} sessionId=${session.session_id}
-      value=${typedModel ?? session.model ?? ""} onChange=${changeModel} onBlur=${() => setTypedModel(null)}
-      onInput=${(/** @type {any} */ event) => setTypedModel(event.target.value)} />
-  `;
 }

@@ -1,52 +1,68 @@
-import { call } from "../../core/connection.js";
+import { call, RpcError } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
 import { Button } from "../../ui/controls.js";
 import { ICONS } from "../../ui/icons.js";
 
-/** @import { ImagePart, SlashCommand, TextPart } from "../../core/protocol.js" */
+/** @import { SlashCommand } from "../../core/protocol.js" */
+/** @import { Input } from "./sending.js" */
 
-/** The slash commands that plugins have added. */
-export function useCommands() {
-  return useQuery("command.list", {}, { on: ["plugin."] }).data?.commands ?? [];
+/** The slash commands. A session also has its folder's prompts and skills. @param {string} [session_id] */
+export function useCommands(session_id) {
+  const on = ["plugin.", "session.updated"];
+  return useQuery("command.list", { session_id }, { on }).data?.commands ?? [];
+}
+
+/** The commands that begin with what is typed. @param {SlashCommand[]} commands @param {string} text */
+export function completions(commands, text) {
+  return commands.filter(({ name }) => text && `/${name}`.startsWith(text));
 }
 
 /**
- * Runs the command that a message names, if any. Returns what is left to send to the agent, and
- * what to show the user.
- * @param {SlashCommand[]} commands
+ * Runs the command that a message begins with, if any. A path such as `/etc/hosts` is none.
+ * Returns what is left to send to the agent, and what to show the user.
  * @param {string} session_id
- * @param {(TextPart | ImagePart)[]} input
- * @returns {Promise<{input: (TextPart | ImagePart)[] | null, shown: string | null}>}
+ * @param {Input} input
+ * @returns {Promise<{input: Input | null, shown: string | null}>}
  */
-export async function runCommand(commands, session_id, input) {
+export async function runCommand(session_id, input) {
   const [first, ...images] = input;
-  const typed = first?.type === "text" ? first.text.trim() : "";
-  const [, name = "", text = ""] = typed.match(/^\/(\S+)\s*(.*)$/s) ?? [];
-  if (!commands.some((command) => command.name === name)) return { input, shown: null };
-  const { prompt, text: shown } = await call("command.run", { session_id, name, text });
+  const typed = first?.type === "text" ? first.text : "";
+  const [, name, text = ""] = typed.match(/^\/([^\s/]+)(?:\s+(.*))?$/s) ?? [];
+  if (!name) return { input, shown: null };
+  const result = await call("command.run", { session_id, name, text }).catch((error) => {
+    if (!(error instanceof RpcError && error.data.command)) throw error;
+    throw new Error(
+      t(
+        "There is no command /{name}. Type / to list them, or begin with a space to send this as text.",
+        { name },
+      ),
+    );
+  });
+  const { prompt, text: shown } = result;
   return { input: prompt ? [{ type: "text", text: prompt }, ...images] : null, shown };
 }
 
-/**
- * The commands that begin with what is typed.
- * @param {{commands: SlashCommand[], text: string, onPick: (text: string) => void}} props
- */
-export function CommandHints({ commands, text, onPick }) {
-  const fitting = commands.filter(({ name }) => text && `/${name}`.startsWith(text));
-  return fitting.map(
-    ({ name, summary }) => html`<div class="row command-hint" key=${name}>
-      <${Button} onClick=${() => onPick(`/${name} `)}>/${name}<//>
-      <span class="grow clip muted">${summary}</span>
-    </div>`,
-  );
+/** @param {{commands: SlashCommand[], onPick: (name: string) => void}} props */
+export function CommandHints({ commands, onPick }) {
+  if (!commands.length) return null;
+  return html`<div class="command-hints" role="group" aria-label=${t("Commands")}>
+    ${commands.map(
+      ({
+        name,
+        summary,
+      }) => html`<button type="button" class="row" key=${name} onClick=${() => onPick(name)}>
+        <code>/${name}</code><small class="grow clip">${summary}</small>
+      </button>`,
+    )}
+  </div>`;
 }
 
 /** What a command answered. @param {{text: string, onClose: () => void}} props */
 export function CommandOutput({ text, onClose }) {
   return html`<div class="row command-output" role="status">
-    <pre class="grow">${text}</pre>
+    <pre class="grow" tabindex="0">${text}</pre>
     <${Button} kind="quiet" icon=${ICONS.close} label=${t("Dismiss")} onClick=${onClose} />
   </div>`;
 }

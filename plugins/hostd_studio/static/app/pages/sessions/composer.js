@@ -2,32 +2,41 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { status } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
-import { useStore } from "../../core/store.js";
+import { useDraft, useStore, useUnsaved } from "../../core/store.js";
 import { Button } from "../../ui/controls.js";
 import { ICONS } from "../../ui/icons.js";
 import { toast } from "../../ui/toasts.js";
+import { CommandHints, completions } from "./commands.js";
 import { IMAGE_TYPES, Picture, readImage } from "./images.js";
 
 /** @import { Children } from "../../core/html.js" */
 /** @import { Image } from "./images.js" */
-/** @import { ImagePart, TextPart } from "../../core/protocol.js" */
+/** @import { ImagePart, SlashCommand, TextPart } from "../../core/protocol.js" */
 
 export function hasKeyboard() {
   return matchMedia("(hover: hover), (pointer: none)").matches;
 }
 
+/** A message that is not sent yet. Its text outlasts the page, and its images the view. @param {string} key */
+export function useMessageDraft(key) {
+  const [text, setText] = useDraft(key, "");
+  const [images, changeImages] = useUnsaved(key, /** @type {Image[]} */ ([]));
+  return { text, setText, images, changeImages };
+}
+
 /**
  * What was typed is cleared only once the Host has taken it.
  * @param {object} props
- * @param {string} props.text
- * @param {(text: string) => void} props.setText
+ * @param {ReturnType<typeof useMessageDraft>} props.draft
+ * @param {SlashCommand[]} props.commands
  * @param {(input: (TextPart | ImagePart)[]) => Promise<void>} props.onSend
  * @param {(() => Promise<void>) | false} [props.onStop] Given while a turn runs.
  * @param {string} props.placeholder
  * @param {Children} props.children
  */
-export function Composer({ text, setText, onSend, onStop, placeholder, children }) {
-  const [images, setImages] = useState(/** @type {Image[]} */ ([]));
+export function Composer({ draft, commands, onSend, onStop, placeholder, children }) {
+  const { text, setText, images, changeImages } = draft;
+  const hints = completions(commands, text);
   const [sending, setSending] = useState(false);
   const box = useRef(/** @type {HTMLTextAreaElement | null} */ (null));
   const picker = useRef(/** @type {HTMLInputElement | null} */ (null));
@@ -53,17 +62,26 @@ export function Composer({ text, setText, onSend, onStop, placeholder, children 
       ]);
       const now = box.current?.value ?? text;
       setText(now.startsWith(text) ? now.slice(text.length) : now);
-      setImages([]);
+      changeImages((attached) => attached.filter((each) => !images.includes(each)));
     } catch (error) {
       toast(error);
     }
     setSending(false);
   }
 
+  function complete(/** @type {string} */ name) {
+    setText(`/${name} `);
+    box.current?.focus();
+  }
+
   function press(/** @type {KeyboardEvent} */ event) {
     // Safari ends a composition before its Enter arrives, and marks that one with 229.
     if (event.isComposing || event.keyCode === 229) return;
-    if (event.key === "Escape") onStop ? onStop().catch(toast) : box.current?.blur();
+    if (event.key === "Escape" && !onStop) box.current?.blur();
+    if (event.key === "Tab" && !event.shiftKey && hints.length) {
+      event.preventDefault();
+      complete(hints[0].name);
+    }
     if (event.key === "Enter" && !event.shiftKey && hasKeyboard()) {
       event.preventDefault();
       send();
@@ -74,7 +92,7 @@ export function Composer({ text, setText, onSend, onStop, placeholder, children 
     if (!files?.length) return;
     event.preventDefault();
     for (const file of files) {
-      readImage(file).then((image) => setImages((others) => [...others, image]), toast);
+      readImage(file).then((image) => changeImages((others) => [...others, image]), toast);
     }
     if (picker.current) picker.current.value = "";
   }
@@ -84,13 +102,14 @@ export function Composer({ text, setText, onSend, onStop, placeholder, children 
     onDragOver=${(/** @type {DragEvent} */ event) => event.preventDefault()}
     onDrop=${(/** @type {DragEvent} */ event) => attach(event, event.dataTransfer?.files)}
   >
+    <${CommandHints} commands=${hints} onPick=${complete} />
     ${
       images.length > 0 &&
       html`<div class="row wrap attachments">
         ${images.map(
           (image) => html`<${Picture} image=${image} />
             <${Button} kind="quiet" icon=${ICONS.close} label=${t("Remove")}
-              onClick=${() => setImages(images.filter((each) => each !== image))} />`,
+              onClick=${() => changeImages((all) => all.filter((each) => each !== image))} />`,
         )}
       </div>`
     }

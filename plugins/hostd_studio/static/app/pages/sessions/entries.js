@@ -1,11 +1,20 @@
 // What each item of a transcript looks like.
 
 import { useMemo } from "preact/hooks";
-import { commandLine, duration, spending, visible, withoutEscapes } from "../../core/format.js";
+import { readDiff } from "../../core/diff.js";
+import {
+  commandLine,
+  duration,
+  moment,
+  spending,
+  visible,
+  withoutEscapes,
+} from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
+import { link } from "../../core/router.js";
 import { Button, CopyButton } from "../../ui/controls.js";
-import { Diff, readDiff } from "../../ui/diff.js";
+import { Diff } from "../../ui/diff.js";
 import { ICONS, Icon } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
 import { Markdown } from "../../ui/markdown.js";
@@ -15,7 +24,7 @@ import { Picture } from "./images.js";
 /** @import { Json } from "../../core/html.js" */
 /** @import { Image } from "./images.js" */
 /** @import { Item, Transcript } from "./transcript.js" */
-/** @import { Progress, Retrying } from "../../core/protocol.js" */
+/** @import { Progress, QueuedMessage, Retrying } from "../../core/protocol.js" */
 
 const SHORT_DIFF = 2000;
 
@@ -39,6 +48,17 @@ export function LiveReply({ text, reasoning, note }) {
       ${note?.type === "progress" && !!note.total && html`<progress max=${note.total} value=${note.done} />`}
     </div>
   `;
+}
+
+/** A steering message that the agent has not read yet. @param {{message: QueuedMessage}} props */
+export function Queued({ message: { text, images } }) {
+  const attached = images > 0 && t("Images: {count}", { count: images });
+  return html`<div class="question queued">
+    <div class="bubble">
+      <p class="verbatim">${text}</p>
+      <small>${[attached, t("The agent will read this at its next step.")].filter(Boolean).join(" · ")}</small>
+    </div>
+  </div>`;
 }
 
 /** @param {Progress | Retrying} note */
@@ -84,11 +104,11 @@ function toolCard(call) {
   `;
   const input = () =>
     command ? `$ ${commandLine(command)}` : JSON.stringify(call.arguments ?? {}, null, 2);
-  const body = () => html`
+  const body = () => html`<div class="tool-body" tabindex="0">
     ${diff ? html`<${Diff} text=${diff} />` : html`<pre class="input">${visible(input())}</pre>`}
     ${output && !(diff && status === "completed") && html`<pre>${withoutEscapes(output)}</pre>`}
     ${error && html`<pre>${withoutEscapes(error)}</pre>`}${pictures(images)}
-  `;
+  </div>`;
   const worthSeeing = {
     running: Boolean(output),
     waiting: false,
@@ -107,15 +127,27 @@ function subject({ command, arguments: given }, diff) {
 }
 
 /** @param {Item} end */
-function turnEnd({ status, error, usage, ms, text }) {
+function turnEnd({ status, error, error_kind, usage, ms, model, text, time }) {
   return html`<div class="stack">
-    ${error && html`<${Notice} tone="bad">${error}<//>`}
+    ${error && html`<${Notice} tone="bad" action=${remedy(error_kind)}>${error}<//>`}
     <small class="row turn-end">
       ${status !== "completed" && html`<${Status} state=${status} />`}
-      <span>${duration(ms)} · ${spending(usage)}</span>
+      <span title=${moment(time)}>${[model, duration(ms), spending(usage)].filter(Boolean).join(" · ")}</span>
       ${text && html`<${CopyButton} text=${text} />`}
     </small>
   </div>`;
+}
+
+/** A link to the page on which a turn's error can be fixed. @param {string} kind */
+function remedy(kind) {
+  const [title, ...path] =
+    {
+      auth: [t("Credentials"), "settings", "credentials"],
+      invalid_config: [t("Settings"), "settings"],
+      network: [t("Models"), "settings", "models"],
+      quota: [t("Models"), "settings", "models"],
+    }[kind] ?? [];
+  return title && html`<a class="button" href=${link(path)}>${title}</a>`;
 }
 
 /** @param {Item} event */

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { approvals, belongsTo } from "../../core/approvals.js";
-import { ago, basename } from "../../core/format.js";
+import { absolute, basename } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery, useSettled } from "../../core/query.js";
@@ -8,7 +8,8 @@ import { go, link } from "../../core/router.js";
 import { useStore } from "../../core/store.js";
 import { Button, Search } from "../../ui/controls.js";
 import { ICONS } from "../../ui/icons.js";
-import { Loaded } from "../../ui/states.js";
+import { Badge, Loaded } from "../../ui/states.js";
+import { Ago } from "../../ui/time.js";
 
 /** @import { SessionSummary } from "../../core/protocol.js" */
 
@@ -20,11 +21,11 @@ const PAGE = 60;
 export function SessionList({ chosen }) {
   const [typed, setTyped] = useState("");
   const [limit, setLimit] = useState(PAGE);
-  const query = useSettled(typed.trim());
+  const query = useSettled(absolute(typed));
   const found = useQuery(
     query ? "session.search" : "session.list",
     query ? { query, limit } : { limit },
-    query ? {} : { on: ["session.", "turn."], everyMs: 60_000 },
+    { on: ["session.", "turn."], everyMs: 60_000 },
   );
   const list = (/** @type {{sessions: Summary[]}} */ { sessions }) => html`
     ${sessions.map(
@@ -61,12 +62,13 @@ function Row({ session, current }) {
   >
     <span class="row">
       <span class="grow clip title">${session.title || t("New session")}</span>
+      ${session.forked_from && html`<${Badge}>${t("fork {id}", { id: session.session_id.slice(-4) })}<//>`}
       ${(asks || session.running) && html`<span class="dot ${tone}" role="img" aria-label=${state} />`}
     </span>
     ${session.snippet && html`<small class="snippet">${session.snippet}</small>`}
     <small class="row">
       <span class="grow clip">${[basename(session.cwd), session.agent].filter(Boolean).join(" · ")}</span>
-      ${ago(session.updated)}
+      <${Ago} time=${session.updated} />
     </small>
   </a>`;
 }

@@ -5,9 +5,9 @@ import { call, epoch, listen } from "../../core/connection.js";
 import { visible } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
-import { useStore } from "../../core/store.js";
+import { useStore, useUnsaved } from "../../core/store.js";
 import { Button } from "../../ui/controls.js";
-import { bindings } from "../../ui/forms.js";
+import { ReplyField } from "../../ui/reply-field.js";
 
 /** @import { QuestionAsked } from "../../core/protocol.js" */
 
@@ -36,15 +36,9 @@ export function useQuestions(session_id) {
 
 /** @param {{asked: QuestionAsked}} props */
 export function QuestionCard({ asked: { question_id, question, options } }) {
-  const [form, setForm] = useState({ answer: "" });
+  const [typed, changeTyped] = useUnsaved(`question.${question_id}`, "");
   const respond = (/** @type {string | null} */ answer) => () =>
     call("question.respond", { question_id, answer });
-  const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
-    const field = /** @type {HTMLElement} */ (event.target);
-    if (event.key === "Enter" && !event.isComposing) {
-      field.parentElement?.querySelector("button")?.click();
-    }
-  };
   return html`<article class="card approval stack" aria-label=${t("A question for you")}>
     <strong>${t("A question for you")}</strong>
     <p class="verbatim">${visible(question)}</p>
@@ -55,14 +49,9 @@ export function QuestionCard({ asked: { question_id, question, options } }) {
       </div>`
     }
     <div class="row">
-      <input
-        class="grow"
-        aria-label=${t("Your answer")}
-        placeholder=${t("Your answer")}
-        onKeyDown=${onKeyDown}
-        ...${bindings(form, setForm).text("answer")}
-      />
-      <${Button} kind="primary" onClick=${respond(form.answer)}>${t("Answer")}<//>
+      <${ReplyField} label=${t("Your answer")} value=${typed}
+        onChange=${(/** @type {string} */ text) => changeTyped(() => text)}
+        button=${{ kind: "primary", disabled: !typed.trim(), onClick: respond(typed) }}>${t("Answer")}<//>
       <${Button} onClick=${respond(null)}>${t("Skip")}<//>
     </div>
   </article>`;

@@ -2,20 +2,25 @@
 
 import { useState } from "preact/hooks";
 import { call, isKind, useHas } from "../../core/connection.js";
+import { moment } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
-import { useDraft } from "../../core/store.js";
+import { Select } from "../../ui/controls.js";
 import { Dialog, openDialog } from "../../ui/dialog.js";
-import { bindings, Checkbox } from "../../ui/forms.js";
+import { bindings, Checkbox, Field } from "../../ui/forms.js";
 import { Loaded } from "../../ui/states.js";
 import { FileChanges, isEmpty } from "./changes.js";
 
 /** @import { Json } from "../../core/html.js" */
-/** @import { HistoryChange, RewindChanges } from "../../core/protocol.js" */
+/** @import { PastRewind, RewindChanges } from "../../core/protocol.js" */
 /** @import { Query } from "../../core/query.js" */
+/** @import { Transcript } from "./transcript.js" */
 
-/** @param {{session_id: string, message: Json, onRewound: (outcome: RewindChanges | HistoryChange) => void}} props */
+/** A rewind of only the files logs no event, and another client may make or undo one. */
+const REFRESH_MS = 2000;
+
+/** @param {{session_id: string, message: Json, onRewound: (conversation: boolean) => void}} props */
 export function RewindDialog({ session_id, message, onRewound }) {
   const withFiles = useHas()("rewind.apply");
   const [parts, setParts] = useState({ conversation: true, files: true });
@@ -23,10 +28,10 @@ export function RewindDialog({ session_id, message, onRewound }) {
   const point = { session_id, turn_id: message.turn_id };
   const preview = usePreview(useQuery("rewind.preview", { ...point, ...parts }, { exact: true }));
   async function rewind() {
-    const outcome = withFiles
+    await (withFiles
       ? preview.confirm((shown) => call("rewind.apply", { ...point, ...parts, ...shown }))
-      : call("session.rewind", point);
-    onRewound(await outcome);
+      : call("session.rewind", point));
+    onRewound(parts.conversation);
   }
   return html`<${Dialog} title=${t("Go back to before this message?")} verb=${t("Rewind")} onSubmit=${rewind}>
     <blockquote class="clip">${message.text}</blockquote>
@@ -42,15 +47,33 @@ export function RewindDialog({ session_id, message, onRewound }) {
   <//>`;
 }
 
-/** @param {{params: {session_id: string, steps: number}, onUndone: () => void}} props */
-function UndoDialog({ params, onUndone }) {
-  const preview = usePreview(useQuery("rewind.preview_undo", params));
-  async function undo() {
-    await preview.confirm((shown) => call("rewind.undo", { ...params, ...shown }));
-    onUndone();
-  }
+/** @param {{session_id: string, rewinds: PastRewind[], onUndone: () => void}} props */
+function UndoDialog({ session_id, rewinds, onUndone }) {
+  const [rewind_id, choose] = useState(rewinds[rewinds.length - 1].rewind_id);
+  const params = { session_id, rewind_id };
+  const preview = usePreview(useQuery("rewind.preview_undo", params, { exact: true }));
+  const undo = () =>
+    preview.confirm((shown) => call("rewind.undo", { ...params, ...shown })).finally(onUndone);
+  const undone = rewinds.slice(rewinds.findIndex((each) => each.rewind_id === rewind_id));
+  const options = rewinds.map(({ rewind_id, time }, index) => [
+    rewind_id,
+    t("Rewind {number}, {time}", { number: index + 1, time: moment(time) }),
+  ]);
   return html`<${Dialog} title=${t("Undo the rewind")} verb=${t("Undo the rewind")} onSubmit=${undo}>
+    <${Field} label=${t("Go back to before")}>
+      <${Select} options=${options} value=${rewind_id} onChange=${choose} />
+    <//>
+    ${undone.some((each) => each.conversation) && html`<p>${t("The rewound turns return to the conversation.")}</p>`}
     ${preview.view}
+  <//>`;
+}
+
+/** Without checkpoints, only the conversation was rewound. @param {{session_id: string, seq: number}} point */
+function RestoreDialog({ session_id, seq }) {
+  const restore = () => call("session.restore", { session_id, seq });
+  return html`<${Dialog} title=${t("Undo the rewind")} verb=${t("Undo the rewind")} onSubmit=${restore}>
+    <p>${t("The rewound turns return to the conversation.")}</p>
+    <p class="muted">${t("No file will change.")}</p>
   <//>`;
 }
 
@@ -70,35 +93,32 @@ function usePreview(query) {
       throw error;
     }
   }
-  const changes = (/** @type {RewindChanges} */ found) =>
-    isEmpty(found)
-      ? html`<p class="muted">${t("No file will change.")}</p>`
-      : html`<${FileChanges} changes=${found} overwrite=${overwrite} setOverwrite=${setOverwrite} />`;
+  const changes = (/** @type {RewindChanges} */ found) => html`
+    ${found.turns > 0 && html`<p>${t("Turns that leave the conversation: {count}", { count: found.turns })}</p>`}
+    ${
+      isEmpty(found)
+        ? html`<p class="muted">${t("No file will change.")}</p>`
+        : html`<${FileChanges} changes=${found} overwrite=${overwrite} setOverwrite=${setOverwrite} />`
+    }
+  `;
   return { confirm, view: html`<${Loaded} query=${query}>${changes}<//>` };
 }
 
 /**
- * Takes back the rewinds since the last turn's end or the conversation's last rewind. One of only
- * the files leaves no event, so those are counted here.
+ * `open` is there while the Host has a rewind to undo. Those from before the last turn do not
+ * count, since undoing one would take that turn out of the conversation.
  * @param {string} session_id
- * @param {Json} [last] The conversation's last item.
+ * @param {Transcript} transcript
  */
-export function useUndo(session_id, last) {
-  const withFiles = useHas()("rewind.undo");
-  const [noted, setNoted] = useDraft(`rewinds.${session_id}`, /** @type {Json | null} */ (null));
-  const seq = last?.seq;
-  const ofFiles = noted && noted.seq === seq ? noted.count : 0;
-  const steps = ofFiles + Number(last?.reason === "rewind");
-  async function run() {
-    const params = { session_id, steps };
-    const preview = withFiles && (await call("rewind.preview_undo", params));
-    if (preview && preview.conflicts.length + preview.not_covered.length > 0) {
-      return openDialog(html`<${UndoDialog} params=${params} onUndone=${() => setNoted(null)} />`);
-    }
-    await (preview
-      ? call("rewind.undo", { ...params, revision: preview.revision })
-      : call("session.restore", { session_id, seq }));
-    setNoted(null);
-  }
-  return { steps, run, noteFilesRewound: () => setNoted({ seq, count: ofFiles + 1 }) };
+export function useUndo(session_id, transcript) {
+  const withFiles = useHas()("rewind.list");
+  const { data, reload } = useQuery("rewind.list", { session_id }, { everyMs: REFRESH_MS });
+  const rewinds = data?.rewinds.filter(({ time }) => Date.parse(time) > transcript.lastStart) ?? [];
+  const last = transcript.items.at(-1);
+  const dialog = withFiles
+    ? rewinds.length > 0 &&
+      html`<${UndoDialog} session_id=${session_id} rewinds=${rewinds} onUndone=${reload} />`
+    : last?.reason === "rewind" &&
+      html`<${RestoreDialog} session_id=${session_id} seq=${last.seq} />`;
+  return { open: dialog && (() => openDialog(dialog)), reload };
 }

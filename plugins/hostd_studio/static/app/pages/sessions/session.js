@@ -1,18 +1,16 @@
-import { useState } from "preact/hooks";
-import { call, useHas } from "../../core/connection.js";
-import { absolute, tilde } from "../../core/format.js";
+import { useLayoutEffect } from "preact/hooks";
+import { call, isKind, useHas } from "../../core/connection.js";
+import { tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
-import { go, link } from "../../core/router.js";
-import { FolderInput, useFolders } from "../../ui/choices.js";
-import { Button, Menu } from "../../ui/controls.js";
-import { confirmFirst, Dialog, openDialog } from "../../ui/dialog.js";
-import { bindings, Field } from "../../ui/forms.js";
+import { link } from "../../core/router.js";
+import { Button } from "../../ui/controls.js";
 import { ICONS } from "../../ui/icons.js";
 import { BackLink, Tabbed } from "../../ui/layout.js";
-import { Badge, Empty, Loaded, Notice, Spinner } from "../../ui/states.js";
+import { Badge, Empty, Loaded, Notice, Spinner, sentence } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
+import { Actions, changeFolder } from "./actions.js";
 import { FileChanges, isEmpty } from "./changes.js";
 import { Chat } from "./chat.js";
 import { useTranscript } from "./subscription.js";
@@ -24,17 +22,25 @@ import { Timeline } from "./timeline.js";
 export function Session({ id, tab }) {
   const has = useHas();
   const transcript = useTranscript(id);
-  const on = ["session.", "turn.started", "config.", "agent."];
-  const { data: session, error } = useQuery("session.get", { session_id: id }, { on });
+  const running = Boolean(transcript?.running && !transcript.unlogged);
+  // No event tells of steering from another client.
+  const refresh = { on: ["session.", "turn.", "config.", "agent."], everyMs: 3000 };
+  const { data: session, error, reload } = useQuery("session.get", { session_id: id }, refresh);
+  const stop = running && (() => call("turn.cancel", { session_id: id }));
+  useEscape(stop);
   if (error) {
     const back = html`<a class="button" href=${link(["sessions"])}>${t("Back")}</a>`;
     return html`<${Empty} icon=${ICONS.alert} title=${t("This session cannot be opened")} action=${back}>
-      ${error.message}
+      ${isKind(error, "not_found") ? t("It was deleted, or the address is wrong.") : sentence(error.message)}
     <//>`;
   }
   if (!session || !transcript) return html`<${Spinner} />`;
   const views = [
-    ["chat", t("Chat"), html`<${Chat} session=${session} transcript=${transcript} />`],
+    [
+      "chat",
+      t("Chat"),
+      html`<${Chat} session=${session} transcript=${transcript} reload=${reload} stop=${stop} />`,
+    ],
     ["timeline", t("Timeline"), html`<${Timeline} turns=${transcript.standing().turns} />`],
     has("rewind.diff") && ["changes", t("Changes"), html`<${Changes} id=${id} />`],
   ];
@@ -43,11 +49,12 @@ export function Session({ id, tab }) {
       <${BackLink} href=${link(["sessions"])} />
       <div class="grow">
         <h1 class="clip">${session.title || t("New session")}</h1>
-        <small class="clip mono">${tilde(session.cwd)}</small>
+        <small class="clip mono">${tilde(session.cwd)} · ${id}</small>
       </div>
       ${session.parent && html`<a href=${link(["sessions", session.parent])}>${t("Parent session")}</a>`}
+      ${session.forked_from && html`<a href=${link(["sessions", session.forked_from])}>${t("Source of this fork")}</a>`}
       ${session.agent && html`<${Badge}>${session.agent}<//>`}
-      <${Actions} session_id=${id} />
+      <${Actions} session=${session} />
     </header>
     ${
       session.damage?.length > 0 &&
@@ -63,61 +70,22 @@ export function Session({ id, tab }) {
   `;
 }
 
-/** @param {string} session_id */
-function changeFolder(session_id) {
-  openDialog(html`<${FolderDialog} session_id=${session_id} />`);
-}
-
-/** @param {{session_id: string}} props */
-function FolderDialog({ session_id }) {
-  const [values, setValues] = useState({ cwd: "" });
-  const move = () => call("session.update", { session_id, cwd: absolute(values.cwd) });
-  return html`<${Dialog} title=${t("Change folder")} verb=${t("Save")} onSubmit=${move}>
-    <${Field} label=${t("Folder")}>
-      <${FolderInput} required folders=${useFolders()} ...${bindings(values, setValues).text("cwd")} />
-    <//>
-  <//>`;
-}
-
-/** @param {{session_id: string}} props */
-function Actions({ session_id }) {
-  async function fork() {
-    go(["sessions", (await call("session.fork", { session_id })).session_id]);
-  }
-  async function compact() {
-    toast(t("Summarising the history"));
-    const { compacted } = await call("session.compact", { session_id });
-    if (!compacted) toast(t("There is nothing to compact."));
-  }
-  async function download() {
-    const parts = [];
-    /** @type {number | null} */
-    let after = 0;
-    while (after !== null) {
-      /** @type {{markdown: string, next: number | null}} */
-      const page = await call("session.export", { session_id, after });
-      parts.push(page.markdown);
-      after = page.next;
+/**
+ * Esc stops the turn, unless it has a dialog or a menu to close, or a field to leave.
+ * @param {(() => Promise<unknown>) | false} stop
+ */
+function useEscape(stop) {
+  useLayoutEffect(() => {
+    function press(/** @type {KeyboardEvent} */ event) {
+      if (event.key !== "Escape" || event.isComposing || event.repeat) return;
+      if (document.querySelector("dialog[open], .menu[open]")) return;
+      const target = /** @type {HTMLElement} */ (event.target);
+      if (target.matches("input, select")) target.blur();
+      else if (stop) stop().catch(toast);
     }
-    const href = URL.createObjectURL(new Blob(parts, { type: "text/markdown" }));
-    Object.assign(document.createElement("a"), { href, download: `${session_id}.md` }).click();
-    URL.revokeObjectURL(href);
-  }
-  const remove = () =>
-    confirmFirst({
-      title: t("Delete this session?"),
-      text: t("Its history is removed for good. Your files and the audit record stay."),
-      verb: t("Delete"),
-      onSubmit: () => call("session.delete", { session_id }).then(() => go(["sessions"])),
-    });
-  return html`<${Menu} label=${t("More")}>
-    <${Button} kind="quiet" onClick=${fork}>${t("Fork")}<//>
-    <${Button} kind="quiet" onClick=${() => changeFolder(session_id)}>${t("Change folder")}<//>
-    <${Button} kind="quiet" onClick=${compact}>${t("Compact")}<//>
-    <${Button} kind="quiet" onClick=${download}>${t("Export as Markdown")}<//>
-    <${Button} kind="quiet" onClick=${() => go(["audit", "records"], { session_id })}>${t("Audit record")}<//>
-    <${Button} kind="quiet" onClick=${remove}>${t("Delete")}<//>
-  <//>`;
+    addEventListener("keydown", press, true); // before a menu has closed itself
+    return () => removeEventListener("keydown", press, true);
+  }, [Boolean(stop)]);
 }
 
 /** @param {{id: string}} props */

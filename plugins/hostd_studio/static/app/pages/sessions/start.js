@@ -1,46 +1,66 @@
-import { useState } from "preact/hooks";
+import { useRef } from "preact/hooks";
 import { call, isKind } from "../../core/connection.js";
 import { absolute, tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
 import { go, link } from "../../core/router.js";
-import { useDraft } from "../../core/store.js";
-import { ChoiceFields, FolderInput, useAgents, useFolders } from "../../ui/choices.js";
+import { useUnsaved } from "../../core/store.js";
+import { ChoiceFields, FolderInput, ModelInput, useAgents, useFolders } from "../../ui/choices.js";
 import { Select } from "../../ui/controls.js";
 import { bindings, Field } from "../../ui/forms.js";
 import { BackLink } from "../../ui/layout.js";
 import { Notice } from "../../ui/states.js";
-import { Composer } from "./composer.js";
+import { toast } from "../../ui/toasts.js";
+import { runCommand, useCommands } from "./commands.js";
+import { Composer, useMessageDraft } from "./composer.js";
+import { ModeSelect } from "./options.js";
+import { sendMessage } from "./sending.js";
 
 /** @import { Json } from "../../core/html.js" */
-/** @import { ImagePart, TextPart } from "../../core/protocol.js" */
 
 /** The first message of a session, and where it is to run. @param {{query: URLSearchParams}} props */
 export function Start({ query }) {
   const folders = useFolders();
   const model = useQuery("model.describe", {}, { on: ["config.", "credentials.", "plugin."] });
-  const [text, setText] = useDraft("new-session", "");
-  const [chosen, setChosen] = useState(/** @type {Json} */ ({ agent: query.get("agent") }));
+  const draft = useMessageDraft("new-session");
+  const commands = useCommands();
+  const [chosen, change] = useUnsaved(
+    `start.${query}`,
+    /** @type {Json} */ ({ agent: query.get("agent") }),
+  );
+  /** A session that was made, but whose first message may not have arrived. */
+  const begun = useRef(/** @type {{session_id: string, given: string} | null} */ (null));
   /** @type {Json} */
   const settings = { ...chosen, cwd: chosen.cwd ?? tilde(query.get("cwd") ?? folders[0] ?? "") };
-  const { text: field, choice } = bindings(settings, setChosen);
+  const { text: field, choice } = bindings(settings, (values) => change(() => values));
 
-  async function start(/** @type {(TextPart | ImagePart)[]} */ input) {
+  async function start(/** @type {import("./sending.js").Input} */ typed) {
     if (!settings.cwd.trim()) {
       throw new Error(t("Say which folder the agent should work in."));
     }
     const given = Object.fromEntries(Object.entries(settings).filter(([, value]) => value));
-    const { session_id } = await call("session.create", { ...given, cwd: absolute(settings.cwd) });
-    await call("turn.start", { session_id, input }).catch((error) => {
+    const { session_id } =
+      begun.current?.given === JSON.stringify(given)
+        ? begun.current
+        : await call("session.create", { ...given, cwd: absolute(settings.cwd) });
+    try {
+      const { input, shown } = await runCommand(session_id, typed);
+      if (input) await sendMessage(session_id, input);
+      if (shown) toast(shown);
+    } catch (error) {
       // Else each refused try would leave an empty session. After a drop, the turn may be running.
-      if (!isKind(error, "disconnected")) call("session.delete", { session_id }).catch(() => {});
+      const dropped = isKind(error, "disconnected");
+      begun.current = dropped ? { session_id, given: JSON.stringify(given) } : null;
+      if (!dropped) call("session.delete", { session_id }).catch(() => {});
       throw error;
-    });
+    }
+    change(() => ({ agent: query.get("agent") }));
     go(["sessions", session_id]);
   }
 
   const consent = model.data?.consent;
+  const usesDefault = !settings.model && !settings.agent;
   const warning =
     model.error?.message ?? (consent && `${consent} ${t("Sending a message says yes.")}`);
   return html`<div class="scroller">
@@ -49,12 +69,15 @@ export function Start({ query }) {
         <${BackLink} href=${link(["sessions"])} />
         <h1 class="grow">${t("What should the agent do?")}</h1>
       </header>
-      <${Composer} text=${text} setText=${setText} onSend=${start}
+      <${Composer} draft=${draft} commands=${commands} onSend=${start}
         placeholder=${t("Describe a task, or ask a question")}>
-        <small class="clip">${!settings.agent && model.data?.model}</small>
+        <${ModeSelect} ...${choice("mode")} />
+        <${ModelInput} aria-label=${t("Model")} ...${field("model")}
+          placeholder=${(usesDefault && model.data?.model) || t("Default model")} />
       <//>
       ${
         warning &&
+        !settings.model &&
         html`<${Notice} action=${html`<a href=${link(["settings"])}>${t("Settings")}</a>`}>${warning}<//>`
       }
       <${Field} label=${t("Folder")}>

@@ -26,6 +26,7 @@ export function useTranscript(session_id) {
     // Pages are much quicker than one notification for each event.
     async function catchUpAndFollow() {
       catchingUp = true;
+      await call("session.unsubscribe", { session_id });
       for (let more = true; more; ) {
         const page = await call("session.events", {
           session_id,
@@ -37,9 +38,9 @@ export function useTranscript(session_id) {
         more = page.more;
       }
       catchingUp = false;
-      transcript.forgetPreview(); // it would have a gap
+      transcript.forgetStreams(); // the subscription repeats them
       draw();
-      await call("session.subscribe", { session_id, after: transcript.seq });
+      await call("session.subscribe", { session_id, after: transcript.seq, so_far: true });
     }
     // The page shows session.get's error, and the session's next change tries again.
     const follow = () =>

@@ -1,5 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
-import { compact, dollars, duration, spending } from "../../core/format.js";
+import { compact, dollars, duration, moment, spending } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { Button } from "../../ui/controls.js";
@@ -35,7 +35,7 @@ export function Timeline({ turns: logged }) {
   if (cost) figures.push([t("Cost"), dollars(cost)]);
   const shown = turns.slice(-limit).reverse();
   const longest = Math.max(...shown.map(lengthOf));
-  return html`<div class="scroller">
+  return html`<div class="scroller" tabindex="0">
     <div class="sheet stack">
       <${Figures} figures=${figures} />
       <small class="legend">
@@ -85,6 +85,6 @@ function row(turn, number, longest) {
         />`,
       )}
     </div>
-    <small>${[duration(length), spent, turn.runtime].filter(Boolean).join(" · ")}</small>
+    <small>${[moment(turn.start), duration(length), spent, turn.runtime, turn.model].filter(Boolean).join(" · ")}</small>
   </div>`;
 }

@@ -16,6 +16,7 @@
  * @property {string} id
  * @property {string} text What the user asked.
  * @property {string} runtime
+ * @property {string} [model]
  * @property {string} status
  * @property {number} start
  * @property {number} end
@@ -49,6 +50,8 @@ export class Transcript {
   plan = [];
   /** @type {Turn | undefined} */
   running;
+  /** When the latest turn began, even if it was rewound. */
+  lastStart = 0;
   /** The reply that is on its way. @type {{text: string, reasoning: string, note?: Progress | Retrying}} */
   live = { text: "", reasoning: "" };
   /** A turn's end that the disk refused, until the log goes on. @type {TurnFinished | undefined} */
@@ -66,8 +69,10 @@ export class Transcript {
     this.#show(event);
   }
 
-  forgetPreview() {
-    this.live = { text: "", reasoning: "" };
+  /** Drops what came in deltas: the reply on its way, and the output of running calls. */
+  forgetStreams() {
+    this.#forgetReply();
+    for (const id of this.#openCalls.keys()) this.#amend(id, () => ({ output: undefined }));
   }
 
   /** The items and turns that no rewind has taken back. */
@@ -76,6 +81,10 @@ export class Transcript {
       items: this.items.filter((item) => !this.rewound.has(item.turn_id)),
       turns: [...this.turns.values()].filter((turn) => !this.rewound.has(turn.id)),
     };
+  }
+
+  #forgetReply() {
+    this.live = { text: "", reasoning: "" };
   }
 
   /** @param {Event} event */
@@ -98,7 +107,7 @@ export class Transcript {
     const turn = "turn_id" in event ? this.turns.get(event.turn_id ?? "") : undefined;
     switch (event.type) {
       case "message": {
-        if (event.role === "assistant") this.forgetPreview();
+        if (event.role === "assistant") this.#forgetReply();
         const says = event.text || event.reasoning || event.images;
         if (!says || event.source) return;
         const opens = event.role === "user" && turn && !turn.text;
@@ -110,8 +119,10 @@ export class Transcript {
         this.#openCalls.set(event.call_id, this.items.push({ ...event, status: "running" }) - 1);
         return;
       case "approval.requested":
+      case "question.asked":
         return this.#amend(event.call_id, () => ({ status: "waiting" }));
       case "approval.resolved":
+      case "question.answered":
         return this.#amend(event.call_id, () => ({ status: "running" }));
       case "tool.finished": {
         const { seq, type, time, ...outcome } = event;
@@ -126,8 +137,8 @@ export class Transcript {
         this.plan = event.plan;
         return;
       case "turn.finished":
-        this.forgetPreview();
-        this.items.push({ ...event, ms: turn ? turn.end - turn.start : 0 });
+        this.#forgetReply();
+        this.items.push({ ...event, ms: turn ? turn.end - turn.start : 0, model: turn?.model });
         return;
       case "surface.replaced":
         for (const id of event.turns ?? []) this.rewound.delete(id) || this.rewound.add(id);
@@ -141,10 +152,12 @@ export class Transcript {
     const now = Date.parse(event.time);
     const { type } = event;
     if (type === "turn.started") {
-      const { turn_id: id, runtime } = event;
+      const { turn_id: id, runtime, route } = event;
+      const model = route ? `${route.provider}:${route.model}` : (event.model ?? undefined);
       const begun = { text: "", status: "running", spans: [], usage: {} };
-      this.running = { id, runtime, start: now, end: now, ...begun };
+      this.running = { id, runtime, model, start: now, end: now, ...begun };
       this.turns.set(id, this.running);
+      this.lastStart = now;
     }
     const turn = this.running;
     if (!turn || !("turn_id" in event) || turn.id !== event.turn_id) return;

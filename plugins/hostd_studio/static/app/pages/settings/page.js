@@ -1,4 +1,4 @@
-import { call, unlessDisconnected, useHas } from "../../core/connection.js";
+import { logOut, useHas } from "../../core/connection.js";
 import { tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
@@ -11,6 +11,7 @@ import { Field } from "../../ui/forms.js";
 import { Section, Sheet, Tabbed } from "../../ui/layout.js";
 import { Notice } from "../../ui/states.js";
 import { Credentials } from "./credentials.js";
+import { Host } from "./host.js";
 import { Models } from "./models.js";
 import { Policy } from "./policy.js";
 
@@ -32,6 +33,7 @@ function Settings({ path: [tab] }) {
     ["models", t("Models"), html`<${Models} />`],
     ["credentials", t("Credentials"), html`<${Credentials} />`],
     useHas()("policy.get") && ["policy", t("Policy"), html`<${Policy} />`],
+    ["host", t("The Host"), html`<${Host} />`],
     ["browser", t("This browser"), html`<${Browser} />`],
   ];
   return html`<${Sheet} title=${page.title()} about=${info && `hostd ${info.version} · ${tilde(info.home)}`}>
@@ -46,12 +48,12 @@ function Browser() {
     onChange: (/** @type {string} */ value) => store.set(value),
   });
   const automatic = ["", t("Automatic")];
-  const logOut = () =>
+  const confirmLogout = () =>
     confirmFirst({
       title: t("Log every browser out?"),
-      text: t("To log in again, run hostd studio."),
+      text: t("Unsent drafts are deleted. To log in again, run hostd studio."),
       verb: t("Log out"),
-      onSubmit: () => call("studio.logout").catch(unlessDisconnected),
+      onSubmit: logOut,
     });
   const keys = [
     ["1 … 9", t("Go to a page")],
@@ -74,6 +76,6 @@ function Browser() {
     <${Section} title=${t("Keyboard")}>
       <dl class="card facts">${keys.map(([key, does]) => html`<dt><kbd>${key}</kbd></dt><dd>${does}</dd>`)}</dl>
     <//>
-    <div class="row"><${Button} kind="danger" onClick=${logOut}>${t("Log out")}<//></div>
+    <div class="row"><${Button} kind="danger" onClick=${confirmLogout}>${t("Log out")}<//></div>
   `;
 }

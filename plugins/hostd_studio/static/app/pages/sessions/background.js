@@ -1,0 +1,37 @@
+import { call } from "../../core/connection.js";
+import { visible } from "../../core/format.js";
+import { html } from "../../core/html.js";
+import { t } from "../../core/i18n.js";
+import { useQuery } from "../../core/query.js";
+import { Button } from "../../ui/controls.js";
+import { confirmFirst } from "../../ui/dialog.js";
+
+/** @import { BackgroundCommand } from "../../core/protocol.js" */
+
+/** No event tells that a command has opened a port, or has ended. */
+const REFRESH = { on: ["turn."], everyMs: 2000 };
+
+/** The commands that a session has left running, with links to their ports. @param {{session_id: string}} props */
+export function BackgroundCommands({ session_id }) {
+  const { data, reload } = useQuery("background.list", { session_id }, REFRESH);
+  if (!data?.commands.length) return null;
+  const stop = (/** @type {BackgroundCommand} */ { session_id, id, command }) =>
+    confirmFirst({
+      title: t("Stop this command?"),
+      text: visible(command),
+      verb: t("Stop"),
+      onSubmit: () => call("background.stop", { session_id, id }).then(reload),
+    });
+  return html`<ul class="background" aria-label=${t("Running commands")}>
+    ${data.commands.map(
+      (each) => html`<li class="row" key=${each.id}>
+        <span class="dot good" /><code class="grow clip">${visible(each.command)}</code>
+        ${each.ports.map(
+          (port) =>
+            html`<a href="http://127.0.0.1:${port}/" target="_blank" rel="noreferrer">127.0.0.1:${port}</a>`,
+        )}
+        <${Button} kind="quiet" onClick=${() => stop(each)}>${t("Stop")}<//>
+      </li>`,
+    )}
+  </ul>`;
+}
