@@ -1,5 +1,6 @@
 """Photographs every page of Studio: light, dark, on a phone and in Chinese.
 
+It runs an installed wheel, and axe-core checks each page.
 The pictures go to `.artifacts/screens/`. `docs/images/studio.png` is `light-chat.png`.
 """
 
@@ -10,7 +11,9 @@ import pytest
 
 from hostd.testing.scripted import Call, Fail, Say
 from verify.kit import Daemon, wait_until
+from verify.kit.accessibility import axe_script
 from verify.kit.browser import errors_of
+from verify.kit.wheel import installed_wheel
 from verify.report import artifacts_of
 
 DESKTOP = {"viewport": {"width": 1360, "height": 880}, "device_scale_factor": 1.5}
@@ -26,6 +29,8 @@ PAGES = {
     "start": "sessions?new",
     "chat": "sessions/rounding",
     "failed": "sessions/flaky",
+    "proposal": "sessions/export",
+    "question": "sessions/preview",
     "timeline": "sessions/rounding/timeline",
     "changes": "sessions/rounding/changes",
     "approvals": "approvals",
@@ -46,6 +51,7 @@ PAGES = {
     "models": "settings",
     "credentials": "settings/credentials",
     "policy": "settings/policy",
+    "host": "settings/host",
     "browser": "settings/browser",
 }
 
@@ -93,6 +99,12 @@ Use whole cents:
 cents = sum(price.cents for price in prices)
 ```
 """
+PROPOSAL = """\
+## Proposed plan
+
+1. Add `to_csv()` to `invoice.py`.
+2. Write amounts in cents, and test a total with tax.
+"""
 OVERFLOWING_ELEMENTS = """() => [...document.querySelectorAll("html, .scroller, .log, nav")]
     .filter((box) => box.scrollWidth > box.clientWidth)
     .map((box) => box.className || box.tagName)"""
@@ -100,7 +112,10 @@ OVERFLOWING_ELEMENTS = """() => [...document.querySelectorAll("html, .scroller, 
 
 @pytest.fixture(scope="module")
 def daemon(request):
-    with Daemon(artifacts_of(request), start=False) as daemon:
+    with (
+        installed_wheel() as python,
+        Daemon(artifacts_of(request), python=python, start=False) as daemon,
+    ):
         daemon.home = daemon.home.rename(Path(daemon.env["HOME"], ".hostd"))  # as users have it
         daemon.env["HOSTD_HOME"] = str(daemon.home)
         daemon.start()
@@ -110,19 +125,22 @@ def daemon(request):
 
 
 @pytest.mark.parametrize("look", LOOKS)
-def test_every_page_fits_and_logs_no_error(daemon, browser, look, artifacts):
+def test_every_page_fits_is_accessible_and_logs_no_error(daemon, browser, look, artifacts):
     page = browser.new_context(**LOOKS[look]).new_page()
     errors = errors_of(page)
     page.goto(daemon.call("studio.open")["url"])
     page.wait_for_selector("nav")
     home = page.url.partition("#")[0]
     job = daemon.call("jobs.list")["jobs"][0]
+    faults = {}
     for name, path in PAGES.items():
         page.goto(f"{home}#/{path.format_map(job)}")
         page.wait_for_timeout(300)  # for what a page fills in without a spinner
         page.wait_for_selector(".loading", state="detached")
         page.screenshot(path=artifacts.parent / f"{look}-{name}.png", animations="disabled")
-        assert page.evaluate(OVERFLOWING_ELEMENTS) == [], name
+        if found := page.evaluate(OVERFLOWING_ELEMENTS) + page.evaluate(axe_script()):
+            faults[name] = found
+    assert not faults, json.dumps(faults, indent=2)
     assert errors == []
 
 
@@ -159,6 +177,16 @@ def add_sessions(daemon):
     daemon.run("Review the tax refactoring", flaky)
     daemon.model.script(Call("shell", {"command": "ls tests"}), Fail(401, "The key has expired."))
     daemon.run("Now run its tests", flaky)
+
+    daemon.model.script(PROPOSAL)
+    daemon.run("Add a CSV export", daemon.session(session_id="export", mode="plan", **here))
+    serve = {"command": "python -m http.server -b 127.0.0.1 0", "wait_ms": 0}
+    question = {"question": "Which layout should the preview use?", "options": ["A4", "Letter"]}
+    daemon.model.script(Call("background_start", serve), Call("ask_user", question))
+    preview = daemon.session(session_id="preview", **here)
+    daemon.call("turn.start", session_id=preview, input="Serve a preview of the invoice")
+    wait_until(lambda: daemon.events(preview, "question.asked"))
+    daemon.call("turn.steer", session_id=preview, input="Put the logo on the left.")
 
     def plan(*statuses):
         steps = ("Reproduce the wrong total", "Round instead of truncating", "Push the fix")

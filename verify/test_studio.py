@@ -114,6 +114,26 @@ def test_an_open_page_follows_a_turn_through_a_restart(page, daemon, artifacts):
     assert (daemon.workspace / "runs").read_text() == "once\n"
 
 
+def test_a_restart_from_settings_shows_what_it_waits_for(page, daemon, artifacts):
+    daemon.model.script(Call("shell", {"command": "until [ -e go ]; do sleep .1; done"}), "Done.")
+    daemon.call("turn.start", session_id=(session := daemon.session()), input="Go.")
+    started = daemon.call("host.info")["started"]
+    page.set_default_timeout(120_000)
+    page.goto(daemon.call("studio.open", page="settings/host")["url"])
+    since = page.locator(".facts dd").nth(1)
+    before = since.text_content()
+    page.get_by_role("button", name="Restart the Host").click()
+    page.get_by_role("button", name="Restart", exact=True).click()
+    page.get_by_text("The restart waits for this work").wait_for()
+    page.screenshot(path=artifacts / "waiting.png")
+    (daemon.workspace / "go").touch()
+    page.get_by_text("The Host is restarting").wait_for(state="attached")
+    since.filter(has_not_text=before).wait_for()
+    assert daemon.call("host.info")["started"] != started
+    page.goto(f"{page.url.partition('#')[0]}#/sessions/{session}")
+    page.get_by_text("Done.").wait_for()
+
+
 def store_long_session(daemon):
     events = [{"type": "session.created", "format": 1, "cwd": "/"}]
     for number in range(EVENTS // 4):
