@@ -130,9 +130,12 @@ def test_every_page_fits_is_accessible_and_logs_no_error(daemon, browser, look, 
     errors = errors_of(page)
     page.goto(daemon.call("studio.open")["url"])
     page.wait_for_selector("nav")
+    page.wait_for_selector(".health")
+    page.screenshot(path=artifacts.parent / f"{look}-health.png", animations="disabled")
+    faults = {"health": found} if (found := page.evaluate(axe_script())) else {}
+    page.locator(".health .button").last.click()
     home = page.url.partition("#")[0]
     job = daemon.call("jobs.list")["jobs"][0]
-    faults = {}
     for name, path in PAGES.items():
         page.goto(f"{home}#/{path.format_map(job)}")
         page.wait_for_timeout(300)  # for what a page fills in without a spinner

@@ -158,6 +158,8 @@ class GeneratedMethods:
     def policy_set(self, *, text: str, revision: str | None = ...) -> types.PolicyOverview: "Replace the user's policy.toml, if the text is valid and `revision` is still current."
     @rpc('policy.trust')
     def policy_trust(self, *, cwd: str, revision: str | None) -> types.PolicyOverview: "Trust a project's policy file at the `revision` that was shown. Null takes that back."
+    @rpc('question.list')
+    def question_list(self) -> types.OpenQuestions: 'The questions that wait, in all sessions.'
     @rpc('question.respond')
     def question_respond(self, *, question_id: str, answer: str | None) -> types.Empty: 'Answer a question, with one of its options or any other text. Null declines.'
     @rpc('question.subscribe')

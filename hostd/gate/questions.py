@@ -84,6 +84,12 @@ class QuestionQueue:
         waiting = (each.asked for each in self._open.values() if not each.answer.done())
         return {(asked["session_id"], asked["call_id"]) for asked in waiting}
 
+    def list_questions(self) -> protocol.OpenQuestions:
+        """The questions that wait, in all sessions."""
+        waiting = (each for each in self._open.values() if not each.answer.done())
+        asked = [each.asked | {"lineage": list(each.lineage)} for each in waiting]
+        return {"questions": cast("list[protocol.OpenQuestion]", asked)}
+
     def subscribe(self, caller: Caller, session_id: str | None) -> protocol.Questions:
         """The open questions of a session and its sub-agents; then each as a `question.event`.
 

@@ -213,6 +213,19 @@ class Questions(TypedDict):
     questions: list[QuestionAsked]
 
 
+class OpenQuestion(QuestionAsked):
+    """A question that waits for an answer."""
+
+    lineage: list[str]
+    """The ids of its session and, for a sub-agent, of those above it."""
+
+
+class OpenQuestions(TypedDict):
+    """The questions that wait in all sessions, oldest first."""
+
+    questions: list[OpenQuestion]
+
+
 class GitNoted(InTurn):
     """The state of git that the model's instructions report from now on."""
 

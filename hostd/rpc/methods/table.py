@@ -97,6 +97,7 @@ def method_table(
         "policy.set": policy.set,
         "policy.trust": policy.trust,
         "rpc.discover": host.discover,
+        "question.list": questions.list_questions,
         "question.respond": questions.respond,
         "question.subscribe": questions.subscribe,
         "review.run": modes.run_review,

@@ -266,6 +266,9 @@ async def test_a_diff_shows_line_endings_modes_and_binary_files(studio, host, mo
         ]
     )
     await studio.is_accessible()
+    await studio.page.evaluate("document.body.append(document.createElement('select'))")
+    with pytest.raises(AssertionError, match="select-name"):  # the check can fail
+        await studio.is_accessible()
     await studio.follow("Timeline")
     zone = "new Date().toLocaleString('en', { timeZoneName: 'short' }).split(/\\s/).at(-1)"
     await expect(studio.page.locator(".turn")).to_contain_text(await studio.page.evaluate(zone))

@@ -321,7 +321,12 @@ async def test_a_question_survives_a_reload_and_is_answered_on_its_card(studio, 
     await studio.is_accessible()
     await studio.press("blue")
     await studio.shows("And the name?", studio.page.get_by_label("A question for you"))
+    await expect(studio.page.locator(".session-row").get_by_label("waiting")).to_be_visible()
     await studio.field("Your answer").fill("Ada")
-    await studio.page.keyboard.press("Enter")
+    await studio.follow("Approvals")
+    await expect(studio.page).to_have_title("(1) Approvals · hostd Studio")
+    await studio.field("Your answer").press("Enter")
+    await studio.shows("Nothing waits for you")
+    await studio.page.go_back()
     await studio.shows("Done.")
     assert [result.split()[-1] for result in model.requests[2].tool_results] == ["blue", "Ada"]

@@ -16,7 +16,9 @@ async def test_the_first_answer_reaches_the_model(host, model):
         asked["question_id"],
         ["tabs", "spaces"],
     )
+    assert (await host.call("question.list"))["questions"] == [waiting | {"lineage": [session]}]
     await host.call("question.respond", question_id=asked["question_id"], answer="neither")
+    assert await host.call("question.list") == {"questions": []}
     with pytest.raises(RpcError) as late:
         await host.call("question.respond", question_id=asked["question_id"], answer="tabs")
     await host.wait_for(session, "turn.finished")

@@ -6,6 +6,7 @@ import { epoch, status, useHas } from "./core/connection.js";
 import { html } from "./core/html.js";
 import { t } from "./core/i18n.js";
 import { language } from "./core/preferences.js";
+import { questions } from "./core/questions.js";
 import { go, link, route } from "./core/router.js";
 import { useStore } from "./core/store.js";
 import { PAGES } from "./pages/index.js";
@@ -44,7 +45,7 @@ export function Shell() {
 function Frame() {
   const has = useHas();
   const { path, query } = useStore(route);
-  const waiting = useStore(approvals).length;
+  const waiting = useStore(approvals).length + useStore(questions).length;
   const online = useStore(status) === "online";
   const pages = PAGES.filter((page) => page.needs.some(has));
   const page = path.length ? pages.find(({ id }) => id === path[0]) : pages[0];

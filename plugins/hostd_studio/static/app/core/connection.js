@@ -99,6 +99,11 @@ export function connect() {
   socket.onclose = recover;
 }
 
+/** Ends this connection, and with it the calls that are still open. A new one follows. */
+export function reconnect() {
+  socket?.close();
+}
+
 async function greet() {
   const [info, watch] = await Promise.all([call("host.info"), call("studio.watch"), discover()]);
   if (build && build !== info.build) location.reload();

@@ -78,6 +78,8 @@ export type ModelProvider = { name: string; base_url: string; wire_api: string; 
 export type ModelProviders = { providers: Array<ModelProvider> };
 export type ModelTest = { provider: string; model: string; text: string; seconds: number };
 export type Notice = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "notice"; text: string };
+export type OpenQuestion = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "question.asked"; question_id: string; call_id: string; question: string; options: Array<string>; lineage: Array<string> };
+export type OpenQuestions = { questions: Array<OpenQuestion> };
 export type PastRewind = { rewind_id: string; time: string; conversation: boolean };
 export type PathReason = { path: string; reason: string };
 export type PlanStep = { step: string; status: "pending" | "in_progress" | "completed" };
@@ -242,6 +244,7 @@ export interface Methods {
   "policy.get": { params: { cwd?: string | null }; result: PolicyOverview };
   "policy.set": { params: { text: string; revision?: string | null }; result: PolicyOverview };
   "policy.trust": { params: { cwd: string; revision: string | null }; result: PolicyOverview };
+  "question.list": { params: Record<string, never>; result: OpenQuestions };
   "question.respond": { params: { question_id: string; answer: string | null }; result: Empty };
   "question.subscribe": { params: { session_id: string | null }; result: Questions };
   "review.run": { params: { session_id: string; uncommitted?: boolean; base?: string | null; commit?: string | null; instructions?: string; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null }; result: ReviewResult };

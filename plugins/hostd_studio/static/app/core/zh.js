@@ -23,6 +23,7 @@ export const ZH = {
   "Accept the plan": "接受计划",
   Act: "直接执行",
   Actions: "操作",
+  "Call it off": "取消重启",
   Skip: "跳过",
   "symbolic link": "符号链接",
   "Uncommitted changes": "未提交的改动",
@@ -129,6 +130,8 @@ export const ZH = {
   Facts: "记住的事",
   failed: "失败",
   "Filter by name or kind": "按名称或类型筛选",
+  "Find faults: /review [against BRANCH|commit ID]":
+    "查找问题：/review [against 分支|commit 提交号]",
   Folder: "文件夹",
   "Folder or git URL": "文件夹或 git 地址",
   "For sessions and agents that do not choose.": "会话和智能体未指定时使用。",
@@ -140,11 +143,13 @@ export const ZH = {
     "此后模型看到的是摘要，而不是完整历史。对话中仍保留全部内容。",
   "From the environment": "来自环境变量",
   "Generation {generation}": "第 {generation} 代",
+  "Give this session a title: /rename TITLE": "为此会话命名：/rename 标题",
   "Go back to before": "回到此操作之前",
   "Go back to before this message?": "回到这条消息之前？",
   "Go to a page": "切换页面",
   "Go to the end": "回到底部",
   "has an error": "有错误",
+  "Have an AGENTS.md written": "让智能体编写 AGENTS.md",
   Hide: "隐藏",
   Host: "主机",
   "Hosts contacted": "访问过的主机",
@@ -266,6 +271,8 @@ export const ZH = {
   Path: "路径",
   Period: "时间范围",
   Plan: "计划",
+  "Plan before changing anything: /plan [TASK|accept|off]":
+    "先做计划再改动：/plan [任务|accept|off]",
   "Plan first": "先做计划",
   Plugins: "插件",
   Policy: "策略",
@@ -360,10 +367,13 @@ export const ZH = {
   Task: "任务",
   "Tasks that agents do unattended.": "智能体在无人值守时完成的任务。",
   Test: "测试",
+  "The account has no credit left. Choose another model below.":
+    "账户额度已用完。请在下方选择其他模型。",
   "The address is wrong, or the page's plugin is not loaded.":
     "地址有误，或这个页面的插件没有加载。",
   "The agent says": "智能体的说明",
   "The agent will read this at its next step.": "智能体会在下一步读到这条消息。",
+  "The agent's budget is used up.": "该智能体的预算已用完。",
   "The chain is broken.": "哈希链已损坏。",
   "The chain is intact. Records checked: {records}.": "哈希链完好，已校验 {records} 条记录。",
   "The connection dropped before the answer came.": "收到答复之前连接已断开。",
@@ -373,6 +383,8 @@ export const ZH = {
   "The file": "文件",
   "The end of this turn is not saved yet.": "本轮的结尾尚未保存。",
   "The files": "文件",
+  "The history is too long for this model. Choose Compact in the menu, or another model below.":
+    "历史记录对此模型来说过长。请在菜单中选择“压缩”，或在下方选择其他模型。",
   "The Host": "服务",
   "The Host did not confirm the logout. Try again.": "服务未确认已退出登录，请重试。",
   "The Host is restarting. Its turns, approvals and questions will go on.":
@@ -383,18 +395,25 @@ export const ZH = {
   "The model reads these at the start of each turn.": "模型在每一轮开始时读取这些指令。",
   "The project's policy": "项目的策略",
   "The proposed plan": "提议的计划",
+  "The provider cannot be reached. Test its connection.": "无法连接提供方，请测试其连接。",
+  "The provider did not accept the key. Store a valid one.":
+    "提供方未接受该密钥，请存入有效的密钥。",
+  "The provider is busy. Send a message later, or choose another model below.":
+    "提供方繁忙。请稍后再发送，或在下方选择其他模型。",
   "The restart waits for this work. Stop it to go on sooner.":
     "重启正在等待以下工作。停止它们可以更快继续。",
   "The rewound turns return to the conversation.": "被回退的轮次将回到对话中。",
   "The secret is erased from auth.json.": "这个密钥将从 auth.json 中删除。",
   "The server stops, and its entry leaves config.toml.":
     "服务器将停止，它的条目将从 config.toml 中移除。",
+  "The turn did not finish. Send a message to go on.": "本轮未完成。发送一条消息即可继续。",
   Theme: "主题",
   "There is a provider of that name already.": "已有同名的提供方。",
   "There is an agent of that name already.": "已有同名的智能体。",
   "There is no command /{name}. Type / to list them, or begin with a space to send this as text.":
     "没有 /{name} 这个命令。输入 / 可列出命令；若要作为文字发送，请以空格开头。",
   "There is nothing to compact.": "没有可压缩的内容。",
+  "These running commands will end:": "以下运行中的命令将会结束：",
   "They load, reload and unload while the agents work.": "智能体工作期间也能加载、重新加载和卸载。",
   "This browser": "此浏览器",
   "This has changed since you began. Saving keeps both changes, or lets you choose.":

@@ -3,12 +3,14 @@ import { approvals } from "../core/approvals.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
 import { useQuery } from "../core/query.js";
+import { questions } from "../core/questions.js";
 import { link } from "../core/router.js";
 import { useStore } from "../core/store.js";
 import { ApprovalCard } from "../ui/approval.js";
 import { Button } from "../ui/controls.js";
 import { ICONS } from "../ui/icons.js";
 import { Sheet } from "../ui/layout.js";
+import { QuestionCard } from "../ui/question.js";
 import { Badge, Empty } from "../ui/states.js";
 
 /** @type {import("./index.js").Page} */
@@ -22,6 +24,7 @@ export const page = {
 
 function Inbox() {
   const waiting = useStore(approvals);
+  const asked = useStore(questions);
   return html`<${Sheet}
     title=${page.title()}
     about=${t("What the agents ask, in every session. The first answer counts.")}
@@ -34,8 +37,13 @@ function Inbox() {
         origin=${approval.session_id && html`<${SessionLink} id=${approval.session_id} />`}
       />`,
     )}
+    ${asked.map(
+      (question) => html`<${QuestionCard} key=${question.question_id} asked=${question}
+        origin=${html`<${SessionLink} id=${question.session_id} />`} />`,
+    )}
     ${
       !waiting.length &&
+      !asked.length &&
       html`<${Empty} icon=${ICONS.check} title=${t("Nothing waits for you")}>
         ${t("When an agent needs your consent, the command or the change shows here.")}
       <//>`

@@ -1,21 +1,22 @@
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { approvals, belongsTo } from "../../core/approvals.js";
-import { call } from "../../core/connection.js";
+import { call, epoch } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
+import { questions as allQuestions } from "../../core/questions.js";
 import { useStore } from "../../core/store.js";
 import { ApprovalCard } from "../../ui/approval.js";
 import { Button } from "../../ui/controls.js";
 import { openDialog } from "../../ui/dialog.js";
 import { ICONS } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
+import { QuestionCard } from "../../ui/question.js";
 import { Notice } from "../../ui/states.js";
 import { BackgroundCommands } from "./background.js";
 import { CommandOutput, runCommand, useCommands } from "./commands.js";
 import { Composer, hasKeyboard, useMessageDraft } from "./composer.js";
 import { Entry, LiveReply, Queued } from "./entries.js";
 import { Options } from "./options.js";
-import { QuestionCard, useQuestions } from "./questions.js";
 import { RewindDialog, useUndo } from "./rewind.js";
 import { sendMessage } from "./sending.js";
 
@@ -101,6 +102,21 @@ export function Chat({ session, transcript, reload, stop }) {
       <//>
     </footer>
   `;
+}
+
+/**
+ * The open questions of a session and its sub-agents. Subscribing tells the Host that somebody is
+ * here, without which a job or a sub-agent is not asked to wait.
+ * @param {string} session_id
+ */
+function useQuestions(session_id) {
+  useEffect(() => {
+    const attend = (/** @type {string | null} */ id) =>
+      void call("question.subscribe", { session_id: id }).catch(() => {});
+    attend(session_id);
+    return () => attend(null);
+  }, [session_id, useStore(epoch)]);
+  return useStore(allQuestions).filter(({ lineage }) => lineage.includes(session_id));
 }
 
 /** The steering that the Host last listed, less what it has logged since. @param {Session} session @param {Item[]} items */

@@ -49,14 +49,24 @@ export function CommandHints({ commands, onPick }) {
   if (!commands.length) return null;
   return html`<div class="command-hints" role="group" aria-label=${t("Commands")}>
     ${commands.map(
-      ({
-        name,
-        summary,
-      }) => html`<button type="button" class="row" key=${name} onClick=${() => onPick(name)}>
-        <code>/${name}</code><small class="grow clip">${summary}</small>
+      (
+        command,
+      ) => html`<button type="button" class="row" key=${command.name} onClick=${() => onPick(command.name)}>
+        <code>/${command.name}</code><small class="grow clip">${summaryOf(command)}</small>
       </button>`,
     )}
   </div>`;
+}
+
+/** The Host's own commands are described in the user's language. @param {SlashCommand} command */
+function summaryOf({ name, summary, owner }) {
+  const own = {
+    init: t("Have an AGENTS.md written"),
+    plan: t("Plan before changing anything: /plan [TASK|accept|off]"),
+    rename: t("Give this session a title: /rename TITLE"),
+    review: t("Find faults: /review [against BRANCH|commit ID]"),
+  }[name];
+  return (owner === "host" && own) || summary;
 }
 
 /** What a command answered. @param {{text: string, onClose: () => void}} props */

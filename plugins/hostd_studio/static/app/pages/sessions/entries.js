@@ -12,13 +12,13 @@ import {
 } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
-import { link } from "../../core/router.js";
 import { Button, CopyButton } from "../../ui/controls.js";
 import { Diff } from "../../ui/diff.js";
 import { ICONS, Icon } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
 import { Markdown } from "../../ui/markdown.js";
 import { Notice, Status } from "../../ui/states.js";
+import { Failure } from "./failure.js";
 import { Picture } from "./images.js";
 
 /** @import { Json } from "../../core/html.js" */
@@ -129,25 +129,13 @@ function subject({ command, arguments: given }, diff) {
 /** @param {Item} end */
 function turnEnd({ status, error, error_kind, usage, ms, model, text, time }) {
   return html`<div class="stack">
-    ${error && html`<${Notice} tone="bad" action=${remedy(error_kind)}>${error}<//>`}
+    ${error && html`<${Failure} message=${error} kind=${error_kind} />`}
     <small class="row turn-end">
       ${status !== "completed" && html`<${Status} state=${status} />`}
       <span title=${moment(time)}>${[model, duration(ms), spending(usage)].filter(Boolean).join(" · ")}</span>
       ${text && html`<${CopyButton} text=${text} />`}
     </small>
   </div>`;
-}
-
-/** A link to the page on which a turn's error can be fixed. @param {string} kind */
-function remedy(kind) {
-  const [title, ...path] =
-    {
-      auth: [t("Credentials"), "settings", "credentials"],
-      invalid_config: [t("Settings"), "settings"],
-      network: [t("Models"), "settings", "models"],
-      quota: [t("Models"), "settings", "models"],
-    }[kind] ?? [];
-  return title && html`<a class="button" href=${link(path)}>${title}</a>`;
 }
 
 /** @param {Item} event */

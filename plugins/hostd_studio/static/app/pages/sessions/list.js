@@ -4,6 +4,7 @@ import { absolute, basename } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery, useSettled } from "../../core/query.js";
+import { questions } from "../../core/questions.js";
 import { go, link } from "../../core/router.js";
 import { useStore } from "../../core/store.js";
 import { Button, Search } from "../../ui/controls.js";
@@ -53,7 +54,10 @@ export function SessionList({ chosen }) {
 
 /** @param {{session: Summary, current: boolean}} props */
 function Row({ session, current }) {
-  const asks = useStore(approvals).some((each) => belongsTo(each, session.session_id));
+  const asks = [
+    useStore(approvals).some((each) => belongsTo(each, session.session_id)),
+    useStore(questions).some(({ lineage }) => lineage.includes(session.session_id)),
+  ].includes(true);
   const [tone, state] = asks ? ["warn", t("waiting")] : ["busy", t("running")];
   return html`<a
     class="session-row"

@@ -51,7 +51,10 @@ export function Options({ session }) {
       value=${typedModel ?? shown.model ?? ""} onChange=${changeModel} onBlur=${() => setTypedModel(null)}
       onInput=${(/** @type {any} */ event) => setTypedModel(event.target.value)} />
     <${Select} label=${t("Approvals")} options=${approvalPolicies()} ...${choice("approval_policy")} />
-    <${Select} label=${t("Sandbox")} options=${sandboxModes()} ...${choice("sandbox_mode")} />
+    ${
+      shown.mode !== "plan" && // plan mode is read-only, whatever is chosen
+      html`<${Select} label=${t("Sandbox")} options=${sandboxModes()} ...${choice("sandbox_mode")} />`
+    }
     <${Select} label=${t("Runtime")} options=${useRuntimes()} ...${choice("runtime")} />
   `;
 }

@@ -1,8 +1,8 @@
 // The running Host, and its hand-over to a new process.
 
 import { useEffect } from "preact/hooks";
-import { call, listen, unlessDisconnected } from "../../core/connection.js";
-import { moment } from "../../core/format.js";
+import { call, listen, reconnect, unlessDisconnected } from "../../core/connection.js";
+import { moment, visible } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
@@ -31,7 +31,7 @@ export function Host() {
   return html`<${Section} title=${t("The Host")}
     actions=${html`<${Button} disabled=${Boolean(work)} onClick=${ask}>${t("Restart the Host")}<//>`}>
     ${error && html`<${Notice} tone="bad">${error.message}<//>`}
-    ${work && html`<${Notice}>${progress(work)}<//>`}
+    ${work && html`<${Notice} action=${html`<${Button} onClick=${reconnect}>${t("Call it off")}<//>`}>${progress(work)}<//>`}
     <div class="card">
       <${Loaded} query=${info}>${(/** @type {HostInfo} */ host) => html`<${Facts} facts=${facts(host)} />`}<//>
     </div>
@@ -46,10 +46,13 @@ function progress(work) {
 }
 
 function RestartDialog() {
+  const ending = useQuery("background.list", {}).data?.commands ?? [];
   return html`<${Dialog} title=${t("Restart the Host?")} verb=${t("Restart")} onSubmit=${() => void restart()}>
     <p class="muted">
       ${t("The installed version takes over, once running calls have ended. Turns, approvals and questions go on. If that version does not start, this one stays.")}
     </p>
+    ${ending.length > 0 && html`<${Notice}>${t("These running commands will end:")}<//>`}
+    ${ending.map(({ command }) => html`<pre class="boxed">${visible(command)}</pre>`)}
   <//>`;
 }
 
