@@ -20,6 +20,7 @@ _ASSIGNMENT = re.compile(
           | (?P<bare>[^\r\n]*) ))"""
 )
 _COMMENT = re.compile(r"\s#.*")
+_LOGIN = re.compile(r"(?<=://)[^/\s:@]*+:(?P<password>[^/\s]+)@[^/\s]*")
 # To mask these wherever they stand would garble ordinary text.
 _ORDINARY = re.compile(
     r"(?i)password|postgres(ql)?|change_?me|localhost|development|production|rabbitmq|keycloak"
@@ -51,12 +52,13 @@ def _secrets(text: str) -> Iterator[tuple[str, str]]:
     for found in _ASSIGNMENT.finditer(text):
         name, double = found["name"], found["double"]
         value = double or found["single"] or _COMMENT.sub("", found["bare"] or "").strip()
+        logins = {login["password"]: login[0] for login in reversed([*_LOGIN.finditer(value)])}
         for secret in secrets_in(name, value):
             if len(secret) >= MIN_SECRET and not _ORDINARY.fullmatch(secret):
                 yield name, value
                 if double:
                     yield name, re.sub(r"\\(.)", lambda m: "\n" if m[1] == "n" else m[1], double)
-            elif login := re.search(rf"[^/\s]*:{re.escape(secret)}@[^/\s]*", value):
-                yield f"{name}_PASSWORD", login[0]
+            elif secret in logins:
+                yield f"{name}_PASSWORD", logins[secret]
             elif not secret.startswith("$"):
                 yield name, _COMMENT.sub("", found["whole"]).strip()

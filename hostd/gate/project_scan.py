@@ -19,7 +19,7 @@ ENV_FILE = re.compile(
 
 _KEY_FILE = re.compile(
     r"(?i).*\.(pem|key|p8|pk8|priv|asc|ovpn)|id_\w+|[^.]*[_-](key|rsa|ed25519)"
-    r"|.*(key|credential|secret|service.?account|adminsdk).*\.(json|txt|ya?ml)"
+    r"|(?>.*?(key|credential|secret|service.?account|adminsdk)).*\.(json|txt|ya?ml)"
 )
 _MAX_PROJECTS = 32
 _SETTLED_NS = 1_000_000_000  # a folder's time does not show a second change in the same tick

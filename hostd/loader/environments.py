@@ -24,7 +24,8 @@ from pydantic import BaseModel, ValidationError
 from runtime_bridge import write_atomically
 from runtime_bridge.kernel import Code, invalid, parse_toml
 
-_SCRIPT_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+_SCRIPT_START = re.compile(r"^# /// script[ \t]*$", re.MULTILINE)
+_SCRIPT_BLOCK = re.compile(r"\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 
 
 class Environment(BaseModel, frozen=True):
@@ -135,11 +136,11 @@ def inline_requirements(file: Path) -> list[str]:
         text = file.read_text("utf-8-sig", "replace")
     except (OSError, ValueError):  # it is a package, or its import will say what is wrong
         return []
-    if not (block := _SCRIPT_BLOCK.search(text)):
-        if start := re.search(r"^# /// script[ \t]*$", text, re.MULTILINE):
-            line = text.count("\n", 0, start.start()) + 1
-            raise invalid(file, f"the block at line {line} must be comments that end with `# ///`")
+    if not (start := _SCRIPT_START.search(text)):
         return []
+    if not (block := _SCRIPT_BLOCK.match(text, start.end())):
+        line = text.count("\n", 0, start.start()) + 1
+        raise invalid(file, f"the block at line {line} must be comments that end with `# ///`")
     above = "\n" * text.count("\n", 0, block.start(1))  # so that an error has the file's line
     table = parse_toml(above + re.sub(r"(?m)^# ?", "", block[1]), file)
     requirements = table.get("dependencies", [])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtime_bridge import HostError
 
-_REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
+_REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*+))?\}", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,7 +96,7 @@ class History:
         if asked := "".join(f"{each}\n" for each in values if len(each) == 40 and each.isalnum()):
             with suppress(HostError):
                 listed = await self._git.run("cat-file", "--batch-check", given=asked.encode())
-                self._missing = set(re.findall(r"(\w+) missing", listed.decode()))
+                self._missing = set(re.findall(r"\b(\w+) missing", listed.decode()))
 
     async def _repair_packed_refs(self) -> None:
         """Keep its whole lines, which may be all that holds a commit. Lost refs come back loose."""

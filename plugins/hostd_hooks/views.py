@@ -20,7 +20,7 @@ _FILE_TOOLS = {
     "write_file": ("Write",),
 }
 _OTHER_NAMES = {"web_search": ("WebSearch",), "spawn_agents": ("Agent", "Task")}
-_PATCHED = re.compile(r"(?m)^[ \t]*\*\*\* (?:(Add|Update|Delete) File|Move to): *(.*?)\s*$")
+_PATCHED = re.compile(r"(?m)^[ \t]*\*\*\* (?:(Add|Update|Delete) File|Move to): *(.*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ def _of_patch(patch: str, cwd: Path, effects: Effects | None) -> list[list[View]
     keys = {"command": "input"}
     for verb, name, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         new, old = ("\n".join(re.findall(rf"(?m)^\{sign}(.*)", body)) for sign in "+-")
-        path = _absolute(cwd, name)
+        path = _absolute(cwd, name.rstrip())
         change = {"content": new} if verb == "Add" else {"old_string": old, "new_string": new}
         names = ("Write", "Edit") if verb == "Add" else ("Edit", "Write", "MultiEdit")
         files[path] = View(names, {"file_path": path, "command": patch, **change}, keys)

@@ -53,7 +53,7 @@ class JobSpec(BaseModel):
             raise ValueError("worktree goes with cwd; a job with a repo has a checkout of its own")
         if self.cwd and not self.cwd.startswith("/"):
             raise ValueError("cwd must be an absolute path")
-        if re.match(r"(?i)https?://[^/]*@|\w+://[^/]*:[^/]*@", self.repo or ""):
+        if re.match(r"(?i)https?://[^/]*@|\w+://[^/:]*:[^/]*@", self.repo or ""):
             raise ValueError("keep credentials out of repo: git's credential helper is used")
         return self
 

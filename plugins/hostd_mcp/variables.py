@@ -10,7 +10,7 @@ from runtime_bridge import HostError
 
 from .entry import ServerEntry
 
-REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
+REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*+))?\}", re.ASCII)
 MASK = "<hidden>"
 
 _EXPANDED = ("command", "args", "env", "cwd", "url", "http_headers", "oauth", "writable_roots")

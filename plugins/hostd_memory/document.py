@@ -17,8 +17,8 @@ _BLOCK = re.compile(
     re.VERBOSE,
 )
 _NEWLINE = re.compile(r"\r\n?|\n")
-_HEADING = re.compile(r"(#{1,6})\s+(.*)")
-_PROJECT = re.compile(r"project\s*:\s*`?(.+?)`?", re.IGNORECASE)
+_HEADING = re.compile(r"(#{1,6})\s++(.*)")
+_PROJECT = re.compile(r"project\s*:\s*+`?(.+?)`?", re.IGNORECASE)
 _BULLET = re.compile(r"^[-*+]\s+")
 _MARK = re.compile(r" ?<!-- session (\S+) (\w+) -->")
 _NO_FACT = re.compile(r"<!--.*-->|[-*_=+\s]*", re.DOTALL)

@@ -16,7 +16,7 @@ MAX_FACTS = 20
 _HIDDEN = "[secret]"
 _SECRET = re.compile(
     r"""
-    -----BEGIN[ A-Z]*PRIVATE\ KEY[ A-Z]*----- (?s:.*?) (?:-----END|\Z)
+    -----BEGIN(?>[ A-Z]*?PRIVATE\ KEY)[ A-Z]*----- (?s:.*?) (?:-----END|\Z)
     | \b(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox\w|hf|npm)[-_][\w-]{16,}
     | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b
     | \bAIza[\w-]{30,}

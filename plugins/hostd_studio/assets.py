@@ -36,7 +36,7 @@ def load_assets() -> dict[str, Asset]:
 
 def security_headers(index: Asset) -> dict[str, str]:
     """Return headers that let the page run only its own scripts, and never parse text as HTML."""
-    (import_map,) = re.findall(rb'<script type="importmap">(.*?)</script>', index.body, re.DOTALL)
+    (import_map,) = re.findall(rb'<script type="importmap">([^<]*)</script>', index.body)
     digest = base64.b64encode(hashlib.sha256(import_map).digest()).decode()
     policy = (
         "default-src 'none'",

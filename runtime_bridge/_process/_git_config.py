@@ -15,7 +15,7 @@ MAX_SIZE = 1 << 20
 _LINE = re.compile(rb"(?:[^\n]*\\\r?\n)*+[^\n]*\n?")  # a backslash continues it
 _BLANK = re.compile(rb"[ \t]*(?:[#;][^\n\\]*)?\r?\n?")
 _SECTION = re.compile(rb'[ \t]*\[([A-Za-z0-9-]+)(?: "([^"\\\0\n]*)")?\][ \t]*\r?\n?')
-_ENTRY = re.compile(rb"[ \t]*([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=[ \t]*([^\0\r\n]*))?\r?\n?")
+_ENTRY = re.compile(rb"[ \t]*([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=[ \t]*+([^\0\r\n]*))?\r?\n?")
 _WITH_ANY_VALUE = re.compile(
     rb"""(?x) (user|author|committer)\.(name|email)
       | branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base)

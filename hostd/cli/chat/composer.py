@@ -146,7 +146,7 @@ class Composer:
         self.buffer.open_in_editor()
 
     def _expanded(self) -> str:
-        labels = r"\[paste \d+: [^]]+\]"
+        labels = r"\[paste \d+: [^]\[]+\]"
         return re.sub(labels, lambda found: self._pastes.get(found[0], found[0]), self.buffer.text)
 
     def take(self) -> str:

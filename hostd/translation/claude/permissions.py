@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hostd.translation.plan import COMMAND_TOOLS, Plan
 
-_ENTRY = re.compile(r"\s*([\w*.-]+)\s*(?:\((.*)\))?\s*", re.DOTALL)
-_ALLOWABLE = re.compile(r"[A-Z]\w*|mcp__[\w-]+?(__[\w*.-]+)?")
+_ENTRY = re.compile(r"\s*([\w*.-]+)\s*+(?:\((.*)\))?\s*", re.DOTALL)
+_ALLOWABLE = re.compile(r"[A-Z]\w*|mcp__[\w-]+|mcp__(?>[\w-]+?__)[\w*.-]+")
 _READERS = ("read", "grep", "glob", "ls")
 _WRITERS = ("edit", "write", "multiedit", "notebookedit")
 _NARROWER = ("notebookedit", "glob", "ls")  # hostd's nearest tool does more than these
@@ -77,7 +77,7 @@ def add(entry: str, decision: str, home: Path, plan: Plan) -> None:
 
 
 def _command(pattern: str, decision: str, label: str, plan: Plan) -> None:
-    origin, start = f"permissions.{decision}", re.sub(r"\s*[: ]\*$", "", pattern)
+    origin, start = f"permissions.{decision}", re.sub(r"(?<!\s)\s*[: ]\*$", "", pattern)
     try:
         words = shlex.split(start)
     except ValueError:
