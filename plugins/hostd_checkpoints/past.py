@@ -34,11 +34,21 @@ async def turns_in_log(bridge: RuntimeBridge, session_id: str) -> dict[str, Past
     while page["more"]:
         after = {"session_id": session_id, "after": page["events"][-1]["seq"]}
         page = await bridge.call("session.events", after)
-        for event in (event for event in page["events"] if event.get("turn_id")):
+        for event in filter(_is_of_a_turn, page["events"]):
             turn = turns.setdefault(event["turn_id"], PastTurn(event["turn_id"], event["time"]))
             turn.last_time = event["time"]
-            if event["type"] == "message" and event["role"] == "user" and not turn.text:
-                turn.text = event["text"][:MAX_TURN_TEXT]
-            elif event["type"] == "tool.finished" and event["status"] == "completed":
-                turn.acted = True
+            match event:
+                case {"type": "message", "role": "user", "text": str(text)} if not turn.text:
+                    turn.text = text[:MAX_TURN_TEXT]
+                case {"type": "tool.finished", "status": "completed"}:
+                    turn.acted = True
     return turns
+
+
+def _is_of_a_turn(event: Event) -> bool:
+    """In a damaged log, any field may be missing or wrong."""
+    try:
+        datetime.fromisoformat(event["time"])
+        return isinstance(event["turn_id"], str)
+    except (KeyError, TypeError, ValueError):
+        return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import anyio.to_thread
 
-from runtime_bridge import Event, NotFound, RuntimeBridge
+from runtime_bridge import Event, NotFound, RuntimeBridge, ScopeClosed
 
 from .legacy import Migration
 from .objects import Objects
@@ -41,7 +41,7 @@ class Upkeep:
 
     async def _release_left_out(self, fork: str, shared: list[str]) -> None:
         """Give up a fork's share in the turns that came after the point where it forked."""
-        with suppress(NotFound):  # it has been deleted already
+        with suppress(NotFound, ScopeClosed):  # it has been deleted, or is being deleted
             turns = await turns_in_log(self.bridge, fork)
             left_out = [name for name in shared if name.rpartition("/")[2] not in turns]
             self.record.remove_shares(fork, left_out)

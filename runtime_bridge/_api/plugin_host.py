@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -59,7 +60,11 @@ class PluginHost(Kernel):
     ) -> Any:
         """Call an RPC method for a plugin, and return JSON. Notifications go to `callback`."""
         caller = PluginCaller(bridge, bridge._scope, callback or (lambda _: None))
-        return to_jsonable_python(await call_method(self.registry, name, params, caller))
+        result = await call_method(self.registry, name, params, caller)
+        try:
+            return to_jsonable_python(result)
+        except ValueError:  # a log can nest deeper than pydantic goes
+            return json.loads(json.dumps(result, default=to_jsonable_python))
 
     def logger(self, scope: Scope) -> Any:
         """Return a logger that adds a scope's path to each line."""

@@ -169,3 +169,19 @@ async def test_what_no_session_needs_leaves_the_disk(host, repository, turn, ses
     await host.call("session.delete", session_id=session)
     while any(path.exists() for path in kept) or (store / "retired").exists():
         await anyio.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    ['"role":"user"', '"text":"Hm."', '"time":0', '"turn_id":[1]', f'"x":{"[" * 300}{"]" * 300}'],
+    ids=["no text", "no role", "time", "turn_id", "deep"],
+)
+async def test_a_damaged_event_hides_no_turn(host, model, fields):
+    model.default = "Done."
+    await host.run("One.", session := await host.session())
+    await host.call("session.close", session_id=session)
+    start = '"seq":99,"time":"2026-01-01T00:00:00Z","type":"message","turn_id":"other"'
+    with (host.home / "sessions" / session / "rollout.jsonl").open("a") as log:
+        log.write(f"{{{start},{fields}}}\n")
+    turns = (await host.call("rewind.turns", session_id=session))["turns"]
+    assert [turn["text"] for turn in turns] == ["One."]
