@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import anyio.to_thread
 from pydantic_core import from_json
 
 from ..slices import end_slice, sliced
+from ..text_in_pieces import TextInPieces
 from ..wire import decode_line, encode_line, values_in
 
 _CHARACTERS_AT_ONCE = 256 << 10
+_BYTES_AT_ONCE = 4 << 20
 _ITEMS_AT_ONCE = 200
 
 
@@ -31,10 +34,10 @@ async def decode_long(line: bytes) -> Any:
 async def encode_result(request_id: object, result: object) -> bytes:
     """A response, in which each long text or list is encoded piece by piece."""
     response = {"jsonrpc": "2.0", "result": result, "id": request_id}
-    pieces = [piece async for piece in sliced(_pieces(response))]
-    if len(pieces) > _ITEMS_AT_ONCE:
-        await end_slice()
-    return b"".join([*pieces, b"\n"])
+    pieces = [*[piece async for piece in sliced(_pieces(response))], b"\n"]
+    if sum(map(len, pieces)) > _BYTES_AT_ONCE:  # joining bytes releases the GIL
+        return await anyio.to_thread.run_sync(b"".join, pieces)
+    return b"".join(pieces)
 
 
 def _pieces(value: object) -> Iterator[bytes]:
@@ -48,10 +51,11 @@ def _pieces(value: object) -> Iterator[bytes]:
             yield b"," if start else b"["
             yield from _items(value[start : start + _ITEMS_AT_ONCE])
         yield b"]"
-    elif isinstance(value, str):
+    elif isinstance(value, str | TextInPieces):
         yield b'"'
-        for start in range(0, len(value), _CHARACTERS_AT_ONCE):
-            yield encode_line(value[start : start + _CHARACTERS_AT_ONCE])[1:-2]
+        for text in [value] if isinstance(value, str) else value.pieces:
+            for start in range(0, len(text), _CHARACTERS_AT_ONCE):
+                yield encode_line(text[start : start + _CHARACTERS_AT_ONCE])[1:-2]
         yield b'"'
     else:
         yield encode_line(value)[:-1]

@@ -23,7 +23,7 @@ _VERBATIM_BY_TYPE = {
     "session.updated": _SETTINGS,
     "turn.started": _SETTINGS | {"route"},
     "git.noted": _SETTINGS,
-    "surface.replaced": frozenset({"reason", "turns"}),
+    "surface.replaced": frozenset({"reason", "turns", "replaces", "staged"}),
 }
 _FREE_FORM = ("arguments", "details", "output", "output_schema", "config")
 """A tool or a client names the keys in these, so none of them is special."""

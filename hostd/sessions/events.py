@@ -219,6 +219,7 @@ def surface_replaced(
     items: Iterable[Event],
     *,
     turns: list[str] | None = None,
+    staged: list[int] | None = None,
     after: int | None = None,
     turn_id: str | None = None,
     call_id: str | None = None,
@@ -230,7 +231,11 @@ def surface_replaced(
         "replaces": list(replaces),
         "items": list(items),
     }
-    return _with(event, turns=turns, after=after, turn_id=turn_id, call_id=call_id)
+    return _with(event, turns=turns, staged=staged, after=after, turn_id=turn_id, call_id=call_id)
+
+
+def surface_staged(items: list[Event]) -> protocol.SurfaceStaged:
+    return {"type": "surface.staged", **unlogged(), "items": items}
 
 
 def delta_header(

@@ -1,18 +1,23 @@
-"""Rewinding: an earlier surface is put in force again by appending one event."""
+"""Rewinding: an earlier surface is put in force again by appending to the log."""
 
 import itertools
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from runtime_bridge import Event, NotFound
 
 from ..slices import sliced
+from ..wire import values_in
 from . import events
 from .codec import encode_item
+from .long_texts import mask_ahead
 from .session import Session
 from .state import DAMAGE, State
-from .surface import Surface
+from .surface import Block, Surface
+
+MAX_EVENT_TEXT = 256 << 10
+"""Characters. An event is masked, written and read in one step, so more than this is staged."""
 
 
 async def start_of_turn(log: Iterable[Event], turn_id: str) -> int:
@@ -27,8 +32,8 @@ async def go_back(session: Session, reason: str, point: str | int) -> Event:
     """Restore the surface and plan from before a turn id or event number. Returns the event."""
     log = session.log
 
-    async def fold() -> tuple[int, list[Event], State]:
-        """How many blocks stay, the items that follow them, and the state then."""
+    async def fold() -> tuple[int, list[int], list[Event], State]:
+        """How many blocks stay, the staged events and the items that follow, and the state then."""
         seq = await start_of_turn(log.events(), point) if isinstance(point, str) else point
         surface, state = await _fold_before(log.events(), seq)
         blocks, same = deque(surface.blocks), 0
@@ -38,10 +43,9 @@ async def go_back(session: Session, reason: str, point: str | int) -> Event:
                 break
             blocks.popleft()
             same += 1
-        items = [encode_item(item) async for block in sliced(blocks) for item in block.items]
-        return same, items, state
+        return same, *await _stage(session, blocks), state
 
-    same, items, state = await session.scope.call(fold)
+    same, staged, items, state = await session.scope.call(fold)
     now, then = session.state.turns, state.turns
     event = session.record(
         events.surface_replaced(
@@ -49,11 +53,29 @@ async def go_back(session: Session, reason: str, point: str | int) -> Event:
             (block.seq for block in session.surface.blocks[same:]),
             items,
             turns=[turn for turn in now | then if (turn in now) != (turn in then)],
+            staged=staged or None,
         )
     )
     if state.plan != session.state.plan:
         session.record(events.plan_updated(None, state.plan))
     return event
+
+
+async def _stage(session: Session, blocks: Iterable[Block]) -> tuple[list[int], list[Event]]:
+    """Log the items in parts. Returns the numbers of those events, and the few items left."""
+    staged: list[int] = []
+    part: list[Event] = []
+    size = 0
+    items = (encode_item(item) for block in blocks for item in block.items)
+    async for item, following in sliced(itertools.pairwise(itertools.chain(items, [{}]))):
+        part.append(item)
+        size += sum(len(value) for value in values_in(item) if isinstance(value, str))
+        if size > MAX_EVENT_TEXT and following.get("role") != "tool":  # it stays with its call
+            with ExitStack() as recorded:
+                await mask_ahead(session.mask(), part, recorded)
+                staged.append(session.record(events.surface_staged(part))["seq"])
+            part, size = [], 0
+    return staged, part
 
 
 async def _fold_before(log: Iterable[Event], seq: int) -> tuple[Surface, State]:

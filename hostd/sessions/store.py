@@ -51,6 +51,8 @@ class SessionStore:
     def __init__(self, scope: Scope, home: Home, mask_for: MaskFor) -> None:
         self.folder = home.sessions
         self.index = SessionIndex(home.sessions, home.indexes / "sessions.sqlite")
+        self.search_index = SessionIndex(home.sessions, home.indexes / "search.sqlite")
+        """A file of its own, so that no list waits while a search reads whole logs."""
         self._mask_for = mask_for
         self.open_sessions: dict[str, Session] = {}
         self.default_environment: Mapping[str, str] = os.environ
@@ -159,6 +161,7 @@ class SessionStore:
         await self.close(session_id)
         with anyio.CancelScope(shield=True):
             await self.index.forget(session_id)
+            await self.search_index.forget(session_id)
         await anyio.to_thread.run_sync(shutil.rmtree, session.temp_path, True)
         deleted = protocol.SessionDeleted(type="session.deleted", session_id=session_id)
         self._scope.kernel.emit(deleted)

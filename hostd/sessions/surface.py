@@ -33,6 +33,7 @@ class Surface:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self._awaited: dict[str, tuple[Block, int]] = {}
+        self._staged: dict[int, Block] = {}
 
     @property
     def items(self) -> tuple[SurfaceItem, ...]:
@@ -52,6 +53,8 @@ class Surface:
                 parts = decode_parts(event["output"], event)
                 self._answer(ToolResult(event["call_id"], event["status"], parts))
                 del self._awaited[event["call_id"]]
+            case "surface.staged":
+                self._staged[event["seq"]] = _block_of(event)
             case "surface.replaced":
                 self._replace(event)
             case "turn.finished":
@@ -76,8 +79,8 @@ class Surface:
 
     def _replace(self, event: Event) -> None:
         """Put `items` where the first of `replaces` was, or else after `after`, or else last."""
-        items = [decode_item(fields) for fields in event["items"]]
-        new = [Block(event["seq"], event.get("turn_id"), items)] if items else []
+        staged = [self._staged.pop(seq) for seq in event.get("staged", ()) if seq in self._staged]
+        new = [block for block in (*staged, _block_of(event)) if block.items]
         replaced = set(event["replaces"])
         if not replaced and "after" not in event:
             self.blocks += new
@@ -93,3 +96,7 @@ class Surface:
             return
         start = found[-1] if replaced else found[-1] + 1
         self.blocks[start:] = new + [old for old in self.blocks[start:] if old.seq not in replaced]
+
+
+def _block_of(event: Event) -> Block:
+    return Block(event["seq"], event.get("turn_id"), list(map(decode_item, event["items"])))

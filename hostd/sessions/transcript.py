@@ -5,10 +5,12 @@ import re
 import shlex
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
+from typing import cast
 
 from runtime_bridge import Event, Image, SurfaceItem, ToolResult, protocol
 
-from ..slices import end_slice, sliced
+from ..slices import sliced
+from ..text_in_pieces import TextInPieces
 from .state import DAMAGE
 
 _CHECKS = {"completed": "[x]", "in_progress": "[ ] (in progress)", "pending": "[ ]"}
@@ -63,11 +65,9 @@ async def as_markdown(
     else:
         last = None
     texts = [text for own in sections for text in own]
-    texts[-1] += "" if last else "\n"
-    await end_slice()
-    markdown = "\n\n".join(texts)
-    await end_slice()
-    return {"markdown": markdown, "next": last}
+    pieces = [piece for text in texts for piece in (text, "\n\n")]
+    pieces[-1] = "" if last else "\n"
+    return {"markdown": cast("str", TextInPieces(pieces=pieces)), "next": last}
 
 
 def _sections(event: Event) -> Iterator[str]:

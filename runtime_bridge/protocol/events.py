@@ -259,9 +259,18 @@ class SurfaceReplaced(InTurn):
     """The `seq` of each event whose messages are replaced."""
     items: list[dict[str, Any]]
     """Messages, and tool results with the role `tool`."""
+    staged: NotRequired[list[int]]
+    """The `seq` of each `surface.staged` event whose items come before these."""
     after: NotRequired[int]
     """The event that the items follow, if they replace nothing."""
     call_id: NotRequired[str]
+
+
+class SurfaceStaged(InTurn):
+    """Part of a large replacement. It has no effect until a `surface.replaced` lists it."""
+
+    type: Literal["surface.staged"]
+    items: list[dict[str, Any]]
 
 
 class Notice(InTurn):
@@ -351,6 +360,7 @@ LoggedEvent: TypeAlias = (
     | GitNoted
     | ToolFinished
     | SurfaceReplaced
+    | SurfaceStaged
     | Notice
     | TurnFinished
 )

@@ -61,7 +61,7 @@ class HealthReport:
         for agent in self._agents.list_agents()["agents"]:
             if agent["error"]:
                 yield Check(f"agent {agent['name']}", "error", agent["error"])
-        for index in (self._audit.index, self._sessions.index):
+        for index in (self._audit.index, self._sessions.index, self._sessions.search_index):
             if index.problem:
                 fix = "Free some disk space, or fix the permissions."
                 yield Check("index", "warning", index.problem, fix)

@@ -69,7 +69,7 @@ class HistoryMethods:
     ) -> protocol.SessionMatches:
         """The newest sessions with all words of `query` in their id, folder, title or a message."""
         running = self._turns.session_ids()
-        return {"sessions": await self._sessions.index.search(query, limit, running)}
+        return {"sessions": await self._sessions.search_index.search(query, limit, running)}
 
     async def export(
         self,

@@ -34,6 +34,20 @@ async def test_a_rewind_takes_turns_off_and_can_be_undone(host, model):
     assert await remembered(host, model, session) == ["ant", "bee", "cat"]
 
 
+async def test_a_large_restore_is_logged_in_parts_and_takes_effect_whole(host, model, monkeypatch):
+    monkeypatch.setattr("hostd.sessions.history.MAX_EVENT_TEXT", 1)
+    model.script(Call("update_plan", {"plan": []}))
+    session, turns = await three_turns(host, model)
+    rewound = await host.call("session.rewind", session_id=session, turn_id=turns[0])
+    restored = await host.call("session.restore", session_id=session, seq=rewound["seq"])
+    events = (await host.call("session.events", session_id=session))["events"]
+    parts = [event["items"] for event in events if event["type"] == "surface.staged"]
+    assert [len(part) for part in parts] == [1, 2, 1, 1, 1, 1, 1], "a result stays with its call"
+    assert await remembered(host, model, session) == ["ant", "bee", "cat"]
+    await host.call("session.restore", session_id=session, seq=restored["seq"])  # as after a crash
+    assert await remembered(host, model, session) == []
+
+
 async def test_a_rewind_reaches_behind_a_compaction(host, model):
     session, turns = await three_turns(host, model)
     model.script("notes")

@@ -1,9 +1,12 @@
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 
+import anyio
 import pytest
 
-from hostd.client import RpcError
+from hostd.client import Client, RpcError
 from hostd.testing import Call
 
 
@@ -35,6 +38,18 @@ async def test_search_sees_new_messages_and_keeps_nothing_of_a_deleted_session(h
     await host.call("session.delete", session_id=session)
     files = [file for file in host.home.rglob("*") if file.is_file()]
     assert [file for file in files if b"quokka" in file.read_bytes()] == []
+
+
+async def test_a_list_does_not_wait_for_another_clients_search(host):
+    await found(host, "quokka")
+    session = await host.session()
+    with closing(sqlite3.connect(host.home / "indexes/search.sqlite")) as other_host:
+        other_host.execute("BEGIN IMMEDIATE")
+        async with Client(host.home, start=False) as other, anyio.create_task_group() as searching:
+            searching.start_soon(other.call, "session.search", {"query": "quokka"})
+            await other.call("host.info")
+            assert await listed(host) == [session]
+            other_host.rollback()
 
 
 async def test_the_list_follows_what_is_done_to_the_files_by_hand(host):

@@ -48,6 +48,9 @@ def test_a_log_of_200_mb(daemon, beside_sessions, scaled, measure):
             exported += page["markdown"].count("## User")
         assert exported == turns
         call(daemon, "session.rewind", **named, turn_id=f"turn-{turns - 1}")
+        rewind = call(daemon, "session.rewind", **named, turn_id="turn-1")
+        undone = call(daemon, "session.restore", **named, seq=rewind["seq"])
+        assert len(undone["turns"]) == turns - 2
         call(daemon, "session.delete", **call(daemon, "session.fork", **named))
 
 
@@ -126,8 +129,13 @@ def test_the_longest_messages(daemon, beside_sessions, scaled):
         assert text in [each.get("text") for each in _all_events(daemon, session)]
 
 
-def test_an_export_in_one_piece(daemon, beside_sessions, scaled):
-    write_session(daemon.home / "sessions/long", daemon.workspace, turns := scaled(3_300), _OUTPUT)
+@pytest.mark.parametrize(
+    "output",
+    [_OUTPUT, "构建输出的一行和大多数一样长\n" * 420, f"🙂{_OUTPUT}"],
+    ids=["English", "Chinese", "an emoji"],
+)
+def test_an_export_in_one_piece(daemon, beside_sessions, scaled, output):
+    write_session(daemon.home / "sessions/long", daemon.workspace, turns := scaled(3_300), output)
     with beside_sessions():
         exported = call(daemon, "session.export", session_id="long")["markdown"]
         assert exported.count("## User") == turns

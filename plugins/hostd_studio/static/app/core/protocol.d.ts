@@ -34,8 +34,8 @@ export type DoctorCheck = { name: string; status: "ok" | "warning" | "error"; de
 export type DoctorChecks = { checks: Array<DoctorCheck> };
 export type Empty = Record<string, never>;
 export type ErrorData = { kind: string; detail?: string; turn_id?: string; errno?: number | null };
-export type Event = SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | Notice | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
-export type Events = { events: Array<SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | Notice | TurnFinished>; more: boolean; damage: Array<string> };
+export type Event = SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | SurfaceStaged | Notice | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
+export type Events = { events: Array<SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | SurfaceStaged | Notice | TurnFinished>; more: boolean; damage: Array<string> };
 export type FileChange = { path: string; change: string };
 export type FileChanges = { files: Array<FileChange>; diff: string; conflicts: Array<PathReason>; not_covered: Array<PathReason> };
 export type Finding = { path: string; line: number; end_line: number; priority: 0 | 1 | 2 | 3; title: string; body: string };
@@ -142,7 +142,8 @@ export type StudioChange = { type: string; session_id: string | null; seq: numbe
 export type StudioLink = { url: string; expires_in: number };
 export type StudioWatch = { user_home: string; last_logout: string };
 export type Subscribed = { seq: number };
-export type SurfaceReplaced = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "surface.replaced"; reason?: string; turns?: Array<string>; replaces: Array<number>; items: Array<Record<string, any>>; after?: number; call_id?: string };
+export type SurfaceReplaced = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "surface.replaced"; reason?: string; turns?: Array<string>; replaces: Array<number>; items: Array<Record<string, any>>; staged?: Array<number>; after?: number; call_id?: string };
+export type SurfaceStaged = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "surface.staged"; items: Array<Record<string, any>> };
 export type TakenVariables = { taken: Array<string> };
 export type TextDelta = { type: "text.delta"; text: string; turn_id?: string; session_id?: string };
 export type TextPart = { type: "text"; text: string };
@@ -169,7 +170,7 @@ export interface Notifications {
   "host.restarting": HostRestarting;
   "host.waiting": HostWaiting;
   "question.event": QuestionAsked | QuestionAnswered;
-  "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | Notice | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
+  "session.event": SessionCreated | SessionUpdated | TurnStarted | Message | PlanUpdated | ToolStarted | ApprovalRequested | ApprovalResolved | QuestionAsked | QuestionAnswered | GitNoted | ToolFinished | SurfaceReplaced | SurfaceStaged | Notice | TurnFinished | TextDelta | ReasoningDelta | ToolDelta | Progress | Retrying | SessionClosed;
   "studio.changed": StudioChange;
   "tool.request": ToolRequest;
 }
