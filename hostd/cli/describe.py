@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 Style: TypeAlias = Literal["bold", "dim", "red", "green", "yellow", "cyan"] | None
 
 _BAR_CELLS = 20
+_PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
 
 
 def command_line(command: Command) -> str:
@@ -45,6 +47,8 @@ def headline(call: Call) -> str:
     match call["tool"], arguments := call["arguments"]:
         case "read_file", {"path": str(subject)}:
             return f"read_file {subject}"
+        case "apply_patch", {"input": str(text)} | {"patch": str(text)} if _PATCHED.search(text):
+            return f"apply_patch {', '.join(_PATCHED.findall(text))}"  # it failed, so has no diff
         case "ask_user", {"question": str(subject)}:
             return f"ask_user {subject}"
     return f"{call['tool']} {json.dumps(arguments, ensure_ascii=False) if arguments else ''}"

@@ -140,6 +140,10 @@ class Config(Section):
     approval_policy: LenientApprovalPolicy = "on-request"
     sandbox_mode: LenientSandboxMode = "workspace-write"
     allow_escalation: bool = True
+    allow_approvals: bool = True
+    """If false, whatever would need an approval is denied."""
+    mcp_without_approval: Annotated[Literal["all", "read-only"], BeforeValidator(_keyword)] = "all"
+    """The MCP tools that the policy `never` runs with no rule. Full access runs all."""
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
     shell_environment_policy: ShellEnvironmentPolicy = Field(default_factory=ShellEnvironmentPolicy)
     history: History = Field(default_factory=History)

@@ -191,8 +191,8 @@ class Authorizer:
         rules: Sequence[Rule] = (),
     ) -> PolicyVerdict:
         """Ask about what a running call has done or wants. It never waits where nobody looks."""
-        if env.context.approval_policy == "never":
-            return verdict.unasked()
+        if denial := env.context.unasked(verdict):
+            return denial
         if not self._approvals.is_followed(env):
             env = replace(env, approvals="deny")
         ask = partial(self.ask, env, self.policy_for(env.context), question, verdict, rules)

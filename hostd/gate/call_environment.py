@@ -12,6 +12,7 @@ from runtime_bridge.kernel import Registry, Scope
 from ..config.preset import Preset
 from ..config.schema import Config
 from ..hooks import HookResult, call_hooks
+from ..policy.verdicts import PolicyVerdict
 from ..sessions.masking import Mask
 from ..sessions.session import Session
 from ..sessions.state import ApprovalMode, Mode
@@ -38,6 +39,16 @@ class PolicyContext:
     """Session ids, from the root session through its sub-agents to the one that acts."""
     mode: Mode | None = None
     """If set, the sandbox is read-only, and neither a rule nor an approval lifts that."""
+
+    def unasked(self, verdict: PolicyVerdict) -> PolicyVerdict | None:
+        """The denial that an `ask` becomes, if the settings let nobody be asked."""
+        if verdict.asks and self.approval_policy == "never":
+            cause = "The approval policy is never"
+        elif verdict.asks and not self.config.allow_approvals:
+            cause = "config.toml has allow_approvals = false"
+        else:
+            return None
+        return PolicyVerdict("deny", f"{verdict.reason} {cause}, so nobody is asked.", verdict.rule)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runtime_bridge import ApprovalPolicy, Effects, Limits
+from runtime_bridge import Effects, Limits
 
 from ..policy import admin_limits, answers
 from ..policy.actions import action_verdict
@@ -39,7 +39,7 @@ class Facts:
 
 def decide(facts: Facts, policy: EffectivePolicy) -> PolicyVerdict:
     """The strictest verdict that applies to an action, or else the default."""
-    approval_policy, limits = facts.context.approval_policy, facts.context.limits
+    limits = facts.context.limits
     by_rules = action_verdict(policy, facts.tool, facts.effects)
     why_outside = _why_outside(facts.effects, limits, sandbox_usable=facts.sandbox_usable)
     let_out = bool(by_rules and by_rules.unsandboxed) and limits.mode != "danger-full-access"
@@ -62,9 +62,8 @@ def decide(facts: Facts, policy: EffectivePolicy) -> PolicyVerdict:
     )
     verdicts = [by_rules, *facts.plugin_verdicts, on_leaving, in_mode, *on_reads]
     verdict = strictest(filter(None, verdicts))
-    verdict = verdict or _default(facts.effects, approval_policy)
-    if verdict.decision == "ask" and approval_policy == "never":
-        verdict = verdict.unasked()
+    verdict = verdict or _default(facts.effects, facts.context)
+    verdict = facts.context.unasked(verdict) or verdict
     return replace(verdict, unsandboxed=bool(why_outside) or let_out)
 
 
@@ -133,9 +132,14 @@ def _risks(facts: Facts, by_rules: PolicyVerdict) -> Iterator[str]:
         yield from escalation_risks.about_arguments(facts.effects, facts.context)
 
 
-def _default(effects: Effects, approval_policy: ApprovalPolicy) -> PolicyVerdict:
+def _default(effects: Effects, context: PolicyContext) -> PolicyVerdict:
+    approval_policy = context.approval_policy
     if effects.kind == "external" and approval_policy != "never":
         return PolicyVerdict("ask", "It sends data outside this machine.")
+    may_write = effects.server and not effects.group  # a server groups its read-only tools
+    confined = context.limits.mode != "danger-full-access"
+    if may_write and confined and context.config.mcp_without_approval == "read-only":
+        return PolicyVerdict("ask", "No rule allows this MCP tool, and it may change something.")
     if effects.kind in ("command", "patch") and approval_policy == "untrusted":
         reason = f"The approval policy is untrusted, so each {effects.kind} asks."
         return PolicyVerdict("ask", reason)

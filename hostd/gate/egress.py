@@ -287,7 +287,12 @@ class Egress:
         names = sorted({need.secret.name for need in needs if need.secret})
         details = {**shown(self._action), **subject, **({"secrets": names} if names else {})}
         ask = partial(self._authorizer.ask_midway, self._env, details)
-        verdict = await ask(question.verdict, question.rules)
+        try:
+            verdict = await ask(question.verdict, question.rules)
+        except anyio.get_cancelled_exc_class():  # or the model would see only a timeout
+            reason = f"{question.verdict.reason} The user was asked, and had not answered yet."
+            self._note("A connection", replace(question.verdict, reason=reason))
+            raise
         if verdict.unattended and question.rules:
             advice = f"The user can add to policy.toml: {answers.as_toml(question.rules)}."
             verdict = replace(verdict, reason=f"{verdict.reason} {advice}")

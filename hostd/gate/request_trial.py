@@ -28,8 +28,7 @@ async def trial_verdict(
             return PolicyVerdict("deny", reason)
     needs = NetworkRules.of(policy, context).for_request(request, carried, anonymous=False)
     if question := as_one_question(needs):
-        never = context.approval_policy == "never"
-        return question.verdict.unasked() if never else question.verdict
+        return context.unasked(question.verdict) or question.verdict
     verdicts = sorted((need.verdict for need in reversed(needs)), key=lambda each: not each.rule)
     return strictest(verdicts) or verdicts[0]
 

@@ -39,11 +39,6 @@ class PolicyVerdict(Verdict):
     def asks(self) -> bool:
         return self.decision == "ask"
 
-    def unasked(self) -> "PolicyVerdict":
-        """What an `ask` becomes under the approval policy `never`."""
-        reason = f"{self.reason} The approval policy is never, so nobody is asked."
-        return PolicyVerdict("deny", reason, self.rule)
-
     def audit_fields(self) -> Event:
         """The verdict as the audit record describes it."""
         grounds = {"reason": self.reason, "rule": self.rule and str(self.rule)}

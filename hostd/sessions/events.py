@@ -223,6 +223,7 @@ def surface_replaced(
     after: int | None = None,
     turn_id: str | None = None,
     call_id: str | None = None,
+    usage: Usage | None = None,
 ) -> protocol.SurfaceReplaced:
     event: protocol.SurfaceReplaced = {
         "type": "surface.replaced",
@@ -231,7 +232,8 @@ def surface_replaced(
         "replaces": list(replaces),
         "items": list(items),
     }
-    return _with(event, turns=turns, staged=staged, after=after, turn_id=turn_id, call_id=call_id)
+    event = _with(event, turns=turns, staged=staged, after=after, usage=usage and asdict(usage))
+    return _with(event, turn_id=turn_id, call_id=call_id)
 
 
 def surface_staged(items: list[Event]) -> protocol.SurfaceStaged:

@@ -1,6 +1,5 @@
 """What the Host needs to know of a session besides its surface, as a fold over the log."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from operator import index
@@ -9,6 +8,7 @@ from typing import Any, Literal, cast, get_args
 from runtime_bridge import ApprovalPolicy, Event, SandboxMode, protocol
 
 from .destination import Destination, History
+from .proposals import proposes_a_plan
 
 ApprovalMode = Literal["wait", "deny"]
 """Whether a call that needs an approval waits for one, or is denied at once."""
@@ -20,7 +20,6 @@ DAMAGE = (KeyError, TypeError, ValueError, AttributeError)
 """What a fold raises for an event of the wrong shape."""
 
 _MAX_TITLE = 80
-_PLAN_HEADING = re.compile(r"^[#*][#* ]{0,9}proposed plan\b", re.IGNORECASE | re.MULTILINE)
 _SUMMED = ("input_tokens", "output_tokens", "cached_tokens")
 
 
@@ -71,7 +70,7 @@ class State:
     """The `cwd`, `branch` and `status` of the last `git.noted`."""
     plan: list[protocol.PlanStep] = field(default_factory=list)
     usage: Counter[str] = field(default_factory=Counter)
-    """The tokens and the known cost of all ended turns, rewound ones included."""
+    """The tokens and the known cost of all ended turns, also rewound ones, and of compactions."""
     window_used: int = 0
     """The tokens of the last model request, or 0 if the surface was replaced since."""
     turns: dict[str, None] = field(default_factory=dict)
@@ -87,15 +86,21 @@ class State:
     unreported_calls: set[tuple[str | None, str]] = field(default_factory=set)
     """The turn and call id of each outside call that no message on the surface reports."""
     _planning: bool = False
-    _proposal: str | None = None
+    _planned: str | None = None
+    _proposes: bool = False
     _unlogged: bool = False
     """The last turn is one of 0.1.0, which names its provider only in signed reasoning."""
 
     @property
+    def planned(self) -> str | None:
+        """The last turn, if it completed in plan mode, and the session is still in that mode."""
+        waits = self.settings.mode == "plan" and self._planned in self.turns
+        return self._planned if waits else None
+
+    @property
     def proposal(self) -> str | None:
-        """The last turn, if it has proposed a plan that still waits for the user."""
-        waits = self.settings.mode == "plan" and self._proposal in self.turns
-        return self._proposal if waits else None
+        """That turn, if its answer reads like a plan, so that a client should offer it."""
+        return self.planned if self._proposes else None
 
     def apply(self, event: Event) -> None:
         """Raises one of `DAMAGE` for a damaged event."""
@@ -121,10 +126,7 @@ class State:
                 self.open_turn = None
                 self.endings[event["turn_id"]] = event["seq"]
                 self.window_used = index(event.get("window_used", 0))
-                used = event.get("usage") or {}
-                self.usage.update({name: index(used.get(name) or 0) for name in _SUMMED})
-                if (cost := event.get("total_cost") or used.get("cost")) is not None:
-                    self.usage["cost"] += cost
+                self.usage.update(counted(event.get("usage") or {}, event.get("total_cost")))
             case "message" if not self.title and event["role"] == "user" and "source" not in event:
                 self.title = title_of(event["text"])
             case "plan.updated":
@@ -132,6 +134,7 @@ class State:
                 self.plan = cast("list[protocol.PlanStep]", steps)
             case "surface.replaced" if event.get("reason") != "observation":
                 self.window_used = 0
+                self.usage.update(counted(event["usage"]) if "usage" in event else ())
                 switched = dict.fromkeys(event.get("turns", ()))
                 either = self.turns | switched
                 self.turns = {t: None for t in either if (t in self.turns) != (t in switched)}
@@ -140,10 +143,9 @@ class State:
 
     def _track_proposal(self, event: Event) -> None:
         if event["type"] == "turn.started":
-            self._planning, self._proposal = event.get("mode") == "plan", None
-        elif event["type"] == "turn.finished" and self._planning:
-            proposes = event["status"] == "completed" and _PLAN_HEADING.search(event["text"])
-            self._proposal = event["turn_id"] if proposes else None
+            self._planning, self._planned = event.get("mode") == "plan", None
+        elif event["type"] == "turn.finished" and self._planning and event["status"] == "completed":
+            self._planned, self._proposes = event["turn_id"], proposes_a_plan(event["text"])
 
     def _track_circumstances(self, event: Event) -> None:
         if event["type"] == "turn.started":
@@ -191,6 +193,13 @@ class State:
                 self.open_questions[event["question_id"]] = event | {"call_id": event["call_id"]}
             case "question.answered":
                 self.open_questions.pop(event["question_id"], None)
+
+
+def counted(usage: dict[str, Any], total_cost: float | None = None) -> dict[str, Any]:
+    """What a usage adds to a session's. `total_cost` includes that of sub-agents."""
+    tokens = {name: index(usage.get(name) or 0) for name in _SUMMED}
+    cost = total_cost or usage.get("cost")
+    return tokens if cost is None else tokens | {"cost": cost}
 
 
 def title_of(text: str) -> str:

@@ -111,7 +111,7 @@ class Plan:
         for profile in self.settings.get("profiles", {}).values():
             profile.pop("approval_policy", None)
         for project in self.settings.get("projects", {}).values():
-            project["settings"].pop("approval_policy", None)
+            project.get("settings", {}).pop("approval_policy", None)
         for origin, rules in self.rules.items():
             self.rules[origin] = [
                 r for r in rules if r["decision"] != "allow" or r.get("access") == "read"

@@ -13,16 +13,8 @@ from hostd.config.schema import Config
 from hostd.policy.patterns import anchored
 
 from .plan import ACTING_TOOLS, GUARDING_EVENTS, Plan, Table, dotted, is_off, table_at
+from .strictness import ORDERS, narrowed
 
-# The values of each setting, the strictest first.
-_STRICTNESS: dict[str, tuple[object, ...]] = {
-    "sandbox_mode": ("read-only", "workspace-write", "danger-full-access"),
-    "approval_policy": ("untrusted", "on-request", "never"),
-    "allow_escalation": (False, True),
-    "sandbox_workspace_write.network_access": (False, True),
-    "sandbox_workspace_write.other_hosts": ("deny", "ask"),
-    "shell_environment_policy.inherit": ("none", "core", "all"),
-}
 _ROOTS = "sandbox_workspace_write.writable_roots"
 _EXCLUDE, _ONLY = "shell_environment_policy.exclude", "shell_environment_policy.include_only"
 _HOST_WIDE: list[tuple[str, ...]] = [
@@ -63,9 +55,10 @@ def add(project: Project, ours: Table, plan: Plan) -> None:
     own.settle()
     _rules(project, plan)
     users = merged(plan.settings, ours)
+    users = merged(users, as_tables(narrowed(users, plan.settings)))
     if taken := _stricter_settings(project, users) | _preferences(project, users):
         folders = plan.settings.setdefault("projects", {})
-        folders[str(project.folder)] = {"settings": as_tables(taken)}
+        folders.setdefault(str(project.folder), {})["settings"] = as_tables(taken)
     _for_all_projects(project, plan)
     notes = (note for note in own.notes if note not in inherited.notes)
     plan.notes += [note._replace(what=f"{project.origin} {note.what}") for note in notes]
@@ -102,7 +95,7 @@ def _stricter_settings(project: Project, users: Table) -> Table:
     for key, value in own.items():
         if value in (inherited[key], current[key]):
             continue
-        if key in _STRICTNESS and value == min(value, current[key], key=_STRICTNESS[key].index):
+        if key in ORDERS and value == min(value, current[key], key=ORDERS[key].index):
             taken[key] = value
         elif key == _EXCLUDE:
             taken[key] = list(dict.fromkeys([*current[key], *value]))
@@ -135,7 +128,7 @@ def _preferences(project: Project, users: Table) -> Table:
 
 def _values(settings: Table) -> Table:
     """The settings that a project can narrow, by dotted key, with their defaults."""
-    keys = (*_STRICTNESS, _ROOTS, _EXCLUDE, _ONLY)
+    keys = (*ORDERS, _ROOTS, _EXCLUDE, _ONLY)
     tops = {key.partition(".")[0] for key in keys}
     config = Config.model_validate({k: v for k, v in settings.items() if k in tops}).model_dump()
     paths = {key: key.split(".") for key in keys}

@@ -131,7 +131,10 @@ class Compaction:
             notes += f"\n\nThe plan:\n{plan_as_markdown(plan)}"
         new_items = [*kept, Message("user", (Text(notes),), source=SOURCE)]
         replaced, encoded = (block.seq for block in blocks), map(encode_item, new_items)
-        session.record(events.surface_replaced("compaction", replaced, encoded, turn_id=turn_id))
+        usage = None if turn_id else self.usage  # a turn reports it with its own
+        session.record(
+            events.surface_replaced("compaction", replaced, encoded, turn_id=turn_id, usage=usage)
+        )
         shrank = estimate_tokens(surface.items) < before
         results = await hooks("hostd_after_compaction", summary=self.env.mask(summary))
         if message := from_hooks(results, "hostd/after-compaction", self.env):

@@ -33,6 +33,8 @@ from .catalog import (
     read_skills,
 )
 from .front_matter import split
+from .guard import Guard
+from .restrictions import Restrictions
 
 INDEX_CHARACTERS = 16_000
 
@@ -53,7 +55,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     settings = bridge.settings(Settings)
     folders = [home / Path(folder).expanduser() for folder in ("skills", *settings.folders)]
     prompts = [home / Path(folder).expanduser() for folder in ("prompts", *settings.prompts)]
-    skills = Skills(bridge, home, folders, prompts, settings.disabled)
+    skills = Skills(bridge, Guard(bridge), home, folders, prompts, settings.disabled)
     bridge.add_command("skill", skills.start)
     bridge.add_hooks(skills)
     bridge.add_tool("skill", skills.load, read_only=True)
@@ -65,6 +67,7 @@ class Skills:
     """The `skill` tool, the `skill.list` method, and the index of skills in the prompt."""
 
     _bridge: RuntimeBridge
+    _guard: Guard
     _home: Path
     _own_folders: list[Path]
     _own_prompts: list[Path]
@@ -74,7 +77,8 @@ class Skills:
         """start a skill or a prompt: /skill NAME [ARGUMENTS]"""
         name, *rest = text.split(maxsplit=1) or [""]
         cwd = Path((await self._bridge.call("session.get", {"session_id": session_id}))["cwd"])
-        return Prompt(fill(_instructions(_named(name, self._for_user(cwd))), "".join(rest)))
+        skill = _named(name, self._for_user(cwd))
+        return Prompt(fill(await self._begin(skill, session_id), "".join(rest)))
 
     @hookimpl
     def hostd_commands(self, cwd: Path) -> list[CommandAlias]:
@@ -92,7 +96,7 @@ class Skills:
         ]
         return {"skills": skills, "problems": catalog.problems}
 
-    def load(
+    async def load(
         self,
         context: ToolContext,
         name: str,
@@ -106,7 +110,7 @@ class Skills:
         skill = _named(name, folders if other_file else catalog.for_model)
         folder = skill.path.parent.resolve()
         if file is None:
-            return _instructions(skill)
+            return await self._begin(skill, context.session_id)
         path = (folder / file).resolve()
         own = self._is_in_the_home(skill.path)
         if not (path.is_relative_to(folder) and (own or context.limits.can_read(path))):
@@ -126,6 +130,12 @@ class Skills:
     @hookimpl
     def hostd_doctor(self) -> list[Check]:
         return [Check("skills", "warning", problem) for problem in self._catalog(None).problems]
+
+    async def _begin(self, skill: Skill, session_id: str) -> str:
+        """Put a skill's restrictions in force, and return its instructions."""
+        text = read_text(skill.path)
+        await self._guard.add(session_id, Restrictions.of(skill.name, text))
+        return _instructions(skill, text)
 
     def _for_user(self, cwd: Path) -> dict[str, Skill]:
         project = repository_root(cwd)
@@ -166,8 +176,8 @@ def _named(name: str, skills: dict[str, Skill]) -> Skill:
     return skills[name]
 
 
-def _instructions(skill: Skill) -> str:
-    body, folder = split(read_text(skill.path))[1], str(skill.path.parent.resolve())
+def _instructions(skill: Skill, text: str) -> str:
+    body, folder = split(text)[1], str(skill.path.parent.resolve())
     if skill.is_prompt:
         return body
     return f"# Skill {skill.name}, in {folder}\n\n{body.replace('${CLAUDE_SKILL_DIR}', folder)}"

@@ -22,6 +22,13 @@ def split(text: str) -> tuple[dict[str, str], str]:
     return fields, text[found.end() :].strip()
 
 
+def raw_field(text: str, key: str) -> str:
+    """Return the lines of one field as they are written, or nothing."""
+    found = _FRONT_MATTER.match(re.sub(r"\r\n?", "\n", text))
+    fields = _FIELD.finditer(found[1] if found else "")
+    return next((each[0] for each in fields if each[1].lower() == key and each[2].strip()), "")
+
+
 def load(text: str) -> object:
     """Parse YAML with every scalar as text. None if it is not YAML."""
     import yaml

@@ -4,6 +4,7 @@ from typing import Any, Literal, NotRequired, TypeAlias, cast
 
 from typing_extensions import TypedDict
 
+from .models import Usage
 from .sessions import PlanStep, SessionSettings
 from .turns import Call, ToolResult, TurnRef, TurnResult
 
@@ -264,6 +265,8 @@ class SurfaceReplaced(InTurn):
     after: NotRequired[int]
     """The event that the items follow, if they replace nothing."""
     call_id: NotRequired[str]
+    usage: NotRequired[Usage]
+    """What a compaction between turns took."""
 
 
 class SurfaceStaged(InTurn):

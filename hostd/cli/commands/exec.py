@@ -7,7 +7,8 @@ examples:
   hostd exec resume --last "now add a test"     also: fork ID TASK
   hostd exec review --base main
 
-Nobody is asked for approval. The sandbox is read-only, unless an option or config.toml names one.
+Nobody is asked for approval. The sandbox is read-only, unless an option or config.toml names one,
+or config.toml has `trust_level = "trusted"` for the project.
 """
 
 import argparse
@@ -60,10 +61,11 @@ def run(args: argparse.Namespace) -> int:
         if action in ("resume", "fork"):
             session_id = _reopen(client, args, name, fork=action == "fork")
         else:
+            trusted = _is_trusted(client, cwd)
             cwd = stack.enter_context(
                 working_folder(lambda: nullcontext(client), cwd, worktree=args.worktree)
             )
-            session_id = _create(client, args, cwd, reviews=bool(wanted))
+            session_id = _create(client, args, cwd, as_configured=trusted or bool(wanted))
         if args.ephemeral:
             stack.callback(client.call, "session.delete", {"session_id": session_id})
         turns = TurnRunner(
@@ -85,16 +87,32 @@ def _check(args: argparse.Namespace, action: str | None, cwd: str) -> None:
         raise UsageError("A review takes no --output-schema and no --image.")
     if action == "resume" and args.ephemeral:
         raise UsageError("--ephemeral would delete that session. Use `hostd exec fork` with it.")
-    in_repository = any((folder / ".git").exists() for folder in (Path(cwd), *Path(cwd).parents))
-    if not (in_repository or args.skip_git_repo_check or args.unrestricted):
+    if not (_repository(cwd) or args.skip_git_repo_check or args.unrestricted):
         raise ClientError("This folder is in no git repository. Add --skip-git-repo-check.")
 
 
-def _create(client: SyncClient, args: argparse.Namespace, cwd: str, *, reviews: bool) -> str:
-    settings = {"cwd": cwd, "env": os.environ, "title": args.title, **options.settings(args)}
+def _repository(cwd: str) -> str | None:
+    return next((str(up) for up in (Path(cwd), *Path(cwd).parents) if (up / ".git").exists()), None)
+
+
+def _is_trusted(client: SyncClient, cwd: str) -> bool:
+    """As in Codex, the folder's own entry counts, or else that of its repository."""
+    projects = client.call("config.get", {"key": "projects"})["value"] or {}
+    levels = {
+        str(Path(path).expanduser().resolve()): project.get("trust_level")
+        for path, project in projects.items()
+        if path.startswith(("/", "~/"))
+    }
+    return bool((levels.get(cwd) or levels.get(_repository(cwd) or cwd)) == "trusted")
+
+
+def _create(client: SyncClient, args: argparse.Namespace, cwd: str, *, as_configured: bool) -> str:
+    chosen = options.settings(args)
+    chosen["config"] = {"mcp_without_approval": "read-only", **(chosen["config"] or {})}
+    settings = {"cwd": cwd, "env": os.environ, "title": args.title, **chosen}
     session_id: str = client.call("session.create", settings)["session_id"]
     session = client.get_session(session_id)
-    if "sandbox_mode" in session["defaults"] and not (reviews or args.plan):
+    if "sandbox_mode" in session["defaults"] and not (as_configured or args.plan):
         client.call("session.update", {"session_id": session_id, "sandbox_mode": "read-only"})
         warn("The sandbox is read-only. To allow changes, add `-s workspace-write`.")
     # `untrusted` stays, since `never` would run what it asks about.

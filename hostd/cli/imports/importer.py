@@ -14,7 +14,7 @@ from hostd.cli.describe import plural
 from hostd.client import RpcError, SyncClient
 from hostd.home import Home
 from hostd.policy.patterns import escaped
-from hostd.translation import projects
+from hostd.translation import projects, strictness
 from hostd.translation.plan import ACTING_TOOLS, Outcome, Plan, Table, dotted, table_at
 from hostd.translation.projects import Project
 from runtime_bridge import HostError, read_text, repository_root, write_atomically
@@ -41,7 +41,9 @@ _LISTS_TO_JOIN = (
 _RESTRICTING = {
     *("approval_policy", "sandbox_mode", "allow_escalation", "sandbox_workspace_write"),
     *("shell_environment_policy", "history", "plugins", "profile", "projects"),
+    *("allow_approvals", "mcp_without_approval"),
 }
+_SERVER_IDENTITY = ("command", "args", "cwd", "url")
 _DEFAULT_SKILLS = "~/.agents/skills"
 _MALFORMED = (TypeError, AttributeError, KeyError, RecursionError)
 _FAILURES = (RpcError, HostError, OSError, ValueError)
@@ -95,10 +97,7 @@ class Importer(ABC):
         self._add_projects(plan)
         skills = list(self._add_skills(plan))
         plan.settle()
-        own_policy = read_toml(self._home.config).get("approval_policy", "untrusted")
-        if plan.incomplete and own_policy != "untrusted":  # that value stays, so rules must ask
-            for tool in ACTING_TOOLS:
-                plan.rule("asking first", "ask", tool=tool)
+        _withdraw_from_namesakes(plan, read_toml(self._home.config))
         yield from self._rules(plan, allowing=False)
         yield from self._hooks(plan)
         yield from self._settings(plan.settings)
@@ -184,6 +183,15 @@ class Importer(ABC):
         yield from outcomes
 
     def _settings(self, settings: Table) -> Iterator[Outcome]:
+        """Add what hostd lacks. Where it has a value, the stricter one holds."""
+        added = list(self._add_missing(settings))
+        changes = strictness.tightenings(read_toml(self._home.config), settings)
+        for key, value in changes.items():
+            self._client.call("config.set", {"key": key, "value": value})
+            yield Outcome("tightened", key, f"hostd's own was looser, and is now {_shown(value)}")
+        yield from (outcome for outcome in added if outcome.what not in changes)
+
+    def _add_missing(self, settings: Table) -> Iterator[Outcome]:
         ours = read_toml(self._home.config)
         other_model = has_other_model(ours, settings)
         for path, value in _entries(settings):
@@ -238,6 +246,21 @@ def read_json(path: Path) -> Table:
 def joined(ours: str, theirs: str) -> str:
     """One text below another."""
     return f"{ours.rstrip()}\n\n{theirs.strip()}\n".lstrip("\n")
+
+
+def _withdraw_from_namesakes(plan: Plan, ours: Table) -> None:
+    """A server's tools must not be allowed for another server that has its name in hostd."""
+    for name, entry in table_at(plan.settings, "mcp_servers").items():
+        present, origin = table_at(ours, "mcp_servers", name), dotted("mcp_servers", name, "tools")
+        if present and any(present.get(key) != entry.get(key) for key in _SERVER_IDENTITY):
+            rules = plan.rules.get(origin, [])
+            plan.rules[origin] = [rule for rule in rules if rule["decision"] != "allow"]
+            if plan.rules[origin] != rules:
+                plan.note("dropped", origin, "hostd has another server of that name")
+
+
+def _shown(value: object) -> str:
+    return f"a list of {len(value)}" if isinstance(value, list) else json.dumps(value)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Table:

@@ -33,7 +33,7 @@ class ModeMethods:
     ) -> protocol.TurnRef:
         """Leave plan mode, and start a turn on the plan. With `turn_id`, only on that turn's."""
         session = await self._sessions.get(session_id)
-        if not (proposal := session.state.proposal) or turn_id not in (None, proposal):
+        if not (planned := session.state.planned) or turn_id not in (None, planned):
             raise Conflict("No such plan waits for an answer. To leave plan mode, use /plan off.")
         self._sessions.update(session, {"mode": None})
         try:

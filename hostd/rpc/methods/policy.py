@@ -160,8 +160,7 @@ def _by_listed_hosts(
     if rules.other_hosts == "allow" or not (rules.listed_hosts or rules.other_hosts == "deny"):
         return None
     verdict = rules.on_host(canonical_host(host), port or 443)
-    never = verdict.decision == "ask" and context.approval_policy == "never"
-    return verdict.unasked() if never else verdict
+    return context.unasked(verdict) or verdict
 
 
 def _project(cwd: str) -> Path:

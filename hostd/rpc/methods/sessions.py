@@ -15,7 +15,7 @@ from ...config.schema import Environment, LenientApprovalPolicy, LenientSandboxM
 from ...paths import exists, resolved
 from ...sessions import listing
 from ...sessions.events import notice
-from ...sessions.state import ApprovalMode, Settings, title_of
+from ...sessions.state import ApprovalMode, Settings, counted, title_of
 from ...sessions.store import SessionStore
 from ...slices import sliced
 from ...turns.settings import SettingsResolver, working_folder
@@ -82,6 +82,9 @@ class SessionMethods:
         last = state.history.destination if state.history else None
         turn = self._turns.of(session)
         modified = session.log.path.stat().st_mtime
+        usage = state.usage.copy()
+        if turn and turn.id == state.open_turn:
+            usage.update(counted(asdict(turn.handle.usage), turn.meter.total_cost))
         return {
             **cast("protocol.SessionSettings", asdict(settings)),
             **listing.summary(session.id, state, modified, [session.id] if turn else []),
@@ -94,9 +97,9 @@ class SessionMethods:
             "plan": state.plan,
             "proposal": state.proposal,
             "defaults": defaults,
-            "usage": cast("protocol.Usage", {"cost": None, **state.usage}),
+            "usage": cast("protocol.Usage", {"cost": None, **usage}),
             "turns": list(state.turns),
-            "window_used": state.window_used,
+            "window_used": (turn and turn.handle.window.used) or state.window_used,
             "damage": session.log.damage,
         }
 

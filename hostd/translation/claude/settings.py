@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hostd.gate.known_secrets import holds_secret
-from hostd.translation.plan import Plan, Table, Verdict, dotted, is_off, table_at, texts_at
+from hostd.translation.plan import Plan, Table, dotted, is_off, table_at, texts_at
 
 from . import permissions, sandbox
 
@@ -131,9 +131,10 @@ def _mode(mode: str, plan: Plan) -> None:
         plan.rule("permissions.defaultMode", "allow", tool="apply_patch")
     elif mode == "plan":
         plan.set("sandbox_mode", "read-only")
+    elif mode == "dontask":
+        plan.set("allow_approvals", False)
     elif mode not in ("default", "manual"):
-        verdict: Verdict = "dropped" if mode == "dontask" else "tightened"
-        plan.note(verdict, "permissions.defaultMode", "you are asked about what no rule allows")
+        plan.note("tightened", "permissions.defaultMode", "you are asked about what no rule allows")
 
 
 def _variables(env: Table, plan: Plan) -> None:

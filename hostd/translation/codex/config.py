@@ -184,8 +184,12 @@ def _approvals(codex: Table, plan: Plan) -> None:
             if read.rules:
                 why = "it rejects some requests, so all are rejected, also for MCP tools"
                 plan.note("tightened", "approval_policy", why)
+    if policy == "never" or table_at(codex, "mcp_servers"):  # `-a never` may come later
+        plan.set("mcp_without_approval", "read-only")
     for path in table_at(codex, "projects"):
-        if not is_trusted(codex, path) and path.startswith(("/", "~")):
+        if is_trusted(codex, path):
+            plan.settings.setdefault("projects", {})[path] = {"trust_level": "trusted"}
+        elif path.startswith(("/", "~")):
             for tool in ACTING_TOOLS:
                 plan.rule(dotted("projects", path), "ask", tool=tool, project=path)
 
@@ -258,10 +262,9 @@ def _servers(codex: Table, plan: Plan) -> None:
         modes["*"] = entry.pop("default_tools_approval_mode", None)
         entry.pop("tools", None)
         for tool, mode in modes.items():
-            if mode not in (None, "auto", "approve"):
-                plan.rule(f"{origin}.tools", "ask", tool=f"{escape(name)}.{tool}")
-        if "approve" in modes.values():
-            plan.note("tightened", f"{origin}.tools", "approve each once more, with `always`")
+            if mode and (mode != "auto" or modes["*"] == "approve"):
+                decision = "allow" if mode == "approve" else "ask"
+                plan.rule(f"{origin}.tools", decision, tool=f"{escape(name)}.{tool}")
         place = entry.pop("environment_id", entry.pop("experimental_environment", "local"))
         if place != "local":
             entry["enabled"] = False

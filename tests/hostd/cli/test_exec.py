@@ -36,6 +36,19 @@ def test_exec_is_read_only_unless_a_sandbox_is_named_and_never_loosens_approvals
         assert settings_of(hostd, hostd("exec", "--json", *options, "go")) == expected
 
 
+def test_exec_may_write_in_a_project_that_codex_trusts(hostd, model, tmp_path):
+    model.default = lambda _: "Done."
+    config = hostd.home / "config.toml"
+    config.write_text(config.read_text().replace('sandbox_mode = "danger-full-access"', ""))
+    (source := tmp_path / "codex").mkdir()
+    (source / "config.toml").write_text(f'projects."{hostd.folder}".trust_level = "trusted"')
+    hostd("import", "codex", "--from", str(source))
+    (hostd.folder / "inner/.git").mkdir(parents=True)
+    (hostd.folder / "src").mkdir()
+    for folder, mode in (("src", "workspace-write"), ("inner", "read-only")):
+        assert settings_of(hostd, hostd("exec", "--json", "-C", folder, "go"))[0] == mode
+
+
 def test_exec_prints_the_events_of_codex_and_resumes(hostd, model):
     model.script(Call("shell", {"command": "echo hi; exit 3"}), "First.", "Second.", "Third.")
     lines = [json.loads(line) for line in hostd("exec", "--json", "one").stdout.splitlines()]

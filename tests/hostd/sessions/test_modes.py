@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from hostd.client import RpcError
+from hostd.sessions.proposals import proposes_a_plan
 from hostd.testing import Call, Hold
 from hostd.turns.review_target import Target
 
@@ -66,7 +67,7 @@ async def test_plan_mode_changes_nothing_whatever_is_allowed_until_its_plan_is_a
     )
     asked = await host.run("make a file", session)
     assert [each["tool"] for each in asked["denied"]] == ["shell", "write_file", "deploy"]
-    assert await refusal(host.call("plan.accept", session_id=session)) == "conflict"
+    assert (await host.call("session.get", session_id=session))["proposal"] is None
     planned = await host.run("any", session)
     assert (list(host.workspace.iterdir()), deployed) == ([], [])
     assert (await host.call("session.get", session_id=session))["proposal"] == planned["turn_id"]
@@ -77,6 +78,52 @@ async def test_plan_mode_changes_nothing_whatever_is_allowed_until_its_plan_is_a
     assert [path.name for path in host.workspace.iterdir()] == ["made"]
     after = await host.call("session.get", session_id=session)
     assert (after["mode"], after["proposal"]) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_a_plan"),
+    [
+        ("<proposed_plan>\nRename it.\n</proposed_plan>", True),
+        ("**Implementation plan**\nRename it.", True),
+        ("Here's my plan: rename it.", True),
+        ("I would:\n\n1. Rename it.\n2) Test it.\n\nShall I go ahead?", True),
+        ("### Step 1: Rename it\nAll of it.\n### Step 2: Test it", True),
+        ("## 方案\n1、改名\n2、测试", True),
+        ("Before I plan:\n1. Which database?\n2. **Which version?**", False),
+        ("Which database?\n- Postgres\n- SQLite", False),
+        ("1. Which database?\n   - Postgres\n   - SQLite", False),
+        ("It parses the header.\n3.11 and\n3.12 both work.", False),
+    ],
+)
+def test_a_plan_is_told_from_a_question_however_it_is_marked(answer, is_a_plan):
+    assert proposes_a_plan(answer) is is_a_plan
+
+
+async def test_the_user_can_accept_an_answer_that_does_not_read_like_a_plan(host, model):
+    model.script("I would rename it.", "Done.")
+    session = await host.session(mode="plan")
+    assert await refusal(host.call("plan.accept", session_id=session)) == "conflict"
+    await host.run("plan it", session)
+    started = await host.call("command.run", session_id=session, name="plan", text="accept")
+    ended = await host.call("turn.wait", session_id=session, turn_id=started["turn_id"])
+    assert ended["text"] == "Done."
+
+
+async def test_a_sessions_usage_counts_the_running_turn_and_a_compaction_once(host, model):
+    async def tokens():
+        return (await host.call("session.get", session_id=session))["usage"]["input_tokens"]
+
+    model.script("One.", "A summary.", Call("update_plan", {"plan": []}), hold := Hold("so far"))
+    session = await host.session()
+    before = (await host.run("go", session))["usage"]["input_tokens"]
+    before += (await host.call("session.compact", session_id=session))["usage"]["input_tokens"]
+    assert await tokens() == before
+    started = await host.call("turn.start", session_id=session, input="go on")
+    await anyio.to_thread.run_sync(hold.started.wait)
+    assert await tokens() > before
+    await host.call("turn.cancel", session_id=session)
+    ended = await host.call("turn.wait", session_id=session, turn_id=started["turn_id"])
+    assert await tokens() == before + ended["usage"]["input_tokens"]
 
 
 async def test_a_rewound_plan_cannot_be_accepted_and_no_plan_begins_in_a_turn(host, model):

@@ -144,6 +144,7 @@ export type StudioWatch = { user_home: string; last_logout: string };
 export type Subscribed = { seq: number };
 export type SurfaceReplaced = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "surface.replaced"; reason?: string; turns?: Array<string>; replaces: Array<number>; items: Array<Record<string, any>>; staged?: Array<number>; after?: number; call_id?: string };
 export type SurfaceStaged = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "surface.staged"; items: Array<Record<string, any>> };
+export type SurfaceReplaced = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "surface.replaced"; reason?: string; turns?: Array<string>; replaces: Array<number>; items: Array<Record<string, any>>; after?: number; call_id?: string; usage?: Usage };
 export type TakenVariables = { taken: Array<string> };
 export type TextDelta = { type: "text.delta"; text: string; turn_id?: string; session_id?: string };
 export type TextPart = { type: "text"; text: string };
