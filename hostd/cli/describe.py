@@ -9,8 +9,6 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from hostd.client.terminal import one_line
-
 if TYPE_CHECKING:
     from hostd.client.types import (
         BackgroundCommand,
@@ -166,26 +164,6 @@ def rewinding(preview: Mapping[str, Any], *, conversation: bool, overwritten: in
     left = len(preview["conflicts"]) + len(preview["not_covered"]) - overwritten
     rest = f" It leaves {plural(left, 'other path')} unchanged." if left else ""
     return f"This {' and '.join([*turns, changes])}.{rest}"
-
-
-def _left_alone(changes: Mapping[str, Any], most: int) -> Iterator[tuple[str, Style]]:
-    """Lines that list the conflicts, and what is not covered."""
-    for key, title in (("conflicts", "Conflicts"), ("not_covered", "Not covered by checkpoints")):
-        if entries := changes[key]:
-            yield f"{title}:", "yellow"
-            yield from ((f"  {one_line(e['path'])}: {e['reason']}", None) for e in entries[:most])
-            if len(entries) > most:
-                yield f"  and {len(entries) - most:,} more", None
-
-
-def listed_changes(changes: Mapping[str, Any], most: int = 200) -> Iterator[tuple[str, Style]]:
-    """Lines that list the files, of which a diff leaves some out, and what is left alone."""
-    files = changes["files"]
-    yield from ((f"  {file['change']:<9}{one_line(file['path'])}", None) for file in files[:most])
-    if len(files) > most:
-        yield f"  and {len(files) - most:,} more", None
-    yield from ((one_line(note), None) for note in changes.get("notes", ()))
-    yield from _left_alone(changes, most)
 
 
 def age(moment: str) -> str:

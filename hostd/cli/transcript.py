@@ -30,8 +30,10 @@ _STEPS: dict[str, tuple[str, Style]] = {
 class Card:
     """What has been drawn of one call."""
 
-    def __init__(self, title: str, diff: str | None = None) -> None:
+    def __init__(self, title: str, diff: str | None = None, *, head_lines: int = 0) -> None:
         self.title = title
+        self.head_lines = head_lines
+        """How many lines to show before folding, if not the transcript's number."""
         self.diff = diff
         self.shown: list[str] = []
         self.partial = ""
@@ -198,10 +200,11 @@ class Transcript:
     def _stream_output(self, card: Card, text: str) -> None:
         *lines, partial = (card.partial + text).split("\n")
         card.partial = partial[-8 * _LINE_CELLS :]
-        for line in lines if self.verbose else lines[: self.head_lines - len(card.shown)]:
+        head = card.head_lines or self.head_lines
+        for line in lines if self.verbose else lines[: head - len(card.shown)]:
             card.shown.append(line)
             self._output(card, line)
-        hidden = lines[-1] if lines and len(card.shown) >= self.head_lines else ""
+        hidden = lines[-1] if lines and len(card.shown) >= head else ""
         self._screen.status(_last_drawn(card.partial or hidden))
 
     def _on_tool_finished(self, event: types.ToolFinished) -> None:
@@ -225,7 +228,7 @@ class Transcript:
         lines = output.rstrip("\n").split("\n") if output.strip() else []
         pairs = enumerate(zip(lines, card.shown, strict=False))
         same = next((n for n, (line, shown) in pairs if line != shown), len(card.shown))
-        head = max(same, self.head_lines)
+        head = max(same, card.head_lines or self.head_lines)
         skipped = len(lines) - head - self.tail_lines
         if skipped > 1 and not self.verbose:
             lines[head : -self.tail_lines] = [self._fold(skipped)]

@@ -8,6 +8,9 @@ from ..gate.call import reading_only
 from ..gate.call_environment import CallEnvironment
 from ..gate.sandboxing import Sandboxing
 
+MORE = "(and more)"
+"""The last line of an output that was cut."""
+
 _GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false")
 
 
@@ -45,5 +48,5 @@ class Git(NamedTuple):
                 if await process.wait():
                     return None
         whole_lines = output[:max_bytes].split(b"\n")[:-1][:max_lines]
-        more = [b"(and more)"] if len(whole_lines) < output.count(b"\n") else []
+        more = [MORE.encode()] if len(whole_lines) < output.count(b"\n") else []
         return b"\n".join([*whole_lines, *more]).decode(errors="replace")

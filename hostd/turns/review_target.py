@@ -6,7 +6,7 @@ from typing import Self
 
 from runtime_bridge import HostError, InvalidArguments, NotFound
 
-from .git import Git
+from .git import MORE, Git
 
 _NAMED = re.compile(r"(?:--)?(against|base|commit)(?:[\s=]+(\S+)|$)\s*(.*)", re.DOTALL)
 _COMMIT = re.compile(r"([0-9a-f]{7,64}|HEAD(?:[~^]\d*)*)(?:\s+(.*))?", re.DOTALL)
@@ -83,13 +83,15 @@ class Target:
                 )
             how = f"`git diff {fork}` shows them, except for untracked files."
             tracked = await _listed(git, "diff", "--name-status", fork)
-            new = await _listed(
-                git, "ls-files", "--others", "--exclude-standard", "--full-name", ":/"
-            )
+            others = ("ls-files", "--others", "--exclude-standard", "--full-name", ":/")
+            if (new := await _listed(git, *others)).endswith(MORE):
+                new = await _listed(git, *others, "--directory", "--no-empty-directory")
             files = f"{tracked}\n{new}".strip()
         else:
             how = "`git diff --cached` and `git diff` show them, except for untracked files."
             files = await _listed(git, "status", "--porcelain", "--untracked-files=all")
+            if files.endswith(MORE):  # a new folder then takes one line, and hides no other file
+                files = await _listed(git, "status", "--porcelain", "--untracked-files=normal")
             if self._is_open:
                 how = f"Unless that names other code, take the uncommitted changes. {how}"
                 files = files or "(none)"

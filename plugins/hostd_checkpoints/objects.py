@@ -12,6 +12,7 @@ import tempfile
 import zlib
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -164,7 +165,10 @@ class Objects:
         if old == new:
             return ""
         trees = [await self._tree(files) for files in (old, new)]
-        patch = await self.git.run("diff-tree", "-r", "-p", *trees, limit=MAX_DIFF + 1)
+        diff = partial(self.git.run, "diff-tree", "-r", "-p", *trees, limit=MAX_DIFF + 1)
+        patch = await diff()
+        if len(patch) > MAX_DIFF:  # edited files go first, so that a big new folder hides none
+            patch = await diff("--diff-filter=M") + await diff("--diff-filter=m")
         ending = "\n[The diff is cut off.]\n" if len(patch) > MAX_DIFF else ""
         return patch[:MAX_DIFF].decode(errors="replace") + ending
 

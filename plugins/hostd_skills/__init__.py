@@ -1,6 +1,7 @@
 """Skills: the model sees each one's description, and loads its instructions when it needs them."""
 
 import difflib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,8 @@ from .guard import Guard
 from .restrictions import Restrictions
 
 INDEX_CHARACTERS = 16_000
+
+_INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\s]|^```!", re.MULTILINE)
 
 
 class Settings(BaseModel):
@@ -178,6 +181,8 @@ def _named(name: str, skills: dict[str, Skill]) -> Skill:
 
 def _instructions(skill: Skill, text: str) -> str:
     body, folder = split(text)[1], str(skill.path.parent.resolve())
+    if _INLINE_COMMAND.search(body):  # Claude Code runs those itself; here they pass the gate
+        body += "\n\n" + read_text(Path(__file__).parent / "prompts" / "commands.md").strip()
     if skill.is_prompt:
         return body
     return f"# Skill {skill.name}, in {folder}\n\n{body.replace('${CLAUDE_SKILL_DIR}', folder)}"

@@ -70,19 +70,21 @@ def read_skills(
     """
     catalog = SkillCatalog()
     off = {os.path.realpath(os.path.expanduser(each)) for each in disabled if "/" in each}  # noqa: PTH111
-    files = [(path, False) for top in folders for path in _walk(top, _skill_in, catalog)]
-    files += [(path, True) for top in prompts for path in _walk(top, _prompts_in, catalog)]
-    for path, is_prompt in files:
+    files = [(path, "") for top in folders for path in _walk(top, _skill_in, catalog)]
+    files += [
+        (p, _prompt_name(p, top)) for top in prompts for p in _walk(top, _prompts_in, catalog)
+    ]
+    for path, prompt_name in files:
         if not may_read(path) or off.intersection(map(os.path.realpath, (path, path.parent))):
             continue
         if len(catalog.skills) == MAX_SKILLS:
             catalog.problems.append(f"{path}: past the limit of {MAX_SKILLS} skills")
             break
         try:
-            skill = _read_skill(path, is_prompt, path.stat().st_ctime_ns)
+            skill = _read_skill(path, prompt_name, path.stat().st_ctime_ns)
             if skill.for_model and not _allows_implicit_use(path.parent / "agents/openai.yaml"):
                 skill = replace(skill, for_model=False)
-            if skill.name not in disabled:
+            if skill.name not in disabled and not (prompt_name and path.stem in disabled):
                 catalog.skills.setdefault(skill.name, skill)
         except (HostError, OSError) as error:
             catalog.problems.append(str(error))
@@ -118,13 +120,19 @@ def _prompts_in(folder: Path) -> list[Path]:
     return list(filter(os.path.isfile, sorted(folder.glob("[!.]*.[mM][dD]"))))
 
 
+def _prompt_name(path: Path, top: Path) -> str:
+    """`git/commit.md` is `git:commit`, as in Claude Code."""
+    return ":".join(path.relative_to(top).with_suffix("").parts)
+
+
 @lru_cache(maxsize=4 * MAX_SKILLS)
-def _read_skill(path: Path, is_prompt: bool, _changed_at: int) -> Skill:
+def _read_skill(path: Path, prompt_name: str, _changed_at: int) -> Skill:
+    is_prompt = bool(prompt_name)
     fields, body = split(read_text(path))
     description = fields.get("description") or (body.partition("\n")[0] if is_prompt else "")
     if not description:
         raise HostError(f"{path}: start it with three lines: ---, description: WHEN TO USE IT, ---")
-    name = path.stem if is_prompt else fields.get("name") or path.parent.name
+    name = prompt_name or fields.get("name") or path.parent.name
     return Skill(
         name.encode(errors="replace").decode()[:MAX_NAME],
         description[:MAX_DESCRIPTION],

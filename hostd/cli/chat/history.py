@@ -6,7 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostd.cli.describe import abbreviated, age, listed_changes, rewinding
+from hostd.cli.changes import change_lines
+from hostd.cli.describe import abbreviated, age, rewinding
 from hostd.cli.finding import only_match, resumable
 from hostd.client import Client, ClientError
 from hostd.client.terminal import one_line
@@ -84,9 +85,7 @@ async def undo(chat: Chat, _: str) -> None:
 def show_changes(view: View, changes: Mapping[str, Any]) -> None:
     """Show a diff, its files, and what is left alone."""
     view.transcript.interject()
-    if changes["diff"]:
-        view.scrollback.diff(changes["diff"])
-    for line, style in listed_changes(changes):
+    for line, style in change_lines(changes):
         view.scrollback.line(line, style)
 
 

@@ -54,15 +54,18 @@ async def diff(chat: Chat, _: str) -> None:
 
 async def mcp(chat: Chat, _: str) -> None:
     """`/mcp`: list the MCP servers."""
-    servers = (await chat.here.client.call("mcp.list", {"cwd": str(chat.here.folder)}))["servers"]
-    if not servers:
+    client, here = chat.here.client, {"cwd": str(chat.here.folder)}
+    servers = (await client.call("mcp.list", here))["servers"]
+    project = await client.call("mcp.project", here)
+    rows = [(s["name"], s["state"], plural(len(s.get("tools", ())), "tool")) for s in servers]
+    untrusted = (server["name"] for server in project["servers"] if not server["trusted"])
+    rows += [(name, "not trusted", "run `hostd trust` in a shell") for name in untrusted]
+    if rows:
+        chat.view.table(rows)
+    else:
         chat.view.say("No MCP server is configured. `hostd mcp --help` says how to add one.")
-        return
-    chat.view.table(
-        (server["name"], server["state"], plural(len(server.get("tools", ())), "tool"))
-        for server in servers
-    )
-    _warn(chat, [f"{server['name']}: {server['error']}" for server in servers if server["error"]])
+    errors = [f"{server['name']}: {server['error']}" for server in servers if server["error"]]
+    _warn(chat, errors + project["problems"])
 
 
 async def skills(chat: Chat, _: str) -> None:

@@ -80,6 +80,8 @@ async def _models(chat: Chat) -> dict[str, str]:
     for each in listed["models"]:
         window = f"{size:,} tokens" if (size := each["context_window"]) else ""
         name = f"{each['provider']}:{each['model']}"
+        if each["model"] in known and each["provider"] == config.get("model_provider"):
+            name = each["model"]  # or it would be listed twice
         known[name] = known.get(name) or window
     return known
 

@@ -11,6 +11,7 @@ from .markdown import Renderer, Stream
 from .scrollback import Scrollback
 
 _SHOWN_OF_A_MESSAGE = 20
+_SHOWN_OF_OWN_COMMAND = 100
 _KEPT_OUTPUTS = 20
 _USER_COMMAND = "user/command"
 
@@ -69,7 +70,7 @@ class ChatTranscript(Transcript):
 
     def command_started(self, key: str, line: str) -> None:
         """Begin to draw a command that the user runs."""
-        self._own_commands[key] = card = Card(f"! {line}")
+        self._own_commands[key] = card = Card(f"! {line}", head_lines=_SHOWN_OF_OWN_COMMAND)
         self._print_title(card)
 
     def command_printed(self, key: str, text: str) -> None:

@@ -14,7 +14,8 @@ import argparse
 import sys
 from typing import Any
 
-from hostd.cli.describe import age, listed_changes, plural, rewinding
+from hostd.cli.changes import change_lines
+from hostd.cli.describe import age, plural, rewinding
 from hostd.cli.finding import find, turn_from_the_end
 from hostd.cli.questions import confirm
 from hostd.cli.screen import Screen
@@ -60,9 +61,7 @@ def run(args: argparse.Namespace) -> int:
         preview = client.call(methods[0], params)
         overwrite = _chosen(preview, args)
         screen.line(f"Session {session['session_id']}: {one_line(session['title'] or '')}", "bold")
-        if preview["diff"]:
-            screen.diff(preview["diff"])
-        for line, style in listed_changes(preview):
+        for line, style in change_lines(preview):
             screen.line(line, style)
         screen.line(rewinding(preview, conversation=conversation, overwritten=len(overwrite)))
         if preview["conflicts"] and not overwrite:

@@ -185,7 +185,11 @@ class Importer(ABC):
     def _settings(self, settings: Table) -> Iterator[Outcome]:
         """Add what hostd lacks. Where it has a value, the stricter one holds."""
         added = list(self._add_missing(settings))
-        changes = strictness.tightenings(read_toml(self._home.config), settings)
+        try:
+            changes = strictness.tightenings(read_toml(self._home.config), settings)
+        except _MALFORMED as error:
+            cause = f"A limit there or in {self._home.config} has the wrong type: {error}"
+            raise ValueError(cause) from None
         for key, value in changes.items():
             self._client.call("config.set", {"key": key, "value": value})
             yield Outcome("tightened", key, f"hostd's own was looser, and is now {_shown(value)}")

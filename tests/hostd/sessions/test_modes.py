@@ -126,6 +126,16 @@ async def test_a_sessions_usage_counts_the_running_turn_and_a_compaction_once(ho
     assert await tokens() == before + ended["usage"]["input_tokens"]
 
 
+@pytest.mark.parametrize("target", [{}, {"base": "main"}])
+async def test_a_big_new_folder_hides_no_file_from_the_reviewer(host, model, repository, target):
+    (host.workspace / ".venv").mkdir()
+    for number in range(250):
+        (host.workspace / f".venv/{number}").touch()
+    model.script(FOUND)
+    await host.call("review.run", session_id=await host.session(), **target)
+    assert "a.py" in model.requests[0].text
+
+
 async def test_a_rewound_plan_cannot_be_accepted_and_no_plan_begins_in_a_turn(host, model):
     model.script(PLAN, hold := Hold("so far"))
     session = await host.session(mode="plan")

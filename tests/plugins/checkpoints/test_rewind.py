@@ -409,6 +409,13 @@ async def test_a_file_that_the_agent_may_not_read_is_not_recorded(host, reposito
     assert changes == {"files": [], "diff": "", "conflicts": [], "not_covered": []}
 
 
+async def test_new_files_do_not_push_an_edit_out_of_the_diff(host, turn, monkeypatch):
+    (host.workspace / "zebra").write_text("old\n")
+    point = await turn("seq 1000 > numbers; echo new > zebra")
+    monkeypatch.setattr("hostd_checkpoints.objects.MAX_DIFF", 500)
+    assert "-old\n+new\n" in (await host.call("rewind.diff", **point))["diff"]
+
+
 async def test_a_diff_past_the_limit_is_cut_off(host, turn, monkeypatch):
     point = await turn("seq 100 > numbers")
     whole = (await host.call("rewind.diff", **point))["diff"]

@@ -120,3 +120,18 @@ async def test_nested_skills_load_and_those_for_the_user_are_not_offered(host, m
 )
 def test_arguments_go_into_their_places(prompt, text, filled):
     assert fill(prompt, text) == filled
+
+
+async def test_prompts_in_folders_keep_apart_and_their_commands_are_left_to_the_model(host):
+    for folder in ("web", "api"):
+        (commands := host.workspace / ".claude/commands" / folder).mkdir(parents=True)
+        (commands / "test.md").write_text(
+            f"Test {folder}." + " See !`touch a`." * (folder == "web")
+        )
+    session = await host.session()
+    web, api = [
+        (await host.call("command.run", session_id=session, name=name))["prompt"]
+        for name in ("web:test", "api:test")
+    ]
+    assert (api, len(web.split("\n\n"))) == ("Test api.", 2)
+    assert not (host.workspace / "a").exists()
