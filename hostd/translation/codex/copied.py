@@ -29,6 +29,7 @@ def with_restrictions(tables: Table) -> tuple[Table, list[str]]:
         plan.no_equal("hooks", "deny", "they run only after `hostd import codex`")
     plan.settle()
     plan.settings.pop("model_provider", None)
+    plan.settings.pop("mcp_without_approval", None)  # only an import adds the rules that allow
     _only_narrow(plan.settings.get("sandbox_workspace_write", {}))
     if hosts := [r["host"] for r in plan.all_rules if r["decision"] == "allow" and "host" in r]:
         plan.set("sandbox_workspace_write.allowed_hosts", hosts)

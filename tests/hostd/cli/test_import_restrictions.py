@@ -101,6 +101,11 @@ def test_every_key_of_the_real_codex_is_classified(tmp_path):
         ("tools.view_image = false", [("view_image", "deny")]),
         ("features.multi_agent = false", [("spawn_agents", "deny")]),
         ('mcp_servers.a.tools.b.approval_mode = "prompt"', [("a.b", "ask")]),
+        (
+            '[mcp_servers.a]\ndefault_tools_approval_mode = "approve"\n'
+            'tools.b.approval_mode = "auto"',
+            [("a.b", "ask"), ("a.*", "allow")],
+        ),
         ('features.network_proxy.domains = {"a.org" = "allow"}', []),
         (
             ONLINE + 'features.network_proxy.domains = {"**.a.org" = "allow", "b.a.org" = "deny"}',

@@ -60,6 +60,19 @@ def test_only_what_is_stricter_replaces_a_value_and_only_once(ours, theirs, chan
 
 
 @pytest.mark.slow
+def test_never_runs_only_the_mcp_tools_that_codex_would(hostd, tmp_path):
+    server = '{{command = "{}", enabled = false, default_tools_approval_mode = "approve"}}'.format
+    with (hostd.home / "config.toml").open("a") as ours:
+        ours.write('\n[mcp_servers.taken]\ncommand = "ours"\nenabled = false\n')
+    codex = f'approval_policy = "never"\n[mcp_servers]\nnew = {server("a")}\ntaken = {server("b")}'
+    write(tmp_path, {"codex/config.toml": codex})
+    done = hostd("import", "codex", "--from", str(tmp_path / "codex"))
+    assert verdicts(done)["mcp_without_approval"] == "brought"
+    rules = tomllib.loads((hostd.home / "policy.toml").read_text())["rules"]
+    assert rules == [{"tool": "new.*", "decision": "allow"}]
+
+
+@pytest.mark.slow
 def test_an_import_tightens_a_home_in_use_and_says_so(hostd, tmp_path):
     settings = '{"permissions": {"defaultMode": "dontAsk", "allow": ["Bash(make *)"]}}'
     write(tmp_path, {"codex/config.toml": SAFE, "claude/settings.json": settings})

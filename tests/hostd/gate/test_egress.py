@@ -29,6 +29,12 @@ async def test_with_nobody_to_ask_it_is_refused_at_once_and_named(desk, model, s
     assert address in model.requests[-1].tool_results[0].rpartition("end\n")[2]
 
 
+async def test_the_model_hears_of_a_question_that_was_open_when_its_command_ended(desk, model):
+    command = f"({fetch(model)}) & until [ -e asked ]; do sleep 0.05; done"
+    result = await desk.shell(command, (desk.host.workspace / "asked").touch)
+    assert model.url.split("/")[2] in result["output"].splitlines()[-1]
+
+
 @pytest.mark.parametrize(("hosts", "decision"), [(["127.0.0.1"], "allow"), ([], "deny")])
 async def test_a_strict_list_of_hosts_asks_nobody(confined, model, hosts, decision):
     table = {"allowed_hosts": hosts, "other_hosts": "deny", "network_access": True}
