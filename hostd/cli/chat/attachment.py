@@ -40,6 +40,8 @@ class AttachedSession:
         self.changed = anyio.Event()
         """Set, and then replaced, when a turn starts or a setting changes."""
         self._introduced: tuple[str, str] | None = None
+        self._worked = 0.0
+        """The seconds of the turns that followed each other without the user."""
         view.composer.suggestions.files = Files(self.folder)
 
     @property
@@ -176,9 +178,11 @@ class AttachedSession:
         if event["type"] == "turn.started":
             self._set_running(True)
         elif event["type"] == "turn.finished":
-            took = monotonic() - (self.view.status.turn_since or monotonic())
-            if event["status"] != "aborted" and not any(why == "queued" for why, _ in waiting):
-                self.view.notify(event["error"] or event["text"] or "Done.", after=took)
+            self._worked += monotonic() - (self.view.status.turn_since or monotonic())
+            if event["status"] != "completed" or not any(why == "queued" for why, _ in waiting):
+                took, self._worked = self._worked, 0.0
+                if event["status"] != "aborted":
+                    self.view.notify(event["error"] or event["text"] or "Done.", after=took)
             self._set_running(False)
             waiting[:] = [entry for entry in waiting if entry[0] != "steering"]
         elif event["type"] == "message" and ("steering", event["text"]) in waiting:

@@ -372,6 +372,18 @@ def test_a_plan_is_revised_by_typing_and_started_with_a_key(hostd, model):
 
 
 @pytest.mark.slow
+def test_long_work_is_announced_also_if_a_short_queued_turn_ends_it(hostd, model):
+    model.script(first := Hold("Going", then=shell("sleep 1")), "Slept.", "Last.")
+    chat = hostd.chat("'begin now'", HOSTD_NOTIFY_AFTER="1")
+    chat.shows("Going")
+    chat.send("afterwards\t")
+    chat.shows("queued: afterwards")
+    first.release()
+    chat.until(lambda _: "\x1b]9;hostd: Last.\x07" in chat.received)
+    assert "hostd: Slept." not in chat.received
+
+
+@pytest.mark.slow
 def test_leaving_offers_to_stop_what_runs_and_what_is_kept_still_asks(hostd, model):
     server = Call("background_start", {"command": "sleep 300", "wait_ms": 0})
     model.script(server, hold := Hold("Busy", then=Call("ask_user", {"question": "Colour?"})))
