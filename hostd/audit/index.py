@@ -1,15 +1,17 @@
 """Answers queries and summaries from an index of the audit folder.
 
-The index only says where records are, and what each hour's add up to. A record that is returned
-is always read from the chain, and checked against the filter again.
+The index only says where records are, and what those of each quarter hour add up to. In every
+time zone, a day is made of whole quarters. A record that is returned is always read from the chain,
+and checked against the filter again.
 """
 
 import os
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from datetime import UTC, datetime, tzinfo
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,7 +28,8 @@ MAX_PAGE_BYTES = 4 << 20
 
 _BATCH_BYTES = 8 << 20
 _MAX_SEQ = 1 << 62
-_HOUR = len("2030-01-31T09")
+_HOUR = len("2030-01-31T09:")
+_MINUTE = len("2030-01-31T09:00")
 _GROUPED = ("kind", "agent", "host", "by")
 _INDEXED = (*_GROUPED, "session_id", "tool", "decision")
 _SCHEMA = f"""
@@ -39,8 +42,8 @@ _SCHEMA = f"""
     CREATE INDEX IF NOT EXISTS by_session ON records (session_id);
     CREATE TABLE IF NOT EXISTS observed (call PRIMARY KEY, seq, day) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS totals (
-        hour TEXT, kind TEXT, agent TEXT, host TEXT, [by] TEXT, day, name, amount, last,
-        PRIMARY KEY (hour, kind, agent, host, [by], day, name)
+        quarter TEXT, kind TEXT, agent TEXT, host TEXT, [by] TEXT, day, name, amount, last,
+        PRIMARY KEY (quarter, kind, agent, host, [by], day, name)
     ) WITHOUT ROWID
 """
 
@@ -60,9 +63,9 @@ class AuditIndex(DerivedIndex):
         question = partial(_page, self._folder, wanted, limit, newest_first)
         return await self.ask(self._update, question)
 
-    async def summary(self, wanted: Filter) -> AuditSummary:
-        """What the records add up to."""
-        return await self.ask(self._update, partial(_summary, self._folder, wanted))
+    async def summary(self, wanted: Filter, zone: tzinfo = UTC) -> AuditSummary:
+        """What the records add up to. Its days are those of `zone`."""
+        return await self.ask(self._update, partial(_summary, self._folder, wanted, zone))
 
     async def forget_removed(self) -> None:
         """Drop what the index has from days that were pruned."""
@@ -132,7 +135,7 @@ def _store(database: Database, day: str, found: list[tuple[Record, int, int]]) -
             database.execute(
                 "INSERT OR IGNORE INTO observed VALUES (?, ?, ?)", [_call_of(record), seq, day]
             )
-        group = time[:_HOUR], *fields[: len(_GROUPED)], day
+        group = _quarter(time), *fields[: len(_GROUPED)], day
         last[group] = time
         for name, amount in _amounts(database, record).items():
             sums[(*group, name)] += amount
@@ -167,6 +170,22 @@ def _call_of(record: Record) -> str:
     return ascii([record.get("session_id"), record.get("turn_id"), record.get("call_id")])
 
 
+def _quarter(time: str, offset: int = 0) -> str:
+    """The first minute of a time's quarter hour, or the one `offset` minutes later."""
+    minute = time[_HOUR:_MINUTE]
+    return f"{time[:_HOUR]}{int(minute) // 15 * 15 + offset:02}" if minute.isdecimal() else time
+
+
+def _splits_a_quarter(time: str) -> bool:
+    return time[:_MINUTE] != _quarter(time) or bool(time[_MINUTE:].strip(":.0Z"))
+
+
+def _day_in(zone: tzinfo, quarter: str) -> str:
+    with suppress(ValueError, OverflowError):  # a record may have been edited
+        return datetime.fromisoformat(f"{quarter}Z").astimezone(zone).date().isoformat()
+    return quarter[:10]
+
+
 # Asking
 
 
@@ -184,39 +203,46 @@ def _page(
     return {"records": records, "more": False}
 
 
-def _summary(folder: Path, wanted: Filter, database: Database) -> AuditSummary:
+def _summary(folder: Path, wanted: Filter, zone: tzinfo, database: Database) -> AuditSummary:
+    day_of = cache(partial(_day_in, zone))
+    database.create_function("day_of", 1, day_of, deterministic=True)
     database.execute("BEGIN")  # so that all its parts see the same records
-    return totals.summary(_totals(folder, database, wanted))
+    return totals.summary(_totals(folder, database, wanted, day_of))
 
 
-def _totals(folder: Path, database: Database, wanted: Filter) -> Iterator[Total]:
-    """Whole hours come from the index, and the parts of an hour at either end from the records."""
+def _totals(
+    folder: Path, database: Database, wanted: Filter, day_of: Callable[[str], str]
+) -> Iterator[Total]:
+    """Whole quarters come from the index, and the part of one at either end from the records."""
     if not all(name in _GROUPED and _is_portable(glob) for name, glob in wanted.patterns):
-        yield from _totals_of_records(folder, database, wanted)
+        yield from _totals_of_records(folder, database, wanted, day_of)
         return
-    first, last = wanted.since[:_HOUR], wanted.until[:_HOUR]
+    first, last = _quarter(wanted.since), _quarter(wanted.until)
     ends = [replace(wanted, since=max(wanted.since, last))]
-    if first < last and wanted.since[_HOUR:].strip(":.0Z"):
-        first += "~"  # after all times of that hour
+    if first < last and _splits_a_quarter(wanted.since):
+        first = f"{_quarter(wanted.since, 14)}~"  # after all times of that quarter
         ends.append(replace(wanted, until=first))
     conditions, values = _conditions(wanted.patterns)
     for row in database.rows(
-        "SELECT substr(hour, 1, 10), kind, agent, host, name, sum(amount), max(last) FROM totals"
-        f" WHERE hour >= ? AND hour < ? {conditions} GROUP BY 1, 2, 3, 4, 5",
+        "SELECT day_of(quarter), kind, agent, host, [by], name, sum(amount), max(last) FROM totals"
+        f" WHERE quarter >= ? AND quarter < ? {conditions} GROUP BY 1, 2, 3, 4, 5, 6",
         [first, last, *values],
     ):
         database.step()
         yield Total(*row)
     for end in ends:
-        if end.until[_HOUR:].strip(":.0Z"):
-            yield from _totals_of_records(folder, database, end)
+        if _splits_a_quarter(end.until):
+            yield from _totals_of_records(folder, database, end, day_of)
 
 
-def _totals_of_records(folder: Path, database: Database, wanted: Filter) -> Iterator[Total]:
+def _totals_of_records(
+    folder: Path, database: Database, wanted: Filter, day_of: Callable[[str], str]
+) -> Iterator[Total]:
     for record, _ in _select(folder, database, wanted):
-        kind, agent, host = (storable(record.get(name, "")) for name in ("kind", "agent", "host"))
+        day = day_of(_quarter(record["time"]))
+        kind, agent, host, by = (storable(record.get(name, "")) for name in _GROUPED)
         for name, amount in _amounts(database, record).items():
-            yield Total(record["time"][:10], kind, agent, host, name, amount, record["time"])
+            yield Total(day, kind, agent, host, by, name, amount, record["time"])
 
 
 def _select(
@@ -235,7 +261,8 @@ def _select(
             for _, start, length in group:
                 database.step()
                 line = os.pread(file.fileno(), length, start)
-                if wanted.matches_line(line) and (got := _parse(line)) and wanted.matches(got):
+                got = _parse(line) if wanted.may_match(line) else None
+                if got and wanted.matches(got) and wanted.matches_text(line, got):
                     yield got, length
 
 

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from runtime_bridge.protocol import AuditSummary, DailyUse, HostContacts, Traffic
+from runtime_bridge.protocol import Answers, AuditSummary, DailyUse, HostContacts, Traffic
 
-VERSION = 2
+VERSION = 3
 """Raise it when `amounts` changes, so that existing indexes are built again."""
 
 SUMMED = ("input_tokens", "output_tokens", "cached_tokens", "cost", "seconds")
@@ -22,12 +22,13 @@ _OF_AGENTS = ("action", "observed", "turn")
 
 
 class Total(NamedTuple):
-    """The sum of one amount over the records that have a day, kind, agent and host in common."""
+    """The sum of one amount over the records that agree in all the fields before `name`."""
 
     day: str
     kind: str
     agent: str
     host: str
+    by: str
     name: str
     amount: float
     last: str
@@ -43,6 +44,9 @@ def amounts(record: Mapping[str, Any], *, observed_before: bool) -> dict[str, fl
         found |= {name: record[name] for name in SUMMED if type(record.get(name)) in (int, float)}
     elif record.get("kind") in _OF_AGENTS:
         found |= {"actions": not observed_before, "asked": "answer" in record}
+    elif record.get("kind") == "approval":
+        decision = str(record.get("decision"))
+        found |= {"granted": decision.startswith("allow"), "refused": decision == "deny"}
     elif record.get("kind") in _OF_HOSTS and "denied" not in found:
         found |= dict.fromkeys(_traffic_names(record), 1)
     return found
@@ -64,12 +68,13 @@ def _traffic_names(record: Mapping[str, Any]) -> Iterator[str]:
 
 
 def summary(totals: Iterable[Total]) -> AuditSummary:
-    """Group totals by kind, by host, and by day and agent."""
+    """Group totals by kind, by host, by who answered, and by day and agent."""
     kinds: Counter[str] = Counter()
     hosts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     use: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     last: defaultdict[str, str] = defaultdict(str)
     traffic: dict[tuple[str | None, ...], Any] = {}
+    answers: dict[str, Answers] = {}
     for total in totals:
         amount: Any = total.amount  # a Counter holds fractions too
         if total.name == "records":
@@ -79,6 +84,8 @@ def summary(totals: Iterable[Total]) -> AuditSummary:
         elif total.kind in _OF_HOSTS and total.host:
             hosts[total.host, total.kind][total.name] += amount
             last[total.host] = max(last[total.host], total.last)
+        elif total.name in ("granted", "refused") and total.by and amount:
+            _add_answers(answers, total)
         elif total.kind in _OF_AGENTS:
             counts_turns = (total.kind, total.name) == ("turn", "records")
             use[total.day, total.agent]["turns" if counts_turns else total.name] += amount
@@ -92,6 +99,7 @@ def summary(totals: Iterable[Total]) -> AuditSummary:
         "kinds": dict(kinds),
         "hosts": sorted(contacts, key=lambda host: -host["allowed"] - host["denied"]),
         "traffic": rows,
+        "answers": sorted(answers.values(), key=lambda row: row["last"], reverse=True),
         "usage": [_daily_use(day, agent, counts) for (day, agent), counts in sorted(use.items())],
     }
 
@@ -102,6 +110,12 @@ def _add_traffic(rows: dict[tuple[str | None, ...], Any], total: Total) -> None:
     empty = {"connections": 0, "requests": 0, "changes": 0, "last": ""}
     row = rows.setdefault(key, dict(zip(_TRAFFIC_KEY, key, strict=True)) | empty)
     row[figure] += total.amount
+    row["last"] = max(row["last"], total.last)
+
+
+def _add_answers(rows: dict[str, Answers], total: Total) -> None:
+    row = rows.setdefault(total.by, {"by": total.by, "allowed": 0, "denied": 0, "last": ""})
+    row["allowed" if total.name == "granted" else "denied"] += int(total.amount)
     row["last"] = max(row["last"], total.last)
 
 

@@ -58,6 +58,15 @@ class Traffic(TypedDict):
     last: str
 
 
+class Answers(TypedDict):
+    """How one client answered requests for approval."""
+
+    by: str
+    allowed: int
+    denied: int
+    last: str
+
+
 class DailyUse(TypedDict):
     """What one agent did on one day."""
 
@@ -83,6 +92,7 @@ class AuditSummary(TypedDict):
     hosts: list[HostContacts]
     traffic: list[Traffic]
     """What left the machine, by host. It has only what was allowed."""
+    answers: list[Answers]
     usage: list[DailyUse]
 
 

@@ -4,7 +4,7 @@ examples:
   hostd audit
   hostd audit --decision deny --since 2030-01-31
   hostd audit --kind connection --host '*.github.com'
-  hostd audit --kind request --text GITHUB_TOKEN
+  hostd audit --kind request --secret GITHUB_TOKEN
   hostd audit export --format csv > audit.csv
   hostd audit summary --agent reviewer --day 2030-01-31
   hostd audit verify
@@ -29,7 +29,7 @@ Record = dict[str, Any]
 _PAGE = 1_000
 _SHOWN = 50
 _OF_A_SUMMARY = ("agent", "host", "by", "day", "since", "until")
-_FILTERS = ("kind", "session_id", "tool", "decision", "text", *_OF_A_SUMMARY)
+_FILTERS = ("kind", "session_id", "tool", "decision", "secret", "text", *_OF_A_SUMMARY)
 _TAKEN_BY = {"summary": _OF_A_SUMMARY, "verify": (), "prune": ()}
 _COLUMNS = (
     "seq",
@@ -59,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--decision", help="allow or deny")
     add("--host")
     add("--by", metavar="WHO", help="the client that answered an approval, or made a change")
+    add("--secret", metavar="NAME", help="a credential that was sent")
     add("--day", help="as in 2030-01-31")
     add("--text", help="any record that holds this text")
     add("--since", metavar="TIME", help="as in 2030-01-31 or 2030-01-31T09:00")
@@ -129,6 +130,7 @@ def _summarise(summary: Record, form: str) -> None:
             {"host": h["host"], "connections": h["denied"], "requests": h["denied_requests"]}
             for h in refused
         ],
+        "Who answered": summary["answers"],
         "Use by day": summary["usage"],
     }
     for title, rows in sections.items():

@@ -1,7 +1,8 @@
 """The RPC methods that read the audit record."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 import anyio
 from pydantic import Field
@@ -43,11 +44,14 @@ class AuditMethods:
         newest_first: bool = False,
         by: Text | None = None,
         day: Text | None = None,
+        secret: Text | None = None,
+        time_zone: Text | None = None,
     ) -> AuditPage:
         """A page of records. Filters on fields are globs; `after` and `before` take a `seq`."""
         globs = {"kind": kind, "session_id": session_id, "agent": agent, "by": by}
-        globs |= {"tool": tool, "decision": decision, "host": host}
-        wanted = Filter(_patterns(globs), text, *_period(since, until, day), after, before)
+        globs |= {"tool": tool, "decision": decision, "host": host, "secrets": secret}
+        period = _period(since, until, day, _zone(time_zone))
+        wanted = Filter(_patterns(globs), text, *period, after, before)
         return await self._index.page(wanted, limit, newest_first=newest_first)
 
     async def verify(self, after: Seq = 0) -> AuditVerification:
@@ -70,33 +74,44 @@ class AuditMethods:
         agent: Text | None = None,
         host: Text | None = None,
         by: Text | None = None,
+        time_zone: Text | None = None,
     ) -> AuditSummary:
         """What left the machine, with which secret and who allowed it; the use by day and agent."""
         patterns = _patterns({"agent": agent, "host": host, "by": by})
-        return await self._index.summary(Filter(patterns, "", *_period(since, until, day)))
+        zone = _zone(time_zone)
+        wanted = Filter(patterns, "", *_period(since, until, day, zone))
+        return await self._index.summary(wanted, zone)
 
 
 def _patterns(globs: dict[str, str | None]) -> list[tuple[str, str]]:
     return [(name, glob) for name, glob in globs.items() if glob is not None]
 
 
-def _period(since: str | None, until: str | None, day: str | None) -> tuple[str, str]:
-    start, end = _in_utc(since) or "", _in_utc(until) or "~"
+def _zone(name: str | None) -> tzinfo:
+    try:
+        return ZoneInfo(name) if name else UTC
+    except (KeyError, ValueError, OSError):
+        raise InvalidArguments(f"{name!r} is not a time zone, such as Europe/Berlin.") from None
+
+
+def _period(since: str | None, until: str | None, day: str | None, zone: tzinfo) -> tuple[str, str]:
+    start = "" if since is None else _in_utc(since, zone)
+    end = "~" if until is None else _in_utc(until, zone)
     if day is None:
         return start, end
     try:
-        day = date.fromisoformat(day).isoformat()
-    except ValueError:
+        first = date.fromisoformat(day)
+        following = first + timedelta(days=1)
+    except (ValueError, OverflowError):
         raise InvalidArguments(f"{day!r} is not a day. Write it as 2030-01-31.") from None
-    return max(start, day), min(end, f"{day}~")  # which sorts after all times of that day
+    return max(start, _in_utc(str(first), zone)), min(end, _in_utc(str(following), zone))
 
 
-def _in_utc(moment: str | None) -> str | None:
-    if moment is None:
-        return None
+def _in_utc(moment: str, zone: tzinfo) -> str:
+    """A time as the records have it. One without an offset is in `zone`."""
     try:
         parsed = datetime.fromisoformat(moment)
-        parsed = parsed.astimezone(UTC) if parsed.tzinfo else parsed
+        parsed = parsed.replace(tzinfo=parsed.tzinfo or zone).astimezone(UTC)
     except (ValueError, OverflowError):
         raise InvalidArguments(
             f"{moment!r} is not a time. Write it as 2030-01-31, or 2030-01-31T09:00Z."

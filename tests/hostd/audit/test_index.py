@@ -4,6 +4,8 @@ import json
 import random
 import shutil
 from collections import Counter
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -56,7 +58,12 @@ async def test_any_filter_gives_what_reading_every_record_gives(index):
     rng = random.Random(2)
     globs = [("agent", "a"), ("host", "*.example"), ("host", "[!a]*"), ("by", "pid *")]
     globs += [("by", "\ud800"), ("decision", "deny"), ("call_id", "*0"), ("tool", "")]
-    times = [f"{d}T0{h}:{m}:00.000Z" for d in DAYS for h in (0, 2) for m in ("00", "08", "30")]
+    times = [
+        f"{d}T0{h}:{m}:00.000Z"
+        for d in DAYS
+        for h in (0, 2)
+        for m in ("00", "08", "20", "30", "56")
+    ]
     for _ in range(80):
         since, until = rng.choice(["", DAYS[1], *times]), rng.choice(["~", f"{DAYS[0]}~", *times])
         await agrees(index, Filter(rng.sample(globs, rng.randrange(3)), "", since, until))
@@ -113,6 +120,28 @@ async def test_large_work_in_a_process_gives_the_same_answers(index, monkeypatch
     await agrees(index, Filter([("agent", "a")], since=f"{DAYS[0]}T01:10:00.000Z"))
 
 
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "America/St_Johns", "America/Noronha"])
+async def test_days_are_those_of_the_time_zone(index, zone):
+    expected = Counter()
+    for record in stored(index):
+        day = datetime.fromisoformat(record["time"]).astimezone(ZoneInfo(zone)).date()
+        expected[str(day), record["agent"]] += record["input_tokens"] * (record["kind"] == "turn")
+    usage = (await index.summary(Filter(), ZoneInfo(zone)))["usage"]
+    assert Counter({(use["day"], use["agent"]): use["input_tokens"] for use in usage}) == expected
+
+
+async def test_text_is_found_as_a_person_reads_it_and_a_secret_by_its_name(host):
+    audit = await host.bridge().require("audit")
+    audit.record("action", command='touch "a b"\tC:\\É')
+    audit.record("action", command=["rm", "c d"])
+    audit.record("request", method="PUT", host="a.test", path="/x", secrets=["KEY_2", "KEY"])
+    audit.record("request", secrets=["KEY_2"])
+    texts = ['touch "a b"', "\tc:\\é", "rm c d", "rm 'c d'", "put a.test/x", '"method":"PUT"']
+    for wanted in [*({"text": text} for text in texts), {"secret": "KEY"}]:
+        assert len((await host.call("audit.query", **wanted))["records"]) == 1, wanted
+    assert (await host.call("audit.query", text='touch "b a"'))["records"] == []
+
+
 async def test_the_methods_filter_by_who_allowed_and_by_day(host):
     audit = await host.bridge().require("audit")
     for by in ("studio", "pid 1", "studio"):
@@ -121,6 +150,10 @@ async def test_the_methods_filter_by_who_allowed_and_by_day(host):
     [use] = (await host.call("audit.summary", by="studio", day=first["time"][:10]))["usage"]
     assert (use["agent"], use["asked"]) == ("a", 2)
     assert (await host.call("audit.summary", day="2001-01-01"))["records"] == 0
-    with pytest.raises(RpcError) as refused:
-        await host.call("audit.query", day="yesterday")
-    assert refused.value.kind == "invalid_params"
+    for zone in ("Pacific/Kiritimati", "Pacific/Pago_Pago", "Asia/Calcutta"):
+        day = str(datetime.fromisoformat(first["time"]).astimezone(ZoneInfo(zone)).date())
+        assert first in (await host.call("audit.query", day=day, time_zone=zone))["records"]
+    for wrong in ({"day": "yesterday"}, {"time_zone": "../x"}, {"time_zone": "Europe"}):
+        with pytest.raises(RpcError) as refused:
+            await host.call("audit.query", **wrong)
+        assert refused.value.kind == "invalid_params"
