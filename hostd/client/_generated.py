@@ -35,15 +35,15 @@ class GeneratedMethods:
     @rpc('approval.list')
     def approval_list(self) -> types.Approvals: 'The approvals that wait for an answer, of all sessions, oldest first.'
     @rpc('approval.respond')
-    def approval_respond(self, *, approval_id: str, decision: Literal['allow', 'allow_session', 'allow_always', 'deny'], reason: str | None = ...) -> types.Empty: 'Answer an approval. The `reason` for a denial is passed on to the model.'
+    def approval_respond(self, *, approval_id: str, decision: Literal['allow', 'allow_session', 'allow_always', 'deny'], reason: str | None = ..., on_behalf_of: str | None = ...) -> types.Empty: 'Answer an approval. The `reason` for a denial is passed on to the model.'
     @rpc('approval.subscribe')
     def approval_subscribe(self) -> types.Approvals: 'As approval.list; then each request and resolution comes as an `approval.event`.'
     @rpc('audit.prune')
     def audit_prune(self) -> types.Pruned: 'Remove now what is older than `[retention]` keeps, and count it by kind.'
     @rpc('audit.query')
-    def audit_query(self, *, kind: str | None = ..., session_id: str | None = ..., agent: str | None = ..., tool: str | None = ..., decision: str | None = ..., host: str | None = ..., text: str = ..., since: str | None = ..., until: str | None = ..., after: int = ..., before: int | None = ..., limit: int = ..., newest_first: bool = ..., by: str | None = ..., day: str | None = ...) -> types.AuditPage: 'A page of records. Filters on fields are globs; `after` and `before` take a `seq`.'
+    def audit_query(self, *, kind: str | None = ..., session_id: str | None = ..., agent: str | None = ..., tool: str | None = ..., decision: str | None = ..., host: str | None = ..., text: str = ..., since: str | None = ..., until: str | None = ..., after: int = ..., before: int | None = ..., limit: int = ..., newest_first: bool = ..., by: str | None = ..., day: str | None = ..., secret: str | None = ..., time_zone: str | None = ...) -> types.AuditPage: 'A page of records. Filters on fields are globs; `after` and `before` take a `seq`.'
     @rpc('audit.summary')
-    def audit_summary(self, *, since: str | None = ..., until: str | None = ..., day: str | None = ..., agent: str | None = ..., host: str | None = ..., by: str | None = ...) -> types.AuditSummary: 'What left the machine, with which secret and who allowed it; the use by day and agent.'
+    def audit_summary(self, *, since: str | None = ..., until: str | None = ..., day: str | None = ..., agent: str | None = ..., host: str | None = ..., by: str | None = ..., time_zone: str | None = ...) -> types.AuditSummary: 'What left the machine, with which secret and who allowed it; the use by day and agent.'
     @rpc('audit.verify')
     def audit_verify(self, *, after: int = ...) -> types.AuditVerification: 'Check the chain, and name the first record that was changed or is missing.'
     @rpc('background.list')
@@ -88,16 +88,24 @@ class GeneratedMethods:
     def http_url(self) -> types.HttpUrl: 'Where the routes that plugins have added are served.'
     @rpc('jobs.cancel')
     def jobs_cancel(self, *, job_id: str) -> types.Cancelled: 'Ask a job to end. `cancelled` is false if it had ended.'
+    @rpc('jobs.cancel_batch')
+    def jobs_cancel_batch(self, *, batch: str) -> types.BatchCancelled: 'Ask each job of a batch or a schedule to end, unless it has ended.'
+    @rpc('jobs.count')
+    def jobs_count(self, *, batch: str | None = ...) -> types.JobCounts: 'How many jobs are in each state: of all, or of a batch or a schedule.'
     @rpc('jobs.list')
-    def jobs_list(self, *, prefix: str | None = ..., status: Literal['queued', 'running', 'completed', 'failed', 'cancelled', 'unknown'] | None = ..., limit: int = ...) -> types.Jobs: 'Jobs without their answers and diffs, the newest first. `prefix` is of their ids.'
+    def jobs_list(self, *, prefix: str | None = ..., status: Literal['waiting', 'running', 'queued', 'completed', 'failed', 'cancelled', 'unknown'] | None = ..., limit: int = ..., batch: str | None = ...) -> types.Jobs: 'Jobs without their answers and diffs, the newest first.'
+    @rpc('jobs.read')
+    def jobs_read(self, *, name: str, data: str, cwd: str | None = ...) -> types.JobFile: 'The jobs in a file, whose `data` is in base64. Its folders are relative to `cwd`.'
     @rpc('jobs.respond')
     def jobs_respond(self, *, job_id: str, approval_id: str, decision: Literal['allow', 'allow_session', 'deny'], reason: str | None = ...) -> types.Empty: "Answer one of a job's `approvals`, whichever Host runs it."
     @rpc('jobs.retry')
     def jobs_retry(self, *, job_id: str, env: Mapping[str, str] | None = ..., cwd: str | None = ...) -> types.JobRef: 'Queue a job that has ended again, as a new job: with `env`, and in `cwd` if given.'
+    @rpc('jobs.retry_batch')
+    def jobs_retry_batch(self, *, batch: str, status: Literal['failed', 'cancelled', 'unknown'] = ..., only: Sequence[str] | None = ..., dry_run: bool = ..., env: Mapping[str, str] | None = ..., cwd: str | None = ...) -> types.BatchRetried: 'Queue the failed jobs of a batch or a schedule again, as one new batch.'
     @rpc('jobs.show')
     def jobs_show(self, *, job_id: str) -> types.JobReport: 'All of a job: what was asked, and its status, answer, diff, usage and session.'
     @rpc('jobs.submit')
-    def jobs_submit(self, *, jobs: Sequence[JobSpec], env: Mapping[str, str] | None = ...) -> types.JobBatch: 'Queue jobs. Their ids all start with `batch`. On one machine, they run with `env`.'
+    def jobs_submit(self, *, jobs: Sequence[JobSpec], env: Mapping[str, str] | None = ..., batch: str | None = ...) -> types.JobBatch: 'Queue jobs. Their ids all start with `batch`. On one machine, they run with `env`.'
     @rpc('mcp.attach')
     def mcp_attach(self, *, session_id: str, servers: Mapping[str, Mapping[str, Any]]) -> types.McpServers: "Give one session these entries' servers, until the next such call or a hang-up."
     @rpc('mcp.finish_login')
@@ -188,10 +196,14 @@ class GeneratedMethods:
     def runtime_list(self) -> types.Runtimes: 'The runtimes that a session can use.'
     @rpc('schedule.add')
     def schedule_add(self, *, schedule: Schedule) -> types.ScheduleEntry: 'Submit a job at the times of a cron expression.'
+    @rpc('schedule.get')
+    def schedule_get(self, *, name: str) -> types.ScheduleEntry: 'One schedule, with its `next` time and its `last` result.'
     @rpc('schedule.list')
-    def schedule_list(self) -> types.Schedules: 'Every schedule, with its `next` time.'
+    def schedule_list(self) -> types.Schedules: 'Every schedule, with its `next` time and its `last` result.'
     @rpc('schedule.remove')
-    def schedule_remove(self, *, name: str) -> types.Empty: 'Its jobs stay, and those that run go on.'
+    def schedule_remove(self, *, name: str) -> types.Empty: 'Remove a schedule. Its jobs stay, and those that run go on.'
+    @rpc('schedule.update')
+    def schedule_update(self, *, schedule: Schedule, revision: str | None = ...) -> types.ScheduleEntry: 'Replace the schedule of that name. With `revision`, only if it has not changed since.'
     @rpc('session.close')
     def session_close(self, *, session_id: str) -> types.Empty: 'Abort its turn, end all that it owns, and take it out of memory. Its log stays.'
     @rpc('session.compact')

@@ -98,14 +98,19 @@ class ApprovalQueue:
         approval_id: str,
         decision: protocol.Decision,
         reason: Annotated[str, Field(max_length=10_000)] | None = None,
+        on_behalf_of: Annotated[str, Field(max_length=500)] | None = None,
     ) -> protocol.Empty:
-        """Answer an approval. The `reason` for a denial is passed on to the model."""
+        """Answer an approval. The `reason` for a denial is passed on to the model.
+
+        A caller that relays another's answer names them, and the audit record has both.
+        """
         requested, answered = self._pending.get(approval_id, ({}, None))
         if answered is None or answered.done():
             raise NotFound(
                 f"The approval {approval_id} is not open: it was answered, or its turn ended."
             )
-        answered.set_result(events.approval_resolved(requested, decision, reason, caller.name))
+        by = f"{on_behalf_of} via {caller.name}" if on_behalf_of else caller.name
+        answered.set_result(events.approval_resolved(requested, decision, reason, by))
         return {}
 
     def _take_adopted(self, env: CallEnvironment, event: Mapping[str, Any]) -> Event | None:

@@ -6,9 +6,11 @@ import anyio.to_thread
 
 from runtime_bridge import HostError, RuntimeBridge, hookimpl
 
+from .backend import JobQueue
 from .checkout import Checkouts
 from .local import LocalQueue
-from .methods import JobMethods, JobQueue
+from .methods import JobMethods
+from .schedules import ScheduleMethods
 from .settings import Settings
 
 
@@ -26,6 +28,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
         bridge.restart_on_reload()  # one generation at a time takes from the queue
         backend = LocalQueue(bridge, checkouts, settings, await bridge.require("environments"))
     JobMethods(bridge, backend, audit)
+    ScheduleMethods(bridge, backend, audit)
     bridge.every(900, checkouts.prune)
 
 

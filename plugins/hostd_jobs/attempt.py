@@ -35,7 +35,7 @@ _MAX_SETBACKS = 3
 _SESSION_SETTINGS = ("agent", "runtime", "model", "approval_policy", "sandbox_mode", "approvals")
 _OF_APPROVAL = (
     *("approval_id", "time", "tool", "arguments", "command", "cwd", "diff", "host"),
-    *("reason", "rule", "outside", "note", "justification", "saves"),
+    *("reason", "rule", "outside", "note", "justification", "saves", "request", "secrets"),
 )
 
 
@@ -166,7 +166,7 @@ class Attempt:
             f"The folder {job.spec.get('cwd')} does not exist on {job.host}: it may have been"
             f" renamed or deleted. Run the job in another: `hostd jobs retry {job.job_id} -C DIR`."
         )
-        return f"{advice} Also add the schedule {job.schedule} anew." if job.schedule else advice
+        return f"{advice} Also change the schedule {job.schedule}." if job.schedule else advice
 
     async def _read_to_the_end(self, bridge: RuntimeBridge, session: Event) -> Event | None:
         await bridge.subscribe("session.subscribe", session, self._notice)

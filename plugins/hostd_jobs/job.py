@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from runtime_bridge.protocol import JobStatus, Usage
+from runtime_bridge.protocol import JobState, JobStatus, JobSummary, Usage
 
 Environment = Mapping[str, str]
 
@@ -53,6 +53,41 @@ class Job:
     @property
     def ended(self) -> bool:
         return self.status not in ("queued", "running")
+
+    @property
+    def state(self) -> JobState:
+        return "waiting" if self.status == "running" and self.approvals else self.status
+
+    @property
+    def batch(self) -> str:
+        """The id of its batch, or the name of its schedule."""
+        return self.schedule or self.job_id.partition("-")[0]
+
+    def summary(self) -> JobSummary:
+        """Return the job as clients see it in a list."""
+        return {
+            "task": self.spec["task"],
+            "job_id": self.job_id,
+            "created": self.created,
+            "status": self.status,
+            "batch": self.batch,
+            "schedule": self.schedule,
+            "retry_of": self.retry_of,
+            "attempt": self.attempt,
+            "host": self.host,
+            "session_id": self.session_id,
+            "workspace": self.workspace,
+            "branch": self.branch,
+            "environment": self.environment,
+            "started": self.started,
+            "finished": self.finished,
+            "cancelling": self.cancelling,
+            "approvals": self.approvals,
+            "usage": self.usage,
+            "denied": self.denied,
+            "error": self.error,
+            "spec": {name: value for name, value in self.spec.items() if name != "task"},
+        }
 
     def abridged(self) -> "Job":
         """Return a copy with only the start of the task and no schema, since both may be long."""

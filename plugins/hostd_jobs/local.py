@@ -12,11 +12,11 @@ from functools import partial
 import anyio
 
 from runtime_bridge import Check, Event, Handle, RuntimeBridge, ScopeClosed, hookimpl
-from runtime_bridge.protocol import JobStatus
 
 from .attempt import Attempt
 from .checkout import Checkouts
 from .job import Environment, Job, timestamp
+from .selection import Selection, Tally
 from .settings import Settings
 from .spec import Schedule
 from .store import JobStore
@@ -31,6 +31,8 @@ class LocalQueue:
 
     `environments` belongs to the Host, and holds each job's environment until the job ends.
     """
+
+    runs_here = True
 
     def __init__(
         self,
@@ -68,14 +70,22 @@ class LocalQueue:
     async def get(self, job_id: str) -> Job | None:
         return self._store.get(job_id)
 
-    async def newest(self, prefix: str, status: JobStatus | None, limit: int) -> list[Job]:
-        return self._store.newest(prefix, status, limit)
+    async def newest(self, wanted: Selection, limit: int) -> list[Job]:
+        return self._store.newest(wanted, limit)
 
-    async def cancel(self, job: Job) -> None:
-        job = replace(job, cancelling=True)
-        self._save(job.settled(datetime.now(UTC)) if job.status == "queued" else job)
-        if attempt := self._attempts.get(job.job_id):
-            attempt.stop(cancel=True)
+    async def tally(self, wanted: Selection, limit: int) -> list[Tally]:
+        return self._store.tally(wanted, limit)
+
+    async def retried(self, since: str) -> set[str]:
+        return self._store.retried(since)
+
+    async def cancel(self, jobs: Sequence[Job]) -> None:
+        now = datetime.now(UTC)
+        marked = (replace(job, cancelling=True) for job in jobs)
+        self._save(*(job.settled(now) if job.status == "queued" else job for job in marked))
+        for job in jobs:
+            if attempt := self._attempts.get(job.job_id):
+                attempt.stop(cancel=True)
 
     async def respond(self, job: Job, response: Event) -> None:
         await self._bridge.call("approval.respond", response)
@@ -83,9 +93,15 @@ class LocalQueue:
     async def schedules(self) -> list[Schedule]:
         return [schedule for schedule, _ in self._store.schedules()]
 
+    async def get_schedule(self, name: str) -> Schedule | None:
+        return next((each for each in await self.schedules() if each.name == name), None)
+
     async def add_schedule(self, schedule: Schedule) -> bool:
         self._changed.set()
         return self._store.add_schedule(schedule, datetime.now(UTC))
+
+    async def replace_schedule(self, schedule: Schedule) -> bool:
+        return self._store.replace_schedule(schedule, datetime.now(UTC))
 
     async def remove_schedule(self, name: str) -> bool:
         self._changed.set()
@@ -169,10 +185,11 @@ class LocalQueue:
         attempt = self._attempts[job.job_id] = Attempt(self._bridge, job, save, env)
         self._bridge.spawn(see_through)
 
-    def _save(self, job: Job) -> None:
-        self._store.save([job])
-        if job.ended:
-            self._environments.pop(job.job_id, None)
+    def _save(self, *jobs: Job) -> None:
+        self._store.save(jobs)
+        for job in jobs:
+            if job.ended:
+                self._environments.pop(job.job_id, None)
 
     async def _stay_alive(self, needed: bool) -> None:
         if needed and not self._keep_alive:

@@ -1,103 +1,126 @@
 """The `jobs.*` methods, which are the same over either back end."""
 
+import base64
 import secrets
+import socket
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal
 
+import anyio
+import anyio.to_thread
 from pydantic import Field
 
 from runtime_bridge import Audit, Caller, Conflict, Event, InvalidArguments, NotFound, RuntimeBridge
 from runtime_bridge.protocol import (
+    BatchCancelled,
+    BatchRetried,
     Cancelled,
     Empty,
     JobBatch,
+    JobCounts,
+    JobFile,
     JobRef,
     JobReport,
     Jobs,
-    JobStatus,
-    JobSummary,
-    ScheduleEntry,
-    Schedules,
+    JobState,
 )
 
+from .backend import JobQueue
+from .files import JobReader
 from .job import Environment, Job, timestamp
-from .spec import JobSpec, Schedule, Word
+from .selection import ENDED, OPEN, Selection, count_batches, count_states
+from .spec import MAX_BATCH, JobId, JobSpec, Word
 
-MAX_BATCH = 10_000
+MAX_LISTED_BATCHES = 100
+MAX_OPEN = 100_000
+"""How many jobs that have not ended are counted or cancelled at once."""
 
-JobId = Annotated[str, Field(pattern=r"^[\w:.-]+$", max_length=200)]
+BatchId = Annotated[str, Field(pattern=r"^[0-9a-f]{10}$")]
 Variables = Annotated[dict[str, str], Field(max_length=10_000)]
 
 
-class JobQueue(Protocol):
-    """A job queue: `LocalQueue` or `FleetQueue`."""
-
-    waiting: str | None
-    """Why the queue starts no job now, if it is held up."""
-
-    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
-        """Queue jobs. The submitter's `env` may hold secrets, so it must not be stored or sent."""
-
-    async def get(self, job_id: str) -> Job | None: ...
-
-    async def newest(self, prefix: str, status: JobStatus | None, limit: int) -> list[Job]: ...
-
-    async def cancel(self, job: Job) -> None: ...
-
-    async def respond(self, job: Job, response: Event) -> None: ...
-
-    async def schedules(self) -> list[Schedule]: ...
-
-    async def add_schedule(self, schedule: Schedule) -> bool:
-        """Add a schedule. Return false if its name is taken."""
-
-    async def remove_schedule(self, name: str) -> bool:
-        """Remove a schedule. Return false if it does not exist."""
-
-
 class JobMethods:
-    """The handlers of the `jobs.*` and `schedule.*` methods."""
+    """The handlers of the `jobs.*` methods."""
 
     def __init__(self, bridge: RuntimeBridge, backend: JobQueue, audit: Audit) -> None:
         self._backend = backend
         self._audit = audit
+        self._submitting = anyio.Lock()
+        bridge.add_method("jobs.read", self.read)
         bridge.add_method("jobs.submit", self.submit)
         bridge.add_method("jobs.list", self.list_jobs)
+        bridge.add_method("jobs.count", self.count)
         bridge.add_method("jobs.show", self.show)
         bridge.add_method("jobs.cancel", self.cancel)
+        bridge.add_method("jobs.cancel_batch", self.cancel_batch)
         bridge.add_method("jobs.retry", self.retry)
+        bridge.add_method("jobs.retry_batch", self.retry_batch)
         bridge.add_method("jobs.respond", self.respond)
-        bridge.add_method("schedule.add", self.add_schedule)
-        bridge.add_method("schedule.list", self.list_schedules)
-        bridge.add_method("schedule.remove", self.remove_schedule)
+
+    async def read(self, name: Word, data: str, cwd: Word | None = None) -> JobFile:
+        """The jobs in a file, whose `data` is in base64. Its folders are relative to `cwd`."""
+        try:
+            content = base64.b64decode(data, validate=True)
+        except ValueError:
+            raise InvalidArguments("data must be in base64.") from None
+        if cwd and not cwd.startswith("/"):
+            raise InvalidArguments("Give the folder as an absolute path.")
+        return {"jobs": await anyio.to_thread.run_sync(JobReader(cwd).read, content, name)}
 
     async def submit(
         self,
         caller: Caller,
         jobs: Annotated[list[JobSpec], Field(min_length=1, max_length=MAX_BATCH)],
         env: Variables | None = None,
+        batch: BatchId | None = None,
     ) -> JobBatch:
-        """Queue jobs. Their ids all start with `batch`. On one machine, they run with `env`."""
-        specs = [spec.model_dump(exclude_defaults=True) for spec in jobs]
-        return await self._submit(caller, specs, env)
+        """Queue jobs. Their ids all start with `batch`. On one machine, they run with `env`.
+
+        A client that chooses `batch` can safely send the call again: a second one is a conflict.
+        """
+        specs = [(spec.model_dump(exclude_defaults=True), None) for spec in jobs]
+        if batch is None:
+            return await self._submit(caller, specs, env)
+        async with self._submitting:
+            if await self._backend.get(_job_id(batch, 1, len(specs))):
+                raise Conflict(f"The batch {batch} was already submitted.")
+            return await self._submit(caller, specs, env, batch)
 
     async def list_jobs(
         self,
         prefix: JobId | None = None,
-        status: JobStatus | None = None,
+        status: JobState | None = None,
         limit: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 100,
+        batch: JobId | None = None,
     ) -> Jobs:
-        """Jobs without their answers and diffs, the newest first. `prefix` is of their ids."""
-        jobs = await self._backend.newest(prefix or "", status, limit)
-        summaries = [_summary(job.abridged()) for job in jobs]
+        """Jobs without their answers and diffs, the newest first.
+
+        `batch` is a batch's id or a schedule's name, and `prefix` is of the jobs' ids. The status
+        `waiting` chooses those `running` jobs that wait for an approval.
+        """
+        states = (status,) if status else OPEN + ENDED
+        if status == "running":
+            states = ("running", "waiting")
+        jobs = await self._backend.newest(Selection(batch, states, prefix or ""), limit)
+        summaries = [job.abridged().summary() for job in jobs]
         return {"jobs": summaries, "waiting": self._backend.waiting}
+
+    async def count(self, batch: JobId | None = None) -> JobCounts:
+        """How many jobs are in each state: of all, or of a batch or a schedule."""
+        unfinished = await self._backend.tally(Selection(batch, OPEN), MAX_OPEN)
+        ended = await self._backend.tally(Selection(batch, ENDED), MAX_BATCH + 1)
+        tallies = unfinished + ended[:MAX_BATCH]
+        return {
+            "counts": count_states(tallies),
+            "batches": count_batches(tallies)[:MAX_LISTED_BATCHES],
+            "complete": len(ended) <= MAX_BATCH and len(unfinished) < MAX_OPEN,
+        }
 
     async def show(self, job_id: JobId) -> JobReport:
         """All of a job: what was asked, and its status, answer, diff, usage and session."""
         job = await self._get(job_id)
         return {
-            **_summary(job),
+            **job.summary(),
             "spec": job.spec,
             "answer": job.answer,
             "output": job.output,
@@ -110,8 +133,15 @@ class JobMethods:
         job = await self._get(job_id)
         if not job.ended:
             self._audit.record("job", action="cancel", job_id=job_id, by=caller.name)
-            await self._backend.cancel(job)
+            await self._backend.cancel([job])
         return {"cancelled": not job.ended}
+
+    async def cancel_batch(self, caller: Caller, batch: JobId) -> BatchCancelled:
+        """Ask each job of a batch or a schedule to end, unless it has ended."""
+        if jobs := await self._backend.newest(Selection(batch, OPEN), MAX_OPEN):
+            self._audit.record("job", action="cancel", batch=batch, jobs=len(jobs), by=caller.name)
+            await self._backend.cancel(jobs)
+        return {"cancelled": len(jobs)}
 
     async def retry(
         self, caller: Caller, job_id: JobId, env: Variables | None = None, cwd: Word | None = None
@@ -120,10 +150,35 @@ class JobMethods:
         job = await self._get(job_id)
         if not job.ended:
             raise Conflict(f"The job {job_id} is {job.status}. Wait until it ends, or cancel it.")
-        if cwd and not (cwd.startswith("/") and "cwd" in job.spec):
-            raise InvalidArguments("cwd must be an absolute path, and the job must have no repo.")
-        spec = job.spec | {"cwd": cwd} if cwd else job.spec
-        return {"job_id": (await self._submit(caller, [spec], env, job_id))["job_ids"][0]}
+        queued = await self._submit(caller, [(_moved(job, cwd), job_id)], env)
+        return {"job_id": queued["job_ids"][0]}
+
+    async def retry_batch(
+        self,
+        caller: Caller,
+        batch: JobId,
+        *,
+        status: Literal["failed", "cancelled", "unknown"] = "failed",
+        only: Annotated[set[JobId], Field(max_length=MAX_BATCH)] | None = None,
+        dry_run: bool = False,
+        env: Variables | None = None,
+        cwd: Word | None = None,
+    ) -> BatchRetried:
+        """Queue the failed jobs of a batch or a schedule again, as one new batch.
+
+        A job that already has a retry is left out. With `dry_run` it only says which would run,
+        and `only` limits it to those.
+        """
+        async with self._submitting:
+            found = await self._backend.newest(Selection(batch, (status,)), MAX_BATCH)
+            done = await self._backend.retried(found[-1].created) if found else set()
+            left = (job.job_id for job in reversed(found) if job.job_id not in done)
+            ids = [job_id for job_id in left if only is None or job_id in only]
+            if dry_run or not ids:
+                return {"retried": ids, "batch": None, "job_ids": []}
+            specs = [(_moved(await self._get(job_id), cwd), job_id) for job_id in ids]
+            queued = await self._submit(caller, specs, env)
+        return {"retried": ids, "batch": queued["batch"], "job_ids": queued["job_ids"]}
 
     async def respond(
         self,
@@ -139,39 +194,23 @@ class JobMethods:
             raise NotFound(f"The job {job_id} is not waiting for that approval.")
         response = {"approval_id": approval_id, "decision": decision, "reason": reason}
         self._audit.record("job", action="respond", job_id=job_id, by=caller.name, **response)
-        await self._backend.respond(job, response)
-        return {}
-
-    async def add_schedule(self, caller: Caller, schedule: Schedule) -> ScheduleEntry:
-        """Submit a job at the times of a cron expression."""
-        self._audit.record("job", action="schedule", schedule=schedule.name, by=caller.name)
-        if not await self._backend.add_schedule(schedule):
-            raise Conflict(f"The schedule {schedule.name} exists. Remove it, or use another name.")
-        return _with_next_time(schedule)
-
-    async def list_schedules(self) -> Schedules:
-        """Every schedule, with its `next` time."""
-        schedules = sorted(await self._backend.schedules(), key=lambda schedule: schedule.name)
-        return {"schedules": [_with_next_time(schedule) for schedule in schedules]}
-
-    async def remove_schedule(self, caller: Caller, name: JobId) -> Empty:
-        """Its jobs stay, and those that run go on."""
-        self._audit.record("job", action="unschedule", schedule=name, by=caller.name)
-        if not await self._backend.remove_schedule(name):
-            raise NotFound(f"There is no schedule {name}. `hostd jobs schedules` lists them.")
+        here = socket.gethostname()
+        by = caller.name if job.host == here else f"{caller.name} on {here}"
+        await self._backend.respond(job, response | {"on_behalf_of": by})
         return {}
 
     async def _submit(
         self,
         caller: Caller,
-        specs: list[Event],
+        specs: Sequence[tuple[Event, str | None]],
         env: Environment | None,
-        retry_of: str | None = None,
+        batch: str | None = None,
     ) -> JobBatch:
-        batch, digits = secrets.token_hex(5), len(str(len(specs)))
+        """Each spec comes with the id of the job that it retries, if any."""
+        batch = batch or secrets.token_hex(5)
         jobs = [
-            Job(f"{batch}-{number:0{digits}}", spec, timestamp(), retry_of=retry_of)
-            for number, spec in enumerate(specs, 1)
+            Job(_job_id(batch, number, len(specs)), spec, timestamp(), retry_of=retry_of)
+            for number, (spec, retry_of) in enumerate(specs, 1)
         ]
         self._audit.record("job", action="submit", batch=batch, jobs=len(jobs), by=caller.name)
         await self._backend.submit(jobs, env)
@@ -183,39 +222,12 @@ class JobMethods:
         raise NotFound(f"There is no job {job_id}. `hostd jobs list` lists them.")
 
 
-def _summary(job: Job) -> JobSummary:
-    return {
-        "task": job.spec["task"],
-        "job_id": job.job_id,
-        "created": job.created,
-        "status": job.status,
-        "schedule": job.schedule,
-        "retry_of": job.retry_of,
-        "attempt": job.attempt,
-        "host": job.host,
-        "session_id": job.session_id,
-        "workspace": job.workspace,
-        "branch": job.branch,
-        "environment": job.environment,
-        "started": job.started,
-        "finished": job.finished,
-        "cancelling": job.cancelling,
-        "approvals": job.approvals,
-        "usage": job.usage,
-        "denied": job.denied,
-        "error": job.error,
-        "spec": {name: value for name, value in job.spec.items() if name != "task"},
-    }
+def _job_id(batch: str, number: int, total: int) -> str:
+    return f"{batch}-{number:0{len(str(total))}}"
 
 
-def _with_next_time(schedule: Schedule) -> ScheduleEntry:
-    upcoming = next(schedule.times_after(datetime.now(UTC)), None)
-    return {
-        "name": schedule.name,
-        "cron": schedule.cron,
-        "job": schedule.job.model_dump(exclude_none=True),
-        "time_zone": schedule.time_zone,
-        "overlap": schedule.overlap,
-        "catch_up_seconds": schedule.catch_up_seconds,
-        "next": timestamp(upcoming) if upcoming else None,
-    }
+def _moved(job: Job, cwd: str | None) -> Event:
+    """The job's spec, in another folder if one is given."""
+    if cwd and not (cwd.startswith("/") and "cwd" in job.spec):
+        raise InvalidArguments("cwd must be an absolute path, and the job must have no repo.")
+    return job.spec | {"cwd": cwd} if cwd else job.spec

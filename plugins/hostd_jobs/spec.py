@@ -1,6 +1,8 @@
 """What users ask for: a job, and a schedule of one."""
 
+import hashlib
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +18,9 @@ from runtime_bridge import ApprovalPolicy, SandboxMode
 Word = Annotated[
     str, Field(min_length=1, max_length=4_096, pattern=r"^[^\x00-\x1f-][^\x00-\x1f]*$")
 ]
+JobId = Annotated[str, Field(pattern=r"^[\w:.-]+$", max_length=200)]
+
+MAX_BATCH = 10_000
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -23,6 +28,7 @@ _SHORTHANDS = {
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
 }
+_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
 _CRON_FIELD = re.compile(r"(\*|\d+|[a-z]{3})([-,/](\d+|[a-z]{3}))*")
 
 
@@ -63,7 +69,7 @@ class Schedule(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
+    name: str = Field(pattern=_NAME)
     cron: str = Field(max_length=200)
     job: JobSpec
     time_zone: str = Field("UTC", max_length=100)
@@ -71,6 +77,12 @@ class Schedule(BaseModel):
     catch_up_seconds: int = Field(
         3_600, ge=10, le=31 * 86_400, description="How late a run may be."
     )
+
+    @property
+    def revision(self) -> str:
+        """A digest of all its values, in whatever order a back end returns their keys."""
+        text = json.dumps(self.model_dump(), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
         times = _times(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))
@@ -82,6 +94,13 @@ class Schedule(BaseModel):
         week = itertools.islice(_times(f"0 0 * * {weekdays}", datetime.now(UTC)), 7)
         listed = ",".join(sorted({day.strftime("%w") for day in week}))
         return self.cron if weekdays == "*" else f"{others} {listed}"
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _plain(cls, name: object) -> object:
+        if isinstance(name, str) and not re.fullmatch(_NAME, name):
+            raise ValueError("use up to 64 letters, digits, - and _, with no - or _ first")
+        return name
 
     @field_validator("cron")
     @classmethod

@@ -10,6 +10,7 @@ from runtime_bridge import RuntimeBridge, open_database
 from runtime_bridge.protocol import JobStatus
 
 from .job import Job, timestamp
+from .selection import Selection, Tally
 from .spec import Schedule
 
 _MIGRATIONS = [
@@ -20,6 +21,11 @@ _MIGRATIONS = [
     CREATE INDEX by_status ON jobs (status);
     CREATE TABLE schedules (name TEXT PRIMARY KEY, schedule TEXT, handled_until REAL)"""
 ]
+
+# As `Job.batch` and `Job.state`. Only a running job's JSON is read, since the others' may be large.
+_BATCH = "coalesce(schedule, substr(job_id, 1, instr(job_id, '-') - 1))"
+_STATE = """CASE WHEN status != 'running' THEN status
+    WHEN json_array_length(job, '$.approvals') THEN 'waiting' ELSE status END"""
 
 
 class JobStore:
@@ -56,9 +62,23 @@ class JobStore:
     def oldest(self, status: JobStatus, limit: int = -1) -> list[Job]:
         return self._select("status = ? ORDER BY rowid LIMIT ?", status, limit)
 
-    def newest(self, prefix: str, status: JobStatus | None, limit: int) -> list[Job]:
-        condition = "job_id GLOB ? AND status GLOB ? ORDER BY rowid DESC LIMIT ?"
-        return self._select(condition, f"{prefix}*", status or "*", limit)
+    def newest(self, wanted: Selection, limit: int) -> list[Job]:
+        condition, values = _newest(wanted, limit)
+        return self._select(condition, *values)
+
+    def tally(self, wanted: Selection, limit: int) -> list[Tally]:
+        condition, values = _newest(wanted, limit)
+        query = f"SELECT {_BATCH}, schedule, {_STATE} FROM jobs WHERE {condition}"
+        rows = self._database.execute(query, values)
+        return [Tally(batch, bool(schedule), state) for batch, schedule, state in rows]
+
+    def retried(self, since: str) -> set[str]:
+        rows = self._database.execute(
+            "SELECT json_extract(job, '$.retry_of') FROM jobs"
+            " WHERE finished IS NULL OR finished >= ?",
+            [since],
+        )
+        return {job_id for (job_id,) in rows if job_id}
 
     def prune(self, ended_before: datetime) -> None:
         self._change("DELETE FROM jobs WHERE finished < ?", timestamp(ended_before))
@@ -77,6 +97,13 @@ class JobStore:
         row = schedule.name, schedule.model_dump_json(), now.timestamp()
         return self._change("INSERT OR IGNORE INTO schedules VALUES (?, ?, ?)", *row)
 
+    def replace_schedule(self, schedule: Schedule, now: datetime) -> bool:
+        """The new times count from `now`, so that a change does not start a missed run."""
+        row = schedule.model_dump_json(), now.timestamp(), schedule.name
+        return self._change(
+            "UPDATE schedules SET schedule = ?, handled_until = ? WHERE name = ?", *row
+        )
+
     def advance_schedule(self, name: str, until: datetime) -> None:
         self._change(
             "UPDATE schedules SET handled_until = ? WHERE name = ?", until.timestamp(), name
@@ -92,3 +119,16 @@ class JobStore:
     def _change(self, statement: str, *values: object) -> bool:
         with self._database as database:
             return database.execute(statement, values).rowcount > 0
+
+
+def _newest(wanted: Selection, limit: int) -> tuple[str, list[object]]:
+    """A condition for the newest selected jobs, and its values."""
+    conditions = [f"{_STATE} IN ({', '.join('?' * len(wanted.states))})"]
+    values: list[object] = [*wanted.states]
+    if wanted.prefix:
+        conditions.append("job_id GLOB ?")
+        values.append(f"{wanted.prefix}*")
+    if wanted.batch:
+        conditions.append(f"job_id GLOB ? AND {_BATCH} = ?")  # the glob uses the index
+        values += [f"{wanted.batch}-*", wanted.batch]
+    return f"{' AND '.join(conditions)} ORDER BY rowid DESC LIMIT ?", [*values, limit]

@@ -7,6 +7,10 @@ from typing_extensions import TypedDict
 from .models import Usage
 
 JobStatus: TypeAlias = Literal["queued", "running", "completed", "failed", "cancelled", "unknown"]
+JobState: TypeAlias = Literal[
+    "waiting", "running", "queued", "completed", "failed", "cancelled", "unknown"
+]
+"""A job's status, or `waiting` for a running job that waits for an approval."""
 
 
 class JobRef(TypedDict):
@@ -32,6 +36,8 @@ class JobSummary(JobRef):
     created: str
     started: str | None
     finished: str | None
+    batch: str
+    """The id of its batch, or the name of its schedule."""
     schedule: str | None
     retry_of: str | None
     attempt: int
@@ -69,8 +75,46 @@ class Jobs(TypedDict):
     """Why this Host starts no job now, such as a full disk."""
 
 
+class BatchCounts(TypedDict):
+    """How many jobs of one batch or schedule are in each state."""
+
+    batch: str
+    scheduled: bool
+    counts: dict[JobState, int]
+
+
+class JobCounts(TypedDict):
+    """How many jobs are in each state."""
+
+    counts: dict[JobState, int]
+    batches: list[BatchCounts]
+    """Up to 100 schedules and batches of several jobs. Those with a waiting job come first."""
+    complete: bool
+    """False if older jobs were left out: it counts 10,000 that have ended, and 100,000 others."""
+
+
+class JobFile(TypedDict):
+    """The jobs in a file, as `jobs.submit` takes them."""
+
+    jobs: list[dict[str, Any]]
+
+
+class BatchCancelled(TypedDict):
+    """How many jobs were asked to end."""
+
+    cancelled: int
+
+
+class BatchRetried(TypedDict):
+    """The jobs that run again, and their new batch, which is null if nothing was queued."""
+
+    retried: list[str]
+    batch: str | None
+    job_ids: list[str]
+
+
 class ScheduleEntry(TypedDict):
-    """A schedule, and its next time."""
+    """A schedule, its next time and its last result."""
 
     name: str
     cron: str
@@ -78,7 +122,14 @@ class ScheduleEntry(TypedDict):
     time_zone: str
     overlap: Literal["skip", "allow"]
     catch_up_seconds: int
+    revision: str
     next: str | None
+    current: JobSummary | None
+    """Its newest job that has not ended."""
+    last: JobSummary | None
+    """Its newest job that has ended."""
+    problem: str | None
+    """Why its next run would fail, such as a folder that is gone."""
 
 
 class Schedules(TypedDict):

@@ -1,7 +1,13 @@
+import gc
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import anyio
+import psutil
 import pytest
+
+from verify.kit.temporal import INSTALL, TemporalServer, find_temporal
 
 
 class Site(ThreadingHTTPServer):
@@ -41,3 +47,30 @@ def site():
         yield site
         site.shutdown()
         thread.join()
+
+
+@pytest.fixture(scope="module")
+def temporal_if_installed(request, tmp_path_factory):
+    own = (item for item in request.session.items if item.path == request.path)
+    needed = any(item.get_closest_marker("slow") for item in own)
+    if not (program := needed and find_temporal()):
+        yield None
+        return
+    from temporalio.runtime import Runtime  # slow to import
+
+    Runtime.default()  # the SDK's threads and descriptors last as long as the process
+    with TemporalServer(program, tmp_path_factory.mktemp("temporal")) as server:
+        yield server
+
+
+@pytest.fixture
+async def temporal(temporal_if_installed):
+    if not temporal_if_installed:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs Temporal: {INSTALL}")
+    yield temporal_if_installed
+    # A cancelled call keeps its connection until it is collected, as the daemon does at an unload.
+    port = int(temporal_if_installed.address.rpartition(":")[2])
+    with anyio.fail_after(60):
+        while any(each.raddr[1:] == (port,) for each in psutil.Process().net_connections()):
+            gc.collect()
+            await anyio.sleep(0.05)

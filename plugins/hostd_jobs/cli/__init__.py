@@ -14,22 +14,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
-from hostd.client import ClientError, RpcError, SyncClient, UsageError, connect
+from hostd.client import ClientError, RpcError, SyncClient, UsageError, connect, read_schema
 from hostd.client.terminal import to_json, warn
-from runtime_bridge import ApprovalPolicy, SandboxMode
-from runtime_bridge.protocol import JobStatus
+from runtime_bridge import ApprovalPolicy, InvalidArguments, SandboxMode
+from runtime_bridge.protocol import JobState
 
-from ..spec import JobSpec
+from ..files import MAX_BYTES, JobReader
+from ..spec import MAX_BATCH, JobSpec
 from . import display
-from .files import MAX_BYTES, checked, read_jobs
 
 NOT_LOADED = "The jobs plugin is not active. See `hostd plugin list`."
 
-_MOST = 10_000
+_READER = JobReader(".", read_schema)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(act=_list, prefix=None, status=None, limit=100, json=False)
+    parser.set_defaults(act=_list, batch=None, status=None, limit=100, json=False)
     actions = parser.add_subparsers(metavar="ACTION")
 
     def action(name: str, act: Callable[..., object], does: str, *given: str) -> Callable[..., Any]:
@@ -44,8 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--wait", action="store_true", help="show progress; exit 1 unless all complete")
     add("--worktree", action="store_true", help="give each job a fresh git worktree")
     add = action("list", _list, "list jobs, the newest first")
-    add("prefix", nargs="?", metavar="BATCH", help="or a schedule's name")
-    add("--status", choices=get_args(JobStatus))
+    add("batch", nargs="?", metavar="BATCH", help="or a schedule's name")
+    add("--status", choices=get_args(JobState))
     add("-n", "--limit", type=int, default=100, metavar="N", help="at most N (default: 100)")
     action("show", _show, "a job's status, answer, diff, usage and session", "job")
     action("cancel", _cancel, "end a job, or all of a batch or a schedule", "job")
@@ -55,6 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add = action(name, _respond, f"{name} a job's request", "job", "approval")
         add("--reason", help="an explanation for the agent")
     add = action("schedule", _schedule, "submit a task at set times", "name", "cron", "task")
+    add("--replace", action="store_true", help="replace the schedule of that name")
     add("--time-zone", help="as in Europe/Berlin; by default this machine's")
     add(
         "--overlap", choices=("skip", "allow"), default="skip", help="if the last run has not ended"
@@ -82,7 +83,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with connect() as client:
-        return int(args.act(client, args) or 0)
+        try:
+            return int(args.act(client, args) or 0)
+        except InvalidArguments as error:
+            raise UsageError(str(error)) from None
 
 
 def _submit(client: SyncClient, args: argparse.Namespace) -> int:
@@ -91,11 +95,11 @@ def _submit(client: SyncClient, args: argparse.Namespace) -> int:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {args.file}: {error.strerror}.") from None
-    jobs = read_jobs(data, args.file)
+    jobs = _READER.read(data, args.file)
     if args.worktree:
         jobs = [job if "repo" in job else job | {"worktree": True} for job in jobs]
     queued = client.call("jobs.submit", {"jobs": jobs, "env": _environment()})
-    batch = {"prefix": f"{queued['batch']}-", "limit": len(jobs)}
+    batch = {"batch": queued["batch"], "limit": len(jobs)}
     warn(f"Queued {len(jobs)}. Follow them with: hostd jobs list {queued['batch']}")
     if not args.wait:
         print(to_json(queued) if args.json else "\n".join(queued["job_ids"]))
@@ -124,7 +128,7 @@ def _list_through_restarts(batch: dict[str, Any]) -> list[display.Job]:
 
 def _list(client: SyncClient, args: argparse.Namespace) -> None:
     jobs = client.call(
-        "jobs.list", {"prefix": args.prefix, "status": args.status, "limit": args.limit}
+        "jobs.list", {"batch": args.batch, "status": args.status, "limit": args.limit}
     )
     _print(args, jobs["jobs"], display.list_jobs)
     if jobs["waiting"]:
@@ -139,24 +143,24 @@ def _show(client: SyncClient, args: argparse.Namespace) -> None:
 
 
 def _cancel(client: SyncClient, args: argparse.Namespace) -> None:
-    batch = _batch(client, args.job)
-    ids = [job["job_id"] for job in batch if not job["finished"]] if batch else [args.job]
-    count = sum(client.call("jobs.cancel", {"job_id": job_id})["cancelled"] for job_id in ids)
+    if _batch(client, args.job, 1):
+        count = client.call("jobs.cancel_batch", {"batch": args.job})["cancelled"]
+    else:
+        count = int(client.call("jobs.cancel", {"job_id": args.job})["cancelled"])
     said = f"Cancelled {count}." if count else "Nothing to cancel: it has ended."
     _print(args, {"cancelled": count}, lambda _: print(said))
 
 
 def _retry(client: SyncClient, args: argparse.Namespace) -> None:
-    ids = [args.job]
-    if batch := _batch(client, args.job):
-        retried = {job["retry_of"] for job in client.call("jobs.list", {"limit": _MOST})["jobs"]}
-        failed = (job["job_id"] for job in reversed(batch) if job["status"] == "failed")
-        if not (ids := [job_id for job_id in failed if job_id not in retried]):
-            warn("No failed job is left to retry. Name a job to retry it anyway.")
     changes = {"env": _environment(), "cwd": args.cwd and os.path.realpath(args.cwd)}
+    if _batch(client, args.job, 1):
+        ids = client.call("jobs.retry_batch", {"batch": args.job, **changes})["job_ids"]
+    else:
+        ids = [client.call("jobs.retry", {"job_id": args.job, **changes})["job_id"]]
+    if not ids:
+        warn("No failed job is left to retry. Name a job to retry it anyway.")
     for job_id in ids:
-        retry = client.call("jobs.retry", {"job_id": job_id, **changes})
-        _print(args, retry, lambda new: print(new["job_id"]))
+        _print(args, {"job_id": job_id}, lambda new: print(new["job_id"]))
 
 
 def _environment() -> dict[str, str]:
@@ -164,10 +168,9 @@ def _environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name != "TMPDIR"}
 
 
-def _batch(client: SyncClient, name: str) -> list[display.Job]:
+def _batch(client: SyncClient, name: str, limit: int = MAX_BATCH) -> list[display.Job]:
     """The jobs of a batch or a schedule, if that is what `name` is."""
-    jobs = client.call("jobs.list", {"prefix": f"{name}-", "limit": _MOST})["jobs"]
-    return [job for job in jobs if job["schedule"] in (None, name)]
+    return list(client.call("jobs.list", {"batch": name, "limit": limit})["jobs"])
 
 
 def _respond(client: SyncClient, args: argparse.Namespace) -> None:
@@ -184,12 +187,14 @@ def _schedule(client: SyncClient, args: argparse.Namespace) -> None:
     schedule = {
         "name": args.name,
         "cron": args.cron,
-        "job": checked(job, "The job"),
+        "job": _READER.checked(job, "The job"),
         "time_zone": args.time_zone or _own_time_zone(),
         "overlap": args.overlap,
         "catch_up_seconds": args.catch_up,
     }
-    added = client.call("schedule.add", {"schedule": schedule})
+    added = client.call(
+        "schedule.update" if args.replace else "schedule.add", {"schedule": schedule}
+    )
     _print(args, added, lambda _: display.list_schedules([added]))
 
 

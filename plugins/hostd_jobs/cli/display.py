@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from hostd.client.terminal import fit, one_line, plain, table, visible
+from hostd.client.terminal import fit, one_line, plain, table, visible, warn
 
 Job = dict[str, Any]
 
@@ -25,10 +25,18 @@ def list_jobs(jobs: list[Job]) -> None:
 def list_schedules(schedules: list[Job]) -> None:
     """Print a table of schedules."""
     rows = [
-        [s["name"], s["cron"], s["time_zone"], local_time(s["next"]), s["job"]["task"]]
+        [
+            *(s["name"], s["cron"], s["time_zone"], local_time(s["next"])),
+            s["last"] and state(s["last"]),
+            s["job"]["task"],
+        ]
         for s in schedules
     ]
-    table([["NAME", "CRON", "ZONE", "NEXT", "TASK"], *rows] if rows else [["No schedules."]])
+    head = ["NAME", "CRON", "ZONE", "NEXT", "LAST", "TASK"]
+    table([head, *rows] if rows else [["No schedules."]])
+    for schedule in schedules:
+        if schedule["problem"]:
+            warn(f"{schedule['name']} cannot run. {schedule['problem']}")
 
 
 def show(job: Job) -> None:

@@ -1,25 +1,33 @@
 """Submits and queries the fleet's jobs. This needs no worker on this Host."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from typing import TypeVar
 
 import anyio
+from pydantic import TypeAdapter
 from temporalio import client as temporal
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from runtime_bridge import Event, HostError
-from runtime_bridge.protocol import JobStatus
 
 from ..job import Environment, Job, timestamp
+from ..selection import ENDED, OPEN, Selection, Tally
 from ..settings import Settings
-from ..spec import Schedule
+from ..spec import MAX_BATCH, Schedule
 from .connection import TIMEOUT, TemporalConnection
 from .workflow import MEMO, WORKFLOW, JobWorkflow, memo_of
 
-_SUBMITTERS = 16
+T = TypeVar("T")
+
+_AT_ONCE = 16
+_JOB = TypeAdapter(Job)  # many times faster than the SDK's conversion, which long lists need
+_TIMING = "timing"
+"""In the memo of a schedule's action: the schedule without its job."""
 _OVERLAP = {
     "skip": temporal.ScheduleOverlapPolicy.SKIP,
     "allow": temporal.ScheduleOverlapPolicy.ALLOW_ALL,
@@ -35,31 +43,28 @@ class FleetQueue:
         self._connection = connection
         self._name = settings.task_queue
         self._lost_after = settings.lost_after_seconds
+        self.runs_here = settings.concurrency > 0
+        self._just_retried: deque[str] = deque(maxlen=MAX_BATCH)  # lists lag behind
 
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
         """Leaves `env` out: Temporal would store it, and it describes another machine."""
-        waiting, queued = iter(jobs), 0
-        failures: list[HostError] = []
+        queued = 0
 
-        async def submit_some() -> None:
+        async def start(job: Job) -> None:
             nonlocal queued
-            try:
-                while not failures and (job := next(waiting, None)):
-                    await self._start(job)
-                    queued += 1
-            except HostError as error:
-                failures.append(error)
+            await self._start(job)
+            queued += 1
+            if job.retry_of:
+                self._just_retried.append(job.retry_of)
 
-        async with anyio.create_task_group() as group:
-            for _ in range(_SUBMITTERS):
-                group.start_soon(submit_some)
-        if failures:
-            batch = jobs[0].job_id.rpartition("-")[0]
+        try:
+            await _for_each(jobs, start)
+        except HostError as error:
             raise HostError(
-                f"{failures[0]}. {queued} of {len(jobs)} jobs are known to be queued:"
-                f" see `hostd jobs list {batch}` before you submit again.",
+                f"{error}. {queued} of {len(jobs)} jobs are known to be queued:"
+                f" see `hostd jobs list {jobs[0].batch}` before you submit again.",
                 kind="unavailable",
-            )
+            ) from None
 
     async def get(self, job_id: str) -> Job | None:
         async with self._connection.client() as client:
@@ -78,24 +83,26 @@ class FleetQueue:
                 return replace(job, spec=submitted.spec)
         return None
 
-    async def newest(self, prefix: str, status: JobStatus | None, limit: int) -> list[Job]:
-        query = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{self._name}'"
-        query += f" AND WorkflowId STARTS_WITH '{prefix}'" if prefix else ""
-        query += " AND ExecutionStatus = 'Running'" if status in ("queued", "running") else ""
-        jobs: list[Job] = []
-        async with self._connection.client() as client:
-            async for found in client.list_workflows(query, rpc_timeout=TIMEOUT):
-                if status in (None, (job := await _job_of(found)).status):
-                    jobs.append(job)
-                if len(jobs) == limit:
-                    break
+    async def newest(self, wanted: Selection, limit: int) -> list[Job]:
+        query = f" AND WorkflowId STARTS_WITH '{wanted.id_start}'" if wanted.id_start else ""
+        if {*wanted.states} <= {*OPEN}:
+            query += " AND ExecutionStatus = 'Running'"
+        elif {*wanted.states} <= {*ENDED}:
+            query += " AND ExecutionStatus != 'Running'"
+        jobs = await self._list(query, wanted.includes, limit)
         return sorted(jobs, key=lambda job: (job.created, job.job_id), reverse=True)
 
-    async def cancel(self, job: Job) -> None:
-        async with self._connection.client() as client:
-            with _ignoring_absence():  # it has just ended
-                workflow = client.get_workflow_handle(job.job_id)
-                await workflow.signal(JobWorkflow.cancel, rpc_timeout=TIMEOUT)
+    async def tally(self, wanted: Selection, limit: int) -> list[Tally]:
+        jobs = await self.newest(wanted, limit)
+        return [Tally(job.batch, bool(job.schedule), job.state) for job in jobs]
+
+    async def retried(self, since: str) -> set[str]:
+        retries = await self._list(f" AND StartTime >= '{since}'", lambda job: bool(job.retry_of))
+        return {*self._just_retried, *(job.retry_of for job in retries if job.retry_of)}
+
+    async def cancel(self, jobs: Sequence[Job]) -> None:
+        for queued in (True, False):
+            await _for_each((j for j in jobs if (j.status == "queued") == queued), self._cancel)
 
     async def respond(self, job: Job, response: Event) -> None:
         async with self._connection.client() as client:
@@ -103,39 +110,51 @@ class FleetQueue:
             await workflow.signal(JobWorkflow.respond, response, rpc_timeout=TIMEOUT)
 
     async def schedules(self) -> list[Schedule]:
+        schedules: list[Schedule] = []
+
+        async def read(name: str) -> None:
+            schedules.extend(filter(None, [await self.get_schedule(name)]))
+
+        own = self._schedule_id("")
         async with self._connection.client() as client:
-            return [
-                Schedule.model_validate(await found.memo_value("schedule"))
-                async for found in await client.list_schedules(rpc_timeout=TIMEOUT)
-                if found.id.startswith(self._schedule_id(""))
-            ]
+            ids = [found.id async for found in await client.list_schedules(rpc_timeout=TIMEOUT)]
+        await _for_each((each.removeprefix(own) for each in ids if each.startswith(own)), read)
+        return schedules
+
+    async def get_schedule(self, name: str) -> Schedule | None:
+        """It is read from its action, since a schedule's own memo cannot be changed."""
+        async with self._connection.client() as client:
+            with _ignoring_absence():
+                handle = client.get_schedule_handle(self._schedule_id(name))
+                found = await handle.describe(rpc_timeout=TIMEOUT)
+                action = found.raw_description.schedule.action.start_workflow
+                if _TIMING not in action.memo.fields:  # as 0.1.0 stored it
+                    return Schedule.model_validate(await found.memo_value("schedule"))
+                payloads = action.memo.fields[_TIMING], action.input.payloads[0]
+                timing, job = await client.data_converter.decode(payloads)
+                return Schedule.model_validate(timing | {"job": job["spec"]})
+        return None
 
     async def add_schedule(self, schedule: Schedule) -> bool:
-        job = Job("", schedule.job.model_dump(exclude_defaults=True), "", schedule=schedule.name)
-        theirs = temporal.Schedule(
-            temporal.ScheduleActionStartWorkflow(
-                WORKFLOW,
-                args=[job, self._lost_after],
-                id=f"{schedule.name}-{self._name}",  # fleets in one namespace share its ids
-                task_queue=self._name,
-                memo=memo_of(job),
-            ),
-            temporal.ScheduleSpec(
-                cron_expressions=[schedule.with_weekdays_listed()],
-                time_zone_name=schedule.time_zone,
-            ),
-            temporal.SchedulePolicy(
-                _OVERLAP[schedule.overlap], timedelta(seconds=schedule.catch_up_seconds)
-            ),
-        )
         async with self._connection.client() as client:
             with suppress(temporal.ScheduleAlreadyRunningError):
                 await client.create_schedule(
                     self._schedule_id(schedule.name),
-                    theirs,
-                    memo={"schedule": schedule.model_dump()},
+                    self._for_temporal(schedule),
                     rpc_timeout=TIMEOUT,
                 )
+                return True
+        return False
+
+    async def replace_schedule(self, schedule: Schedule) -> bool:
+        def updated(current: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate:
+            state = current.description.schedule.state  # it may have been paused in Temporal
+            return temporal.ScheduleUpdate(replace(self._for_temporal(schedule), state=state))
+
+        async with self._connection.client() as client:
+            with _ignoring_absence():
+                handle = client.get_schedule_handle(self._schedule_id(schedule.name))
+                await handle.update(updated, rpc_timeout=TIMEOUT)
                 return True
         return False
 
@@ -160,12 +179,69 @@ class FleetQueue:
                 rpc_timeout=TIMEOUT,
             )
 
+    async def _cancel(self, job: Job) -> None:
+        async with self._connection.client() as client:
+            with _ignoring_absence():  # it has just ended
+                workflow = client.get_workflow_handle(job.job_id)
+                await workflow.signal(JobWorkflow.cancel, rpc_timeout=TIMEOUT)
+
+    async def _list(
+        self, conditions: str, wanted: Callable[[Job], bool], limit: int | None = None
+    ) -> list[Job]:
+        query = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = '{self._name}'{conditions}"
+        jobs: list[Job] = []
+        async with self._connection.client() as client:
+            async for found in client.list_workflows(query, rpc_timeout=TIMEOUT):
+                if wanted(job := await _job_of(found)):
+                    jobs.append(job)
+                if len(jobs) == limit:
+                    break
+        return jobs
+
+    def _for_temporal(self, schedule: Schedule) -> temporal.Schedule:
+        job = Job("", schedule.job.model_dump(exclude_defaults=True), "", schedule=schedule.name)
+        return temporal.Schedule(
+            temporal.ScheduleActionStartWorkflow(
+                WORKFLOW,
+                args=[job, self._lost_after],
+                id=f"{schedule.name}-{self._name}",  # fleets in one namespace share its ids
+                task_queue=self._name,
+                memo=memo_of(job) | {_TIMING: schedule.model_dump(exclude={"job"})},
+            ),
+            temporal.ScheduleSpec(
+                cron_expressions=[schedule.with_weekdays_listed()],
+                time_zone_name=schedule.time_zone,
+            ),
+            temporal.SchedulePolicy(
+                _OVERLAP[schedule.overlap], timedelta(seconds=schedule.catch_up_seconds)
+            ),
+        )
+
     def _schedule_id(self, name: str) -> str:
         return f"{self._name}.{name}"
 
 
+async def _for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+    """Work on several items at once. After a failure, start no more, and raise it."""
+    waiting = iter(items)
+    failures: list[HostError] = []
+
+    async def work_on_some() -> None:
+        try:
+            while not failures and (item := next(waiting, None)):
+                await work(item)
+        except HostError as error:
+            failures.append(error)
+
+    async with anyio.create_task_group() as group:
+        for _ in range(_AT_ONCE):
+            group.start_soon(work_on_some)
+    if failures:
+        raise failures[0]
+
+
 async def _job_of(found: temporal.WorkflowExecution) -> Job:
-    job = await found.memo_value(MEMO, type_hint=Job)
+    job = _JOB.validate_python(await found.memo_value(MEMO))
     job = replace(job, job_id=found.id, created=timestamp(found.start_time))
     if found.close_time and not job.ended:
         error = "Outcome unknown: its workflow was ended in Temporal."

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from hostd.client import UsageError
-from hostd_jobs.cli.files import read_jobs
+from hostd_jobs.files import JobReader
 from hostd_jobs.spec import JobSpec, Schedule
+from runtime_bridge import InvalidArguments
 
+read_jobs = JobReader("/here").read
 tasks = st.text('ab,;"\n\u2028 é#', min_size=1).map(str.strip).filter(bool)
 
 
@@ -42,10 +43,12 @@ def test_csv_and_json_lines_read_alike_however_they_are_saved(texts, delimiter, 
         (b'{"task": "a", "repo": "--upload-pack=x"}', "repo: String should match"),
         (b"task,repo\na,/r\nb,", "line 3: it names no cwd or repo"),
         (b"\n", "holds no job"),
+        pytest.param(b"task\n" + b"a\n" * 10_001, "more than 10,000", id="too many"),
+        (b"task,output_schema\na,schema.json", "line 2: write the output_schema itself"),
     ],
 )
 def test_a_wrong_file_names_its_line_and_cause(data, cause):
-    with pytest.raises(UsageError, match=cause) as raised:
+    with pytest.raises(InvalidArguments, match=cause) as raised:
         read_jobs(data, "file")
     assert "secret" not in str(raised.value)
 

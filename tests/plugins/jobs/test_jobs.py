@@ -1,6 +1,7 @@
 """Each test that takes `jobs` runs on one machine's queue, and on a fleet with a real Temporal."""
 
 import asyncio
+import base64
 import gc
 import json
 import os
@@ -10,52 +11,32 @@ import ssl
 import subprocess
 import sys
 from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 
 import anyio
 import hpack
-import psutil
 import pytest
 import trustme
-from temporalio.client import WorkflowHandle
-from temporalio.runtime import Runtime
+from temporalio.client import (
+    Client,
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleSpec,
+    WorkflowHandle,
+)
 
 from hostd.client import RpcError
 from hostd.testing import Call, Fail, Hold, ScratchHost
 from hostd_jobs.checkout import Checkouts
 from hostd_jobs.settings import Settings
-from verify.kit.temporal import INSTALL, TemporalServer, find_temporal
+from tests.plugins.jobs.schedules import make_due, rarely
 
 APPEND = Call("shell", {"command": "echo once >> effect"})
 ONLY_JOBS = "".join(
     f"[plugins.{name}]\nenabled = false\n" for name in entry_points(group="hostd").names - {"jobs"}
 )
-
-
-@pytest.fixture(scope="module")
-def temporal_if_installed(request, tmp_path_factory):
-    own = (item for item in request.session.items if item.path == request.path)
-    needed = any(item.get_closest_marker("slow") for item in own)
-    if not (program := needed and find_temporal()):
-        yield None
-        return
-    Runtime.default()  # the SDK's threads and descriptors last as long as the process
-    with TemporalServer(program, tmp_path_factory.mktemp("temporal")) as server:
-        yield server
-
-
-@pytest.fixture
-async def temporal(temporal_if_installed):
-    if not temporal_if_installed:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs Temporal: {INSTALL}")
-    yield temporal_if_installed
-    # A cancelled call keeps its connection until it is collected, as the daemon does at an unload.
-    port = int(temporal_if_installed.address.rpartition(":")[2])
-    with anyio.fail_after(60):
-        while any(each.raddr[1:] == (port,) for each in psutil.Process().net_connections()):
-            gc.collect()
-            await anyio.sleep(0.05)
 
 
 class Jobs:
@@ -168,6 +149,46 @@ async def test_an_approval_is_answered_from_the_user_s_host(jobs, model):
     answer = {"approval_id": approval["approval_id"], "decision": "allow"}
     await jobs.desk.call("jobs.respond", job_id=job_id, **answer)
     assert ((await jobs.until(job_id))["status"], jobs.effect) == ("completed", "once\n")
+    [asked] = (await jobs.desk.call("audit.query", kind="job", text="respond"))["records"]
+    [answers] = (await jobs.host.call("audit.summary"))["answers"]
+    assert (answers["by"], answers["allowed"]) == (f"{asked['by']} via plugin:jobs", 1)
+
+
+async def test_a_batch_is_read_counted_cancelled_and_retried_once(jobs, model):
+    model.default = APPEND
+    sheet = "Task;Approval policy\r\n" + "go;untrusted\r\n" * 3
+    data = base64.b64encode(sheet.encode("utf-16")).decode()
+    with pytest.raises(RpcError, match="line 2"):
+        await jobs.desk.call("jobs.read", name="a.csv", data=data)
+    read = await jobs.desk.call("jobs.read", name="a.csv", data=data, cwd=str(jobs.host.workspace))
+    batch = (await jobs.desk.call("jobs.submit", **read, batch="0123456789"))["batch"]
+    with pytest.raises(RpcError) as again:
+        await jobs.desk.call("jobs.submit", **read, batch=batch)
+    assert again.value.kind == "conflict"
+
+    async def counts_become(**wanted):
+        def ready(got):
+            return {state: count for state, count in got["counts"].items() if count} == wanted
+
+        return await jobs.poll("jobs.count", ready, batch=batch)
+
+    await counts_become(waiting=1, queued=2)
+    other = await jobs.submit()
+    for status in ("waiting", "running"):
+        assert len((await jobs.desk.call("jobs.list", batch=batch, status=status))["jobs"]) == 1
+    assert [each["batch"] for each in (await jobs.desk.call("jobs.count"))["batches"]] == [batch]
+    model.default = Hold()
+    assert await jobs.desk.call("jobs.cancel_batch", batch=batch) == {"cancelled": 3}
+    await counts_become(cancelled=3)
+    assert not (await jobs.until(other, "session_id"))["cancelling"]
+
+    retry = partial(jobs.desk.call, "jobs.retry_batch", batch=batch, status="cancelled")
+    await jobs.desk.call("jobs.retry", job_id=f"{batch}-2")
+    preview = await retry(dry_run=True)
+    assert (sorted(preview["retried"]), preview["job_ids"]) == ([f"{batch}-1", f"{batch}-3"], [])
+    assert (await retry(only=[f"{batch}-3"]))["retried"] == [f"{batch}-3"]
+    twice = await asyncio.gather(retry(), retry())
+    assert [job_id for each in twice for job_id in each["retried"]] == [f"{batch}-1"]
 
 
 @pytest.mark.parametrize(
@@ -359,6 +380,67 @@ async def test_a_schedule_is_added_listed_and_removed(jobs):
     await jobs.desk.call("schedule.remove", name="night")
     with pytest.raises(RpcError, match="no schedule"):
         await jobs.desk.call("schedule.remove", name="night")
+
+
+async def run_now(jobs, fleet, name):
+    """Start a schedule's job, as its time would."""
+    if fleet:
+        queue = (await jobs.desk.call("config.get", key="plugins.jobs.task_queue"))["value"]
+        await anyio.to_thread.run_sync(fleet.cli, "schedule", "trigger", "-s", f"{queue}.{name}")
+    else:
+        make_due(jobs.host, name)
+        await jobs.host.call("plugin.reload", name="jobs")
+
+
+async def test_a_schedule_is_changed_and_has_only_its_own_jobs_and_result(jobs, fleet, model):
+    (folder := jobs.host.workspace / "docs").mkdir()
+    schedule = {**rarely(), "name": "nightly", "job": {"task": "old", "cwd": str(folder)}}
+    added = await jobs.desk.call("schedule.add", schedule=schedule)
+    await jobs.desk.call("schedule.add", schedule=schedule | {"name": "nightly-docs"})
+    changed = schedule | {"overlap": "allow", "job": {"task": "new", "cwd": str(folder)}}
+    update = partial(jobs.desk.call, "schedule.update", revision=added["revision"])
+    updated = await update(schedule=changed)
+    assert await jobs.desk.call("schedule.get", name="nightly") == updated != added
+    for refused, kind in ((schedule, "conflict"), (schedule | {"name": "none"}, "not_found")):
+        with pytest.raises(RpcError) as raised:
+            await update(schedule=refused)
+        assert raised.value.kind == kind
+
+    model.script("done")
+    await run_now(jobs, fleet, "nightly")
+    await jobs.poll("schedule.get", lambda got: got["last"], name="nightly")
+    folder.rmdir()
+    await run_now(jobs, fleet, "nightly-docs")
+    docs = await jobs.poll("schedule.get", lambda got: got["last"], name="nightly-docs")
+    assert (docs["last"]["status"], bool(docs["problem"])) == ("failed", not fleet)
+    [own] = (await jobs.desk.call("jobs.list", batch="nightly"))["jobs"]
+    assert (own["task"], own["status"]) == ("new", "completed")
+    assert (await jobs.desk.call("schedule.get", name="nightly"))["last"] == own
+
+
+async def test_a_schedule_whose_every_run_would_fail_is_refused(jobs):
+    for wrong in ({"cwd": "/no/such/folder"}, {"agent": "nobody"}, {"runtime": "none"}):
+        schedule = {"name": "n", "cron": "@daily", "job": {"task": "go", "cwd": "/", **wrong}}
+        for method in ("schedule.add", "schedule.update"):
+            with pytest.raises(RpcError, match=next(iter(wrong.values()))) as raised:
+                await jobs.host.call(method, schedule=schedule)
+            assert raised.value.kind == "invalid_params"
+
+
+@fleet_only
+async def test_a_schedule_that_the_first_release_put_in_temporal_can_be_changed(jobs, temporal):
+    queue = (await jobs.desk.call("config.get", key="plugins.jobs.task_queue"))["value"]
+    stored = {"name": "old", "cron": "0 3 29 2 *", "job": {"task": "look", "cwd": "/", "ref": None}}
+    action = ScheduleActionStartWorkflow("hostd.job", id="old", task_queue=queue)
+    client = await Client.connect(temporal.address)
+    await client.create_schedule(
+        f"{queue}.old", Schedule(action, ScheduleSpec()), memo={"schedule": stored}
+    )
+    [listed] = (await jobs.poll("schedule.list", lambda got: got["schedules"]))["schedules"]
+    assert (listed["cron"], listed["job"]["task"]) == ("0 3 29 2 *", "look")
+    changed = stored | {"cron": "0 4 29 2 *"}
+    await jobs.desk.call("schedule.update", schedule=changed, revision=listed["revision"])
+    assert (await jobs.desk.call("schedule.get", name="old"))["cron"] == "0 4 29 2 *"
 
 
 @fleet_only

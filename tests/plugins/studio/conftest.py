@@ -13,6 +13,15 @@ FORGET_AND_FIND_MARKUP = """() => {
     localStorage.clear();
     return Boolean(window.hacked || document.querySelector("body script, img[src=x]"));
 }"""
+DROP_AFTER_SENDING = """(method) => {
+    const { send } = WebSocket.prototype;
+    WebSocket.prototype.send = function (text) {
+        send.call(this, text);
+        if (JSON.parse(text).method !== method) return;
+        WebSocket.prototype.send = send;
+        this.close();
+    };
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +78,13 @@ class Studio:
     async def confirm(self, verb):
         await self.press(verb, self.dialog)
         await expect(self.dialog).to_have_count(0)
+
+    async def drop_after(self, method, button, within=None):
+        """Press a button, and lose the answer to its call. The Host may or may not have acted."""
+        await self.page.evaluate(DROP_AFTER_SENDING, method)
+        await self.press(button, within)
+        await self.shows("The connection dropped")
+        await expect(self.page.locator(".offline")).to_have_count(0)
 
     async def send(self, text):
         await self.field("Message").fill(text)

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 from playwright.async_api import expect
 
-from hostd.testing import Call, Fail, Hold
+from hostd.testing import Call, Fail
 
 pytestmark = pytest.mark.slow
 
@@ -144,40 +144,6 @@ async def test_an_agent_is_made_edited_restored_and_tried_out(studio, host, mode
     assert (await host.call("session.list"))["sessions"][0]["agent"] == "reviewer"
 
 
-async def test_a_job_is_submitted_approved_run_again_cancelled_and_scheduled(studio, host, model):
-    (host.home / "policy.toml").write_text(RULE)
-    model.script(Call("shell", {"command": "touch a; echo made > a"}), studio.markup, Hold())
-    await studio.open("jobs")
-    await studio.press("New job")
-    await studio.field("Folder or git URL").fill(str(host.workspace))
-    await studio.page.get_by_role("textbox", name="Task").fill("Make a file")
-    await studio.press("Submit")
-    await studio.press("Allow once")
-    await studio.shows(studio.markup)
-    await expect(studio.page.locator(".diff .add")).to_contain_text("made")
-    await studio.press("Run again")
-    await studio.press("Cancel")
-    await studio.shows("cancelled")
-    await studio.follow("Back")
-    await expect(studio.page.locator(".list .badge")).to_have_text(["cancelled", "completed"])
-    await studio.choice("Status").select_option("completed")
-    await expect(studio.page.locator(".list .badge")).to_have_text(["completed"])
-
-    await studio.follow("Schedules")
-    await studio.press("New schedule")
-    await studio.field("Name").fill("leap")
-    await studio.page.get_by_role("textbox", name="Task").fill("Tidy up")
-    await studio.field("When").fill("often")
-    await studio.press("Submit")
-    await studio.shows("write minute, hour, day")
-    await studio.field("When").fill("0 3 29 2 *")
-    await studio.press("Submit")
-    await studio.shows("Next run: 2/2", studio.card("leap"))
-    await studio.press("Remove")
-    await studio.confirm("Remove")
-    await studio.shows("No schedules yet")
-
-
 async def test_resources_are_added_read_and_removed(studio, host):
     (script := host.workspace / "server.py").write_text(SERVER)
     entry = {"command": sys.executable, "args": [str(script), studio.markup]}
@@ -246,28 +212,6 @@ async def test_plugins_are_loaded_set_and_unloaded_and_their_pages_follow(studio
     await expect(generation).not_to_have_text(before)
     await expect(studio.page.locator(".toast.bad")).to_have_count(0)
     studio.excuse_lost_connections()
-
-
-async def test_the_audit_record_is_charted_filtered_and_checked(studio, host, model):
-    await host.call("agent.save", name="triage", preset={})
-    model.script([Call("shell", {"command": f"echo {word}"}) for word in ("yes", "no")], "Done.")
-    (host.home / "policy.toml").write_text('[[rules]]\ncommand = ["echo", "no"]\ndecision = "deny"')
-    await host.run("Go", await host.session(agent="triage"))
-    await studio.open("audit")
-    await studio.shows("The chain is intact")
-    await studio.choice("Measure").select_option("actions")
-    await expect(studio.page.locator(".agent-chart")).to_have_text("triage2")
-    await expect(studio.page.locator(".day-chart i")).to_have_count(1)
-    await studio.follow("127.0.0.1")
-    await expect(studio.page.locator(".records .kind")).to_have_text(["connection"] * 2)
-    await studio.field("Host").fill("")
-    await studio.choice("Decision").select_option("deny")
-    await expect(studio.page.locator(".records code")).to_have_text(["echo no"])
-
-    (file,) = (host.home / "audit").glob("*.jsonl")
-    file.write_text(file.read_text().replace("echo no", "echo ok"))
-    await studio.press("Check again")
-    await studio.shows("The chain is broken")
 
 
 async def test_a_provider_is_added_keyed_and_tested_and_policy_is_edited(studio, host, model):

@@ -53,6 +53,11 @@ export function moment(time) {
   return new Date(time).toLocaleString(locale(), { timeZoneName: "short" });
 }
 
+/** The name of the browser's time zone. */
+export function timeZone() {
+  return Intl.DateTimeFormat().resolvedOptions().timeZone;
+}
+
 /** @param {string} path */
 export function basename(path) {
   return path.split("/").findLast(Boolean) ?? path;

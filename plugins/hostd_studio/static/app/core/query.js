@@ -49,7 +49,7 @@ export function useQuery(method, params, { on = [], everyMs, exact } = {}) {
       clearInterval(timer);
       stop();
     };
-  }, [method, key, available, reloads, useStore(epoch)]);
+  }, [method, key, available, reloads, everyMs, useStore(epoch)]);
   return {
     ...(exact && outcome.key !== key ? {} : outcome),
     reload: () => setReloads((count) => count + 1),

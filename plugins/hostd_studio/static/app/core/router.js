@@ -28,6 +28,17 @@ export function go(path, query) {
   location.hash = link(path, query);
 }
 
+/**
+ * Keeps a page's filters in the address, without a step in the history. Empty ones are left out.
+ * @param {Record<string, string | null>} values
+ */
+export function setQuery(values) {
+  const given = /** @type {string[][]} */ (Object.entries(values).filter(([, value]) => value));
+  const { path } = route.value;
+  route.set({ path, query: new URLSearchParams(given) });
+  history.replaceState(null, "", link(path, given.length ? Object.fromEntries(given) : undefined));
+}
+
 /** @param {string} segment */
 function decoded(segment) {
   try {

@@ -50,7 +50,12 @@ export function sentence(text) {
 
 /** @param {{state: string}} props */
 export function Status({ state }) {
-  return html`<${Badge} tone=${knownStates().get(state)?.[0]}>${stateName(state)}<//>`;
+  return html`<${Badge} tone=${stateTone(state)}>${stateName(state)}<//>`;
+}
+
+/** @param {string} state */
+export function stateTone(state) {
+  return knownStates().get(state)?.[0];
 }
 
 /** @param {string} state */

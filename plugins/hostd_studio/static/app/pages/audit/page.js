@@ -26,9 +26,10 @@ function Audit({ path: [tab], query }) {
     html`<${Notice} tone=${ok ? "good" : "bad"} action=${again}>
       ${ok ? t("The chain is intact. Records checked: {records}.", { records }) : `${t("The chain is broken.")} ${problem}`}
     <//>`;
+  const filters = Object.fromEntries(query);
   const views = [
-    ["overview", t("Overview"), html`<${Overview} />`],
-    ["records", t("Records"), html`<${Records} key=${String(query)} query=${query} />`],
+    ["overview", t("Overview"), html`<${Overview} filters=${filters} />`],
+    ["records", t("Records"), html`<${Records} filters=${filters} />`],
   ];
   return html`<${Sheet} title=${page.title()} about=${t("What the agents did, and who allowed it.")}>
     <${Loaded} query=${chain}>${verdict}<//>

@@ -2,6 +2,7 @@
 
 import { useState } from "preact/hooks";
 import { call } from "../../core/connection.js";
+import { saveFile } from "../../core/export.js";
 import { absolute } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
@@ -119,9 +120,7 @@ async function download(session_id) {
     parts.push(page.markdown);
     after = page.next;
   }
-  const href = URL.createObjectURL(new Blob(parts, { type: "text/markdown" }));
-  Object.assign(document.createElement("a"), { href, download: `${session_id}.md` }).click();
-  URL.revokeObjectURL(href);
+  saveFile(`${session_id}.md`, "text/markdown", parts);
 }
 
 /** @param {string} session_id */
