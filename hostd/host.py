@@ -31,6 +31,7 @@ from .gate.session_secrets import SessionSecrets
 from .health import Health
 from .home import Home
 from .loader.admission import Admission
+from .loader.lasting import LastingChanges
 from .loader.loader import Loader
 from .loader.on_demand import OnDemandEnvironment
 from .loader.plugin import Isolation
@@ -44,6 +45,7 @@ from .rpc.connection import RpcService
 from .rpc.dispatch import Dispatcher
 from .rpc.http import HttpListener
 from .rpc.listener import SocketListener
+from .rpc.methods.agents import AgentMethods
 from .rpc.methods.audit import AuditMethods
 from .rpc.methods.client_tools import ClientToolMethods
 from .rpc.methods.commands import CommandMethods
@@ -260,6 +262,7 @@ class Host:
         modes = ModeMethods(sessions, runner, reviews)
         session_methods = SessionMethods(sessions, settings, turns)
         methods = method_table(
+            agent_options=AgentMethods(registry),
             agents=agents,
             approvals=approvals,
             audit=AuditMethods(audit.log, audit.index),
@@ -270,6 +273,7 @@ class Host:
             history=HistoryMethods(sessions, routes, turns, runner),
             host=self.status,
             http=self._http,
+            lasting=LastingChanges(self.plugins, loader, config, home),
             loader=loader,
             models=ModelMethods(models, sessions, routes),
             modes=modes,

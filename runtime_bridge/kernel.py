@@ -13,7 +13,7 @@ from ._api.files import (
     sync_folder,
 )
 from ._api.hooks import HOOK_SPECS, Hook, HookSpec, checked_hooks
-from ._api.loading import Code, describe_failure, runs_unattended, set_up
+from ._api.loading import Code, describe_failure, runs_unattended, set_up, settings_error
 from ._api.methods import call_method
 from ._api.modules import Modules, python_files
 from ._api.plugin_host import PluginHost

@@ -26,12 +26,18 @@ class GeneratedMethods:
     def agent_get(self, *, name: str, revision: int | None = ...) -> types.AgentFile: "An agent's settings and the text of its file: as in force, or at an earlier revision."
     @rpc('agent.list')
     def agent_list(self) -> types.Agents: 'Every agent, with the revision in force and what is wrong with its file, if anything.'
+    @rpc('agent.options')
+    def agent_options(self) -> types.AgentOptions: "The JSON schema of an agent's settings, and the names of the tools that exist now."
+    @rpc('agent.read')
+    def agent_read(self, *, name: str) -> types.AgentText: "An agent's file as it is now, even if it has an error."
     @rpc('agent.restore')
     def agent_restore(self, *, name: str, revision: int) -> types.AgentSummary: 'Put an earlier revision in force again, as a new one.'
     @rpc('agent.revisions')
     def agent_revisions(self, *, name: str) -> types.AgentRevisions: "An agent's revisions, oldest first. They outlast its deletion."
     @rpc('agent.save')
-    def agent_save(self, *, name: str, preset: Mapping[str, Any]) -> types.AgentSummary: 'Create an agent, or give it these settings and no others. Comments are kept.'
+    def agent_save(self, *, name: str, preset: Mapping[str, Any], revision: int | None = ...) -> types.AgentSummary: 'Create an agent, or give it these settings and no others. Comments are kept.'
+    @rpc('agent.write')
+    def agent_write(self, *, name: str, text: str, revision: str | None = ...) -> types.AgentSummary: "Replace an agent's file, if the text is valid and agent.read's `revision` is current."
     @rpc('approval.list')
     def approval_list(self) -> types.Approvals: 'The approvals that wait for an answer, of all sessions, oldest first.'
     @rpc('approval.respond')
@@ -58,8 +64,12 @@ class GeneratedMethods:
     def config_get(self, *, key: str | None = ...) -> types.Configuration: 'The settings in force, with secrets hidden. With a dotted `key`, also its `value`.'
     @rpc('config.reload')
     def config_reload(self) -> types.ConfigUpdate: 'Read config.toml now. Returns the keys that changed.'
+    @rpc('config.schema')
+    def config_schema(self) -> types.ConfigSchema: 'The JSON schema of config.toml. Plugins describe their own tables.'
     @rpc('config.set')
     def config_set(self, *, key: str, value: Any) -> types.ConfigUpdate: 'Write one dotted key to config.toml, and apply it. A null value removes the key.'
+    @rpc('config.update')
+    def config_update(self, *, patch: Mapping[str, Any]) -> types.ConfigUpdate: 'Apply a JSON merge patch to config.toml: all of it, or nothing if any part is wrong.'
     @rpc('credentials.set')
     def credentials_set(self, *, name: str, value: str | None) -> types.CredentialPresence: "Store a secret in auth.json under a variable's name. A null value removes it."
     @rpc('credentials.status')
@@ -108,6 +118,8 @@ class GeneratedMethods:
     def jobs_submit(self, *, jobs: Sequence[JobSpec], env: Mapping[str, str] | None = ..., batch: str | None = ...) -> types.JobBatch: 'Queue jobs. Their ids all start with `batch`. On one machine, they run with `env`.'
     @rpc('mcp.attach')
     def mcp_attach(self, *, session_id: str, servers: Mapping[str, Mapping[str, Any]]) -> types.McpServers: "Give one session these entries' servers, until the next such call or a hang-up."
+    @rpc('mcp.configure')
+    def mcp_configure(self, *, name: str, patch: Mapping[str, Any]) -> types.McpServer: "Change a server's entry in config.toml by a JSON merge patch, if the result is valid."
     @rpc('mcp.finish_login')
     def mcp_finish_login(self, *, name: str, callback_url: str) -> types.McpServer: 'End a login with the address that the browser was sent to, and connect.'
     @rpc('mcp.import')
@@ -124,10 +136,12 @@ class GeneratedMethods:
     def mcp_remove(self, *, name: str) -> types.Empty: 'Stop a server, and delete its entry, its login and the secrets imported with it.'
     @rpc('mcp.restart')
     def mcp_restart(self, *, name: str) -> types.McpServer: 'Stop a server and start it again. It answers at once.'
+    @rpc('mcp.schema')
+    def mcp_schema(self) -> types.McpSchema: "The JSON schema of a server's entry."
     @rpc('mcp.trust')
     def mcp_trust(self, *, cwd: str, revision: str | None, name: str | None = ..., allowed_hosts: Sequence[str] | None = ..., sandbox: bool = ...) -> types.Empty: "Trust a project's server at the `revision` that was shown. Null takes that back."
     @rpc('memory.forget')
-    def memory_forget(self, *, ids: Sequence[str]) -> types.MemoryFile: 'Remove facts.'
+    def memory_forget(self, *, ids: Sequence[str], revision: str | None = ...) -> types.MemoryFile: 'Remove facts; with a `revision`, only if the file has not changed since that was read.'
     @rpc('memory.get')
     def memory_get(self) -> types.MemoryFile: 'MEMORY.md, and the facts in it.'
     @rpc('memory.set')
@@ -144,6 +158,12 @@ class GeneratedMethods:
     def model_test(self, *, model: str | None = ..., env: Mapping[str, str] | None = ...) -> types.ModelTest: 'Send one tiny request, without retries. `model` may name a provider: `ollama:qwen3`.'
     @rpc('plan.accept')
     def plan_accept(self, *, session_id: str, turn_id: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ...) -> types.TurnRef: "Leave plan mode, and start a turn on the plan. With `turn_id`, only on that turn's."
+    @rpc('plugin.configure')
+    def plugin_configure(self, *, name: str, patch: Mapping[str, Any]) -> types.Plugin: "Change a plugin's settings by a JSON merge patch. What it refuses is not kept."
+    @rpc('plugin.disable')
+    def plugin_disable(self, *, name: str) -> types.Problems: 'Unload a plugin, and leave it out at every start.'
+    @rpc('plugin.enable')
+    def plugin_enable(self, *, name: str | None = ..., path: str | PathLike[str] | None = ...) -> types.Plugin: 'Load a plugin, now and at every start. A `path` that does not load is not kept.'
     @rpc('plugin.list')
     def plugin_list(self) -> types.Plugins: "Every known plugin with its state and the reason for it, and the Host's Python."
     @rpc('plugin.load')
@@ -153,11 +173,15 @@ class GeneratedMethods:
     @rpc('plugin.rescan')
     def plugin_rescan(self) -> types.RescannedPlugins: 'Load, reload or unload the plugins whose packages have been installed or removed.'
     @rpc('plugin.settings')
-    def plugin_settings(self, *, name: str) -> types.PluginSettings: "The JSON schema of an active plugin's settings, or null if it has none."
+    def plugin_settings(self, *, name: str) -> types.PluginSettings: "The JSON schema of an active or failed plugin's settings, or null if it has none."
+    @rpc('plugin.uninstall')
+    def plugin_uninstall(self, *, name: str) -> types.Problems: 'Unload a plugin, and remove its package or its path in config.toml. Its data stays.'
     @rpc('plugin.unload')
     def plugin_unload(self, *, name: str) -> types.Problems: "Cancel the plugin's calls, and end all that it owns. Returns what did not end cleanly."
     @rpc('plugin.watch')
     def plugin_watch(self, *, name: str) -> types.Plugin: 'While this connection lasts, reload a plugin on each save, and send plugin.changed.'
+    @rpc('plugin.workers')
+    def plugin_workers(self) -> types.PluginWorkers: 'Each plugin that runs in a worker, or did until it crashed: its memory and restarts.'
     @rpc('policy.check')
     def policy_check(self, *, command: str | Sequence[str] | None = ..., tool: str | None = ..., path: str | None = ..., host: str | None = ..., access: Literal['read', 'write'] = ..., escalate: bool = ..., cwd: str | None = ..., agent: str | None = ..., request: str | None = ..., secret: str | None = ...) -> types.PolicyCheck: 'What the gate would say to one command, tool, path, host or request, and by which rule.'
     @rpc('policy.get')
@@ -246,6 +270,8 @@ class GeneratedMethods:
     def skill_list(self, *, cwd: str | None = ...) -> types.SkillList: "The user's skills, and with `cwd` that project's; and why any were left out."
     @rpc('slash.skill')
     def slash_skill(self, *, session_id: str, text: str = ...) -> types.CommandResult: 'start a skill or a prompt: /skill NAME [ARGUMENTS]'
+    @rpc('studio.callback')
+    def studio_callback(self, *, state: str) -> types.StudioCallback: "For Studio's pages: wait until a browser returns from the login with this `state`."
     @rpc('studio.logout')
     def studio_logout(self) -> types.Empty: 'End every login and unused link, and disconnect the pages.'
     @rpc('studio.open')

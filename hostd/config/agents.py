@@ -1,17 +1,19 @@
 """The agents of a home: one file each, one scope each, and every earlier revision."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from runtime_bridge import (
     Caller,
+    Conflict,
     HostError,
     InvalidArguments,
     NotFound,
@@ -20,6 +22,8 @@ from runtime_bridge import (
     write_atomically,
 )
 from runtime_bridge.kernel import (
+    MAX_TEXT_FILE,
+    TOOLS,
     Scope,
     Stamp,
     ensure_format,
@@ -35,11 +39,12 @@ from runtime_bridge.protocol import (
     AgentRevisions,
     Agents,
     AgentSummary,
+    AgentText,
     Empty,
 )
 
 from .editing import with_value
-from .preset import FORMAT, MODEL_ROUTES, Preset
+from .preset import FORMAT, MODEL_ROUTES, Preset, names_tool
 
 POLL_INTERVAL = 0.5
 
@@ -92,7 +97,11 @@ class AgentStore:
     def list_agents(self) -> Agents:
         """Every agent, with the revision in force and what is wrong with its file, if anything."""
         self.refresh()
-        return {"agents": [self._describe(name) for name in sorted(self._agents)]}
+        kept = {file.parent.name for file in self._folder.glob("revisions/*/1.toml")}
+        return {
+            "agents": [self._describe(name) for name in sorted(self._agents)],
+            "deleted": sorted(filter(_NAME.fullmatch, kept - self._agents.keys())),
+        }
 
     def get(self, name: str, revision: PositiveInt | None = None) -> AgentFile:
         """An agent's settings and the text of its file: as in force, or at an earlier revision."""
@@ -102,24 +111,60 @@ class AgentStore:
         text = read_text(path := self._revision_path(name, revision))
         if not path.exists():
             raise NotFound(f"The agent {name} has no revision {revision}. See agent.revisions.")
-        preset = self._parsed(name, text, path).model_dump(
-            exclude={"name", "format"}, exclude_unset=True
-        )
+        preset = {}
+        with suppress(HostError):  # a text with an error is kept when it is written over
+            parsed = self._parsed(name, text, path)
+            preset = parsed.model_dump(exclude={"name", "format"}, exclude_unset=True)
         return {"name": name, "revision": revision, "preset": preset, "text": text}
 
-    def save(self, caller: Caller, name: str, preset: dict[str, Any]) -> AgentSummary:
-        """Create an agent, or give it these settings and no others. Comments are kept."""
+    def save(
+        self,
+        caller: Caller,
+        name: str,
+        preset: dict[str, Any],
+        revision: NonNegativeInt | None = None,
+    ) -> AgentSummary:
+        """Create an agent, or give it these settings and no others. Comments are kept.
+
+        With a `revision`, only if that one is in force. 0 means that there is no such agent yet.
+        """
         self._follow_file(name)  # so that an edit saved a moment ago is kept as a revision
+        agent = self._agents.get(name)
+        if revision == 0 and agent:
+            raise Conflict(f"There is an agent named {name} already.")
+        if revision and revision != (agent and agent.revision):
+            raise Conflict(f"The agent {name} changed meanwhile. Read it again, and redo the edit.")
         text = read_text(path := self._path(name))
         try:
             old = parse_toml(text, path)
         except HostError:
-            self._keep_revision(name, text)  # so that the broken text is not lost
             text, old = "", {}
+        if preset.get("tools") != old.get("tools"):
+            self._check_letter_case(preset.get("tools"))
         new = {"format": FORMAT, **preset, "name": None}
         for key in new | old:
             if new.get(key) != old.get(key):
                 text = with_value(text, [key], new.get(key))
+        return self._write(name, text, caller)
+
+    def read(self, name: str) -> AgentText:
+        """An agent's file as it is now, even if it has an error."""
+        self._follow_file(name)
+        if name not in self._agents:
+            raise self._not_found(name)
+        text = read_text(path := self._path(name))
+        return {"path": str(path), "text": text, "revision": _digest(text)}
+
+    def write(
+        self,
+        caller: Caller,
+        name: str,
+        text: Annotated[str, Field(max_length=MAX_TEXT_FILE)],
+        revision: str | None = None,
+    ) -> AgentSummary:
+        """Replace an agent's file, if the text is valid and agent.read's `revision` is current."""
+        if revision not in (None, _digest(read_text(self._path(name)))):
+            raise Conflict(f"The agent {name} changed meanwhile. Read it again, and redo the edit.")
         return self._write(name, text, caller)
 
     def revisions(self, name: str) -> AgentRevisions:
@@ -151,9 +196,23 @@ class AgentStore:
         with suppress(HostError):  # a broken file may be written over, but not a newer one
             replaced = parse_toml(read_text(path), path)
         ensure_format(path, replaced.get("format"), FORMAT)
+        self._follow_file(name)
+        if name in self._agents and self._agents[name].error:
+            with suppress(HostError):
+                self._keep_revision(name, read_text(path))  # so that the broken text is not lost
         write_atomically(path, text)
         self._follow_file(name, by=caller.name)
         return self._describe(name)
+
+    def _check_letter_case(self, patterns: object) -> None:
+        """`Shell` would leave an agent without tools. Other unknown names may come later."""
+        known = [tool.name for tool in self._scope.kernel.registry.all(TOOLS)]
+        for pattern in map(str, patterns if isinstance(patterns, list) else ()):
+            exact, lower = (
+                any(names_tool(p, t) for t in known) for p in (pattern, pattern.lower())
+            )
+            if lower and not exact:
+                raise InvalidArguments(f"tools: there is no {pattern}. Write {pattern.lower()}.")
 
     def _poll(self) -> None:
         earlier, self._polled = self._polled, self._stamps()
@@ -253,3 +312,7 @@ class AgentStore:
         if error_text := self._policy_error(preset, path):
             raise HostError(error_text, kind="invalid_config")
         return preset
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

@@ -1,7 +1,7 @@
 """Changes one key of a TOML text, and keeps every comment and line ending around it."""
 
 import tomllib
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,41 @@ from runtime_bridge import InvalidArguments
 from ..wire import nests_deeper
 
 _MAX_NESTING = 32
+_MAX_CHANGES = 1_000
+
+Change = tuple[Sequence[str], Any]
+"""The path of a key, and its new value. None removes the key."""
+
+
+def changes_in(patch: Mapping[str, Any]) -> list[Change]:
+    """A JSON merge patch as one change for each key, so that comments beside the others stay."""
+    if nests_deeper([patch], _MAX_NESTING):
+        raise InvalidArguments(f"The patch is nested too deeply: the limit is {_MAX_NESTING}.")
+    changes: list[Change] = []
+    for key, value in patch.items():
+        inner = changes_in(value) if value and isinstance(value, dict) else [((), value)]
+        changes += [((key, *path), each) for path, each in inner if each != {}]
+    if len(changes) > _MAX_CHANGES:
+        raise InvalidArguments(f"A patch may change {_MAX_CHANGES:,} keys.")
+    return changes
+
+
+def patched(table: object, patch: Mapping[str, Any]) -> dict[str, Any]:
+    """A table after a JSON merge patch."""
+    result = dict(table) if isinstance(table, Mapping) else {}
+    for key, value in patch.items():
+        result[key] = patched(result.get(key), value) if isinstance(value, dict) else value
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def undoing(tables: dict[str, Any], path: Sequence[str]) -> Change:
+    """The change that puts a key back as it is in `tables`, without a table that it has added."""
+    value: Any = tables
+    for depth, part in enumerate(path, 1):
+        if not (isinstance(value, dict) and part in value):
+            return path[:depth], None
+        value = value[part]
+    return path, value
 
 
 def split_key(key: str) -> list[str]:

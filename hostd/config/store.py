@@ -16,11 +16,11 @@ from runtime_bridge import (
     write_atomically,
 )
 from runtime_bridge.kernel import Scope, Stamp, ensure_format, explain, invalid, parse_toml, stamp
-from runtime_bridge.protocol import ConfigChanged, ConfigUpdate, Configuration
+from runtime_bridge.protocol import ConfigChanged, ConfigSchema, ConfigUpdate, Configuration
 
 from ..environment import system_config_path
 from ..paths import resolved
-from .editing import split_key, with_value
+from .editing import Change, changes_in, split_key, undoing, with_value
 from .overrides import as_tables, checked, merged
 from .redaction import HIDDEN, redacted
 from .schema import FORMAT, Config, misplaced_keys, unknown_keys
@@ -59,12 +59,7 @@ class ConfigStore:
         table = self._tables
         for key in path:
             table = table.get(key, {})
-        if path[0] == "plugins":
-            # The sandbox has no worker. Its `memory_mb` is its own setting, for commands.
-            own_memory = tuple(path[1:]) == ("sandbox",)
-            loaders = ("enabled", "path", "isolation", *(() if own_memory else ["memory_mb"]))
-            return {key: value for key, value in table.items() if key not in loaders}
-        return table
+        return own_settings(path[1], table) if path[0] == "plugins" and path[1:] else table
 
     def watch(self, scope: Scope) -> None:
         """Follow edits to the files, and announce them, until `scope` closes."""
@@ -118,17 +113,31 @@ class ConfigStore:
             value = value.get(part) if isinstance(value, dict) else None
         return {**result, "value": value}
 
+    def schema(self) -> ConfigSchema:
+        """The JSON schema of config.toml. Plugins describe their own tables."""
+        return {"schema": Config.model_json_schema()}
+
     def set(self, caller: Caller, key: str, value: Any) -> ConfigUpdate:
         """Write one dotted key to config.toml, and apply it. A null value removes the key."""
-        if HIDDEN in repr(value):
+        return self.edit([(split_key(key), value)], caller.name)[0]
+
+    def update(self, caller: Caller, patch: dict[str, Any]) -> ConfigUpdate:
+        """Apply a JSON merge patch to config.toml: all of it, or nothing if any part is wrong."""
+        return self.edit(changes_in(patch), caller.name)[0]
+
+    def edit(self, changes: Sequence[Change], by: str) -> tuple[ConfigUpdate, list[Change]]:
+        """Write and apply changes, if the result is valid. Also returns those that undo them."""
+        if HIDDEN in repr(changes):
             raise InvalidArguments(f"The value holds {HIDDEN}, which would overwrite a secret.")
         text = read_text(self._path)
-        ensure_format(self._path, parse_toml(text, self._path).get("format"), FORMAT)
-        edited = with_value(text, split_key(key), value)
-        self._resolve(self._read(edited))
+        before = parse_toml(text, self._path)
+        ensure_format(self._path, before.get("format"), FORMAT)
+        for path, value in changes:
+            text = with_value(text, path, value)
+        self._resolve(self._read(text))
         self.refresh()  # so that an edit by hand is not put down to the caller
-        write_atomically(self._path, edited)
-        return self._load(by=caller.name)
+        write_atomically(self._path, text)
+        return self._load(by), [undoing(before, path) for path, _ in changes]
 
     def reload(self) -> ConfigUpdate:
         """Read config.toml now. Returns the keys that changed."""
@@ -176,6 +185,13 @@ class ConfigStore:
         if translated is not tables:
             config = _checked(translated, self._path)
         return translated, config, warnings
+
+
+def own_settings(plugin: str, table: Mapping[str, Any]) -> dict[str, Any]:
+    """A plugin's table without the keys that are the loader's."""
+    # The sandbox has no worker. Its `memory_mb` is its own setting, for commands.
+    loaders = ("enabled", "path", "isolation", *(() if plugin == "sandbox" else ["memory_mb"]))
+    return {key: value for key, value in table.items() if key not in loaders}
 
 
 def _settings_in(config: Config, cwd: str) -> dict[str, Any]:

@@ -2,11 +2,10 @@
 
 import asyncio
 import itertools
-import os
 import sys
 import traceback
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -26,6 +25,7 @@ from runtime_bridge.kernel import (
     describe_failure,
     runs_unattended,
     set_up,
+    settings_error,
 )
 
 from . import installer
@@ -39,7 +39,7 @@ INSTALL_TIMEOUT = 600.0
 
 _TICKS = 20
 _IMPORT_LOCK_TIMEOUT = 3.0
-_INSTALLER_TAIL = 2_000
+_SCHEMA_TIMEOUT = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +69,8 @@ class Generation:
         self.scope = context.scope.kernel.generations.activate(context.scope, f"plugin:{name}")
         self.number = self.scope.activation.generation
         self.modules = Modules("")
+        self.failed_schema: dict[str, Any] | None = None
+        """The schema of the settings that a failed setup had read."""
         self._namespace: object = None
         self._environment: Environment | None = None
         self._context = context
@@ -100,6 +102,10 @@ class Generation:
         model = self.scope.activation.metadata.get("settings_model")
         return model.model_json_schema() if model else None
 
+    async def settings_error(self, table: dict[str, Any]) -> str | None:
+        """Say what its settings' model finds wrong with a table, if anything."""
+        return settings_error(self.scope, table)
+
     async def import_from(self, source: Source, *, fresh: bool) -> None:
         """Install what the code declares, and import it. `fresh` ignores an earlier import."""
         if isinstance(source, PackageSource):
@@ -115,7 +121,13 @@ class Generation:
     async def set_up(self) -> None:
         """Run the setup, and then publish all that it registered."""
         async with self._step("setup", TIMEOUT):
-            await self.scope.call(self._set_up)
+            try:
+                await self.scope.call(self._set_up)
+            except Exception:
+                with suppress(Exception), anyio.move_on_after(_SCHEMA_TIMEOUT):
+                    if self.has_settings and not (self.crash or self.scope.closing):
+                        self.failed_schema = await self.settings_schema()
+                raise
             if self.crash:
                 raise HostError(self.crash)
             self.scope.kernel.generations.publish(self.scope)
@@ -143,15 +155,7 @@ class Generation:
             return None
         if not packages.environment_of(file, requirements):
             argv = installer.command(sys.executable, packages.folder, "script", file)
-            process = await RuntimeBridge(self.scope).open_process(
-                argv, cwd=file.parent, env=os.environ, stdin="null", stderr="stdout"
-            )
-            assert process.stdout
-            tail = b""
-            async for chunk in process.stdout:
-                tail = (tail + chunk)[-_INSTALLER_TAIL:]
-            if await process.wait():
-                raise HostError(tail.decode(errors="replace").strip())
+            await installer.run(RuntimeBridge(self.scope), argv, file.parent)
         return packages.environment_of(file, requirements)
 
     def _own_path(self) -> list[str]:
@@ -254,6 +258,11 @@ class WorkerGeneration(Generation):
         assert self.worker
         schema: dict[str, Any] | None = await self.worker.link.ask("settings_schema")
         return schema
+
+    async def settings_error(self, table: dict[str, Any]) -> str | None:
+        assert self.worker
+        error: str | None = await self.worker.link.ask("settings_error", table)
+        return error
 
     def _blank(self) -> Self:
         return type(self)(self._context, self._name, self._memory_mb, self._on_crash)

@@ -5,6 +5,7 @@ The CLI runs it with the user's variables, so that their index and proxy setting
 """
 
 import json
+import os
 import secrets
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from runtime_bridge import HostError
+from runtime_bridge import HostError, RuntimeBridge
 
 from .environments import Environment, InstalledPlugin, Packages, Script
 from .sources import GROUP, EntryPointSource, PathSource, installed
@@ -28,11 +29,25 @@ SHARED = (
     "typing-inspection", "webencodings",
 )  # fmt: skip
 """What a worker has imported before its plugin, so that a plugin cannot have another version."""
+_OUTPUT_KEPT = 2_000
 
 
 def command(python: str, packages: Path, *arguments: object) -> list[str]:
     """Return the command line that runs this program."""
     return [python, "-P", "-m", __spec__.name, *map(str, (packages, *arguments))]
+
+
+async def run(bridge: RuntimeBridge, argv: list[str], cwd: Path) -> None:
+    """Run a `command` as a child of the daemon. If it fails, raise the end of its output."""
+    process = await bridge.open_process(
+        argv, cwd=cwd, env=os.environ, stdin="null", stderr="stdout"
+    )
+    assert process.stdout
+    tail = b""
+    async for chunk in process.stdout:
+        tail = (tail + chunk)[-_OUTPUT_KEPT:]
+    if await process.wait():
+        raise HostError(tail.decode(errors="replace").strip())
 
 
 def install(packages: Packages, arguments: Sequence[str]) -> None:

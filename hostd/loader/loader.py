@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from runtime_bridge import (
 )
 from runtime_bridge.kernel import Scope, WorkerStarter
 
+from ..config.editing import Change
 from ..config.store import ConfigStore
 from ..home import Home
 from .admission import Admission
@@ -50,6 +51,7 @@ from .worker import SCOPE_NAME, Worker
 
 START_TIMEOUT = 5.0
 """Seconds that the Host's start waits for one more plugin. A slower one goes on loading."""
+DISABLED = "it is disabled in config.toml"
 
 _NAME = re.compile(r"\w[\w .+@-]{0,99}")
 
@@ -84,6 +86,7 @@ class Loader:
         )
         self._installations: dict[str, object] = {}
         self._scanned = time.time()
+        self._own_writes: Counter[str] = Counter()
 
     @property
     def warnings(self) -> list[str]:
@@ -154,7 +157,7 @@ class Loader:
 
         async def load(name: str, path: str | None) -> None:
             with suppress(HostError):
-                plugin = self._known(name, PathSource(Path(path))) if path else self._named(name)
+                plugin = self._known(name, PathSource(Path(path))) if path else self.named(name)
                 plugin.asked_for = True
                 if path:
                     plugin.source = PathSource(Path(path))
@@ -183,19 +186,14 @@ class Loader:
         self, caller: Caller, name: str | None = None, path: Path | None = None
     ) -> protocol.Plugin:
         """Load an installed plugin by `name`, or a .py file or a package by absolute `path`."""
-        if path is not None:
-            plugin = self.at(name, path)
-        elif name is not None:
-            plugin = self._named(name)
-        else:
-            raise InvalidArguments("Give the name of an installed plugin, or a path.")
+        plugin = self.chosen(name, path)
         plugin.asked_for |= plugin.state != "active"
         await plugin.load(again=False, by=caller.name)
         return plugin.describe()
 
     async def reload(self, caller: Caller, name: str) -> protocol.Plugin:
         """Switch to the plugin's newest code. If that fails, the old code goes on serving."""
-        plugin = self._named(name)
+        plugin = self.named(name)
         if record := isinstance(plugin.source, PackageSource) and self._packages.plugins().get(
             name
         ):
@@ -205,12 +203,12 @@ class Loader:
 
     async def unload(self, caller: Caller, name: str) -> protocol.Problems:
         """Cancel the plugin's calls, and end all that it owns. Returns what did not end cleanly."""
-        problems = await self._named(name).unload(by=caller.name)
+        problems = await self.named(name).unload(by=caller.name)
         return {"problems": [str(problem) for problem in problems]}
 
     def watch(self, caller: Caller, name: str) -> protocol.Plugin:
         """While this connection lasts, reload a plugin on each save, and send plugin.changed."""
-        plugin = self._named(name)
+        plugin = self.named(name)
         ReloadWatch(plugin, caller, self._admission)
         return plugin.describe()
 
@@ -232,9 +230,38 @@ class Loader:
         return {"plugins": [plugin.describe() for plugin in plugins]}
 
     async def settings(self, name: str) -> protocol.PluginSettings:
-        """The JSON schema of an active plugin's settings, or null if it has none."""
-        serving = self._named(name).serving
-        return {"schema": await serving.settings_schema() if serving else None}
+        """The JSON schema of an active or failed plugin's settings, or null if it has none."""
+        return {"schema": await self.named(name).settings_schema()}
+
+    def workers(self) -> protocol.PluginWorkers:
+        """Each plugin that runs in a worker, or did until it crashed: its memory and restarts."""
+        described = (plugin.describe_worker() for _, plugin in sorted(self.plugins.items()))
+        return {"workers": list(filter(None, described))}
+
+    def write(self, name: str, changes: Sequence[Change], by: str) -> list[Change]:
+        """Change a plugin's table, and leave it to the caller to load or unload the plugin.
+
+        Returns the changes that undo it, whose paths also start inside that table.
+        """
+        self._config.refresh()
+        update, undo = self._config.edit([(("plugins", name, *p), v) for p, v in changes], by)
+        self._own_writes[name] += f"plugins.{name}" in update["changed"]
+        return [(path[2:], value) for path, value in undo]
+
+    async def forget(self, name: str, by: str) -> None:
+        """Drop an unloaded plugin. An installed one that its path stood in for takes its place."""
+        self._known_guards.forget(name)
+        self.plugins.pop(name, None)
+        if name in self._discover():
+            await self._follow_config(name, by)
+
+    def chosen(self, name: str | None, path: Path | None) -> Plugin:
+        """Return the plugin that a request names, by its path if it has one."""
+        if path is not None:
+            return self.at(name, path)
+        if name is None:
+            raise InvalidArguments("Give the name of an installed plugin, or a path.")
+        return self.named(name)
 
     def _on_waiting(self, event: Event) -> None:
         if plugin := self.plugins.get(event["owner"].removeprefix("plugin:")):
@@ -242,8 +269,13 @@ class Loader:
 
     def _on_config_changed(self, event: Event) -> None:
         for key in event["keys"]:
-            if key.startswith("plugins.") and not self._scope.closing:
-                self._scope.spawn(self._follow_config, key.removeprefix("plugins."), event["by"])
+            if not key.startswith("plugins.") or self._scope.closing:
+                continue
+            name = key.removeprefix("plugins.")
+            if event["by"] and self._own_writes[name]:
+                self._own_writes[name] -= 1
+            else:
+                self._scope.spawn(self._follow_config, name, event["by"])
 
     async def _follow_config(self, name: str, by: str | None = None) -> None:
         """Bring one plugin in line with its table in config.toml. Its state shows any failure."""
@@ -255,7 +287,7 @@ class Loader:
             return
         with suppress(HostError):
             if not table.get("enabled", True):
-                await plugin.unload("it is disabled in config.toml", by=by)
+                await plugin.unload(DISABLED, by=by)
             elif isinstance(plugin.source, PathSource) and not (
                 "path" in table or plugin.asked_for
             ):
@@ -272,7 +304,7 @@ class Loader:
         if "path" not in table:
             if name not in self.plugins and self._known_guards.remembered(name):
                 self._known(name, self._installed().get(name, MissingSource(name)))
-            plugin = self._named(name)
+            plugin = self.named(name)
             if isinstance(plugin.source, PathSource) and not plugin.asked_for:
                 plugin.source = self._installed().get(
                     name, plugin.source
@@ -300,7 +332,8 @@ class Loader:
             )
         return plugin
 
-    def _named(self, name: str) -> Plugin:
+    def named(self, name: str) -> Plugin:
+        """Return a known or installed plugin, or raise `NotFound`."""
         if name not in self.plugins:
             self._discover()
         if name not in self.plugins:

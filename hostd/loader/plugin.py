@@ -76,6 +76,9 @@ class Plugin:
         self._busy: State | None = None
         self._error: str | None = None
         self._unloaded_because: str | None = None
+        self._failed_schema: dict[str, Any] | None = None
+        self._restarts = 0
+        self._last_crash: str | None = None
         self._imported = False
         self._number = 0
         self._unloads = 0  # each cancels the loads that were asked for before it
@@ -99,6 +102,12 @@ class Plugin:
     def by_hand(self) -> bool:
         """It runs because somebody asked, so the next daemon would not bring it back."""
         return self.asked_for and bool(self._stand_ins or self.state not in ("unloaded", "failed"))
+
+    @property
+    def enabled(self) -> bool:
+        """Whether the next start would load it."""
+        found = "path" in self._table or not isinstance(self.source, PathSource)
+        return found and bool(self._table.get("enabled", True))
 
     @property
     def exclusive(self) -> bool:
@@ -147,11 +156,29 @@ class Plugin:
             "reason": f"waiting for the service {waits}" if waits else reason,
             "source": str(self.source),
             "draining": [old.number for old in self._draining],
-            "has_settings": bool(serving and serving.has_settings),
+            "has_settings": serving.has_settings if serving else bool(self._failed_schema),
+            "enabled": self.enabled,
             "isolation": serving.isolation if serving else self.isolation,
             "pid": serving.worker.pid if serving and serving.worker else None,
             "package": None if isinstance(self.source, PathSource) else self.source.distribution,
         }
+
+    def describe_worker(self) -> protocol.PluginWorker | None:
+        worker = self.serving.worker if self.serving else None
+        if not (worker or self._last_crash):
+            return None
+        return {
+            "name": self.name,
+            "pid": worker.pid if worker else None,
+            "memory_mb": worker.memory_mb if worker else 0,
+            "memory_limit_mb": self._table.get("memory_mb", MEMORY_MB),
+            "restarts": self._restarts,
+            "last_crash": self._last_crash,
+        }
+
+    async def settings_schema(self) -> dict[str, Any] | None:
+        """Also if its setup has failed, since a wrong setting may be the cause."""
+        return await self.serving.settings_schema() if self.serving else self._failed_schema
 
     async def load(self, *, again: bool, by: str | None = None) -> None:
         """Return once the plugin serves, or waits for a service. A failure changes nothing."""
@@ -250,7 +277,10 @@ class Plugin:
 
     async def _serve(self, new: Generation) -> None:
         self._starting = new
-        await new.set_up()
+        try:
+            await new.set_up()
+        finally:
+            self._failed_schema = new.failed_schema
         self.serving, self._number = new, new.number
         self._release_guards()
         by_path = isinstance(self.source, PathSource)
@@ -269,6 +299,7 @@ class Plugin:
             return
         self.keep_gate_closed(guards_in(dead.scope))
         if dead is self.serving:
+            self._last_crash = dead.crash
             self._recovery = self._parent.spawn(self._recover, dead)
             self._announce()
 
@@ -287,6 +318,7 @@ class Plugin:
 
     async def _revive(self, dead: Generation) -> None:
         self._context.admission.admit(self.name, self.source)
+        self._restarts += 1
         await self._serve(new := dead.again())
         self._retire(dead, new)
 
@@ -303,6 +335,7 @@ class Plugin:
         if self._recovery:
             self._recovery.release()
         self._recovery, self._budget = None, RestartBudget()
+        self._restarts, self._last_crash = 0, None
 
     def _release_guards(self) -> None:
         for held in filter(None, (self._stand_ins, self._holding_calls)):
@@ -337,7 +370,7 @@ class Plugin:
                 self._release_guards()
                 if generations:  # one that is disabled from the start leaves nothing to collect
                     self._context.collector.soon()
-                self._unloaded_because = because
+                self._unloaded_because, self._failed_schema = because, None
         return problems
 
     async def _drain(self, old: Generation) -> None:

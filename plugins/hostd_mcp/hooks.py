@@ -132,7 +132,8 @@ def _checks(server: Server) -> Iterator[Check]:
             edit = f"Correct [mcp_servers.{server.name}] in config.toml."
             yield Check(label, "error", status["error"] or "", edit if server.problem else fix)
         case "needs_login":
-            yield Check(label, "warning", "It needs a login.", f"hostd mcp login {server.name}")
+            fix = f"Run `hostd mcp login {server.name}`."
+            yield Check(label, "warning", "It needs a login.", fix)
         case "starting" | "restarting":
             detail = status["error"] or "It has not answered yet."
             yield Check(label, "warning", detail, f"See `hostd mcp logs {server.name}`.")

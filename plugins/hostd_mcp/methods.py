@@ -15,12 +15,13 @@ from runtime_bridge.protocol import (
     McpImport,
     McpLog,
     McpLogin,
+    McpSchema,
     McpServer,
     McpServers,
     McpState,
 )
 
-from .entry import ServerEntry
+from .entry import ServerEntry, read_entry, snake_case
 from .importing import MAX_SERVERS, MAX_TEXT, ImportedServer, find_servers, in_project
 from .launch import ServerLaunch, Services, import_sdk
 from .pool import ServerPool
@@ -42,6 +43,8 @@ class McpMethods:
         self._bridge.add_method("mcp.list", self.list_servers)
         self._bridge.add_method("mcp.import", self.import_servers)
         self._bridge.add_method("mcp.attach", self.attach)
+        self._bridge.add_method("mcp.schema", self.schema)
+        self._bridge.add_method("mcp.configure", self.configure)
         self._bridge.add_method("mcp.logs", self.logs)
         self._bridge.add_method("mcp.restart", self.restart)
         self._bridge.add_method("mcp.remove", self.remove)
@@ -93,6 +96,24 @@ class McpMethods:
                 server.instance(cwd)
         return {"servers": [self._pool.get(name).describe() for name in names]}
 
+    def schema(self) -> McpSchema:
+        """The JSON schema of a server's entry."""
+        return {"schema": ServerEntry.model_json_schema()}
+
+    async def configure(self, name: str, patch: dict[str, Any]) -> McpServer:
+        """Change a server's entry in config.toml by a JSON merge patch, if the result is valid."""
+        table = _patched((await self._configured(name)).source.table, {})
+        if "enabled" in patch:  # other clients' spellings would contradict it
+            spellings = (key for key in table if snake_case(key) in ("enabled", "disabled"))
+            patch = dict.fromkeys(spellings) | patch
+        entry, _ = read_entry(_patched(table, patch))
+        await self._bridge.call("config.update", {"patch": {"mcp_servers": {name: patch}}})
+        self._pool.reconcile()
+        if (server := self._pool.get(name)).entry.enabled != entry.enabled:
+            cause = "a profile or your company's defaults decide whether it is enabled"
+            raise HostError(f"{name} stays as it is: {cause}.", kind="invalid_config")
+        return server.describe()
+
     def logs(self, name: str) -> McpLog:
         """The last lines that a server wrote besides the protocol, with secrets hidden."""
         return {"lines": self._pool.get(name).log_lines()}
@@ -106,13 +127,7 @@ class McpMethods:
 
     async def remove(self, name: str) -> Empty:
         """Stop a server, and delete its entry, its login and the secrets imported with it."""
-        await self._refresh()
-        server = self._pool.get(name)
-        if server.source.origin == "client":
-            raise HostError(f"An editor attached {name}. Remove it there.", kind="invalid_config")
-        if server.source.origin == "project":
-            way = f"`hostd trust --revoke --server {server.name}` stops it"
-            raise HostError(f"{name} is in a project's file. {way}.", kind="invalid_config")
+        server = await self._configured(name)
         await self._write(name, None)
         if name in self._pool.servers:
             raise HostError(
@@ -153,6 +168,17 @@ class McpMethods:
         if name is None:
             return listed
         return [each for each in listed if each.name == name][-1:] or [self._pool.get(name)]
+
+    async def _configured(self, name: str) -> Server:
+        """Return a server, if its entry is one that hostd can change."""
+        await self._refresh()
+        server = self._pool.get(name)
+        if server.source.origin == "client":
+            raise HostError(f"An editor attached {name}. Remove it there.", kind="invalid_config")
+        if server.source.origin == "project":
+            way = f"`hostd trust --revoke --server {server.name}` stops it"
+            raise HostError(f"{name} is in a project's file. {way}.", kind="invalid_config")
+        return server
 
     async def _launch(self, name: str) -> ServerLaunch:
         await self._refresh()
@@ -208,6 +234,12 @@ class McpMethods:
 
 def _skipped(found: ImportedServer, error: str | None) -> McpState:
     return {"name": found.name, "state": "skipped", "error": error, "warnings": found.warnings}
+
+
+def _patched(table: object, patch: dict[str, Any]) -> dict[str, Any]:
+    before = table if isinstance(table, dict) else {}
+    inner = {k: _patched(before.get(k), v) for k, v in patch.items() if isinstance(v, dict)}
+    return {key: value for key, value in (before | patch | inner).items() if value is not None}
 
 
 def _references(tables: object) -> set[str]:

@@ -217,6 +217,8 @@ class Server:
         error = self.problem or (best.error if best else None)
         return {
             "name": self.name,
+            "id": self.source.key,
+            "origin": self.source.origin,
             "state": self.state,
             "error": error and self.mask(error),
             "warnings": [*self.warnings, *self._about_the_sandbox()],

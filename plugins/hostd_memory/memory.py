@@ -70,13 +70,13 @@ class Memory:
         self, text: Annotated[str, Field(max_length=MAX_CHARACTERS)], revision: str | None = None
     ) -> MemoryFile:
         """Replace MEMORY.md; with a `revision`, only if it has not changed since that was read."""
-        if revision not in (None, _revision(read_text(self._path))):
-            raise Conflict("The memory has changed since you read it. Read it again, then edit.")
+        self._ensure_current(revision)
         write_atomically(self._path, text)
         return self.get()
 
-    def forget(self, ids: list[str]) -> MemoryFile:
-        """Remove facts."""
+    def forget(self, ids: list[str], revision: str | None = None) -> MemoryFile:
+        """Remove facts; with a `revision`, only if the file has not changed since that was read."""
+        self._ensure_current(revision)
         if unknown := sorted({*ids} - {fact.id for fact in self.facts()}):
             raise NotFound(f"There is no fact {unknown[0][:100]}. `hostd memory` lists them.")
         self.edit(lambda text: without(text, frozenset(ids)))
@@ -84,6 +84,10 @@ class Memory:
 
     def forget_session(self, session_id: str) -> None:
         self.forget([f.id for f in self.facts() if f.learned and f.session_id == session_id])
+
+    def _ensure_current(self, revision: str | None) -> None:
+        if revision not in (None, _revision(read_text(self._path))):
+            raise Conflict("The memory has changed since you read it. Read it again, then edit.")
 
     @hookimpl
     def hostd_instructions(self, turn: TurnInfo) -> str | None:

@@ -12,4 +12,5 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_method("studio.open", studio.open)
     bridge.add_method("studio.logout", studio.logout)
     bridge.add_method("studio.watch", studio.watch)
+    bridge.add_method("studio.callback", studio.callbacks.wait)
     studio.resume()

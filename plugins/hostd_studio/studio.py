@@ -13,6 +13,7 @@ from runtime_bridge import Audit, Caller, Event, InvalidArguments, RuntimeBridge
 from runtime_bridge.protocol import Empty, StudioChange, StudioLink, StudioWatch
 
 from .assets import STATIC
+from .callbacks import Callbacks
 from .logins import LINK_SECONDS, Logins
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Studio:
     """The `studio.*` methods, and the owner of the web app."""
 
     def __init__(self, bridge: RuntimeBridge, audit: Audit) -> None:
+        self.callbacks = Callbacks()
         self._bridge = bridge
         self._audit = audit
         self._settings = bridge.settings(Settings)
@@ -89,7 +91,7 @@ class Studio:
             from .web import WebApp  # Starlette is slow to import
 
             hosts = self._settings.allowed_hosts
-            self._web = WebApp(self._bridge, self._logins, self._audit, hosts)
+            self._web = WebApp(self._bridge, self._logins, self.callbacks, self._audit, hosts)
             self._bridge.add_route("/", self._web, public=True)  # it has a login of its own
             self._bridge.every(SWEEP_SECONDS, self._web.disconnect_logged_out)
 

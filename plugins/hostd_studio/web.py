@@ -13,6 +13,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 from runtime_bridge import Audit, HostError, Rpc, RuntimeBridge
 
 from .assets import load_assets, security_headers
+from .callbacks import Callbacks
 from .logins import Login, Logins
 from .origins import refusal
 
@@ -22,6 +23,7 @@ CALLER = "studio"
 _MAX_USER_AGENT = 200
 _PROTOCOL = "hostd"
 _KEY_PROTOCOL = "key."  # a page cannot add a header to a WebSocket, but it can offer protocols
+_RETURNED = "You can close this tab, and go back to Studio.\n可以关闭此标签页，回到 Studio。"  # noqa: RUF001
 _LOG_IN = "Log in first: `hostd studio` prints a link. Each link works only once."
 
 
@@ -29,10 +31,16 @@ class WebApp:
     """The ASGI app that serves Studio's files, its login and JSON-RPC."""
 
     def __init__(
-        self, bridge: RuntimeBridge, logins: Logins, audit: Audit, allowed_hosts: Collection[str]
+        self,
+        bridge: RuntimeBridge,
+        logins: Logins,
+        callbacks: Callbacks,
+        audit: Audit,
+        allowed_hosts: Collection[str],
     ) -> None:
         self._bridge = bridge
         self._logins = logins
+        self._callbacks = callbacks
         self._audit = audit
         self._allowed_hosts = allowed_hosts
         self._assets = load_assets()
@@ -61,6 +69,10 @@ class WebApp:
             return Response(asset.body, media_type=asset.media_type)
         if (method, path) == ("GET", "/login"):
             return self._log_in(request)
+        # A browser that comes from another site sends no cookie. The state is the proof.
+        state = request.query_params.get("state", "")
+        if method == "GET" and self._callbacks.deliver(state, str(request.url)):
+            return PlainTextResponse(_RETURNED)
         if not self._logins.admits(_login_of(request)):
             return PlainTextResponse(_LOG_IN, 401, {"Last-Logout": self._logins.last_logout()})
         if (method, path) == ("POST", "/rpc"):

@@ -5,6 +5,9 @@ import importlib
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
 
 from .._kernel.generations import Activation
 from .._kernel.resource import defining_site, describe
@@ -13,6 +16,7 @@ from ..protocol.errors import HostError
 from .bridge import RuntimeBridge
 from .hooks import checked_hooks
 from .modules import Modules
+from .signature import explain
 from .tables import HOOKS
 
 _UNATTENDED = ("route", "timer", "task", "stray timer", "stray task", "stray thread")
@@ -75,3 +79,13 @@ def _last_own_line(activation: Activation, error: BaseException | None) -> str |
 def runs_unattended(scope: Scope) -> bool:
     """Return whether a plugin has work without any client: a route, a timer or a task."""
     return any(held.kind in _UNATTENDED for held in scope.walk())
+
+
+def settings_error(plugin: Scope, table: dict[str, Any]) -> str | None:
+    """Say what the model of a plugin's settings finds wrong with a table, if anything."""
+    try:
+        if model := plugin.activation.metadata.get("settings_model"):
+            model.model_validate(table)
+    except ValidationError as error:
+        return explain(error)
+    return None

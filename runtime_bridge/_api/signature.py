@@ -179,7 +179,13 @@ class _Untitled(GenerateJsonSchema):
 def explain(error: ValidationError) -> str:
     """Describe each invalid field, without its value, which may be a secret."""
     reasons = [
-        f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}".removeprefix(": ")
+        f"{'.'.join(map(str, detail['loc']))}: {_reason(detail)}".removeprefix(": ")
         for detail in error.errors(include_url=False, include_input=False)[:_MAX_ERRORS_SHOWN]
     ]
     return "; ".join(reasons).replace("Value error, ", "")
+
+
+def _reason(detail: Mapping[str, Any]) -> str:
+    if detail["type"] == "string_pattern_mismatch":  # pydantic would show the regular expression
+        return "it is empty, or has a form or a character that is not allowed here"
+    return str(detail["msg"])

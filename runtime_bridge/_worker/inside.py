@@ -22,7 +22,7 @@ from pydantic_core import to_jsonable_python
 
 from .._api.bridge import RuntimeBridge
 from .._api.hooks import HOOK_SPECS, Hook
-from .._api.loading import Code, describe_failure, runs_unattended, set_up
+from .._api.loading import Code, describe_failure, runs_unattended, set_up, settings_error
 from .._api.models import Provider
 from .._api.modules import Modules
 from .._api.plugin_host import PluginHost
@@ -359,6 +359,11 @@ class HostLink(SharingLink):
         """Return the JSON schema of the plugin's settings."""
         model = self.scope.activation.metadata.get("settings_model")
         return model.model_json_schema() if model else None
+
+    @operation
+    def settings_error(self, table: dict[str, Any]) -> str | None:
+        """Say what the plugin's settings' model finds wrong with a table, if anything."""
+        return settings_error(self.scope, table)
 
     def _resources(self) -> list[Any]:
         plumbing = {*self._own, *(loan.disposer for loan in self.loans.values())}

@@ -20,6 +20,24 @@ class Agents(TypedDict):
     """Every agent."""
 
     agents: list[AgentSummary]
+    deleted: list[str]
+    """The names of which only revisions are left."""
+
+
+class AgentOptions(TypedDict):
+    """What an agent may be given."""
+
+    schema: dict[str, Any]
+    tools: list[str]
+
+
+class AgentText(TypedDict):
+    """An agent's file as it is now, even if it has an error."""
+
+    path: str
+    text: str
+    revision: str
+    """A digest of the text, to pass back with a change."""
 
 
 class AgentFile(TypedDict):

@@ -17,6 +17,12 @@ class Configuration(TypedDict):
     """The value of the `key` that was asked for."""
 
 
+class ConfigSchema(TypedDict):
+    """The JSON schema of config.toml."""
+
+    schema: dict[str, Any]
+
+
 class ConfigUpdate(TypedDict):
     """The keys that changed when config.toml was read."""
 

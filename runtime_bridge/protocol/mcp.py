@@ -1,6 +1,6 @@
 """Results of `mcp.*`."""
 
-from typing import Any
+from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
@@ -25,6 +25,9 @@ class McpState(TypedDict):
 class McpServer(McpState):
     """An MCP server and its tools."""
 
+    id: str
+    """What the other methods take as `name`. For a project's own server it is `NAME@FOLDER`."""
+    origin: Literal["config", "project", "client"]
     transport: str | None
     target: str
     """Its command or URL, with secrets hidden."""
@@ -76,6 +79,12 @@ class McpImport(TypedDict):
     """The servers found by an import. One that was not added has the state `skipped`."""
 
     servers: list[ImportedMcpServer | McpState]
+
+
+class McpSchema(TypedDict):
+    """The JSON schema of a server's entry in config.toml."""
+
+    schema: dict[str, Any]
 
 
 class McpLog(TypedDict):

@@ -18,6 +18,8 @@ class Plugin(TypedDict):
     draining: list[int]
     """Earlier generations that are still finishing their calls."""
     has_settings: bool
+    enabled: bool
+    """Whether the next start loads it, whatever its state is now."""
     isolation: str
     """`process` if it runs in a worker, or `none` if it runs in the Host."""
     pid: int | None
@@ -32,6 +34,24 @@ class Plugins(TypedDict):
     plugins: list[Plugin]
     python: str
     """The Host's interpreter."""
+
+
+class PluginWorker(TypedDict):
+    """The process that a plugin runs in."""
+
+    name: str
+    pid: int | None
+    memory_mb: float
+    memory_limit_mb: int
+    restarts: int
+    """How often it was restarted after a crash, since somebody last loaded it."""
+    last_crash: str | None
+
+
+class PluginWorkers(TypedDict):
+    """The plugins' workers."""
+
+    workers: list[PluginWorker]
 
 
 class RescannedPlugins(TypedDict):

@@ -19,6 +19,12 @@ class StudioWatch(TypedDict):
     """Changes with each logout."""
 
 
+class StudioCallback(TypedDict):
+    """The address to which an OAuth login sent the browser back."""
+
+    url: str
+
+
 class StudioChange(TypedDict):
     """An event happened that may change what a page lists."""
 

@@ -1,13 +1,18 @@
 import gc
 import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import anyio
 import psutil
 import pytest
 
 from verify.kit.temporal import INSTALL, TemporalServer, find_temporal
+
+SDK_SERVER = Path(__file__).parents[2] / "verify" / "servers" / "sdk.py"
 
 
 class Site(ThreadingHTTPServer):
@@ -74,3 +79,16 @@ async def temporal(temporal_if_installed):
         while any(each.raddr[1:] == (port,) for each in psutil.Process().net_connections()):
             gc.collect()
             await anyio.sleep(0.05)
+
+
+@pytest.fixture(scope="session")
+def mcp_site():
+    """The origin of the MCP SDK's server over HTTP."""
+    argv = [sys.executable, "-P", SDK_SERVER, "http"]
+    with subprocess.Popen(
+        argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env={}
+    ) as server:
+        try:
+            yield server.stdout.readline().decode().strip()
+        finally:
+            server.kill()

@@ -66,7 +66,8 @@ class PolicyMethods:
     ) -> protocol.PolicyOverview:
         """Replace the user's policy.toml, if the text is valid and `revision` is still current."""
         file = self._store.user_file
-        if revision not in (None, _file(file)["revision"]):
+        # A file that cannot be read is shown as empty. An edit of that must not replace it.
+        if revision is not None and revision != digest_of(read_policy(file)):
             raise Conflict(f"{file} changed meanwhile. Read it again, and redo the edit.")
         if error := parse("user", file, text).error:
             raise HostError(error, kind="invalid_config")
@@ -129,6 +130,11 @@ class PolicyMethods:
             effects = Effects("external", hosts=(host,))
         else:  # a name with a dot is an MCP server's tool
             effects = Effects("external" if "." in (tool or "") else "internal")
+        preset = context.agents[-1]
+        if tool and preset and not preset.may_use(tool):
+            return _checked(
+                PolicyVerdict("deny", f"The agent {agent} lacks the tool {tool}."), context
+            )
         action = Action(
             session_id="",
             call_id="check",

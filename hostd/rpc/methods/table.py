@@ -7,11 +7,13 @@ from ...config.credentials import CredentialStore
 from ...config.store import ConfigStore
 from ...gate.approvals import ApprovalQueue
 from ...gate.questions import QuestionQueue
+from ...loader.lasting import LastingChanges
 from ...loader.loader import Loader
 from ...loader.on_demand import OnDemandEnvironment
 from ...models.service import ModelService
 from ...sessions.retention import Retention
 from ..http import HttpListener
+from .agents import AgentMethods
 from .audit import AuditMethods
 from .client_tools import ClientToolMethods
 from .commands import CommandMethods
@@ -27,6 +29,7 @@ from .turns import TurnMethods
 
 def method_table(
     *,
+    agent_options: AgentMethods,
     agents: AgentStore,
     approvals: ApprovalQueue,
     audit: AuditMethods,
@@ -37,6 +40,7 @@ def method_table(
     history: HistoryMethods,
     host: HostMethods,
     http: HttpListener,
+    lasting: LastingChanges,
     loader: Loader,
     models: ModelMethods,
     modes: ModeMethods,
@@ -54,9 +58,12 @@ def method_table(
         "agent.delete": agents.delete,
         "agent.get": agents.get,
         "agent.list": agents.list_agents,
+        "agent.options": agent_options.options,
+        "agent.read": agents.read,
         "agent.restore": agents.restore,
         "agent.revisions": agents.revisions,
         "agent.save": agents.save,
+        "agent.write": agents.write,
         "approval.list": approvals.list_pending,
         "approval.respond": approvals.respond,
         "approval.subscribe": approvals.subscribe,
@@ -68,7 +75,9 @@ def method_table(
         "command.run": commands.run,
         "config.get": config.get,
         "config.reload": config.reload,
+        "config.schema": config.schema,
         "config.set": config.set,
+        "config.update": config.update,
         "credentials.set": credentials.store,
         "credentials.status": credentials.status,
         "host.doctor": host.doctor,
@@ -85,13 +94,18 @@ def method_table(
         "model.providers": providers.list_providers,
         "model.test": models.test,
         "plan.accept": modes.accept_plan,
+        "plugin.configure": lasting.configure,
+        "plugin.disable": lasting.disable,
+        "plugin.enable": lasting.enable,
         "plugin.list": loader.list_plugins,
         "plugin.load": loader.load,
         "plugin.reload": loader.reload,
         "plugin.rescan": loader.rescan,
         "plugin.settings": loader.settings,
+        "plugin.uninstall": lasting.uninstall,
         "plugin.unload": loader.unload,
         "plugin.watch": loader.watch,
+        "plugin.workers": loader.workers,
         "policy.check": policy.check,
         "policy.get": policy.get,
         "policy.set": policy.set,

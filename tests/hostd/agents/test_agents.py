@@ -52,7 +52,7 @@ async def test_revisions_keep_comments_and_outlast_deletion(host):
     assert (current["preset"], current["revision"]) == ({"model": "two"}, 2)
     assert current["text"].startswith("# mine\n")
     await host.call("agent.delete", name="a")
-    assert await host.call("agent.list") == {"agents": []}
+    assert await host.call("agent.list") == {"agents": [], "deleted": ["a"]}
     assert (await host.call("agent.restore", name="a", revision=1))["revision"] == 3
     assert (await host.call("agent.get", name="a"))["preset"]["model"] == "one"
     assert len((await host.call("agent.revisions", name="a"))["revisions"]) == 3

@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -7,7 +6,6 @@ import anyio
 import pytest
 
 ODD_SERVER = Path(__file__).with_name("odd_server.py")
-SDK_SERVER = Path(__file__).parents[3] / "verify" / "servers" / "sdk.py"
 
 
 class Mcp:
@@ -83,14 +81,6 @@ async def mcp(host, tmp_path):
     assert (await host.call("host.resources"))["problems"] == []
 
 
-@pytest.fixture(scope="session")
-def site():
-    """The origin of the SDK's server over HTTP."""
-    argv = [sys.executable, "-P", SDK_SERVER, "http"]
-    with subprocess.Popen(
-        argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env={}
-    ) as server:
-        try:
-            yield server.stdout.readline().decode().strip()
-        finally:
-            server.kill()
+@pytest.fixture
+def site(mcp_site):
+    return mcp_site

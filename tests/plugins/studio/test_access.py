@@ -1,5 +1,6 @@
 """Who is answered, seen from a client that is not a browser."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 from urllib.parse import parse_qs, urlsplit
@@ -158,3 +159,14 @@ async def test_a_login_and_a_logout_are_audited_and_a_refused_page_learns_of_the
     login, logout = (await host.call("audit.query", kind="login"))["records"]
     assert (login["what"], login["peer"], login["client"]) == ("login", "127.0.0.1", "A browser")
     assert (logout["what"], bool(logout["by"])) == ("logout", True)
+
+
+async def test_a_logins_return_needs_no_cookie_but_the_state_that_a_page_waits_for(host):
+    state = "a-state-that-only-the-page-knows"
+    async with visitor(host) as (client, _):
+        waiting = asyncio.ensure_future(host.call("studio.callback", state=state))
+        assert (await client.get("/x/callback?code=c&state=another")).status_code == 401
+        while (await client.get(f"/x/callback?code=c&state={state}")).status_code != 200:
+            assert not waiting.done()
+        assert (await waiting)["url"].endswith(f"/x/callback?code=c&state={state}")
+        assert (await client.get(f"/x/callback?code=c&state={state}")).status_code == 401

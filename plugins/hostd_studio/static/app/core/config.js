@@ -1,4 +1,5 @@
 import { call } from "./connection.js";
+import { patchBetween } from "./merge.js";
 import { useQuery } from "./query.js";
 
 /** @import { Json } from "./html.js" */
@@ -8,22 +9,14 @@ export function useConfig() {
 }
 
 /**
- * Writes those of `after` that differ from `before`, so that a hidden secret is never written
- * back. An empty value removes its key.
- * @param {string[]} table The path of a table in config.toml.
- * @param {Json} before
- * @param {Json} after
+ * An editor's `read` and `write` for a table of config.toml. Only changed keys are written.
+ * @param {(config: Json) => Json | undefined} pick Finds the table.
+ * @param {(patch: Json) => Promise<unknown>} apply
  */
-export async function saveChanges(table, before, after) {
-  for (const [name, given] of Object.entries(after)) {
-    const value = given === "" ? null : given;
-    if (JSON.stringify(value) !== JSON.stringify(before[name] ?? null)) {
-      await setConfig([...table, name], value);
-    }
-  }
-}
-
-/** @param {string[]} path @param {unknown} value */
-export function setConfig(path, value) {
-  return call("config.set", { key: path.map((part) => JSON.stringify(part)).join("."), value });
+export function asTable(pick, apply) {
+  return {
+    read: async () => ({ value: pick((await call("config.get")).config) }),
+    write: (/** @type {Json} */ value, /** @type {{value?: Json}} */ current) =>
+      apply(patchBetween(current.value ?? {}, value)),
+  };
 }

@@ -117,6 +117,11 @@ function mergeItems([base, ...sides], choose) {
 /** @param {Choice} choice @param {string[]} mine @param {string[]} theirs */
 function chosen(choice, mine, theirs) {
   if (choice !== "both") return choice === "mine" ? mine : theirs;
+  // One holds the other if a save arrived, and only its answer was lost.
+  const holds = (/** @type {string[]} */ whole, /** @type {string[]} */ part) =>
+    `\n${whole.join("\n")}\n`.includes(`\n${part.join("\n")}\n`);
+  if (holds(theirs, mine)) return theirs;
+  if (holds(mine, theirs)) return mine;
   // What goes on from the lines above stays next to them.
   return NEW_SECTION.test(mine[0] ?? "") ? [...theirs, ...mine] : [...mine, ...theirs];
 }
@@ -145,7 +150,7 @@ function applied(base, changes, start, end) {
  * @param {string[]} b
  * @returns {Hunk[]}
  */
-export function hunks(a, b) {
+function hunks(a, b) {
   let [skip, endA, endB] = [0, a.length, b.length];
   while (skip < endA && a[skip] === b[skip]) skip++;
   while (endA > skip && endB > skip && a[endA - 1] === b[endB - 1])

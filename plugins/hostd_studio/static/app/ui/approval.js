@@ -8,7 +8,7 @@ import { Diff } from "./diff.js";
 import { ICONS, Icon } from "./icons.js";
 import { Facts } from "./layout.js";
 import { ReplyField } from "./reply-field.js";
-import { Badge, Notice, sentence } from "./states.js";
+import { Badge, Notice, withCode } from "./states.js";
 import { Ago } from "./time.js";
 
 /** @import { Approval } from "../core/approvals.js" */
@@ -37,7 +37,7 @@ export function ApprovalCard({ approval, origin, relay }) {
     [t("Folder"), approval.cwd],
     [t("A lasting answer allows"), saves],
     [t("Denied if unanswered by"), approval.expires && moment(approval.expires)],
-  ].map(([name, value]) => [name, value && sentence(visible(value))]);
+  ].map(([name, value]) => [name, value && withCode(visible(value))]);
   const action = command ? commandLine(command) : JSON.stringify(approval.arguments ?? {}, null, 2);
   return html`<article class="card approval stack" aria-label=${t("Approval")}>
     <header class="row wrap">

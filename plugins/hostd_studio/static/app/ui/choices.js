@@ -41,17 +41,21 @@ export function useFolders() {
   return folders ? [...new Set([...folders, ...jobs.flatMap(({ spec }) => spec.cwd ?? [])])] : [];
 }
 
+/** How a form made from a schema shows these three keys. */
+export function useChoiceLooks() {
+  const placeholder = t("Default");
+  return {
+    runtime: { label: t("Runtime"), options: useRuntimes(), placeholder },
+    approval_policy: { label: t("Approvals"), options: approvalPolicies(), placeholder },
+    sandbox_mode: { label: t("Sandbox"), options: sandboxModes(), placeholder },
+  };
+}
+
 /** @param {{choice: (name: string) => object}} props From `bindings`. */
 export function ChoiceFields({ choice }) {
-  /** @type {[string, string, unknown[]][]} */
-  const fields = [
-    ["runtime", t("Runtime"), useRuntimes()],
-    ["approval_policy", t("Approvals"), approvalPolicies()],
-    ["sandbox_mode", t("Sandbox"), sandboxModes()],
-  ];
-  return fields.map(
-    ([name, label, options]) => html`<${Field} label=${label}>
-      <${Select} options=${[["", t("Default")], ...options]} ...${choice(name)} />
+  return Object.entries(useChoiceLooks()).map(
+    ([name, { label, options, placeholder }]) => html`<${Field} label=${label}>
+      <${Select} options=${[["", placeholder], ...options]} ...${choice(name)} />
     <//>`,
   );
 }

@@ -23,7 +23,7 @@ export function Health() {
         <summary>
           ${broken ? t("Not working") : t("Limited")}: ${shown.map(({ name }) => name).join(", ")}
         </summary>
-        ${shown.map(({ detail, fix }) => html`<p key=${detail}>${sentence(`${detail} ${fix ?? ""}`)}</p>`)}
+        ${shown.map(({ detail, fix }) => html`<p key=${detail}>${sentence(detail)} ${sentence(fix ?? "")}</p>`)}
       </details>
     <//>
   </div>`;

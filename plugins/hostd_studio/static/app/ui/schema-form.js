@@ -21,7 +21,7 @@ import { Disclosure } from "./layout.js";
  * @property {string} [placeholder]
  * @property {number} [rows] Makes it a text area.
  * @property {boolean} [wide] It takes a whole row.
- * @property {(string | [value: string, text: string])[]} [options]
+ * @property {(string | string[])[]} [options] Each a value, or a value and its text.
  * @property {(bound: Bound) => Children} [control] In place of the usual one, under the label.
  * @property {(bound: Bound) => Children} [view] In place of the whole field.
  * @property {Looks} [fields] For a table, or a list of tables.

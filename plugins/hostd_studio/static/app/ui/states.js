@@ -1,5 +1,6 @@
 // How a thing stands: loading, empty, failed, or in one of the Host's named states.
 
+import { inPageTerms } from "../core/advice.js";
 import { tilde } from "../core/format.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
@@ -41,8 +42,13 @@ const knownStates = () =>
     ["waiting", ["warn", t("waiting")]],
   ]);
 
-/** One of the Host's messages, whose backticks mark code. @param {string} text */
+/** One of the Host's messages, with its advice put in the page's terms. @param {string} text */
 export function sentence(text) {
+  return withCode(inPageTerms(text));
+}
+
+/** A text whose backticks mark code. No word of it is changed. @param {string} text */
+export function withCode(text) {
   return tilde(text)
     .split(/`([^`\n]+)`/)
     .map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));

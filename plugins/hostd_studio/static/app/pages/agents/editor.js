@@ -1,77 +1,125 @@
-import { call } from "../../core/connection.js";
+import { call, isKind } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
+import { useQuery } from "../../core/query.js";
 import { go } from "../../core/router.js";
-import { useDraft } from "../../core/store.js";
-import { ChoiceFields, ModelInput } from "../../ui/choices.js";
-import { Button } from "../../ui/controls.js";
-import { bindings, Field, Form } from "../../ui/forms.js";
-import { toast } from "../../ui/toasts.js";
+import { ModelInput, useChoiceLooks } from "../../ui/choices.js";
+import { Editor } from "../../ui/editor.js";
+import { FileEditor } from "../../ui/file-editor.js";
+import { SchemaFields } from "../../ui/schema-form.js";
+import { Loaded } from "../../ui/states.js";
+import { Allowed } from "./allowed.js";
 
 /** @import { Json } from "../../core/html.js" */
+/** @import { AgentOptions, AgentText } from "../../core/protocol.js" */
+/** @import { Bound, Looks } from "../../ui/schema-form.js" */
 
-const LISTS = ["tools", "mcp_servers"];
-const NONE = "-";
+export function NewAgent() {
+  const write = (/** @type {Json} */ { name = "", ...preset }) =>
+    call("agent.save", { name: name.trim(), preset, revision: 0 });
+  return html`<${Editor} id="new-agent" saved=${{}} write=${write} verb=${t("Create")}
+    onSaved=${(/** @type {Json} */ { name }) => go(["agents", name.trim()])}>${fields(true)}<//>`;
+}
 
-/**
- * The draft holds only what was edited, so keys that have no field here are kept.
- * @param {{name?: string, preset?: Json, taken?: string[]}} props
- */
-export function Editor({ name, preset = {}, taken = [] }) {
-  const [edits, setEdits] = useDraft(`agent.${name ?? ""}`, /** @type {Json | null} */ (null));
-  const { text, choice } = bindings(edits ?? {}, setEdits, asTyped(preset));
+/** @param {{name: string, preset: Json}} props */
+export function AgentEditor({ name, preset }) {
+  const read = () =>
+    call("agent.get", { name }).then(
+      ({ preset, revision }) => ({ value: preset, revision }),
+      (error) => (isKind(error, "not_found") ? { revision: 0 } : Promise.reject(error)),
+    );
+  const write = (/** @type {Json} */ preset, /** @type {Json} */ { revision }) =>
+    call("agent.save", { name, preset, revision });
+  return html`<${Editor} id="agent.${name}" saved=${preset} read=${read} write=${write}>${fields(false)}<//>`;
+}
 
-  async function save() {
-    const { name: typedName, ...changes } = edits ?? {};
-    const saveAs = name ?? typedName.trim();
-    if (taken.includes(saveAs)) throw new Error(t("There is an agent of that name already."));
-    await call("agent.save", { name: saveAs, preset: { ...preset, ...asSaved(changes) } });
-    setEdits(null);
-    toast(t("Saved"));
-    go(["agents", saveAs]);
+/** The file as text, which is the way to mend one that has an error. @param {{name: string}} props */
+export function AgentFile({ name }) {
+  const file = useQuery("agent.read", { name }, { on: ["agent."] });
+  const editor = (/** @type {AgentText} */ shown) =>
+    html`<${FileEditor} id="agent-file.${name}" file=${shown} label="${name}.toml"
+      read=${() => call("agent.read", { name })} onSaved=${file.reload}
+      write=${(/** @type {AgentText} */ changed) => call("agent.write", { name, ...changed })} />`;
+  return html`<${Loaded} query=${file}>${editor}<//>`;
+}
+
+/** @param {boolean} isNew */
+function fields(isNew) {
+  return (/** @type {Json} */ value, /** @type {Bound["onChange"]} */ onChange) =>
+    html`<${Fields} isNew=${isNew} value=${value} onChange=${onChange} />`;
+}
+
+/** @param {Bound & {isNew: boolean}} props */
+function Fields({ isNew, ...bound }) {
+  const options = useQuery("agent.options", {}, { on: ["plugin.", "mcp."] });
+  const servers = useQuery("mcp.list", {}, { on: ["config."] }).data?.servers ?? [];
+  const choices = useChoiceLooks();
+  /** @param {AgentOptions} described */
+  function form({ schema, tools }) {
+    /** @type {Looks} */
+    const looks = {
+      name: isNew && {
+        label: t("Name"),
+        hint: t("Letters, digits, dots and dashes."),
+        placeholder: "reviewer",
+        wide: true,
+      },
+      description: { label: t("Description"), wide: true },
+      instructions: {
+        label: t("Instructions"),
+        hint: t("The model reads these at the start of each turn."),
+        rows: 8,
+      },
+      model: { label: t("Model"), control: modelInput },
+      ...choices,
+      tools: {
+        view: (own) => html`<${Allowed} label=${t("Tools")} known=${tools} patterns ...${own} />`,
+      },
+      mcp_servers: {
+        view: (own) => html`<${Allowed} label=${t("MCP servers")}
+          known=${[...new Set(servers.map(({ name }) => name))]} ...${own} />`,
+      },
+      rules: { label: t("Rules"), add: t("Add a rule"), ...ruleLook() },
+      budget: { label: t("Budget"), fields: budgetLooks() },
+    };
+    const properties = { name: { type: "string" }, ...schema.properties };
+    return html`<${SchemaFields} schema=${{ ...schema, properties, required: ["name"] }} fields=${looks} ...${bound} />`;
   }
-
-  const actions = html`
-    <${Button} kind="primary" disabled=${!edits}>${name ? t("Save") : t("Create")}<//>
-    ${edits && html`<${Button} onClick=${() => setEdits(null)}>${t("Discard changes")}<//>`}
-  `;
-  const listHint = t("Separate them with commas. Empty allows all, and a dash none.");
-  return html`<${Form} onSubmit=${save} actions=${actions}>
-    ${!name && html`<${Field} label=${t("Name")}><input required placeholder="reviewer" ...${text("name")} /><//>`}
-    <${Field} label=${t("Description")}><input ...${text("description")} /><//>
-    <${Field} label=${t("Instructions")} hint=${t("The model reads these at the start of each turn.")}>
-      <textarea rows="8" ...${text("instructions")} />
-    <//>
-    <div class="columns">
-      <${Field} label=${t("Model")}><${ModelInput} placeholder=${t("Default")} ...${text("model")} /><//>
-      <${ChoiceFields} choice=${choice} />
-    </div>
-    <div class="columns">
-      <${Field} label=${t("Tools")} hint=${listHint}>
-        <input class="mono" placeholder="shell, view_*" ...${text("tools")} />
-      <//>
-      <${Field} label=${t("MCP servers")} hint=${listHint}>
-        <input class="mono" ...${text("mcp_servers")} />
-      <//>
-    </div>
-  <//>`;
+  return html`<${Loaded} query=${options}>${form}<//>`;
 }
 
-/** @param {Json} preset */
-function asTyped(preset) {
-  const lists = LISTS.filter((key) => preset[key]).map((key) => [
-    key,
-    preset[key].join(", ") || NONE,
-  ]);
-  return { ...preset, ...Object.fromEntries(lists) };
+/** @param {Bound} bound */
+function modelInput({ value = "", onChange }) {
+  return html`<${ModelInput} placeholder=${t("Default")} value=${value}
+    onInput=${(/** @type {any} */ event) => onChange(event.target.value.trim() || undefined)} />`;
 }
 
-/** @param {Record<string, string>} typed */
-function asSaved(typed) {
-  const saved = Object.entries(typed).map(([key, text]) => {
-    if (!text.trim()) return [key, null];
-    if (!LISTS.includes(key)) return [key, text.trim()];
-    return [key, text.split(/[\s,，]+/).filter((word) => word && word !== NONE)];
-  });
-  return Object.fromEntries(saved);
+function ruleLook() {
+  const decisions = [
+    ["allow", t("allow")],
+    ["ask", t("ask")],
+    ["deny", t("deny")],
+  ];
+  return {
+    hint: t("Each names one thing: a command, a tool, a path or a host."),
+    fields: /** @type {Looks} */ ({
+      decision: { label: t("Decision"), options: decisions },
+      command: { label: t("Command"), hint: "", placeholder: "git push" },
+      tool: { label: t("Tool") },
+      path: { label: t("Path") },
+      host: { label: t("Host") },
+      reason: { label: t("Reason") },
+    }),
+  };
+}
+
+/** @returns {Looks} */
+function budgetLooks() {
+  const fields = {
+    tokens: { label: t("Tokens") },
+    steps: { label: t("Steps") },
+    seconds: { label: t("Seconds") },
+    dollars: { label: t("US dollars") },
+  };
+  return { turn: { label: t("For each turn"), fields }, day: { label: t("For each day"), fields } };
 }

@@ -5,14 +5,16 @@ import { useQuery } from "../../core/query.js";
 import { go, link } from "../../core/router.js";
 import { Button } from "../../ui/controls.js";
 import { confirmFirst } from "../../ui/dialog.js";
+import { draftOf } from "../../ui/editor.js";
 import { ICONS } from "../../ui/icons.js";
-import { Sheet, Tabbed } from "../../ui/layout.js";
+import { Section, Sheet, Tabbed } from "../../ui/layout.js";
+import { PolicyTrial } from "../../ui/policy-trial.js";
 import { Badge, Empty, Loaded, Notice } from "../../ui/states.js";
-import { Editor } from "./editor.js";
+import { AgentEditor, AgentFile, NewAgent } from "./editor.js";
 import { Revisions } from "./revisions.js";
 
 /** @import { Route } from "../../core/router.js" */
-/** @import { AgentFile, AgentSummary } from "../../core/protocol.js" */
+/** @import { Agents as Listed, AgentSummary } from "../../core/protocol.js" */
 
 const REFRESH = { on: ["agent."] };
 
@@ -30,12 +32,14 @@ function Agents({ path: [name, tab], query }) {
   const listed = useQuery("agent.list", {}, REFRESH);
   const agents = listed.data?.agents ?? [];
   if (name) {
-    const problem = agents.find((agent) => agent.name === name)?.error;
-    return html`<${Agent} key=${name} name=${name} tab=${tab} problem=${problem} />`;
+    const view = (/** @type {Listed} */ { deleted }) =>
+      html`<${Agent} key=${name} name=${name} tab=${tab} deleted=${deleted.includes(name)}
+        problem=${agents.find((agent) => agent.name === name)?.error} />`;
+    return html`<${Loaded} query=${listed}>${view}<//>`;
   }
   if (query.has("new")) {
     return html`<${Sheet} title=${t("New agent")} back=${link(["agents"])}>
-      <${Editor} taken=${agents.map((agent) => agent.name)} />
+      <${NewAgent} />
     <//>`;
   }
   const create = html`<${Button} kind="primary" icon=${ICONS.plus}
@@ -49,6 +53,15 @@ function Agents({ path: [name, tab], query }) {
   return html`<${Sheet} title=${page.title()} actions=${create}
     about=${t("Named presets of instructions, model, tools and limits.")}>
     <${Loaded} query=${listed}>${list}<//>
+    ${deletedAgents(listed.data?.deleted ?? [])}
+  <//>`;
+}
+
+/** @param {string[]} names */
+function deletedAgents(names) {
+  if (!names.length) return null;
+  return html`<${Section} title=${t("Deleted agents")} about=${t("Their revisions are kept, and can be restored.")}>
+    <div class="list">${names.map((name) => html`<a href=${link(["agents", name, "revisions"])}>${name}</a>`)}</div>
   <//>`;
 }
 
@@ -66,8 +79,8 @@ function tile({ name, description, revision, error }) {
   </a>`;
 }
 
-/** @param {{name: string, tab?: string, problem?: string}} props */
-function Agent({ name, tab, problem }) {
+/** @param {{name: string, tab?: string, deleted: boolean, problem?: string}} props */
+function Agent({ name, tab, deleted, problem }) {
   const agent = useQuery("agent.get", { name }, REFRESH);
   const remove = () =>
     confirmFirst({
@@ -80,14 +93,20 @@ function Agent({ name, tab, problem }) {
     <${Button} icon=${ICONS.play} onClick=${() => go(["sessions"], { agent: name })}>${t("Try it out")}<//>
     <${Button} icon=${ICONS.trash} label=${t("Delete")} onClick=${remove} />
   `;
-  const editor = (/** @type {AgentFile} */ { preset }) =>
-    html`<${Editor} name=${name} preset=${preset} />`;
+  // A draft stays within reach when its agent is deleted. Saving it makes the agent again.
+  const preset = agent.data?.preset ?? draftOf(`agent.${name}`).value?.base;
+  const editor = preset
+    ? html`<${AgentEditor} name=${name} preset=${preset} />`
+    : html`<${Loaded} query=${agent} />`;
   const views = [
-    ["edit", t("Edit"), html`<${Loaded} query=${agent}>${editor}<//>`],
-    ["revisions", t("Revisions"), html`<${Revisions} name=${name} />`],
+    Boolean(preset || !(deleted || problem)) && ["edit", t("Edit"), editor],
+    !deleted && ["file", t("The file"), html`<${AgentFile} name=${name} />`],
+    !deleted && ["rules", t("Try the rules"), html`<${PolicyTrial} agent=${name} />`],
+    ["revisions", t("Revisions"), html`<${Revisions} name=${name} deleted=${deleted} />`],
   ];
-  return html`<${Sheet} title=${name} back=${link(["agents"])} actions=${actions}>
-    ${problem && agent.data && html`<${Notice} tone="bad">${problem}<//>`}
+  return html`<${Sheet} title=${name} back=${link(["agents"])} actions=${!deleted && actions}>
+    ${deleted && html`<${Notice}>${t("This agent has been deleted. Restore a revision to bring it back.")}<//>`}
+    ${problem && html`<${Notice} tone="bad">${problem}<//>`}
     <${Tabbed} base=${["agents", name]} chosen=${tab} views=${views} />
   <//>`;
 }

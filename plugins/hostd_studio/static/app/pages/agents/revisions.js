@@ -13,19 +13,19 @@ import { toast } from "../../ui/toasts.js";
 
 /** @import { AgentRevisions } from "../../core/protocol.js" */
 
-/** @param {{name: string}} props */
-export function Revisions({ name }) {
+/** @param {{name: string, deleted: boolean}} props */
+export function Revisions({ name, deleted }) {
   const listed = useQuery("agent.revisions", { name }, { on: ["agent."] });
   return html`<${Loaded} query=${listed}>
     ${(/** @type {AgentRevisions} */ { revisions }) =>
-      html`<${Compare} key=${revisions.length} name=${name} revisions=${revisions} />`}
+      html`<${Compare} key=${revisions.length} name=${name} deleted=${deleted} revisions=${revisions} />`}
   <//>`;
 }
 
-/** @param {{name: string, revisions: {revision: number, time: string}[]}} props */
-function Compare({ name, revisions }) {
+/** @param {{name: string, deleted: boolean, revisions: {revision: number, time: string}[]}} props */
+function Compare({ name, deleted, revisions }) {
   const [latest, previous = latest] = revisions.map(({ revision }) => revision).reverse();
-  const [from, setFrom] = useState(previous);
+  const [from, setFrom] = useState(deleted ? latest : previous);
   const [to, setTo] = useState(latest);
   const before = useQuery("agent.get", { name, revision: from });
   const after = useQuery("agent.get", { name, revision: to });

@@ -1,18 +1,17 @@
 import { useState } from "preact/hooks";
-import { call, unlessDisconnected } from "../../core/connection.js";
+import { call } from "../../core/connection.js";
 import { absolute } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
 import { Button } from "../../ui/controls.js";
-import { confirmFirst, Dialog, openDialog } from "../../ui/dialog.js";
+import { Dialog, openDialog } from "../../ui/dialog.js";
 import { bindings, Field } from "../../ui/forms.js";
 import { ICONS } from "../../ui/icons.js";
 import { Sheet, Tabbed } from "../../ui/layout.js";
-import { Badge, Loaded, Notice, Status } from "../../ui/states.js";
-import { toast } from "../../ui/toasts.js";
+import { Loaded } from "../../ui/states.js";
+import { PluginRow } from "./row.js";
 import { Scopes } from "./scopes.js";
-import { SettingsDialog } from "./settings.js";
 
 /** @import { Plugin } from "../../core/protocol.js" */
 
@@ -27,11 +26,8 @@ export const page = {
 
 /** @param {import("../../core/router.js").Route} route */
 function Plugins({ path: [tab] }) {
-  const listed = useQuery("plugin.list", {}, { on: ["plugin.", "service."] });
-  const list = (/** @type {{plugins: Plugin[]}} */ { plugins }) =>
-    html`<div class="list">${plugins.map(row)}</div>`;
   const views = [
-    ["installed", t("Installed"), html`<${Loaded} query=${listed}>${list}<//>`],
+    ["installed", t("Installed"), html`<${Installed} />`],
     ["scopes", t("Scopes"), html`<${Scopes} />`],
   ];
   const load = html`<${Button} icon=${ICONS.plus}
@@ -42,67 +38,29 @@ function Plugins({ path: [tab] }) {
   <//>`;
 }
 
-/** @param {Plugin} plugin */
-function row({ name, state, generation, reason, source, draining, has_settings }) {
-  const serves = state !== "unloaded" && state !== "failed" && state !== "disabled";
-  async function unload() {
-    const outcome = await change("plugin.unload", name);
-    const problems = outcome && "problems" in outcome ? outcome.problems : [];
-    if (problems.length) toast(new Error(problems.join("\n")));
-  }
-  const unloadStudio = () =>
-    confirmFirst({
-      title: t("Unload Studio?"),
-      text: t("This page stops until you run hostd plugin load studio."),
-      verb: t("Unload"),
-      onSubmit: unload,
-    });
-  return html`<article class="stack" key=${name} aria-label=${name}>
-    <div class="row wrap">
-      <div class="grow heading">
-        <div class="row">
-          <strong class="clip">${name}</strong><${Status} state=${state} />
-          ${draining.map((old) => html`<${Badge} tone="busy">${t("{old} is draining", { old })}<//>`)}
-        </div>
-        <small class="clip">
-          ${generation && `${t("Generation {generation}", { generation })} · `}${source}
-        </small>
-      </div>
-      <div class="row">
-        ${
-          has_settings &&
-          html`<${Button} kind="quiet"
-            onClick=${() => openDialog(html`<${SettingsDialog} name=${name} />`)}>${t("Settings")}<//>`
-        }
-        ${
-          serves
-            ? html`
-              <${Button} onClick=${() => change("plugin.reload", name)}>${t("Reload")}<//>
-              <${Button} onClick=${name === "studio" ? unloadStudio : unload}>${t("Unload")}<//>
-            `
-            : html`<${Button} kind="primary" onClick=${() => change("plugin.load", name)}>${t("Load")}<//>`
-        }
-      </div>
-    </div>
-    ${reason && html`<${Notice} tone=${state === "failed" ? "bad" : "warn"}>${reason}<//>`}
-  </article>`;
-}
-
-/**
- * A change to Studio itself takes the connection that would have carried the answer.
- * @param {"plugin.load" | "plugin.reload" | "plugin.unload"} method
- * @param {string} name
- */
-function change(method, name) {
-  return call(method, { name }).catch(name === "studio" ? unlessDisconnected : null);
+function Installed() {
+  const listed = useQuery(
+    "plugin.list",
+    {},
+    { on: ["plugin.", "service.", "config."], everyMs: 5000 },
+  );
+  const workers = useQuery("plugin.workers", {}, { on: ["plugin."], everyMs: 2000 }).data?.workers;
+  const row = (/** @type {Plugin} */ plugin) =>
+    html`<${PluginRow} key=${plugin.name} plugin=${plugin} worker=${workers?.find(({ name }) => name === plugin.name)} />`;
+  // The user's own come first: they are the ones that change.
+  const builtIn = (/** @type {Plugin} */ plugin) => Number(plugin.package === "hostd");
+  const list = (/** @type {{plugins: Plugin[]}} */ { plugins }) =>
+    html`<div class="list">${plugins.toSorted((a, b) => builtIn(a) - builtIn(b)).map(row)}</div>`;
+  return html`<${Loaded} query=${listed}>${list}<//>`;
 }
 
 function LoadDialog() {
   const [request, setRequest] = useState({ path: "" });
   return html`<${Dialog} title=${t("Load from a path")} verb=${t("Load")}
-    onSubmit=${() => call("plugin.load", { path: absolute(request.path) })}>
+    onSubmit=${() => call("plugin.enable", { path: absolute(request.path) })}>
     <${Field} label=${t("Path")} hint=${t("A .py file or a package. It runs with your rights, outside the sandbox.")}>
       <input class="mono" required placeholder="/path/to/plugin.py" ...${bindings(request, setRequest).text("path")} />
     <//>
+    <p class="muted">${t("It also loads at every start, until you disable it.")}</p>
   <//>`;
 }

@@ -14,7 +14,7 @@ import { Badge, Loaded } from "../../ui/states.js";
 
 export function Credentials() {
   const status = useQuery("credentials.status", {}, { on: ["credentials.", "config."] });
-  const add = html`<${Button} icon=${ICONS.plus} onClick=${() => ask()}>${t("Add a secret")}<//>`;
+  const add = html`<${Button} icon=${ICONS.plus} onClick=${() => askForSecret()}>${t("Add a secret")}<//>`;
   const list = (/** @type {{credentials: CredentialStatus[]}} */ { credentials }) =>
     html`<div class="list">${credentials.map(row)}</div>`;
   return html`<${Section} title=${t("Credentials")} actions=${add}
@@ -39,12 +39,12 @@ function row({ name, present, source }) {
       <${Badge} tone=${present ? "good" : "plain"}>${present ? origin : t("Not set")}<//>
     </div>
     ${source === "auth.json" && html`<${Button} kind="quiet" icon=${ICONS.trash} label=${t("Remove")} onClick=${remove} />`}
-    ${source !== "environment" && html`<${Button} onClick=${() => ask(name)}>${present ? t("Replace") : t("Set")}<//>`}
+    ${source !== "environment" && html`<${Button} onClick=${() => askForSecret(name)}>${present ? t("Replace") : t("Set")}<//>`}
   </article>`;
 }
 
 /** @param {string} [name] */
-function ask(name) {
+export function askForSecret(name) {
   openDialog(html`<${SecretDialog} name=${name} />`);
 }
 
@@ -54,7 +54,7 @@ function SecretDialog({ name }) {
   const { text } = bindings(secret, setSecret);
   return html`<${Dialog} title=${name ?? t("Add a secret")} verb=${t("Save")}
     onSubmit=${() => call("credentials.set", secret)}>
-    ${!name && html`<${Field} label=${t("Name")}><input required class="mono" placeholder="GITHUB_TOKEN" ...${text("name")} /><//>`}
+    ${!name && html`<${Field} label=${t("Name")} hint=${t("A variable's name: letters, digits and underscores, with no digit first.")}><input required class="mono" placeholder="GITHUB_TOKEN" ...${text("name")} /><//>`}
     <${Field} label=${t("Secret")}><input required type="password" autocomplete="off" ...${text("value")} /><//>
   <//>`;
 }

@@ -1,23 +1,24 @@
 import { useState } from "preact/hooks";
-import { saveChanges, setConfig, useConfig } from "../../core/config.js";
+import { asTable, useConfig } from "../../core/config.js";
 import { call } from "../../core/connection.js";
 import { duration } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
-import { useDraft } from "../../core/store.js";
 import { ChoiceFields, ModelInput } from "../../ui/choices.js";
 import { Button, Select } from "../../ui/controls.js";
-import { confirmFirst, Dialog, openDialog } from "../../ui/dialog.js";
-import { bindings, Field, Form } from "../../ui/forms.js";
+import { confirmFirst, openDialog } from "../../ui/dialog.js";
+import { Editor, EditorDialog } from "../../ui/editor.js";
+import { bindings, Field } from "../../ui/forms.js";
 import { ICONS } from "../../ui/icons.js";
 import { Section } from "../../ui/layout.js";
+import { SchemaFields } from "../../ui/schema-form.js";
 import { Badge, Loaded, Notice } from "../../ui/states.js";
-import { toast } from "../../ui/toasts.js";
 
 /** @import { Json } from "../../core/html.js" */
 /** @import { Configuration, ModelProvider } from "../../core/protocol.js" */
 
+const DEFAULTS = ["model_provider", "model", "runtime", "approval_policy", "sandbox_mode"];
 const WIRE_APIS = [
   ["responses", "OpenAI Responses"],
   ["chat", "OpenAI Chat Completions"],
@@ -31,7 +32,7 @@ export function Models() {
     useQuery("model.providers", {}, { on: ["config.", "credentials."] }).data?.providers ?? [];
   const names = providers.map(({ name }) => name);
   const add = html`<${Button} icon=${ICONS.plus}
-    onClick=${() => openDialog(html`<${ProviderDialog} taken=${names} />`)}>${t("Add a provider")}<//>`;
+    onClick=${() => openDialog(html`<${NewProvider} />`)}>${t("Add a provider")}<//>`;
   const view = (/** @type {Configuration} */ { config }) => html`
     <${Section} title=${t("Defaults")} about=${t("For sessions and agents that do not choose.")}>
       <div class="card"><${Defaults} config=${config} providers=${names} /></div>
@@ -47,23 +48,23 @@ export function Models() {
 
 /** @param {{config: Json, providers: string[]}} props */
 function Defaults({ config, providers }) {
-  const [edits, setEdits] = useDraft("defaults", /** @type {Json | null} */ (null));
-  const { text, choice } = bindings(edits ?? {}, setEdits, config);
-  async function save() {
-    await saveChanges([], config, edits ?? {});
-    setEdits(null);
-    toast(t("Saved"));
+  const pick = (/** @type {Json} */ table) =>
+    Object.fromEntries(DEFAULTS.filter((key) => table[key]).map((key) => [key, table[key]]));
+  /** @param {Json} value @param {(value: Json) => void} onChange */
+  function form(value, onChange) {
+    const { text, choice } = bindings(value, (changed) => onChange(pick(changed)));
+    return html`
+      <div class="columns">
+        <${Field} label=${t("Provider")}>
+          <${Select} options=${[["", t("Automatic")], ...providers]} ...${choice("model_provider")} />
+        <//>
+        <${Field} label=${t("Model")}><${ModelInput} placeholder=${t("Automatic")} ...${text("model")} /><//>
+      </div>
+      <div class="columns"><${ChoiceFields} choice=${choice} /></div>
+    `;
   }
-  return html`<${Form} onSubmit=${save}
-    actions=${html`<${Button} kind="primary" disabled=${!edits}>${t("Save")}<//>`}>
-    <div class="columns">
-      <${Field} label=${t("Provider")}>
-        <${Select} options=${[["", t("Automatic")], ...providers]} ...${choice("model_provider")} />
-      <//>
-      <${Field} label=${t("Model")}><${ModelInput} placeholder=${t("Automatic")} ...${text("model")} /><//>
-    </div>
-    <div class="columns"><${ChoiceFields} choice=${choice} /></div>
-  <//>`;
+  return html`<${Editor} id="defaults" saved=${pick(config)}
+    ...${asTable(pick, (patch) => call("config.update", { patch }))}>${form}<//>`;
 }
 
 /** @param {{provider: ModelProvider, config: Json}} props */
@@ -91,7 +92,7 @@ function ProviderRow({ provider, config }) {
       title: t("Remove {name}?", { name }),
       text: t("Its entry leaves config.toml. Its key stays."),
       verb: t("Remove"),
-      onSubmit: () => setConfig(["model_providers", name], null),
+      onSubmit: () => patchProvider(name, null),
     });
   return html`<article class="stack" aria-label=${name}>
     <div class="row wrap">
@@ -109,7 +110,7 @@ function ProviderRow({ provider, config }) {
           html`
             <${Button} kind="quiet" icon=${ICONS.trash} label=${t("Remove")} onClick=${remove} />
             <${Button} kind="quiet"
-              onClick=${() => openDialog(html`<${ProviderDialog} provider=${provider} />`)}>${t("Edit")}<//>
+              onClick=${() => openDialog(html`<${ProviderEditor} name=${name} saved=${config.model_providers[name]} />`)}>${t("Edit")}<//>
           `
         }
         <input aria-label=${t("Model")} placeholder=${t("Model")} ...${bindings({ model }, setTrial).text("model")} />
@@ -120,24 +121,61 @@ function ProviderRow({ provider, config }) {
   </article>`;
 }
 
-/** @param {{provider?: ModelProvider, taken?: string[]}} props */
-function ProviderDialog({ provider, taken = [] }) {
-  const [edits, setEdits] = useState(/** @type {Json} */ (provider ? {} : { wire_api: "chat" }));
-  const { text, choice } = bindings(edits, setEdits, provider);
-  async function save() {
-    const { name = provider?.name, ...entry } = edits;
-    if (taken.includes(name)) throw new Error(t("There is a provider of that name already."));
-    await saveChanges(["model_providers", name], provider ?? {}, entry);
+function NewProvider() {
+  async function write(/** @type {Json} */ { id, ...entry }) {
+    if (/[:\s]/.test(id)) throw new Error(t("A provider's name has no spaces or colons."));
+    const { providers } = await call("model.providers");
+    if (providers.some(({ name }) => name === id)) {
+      throw new Error(t("There is a provider of that name already."));
+    }
+    await patchProvider(id, entry);
   }
-  return html`<${Dialog} title=${provider?.name ?? t("Add a provider")} verb=${t("Save")} onSubmit=${save}>
-    ${!provider && html`<${Field} label=${t("Name")}><input required pattern="[^:\\s]+" ...${text("name")} /><//>`}
-    <${Field} label=${t("Base URL")}>
-      <input required class="mono" placeholder="http://127.0.0.1:8080/v1" ...${text("base_url")} />
-    <//>
-    <${Field} label=${t("API")}><${Select} options=${WIRE_APIS} ...${choice("wire_api")} /><//>
-    <${Field} label=${t("Name of its key")}
-      hint=${t("A variable's name, not the key. Store the key itself under Credentials.")}>
-      <input class="mono" pattern="[A-Za-z_]\\w*" placeholder="MY_API_KEY" ...${text("env_key")} />
-    <//>
+  return html`<${EditorDialog} title=${t("Add a provider")} saved=${{ wire_api: "chat" }} write=${write}>
+    ${providerForm(true)}
   <//>`;
+}
+
+/** @param {{name: string, saved: Json}} props */
+function ProviderEditor({ name, saved }) {
+  const table = asTable(
+    (config) => config.model_providers?.[name],
+    (patch) => patchProvider(name, patch),
+  );
+  return html`<${EditorDialog} title=${name} saved=${saved} ...${table}>${providerForm(false)}<//>`;
+}
+
+/** @param {boolean} isNew */
+function providerForm(isNew) {
+  return (/** @type {Json} */ value, /** @type {(value: Json) => void} */ onChange) =>
+    html`<${ProviderFields} isNew=${isNew} value=${value} onChange=${onChange} />`;
+}
+
+/** @param {import("../../ui/schema-form.js").Bound & {isNew: boolean}} props */
+function ProviderFields({ isNew, ...bound }) {
+  const fields = {
+    id: isNew && { label: t("Name"), wide: true },
+    base_url: { label: t("Base URL"), placeholder: "http://127.0.0.1:8080/v1", wide: true },
+    wire_api: { label: t("API"), options: WIRE_APIS, wide: true },
+    env_key: { view: keyName },
+  };
+  const form = (/** @type {Json} */ { schema: { $defs } }) => {
+    const properties = { id: { type: "string" }, ...$defs.ProviderConfig.properties };
+    const schema = { $defs, properties, required: isNew ? ["id", "base_url"] : [] };
+    return html`<${SchemaFields} schema=${schema} fields=${fields} ...${bound} />`;
+  };
+  return html`<${Loaded} query=${useQuery("config.schema")}>${form}<//>`;
+}
+
+/** Its pattern keeps a pasted key out of config.toml. @param {import("../../ui/schema-form.js").Bound} bound */
+function keyName({ value = "", onChange }) {
+  const hint = t("A variable's name, not the key. Store the key itself under Credentials.");
+  return html`<${Field} label=${t("Name of its key")} hint=${hint}>
+    <input class="mono" pattern="[A-Za-z_]\\w*" title=${hint} placeholder="MY_API_KEY" value=${value}
+      onInput=${(/** @type {any} */ event) => onChange(event.target.value || undefined)} />
+  <//>`;
+}
+
+/** @param {string} name @param {Json | null} patch */
+function patchProvider(name, patch) {
+  return call("config.update", { patch: { model_providers: { [name]: patch } } });
 }
