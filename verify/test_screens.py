@@ -138,7 +138,7 @@ def test_every_page_fits_is_accessible_and_logs_no_error(daemon, browser, look, 
     page.wait_for_selector(".health")
     page.screenshot(path=artifacts.parent / f"{look}-health.png", animations="disabled")
     faults = {"health": found} if (found := page.evaluate(axe_script())) else {}
-    page.locator(".health .button").last.click()
+    page.locator(".health .button").last.press("Enter")  # a pointer would stay in the pictures
     home = page.url.partition("#")[0]
     job = daemon.call("jobs.list")["jobs"][0]
     for name, path in PAGES.items():

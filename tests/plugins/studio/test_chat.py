@@ -12,7 +12,7 @@ from playwright.async_api import expect
 from hostd.testing import Call, Fail
 from tests.hostd.gate.echo_server import echo_server
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
 
 GIF = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
 IMAGE = {"name": "dot.gif", "mimeType": "image/gif", "buffer": GIF}
