@@ -164,13 +164,20 @@ class Egress:
         to_a_model = any(host_matches(pattern, host, port) for pattern in self._hosts_of_models)
         request = await request_kinds.described(http, to_a_model=to_a_model)
         bound = self._bound_to(host, port)
-        usable = bound if http.tls or is_loopback(host) else []
-        carried = [secret for secret in usable if any(map(secret.is_in, http.headers))]
-        expected = [each for each in usable if self._will_be_sent(each, request, carried)]
-        available = [each for each in (*carried, *expected) if await self._login(each)]
+        carried = [secret for secret in bound if any(map(secret.is_in, http.headers))]
+        wanted = carried or [each for each in bound if self._will_be_sent(each, request)]
+        # Another spelling of a loopback address could be sent to the user's upstream proxy.
+        if not (http.tls or (is_loopback(host) and host.strip("[]") == http.host)):
+            reason = "hostd sends no secret over plain HTTP to another machine."
+            for secret in carried:
+                self._note(f"The use of {secret.name}", PolicyVerdict("deny", reason))
+            wanted = []
+        # A credential helper may contact the host, so it does not run before that is allowed.
+        if self._rules().on_host(host, port).decision == "allow":
+            wanted = [each for each in wanted if await self._login(each)]
         sent = {"method": http.method, "path": without_dots(path), "protocol": "http"}
         sent["protocol"] += "s" if http.tls else ""
-        used = await self._authorize(request, available, carried, sent)
+        used = await self._authorize(request, wanted, carried, sent)
         known = [(each, login) for each in bound if (login := self._known_login(each))]
         headers, with_secrets = [], []
         for header in http.headers:
@@ -201,9 +208,9 @@ class Egress:
     def _hosts_of_models(self) -> list[str]:
         return [*self._model_hosts, *logins.provider_hosts(self._env)]
 
-    def _will_be_sent(self, secret: Secret, request: Request, carried: Sequence[Secret]) -> bool:
+    def _will_be_sent(self, secret: Secret, request: Request) -> bool:
         """Whether git will repeat a request with a secret, and one question can cover both."""
-        if carried or not request.path.startswith(tuple(secret.repositories)):
+        if not request.path.startswith(tuple(secret.repositories)):
             return False
         return not request.reads or self._rules().on_host(request.host, request.port).asks
 
@@ -215,7 +222,7 @@ class Egress:
         login = self._known_login(secret)
         if login and not login.token.isprintable():
             raise Denied(f"{secret.name} has a line break or control character in it.")
-        if login:
+        if login and login.token:
             hide(self._env.session, secret.name, login)
         return login
 
@@ -243,7 +250,7 @@ class Egress:
 
         outcome = await self._settle(needs, subject)
         verdict, allowed = outcome.verdict, outcome.verdict.decision == "allow"
-        used = [each for each in outcome.secrets if each in carried]
+        used = [each for each in outcome.secrets if each in carried and await self._login(each)]
         if allowed and address not in self._contacted:
             self._record("connection", host, port, verdict, purpose=self._purpose, inspected=True)
             self._contacted.add(address)

@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from runtime_bridge import HostError, RuntimeBridge
 
@@ -252,6 +252,10 @@ class _Finder:
         helpers = await self._answer_of(["git", "config", "--get-regexp", r"^credential\..*helper"])
         if user_programs.names_writable(helpers, self._env.context):
             return None
+        # The agent may have written the URL. Git must find the same host in it as hostd did.
+        parts = urlsplit(url)
+        user = f"{quote(unquote(parts.username), safe='')}@" if parts.username else ""
+        url = f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
         answer = await self._answer_of(["git", "credential", "fill"], f"url={url}\n\n")
         fields = dict(line.partition("=")[::2] for line in answer.splitlines())
         return (

@@ -8,17 +8,24 @@ import json
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote
 
 from runtime_bridge import HttpRequest
 
 from ..policy.patterns import canonical_host
-from ..policy.requests import UNKNOWN_OPERATION, Request, normalised
+from ..policy.requests import UNKNOWN_OPERATION, Request, readings_of
 
 PUSH, FETCH = "git-receive-pack", "git-upload-pack"
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+_FORM = re.compile(r"^$|x-www-form-urlencoded|multipart/")
+_METHOD_FIELD = re.compile(
+    r"""(?aix) (?: (?: ^ | [&;] ) (?:_|%5f)(?:m|%6d)(?:e|%65)(?:t|%74)(?:h|%68)(?:o|%6f)(?:d|%64) =
+                 | \b name="?_method"? \r\n (?: [^\r]{1,200} \r\n ){0,5} \r\n
+               ) ( [\w%]{1,30} )"""
+)
+_UTF_8 = re.compile(r';\s*charset="?utf-8"?$')
 _OF_MODELS = re.compile(
     r"""(?x) .* (?: /(?: messages | completions | responses | embeddings | chat | generate )
                     (?: /count_tokens | /input_tokens | /compact )?
@@ -27,6 +34,8 @@ _OF_MODELS = re.compile(
                   | /(?: invoke | converse ) [a-z-]* )"""
 )
 _NPM_AUDIT = re.compile(r"/-/npm/v1/security/(advisories/bulk|audits(/quick)?)")
+_GRAPHQL_PATH = re.compile(r"(?i)/graphql(\.\w+)?$")
+_STORED_QUERY = re.compile(r"(?i)extensions|(doc(ument)?|query|operation)?_?id")
 _GRAPHQL_KEYS = frozenset({"query", "variables", "operationName", "extensions"})
 _MAX_TOKENS = 10_000
 _MAX_BATCH = 20
@@ -36,26 +45,31 @@ async def described(request: HttpRequest, *, to_a_model: bool = False) -> Reques
     """A request as the rules see it. `to_a_model` says that its host serves a model."""
     host = canonical_host(request.host)
     raw_path, _, query = request.target.partition("?")
-    path, parameters = normalised(raw_path), parse_qs(query)
-    headers = [(name.lower(), value.decode("latin-1")) for name, value in request.headers]
-    overrides = [value for name, value in headers if name in _OVERRIDES]
+    (path, lenient_path), parameters = readings_of(raw_path), parse_qs(query)
+    headers = _by_name(request)
+    content_type = _UTF_8.sub("", ",".join(headers.get("content-type", ())).lower())
+    overrides = [value for name in _OVERRIDES for value in headers.get(name, ())]
     overrides += parameters.get("_method", ())
+    is_form = request.method == "POST" and _FORM.search(content_type)
+    if is_form and (form := await request.body()):
+        overrides += map(unquote, _METHOD_FIELD.findall(form.decode("latin-1"))[:_MAX_BATCH])
     methods = tuple(dict.fromkeys(each.strip().upper() for each in (request.method, *overrides)))
     reads = all(method in _SAFE_METHODS for method in methods)
-    if b"sec-websocket-key" in dict(headers):  # what follows it cannot be judged
+    if "sec-websocket-key" in headers:  # what follows it cannot be judged
         reads = reads and to_a_model
-    plain_post = methods == ("POST",) and not query
-    content_type = ",".join(value for name, value in headers if name == b"content-type")
-    content_type = content_type.partition(";")[0].strip().lower()
+    plain_post = methods == ("POST",) and not (query or is_form)
     operations: tuple[str, ...] = ()
-    if path.lower().endswith("/graphql"):
-        if plain_post:
+    if _GRAPHQL_PATH.search(lenient_path):
+        has_body = "transfer-encoding" in headers or headers.get("content-length", ["0"]) != ["0"]
+        if plain_post and path == lenient_path:
             operations = _mutations_in_body(content_type, await request.body())
-        elif reads:
+        elif reads and not (has_body or any(map(_STORED_QUERY.fullmatch, parameters))):
             operations = _mutations(parameters.get("query", []))
         else:
             operations = (UNKNOWN_OPERATION,)
         reads = not operations
+        if operations and set(methods) <= set(_SAFE_METHODS):
+            methods += ("POST",)  # so that a rule for reads does not allow it
     elif methods == ("GET",) and path.endswith("/info/refs") and query == f"service={PUSH}":
         # The first step of a push stands for the push, so that it is decided before the upload.
         push = path.removesuffix("info/refs") + PUSH
@@ -68,6 +82,15 @@ async def described(request: HttpRequest, *, to_a_model: bool = False) -> Reques
         fetches = path.endswith(f"/{FETCH}") and content_type == f"application/x-{FETCH}-request"
         reads = fetches or bool(_NPM_AUDIT.fullmatch(path))
     return Request(host, request.port, methods, path, reads, operations)
+
+
+def _by_name(request: HttpRequest) -> dict[str, list[str]]:
+    """The values of each header. Many servers read `_` in a name as `-`."""
+    headers: dict[str, list[str]] = {}
+    for name, value in request.headers:
+        key = name.decode().lower().replace("_", "-")
+        headers.setdefault(key, []).append(value.decode("latin-1"))
+    return headers
 
 
 def _downloads(body: bytes | None) -> bool:

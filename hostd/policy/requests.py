@@ -51,8 +51,7 @@ class Request:
 
     @cached_property
     def readings(self) -> tuple[str, str]:
-        """The path as a strict server reads it, and as the most lenient one does."""
-        return _readings(self.path)
+        return readings_of(self.path)
 
 
 def without_dots(path: str) -> str:
@@ -115,7 +114,7 @@ def _covers(rule: Rule, request: Request) -> bool:
         return True
     spelled = str if allows else str.lower  # many servers ignore letter case
     return enough(
-        any(_path_matches(spelled(_readings(glob)[index]), spelled(path)) for glob in rule.paths)
+        any(_path_matches(spelled(readings_of(glob)[index]), spelled(path)) for glob in rule.paths)
         for index, path in enumerate(request.readings)
     )
 
@@ -130,7 +129,8 @@ def _path_matches(glob: str, path: str) -> bool:
     return glob_matches(glob, path) or glob_matches(glob.removesuffix("/**") or "/", path)
 
 
-def _readings(path: str) -> tuple[str, str]:
+def readings_of(path: str) -> tuple[str, str]:
+    """A path as a strict server reads it, and as the most lenient one does."""
     strict = lenient = normalised(path)
     for _ in range(_MAX_DECODINGS):
         lenient = unquote(lenient)

@@ -104,6 +104,16 @@ class Request:
         return self.method == "CONNECT"
 
     @property
+    def shares_connection(self) -> bool:
+        """Whether it is a download over TLS, which can be sent again if a kept connection fails.
+
+        One with a body is not: a server that ignores it would read it as the next request's start.
+        """
+        names = {name.lower() for name, _ in self.headers}
+        has_more = self.wants_websocket or names & {b"content-length", b"transfer-encoding"}
+        return self.tls and self.method in ("GET", "HEAD") and not has_more
+
+    @property
     def authority(self) -> str:
         """The destination as `host:port`."""
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -119,7 +129,8 @@ class Request:
         else:
             host = self.authority.removesuffix(":443" if self.tls else ":80")
             target = self.path if proxy_headers is None else f"http://{host}{self.path}"
-            headers += _WEBSOCKET if self.wants_websocket else [(b"Connection", b"close")]
+            if not self.shares_connection:
+                headers += _WEBSOCKET if self.wants_websocket else [(b"Connection", b"close")]
         headers.insert(0, (b"Host", host.encode()))
         return h11.Request(method=self.method, target=target, headers=headers)
 
@@ -161,6 +172,12 @@ class HttpStream:
     def unparsed(self) -> bytes:
         """The bytes received after the last event."""
         return self.state.trailing_data[0]
+
+    def start_next(self) -> bool:
+        """Prepare for another request. Return False if the connection cannot carry one."""
+        if is_done := set(self.state.states.values()) == {h11.DONE}:
+            self.state.start_next_cycle()
+        return is_done
 
     async def receive(self) -> object:
         """Return the next h11 event. Raises `h11.RemoteProtocolError` for invalid HTTP."""

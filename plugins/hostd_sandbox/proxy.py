@@ -8,7 +8,7 @@ that the gate inspects, the proxy is the tunnel's other end, and has each reques
 import re
 import socket
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +29,7 @@ from runtime_bridge import (
 
 from . import relay
 from .dialer import Dialer, secured
-from .messages import BROKEN, MAX_HEAD, HttpStream, ProxyError, Request
+from .messages import BROKEN, MAX_HEAD, Headers, HttpStream, ProxyError, Request
 from .own_servers import OwnServers
 from .scrubbing import accepting_what_is_decoded
 from .ssh_relay import SshRelay
@@ -57,6 +57,16 @@ def proxy_variables(port: int) -> dict[str, str]:
     upper = {name.upper(): value for name, value in lower.items()}
     npm = {"npm_config_proxy": url, "npm_config_https_proxy": url}  # they win over .npmrc
     return lower | upper | npm | {"NODE_USE_ENV_PROXY": "1"}
+
+
+def java_build_variables(port: int, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the same for Maven, Gradle and sbt, since Java reads only its own properties."""
+    options = [
+        f"-D{each}.proxyHost=127.0.0.1 -D{each}.proxyPort={port}" for each in ("http", "https")
+    ]
+    options.append("-Daether.connector.http.useSystemProperties=true")  # for Maven 3.9
+    names = ("MAVEN_OPTS", "JAVA_OPTS")
+    return {name: " ".join([env.get(name, ""), *options]).strip() for name in names}
 
 
 class Proxy:
@@ -130,19 +140,22 @@ class Proxy:
     async def _serve(self, client: HttpStream, tunnel: Request | None = None) -> None:
         """Handle a connection's requests in turn. Outside a tunnel, each names its own host."""
         idle_timeout = None
+        kept: dict[str, HttpStream] = {}  # by host, the connection of its last download
         try:
             while head := await _next_head(client, idle_timeout):
                 if not tunnel and self.ssh and self.ssh.is_meant(head):
                     return await self.ssh.serve(head, client)
                 if (request := Request.parse(head, tunnel)).is_tunnel:
                     return await self._tunnel(request, client)
-                await self._forward(request, client, reviewed=bool(tunnel))
-                if set(client.state.states.values()) != {h11.DONE}:
+                await self._forward(request, client, kept, reviewed=bool(tunnel))
+                if not client.start_next():
                     return None
-                client.state.start_next_cycle()
                 idle_timeout = _KEEP_ALIVE
         except ProxyError as error:
             await client.stream.send(error.response())
+        finally:
+            for server in kept.values():
+                await anyio.aclose_forcefully(server.stream)
         return None
 
     async def _tunnel(self, request: Request, client: HttpStream) -> None:
@@ -178,7 +191,9 @@ class Proxy:
         with anyio.move_on_after(1):
             await tls.aclose()  # which tells the client that nothing was cut off
 
-    async def _forward(self, request: Request, client: HttpStream, *, reviewed: bool) -> None:
+    async def _forward(
+        self, request: Request, client: HttpStream, kept: dict[str, HttpStream], *, reviewed: bool
+    ) -> None:
         if reviewed or await self._inspects(request):
             allowed = await self._review(request, client)
         else:
@@ -187,10 +202,29 @@ class Proxy:
         headers = list(allowed.headers)
         headers = accepting_what_is_decoded(headers) if allowed.replacements else headers
         request = replace(request, path=allowed.target, headers=headers)
-        unverified = allowed.has_secret and not request.tls
+
+        async def exchange(server: HttpStream, proxy_headers: Headers | None = None) -> None:
+            async with AsyncExitStack() as closing:
+                await closing.enter_async_context(server.stream)
+                await relay.forward(request, proxy_headers, client, server, allowed.replacements)
+                if request.shares_connection and not server.unparsed and server.start_next():
+                    kept[request.host] = server
+                    closing.pop_all()
+
+        if request.shares_connection and request.host in kept:
+            with suppress(ProxyError):  # the server has closed it meanwhile
+                return await exchange(kept.pop(request.host))
+        return await exchange(*await self._connect(request, has_secret=allowed.has_secret))
+
+    async def _connect(
+        self, request: Request, *, has_secret: bool
+    ) -> tuple[HttpStream, Headers | None]:
+        """As `Dialer.open`, but also make sure who is at the other end."""
+        unverified = has_secret and not request.tls
         listeners = self._own_servers.others_on(request.port) if unverified else None
         server, proxy_headers = await self._dialer.open(request)
-        async with server.stream:
+        async with AsyncExitStack() as on_failure:
+            await on_failure.enter_async_context(server.stream)
             if unverified and not (
                 listeners and listeners == self._own_servers.others_on(request.port)
             ):
@@ -198,7 +232,8 @@ class Proxy:
             if request.tls:
                 assert self._trust
                 server = await secured(request, server.stream, await self._trust.toward_servers())
-            await relay.forward(request, proxy_headers, client, server, allowed.replacements)
+            on_failure.pop_all()
+        return server, proxy_headers
 
     async def _inspects(self, request: Request) -> bool:
         try:

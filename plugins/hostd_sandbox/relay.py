@@ -23,7 +23,12 @@ async def forward(
 
     async def upload() -> None:
         with suppress(*BROKEN):
-            await client.copy_body_to(server)
+            if (
+                client.state.their_state is not h11.SEND_BODY and request.shares_connection
+            ):  # a retry
+                await server.send(h11.EndOfMessage())
+            else:
+                await client.copy_body_to(server)
             if request.wants_websocket or client.unparsed or await client.read():
                 return  # the client's next request, which waits its turn
         await _end_sending(server, tasks.cancel_scope)

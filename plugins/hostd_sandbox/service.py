@@ -32,10 +32,10 @@ from .denials import explain
 from .doctor import checks
 from .own_servers import OwnServers
 from .paths import within
-from .proxy import Proxy, proxy_variables
+from .proxy import Proxy, java_build_variables, proxy_variables
 from .settings import Settings
 from .shared import SharedSandbox
-from .trust import BUNDLE_VARIABLES, EXTRA_VARIABLE, Trust, TrustStore
+from .trust import Trust, TrustStore
 
 _TRUST_FOLDER = ".hostd-certificates"
 
@@ -92,7 +92,8 @@ class SandboxService:
                     trust = await self._trust(guard, limits)
                     proxy = Proxy(bridge.child("proxy"), network, env, trust, self._own_servers)
                     on_failure.callback(proxy.release)
-                    env |= _prepare_for(proxy, guard, trust, limits)
+                    env |= _prepare_for(proxy, guard, trust, limits, env)
+                    env |= {} if direct else java_build_variables(proxy.port, env)
                 command = Command(
                     argv,
                     cwd,
@@ -178,18 +179,21 @@ class SandboxService:
 
 
 def _prepare_for(
-    proxy: Proxy, guard: GuardedNetwork | None, trust: Trust | None, limits: Limits
+    proxy: Proxy,
+    guard: GuardedNetwork | None,
+    trust: Trust | None,
+    limits: Limits,
+    env: Mapping[str, str],
 ) -> dict[str, str]:
     """Write the files that a command needs to use its proxy, and return its variables."""
     if not guard:
         return proxy_variables(proxy.port)
     variables = proxy_variables(proxy.port) if trust or not guard.direct else {}
     variables |= proxy.ssh.variables(proxy.port) if proxy.ssh else {}
-    files = dict(guard.files)
+    files = {file: os.fsencode(text) for file, text in guard.files.items()}
     if trust and limits.temp:
-        bundle, extra = (limits.temp / _TRUST_FOLDER / name for name in ("all.pem", "extra.pem"))
-        files |= {bundle: trust.bundle, extra: trust.extra}
-        variables |= dict.fromkeys(BUNDLE_VARIABLES, str(bundle)) | {EXTRA_VARIABLE: str(extra)}
+        files |= trust.files(folder := limits.temp / _TRUST_FOLDER)
+        variables |= trust.variables(folder, env, direct=guard.direct)
     lent_files.write_all(files)
     return variables | dict(guard.variables)
 

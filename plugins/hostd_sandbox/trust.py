@@ -1,9 +1,11 @@
 """Who trusts which certificates: the proxy the user's, and a command the proxy's as well."""
 
+import hashlib
 import os
 import re
 import ssl
-from collections.abc import Iterable, Iterator, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -15,12 +17,12 @@ import certifi
 if TYPE_CHECKING:
     from .authority import Authority
 
-BUNDLE_VARIABLES = (
-    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),
-    *("npm_config_cafile", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT", "CONDA_SSL_VERIFY"),
-)
+_BUNDLE_VARIABLES = """
+    SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT npm_config_cafile
+    CARGO_HTTP_CAINFO AWS_CA_BUNDLE DENO_CERT CONDA_SSL_VERIFY HEX_CACERTS_PATH NIX_SSL_CERT_FILE
+    HTTPLIB2_CA_CERTS
+""".split()  # noqa: SIM905
 """Each replaces a program's certificates."""
-EXTRA_VARIABLE = "NODE_EXTRA_CA_CERTS"
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 _MAX_FILE = 4 << 20
@@ -34,9 +36,28 @@ class Trust:
         system = dict.fromkeys(_certificates([_system_bundle()]))
         users = [each for each in dict.fromkeys(_certificates(own)) if each not in system]
         self._for_servers = [*users, *system]
-        self.extra = "\n".join([authority.certificate, *users, *_certificates(inside), ""])
-        """What a command must trust besides the system's certificates."""
-        self.bundle = "\n".join([self.extra, *system, ""])
+        extra = [authority.certificate, *users, *_certificates(inside)]
+        self._files = {
+            "extra.pem": "\n".join([*extra, ""]).encode(),
+            "all.pem": "\n".join([*extra, *system, ""]).encode(),
+            "all.jks": _java_key_store([*extra, *system]),
+        }
+
+    def files(self, folder: Path) -> dict[Path, bytes]:
+        """Return the files that a command needs in a folder, in order to trust the proxy."""
+        wgetrc = os.fsencode(f"ca_certificate = {folder / 'all.pem'}\n")
+        return {folder / name: data for name, data in {**self._files, "wgetrc": wgetrc}.items()}
+
+    @staticmethod
+    def variables(folder: Path, env: Mapping[str, str], *, direct: bool) -> dict[str, str]:
+        """Return the variables that name those files. `env` is the command's."""
+        variables = dict.fromkeys(_BUNDLE_VARIABLES, str(folder / "all.pem"))
+        variables["NODE_EXTRA_CA_CERTS"] = str(folder / "extra.pem")
+        variables["SYSTEM_WGETRC"] = str(folder / "wgetrc")
+        if not direct:  # otherwise Java does not use the proxy
+            store = f'-Djavax.net.ssl.trustStore="{folder / "all.jks"}"'
+            variables["JAVA_TOOL_OPTIONS"] = f"{store} {env.get('JAVA_TOOL_OPTIONS', '')}".strip()
+        return variables
 
     async def toward_servers(self) -> ssl.SSLContext:
         """Return the client's side of TLS, which verifies the server's certificate and name."""
@@ -46,6 +67,7 @@ class Trust:
     def _context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.set_alpn_protocols(["http/1.1"])
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as curl, git and pip do
         for certificate in self._for_servers:
             with suppress(ssl.SSLError):  # one that is damaged must not cost the others
                 context.load_verify_locations(cadata=certificate)
@@ -88,6 +110,21 @@ def _certificates(paths: Iterable[Path]) -> Iterator[str]:
                 if os.access(file, os.R_OK) and file.is_file():
                     with file.open(encoding="latin-1") as opened:
                         yield from _CERTIFICATE.findall(opened.read(_MAX_FILE))
+
+
+def _java_key_store(certificates: Iterable[str]) -> bytes:
+    """Encode certificates as JKS, with Java's usual password.
+
+    `cryptography` could write a store, but it objects to some roots that systems still trust.
+    """
+    entries: list[bytes] = []
+    for certificate in certificates:
+        with suppress(ValueError):
+            der, alias = ssl.PEM_cert_to_DER_cert(certificate.strip()), b"%08d" % len(entries)
+            entries.append(struct.pack("!IH8sQH5sI", 2, 8, alias, 0, 5, b"X.509", len(der)) + der)
+    store = struct.pack("!III", 0xFEEDFEED, 2, len(entries)) + b"".join(entries)
+    checked = "changeit".encode("utf-16-be") + b"Mighty Aphrodite" + store
+    return store + hashlib.sha1(checked, usedforsecurity=False).digest()
 
 
 def _stamp(path: Path) -> int:

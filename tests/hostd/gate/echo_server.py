@@ -17,6 +17,7 @@ class Seen:
     target: str
     headers: dict
     digest: str
+    client_port: int
 
     @property
     def authorization(self):
@@ -31,8 +32,10 @@ class Handler(BaseHTTPRequestHandler):
         digest = hashlib.sha256()
         for chunk in self.chunks():
             digest.update(chunk)
-        self.server.seen.append(Seen(self.command, self.path, headers, digest.hexdigest()))
+        port = self.client_address[1]
+        self.server.seen.append(Seen(self.command, self.path, headers, digest.hexdigest(), port))
         query = parse_qs(self.path.partition("?")[2])
+        self.close_connection |= "hang-up" in query  # without a header that says so
         body = json.dumps(headers).encode()
         self.send_response(307 if "to" in query else 200)
         self.send_header("Location", query.get("to", ["/"])[0])

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import ssl
 import sys
 from base64 import b64encode
@@ -60,6 +61,11 @@ def basic(pair):
     return f"Basic {b64encode(pair.encode()).decode()}"
 
 
+def needs(program):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}")
+
+
 def stored_anywhere(desk, value):
     files = (file for file in desk.host.home.rglob("*") if file.is_file())
     return any(value.encode() in file.read_bytes() for file in files)
@@ -96,6 +102,61 @@ async def test_a_client_that_tries_ipv6_first_still_reaches_a_server_on_ipv4(des
     desk.rules(allow(site), more=bound(site.address))
     await desk.shell(f"{CURL} --resolve '{site.address}:[::1],127.0.0.1' {BEARER} {site.url}")
     assert [each.authorization for each in site.seen] == [f"Bearer {TOKEN}"]
+
+
+async def test_downloads_share_a_connection_until_the_server_ends_it(desk, site):
+    desk.rules(allow(site), more=bound(site.address))
+    urls = f"{site.url}/a {site.url}/?hang-up=1 {site.url}/b"
+    await desk.shell(f"{CURL} {BEARER} {urls} --next -X GET -d body {site.url}/c {site.url}/d")
+    assert [each.target for each in site.seen] == ["/a", "/?hang-up=1", "/b", "/c", "/d"]
+    ports = [each.client_port for each in site.seen]
+    assert ports[0] == ports[1]
+    assert len(set(ports)) == 4, "a server could take a body for the start of the next request"
+
+
+async def test_plain_http_that_leaves_the_machine_goes_without_the_secret(desk):
+    with echo_server() as upstream, echo_server() as local:
+        port = local.server_address[1]
+        hosts = f'localhost:{port}", "index.test'
+        desk.rules(allow(local), '{host = "index.test", decision = "allow"}', more=bound(hosts))
+        await desk.open(env={**os.environ, "http_proxy": upstream.url})
+        get = f"{CURL} --noproxy '' {BEARER} http://index.test/"
+        result = await desk.shell(f"{get}; {get} --request-target http://127.1:{port}/")
+    assert [each.authorization for each in upstream.seen] == [None, None]
+    assert "THING" in result["output"], "the model is told"
+
+
+async def test_a_server_is_verified_by_an_intermediate_that_the_user_trusts(desk, user):
+    (child := trustme.CA().create_child_ca()).cert_pem.write_to_path(user / "ca.pem")
+    with echo_server(child.issue_cert("localhost")) as server:
+        desk.rules(allow(server), more=bound(server.address))
+        await desk.shell(f"{CURL} {BEARER} {server.url}")
+    assert [each.authorization for each in server.seen] == [f"Bearer {TOKEN}"]
+
+
+JAVA = """class Get { public static void main(String[] words) throws Exception {
+    new java.net.URL(words[0]).openStream().close(); } }"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["wget -qO-", "java Get.java"])
+async def test_a_program_with_its_own_authorities_reaches_an_inspected_host(desk, site, line):
+    needs(line.split()[0])
+    (desk.host.workspace / "Get.java").write_text(JAVA)
+    desk.rules(allow(site), more=bound(site.address))
+    result = await desk.shell(f"{line} {site.url}/", timeout_ms=300_000)
+    assert len(site.seen) == 1, result["output"]
+
+
+@pytest.mark.slow
+async def test_the_options_for_javas_build_tools_lead_to_the_proxy(desk):
+    needs("java")
+    (desk.host.workspace / "Get.java").write_text(JAVA)
+    desk.rules('{host = "maven.test", decision = "allow"}')
+    with echo_server() as upstream:
+        await desk.open(env={**os.environ, "http_proxy": upstream.url})
+        await desk.shell("java $MAVEN_OPTS Get.java http://maven.test/a", timeout_ms=300_000)
+    assert [each.target for each in upstream.seen] == ["http://maven.test/a"]
 
 
 async def test_a_server_that_cannot_be_verified_gets_nothing(desk):
@@ -228,6 +289,20 @@ async def test_gits_helper_is_run_outside_and_never_a_git_that_the_agent_wrote(d
     await desk.shell(f"PATH=/usr/bin:/bin; p={fill}; {CURL} -u x:$p {site.url}/api", "allow")
     assert site.seen[1].authorization is None
     assert not (user / "ran").exists()
+
+
+@pytest.mark.slow
+async def test_gits_helper_hears_only_of_the_host_that_was_allowed(desk, site, user):
+    (user / ".gitconfig").write_text('[credential]\nhelper = "!f() { cat >> ~/heard; }; f"\n')
+    # Git ends the user's name at the first @, and some helpers end the host at its colon.
+    await desk.shell(f"git remote add origin https://me@bank.test:443@{site.address}/app.git")
+    fill = f"$(echo url={site.url} | git credential fill | sed -n s/password=//p)"
+    await desk.shell(line := f"{CURL} -u x:{fill} {site.url}/api", "deny")
+    assert not (user / "heard").exists(), "a helper may contact the host"
+    await desk.shell(line, "allow")
+    assert f"host={site.address}" in (user / "heard").read_text().splitlines()
+    assert site.seen[0].authorization is None
+    assert not any(record.get("secrets") for record in await desk.audit("request"))
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from runtime_bridge import HttpRequest
 
 JSON = "Content-Type: application/json"
 FETCH = "Content-Type: application/x-git-upload-pack-request"
+FORM = "Content-Type: application/x-www-form-urlencoded"
 LFS = "Content-Type: application/vnd.git-lfs+json"
 
 
@@ -53,6 +54,14 @@ async def test_no_spelling_of_a_path_slips_past_a_denial():
         assert await decision(rules, f"DELETE {path}") == "deny", path
     assert await decision(rules, "GET /admin", "X-HTTP-Method-Override: delete") == "deny"
     assert await decision(rules, "POST /admin?_method=DELETE") == "deny"
+    assert await decision(rules, "POST /admin", "X_HTTP_Method_Override: DELETE") == "deny"
+    for form in ("_method=DELETE", "a=b&%5fm%65thod=%64elete"):
+        assert await decision(rules, "POST /admin", FORM, body=form) == "deny"
+        assert await decision(rules, "POST /admin", body=form) == "deny"
+    part = '--a\r\nContent-Disposition: form-data; name="_method"\r\n\r\nDELETE\r\n--a--'
+    multipart = "Content-Type: multipart/form-data; boundary=a"
+    assert await decision(rules, "POST /admin", multipart, body=part) == "deny"
+    assert await decision(rules, "POST /admin", FORM, body="pay_method=delete") is None
     assert await decision(rules, "DELETE /administrator") is None
     assert host_verdict(rules, "a.test", 443) is None
 
@@ -87,11 +96,28 @@ async def test_an_allowance_covers_only_what_every_server_reads_alike():
         (False, "POST /graphql", JSON, {"query": "{ a" * 5000}),
         (False, "POST /graphql", "Content-Type: text/plain", {"query": "{ a }"}),
         (False, "GET /graphql?query=mutation{b}", JSON, ""),
+        (False, "GET /api/graphql.json?query=mutation{b}", JSON, ""),
+        (False, "GET /graphql;a?query=mutation{b}", JSON, ""),
+        (False, "GET /graphql?documentId=1", JSON, ""),
+        (False, 'GET /graphql?extensions={"persistedQuery":{}}', JSON, ""),
+        (False, "GET /graphql", "Content-Length: 26", {"query": "mutation { b }"}),
+        (True, "GET /graphql?write=true", JSON, ""),  # a package of that name
+        (True, "POST /graphql", f"{JSON}; charset=UTF-8", {"query": "{ a }"}),
+        (False, "POST /graphql", f"{JSON}; charset=utf-7", {"query": "{ a }"}),
+        (False, "POST /graphql", f"{JSON};, text/plain", {"query": "{ a }"}),
+        (False, "POST /build;/graphql", JSON, {"query": "{ a }"}),
     ],
     ids=lambda value: str(value)[:40],
 )
 async def test_a_read_is_told_from_a_change(reads, line, header, body):
     assert (await request(line, header, body=body)).reads is reads
+
+
+async def test_a_rule_that_allows_reads_allows_no_mutation_that_is_sent_as_get():
+    rules = policy('{host = "a.test", methods = "GET", decision = "allow"}')
+    assert await decision(rules, "GET /graphql?query={a}") == "allow"
+    assert await decision(rules, "GET /graphql?query=mutation{a}") is None
+    assert await decision(rules, "GET /graphql", "Sec-WebSocket-Key: a") is None
 
 
 async def test_a_model_request_is_a_read_but_an_upload_to_its_host_is_not():
