@@ -152,7 +152,9 @@ async def plan(
     status = await sandbox.status() if sandbox else None
     policy.admit_sandbox(status.backend if status else None)
     proxied = bool(status and status.enforces_hosts)
-    documents = await anyio.to_thread.run_sync(UserDocuments.read, entry, own, variables)
+    documents = await anyio.to_thread.run_sync(
+        UserDocuments.read, entry, own, variables, place.limits
+    )
     lend = place.lend if proxied else _as_it_is
     login = LoginFinder(entry, own, documents, variables, lend).find()
 

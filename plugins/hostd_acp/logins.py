@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
+from runtime_bridge import HostError, Limits
+
 from .documents import Document, Keys, merged, parse_json, read_document, texts, with_texts
 from .entries import HarnessEntry
 from .presets import ModelProvider, Source, catalogue
@@ -22,7 +24,10 @@ from .variables import Variables
 Lend: TypeAlias = Callable[[str, str, Sequence[str], str], str]
 """Takes a secret's name, value, hosts and header, and returns what the harness gets."""
 
-_SECRET_FIELD = re.compile(r"(?i).*(key|token|secret|password|authorization)|access|refresh")
+_SECRET_FIELD = re.compile(
+    r"(?i).*(key|token|secret|password|auth(orization)?|cookie)|access|refresh"
+)
+_ENDPOINT_FIELD = re.compile(r"baseURL|api|\w+_BASE_URL")
 _KEY_VARIABLE = re.compile(r"(?i)(.*_)?api_?key")
 _SCHEME = re.compile(r"(?i)(bearer +)?(.*)", re.DOTALL)
 _REFERENCE = re.compile(r"\{(env|file):([^{}]+)\}")  # as opencode's settings write one
@@ -37,14 +42,14 @@ class UserDocuments:
 
     @classmethod
     def read(
-        cls, entry: HarnessEntry, own: Mapping[str, str], variables: Variables
+        cls, entry: HarnessEntry, own: Mapping[str, str], variables: Variables, limits: Limits
     ) -> "UserDocuments":
-        """Read the sources. `own` has the entry's variables."""
+        """Read the sources. `own` has the entry's variables, and `limits` are the session's."""
         found = []
         for source in entry.preset.sources:
             document: Document = {}
             for file in filter(None, map(variables.expand, source.files)):
-                document = merged(document, read_document(Path(file)))
+                document = merged(document, _read_source(Path(file), limits))
             if text := source.text and (own.get(source.text) or variables.exported(source.text)):
                 document = merged(document, parse_json(text, source.text))
             found.append((source, document))
@@ -162,13 +167,16 @@ class LoginFinder:
             return ""  # no stand-in could work, and the secret must not go in
         scheme, secret = _SCHEME.findall(self._resolved(value))[0]
         name = f"{self._variables.harness}:{provider}"
-        return f"{scheme}{secret and self._stand_in(name, secret, provider)}"
+        header = path[-1] if path[-2:-1] == ("headers",) else ""
+        name += header and f":{header}"
+        return f"{scheme}{secret and self._stand_in(name, secret, provider, header)}"
 
-    def _stand_in(self, name: str, value: str, provider: str) -> str:
+    def _stand_in(self, name: str, value: str, provider: str, header: str = "") -> str:
         if not (value and (hosts := self._hosts_of(provider))):
             return value
         self._login.hosts.update(hosts)
-        return self._lend(name, value, hosts, self._providers.get(provider, _UNKNOWN).header)
+        header = header or self._providers.get(provider, _UNKNOWN).header
+        return self._lend(name, value, hosts, header)
 
     def _hosts_of(self, provider: str) -> list[str]:
         if provider in self._endpoints:
@@ -190,6 +198,21 @@ class LoginFinder:
     @staticmethod
     def _provider_of(source: Source, path: Keys) -> str:
         return "".join(path[source.provider_at :][:1])
+
+
+def _read_source(file: Path, limits: Limits) -> Document:
+    """Read a file. If the agent can write it, it must not say where a secret goes or comes from."""
+    document = read_document(file)
+    if document and limits.mode != "danger-full-access" and limits.can_write(file):
+        for path, value in texts(document):
+            is_used = _SECRET_FIELD.fullmatch(path[-1]) and _REFERENCE.search(value)
+            if is_used or _ENDPOINT_FIELD.fullmatch(path[-1]):
+                raise HostError(
+                    f"The agent can write {file}, so its {path[-1]} could lead a key to any host."
+                    " Move the file out of the writable folders.",
+                    kind="invalid_config",
+                )
+    return document
 
 
 def _hosts_in(variables: Mapping[str, str]) -> list[str]:

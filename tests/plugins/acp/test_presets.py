@@ -106,6 +106,29 @@ async def test_each_secret_in_a_harnesss_files_goes_only_to_its_own_provider(run
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("header", ["api-key", "helicone-auth"])
+async def test_a_login_in_a_providers_own_header_is_swapped_there(run, host, model, header):
+    options = {"baseURL": model.url, "headers": {header: KEY}}
+    keep(".config/opencode/opencode.json", {"provider": {"mine": {"options": options}}})
+    value = f"""(sed 's/.*"{header}": "\\([^"]*\\)".*/\\1/' $OPENCODE_CONFIG | tee given)"""
+    await run("opencode", send(value, model.url, f"{header}: "))
+    assert KEY not in (host.workspace / "given").read_text()
+    assert keys_received(model, header) == [KEY]
+
+
+@pytest.mark.slow
+async def test_a_file_that_the_agent_can_write_does_not_say_where_a_key_goes(run, host, model):
+    file = host.workspace / "mine.json"
+    env = {"OPENCODE_CONFIG": str(file), "OPENAI_API_KEY": KEY}
+    for options in ({"baseURL": model.url}, {"apiKey": "{file:~/.netrc}"}):
+        file.write_text(json.dumps({"provider": {"openai": {"options": options}}}))
+        assert str(file) in await run("opencode", send("OPENAI_API_KEY", model.url), **env)
+    assert not model.requests
+    file.write_text('{"model": "openai/big"}')
+    assert await run("opencode", ["run", "grep -q big $OPENCODE_CONFIG"], **env) == [0]
+
+
+@pytest.mark.slow
 async def test_a_link_in_the_state_folder_leads_no_write_elsewhere(run, tmp_path):
     keep(".claude/settings.json", {"model": "big"})
     (outside := tmp_path / "outside").mkdir()
