@@ -11,7 +11,7 @@ from runtime_bridge import Action, Verdict
 
 from .front_matter import load, raw_field, split
 
-_ENTRY = re.compile(r"([\w*.-]+)(?:\(([^()]*(?:\([^()]*\)[^()]*)*)\))?")
+_ENTRY = re.compile(r"([\w*.-]+)(?: ?\(([^()]*(?:\([^()]*\)[^()]*)*)\))?")
 _OTHER_NAMES = {
     "web_search": ("WebSearch", "WebFetch"),
     "spawn_agents": ("Agent", "Task"),
@@ -46,7 +46,7 @@ class Restrictions(BaseModel):
         """A pattern that cannot be compared asks, and so does a call that a hook would check."""
         names = _names(action)
         for tool, pattern in self.disallowed:
-            if not any(fnmatchcase(name.lower(), tool.lower()) for name in names):
+            if not any(fnmatchcase(_plain(name), _plain(tool)) for name in names):
                 continue
             if pattern.strip(" :*") and not action.effects.command:
                 yield Verdict("ask", f"The skill {self.skill} disallows {tool}({pattern}).")
@@ -71,7 +71,12 @@ def _selects(matcher: str, name: str) -> bool:
     """A regular expression from a project could run for ever, so each is taken to match."""
     if not re.fullmatch(r"[\w|, -]+", matcher):
         return True
-    return name.lower() in map(str.strip, re.split(r"[|,]", matcher))
+    return _plain(name) in (_plain(each.strip()) for each in re.split(r"[|,]", matcher))
+
+
+def _plain(name: str) -> str:
+    """The two programs replace the odd characters of a server's name differently."""
+    return re.sub(r"[^a-z0-9*]", "_", name.lower())
 
 
 def _names(action: Action) -> list[str]:
