@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from runtime_bridge import HostError
 
@@ -33,6 +33,12 @@ def _number(value: object) -> object:
     if isinstance(value, bool):  # or `true` would read as one second
         raise ValueError("it must be a number")
     return value
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith(("/", "~/")) or "\0" in path:
+        raise ValueError("it must be a folder's absolute path")
+    return path
 
 
 Seconds = Annotated[float, Field(gt=0, le=86_400), BeforeValidator(_number)]
@@ -74,7 +80,7 @@ class ServerEntry(_Table):
     enabled: bool = True
     required: bool = False
     per_workspace: bool = False
-    project: Annotated[str, Field(pattern=r"^~?/[^\x00]*$")] | None = None
+    project: Annotated[str, AfterValidator(_absolute)] | None = None
     startup_timeout_sec: Seconds = 30
     tool_timeout_sec: Seconds = 120
     enabled_tools: list[str] | None = None

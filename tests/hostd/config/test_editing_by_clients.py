@@ -69,6 +69,9 @@ async def test_a_refusal_shows_no_regular_expression(host):
     error = await refusal(host, "credentials.set", name="my key", value="x")
     assert "name" in str(error)
     assert "[A-Z" not in str(error)
+    pasted = '{"s": {"command": "true", "project": "here"}}'
+    [skipped] = (await host.call("mcp.import", text=pasted))["servers"]
+    assert "absolute path" in skipped["error"]
 
 
 @pytest.mark.parametrize("off", [{"disabled": True}, {"Enabled": False}])
