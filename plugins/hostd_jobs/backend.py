@@ -19,7 +19,7 @@ class JobQueue(Protocol):
     """Whether this Host runs the queue's jobs, and so must have their folders and agents."""
 
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
-        """Queue jobs. The submitter's `env` may hold secrets, so it must not be stored or sent."""
+        """Queue the jobs that it lacks. `env` may hold secrets, so it is never stored or sent."""
 
     async def get(self, job_id: str) -> Job | None: ...
 

@@ -62,6 +62,7 @@ class LocalQueue:
         return [Check("jobs", "warning", f"The job queue waits. {self.waiting}", fix)]
 
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
+        jobs = [job for job in jobs if not self._store.get(job.job_id)]
         self._store.save(jobs)
         if env is not None:
             self._environments.update({job.job_id: env for job in jobs})

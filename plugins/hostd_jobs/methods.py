@@ -45,7 +45,7 @@ class JobMethods:
     def __init__(self, bridge: RuntimeBridge, backend: JobQueue, audit: Audit) -> None:
         self._backend = backend
         self._audit = audit
-        self._submitting = anyio.Lock()
+        self._retrying = anyio.Lock()
         bridge.add_method("jobs.read", self.read)
         bridge.add_method("jobs.submit", self.submit)
         bridge.add_method("jobs.list", self.list_jobs)
@@ -76,15 +76,13 @@ class JobMethods:
     ) -> JobBatch:
         """Queue jobs. Their ids all start with `batch`. On one machine, they run with `env`.
 
-        A client that chooses `batch` can safely send the call again: a second one is a conflict.
+        A client that chooses `batch` can send the call again: no job is queued twice.
         """
         specs = [(spec.model_dump(exclude_defaults=True), None) for spec in jobs]
-        if batch is None:
-            return await self._submit(caller, specs, env)
-        async with self._submitting:
-            if await self._backend.get(_job_id(batch, 1, len(specs))):
-                raise Conflict(f"The batch {batch} was already submitted.")
-            return await self._submit(caller, specs, env, batch)
+        first = await self._backend.get(_job_id(batch, 1, len(specs))) if batch else None
+        if first and first.spec != specs[0][0]:
+            raise Conflict(f"The batch {batch} exists, with other jobs. Choose another id.")
+        return await self._submit(caller, specs, env, batch)
 
     async def list_jobs(
         self,
@@ -169,7 +167,7 @@ class JobMethods:
         A job that already has a retry is left out. With `dry_run` it only says which would run,
         and `only` limits it to those.
         """
-        async with self._submitting:
+        async with self._retrying:
             found = await self._backend.newest(Selection(batch, (status,)), MAX_BATCH)
             done = await self._backend.retried(found[-1].created) if found else set()
             left = (job.job_id for job in reversed(found) if job.job_id not in done)

@@ -10,7 +10,8 @@ from typing import TypeVar
 import anyio
 from pydantic import TypeAdapter
 from temporalio import client as temporal
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from runtime_bridge import Event, HostError
@@ -61,8 +62,8 @@ class FleetQueue:
             await _for_each(jobs, start)
         except HostError as error:
             raise HostError(
-                f"{error}. {queued} of {len(jobs)} jobs are known to be queued:"
-                f" see `hostd jobs list {jobs[0].batch}` before you submit again.",
+                f"{error}. {queued} of {len(jobs)} jobs are known to be queued."
+                f" See `hostd jobs list {jobs[0].batch}` before you submit again.",
                 kind="unavailable",
             ) from None
 
@@ -169,15 +170,17 @@ class FleetQueue:
 
     async def _start(self, job: Job) -> None:
         async with self._connection.client() as client:
-            await client.start_workflow(
-                WORKFLOW,
-                args=[job, self._lost_after],
-                id=job.job_id,
-                task_queue=self._name,
-                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                memo=memo_of(job),
-                rpc_timeout=TIMEOUT,
-            )
+            with suppress(WorkflowAlreadyStartedError):
+                await client.start_workflow(
+                    WORKFLOW,
+                    args=[job, self._lost_after],
+                    id=job.job_id,
+                    task_queue=self._name,
+                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    memo=memo_of(job),
+                    rpc_timeout=TIMEOUT,
+                )
 
     async def _cancel(self, job: Job) -> None:
         async with self._connection.client() as client:

@@ -163,7 +163,7 @@ async def test_a_batch_is_read_counted_cancelled_and_retried_once(jobs, model):
     read = await jobs.desk.call("jobs.read", name="a.csv", data=data, cwd=str(jobs.host.workspace))
     batch = (await jobs.desk.call("jobs.submit", **read, batch="0123456789"))["batch"]
     with pytest.raises(RpcError) as again:
-        await jobs.desk.call("jobs.submit", **read, batch=batch)
+        await jobs.desk.call("jobs.submit", jobs=[{"task": "other", "cwd": "/"}], batch=batch)
     assert again.value.kind == "conflict"
 
     async def counts_become(**wanted):
@@ -180,7 +180,12 @@ async def test_a_batch_is_read_counted_cancelled_and_retried_once(jobs, model):
     model.default = Hold()
     assert await jobs.desk.call("jobs.cancel_batch", batch=batch) == {"cancelled": 3}
     await counts_become(cancelled=3)
-    assert not (await jobs.until(other, "session_id"))["cancelling"]
+    again = await jobs.desk.call("jobs.submit", jobs=[*read["jobs"], read["jobs"][0]], batch=batch)
+    ended = [
+        (await jobs.desk.call("jobs.show", job_id=id_))["finished"] for id_ in again["job_ids"]
+    ]
+    assert list(map(bool, ended)) == [True, True, True, False]
+    assert not (await jobs.desk.call("jobs.show", job_id=other))["cancelling"]
 
     retry = partial(jobs.desk.call, "jobs.retry_batch", batch=batch, status="cancelled")
     await jobs.desk.call("jobs.retry", job_id=f"{batch}-2")

@@ -4,6 +4,9 @@ import { t } from "./i18n.js";
 
 /** By the start of the command or option that the Host names. @returns {[string, string][]} */
 const advice = () => [
+  ["hostd jobs list", t("Jobs lists all that are queued.")],
+  ["hostd jobs retry", t("Press Run again on the job, and choose another folder.")],
+  ["hostd jobs schedules", t("Jobs, Schedules lists all schedules.")],
   ["hostd login", t("Store it under Settings, Credentials.")],
   ["hostd mcp secret", t("Store it under Settings, Credentials.")],
   ["hostd mcp login", t("Press Log in on the server, under Resources.")],

@@ -242,9 +242,11 @@ export const ZH = {
     "工作进程占用的内存（MB）超过此值时会被重启。",
   Job: "任务",
   Jobs: "任务",
+  "Jobs lists all that are queued.": "“任务”页列出了所有已提交的任务。",
   "Jobs of a schedule": "定时计划的任务",
   "Jobs to run again, as a new batch: {count}. Those that have already run again are left out.":
     "将有 {count} 个任务作为新批次重新运行。已重新运行过的不包括在内。",
+  "Jobs, Schedules lists all schedules.": "“任务”页的“定时计划”列出了所有定时计划。",
   "Jobs: {count}": "{count} 个任务",
   "JSON Schema of the answer": "回答的 JSON Schema",
   "just now": "刚刚",
@@ -377,6 +379,8 @@ export const ZH = {
   "Plugins shows each plugin's state.": "“插件”中可以查看每个插件的状态。",
   Policy: "策略",
   "Press Log in on the server, under Resources.": "请在“资源”中点击该服务器的“登录”。",
+  "Press Run again on the job, and choose another folder.":
+    "在该任务上点“重新运行”，并另选一个文件夹。",
   Project: "项目",
   "Projects' own servers": "项目自带的服务器",
   Provider: "提供方",

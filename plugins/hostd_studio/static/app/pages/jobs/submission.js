@@ -1,5 +1,5 @@
 import { useMemo } from "preact/hooks";
-import { call, isKind } from "../../core/connection.js";
+import { call } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { go, link } from "../../core/router.js";
@@ -47,12 +47,5 @@ export function useSubmitOnce(jobs) {
     const digits = crypto.getRandomValues(new Uint8Array(10));
     return Array.from(digits, (digit) => (digit % 16).toString(16)).join("");
   }, [JSON.stringify(jobs)]);
-  return async () => {
-    try {
-      await call("jobs.submit", { jobs, batch });
-    } catch (error) {
-      if (!isKind(error, "conflict")) throw error;
-    }
-    return batch;
-  };
+  return async () => (await call("jobs.submit", { jobs, batch })).batch;
 }
