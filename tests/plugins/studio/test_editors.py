@@ -9,15 +9,6 @@ from hostd.testing import Call
 
 pytestmark = pytest.mark.slow
 
-DROP_AFTER_SENDING = """(method) => {
-const send = WebSocket.prototype.send;
-WebSocket.prototype.send = function (text) {
-    send.call(this, text);
-    if (JSON.parse(text).method !== method) return;
-    WebSocket.prototype.send = send;
-    this.close();
-};
-}"""
 MERGE_AT_RANDOM = """async () => {
 const {merge} = await import("/app/core/merge.js");
 let seed = 7;
@@ -53,10 +44,7 @@ hosts = ["api.example.test"]
 
 async def save_over_a_dropped_connection(studio, method, within=None):
     """The answer is lost, so the Host may or may not have saved. A second try settles it."""
-    await studio.page.evaluate(DROP_AFTER_SENDING, method)
-    await studio.press("Save", within)
-    await studio.shows("The connection dropped")
-    await expect(studio.page.locator(".offline")).to_have_count(0)
+    await studio.drop_after(method, "Save", within)
     await studio.press("Save", within)
     await expect(studio.page.get_by_text("The connection dropped")).to_have_count(0)
 
