@@ -51,6 +51,7 @@ from .worker import SCOPE_NAME, Worker
 
 START_TIMEOUT = 5.0
 """Seconds that the Host's start waits for one more plugin. A slower one goes on loading."""
+_BUILT_IN_TIMEOUT = 30.0  # without these the first turn would fail, and only a busy machine is slow
 DISABLED = "it is disabled in config.toml"
 
 _NAME = re.compile(r"\w[\w .+@-]{0,99}")
@@ -131,11 +132,14 @@ class Loader:
             self._scope, lambda: [each.scope for each in self._generations() if not each.worker]
         ).start()
         self._installations = _installations(self._discover())
-        with anyio.move_on_after(START_TIMEOUT) as time_limit:
+        own = {name for name, each in self.plugins.items() if is_built_in(each.source)}
+        with anyio.move_on_after(_BUILT_IN_TIMEOUT) as time_limit:
 
             async def follow(name: str) -> None:
                 await self._follow_config(name)
-                time_limit.deadline = anyio.current_time() + START_TIMEOUT
+                own.discard(name)
+                patience = _BUILT_IN_TIMEOUT if own else START_TIMEOUT
+                time_limit.deadline = anyio.current_time() + patience
 
             async with anyio.create_task_group() as starting:
                 for name in {**self.plugins, **self._config.current.plugins}:

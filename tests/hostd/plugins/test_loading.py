@@ -157,6 +157,12 @@ async def test_the_configuration_loads_reloads_and_unloads(author, host):
     assert await author.ask() == 2
 
 
+async def test_a_slow_machine_still_starts_with_the_built_in_plugins(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(loader, "START_TIMEOUT", 0)
+    async with ScratchHost(tmp_path, model) as host:
+        assert {each["state"] for each in (await host.call("plugin.list"))["plugins"]} == {"active"}
+
+
 async def test_no_broken_plugin_stops_the_host_from_starting(tmp_path, model, probe, monkeypatch):
     monkeypatch.setattr(loader, "START_TIMEOUT", 0.5)
     monkeypatch.setattr(generation, "_IMPORT_LOCK_TIMEOUT", 0.1)
