@@ -76,7 +76,8 @@ def test_the_daemon_keeps_what_describes_the_user_and_what_the_configuration_nam
     assert kept.keys() >= shared | private
     assert not kept.keys() & dropped
     config = {"env_vars": ["JAVA_HOME"], "model_providers": {"p": {"env_key": "P_KEY"}}}
-    assert session_environment(kept, config).keys() & (shared | private) == shared | {"CODEX_HOME"}
+    passed = session_environment(kept, config).keys() & (shared | private)
+    assert passed == shared | {"CODEX_HOME", "XDG_RUNTIME_DIR"}
 
 
 def test_the_daemons_path_has_no_folder_of_a_project(home, tmp_path, monkeypatch):
