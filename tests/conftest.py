@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -14,6 +15,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 KEPT_VARIABLES = ("PATH", "LANG", "LC_", "TERM", "CI", "PYTEST_", "LD_LIBRARY_PATH", "PYENV_")
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # as the daemon does, or each unload's collection would scan every test module
 
 
 @pytest.fixture(autouse=True)
