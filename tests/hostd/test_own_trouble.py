@@ -56,6 +56,7 @@ async def test_files_that_could_not_be_opened_are_read_again_without_an_edit(hos
     assert (await host.call("config.get", key="model_reasoning_effort"))["value"] == "low"
 
 
+@pytest.mark.slow
 def test_a_removed_socket_and_lock_come_back_and_status_and_doctor_name_damage():
     with Daemon() as daemon:
         for names in (["hostd.sock"], ["hostd.sock", "hostd.lock"]):

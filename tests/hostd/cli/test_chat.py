@@ -10,6 +10,8 @@ from PIL import Image
 
 from hostd.testing.scripted import Call, Fail, Hold, Say
 
+pytestmark = pytest.mark.slow
+
 ESC, CTRL_C, CTRL_D, CTRL_J, CTRL_O, UP = "\x1b", "\x03", "\x04", "\n", "\x0f", "\x1b[A"
 IDLE = "> Ask, / for commands"
 

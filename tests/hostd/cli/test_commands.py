@@ -56,6 +56,7 @@ def test_what_needs_no_daemon_starts_none(fresh):
     assert not fresh.home.exists()
 
 
+@pytest.mark.slow
 def test_a_package_adds_a_command_and_a_broken_one_spoils_no_help(hostd, tmp_path):
     (tmp_path / "counting.py").write_text(ADDED_COMMAND)
     (package := tmp_path / "counting-1.dist-info").mkdir()

@@ -16,6 +16,8 @@ from hostd.home import Home
 from hostd.models.routes import KNOWN
 from hostd.testing import Call
 
+pytestmark = pytest.mark.slow
+
 DUMP = Call("shell", {"command": "env > seen; umask > umask; rm $(mktemp)"})
 PLUGIN = """
 from runtime_bridge import hookimpl

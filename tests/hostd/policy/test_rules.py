@@ -189,6 +189,7 @@ PIECES = ["ok", "ok ", "no", "no ", " ", " ", ";", "&&", "|", "\n", "'", '"', "\
 
 @settings(max_examples=600)
 @given(st.lists(st.sampled_from([*PIECES, "(", "#", "{ ", "}", "<<E\n", "\nE\n", "$"]), max_size=9))
+@pytest.mark.slow
 def test_bash_runs_nothing_else_for_a_line_that_is_allowed(pieces):
     line = "ok " + "".join(pieces)
     if said(policy_of(layer('{command = "ok", decision = "allow"}')), line) == "allow":

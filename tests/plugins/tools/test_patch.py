@@ -355,6 +355,7 @@ for root in sorted(Path(sys.argv[1]).iterdir()):
 """
 
 
+@pytest.mark.slow
 def test_a_patch_that_is_killed_at_any_moment_is_whole_or_absent_after_recovery(tmp_path):
     def tree(folder):
         return {
@@ -376,6 +377,7 @@ def test_a_patch_that_is_killed_at_any_moment_is_whole_or_absent_after_recovery(
     assert all(result in (before, after) for result in results)
 
 
+@pytest.mark.slow
 async def test_every_completed_patch_of_two_hosts_is_in_the_file(project):
     async def patch_lines(numbers):
         for number in numbers:  # each call has a tool of its own, as another Host would
