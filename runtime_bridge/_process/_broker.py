@@ -148,12 +148,13 @@ class Broker:
         self._folders: list[bytes] = reach["folders"]
         self._except_folders: list[bytes] = reach["except_folders"]
         self._reserved_ports: list[int] = reach["reserved_ports"]
-        self._servers: int = reach["servers"]
+        self._servers: int | None = reach["servers"]
         self._tmp = tmp
         self._publisher = publisher
         self._git_configs: list[bytes] = reach["git_configs"]
         self._own_names: set[object] = set()
         self._own_ports: set[int] = set()
+        self._own_inodes: set[int] = set()
 
     def answer(self, call: SystemCall) -> None:
         """Make a `connect` or `listen` call, if it is allowed."""
@@ -202,11 +203,15 @@ class Broker:
         theirs.listen(backlog)
         self._own_ports.add(theirs.getsockname()[1])
         if shared:
-            os.write(self._servers, _INODE.pack(os.fstat(theirs.fileno()).st_ino))
+            self._own_inodes.add(inode := os.fstat(theirs.fileno()).st_ino)
+            if self._servers is not None:
+                os.write(self._servers, _INODE.pack(inode))
         if self._publisher:
             self._publisher.publish(theirs)
 
     def _are_the_sessions(self, inodes: set[int]) -> bool:
+        if self._servers is None:
+            return inodes <= self._own_inodes
         listed = os.pread(self._servers, os.fstat(self._servers).st_size, 0)
         return inodes <= {inode for (inode,) in _INODE.iter_unpack(listed)}
 

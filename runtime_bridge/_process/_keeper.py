@@ -212,7 +212,7 @@ def _start_confined(
     broker = None
     if reach:
         publisher = _ports.Publisher(channel, own.get("net"), reach["reserved_ports"])
-        reach["servers"], tmp = own["servers"], mounts["tmp"] if mounts else b""
+        reach["servers"], tmp = own.get("servers"), mounts["tmp"] if mounts else b""
         broker = _broker.Broker(reach, tmp, publisher if reach["publish"] else None)
     if broker or exec_calls:
         _thread.start_new_thread(_broker.serve, (listener, broker, exec_calls))

@@ -45,7 +45,7 @@ class Reach:
     except_folders: Sequence[os.PathLike[str]] = ()
     git_configs: Sequence[os.PathLike[str]] = ()
     """Read-only config files, to which the broker makes the harmless changes that git asks for."""
-    servers: int
+    servers: int | None = None
     """A file, opened to read and append. Trees that share it reach each other's servers."""
     reserved_ports: Sequence[int] = ()
     """Ports of the machine at which its servers may not appear."""
