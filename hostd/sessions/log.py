@@ -18,7 +18,7 @@ from runtime_bridge.kernel import storage_error, sync_folder
 
 from ..wire import decode_line, encode_line, now
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "rollout.jsonl"
 MAX_PAGE_BYTES = 8 << 20
 

@@ -19,7 +19,8 @@ _MIGRATIONS = [
     );
     CREATE INDEX by_end ON jobs (finished);
     CREATE INDEX by_status ON jobs (status);
-    CREATE TABLE schedules (name TEXT PRIMARY KEY, schedule TEXT, handled_until REAL)"""
+    CREATE TABLE schedules (name TEXT PRIMARY KEY, schedule TEXT, handled_until REAL)""",
+    "-- Format 2: the JSON of a job or a schedule has fields that format 1 lacks.",
 ]
 
 # As `Job.batch` and `Job.state`. Only a running job's JSON is read, since the others' may be large.

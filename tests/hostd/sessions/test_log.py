@@ -66,7 +66,7 @@ async def test_a_call_without_a_result_reads_unknown_and_its_turn_ends_once(host
 
 async def test_a_newer_format_is_refused_untouched(host, model):
     session, lines = await closed_session(host, model)
-    newer = b"".join(lines[:5]).replace(b'"format":1', b'"format":99')
+    newer = b"".join(lines[:5]).replace(b'"format":2', b'"format":99')
     log_of(host, session).write_bytes(newer)
     with pytest.raises(RpcError, match="Upgrade hostd"):
         await host.events(session)
