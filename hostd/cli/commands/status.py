@@ -57,7 +57,9 @@ def run(args: argparse.Namespace) -> int:
 def _problems(client: SyncClient) -> list[dict[str, Any]]:
     try:
         return list(client.call("host.health", timeout=30)["checks"])
-    except RpcError as error:  # a daemon of an earlier build, say
+    except RpcError as error:
+        if error.kind == "method_not_found":  # an earlier build, which the status says already
+            return []
         return [{"name": "health", "status": "warning", "detail": str(error), "fix": None}]
 
 
