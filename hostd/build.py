@@ -3,7 +3,7 @@
 import os
 import zlib
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 def build_id() -> str:

@@ -4,6 +4,8 @@ Beside the home go its workspace, and what the Host answered when it was asked a
 Run it once for each release: `python -m verify.release.stored_home`.
 """
 
+import base64
+import io
 import json
 import os
 import shutil
@@ -14,6 +16,7 @@ from typing import Any
 from unittest import mock
 
 import anyio
+import PIL.Image
 
 from hostd.build import VERSION
 from hostd.testing import Call, Say, ScratchHost, ScriptedModel
@@ -40,10 +43,29 @@ command = ["npm", "publish"]
 decision = "deny"
 reason = "Releases go through CI."
 """
-_LEFT_OUT = ("logs", "hostd.lock", "hostd.sock")
+_GUARD = """\
+from runtime_bridge import Verdict, hookimpl
+
+
+@hookimpl
+def hostd_verdict(action):
+    return Verdict("deny", "Frozen.") if action.tool == "frozen" else None
+"""
+_SKILL = """\
+---
+description: Cut a release.
+hooks: {PreToolUse: [{matcher: Bash, hooks: [{type: command, command: "true"}]}]}
+---
+Run the checks.
+"""
+_PROJECT_FILES = {
+    ".hostd/hooks.json": {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}},
+    ".mcp.json": {"mcpServers": {"notes": {"command": "true"}}},
+}
+_LEFT_OUT = ("logs", "hostd.lock", "hostd.sock", "indexes", "__pycache__")
 
 _QUESTIONS: list[tuple[str, dict[str, Any]]] = [
-    ("audit.query", {"limit": 50}),
+    ("audit.query", {"limit": 100}),
     ("config.get", {}),
     ("agent.revisions", {"name": "reviewer"}),
     *(("agent.get", {"name": "reviewer", "revision": revision}) for revision in (1, 2)),
@@ -51,9 +73,11 @@ _QUESTIONS: list[tuple[str, dict[str, Any]]] = [
     ("jobs.list", {}),
     ("schedule.list", {}),
     ("rewind.turns", {"session_id": "tools"}),
+    ("rewind.list", {"session_id": "rewound"}),
+    ("session.search", {"query": "shade"}),
     *(
         (method, {"session_id": session_id})
-        for session_id in ("tools", "compacted", "observed")
+        for session_id in ("tools", "compacted", "observed", "planned", "guarded", "rewound")
         for method in ("session.get", "session.events")
     ),
 ]
@@ -119,6 +143,58 @@ async def _observe(host: ScratchHost) -> None:
     await host.run("Look around.", await host.session(session_id="observed"), runtime="outside")
 
 
+async def _plan(host: ScratchHost, model: ScriptedModel) -> None:
+    """A session with settings of its own, an image, a question, a typed answer and a fork."""
+    session = await host.session(
+        session_id="planned",
+        title="Colours",
+        instructions="Think of colours.",
+        config={"model_reasoning_effort": "high"},
+        mode="plan",
+    )
+    PIL.Image.new("RGB", (8, 8), "red").save(png := io.BytesIO(), "PNG")
+    data = base64.b64encode(png.getvalue()).decode()
+    parts = [
+        {"type": "text", "text": "Name this shade."},
+        {"type": "image", "media_type": "image/png", "data": data},
+    ]
+    model.script(Call("ask_user", {"question": "In which language?"}), '{"colour": "red"}')
+    await host.call("question.subscribe", session_id=session)
+    await host.call("turn.start", session_id=session, input=parts, output_schema={"type": "object"})
+    asked = await host.wait_for(session, "question.asked")
+    await host.call("question.respond", question_id=asked["question_id"], answer="In Welsh.")
+    await host.wait_for(session, "turn.finished")
+    await host.call("session.fork", session_id=session)
+
+
+async def _rewind(host: ScratchHost, model: ScriptedModel) -> None:
+    model.script(Call("shell", {"command": "echo draft > draft.txt"}), "Drafted.")
+    turn = await host.run("Write a draft.", await host.session(session_id="rewound"))
+    await host.call("rewind.apply", session_id="rewound", turn_id=turn["turn_id"])
+
+
+async def _restrict(host: ScratchHost, model: ScriptedModel) -> None:
+    """A skill's restrictions, and the trust in a project's hooks and MCP servers."""
+    (skill := host.home / "skills/release").mkdir(parents=True)
+    (skill / "SKILL.md").write_text(_SKILL)
+    model.script(Call("skill", {"name": "release"}), "Loaded.")
+    await host.run("Use the skill.", await host.session(session_id="guarded"))
+
+    cwd = str(host.workspace)
+    (host.workspace / ".hostd").mkdir(exist_ok=True)
+    for name, content in _PROJECT_FILES.items():
+        (host.workspace / name).write_text(json.dumps(content))
+    hooks = await host.call("hooks.get", cwd=cwd)
+    await host.call("hooks.trust", cwd=cwd, revision=hooks["revision"])
+    (server,) = (await host.call("mcp.project", cwd=cwd))["servers"]
+    await host.call("mcp.trust", cwd=cwd, name="notes", revision=server["revision"])
+
+
+async def _add_a_guard(host: ScratchHost) -> None:
+    (plugin := host.home / "freeze.py").write_text(_GUARD)
+    await host.call("plugin.enable", path=str(plugin))
+
+
 async def _queue_jobs(host: ScratchHost, model: ScriptedModel) -> None:
     model.script("The job is done.")
     job = {"task": "Do a job.", "cwd": str(host.workspace)}
@@ -138,7 +214,11 @@ async def _make() -> None:
             await _use_tools(host, model)
             await _compact(host, model)
             await _observe(host)
+            await _plan(host, model)
             await _queue_jobs(host, model)
+            await _rewind(host, model)
+            await _restrict(host, model)
+            await _add_a_guard(host)
         async with host:
             answers = [[name, args, await host.call(name, **args)] for name, args in _QUESTIONS]
     (FOLDER / "answers.json").write_text(json.dumps(answers, indent=1))
