@@ -49,6 +49,7 @@ from .rpc.methods.agents import AgentMethods
 from .rpc.methods.audit import AuditMethods
 from .rpc.methods.client_tools import ClientToolMethods
 from .rpc.methods.commands import CommandMethods
+from .rpc.methods.config import ConfigMethods
 from .rpc.methods.health import HealthReport
 from .rpc.methods.history import HistoryMethods
 from .rpc.methods.host import HostMethods
@@ -269,6 +270,7 @@ class Host:
             client_tools=ClientToolMethods(self.connections, sessions),
             commands=CommandMethods(registry, sessions, session_methods, modes, reviews),
             config=config,
+            config_edits=ConfigMethods(config, loader),
             credentials=credentials,
             history=HistoryMethods(sessions, routes, turns, runner),
             host=self.status,

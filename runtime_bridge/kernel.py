@@ -13,7 +13,14 @@ from ._api.files import (
     sync_folder,
 )
 from ._api.hooks import HOOK_SPECS, Hook, HookSpec, checked_hooks
-from ._api.loading import Code, describe_failure, runs_unattended, set_up, settings_error
+from ._api.loading import (
+    Code,
+    describe_failure,
+    runs_unattended,
+    set_up,
+    settings_error,
+    settings_schema,
+)
 from ._api.methods import call_method
 from ._api.modules import Modules, python_files
 from ._api.plugin_host import PluginHost
@@ -22,7 +29,7 @@ from ._api.signature import Params, Signature, explain
 from ._api.tables import HOOKS, METHODS, PROVIDERS, ROUTES, RUNTIMES, TOOLS
 from ._kernel.context import log_fields, running_as
 from ._kernel.kernel import Kernel
-from ._kernel.listeners import LISTENERS
+from ._kernel.listeners import LISTENERS, Listener
 from ._kernel.registry import Entry, Registry, Table
 from ._kernel.resource import Resource, defining_site, describe
 from ._kernel.scope import Scope

@@ -29,14 +29,6 @@ def changes_in(patch: Mapping[str, Any]) -> list[Change]:
     return changes
 
 
-def patched(table: object, patch: Mapping[str, Any]) -> dict[str, Any]:
-    """A table after a JSON merge patch."""
-    result = dict(table) if isinstance(table, Mapping) else {}
-    for key, value in patch.items():
-        result[key] = patched(result.get(key), value) if isinstance(value, dict) else value
-    return {key: value for key, value in result.items() if value is not None}
-
-
 def undoing(tables: dict[str, Any], path: Sequence[str]) -> Change:
     """The change that puts a key back as it is in `tables`, without a table that it has added."""
     value: Any = tables

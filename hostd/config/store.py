@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from runtime_bridge import (
-    Caller,
     HostError,
     InvalidArguments,
     RuntimeBridge,
@@ -20,7 +19,7 @@ from runtime_bridge.protocol import ConfigChanged, ConfigSchema, ConfigUpdate, C
 
 from ..environment import system_config_path
 from ..paths import resolved
-from .editing import Change, changes_in, split_key, undoing, with_value
+from .editing import Change, split_key, undoing, with_value
 from .overrides import as_tables, checked, merged
 from .redaction import HIDDEN, redacted
 from .schema import FORMAT, Config, misplaced_keys, unknown_keys
@@ -117,16 +116,23 @@ class ConfigStore:
         """The JSON schema of config.toml. Plugins describe their own tables."""
         return {"schema": Config.model_json_schema()}
 
-    def set(self, caller: Caller, key: str, value: Any) -> ConfigUpdate:
-        """Write one dotted key to config.toml, and apply it. A null value removes the key."""
-        return self.edit([(split_key(key), value)], caller.name)[0]
-
-    def update(self, caller: Caller, patch: dict[str, Any]) -> ConfigUpdate:
-        """Apply a JSON merge patch to config.toml: all of it, or nothing if any part is wrong."""
-        return self.edit(changes_in(patch), caller.name)[0]
+    def preview(self, changes: Sequence[Change]) -> Config:
+        """The configuration that these changes would give. Raises if it is not valid."""
+        return self._resolve(self._read(self._edited(changes)[0]))[1]
 
     def edit(self, changes: Sequence[Change], by: str) -> tuple[ConfigUpdate, list[Change]]:
         """Write and apply changes, if the result is valid. Also returns those that undo them."""
+        text, undo = self._edited(changes)
+        self._resolve(self._read(text))
+        self.refresh()  # so that an edit by hand is not put down to the caller
+        write_atomically(self._path, text)
+        return self._load(by), undo
+
+    def reload(self) -> ConfigUpdate:
+        """Read config.toml now. Returns the keys that changed."""
+        return self._load(by=None)
+
+    def _edited(self, changes: Sequence[Change]) -> tuple[str, list[Change]]:
         if HIDDEN in repr(changes):
             raise InvalidArguments(f"The value holds {HIDDEN}, which would overwrite a secret.")
         text = read_text(self._path)
@@ -134,14 +140,7 @@ class ConfigStore:
         ensure_format(self._path, before.get("format"), FORMAT)
         for path, value in changes:
             text = with_value(text, path, value)
-        self._resolve(self._read(text))
-        self.refresh()  # so that an edit by hand is not put down to the caller
-        write_atomically(self._path, text)
-        return self._load(by), [undoing(before, path) for path, _ in changes]
-
-    def reload(self) -> ConfigUpdate:
-        """Read config.toml now. Returns the keys that changed."""
-        return self._load(by=None)
+        return text, [undoing(before, path) for path, _ in changes]
 
     def _load(self, by: str | None) -> ConfigUpdate:
         self._loaded = self._stamps()

@@ -26,6 +26,7 @@ from runtime_bridge.kernel import (
     runs_unattended,
     set_up,
     settings_error,
+    settings_schema,
 )
 
 from . import installer
@@ -99,12 +100,11 @@ class Generation:
 
     async def settings_schema(self) -> dict[str, Any] | None:
         """Return the JSON schema of its settings."""
-        model = self.scope.activation.metadata.get("settings_model")
-        return model.model_json_schema() if model else None
+        return settings_schema(self.scope)
 
-    async def settings_error(self, table: dict[str, Any]) -> str | None:
+    async def settings_error(self, table: dict[str, Any], added: set[str]) -> str | None:
         """Say what its settings' model finds wrong with a table, if anything."""
-        return settings_error(self.scope, table)
+        return settings_error(self.scope, table, added)
 
     async def import_from(self, source: Source, *, fresh: bool) -> None:
         """Install what the code declares, and import it. `fresh` ignores an earlier import."""
@@ -259,9 +259,9 @@ class WorkerGeneration(Generation):
         schema: dict[str, Any] | None = await self.worker.link.ask("settings_schema")
         return schema
 
-    async def settings_error(self, table: dict[str, Any]) -> str | None:
+    async def settings_error(self, table: dict[str, Any], added: set[str]) -> str | None:
         assert self.worker
-        error: str | None = await self.worker.link.ask("settings_error", table)
+        error: str | None = await self.worker.link.ask("settings_error", table, added)
         return error
 
     def _blank(self) -> Self:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from runtime_bridge import Caller, HostError, InvalidArguments, RuntimeBridge, protocol
 from runtime_bridge.kernel import Scope
 
-from ..config.editing import changes_in, patched
-from ..config.store import ConfigStore, own_settings
+from ..config.editing import changes_in
+from ..config.store import ConfigStore
 from ..home import Home
 from . import installer
 from .loader import DISABLED, Loader
@@ -80,11 +80,7 @@ class LastingChanges:
             if plugin.state == "unloaded":
                 raise InvalidArguments(f"Enable {name} first, so that it can check its settings.")
             changes = changes_in(patch)
-            self._config.refresh()
-            if plugin.state == "active" and plugin.serving:
-                table = patched(self._config.section(("plugins", name)), patch)
-                if error := await plugin.serving.settings_error(own_settings(name, table)):
-                    raise HostError(error, kind="invalid_config")
+            await self._loader.check_settings(changes_in({"plugins": {name: patch}}))
             undo = self._loader.write(name, changes, caller.name)
             try:
                 await plugin.load(again=True, by=caller.name)

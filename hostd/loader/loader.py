@@ -138,8 +138,8 @@ class Loader:
             async def follow(name: str) -> None:
                 await self._follow_config(name)
                 own.discard(name)
-                patience = _BUILT_IN_TIMEOUT if own else START_TIMEOUT
-                time_limit.deadline = anyio.current_time() + patience
+                timeout = _BUILT_IN_TIMEOUT if own else START_TIMEOUT
+                time_limit.deadline = anyio.current_time() + timeout
 
             async with anyio.create_task_group() as starting:
                 for name in {**self.plugins, **self._config.current.plugins}:
@@ -198,9 +198,8 @@ class Loader:
     async def reload(self, caller: Caller, name: str) -> protocol.Plugin:
         """Switch to the plugin's newest code. If that fails, the old code goes on serving."""
         plugin = self.named(name)
-        if record := isinstance(plugin.source, PackageSource) and self._packages.plugins().get(
-            name
-        ):
+        record = isinstance(plugin.source, PackageSource) and self._packages.plugins().get(name)
+        if record:
             plugin.source = PackageSource(self._packages.folder, record)
         await plugin.load(again=True, by=caller.name)
         return plugin.describe()
@@ -241,6 +240,13 @@ class Loader:
         """Each plugin that runs in a worker, or did until it crashed: its memory and restarts."""
         described = (plugin.describe_worker() for _, plugin in sorted(self.plugins.items()))
         return {"workers": list(filter(None, described))}
+
+    async def check_settings(self, changes: Sequence[Change]) -> None:
+        """Raise if these changes to config.toml give a running plugin settings that it refuses."""
+        if any(path[0] in ("plugins", "profile", "profiles") for path, _ in changes):
+            before, after = self._config.refresh().plugins, self._config.preview(changes).plugins
+            for name, plugin in list(self.plugins.items()):
+                await plugin.check_settings(before.get(name, {}), after.get(name, {}))
 
     def write(self, name: str, changes: Sequence[Change], by: str) -> list[Change]:
         """Change a plugin's table, and leave it to the caller to load or unload the plugin.
@@ -310,9 +316,8 @@ class Loader:
                 self._known(name, self._installed().get(name, MissingSource(name)))
             plugin = self.named(name)
             if isinstance(plugin.source, PathSource) and not plugin.asked_for:
-                plugin.source = self._installed().get(
-                    name, plugin.source
-                )  # the path stood in for it
+                # A path may have stood in for an installed plugin.
+                plugin.source = self._installed().get(name, plugin.source)
             return plugin
         source = PathSource(self._home / _expanded(table["path"]))
         with suppress(HostError):  # then its import fails, and the plugin shows why

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import anyio
 
-from runtime_bridge import Handle, HostError, Problem, RuntimeBridge, protocol
+from runtime_bridge import Handle, HostError, Problem, RuntimeBridge, ScopeClosed, protocol
 from runtime_bridge.kernel import HOOKS, Hook, Scope, describe
 
-from ..config.store import ConfigStore
+from ..config.store import ConfigStore, own_settings
 from .admission import Admission
 from .collector import Collector
 from .generation import Generation, GenerationContext, WorkerGeneration, cut_short
@@ -19,11 +19,12 @@ from .known_guards import KnownGuards
 from .recovery import (
     MAX_RESTARTS,
     Guard,
+    HeldEvents,
     RestartBudget,
     guard_hooks_in,
     guards_in,
     stand_in_for,
-    withdraw_callbacks,
+    withdraw_hooks,
 )
 from .sources import PathSource, Source, is_built_in
 
@@ -31,6 +32,7 @@ DRAIN_TIMEOUT = 600.0
 MEMORY_MB = 4096
 GUARD_WAIT = 30.0
 """Seconds that a call waits for a guard that is loading, before it is denied."""
+_CHECK_WAIT = 10.0  # seconds that new settings wait for a plugin that is loading
 
 Isolation = Literal["process", "none"]
 State = Literal["unloaded", "loading", "waiting", "active", "unloading", "failed"]
@@ -68,6 +70,7 @@ class Plugin:
         self._budget = RestartBudget()
         self._stand_ins: Scope | None = None
         self._holding_calls: Handle | None = None
+        self._held_events: HeldEvents | None = None
         self._recovery: Handle | None = None
         self._one_at_a_time = asyncio.Lock()
         self._progress = asyncio.Event()
@@ -180,6 +183,24 @@ class Plugin:
         """Also if its setup has failed, since a wrong setting may be the cause."""
         return await self.serving.settings_schema() if self.serving else self._failed_schema
 
+    async def check_settings(self, before: dict[str, Any], after: dict[str, Any]) -> None:
+        """Raise if it refuses this change to its table. Only code that runs can be asked."""
+        old, new = own_settings(self.name, before), own_settings(self.name, after)
+        if old == new or before.get("path") != after.get("path"):
+            return
+        with anyio.move_on_after(_CHECK_WAIT):
+            while self.state != "active" and (self._reloads_queued or self.state == "loading"):
+                await self._progress.wait()
+        while self.state == "active" and (asked := self.serving):
+            error = None
+            with suppress(ScopeClosed):
+                error = await asked.settings_error(new, new.keys() - old.keys())
+            if error:
+                message = f"[plugins.{self.name}] would be wrong, so nothing was changed: {error}"
+                raise HostError(message, kind="invalid_config")
+            if asked is self.serving:  # else a reload has retired it, so ask the next one
+                return
+
     async def load(self, *, again: bool, by: str | None = None) -> None:
         """Return once the plugin serves, or waits for a service. A failure changes nothing."""
         unloads = self._unloads
@@ -282,6 +303,7 @@ class Plugin:
         finally:
             self._failed_schema = new.failed_schema
         self.serving, self._number = new, new.number
+        self._release_events(new)
         self._release_guards()
         by_path = isinstance(self.source, PathSource)
         if "path" in self._table if by_path else not is_built_in(self.source):
@@ -299,6 +321,7 @@ class Plugin:
             return
         self.keep_gate_closed(guards_in(dead.scope))
         if dead is self.serving:
+            self._hold_events(dead)
             self._last_crash = dead.crash
             self._recovery = self._parent.spawn(self._recover, dead)
             self._announce()
@@ -306,7 +329,7 @@ class Plugin:
     async def _recover(self, dead: Generation) -> None:
         """Restart the code that crashed, and hold its calls meanwhile. Any other change wins."""
         assert dead.worker
-        with self._parent.kernel.registry.holding(withdraw_callbacks(dead.scope)):
+        with self._parent.kernel.registry.holding(withdraw_hooks(dead.scope)):
             await dead.worker.scope.wait_ended()  # its children may hold a port
             while self.serving is dead:
                 delay = self._budget.take()
@@ -337,6 +360,15 @@ class Plugin:
         self._recovery, self._budget = None, RestartBudget()
         self._restarts, self._last_crash = 0, None
 
+    def _hold_events(self, old: Generation) -> None:
+        if not (self._held_events or self._parent.closing):
+            self._held_events = HeldEvents(self._parent, old.scope)
+
+    def _release_events(self, to: Generation | None) -> None:
+        if self._held_events:
+            self._held_events.release(to.scope if to else None)
+            self._held_events = None
+
     def _release_guards(self) -> None:
         for held in filter(None, (self._stand_ins, self._holding_calls)):
             held.release()
@@ -348,6 +380,7 @@ class Plugin:
             with anyio.move_on_after(self._parent.supervisor.deadline):
                 await old.scope.drained()
             guards = self.guards
+            self._hold_events(old)
             await old.scope.aclose()
             try:
                 await self._serve(new)
@@ -396,6 +429,8 @@ class Plugin:
             raise HostError(self._error, kind="internal") from None
         finally:
             self._busy = self._starting = None
+            if self.state in ("failed", "unloaded"):
+                self._release_events(None)
             self.look_again()
             self._announce(by)
 

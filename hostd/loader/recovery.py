@@ -1,13 +1,22 @@
-"""What happens while a plugin is down: its guards fail, and a crashed worker is restarted."""
+"""What happens while a plugin is down: its guards fail, its events wait, and it is restarted."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn, TypedDict
 
 import anyio
 
 from runtime_bridge import HostError
-from runtime_bridge.kernel import HOOK_SPECS, HOOKS, LISTENERS, Entry, Hook, Resource, Scope
+from runtime_bridge.kernel import (
+    HOOK_SPECS,
+    HOOKS,
+    LISTENERS,
+    Entry,
+    Hook,
+    Listener,
+    Resource,
+    Scope,
+)
 
 MAX_RESTARTS = 5
 WINDOW = 600.0
@@ -31,6 +40,35 @@ class RestartBudget:
             return None
         self._restarts.append(now)
         return FIRST_DELAY * 2.0 ** (len(self._restarts) - 1)
+
+
+class HeldEvents:
+    """Takes the place of a generation's listeners, and keeps their events for the next one."""
+
+    def __init__(self, parent: Scope, old: Scope) -> None:
+        self._scope = parent.child(f"events for {old.name}")
+        self._queues: dict[tuple[str, int], Listener] = {}
+        for place, entry in _listeners(old):
+            queue = self._queues[place] = Listener(self._scope, entry.value.callback, entry.site)
+            queue.paused = True
+            parent.kernel.registry.add(self._scope, LISTENERS, entry.name, queue, entry.site)
+            entry.value.pass_backlog(queue)
+            entry.release()
+
+    def release(self, new: Scope | None) -> None:
+        """Stop holding events. Those so far go to the listeners of `new`, if there is one."""
+        for place, entry in _listeners(new) if new else ():
+            if queue := self._queues.get(place):
+                queue.pass_backlog(entry.value)
+        self._scope.release()
+
+
+def _listeners(scope: Scope) -> Iterator[tuple[tuple[str, int], Entry[Listener]]]:
+    """Yield each listener with its event type and its number among those of that type."""
+    counts: Counter[str] = Counter()
+    for entry in _entries(scope, LISTENERS.kind):
+        counts[entry.name] += 1
+        yield (entry.name, counts[entry.name]), entry
 
 
 class Guard(TypedDict):
@@ -80,10 +118,10 @@ def stand_in_for(guards: Iterable[Guard], scope: Scope, name: str) -> None:
             scope.kernel.registry.add(scope, HOOKS, guard["hook"], failing, guard["site"])
 
 
-def withdraw_callbacks(dead: Scope) -> list[Resource]:
-    """Withdraw a dead generation's hooks and listeners. Return the entries whose callers wait."""
+def withdraw_hooks(dead: Scope) -> list[Resource]:
+    """Withdraw a dead generation's hooks. Return the entries whose callers wait."""
     hooks = list(_entries(dead, HOOKS.kind))
-    for entry in (*hooks, *_entries(dead, LISTENERS.kind)):
+    for entry in hooks:
         entry.release()
     return [*dead.walk(), *(hook for hook in hooks if HOOK_SPECS[hook.name].on_failure == "stop")]
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import psutil
 from pydantic import BaseModel, BeforeValidator, Field, PositiveInt
+from pydantic.json_schema import SkipJsonSchema
 
 _Keyword = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -18,3 +19,6 @@ class Settings(BaseModel):
     """For one command with all its processes. The default is three quarters of the machine's."""
     temp_mb: PositiveInt = 1 << 15
     """For a session's temp folder, which also may not hold more than its disk has left."""
+    # The web_search plugin reads these two where 0.1.0 stored them.
+    search: SkipJsonSchema[object] = None
+    search_url: SkipJsonSchema[object] = None

@@ -1,5 +1,6 @@
 """The steps of loading a plugin, which are the same in the Host and in a worker."""
 
+import difflib
 import functools
 import importlib
 import traceback
@@ -81,11 +82,28 @@ def runs_unattended(scope: Scope) -> bool:
     return any(held.kind in _UNATTENDED for held in scope.walk())
 
 
-def settings_error(plugin: Scope, table: dict[str, Any]) -> str | None:
-    """Say what the model of a plugin's settings finds wrong with a table, if anything."""
+def settings_schema(plugin: Scope) -> dict[str, Any] | None:
+    """Return the JSON schema of a plugin's settings, if it has read any."""
+    model = plugin.activation.metadata.get("settings_model")
+    return model.model_json_schema() if model else None
+
+
+def settings_error(plugin: Scope, table: dict[str, Any], added: set[str]) -> str | None:
+    """Say what the model of a plugin's settings finds wrong with a table, if anything.
+
+    An `added` key that the model lacks is wrong too, unless the model sets `extra`.
+    """
+    if not (model := plugin.activation.metadata.get("settings_model")):
+        return None
+    unknown = added - model.model_fields.keys()
+    if model.model_config.get("extra", "forbid") == "forbid" and unknown:
+        known = model.model_json_schema().get("properties", unknown)  # with the aliases
+        for key in sorted(unknown.difference(known)):
+            near = difflib.get_close_matches(key, known, n=1)
+            hint = f" Did you mean {near[0]}?" if near else ""
+            return f"{key}: there is no such setting.{hint}"
     try:
-        if model := plugin.activation.metadata.get("settings_model"):
-            model.model_validate(table)
+        model.model_validate(table)
     except ValidationError as error:
         return explain(error)
     return None

@@ -31,6 +31,8 @@ class Listener:
     ) -> None:
         self.entry: Resource | None = None
         """Its registry entry. Releasing that before the scope closes drops the backlog."""
+        self.paused = False
+        """Whether events only gather in the queue, for `pass_backlog`."""
         self._scope = scope
         self.callback = callback
         self._site = site or calling_site()
@@ -50,9 +52,14 @@ class Listener:
             self._backlog.clear()
             self._report(f"fell {_MAX_BACKLOG} events behind; they were dropped")
         self._backlog.append(event)
-        if self._delivery is None:
+        if self._delivery is None and not self.paused:
             self._delivery = self._scope.spawn(self._deliver)
             self._delivery.kind = "delivery"  # a reload waits for it, as for a call
+
+    def pass_backlog(self, successor: Listener) -> None:
+        """Give another listener the events that this one has yet to receive."""
+        while self._backlog:
+            successor.send(self._backlog.popleft())
 
     async def drained(self) -> None:
         """Wait until the queue is empty."""

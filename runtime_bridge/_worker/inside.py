@@ -22,7 +22,14 @@ from pydantic_core import to_jsonable_python
 
 from .._api.bridge import RuntimeBridge
 from .._api.hooks import HOOK_SPECS, Hook
-from .._api.loading import Code, describe_failure, runs_unattended, set_up, settings_error
+from .._api.loading import (
+    Code,
+    describe_failure,
+    runs_unattended,
+    set_up,
+    settings_error,
+    settings_schema,
+)
 from .._api.models import Provider
 from .._api.modules import Modules
 from .._api.plugin_host import PluginHost
@@ -357,13 +364,12 @@ class HostLink(SharingLink):
     @operation
     def settings_schema(self) -> dict[str, Any] | None:
         """Return the JSON schema of the plugin's settings."""
-        model = self.scope.activation.metadata.get("settings_model")
-        return model.model_json_schema() if model else None
+        return settings_schema(self.scope)
 
     @operation
-    def settings_error(self, table: dict[str, Any]) -> str | None:
+    def settings_error(self, table: dict[str, Any], added: set[str]) -> str | None:
         """Say what the plugin's settings' model finds wrong with a table, if anything."""
-        return settings_error(self.scope, table)
+        return settings_error(self.scope, table, added)
 
     def _resources(self) -> list[Any]:
         plumbing = {*self._own, *(loan.disposer for loan in self.loans.values())}
@@ -399,7 +405,6 @@ def run(assignment: Assignment) -> NoReturn:
     _trace_deaths()
     sys.path[:], sys.executable = assignment.path, assignment.python
 
-    @operation
     async def serve() -> None:
         detect_strays(WorkerKernel(assignment).root)
         await asyncio.Event().wait()
@@ -414,7 +419,6 @@ def _trace_deaths() -> None:
     faulthandler.register(DUMP_STACK, TRACES, all_threads=False)
     worker, exit_now = os.getpid(), os._exit
 
-    @operation
     def traced_exit(status: int) -> NoReturn:
         if os.getpid() == worker:
             faulthandler.dump_traceback(TRACES, all_threads=False)

@@ -17,6 +17,7 @@ from .agents import AgentMethods
 from .audit import AuditMethods
 from .client_tools import ClientToolMethods
 from .commands import CommandMethods
+from .config import ConfigMethods
 from .history import HistoryMethods
 from .host import HostMethods
 from .models import ModelMethods
@@ -36,6 +37,7 @@ def method_table(
     client_tools: ClientToolMethods,
     commands: CommandMethods,
     config: ConfigStore,
+    config_edits: ConfigMethods,
     credentials: CredentialStore,
     history: HistoryMethods,
     host: HostMethods,
@@ -76,8 +78,8 @@ def method_table(
         "config.get": config.get,
         "config.reload": config.reload,
         "config.schema": config.schema,
-        "config.set": config.set,
-        "config.update": config.update,
+        "config.set": config_edits.set,
+        "config.update": config_edits.update,
         "credentials.set": credentials.store,
         "credentials.status": credentials.status,
         "host.doctor": host.doctor,

@@ -114,3 +114,34 @@ async def test_a_worker_reports_its_memory_and_restarts(plugin_file, host):
             await anyio.sleep(0.05)
     assert (first["restarts"], now["restarts"]) == (0, 1)
     assert "SIGKILL" in now["last_crash"]
+
+
+@pytest.mark.parametrize("isolation", ["none", pytest.param("process", marks=pytest.mark.slow)])
+async def test_no_edit_of_the_file_writes_a_setting_that_its_plugin_refuses(
+    plugin_file, host, isolation
+):
+    own = {"path": str(plugin_file), "isolation": isolation}
+    await host.call("config.set", key="plugins.demo", value=own)
+    await host.call("config.set", key="profiles.even.plugins.demo.size", value=2)
+    before = (host.home / "config.toml").read_text()
+    for method, params in [
+        ("config.set", {"key": "plugins.demo.size", "value": 2}),
+        ("config.set", {"key": "plugins.demo.siez", "value": 3}),
+        ("config.set", {"key": "plugins.demo", "value": own | {"size": "large"}}),
+        ("config.set", {"key": "profile", "value": "even"}),
+        ("config.update", {"patch": {"model": "other", "plugins": {"demo": {"size": 2}}}}),
+    ]:
+        with pytest.raises(RpcError, match=r"plugins\.demo.*size") as raised:
+            await host.call(method, **params)
+        assert raised.value.kind == "invalid_config"
+        assert (host.home / "config.toml").read_text() == before
+    for size in (3, 5, 7):  # each reloads the plugin while the next is checked
+        await host.call("config.set", key="plugins.demo.size", value=size)
+    assert table(host)["size"] == 7
+
+
+async def test_a_plugin_with_a_wrong_setting_can_still_be_disabled(plugin_file, host):
+    await host.call("plugin.enable", path=str(plugin_file))
+    host._host.config.edit([(("plugins", "demo", "size"), 2)], "an editor")
+    await host.call("config.set", key="plugins.demo.enabled", value=False)
+    assert table(host)["size"] == 2

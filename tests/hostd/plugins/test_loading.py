@@ -143,7 +143,7 @@ async def test_the_configuration_loads_reloads_and_unloads(author, host):
     first = await author.until(state="active")
     assert "size" in (await host.call("plugin.settings", name="demo"))["schema"]["properties"]
 
-    await host.call("config.set", key="plugins.demo.size", value="large")
+    host._host.config.edit([(("plugins", "demo", "size"), "large")], "an editor")
     with anyio.fail_after(30):
         while not (reason := (await author.listed())["reason"]):
             await anyio.sleep(0.005)

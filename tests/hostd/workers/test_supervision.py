@@ -51,6 +51,42 @@ async def test_a_crash_fails_its_own_calls_and_the_code_that_ran_is_restarted(pl
     assert await host.call("other.pid") == other["pid"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", ["crash", "reload"])
+async def test_a_listener_gets_the_events_of_a_restart_once_and_in_order(
+    plugins, host, tmp_path, cause
+):
+    (hold := tmp_path / "hold").mkdir()
+    await plugins.load(f"""
+        bridge.restart_on_reload()
+        bridge.add_method("demo.abort", lambda: os.abort())
+        seen = bridge.data_dir / "seen"
+        while seen.exists() and os.path.exists({str(hold)!r}):
+            seen.with_name("held").touch()
+            await anyio.sleep(0.01)
+        seen.touch()
+        def note(event):
+            seen.write_text(seen.read_text() + event["session_id"] + " ")
+        bridge.listen("session.created", note)
+        bridge.add_method("demo.seen", lambda: seen.read_text().split())
+    """)
+    change = (
+        plugins.error("demo.abort") if cause == "crash" else host.call("plugin.reload", name="demo")
+    )
+    changing = asyncio.ensure_future(change)
+    with anyio.fail_after(60):
+        while not (host.home / "data/demo/held").exists():
+            await anyio.sleep(0.01)
+        sessions = [await host.session() for _ in range(3)]
+        hold.rmdir()
+        await changing
+        await plugins.until(state="active")
+        sessions.append(await host.session())
+        while sessions[-1] not in (seen := await host.call("demo.seen")):
+            await anyio.sleep(0.01)
+    assert seen == sessions
+
+
 async def test_the_gate_denies_while_a_guard_is_down_until_it_is_back_or_unloaded(
     plugins, host, monkeypatch
 ):
