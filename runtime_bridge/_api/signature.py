@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 from pydantic.errors import PydanticUserError
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import PydanticUndefined
+from pydantic_core import PydanticUndefined, SchemaError, SchemaValidator, core_schema
 
 from .._kernel.resource import name_of
 from ..protocol.errors import InvalidArguments
@@ -154,14 +154,25 @@ def _is_plain(hint: Any) -> bool:
         return _is_plain(arguments[0]) and all(map(_is_plain_note, arguments[1:]))
     if origin is Literal:
         return all(_is_plain(type(value)) for value in arguments)
-    if origin in (list, dict, Union, UnionType):
+    if origin in (list, set, dict, Union, UnionType):
         return all(map(_is_plain, arguments))
     return hint in (str, int, float, bool, NoneType, Any, Path)
 
 
 def _is_plain_note(note: object) -> bool:
     """A description or a bound cannot be malformed, as a pattern can."""
-    return isinstance(note, FieldInfo) and not any(hasattr(n, "pattern") for n in note.metadata)
+    return isinstance(note, FieldInfo) and all(
+        _compiles(each.pattern) for each in note.metadata if hasattr(each, "pattern")
+    )
+
+
+@lru_cache(maxsize=64)
+def _compiles(pattern: str) -> bool:
+    try:
+        SchemaValidator(core_schema.str_schema(pattern=pattern))
+    except SchemaError:
+        return False
+    return True
 
 
 class _Untitled(GenerateJsonSchema):
