@@ -62,11 +62,12 @@ class Connection:
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = self._pending_bytes = self._batch_bytes = 0
         self._pending = 0
-        self._starting = False
+        self._arrived = asyncio.Event()
         self._bulk = anyio.Lock(fast_acquire=True)
         self._answered = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
+        scope.spawn(self._start_requests)
 
     @property
     def congested(self) -> bool:
@@ -76,7 +77,7 @@ class Connection:
     @property
     def all_started(self) -> bool:
         """Whether no line waits for its turn."""
-        return not self._starting
+        return not self._arrived.is_set()
 
     def set_congested(self, congested: bool) -> None:
         """Record that the transport's write buffer has filled up, or has drained."""
@@ -104,9 +105,7 @@ class Connection:
         self._waiting_bytes += len(line)
         if self._waiting_bytes > _MAX_WAITING_BYTES:
             self._transport.set_reading(False)
-        if not self._starting:
-            self._starting = True
-            self.scope.spawn(self._start_requests)
+        self._arrived.set()
 
     def refuse(self, kind: str, detail: str) -> None:
         """Send an error response that has no request id."""
@@ -136,25 +135,30 @@ class Connection:
 
     async def all_answered(self) -> None:
         """Wait until no request is pending."""
-        while self._pending or self._starting:
+        while self._pending or not self.all_started:
             self._answered.clear()
             await self._answered.wait()
 
     async def _start_requests(self) -> None:
+        while True:
+            try:
+                await self._arrived.wait()
+                await self._start_waiting()
+            finally:
+                self._arrived.clear()
+                self._answered.set()
+
+    async def _start_waiting(self) -> None:
         """Start one line in each tick of the loop, so that a flood holds up no other client."""
-        try:
-            while self._waiting and not self.scope.closing:
-                await self._room_to_answer()
-                line = self._waiting.popleft()
-                await self._start(line)
-                self._waiting_bytes -= len(line)
-                if self._waiting_bytes <= _MAX_WAITING_BYTES:
-                    self._transport.set_reading(True)
-                if self._waiting:
-                    await asyncio.sleep(0)
-        finally:
-            self._starting = False
-            self._answered.set()
+        while self._waiting and not self.scope.closing:
+            await self._room_to_answer()
+            line = self._waiting.popleft()
+            await self._start(line)
+            self._waiting_bytes -= len(line)
+            if self._waiting_bytes <= _MAX_WAITING_BYTES:
+                self._transport.set_reading(True)
+            if self._waiting:
+                await asyncio.sleep(0)
 
     async def _start(self, line: bytes) -> None:
         try:

@@ -6,6 +6,7 @@ the method has run in a task of the connection's scope. Its own async dispatch g
 the response.
 """
 
+import inspect
 import warnings
 from typing import Any
 
@@ -137,11 +138,24 @@ def _error_result(method: str, error: Exception) -> Result:
     return Error(*_error_fields(error))
 
 
+class _Answered:
+    """Stands for a method that has run already, and returns its result."""
+
+    # jsonrpcserver would work this out for each request, which is slow.
+    __signature__ = inspect.Signature()
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def __call__(self) -> Result:
+        return self._result
+
+
 def _response_line(request: dict[str, Any], result: Result) -> bytes | None:
     response = dispatch_to_serializable(
         "",
-        {request["method"]: lambda *_, **__: result},
-        deserializer=lambda _: request,
+        {request["method"]: _Answered(result)},
+        deserializer=lambda _: {**request, "params": []},
         validator=lambda valid: valid,
     )
     try:

@@ -240,4 +240,6 @@ def _is_json(data: bytes) -> bool:
 
 def _fix_surrogates(text: str) -> str:
     """Join surrogate pairs split between deltas, and replace lone ones, which UTF-8 lacks."""
+    if text.isascii():
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

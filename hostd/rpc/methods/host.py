@@ -45,7 +45,8 @@ class HostMethods:
 
     @property
     def clients(self) -> int:
-        return sum(held.name.startswith("connection:") for held in self._connections.stack)
+        scopes = (held for held in self._connections.stack if isinstance(held, Scope))
+        return sum(each.name.startswith("connection:") and not each.closing for each in scopes)
 
     @property
     def busy(self) -> bool:
