@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NoReturn
 
 import anyio
 
@@ -21,10 +22,10 @@ from runtime_bridge import (
 from ..audit.trail import AuditTrail
 from ..policy import admin_limits, answers
 from ..policy.layers import EffectivePolicy
-from ..policy.patterns import canonical_host, host_matches, is_loopback
+from ..policy.patterns import canonical_host, host_matches, is_loopback, split_host
 from ..policy.requests import MAX_PATH, Request, request_rules, without_dots
 from ..policy.verdicts import PolicyVerdict, strictest
-from . import logins, request_kinds, ssh, stand_ins, user_programs
+from . import logins, overrides, request_kinds, ssh, stand_ins, user_programs
 from .authorizer import Authorizer, Denied
 from .call_environment import CallEnvironment, shown
 from .network_needs import Need, NetworkRules, as_one_question, settled_by
@@ -85,14 +86,17 @@ class Egress:
         direct = self._is_unrestricted(policy) and not local
         if direct and not (given.secrets or has_ssh):
             return "open"
-        ends_tls = bool(given.secrets) or any(cited.rule.on_requests for cited in policy.rules)
+        ruled = [cited.rule.host or "" for cited in policy.rules if cited.rule.on_requests]
+        ends_tls = bool(given.secrets or ruled)
         trusted, trusted_inside = user_programs.certificates(context) if ends_tls else ([], [])
         return GuardedNetwork(
             admit=self._admit,
             inspects=self._inspects,
             review=self._review,
+            note_unusable=self._note_unusable,
             open_ssh=self._open_ssh if has_ssh else None,
             ends_tls=ends_tls,
+            inspects_loopback=local or any(is_loopback(split_host(each)[0]) for each in ruled),
             trusted=trusted,
             trusted_inside=trusted_inside,
             direct=direct,
@@ -163,6 +167,11 @@ class Egress:
         host, port = canonical_host(http.host), http.port
         to_a_model = any(host_matches(pattern, host, port) for pattern in self._hosts_of_models)
         request = await request_kinds.described(http, to_a_model=to_a_model)
+        sent = {"method": http.method, "path": without_dots(path), "protocol": "http"}
+        sent["protocol"] += "s" if http.tls else ""
+        by_name, refuse = request_kinds.headers_of(http), partial(self._refuse, request, sent)
+        if name := overrides.path_header(by_name):
+            refuse(f"The header {name} can make a server use another path. Send it without.")
         bound = self._bound_to(host, port)
         carried = [secret for secret in bound if any(map(secret.is_in, http.headers))]
         wanted = carried or [each for each in bound if self._will_be_sent(each, request)]
@@ -175,8 +184,6 @@ class Egress:
         # A credential helper may contact the host, so it does not run before that is allowed.
         if self._rules().on_host(host, port).decision == "allow":
             wanted = [each for each in wanted if await self._login(each)]
-        sent = {"method": http.method, "path": without_dots(path), "protocol": "http"}
-        sent["protocol"] += "s" if http.tls else ""
         used = await self._authorize(request, wanted, carried, sent)
         known = [(each, login) for each in bound if (login := self._known_login(each))]
         headers, with_secrets = [], []
@@ -192,6 +199,22 @@ class Egress:
             headers,
             has_secret=bool(used),
             replacements=stand_ins.replacements(known, with_secrets),
+            check_body=overrides.BodyCheck(by_name, refuse) if request.body_unread else None,
+        )
+
+    def _note_unusable(self, host: str, port: int) -> None:
+        host = canonical_host(host)
+        names = sorted({secret.name for secret in self._bound_to(host, port)})
+        causes = [f'deny the secret with a rule (secret = "{name}")' for name in names]
+        if any(request_rules(self._policy(), host, port)):
+            causes.append("remove the rules on this host's requests")
+        self._tell(
+            f"TLS at {host}:{port}",
+            f"[A program sent no HTTP/1.1 request on its connection to {host}:{port}. If it"
+            " failed, the sandbox is the likely cause: its proxy reads this host's requests, with"
+            " a certificate of its own (in $SSL_CERT_FILE), and without HTTP/2. For a program that"
+            " pins certificates or needs HTTP/2, run it with escalate=true, or the user can"
+            f" {' and '.join(causes)}.]",
         )
 
     async def _open_ssh(self, bridge: RuntimeBridge, arguments: Sequence[str]) -> Process:
@@ -267,6 +290,14 @@ class Egress:
         self._note_refusal(f"{request} at {address}", subject, verdict)
         raise Denied(self._env.mask(verdict.reason))
 
+    def _refuse(self, request: Request, sent: Mapping[str, str], reason: str) -> NoReturn:
+        """Deny a request that the rules cannot judge, and audit that."""
+        verdict, address = PolicyVerdict("deny", reason), f"{request.host}:{request.port}"
+        self._record("request", request.host, request.port, verdict, **sent, effect="change")
+        subject = {"host": address, "request": str(request)}
+        self._note_refusal(f"{request} at {address}", subject, verdict)
+        raise Denied(reason)
+
     async def _settle(self, find: _FindNeeds, subject: Mapping[str, object]) -> _Outcome:
         """Get a verdict on each need. All that asks is asked together, once."""
         needs = self._with_answers(find())
@@ -341,7 +372,10 @@ class Egress:
 
     def _note(self, what: str, verdict: PolicyVerdict) -> bool:
         """Tell the model of a denial. Return False if it has been told enough."""
+        return self._tell(what, f"[{what} was denied: {verdict.reason}]")
+
+    def _tell(self, what: str, note: str) -> bool:
         if is_new := what not in self._refused and len(self._refused) < _MAX_REFUSALS:
             self._refused.add(what)
-            self._notes.append(f"[{what} was denied: {verdict.reason}]")
+            self._notes.append(note)
         return is_new

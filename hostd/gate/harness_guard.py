@@ -62,6 +62,7 @@ class GuardedHarness:
                 admit=self._admit,
                 inspects=self._inspects,
                 review=lambda request: self._network.review(request),
+                note_unusable=lambda host, port: self._network.note_unusable(host, port),
                 open_ssh=self._open_ssh if network.open_ssh else None,
             ),
             judge=self._judge if judged else None,

@@ -8,23 +8,18 @@ import json
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import parse_qs, unquote
+from urllib.parse import parse_qs
 
 from runtime_bridge import HttpRequest
 
 from ..policy.patterns import canonical_host
-from ..policy.requests import UNKNOWN_OPERATION, Request, readings_of
+from ..policy.requests import UNKNOWN_METHOD, UNKNOWN_OPERATION, Request, readings_of
+from . import overrides
 
 PUSH, FETCH = "git-receive-pack", "git-upload-pack"
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
-_FORM = re.compile(r"^$|x-www-form-urlencoded|multipart/")
-_METHOD_FIELD = re.compile(
-    r"""(?aix) (?: (?: ^ | [&;] ) (?:_|%5f)(?:m|%6d)(?:e|%65)(?:t|%74)(?:h|%68)(?:o|%6f)(?:d|%64) =
-                 | \b name="?_method"? \r\n (?: [^\r]{1,200} \r\n ){0,5} \r\n
-               ) ( [\w%]{1,30} )"""
-)
+_METHOD = re.compile(r"[A-Z-]{1,30}")
 _UTF_8 = re.compile(r';\s*charset="?utf-8"?$')
 _OF_MODELS = re.compile(
     r"""(?x) .* (?: /(?: messages | completions | responses | embeddings | chat | generate )
@@ -46,51 +41,68 @@ async def described(request: HttpRequest, *, to_a_model: bool = False) -> Reques
     host = canonical_host(request.host)
     raw_path, _, query = request.target.partition("?")
     (path, lenient_path), parameters = readings_of(raw_path), parse_qs(query)
-    headers = _by_name(request)
+    headers = headers_of(request)
     content_type = _UTF_8.sub("", ",".join(headers.get("content-type", ())).lower())
-    overrides = [value for name in _OVERRIDES for value in headers.get(name, ())]
-    overrides += parameters.get("_method", ())
-    is_form = request.method == "POST" and _FORM.search(content_type)
-    if is_form and (form := await request.body()):
-        overrides += map(unquote, _METHOD_FIELD.findall(form.decode("latin-1"))[:_MAX_BATCH])
-    methods = tuple(dict.fromkeys(each.strip().upper() for each in (request.method, *overrides)))
-    reads = all(method in _SAFE_METHODS for method in methods)
-    if "sec-websocket-key" in headers:  # what follows it cannot be judged
-        reads = reads and to_a_model
-    plain_post = methods == ("POST",) and not (query or is_form)
+    for_a_model = to_a_model and bool(_OF_MODELS.fullmatch(path))
+    has_fields = overrides.body_may_name_method(headers) or bool(_GRAPHQL_PATH.search(path))
+    is_read_first = request.method == "POST" and has_fields and not for_a_model
+    body = await request.body() if is_read_first else None
+    in_body = overrides.methods_in_body(headers, body) if is_read_first else []
+    methods = _methods(request.method, *overrides.methods_in_head(headers, query), *in_body or ())
+    websocket = "sec-websocket-key" in headers
+    # What follows the start of a WebSocket cannot be judged.
+    reads = set(methods) <= set(_SAFE_METHODS) and (for_a_model or not websocket)
+    plain_post = methods == ("POST",) and not (query or overrides.is_form(headers))
     operations: tuple[str, ...] = ()
     if _GRAPHQL_PATH.search(lenient_path):
         has_body = "transfer-encoding" in headers or headers.get("content-length", ["0"]) != ["0"]
         if plain_post and path == lenient_path:
-            operations = _mutations_in_body(content_type, await request.body())
+            operations = _mutations_in_body(content_type, body)
         elif reads and not (has_body or any(map(_STORED_QUERY.fullmatch, parameters))):
             operations = _mutations(parameters.get("query", []))
         else:
             operations = (UNKNOWN_OPERATION,)
         reads = not operations
-        if operations and set(methods) <= set(_SAFE_METHODS):
-            methods += ("POST",)  # so that a rule for reads does not allow it
-    elif methods == ("GET",) and path.endswith("/info/refs") and query == f"service={PUSH}":
+    elif (
+        reads and methods == ("GET",) and path.endswith("/info/refs") and query == f"service={PUSH}"
+    ):
         # The first step of a push stands for the push, so that it is decided before the upload.
         push = path.removesuffix("info/refs") + PUSH
         return Request(host, request.port, ("POST",), push, reads=False, announces=True)
-    elif to_a_model and methods == ("POST",) and _OF_MODELS.fullmatch(path):
+    elif for_a_model and methods == ("POST",):
         reads = True
     elif plain_post and content_type == "application/vnd.git-lfs+json":
-        reads = path.endswith("/info/lfs/objects/batch") and _downloads(await request.body())
+        reads = path.endswith("/info/lfs/objects/batch") and _downloads(body)
     elif plain_post:
         fetches = path.endswith(f"/{FETCH}") and content_type == f"application/x-{FETCH}-request"
         reads = fetches or bool(_NPM_AUDIT.fullmatch(path))
-    return Request(host, request.port, methods, path, reads, operations)
+    if not reads and set(methods) <= set(_SAFE_METHODS):
+        methods += ("POST",)  # so that a rule for reads does not allow it
+    return Request(
+        host,
+        request.port,
+        methods,
+        path,
+        reads,
+        operations,
+        websocket=websocket,
+        body_unread=in_body is None and not reads,
+    )
 
 
-def _by_name(request: HttpRequest) -> dict[str, list[str]]:
+def headers_of(request: HttpRequest) -> dict[str, list[str]]:
     """The values of each header. Many servers read `_` in a name as `-`."""
     headers: dict[str, list[str]] = {}
     for name, value in request.headers:
         key = name.decode().lower().replace("_", "-")
         headers.setdefault(key, []).append(value.decode("latin-1"))
     return headers
+
+
+def _methods(*named: str) -> tuple[str, ...]:
+    spelled = filter(None, (each.strip().upper() for each in named))
+    methods = dict.fromkeys(each if _METHOD.fullmatch(each) else UNKNOWN_METHOD for each in spelled)
+    return tuple(methods) if len(methods) <= _MAX_BATCH else (named[0], UNKNOWN_METHOD)
 
 
 def _downloads(body: bytes | None) -> bool:

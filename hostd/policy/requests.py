@@ -19,6 +19,8 @@ from .verdicts import PolicyVerdict, settle
 MAX_PATH = 8_192
 UNKNOWN_OPERATION = "?"
 """Stands for the mutations of a GraphQL request that could not be read."""
+UNKNOWN_METHOD = "?"
+"""Stands for an override of the method that could not be read."""
 
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
@@ -42,9 +44,14 @@ class Request:
     """The mutations of a GraphQL request."""
     announces: bool = False
     """Whether it is only the first step of the request that it is judged as."""
+    websocket: bool = False
+    body_unread: bool = False
+    """Whether its body may override the method, and could not be read beforehand."""
 
     def __str__(self) -> str:
         mutations = ", ".join(self.operations)
+        if self.websocket:
+            return f"{self.methods[0]} {self.path} (a WebSocket)"
         if UNKNOWN_OPERATION in self.operations:
             return f"{self.methods[-1]} {self.path} (an operation that hostd cannot read)"
         return f"{self.methods[-1]} {self.path}" + (f" (mutation {mutations})" if mutations else "")
@@ -103,7 +110,8 @@ def _covers(rule: Rule, request: Request) -> bool:
     allows = rule.decision == "allow"
     enough = all if allows else any
     if rule.methods:
-        named = enough(method in rule.methods for method in request.methods)
+        covered = (*rule.methods, *([] if allows else [UNKNOWN_METHOD]))
+        named = enough(method in covered for method in request.methods)
         if not (named or (request.reads and "GET" in rule.methods)):
             return False
     if rule.operations:

@@ -1,8 +1,9 @@
 """The HTTP side of the egress proxy: reads, checks and rewrites messages, using h11."""
 
 import re
+import ssl
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import anyio
@@ -41,6 +42,11 @@ class ProxyError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @classmethod
+    def refusal(cls, error: Exception) -> "ProxyError":
+        """Return the answer to a request that the gate has refused."""
+        return cls(403, f"hostd's sandbox does not allow this request. {error}")
 
     def response(self) -> bytes:
         """Encode the whole response. The connection must be closed after it."""
@@ -138,7 +144,13 @@ class Request:
 def unreachable(request: Request, error: Exception) -> ProxyError:
     """Return the answer for a server that could not be reached, or did not speak HTTP."""
     cause = getattr(error, "strerror", None) or "no valid answer"
-    return ProxyError(502, f"Cannot reach {request.authority}: {cause}.")
+    text = f"Cannot reach {request.authority}: {cause}."
+    if request.tls and isinstance(error, ssl.SSLError):
+        text += (
+            " hostd's sandbox reads the requests to this host, so it speaks only HTTP/1.1 and has"
+            " no client certificate. If the server needs more, run the command outside the sandbox."
+        )
+    return ProxyError(502, text)
 
 
 def forwarded_response(
@@ -220,9 +232,13 @@ class HttpStream:
         if data:
             await self.send(h11.Data(data))
 
-    async def copy_body_to(self, sink: "HttpStream") -> None:
-        """Stream the body of the current message, up to and including its end."""
+    async def copy_body_to(
+        self, sink: "HttpStream", check: Callable[[bytes], Awaitable[None]] | None
+    ) -> None:
+        """Stream the body of the current message to its end. `check` sees each part first."""
         while isinstance(event := await self.receive(), h11.Data):
+            if check:
+                await check(bytes(event.data))
             await sink.send_data(event.data)
         if isinstance(event, h11.EndOfMessage):
             await sink.send(event)

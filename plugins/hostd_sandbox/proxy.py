@@ -28,12 +28,12 @@ from runtime_bridge import (
 )
 
 from . import relay
+from .compressed import accepting_what_is_searched
 from .dialer import Dialer, secured
 from .messages import BROKEN, MAX_HEAD, Headers, HttpStream, ProxyError, Request
 from .own_servers import OwnServers
-from .scrubbing import accepting_what_is_decoded
 from .ssh_relay import SshRelay
-from .trust import Trust
+from .trust import JAVA_BUILD_VARIABLES, Trust
 
 MAX_CONNECTIONS = 128
 """The number of connections that one command may have open. Further ones wait."""
@@ -44,6 +44,7 @@ _CLIENT_SPEAKS_FIRST = 3.0
 """Seconds of silence after which a tunnel to an unusual port is taken not to be HTTP."""
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _TLS_HANDSHAKE = b"\x16"
+_HTTP_2_PREFACE = b"PRI * HTTP/2.0"
 _REQUEST_LINE = re.compile(rb"[A-Z]+( /|\Z| \Z)")
 
 Allows = Callable[[str, int], Awaitable[bool]]
@@ -65,8 +66,7 @@ def java_build_variables(port: int, env: Mapping[str, str]) -> dict[str, str]:
         f"-D{each}.proxyHost=127.0.0.1 -D{each}.proxyPort={port}" for each in ("http", "https")
     ]
     options.append("-Daether.connector.http.useSystemProperties=true")  # for Maven 3.9
-    names = ("MAVEN_OPTS", "JAVA_OPTS")
-    return {name: " ".join([env.get(name, ""), *options]).strip() for name in names}
+    return {name: " ".join([env.get(name, ""), *options]).strip() for name in JAVA_BUILD_VARIABLES}
 
 
 class Proxy:
@@ -186,8 +186,15 @@ class Proxy:
 
     async def _end_tls(self, tunnel: Request, stream: ByteStream, trust: Trust) -> None:
         context = trust.authority.context_for(tunnel.host)
-        tls = await TLSStream.wrap(stream, server_side=True, ssl_context=context)
-        await self._serve(HttpStream(tls, h11.SERVER), replace(tunnel, tls=True))
+        first = b""
+        try:
+            tls = await TLSStream.wrap(stream, server_side=True, ssl_context=context)
+            first = await tls.receive(MAX_HEAD)
+        finally:  # such a client cannot be sent an answer, so the model is told
+            if self._guard and (not first or first.startswith(_HTTP_2_PREFACE)):
+                self._guard.note_unusable(tunnel.host, tunnel.port)
+        (client := HttpStream(tls, h11.SERVER)).state.receive_data(first)
+        await self._serve(client, replace(tunnel, tls=True))
         with anyio.move_on_after(1):
             await tls.aclose()  # which tells the client that nothing was cut off
 
@@ -200,13 +207,13 @@ class Proxy:
             await self._ensure_allowed(request.host, request.port)
             allowed = Forwarding(request.path, request.headers)
         headers = list(allowed.headers)
-        headers = accepting_what_is_decoded(headers) if allowed.replacements else headers
+        headers = accepting_what_is_searched(headers) if allowed.replacements else headers
         request = replace(request, path=allowed.target, headers=headers)
 
         async def exchange(server: HttpStream, proxy_headers: Headers | None = None) -> None:
             async with AsyncExitStack() as closing:
                 await closing.enter_async_context(server.stream)
-                await relay.forward(request, proxy_headers, client, server, allowed.replacements)
+                await relay.forward(request, proxy_headers, client, server, allowed)
                 if request.shares_connection and not server.unparsed and server.start_next():
                     kept[request.host] = server
                     closing.pop_all()
@@ -251,7 +258,7 @@ class Proxy:
                 shown(tls=request.tls, headers=request.headers, body=client.peek_body)
             )
         except HostError as error:
-            raise ProxyError(403, f"hostd's sandbox does not allow this request. {error}") from None
+            raise ProxyError.refusal(error) from None
 
     async def _ensure_allowed(self, host: str, port: int) -> None:
         text = f"hostd's sandbox does not allow a connection to {host}, port {port}."

@@ -35,7 +35,7 @@ from .paths import within
 from .proxy import Proxy, java_build_variables, proxy_variables
 from .settings import Settings
 from .shared import SharedSandbox
-from .trust import Trust, TrustStore
+from .trust import JavaScope, Trust, TrustStore
 
 _TRUST_FOLDER = ".hostd-certificates"
 
@@ -193,7 +193,9 @@ def _prepare_for(
     files = {file: os.fsencode(text) for file, text in guard.files.items()}
     if trust and limits.temp:
         files |= trust.files(folder := limits.temp / _TRUST_FOLDER)
-        variables |= trust.variables(folder, env, direct=guard.direct)
+        # Java ignores the proxy's variables, but a connection to loopback is led there anyway.
+        java: JavaScope = "all" if guard.inspects_loopback else "build tools"
+        variables |= trust.variables(folder, env, java="none" if guard.direct else java)
     lent_files.write_all(files)
     return variables | dict(guard.variables)
 

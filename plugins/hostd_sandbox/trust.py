@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 import certifi
@@ -23,6 +23,11 @@ _BUNDLE_VARIABLES = """
     HTTPLIB2_CA_CERTS
 """.split()  # noqa: SIM905
 """Each replaces a program's certificates."""
+
+JAVA_BUILD_VARIABLES: tuple[str, ...] = ("MAVEN_OPTS", "JAVA_OPTS")
+
+JavaScope = Literal["none", "build tools", "all"]
+"""Which Java programs can meet the proxy's certificates."""
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 _MAX_FILE = 4 << 20
@@ -49,15 +54,19 @@ class Trust:
         return {folder / name: data for name, data in {**self._files, "wgetrc": wgetrc}.items()}
 
     @staticmethod
-    def variables(folder: Path, env: Mapping[str, str], *, direct: bool) -> dict[str, str]:
+    def variables(folder: Path, env: Mapping[str, str], *, java: JavaScope) -> dict[str, str]:
         """Return the variables that name those files. `env` is the command's."""
         variables = dict.fromkeys(_BUNDLE_VARIABLES, str(folder / "all.pem"))
         variables["NODE_EXTRA_CA_CERTS"] = str(folder / "extra.pem")
         variables["SYSTEM_WGETRC"] = str(folder / "wgetrc")
-        if not direct:  # otherwise Java does not use the proxy
-            store = f'-Djavax.net.ssl.trustStore="{folder / "all.jks"}"'
-            variables["JAVA_TOOL_OPTIONS"] = f"{store} {env.get('JAVA_TOOL_OPTIONS', '')}".strip()
-        return variables
+        if java == "none":
+            return variables
+        names, store = JAVA_BUILD_VARIABLES, str(folder / "all.jks")
+        # Java prints this variable at each start, but only in it can a path be quoted.
+        if java == "all" or store.split() != [store]:
+            names, store = ("JAVA_TOOL_OPTIONS",), f'"{store}"'
+        option = f"-Djavax.net.ssl.trustStore={store}"
+        return variables | {name: f"{option} {env.get(name, '')}".strip() for name in names}
 
     async def toward_servers(self) -> ssl.SSLContext:
         """Return the client's side of TLS, which verifies the server's certificate and name."""

@@ -42,6 +42,8 @@ class Forwarding:
     """Whether a real secret is among the headers."""
     replacements: Mapping[bytes, bytes] = field(default_factory=dict, repr=False)
     """Values to take out of the response, each with a substitute of the same length."""
+    check_body: Callable[[bytes], Awaitable[None]] | None = None
+    """Gets each part of the body before it is sent, and refuses by raising a `HostError`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,10 +58,14 @@ class GuardedNetwork:
     inspects: Callable[[str, int], Awaitable[bool]]
     """Whether the proxy ends TLS for a host and port, and has each request reviewed."""
     review: Callable[[HttpRequest], Awaitable[Forwarding]]
+    note_unusable: Callable[[str, int], None] = lambda _host, _port: None
+    """Is told of a client that gave up at the proxy's TLS for a host and port, or needs HTTP/2."""
     open_ssh: Callable[[RuntimeBridge, Sequence[str]], Awaitable[Process]] | None = None
     """Takes the arguments that git gave to ssh, and runs the user's ssh for the process."""
     ends_tls: bool = False
     """Whether `inspects` can be true, so that the process must trust the proxy's certificates."""
+    inspects_loopback: bool = False
+    """Whether it can be true for a server on this machine."""
     trusted: Sequence[Path] = ()
     """The user's own certificate files and folders. They and the system's verify each server."""
     trusted_inside: Sequence[Path] = ()

@@ -1,5 +1,6 @@
 """Commands use secrets through the proxy, and never hold them. Every host is on loopback."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -132,6 +133,61 @@ async def test_a_server_is_verified_by_an_intermediate_that_the_user_trusts(desk
         desk.rules(allow(server), more=bound(server.address))
         await desk.shell(f"{CURL} {BEARER} {server.url}")
     assert [each.authorization for each in server.seen] == [f"Bearer {TOKEN}"]
+
+
+@pytest.mark.slow
+async def test_what_the_rules_cannot_judge_is_refused_and_a_large_body_is_not(desk, site):
+    desk.rules(f'{{host = "{site.address}", methods = ["GET", "POST"], decision = "allow"}}')
+    large = {"text": '"_method"' + "x" * 2**20}
+    bodies = {
+        "large": json.dumps(large).encode(),
+        "late": json.dumps(large | {"_method": "DELETE"}).encode(),
+        "packed": gzip.compress(b"{}"),
+        "hidden": gzip.compress(b'{"_method": "DELETE"}'),
+    }
+    requests = [f"-H '{name}: /admin' {site.url}" for name in ("X-Original-URL", "x_rewrite_url")]
+    for name, body in bodies.items():
+        (desk.host.workspace / name).write_bytes(body)
+        coding = "gzip" if body.startswith(b"\x1f") else "identity"
+        headers = f"-H 'Content-Type: application/json' -H 'Content-Encoding: {coding}'"
+        requests.append(f"{headers} --data-binary @{name} {site.url}/{name}")
+    await desk.shell("; ".join(f"{CURL} {each}" for each in requests))
+    whole = {hashlib.sha256(body).hexdigest(): name for name, body in bodies.items()}
+    assert {whole.get(each.digest) for each in site.seen} - {None} == {"large", "packed"}
+    assert "/" not in [each.target for each in site.seen]
+    denied = [r["path"] for r in await desk.audit("request") if r["decision"] == "deny"]
+    assert denied == ["/", "/", "/late", "/hidden"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "client",
+    [
+        f"{CURL} --pinnedpubkey sha256//{'A' * 43}= https://$SITE",
+        f"{CURL} --cacert $HOME/ca.pem https://$SITE",
+        "printf 'PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n' | openssl s_client -quiet $SITE",
+    ],
+    ids=["pinned", "own authorities", "HTTP/2"],
+)
+async def test_a_client_that_cannot_use_the_proxys_tls_is_told_the_way_out(desk, site, client):
+    desk.rules(allow(site), more=bound(site.address))
+    shutil.copy(os.environ["SSL_CERT_FILE"], desk.host.workspace)
+    line = client.replace("$SITE", site.address).replace("$HOME/", "")
+    output = (await desk.shell(line))["output"]
+    output += (await desk.shell("true"))["output"]  # if the command ended before the proxy knew
+    assert 'secret = "THING"' in output
+    assert not site.seen
+
+
+@pytest.mark.slow
+async def test_javas_build_tools_trust_the_proxy_and_other_java_is_left_alone(desk):
+    needs("java")
+    (desk.host.workspace / "Get.java").write_text(JAVA)
+    desk.rules('{host = "a.test", methods = "GET", decision = "deny"}')
+    line = "echo [$JAVA_TOOL_OPTIONS]; java $MAVEN_OPTS Get.java https://a.test/"
+    output = (await desk.shell(line, timeout_ms=300_000))["output"]
+    assert "trustStore" not in output
+    assert [record["protocol"] for record in await desk.audit("request")] == ["https"]
 
 
 JAVA = """class Get { public static void main(String[] words) throws Exception {

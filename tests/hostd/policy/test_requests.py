@@ -1,6 +1,5 @@
 """What a request is, and what the rules say about it."""
 
-import gzip
 import json
 import tomllib
 
@@ -14,7 +13,6 @@ from hostd.policy import answers
 from hostd.policy.layers import EffectivePolicy, Layer
 from hostd.policy.requests import Request, normalised, request_verdict
 from hostd.policy.verdicts import host_verdict
-from hostd_sandbox.scrubbing import Decoder, Scrubber
 from runtime_bridge import HttpRequest
 
 JSON = "Content-Type: application/json"
@@ -64,6 +62,46 @@ async def test_no_spelling_of_a_path_slips_past_a_denial():
     assert await decision(rules, "POST /admin", FORM, body="pay_method=delete") is None
     assert await decision(rules, "DELETE /administrator") is None
     assert host_verdict(rules, "a.test", 443) is None
+
+
+@pytest.mark.parametrize(
+    ("line", "header", "body"),
+    [
+        ("POST /a", JSON, {"_method": "delete"}),
+        ("POST /a", JSON, '\ufeff{"\\u005F\\u006dethod": "DELETE", "_method": "POST"}'),
+        ("POST /a", "Content-Type: application/vnd.api+json", {"_method": "DELETE"}),
+        ("POST /a", FORM, "_method=POST&" * 30 + "+.method=DELETE"),
+        ("POST /a?b=c;.method=DELETE", JSON, {}),
+        ("POST /a?_method[]=DELETE", JSON, {}),
+        ("POST /a", "X-HTTP-Method-Override: DELETE, POST", ""),
+    ],
+    ids=range(7),
+)
+async def test_an_override_of_the_method_is_judged(line, header, body):
+    denying = policy('{host = "a.test", methods = "DELETE", decision = "deny"}')
+    assert await decision(denying, line, header, body=body) == "deny"
+    allowing = policy('{host = "a.test", methods = "POST", decision = "allow"}')
+    assert await decision(allowing, line, header, body=body) is None
+
+
+async def test_data_that_only_mentions_an_override_is_none():
+    body = {"row": {"_method": "DELETE"}, "text": '{"_method": "DELETE"}&_method=DELETE'}
+    described = await request("POST /a", JSON, body=body)
+    assert (described.methods, described.body_unread) == (("POST",), False)
+    upload = await request("POST /a", "Content-Type: multipart/form-data", body="f(a, _method=b)")
+    assert (upload.methods, upload.body_unread) == (("POST",), False)
+
+
+async def test_a_websocket_is_judged_as_a_change_and_its_answer_can_be_saved():
+    opening = "GET /live", "Sec-WebSocket-Key: a"
+    reading = policy('{host = "a.test", methods = "GET", decision = "allow"}')
+    assert await decision(reading, *opening) is None
+    assert await decision(reading, *opening, to_a_model=True) is None
+    assert await decision(reading, "GET /v1/responses", opening[1], to_a_model=True) == "allow"
+    no_posts = policy('{host = "a.test", methods = "POST", decision = "deny"}')
+    assert await decision(no_posts, *opening) == "deny"
+    saved = policy().with_answers(answers.for_request(await request(*opening)))
+    assert await decision(saved, *opening) == "allow"
 
 
 async def test_an_allowance_covers_only_what_every_server_reads_alike():
@@ -180,13 +218,3 @@ def test_a_stand_in_has_the_shape_of_its_secret():
     assert stand_in_for(token) != stand_in_for(token)
     assert int(stand_in_for("0af" * 12), 16)
     assert len(stand_in_for("short")) >= 32
-
-
-@given(st.lists(st.sampled_from([b"abab", b"aba", b"c", b"ababc", b"\n"])), st.integers(1, 9))
-def test_a_secret_is_taken_out_of_a_stream_wherever_it_is_cut(pieces, size):
-    data, scrub, decoder = b"".join(pieces), Scrubber({b"ababc": b"*****"}), Decoder()
-    packed = gzip.compress(data[:7]) + gzip.compress(data[7:])
-    chunks = (packed[at : at + size] for at in range(0, len(packed), size))
-    passed = b"".join(scrub.feed(piece) for chunk in chunks for piece in decoder.feed(chunk))
-    assert not data.endswith(b"\n") or len(passed) == len(data)
-    assert passed + scrub.finish() == data.replace(b"ababc", b"*****")
