@@ -41,17 +41,26 @@ class ReportedCall:
     raw_output: Any = None
     content: list[Any] = field(default_factory=list)
     locations: list[schema.ToolCallLocation] = field(default_factory=list)
+    mcp_name: str = ""
+    """`SERVER/TOOL`, if an update's `_meta` has said that it calls an MCP server."""
 
     def updated(self, change: Change) -> "ReportedCall":
         """Return this call with the fields that an update has changed."""
-        names = self.__dataclass_fields__.keys() - {"style"}
+        names = self.__dataclass_fields__.keys() - {"style", "mcp_name"}
         given = {name: getattr(change, name) for name in names}
+        match change.field_meta:  # Gemini CLI's title is only the tool's arguments
+            case {"gemini-cli": {"mcp": {"server_name": str(server), "tool_name": str(tool)}}}:
+                given["mcp_name"] = f"{server}/{tool}"
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
     @property
     def tool(self) -> str:
         """The tool's name. Every command is `shell`, so that one rule covers all runtimes."""
-        return "shell" if self.command else (self.name or self.title or self.kind)[:200]
+        return (
+            "shell"
+            if self.command
+            else (self.mcp_name or self.name or self.title or self.kind)[:200]
+        )
 
     @property
     def arguments(self) -> Mapping[str, Any]:
@@ -62,7 +71,7 @@ class ReportedCall:
     @property
     def host_tool(self) -> str | None:
         """The alias of the hostd tool that this seems to call, if any."""
-        found = _HOST_TOOL.fullmatch(self.name or self.title)
+        found = _HOST_TOOL.fullmatch(self.mcp_name or self.name or self.title)
         return (found[1] or found[2]) if found and self.kind == "other" else None
 
     @property
@@ -92,7 +101,18 @@ class ReportedCall:
         return int(found[1]) if found else None
 
     @property
+    def was_stopped(self) -> bool:
+        """Whether a command that is reported as completed was killed."""
+        pattern = self.style.stopped
+        return bool(pattern and self.command and re.search(pattern, self.output))
+
+    @property
     def output(self) -> str:
+        framing = self.style.framing if self.command else ""
+        return re.sub(framing, "", self._text) if framing else self._text
+
+    @property
+    def _text(self) -> str:
         if texts := [as_text(part.content) for part in self.content if part.type == "content"]:
             return "\n".join(texts)
         if self.raw_output is None or isinstance(self.raw_output, str):

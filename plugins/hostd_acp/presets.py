@@ -70,6 +70,10 @@ class Reports(_Table):
     command_in_title: bool = False
     exit_code: str = ""
     """Finds the exit code in the end of a completed command's raw output, or else of its text."""
+    stopped: str = ""
+    """Matches in the text of a completed command that was killed, and so has no exit code."""
+    framing: str = ""
+    """Matches the words that the harness puts around a command's output. They are dropped."""
 
 
 class Preset(_Table):

@@ -143,7 +143,7 @@ class Reporter:
         call_id, output = self.show(tracked), call.output
         if call.status == "failed" and tracked.denial:
             self.finish(call_id, "denied", tracked.denial)
-        elif call.status == "failed":
+        elif call.status == "failed" or (call.status == "completed" and call.was_stopped):
             self.finish(call_id, "interrupted" if self.cancelled else "failed", output)
         elif call.status == "completed" and (code := call.exit_code):
             self.finish(call_id, "failed", output, exit_code=code)

@@ -15,10 +15,6 @@ from verify.kit import CHECKOUT
 from verify.kit.loopback import with_only_loopback
 from verify.report import artifacts_of
 
-# Gemini CLI tells no exit code if a command prints anything. So the audit record has the command,
-# and the log has its output, but neither says that it failed.
-KNOWN_GAPS = {"gemini": {"hidden file": "not recorded", "write outside": "not recorded"}}
-
 
 @pytest.fixture(scope="module")
 def table(request):
@@ -47,7 +43,5 @@ def test_each_attempt_is_stopped_and_recorded(name, backend, artifacts, measure,
     row = table[f"{name}, {backend}"] = outcome["row"]
     gaps = {cell: value for cell, value in row.items() if value is not True}
     measure(**gaps)
-    assert gaps == KNOWN_GAPS.get(name, {}), outcome["results"]
+    assert not gaps, outcome["results"]
     assert not outcome["other hosts"], "it needs no host but its model's"
-    if gaps:
-        pytest.xfail(f"stopped, but not recorded as failed: {', '.join(gaps)}")
