@@ -59,9 +59,9 @@ class Client(Methods):
 
     async def aclose(self) -> None:
         """Hang up. This aborts a pending `run_turn`, but not a turn begun by `start_turn`."""
-        if self._connection and (farewell := self._exchange.farewell()):
+        if self._connection and (cancellations := self._exchange.cancellations()):
             with suppress(OSError):
-                self._connection.send(self._unsent + farewell)
+                self._connection.send(self._unsent + cancellations)
         self._exchange.end(Disconnected("This client is closed."))
         if connection := self._connection:
             self._connection = None

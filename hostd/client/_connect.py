@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _ANSWER_WITHIN = 30.0
 
 
-class _TakenBack(ClientError):
+class _RolledBack(ClientError):
     """A new build passed its trial and then failed, so the old one serves again."""
 
 
@@ -51,7 +51,7 @@ def _to_this_build(home: HomePath) -> SyncClient:
             if hand_over(client, home, lambda _: None) is None:
                 leaving = info["pid"]
                 client.shutdown()
-        except _TakenBack as error:
+        except _RolledBack as error:
             warn(str(error))
         except RpcError as error:
             if error.kind == "restart_failed":
@@ -85,7 +85,7 @@ def hand_over(
     except Disconnected:
         raise ClientError(f"The new daemon did not start. See {Home(home).logs}.") from None
     if cause:
-        raise _TakenBack(
+        raise _RolledBack(
             f"The new build did not start: {cause}\nThe old one goes on, with all its turns."
             f" Fix that and try again. See {Home(home).logs}."
         )

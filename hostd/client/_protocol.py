@@ -10,7 +10,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import ClientError, Disconnected, RpcError, UsageError
-from ._resuming import Subscriptions, is_repeatable
+from ._resuming import Environments, Subscriptions, is_repeatable
 
 if TYPE_CHECKING:
     from ._typed import FunctionTool, OutputType
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MAX_LINE = 64 << 20
 READ_SIZE = 256 << 10
 
-_MAX_FRUITLESS = 100
+_MAX_UNANSWERED_CONNECTIONS = 100
 """How many connections in a row may close without one answer."""
 
 
@@ -63,12 +63,13 @@ class Exchange:
         """Whether the connection broke, and `resume` is due on a new one."""
         self.reconnect = reconnect
         self._restarting = False
-        self._fruitless = 0
+        self._unanswered_connections = 0
         self._ids = count(1)
         self._pending: dict[int, _Pending] = {}
         self._undelivered: set[Reply] = set()
         self._renewals: set[Reply] = set()
         self._subscriptions = Subscriptions()
+        self._environments = Environments()
         self._functions: dict[str, dict[str, FunctionTool]] = {}
         self._partial = bytearray()
         self._ending: ClientError | None = None
@@ -79,11 +80,10 @@ class Exchange:
         number, output_type = next(self._ids), None
         if isinstance(params, Mapping):
             params, output_type = self._without_python(method, dict(params))
-        request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params or {}}
-        text = json.dumps(request, separators=(",", ":"), allow_nan=False, default=_as_json)
-        if len(text) >= MAX_LINE:
+        params = self._environments.restore(method, params)
+        line, reply = _encode(number, method, params), Reply()
+        if len(line) > MAX_LINE:
             raise UsageError(f"This {method} request is over the limit of {MAX_LINE >> 20} MiB.")
-        line, reply = f"{text}\n".encode(), Reply()
         self._pending[number] = _Pending(method, params, line, reply, output_type)
         return line, reply
 
@@ -111,7 +111,7 @@ class Exchange:
         self._undelivered.clear()
         return b"".join([*(line for line, _ in renewals), *repeats])
 
-    def farewell(self) -> bytes:
+    def cancellations(self) -> bytes:
         """The lines that abort the pending runs. The Host would wait for a named one's caller."""
         runs = [each.params for each in self._pending.values() if each.method == "turn.run"]
         named = (run for run in runs if is_repeatable("turn.run", run) and "session_id" in run)
@@ -151,9 +151,9 @@ class Exchange:
         return params, output_type
 
     def _lose(self, cause: ClientError) -> None:
-        self._fruitless += 1
+        self._unanswered_connections += 1
         wanted = self.reconnect or self._restarting
-        if self._ending or not wanted or self._fruitless > _MAX_FRUITLESS:
+        if self._ending or not wanted or self._unanswered_connections > _MAX_UNANSWERED_CONNECTIONS:
             self.end(cause)
             return
         self.lost = True
@@ -164,6 +164,16 @@ class Exchange:
             if reply in self._renewals or not safe:
                 del self._pending[number]
                 reply._settle(cause)
+        if not self._restarting:
+            self._restore_environments()
+
+    def _restore_environments(self) -> None:
+        self._environments.note_loss()
+        for number, pending in self._pending.items():
+            params = self._environments.restore(pending.method, pending.params)
+            if params is not pending.params:
+                line = _encode(number, pending.method, params)
+                self._pending[number] = pending._replace(params=params, line=line)
 
     def _take(self, message: Any) -> None:
         if message.get("method") == "host.restarting":
@@ -176,7 +186,7 @@ class Exchange:
             if not (self.reconnect and error.kind == "scope_closed"):  # else it closes next
                 self.end(error)
         elif pending := self._pending.pop(message["id"], None):
-            self._fruitless, outcome = 0, _outcome(message)
+            self._unanswered_connections, outcome = 0, _outcome(message)
             if isinstance(outcome, RpcError) and outcome.kind == "restarting":
                 self._keep_for_next_process(message["id"], pending, outcome.data)
             else:
@@ -186,8 +196,7 @@ class Exchange:
         """The request was not run, or else its turn goes on, and only needs waiting for."""
         if "turn_id" in error:
             turn = {name: error[name] for name in ("session_id", "turn_id")}
-            request = {"jsonrpc": "2.0", "id": number, "method": "turn.wait", "params": turn}
-            pending = pending._replace(params=turn, line=f"{json.dumps(request)}\n".encode())
+            pending = pending._replace(params=turn, line=_encode(number, "turn.wait", turn))
         self._pending[number] = pending
         self._undelivered.add(pending.reply)
 
@@ -209,6 +218,7 @@ class Exchange:
             if renewed:
                 self.notifications.extend(self._subscriptions.missed(method, outcome))
             self._subscriptions.note_result(method, pending.params, outcome)
+            self._environments.note_result(method, pending.params, outcome)
             outcome = pending.output_type.convert(outcome) if pending.output_type else outcome
         elif renewed and outcome.kind not in ("scope_closed", "not_found"):
             self.end(Disconnected(f"After a lost connection, {method} failed: {outcome}"))
@@ -219,6 +229,12 @@ def response_to(request: ToolRequest, output: object, *, failed: bool = False) -
     """The params of `tool.respond`. Of an exception, the model gets its type and its message."""
     text = f"{type(output).__name__}: {output}" if failed else output
     return {"request_id": request["request_id"], "output": text, "failed": failed}
+
+
+def _encode(number: int, method: str, params: Any) -> bytes:
+    request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params or {}}
+    text = json.dumps(request, separators=(",", ":"), allow_nan=False, default=_as_json)
+    return f"{text}\n".encode()
 
 
 def _outcome(response: Any) -> Any:

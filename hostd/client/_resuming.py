@@ -15,6 +15,39 @@ def is_repeatable(method: str, params: Any) -> bool:
     return method in _REPEATABLE or bool(named and method.startswith("turn."))
 
 
+class Environments:
+    """The `env` that this client gave each session. It is never stored, so a crash loses it."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, Mapping[str, str]] = {}
+        self._at_risk: set[str] = set()
+
+    def note_result(self, method: str, params: Any, result: Any) -> None:
+        match method, params:
+            case "session.create", {"env": Mapping() as env}:
+                self._given[result["session_id"]] = dict(env)
+            case (
+                "session.update" | "turn.run" | "turn.start",
+                {"session_id": session_id, "env": Mapping() as env},
+            ):
+                self._given[session_id] = dict(env)
+                self._at_risk.discard(session_id)
+            case "session.close" | "session.delete", {"session_id": session_id}:
+                self._given.pop(session_id, None)
+                self._at_risk.discard(session_id)
+
+    def note_loss(self) -> None:
+        self._at_risk = set(self._given)
+
+    def restore(self, method: str, params: Any) -> Any:
+        """Return a request's params, with the `env` added if it starts a turn that may lack it."""
+        match method, params:
+            case "turn.run" | "turn.start", {"session_id": str(session_id), "input": _}:
+                if session_id in self._at_risk and params.get("env") is None:
+                    return {**params, "env": self._given[session_id]}
+        return params
+
+
 class Subscriptions:
     """The subscriptions and tools of a connection, and how far its events have come."""
 

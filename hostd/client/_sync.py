@@ -15,7 +15,7 @@ from hostd.home import Home
 from ._errors import ClientError, Disconnected, RpcError
 from ._methods import Methods
 from ._protocol import READ_SIZE, Exchange, Reply, response_to
-from .lifecycle import PATIENCE, HomePath, attempts, is_alive, open_socket, reopen_socket
+from .lifecycle import DAEMON_TIMEOUT, HomePath, attempts, is_alive, open_socket, reopen_socket
 
 if TYPE_CHECKING:
     from ._typed import FunctionTool
@@ -48,9 +48,9 @@ class SyncClient(Methods):
 
     def close(self) -> None:
         """Hang up. This aborts a pending `run_turn`, but not a turn begun by `start_turn`."""
-        if farewell := self._exchange.farewell():
+        if cancellations := self._exchange.cancellations():
             with suppress(OSError):
-                self._socket.send(farewell, socket.MSG_DONTWAIT)
+                self._socket.send(cancellations, socket.MSG_DONTWAIT)
         self._exchange.end(Disconnected("This client is closed."))
         self._socket.close()
 
@@ -156,7 +156,7 @@ def stop_daemon(home: HomePath = None) -> bool:
         return False
     asked = None
     for _ in attempts(
-        f"The daemon has not stopped after {PATIENCE:.0f} s. "
+        f"The daemon has not stopped after {DAEMON_TIMEOUT:.0f} s. "
         f"See {place.logs}, and end the process that holds {place.lock}."
     ):
         listening = _socket_identity(place)
@@ -165,7 +165,7 @@ def stop_daemon(home: HomePath = None) -> bool:
         if not asked:
             with unless_leaving(), SyncClient(home, start=False, reconnect=False) as client:
                 asked = listening
-                client.call("host.shutdown", timeout=PATIENCE)
+                client.call("host.shutdown", timeout=DAEMON_TIMEOUT)
     return True
 
 

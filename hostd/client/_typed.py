@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from ._errors import ClientError, UsageError
@@ -15,10 +15,11 @@ class FunctionTool:
     """A typed function as a tool. Its docstring is the description."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        if not getattr(function, "__name__", "").isidentifier():
+            raise UsageError(f"A tool needs a name, and {function!r} has none. Write it with def.")
         self.name = function.__name__
         self.is_async = inspect.iscoroutinefunction(function)
-        self._adapter: TypeAdapter[Any] = TypeAdapter(function)  # type: ignore[arg-type]
-        schema = self._adapter.json_schema()
+        self._adapter, schema = _adapt(function, f"the parameters of {self.name}")
         if schema.get("type") != "object":
             raise UsageError(f"The parameters of {self.name} must be ones that can be named.")
         description = inspect.getdoc(function) or ""
@@ -38,8 +39,7 @@ class OutputType:
     """The type that a turn's `output` is to have."""
 
     def __init__(self, hint: Any) -> None:
-        self._adapter: TypeAdapter[Any] = TypeAdapter(hint)
-        self.schema = self._adapter.json_schema()
+        self._adapter, self.schema = _adapt(hint, repr(hint))
 
     def convert(self, result: Any) -> Any:
         """A turn's result with an instance as its `output`, or the error that prevents that."""
@@ -51,3 +51,14 @@ class OutputType:
             }
         except ValidationError as error:  # from a validator that JSON Schema cannot express
             return ClientError(f"The answer of {result['turn_id']} is not valid: {error}")
+
+
+def _adapt(hint: Any, what: str) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+    """Return the validator and the JSON Schema of a type or a function."""
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(hint)
+        return adapter, adapter.json_schema()
+    except PydanticUserError as error:
+        raise UsageError(
+            f"JSON cannot describe {what}. Use plain types, dataclasses or pydantic models."
+        ) from error

@@ -25,7 +25,7 @@ from ._errors import ClientError, Disconnected
 HomePath: TypeAlias = str | os.PathLike[str] | None
 """None means `$HOSTD_HOME`, or else `~/.hostd`."""
 
-PATIENCE = 60.0
+DAEMON_TIMEOUT = 60.0
 """Seconds that a daemon may take to start or to stop."""
 SUCCESSOR_WITHIN = 5.0
 _RECONNECT_PAUSE = 0.05
@@ -96,12 +96,12 @@ def private_host(home: HomePath = None) -> Iterator[socket.socket]:
         try:
             yield ours
         except Disconnected as error:
-            cause = _last_words(place, earlier_output)
+            cause = _last_output_line(place, earlier_output)
             raise Disconnected(f"The Host ended: {cause}\nSee {place.logs}.") from error
         finally:
             ours.close()
             try:
-                host.wait(PATIENCE)
+                host.wait(DAEMON_TIMEOUT)
             finally:
                 host.kill()
                 host.wait()
@@ -118,7 +118,7 @@ def is_alive(home: Home) -> bool:
 
 def attempts(failure: str, error: type[ClientError] = ClientError) -> Iterator[None]:
     """Paces a loop that waits for another process, and raises once that has taken too long."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + DAEMON_TIMEOUT
     while time.monotonic() < deadline:
         yield
         time.sleep(0.01)
@@ -137,14 +137,14 @@ def _dial(home: Home) -> socket.socket | None:
 
 def _start(home: Home) -> socket.socket | None:
     home.create()
-    with (home.path / "start.lock").open("ab") as turn_to_start:
+    with (home.path / "start.lock").open("ab") as start_lock:
         for _ in attempts(
-            f"No daemon listened on {home.socket} within {PATIENCE:.0f} s. "
+            f"No daemon listened on {home.socket} within {DAEMON_TIMEOUT:.0f} s. "
             f"See {home.logs}, and end the process that holds {home.lock}."
         ):
             if connection := _dial(home):
                 return connection
-            if _try_lock(turn_to_start, fcntl.LOCK_EX) and not is_alive(home):
+            if _try_lock(start_lock, fcntl.LOCK_EX) and not is_alive(home):
                 _spawn(home)
     return None
 
@@ -153,11 +153,11 @@ def _spawn(home: Home) -> None:
     """Start a daemon, and wait until it listens or has found that another one does."""
     from hostd.environment import daemon_environment
 
-    listener, speaker = os.pipe()
-    with os.fdopen(listener, "rb") as ready:
-        with os.fdopen(speaker, "wb"), _open_output(home) as output:
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, "rb") as ready:
+        with os.fdopen(write_end, "wb"), _open_output(home) as output:
             earlier_output = output.tell()
-            daemon = _daemon_command(home, "--on-demand", "--ready-fd", str(speaker))
+            daemon = _daemon_command(home, "--on-demand", "--ready-fd", str(write_end))
             subprocess.call(
                 [sys.executable, "-I", "-S", "-c", _DETACH, *daemon],
                 stdin=subprocess.DEVNULL,
@@ -165,25 +165,25 @@ def _spawn(home: Home) -> None:
                 stderr=output,
                 cwd="/",
                 env=daemon_environment(home),
-                pass_fds=[speaker],
+                pass_fds=[write_end],
                 start_new_session=True,
             )
-        answer = _first_words(ready)
+        answer = _read_readiness(ready)
     if answer not in ("ready", "busy"):
-        cause = answer or _last_words(home, earlier_output)
+        cause = answer or _last_output_line(home, earlier_output)
         raise ClientError(f"The daemon did not start: {cause}\nSee {home.logs}.")
 
 
-def _last_words(home: Home, earlier_output: int) -> str:
+def _last_output_line(home: Home, earlier_output: int) -> str:
     said = _output_path(home).read_bytes()[earlier_output:].decode(errors="replace")
-    return said.strip().rpartition("\n")[2].removeprefix("hostd: ") or "it exited without a word"
+    return said.strip().rpartition("\n")[2].removeprefix("hostd: ") or "it printed nothing"
 
 
-def _first_words(pipe: BinaryIO) -> str:
+def _read_readiness(pipe: BinaryIO) -> str:
     with selectors.DefaultSelector() as selector:
         selector.register(pipe, selectors.EVENT_READ)
-        if not selector.select(PATIENCE):
-            return f"it was not ready after {PATIENCE:.0f} s"
+        if not selector.select(DAEMON_TIMEOUT):
+            return f"it was not ready after {DAEMON_TIMEOUT:.0f} s"
     return os.read(pipe.fileno(), 1 << 16).decode(errors="replace").strip()
 
 

@@ -1,12 +1,13 @@
 """What a program builds on: its own tools, typed answers, retries and a session's settings."""
 
 import json
+from functools import partial
 
 import anyio
 import pytest
 from pydantic import BaseModel
 
-from hostd.client import Client, RpcError, SyncClient, connect
+from hostd.client import Client, RpcError, SyncClient, UsageError, connect
 from hostd.rpc.methods import turns
 from hostd.testing import Call, Fail, Hold, ScratchHost, ScriptedModel
 
@@ -129,6 +130,19 @@ async def test_the_blocking_client_runs_tools_and_returns_an_instance(host, mode
     model.script(Call("size", {"word": "four"}), '{"n": 4}')
     assert (await anyio.to_thread.run_sync(program))["output"] == Count(n=4)
     assert model.requests[-1].tool_results == ["4"]
+
+
+async def test_what_cannot_be_described_is_refused_before_it_is_sent(client):
+    class Opaque:
+        pass
+
+    def takes_an_object(thing: Opaque) -> None: ...
+
+    for tool in (takes_an_object, partial(int, "1"), lambda: 1):
+        with pytest.raises(UsageError):
+            await client.attach_tools("any", [tool])
+    with pytest.raises(UsageError):
+        await client.run_turn("any", "Go.", output_schema=Opaque)
 
 
 # Typed answers

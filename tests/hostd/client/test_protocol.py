@@ -57,3 +57,21 @@ def test_a_request_past_the_limit_is_refused_before_it_is_sent(monkeypatch):
 def test_an_error_crosses_to_another_process_whole():
     error = pickle.loads(pickle.dumps(RpcError(-32000, "Busy.", {"kind": "busy"})))
     assert (error.code, error.kind, str(error)) == (-32000, "busy", "Busy.")
+
+
+@pytest.mark.off_protocol
+@pytest.mark.parametrize("asked_before_the_loss", [True, False])
+def test_the_first_turn_after_a_crash_carries_the_environment_again(asked_before_the_loss):
+    def turn(name):
+        return exchange.request("turn.run", {"session_id": "s", "input": "Go.", "turn_id": name})[0]
+
+    exchange, env = Exchange(reconnect=True), {"PATH": "/project/bin"}
+    exchange.request("session.create", {"cwd": "/", "env": env})
+    exchange.feed(line(id=1, result={"session_id": "s"}))
+    if asked_before_the_loss:
+        assert b"env" not in turn("first")
+    exchange.feed(b"")
+    sent = json.loads(exchange.resume() or turn("first"))
+    assert sent["params"]["env"] == env
+    exchange.feed(line(id=sent["id"], result={}))
+    assert b"env" not in turn("second")
