@@ -29,10 +29,11 @@ class Build:
     wheel: Path
 
     @classmethod
-    def of_head(cls, folder: Path, version: str | None = None) -> Self:
+    def of(cls, commit: str, folder: Path, version: str | None = None) -> Self:
         """The wheel is built from the sdist. With `version`, the same code claims to be that."""
         clone, packages = folder / "clone", folder / "dist"
         git(CHECKOUT, "clone", "--quiet", ".", clone)
+        git(clone, "checkout", "--quiet", commit)
         if version:
             file = clone / "hostd/build.py"
             file.write_text(re.sub("VERSION = .*", f'VERSION = "{version}"', file.read_text()))

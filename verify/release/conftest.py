@@ -16,4 +16,4 @@ def scratch():
 
 @pytest.fixture(scope="package")
 def build(scratch):
-    return Build.of_head(scratch)
+    return Build.of("HEAD", scratch)

@@ -84,7 +84,7 @@ def _changes(old, new):
 
 def test_a_turn_outlasts_an_upgrade_and_its_session_goes_on(install, build, scratch):
     """The turn's first command comes after the upgrade, so the old daemon imports new files."""
-    user, new = install(OLDEST), Build.of_head(scratch / "next", "999.0")
+    user, new = install(OLDEST), Build.of("HEAD", scratch / "next", "999.0")
     user.model.script(hold := Hold(then=_JOB), "Done.", "Still here.")
     with user.start("hostd", "run", "--session", "work", "Work.") as turn:
         try:
