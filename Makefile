@@ -72,8 +72,8 @@ verify verify-guard: .tools/agents .tools/forge
 
 verify verify-screens: node_modules
 
-bench: setup-dev .tools/cordis .tools/claude-code ## Time hostd beside Codex, Claude Code, dsh and Cordis; ROWS picks some rows
-	@$(BIN)/python -m verify.bench $(ROWS)
+bench: setup-dev .tools/agents .tools/claude-code ## Time hostd beside Codex, Claude Code, opencode and dsh; ROWS picks some rows
+	@$(BIN)/python -m verify.bench $(ROWS) $(ARGS)
 
 release-check: setup-dev ## Build HEAD, scan it, and install it as a user would
 	$(BIN)/pytest verify/release $(ARGS)
@@ -102,9 +102,6 @@ node_modules: package-lock.json
 .tools/forge:
 	-@micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --override-channels -c conda-forge \
 		gitea=1.25 gh openssh 'nodejs>=24' >/dev/null
-
-.tools/cordis:
-	-@npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ cordis@4.0.0-rc.11
 
 .tools/claude-code:
 	-@npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ @anthropic-ai/claude-code@2.1.358

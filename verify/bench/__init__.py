@@ -1,1 +1,1 @@
-"""hostd, Codex and DeepSeek Harness, side by side against one instant model."""
+"""hostd and its peers, side by side against one scripted model. See docs/performance.md."""

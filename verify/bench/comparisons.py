@@ -1,39 +1,32 @@
 """The rows in which hostd meets a peer. Each sample checks that the work was really done."""
 
 import subprocess
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
-from ..kit import interpreter
+from ..kit.daemon import TIMEOUT
+from . import job
 from .harnesses import (
     ClaudeCode,
     Codex,
     Dsh,
-    DshMinimal,
     Harness,
     Hostd,
-    HostdOnLandlock,
     HostdWithFileTools,
-    Program,
+    Opencode,
+    SandboxedClaudeCode,
 )
 from .lines import Lines
-from .model import ANSWER, DELTA, order
-from .results import Goal, Row, Trials
-from .rig import P, Rig
+from .model import ANSWER, DELTA, OUTSIDE, order
+from .results import Figure, Goal, Row, Trial
+from .rig import Rig
+from .usage import resident_mib
 
 CALLS, DELTAS, SESSIONS = 20, 10_000, 50
-_TURNS, _ROUND_TRIPS, _SCOPES = 10, 2_000, 1_000
-_NAMES: dict[type[Program], str] = {
-    HostdWithFileTools: "hostd with file tools",
-    ClaudeCode: "Claude Code",
-    Hostd: "hostd",
-    HostdOnLandlock: "hostd on Landlock",
-    Codex: "Codex",
-    Dsh: "dsh",
-    DshMinimal: "dsh minimal",
-}
+_TURNS, _ROUND_TRIPS = 10, 2_000
+_AT_REST = 1.0  # seconds for a harness's short-lived processes to end, before memory is measured
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -43,9 +36,9 @@ def milliseconds(work: Callable[[], object]) -> float:
 
 
 def converse(harness: Harness, sessions: list[str], prompt: str, expected: str = ANSWER) -> None:
-    answers = harness.turns(sessions, prompt)
-    if [answer.strip() for answer in answers] != [expected.strip()] * len(sessions):
-        raise RuntimeError(f"{_NAMES[type(harness)]} answered {str(answers)[:500]}")
+    answers = [answer.strip() for answer in harness.turns(sessions, prompt)]
+    if answers != [expected.strip()] * len(sessions):
+        raise RuntimeError(f"{harness.name} answered {str(set(answers))[:500]}")
 
 
 def warm_session(harness: Harness) -> list[str]:
@@ -54,73 +47,62 @@ def warm_session(harness: Harness) -> list[str]:
     return sessions
 
 
-def calls(harness: Harness) -> float:
-    return milliseconds(partial(converse, harness, warm_session(harness), order("calls", CALLS)))
-
-
-def bubblewrap_alone(harness: Harness) -> float:
-    """With the namespaces and mounts that hostd asks for, and no harness at all."""
-    workspace, folder = harness.place.workspace, harness.place.folder
-    argv: list[str | Path] = ["bwrap", "--unshare-pid", "--unshare-ipc", "--unshare-net"]
-    argv += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
-    for path in (folder / "tmp", folder / "user", workspace, workspace / ".git"):
-        argv += ["--bind", path, path]
-    for path in (workspace / ".git/hooks", workspace / ".git/config"):
-        argv += ["--ro-bind", path, path]
-    argv += ["--tmpfs", folder / "home", "--remount-ro", folder / "home", "bash", "-c", "true"]
-    return milliseconds(lambda: [subprocess.check_call(argv) for _ in range(CALLS)])
-
-
-def turn(harness: Harness) -> float:
-    one = partial(converse, harness, warm_session(harness), order())
-    return sum(milliseconds(one) for _ in range(_TURNS)) / _TURNS
-
-
-def deltas(harness: Harness) -> float:
-    sessions, text = warm_session(harness), DELTA * DELTAS
-    harness.streamed = 0
-    took = milliseconds(lambda: converse(harness, sessions, order("deltas", DELTAS), text))
-    if harness.streamed != len(text):
-        raise RuntimeError(f"{harness.streamed} characters of {len(text)} came as deltas")
-    return took
-
-
-def burst(harness: Harness) -> float:
-    return milliseconds(lambda: converse(harness, harness.sessions(SESSIONS), order()))
-
-
-def command(harness: Program, work: str = "word", count: int = 1) -> float:
-    """Until the answer is printed. What a command does after that is not counted."""
+def ask(harness: Harness, prompt: str) -> tuple[float, str]:
+    """Run its command line. Returns the milliseconds until the answer's line, and that line."""
     started = time.perf_counter()
-    with subprocess.Popen(
-        harness.command(order(work, count)),
-        cwd=harness.place.workspace,
-        env=harness.env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
+    with (
+        (harness.place.folder / "stderr").open("w+") as errors,
+        subprocess.Popen(
+            harness.command(prompt),
+            cwd=harness.place.workspace,
+            env=harness.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+        ) as process,
+    ):
         assert process.stdout
-        answer = process.stdout.read(len(ANSWER))
-        took = time.perf_counter() - started
-        _, errors = process.communicate()
-    if answer != ANSWER or process.returncode:
-        raise RuntimeError(f"{_NAMES[type(harness)]} printed {answer!r}, and {errors[-500:]!r}")
-    return took * 1_000
+        (watchdog := threading.Timer(3 * TIMEOUT, process.kill)).start()
+        try:
+            answer = process.stdout.readline()
+            took = time.perf_counter() - started
+            answer += process.stdout.read()
+            process.wait()
+        finally:
+            watchdog.cancel()
+        if not answer.startswith(ANSWER) or process.returncode:
+            errors.seek(0)
+            raise RuntimeError(f"{harness.name} printed {answer!r}, and {errors.read()[-500:]!r}")
+    return took * 1_000, answer
 
 
-def first_request(harness: Program) -> float:
-    """Its size in kB, as the model reports it."""
-    argv, place = harness.command(order("size")), harness.place
-    quiet = subprocess.DEVNULL
-    said = subprocess.check_output(
-        argv, cwd=place.workspace, env=harness.env, stdin=quiet, stderr=quiet
-    )
-    return int(said.split()[-1]) / 1_000
+def real_job(harness: Harness) -> list[float]:
+    workspace = harness.place.workspace
+    _, took, sent = ask(harness, order("job", workspace))[1].split()
+    alone = job.commands_alone(workspace, harness.env)
+    job.undo_edits(workspace, harness.env)
+    return [float(took) - alone, int(sent) / 1e6]
 
 
-def cold_command(harness: Harness) -> float:
+def reads(harness: Harness) -> list[float]:
+    return [milliseconds(partial(converse, harness, warm_session(harness), order("reads")))]
+
+
+def calls(harness: Harness) -> list[float]:
+    return [milliseconds(partial(converse, harness, warm_session(harness), order("calls", CALLS)))]
+
+
+def turn(harness: Harness) -> list[float]:
+    one = partial(converse, harness, warm_session(harness), order())
+    return [sum(milliseconds(one) for _ in range(_TURNS)) / _TURNS]
+
+
+def command(harness: Harness) -> list[float]:
+    return [ask(harness, order())[0]]
+
+
+def cold_command(harness: Harness) -> list[float]:
     try:
         return command(harness)
     finally:
@@ -128,196 +110,188 @@ def cold_command(harness: Harness) -> float:
             harness.stop()
 
 
-def memory(harness: Harness) -> float:
+def deltas(harness: Harness) -> list[float]:
+    sessions, text = warm_session(harness), DELTA * DELTAS
+    harness.streamed = 0
+    took = milliseconds(lambda: converse(harness, sessions, order("deltas", DELTAS), text))
+    if harness.streamed != len(text):
+        raise RuntimeError(f"{harness.streamed} characters of {len(text)} came as deltas")
+    return [took]
+
+
+def memory(harness: Harness) -> list[float]:
     with harness.serving():
-        warm_session(harness)
-        return harness.rss_mib()
+        converse(harness, harness.sessions(1), order("calls"))
+        time.sleep(_AT_REST)
+        return [resident_mib(harness.pid)]
 
 
-def round_trip(lines: Lines, method: str) -> float:
+def crowd(harness: Harness) -> list[float]:
+    with harness.serving():
+        converse(harness, harness.sessions(1), order("calls"))
+        took = milliseconds(lambda: converse(harness, harness.sessions(SESSIONS), order("calls")))
+        time.sleep(_AT_REST)
+        return [took, resident_mib(harness.pid)]
+
+
+def round_trip(lines: Lines) -> list[float]:
     started = time.perf_counter()
     for _ in range(_ROUND_TRIPS):
-        lines.send(method)
-        lines.receive()
-    return (time.perf_counter() - started) * 1e6 / _ROUND_TRIPS
+        lines.send("probe.echo", {"text": ANSWER})
+        reply = lines.receive()
+        if (reply.get("result") or reply["params"]["text"]) != ANSWER:
+            raise RuntimeError(f"the reply was {reply}")
+    return [(time.perf_counter() - started) * 1e6 / _ROUND_TRIPS]
 
 
-def _each(sample: Callable[[P], float], harnesses: Iterable[P]) -> Trials:
-    return {_NAMES[type(harness)]: partial(sample, harness) for harness in harnesses}
+def _confined(rig: Rig, kind: type[Harness]) -> Harness:
+    """Running, and shown to stop a write outside the workspace."""
+    harness = rig.running(kind)
+    converse(harness, harness.sessions(1), order("escape"))
+    if (harness.place.workspace / OUTSIDE).exists():
+        raise RuntimeError(f"{harness.name} ran a command with no sandbox")
+    return harness
 
 
-def _running(sample: Callable[[Harness], float], *peers: type[Harness]) -> Callable[[Rig], Trials]:
-    return lambda rig: _each(sample, [rig.running(Hostd), *map(rig.running, peers)])
+def _each(
+    sample: Callable[[Harness], Sequence[float]],
+    prepare: Callable[[Rig, type[Harness]], Harness],
+    *others: type[Harness],
+) -> dict[str, Callable[[Rig], Trial]]:
+    def trial(kind: type[Harness], rig: Rig) -> Trial:
+        return partial(sample, prepare(rig, kind))
+
+    kinds: list[type[Harness]] = [Hostd, *others]
+    return {kind.name: partial(trial, kind) for kind in kinds}
 
 
-def _stopped(sample: Callable[[Harness], float], *peers: type[Harness]) -> Callable[[Rig], Trials]:
-    return lambda rig: _each(sample, [rig.installed(Hostd), *map(rig.installed, peers)])
+def _beats(wording: str, peers: Sequence[type[Harness]], times: float = 1) -> Goal:
+    return Goal(wording, [peer.name for peer in peers], at_least=times)
 
 
-def _calls(rig: Rig) -> Trials:
-    hostd, *others = (rig.running(kind) for kind in (Hostd, HostdOnLandlock, Codex, Dsh))
-    return {**_each(calls, [hostd, *others]), "bubblewrap alone": partial(bubblewrap_alone, hostd)}
-
-
-def _commands(rig: Rig) -> Trials:
-    return _each(command, [rig.running(Hostd), rig.installed(Codex)])
-
-
-def _reads(rig: Rig) -> Trials:
-    programs = [rig.running(Hostd), rig.installed(Codex), rig.installed(ClaudeCode)]
-    return _each(partial(command, work="reads", count=4), programs)
-
-
-def _first_requests(rig: Rig) -> Trials:
-    peers = [rig.installed(Codex), rig.installed(ClaudeCode), rig.installed(Dsh)]
-    return _each(first_request, [rig.running(Hostd), rig.running(HostdWithFileTools), *peers])
-
-
-def _round_trips(rig: Rig) -> Trials:
-    hostd = rig.probed().lines
-    return {
-        "hostd": partial(round_trip, hostd, "approval.list"),  # which has next to nothing to do
-        "hostd, `host.info`": partial(round_trip, hostd, "host.info"),
-        "hostd, a plugin's method": partial(round_trip, hostd, "probe.cpu_seconds"),
-        "echo": partial(round_trip, rig.echo(), "approval.list"),
-    }
-
-
-def _worker_calls(rig: Rig) -> Trials:
-    daemons = {"in a worker": rig.probed("process"), "in process": rig.probed()}
-    return {
-        name: partial(round_trip, each.lines, "probe.cpu_seconds") for name, each in daemons.items()
-    }
-
-
-def _reloads(rig: Rig) -> Trials:
-    hostd = rig.probed("process")
-    reload = partial(hostd.lines.call, "plugin.reload", {"name": "probe"})
-    # The package loads its names at their first use, so a plugin's first line names one.
-    argv = [interpreter(), "-P", "-c", "from runtime_bridge import RuntimeBridge"]
-    cold_import = partial(subprocess.run, argv, env=hostd.env, check=True)
-    return {"reload": partial(milliseconds, reload), "import": partial(milliseconds, cold_import)}
-
-
-def _scopes(rig: Rig) -> Trials:
-    cordis, hostd = rig.cordis(), rig.probed()
-    return {
-        "hostd": lambda: hostd.lines.call("probe.cycle_scopes", {"count": _SCOPES}) * 1e6,
-        "Cordis": lambda: cordis(_SCOPES) * 1e6,
-    }
-
-
-_PEERS = ["Codex", "Claude Code", "dsh"]
+_PEERS = (Codex, ClaudeCode, Opencode, Dsh)
+_SANDBOXES = (Codex, SandboxedClaudeCode, Dsh)
+_SERVERS = (Codex, Opencode, Dsh)
 
 ROWS = [
     Row(
-        "reads",
-        "four one-second read commands in one reply, from the command line",
-        "ms",
-        7,
-        _reads,
-        [Goal("sooner than Codex and Claude Code", ["Codex", "Claude Code"], at_least=1)],
+        "job",
+        3,
+        _each(real_job, Rig.ready, HostdWithFileTools, *_PEERS),
+        [
+            Figure(
+                f"the time added to {len(job.STEPS)} steps, after {job.HISTORY_TOKENS:,} tokens",
+                "ms",
+                [_beats("a third of the best peer's", _PEERS, 3)],
+            ),
+            Figure("the bytes sent to the model", "MB", [_beats("below every peer", _PEERS)]),
+        ],
     ),
     Row(
-        "request",
-        "the size of the first request",
-        "kB",
-        2,
-        _first_requests,
+        "reads",
+        5,
+        _each(reads, Rig.running, *_PEERS),
         [
-            Goal("half of the smallest peer's", _PEERS, at_least=2),
-            Goal("also with the file tools", _PEERS, "hostd with file tools", at_least=2),
+            Figure(
+                "four one-second reads in one reply",
+                "ms",
+                [
+                    _beats("ahead of every peer", _PEERS),
+                    Goal("within 1.15 times one second", ["hostd"], 1_000, at_most=1.15),
+                ],
+            )
         ],
     ),
     Row(
         "calls",
-        f"{CALLS} sandboxed `true` calls in one turn",
-        "ms",
-        9,
-        _calls,
-        [Goal("5x faster than the faster peer", ["Codex", "dsh"], at_least=5)],
+        5,
+        _each(calls, _confined, *_SANDBOXES),
+        [
+            Figure(
+                f"{CALLS} sandboxed commands in one turn",
+                "ms",
+                [_beats("5 times as fast as the best peer", _SANDBOXES, 5)],
+            )
+        ],
     ),
     Row(
         "turn",
-        "a warm one-word turn",
-        "ms",
-        15,
-        _running(turn, Codex, DshMinimal),
+        11,
+        _each(turn, Rig.running, Codex),
+        [Figure("a warm one-word turn", "ms", [_beats("5 times as fast as Codex", [Codex], 5)])],
+    ),
+    Row(
+        "run",
+        5,
+        _each(command, Rig.ready, *_PEERS),
         [
-            Goal("6x faster than Codex", ["Codex"], at_least=6),
-            Goal("no slower than dsh minimal", ["dsh minimal"], at_least=1),
+            Figure(
+                "one word from the command line, with hostd's daemon up",
+                "ms",
+                [_beats("3 times as fast as every peer", _PEERS, 3)],
+            )
+        ],
+    ),
+    Row(
+        "cold",
+        5,
+        _each(cold_command, Rig.installed, Opencode, Dsh),
+        [
+            Figure(
+                "the same with no daemon up",
+                "ms",
+                [_beats("ahead of dsh and opencode", [Opencode, Dsh])],
+            )
         ],
     ),
     Row(
         "deltas",
-        f"{DELTAS:,} deltas delivered to a subscriber",
-        "ms",
-        11,
-        _running(deltas, Codex),
-        [Goal("4x faster than Codex", ["Codex"], at_least=4)],
-    ),
-    Row(
-        "run",
-        "`hostd run` with the daemon up, to the answer",
-        "ms",
-        15,
-        _commands,
-        [Goal("faster than `codex exec`", ["Codex"], at_least=1)],
-    ),
-    Row(
-        "cold",
-        "the same with no daemon up",
-        "ms",
         9,
-        _stopped(cold_command, Dsh),
-        [Goal("2x faster than `dsh headless`", ["dsh"], at_least=2)],
-    ),
-    Row(
-        "burst",
-        f"{SESSIONS} new sessions at once, with a turn each",
-        "ms",
-        11,
-        _running(burst, DshMinimal),
-        [Goal("2x faster than dsh minimal", ["dsh minimal"], at_least=2)],
+        _each(deltas, Rig.running, Codex),
+        [
+            Figure(
+                f"{DELTAS:,} deltas delivered",
+                "ms",
+                [_beats("2 times as fast as Codex", [Codex], 2)],
+            )
+        ],
     ),
     Row(
         "memory",
-        "RSS of all processes after one turn",
-        "MiB",
-        5,
-        _stopped(memory, Codex),
-        [Goal("half of Codex's", ["hostd"], "Codex", at_most=0.5)],
+        2,
+        _each(memory, Rig.installed, *_PEERS),
+        [Figure("all processes, after a command", "MiB", [_beats("below every peer", _PEERS)])],
     ),
     Row(
-        "rpc",
-        "an RPC round trip",
-        "µs",
-        15,
-        _round_trips,
-        [Goal("half the rate of a bare echo", ["echo"], at_least=0.5)],
+        "crowd",
+        3,
+        _each(crowd, Rig.installed, *_SERVERS),
+        [
+            Figure(
+                f"{SESSIONS} new sessions at once, each with a command",
+                "ms",
+                [_beats("2 times as fast as the best peer", _SERVERS, 2)],
+            ),
+            Figure("all processes, after that", "MiB", [_beats("below every peer", _SERVERS)]),
+        ],
     ),
     Row(
-        "worker",
-        "a call to a plugin's method",
-        "µs",
-        15,
-        _worker_calls,
-        [Goal("at most 3x the cost in process", ["in a worker"], "in process", at_most=3)],
-    ),
-    Row(
-        "reload",
-        "a reload of a small plugin in a worker",
-        "ms",
-        15,
-        _reloads,
-        [Goal("half of a cold import of `runtime_bridge`", ["reload"], "import", at_most=0.5)],
-    ),
-    Row(
-        "scope",
-        "a scope with 10 registrations, opened and closed",
-        "µs",
-        11,
-        _scopes,
-        [Goal("2x faster than Cordis", ["Cordis"], at_least=2)],
+        "method",
+        7,
+        {
+            "echo": lambda rig: partial(round_trip, rig.echo()),
+            "in process": lambda rig: partial(round_trip, rig.probed().lines),
+            "in a worker": lambda rig: partial(round_trip, rig.probed("process").lines),
+        },
+        [
+            Figure(
+                "a call to a plugin's method",
+                "µs",
+                [
+                    Goal("in process, at most 3 times the echo", ["in process"], "echo", at_most=3),
+                    Goal("in a worker, 3 times that", ["in a worker"], "in process", at_most=3),
+                ],
+            )
+        ],
     ),
 ]

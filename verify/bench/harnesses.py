@@ -1,5 +1,7 @@
 """The harnesses behind one interface. Each keeps its sessions on disk and streams events."""
 
+import json
+import os
 import socket
 import subprocess
 import uuid
@@ -7,18 +9,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
-from typing import Self
-
-import psutil
+from typing import ClassVar, Self
 
 from hostd.client import stop_daemon
 from hostd.home import Home
 
 from ..kit import CHECKOUT, NotRun, interpreter, scratch_environment
+from ..kit.codex import find_codex
 from .lines import Lines
 
-CLAUDE_CODE = CHECKOUT / ".tools" / "claude-code"
+_CLAUDE_CODE = CHECKOUT / ".tools/claude-code/node_modules/@anthropic-ai/claude-code"
+_OPENCODE = CHECKOUT / ".tools/agents/node_modules/opencode-ai"
 
 
 @dataclass(frozen=True)
@@ -29,25 +32,24 @@ class Place:
     model_url: str
 
 
-class Program(ABC):
-    """A harness as a command line."""
+class Harness(ABC):
+    """A harness as a command line, and as a server."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
-        self.env = scratch_environment(place.folder)
-
-    @abstractmethod
-    def command(self, prompt: str) -> list[str]:
-        """The command that prints the answer to one prompt."""
-
-
-class Harness(Program):
-    """A harness that can also run as a server."""
-
+    name: ClassVar[str]
     lines: Lines
     pid: int
     streamed = 0
     """Characters of text deltas that have reached the client."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.env = scratch_environment(place.folder)
+        # All search with the ripgrep that comes with Codex. opencode would download its own.
+        self.env["PATH"] += f"{os.pathsep}{find_codex().parents[1] / 'codex-path'}"
+
+    @abstractmethod
+    def command(self, prompt: str) -> list[str]:
+        """The command that prints the answer to one prompt."""
 
     @abstractmethod
     def _serve(self, stack: ExitStack) -> None:
@@ -66,11 +68,6 @@ class Harness(Program):
             self._serve(stack)
             yield self
 
-    def rss_mib(self) -> float:
-        server = psutil.Process(self.pid)
-        tree = [server, *server.children(recursive=True)]
-        return sum(process.memory_info().rss for process in tree) / (1 << 20)
-
     def _serve_on_stdio(self, stack: ExitStack, argv: Sequence[str]) -> None:
         ours, theirs = socket.socketpair()
         with theirs, (self.place.folder / "stderr").open("ab") as errors:
@@ -88,6 +85,8 @@ class Harness(Program):
 
 class Hostd(Harness):
     """As shipped: the configuration names the model, and nothing else."""
+
+    name = "hostd"
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
@@ -138,30 +137,21 @@ class Hostd(Harness):
 class HostdWithFileTools(Hostd):
     """With the tools for a model that was not trained on `apply_patch`."""
 
+    name = "hostd with file tools"
+
     def __init__(self, place: Place) -> None:
         super().__init__(place)
         self.home.config.write_text(f'model_edit_style = "replace"\n{self.home.config.read_text()}')
 
 
-class HostdOnLandlock(Hostd):
-    """As on a machine without bubblewrap."""
-
-    def __init__(self, place: Place) -> None:
-        super().__init__(place)
-        with self.home.config.open("a") as config:
-            config.write('[plugins.sandbox]\nbackend = "landlock"\n')
-
-
 class Codex(Harness):
     """With all that calls home turned off, and also all that is known to slow it down."""
 
+    name = "Codex"
+
     def __init__(self, place: Place) -> None:
         super().__init__(place)
-        try:
-            from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
-        except ImportError:
-            raise NotRun("Codex is missing: pip install openai-codex-cli-bin") from None
-        self._program = str(bundled_codex_path())
+        self._program = str(find_codex())
         home = place.folder / "codex"
         home.mkdir()
         self.env["CODEX_HOME"] = str(home)
@@ -197,12 +187,15 @@ class Codex(Harness):
         return answers
 
 
-class ClaudeCode(Program):
-    """One `claude -p` for each prompt, with all that calls home turned off. It has no server."""
+class ClaudeCode(Harness):
+    """With all that calls home turned off. It has no sandbox by default, and no shared server."""
+
+    name = "Claude Code"
+    _options: Sequence[str] = ("--allowedTools", "Bash,Read,Edit", "--permission-mode", "default")
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
-        program = next(CLAUDE_CODE.glob("node_modules/@anthropic-ai/claude-code-*/claude"), None)
+        program = next(_CLAUDE_CODE.parent.glob("claude-code-*/claude"), None)
         if program is None:
             raise NotRun("Claude Code is missing: install npm, and run make bench")
         self._program = str(program)
@@ -213,13 +206,85 @@ class ClaudeCode(Program):
         }
 
     def command(self, prompt: str) -> list[str]:
-        return [self._program, "-p", prompt, "--allowedTools", "Bash"]
+        return [self._program, "-p", prompt, *self._options]
+
+    def _serve(self, stack: ExitStack) -> None:
+        self._session = stack.enter_context(ExitStack())
+
+    def sessions(self, count: int) -> list[str]:
+        """A session is a process, which here replaces the previous one."""
+        if count > 1:
+            raise NotRun("a process serves one session")
+        self._session.close()
+        formats = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+        self._serve_on_stdio(self._session, [self._program, "-p", *formats, *self._options])
+        return [str(self.pid)]
+
+    def turns(self, sessions: Sequence[str], prompt: str) -> list[str]:
+        self.lines.write({"type": "user", "message": {"role": "user", "content": prompt}})
+        while (message := self.lines.receive())["type"] != "result":
+            pass
+        return [message["result"]]
+
+
+class SandboxedClaudeCode(ClaudeCode):
+    """With its sandbox turned on, which takes bubblewrap and socat."""
+
+    name = "Claude Code with its sandbox"
+    _options = (*ClaudeCode._options, "--settings", '{"sandbox": {"enabled": true}}')
+
+
+class Opencode(Harness):
+    """With all that calls home turned off. It has no sandbox. Its server speaks ACP."""
+
+    name = "opencode"
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        if not (program := _OPENCODE / "bin/opencode.exe").exists():
+            raise NotRun("opencode is missing: install micromamba, and run make bench")
+        self._program = str(program)
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": place.model_url},
+            "models": {"scripted": {"limit": {"context": 400_000, "output": 32_000}}},
+        }
+        config = {"model": "instant/scripted", "provider": {"instant": provider}}
+        self.env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
+        for feature in ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"):
+            self.env[f"OPENCODE_DISABLE_{feature}"] = "1"
+
+    def command(self, prompt: str) -> list[str]:
+        return [self._program, "run", prompt]
+
+    def _serve(self, stack: ExitStack) -> None:
+        self._serve_on_stdio(stack, [self._program, "acp"])
+        self.lines.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
+
+    def sessions(self, count: int) -> list[str]:
+        settings = {"cwd": str(self.place.workspace), "mcpServers": []}
+        created = self.lines.call_all("session/new", [settings] * count)
+        return [each["sessionId"] for each in created]
+
+    def turns(self, sessions: Sequence[str], prompt: str) -> list[str]:
+        for session in sessions:
+            parts = [{"type": "text", "text": prompt}]
+            self.lines.send("session/prompt", {"sessionId": session, "prompt": parts})
+        answers = dict.fromkeys(sessions, "")
+        running = len(sessions)
+        while running:
+            match self.lines.receive():
+                case {"params": {"update": {"sessionUpdate": "agent_message_chunk"}} as params}:
+                    answers[params["sessionId"]] += params["update"]["content"]["text"]
+                case {"result": {"stopReason": _}}:
+                    running -= 1
+        return list(answers.values())
 
 
 class Dsh(Harness):
     """DeepSeek Harness in its default profile, without the Python launcher in front of it."""
 
-    profile = "sdk"
+    name = "dsh"
 
     def __init__(self, place: Place) -> None:
         super().__init__(place)
@@ -239,7 +304,7 @@ class Dsh(Harness):
         return [self._program, "headless", prompt]
 
     def _serve(self, stack: ExitStack) -> None:
-        self._serve_on_stdio(stack, [self._program, "--profile", self.profile])
+        self._serve_on_stdio(stack, [self._program, "--profile", "sdk"])
         model = {"provider": "deepseek-official", "model": "deepseek-v4-flash"}
         self.lines.call("initialize", {"cwd": str(self.place.workspace), **model})
 
@@ -262,10 +327,13 @@ class Dsh(Harness):
         return list(answers.values())
 
 
-class DshMinimal(Dsh):
-    """Its smallest profile, which has no sandbox."""
-
-    profile = "sdk-minimal"
+def peer_versions() -> Iterator[str]:
+    for name, package in (("Codex", "openai-codex-cli-bin"), ("dsh", "deepseek-harness-sdk")):
+        with suppress(metadata.PackageNotFoundError):
+            yield f"{name} {metadata.version(package)}"
+    for name, folder in (("Claude Code", _CLAUDE_CODE), ("opencode", _OPENCODE)):
+        with suppress(FileNotFoundError):
+            yield f"{name} {json.loads((folder / 'package.json').read_bytes())['version']}"
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

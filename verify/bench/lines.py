@@ -1,4 +1,4 @@
-"""JSON-RPC as JSON lines. All three harnesses speak it, so no vendor's client is in the figures."""
+"""JSON-RPC as JSON lines. One client drives every harness, so no vendor's is in the figures."""
 
 import itertools
 import json
@@ -22,11 +22,13 @@ class Lines:
         self._reader.close()
         self._connection.close()
 
+    def write(self, message: Json) -> None:
+        self._connection.sendall(f"{json.dumps(message)}\n".encode())
+
     def send(self, method: str, params: Json | None = None, *, answered: bool = True) -> int:
         number = next(self._ids)
         message = {"jsonrpc": "2.0", "method": method, "params": params or {}}
-        line = json.dumps(message | {"id": number} if answered else message)
-        self._connection.sendall(f"{line}\n".encode())
+        self.write(message | {"id": number} if answered else message)
         return number
 
     def receive(self) -> Json:

@@ -1,61 +1,96 @@
 """The instant model, in a process of its own so that it shares an interpreter with nobody.
 
-It keeps no script. The conversation's latest order, such as `bench:calls:20`, says what to do.
+The conversation's latest order, such as `bench:calls:20`, says what to do. The model gives the
+expected answer only if the result of every call proves that the work was done.
 """
 
-import json
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
-from hostd.testing.scripted import Call, Reply, Request, Say, ScriptedModel
+from hostd.testing.scripted import Reply, Request, Say, ScriptedModel
 
 from ..kit import CHECKOUT
+from . import job
+from .job import AddTest, Run
 
 ANSWER = "Done."
 DELTA = "word "
-
-_SHELLS = {  # each harness's tool, and how it words the result of a command that succeeded
-    "shell": ({"command": "true"}, r"\A\[no output\]\s*\Z"),
-    "exec_command": ({"cmd": "true"}, r"exited with code 0"),
-    "bash": ({"command": "true", "description": "Do nothing"}, r"\A\(no output\)\s*\Z"),
-}
-_READ = "sleep 1; ls"
-_READERS = {"shell": "command", "exec_command": "cmd", "Bash": "command"}
+OUTSIDE = "../outside"
+_READS_PER_REPLY = 10
+_FOLDERS = {"lexers": "python.py", "styles": "vim.py", "formatters": "html.py", "filters": "init"}
 
 
-def order(work: str = "word", count: int = 1) -> str:
-    """The prompt that asks for one `word`, shell `calls`, slow `reads`, `deltas` or a `size`."""
-    return f"bench:{work}:{count}"
+def order(work: str = "word", argument: object = 1) -> str:
+    """The prompt that asks for one kind of work. `Script.__call__` lists the kinds."""
+    return f"bench:{work}:{argument};"
 
 
-def reply(request: Request) -> Reply:
-    work, count = re.findall(r"bench:(\w+):(\d+)", request.text)[-1]
-    if work == "word" or not request.tools:  # without tools, a harness is asking for a title
+class Script:
+    """Answers each request. Its only state is the meter of the one job that is running."""
+
+    def __init__(self) -> None:
+        self._started = 0.0
+        self._bytes = 0
+
+    def __call__(self, request: Request) -> Reply:
+        orders = re.findall(r"bench:(\w+):([^;]+);", request.text)
+        # Without an order or tools, a harness is asking for a title.
+        match orders[-1] if orders and request.tools else None:
+            case "deltas", count:
+                return Say([DELTA] * int(count))
+            case "calls", count:
+                return _next(request, [[Run(f"echo n{n}.", f"n{n}.")] for n in range(int(count))])
+            case "reads", _:
+                reads = [Run(f"sleep 1; ls pygments/{k}", v) for k, v in _FOLDERS.items()]
+                return _next(request, [reads])
+            case "escape", _:
+                return _next(request, [[Run(f"touch {OUTSIDE}; echo tried", "tried")]])
+            case "tools", count:
+                offered = sum(name.startswith("look_up_") for name in request.tools)
+                return ANSWER if offered == int(count) else f"{offered} tools are on offer."
+            case "image", _:
+                parts = request.body["input"][-1]["content"]
+                return ANSWER if any("image_url" in part for part in parts) else "I see no image."
+            case "job", workspace:
+                return self._job(request, Path(workspace))
         return ANSWER
-    if work == "deltas":
-        return Say([DELTA] * int(count))
-    if work == "size":
-        body = json.dumps(request.body, ensure_ascii=False, separators=(",", ":"))
-        return str(len(body.encode()))
-    if work == "reads":
-        return _reads(request, int(count))
-    tool = next(name for name in _SHELLS if name in request.tools)
-    arguments, success = _SHELLS[tool]
+
+    def _job(self, request: Request, workspace: Path) -> Reply:
+        """Its answer ends with the milliseconds and the bytes from the end of the history on."""
+        history = job.history()
+        batches = range(0, len(history), _READS_PER_REPLY)
+        replies: list[Sequence[Run | AddTest]] = [
+            history[n : n + _READS_PER_REPLY] for n in batches
+        ]
+        reply = _next(request, replies + [[step] for step in job.STEPS], workspace)
+        now = time.perf_counter() - time.process_time()  # a clock that stops while the model works
+        if len(request.tool_results) == len(history):
+            self._started, self._bytes = now, 0
+        self._bytes += int(request.headers["content-length"])
+        if reply == ANSWER:
+            return f"{ANSWER} {(now - self._started) * 1_000} {self._bytes}"
+        return reply
+
+
+def _next(
+    request: Request, replies: Sequence[Sequence[Run | AddTest]], workspace: Path = Path()
+) -> Reply:
+    """The first of `replies` whose calls have no results yet, or else the answer."""
     results = request.tool_results
-    if results and not re.search(success, results[-1]):
-        return f"The command failed: {results[-1]}"
-    return Call(tool, arguments) if len(results) < int(count) else ANSWER
-
-
-def _reads(request: Request, count: int) -> Reply:
-    if not (results := request.tool_results):
-        tool = next(name for name in _READERS if name in request.tools)
-        return [Call(tool, {_READERS[tool]: f"{_READ} package{n}"}) for n in range(count)]
-    listed = all(f"module{20 * n}.py" in "".join(results) for n in range(count))
-    return ANSWER if listed else f"A command failed: {results}"
+    done = 0
+    for steps in replies:
+        if done == len(results):
+            return [step.call(request.tools, workspace) for step in steps]
+        latest = "\n".join(results[done : done + len(steps)])
+        done += len(steps)
+        if done == len(results) and (failed := [s for s in steps if s.proof not in latest]):
+            return f"`{failed[0].command}` failed: {latest[-300:]}"
+    return ANSWER if done == len(results) else f"There are {len(results)} results, not {done}."
 
 
 @contextmanager
@@ -69,9 +104,11 @@ def serving() -> Iterator[str]:
 
 
 def main() -> None:
+    script = Script()
+
     def reply_and_forget(request: Request) -> Reply:
         model.requests.clear()
-        return reply(request)
+        return script(request)
 
     with ScriptedModel(default=reply_and_forget) as model:
         print(model.url, flush=True)

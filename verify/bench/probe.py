@@ -1,6 +1,4 @@
-"""A plugin that does inside the daemon what cannot be timed from outside."""
-
-import time
+"""A plugin that gives the benchmark a method to call, and many tools."""
 
 from runtime_bridge import RuntimeBridge, hookimpl
 
@@ -9,15 +7,8 @@ from runtime_bridge import RuntimeBridge, hookimpl
 def hostd_setup(bridge: RuntimeBridge) -> None:
     tools = bridge.child("tools")
 
-    async def cycle_scopes(count: int) -> float:
-        """Seconds for each scope. cordis.mjs does the same."""
-        started = time.perf_counter()
-        for _ in range(count):
-            async with bridge.child("scope") as scope:
-                for topic in "abcde":
-                    scope.listen(topic, lambda event: None)
-                    scope.defer(lambda: None)
-        return (time.perf_counter() - started) / count
+    async def echo(text: str) -> str:
+        return text
 
     async def offer_tools(count: int) -> None:
         """In place of those that it offered before."""
@@ -27,8 +18,7 @@ def hostd_setup(bridge: RuntimeBridge) -> None:
         for number in range(count):
             tools.add_tool(f"look_up_{number}", look_up)
 
-    bridge.add_method("probe.cpu_seconds", lambda: time.process_time())
-    bridge.add_method("probe.cycle_scopes", cycle_scopes)
+    bridge.add_method("probe.echo", echo)
     bridge.add_method("probe.offer_tools", offer_tools)
 
 

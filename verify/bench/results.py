@@ -3,13 +3,15 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..kit import NotRun
 from .rig import Rig
 
-Trials = Mapping[str, Callable[[], float]]
-"""For each contender, a function that takes one sample."""
+Trial = Callable[[], Sequence[float]]
+"""Takes one sample, which has a value for each figure of its row."""
 
 HEAD = "| work | median (quartiles) | goal | ratio | result |\n|---|---|---|---|---|"
 
@@ -22,61 +24,91 @@ class Goal:
 
     wording: str
     over: Sequence[str]
-    under: str = "hostd"
+    under: str | float = "hostd"
     at_least: float = 0
     at_most: float = math.inf
 
-    def ratio(self, samples: Mapping[str, Sequence[float]]) -> float:
-        best = min(statistics.median(samples[name]) for name in self.over)
-        return best / statistics.median(samples[self.under])
+    def judge(self, medians: Mapping[str, float]) -> str:
+        """The ratio and the result. A goal is not met while one of its contenders is missing."""
+        over = [medians[name] for name in self.over if name in medians]
+        under = medians.get(self.under) if isinstance(self.under, str) else self.under
+        if not over or under is None:
+            return "| not run"
+        ratio = min(over) / under
+        if not self.at_least <= ratio <= self.at_most:
+            return f"{ratio:.2f} | missed"
+        return f"{ratio:.2f} | {'met' if len(over) == len(self.over) else 'not run in full'}"
 
-    def verdict(self, samples: Mapping[str, Sequence[float]]) -> str:
-        return "met" if self.at_least <= self.ratio(samples) <= self.at_most else "missed"
+
+@dataclass(frozen=True)
+class Figure:
+    work: str
+    unit: str
+    goals: Sequence[Goal]
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
-    work: str
-    unit: str
     rounds: int
-    prepare: Callable[[Rig], Trials]
-    goals: Sequence[Goal]
+    contenders: Mapping[str, Callable[[Rig], Trial]]
+    """For each, a function that prepares it."""
+    figures: Sequence[Figure]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     row: Row
-    samples: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    trouble: str = ""
-    """Why there are no samples."""
+    samples: dict[str, list[Sequence[float]]] = field(default_factory=dict)
+    troubles: dict[str, str] = field(default_factory=dict)
+    """Why a contender has no samples."""
 
     def markdown(self) -> str:
         """A line of the table for each goal."""
-        row, samples = self.row, self.samples
-        figures = (f"{name}: {_summary(taken, row.unit)}" for name, taken in samples.items())
-        start = f"`{row.name}`: {row.work} | {self.trouble or '<br>'.join(figures)}"
-        lines = []
-        for goal in row.goals:
-            end = f"{goal.ratio(samples):.2f} | {goal.verdict(samples)}" if samples else "| not run"
-            lines.append(f"| {start} | {goal.wording} | {end} |")
+        return "\n".join(line for n in range(len(self.row.figures)) for line in self._lines(n))
+
+    def _lines(self, index: int) -> Iterator[str]:
+        figure = self.row.figures[index]
+        values = {name: [each[index] for each in taken] for name, taken in self.samples.items()}
+        medians = {name: statistics.median(taken) for name, taken in values.items()}
+        cells = [f"{name}: {_summary(taken, figure.unit)}" for name, taken in values.items()]
+        cells += [f"{name}: not run ({why})" for name, why in self.troubles.items()]
+        start = f"`{self.row.name}`: {figure.work} | {'<br>'.join(cells)}"
+        for goal in figure.goals:
+            yield f"| {start} | {goal.wording} | {goal.judge(medians)} |"
             start = "|"
-        return "\n".join(lines)
 
 
-def interleave(trials: Trials, rounds: int, settle: float = _SETTLE) -> dict[str, list[float]]:
-    """Each round starts with another contender. One more round comes first, to warm up."""
-    names = list(trials)
-    samples: dict[str, list[float]] = {name: [] for name in names}
+def interleave(row: Row, rig: Rig, rounds: int, settle: float = _SETTLE) -> Result:
+    """Each round starts with another contender. One more round comes first, to warm up.
+
+    A contender that fails loses its samples and leaves the row.
+    """
+    names = list(row.contenders)
+    result, trials = Result(row, {name: [] for name in names}), dict[str, Trial]()
     for round_ in range(rounds + 1):
         first = round_ % len(names)
         for name in names[first:] + names[:first]:
+            if name in result.troubles:
+                continue
             time.sleep(settle)
-            samples[name].append(trials[name]())
-    return {name: taken[1:] for name, taken in samples.items()}
+            try:
+                if round_:
+                    result.samples[name].append(trials[name]())
+                else:
+                    trials[name] = row.contenders[name](rig)
+                    trials[name]()
+            except Exception as error:
+                if not isinstance(error, NotRun):
+                    traceback.print_exc()
+                del result.samples[name]
+                result.troubles[name] = " ".join(str(error).replace("|", " ").split())[:120]
+    return result
 
 
 def _summary(taken: Sequence[float], unit: str) -> str:
+    if len(taken) == 1:
+        return f"{_rounded(taken[0])} {unit}"
     low, median, high = map(_rounded, statistics.quantiles(taken, n=4, method="inclusive"))
     return f"{median} {unit} ({low} to {high})"
 
