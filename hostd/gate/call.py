@@ -164,6 +164,9 @@ class CallContext:
     async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
         return await self._scope.call(self._ask, self._call, question, options)
 
+    def seconds_waited(self) -> float:
+        return self._call.egress.seconds_waited() if self._call.egress else 0.0
+
     @property
     def resumed_state(self) -> Mapping[str, Any] | None:
         return self._call.resumed_state

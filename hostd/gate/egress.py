@@ -74,6 +74,8 @@ class Egress:
         self._fetched: dict[str, Login | None] = {}
         """By stand-in, what the program that keeps a secret has said."""
         self._contacted: set[str] = set()
+        self._waited = 0.0
+        self._asking_since: float | None = None
         self._one_question = anyio.Lock()
         self._one_fetch = anyio.Lock()
 
@@ -108,6 +110,11 @@ class Egress:
         """What to tell the model about refused connections. Later ones go to a later call."""
         notes, self._notes = list(self._notes), self._env.session.notes
         return notes
+
+    def seconds_waited(self) -> float:
+        """How long its questions have waited for an answer, with the one that is open."""
+        since = self._asking_since
+        return self._waited + (0 if since is None else anyio.current_time() - since)
 
     @cached_property
     def _provision(self) -> Provision:
@@ -325,12 +332,15 @@ class Egress:
         names = sorted({need.secret.name for need in needs if need.secret})
         details = {**shown(self._action), **subject, **({"secrets": names} if names else {})}
         ask = partial(self._authorizer.ask_midway, self._env, details)
+        self._asking_since = anyio.current_time()
         try:
             verdict = await ask(question.verdict, question.rules)
-        except anyio.get_cancelled_exc_class():  # or the model would see only a timeout
+        except anyio.get_cancelled_exc_class():  # or the model would not learn why it failed
             reason = f"{question.verdict.reason} The user was asked, and had not answered yet."
             self._note("A connection", replace(question.verdict, reason=reason))
             raise
+        finally:
+            self._waited, self._asking_since = self.seconds_waited(), None
         if verdict.unattended and question.rules:
             advice = f"The user can add to policy.toml: {answers.as_toml(question.rules)}."
             verdict = replace(verdict, reason=f"{verdict.reason} {advice}")

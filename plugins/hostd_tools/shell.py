@@ -20,6 +20,7 @@ from .files import check_os_string, locate
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
 MAX_WORD_BYTES = 128 << 10  # Linux's limit, with the closing NUL
+_MIN_WAIT = 0.05  # or a question that opens at the last moment would keep the loop busy
 
 # No user is present to quit a pager, save in an editor or type a password.
 NON_INTERACTIVE_ENV = {
@@ -53,7 +54,7 @@ async def shell(
         argv_of(parse_command(command)), cwd=working_folder(context, cwd), env=NON_INTERACTIVE_ENV
     )
     with closing(Capture.of(context, context.progress)) as capture:
-        code = await _run(process, capture, timeout)
+        code = await _run(context, process, capture, timeout)
         footer = _timed_out(timeout) if code is None else _exited(code, process.left_running)
         if process.exceeded:
             footer = f"[{describe_limit(process.exceeded)}]"
@@ -142,7 +143,9 @@ def working_folder(context: ToolContext, cwd: str | None) -> Path:
     return folder
 
 
-async def _run(process: Process, capture: Capture, timeout: float) -> int | None:
+async def _run(
+    context: ToolContext, process: Process, capture: Capture, timeout: float
+) -> int | None:
     """Wait for the exit code, which is None after a timeout, and end the whole tree."""
 
     async def read() -> None:
@@ -150,13 +153,21 @@ async def _run(process: Process, capture: Capture, timeout: float) -> int | None
         async for chunk in process.stdout:
             capture.feed(chunk)
 
-    code = None
     async with anyio.create_task_group() as readers:
         readers.start_soon(read)
-        with anyio.move_on_after(timeout):
-            code = await process.wait()
+        code = await _wait(context, process, timeout)
         await process.aclose()
     return code
+
+
+async def _wait(context: ToolContext, process: Process, timeout: float) -> int | None:
+    """Wait for the exit code. The time in which the user is asked about a host does not count."""
+    deadline, left = anyio.current_time() + timeout, timeout
+    while left > 0:
+        with anyio.move_on_after(max(left, _MIN_WAIT)):
+            return await process.wait()
+        left = deadline + context.seconds_waited() - anyio.current_time()
+    return None
 
 
 def describe_limit(exceeded: str) -> str:

@@ -316,6 +316,12 @@ class ToolContext(Protocol):
         None means no answer. Where nobody is there, it comes at once.
         """
 
+    def seconds_waited(self) -> float:
+        """Return how long the call's connections have waited for approvals, with any open one.
+
+        A time limit on the call's processes should not count that.
+        """
+
     @property
     def resumed_state(self) -> Mapping[str, Any] | None:
         """What this call gave to `allow_restart` in the last process. None in its first run."""

@@ -1,5 +1,6 @@
 """With no rule on hosts, a connection asks, and the command goes on inside the sandbox."""
 
+import anyio
 import pytest
 
 from hostd.gate.egress import Egress
@@ -33,6 +34,27 @@ async def test_the_model_hears_of_a_question_that_was_open_when_its_command_ende
     command = f"({fetch(model)}) & until [ -e asked ]; do sleep 0.05; done"
     result = await desk.shell(command, (desk.host.workspace / "asked").touch)
     assert model.url.split("/")[2] in result["output"].splitlines()[-1]
+
+
+@pytest.mark.slow
+async def test_a_commands_timeout_pauses_while_the_user_is_asked(desk, model):
+    async def answer_late():
+        async for notification in desk.host.client.notifications():
+            if (event := notification["params"])["type"] == "approval.requested":
+                await anyio.sleep(4.5)  # longer than the timeout
+                answer = {"approval_id": event["approval_id"], "decision": "allow"}
+                return await desk.host.call("approval.respond", **answer)
+        return None
+
+    await desk.host.call("approval.subscribe")
+    line = f"curl -s -o /dev/null --noproxy '' {model.url}/models && echo fetched; sleep 300"
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(answer_late)
+        arguments = {"command": line, "timeout_ms": 4000}
+        result = await desk.host.call(
+            "tool.call", session_id=desk.session, name="shell", arguments=arguments
+        )
+    assert result["output"].startswith("fetched\n[timed out")
 
 
 @pytest.mark.parametrize(("hosts", "decision"), [(["127.0.0.1"], "allow"), ([], "deny")])
