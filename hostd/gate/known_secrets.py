@@ -60,7 +60,7 @@ class KnownSecrets:
         """For the secrets of the Host, and those in a client's environment."""
         return self.mask_for(frozenset((env or {}).items()))
 
-    def mask_for(self, env: Variables) -> Mask:
+    def mask_for(self, env: Variables, not_keys: frozenset[str] = frozenset()) -> Mask:
         """As `mask`, for pairs of name and value, in which a name may repeat."""
         config = self._config.current
         if config is not self._config_read:
@@ -70,7 +70,7 @@ class KnownSecrets:
         with suppress(HostError):  # while auth.json is broken, what it last held is still secret
             self._stored = frozenset(self._credentials.stored().items())
         named = self._stored | {("provider_token", token) for token in self._tokens()}
-        return self._mask(configured, named, self._daemon_env, env, names)
+        return self._mask(configured, named, self._daemon_env, env, names, not_keys)
 
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
@@ -99,13 +99,18 @@ def _is_named_as_secret(name: str, value: str) -> bool:
 
 
 def _mask(
-    configured: Variables, named: Variables, daemon: Variables, env: Variables, keys: frozenset[str]
+    configured: Variables,
+    named: Variables,
+    daemon: Variables,
+    env: Variables,
+    keys: frozenset[str],
+    not_keys: frozenset[str],
 ) -> Mask:
     """The first two hold only secrets. Among the variables, those in `keys` are secret."""
     secrets = {secret: name for name, secret in (*sorted(configured), *sorted(named))}
     for name, value in (*sorted(daemon), *sorted(env)):
         secrets |= dict.fromkeys([value.strip()] if name in keys else secrets_in(name, value), name)
-    return Mask(secrets)
+    return Mask(secrets, not_keys)
 
 
 def _secret_variables(config: Config) -> frozenset[str]:

@@ -10,8 +10,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import anyio
 import anyio.to_thread
@@ -21,11 +22,12 @@ from runtime_bridge.kernel import Scope
 
 from ..audit.trail import AuditTrail
 from ..policy.verdicts import PolicyVerdict
+from ..sessions.session import Session
 from . import env_files, git_controls, secret_files
 from .authorizer import Authorizer
 from .call_environment import CallEnvironment, shown
 from .git_controls import SetAside, Snapshot
-from .project_scan import ENV_FILE, ProjectScanner
+from .project_scan import ENV_FILE, MAX_FOLDERS, ProjectScanner
 from .sandboxing import Sandboxing
 
 INTERVAL = 0.25
@@ -33,6 +35,12 @@ INTERVAL = 0.25
 
 _MAX_SHARE_OF_TIME = 0.1
 _MAX_NAMED = 10
+_TOO_LARGE = (
+    "[{root} has more than {limit:,} folders, and only the nearest are searched. In the others,"
+    " git's hooks and config are not protected unless the project's index has their repository, and"
+    " .env files are masked only once a call names them. Tell the user: a session in a smaller"
+    " folder has no such gap.]"
+)
 
 
 @dataclass(eq=False)
@@ -59,6 +67,7 @@ class ProjectGuard:
         self._sandboxing = sandboxing
         self._turns: set[Scope] = set()
         self._roots: WeakValueDictionary[Path, _Root] = WeakValueDictionary()
+        self._too_large: WeakKeyDictionary[Session, set[Path]] = WeakKeyDictionary()
 
     async def watch(
         self, env: CallEnvironment, action: Action, during: Scope, *, unsandboxed: bool
@@ -82,6 +91,12 @@ class ProjectGuard:
                 root.watches.add(watch)
                 root.approved.update(effects.writes if unsandboxed else ())
         return watch
+
+    def note_too_large(self, session: Session, root: Path) -> None:
+        """Tell a session, once, that a part of a folder is not watched."""
+        if root not in (told := self._too_large.setdefault(session, set())):
+            told.add(root)
+            session.notes.append(_TOO_LARGE.format(root=root, limit=MAX_FOLDERS))
 
     async def watch_turn(self, env: CallEnvironment, action: Action, *, unsandboxed: bool) -> None:
         """Watch until the turn ends, for an action that its runtime runs at a time of its own."""
@@ -144,10 +159,11 @@ class ProjectWatch:
 
     async def look(self, root: _Root) -> tuple[Snapshot, bool]:
         """Learn the secrets below a root. Return its controls, and whether that is all of them."""
-        limits = self._env.limits
+        limits, session = self._env.limits, self._env.session
+        began = _began(session)
         writable = limits.writable or (root.path,)
 
-        def read() -> tuple[Snapshot, bool, list[tuple[str, str]]]:
+        def read() -> tuple[Snapshot, bool, list[tuple[str, str]], list[str]]:
             found = self._guard.scanner.search(root.path, limits)
             files = git_controls.snapshot(root.path, found, (root.path, *writable))
             for home in (home for home in limits.homes if home.is_relative_to(root.path)):
@@ -158,10 +174,14 @@ class ProjectWatch:
             )
             dotenv = [*found.env_files, *(file for file in named if ENV_FILE.fullmatch(file.name))]
             keys = secret_files.keys_in([*named, *found.key_files], limits)
-            return files, found.complete, [*env_files.secrets_of(dotenv), *keys]
+            not_keys = list(secret_files.not_keys_in([*named, *found.key_files], began))
+            return files, found.complete, [*env_files.secrets_of(dotenv), *keys], not_keys
 
-        files, complete, secrets = await anyio.to_thread.run_sync(read)
-        self._env.session.hide_secrets(secrets)
+        files, complete, secrets, not_keys = await anyio.to_thread.run_sync(read)
+        session.hide_secrets(secrets)
+        session.spare(not_keys)
+        if not complete:
+            self._guard.note_too_large(session, root.path)
         return files, complete
 
     async def _sweep(self, *, last: bool) -> None:
@@ -257,6 +277,12 @@ def _still_aside(changes: Sequence[SetAside], why: str) -> str:
 def _listed(paths: Sequence[Path]) -> str:
     more = len(paths) - _MAX_NAMED
     return ", ".join(map(str, paths[:_MAX_NAMED])) + (f" and {more} more" if more > 0 else "")
+
+
+def _began(session: Session) -> float:
+    with suppress(ValueError):
+        return datetime.fromisoformat(session.state.created or "").timestamp()
+    return 0
 
 
 def _inode(path: Path) -> int | None:

@@ -4,20 +4,20 @@ import os
 import re
 import time
 from collections import OrderedDict
-from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from runtime_bridge import Limits
 
-MAX_FOLDERS = 5_000
+MAX_FOLDERS = 50_000
 """The nearest are searched first."""
 
 ENV_FILE = re.compile(
     r"(?i)(?!.*\.(example|sample|template|dist|defaults?)\b)(\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars)"
 )
 
-_KEY_FILE = re.compile(
+KEY_FILE = re.compile(
     r"(?i).*\.(pem|key|p8|pk8|priv|asc|ovpn)|id_\w+|[^.]*[_-](key|rsa|ed25519)"
     r"|(?>.*?(key|credential|secret|service.?account|adminsdk)).*\.(json|txt|ya?ml)"
 )
@@ -37,14 +37,15 @@ class Findings:
     key_files: list[Path] = field(default_factory=list)
     """Files whose name suggests a private key."""
     complete: bool = True
+    """False if there are more than `MAX_FOLDERS`."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Listing:
     changed: int
-    subfolders: list[str]
-    env_files: list[str]
-    key_files: list[str]
+    subfolders: tuple[str, ...]
+    env_files: tuple[Path, ...]
+    key_files: tuple[Path, ...]
     is_git_folder: bool
     is_work_tree: bool
 
@@ -59,23 +60,28 @@ class ProjectScanner:
         """It follows no link, and leaves out what is generated or hidden."""
         before, listings = self._known.pop(root, {}), {}
         found, folders, now = Findings(), [str(root)], time.time_ns()
-        for folder in folders:
-            with suppress(OSError):
+        homes = set(map(str, limits.homes))
+        for folder in islice(folders, MAX_FOLDERS):
+            try:
                 listing = before.get(folder)
                 changed = os.lstat(folder).st_ctime_ns
                 if not listing or listing.changed != changed:
                     listing = _list(folder, changed, top=folder == folders[0])
-                if now - changed > _SETTLED_NS:
-                    listings[folder] = listing
-                found.git_folders += [Path(folder)] if listing.is_git_folder else []
-                found.work_trees += [Path(folder)] if listing.is_work_tree else []
-                found.env_files += map(Path, listing.env_files)
-                found.key_files += map(Path, listing.key_files)
-                below = listing.subfolders
-                if folder in map(str, limits.homes):
-                    below = [each for each in below if not limits.is_private(Path(each))]
-                found.complete &= len(folders) + len(below) <= MAX_FOLDERS
-                folders += below[: MAX_FOLDERS - len(folders)]
+            except OSError:
+                continue
+            if now - changed > _SETTLED_NS:
+                listings[folder] = listing
+            if listing.is_git_folder:
+                found.git_folders.append(Path(folder))
+            if listing.is_work_tree:
+                found.work_trees.append(Path(folder))
+            found.env_files += listing.env_files
+            found.key_files += listing.key_files
+            if folder in homes:
+                folders += (sub for sub in listing.subfolders if not limits.is_private(Path(sub)))
+            else:
+                folders += listing.subfolders
+        found.complete = len(folders) <= MAX_FOLDERS
         self._known[root] = listings
         if len(self._known) > _MAX_PROJECTS:
             self._known.popitem(last=False)
@@ -93,6 +99,11 @@ def _list(folder: str, changed: int, *, top: bool) -> _Listing:
     else:
         wanted = set()
     subfolders = sorted(entries[n].path for n in wanted if entries[n].is_dir(follow_symlinks=False))
-    env_files = [entry.path for name, entry in entries.items() if ENV_FILE.fullmatch(name)]
-    key_files = [entry.path for name, entry in entries.items() if _KEY_FILE.fullmatch(name)]
-    return _Listing(changed, subfolders, env_files, key_files, is_git_folder, ".git" in entries)
+    return _Listing(
+        changed,
+        tuple(subfolders),
+        tuple(Path(entry) for name, entry in entries.items() if ENV_FILE.fullmatch(name)),
+        tuple(Path(entry) for name, entry in entries.items() if KEY_FILE.fullmatch(name)),
+        is_git_folder,
+        ".git" in entries,
+    )

@@ -1,11 +1,12 @@
-"""Finds the secrets in files that commands may read, so that a part of one is masked as well.
+"""Reads the files that commands may show, to tell private keys from the data that looks like them.
 
-A few lines of a private key look like any other base64. Only the whole file shows what they are.
+A few lines of a key look like those of a certificate. Only the whole file shows what they are.
 """
 
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -13,8 +14,10 @@ from pathlib import Path
 from runtime_bridge import Effects, Limits
 from runtime_bridge.kernel import Stamp, stamp
 
+from ..sessions.key_bodies import other_data_in
 from ..sessions.token_shapes import key_lines
 from .git_folders import read_bytes
+from .project_scan import KEY_FILE
 
 _MAX_KEY_FILES = 200
 _MAX_KEY_FILE = 1 << 16
@@ -49,6 +52,22 @@ def keys_in(files: Iterable[Path], limits: Limits) -> Iterator[tuple[str, str]]:
     for file in islice(files, _MAX_KEY_FILES):
         if (lines := _read(file, stamp(file))) and limits.can_read(file):
             yield "private_key", lines
+
+
+def not_keys_in(files: Iterable[Path], since: float) -> Iterator[str]:
+    """The lines of certificates and test data in the first of some files, for `Session.spare`.
+
+    A file written after `since` needs a label, since a command may have saved a part of a key.
+    """
+    for file in islice(files, _MAX_KEY_FILES):
+        with suppress(OSError):
+            yield from _read_other_data(file, stamp(file), file.stat().st_mtime < since)
+
+
+@lru_cache(maxsize=4 * _MAX_KEY_FILES)
+def _read_other_data(file: Path, version: Stamp, unlabelled: bool) -> tuple[str, ...]:
+    text = read_bytes(file, _MAX_KEY_FILE).decode(errors="replace")
+    return tuple(other_data_in(text, unlabelled=unlabelled and not KEY_FILE.fullmatch(file.name)))
 
 
 @lru_cache(maxsize=4 * _MAX_KEY_FILES)

@@ -60,8 +60,8 @@ def _masked(value: object, mask: Mask) -> object:
 class _Stream(MaskedStream):
     """A masked stream that keeps the end of what it has shown, for late subscribers."""
 
-    def __init__(self, mask: Mask) -> None:
-        super().__init__(mask)
+    def __init__(self, mask: Mask, *, may_show_keys: bool) -> None:
+        super().__init__(mask, may_show_keys=may_show_keys)
         self.shown: deque[str] = deque()
         self._length = 0
 
@@ -83,7 +83,7 @@ class DeltaStreams:
     def feed(self, header: Event, text: str, mask: Mask) -> str:
         """Add text to the stream of a header, and return what can be shown now."""
         if (key := tuple(header.values())) not in self._streams:
-            self._streams[key] = header, _Stream(mask)
+            self._streams[key] = header, _Stream(mask, may_show_keys="call_id" in header)
         _, stream = self._streams[key]
         stream.mask = mask
         return stream.show(text)

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from . import token_shapes
+from . import key_bodies, token_shapes
 
 MIN_SECRET = 8
 """Characters. A shorter value would be found in ordinary text."""
@@ -19,6 +19,7 @@ MIN_SECRET = 8
 _MIN_LINE = 20
 _MIN_FRAGMENT = 4
 _MASK = re.compile(r"\[masked:[^\[\]\s]+\]")
+_KEY_MASK = "[masked:private_key]"
 _CUT = re.compile(r"(\n\[\.\.\. [^\n]{1,5000} \.\.\.\]\n)")  # where a tool left output out
 
 
@@ -73,8 +74,9 @@ class Mask:
     A mask is not masked again.
     """
 
-    def __init__(self, secrets: Mapping[str, str]) -> None:
-        """`secrets` maps each value to its name."""
+    def __init__(self, secrets: Mapping[str, str], not_keys: frozenset[str] = frozenset()) -> None:
+        """`secrets` maps each value to its name. `not_keys` are lines that only look like a key."""
+        self._not_keys = not_keys
         self._masks = {
             form: _mask_named(name)
             for value, name in secrets.items()
@@ -93,13 +95,14 @@ class Mask:
     def _reversed(self) -> _Values:
         return _Values(form[::-1] for form in self._masks)
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, text: str, before: str = "") -> str:
+        """`before` is the end of what a stream has passed on, which helps to recognise a key."""
         if len(text) < MIN_SECRET:
             return text
         if self.done and text in self.done:
             return self.done[text]
         parts, position = [], 0
-        for start, stop, mask in self._spans(text):
+        for start, stop, mask in self._spans(text, before):
             parts += [text[position:start], mask]
             position = stop
         text = "".join([*parts, text[position:]])
@@ -144,17 +147,22 @@ class Mask:
         ours = sorted(set(_MASK.findall(added)) & self._ours)
         return next((mask for mask in ours if added.count(mask) > removed.count(mask)), None)
 
-    def settled(self, text: str) -> int:
+    def settled(self, text: str, before: str = "") -> int:
         """How much of a stream's text can be masked now, whatever follows."""
         end = min(len(text) - self._values.begun(text)[0], token_shapes.possible_start(text))
+        if before:
+            end = min(end, max(token_shapes.possible_key_lines(before + text) - len(before), 0))
         if end == len(text):
             return end
         return next((start for start, stop, _ in self._spans(text) if start < end < stop), end)
 
-    def _spans(self, text: str) -> list[tuple[int, int, str]]:
+    def _spans(self, text: str, before: str = "") -> list[tuple[int, int, str]]:
         """Where secrets are, in order. Those that overlap become one, so that no part shows."""
         found = [(at, to, self._masks[text[at:to]]) for at, to in self._values.spans(text)]
         found += ((at, to, _mask_named(name)) for at, to, name in token_shapes.tokens_in(text))
+        for at, to in key_bodies.lines_in(joined := before + text):
+            if to > len(before) and joined[at:to] not in self._not_keys:
+                found.append((max(at - len(before), 0), to - len(before), _KEY_MASK))
         if found and "[masked:" in text:  # a secret may be a word of a name, such as "password"
             ours = self._ours
             blanked = _MASK.sub(lambda hit: "\0" * len(hit[0]) if hit[0] in ours else hit[0], text)
@@ -181,27 +189,33 @@ class Mask:
 
 
 class MaskedStream:
-    """Holds back the end of a chunk for as long as it may be the beginning of a secret."""
+    """Holds back the end of a chunk for as long as it may be the beginning of a secret.
 
-    def __init__(self, mask: Mask) -> None:
+    A tool's output `may_show_keys`. Then the lines of one are also found if they come in pieces.
+    """
+
+    def __init__(self, mask: Mask, *, may_show_keys: bool = False) -> None:
         self.mask = mask
-        self._held = ""
+        self._may_show_keys = may_show_keys
+        self._held = self._before = ""
 
     def feed(self, chunk: str) -> str:
         text = self._held + chunk
-        settled = self.mask.settled(text)
-        self._held = text[settled:]
-        return self.mask(text[:settled])
+        settled = self.mask.settled(text, before := self._before)
+        text, self._held = text[:settled], text[settled:]
+        if self._may_show_keys:
+            self._before = (before + text)[-key_bodies.MAX_GAP :]
+        return self.mask(text, before)
 
     def finish(self) -> str:
         """The text that was held back, at the stream's end."""
         held, self._held = self._held, ""
-        return self.mask(held)
+        return self.mask(held, self._before)
 
     def abort(self) -> str:
         """As `finish`, for a stream that was interrupted."""
         held, self._held = self._held, ""
-        return self.mask.cut_off(held)
+        return self.mask.cut_off(self.mask(held, self._before))
 
 
 def _forms(value: str) -> Iterator[str]:

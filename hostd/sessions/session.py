@@ -26,8 +26,10 @@ from .state import DAMAGE, State
 from .subscription import Subscription
 from .surface import Surface
 
-MaskFor = Callable[[frozenset[tuple[str, str]]], Mask]
-"""Gives the mask for the Host's secrets and those among some variables."""
+MaskFor = Callable[[frozenset[tuple[str, str]], frozenset[str]], Mask]
+"""Gives the mask for the Host's secrets and those among some variables, which spares some lines."""
+
+_MAX_NOT_KEYS = 50_000
 
 
 def temp_root(home: Path) -> Path:
@@ -60,6 +62,7 @@ class Session:
         self._unwritten: list[Mapping[str, Any]] = []
         self._mask_for = mask_for
         self._variables: frozenset[tuple[str, str]] = frozenset()
+        self._not_keys: frozenset[str] = frozenset()
         self._streams = DeltaStreams()
         self._arrived: tuple[Event, list[str]] | None = None
         scope.defer(self._close)
@@ -111,9 +114,14 @@ class Session:
         if new := set(settings) - self._variables:
             self._variables |= new
 
+    def spare(self, lines: Iterable[str]) -> None:
+        """Stop masking lines that look like a private key's, but are known to be other data."""
+        if len(self._not_keys) < _MAX_NOT_KEYS and (new := set(lines) - self._not_keys):
+            self._not_keys |= new
+
     def mask(self) -> Mask:
         """The mask for the secrets that are known now."""
-        return self._mask_for(self._variables)
+        return self._mask_for(self._variables, self._not_keys)
 
     def masked(self, event: Mapping[str, Any]) -> Event:
         """An event as this session would write it."""

@@ -172,7 +172,7 @@ class SessionStore:
     def mask_of(self, session_id: str | None) -> Mask:
         """The mask of an open session, or else the one for the Host's own secrets."""
         session = self.open_sessions.get(session_id or "")
-        return session.mask() if session else self._mask_for(frozenset())
+        return session.mask() if session else self._mask_for(frozenset(), frozenset())
 
     async def get(self, session_id: str) -> Session:
         """Open a session. Use it before the next await, or hold something in its scope."""

@@ -120,13 +120,17 @@ def possible_start(text: str) -> int:
         for at in range(max(start, len(text) - 32), len(text))
         if text[at:] in _BEGINNINGS and not text[max(at - 1, 0) : at].isalnum()
     )
-    return min([_possible_ending(text), *(found.start() for found in begun if found), *unfinished])
+    return min(
+        [possible_key_lines(text), *(found.start() for found in begun if found), *unfinished]
+    )
 
 
-def _possible_ending(text: str) -> int:
-    """Where lines begin that a footer may yet show to be a key's. Else the text's length."""
+def possible_key_lines(text: str) -> int:
+    """Where lines begin that more text may yet show to be a key's. Else the text's length."""
     if _LONG_RUN.search(text, max(len(text) - 200, 0)):
         lines = _OPEN_ENDING.match(text[: -MAX_LENGTH - 1 : -1])
         if lines and _LIKE_RANDOM.match(lines[1] or lines[2]):
-            return len(text) - lines.end()
+            start = len(text) - lines.end()
+            line = text.rfind("\n", 0, start) + 1  # what stands before them may say what they are
+            return line if start - line < 200 else start
     return len(text)

@@ -14,6 +14,8 @@ from .files import MIB
 MAX_STREAMED_CHARACTERS = 1_000_000
 MAX_FILTERED_CHARACTERS = 1_000_000
 
+_MAX_HELD_LINE = 300
+
 
 class Masking(Protocol):
     """The part of a `ToolContext` that keeps secrets out of text."""
@@ -119,7 +121,10 @@ class _Spill:
     def flush(self, *, final: bool = False) -> None:
         whole = final and self._size <= self._limit  # else it may end within a secret
         if not self._failure and (text := self._unmasked + self._decoder.decode(b"", whole)):
-            end = len(text) if whole else self._masking.settled(text)
+            # A line of a key is recognised only if it is whole.
+            lines = text.rfind("\n") + 1
+            lines = lines if len(text) - lines < _MAX_HELD_LINE and not final else len(text)
+            end = len(text) if whole else self._masking.settled(text[:lines])
             self._unmasked = text[end:]
             self._pending += self._masking.mask(text[:end]).encode(errors="surrogateescape")
         try:

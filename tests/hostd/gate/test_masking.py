@@ -1,8 +1,13 @@
+import base64
 import itertools
 import json
+import os
+import random
 import re
+import textwrap
 from pathlib import Path
 
+import anyio
 import pytest
 import structlog.testing
 from hypothesis import given
@@ -276,5 +281,76 @@ def test_a_stream_that_shows_only_the_end_of_a_key_is_masked(cuts):
 def test_a_stream_holds_back_no_checksum_and_gives_up_other_base64():
     stream, checksum = MaskedStream(Mask({})), "a1" * 32 + "\n"
     assert stream.feed(checksum) == checksum
-    text = f"{KEY_LINES[0]}\nand then some more words\n"
+    text = f"{KEY_LINES[0]}Abc0Abc0Abc0\nand then some more words\n"
     assert stream.feed(text) == text
+
+
+def random_lines(width, count=6, seed=0):
+    data = base64.b64encode(random.Random(seed).randbytes(width * count)).decode()
+    return textwrap.wrap(data, width)[:count]
+
+
+def labelled(label, lines):
+    return "\n".join([f"-----BEGIN {label}-----", *lines, f"-----END {label}-----", ""])
+
+
+def streamed(text, size):
+    stream = MaskedStream(Mask({}), may_show_keys=True)
+    chunks = (text[at : at + size] for at in range(0, len(text), size))
+    return "".join([*map(stream.feed, chunks), stream.finish()])
+
+
+LINE_FORMS = [
+    *("{}\n", "{}\r\n", "+{}\n", "-{}\n", " {}\n", "> {}\n", "12:{}\n", "    12\t{}\n", "{}$\n"),
+    *("HEAD:a/key.pem:12:{}\n", "key.pem-12-{}\n", "^1f2e3d (Sam 2026-01-02 12) {}\n"),
+    *("@@ -2,3 +2,3 @@ {}\n", "{}\\n", '  "{}\\n" +\n', "\x1b[32m+\x1b[m\x1b[32m{}\x1b[m\n"),
+]
+
+
+@pytest.mark.parametrize("form", LINE_FORMS)
+def test_the_middle_lines_of_an_unknown_key_are_masked(form):
+    for width, count, size in itertools.product((64, 70), (1, 3), (3, 50)):
+        lines = random_lines(width, count, seed=size)
+        text = "".join(map(form.format, lines))
+        assert Mask({})(text) == form.format("[masked:private_key]") * count
+        assert not any(line[16:32] in streamed(text, size) for line in lines), (width, count, size)
+
+
+def test_the_short_last_line_of_a_key_is_masked_too():
+    text = "\n".join([*random_lines(64, 2), "q83vEjRWeJA=", "done\n"])
+    assert Mask({})(text) == "[masked:private_key]\n" * 3 + "done\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        labelled("CERTIFICATE", random_lines(64, 20)) * 2,
+        labelled("PGP SIGNATURE", ["", *random_lines(64), "Ab==", "=Qk1z"]),
+        labelled("SSH SIGNATURE", random_lines(70)),
+        "\n".join([*random_lines(76), *random_lines(64, 1), ""]),
+        "".join(f"  integrity sha384-{line}\n" for line in random_lines(64)),
+        "".join(f'  "integrity": "sha512-{line}==",\n' for line in random_lines(86)),
+        "\n".join(textwrap.wrap(base64.b64encode(b"Some text for a test. " * 20).decode(), 64)),
+        f"{'0123456789abcdef' * 4}\n" * 3,
+        "AbstractSingletonProxyFactoryBeanWithTransactionAwareDataSource2\n",
+        "/home/sam/Projects/shop2/src/main/java/com/example/OrderServices\n",
+    ],
+    ids=lambda text: text[:24],
+)
+def test_data_that_can_be_told_from_a_key_stays(text):
+    assert Mask({})(text) == streamed(text, 200) == streamed(text, 37) == text
+
+
+async def test_a_key_in_the_history_is_masked_and_the_data_in_a_named_file_is_not(desk):
+    key, certificate, data = (random_lines(64, seed=seed) for seed in range(3))
+    folder = desk.host.workspace
+    (folder / "key.pem").write_text(labelled("PRIVATE KEY", key))
+    (folder / "site.crt").write_text(labelled("CERTIFICATE", certificate))
+    (folder / "data.b64").write_text("\n".join(data))
+    os.utime(folder / "data.b64", (1, 1))
+    commit = "git add .; git -c user.name=T -c user.email=t@example.invalid commit -qm a"
+    await anyio.run_process(f"{commit}; rm key.pem", cwd=folder)
+    await desk.shell("git show HEAD:key.pem | sed -n 3,4p > part")
+    line = "cat part; for file in site.crt data.b64; do echo; sed -n 3,4p $file; done"
+    masked = ["[masked:private_key]"] * 2
+    assert (await desk.shell(line))["output"].split() == masked + certificate[1:3] + data[2:4]

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from hostd.gate import project_scan
 from hostd.testing import Call
 from runtime_bridge.kernel import git_config
 
@@ -164,3 +165,18 @@ def test_a_line_cannot_be_slipped_into_a_continued_one_or_under_another_section(
     place = b"/project/.git/config", [b"/project"]
     assert not git_config.is_harmless(OLD, OLD.replace(b"  b\n", b"[user]\n  b\n"), *place)
     assert not git_config.is_harmless(b"[user]\nname = !x\n", b"[alias]\nname = !x\n", *place)
+
+
+@pytest.mark.slow
+async def test_a_new_repository_is_found_behind_thousands_of_folders(desk):
+    for number in range(6000):
+        (desk.host.workspace / f"a/{number}").mkdir(parents=True)
+    await unfollowed(desk, "git init -q z/y/x; git -C z/y/x config core.fsmonitor 'touch ran'")
+    assert not runs_later(desk.host.workspace / "z/y/x")
+
+
+async def test_a_session_hears_once_that_a_project_is_too_large_to_search(desk, monkeypatch):
+    monkeypatch.setattr(project_scan, "MAX_FOLDERS", 10)
+    first = await desk.shell("mkdir $(seq 20)")
+    assert str(desk.host.workspace) in first["output"]
+    assert (await desk.shell("echo again"))["output"] == "again\n"
