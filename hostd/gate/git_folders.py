@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ..paths import exists, resolved
+from runtime_bridge import is_within
+
+from ..paths import exists, joined, resolved
 
 CONTROLS = ("hooks", "config", "config.worktree", "commondir")
 MAX_CONTROL_FILE = 1 << 20
@@ -27,23 +29,23 @@ _MAX_NAME = 4096
 
 def own_folders(root: Path) -> list[Path]:
     """The repository's own git folder, then the one that it shares with other worktrees."""
-    marker = root / ".git"
+    marker = joined(root, ".git")
     if marker.is_symlink() or not (folder := _named_by(marker)):
         return []
-    if folder.is_relative_to(root):
+    if is_within(folder, [root]):
         return [folder]
     # Only a folder that points back belongs to this repository.
     if folder.parent.name == "worktrees":
         back = resolved(folder / _text(folder / "gitdir").strip())
         return [folder, folder.parent.parent] if back == marker else []
-    worktree = _setting(folder / "config", "worktree")  # a submodule
+    worktree = _setting(joined(folder, "config"), "worktree")  # a submodule
     return [folder] if worktree and resolved(folder / worktree) == root else []
 
 
 def other_controls(root: Path, folders: list[Path]) -> Iterator[Path]:
     """What ordinary git commands must be able to change, so that it can only be watched."""
     for folder in folders:
-        if hooks := _setting(folder / "config", "hooksPath"):
+        if hooks := _setting(joined(folder, "config"), "hooksPath"):
             yield root / hooks
         for module, subfolders, files in os.walk(folder / "modules"):
             if "HEAD" in files:
@@ -53,7 +55,7 @@ def other_controls(root: Path, folders: list[Path]) -> Iterator[Path]:
 
 def git_folders_of(tree: Path) -> list[Path]:
     """The folders that git would use in a work tree, whoever named them."""
-    if not (folder := _named_by(tree / ".git")):
+    if not (folder := _named_by(joined(tree, ".git"))):
         return []
     common = _text(folder / "commondir").strip()
     return [resolved(folder), *([resolved(folder / common)] if common else [])]
@@ -61,7 +63,7 @@ def git_folders_of(tree: Path) -> list[Path]:
 
 def local_remotes(folder: Path) -> Iterator[Path]:
     """The git folders that a push from this repository may lead to, and run the hooks of."""
-    config = folder / "config"
+    config = joined(folder, "config")
     tree = resolved(folder / (_setting(config, "worktree") or ".."))
     for remote in _settings(config, "(?:(?:push)?(?:url|remote)|pushDefault)"):
         for base, suffix in itertools.product((tree, folder), ("", ".git")):
@@ -72,8 +74,8 @@ def local_remotes(folder: Path) -> Iterator[Path]:
 
 def controls_of(folder: Path) -> Iterator[tuple[Path, bool]]:
     """What can make git run a program in one git folder, and whether each is a config file."""
-    yield from ((folder / name, name.startswith("config")) for name in CONTROLS)
-    config = folder / "config"
+    yield from ((joined(folder, name), name.startswith("config")) for name in CONTROLS)
+    config = joined(folder, "config")
     if hooks := _setting(config, "hooksPath"):
         yield resolved(folder / (_setting(config, "worktree") or "..")) / hooks, False
     yield from ((folder / included, True) for included in _settings(config, "path"))
@@ -83,7 +85,7 @@ def nested_controls(root: Path) -> Iterator[Path]:
     """Those of the repositories that were added to this one: `git status` runs git in each."""
     found = [root]
     for tree in found:
-        if not (folder := _named_by(tree / ".git")):
+        if not (folder := _named_by(joined(tree, ".git"))):
             continue
         if tree != root:
             yield from (folder / name for name in CONTROLS)
@@ -92,7 +94,7 @@ def nested_controls(root: Path) -> Iterator[Path]:
 
 def read_bytes(path: Path, limit: int = MAX_CONTROL_FILE) -> bytes:
     with suppress(OSError, ValueError):
-        if path.is_file():  # opening a named pipe would never return
+        if exists(path) and path.is_file():  # opening a named pipe would never return
             with path.open("rb") as file:
                 return file.read(min(limit, os.fstat(file.fileno()).st_size))
     return b""

@@ -7,14 +7,15 @@ never heard of its tool. To list a folder is to promise that no tool keeps a sec
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from runtime_bridge import Limits, is_within
 
-from ..paths import exists, resolved
+from ..paths import exists, joined, resolved
 from .git_folders import read_bytes
 from .settings_files import MIXED_FILES, git_settings, with_current_settings, without_secrets
 
@@ -77,7 +78,7 @@ def with_homes_hidden(
     user = next(iter(homes))
     limits = replace(limits, homes=tuple(homes))
     names = (_TOOLCHAINS + _HARMLESS_SETTINGS).split()
-    listed = [home / name for home in homes for name in names if exists(f"{home}/{name}")]
+    listed = [path for home in homes for path in _present(home, names)]
     includes, used_by_git = git_settings(user)
     needed = [*_named_by_variables(env, limits), *used_by_git]
     readable = {*map(resolved, (*listed, *_OWN_FILES, *_programs(env, limits), *needed)), *granted}
@@ -87,7 +88,7 @@ def with_homes_hidden(
     named = (Path(value) for name, value in env.items() if _NAMES_A_MIXED_FILE.fullmatch(name))
     mixed = [
         file
-        for file in dict.fromkeys((*(user / name for name in MIXED_FILES), *includes, *named))
+        for file in dict.fromkeys((*_present(user, MIXED_FILES), *includes, *named))
         if is_within(file, [user]) and exists(file) and not is_within(resolved(file), granted)
         if not (limits.can_write(file) or is_within(resolved(file), limits.unreadable))
     ]
@@ -101,7 +102,7 @@ def with_homes_hidden(
         fixed = (path for path in (*elsewhere, user / "bin") if not is_within(path, roots))
         limits = replace(limits, read_only=(*limits.read_only, *fixed))
     for variable, default in _XDG.items():
-        if Path(moved := env.get(variable, "")).is_absolute():
+        if (moved := env.get(variable, "")).startswith("/"):
             below = (name for name in (*names, *MIXED_FILES) if name.startswith(f"{default}/"))
             paths = (resolved(Path(moved, name.removeprefix(f"{default}/"))) for name in below)
             kept.update(path for path in paths if not _has_secrets(path))
@@ -121,6 +122,11 @@ def all_but(path: Path, kept: Collection[Path]) -> Iterator[Path]:
         yield path
 
 
+def _present(home: Path, names: Iterable[str]) -> list[Path]:
+    start = f"{home}/"
+    return [joined(home, name) for name in names if exists(start + name)]
+
+
 def _has_secrets(file: Path) -> bool:
     return without_secrets(text := os.fsdecode(read_bytes(file))) != text
 
@@ -130,22 +136,26 @@ def _programs(env: Mapping[str, str], limits: Limits) -> Iterator[Path]:
 
     Not a whole folder above `bin`: many tools keep their token there.
     """
-    for folder in map(Path, os.get_exec_path(env)):
-        if not _is_users_choice(folder, limits):
+    for folder in _folders_in(env.get("PATH", os.defpath)):
+        if not (is_within(folder, limits.homes) and _is_users_choice(folder, limits)):
             continue
         programs = [folder] if limits.is_private(folder) else []
-        if is_within(folder, limits.homes):
-            links = (resolved(entry) for entry in _entries(folder) if entry.is_symlink())
-            programs += (file for file in links if file.is_file() and os.access(file, os.X_OK))
+        links = map(resolved, _links_in(folder))
+        programs += (file for file in links if file.is_file() and os.access(file, os.X_OK))
         for path in programs:
             yield path
             if (above := path if path == folder else path.parent).name == "bin":
                 yield from filter(exists, (above.with_name(name) for name in _BESIDE_PROGRAMS))
 
 
+@lru_cache(maxsize=64)
+def _folders_in(variable: str) -> tuple[Path, ...]:
+    return tuple(map(Path, dict.fromkeys(variable.split(os.pathsep))))
+
+
 def _named_by_variables(env: Mapping[str, str], limits: Limits) -> Iterator[Path]:
     values = (value for name, value in env.items() if _NEEDED.fullmatch(name))
-    paths = (Path(entry) for value in values for entry in value.split(os.pathsep))
+    paths = (path for value in values for path in _folders_in(value))
     return (path for path in paths if _is_users_choice(path, limits) and limits.is_private(path))
 
 
@@ -161,18 +171,24 @@ def _is_users_choice(path: Path, limits: Limits) -> bool:
 def _moved_folders(user: Path, env: Mapping[str, str], limits: Limits) -> Iterator[Path]:
     """Application data that a variable or a link has moved out of the dotfiles."""
     for variable, default in _XDG.items():
-        folder = resolved(user / (env.get(variable) or default))
+        folder = resolved(joined(user, env.get(variable) or default))
         if exists(folder) and not (limits.is_private(folder) or user.is_relative_to(folder)):
             yield folder
 
 
 def _link_targets(user: Path, limits: Limits) -> Iterator[Path]:
     """Where a manager of dotfiles keeps the real files."""
-    for entry in (*_entries(user), *_entries(user / ".config")):
-        if limits.is_private(entry) and entry.is_symlink():
+    for entry in (*_links_in(user), *_links_in(joined(user, ".config"))):
+        if limits.is_private(entry):
             target = resolved(entry)
             if user in target.parents and not limits.is_private(target):
                 yield target
+
+
+def _links_in(folder: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return sorted(Path(entry.path) for entry in entries if entry.is_symlink())
+    return []
 
 
 def _entries(folder: Path) -> list[Path]:

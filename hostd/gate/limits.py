@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from runtime_bridge import Limits, SandboxMode, repository_root
+from runtime_bridge import Limits, SandboxMode, is_within, repository_root
 
 from ..config.store import ConfigStore
 from ..home import Home
-from ..paths import exists, resolved
+from ..paths import exists, joined, resolved
 from ..policy.actions import forbidden_paths, opened_paths
 from ..policy.layers import EffectivePolicy
 from ..policy.store import PolicyStore
@@ -119,7 +119,7 @@ class LimitsResolver:
             overrides=overrides,
         )
         protected = [*forbidden_paths(policy, "write"), *self._policies.system_files]
-        exposed = (path for path in protected if any(map(path.is_relative_to, limits.writable)))
+        exposed = (path for path in protected if is_within(path, limits.writable))
         return replace(limits, read_only=(*limits.read_only, *map(Path.resolve, exposed)))
 
 
@@ -139,41 +139,44 @@ def session_limits(
     if mode == "danger-full-access":
         return Limits(mode)
     root = repository_root(cwd)
-    user = _user_home(env)
+    homes = _homes(env)
+    user = homes[0]
+    caches = _hostds_caches(user, env)
     if mode == "read-only":
         limits = Limits(mode, writable=(temp_dir,), temp=temp_dir)
     else:
-        limits = _workspace_limits(root, user, temp_dir, env, writable)
+        limits = _workspace_limits(root, user, temp_dir, caches, writable)
     # In the project the agent could turn such a path into a link to anywhere.
     opened = (_configured(path, root, user) for path in readable)
     granted = [resolved(path) for path in opened if not path.is_relative_to(root) or root == user]
     hidden = _distinct(
         home.path,
-        *(part for path in _credentials(user, env) for part in _unless_granted(path, granted)),
+        *(part for path in _credentials(homes, env) for part in _unless_granted(path, granted)),
         *(_configured(path, root, user).resolve() for path in unreadable),
     )
     limits = replace(limits, unreadable=hidden, readable=(root,), overrides=overrides)
     # Sessions with other grants or variables see other files.
     seen = repr((user, granted, hidden, dict(overrides).keys()))
-    view = _hostds_caches(user, env) / "homes" / _digest(seen)
-    return with_homes_hidden(limits, _distinct(user, _user_home(os.environ)), env, view, granted)
+    view = joined(caches, f"homes/{_digest(seen)}")
+    return with_homes_hidden(limits, homes, env, view, granted)
 
 
 def _workspace_limits(
-    root: Path, user: Path, temp_dir: Path, env: Mapping[str, str], writable: Iterable[str | Path]
+    root: Path, user: Path, temp_dir: Path, caches: Path, writable: Iterable[str | Path]
 ) -> Limits:
     # A repository that a command makes is as usable, and as protected, as one that was there.
-    git_folders = own_folders(root) if os.path.lexists(root / ".git") else [root / ".git"]
-    controls = [folder / name for folder in git_folders for name in CONTROLS]
-    controls.append(root / ".hostd")
-    if root / ".git" not in git_folders:
-        controls.append(root / ".git")
-    cache = _hostds_caches(user, env) / f"projects/{root.name[:40]}-{_digest(root)}"
+    marker = joined(root, ".git")
+    git_folders = own_folders(root) if os.path.lexists(marker) else [marker]
+    controls = [joined(folder, name) for folder in git_folders for name in CONTROLS]
+    controls.append(joined(root, ".hostd"))
+    if marker not in git_folders:
+        controls.append(marker)
+    cache = joined(caches, f"projects/{root.name[:40]}-{_digest(root)}")
     # A root inside the repository adds nothing, and the agent could make it a link to anywhere.
     roots = (_configured(path, root, user) for path in writable)
     extra = [path.resolve() for path in roots if not path.is_relative_to(root)]
     controls += [path for folder in extra for path in controls_in_root(folder)]
-    shared = (folder for folder in git_folders[-1:] if not folder.is_relative_to(root))
+    shared = (folder for folder in git_folders[-1:] if not is_within(folder, [root]))
     return Limits(
         "workspace-write",
         writable=_distinct(root, *shared, *extra, temp_dir, cache),
@@ -191,8 +194,10 @@ def fingerprints(limits: Limits) -> dict[Path, str]:
     return {file: _fingerprint(file) for file in files}
 
 
-def _user_home(env: Mapping[str, str]) -> Path:
-    return Path(env.get("HOME") or Path.home()).resolve()
+def _homes(env: Mapping[str, str]) -> tuple[Path, ...]:
+    """The session's home, and the daemon's if that is another."""
+    named = dict.fromkeys(each.get("HOME") or Path.home() for each in (env, os.environ))
+    return _distinct(*(Path(os.path.realpath(folder)) for folder in named))
 
 
 def _configured(path: str | Path, root: Path, user: Path) -> Path:
@@ -201,24 +206,26 @@ def _configured(path: str | Path, root: Path, user: Path) -> Path:
     return Path(os.path.normpath(whole))
 
 
-def _credentials(user: Path, env: Mapping[str, str]) -> Iterator[Path]:
-    for folder in _distinct(user, _user_home(os.environ)):
-        yield from (resolved(folder / name) for name in _CREDENTIALS)
+def _credentials(homes: Iterable[Path], env: Mapping[str, str]) -> Iterator[Path]:
+    for folder in homes:
+        yield from (resolved(joined(folder, name)) for name in _CREDENTIALS)
     yield from filter(exists, [Path(f"/tmp/krb5cc_{os.getuid()}")])  # Kerberos tickets
-    for variable, name in _MOVED_CREDENTIALS.items():
+    given = {*env, *os.environ}
+    for variable, name in (each for each in _MOVED_CREDENTIALS.items() if each[0] in given):
         moved = os.pathsep.join(each.get(variable, "") for each in (env, os.environ))
         paths = (Path(value, name) for value in dict.fromkeys(moved.split(os.pathsep)) if value)
         yield from (resolved(p) for p in paths if p.is_absolute() and p != Path(os.devnull))
 
 
-def _unless_granted(credentials: Path, granted: list[Path]) -> Iterator[Path]:
+def _unless_granted(credentials: Path, granted: list[Path]) -> Iterable[Path]:
     """A rule opens credentials only by naming them, not through a folder above."""
-    return all_but(credentials, [path for path in granted if path.is_relative_to(credentials)])
+    named = [path for path in granted if path.is_relative_to(credentials)]
+    return all_but(credentials, named) if named else [credentials]
 
 
 def _hostds_caches(user: Path, env: Mapping[str, str]) -> Path:
     base = Path(env.get("XDG_CACHE_HOME", ""))
-    return (base if base.is_absolute() else user / ".cache").resolve() / "hostd"
+    return Path(os.path.realpath(base if base.is_absolute() else f"{user}/.cache"), "hostd")
 
 
 def _digest(name: str | Path) -> str:

@@ -60,12 +60,13 @@ class Sandboxing:
         network: Network,
         *,
         publish: bool = False,
-        shared: bool = True,
+        sandbox_id: str | None = None,
         **options: Any,
     ) -> Process:
         """Start a process for a session. `options` are those of `RuntimeBridge.open_process`.
 
-        Unless it is `shared`, it gets a sandbox of its own, which ends with it.
+        With a `sandbox_id` it does not run in the session's sandbox, but in one that it shares with
+        others of that id. The first session to use that sandbox owns it.
         """
         if limits.mode == "danger-full-access":
             if limits.private_tmp:
@@ -73,12 +74,15 @@ class Sandboxing:
             return await owner.open_process(argv, **options)
         if (sandbox := await self._service()) is None:
             raise HostError("No sandbox is available to run it in. `hostd doctor` says why.")
-        session = self.session_of(caller, publish=publish)
+        if sandbox_id:
+            session = SandboxSession(sandbox_id, RuntimeBridge(caller.session.scope))
+        else:
+            session = self.session_of(caller, publish=publish)
         start = partial(
             sandbox.value.open_process,
             limits=limits,
             network=network,
-            session=session if shared else None,
+            session=session,
         )
         return await sandbox.scope.call(partial(start, **options), owner, argv)
 

@@ -13,6 +13,7 @@ from runtime_bridge.kernel import Stamp, ensure_format, invalid, parse_toml, sta
 
 from ..config.preset import Preset
 from ..home import Home
+from ..paths import exists, joined
 from .layers import Author, EffectivePolicy, Layer
 from .schema import Rule
 
@@ -30,6 +31,7 @@ class PolicyStore:
         self.user_file = home.policy
         self._on_change = on_change
         self._home = home
+        self._sessions = home.sessions
         named = os.environ.get("HOSTD_SYSTEM_POLICY")
         self._named = Path(named).expanduser().absolute() if named else None
         self.system_files = [SYSTEM_POLICY, *filter(None, [self._named])]
@@ -71,10 +73,10 @@ class PolicyStore:
                 layers.append(layer.only_tightening if depth else layer)
         if project:
             layers += self._project_layers(project)
-            for outer in (up for up in project.parents if os.access(up / ".git", os.F_OK)):
+            for outer in (marker.parent for marker in _markers_above(project) if exists(marker)):
                 layers += (self._from_outside(each, outer) for each in self._project_layers(outer))
         if session_id:
-            layers.append(self._layer("session", self._home.sessions / session_id / ANSWERS))
+            layers.append(self._layer("session", self._answers(session_id)))
         self._latest = self._combined(tuple(layers), project)
         return self._latest
 
@@ -84,7 +86,7 @@ class PolicyStore:
 
     def save(self, rules: Sequence[Rule], session_id: str | None) -> None:
         """Save answers as rules: to a session's own, or else to the user's file, after its text."""
-        file = self._home.sessions / session_id / ANSWERS if session_id else self.user_file
+        file = self._answers(session_id) if session_id else self.user_file
         parse_toml(text := read_text(file), file)
         write_atomically(file, _with_rules(text, rules))
 
@@ -96,12 +98,15 @@ class PolicyStore:
         current, trusted = self._current_and_trusted(project)
         return current.error is None and current.document == trusted.document
 
+    def _answers(self, session_id: str) -> Path:
+        return joined(self._sessions, f"{session_id}/{ANSWERS}")
+
     def _current_and_trusted(self, project: Path) -> list[Layer]:
-        files = project / PROJECT_POLICY, self.trusted_copy(project)
+        files = joined(project, PROJECT_POLICY), self.trusted_copy(project)
         return [self._layer("project", file) for file in files]
 
     def _project_layers(self, project: Path) -> list[Layer]:
-        if project / PROJECT_POLICY == self.user_file:
+        if joined(project, PROJECT_POLICY) == self.user_file:
             return []
         current, trusted = self._current_and_trusted(project)
         if current.document == trusted.document:
@@ -139,6 +144,12 @@ def _from_outside(layer: Layer, project: Path) -> Layer:
     return layer.only_tightening.rooted_at(project)
 
 
+@lru_cache(maxsize=64)
+def _markers_above(project: Path) -> tuple[Path, ...]:
+    """Where a repository that contains the project would have its `.git`."""
+    return tuple(folder / ".git" for folder in project.parents)
+
+
 def _is_listed(file: Path) -> bool:
     """A file that cannot even be looked for counts as there, and so as unreadable."""
     try:
@@ -150,7 +161,8 @@ def _is_listed(file: Path) -> bool:
 
 def project_file(home: Home, project: Path, name: str) -> Path:
     """What is kept about a project, where its agent cannot write."""
-    return home.path / f"projects/{hashlib.sha256(os.fsencode(project)).hexdigest()[:32]}/{name}"
+    digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:32]
+    return joined(home.path, f"projects/{digest}/{name}")
 
 
 def parse(author: Author, file: Path, text: str) -> Layer:

@@ -4,10 +4,15 @@ The instructions say what held when the session began, and the log keeps that. A
 joins the history as a message.
 """
 
+import math
 import re
+import time
+from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import anyio
 
@@ -24,15 +29,49 @@ SOURCE = "hostd/circumstances"
 _STATUS_TIMEOUT = 2.0
 
 
+@dataclass(eq=False)
+class _Status:
+    """The latest `git status` of one folder, for as long as some session waits for one."""
+
+    lock: anyio.Lock = field(default_factory=anyio.Lock)
+    begun: float = -math.inf
+    text: str | None = None
+
+
+class GitStatuses:
+    """Runs `git status`. Sessions that start together in a folder, as sub-agents do, share a run.
+
+    A session takes only the result of a run that began after it asked, so none is out of date.
+    """
+
+    def __init__(self, sandboxing: Sandboxing) -> None:
+        self._sandboxing = sandboxing
+        self._wanted: WeakValueDictionary[Hashable, _Status] = WeakValueDictionary()
+
+    async def of(self, env: CallEnvironment) -> str | None:
+        """The uncommitted changes in the working folder, or None if git does not tell in time."""
+        git, asked = Git(env, self._sandboxing), time.monotonic()
+        alike = env.cwd, git.limits, frozenset(env.context.env.items())
+        status = self._wanted.setdefault(alike, _Status())
+        with anyio.move_on_after(_STATUS_TIMEOUT), suppress(HostError, OSError):
+            async with status.lock:
+                if status.begun <= asked:
+                    begun = time.monotonic()
+                    text = await git.lines("status", "--porcelain", max_lines=20, max_bytes=1_500)
+                    status.begun, status.text = begun, text
+                return status.text
+        return None
+
+
 def today() -> str:
     return f"{datetime.now().astimezone():%Y-%m-%d}"
 
 
-async def at_the_start(env: CallEnvironment, sandboxing: Sandboxing) -> str:
+async def at_the_start(env: CallEnvironment, statuses: GitStatuses) -> str:
     """The text for the instructions. Git is asked once for each working folder."""
     state = env.session.state
     if (branch := _branch(env.cwd)) and not _noted(env):
-        status = await _status(Git(env, sandboxing))
+        status = await statuses.of(env)
         env.session.record(events.git_noted(env.turn_id, str(env.cwd), branch, status))
     text = f"This session began on {state.first_date}."
     if not (noted := _noted(env)):
@@ -69,11 +108,4 @@ def _branch(cwd: Path) -> str | None:
             return f"the branch {named[1]}"
         if re.fullmatch(r"[0-9a-f]{40,64}", head):
             return f"the detached commit {head[:12]}"
-    return None
-
-
-async def _status(git: Git) -> str | None:
-    """None if git does not tell in time."""
-    with anyio.move_on_after(_STATUS_TIMEOUT), suppress(HostError, OSError):
-        return await git.lines("status", "--porcelain", max_lines=20, max_bytes=1_500)
     return None

@@ -1,5 +1,6 @@
 """Runs git for the Host's own questions. It is confined, as a repository can make it run code."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from runtime_bridge import Limits, RuntimeBridge
@@ -12,6 +13,8 @@ MORE = "(and more)"
 """The last line of an output that was cut."""
 
 _GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false")
+_SANDBOX = "hostd/git"
+"""All sessions ask in one sandbox, since building one takes longer than most questions."""
 
 
 class Git(NamedTuple):
@@ -20,13 +23,21 @@ class Git(NamedTuple):
     env: CallEnvironment
     sandboxing: Sandboxing
 
+    @property
+    def limits(self) -> Limits:
+        """The session's limits on reading, with nothing to write and nothing of its own."""
+        if self.env.limits.mode == "danger-full-access":
+            return Limits("read-only")
+        limits = reading_only(self.env.limits)
+        readable = tuple(path for path in limits.readable if path != limits.temp)
+        return replace(limits, writable=(), readable=readable, temp=None)
+
     async def lines(
         self, *arguments: str, max_lines: int = 200, max_bytes: int = 20_000
     ) -> str | None:
         """Return the first lines that git prints, or None if it fails."""
         env, output = self.env, b""
-        confined = env.limits.mode != "danger-full-access"
-        limits = reading_only(env.limits) if confined else Limits("read-only")
+        limits = self.limits
         async with RuntimeBridge(env.scope).child("git") as owner:
             process = await self.sandboxing.open_process(
                 env,
@@ -34,7 +45,7 @@ class Git(NamedTuple):
                 (*_GIT, *arguments),
                 limits,
                 "none",
-                shared=False,  # or a session that runs no command would keep a sandbox
+                sandbox_id=_SANDBOX,
                 cwd=env.cwd,
                 env=limits.environment(env.context.env),
                 stdin="null",

@@ -27,6 +27,9 @@ class Instructions:
     _registry: Registry
     _sandboxing: Sandboxing
 
+    def __post_init__(self) -> None:
+        self._statuses = circumstances.GitStatuses(self._sandboxing)
+
     async def for_turn(self, env: CallEnvironment, turn: TurnInfo, *, in_process: bool) -> str:
         """A runtime that is not `in_process` tells its model the date and the like by itself."""
         config = env.config
@@ -43,7 +46,7 @@ class Instructions:
         added = await env.call_hooks(self._registry, "hostd_instructions", turn=turn)
         sections += [result.value for result in added]
         if in_process and not turn.compact:  # last, since it differs between sessions
-            sections.append(await circumstances.at_the_start(env, self._sandboxing))
+            sections.append(await circumstances.at_the_start(env, self._statuses))
         return "\n\n".join(dict.fromkeys(filter(None, sections)))
 
     def _about_the_mode(self, env: CallEnvironment) -> str | None:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import webencodings
 
-from runtime_bridge import Effects, Limits, Message, Text, repository_root
+from runtime_bridge import Effects, Limits, Message, Text, is_within, repository_root
 from runtime_bridge.kernel import MAX_TEXT_FILE
 
 from ..gate.call_environment import CallEnvironment
-from ..paths import resolved
+from ..paths import exists, joined, resolved
 from ..policy import harmless, shell
 
 SOURCE = "hostd/project-notes"
@@ -37,14 +37,14 @@ def nested_notes(env: CallEnvironment, effects: Effects, *, compact: bool) -> It
     max_bytes = env.config.project_doc_max_bytes
     if compact:
         max_bytes = min(max_bytes, _SMALL_WINDOW_BYTES)
-    known, root = _down_to(env.cwd), repository_root(env.cwd)
+    known = _down_to(env.cwd)
+    root = known[0]
     folders = {
         folder: None
         for path in _paths_of(effects, env.cwd)[:_MAX_PATHS]
-        if path.is_relative_to(root)
-        for folder in (*reversed(path.parents), path)
-        if folder.is_relative_to(root) and folder not in known
-        if _DEPENDENCIES.isdisjoint(folder.relative_to(root).parts)
+        if is_within(path, [root]) and path not in known
+        for folder in (*reversed(path.parents[: len(path.parts) - len(root.parts)]), path)
+        if folder not in known and _DEPENDENCIES.isdisjoint(folder.parts[len(root.parts) :])
     }
     for path in filter(env.limits.can_read, _notes_in(list(folders))):
         for note in _read([path], max_bytes):
@@ -62,7 +62,7 @@ def _paths_of(effects: Effects, cwd: Path) -> list[Path]:
         line = shell.read(command)
         words = dict.fromkeys([*line.redirects, *(w for c in line.commands for w in c.words)])
         named = (cwd / word for word in words if word)
-        paths += map(resolved, filter(os.path.exists, named))
+        paths += map(resolved, filter(exists, named))
     return paths
 
 
@@ -94,5 +94,6 @@ def _down_to(cwd: Path) -> list[Path]:
 def _notes_in(folders: list[Path]) -> Iterator[Path]:
     for folder in folders:
         spellings = (spelling for name in _NAMES for spelling in (name, name.lower()))
-        if found := next(filter(os.path.isfile, map(folder.joinpath, spellings)), None):
+        paths = filter(exists, (joined(folder, spelling) for spelling in spellings))
+        if found := next(filter(os.path.isfile, paths), None):
             yield found

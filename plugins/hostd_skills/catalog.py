@@ -52,10 +52,11 @@ class SkillCatalog:
 
 
 def project_folders(cwd: Path, names: Collection[str]) -> Iterator[Path]:
-    """Return the folders of these names from `cwd` up to the repository root, nearest first."""
+    """Return the folders of these names that exist from `cwd` up to the repository root."""
     upwards = [cwd, *cwd.parents]
     top = upwards.index(repository_root(cwd))
-    return (folder / name for folder in upwards[: top + 1] for name in names)
+    paths = (f"{folder}/{name}" for folder in upwards[: top + 1] for name in names)
+    return map(Path, filter(os.path.isdir, paths))
 
 
 def read_skills(
@@ -95,6 +96,8 @@ def _walk(
     top: Path, files_in: Callable[[Path], list[Path]], catalog: SkillCatalog
 ) -> Iterator[Path]:
     """Search a folder level by level. It follows links, and skips hidden folders."""
+    if not os.path.isdir(top):  # noqa: PTH112 (pathlib may raise)
+        return
     waiting, seen = deque([(top, 0)]), set[str]()
     while waiting:
         folder, depth = waiting.popleft()

@@ -7,4 +7,7 @@ from pathlib import PurePath
 def is_within(path: PurePath, roots: Iterable[PurePath]) -> bool:
     """Return whether `path` is one of the absolute `roots`, or below one. It follows no link."""
     parts = path.parts
-    return any(parts[: len(above := root.parts)] == above for root in roots)
+    for root in roots:  # noqa: SIM110 (`any` takes twice as long)
+        if parts[: len(above := root.parts)] == above:
+            return True
+    return False

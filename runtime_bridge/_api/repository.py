@@ -15,5 +15,7 @@ def repository_root(cwd: Path) -> Path:
     while not os.access(f"{root}/.git", os.F_OK):
         if root == (root := root.parent):
             return cwd
+    if root == cwd:
+        return cwd
     home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (pathlib may raise)
     return cwd if is_within(home, [root]) else root
