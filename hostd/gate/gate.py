@@ -173,8 +173,12 @@ class Gate:
         if unsandboxed:  # so nothing keeps it from writing
             await call.place.wait_until_alone()
         call.allow(action.effects, self._egress(env, action), unsandboxed=unsandboxed)
-        await self._before_running(env, action)
         effects = action.effects
+        # A hook on the result may write where the session can.
+        read_only = effects.foreground and call.limits.mode == "read-only"
+        await self._before_running(
+            env, action, read_only=read_only and not self.filters_results(env)
+        )
         if effects.kind == "command" or effects.reads or effects.writes:
             call.watch = await self._guard.watch(env, action, scope, unsandboxed=unsandboxed)
         tool = await self._find(env, request)
@@ -404,10 +408,16 @@ class Gate:
     ) -> Egress:
         return Egress(self._authorizer, self._audit, self._secrets, env, action, model_hosts)
 
-    async def _before_running(self, env: CallEnvironment, action: Action) -> None:
+    async def _before_running(
+        self, env: CallEnvironment, action: Action, *, read_only: bool = False
+    ) -> None:
         try:
             await env.call_hooks(
-                self._registry, "hostd_before_call", action=action, limits=env.limits
+                self._registry,
+                "hostd_before_call",
+                action=action,
+                limits=env.limits,
+                read_only=read_only,
             )
         except HostError as error:
             raise Denied(f"Not run: {error}") from None

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from runtime_bridge import Limits
+from runtime_bridge import Limits, is_within
 from runtime_bridge.kernel import git_config
 
 from ..paths import resolved
@@ -81,7 +81,7 @@ def snapshot(root: Path, found: Findings, writable: Sequence[Path]) -> Snapshot:
     for control, is_config in (each for folder in folders for each in controls_of(folder)):
         link, real = resolved(control.parent) / control.name, resolved(control)
         for path in {link, real, *_files_in(real, writable)}:
-            if any(map(path.is_relative_to, writable)) and (content := _read(path, is_config)):
+            if is_within(path, writable) and (content := _read(path, is_config)):
                 files[path] = content
     return files
 
@@ -153,9 +153,9 @@ def _place(path: Path, writable: Sequence[Path]) -> tuple[bytes, list[bytes]]:
 
 def _files_in(folder: Path, writable: Sequence[Path]) -> list[Path]:
     with suppress(OSError):
-        if folder.is_dir() and any(map(folder.is_relative_to, writable)):
+        if folder.is_dir() and is_within(folder, writable):
             with _folder_of(folder / "hook"):  # git can run what nobody may list
-                return [file for file in folder.iterdir() if not file.name.endswith(INACTIVE)]
+                return [folder / name for name in os.listdir(folder) if not name.endswith(INACTIVE)]  # noqa: PTH208
     return []
 
 

@@ -158,7 +158,8 @@ async def ignored_in(own: Git, work_tree: Path, only: Sequence[str] = ()) -> lis
 
 
 def _line(path: Path) -> str:
-    return os.fsdecode(read_bytes(path)[:4_096].partition(b"\0")[0]).strip()
+    data = read_bytes(path) if os.path.isfile(path) else b""  # noqa: PTH113 (pathlib may raise)
+    return os.fsdecode(data[:4_096].partition(b"\0")[0]).strip()
 
 
 def _followed(base: Path, pointer: str) -> Path:

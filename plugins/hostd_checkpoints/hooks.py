@@ -3,8 +3,10 @@
 import stat
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import anyio
 
 from runtime_bridge import (
     Action,
@@ -23,6 +25,7 @@ from .legacy import Migration
 from .objects import Objects
 from .record import Action as RecordedAction
 from .record import Record, name_of_turn
+from .scan import CLOCK_TICK
 from .tracker import FAILURES, Tracker
 from .versions import UNSAVED_FOLDER, Change
 from .windows import Window
@@ -42,7 +45,9 @@ class _Turn:
     """What all of its windows have in common."""
     other_roots: list[str]
     watched_whole: bool = False
+    recorded: bool = False
     problem: str | None = None
+    ending: anyio.Event = field(default_factory=anyio.Event)
 
 
 class TurnHooks:
@@ -71,24 +76,26 @@ class TurnHooks:
             state.watched_whole = True
 
     @hookimpl
-    async def hostd_before_call(self, action: Action, limits: Limits) -> None:
+    async def hostd_before_call(self, action: Action, limits: Limits, read_only: bool) -> None:
         if action.turn_id:
-            await self._cover(await self._turn(action.session_id, action.turn_id, limits), action)
+            turn = await self._turn(action.session_id, action.turn_id, limits)
+            await self._cover(turn, action, can_write=not (read_only or _writes_no_file(action)))
 
     def call_finished(self, event: Event) -> None:
-        """Start the closing scan, which then overlaps the next model request."""
+        """Schedule the closing scan, which then overlaps the next model request."""
         if event.get("turn_id") and self._record.exists:
             name = name_of_turn(event["session_id"], event["turn_id"])
             with suppress(*FAILURES):  # the end of the turn tries again
                 if windows := self._tracker.end(name, event["call_id"]):
-                    self._bridge.spawn(self._settle, windows)
+                    self._bridge.spawn(self._settle_soon, windows, self._turns.get(name))
                 if windows and event["tool"] == _BACKGROUND_TOOL:
                     self._bridge.spawn(self._follow, name, event["call_id"])
 
     @hookimpl
     async def hostd_turn_ending(self, turn: TurnInfo) -> None:
         name = name_of_turn(turn.session_id, turn.id)
-        state = self._turns.pop(name, None)
+        if state := self._turns.pop(name, None):
+            state.ending.set()
         try:
             if self._record.exists:
                 with suppress(*FAILURES):  # the user was told, or a rewind will tell
@@ -97,6 +104,17 @@ class TurnHooks:
                     await self._settle(self._tracker.end(name))
         finally:
             self._tracker.active.discard(name)
+
+    async def _settle_soon(self, windows: list[Window], turn: _Turn | None) -> None:
+        """Wait until the times of a command's files are final, or each would be read twice.
+
+        If the next command or the turn's end comes first, its scan settles these windows too.
+        """
+        if turn and any(window.files is None for window in windows):
+            with anyio.move_on_after(CLOCK_TICK):
+                await turn.ending.wait()
+                return
+        await self._settle(windows)
 
     async def _settle(self, windows: list[Window]) -> None:
         if not windows:
@@ -133,13 +151,15 @@ class TurnHooks:
         self._tracker.active.add(name)
         return self._turns.setdefault(name, _Turn(Window(actions, "", str(root), hidden), others))
 
-    async def _cover(self, turn: _Turn, call: Action | None) -> None:
+    async def _cover(self, turn: _Turn, call: Action | None, *, can_write: bool = True) -> None:
         """Prepare for a call, or for a whole turn. A failure is told and recorded, not raised."""
         if turn.problem:
             return
         try:
-            self._add_actions(turn)
-            if not (call and _writes_no_file(call)):
+            if not turn.recorded:
+                self._add_actions(turn)
+                turn.recorded = True
+            if can_write:
                 async with self._objects.in_use():
                     await self._migration.convert({turn.window.root})
                     await self._open_windows(turn, call)

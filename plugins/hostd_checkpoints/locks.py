@@ -12,7 +12,8 @@ import anyio
 @asynccontextmanager
 async def locked(path: Path, *, shared: bool = False) -> AsyncIterator[None]:
     """Hold a lock on a file, which is created if it is missing."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not os.access(path, os.F_OK):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         while True:

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,15 +84,21 @@ def save(objects: Objects, files: Sequence[File], *, strict: bool) -> None:
     _copy(objects, optional, partly=True)
 
 
-async def read_files(objects: Objects, root: Path, paths: Iterable[str]) -> dict[str, File]:
-    """Save the named paths as they are now, wherever they are, and even if git ignores them."""
+async def read_files(
+    objects: Objects, root: Path, paths: Iterable[str], known: Collection[str] = ()
+) -> dict[str, File]:
+    """Save the named paths as they are now, wherever they are, and even if git ignores them.
+
+    Git is not asked whether it ignores those in `known`.
+    """
 
     def read() -> dict[str, File]:
         files = {path: File(path, status_of(Path(path))) for path in paths}
         _copy(objects, [file for file in files.values() if not file.version.saved], partly=True)
         by_work_tree = defaultdict(list)
-        for file in (file for file in files.values() if file.version.is_file):
-            by_work_tree[_work_tree_of(file.path, root)].append(file)
+        for file in files.values():
+            if file.version.is_file and file.path not in known:
+                by_work_tree[_work_tree_of(file.path, root)].append(file)
         for work_tree, found in by_work_tree.items():
             only = [file.path for file in found] if len(found) <= MAX_PATHS_IN_ARGV else []
             ignored = set(anyio.from_thread.run(ignored_in, objects.git, work_tree, only))

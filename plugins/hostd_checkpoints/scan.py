@@ -28,6 +28,8 @@ from .versions import ABSENT, REF, UNSAVED_FOLDER, Change, Version, is_within, p
 
 MAX_IN_IGNORED_FOLDER = 500
 MAX_DEPTH = 100
+CLOCK_TICK = 0.02
+"""By how many seconds a file's time may lag, on a file system that has precise times."""
 
 MOVED_IN = "It is older than the command, so it may be the only copy of a file from elsewhere."
 
@@ -398,7 +400,7 @@ class Scan:
 
 def clock_tick(moment: float) -> float:
     """Return by how many seconds a file's time may lag, judging by how precise it is."""
-    return 0.02 if moment % 1 else 2.0
+    return CLOCK_TICK if moment % 1 else 2.0
 
 
 def _still_holds(path: str, summary: Summary) -> bool:

@@ -192,7 +192,10 @@ class Tracker:
         for window in self._record.unsettled():
             if window.root != root or window.files is None or window.ended == math.inf:
                 continue
-            found = await read_files(self._objects, Path(root), window.files)
+            known = {path for path, (before, _) in window.files.items() if before.is_file}
+            if any(path.endswith("/.gitignore") for path in window.files):
+                known.clear()
+            found = await read_files(self._objects, Path(root), window.files, known)
             head, changes = head_of(Path(root)), []
             for path, (before, ignored) in window.files.items():
                 if (file := found[path]).version != before:

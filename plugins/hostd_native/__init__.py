@@ -4,8 +4,8 @@ The Host handles history, retries, approvals and the log, so only the loop is he
 """
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.resources import files
 
 from pydantic import BaseModel, PositiveInt
@@ -33,7 +33,8 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     bridge.add_runtime("native", loop.run, gated=True, in_process=True, resumable=True)
 
 
-def for_tools(prompt: str, offered: Collection[str]) -> str:
+@lru_cache(maxsize=32)
+def for_tools(prompt: str, offered: frozenset[str]) -> str:
     """Keep each part between `<if TOOL>` and `</if>` only where that tool is on offer."""
     kept = _CONDITIONAL.sub(lambda part: part[2] if part[1] in offered else "", prompt)
     return re.sub(r"\n{3,}", "\n\n", kept)
@@ -48,7 +49,7 @@ class Loop:
 
     async def run(self, turn: Turn) -> None:
         """Run one turn to its final answer. Raises `HostError` at the step limit."""
-        offered = {tool.name for tool in turn.tools()}
+        offered = frozenset(tool.name for tool in turn.tools())
         prompt = for_tools(self.prompts["compact" if turn.compact else "system"], offered)
         instructions = f"{prompt}\n\n{turn.instructions}".strip()
         turn.take_steering()

@@ -18,6 +18,7 @@ from runtime_bridge import (
     Reach,
     RuntimeBridge,
     SandboxStatus,
+    is_within,
 )
 
 from .paths import is_real, outermost, within
@@ -44,7 +45,10 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Command:
-    """A command to confine, with its file limits and its network access."""
+    """A command to confine, with its file limits and its network access.
+
+    What depends on the files is worked out once, at the command's start.
+    """
 
     argv: Sequence[str]
     cwd: Path
@@ -60,18 +64,19 @@ class Command:
 
     @cached_property
     def home_entries(self) -> dict[Path, bool]:
-        """`Limits.home_entries`, which lists folders, as of this command's start."""
+        """`Limits.home_entries`, which lists folders."""
         return self.limits.home_entries()
 
     def hidden(self, *, homes: bool = True) -> list[str]:
         """Return the paths that the command may not read. Without `homes`, skip `empty_homes`."""
-        emptied = [] if homes else self.empty_homes()
+        emptied = [] if homes else self.empty_homes
         private = (path for path, shown in self.home_entries.items() if not shown)
         left = (path for path in private if not within(str(path), emptied))
         return outermost([*self.limits.unreadable, *left])
 
+    @cached_property
     def empty_homes(self) -> list[str]:
-        """Return the homes that can start empty. What is written to a writable one must last."""
+        """The homes that can start empty. What is written to a writable one must last."""
         roots = [*map(str, self.limits.writable), *map(str, self.limits.unreadable)]
         homes = [home for home in self.limits.homes if home.name and is_real(str(home))]
         return outermost(home for home in homes if not within(str(home), roots))
@@ -95,8 +100,9 @@ class Command:
             env["MAVEN_OPTS"] = f"{env.get('MAVEN_OPTS', '')} -Duser.home={view}".strip()
         return env
 
+    @cached_property
     def writable(self) -> list[str]:
-        """Return the paths that it may write, without any that has since become a link."""
+        """The paths that it may write, without any that has since become a link."""
         hidden = outermost(self.limits.unreadable)
         roots = self.limits.writable
         paths = dict.fromkeys(
@@ -104,8 +110,9 @@ class Command:
         )
         return [path for path in paths if not within(path, hidden) and is_real(path)]
 
+    @cached_property
     def dotfiles(self) -> list[str]:
-        """Return what stays read-only in a home that may be written, but for `writable` folders.
+        """What stays read-only in a home that may be written, but for `writable` folders.
 
         That is its dotfiles, application data and `bin`. For a link it is the target.
         """
@@ -130,7 +137,9 @@ class Command:
         fixed = self.limits.read_only
         configs = (path for path in self.limits.watched if path.name.startswith("config"))
         return [
-            file for file in configs if file in fixed and sum(map(file.is_relative_to, fixed)) == 1
+            file
+            for file in configs
+            if file in fixed and sum(is_within(file, [path]) for path in fixed) == 1
         ]
 
     def reach(self, shared: SharedSandbox, lent: ExitStack) -> Reach:

@@ -134,7 +134,7 @@ def _uses_dev(command: Command) -> bool:
 
 
 def _own_mounts(command: Command, shared: SharedSandbox) -> Mounts:
-    limits, writable = command.limits, command.writable()
+    limits, writable = command.limits, command.writable
     temp = limits.temp if limits.private_tmp else None
     entries: list[str] = []
     if temp:
@@ -146,14 +146,14 @@ def _own_mounts(command: Command, shared: SharedSandbox) -> Mounts:
         shared_memory=command.quota.memory // 4 if command.quota and not _uses_dev(command) else 0,
         tmp=temp or "",
         tmp_entries=entries,
-        read_only=[*filter(is_real, fixed), *filter(os.path.isfile, command.dotfiles())],
+        read_only=[*filter(is_real, fixed), *filter(os.path.isfile, command.dotfiles)],
         hidden=command.hidden(homes=False),
     )
 
 
 def _mounts(command: Command) -> Iterator[str]:
-    writable = command.writable()
-    homes, entries = command.empty_homes(), command.home_entries
+    writable = command.writable
+    homes, entries = command.empty_homes, command.home_entries
     absent = [str(path) for path, shown in entries.items() if not shown]
     hidden = [
         path
@@ -165,7 +165,7 @@ def _mounts(command: Command) -> Iterator[str]:
     yield from ("--bind" if "/" in writable else "--ro-bind", "/", "/")
     yield from ("--dev", "/dev", "--proc", "/proc")
     yield from _home_mounts(command, homes, entries)
-    dotfiles = [path for path in command.dotfiles() if within(path, writable)]
+    dotfiles = [path for path in command.dotfiles if within(path, writable)]
     opened = [path for path in writable if within(path, dotfiles)]
     pinned = writable_ancestors([*fixed, *hidden], writable)  # a mount cannot be renamed
     for path in sorted({*writable, *pinned, *dotfiles} - {"/"}):

@@ -126,8 +126,8 @@ def _grants(command: Command) -> Iterator[tuple[str, int]]:
     yield from ((path, _READ) for path in _paths_excluding("/", [*hidden, "/dev"]))
     yield from ((f"/dev/{name}", _ON_FILES) for name in _DEVICES)
     yield from ((path, int(_SHARED_MEMORY)) for path in _paths_excluding("/dev/shm", hidden))
-    dotfiles = command.dotfiles()
-    for folder in command.writable():
+    dotfiles = command.dotfiles
+    for folder in command.writable:
         # Excluding a path stops new entries in the folders above it, so skip missing paths.
         inside = (path for path in (*hidden, *dotfiles) if within(path, [folder]))
         present = list(filter(os.path.lexists, inside))

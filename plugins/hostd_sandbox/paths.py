@@ -2,12 +2,18 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 
 def within(path: str, folders: Iterable[str]) -> bool:
     """Whether `path` is one of the folders, or is inside one."""
-    return f"{path}/".startswith(tuple([f"{folder.rstrip('/')}/" for folder in folders]))
+    return f"{path}/".startswith(_prefixes(*folders))
+
+
+@lru_cache(maxsize=256)
+def _prefixes(*folders: str) -> tuple[str, ...]:
+    return tuple(f"{folder.rstrip('/')}/" for folder in folders)
 
 
 def outermost(paths: Iterable[Path]) -> list[str]:

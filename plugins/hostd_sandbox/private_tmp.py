@@ -2,16 +2,21 @@
 
 # This runs for each command, over a folder that can be large, and pathlib is slow at that.
 # ruff: noqa: PTH112, PTH208
-import heapq
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 from runtime_bridge import is_mount_point
 
 MAX_UNNAMED = 16
 """Each entry costs a mount for each command, so of those that nothing names, the newest count."""
+
+_COARSEST_CLOCK = 1.0
+"""A second change to a folder within so many seconds may leave its time as it is."""
 
 
 class PrivateTmp:
@@ -20,27 +25,35 @@ class PrivateTmp:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._seen: dict[str, float] = {}
-        """When each of the machine's entries was made, or 0 for another user's."""
+        """When each of the machine's entries was made, or 0 for another user's. Newest first."""
+        self._listed: float | None = None
+        """The ctime of the machine's /tmp for which that holds."""
 
     def visible_entries(self, paths: Iterable[Path], texts: Iterable[str]) -> list[str]:
         """Return the entries that `paths` lie in or `texts` name, and the user's newest others."""
-        self._seen = {
-            name: self._seen[name] if name in self._seen else _made_by_user(name)
-            for name in _names("/tmp")
-        }
+        self._list_machines_entries()
         own = self._tidy(keep=self._seen)
-        free = self._seen.keys() - own
-        text = "\0".join(text for text in texts if "/tmp/" in text)
         shown = {path.parts[2] for path in paths if path.parts[1:2] == ("tmp",) and path.parts[2:]}
-        shown.update(name for name in free if f"/tmp/{name}" in text)
-        newest = heapq.nlargest(MAX_UNNAMED, free, key=self._seen.__getitem__)
-        return [*shown.union(name for name in newest if self._seen[name])]
+        if text := "\0".join(text for text in texts if "/tmp/" in text):
+            shown.update(name for name in self._seen if f"/tmp/{name}" in text and name not in own)
+        users = (name for name, made in self._seen.items() if made and name not in own)
+        return [*shown.union(islice(users, MAX_UNNAMED))]
+
+    def _list_machines_entries(self) -> None:
+        if (changed := Path("/tmp").stat().st_ctime) == self._listed:
+            return
+        self._listed = changed if time.time() - changed > _COARSEST_CLOCK else None
+        seen = self._seen
+        made = {
+            name: seen[name] if name in seen else _made_by_user(name) for name in _names("/tmp")
+        }
+        self._seen = dict(sorted(made.items(), key=itemgetter(1), reverse=True))
 
     def close(self) -> None:
         """Leave only the session's own entries in the folder."""
-        self._tidy(keep={})
+        self._tidy(keep=())
 
-    def _tidy(self, keep: dict[str, float]) -> set[str]:
+    def _tidy(self, keep: Collection[str]) -> set[str]:
         """Remove the mount points that are not in `keep`. Return the session's own entries."""
         own = set()
         for name in _names(self.folder):

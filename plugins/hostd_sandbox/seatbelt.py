@@ -40,7 +40,7 @@ class Seatbelt:
             names = (f'(param "P{number}")' for number in range(first, len(paths)))
             return [f"({action} {match.format(name)})" for name in names]
 
-        writable, hidden, dotfiles = command.writable(), command.hidden(), command.dotfiles()
+        writable, hidden, dotfiles = command.writable, command.hidden(), command.dotfiles
         read_only = outermost(command.limits.read_only)
         fixed = writable_ancestors([*read_only, *hidden], writable)
         # A later rule overrides an earlier one.

@@ -54,7 +54,8 @@ def locate(context: ToolContext, name: str | Path) -> Path:
 def resolve_within(limits: Limits, cwd: Path, name: str | Path) -> Path:
     """As `resolve`, but with the /tmp that commands have under these limits."""
     path = resolve(cwd, limits.locate(absolute(limits, cwd, name)))
-    return resolve(cwd, limits.locate(path))  # a link or `..` may have led into /tmp
+    located = limits.locate(path)  # a link or `..` may have led into /tmp
+    return path if located == path else resolve(cwd, located)
 
 
 def near_name(path: Path) -> str:

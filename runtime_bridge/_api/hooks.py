@@ -112,8 +112,13 @@ class HookSpecs:
         """Allow, ask about or deny a call, or say nothing. Any failure denies."""
 
     @HookSpec("notify", timeout=120, on_failure="stop_on_host_error", skipped_kinds=("storage",))
-    def hostd_before_call(self, bridge: RuntimeBridge, action: Action, limits: Limits) -> None:
-        """Act just before an allowed call runs. A `HostError` stops the call."""
+    def hostd_before_call(
+        self, bridge: RuntimeBridge, action: Action, limits: Limits, read_only: bool
+    ) -> None:
+        """Act just before an allowed call runs. A `HostError` stops the call.
+
+        `limits` are the session's. `read_only` says that the sandbox lets this call write no file.
+        """
 
     @HookSpec("chain", timeout=600, on_failure="stop", accepts=_is_output, chained="output")
     def hostd_after_call(

@@ -170,14 +170,17 @@ class Limits:
         A link counts as shown, since only its target has content. `unreadable` holds besides.
         """
         exceptions = self._exceptions()
-        above = {folder for path in (*exceptions, *self.homes) for folder in path.parents}
+        leading = (path.parts for path in (*exceptions, *self.homes))
+        above = {parts[:depth] for parts in leading for depth in range(len(parts))}
         entries, folders = {}, list(self.homes)
         for folder in folders:
-            with suppress(OSError):
-                for entry in sorted(set(folder.iterdir()) - set(self.homes)):
-                    if entry in exceptions or entry.is_symlink():
+            with suppress(OSError), os.scandir(folder) as listing:
+                for name, is_link in sorted((each.name, each.is_symlink()) for each in listing):
+                    if (entry := folder / name) in self.homes:
+                        continue
+                    if is_link or entry in exceptions:
                         entries[entry] = True
-                    elif entry in above:
+                    elif entry.parts in above:
                         folders.append(entry)
                     else:
                         entries[entry] = not self.is_private(entry)

@@ -1,5 +1,7 @@
 """A rewind takes back what its session did, and nothing of anybody else."""
 
+import os
+
 import anyio
 import pytest
 
@@ -180,3 +182,40 @@ async def test_a_change_after_a_background_command_has_exited_is_the_user_s(host
     (repository / "mine").touch()
     preview = await host.call("rewind.preview", **point)
     assert (paths(preview["files"]), preview["conflicts"]) == (["made"], [])
+
+
+async def test_an_undo_brings_back_what_was_saved_while_a_command_ran(
+    host, repository, turn, session
+):
+    async def save_while_it_runs():
+        gate = await anyio.to_thread.run_sync(open, pipe, "w")  # once the command reads it
+        (repository / "b.txt").write_text("user\n")
+        (repository / "mine").write_text("new\n")
+        gate.close()
+
+    os.mkfifo(pipe := repository / "pipe")
+    async with anyio.create_task_group() as group:
+        group.start_soon(save_while_it_runs)
+        point = await turn("cat pipe; touch made")
+    pipe.unlink()
+    expected = content(repository)
+    assert paths((await host.call("rewind.apply", **point))["files"]) == ["b.txt", "made", "mine"]
+    await host.call("rewind.undo", session_id=session)
+    assert content(repository) == expected
+
+
+@pytest.mark.slow
+async def test_a_save_during_a_command_that_cannot_write_is_the_user_s(host, repository, turn):
+    async def save_while_it_runs():
+        gate = await anyio.to_thread.run_sync(open, pipe, "w")
+        (repository / "b.txt").write_text("user\n")
+        gate.close()
+
+    os.mkfifo(pipe := repository / "pipe")
+    confined = await host.session(sandbox_mode="workspace-write")
+    reads = [Call("shell", {"command": f"cat {name}"}) for name in ("pipe", "a.txt")]
+    async with anyio.create_task_group() as group:
+        group.start_soon(save_while_it_runs)
+        point = await turn([reads, "touch made"], session=confined)
+    done = await host.call("rewind.apply", **point)
+    assert (paths(done["files"]), done["conflicts"]) == (["made"], [])
