@@ -1,6 +1,7 @@
 import re
 import subprocess
 
+import anyio
 import pytest
 
 from hostd.testing.scripted import Call
@@ -112,3 +113,20 @@ async def test_a_small_window_gets_the_start_of_nested_instructions_once(host, m
     await host.run("go", await host.session(sandbox_mode="danger-full-access"))
     assert [request.text.count("Use tabs.") for request in model.requests] == [0, 1, 1]
     assert model.requests[-1].text.count("More words.") < 100
+
+
+@pytest.mark.slow
+async def test_sessions_that_start_together_each_get_the_current_status(host, model, monkeypatch):
+    async def instructions_of(count):
+        model.script(*["Done."] * count)
+        async with anyio.create_task_group() as group:
+            for session in [await host.session() for _ in range(count)]:
+                group.start_soon(host.run, "go", session)
+        return [request.instructions for request in model.requests[-count:]]
+
+    monkeypatch.setattr(circumstances, "_STATUS_TIMEOUT", 60)
+    git(host, "init")
+    (host.workspace / "early.txt").touch()
+    assert all("early.txt" in text for text in await instructions_of(3))
+    (host.workspace / "early.txt").rename(host.workspace / "late.txt")
+    assert all("late.txt" in text and "early.txt" not in text for text in await instructions_of(3))
