@@ -1,4 +1,4 @@
-"""The secrets in a project's .env files. Programs may read those files, so they are masked."""
+"""The secrets in a project's .env files and the like. Programs need those, so they are masked."""
 
 import codecs
 import re
@@ -15,7 +15,9 @@ from .known_secrets import secrets_in
 from .project_scan import ENV_FILE
 
 _ASSIGNMENT = re.compile(
-    r"""(?mx) ^[ \t#]*+ (?:export[ \t]++)? (?P<whole> (?P<name>[\w.-]++) [ \t]*+[=:][ \t]*+
+    r"""(?mx) ^[ \t#]*+
+        (?: export[ \t]++ | //[^\s=]{1,300}/: | (?i:extraheader)[ \t]*+=[ \t"]*+ )?  # sh, npm, git
+        (?P<whole> (?P<name>[\w.-]++) [ \t]*+[=:][ \t]*+
         (?: "(?P<double>(?:[^"\\]|\\[\s\S]){0,16384}+)" | '(?P<single>[^']{0,16384}+)'
           | (?P<bare>[^\r\n]*) ))"""
 )

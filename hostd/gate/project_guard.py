@@ -173,6 +173,7 @@ class ProjectWatch:
                 secret_files.named_by(self._action.effects, self._env.cwd, limits) if first else []
             )
             dotenv = [*found.env_files, *(file for file in named if ENV_FILE.fullmatch(file.name))]
+            dotenv += (file for file, content in files.items() if content.is_config)
             keys = secret_files.keys_in([*named, *found.key_files], limits)
             not_keys = list(secret_files.not_keys_in([*named, *found.key_files], began))
             return files, found.complete, [*env_files.secrets_of(dotenv), *keys], not_keys

@@ -14,8 +14,10 @@ MAX_FOLDERS = 50_000
 """The nearest are searched first."""
 
 ENV_FILE = re.compile(
-    r"(?i)(?!.*\.(example|sample|template|dist|defaults?)\b)(\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars)"
+    r"(?i)(?!.*\.(example|sample|template|dist|defaults?)\b)"
+    r"(\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars|\.npmrc|\.yarnrc\.yml|\.pypirc)"
 )
+"""The names of the files in which a project keeps secret settings."""
 
 KEY_FILE = re.compile(
     r"(?i).*\.(pem|key|p8|pk8|priv|asc|ovpn)|id_\w+|[^.]*[_-](key|rsa|ed25519)"

@@ -10,12 +10,11 @@ import psutil
 from runtime_bridge import Process, RuntimeBridge, ToolContext, ToolOutput
 
 from .capture import Capture
+from .files import LINE_CUT_MARKER
 from .shell import describe_limit
 
 _QUIET = 0.15
 """A terminal's answer comes in pieces, and is taken as whole after this many silent seconds."""
-_LINE_CUT_MARKER = "[... the line goes on ...]\n"
-"""The gate recognizes this marker, and masks the parts of a secret on either side of it."""
 
 
 class BackgroundCommand:
@@ -98,7 +97,7 @@ class BackgroundCommand:
         else:
             footer = f"{self._announce_ports()}[running, with id {self.id}]"
             if self._last_byte.strip():
-                footer, self._last_byte = _LINE_CUT_MARKER + footer, b""
+                footer, self._last_byte = LINE_CUT_MARKER + footer, b""
         text = capture.finish(footer)
         capture.close()
         return ToolOutput(text, details={"exit_code": code})
@@ -143,7 +142,7 @@ class BackgroundCommand:
 
     def _feed(self, text: str) -> None:
         if text:
-            data = (text if self._last_byte else f"\n{_LINE_CUT_MARKER}{text}").encode(
+            data = (text if self._last_byte else f"\n{LINE_CUT_MARKER}{text}").encode(
                 errors="surrogateescape"
             )
             self._capture.feed(data)

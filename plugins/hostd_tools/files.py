@@ -20,7 +20,7 @@ _MAX_NEIGHBOURS = 5_000
 
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 LINE_CUT_MARKER = "[... the line goes on ...]\n"
-"""The gate recognizes this marker, and masks the part of a secret before it."""
+"""The gate recognizes this marker, and masks the parts of a secret on either side of it."""
 
 
 def check_os_string(text: str, what: str) -> None:

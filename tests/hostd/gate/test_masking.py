@@ -354,3 +354,15 @@ async def test_a_key_in_the_history_is_masked_and_the_data_in_a_named_file_is_no
     line = "cat part; for file in site.crt data.b64; do echo; sed -n 3,4p $file; done"
     masked = ["[masked:private_key]"] * 2
     assert (await desk.shell(line))["output"].split() == masked + certificate[1:3] + data[2:4]
+
+
+async def test_the_logins_in_a_projects_git_config_and_package_settings_are_masked(desk):
+    folder = desk.host.workspace
+    with (folder / ".git/config").open("a") as config:
+        config.write('[remote "origin"]\n\turl = https://sam:made-up-one@git.test/a.git\n')
+        config.write("[http]\n\textraheader = AUTHORIZATION: basic made-up-two\n")
+    (folder / ".npmrc").write_text("//npm.test:8443/:_authToken=made-up-three\n_auth=${AUTH}\n")
+    (folder / ".yarnrc.yml").write_text('npmAuthToken: "made-up-four"\n')
+    output = (await desk.shell("git remote -v; git config -l; cat .*rc*"))["output"]
+    assert "made-up" not in output
+    assert all(kept in output for kept in ("@git.test/a.git", "//npm.test:8443/", "${AUTH}"))
