@@ -19,9 +19,15 @@ _SECRET_IN_TEXT = re.compile(
     | (?P<option> --[\w-]{{0,64}} {_WORD} \s+ ) \S+
     """
 )
+_COMMAND_LINES = frozenset({"args", "command", "notify"})
+_URL = re.compile(r"(://[^/\s]*)(\S*)")
+_PIECE = re.compile(r"[^/\s]+")
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}")
 
 
 def redacted(value: Any, name: str = "") -> Any:
+    """A copy of a setting, with `HIDDEN` in place of each secret. `name` is its key."""
     if isinstance(value, dict):
         if name in _SECRET_TABLES:
             return dict.fromkeys(value, HIDDEN)
@@ -32,5 +38,21 @@ def redacted(value: Any, name: str = "") -> Any:
     if _SECRET_NAME.search(name) and name != "env_key" and type(value) in (str, int):
         return HIDDEN
     if isinstance(value, str):
-        return _SECRET_IN_TEXT.sub(lambda hit: hit[hit.lastgroup or 0] + HIDDEN, value)
+        value = _SECRET_IN_TEXT.sub(lambda hit: hit[hit.lastgroup or 0] + HIDDEN, value)
+        is_argument = name in _COMMAND_LINES or name.startswith("-")
+        if is_argument and not value.startswith(("/", "~", ".")):
+            return _without_tokens(value)
+        return _URL.sub(lambda url: url[1] + _without_tokens(url[2]), value)
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _without_tokens(text: str) -> str:
+    """Hide each word, or segment of a path, that looks like a random value."""
+    return _PIECE.sub(lambda piece: HIDDEN if _looks_random(piece[0]) else piece[0], text)
+
+
+def _looks_random(word: str) -> bool:
+    return bool(_UUID.search(word)) or any(
+        not run.isalpha() or (not run.isupper() and sum(map(str.isupper, run)) > len(run) / 4)
+        for run in _LONG_RUN.findall(word)
+    )

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hostd.client import Client, RpcError
 from hostd.config.editing import with_value
-from hostd.config.redaction import redacted
+from hostd.config.redaction import HIDDEN, redacted
 from hostd.config.store import ConfigStore
 from runtime_bridge import HostError
 from runtime_bridge.kernel import MAX_TEXT_FILE
@@ -146,6 +146,19 @@ async def test_no_secret_is_returned(host):
     assert (host.home / "auth.json").stat().st_mode & 0o777 == 0o600
     with pytest.raises(RpcError, match="overwrite a secret"):
         await host.call("config.set", key="mcp_servers", value=shown[0]["config"]["mcp_servers"])
+
+
+@pytest.mark.parametrize(
+    "token",
+    ["k3J9xQ2mZ7pL4vB8nR1t", "QwErTyUiOpAsDfGhJkLzXcVb", "7c9e6679-7425-40de-944b-e07fc1f90ae7"],
+)
+def test_a_random_value_in_a_url_or_an_argument_is_hidden(token):
+    plain = ["-y", "@modelcontextprotocol/server-github", f"/srv/{token}/main.py"]
+    server = {"url": f"https://example.test/s/{token}/mcp", "args": [*plain, f"tok_{token}"]}
+    assert redacted(server) == {
+        "url": f"https://example.test/s/{HIDDEN}/mcp",
+        "args": [*plain, HIDDEN],
+    }
 
 
 NAMES = st.sampled_from(["a", "b.c", "d e"])
