@@ -4,8 +4,6 @@ The Host applies the parent's policy and budget to a child. This plugin only sta
 waits for them.
 """
 
-import os
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +12,7 @@ from typing import Annotated
 import anyio
 from pydantic import BaseModel, ConfigDict, Field
 
-from runtime_bridge import Event, HostError, RuntimeBridge, ToolContext, ToolOutput, hookimpl
+from runtime_bridge import Event, HostError, RuntimeBridge, ToolContext, ToolOutput, hookimpl, spill
 
 MAX_TASKS = 8
 HEADING_ROOM = 32
@@ -157,12 +155,6 @@ def _shortened(share: int, body: str, context: ToolContext) -> str:
     """Shorten an answer to `share` characters, and save the full text to a file."""
     if len(body) <= share or context.results_filtered:
         return body
-    try:
-        descriptor, path = tempfile.mkstemp(".md", "answer-", context.temp_dir)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(body.encode(errors="replace"))
-        marker = f"\n[... the whole answer is in {path} ...]\n"
-    except OSError as error:
-        marker = f"\n[... the whole answer could not be saved: {error.strerror} ...]\n"
+    marker = f"\n[... {spill(context.temp_dir, body)} ...]\n"
     half = max(0, share - len(marker)) // 2
     return body[:half] + marker + body[len(body) - half :]
