@@ -9,7 +9,7 @@ from pathlib import Path
 from runtime_bridge import Effects
 
 from ..policy import shell
-from ..policy.patterns import resolved
+from ..policy.patterns import path_of
 from .call_environment import PolicyContext
 
 _OUTSIDE = "It would run outside the sandbox,"
@@ -48,7 +48,7 @@ def about_arguments(effects: Effects, context: PolicyContext) -> Iterator[str]:
             yield f"{_OUTSIDE} on files that a wildcard picks."
             continue
         value = _OPTION.sub("", word)
-        for path in {resolved(cwd, value), resolved(cwd, f"{value}.git")}:
+        for path in {path_of(cwd, value), path_of(cwd, f"{value}.git")}:
             if not context.limits.can_read(path):
                 yield f"{_OUTSIDE} and names {path}, which is hidden in it."
             elif path not in own and _is_repository(path) and context.limits.can_write(path):
@@ -57,7 +57,7 @@ def about_arguments(effects: Effects, context: PolicyContext) -> Iterator[str]:
 
 def _planted_programs(named: set[str | None], cwd: Path, context: PolicyContext) -> Iterator[str]:
     """Those on PATH where the agent can write, which hide another or would run unnamed."""
-    folders = [resolved(cwd, folder) for folder in os.get_exec_path(context.env)]
+    folders = [path_of(cwd, folder) for folder in os.get_exec_path(context.env)]
     protected = [folder for folder in folders if not context.limits.can_write(folder)]
     for place, folder in enumerate(folders):
         with suppress(OSError):

@@ -35,6 +35,7 @@ from ..audit.trail import AuditTrail
 from ..paths import exists
 from ..policy import admin_limits, shell
 from ..policy.layers import Forbidden
+from ..policy.patterns import path_of
 from ..sessions import events, observations
 from ..sessions.long_texts import mask_ahead
 from ..text import clipped
@@ -371,11 +372,12 @@ class Gate:
             self._authorizer.refuse(env, action, error)
         except HostError as error:
             if quoted := error.details.get("quotes"):
-                reading = Effects(reads=(Path(quoted),))
+                reading = Effects(reads=(path_of(env.cwd, str(quoted)),))
                 await self._admit_quote(
                     env, env.action(request.call_id, tool.name, arguments, reading)
                 )
             raise
+        effects = _with_real_paths(effects, env.cwd)
         _learn_secrets(env, effects)
         if any(path.is_relative_to(env.cwd) for path in effects.writes) and not exists(env.cwd):
             raise HostError(  # or the write would make the folder again, empty but for this file
@@ -463,6 +465,20 @@ class Gate:
     ) -> None:
         result = {"call_id": call_id, "tool": tool, "status": status}
         self._audit.note("result", env.identity | result, env.mask)
+
+
+def _with_real_paths(effects: object, cwd: Path) -> Effects:
+    """Rules match real paths, and a plugin's tool may name a file as the model wrote it."""
+    if not isinstance(effects, Effects):
+        raise TypeError(
+            f"the tool's inspect function returned {type(effects).__name__}, not Effects"
+        )
+    if not (effects.reads or effects.writes):
+        return effects
+    folder = cwd / (effects.cwd or "")
+    reads = tuple(path_of(folder, str(path)) for path in effects.reads)
+    writes = tuple(path_of(folder, str(path)) for path in effects.writes)
+    return replace(effects, reads=reads, writes=writes)
 
 
 def _learn_secrets(env: CallEnvironment, effects: Effects) -> None:

@@ -11,7 +11,7 @@ from ..config.preset import names_tool
 from . import admin_limits, shell
 from .commands import command_verdict
 from .layers import EffectivePolicy
-from .patterns import literal_path, path_matches, resolved, split_host
+from .patterns import literal_path, path_matches, path_of, split_host
 from .schema import Rule
 from .verdicts import PolicyVerdict, host_verdict, settle, strictest
 
@@ -67,8 +67,8 @@ def about_paths_named(
     """The objections to the files that a line's arguments and redirects name."""
     if any(cited.rule.path and cited.rule.decision != "allow" for cited in policy.rules):
         words = dict.fromkeys(word for each in line.commands for word in each.words[1:] if word)
-        named = [resolved(cwd, word) for word in list(words)[:_MAX_ARGUMENTS_AS_PATHS]]
-        targets = [resolved(cwd, target) for target in line.redirects if target]
+        named = [path_of(cwd, word) for word in list(words)[:_MAX_ARGUMENTS_AS_PATHS]]
+        targets = [path_of(cwd, target) for target in line.redirects if target]
         read = filter(os.path.lexists, named + targets)
         yield from _objecting([_path_verdict(policy, path, "read") for path in read])
         yield from _objecting([_path_verdict(policy, path, "write") for path in targets])

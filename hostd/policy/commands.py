@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .layers import CitedRule, EffectivePolicy
-from .patterns import path_matches, resolved
+from .patterns import path_matches, path_of
 from .schema import Rule
 from .shell import Line, Simple, Words, program_of, spelled
 from .verdicts import PolicyVerdict, still_applies, strictest
@@ -69,7 +69,7 @@ def _permits(
         equals = (cited for cited in covering if cited.rule.sandbox == covering[0].rule.sandbox)
         named += [pattern for cited in equals for pattern in cited.rule.redirects]
     for target in line.redirects:
-        if not (target and any(path_matches(p, resolved(cwd, target), project) for p in named)):
+        if not (target and any(path_matches(p, path_of(cwd, target), project) for p in named)):
             return []
     return chosen
 

@@ -102,7 +102,7 @@ def anchored(pattern: str, project: Path) -> str:
     return pattern if whole else f"{escaped(project)}/{pattern}"
 
 
-def resolved(cwd: Path, word: str) -> Path:
+def path_of(cwd: Path, word: str) -> Path:
     """Where a word of a command leads, if it is a path."""
     try:
         return Path(os.path.realpath(cwd / os.path.expanduser(word)))  # noqa: PTH111

@@ -100,6 +100,8 @@ class RuntimeBridge:
 
         A change to the plugin's own table reloads it. For a section, listen for `config.changed`.
         """
+        if not hasattr(model, "model_validate"):
+            raise TypeError("settings takes a subclass of pydantic's BaseModel")
         path = (section,) if section else ("plugins", self._plugin)
         if not section:
             self._scope.activation.metadata["settings_model"] = model

@@ -21,6 +21,10 @@ from .signature import explain
 from .tables import HOOKS
 
 _UNATTENDED = ("route", "timer", "task", "stray timer", "stray task", "stray thread")
+_DECLARE_IT = (
+    ". Declare a library under `dependencies`, in a `# /// script` block or in pyproject.toml."
+    " To import a file of your own, make the plugin a package."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +68,8 @@ def describe_failure(activation: Activation, error: Exception) -> tuple[str | No
         return f"{error.filename}:{error.lineno}", f"SyntaxError: {error.msg}"
     if isinstance(error, HostError):  # a worker has found the site already
         return error.details.get("site") or _last_own_line(activation, error), str(error)
-    return _last_own_line(activation, error), describe(error)
+    advice = _DECLARE_IT if isinstance(error, ModuleNotFoundError) else ""
+    return _last_own_line(activation, error), describe(error) + advice
 
 
 def _last_own_line(activation: Activation, error: BaseException | None) -> str | None:

@@ -203,6 +203,7 @@ class Effects:
     """An argv, or a line for the shell."""
     cwd: Path | None = None
     reads: tuple[Path, ...] = ()
+    """For a tool, the gate resolves these and `writes` from `cwd`, or the session's folder."""
     writes: tuple[Path, ...] = ()
     hosts: tuple[str, ...] = ()
     diff: str | None = None
@@ -217,6 +218,16 @@ class Effects:
     """What the approver and the audit record should also know."""
     foreground: bool = False
     """Whether the call does nothing but run `command` to its end."""
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("internal", "command", "patch", "external"):
+            raise ValueError(
+                f"Effects has no kind {self.kind!r}. Use 'patch' for a tool that writes files,"
+                " 'command', 'external' or 'internal'."
+            )
+        for name in ("reads", "writes", "hosts"):
+            if isinstance(getattr(self, name), str | os.PathLike):
+                raise TypeError(f"Effects takes a tuple for {name}, also of one: {name}=(value,)")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -26,7 +26,7 @@ from ...gate.known_secrets import KnownSecrets
 from ...gate.network_needs import NetworkRules
 from ...gate.request_trial import trial_verdict
 from ...policy.layers import EffectivePolicy, Layer
-from ...policy.patterns import canonical_host, resolved, split_host
+from ...policy.patterns import canonical_host, path_of, split_host
 from ...policy.requests import MAX_PATH
 from ...policy.schema import Document
 from ...policy.store import PROJECT_POLICY, PolicyStore, digest_of, parse, read_policy
@@ -123,9 +123,9 @@ class PolicyMethods:
             line = command if isinstance(command, str) else tuple(command)
             tool, effects = "shell", Effects("command", command=line, cwd=folder, escalate=escalate)
         elif path is not None and access == "write":
-            tool, effects = "apply_patch", Effects("patch", writes=(resolved(folder, path),))
+            tool, effects = "apply_patch", Effects("patch", writes=(path_of(folder, path),))
         elif path is not None:
-            effects = Effects(reads=(resolved(folder, path),))
+            effects = Effects(reads=(path_of(folder, path),))
         elif host is not None:
             effects = Effects("external", hosts=(host,))
         else:  # a name with a dot is an MCP server's tool

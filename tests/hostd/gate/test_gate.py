@@ -1,6 +1,7 @@
 """Validate, verdict, approval, run, log: the path of every call."""
 
 import sys
+from pathlib import Path
 
 import anyio
 import pytest
@@ -52,6 +53,23 @@ async def test_the_defaults_follow_the_approval_policy(desk):
         for name, word in zip(kinds, expected, strict=True):
             result = await desk.call(name, *["allow"] * (word == "ask"))
             assert result["status"] == ("denied" if word == "deny" else "completed"), (policy, name)
+
+
+async def test_a_rule_on_a_path_holds_however_a_tool_spells_the_path(desk):
+    workspace = desk.host.workspace
+    (workspace / "link").symlink_to("keys/a.pem")
+    Home(desk.host.home).policy.write_text('[[rules]]\npath = "*.pem"\ndecision = "deny"')
+    await desk.open(sandbox_mode="danger-full-access")
+    for number, path in enumerate(["keys/a.pem", Path("keys/a.pem"), workspace / "link"]):
+        for access in ("reads", "writes"):
+            add_tool(desk.host, name := f"{access}{number}", **{access: [path]})
+            assert (await desk.call(name))["status"] == "denied", (access, path)
+
+
+@pytest.mark.parametrize("effects", [{"kind": "write"}, {"reads": "a"}, {"hosts": "example.com"}])
+def test_effects_that_the_gate_would_misread_are_refused(effects):
+    with pytest.raises((TypeError, ValueError)):
+        Effects(**effects)
 
 
 async def test_a_call_is_validated_before_anyone_is_asked_and_logged_in_order(desk):
