@@ -6,6 +6,7 @@ call behind it.
 """
 
 import json
+import os
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -42,6 +43,7 @@ _RESULT = re.compile(
     r"^Process (?:exited with code (?P<code>-?\d+)|running with session ID (?P<process>\d+))$",
     re.MULTILINE,
 )
+_PATCHED_FILE = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to): (.+)")
 _UNSEEN = "Denied: hostd cannot tell that this command would stay in the sandbox."
 _STOPPED = "It was still running when the turn ended, and was stopped."
 
@@ -86,7 +88,10 @@ class CodexActions:
         self._unseen[call.call_id] = call
         if call.name == EXEC:
             return not self._needs_hostds_shell(asked)
-        return self.possible and call.name == PATCH
+        is_patch = self.possible and call.name == PATCH
+        return is_patch and not _could_lose_data(
+            str(asked.get("input", call.arguments)), self._turn.cwd
+        )
 
     async def run_by_hostd(self, call: ToolCall) -> ToolResult:
         """Run a call through the gate. A command of Codex's is observed, as if Codex had run it."""
@@ -219,6 +224,13 @@ def read_command(line: str) -> tuple[str, ...] | str:
         return line
     plain = len(argv) == 3 and argv[0] in _SYSTEM_SHELLS and argv[1] == "-c"
     return argv[2] if plain else argv
+
+
+def _could_lose_data(patch: str, cwd: Path) -> bool:
+    """Codex replaces a file that is in the way, and does not undo a patch that fails midway."""
+    files = _PATCHED_FILE.findall(patch)
+    added = (cwd / name.strip() for action, name in files if action == "Add File")
+    return len(files) > 1 or any(map(os.path.lexists, added))
 
 
 def _leaves_sandbox(asked: Json) -> bool:

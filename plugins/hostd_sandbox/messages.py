@@ -26,6 +26,7 @@ _AUTHORITY = r"(?P<host>[\w.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>\d{1,5})
 _TUNNEL_TARGET = re.compile(_AUTHORITY, re.IGNORECASE)
 _URL_TARGET = re.compile(rf"http://(?:[^/?#@]*@)?{_AUTHORITY}(?P<path>[/?].*)?", re.IGNORECASE)
 _NOT_FORWARDED = b"host connection keep-alive upgrade proxy-connection proxy-authorization".split()
+_DESCRIBE_THE_BODY = {b"content-length", b"transfer-encoding", b"content-encoding"}
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _WEBSOCKET = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
 _REASONS = {
@@ -166,7 +167,8 @@ def forwarded_response(
 
 def _forwarded_headers(head: h11.Request | ResponseHead) -> Headers:
     """Return a message's headers without those that apply to a single connection."""
-    dropped = set(_NOT_FORWARDED)
+    named = b",".join(value for name, value in head.headers if name == b"connection")
+    dropped = {*_NOT_FORWARDED, *named.lower().replace(b",", b" ").split()} - _DESCRIBE_THE_BODY
     if b"transfer-encoding" in dict(head.headers):
         dropped.add(b"content-length")  # with both, the next hop could see a hidden request
     return [header for header in head.headers.raw_items() if header[0].lower() not in dropped]

@@ -182,6 +182,22 @@ async def test_a_project_can_be_patched_and_committed_but_has_no_say(host, model
 
 
 @pytest.mark.slow
+async def test_a_patch_replaces_no_file_and_is_never_half_applied(host, model):
+    for name in "ab":
+        (host.workspace / name).write_text(f"{name}\n")
+    update = "@@", "-a", "+new"
+    finished = await cards(
+        host,
+        model,
+        patch("*** Add File: b", "+new"),
+        patch("*** Update File: a", "*** Move to: b", *update),
+        patch("*** Update File: a", *update, "*** Add File: b/inside", "+new"),
+    )
+    assert statuses(finished) == ["failed"] * 3
+    assert [(host.workspace / name).read_text() for name in "ab"] == ["a\n", "b\n"]
+
+
+@pytest.mark.slow
 async def test_the_limits_are_the_sessions_and_the_tools_the_agents(host, model):
     writes = shell("touch made"), patch("*** Add File: made", "+x")
     finished = await cards(host, model, *writes, sandbox_mode="read-only")

@@ -179,6 +179,12 @@ def test_a_chunked_request_is_forwarded_without_a_length():
     assert request.headers == [(b"Transfer-Encoding", b"chunked")]
 
 
+def test_the_headers_that_connection_names_are_not_forwarded_unless_they_frame_the_body():
+    headers = b"Connection: X-Hop, content-length\r\nX-Hop: 1\r\nContent-Length: 4"
+    request = parse(b"POST http://a.test HTTP/1.1\r\nHost: a\r\n%b\r\n\r\n" % headers)
+    assert request.headers == [(b"Content-Length", b"4")]
+
+
 @pytest.mark.parametrize(
     ("line", "host", "port", "path"),
     [
