@@ -1,7 +1,7 @@
 """The events around a tool call."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,11 +21,14 @@ from runtime_bridge import (
     hookimpl,
 )
 
+from .file import CommandHook
 from .replies import Reply
 from .sessions import HookedSession, Sessions
 from .views import View, selected, views_of
 
 _STRICTNESS = (None, "allow", "ask", "deny")
+
+_Seen = tuple[CommandHook, View, Reply]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,7 @@ class _Checked:
     arguments: Mapping[str, Any]
     views: list[list[View]]
     verdict: Verdict | None
+    seen: list[_Seen]
 
 
 class CallHooks:
@@ -68,7 +72,7 @@ class CallHooks:
 
     @hookimpl
     async def hostd_verdict(self, action: Action) -> Verdict | None:
-        """The hooks run again if the call is not what they saw, as for a harness's own tool."""
+        """Hooks run here for what they have not seen: a harness's own tool, or a link's target."""
         session = self._sessions.get(action.session_id)
         if not (session and session.of("PreToolUse")):
             return None
@@ -78,7 +82,8 @@ class CallHooks:
             return checked.verdict
         if checked and checked.views == views_of(tool, arguments, session.place.cwd, effects):
             return checked.verdict
-        checked = await _check(session, action.call_id, tool, arguments, effects)
+        seen = checked.seen if checked else ()
+        checked = await _check(session, action.call_id, tool, arguments, effects, seen)
         if checked.arguments != arguments:
             changed = json.dumps(checked.arguments)
             return Verdict("deny", f"A hook wants this call made with {changed} instead.")
@@ -95,11 +100,15 @@ async def _check(
     tool: str,
     arguments: Mapping[str, Any],
     effects: Effects | None = None,
+    earlier: Sequence[_Seen] = (),
 ) -> _Checked:
     """Run the hooks in order. Each sees the call as the one before it left it."""
-    strictest, cwd = Reply(), session.place.cwd
+    seen, cwd = list[_Seen](), session.place.cwd
     for hook in session.of("PreToolUse"):
         for view in selected(hook, views_of(tool, arguments, cwd, effects)):
+            if known := [each for each in earlier if each[:2] == (hook, view)]:
+                seen += known
+                continue
             reply = await session.run(hook, _about(view) | {"tool_use_id": call_id})
             if reply.stops:
                 await session.stop_turn(reply.reason)
@@ -111,10 +120,12 @@ async def _check(
                     reply = Reply("deny", f"A hook's updatedInput cannot be used: {error}.")
             if reply.context:
                 session.notes.setdefault(call_id, []).append(reply.context)
-            strictest = max(strictest, reply, key=lambda each: _STRICTNESS.index(each.decision))
+            seen.append((hook, view, reply))
+    replies = (reply for *_, reply in seen)
+    strictest = max(replies, key=lambda each: _STRICTNESS.index(each.decision), default=Reply())
     reason = strictest.reason or "A PreToolUse hook decided this."
     verdict = Verdict(strictest.decision, reason) if strictest.decision else None
-    return _Checked(arguments, views_of(tool, arguments, cwd), verdict)
+    return _Checked(arguments, views_of(tool, arguments, cwd), verdict, seen)
 
 
 async def _answer(session: HookedSession, approval: Event) -> None:

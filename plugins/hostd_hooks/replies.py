@@ -11,6 +11,7 @@ _DECISIONS: dict[str, Decision] = {
     "allow": "allow",
     "approve": "allow",
     "ask": "ask",
+    "defer": "ask",
     "deny": "deny",
     "block": "deny",
 }
@@ -35,18 +36,33 @@ class Reply:
 
 
 def read_reply(event: str, code: int, stdout: str, stderr: str) -> Reply:
-    """Exit code 2 blocks, and with 0 the output counts. Raises `ValueError` for any other."""
+    """Exit code 2 blocks, and with 0 the output counts. Raises `ValueError` if the script failed."""
+    objection = objection_in(stdout)
     if code == 2:
-        return Reply("deny", stderr.strip() or f"A {event} hook blocked this, and gave no reason.")
+        said = objection or Reply()
+        reason = stderr.strip() or said.reason or f"A {event} hook blocked this, with no reason."
+        return Reply("deny", reason, stops=said.stops)
+    if reply := objection if code else _from_json(stdout):
+        return reply
     if code:
         raise ValueError(f"it exited with {code}. {stderr.strip()[-500:]}".strip())
+    if stdout.lstrip().startswith("{"):
+        raise ValueError("its output is not valid JSON")
+    return Reply(context=stdout.strip() if event in _TEXT_IS_CONTEXT else "")
+
+
+def objection_in(stdout: str) -> Reply | None:
+    """An answer that blocks, asks or stops. It counts whatever the exit code is."""
+    reply = _from_json(stdout)
+    return reply if reply and (reply.stops or reply.decision in ("deny", "ask")) else None
+
+
+def _from_json(stdout: str) -> Reply | None:
     said = None
     with suppress(ValueError, RecursionError):
         said = json.loads(stdout)
     if not isinstance(said, dict):
-        if stdout.lstrip().startswith("{"):
-            raise ValueError("its output is not valid JSON")
-        return Reply(context=stdout.strip() if event in _TEXT_IS_CONTEXT else "")
+        return None
     specific = _table(said.get("hookSpecificOutput"))
     permission = _table(specific.get("decision"))
     stops = said.get("continue") is False or permission.get("interrupt") is True

@@ -23,6 +23,7 @@ from runtime_bridge import (
 )
 
 from .file import CommandHook
+from .replies import objection_in
 from .scripts import SHELL, with_own_scripts
 
 MAX_OUTPUT = 4 << 20
@@ -35,7 +36,7 @@ _NOT_FOUND = re.compile(r"No such file|not found|No module named|Cannot find mod
 
 
 class Hindered(HostError):
-    """A hook gave no answer, and it seems that the sandbox is the cause."""
+    """A hook gave no answer, and it seems that confining it is the cause."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +138,7 @@ class Run:
             return await self._talk(await owner.open_process(argv, cwd=cwd, env=self._env, grace=1))
 
     async def _watched(self) -> Outcome | str:
-        """Run it with the user's rights, or return why it was stopped."""
+        """Run it with the user's rights, or return why it was stopped before it had any effect."""
         place, env = self.place, self._env
         # What an agent plants must not take the place of a program or a module that a guard uses.
         env["PATH"] = os.pathsep.join(sorted(os.get_exec_path(env), key=self._is_agents))
@@ -162,9 +163,16 @@ class Run:
             file.seek(0)
             if not (left := file.read()):
                 return outcome
-        return (
-            reason if isinstance(reason := json.loads(left), str) else "it cannot be watched here"
-        )
+        if (stop := json.loads(left)) == job:
+            return "it cannot be watched here"
+        reason, effect = stop
+        if effect:  # a second start would repeat it
+            raise Hindered(
+                f"it was stopped outside the sandbox, because {reason}. It had already {effect},"
+                " so it was not started again inside. Split it into two hooks, or give it"
+                ' "sandbox": true, or false if it runs none of the project\'s code.'
+            )
+        return str(reason)
 
     def _is_agents(self, folder: str) -> bool:
         path = self.place.cwd / folder
@@ -200,7 +208,7 @@ class Run:
                 raise Hindered(f"{error} {explanation}") from None
             outcome = await self._talk(process)
         said = outcome.stderr.strip()[-500:]
-        if outcome.code not in (0, 2):
+        if outcome.code not in (0, 2) and not objection_in(outcome.stdout):
             # A script of the user's was written for more rights than it had here.
             is_users = limits.readable != place.limits.readable
             hindered = is_users and (sandbox.explain(said, limits) or _NOT_FOUND.search(said))

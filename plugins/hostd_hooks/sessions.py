@@ -1,7 +1,7 @@
 """The open sessions that have hooks, and running an event's hooks for one of them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -118,6 +118,14 @@ async def _reply_of(run: Run) -> Reply:
     return replace(reply, decision=None)
 
 
+def _each_once(hooks: Iterable[CommandHook]) -> list[CommandHook]:
+    """A hook may be in several files, as after an import."""
+    first: dict[tuple[str, ...], CommandHook] = {}
+    for hook in hooks:
+        first.setdefault((hook.event, hook.matcher, repr(hook.handler)), hook)
+    return list(first.values())
+
+
 class Sessions:
     """The sessions in memory that have hooks. As a container, it holds their ids."""
 
@@ -137,7 +145,8 @@ class Sessions:
     async def load(self, where: TurnInfo | ToolContext | CompactionInfo) -> HookedSession | None:
         """Read a session's hooks as they are now. None if it has never had any."""
         session_id, project = where.session_id, self._sources.project_of(where.cwd)
-        hooks = [hook for file in self._sources.in_force(project) for hook in file.hooks]
+        listed = (hook for file in self._sources.in_force(project) for hook in file.hooks)
+        hooks = _each_once(listed)
         if not hooks and session_id not in self:
             return None
         fields = await self._common_fields(session_id)

@@ -5,8 +5,11 @@ a path (seccomp_unotify(2)) until this process has followed that path, link by l
 confine hostile code, which could change the path meanwhile. It need not: until the first such path,
 only the user's own code has run.
 
-Descriptor 3 is a file with the job as JSON. It is emptied if the command runs, and then gets the
-reason if the command is stopped. This file imports nothing of hostd, so that it starts quickly.
+It also notes the command's first effect, such as a write or a connection. A command that has had
+none can be started elsewhere as if it had never run.
+
+Descriptor 3 is a file with the job as JSON. It is emptied if the command runs. If the command is
+stopped, it gets the reason and that effect. This file imports nothing of hostd, to start quickly.
 """
 # ruff: noqa: PTH115, PTH118, PTH123 (pathlib is slow to import)
 
@@ -15,6 +18,7 @@ import errno
 import fcntl
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -34,8 +38,9 @@ _Paths = tuple[tuple[int | None, int], ...]
 """For each path of a call: the positions of its folder's descriptor, if any, and of its name."""
 _PLAIN: _Paths = ((None, 0),)
 _AT: _Paths = ((0, 1),)
-_NEW_VIEW: _Paths = ()  # after such a call, a path no longer means what it means here
-_CALLS: dict[str, tuple[int | None, int | None, _Paths]] = {  # numbers on x86-64 and on arm64
+_NONE: _Paths = ()
+_NEW_VIEW = None  # after such a call, a path no longer means what it means here
+_CALLS: dict[str, tuple[int | None, int | None, _Paths | None]] = {  # on x86-64 and on arm64
     "open": (2, None, _PLAIN),
     "creat": (85, None, _PLAIN),
     "openat": (257, 56, _AT),
@@ -48,6 +53,7 @@ _CALLS: dict[str, tuple[int | None, int | None, _Paths]] = {  # numbers on x86-6
     "mkdirat": (258, 34, _AT),
     "unlink": (87, None, _PLAIN),
     "unlinkat": (263, 35, _AT),
+    "rmdir": (84, None, _PLAIN),
     "chmod": (90, None, _PLAIN),
     "fchmodat": (268, 53, _AT),
     "symlink": (88, None, ((None, 1),)),
@@ -57,6 +63,9 @@ _CALLS: dict[str, tuple[int | None, int | None, _Paths]] = {  # numbers on x86-6
     "renameat2": (316, 276, ((0, 1), (2, 3))),
     "link": (86, None, ((None, 0), (None, 1))),
     "linkat": (265, 37, ((0, 1), (2, 3))),
+    "socket": (41, 198, _NONE),
+    "connect": (42, 203, _NONE),
+    "kill": (62, 129, _NONE),
     "mount": (165, 40, _NEW_VIEW),
     "move_mount": (429, 429, _NEW_VIEW),
     "chroot": (161, 51, _NEW_VIEW),
@@ -66,6 +75,11 @@ _CALLS: dict[str, tuple[int | None, int | None, _Paths]] = {  # numbers on x86-6
 _MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
 """Each one's column in `_CALLS`, its audit architecture, and its number for seccomp(2)."""
 _IO_URING_SETUP, _X32 = 425, 1 << 30
+
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_NO_FILE = re.compile(r"/dev/(null|tty)$|/proc/")  # the latter for /dev/stderr
+_CACHE = re.compile(r"/(__pycache__|\.cache/[^/]+|go/telemetry|hsperfdata_\w+)/")
+_NAME_SERVICE = re.compile(r"(/var)?/run/(nscd|systemd/userdb)/|/var/lib/sss/")
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
@@ -78,12 +92,15 @@ _NOTIFICATION, _RESPONSE = struct.Struct("=QIIiIQ6Q"), struct.Struct("=QqiI")
 class Tripwire:
     """Watches one command for paths below `folders`, other than those below `exceptions`."""
 
-    def __init__(self, folders: list[str], exceptions: list[str]) -> None:
+    def __init__(self, folders: list[str], exceptions: list[str], temp: str) -> None:
         column, self._architecture, self._seccomp = _MACHINES[os.uname().machine]
         self._calls = {row[:2][column]: (name, row[2]) for name, row in _CALLS.items()}
         self._folders = tuple(f"{each.rstrip('/')}/" for each in folders)
         self._exceptions = tuple(f"{each}/" for each in exceptions)
         self._libc = ctypes.CDLL(None, use_errno=True)
+        self._temp = f"{os.path.realpath(temp)}/"
+        self._temp_files: set[str] = set()
+        self._effect: str | None = None
 
     def run(self, argv: list[str], env: dict[str, str]) -> int:
         """Return the command's exit code."""
@@ -104,7 +121,7 @@ class Tripwire:
                 code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
                 deadline = time.monotonic() + _LINGER
             elif ready and (reason := self._answer(listeners[0])):
-                os.pwrite(_JOB, json.dumps(reason).encode(), 0)
+                os.pwrite(_JOB, json.dumps([reason, self._effect]).encode(), 0)
                 with suppress(ProcessLookupError):
                     os.killpg(child, signal.SIGKILL)  # any other process can open nothing more
                 return 1
@@ -158,7 +175,12 @@ class Tripwire:
             fcntl.ioctl(listener, _SEND, _RESPONSE.pack(key, 0, 0, _CONTINUE))
         return None
 
-    def _objection(self, pid: int, call: str, paths: _Paths, arguments: list[int]) -> str | None:
+    def _objection(
+        self, pid: int, call: str, paths: _Paths | None, arguments: list[int]
+    ) -> str | None:
+        if paths is None:
+            return f"its {call} call cannot be checked"
+        step = ""
         try:
             for folder, name in paths:
                 descriptor = _AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
@@ -168,9 +190,35 @@ class Tripwire:
                     excepted = f"{step}/".startswith(self._exceptions)
                     if step.startswith(self._folders) and not excepted:
                         return f"it uses {step}"
+            self._effect = self._effect or self._effect_of(pid, call, step, arguments)
         except OSError:
-            paths = _NEW_VIEW
-        return None if paths else f"its {call} call cannot be checked"
+            return f"its {call} call cannot be checked"
+        return None
+
+    def _effect_of(self, pid: int, call: str, path: str, arguments: list[int]) -> str | None:
+        """What a call does that someone could notice. `path` is the last one that it names."""
+        match call:
+            case "execve" | "execveat" | "chdir" | "mkdir" | "mkdirat":
+                return None
+            case "socket":  # only a stream needs `connect` to send
+                is_stream = arguments[1] & 0xF == socket.SOCK_STREAM
+                return None if is_stream or arguments[0] == socket.AF_NETLINK else "used a socket"
+            case "connect":
+                address = _text_at(pid, arguments[1] + 2)  # after its family
+                return None if _NAME_SERVICE.match(address) else "made a connection"
+            case "kill":
+                return "sent a signal" if arguments[1] else None
+            case "open" | "openat" | "openat2":
+                flags = arguments[1 if call == "open" else 2]
+                if call == "openat2":
+                    flags = int.from_bytes(_bytes_at(pid, flags)[:4], sys.byteorder)
+                if not flags & _WRITES or _NO_FILE.match(path):
+                    return None
+                if flags & os.O_EXCL and path.startswith(self._temp):
+                    self._temp_files.add(path)
+                elif flags & os.O_APPEND and path not in self._temp_files:
+                    return f"changed {path}"  # a log, even among caches
+        return None if path in self._temp_files or _CACHE.search(path) else f"changed {path}"
 
 
 def steps(path: str, pid: int | str = "self") -> Iterator[str]:
@@ -206,9 +254,13 @@ def _programs(path: str, pid: int) -> Iterator[str]:
         path = os.path.join(f"/proc/{pid}/cwd", os.fsdecode(words[0]))
 
 
-def _text_at(pid: int, address: int) -> str:
+def _bytes_at(pid: int, address: int) -> bytes:
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        return os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])
+        return os.pread(memory.fileno(), 4096, address)
+
+
+def _text_at(pid: int, address: int) -> str:
+    return os.fsdecode(_bytes_at(pid, address).partition(b"\0")[0])
 
 
 def _is_readable(listener: int) -> bool:
@@ -227,7 +279,8 @@ def _has_children() -> bool:
 
 def _main() -> int:
     job: dict[str, Any] = json.loads(os.pread(_JOB, os.fstat(_JOB).st_size, 0))
-    return Tripwire(job["folders"], job["exceptions"]).run(job["argv"], job["env"])
+    temp = job["env"].get("TMPDIR") or "/tmp"
+    return Tripwire(job["folders"], job["exceptions"], temp).run(job["argv"], job["env"])
 
 
 if __name__ == "__main__":

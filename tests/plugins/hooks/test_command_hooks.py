@@ -2,8 +2,10 @@
 
 import json
 import shlex
+import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -426,3 +428,44 @@ async def test_steering_is_checked_and_a_turn_that_does_not_complete_is_told(
         await anyio.sleep(0.01)
     told = {each["hook_event_name"]: each.get("error") for each in read()}
     assert told == {"StopFailure": "authentication_failed", "Interrupt": None}
+
+
+@pytest.mark.parametrize(
+    ("first", "goes_on"),
+    [
+        ("echo called >> ../log", False),
+        pytest.param("echo called > ../log", False, marks=pytest.mark.slow),
+        pytest.param("echo called > /dev/tcp/127.0.0.1/PORT", False, marks=pytest.mark.slow),
+        pytest.param("echo called > /dev/udp/127.0.0.1/PORT", False, marks=pytest.mark.slow),
+        pytest.param("t=$(mktemp -p ..); mv $t ../log", False, marks=pytest.mark.slow),
+        pytest.param("id 2>/dev/null >/dev/stderr; mkdir -p ../a", True, marks=pytest.mark.slow),
+        pytest.param("t=$(mktemp); cat > $t; rm $t", True, marks=pytest.mark.slow),
+    ],
+)
+async def test_your_hook_that_has_had_an_effect_is_not_started_again(host, own, first, goes_on):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        first = first.replace("PORT", str(server.getsockname()[1]))
+        own(PreToolUse=f"{first}; echo ran >> inside")
+        result = await shell(host, "true")
+    assert (host.workspace / "inside").exists() == goes_on
+    assert result["status"] == ("completed" if goes_on else "denied")
+
+
+async def test_a_hook_sees_a_call_once_though_it_is_listed_twice_or_a_link_is_found(
+    host, own, seen
+):
+    record, read = seen
+    own(PreToolUse=[("apply_patch", record), ("apply_patch", record)])
+    (host.workspace / "a.py").symlink_to("target.py")
+    await host.client.call_tool(await host.session(), "apply_patch", {"input": PATCH})
+    assert len(read()) == 1
+
+
+@pytest.mark.parametrize("code", [0, 1, 2])
+def test_a_denial_counts_with_any_exit_code_and_an_allow_only_with_zero(code):
+    def decision(word):
+        said = json.dumps({"hookSpecificOutput": {"permissionDecision": word}})
+        with suppress(ValueError):
+            return read_reply("PreToolUse", code, said, "").decision
+
+    assert (decision("deny"), decision("allow") == "allow") == ("deny", code == 0)
