@@ -147,7 +147,7 @@ class GeneratedMethods:
     @rpc('memory.set')
     def memory_set(self, *, text: str, revision: str | None = ...) -> types.MemoryFile: 'Replace MEMORY.md; with a `revision`, only if it has not changed since that was read.'
     @rpc('memory.status')
-    def memory_status(self) -> types.MemoryStatus: "How many sessions wait to be learned from, and today's tokens."
+    def memory_status(self, *, session_id: str | None = ...) -> types.MemoryStatus: "How many sessions wait to be learned from, today's tokens, and one session's usage."
     @rpc('model.describe')
     def model_describe(self, *, session_id: str | None = ..., env: Mapping[str, str] | None = ..., prepare: bool = ...) -> types.Model: 'The model that a turn would use, and what to tell or ask the user first.'
     @rpc('model.list')

@@ -1,9 +1,11 @@
 """Long-term memory: MEMORY.md goes into prompts, and idle sessions add to it."""
 
+from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 from runtime_bridge import Event, RuntimeBridge, hookimpl
-from runtime_bridge.protocol import MemoryStatus
+from runtime_bridge.protocol import MemoryStatus, Usage
 
 from .learner import Learner
 from .memory import Memory
@@ -18,16 +20,19 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     models, policy = await bridge.require("models"), await bridge.require("policy")
     learner = Learner(bridge, memory, settings, models, policy)
 
-    def status() -> MemoryStatus:
-        """How many sessions wait to be learned from, and today's tokens."""
-        return {
+    def status(session_id: str | None = None) -> MemoryStatus:
+        """How many sessions wait to be learned from, today's tokens, and one session's usage."""
+        today: MemoryStatus = {
             "waiting": len(learner.backlog),
             "tokens_today": learner.backlog.spent_today(),
             "daily_tokens": settings.daily_tokens,
         }
+        if session_id is None:
+            return today
+        return {**today, "usage": cast(Usage, asdict(learner.backlog.usage_of(session_id)))}
 
     def forget_session(event: Event) -> None:
-        learner.backlog.remove(event["session_id"])
+        learner.backlog.forget(event["session_id"])
         memory.forget_session(event["session_id"])
 
     bridge.add_hooks(memory)

@@ -1,11 +1,11 @@
-"""The sessions still to learn from, and the tokens spent today. Both survive a restart."""
+"""The sessions still to learn from, and the tokens spent on that. Both survive a restart."""
 
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 
-from runtime_bridge import RuntimeBridge, open_database
+from runtime_bridge import RuntimeBridge, Usage, open_database
 
 from .document import Fact
 
@@ -13,7 +13,8 @@ _MIGRATIONS = [
     """CREATE TABLE sessions (
         session_id TEXT PRIMARY KEY, due REAL, after INTEGER, failures INTEGER, facts TEXT
     );
-    CREATE TABLE spending (day TEXT PRIMARY KEY, tokens INTEGER)"""
+    CREATE TABLE spending (day TEXT PRIMARY KEY, tokens INTEGER)""",
+    "CREATE TABLE usage (session_id TEXT PRIMARY KEY, usage TEXT)",
 ]
 
 
@@ -31,7 +32,7 @@ class Pending:
 
 
 class Backlog:
-    """The SQLite tables of pending sessions and daily token use."""
+    """The SQLite tables of pending sessions, and of token use by day and by session."""
 
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._database = open_database(bridge, _MIGRATIONS)
@@ -82,6 +83,20 @@ class Backlog:
     def spend(self, tokens: int) -> None:
         total = self.spent_today() + tokens
         self._write("INSERT OR REPLACE INTO spending VALUES (?, ?)", [_today(), total])
+
+    def usage_of(self, session_id: str) -> Usage:
+        query = "SELECT usage FROM usage WHERE session_id = ?"
+        row = self._database.execute(query, [session_id]).fetchone()
+        return Usage(**json.loads(row[0])) if row else Usage()
+
+    def add_usage(self, session_id: str, usage: Usage) -> None:
+        total = json.dumps(asdict(self.usage_of(session_id) + usage))
+        self._write("INSERT OR REPLACE INTO usage VALUES (?, ?)", [session_id, total])
+
+    def forget(self, session_id: str) -> None:
+        """Remove all about a session that was deleted."""
+        self.remove(session_id)
+        self._write("DELETE FROM usage WHERE session_id = ?", [session_id])
 
     def _write(self, statement: str, values: Sequence[object]) -> bool:
         with self._database as database:

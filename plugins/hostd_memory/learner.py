@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -121,26 +122,46 @@ class Learner:
             return self.backlog.finish(pending)
 
         route = replace(route, model=self._settings.model or route.model)
-        project = project_of(Path(session["cwd"]))
-        facts = await self._extract(route, session, project, pending)
+        facts = await self._extract(route, session, pending)
         if self.backlog.advance(session_id, session["seq"], facts) and facts:
-            dropped = await self._superseded(route, project, facts)
+            projects, dropped = {fact.project for fact in facts if fact.project}, set[str]()
+            for project in sorted(projects) or [project_of(Path(session["cwd"]))]:
+                dropped |= await self._superseded(route, session_id, project, facts)
             if self.backlog.advance(session_id, session["seq"], facts):
                 self._memory.edit(partial(_merged, new=facts, dropped=dropped))
                 self.backlog.advance(session_id, session["seq"], [])
         return self.backlog.finish(pending)
 
-    async def _extract(
-        self, route: ModelRoute, session: Event, project: str, pending: Pending
-    ) -> list[Fact]:
+    async def _extract(self, route: ModelRoute, session: Event, pending: Pending) -> list[Fact]:
         """Ask the model for the facts in a session's user messages.
 
         Progress is saved after each request, so a long session can use several days' budgets.
         """
+        session_id = session["session_id"]
+        mask = partial(self._policy.mask, session_id=session_id)
+        facts = list(pending.facts)
+        said, folders = await self._read(session, pending.after)
+        for folder, numbers in groupby(said, folders.get):
+            project = project_of(Path(folder or session["cwd"]))
+            for piece in _pieces({seq: said[seq] for seq in numbers}, _room(route)):
+                material = {"project": project, "messages": list(piece.values())}
+                answer = await self._ask(route, session_id, "extract", material)
+                facts += facts_from(answer, session_id, project, mask)
+                if not self.backlog.advance(session_id, max(piece), facts):
+                    return facts
+        return facts
+
+    async def _read(self, session: Event, start: int) -> tuple[dict[int, str], dict[int, str]]:
+        """The user's messages after `start`, and the folder that each was said in, by `seq`."""
         session_id, turns = session["session_id"], set(session["turns"])
         mask = partial(self._policy.mask, session_id=session_id)
         said: dict[int, str] = {}
-        after = pending.after
+        folders: dict[int, str] = {}
+        after, folder = max(start - 1, 0), ""
+        first = {"session_id": session_id, "after": after, "limit": 1}
+        events = (await self._bridge.call("session.events", first))["events"]
+        if not any(event["type"] == "turn.started" for event in events):
+            after = 0  # only the start of a turn names its folder
         while after < session["seq"]:
             page = await self._bridge.call(
                 "session.events", {"session_id": session_id, "after": after}
@@ -148,20 +169,20 @@ class Learner:
             events = [event for event in page["events"] if event["seq"] <= session["seq"]]
             said |= said_by_user((event for event in events if event.get("turn_id") in turns), mask)
             for event in events:
-                if event["type"] == "surface.replaced" and event["reason"] == "denied":
+                if event["type"] == "turn.started":
+                    folder = event.get("cwd", "")
+                elif event["seq"] in said:
+                    folders[event["seq"]] = folder
+                elif event["type"] == "surface.replaced" and event["reason"] == "denied":
                     for seq in event["replaces"]:  # a hook kept this message from the model
                         said.pop(seq, None)
             after = page["events"][-1]["seq"] if page["more"] else session["seq"]
-        facts = list(pending.facts)
-        for piece in _pieces(said, _room(route)):
-            messages = list(piece.values())
-            answer = await self._ask(route, "extract", {"project": project, "messages": messages})
-            facts += facts_from(answer, session_id, project, mask)
-            if not self.backlog.advance(session_id, max(piece), facts):
-                break
-        return facts
+        return {seq: text for seq, text in said.items() if seq > start}, folders
 
-    async def _superseded(self, route: ModelRoute, project: str, new: Sequence[Fact]) -> set[str]:
+    async def _superseded(
+        self, route: ModelRoute, session_id: str, project: str, facts: Sequence[Fact]
+    ) -> set[str]:
+        new = [fact for fact in facts if fact.project in (None, project)]
         topic = " ".join(fact.text for fact in new)
         known = most_relevant(applying_to(self._memory.facts(), project), topic, _room(route))
         if not known:
@@ -172,9 +193,12 @@ class Learner:
             },
             "new": {f"new-{fact.id}": fact.text for fact in new},
         }
-        return set(map(str, list_in(await self._ask(route, "merge", question), "drop")))
+        answer = await self._ask(route, session_id, "merge", question)
+        return set(map(str, list_in(answer, "drop")))
 
-    async def _ask(self, route: ModelRoute, task: str, material: dict[str, Any]) -> str:
+    async def _ask(
+        self, route: ModelRoute, session_id: str, task: str, material: dict[str, Any]
+    ) -> str:
         instructions, text = prompt(task), json.dumps(material, ensure_ascii=False)
         most = len((instructions + text).encode()) // 3 + MAX_ANSWER_TOKENS
         if self.backlog.spent_today() + most > self._settings.daily_tokens:
@@ -185,6 +209,7 @@ class Learner:
         response = await self._models.complete(request)
         if used := response.usage.input_tokens + response.usage.output_tokens:
             self.backlog.spend(used - most)
+            self.backlog.add_usage(session_id, response.usage)
         return response.message.text
 
 

@@ -1,6 +1,10 @@
 """Results of `memory.*`."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
+
+from .models import Usage
 
 
 class MemoryFact(TypedDict):
@@ -29,3 +33,5 @@ class MemoryStatus(TypedDict):
     waiting: int
     tokens_today: int
     daily_tokens: int
+    usage: NotRequired[Usage]
+    """What learning from the session that was named has used."""

@@ -38,6 +38,9 @@ async def status(chat: Chat, _: str) -> None:
         "approvals": session.get("approval_policy"),
         "daemon": f"hostd {info['version']}, process {info['pid']}, {abbreviated(info['home'])}",
     }
+    if "memory.status" in chat.methods:
+        learning = (await here.client.memory_status(session_id=here.id)).get("usage", {})
+        rows["used"] += f"; for memory {tokens(learning)}" if tokens(learning) else ""
     running = background_rows(await chat.background_commands(here.id))
     lines = [f"{id}: {command} {urls.strip('-')}" for id, urls, command in running]
     chat.view.table([*rows.items(), *(("background", line) for line in lines or ["none"])])

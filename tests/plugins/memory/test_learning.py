@@ -272,3 +272,22 @@ async def test_a_message_that_a_hook_denied_is_not_learned_from(host, model):
     await host.run("Always use tabs.", session)
     await watch.settled(1)
     assert "private matter" not in "".join(request.text for request in model.requests)
+
+
+async def test_a_fact_belongs_to_the_folder_that_it_was_said_in_and_its_cost_to_the_session(
+    host, model, tmp_path
+):
+    watch, session = Watch(host), await host.session()
+    await host.call("config.set", key="plugins.memory.idle_seconds", value=1e6)
+    await host.call("plugin.reload", name="memory")
+    model.script("Noted.", "Noted.", *(found(fact, scope="project") for fact in ("Nox.", "Tox.")))
+    await host.run("We test with nox here.", session)
+    await host.call("session.update", session_id=session, cwd=str(tmp_path))
+    await host.call("config.set", key="plugins.memory.idle_seconds", value=0)
+    await host.call("plugin.reload", name="memory")
+    await host.run("And with tox here.", session)
+    facts = {fact["text"]: fact["project"] for fact in (await watch.settled(2))["facts"]}
+    assert facts == {"Nox.": str(host.workspace), "Tox.": str(tmp_path)}
+    status = await host.call("memory.status", session_id=session)
+    used = status["usage"]["input_tokens"] + status["usage"]["output_tokens"]
+    assert used == status["tokens_today"] > 0

@@ -78,7 +78,7 @@ export type McpState = { name: string; state: string; error: string | null; warn
 export type McpTool = { name: string; description: string; read_only: boolean };
 export type MemoryFact = { id: string; text: string; heading: string; project: string | null; session_id: string | null };
 export type MemoryFile = { path: string; text: string; revision: string; facts: Array<MemoryFact> };
-export type MemoryStatus = { waiting: number; tokens_today: number; daily_tokens: number };
+export type MemoryStatus = { waiting: number; tokens_today: number; daily_tokens: number; usage?: Usage };
 export type Message = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "message"; role: "user" | "assistant"; text: string; reasoning?: string; calls?: Array<Record<string, any>>; images?: Array<Record<string, any>>; source?: string; provider_data?: Record<string, any>; call_id?: string };
 export type MethodDescription = { name: string; description: string; params: Array<Record<string, any>>; result: Record<string, any> };
 export type Model = { provider: string; model: string; wire_api: string; context_window: number | null; reasoning_effort: string | null; notice: string | null; consent: string | null };
@@ -252,7 +252,7 @@ export interface Methods {
   "memory.forget": { params: { ids: Array<string>; revision?: string | null }; result: MemoryFile };
   "memory.get": { params: Record<string, never>; result: MemoryFile };
   "memory.set": { params: { text: string; revision?: string | null }; result: MemoryFile };
-  "memory.status": { params: Record<string, never>; result: MemoryStatus };
+  "memory.status": { params: { session_id?: string | null }; result: MemoryStatus };
   "model.describe": { params: { session_id?: string | null; env?: Record<string, string> | null; prepare?: boolean }; result: Model };
   "model.list": { params: { provider?: string | null; session_id?: string | null; env?: Record<string, string> | null }; result: ModelList };
   "model.providers": { params: Record<string, never>; result: ModelProviders };
