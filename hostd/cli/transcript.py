@@ -6,7 +6,6 @@ logged event that follows.
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from hostd.cli.describe import Style, headline, plural, progress_bar, replacement, styled_diff
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 _TITLE_LINES = 8
 _DIFF_LINES = 200
 _LINE_CELLS = 400
-_ENDING = r"\[(exit code|killed by signal|timed out)|Denied: |Interrupted: "
 _STEPS: dict[str, tuple[str, Style]] = {
     "completed": ("[x]", "dim"),
     "in_progress": ("[>]", "cyan"),
@@ -213,7 +211,9 @@ class Transcript:
         output = "\n".join(filter(None, (event["output"].rstrip("\n"), event.get("error"))))
         if not completed:
             before, _, last = output.rpartition("\n")
-            explains_itself = re.match(_ENDING, last)
+            is_command = "timed_out" in (event.get("details") or {})  # whose output has a footer
+            is_refusal = event["status"] in ("denied", "interrupted") and not before
+            explains_itself = is_command or is_refusal
             self._rest_of_output(card, before if explains_itself else output)
             self._output(card, last if explains_itself else event["status"], "red")
         elif card.diff:

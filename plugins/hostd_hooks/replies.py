@@ -36,7 +36,7 @@ class Reply:
 
 
 def read_reply(event: str, code: int, stdout: str, stderr: str) -> Reply:
-    """Exit code 2 blocks, and with 0 the output counts. Raises `ValueError` if the script failed."""
+    """Exit code 2 blocks, and with 0 the output counts. Raises `ValueError` for a failure."""
     objection = objection_in(stdout)
     if code == 2:
         said = objection or Reply()
