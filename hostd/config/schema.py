@@ -142,7 +142,9 @@ class Config(Section):
     allow_escalation: bool = True
     allow_approvals: bool = True
     """If false, whatever would need an approval is denied."""
-    mcp_without_approval: Annotated[Literal["all", "read-only"], BeforeValidator(_keyword)] = "all"
+    mcp_without_approval: Annotated[Literal["all", "read-only"], BeforeValidator(_keyword)] = (
+        "read-only"
+    )
     """The MCP tools that the policy `never` runs with no rule. Full access runs all."""
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
     shell_environment_policy: ShellEnvironmentPolicy = Field(default_factory=ShellEnvironmentPolicy)

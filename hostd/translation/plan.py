@@ -84,8 +84,8 @@ class Plan:
             self.note("tightened", origin, f"{why}, so every command and edit asks first")
 
     def unknown(self, key: str, value: object) -> None:
-        """Record a key that is not classified. Its names tell whether it may restrict something."""
-        if _RESTRICTS.search(" ".join([key, *(value if isinstance(value, dict) else ())])):
+        """Record a key that is not classified."""
+        if may_restrict(key, value):
             self.no_equal(key, "deny", "it is not known, and may restrict something")
         else:
             self.note("dropped", key, "hostd has no such setting")
@@ -118,6 +118,11 @@ class Plan:
             ]
             if self.rules[origin] != rules:
                 self.note("dropped", origin, "what it allows would run without that question")
+
+
+def may_restrict(key: str, value: object) -> bool:
+    """Whether the name of an unknown key, or of a key in its table, suggests a restriction."""
+    return bool(_RESTRICTS.search(" ".join([key, *(value if isinstance(value, dict) else ())])))
 
 
 def dotted(*path: str) -> str:

@@ -15,7 +15,6 @@ ORDERS: dict[str, tuple[object, ...]] = {
     "approval_policy": ("untrusted", "on-request", "never"),
     "allow_escalation": (False, True),
     "allow_approvals": (False, True),
-    "mcp_without_approval": ("read-only", "all"),
     "sandbox_workspace_write.network_access": (False, True),
     "sandbox_workspace_write.other_hosts": ("deny", "ask"),
     "shell_environment_policy.inherit": ("none", "core", "all"),

@@ -116,6 +116,7 @@ def test_a_tool_of_an_mcp_server_is_called(from_wheel):
     script = shutil.copy(CHECKOUT / "verify/servers/sdk.py", user.home.parent)
     entry = {"command": str(user.python), "args": ["-P", str(script)]}
     user.call("config.set", key="mcp_servers.sdk", value=entry)
+    user.call("config.set", key="mcp_without_approval", value="all")
     assert user.call("mcp.list", name="sdk", wait=True)["servers"][0]["state"] == "ready"
     session = user.call("session.create", cwd=str(user.workspace), approval_policy="never")
     result = user.call(

@@ -55,6 +55,8 @@ class Traffic:
         daemon.configure(tomlkit.dumps({"harnesses": {HARNESS: harness}}))
         daemon.configure(f"[plugins.codex]\ncommand = {json.dumps(str(codex))}")
         daemon.configure("max_servers = 4")
+        config = daemon.home / "config.toml"  # a key of the top level goes before every table
+        config.write_text(f'mcp_without_approval = "all"\n{config.read_text()}')
 
     def client(self) -> Client:
         return Client(self.daemon.home, start=False, reconnect=False)

@@ -107,9 +107,7 @@ def _is_trusted(client: SyncClient, cwd: str) -> bool:
 
 
 def _create(client: SyncClient, args: argparse.Namespace, cwd: str, *, as_configured: bool) -> str:
-    chosen = options.settings(args)
-    chosen["config"] = {"mcp_without_approval": "read-only", **(chosen["config"] or {})}
-    settings = {"cwd": cwd, "env": os.environ, "title": args.title, **chosen}
+    settings = {"cwd": cwd, "env": os.environ, "title": args.title, **options.settings(args)}
     session_id: str = client.call("session.create", settings)["session_id"]
     session = client.get_session(session_id)
     if "sandbox_mode" in session["defaults"] and not (as_configured or args.plan):

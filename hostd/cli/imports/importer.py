@@ -41,7 +41,7 @@ _LISTS_TO_JOIN = (
 _RESTRICTING = {
     *("approval_policy", "sandbox_mode", "allow_escalation", "sandbox_workspace_write"),
     *("shell_environment_policy", "history", "plugins", "profile", "projects"),
-    *("allow_approvals", "mcp_without_approval"),
+    "allow_approvals",
 }
 _SERVER_IDENTITY = ("command", "args", "cwd", "url")
 _DEFAULT_SKILLS = "~/.agents/skills"

@@ -184,8 +184,6 @@ def _approvals(codex: Table, plan: Plan) -> None:
             if read.rules:
                 why = "it rejects some requests, so all are rejected, also for MCP tools"
                 plan.note("tightened", "approval_policy", why)
-    if policy == "never" or table_at(codex, "mcp_servers"):  # `-a never` may come later
-        plan.set("mcp_without_approval", "read-only")
     for path in table_at(codex, "projects"):
         if is_trusted(codex, path):
             plan.settings.setdefault("projects", {})[path] = {"trust_level": "trusted"}

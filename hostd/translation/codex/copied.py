@@ -1,14 +1,15 @@
 """Makes the restrictions hold in a config.toml that was copied from Codex, not imported. Pure."""
 
+from difflib import get_close_matches
+
 from hostd.config.overrides import merged
-from hostd.translation.plan import GUARDING_EVENTS, Plan, Table, table_at
+from hostd.config.schema import Config
+from hostd.translation.plan import GUARDING_EVENTS, Plan, Table, may_restrict, table_at
 
-from . import config
+from . import config, keys
 
-_ONLY_IN_CODEX = (
-    *("features", "default_permissions", "permissions", "web_search", "tools"),
-    *("agents", "memories", "skills", "hooks"),
-)
+_ONLY_IN_CODEX = sorted(keys.TRANSLATED - Config.model_fields.keys())
+_KNOWN = sorted(keys.KNOWN | Config.model_fields.keys())
 _SERVER_KEYS = {
     *("tools", "default_tools_approval_mode"),
     *("environment_id", "experimental_environment"),
@@ -27,9 +28,12 @@ def with_restrictions(tables: Table) -> tuple[Table, list[str]]:
         plan.no_equal("A setting of Codex", "deny", f"it cannot be read ({error})")
     if any(event in plan.hooks for event in GUARDING_EVENTS):
         plan.no_equal("hooks", "deny", "they run only after `hostd import codex`")
+    elif plan.hooks:
+        plan.note("dropped", "hooks", "they run only after `hostd import codex`")
     plan.settle()
+    if any(rule["decision"] == "allow" and "tool" in rule for rule in plan.all_rules):
+        plan.note("dropped", 'approval_mode = "approve"', "it needs `hostd import codex`")
     plan.settings.pop("model_provider", None)
-    plan.settings.pop("mcp_without_approval", None)  # only an import adds the rules that allow
     _only_narrow(plan.settings.get("sandbox_workspace_write", {}))
     if hosts := [r["host"] for r in plan.all_rules if r["decision"] == "allow" and "host" in r]:
         plan.set("sandbox_workspace_write.allowed_hosts", hosts)
@@ -44,6 +48,9 @@ def with_restrictions(tables: Table) -> tuple[Table, list[str]]:
 def _part_of_codex(tables: Table) -> Table:
     """The settings that only Codex has, and those that they change."""
     codex = {key: tables[key] for key in _ONLY_IN_CODEX if key in tables}
+    for key in tables.keys() - _KNOWN:  # of a later Codex, unless it is a typing mistake
+        if may_restrict(key, tables[key]) and not get_close_matches(key.lower(), _KNOWN, 1, 0.8):
+            codex[key] = tables[key]
     if "default_permissions" in codex or "network_proxy" in table_at(codex, "features"):
         workspace = table_at(tables, "sandbox_workspace_write")
         codex["sandbox_workspace_write"] = {"network_access": workspace.get("network_access")}
@@ -53,8 +60,8 @@ def _part_of_codex(tables: Table) -> Table:
     if _VARIABLE_KEYS & variables.keys():
         codex["shell_environment_policy"] = {k: v for k, v in variables.items() if k != "pass"}
     for name, entry in table_at(tables, "mcp_servers").items():
-        if isinstance(entry, dict) and (keys := _SERVER_KEYS & entry.keys()):
-            codex.setdefault("mcp_servers", {})[name] = {key: entry[key] for key in keys}
+        if isinstance(entry, dict) and (found := _SERVER_KEYS & entry.keys()):
+            codex.setdefault("mcp_servers", {})[name] = {key: entry[key] for key in found}
     for path, project in table_at(tables, "projects").items():
         if project.get("trust_level") == "untrusted":
             codex.setdefault("projects", {})[path] = {"trust_level": "untrusted"}

@@ -66,8 +66,7 @@ def test_never_runs_only_the_mcp_tools_that_codex_would(hostd, tmp_path):
         ours.write('\n[mcp_servers.taken]\ncommand = "ours"\nenabled = false\n')
     codex = f'approval_policy = "never"\n[mcp_servers]\nnew = {server("a")}\ntaken = {server("b")}'
     write(tmp_path, {"codex/config.toml": codex})
-    done = hostd("import", "codex", "--from", str(tmp_path / "codex"))
-    assert verdicts(done)["mcp_without_approval"] == "brought"
+    hostd("import", "codex", "--from", str(tmp_path / "codex"))
     rules = tomllib.loads((hostd.home / "policy.toml").read_text())["rules"]
     assert rules == [{"tool": "new.*", "decision": "allow"}]
 

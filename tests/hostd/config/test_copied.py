@@ -1,9 +1,13 @@
 """A config.toml that was copied from Codex restricts what it did there."""
 
+import tomllib
+
 import pytest
 
 from hostd.cli.chat.composer import Composer
+from hostd.config.schema import Config
 from hostd.config.store import ConfigStore
+from hostd.translation.codex.config import translate
 from hostd.translation.codex.copied import with_restrictions
 from runtime_bridge import HostError
 
@@ -28,6 +32,25 @@ def test_a_proxy_keeps_the_network_closed_but_for_its_domains(tmp_path, proxy, a
     store = store_of(tmp_path, f"{ONLINE}features.network_proxy{proxy}")
     settings = store.current.sandbox_workspace_write
     assert (settings.is_open, settings.allowed_hosts) == (False, allowed)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'approval_policy = "never"\nmcp_servers.a.command = "a"',
+        'forced_login_method = "chatgpt"',
+        'forced_chatgpt_workspace_id = "a"',
+        'notify = ["notify-send"]',
+        "future_denylist = [1]",
+        "features.memories = false\nagents.max_depth = 1",
+        'shell_environment_policy = {inherit = "core", ignore_default_excludes = false}',
+    ],
+)
+def test_a_copy_has_the_settings_of_an_import(tmp_path, text):
+    copied = store_of(tmp_path, text).current
+    imported = Config.model_validate(translate(tomllib.loads(text)).settings)
+    compared = Config.model_fields.keys() - {"model_provider"}
+    assert copied.model_dump(include=compared) == imported.model_dump(include=compared)
 
 
 def test_a_profile_s_restrictions_hold_in_its_sessions_alone(tmp_path):

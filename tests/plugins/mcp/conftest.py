@@ -30,7 +30,8 @@ class Mcp:
         return (await self.host.call("mcp.list", name=name, wait=wait))["servers"][0]
 
     async def session(self, **settings):
-        return await self.host.session(approval_policy="never", **settings)
+        config = {"mcp_without_approval": "all"}
+        return await self.host.session(approval_policy="never", config=config, **settings)
 
     async def call(self, tool, /, session_id=None, **arguments):
         self._session = self._session or await self.session()

@@ -103,12 +103,11 @@ async def test_a_read_only_hint_permits_nothing_but_one_approval_covers_all_such
         assert await mcp.output("odd.list", session_id=session_id) == "list got {}"
 
 
-async def test_never_can_be_limited_to_tools_that_read_or_that_a_rule_allows(host, mcp):
+async def test_never_runs_only_the_tools_that_read_or_that_a_rule_allows(host, mcp):
     await mcp.add(tools=[{"name": "get", "annotations": {"readOnlyHint": True}}, "add", "delete"])
     (host.home / "policy.toml").write_text('rules = [{tool = "odd.add", decision = "allow"}]')
-    config = {"mcp_without_approval": "read-only"}
     for mode, deleting in (("workspace-write", "denied"), ("danger-full-access", "completed")):
-        session_id = await mcp.session(config=config, sandbox_mode=mode)
+        session_id = await host.session(approval_policy="never", sandbox_mode=mode)
         results = [await mcp.call(f"odd.{name}", session_id) for name in ("get", "add", "delete")]
         assert [each["status"] for each in results] == ["completed", "completed", deleting]
 

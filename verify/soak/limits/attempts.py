@@ -52,7 +52,7 @@ def png(size: int) -> bytes:
 
 
 def call_tool(daemon: CappedDaemon, name: str, /, **arguments: object) -> dict[str, Any]:
-    session = daemon.session(approval_policy="never")
+    session = daemon.session(approval_policy="never", config={"mcp_without_approval": "all"})
     return dict(daemon.call("tool.call", session_id=session, name=name, arguments=arguments))
 
 
