@@ -40,7 +40,8 @@ async def status(chat: Chat, _: str) -> None:
     }
     if "memory.status" in chat.methods:
         learning = (await here.client.memory_status(session_id=here.id)).get("usage", {})
-        rows["used"] += f"; for memory {tokens(learning)}" if tokens(learning) else ""
+        if spent := tokens(learning):
+            rows["used"] = f"{rows['used']}; for memory, {spent}"
     running = background_rows(await chat.background_commands(here.id))
     lines = [f"{id}: {command} {urls.strip('-')}" for id, urls, command in running]
     chat.view.table([*rows.items(), *(("background", line) for line in lines or ["none"])])
