@@ -27,7 +27,8 @@ class Model:
     def __call__(self, request):
         task, acted = request.last_user, bool(request.tool_results)
         # Jobs are stalled on both sides of their action, so that both rules are tried.
-        if self.stalling and (acted or False not in self.stalled.values()):
+        wanted = CONCURRENCY - 1 if acted else 1
+        if self.stalling and list(self.stalled.values()).count(acted) < wanted:
             self.stalled[task] = acted
             return Hold()
         return "done" if acted else Call("shell", {"command": f"echo ran >> {task}"})
