@@ -42,10 +42,11 @@ async def call_hooks(
         try:
             value = await _call(hook, spec, arguments)
         except Exception as error:
-            trace = mask("".join(traceback.format_exception(error)))
-            structlog.get_logger().error("hook failed", hook=name, owner=owner, exception=trace)
+            log = structlog.get_logger().bind(hook=name, owner=owner)
             if isinstance(error, HostError) and _stops(spec, error):
+                log.warning("hook failed", cause=mask(str(error)))  # a refusal, and not a bug
                 raise
+            log.error("hook failed", exception=mask("".join(traceback.format_exception(error))))
             failure = mask(f"The {name} hook of {owner} failed: {describe(error)}")
             if spec.on_failure == "stop":
                 raise HostError(failure, kind="plugin_failed") from None
