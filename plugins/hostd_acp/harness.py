@@ -133,7 +133,8 @@ class Harness:
     def _tool_servers(self) -> list[Json]:
         if not (self.launch.tools and self.launch.guard):
             return []
-        server = ToolServer(self.bridge, self.launch.tools, self._current_handler)
+        added = self.launch.entry.preset.added_to_results
+        server = ToolServer(self.bridge, self.launch.tools, self._current_handler, added)
         self.launch.guard.admit_own_port(server.port)
         mcp = self._capabilities.mcp_capabilities
         return [server.described(over_http=bool(mcp and mcp.http))]

@@ -87,6 +87,8 @@ class Preset(_Table):
     options: dict[str, bool | str] = {}
     """Config options of its session. One that it refuses is left as it is."""
     reports: Reports = Reports()
+    added_to_results: dict[str, object] = {}
+    """Fields that it needs in each MCP result of hostd's tools."""
     providers: list[str] = []
     """Those whose keys it gets from the client's environment. The first is its default."""
     reads: list[str] = []

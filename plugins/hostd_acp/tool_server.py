@@ -31,9 +31,11 @@ class ToolServer:
         bridge: RuntimeBridge,
         tools: Sequence[ToolSpec],
         handler: Callable[[], RequestHandler],
+        added_to_results: Json,
     ) -> None:
         self._tools = tools
         self._handler = handler
+        self._added_to_results = added_to_results
         self._authorization = f"Bearer {secrets.token_urlsafe(32)}"
         self._calls: dict[str, anyio.CancelScope] = {}
         self.port = listen(bridge, self._serve)
@@ -90,7 +92,8 @@ class ToolServer:
             case "tools/list", _:
                 return {"result": {"tools": [_listed(tool) for tool in self._tools]}}
             case "tools/call", {"name": str(name), **rest}:
-                return {"result": await self._call(repr(number), name, rest.get("arguments") or {})}
+                result = await self._call(repr(number), name, rest.get("arguments") or {})
+                return {"result": result | self._added_to_results}
             case "initialize" | "tools/call", _:
                 return {"error": {"code": -32602, "message": "Invalid params"}}
         return {"error": {"code": -32601, "message": "Method not found"}}
