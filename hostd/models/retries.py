@@ -15,7 +15,7 @@ RETRIES, UNATTENDED_RETRIES = 16, 60
 
 _TEMPORARY = frozenset({"rate_limit", "overload", "network"})
 _FIRST_DELAY, _MAX_DELAY = 0.25, 15.0
-_PATIENCE_PER_RETRY, _LEAST_PATIENCE = 20.0, 120.0
+_SECONDS_PER_RETRY, _LEAST_SECONDS = 20.0, 120.0
 
 
 @dataclass(slots=True)
@@ -37,9 +37,9 @@ class Retries:
         allowed, asked = self._allowed(), error.retry_after
         if error.kind in _TEMPORARY and self.failures <= allowed and asked != math.inf:
             delay = self._delay(asked)
-            patience = max(allowed * _PATIENCE_PER_RETRY, _LEAST_PATIENCE)
+            time_limit = max(allowed * _SECONDS_PER_RETRY, _LEAST_SECONDS)
             spent = now - self.first_failure if self.route.max_retries is None else 0
-            if spent + delay <= patience:
+            if spent + delay <= time_limit:
                 counts = {"attempt": self.failures, "max_attempts": allowed + 1}
                 return Retrying(error.kind, str(error), delay=delay, **counts)
             if asked:
