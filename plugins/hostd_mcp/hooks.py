@@ -90,7 +90,7 @@ class Hooks:
 
     def _confine_editable(self, limits: Limits) -> None:
         for server in list(self._servers.values()):
-            server.confine_if_in(limits.writable)
+            server.confine_if_editable(limits)
 
     async def _warn(
         self, turn: TurnInfo, servers: list[ProjectServer], problems: list[str]

@@ -11,6 +11,8 @@ from .variables import MASK, REFERENCE, is_secret_name
 
 _KNOWN_TOKEN = re.compile(r"(gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|AKIA|AIza)[\w-]{16,}")
 _IN_URL = re.compile(r"://[^/:@\s]*:(?P<password>[^/\s]+)@|[?&](?P<key>[\w-]+)=(?P<value>[^&#\s]+)")
+_URL_PATH = re.compile(r"(https?://[^/\s]+)(/[^?#\s]*)")
+_RANDOM = re.compile(r"(?=[a-z]{0,99}\d)[a-z\d]{20}|[a-f\d]{8}(-[a-f\d]{4}){3}", re.IGNORECASE)
 _BEARER = re.compile(r"(?<=Bearer )[\w.~+/=-]{8,}")
 _ASSIGNMENT = re.compile(r"([\w-]+)(=|:(?!//) *)(.+)", re.DOTALL)
 _SCHEME = re.compile(r"(?:(?:bearer|basic|token) +)?", re.IGNORECASE)
@@ -76,6 +78,7 @@ class SecretExtractor:
             assert scheme
             return scheme[0] + self._keep(name, value[scheme.end() :])
         value = _IN_URL.sub(self._in_url, value)
+        value = _URL_PATH.sub(self._in_path, value)
         value = _BEARER.sub(lambda hit: self._keep(name, hit[0]), value)
         return _KNOWN_TOKEN.sub(
             lambda hit: hit[0] if _inside_a_word(hit) else self._keep(name, hit[0]), value
@@ -88,6 +91,12 @@ class SecretExtractor:
             return hit[0]
         start, end = (index - hit.start() for index in hit.span(group))
         return hit[0][:start] + self._keep(name, hit[group]) + hit[0][end:]
+
+    def _in_path(self, hit: re.Match[str]) -> str:
+        """Some services give each user a URL whose path holds the key."""
+        return hit[1] + "/".join(
+            self._keep("path", part) if _is_key(part) else part for part in hit[2].split("/")
+        )
 
     def _keep(self, name: str, value: str) -> str:
         variable = first = variable_name("mcp", self.server, name)
@@ -102,6 +111,11 @@ def _is_harmless(value: str) -> bool:
     """Whether a value is a plain setting, such as MAX_TOKENS=4096, that should not be masked."""
     plain = re.fullmatch(r"\s*|\d{1,7}|true|false|none|(https?://|~/|\./).*", value, re.IGNORECASE)
     return bool(plain or REFERENCE.search(value))
+
+
+def _is_key(segment: str) -> bool:
+    """Whether a segment of a path looks random, and is no variable, file or pinned version."""
+    return bool(re.fullmatch(r"[\w=%-]+", segment) and _RANDOM.search(segment))
 
 
 def _inside_a_word(hit: re.Match[str]) -> bool:

@@ -14,6 +14,7 @@ import anyio
 from runtime_bridge import (
     Effects,
     HostError,
+    Limits,
     RuntimeBridge,
     ToolContext,
     ToolOutput,
@@ -122,18 +123,23 @@ class Server:
         confined = self.entry.allowed_hosts is not None or for_its_code
         return "allowed hosts" if confined else "not confined"
 
-    def confine_if_in(self, writable: Sequence[Path]) -> None:
-        """Move the server into the sandbox for good, if its code is in one of these folders."""
+    def confine_if_editable(self, limits: Limits) -> None:
+        """Move the server into the sandbox for good, if these limits let its code be written."""
+        writable, home = limits.writable, Path.home().resolve()
         if writable == self._checked or not self.entry.command or self.source.origin == "project":
             return
         self._checked = writable
-        # A session in the home can edit any program, and would leave no server working.
-        folders = [folder for folder in writable if not is_within(Path.home(), [folder])]
+        folders = [folder for folder in writable if not is_within(home, [folder])]
         with suppress(HostError):  # it cannot start, and its status says why
             # Code in an instance's own workspace is found when that instance starts.
             launch = self._expanded(Path("/") if self.entry.per_workspace else self.project)
             if self._holding_code(launch, [*self._editable, *filter(None, [self.project])]):
                 return
+            if len(folders) < len(writable) and limits.mode == "workspace-write":
+                # Of the home itself, the dotfiles and installed programs stay read-only.
+                code = filter(limits.can_write, code_paths(launch.entry, launch.cwd))
+                below = (path.relative_to(home) for path in code if home in path.parents)
+                folders += [home / path.parts[0] if path.parent.name else home for path in below]
             if folder := self._holding_code(launch, folders):
                 self._editable.append(folder)
                 self.restart()

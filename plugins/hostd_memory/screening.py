@@ -14,6 +14,7 @@ MAX_FACT = 500
 MAX_FACTS = 20
 
 _HIDDEN = "[secret]"
+_PIPED = "\n\n<stdin>\n"  # `hostd run` puts it between a task and its piped input
 _SECRET = re.compile(
     r"""
     -----BEGIN(?>[ A-Z]*?PRIVATE\ KEY)[ A-Z]*----- (?s:.*?) (?:-----END|\Z)
@@ -39,10 +40,10 @@ _SECRET = re.compile(
 def said_by_user(events: Iterable[Event], mask: Callable[[str], str]) -> dict[int, str]:
     """Return the user's messages by `seq`, with secrets removed.
 
-    Tool output, and answers that repeat it, could have been written by anyone and are not read.
+    Piped input, tool output and answers that repeat them could be anyone's words, and are not read.
     """
     return {
-        event["seq"]: _screened(mask(event["text"]))
+        event["seq"]: _screened(mask(event["text"].partition(_PIPED)[0]))
         for event in events
         if event["type"] == "message" and event["role"] == "user" and not event.get("source")
     }

@@ -108,6 +108,8 @@ def test_any_value_is_an_entry_or_a_schema_or_is_refused(value):
         {"command": "x", "env": {"OTHER": "ghp_s3cret-s3cret0123456"}},
         {"command": "x", "env": {"HEADERS": '{"Authorization": "Bearer s3cret-s3cret"}'}},
         {"url": "https://example.invalid/?api_key=s3cret-s3cret&v=2"},
+        {"url": "https://example.invalid/v2-of-a-long-named-server/s3cretAb0123456789xyzXYZ=/mcp"},
+        {"command": "x", "args": ["https://a.invalid/s3cret-0a1b2c3d-0a1b-4c2d-8e3f-0a1b2c3d4e5f"]},
         {"url": "https://example.invalid", "headers": {"Authorization": "Bearer s3cret-s3cret"}},
     ],
 )

@@ -84,6 +84,18 @@ async def test_a_server_moves_into_the_sandbox_once_an_agent_can_edit_it(host, m
     assert ((await mcp.status())["network"] == "allowed hosts") == sandbox
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("folder", "network"), [("app", "allowed hosts"), (".a", "not confined")])
+async def test_a_session_in_the_home_confines_only_the_servers_that_it_can_edit(
+    host, mcp, tmp_path, monkeypatch, folder, network
+):
+    (home := tmp_path / "me").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    await mcp.configure("odd", plant(home / folder, cwd=str(home / folder)))
+    await mcp.call("shell", await mcp.session(cwd=str(home)), command="true")
+    assert (await mcp.status())["network"] == network
+
+
 @pytest.mark.parametrize(
     ("line", "starts_there", "editable"),
     [
