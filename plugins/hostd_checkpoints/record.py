@@ -11,7 +11,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from runtime_bridge import RuntimeBridge, open_database
 
@@ -287,13 +287,8 @@ class Record:
         return [Action(name, os.fsdecode(root), *rest) for name, root, *rest in rows]
 
     def _windows(self, condition: str, *values: object) -> list[Window]:
-        windows = []
-        for row in self._execute(f"SELECT * FROM windows WHERE {condition}", *values):
-            fields = json.loads(row["fields"]) | {"id": row["id"], "ended": row["ended"]}
-            if files := fields["files"]:
-                fields["files"] = {path: (Version(*v), flag) for path, (v, flag) in files.items()}
-            windows.append(Window(**fields))
-        return windows
+        rows = self._execute(f"SELECT id, ended, fields FROM windows WHERE {condition}", *values)
+        return [_window_from(*row) for row in rows]
 
     def _changes(self, condition: str, *values: object) -> list[Change]:
         rows = self._execute(f"SELECT fields FROM changes WHERE {condition} ORDER BY id", *values)
@@ -309,6 +304,14 @@ class Record:
 
 def _fields_of(value: Baseline | Change | Window) -> dict[str, object]:
     return {name: getattr(value, name) for name in value.__slots__}
+
+
+@lru_cache(maxsize=64)  # each scan asks for the unsettled ones several times
+def _window_from(window_id: int, ended: float, text: str) -> Window:
+    fields = json.loads(text) | {"id": window_id, "ended": ended}
+    if files := fields["files"]:
+        fields["files"] = {path: (Version(*v), flag) for path, (v, flag) in files.items()}
+    return Window(**fields)
 
 
 def _change_from(text: str) -> Change:

@@ -17,7 +17,7 @@ from runtime_bridge import Confinement, Mounts, RuntimeBridge, SandboxStatus
 from . import seccomp
 from .backend import Command, PreparedCommand, Unavailable
 from .paths import is_real, outermost, within, writable_ancestors
-from .private_tmp import PrivateTmp
+from .private_tmp import MachineTmp, PrivateTmp
 from .shared import SharedSandbox, View, hold, lend
 
 # Not the user's PATH, which may lead into a workspace.
@@ -36,6 +36,7 @@ class Bubblewrap:
         self._program = program
         self._kinds = ("net", "ipc") if _may_mount() else ("user", "net", "ipc")
         self._brokered = brokered
+        self._machine_tmp = MachineTmp()
         self._filter = seccomp.program(
             platform.machine(), seccomp.Filter(brokered, True, broker_renames=brokered)
         )
@@ -65,7 +66,7 @@ class Bubblewrap:
                 seccomp_filter=self._filter,
                 reach=command.reach(shared, lent) if self._brokered else None,
                 namespaces={kind: lend(descriptor, lent) for kind, descriptor in joined.items()},
-                mounts=_own_mounts(command, shared),
+                mounts=_own_mounts(command, shared, self._machine_tmp),
                 quota=command.quota,
             )
         env = command.env if self._brokered else _without_tracking(command.env)
@@ -133,12 +134,12 @@ def _uses_dev(command: Command) -> bool:
     return any(within(str(path), ["/dev"]) for path in (command.cwd, *command.limits.writable))
 
 
-def _own_mounts(command: Command, shared: SharedSandbox) -> Mounts:
+def _own_mounts(command: Command, shared: SharedSandbox, machine_tmp: MachineTmp) -> Mounts:
     limits, writable = command.limits, command.writable
     temp = limits.temp if limits.private_tmp else None
     entries: list[str] = []
     if temp:
-        shared.tmp = shared.tmp or PrivateTmp(temp)
+        shared.tmp = shared.tmp or PrivateTmp(temp, machine_tmp)
         paths = (command.cwd, *limits.writable, *limits.readable, *limits.homes, *limits.watched)
         entries = shared.tmp.visible_entries(paths, (*command.argv, *command.env.values()))
     fixed = (path for path in outermost(limits.read_only) if within(path, writable))
