@@ -32,10 +32,17 @@ _UPPER, _LOWER = re.compile("[A-Z]"), re.compile("[a-z]")
 
 
 class _Line(NamedTuple):
+    """A long word of base64, and where it stands."""
+
     start: int
     end: int
     """After any padding."""
     data: str
+
+    @property
+    def is_wider(self) -> bool:
+        """Whether it is too long for a key's."""
+        return len(self.data) > max(_WIDTHS)
 
 
 def lines_in(text: str) -> Iterator[tuple[int, int]]:
@@ -44,10 +51,7 @@ def lines_in(text: str) -> Iterator[tuple[int, int]]:
         return
     for block in _blocks(text):
         if _is_like_a_key(text, block) and not _is_labelled_public(text, block):
-            yield from ((line.start, line.end) for line in block)
-            last = _LAST_LINE.match(text, block[-1].end)
-            if last and len(block[-1].data) in _WIDTHS and not last[1].islower():
-                yield last.span(1)
+            yield from _spans(text, block)
 
 
 def other_data_in(file: str, *, unlabelled: bool) -> Iterator[str]:
@@ -58,9 +62,17 @@ def other_data_in(file: str, *, unlabelled: bool) -> Iterator[str]:
     unlabelled = unlabelled and "private" not in file.lower()
     for block in _blocks(file):
         if _is_like_a_key(file, block) and (unlabelled or _is_labelled_public(file, block)):
-            yield from (file[line.start : line.end] for line in block)
-            if last := _LAST_LINE.match(file, block[-1].end):
-                yield last[1]
+            yield from (file[start:end] for start, end in _spans(file, block))
+
+
+def _spans(text: str, block: Sequence[_Line]) -> Iterator[tuple[int, int]]:
+    """A block's lines with a short one after them, but not the wider data or checksums beside."""
+    for line in block:
+        if not (line.is_wider or line.data.islower()):
+            yield line.start, line.end
+    last = _LAST_LINE.match(text, block[-1].end)
+    if last and len(block[-1].data) in _WIDTHS and not last[1].islower():
+        yield last.span(1)
 
 
 def _blocks(text: str) -> Iterator[list[_Line]]:
@@ -73,19 +85,22 @@ def _blocks(text: str) -> Iterator[list[_Line]]:
         start = escape.end() if (escape := _ESCAPE.match(text, start)) else start
         if text[start] == "+" and end - start - 1 in _WIDTHS:  # added in a diff
             start += 1
-        if block and not _is_next_line(text, block[-1].end, start):
+        end += 2 if text.startswith("==", end) else text.startswith("=", end)
+        line = _Line(start, end, text[start:end])
+        if block and not _continues(text, block[-1], line):
             yield block
             block = []
-        padding = 2 if text.startswith("==", end) else text.startswith("=", end)
-        block.append(_Line(start, end + padding, text[start : end + padding]))
+        block.append(line)
     if block:
         yield block
 
 
-def _is_next_line(text: str, end: int, start: int) -> bool:
-    if start - end > MAX_GAP or text.find("-----", end, start) >= 0:
+def _continues(text: str, before: _Line, line: _Line) -> bool:
+    if line.start - before.end > MAX_GAP or (line.is_wider and not before.is_wider):
         return False
-    return len(set(breaks := _LINE_BREAK.findall(text, end, start))) == len(breaks) > 0
+    breaks = _LINE_BREAK.findall(gap := text[before.end : line.start])
+    # In source code, a line may end with both an escaped and a real break.
+    return bool(breaks) and len(set(breaks)) == len(breaks) and "-----" not in gap
 
 
 def _is_like_a_key(text: str, block: Sequence[_Line]) -> bool:
@@ -94,7 +109,7 @@ def _is_like_a_key(text: str, block: Sequence[_Line]) -> bool:
         if width in _WIDTHS and len(lines) > 1 and any(_is_random(line.data) for line in lines):
             return True
     # One line of that width proves less: it can be a hash, or the last of wider lines.
-    return all(len(line.data) <= max(_WIDTHS) for line in block) and any(
+    return not block[0].is_wider and any(
         len(line.data) in _WIDTHS
         and _LINE_END.match(text, line.end)
         and not _AS_A_VALUE.search(text, max(line.start - 3, 0), line.start)

@@ -366,3 +366,12 @@ async def test_the_logins_in_a_projects_git_config_and_package_settings_are_mask
     output = (await desk.shell("git remote -v; git config -l; cat .*rc*"))["output"]
     assert "made-up" not in output
     assert all(kept in output for kept in ("@git.test/a.git", "//npm.test:8443/", "${AUTH}"))
+
+
+def test_other_lines_beside_those_of_a_key_stay():
+    before, after = (
+        [*random_lines(76, 2), "0123abcd" * 5],
+        random_lines(76, 2) + random_lines(48, 1),
+    )
+    text = "\n".join([*before, *random_lines(64, 2), *after])
+    assert Mask({})(text).split() == [*before, *["[masked:private_key]"] * 2, *after]
