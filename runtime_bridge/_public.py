@@ -43,6 +43,7 @@ from ._api.runtimes import ToolStarted as ToolStarted
 from ._api.runtimes import Turn as Turn
 from ._api.runtimes import TurnEvent as TurnEvent
 from ._api.runtimes import TurnInfo as TurnInfo
+from ._api.signature import explain as explain
 from ._api.spill import MAX_SPILLED_BYTES as MAX_SPILLED_BYTES
 from ._api.spill import make_room_to_spill as make_room_to_spill
 from ._api.spill import spill as spill

@@ -18,8 +18,11 @@ class JobQueue(Protocol):
     runs_here: bool
     """Whether this Host runs the queue's jobs, and so must have their folders and agents."""
 
-    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
-        """Queue the jobs that it lacks. `env` may hold secrets, so it is never stored or sent."""
+    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> set[str]:
+        """Queue the jobs that it lacks, and return their ids.
+
+        `env` may hold secrets, so it is never stored or sent.
+        """
 
     async def get(self, job_id: str) -> Job | None: ...
 
@@ -44,8 +47,8 @@ class JobQueue(Protocol):
     async def add_schedule(self, schedule: Schedule) -> bool:
         """Add a schedule. Return false if its name is taken."""
 
-    async def replace_schedule(self, schedule: Schedule) -> bool:
-        """Replace the schedule of that name. Return false if it does not exist."""
+    async def replace_schedule(self, old: Schedule, new: Schedule) -> bool:
+        """Replace a schedule. Return false if it has been changed or removed meanwhile."""
 
     async def remove_schedule(self, name: str) -> bool:
         """Remove a schedule. Return false if it does not exist."""

@@ -14,7 +14,7 @@ from typing import Any
 import webencodings
 from pydantic import ValidationError
 
-from runtime_bridge import InvalidArguments
+from runtime_bridge import InvalidArguments, explain
 
 from .spec import MAX_BATCH, JobSpec
 
@@ -57,12 +57,8 @@ class JobReader:
         try:
             return JobSpec.model_validate(job).model_dump(exclude_defaults=True)
         except ValidationError as error:
-            reasons = [
-                ": ".join([*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")])
-                for each in error.errors()
-            ]
             known = ", ".join(JobSpec.model_fields)
-            raise InvalidArguments(f"{where}: {'; '.join(reasons)}. A job has: {known}.") from None
+            raise InvalidArguments(f"{where}: {explain(error)}. A job has: {known}.") from None
 
     def _absolute(self, given: str, where: str) -> str:
         path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for ~nobody)

@@ -61,12 +61,13 @@ class LocalQueue:
         fix = "It goes on by itself once that is fixed."
         return [Check("jobs", "warning", f"The job queue waits. {self.waiting}", fix)]
 
-    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
+    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> set[str]:
         jobs = [job for job in jobs if not self._store.get(job.job_id)]
         self._store.save(jobs)
         if env is not None:
             self._environments.update({job.job_id: env for job in jobs})
         self._changed.set()
+        return {job.job_id for job in jobs}
 
     async def get(self, job_id: str) -> Job | None:
         return self._store.get(job_id)
@@ -101,8 +102,9 @@ class LocalQueue:
         self._changed.set()
         return self._store.add_schedule(schedule, datetime.now(UTC))
 
-    async def replace_schedule(self, schedule: Schedule) -> bool:
-        return self._store.replace_schedule(schedule, datetime.now(UTC))
+    async def replace_schedule(self, old: Schedule, new: Schedule) -> bool:
+        unchanged = await self.get_schedule(old.name) == old
+        return unchanged and self._store.replace_schedule(new, datetime.now(UTC))
 
     async def remove_schedule(self, name: str) -> bool:
         self._changed.set()

@@ -1,16 +1,17 @@
 """The `jobs.*` methods, which are the same over either back end."""
 
 import base64
+import hashlib
 import secrets
 import socket
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
-import anyio
 import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import Audit, Caller, Conflict, Event, InvalidArguments, NotFound, RuntimeBridge
+from runtime_bridge import Audit, Caller, Conflict, InvalidArguments, NotFound, RuntimeBridge
 from runtime_bridge.protocol import (
     BatchCancelled,
     BatchRetried,
@@ -45,7 +46,6 @@ class JobMethods:
     def __init__(self, bridge: RuntimeBridge, backend: JobQueue, audit: Audit) -> None:
         self._backend = backend
         self._audit = audit
-        self._retrying = anyio.Lock()
         bridge.add_method("jobs.read", self.read)
         bridge.add_method("jobs.submit", self.submit)
         bridge.add_method("jobs.list", self.list_jobs)
@@ -78,11 +78,15 @@ class JobMethods:
 
         A client that chooses `batch` can send the call again: no job is queued twice.
         """
-        specs = [(spec.model_dump(exclude_defaults=True), None) for spec in jobs]
+        specs = [spec.model_dump(exclude_defaults=True) for spec in jobs]
         first = await self._backend.get(_job_id(batch, 1, len(specs))) if batch else None
-        if first and first.spec != specs[0][0]:
+        if first and first.spec != specs[0]:
             raise Conflict(f"The batch {batch} exists, with other jobs. Choose another id.")
-        return await self._submit(caller, specs, env, batch)
+        batch = batch or _new_batch()
+        numbered = enumerate(specs, 1)
+        queued = [Job(_job_id(batch, n, len(specs)), spec, timestamp()) for n, spec in numbered]
+        await self._queue(caller, queued, env)
+        return {"batch": batch, "job_ids": [job.job_id for job in queued]}
 
     async def list_jobs(
         self,
@@ -148,8 +152,11 @@ class JobMethods:
         job = await self._get(job_id)
         if not job.ended:
             raise Conflict(f"The job {job_id} is {job.status}. Wait until it ends, or cancel it.")
-        queued = await self._submit(caller, [(_moved(job, cwd), job_id)], env)
-        return {"job_id": queued["job_ids"][0]}
+        retry = _first_retry(job, cwd)
+        if await self._backend.get(retry.job_id):
+            retry = replace(retry, job_id=_job_id(_new_batch(), 1, 1))
+        await self._queue(caller, [retry], env)
+        return {"job_id": retry.job_id}
 
     async def retry_batch(
         self,
@@ -162,21 +169,25 @@ class JobMethods:
         env: Variables | None = None,
         cwd: Word | None = None,
     ) -> BatchRetried:
-        """Queue the failed jobs of a batch or a schedule again, as one new batch.
+        """Queue the failed jobs of a batch or a schedule again, in the batch of its retries.
 
         A job that already has a retry is left out. With `dry_run` it only says which would run,
         and `only` limits it to those.
         """
-        async with self._retrying:
-            found = await self._backend.newest(Selection(batch, (status,)), MAX_BATCH)
-            done = await self._backend.retried(found[-1].created) if found else set()
-            left = (job.job_id for job in reversed(found) if job.job_id not in done)
-            ids = [job_id for job_id in left if only is None or job_id in only]
-            if dry_run or not ids:
-                return {"retried": ids, "batch": None, "job_ids": []}
-            specs = [(_moved(await self._get(job_id), cwd), job_id) for job_id in ids]
-            queued = await self._submit(caller, specs, env)
-        return {"retried": ids, "batch": queued["batch"], "job_ids": queued["job_ids"]}
+        found = await self._backend.newest(Selection(batch, (status,)), MAX_BATCH)
+        done = await self._backend.retried(found[-1].created) if found else set()
+        left = (job.job_id for job in reversed(found) if job.job_id not in done)
+        ids = [job_id for job_id in left if only is None or job_id in only]
+        if dry_run or not ids:
+            return {"retried": ids, "batch": None, "job_ids": []}
+        retries = {job_id: _first_retry(await self._get(job_id), cwd) for job_id in ids}
+        added = await self._queue(caller, [*retries.values()], env)
+        ids = [job_id for job_id in ids if retries[job_id].job_id in added]
+        return {
+            "retried": ids,
+            "batch": retries[ids[0]].batch if ids else None,
+            "job_ids": [retries[job_id].job_id for job_id in ids],
+        }
 
     async def respond(
         self,
@@ -197,22 +208,13 @@ class JobMethods:
         await self._backend.respond(job, response | {"on_behalf_of": by})
         return {}
 
-    async def _submit(
-        self,
-        caller: Caller,
-        specs: Sequence[tuple[Event, str | None]],
-        env: Environment | None,
-        batch: str | None = None,
-    ) -> JobBatch:
-        """Each spec comes with the id of the job that it retries, if any."""
-        batch = batch or secrets.token_hex(5)
-        jobs = [
-            Job(_job_id(batch, number, len(specs)), spec, timestamp(), retry_of=retry_of)
-            for number, (spec, retry_of) in enumerate(specs, 1)
-        ]
+    async def _queue(
+        self, caller: Caller, jobs: Sequence[Job], env: Environment | None
+    ) -> set[str]:
+        """Queue those jobs of one batch that the back end lacks, and return their ids."""
+        batch = jobs[0].batch
         self._audit.record("job", action="submit", batch=batch, jobs=len(jobs), by=caller.name)
-        await self._backend.submit(jobs, env)
-        return {"batch": batch, "job_ids": [job.job_id for job in jobs]}
+        return await self._backend.submit(jobs, env)
 
     async def _get(self, job_id: str) -> Job:
         if job := await self._backend.get(job_id):
@@ -224,8 +226,17 @@ def _job_id(batch: str, number: int, total: int) -> str:
     return f"{batch}-{number:0{len(str(total))}}"
 
 
-def _moved(job: Job, cwd: str | None) -> Event:
-    """The job's spec, in another folder if one is given."""
+def _new_batch() -> str:
+    return secrets.token_hex(5)
+
+
+def _first_retry(job: Job, cwd: str | None) -> Job:
+    """The job again, in another folder if one is given.
+
+    Every Host derives the same id, so the back end queues it once, however many ask at a time.
+    """
     if cwd and not (cwd.startswith("/") and "cwd" in job.spec):
         raise InvalidArguments("cwd must be an absolute path, and the job must have no repo.")
-    return job.spec | {"cwd": cwd} if cwd else job.spec
+    batch = hashlib.sha256(job.batch.encode()).hexdigest()[:10]
+    spec = job.spec | {"cwd": cwd} if cwd else job.spec
+    return Job(batch + job.job_id.removeprefix(job.batch), spec, timestamp(), retry_of=job.job_id)

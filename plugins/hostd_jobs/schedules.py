@@ -58,10 +58,10 @@ class ScheduleMethods:
             if not (current := await self._backend.get_schedule(schedule.name)):
                 raise _not_found(schedule.name)
             if revision not in (None, current.revision):
-                raise Conflict(f"The schedule {schedule.name} has changed. Read it again.")
+                raise _changed(schedule.name)
             self._audit.record("job", action="reschedule", schedule=schedule.name, by=caller.name)
-            if not await self._backend.replace_schedule(schedule):
-                raise _not_found(schedule.name)
+            if not await self._backend.replace_schedule(current, schedule):
+                raise _changed(schedule.name)
         return await self._entry(schedule)
 
     async def remove(self, caller: Caller, name: JobId) -> Empty:
@@ -108,6 +108,10 @@ async def _is_folder(path: str) -> bool:
     with suppress(OSError):  # such as a name that is too long
         return await anyio.Path(path).is_dir()
     return False
+
+
+def _changed(name: str) -> Conflict:
+    return Conflict(f"The schedule {name} has changed. Read it again.")
 
 
 def _not_found(name: str) -> NotFound:

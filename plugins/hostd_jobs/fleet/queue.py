@@ -1,5 +1,6 @@
 """Submits and queries the fleet's jobs. This needs no worker on this Host."""
 
+import uuid
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +11,8 @@ from typing import TypeVar
 import anyio
 from pydantic import TypeAdapter
 from temporalio import client as temporal
-from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.api.workflowservice.v1 import UpdateScheduleRequest
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -47,13 +49,15 @@ class FleetQueue:
         self.runs_here = settings.concurrency > 0
         self._just_retried: deque[str] = deque(maxlen=MAX_BATCH)  # lists lag behind
 
-    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> None:
+    async def submit(self, jobs: Sequence[Job], env: Environment | None) -> set[str]:
         """Leaves `env` out: Temporal would store it, and it describes another machine."""
         queued = 0
+        added: set[str] = set()
 
         async def start(job: Job) -> None:
             nonlocal queued
-            await self._start(job)
+            if await self._start(job):
+                added.add(job.job_id)
             queued += 1
             if job.retry_of:
                 self._just_retried.append(job.retry_of)
@@ -66,6 +70,7 @@ class FleetQueue:
                 f" See `hostd jobs list {jobs[0].batch}` before you submit again.",
                 kind="unavailable",
             ) from None
+        return added
 
     async def get(self, job_id: str) -> Job | None:
         async with self._connection.client() as client:
@@ -123,17 +128,10 @@ class FleetQueue:
         return schedules
 
     async def get_schedule(self, name: str) -> Schedule | None:
-        """It is read from its action, since a schedule's own memo cannot be changed."""
         async with self._connection.client() as client:
             with _ignoring_absence():
                 handle = client.get_schedule_handle(self._schedule_id(name))
-                found = await handle.describe(rpc_timeout=TIMEOUT)
-                action = found.raw_description.schedule.action.start_workflow
-                if _TIMING not in action.memo.fields:  # as 0.1.0 stored it
-                    return Schedule.model_validate(await found.memo_value("schedule"))
-                payloads = action.memo.fields[_TIMING], action.input.payloads[0]
-                timing, job = await client.data_converter.decode(payloads)
-                return Schedule.model_validate(timing | {"job": job["spec"]})
+                return await _schedule_of(await handle.describe(rpc_timeout=TIMEOUT))
         return None
 
     async def add_schedule(self, schedule: Schedule) -> bool:
@@ -147,17 +145,25 @@ class FleetQueue:
                 return True
         return False
 
-    async def replace_schedule(self, schedule: Schedule) -> bool:
-        def updated(current: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate:
-            state = current.description.schedule.state  # it may have been paused in Temporal
-            return temporal.ScheduleUpdate(replace(self._for_temporal(schedule), state=state))
-
+    async def replace_schedule(self, old: Schedule, new: Schedule) -> bool:
+        """The SDK's `update` sends no conflict token, so it would overwrite another's change."""
         async with self._connection.client() as client:
             with _ignoring_absence():
-                handle = client.get_schedule_handle(self._schedule_id(schedule.name))
-                await handle.update(updated, rpc_timeout=TIMEOUT)
-                return True
-        return False
+                handle = client.get_schedule_handle(self._schedule_id(old.name))
+                found = await handle.describe(rpc_timeout=TIMEOUT)
+                if await _schedule_of(found) != old:
+                    return False
+                state = found.schedule.state  # it may have been paused in Temporal
+                request = UpdateScheduleRequest(
+                    namespace=client.namespace,
+                    schedule_id=handle.id,
+                    schedule=await replace(self._for_temporal(new), state=state)._to_proto(client),
+                    conflict_token=found.raw_description.conflict_token,
+                    identity=client.identity,
+                    request_id=str(uuid.uuid4()),
+                )
+                await client.workflow_service.update_schedule(request, retry=True, timeout=TIMEOUT)
+        return await self.get_schedule(new.name) == new  # Temporal drops a late one in silence
 
     async def remove_schedule(self, name: str) -> bool:
         async with self._connection.client() as client:
@@ -168,7 +174,8 @@ class FleetQueue:
                 return True
         return False
 
-    async def _start(self, job: Job) -> None:
+    async def _start(self, job: Job) -> bool:
+        """Start a job's workflow. Return false if its id is taken."""
         async with self._connection.client() as client:
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(
@@ -176,11 +183,12 @@ class FleetQueue:
                     args=[job, self._lost_after],
                     id=job.job_id,
                     task_queue=self._name,
-                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     memo=memo_of(job),
                     rpc_timeout=TIMEOUT,
                 )
+                return True
+        return False
 
     async def _cancel(self, job: Job) -> None:
         async with self._connection.client() as client:
@@ -250,6 +258,16 @@ async def _job_of(found: temporal.WorkflowExecution) -> Job:
         error = "Outcome unknown: its workflow was ended in Temporal."
         return replace(job, status="unknown", error=error, finished=timestamp(found.close_time))
     return job
+
+
+async def _schedule_of(found: temporal.ScheduleDescription) -> Schedule:
+    """It is read from its action, since a schedule's own memo cannot be changed."""
+    action = found.raw_description.schedule.action.start_workflow
+    if _TIMING not in action.memo.fields:  # as 0.1.0 stored it
+        return Schedule.model_validate(await found.memo_value("schedule"))
+    payloads = action.memo.fields[_TIMING], action.input.payloads[0]
+    timing, job = await found.data_converter.decode(payloads)
+    return Schedule.model_validate(timing | {"job": job["spec"]})
 
 
 @contextmanager

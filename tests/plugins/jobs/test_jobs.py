@@ -196,6 +196,39 @@ async def test_a_batch_is_read_counted_cancelled_and_retried_once(jobs, model):
     assert [job_id for each in twice for job_id in each["retried"]] == [f"{batch}-1"]
 
 
+@fleet_only
+async def test_two_hosts_that_retry_one_batch_run_each_job_once(jobs):
+    gone = {"task": "go", "cwd": str(jobs.host.workspace / "gone")}
+    batch = (await jobs.desk.call("jobs.submit", jobs=[gone] * 3))["batch"]
+    await jobs.poll("jobs.count", lambda got: got["counts"]["failed"] == 3, batch=batch)
+    await jobs.host.call("jobs.retry", job_id=f"{batch}-1")
+    both = await asyncio.gather(
+        *(host.call("jobs.retry_batch", batch=batch) for host in (jobs.desk, jobs.host))
+    )
+    assert sorted(both[0]["retried"] + both[1]["retried"]) == [f"{batch}-2", f"{batch}-3"]
+    once_more = await jobs.desk.call("jobs.retry", job_id=f"{batch}-2")
+    assert once_more["job_id"] not in both[0]["job_ids"] + both[1]["job_ids"]
+    await jobs.poll("jobs.count", lambda got: got["counts"]["failed"] == 7)
+
+
+@fleet_only
+async def test_of_two_hosts_that_change_one_schedule_one_is_refused(jobs):
+    schedule = {**rarely(), "name": "nightly", "job": {"task": "old", "repo": "/nowhere"}}
+    revision = (await jobs.desk.call("schedule.add", schedule=schedule))["revision"]
+
+    async def change(host, **values):
+        try:
+            return await host.call("schedule.update", schedule=schedule | values, revision=revision)
+        except RpcError as error:
+            return error.kind
+
+    both = await asyncio.gather(
+        change(jobs.desk, overlap="allow"), change(jobs.host, catch_up_seconds=60)
+    )
+    both.remove("conflict")
+    assert both == [await jobs.desk.call("schedule.get", name="nightly")]
+
+
 @pytest.mark.parametrize(
     ("before", "idempotent", "status", "effect"),
     [
