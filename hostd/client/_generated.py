@@ -111,7 +111,7 @@ class GeneratedMethods:
     @rpc('jobs.retry')
     def jobs_retry(self, *, job_id: str, env: Mapping[str, str] | None = ..., cwd: str | None = ...) -> types.JobRef: 'Queue a job that has ended again, as a new job: with `env`, and in `cwd` if given.'
     @rpc('jobs.retry_batch')
-    def jobs_retry_batch(self, *, batch: str, status: Literal['failed', 'cancelled', 'unknown'] = ..., only: Sequence[str] | None = ..., dry_run: bool = ..., env: Mapping[str, str] | None = ..., cwd: str | None = ...) -> types.BatchRetried: 'Queue the failed jobs of a batch or a schedule again, as one new batch.'
+    def jobs_retry_batch(self, *, batch: str, status: Literal['failed', 'cancelled', 'unknown'] = ..., only: Sequence[str] | None = ..., dry_run: bool = ..., env: Mapping[str, str] | None = ..., cwd: str | None = ...) -> types.BatchRetried: 'Queue the failed jobs of a batch or a schedule again, in the batch of its retries.'
     @rpc('jobs.show')
     def jobs_show(self, *, job_id: str) -> types.JobReport: 'All of a job: what was asked, and its status, answer, diff, usage and session.'
     @rpc('jobs.submit')
@@ -295,7 +295,7 @@ class GeneratedMethods:
     @rpc('turn.start')
     def turn_start(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], runtime: str | None = ..., env: Mapping[str, str] | None = ..., approvals: Literal['wait', 'deny'] | None = ..., turn_id: str | None = ..., output_schema: Mapping[str, Any] | None = ...) -> types.TurnRef: 'Start a turn that outlives its caller, and answer at once.'
     @rpc('turn.steer')
-    def turn_steer(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart]) -> types.TurnRef: 'Say something to the running turn. The model reads it at its next step.'
+    def turn_steer(self, *, session_id: str, input: str | Sequence[types.TextPart | types.ImagePart], message_id: str | None = ...) -> types.TurnRef: 'Say something to the running turn. The model reads it at its next step.'
     @rpc('turn.wait')
     def turn_wait(self, *, session_id: str, turn_id: str) -> types.TurnResult: "Answer as turn.run does, at a turn's end, or at once if it has ended."
     @rpc('worktree.create')

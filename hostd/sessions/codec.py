@@ -27,6 +27,7 @@ def encode_item(item: SurfaceItem) -> Event:
         "provider_data": item.provider_data
         and {"origin": item.provider_data.origin, "data": item.provider_data.data},
         "source": item.source,
+        "message_id": item.message_id,
     }
     present = {name: value for name, value in optional.items() if value}
     return {"role": item.role, "text": item.text} | encode_images(item.parts) | present
@@ -57,6 +58,7 @@ def decode_item(fields: Event) -> SurfaceItem:
         reasoning=_text(fields.get("reasoning", "")),
         provider_data=ProviderData(data["origin"], data["data"]) if data else None,
         source=fields.get("source"),
+        message_id=fields.get("message_id"),
     )
 
 

@@ -77,6 +77,8 @@ class State:
     """The turns that count, in order: all but those that were rewound."""
     endings: dict[str, int] = field(default_factory=dict)
     """The `seq` of each turn's `turn.finished`, rewound turns included."""
+    steered: dict[str, str] = field(default_factory=dict)
+    """The turn of each logged message that has a `message_id`."""
     history: History | None = None
     """Where the conversation has gone. None until a turn has sent it anywhere."""
     open_turn: str | None = None
@@ -110,6 +112,8 @@ class State:
         self._track_destination(event)
         self._track_circumstances(event)
         self._track_proposal(event)
+        if "message_id" in event:
+            self.steered[event["message_id"]] = event["turn_id"]
         match event["type"]:
             case "session.created" | "session.updated":
                 self.settings = replace(self.settings, **_chosen_in(event))

@@ -127,11 +127,17 @@ class TurnRunner:
         return turn
 
     async def steer(self, turn: RunningTurn, message: Message) -> None:
-        """Give a running turn a message from the user, unless a hook refuses it."""
+        """Give a running turn a message from the user, unless it has it or a hook refuses it."""
+        if turn.has_message(message.message_id):
+            return
         env, name = turn.env, "hostd_before_steering"
         shown = masked_message(message, env.mask)
         notes = await env.call_hooks(self._registry, name, turn=turn.handle, message=shown)
+        if turn.has_message(message.message_id):  # a repeat came while the hooks ran
+            return
         turn.steer(message)
+        steered = protocol.SessionSteered(type="session.steered", session_id=env.session.id)
+        env.scope.kernel.emit(steered)
         if note := from_hooks(notes, "hostd/before-steering", env):
             turn.handle.steer(note)
 

@@ -135,6 +135,11 @@ class RunningTurn:
             raise HostError(f"{MAX_STEERING} messages wait for this turn already.", kind="busy")
         self.handle.steer(masked_message(message, self.env.mask))
 
+    def has_message(self, message_id: str | None) -> bool:
+        """Whether a message with this id waits for it, or is in its session's log."""
+        waits = any(each.message_id == message_id for each in self.handle.steering)
+        return message_id is not None and (waits or message_id in self.env.session.state.steered)
+
     def obstacle(self, waiting: Container[tuple[str, str]], *, has_sub_agents: bool) -> str | None:
         """What must finish before it can be suspended, if anything. See `TurnHandle.obstacle`."""
         if self.ending or not self.handle.pause.possible:

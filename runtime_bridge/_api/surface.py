@@ -59,6 +59,8 @@ class Message:
     """Who wrote a user-role message, where that is not the user."""
     truncated: bool = False
     """Whether the model reached its output limit."""
+    message_id: str | None = None
+    """The id that a client gave its steering, so that it can send it again."""
 
     @property
     def text(self) -> str:

@@ -143,6 +143,8 @@ class Message(InTurn):
     """Each has `media_type`, and `data` in base64."""
     source: NotRequired[str]
     """What wrote it, if hostd or a plugin did."""
+    message_id: NotRequired[str]
+    """The id that a client gave it in `turn.steer`."""
     provider_data: NotRequired[dict[str, Any]]
     """Opaque `data` that only the provider named in `origin` gets back."""
     call_id: NotRequired[str]

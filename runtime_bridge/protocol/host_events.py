@@ -96,6 +96,12 @@ class SessionForked(SessionRef):
     forked_from: str
 
 
+class SessionSteered(SessionRef):
+    """A message began to wait for the session's running turn."""
+
+    type: Literal["session.steered"]
+
+
 HostEvent: TypeAlias = (
     AgentChanged
     | ConfigChanged
@@ -106,6 +112,7 @@ HostEvent: TypeAlias = (
     | ServiceWaiting
     | SessionDeleted
     | SessionForked
+    | SessionSteered
 )
 
 NOTIFICATIONS: Mapping[str, object] = {

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, cast
 
 from pydantic import Field
@@ -97,12 +97,20 @@ class TurnMethods:
             raise NotFound(f"The session has no turn {turn_id}. It is safe to start it.")
         return await turn.attend() if isinstance(turn, RunningTurn) else turn
 
-    async def steer(self, session_id: str, input: Input) -> protocol.TurnRef:
-        """Say something to the running turn. The model reads it at its next step."""
-        turn = self._turns.of(await self._sessions.get(session_id))
+    async def steer(
+        self, session_id: str, input: Input, message_id: TurnId | None = None
+    ) -> protocol.TurnRef:
+        """Say something to the running turn. The model reads it at its next step.
+
+        With a `message_id`, a repeat says nothing, even after the turn has ended.
+        """
+        session = await self._sessions.get(session_id)
+        if message_id and (earlier := session.state.steered.get(message_id)):
+            return {"turn_id": earlier}
+        turn = self._turns.of(session)
         if turn is None:
             raise HostError("No turn is running. Start one instead.", kind="no_turn")
-        await self._runner.steer(turn, user_message(input))
+        await self._runner.steer(turn, replace(user_message(input), message_id=message_id))
         return {"turn_id": turn.id}
 
     async def cancel(self, session_id: str, turn_id: str | None = None) -> protocol.Cancelled:

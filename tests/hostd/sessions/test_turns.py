@@ -1,5 +1,6 @@
 import errno
 import os
+from functools import partial
 
 import anyio
 import pytest
@@ -102,6 +103,21 @@ async def test_steering_reaches_the_model_and_is_kept_if_the_turn_is_cancelled(h
     assert (await host.events(session, "message"))[-1]["text"] == "never read"
     with pytest.raises(RpcError, match="No turn is running"):
         await host.call("turn.steer", session_id=session, input="late")
+
+
+async def test_steering_that_is_sent_again_with_its_id_arrives_once(host, model):
+    hold = await start_held(host, model, session := await host.session())
+    model.script("steered")
+    steer = partial(host.call, "turn.steer", session_id=session, input="tabs", message_id="m1")
+    first = await steer()
+    assert await steer() == first
+    await steer(message_id="m2")
+    hold.release()
+    await host.wait_for(session, "turn.finished")
+    await host.call("session.close", session_id=session)
+    assert await steer() == first
+    said = [each["text"] for each in await host.events(session, "message")]
+    assert said.count("tabs") == 2
 
 
 async def test_a_runtime_that_swallows_cancellation_still_gets_one_end(tmp_path, model):

@@ -51,7 +51,7 @@ export type GitNoted = { seq?: number; time?: string; session_id?: string | null
 export type HandOver = { turns: number };
 export type HistoryChange = { seq: number; turns: Array<string> };
 export type HostContacts = { host: string; allowed: number; denied: number; requests: number; denied_requests: number; secrets: Array<string>; last: string };
-export type HostEvent = AgentChanged | ConfigChanged | CredentialsChanged | HostStopping | ModelFinished | PluginChanged | ServiceWaiting | SessionDeleted | SessionForked;
+export type HostEvent = AgentChanged | ConfigChanged | CredentialsChanged | HostStopping | ModelFinished | PluginChanged | ServiceWaiting | SessionDeleted | SessionForked | SessionSteered;
 export type HostInfo = { version: string; build: string; pid: number; home: string; started: string; private: boolean; busy: boolean; turns: number; clients: number; kept_alive_by: Array<string>; warnings: Array<string>; restart_error: string | null; wants_environment: boolean };
 export type HostRestarting = Record<string, never>;
 export type HostStopping = { type: "host.stopping"; restarting: boolean };
@@ -80,6 +80,8 @@ export type MemoryFact = { id: string; text: string; heading: string; project: s
 export type MemoryFile = { path: string; text: string; revision: string; facts: Array<MemoryFact> };
 export type MemoryStatus = { waiting: number; tokens_today: number; daily_tokens: number; usage?: Usage };
 export type Message = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "message"; role: "user" | "assistant"; text: string; reasoning?: string; calls?: Array<Record<string, any>>; images?: Array<Record<string, any>>; source?: string; provider_data?: Record<string, any>; call_id?: string };
+export type MemoryStatus = { waiting: number; tokens_today: number; daily_tokens: number };
+export type Message = { seq?: number; time?: string; session_id?: string | null; turn_id?: string; type: "message"; role: "user" | "assistant"; text: string; reasoning?: string; calls?: Array<Record<string, any>>; images?: Array<Record<string, any>>; source?: string; message_id?: string; provider_data?: Record<string, any>; call_id?: string };
 export type MethodDescription = { name: string; description: string; params: Array<Record<string, any>>; result: Record<string, any> };
 export type Model = { provider: string; model: string; wire_api: string; context_window: number | null; reasoning_effort: string | null; notice: string | null; consent: string | null };
 export type ModelFinished = { type: "model.finished"; provider: string; wire_api: string; model: string; session_id: string | null; seconds: number; error_kind: string | null; usage: Usage | null };
@@ -143,6 +145,7 @@ export type SessionForked = { session_id: string; type: "session.forked"; forked
 export type SessionMatch = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null; forked_from: string | null; snippet: string };
 export type SessionMatches = { sessions: Array<SessionMatch> };
 export type SessionRef = { session_id: string };
+export type SessionSteered = { session_id: string; type: "session.steered" };
 export type SessionSummary = { session_id: string; cwd: string; title: string | null; agent?: string | null; created: string; updated: string; running: boolean; parent: string | null; origin: string | null; forked_from: string | null };
 export type SessionUpdated = { seq?: number; time?: string; session_id?: string | null; agent?: string | null; runtime?: string | null; model?: string | null; approval_policy?: "untrusted" | "on-request" | "never" | null; sandbox_mode?: "read-only" | "workspace-write" | "danger-full-access" | null; instructions?: string | null; config?: Record<string, any> | null; writable_roots?: Array<string> | null; mode?: "default" | "plan" | "review" | null; type: "session.updated"; title?: string; cwd?: string; approvals?: "wait" | "deny" };
 export type Sessions = { sessions: Array<SessionSummary> };
@@ -326,7 +329,7 @@ export interface Methods {
   "turn.cancel_all": { params: Record<string, never>; result: CancelledTurns };
   "turn.run": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null; turn_id?: string | null; output_schema?: Record<string, any> | null }; result: TurnResult };
   "turn.start": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; runtime?: string | null; env?: Record<string, string> | null; approvals?: "wait" | "deny" | null; turn_id?: string | null; output_schema?: Record<string, any> | null }; result: TurnRef };
-  "turn.steer": { params: { session_id: string; input: string | Array<TextPart | ImagePart> }; result: TurnRef };
+  "turn.steer": { params: { session_id: string; input: string | Array<TextPart | ImagePart>; message_id?: string | null }; result: TurnRef };
   "turn.wait": { params: { session_id: string; turn_id: string }; result: TurnResult };
   "worktree.create": { params: { cwd: string }; result: Worktree };
   "worktree.remove": { params: { path: string }; result: WorktreeRemoval };
