@@ -11,7 +11,7 @@ import pytest
 
 from hostd.testing.scripted import Call, Fail, Say
 from verify.kit import Daemon, wait_until
-from verify.kit.accessibility import axe_script
+from verify.kit.accessibility import axe_script, hover_contrast_script
 from verify.kit.browser import errors_of
 from verify.kit.wheel import installed_wheel
 from verify.report import artifacts_of
@@ -110,7 +110,7 @@ PROPOSAL = """\
 1. Add `to_csv()` to `invoice.py`.
 2. Write amounts in cents, and test a total with tax.
 """
-OVERFLOWING_ELEMENTS = """() => [...document.querySelectorAll("html, .scroller, .log, nav")]
+OVERFLOWING_ELEMENTS = """() => [...document.querySelectorAll("html, .scroller, .log, nav, .tabs")]
     .filter((box) => box.scrollWidth > box.clientWidth)
     .map((box) => box.className || box.tagName)"""
 
@@ -146,7 +146,10 @@ def test_every_page_fits_is_accessible_and_logs_no_error(daemon, browser, look, 
         page.wait_for_timeout(300)  # for what a page fills in without a spinner
         page.wait_for_selector(".loading", state="detached")
         page.screenshot(path=artifacts.parent / f"{look}-{name}.png", animations="disabled")
-        if found := page.evaluate(OVERFLOWING_ELEMENTS) + page.evaluate(axe_script()):
+        found = page.evaluate(OVERFLOWING_ELEMENTS) + page.evaluate(axe_script())
+        if look in ("light", "dark"):
+            found += page.evaluate(hover_contrast_script())
+        if found:
             faults[name] = found
     assert not faults, json.dumps(faults, indent=2)
     assert errors == []

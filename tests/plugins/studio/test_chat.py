@@ -9,17 +9,17 @@ import sys
 import pytest
 from playwright.async_api import expect
 
-from hostd.testing import Call, Fail
+from hostd.testing import Call, Fail, Hold
 from tests.hostd.gate.echo_server import echo_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
 
 GIF = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
 IMAGE = {"name": "dot.gif", "mimeType": "image/gif", "buffer": GIF}
-LOSE_THE_NEXT_TURNS_ANSWER = """() => {
+LOSE_THE_NEXT_ANSWER = """(method) => {
     const { send } = WebSocket.prototype;
     WebSocket.prototype.send = function (text) {
-        if (text.includes('"turn.start"')) {
+        if (JSON.parse(text).method === method) {
             WebSocket.prototype.send = send;
             this.onmessage = null;
             window.deaf = this;
@@ -279,7 +279,7 @@ async def test_a_message_runs_once_and_a_logout_is_done_or_says_that_it_is_not(s
     model.default = "Once."
     await studio.open(f"sessions/{(session := await host.session())}")
     await expect(studio.field("Message")).to_be_visible()
-    await page.evaluate(LOSE_THE_NEXT_TURNS_ANSWER)
+    await page.evaluate(LOSE_THE_NEXT_ANSWER, "turn.start")
     await studio.send("Go")
     await host.wait_for(session, "turn.finished")
     await page.evaluate("deaf.close()")
@@ -288,9 +288,24 @@ async def test_a_message_runs_once_and_a_logout_is_done_or_says_that_it_is_not(s
     await expect(studio.field("Message")).to_have_value("")
     assert len(await host.events(session, "turn.started")) == 1
 
+    model.script(hold := Hold())
+    turn = await host.call("turn.start", session_id=session, input="Again")
+    await expect(studio.field("Stop")).to_be_visible()
+    await page.evaluate(LOSE_THE_NEXT_ANSWER, "turn.steer")
+    await studio.send("Use tabs")
+    while not (await host.call("session.get", session_id=session))["steering"]:
+        await page.evaluate("new Promise(requestAnimationFrame)")
+    hold.release()
+    await host.call("turn.wait", session_id=session, **turn)
+    await page.evaluate("deaf.close()")
+    await studio.shows("Use tabs", studio.log)
+    await studio.press("Send")
+    await expect(studio.field("Message")).to_have_value("")
+    assert [each["text"] for each in await host.events(session, "message")].count("Use tabs") == 1
+
     await studio.field("Message").fill("A private draft")
     await studio.follow("Settings")
-    await studio.follow("This browser")
+    await studio.follow("Browser")
     await studio.press("Log out")
     await host.call("plugin.unload", name="studio")
     await studio.shows("Reconnecting")

@@ -242,3 +242,36 @@ async def test_a_plugins_settings_are_checked_merged_and_mended(studio, host):
     await studio.confirm("Save")
     assert config_of(host)["plugins"]["studio"] == {"login_days": 3}
     studio.excuse_lost_connections()
+
+
+async def test_a_provider_and_the_defaults_are_checked_merged_and_resent(studio, host):
+    lab = {"base_url": "http://127.0.0.1:9/v1", "wire_api": "chat"}
+    await host.call("config.set", key="model_providers.lab", value=lab)
+    await studio.open("settings")
+    await studio.press("Edit", studio.card("lab"))
+    await studio.press("More settings", studio.dialog)
+    await studio.field("request_max_retries").fill("often")
+    await studio.press("Save", studio.dialog)
+    await expect(studio.dialog.get_by_role("alert")).to_contain_text("request_max_retries")
+    assert config_of(host)["model_providers"]["lab"] == lab
+    await studio.field("request_max_retries").fill("2")
+    await host.call("config.set", key="model_providers.lab.env_key", value="LAB_KEY")
+    await save_over_a_dropped_connection(studio, "config.update", studio.dialog)
+    await expect(studio.dialog).to_have_count(0)
+    both = {"request_max_retries": 2, "env_key": "LAB_KEY"}
+    assert config_of(host)["model_providers"]["lab"] == lab | both
+
+    defaults = studio.page.get_by_role("region", name="Defaults")
+    model = defaults.get_by_role("combobox", name="Model", exact=True)
+    await model.fill("<hidden>")
+    await studio.press("Save")
+    await expect(defaults.get_by_role("alert")).to_contain_text("<hidden>")
+    await model.fill("mine")
+    await host.call("config.update", patch={"model": "theirs", "approval_policy": "never"})
+    await studio.press("Save")
+    await expect(defaults.locator(".conflict pre")).to_have_text(["mine", "theirs"])
+    await studio.field("Keep mine").check()
+    await save_over_a_dropped_connection(studio, "config.update")
+    await saved(studio)
+    assert {"model": "mine", "approval_policy": "never"}.items() <= config_of(host).items()
+    studio.excuse_lost_connections()

@@ -90,6 +90,7 @@ async def test_servers_are_reported_enabled_edited_trusted_and_logged_in_to(stud
     await studio.field("URL").fill("")
     await studio.field("tool_timeout_sec").fill("9")
     await host.call("config.set", key="mcp_servers.old.required", value=False)
+    await studio.drop_after("mcp.configure", "Save", studio.dialog)
     await studio.confirm("Save")
     await studio.press("Enable", studio.card("old"))
     await expect(studio.card("old").get_by_role("button", name="Disable")).to_be_visible()
@@ -114,3 +115,4 @@ async def test_servers_are_reported_enabled_edited_trusted_and_logged_in_to(stud
         assert (await other_tab.get(link)).status_code == 200
     await studio.shows("ready", studio.card("web"))
     assert "access_token" in (host.home / "auth.json").read_text()
+    studio.excuse_lost_connections()

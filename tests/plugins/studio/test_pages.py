@@ -273,6 +273,12 @@ async def test_on_a_phone_in_chinese_in_the_dark_until_logging_out(studio, host)
     await expect(studio.field("发送")).to_be_in_viewport(ratio=1)
     await expect(page.locator(".session-row")).to_be_hidden()
 
+    await page.evaluate("location.hash = '#/sessions?cwd=/no/such'")
+    await studio.field("消息").fill("Go")
+    await studio.press("发送")
+    await expect(page.locator(".toast strong")).to_contain_text("文件夹 /no/such 不存在")
+    await expect(page.locator(".toast [lang=en]")).to_contain_text("is not the absolute path")
+
     await host.call("studio.logout")
     await studio.shows("登录 Studio")
     studio.excuse_lost_connections()

@@ -18,7 +18,7 @@ export const userHome = new Store("");
 /** @type {Store<Set<string>>} */
 export const methods = new Store(new Set());
 
-/** @type {Map<number, {resolve: (result: any) => void, reject: (error: Error) => void}>} */
+/** @type {Map<number, {method: string, resolve: (result: any) => void, reject: (error: Error) => void}>} */
 const pending = new Map();
 const notifications = new EventTarget();
 /** @type {WebSocket | undefined} */
@@ -28,11 +28,12 @@ let retryMs = FIRST_RETRY_MS;
 let build = "";
 
 export class RpcError extends Error {
-  /** @param {string} message @param {string} kind @param {Json} [data] */
-  constructor(message, kind, data = {}) {
+  /** @param {string} message @param {string} kind @param {Json} [data] @param {string} [method] */
+  constructor(message, kind, data = {}, method = "") {
     super(message);
     this.kind = kind;
     this.data = data;
+    this.method = method;
   }
 }
 
@@ -69,7 +70,7 @@ export function call(method, ...rest) {
     if (socket?.readyState !== WebSocket.OPEN) {
       throw new RpcError(t("Not connected. Nothing was sent."), "disconnected");
     }
-    pending.set(++lastId, { resolve, reject });
+    pending.set(++lastId, { method, resolve, reject });
     socket.send(JSON.stringify({ jsonrpc: "2.0", id: lastId, method, params }));
   });
 }
@@ -134,7 +135,12 @@ function receive({ id, method, params, result, error }) {
   request?.reject(
     error.data?.kind === "restarting"
       ? new RpcError(t("The Host is restarting. Nothing was done."), "disconnected")
-      : new RpcError(error.message, error.data?.kind, error.data),
+      : new RpcError(
+          error.data?.detail ?? error.message,
+          error.data?.kind,
+          error.data,
+          request.method,
+        ),
   );
 }
 

@@ -17,11 +17,12 @@ const PAUSE_MS = 120;
  * @template {keyof Methods} M
  * @param {M} method
  * @param {Methods[M]["params"]} [params]
- * @param {{on?: string[], everyMs?: number, exact?: boolean}} [refresh] `on` holds prefixes of the
- *   Host's events. With `exact`, a result for other params does not stay.
+ * @param {{on?: string[], after?: unknown, everyMs?: number, exact?: boolean}} [refresh] `on` holds
+ *   prefixes of the Host's events, and `after` is a value whose change outdates the result. With
+ *   `exact`, a result for other params does not stay.
  * @returns {Query<Methods[M]["result"]>}
  */
-export function useQuery(method, params, { on = [], everyMs, exact } = {}) {
+export function useQuery(method, params, { on = [], after, everyMs, exact } = {}) {
   const key = JSON.stringify(params);
   const [outcome, setOutcome] = useState(
     /** @type {{data?: any, error?: Error, key?: string}} */ ({}),
@@ -49,7 +50,7 @@ export function useQuery(method, params, { on = [], everyMs, exact } = {}) {
       clearInterval(timer);
       stop();
     };
-  }, [method, key, available, reloads, everyMs, useStore(epoch)]);
+  }, [method, key, available, reloads, after, everyMs, useStore(epoch)]);
   return {
     ...(exact && outcome.key !== key ? {} : outcome),
     reload: () => setReloads((count) => count + 1),

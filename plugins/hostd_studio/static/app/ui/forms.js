@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { html } from "../core/html.js";
-import { Notice } from "./states.js";
+import { Failure } from "./states.js";
 
 /** @import { Children, Json } from "../core/html.js" */
 
@@ -23,7 +23,7 @@ export function Form({ onSubmit, actions, children }) {
   }
   return html`<form class="stack" aria-busy=${busy} onSubmit=${submit}>
     ${children}
-    ${error && html`<${Notice} tone="bad">${error.message}<//>`}
+    ${error && html`<${Failure} error=${error} />`}
     <div class="row wrap">${actions}</div>
   </form>`;
 }

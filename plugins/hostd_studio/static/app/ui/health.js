@@ -9,7 +9,7 @@ import { Notice, sentence } from "./states.js";
 
 /** It stays closed until something else goes wrong. */
 export function Health() {
-  const refresh = { on: ["plugin.", "config.", "agent.", "mcp."], everyMs: 10_000 };
+  const refresh = { on: ["plugin.", "config.", "agent."], everyMs: 10_000 };
   const checks = useQuery("host.health", {}, refresh).data?.checks ?? [];
   const [dismissed, setDismissed] = useState(/** @type {string[]} */ ([]));
   const shown = checks.filter(({ detail }) => !dismissed.includes(detail));

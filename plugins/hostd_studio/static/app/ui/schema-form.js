@@ -100,8 +100,10 @@ function Member({ schema, look, required, ...bound }) {
   if (schema.properties && isTable(value ?? {})) {
     const set = (/** @type {Json} */ table) =>
       onChange(Object.keys(table).length ? table : undefined);
+    // A table that may be left out requires nothing while it is empty.
+    const own = required || value ? schema : { ...schema, required: [] };
     return group(
-      html`<${Table} schema=${schema} fields=${look.fields} value=${value} onChange=${set} />`,
+      html`<${Table} schema=${own} fields=${look.fields} value=${value} onChange=${set} />`,
     );
   }
   if (schema.items?.properties && Array.isArray(value ?? []) && (value ?? []).every(isTable)) {

@@ -1,9 +1,11 @@
 // How a thing stands: loading, empty, failed, or in one of the Host's named states.
 
 import { inPageTerms } from "../core/advice.js";
+import { meaningOf } from "../core/errors.js";
 import { tilde } from "../core/format.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
+import { link } from "../core/router.js";
 import { Button } from "./controls.js";
 import { ICONS, Icon } from "./icons.js";
 
@@ -47,6 +49,16 @@ export function sentence(text) {
   return withCode(inPageTerms(text));
 }
 
+/** What an error means for this page, and then the Host's own words. @param {Error} error */
+export function explained(error) {
+  const [text, page, ...path] = meaningOf(error) ?? [];
+  if (!text) return sentence(error.message);
+  return html`
+    <p><strong>${text}</strong> ${page && html`<a class="underlined" href=${link(path)}>${page}</a>`}</p>
+    <p lang="en">${sentence(error.message)}</p>
+  `;
+}
+
 /** A text whose backticks mark code. No word of it is changed. @param {string} text */
 export function withCode(text) {
   return tilde(text)
@@ -83,6 +95,11 @@ export function Notice({ tone = "warn", action, children }) {
   </div>`;
 }
 
+/** @param {{error: Error, action?: Children}} props */
+export function Failure({ error, action }) {
+  return html`<${Notice} tone="bad" action=${action}>${explained(error)}<//>`;
+}
+
 /** @param {{icon: string, title: string, action?: Children, children?: Children}} props */
 export function Empty({ icon, title, action, children }) {
   return html`<div class="empty">
@@ -100,5 +117,5 @@ export function Spinner() {
 export function Loaded({ query: { data, error, reload }, children }) {
   if (!error) return data ? children(data) : html`<${Spinner} />`;
   const retry = html`<${Button} onClick=${reload}>${t("Try again")}<//>`;
-  return html`<${Notice} tone="bad" action=${retry}>${error.message}<//>`;
+  return html`<${Failure} error=${error} action=${retry} />`;
 }

@@ -4,7 +4,7 @@ import { t } from "../core/i18n.js";
 import { useStore } from "../core/store.js";
 import { Button } from "./controls.js";
 import { ICONS, Icon } from "./icons.js";
-import { sentence } from "./states.js";
+import { explained, sentence } from "./states.js";
 import { dismiss, toasts } from "./toasts.js";
 
 const SHOWN_MS = 3500;
@@ -18,18 +18,18 @@ export function ToastList() {
 
 /** It stays while the pointer or the focus is on it. @param {{shown: import("./toasts.js").Toast}} props */
 function Toast({ shown }) {
-  const { text, failed } = shown;
+  const { text, error } = shown;
   const [held, setHeld] = useState(false);
   const [hold, release] = [() => setHeld(true), () => setHeld(false)];
   useEffect(() => {
     if (held) return;
-    const timer = setTimeout(() => dismiss(shown), failed ? ERROR_SHOWN_MS : SHOWN_MS);
+    const timer = setTimeout(() => dismiss(shown), error ? ERROR_SHOWN_MS : SHOWN_MS);
     return () => clearTimeout(timer);
   }, [held]);
-  return html`<div class="toast ${failed ? "bad" : "good"}"
+  return html`<div class="toast ${error ? "bad" : "good"}"
     onPointerEnter=${hold} onPointerLeave=${release} onFocusIn=${hold} onFocusOut=${release}>
-    <${Icon} path=${failed ? ICONS.alert : ICONS.check} />
-    <span class="grow">${sentence(text)}</span>
+    <${Icon} path=${error ? ICONS.alert : ICONS.check} />
+    <div class="grow">${error ? explained(error) : sentence(text)}</div>
     <${Button} kind="quiet" icon=${ICONS.close} label=${t("Dismiss")} onClick=${() => dismiss(shown)} />
   </div>`;
 }

@@ -1,6 +1,6 @@
 import { Store } from "../core/store.js";
 
-/** @typedef {{text: string, failed: boolean}} Toast */
+/** @typedef {{text: string, error?: Error}} Toast */
 
 const MAX_SHOWN = 3;
 
@@ -8,8 +8,10 @@ export const toasts = new Store(/** @type {Toast[]} */ ([]));
 
 /** Tells of an outcome for a moment. @param {unknown} outcome */
 export function toast(outcome) {
-  const failed = outcome instanceof Error;
-  const added = { text: failed ? outcome.message : String(outcome), failed };
+  const added =
+    outcome instanceof Error
+      ? { text: outcome.message, error: outcome }
+      : { text: String(outcome) };
   const others = toasts.value.filter(({ text }) => text !== added.text);
   toasts.set([...others, added].slice(-MAX_SHOWN));
 }

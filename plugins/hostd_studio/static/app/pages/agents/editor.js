@@ -51,7 +51,7 @@ function fields(isNew) {
 
 /** @param {Bound & {isNew: boolean}} props */
 function Fields({ isNew, ...bound }) {
-  const options = useQuery("agent.options", {}, { on: ["plugin.", "mcp."] });
+  const options = useQuery("agent.options", {}, { on: ["plugin."] });
   const servers = useQuery("mcp.list", {}, { on: ["config."] }).data?.servers ?? [];
   const choices = useChoiceLooks();
   /** @param {AgentOptions} described */

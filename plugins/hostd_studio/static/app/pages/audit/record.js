@@ -7,6 +7,29 @@ import { t } from "../../core/i18n.js";
 
 const SUBJECTS = "what action name batch job_id schedule key keys file peer cwd project".split(" ");
 
+/** A plugin's own kind stays as it is. @param {string} kind */
+export function kindName(kind) {
+  const names = {
+    action: t("action"),
+    approval: t("approval"),
+    connection: t("connection"),
+    hook: t("hook"),
+    job: t("job"),
+    login: t("login"),
+    observed: t("observed"),
+    plugin: t("plugin"),
+    policy: t("policy"),
+    refused: t("refused"),
+    request: t("request"),
+    result: t("result"),
+    rewind: t("rewind"),
+    session: t("session"),
+    setting: t("setting"),
+    turn: t("turn"),
+  };
+  return new Map(Object.entries(names)).get(kind) ?? kind;
+}
+
 /** What it is about. @param {Json} record @returns {string} */
 export function subjectOf(record) {
   const { kind, command, host, tool } = record;

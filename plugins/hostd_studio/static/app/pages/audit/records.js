@@ -12,7 +12,7 @@ import { ICONS } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
 import { Empty, Loaded, Status } from "../../ui/states.js";
 import { paramsOf } from "./filters.js";
-import { deciderOf, subjectOf } from "./record.js";
+import { deciderOf, kindName, subjectOf } from "./record.js";
 
 /** @import { Json } from "../../core/html.js" */
 /** @import { AuditPage } from "../../core/protocol.js" */
@@ -31,6 +31,9 @@ export function Records({ filters }) {
   const params = paramsOf(useSettled(filters));
   const { kinds = {}, hosts = [], usage = [], answers = [] } = useQuery("audit.summary").data ?? {};
   const any = ["", t("Any")];
+  const kindOptions = Object.keys(kinds)
+    .sort()
+    .map((kind) => [kind, kindName(kind)]);
   const decisions = [any, ["allow*", t("allow")], ["deny", t("deny")]];
   const suggesting = (/** @type {string} */ name, /** @type {unknown[]} */ values) =>
     html`<${Suggesting} values=${values} ...${text(name)} />`;
@@ -38,7 +41,7 @@ export function Records({ filters }) {
   return html`<div class="stack">
     <${Search} label=${t("Search the record")} ...${choice("text")} value=${filters.text ?? ""} />
     <div class="columns filters">
-      <${Field} label=${t("Kind")}><${Select} options=${[any, ...Object.keys(kinds).sort()]} ...${choice("kind")} /><//>
+      <${Field} label=${t("Kind")}><${Select} options=${[any, ...kindOptions]} ...${choice("kind")} /><//>
       <${Field} label=${t("Decision")}><${Select} options=${decisions} ...${choice("decision")} /><//>
       <${Field} label=${t("Decided by")}>${suggesting(
         "by",
@@ -111,7 +114,7 @@ function row(record) {
   const state = record.decision?.replace?.(/^allow_.*/, "allow") ?? record.status ?? record.state;
   const decider = visible(deciderOf(record));
   const summary = html`
-    <small class="when">${moment(time)}</small><span class="kind clip">${kind}</span>
+    <small class="when">${moment(time)}</small><span class="kind clip">${kindName(kind)}</span>
     <code class="clip">${visible(subjectOf(record).slice(0, 300))}</code>
     <small class="decider clip" title=${decider}>${decider}</small>
     <span class="right">${state && html`<${Status} state=${String(state)} />`}</span>

@@ -43,7 +43,7 @@ export function Batches() {
     batches.length
       ? html`<div class="list">${batches.map(row)}</div>`
       : html`<${Empty} icon=${ICONS.file} title=${t("No batches yet")}>
-          ${t("Start one with New job, or many with Submit a file.")}
+          ${t("A batch is several jobs that were submitted together, as with Submit a file.")}
         <//>`;
   return html`<${Loaded} query=${useCounts()}>${view}<//>`;
 }

@@ -66,7 +66,7 @@ export function useJobForm() {
     approvals: {
       label: t("If it has to ask"),
       options: [
-        ["wait", t("Wait for an answer")],
+        ["wait", t("Wait")],
         ["deny", t("Deny")],
       ],
     },

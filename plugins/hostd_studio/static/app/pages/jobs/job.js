@@ -14,7 +14,7 @@ import { bindings, Field } from "../../ui/forms.js";
 import { ICONS } from "../../ui/icons.js";
 import { Facts, Section, Sheet } from "../../ui/layout.js";
 import { Markdown } from "../../ui/markdown.js";
-import { Loaded, Notice } from "../../ui/states.js";
+import { Loaded, Notice, sentence } from "../../ui/states.js";
 import { JobStatus, POLL } from "./status.js";
 
 /** @import { Json } from "../../core/html.js" */
@@ -44,7 +44,7 @@ export function Job({ job_id }) {
       <p class="verbatim">${job.task}</p>
       <${Facts} facts=${factsOf(job)} />
     </div>
-    ${job.error && html`<${Notice} tone=${job.status === "unknown" ? "warn" : "bad"}>${job.error}<//>`}
+    ${job.error && html`<${Notice} tone=${job.status === "unknown" ? "warn" : "bad"}>${whyOf(job)}<//>`}
     ${job.approvals.map(
       (/** @type {Json} */ approval) =>
         html`<${ApprovalCard} key=${approval.approval_id} approval=${approval} relay=${respond} />`,
@@ -85,6 +85,15 @@ function RetryDialog({ job: { job_id, task, spec } }) {
     }
     <p class="muted">${t("A job starts from the beginning, so it may repeat what it did before.")}</p>
   <//>`;
+}
+
+/** @param {JobReport} job */
+function whyOf({ status, error }) {
+  const headline =
+    status === "unknown"
+      ? t("The job was interrupted, and may have acted. Read its session before you run it again.")
+      : t("The job did not complete.");
+  return html`<p><strong>${headline}</strong></p><p lang="en">${sentence(error ?? "")}</p>`;
 }
 
 /** In a fleet, a session stays on the Host that ran it. @param {{session_id: string}} props */

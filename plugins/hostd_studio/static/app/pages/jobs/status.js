@@ -10,7 +10,7 @@ import { Badge, Status } from "../../ui/states.js";
 /** @typedef {JobCounts["counts"]} Counts */
 
 /** A job may run on another Host, whose events do not reach this one. */
-export const POLL = { everyMs: 2000, on: ["turn.", "approval."] };
+export const POLL = { everyMs: 2000, on: ["turn."] };
 
 const MANY = 1000;
 

@@ -71,7 +71,7 @@ function branches(nodes, open) {
   const hidden = nodes.length - MAX_SIBLINGS;
   return html`
     ${sorted.slice(0, MAX_SIBLINGS).map((node) => (node.kind === "scope" ? scope(node, open) : leaf(node)))}
-    ${hidden > 0 && html`<small class="leaf">${t("and {count} more", { count: hidden })}</small>`}
+    ${hidden > 0 && html`<small class="leaf">${t("And {count} more", { count: hidden })}</small>`}
   `;
 }
 

@@ -12,7 +12,7 @@ import { Dialog, openDialog } from "../../ui/dialog.js";
 import { bindings, Checkbox, Field } from "../../ui/forms.js";
 import { Section } from "../../ui/layout.js";
 import { WordsInput } from "../../ui/schema-form.js";
-import { Badge, Notice } from "../../ui/states.js";
+import { Badge, Failure, Notice } from "../../ui/states.js";
 
 /** @import { ProjectMcpServer } from "../../core/protocol.js" */
 
@@ -35,7 +35,7 @@ export function ProjectServers() {
 /** @param {{cwd: string, named: boolean}} props */
 function Project({ cwd, named }) {
   const { data, error, reload } = useQuery("mcp.project", { cwd }, { everyMs: 5000 });
-  if (!data) return named && error && html`<${Notice} tone="bad">${error.message}<//>`;
+  if (!data) return named && error && html`<${Failure} error=${error} />`;
   /** @param {ProjectMcpServer} server */
   function row(server) {
     const { name, path, trusted, allowed_hosts } = server;

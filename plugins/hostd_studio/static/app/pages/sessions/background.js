@@ -1,3 +1,4 @@
+import { useEffect, useState } from "preact/hooks";
 import { call } from "../../core/connection.js";
 import { visible } from "../../core/format.js";
 import { html } from "../../core/html.js";
@@ -8,12 +9,18 @@ import { confirmFirst } from "../../ui/dialog.js";
 
 /** @import { BackgroundCommand } from "../../core/protocol.js" */
 
-/** No event tells that a command has opened a port, or has ended. */
-const REFRESH = { on: ["turn."], everyMs: 2000 };
+/** While there are commands: no event tells that one has opened a port, or has ended. */
+const POLL_MS = 2000;
 
-/** The commands that a session has left running, with links to their ports. @param {{session_id: string}} props */
-export function BackgroundCommands({ session_id }) {
-  const { data, reload } = useQuery("background.list", { session_id }, REFRESH);
+/**
+ * The commands that a session has left running, with links to their ports.
+ * @param {{session_id: string, lastCall: number}} props
+ */
+export function BackgroundCommands({ session_id, lastCall }) {
+  const [polling, setPolling] = useState(false);
+  const refresh = { on: ["turn."], after: lastCall, everyMs: polling ? POLL_MS : 0 };
+  const { data, reload } = useQuery("background.list", { session_id }, refresh);
+  useEffect(() => setPolling(Boolean(data?.commands.length)), [data]);
   if (!data?.commands.length) return null;
   const stop = (/** @type {BackgroundCommand} */ { session_id, id, command }) =>
     confirmFirst({

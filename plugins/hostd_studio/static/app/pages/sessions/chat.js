@@ -59,10 +59,13 @@ export function Chat({ session, transcript, reload, stop }) {
 
   async function send(/** @type {import("./sending.js").Input} */ typed) {
     scroller.current?.scrollTo(0, 0);
-    const { input, shown } = await runCommand(session_id, typed);
-    setAnswered(shown);
-    if (input) await sendMessage(session_id, input, running);
-    reload();
+    try {
+      const { input, shown } = await runCommand(session_id, typed);
+      setAnswered(shown);
+      if (input) await sendMessage(session_id, input, running);
+    } finally {
+      reload(); // no event tells that the session's folder has gone
+    }
   }
 
   const latestDraft = useRef(draft);
@@ -93,7 +96,7 @@ export function Chat({ session, transcript, reload, stop }) {
       ${questions.map((each) => html`<${QuestionCard} key=${each.question_id} asked=${each} />`)}
     <//>
     <footer class="dock" ref=${dock}>
-      <${BackgroundCommands} session_id=${session_id} />
+      <${BackgroundCommands} session_id=${session_id} lastCall=${transcript.lastCall} />
       ${answered && html`<${CommandOutput} text=${answered} onClose=${() => setAnswered(null)} />`}
       <${Plan} steps=${transcript.plan} />
       <${Composer} draft=${draft} commands=${commands} onSend=${send} onStop=${stop}

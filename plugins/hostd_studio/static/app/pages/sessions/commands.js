@@ -1,4 +1,4 @@
-import { call, RpcError } from "../../core/connection.js";
+import { call } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { useQuery } from "../../core/query.js";
@@ -31,16 +31,7 @@ export async function runCommand(session_id, input) {
   const typed = first?.type === "text" ? first.text : "";
   const [, name, text = ""] = typed.match(/^\/([^\s/]+)(?:\s+(.*))?$/s) ?? [];
   if (!name) return { input, shown: null };
-  const result = await call("command.run", { session_id, name, text }).catch((error) => {
-    if (!(error instanceof RpcError && error.data.command)) throw error;
-    throw new Error(
-      t(
-        "There is no command /{name}. Type / to list them, or begin with a space to send this as text.",
-        { name },
-      ),
-    );
-  });
-  const { prompt, text: shown } = result;
+  const { prompt, text: shown } = await call("command.run", { session_id, name, text });
   return { input: prompt ? [{ type: "text", text: prompt }, ...images] : null, shown };
 }
 

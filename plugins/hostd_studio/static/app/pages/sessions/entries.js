@@ -1,6 +1,7 @@
 // What each item of a transcript looks like.
 
 import { useMemo } from "preact/hooks";
+import { RpcError } from "../../core/connection.js";
 import { readDiff } from "../../core/diff.js";
 import {
   commandLine,
@@ -17,8 +18,7 @@ import { Diff } from "../../ui/diff.js";
 import { ICONS, Icon } from "../../ui/icons.js";
 import { Disclosure } from "../../ui/layout.js";
 import { Markdown } from "../../ui/markdown.js";
-import { Notice, Status } from "../../ui/states.js";
-import { Failure } from "./failure.js";
+import { Failure, Notice, Status } from "../../ui/states.js";
 import { Picture } from "./images.js";
 
 /** @import { Json } from "../../core/html.js" */
@@ -129,7 +129,7 @@ function subject({ command, arguments: given }, diff) {
 /** @param {Item} end */
 function turnEnd({ status, error, error_kind, usage, ms, model, text, time }) {
   return html`<div class="stack">
-    ${error && html`<${Failure} message=${error} kind=${error_kind} />`}
+    ${error && html`<${Failure} error=${new RpcError(error, error_kind)} />`}
     <small class="row turn-end">
       ${status !== "completed" && html`<${Status} state=${status} />`}
       <span title=${moment(time)}>${[model, duration(ms), spending(usage)].filter(Boolean).join(" · ")}</span>

@@ -17,8 +17,8 @@ import { FileChanges, isEmpty } from "./changes.js";
 /** @import { Query } from "../../core/query.js" */
 /** @import { Transcript } from "./transcript.js" */
 
-/** A rewind of only the files logs no event, and another client may make or undo one. */
-const REFRESH_MS = 2000;
+/** Between turns: a rewind of only the files logs no event, and another client may make one. */
+const POLL_MS = 5000;
 
 /** @param {{session_id: string, message: Json, onRewound: (conversation: boolean) => void}} props */
 export function RewindDialog({ session_id, message, onRewound }) {
@@ -112,9 +112,11 @@ function usePreview(query) {
  */
 export function useUndo(session_id, transcript) {
   const withFiles = useHas()("rewind.list");
-  const { data, reload } = useQuery("rewind.list", { session_id }, { everyMs: REFRESH_MS });
-  const rewinds = data?.rewinds.filter(({ time }) => Date.parse(time) > transcript.lastStart) ?? [];
   const last = transcript.items.at(-1);
+  const rewindable = transcript.turns.size > 0 && !transcript.running;
+  const refresh = rewindable ? { after: last, everyMs: POLL_MS } : {};
+  const { data, reload } = useQuery("rewind.list", { session_id }, refresh);
+  const rewinds = data?.rewinds.filter(({ time }) => Date.parse(time) > transcript.lastStart) ?? [];
   const dialog = withFiles
     ? rewinds.length > 0 &&
       html`<${UndoDialog} session_id=${session_id} rewinds=${rewinds} onUndone=${reload} />`

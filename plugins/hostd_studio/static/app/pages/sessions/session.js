@@ -23,8 +23,7 @@ export function Session({ id, tab }) {
   const has = useHas();
   const transcript = useTranscript(id);
   const running = Boolean(transcript?.running && !transcript.unlogged);
-  // No event tells of steering from another client.
-  const refresh = { on: ["session.", "turn.", "config.", "agent."], everyMs: 3000 };
+  const refresh = { on: ["session.", "turn.", "config.", "agent."] };
   const { data: session, error, reload } = useQuery("session.get", { session_id: id }, refresh);
   const stop = running && (() => call("turn.cancel", { session_id: id }));
   useEscape(stop);

@@ -10,7 +10,7 @@ import { ChoiceFields, FolderInput, ModelInput, useAgents, useFolders } from "..
 import { Select } from "../../ui/controls.js";
 import { bindings, Field } from "../../ui/forms.js";
 import { BackLink } from "../../ui/layout.js";
-import { Notice } from "../../ui/states.js";
+import { explained, Notice } from "../../ui/states.js";
 import { toast } from "../../ui/toasts.js";
 import { runCommand, useCommands } from "./commands.js";
 import { Composer, useMessageDraft } from "./composer.js";
@@ -61,8 +61,9 @@ export function Start({ query }) {
 
   const consent = model.data?.consent;
   const usesDefault = !settings.model && !settings.agent;
-  const warning =
-    model.error?.message ?? (consent && `${consent} ${t("Sending a message says yes.")}`);
+  const warning = model.error
+    ? explained(model.error)
+    : consent && `${consent} ${t("Sending a message says yes.")}`;
   return html`<div class="scroller">
     <div class="start stack loose">
       <header class="row">

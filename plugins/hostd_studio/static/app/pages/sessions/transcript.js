@@ -52,6 +52,8 @@ export class Transcript {
   running;
   /** When the latest turn began, even if it was rewound. */
   lastStart = 0;
+  /** The `seq` at which a call last ended. */
+  lastCall = 0;
   /** The reply that is on its way. @type {{text: string, reasoning: string, note?: Progress | Retrying}} */
   live = { text: "", reasoning: "" };
   /** A turn's end that the disk refused, until the log goes on. @type {TurnFinished | undefined} */
@@ -128,6 +130,7 @@ export class Transcript {
         const { seq, type, time, ...outcome } = event;
         this.#amend(event.call_id, () => ({ ...outcome, ended: time }));
         this.#openCalls.delete(event.call_id);
+        this.lastCall = seq;
         return;
       }
       case "notice":

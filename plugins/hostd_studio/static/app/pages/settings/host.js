@@ -10,7 +10,7 @@ import { Store, useStore } from "../../core/store.js";
 import { Button } from "../../ui/controls.js";
 import { Dialog, openDialog } from "../../ui/dialog.js";
 import { Facts, Section } from "../../ui/layout.js";
-import { Loaded, Notice } from "../../ui/states.js";
+import { Failure, Loaded, Notice } from "../../ui/states.js";
 
 /** @import { HostInfo } from "../../core/protocol.js" */
 
@@ -30,7 +30,7 @@ export function Host() {
   const ask = () => openDialog(html`<${RestartDialog} />`);
   return html`<${Section} title=${t("The Host")}
     actions=${html`<${Button} disabled=${Boolean(work)} onClick=${ask}>${t("Restart the Host")}<//>`}>
-    ${error && html`<${Notice} tone="bad">${error.message}<//>`}
+    ${error && html`<${Failure} error=${error} />`}
     ${work && html`<${Notice} action=${html`<${Button} onClick=${reconnect}>${t("Call it off")}<//>`}>${progress(work)}<//>`}
     <div class="card">
       <${Loaded} query=${info}>${(/** @type {HostInfo} */ host) => html`<${Facts} facts=${facts(host)} />`}<//>

@@ -13,7 +13,7 @@ import { bindings, Field } from "../../ui/forms.js";
 import { ICONS } from "../../ui/icons.js";
 import { Section } from "../../ui/layout.js";
 import { SchemaFields } from "../../ui/schema-form.js";
-import { Badge, Loaded, Notice } from "../../ui/states.js";
+import { Badge, Failure, Loaded, Notice } from "../../ui/states.js";
 
 /** @import { Json } from "../../core/html.js" */
 /** @import { Configuration, ModelProvider } from "../../core/protocol.js" */
@@ -74,17 +74,17 @@ function ProviderRow({ provider, config }) {
   const [{ model }, setTrial] = useState({
     model: (inUse && config.model) || provider.model || "",
   });
-  const [outcome, setOutcome] = useState(/** @type {{tone: string, text: string} | null} */ (null));
+  const [outcome, setOutcome] = useState(/** @type {{answer?: string, error?: any}} */ ({}));
   async function test() {
-    setOutcome(null);
+    setOutcome({});
     try {
       const { model: answered, seconds } = await call("model.test", {
         model: `${name}:${model.trim()}`,
       });
       const values = { model: answered, time: duration(seconds * 1000) };
-      setOutcome({ tone: "good", text: t("{model} answered in {time}.", values) });
+      setOutcome({ answer: t("{model} answered in {time}.", values) });
     } catch (error) {
-      setOutcome({ tone: "bad", text: /** @type {Error} */ (error).message });
+      setOutcome({ error });
     }
   }
   const remove = () =>
@@ -117,7 +117,8 @@ function ProviderRow({ provider, config }) {
         <${Button} onClick=${test} disabled=${lacks_key}>${t("Test")}<//>
       </div>
     </div>
-    ${outcome && html`<${Notice} tone=${outcome.tone}>${outcome.text}<//>`}
+    ${outcome.answer && html`<${Notice} tone="good">${outcome.answer}<//>`}
+    ${outcome.error && html`<${Failure} error=${outcome.error} />`}
   </article>`;
 }
 

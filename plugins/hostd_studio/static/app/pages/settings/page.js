@@ -34,7 +34,7 @@ function Settings({ path: [tab] }) {
     ["credentials", t("Credentials"), html`<${Credentials} />`],
     useHas()("policy.get") && ["policy", t("Policy"), html`<${Policy} />`],
     ["host", t("The Host"), html`<${Host} />`],
-    ["browser", t("This browser"), html`<${Browser} />`],
+    ["browser", t("Browser"), html`<${Browser} />`],
   ];
   return html`<${Sheet} title=${page.title()} about=${info && `hostd ${info.version} · ${tilde(info.home)}`}>
     ${info && info.warnings.length > 0 && html`<${Notice}>${info.warnings.join("\n")}<//>`}
