@@ -101,9 +101,10 @@ class Reviews:
             handle.usage += reviewing.handle.usage
             turn.env.denials.extend(reviewing.env.denials)
         if result["status"] != "completed":
+            problem = result["error"] or "The reviewer was cancelled."
             if result["error_kind"] == "invalid_output":  # it may still be worth reading
                 handle.emit(Message("assistant", (Text(result["text"]),)))
-            problem = result["error"] or "The reviewer was cancelled."
+                problem = "The reviewer's answer is not a list of findings. Try another model."
             raise HostError(problem, kind=result["error_kind"])
         review: protocol.Review = result["output"]
         review["findings"].sort(key=lambda each: (each["priority"], each["path"], each["line"]))

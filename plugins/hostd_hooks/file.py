@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import (
     AliasChoices,
@@ -34,7 +34,7 @@ class Handler(BaseModel):
     """One entry of a group's `hooks`. Keys that only change how it is shown are ignored."""
 
     type: str = "command"
-    command: Annotated[str, Field(pattern=r"^[^\x00]*$")] = ""
+    command: str = ""
     args: list[str] | None = None
     """If given, `command` is a program, and no shell is used."""
     timeout: PositiveFloat | None = Field(
@@ -50,6 +50,8 @@ class Handler(BaseModel):
     def _check(self) -> Self:
         if self.type.lower() == "command" and not self.command.strip():
             raise ValueError("it needs a command")
+        if "\0" in "".join([self.command, *(self.args or ())]):
+            raise ValueError("a command cannot hold a null character")
         return self
 
 
