@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from runtime_bridge import Limits, is_within
@@ -78,8 +79,9 @@ def snapshot(root: Path, found: Findings, writable: Sequence[Path]) -> Snapshot:
     folders.update(path.parent for path in nested_controls(root))
     folders.update([remote for folder in folders for remote in local_remotes(folder)])
     files: Snapshot = {}
+    real_folder = cache(resolved)  # most controls are in the same one
     for control, is_config in (each for folder in folders for each in controls_of(folder)):
-        link, real = resolved(control.parent) / control.name, resolved(control)
+        link, real = real_folder(control.parent) / control.name, resolved(control)
         for path in {link, real, *_files_in(real, writable)}:
             if is_within(path, writable) and (content := _read(path, is_config)):
                 files[path] = content

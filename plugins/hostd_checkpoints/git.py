@@ -115,7 +115,8 @@ def git_dir_of(work_tree: Path) -> Path:
 
 def common_dir_of(git_dir: Path) -> Path:
     """Return the git folder that has the objects and refs, which linked worktrees share."""
-    return _followed(git_dir, _line(git_dir / "commondir"))
+    pointer = _line(git_dir / "commondir")
+    return _followed(git_dir, pointer) if pointer else git_dir
 
 
 def head_of(work_tree: Path) -> str:

@@ -74,9 +74,13 @@ class Worktrees:
         for entry in await git.fields("status", "--porcelain", "-z", "--no-renames", *options):
             if not (entry.startswith("!!") and _is_cache(folder / entry[3:])):
                 return "it has uncommitted files"
-        for entry in await git.fields("ls-files", "-z", "--stage"):
-            if entry.startswith("160000") and (folder / entry.split("\t", 1)[1] / ".git").exists():
+        for entry in await git.fields("ls-files", "-z", "-v", "--stage"):
+            fields, _, name = entry.partition("\t")
+            tag, mode = fields.split()[:2]
+            if mode == "160000" and (folder / name / ".git").exists():
                 return "it has a submodule"
+            if tag != "H" and os.path.lexists(folder / name):  # assume-unchanged, skip-worktree
+                return "it has files that git was told not to check for changes"
         tips = ("--ignore-missing", await git.text("rev-parse", "HEAD"), f"refs/heads/{branch}")
         others = ("HEAD", f"--exclude={branch}", "--branches", "--remotes", "--tags")
         if await main.text("rev-list", "-1", *tips, "--not", *others):

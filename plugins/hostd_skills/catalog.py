@@ -52,7 +52,7 @@ class SkillCatalog:
 
 
 def project_folders(cwd: Path, names: Collection[str]) -> Iterator[Path]:
-    """Return the folders of these names that exist from `cwd` up to the repository root."""
+    """Return those of these folders that exist from `cwd` up to the repository root, in order."""
     upwards = [cwd, *cwd.parents]
     top = upwards.index(repository_root(cwd))
     paths = (f"{folder}/{name}" for folder in upwards[: top + 1] for name in names)

@@ -14,6 +14,12 @@ from .workspaces import git, paths, shell
         ("mkdir __pycache__; touch __pycache__/x", True),
         ("touch new", False),
         ("echo KEY=1 > .env", False),
+        *(
+            pytest.param(
+                f"git update-index {flag} a.txt; echo x > a.txt", False, marks=pytest.mark.slow
+            )
+            for flag in ("--assume-unchanged", "--skip-worktree")
+        ),
         ("GIT commit -qm work --allow-empty", False),
         ("git switch -q --detach; GIT commit -qm work --allow-empty", False),
     ],
