@@ -4,6 +4,7 @@ It is made of blocks. A block is all that one event put there, so a message's ca
 results are in one block, and no replacement can part them.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from runtime_bridge import Event, Message, SurfaceItem, Text, ToolResult
@@ -34,10 +35,14 @@ class Surface:
         self.blocks: list[Block] = []
         self._awaited: dict[str, tuple[Block, int]] = {}
         self._staged: dict[int, Block] = {}
+        self._items: tuple[SurfaceItem, ...] | None = None
 
     @property
     def items(self) -> tuple[SurfaceItem, ...]:
-        return tuple(item for block in self.blocks for item in block.items)
+        """The items of all blocks. They are kept until a change, since a step asks many times."""
+        if self._items is None:
+            self._items = tuple(itertools.chain.from_iterable(b.items for b in self.blocks))
+        return self._items
 
     def awaits(self, call_id: str) -> bool:
         """A message of the running turn made this call, and it has no result yet."""
@@ -69,6 +74,7 @@ class Surface:
             self._awaited[call.call_id] = block, len(block.items)
             block.items.append(ToolResult(call.call_id, "interrupted", (Text(NOT_RUN),)))
         self.blocks.append(block)
+        self._items = None
 
     def _answers_a_call(self, event: Event) -> bool:
         return "turn_id" in event and not event.get("observed") and self.awaits(event["call_id"])
@@ -76,9 +82,11 @@ class Surface:
     def _answer(self, result: ToolResult) -> None:
         block, index = self._awaited[result.call_id]
         block.items[index] = result
+        self._items = None
 
     def _replace(self, event: Event) -> None:
         """Put `items` where the first of `replaces` was, or else after `after`, or else last."""
+        self._items = None
         staged = [self._staged.pop(seq) for seq in event.get("staged", ()) if seq in self._staged]
         new = [block for block in (*staged, _block_of(event)) if block.items]
         replaced = set(event["replaces"])

@@ -7,6 +7,7 @@ items, which keeps the prefix stable for prompt caches.
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -83,14 +84,21 @@ def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{image.data}"
 
 
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):  # Python reads NaN and 1e999; vendors do not.
+        raise ValueError(number)
+    return value
+
+
+_STRICT_JSON = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+
+
 def is_object(text: str) -> bool:
     """Whether `text` is a JSON object that every vendor can parse."""
     try:
-        value = json.loads(text)
-        json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999; vendors do not.
+        return isinstance(_STRICT_JSON.decode(text), dict)
     except (ValueError, RecursionError):
         return False
-    return isinstance(value, dict)
 
 
 def _answer(message: Message, calls: list[ToolCall], data: Mapping[str, Any]) -> AssistantMessage:
@@ -121,7 +129,7 @@ def _parts(parts: tuple[Part, ...]) -> list[Part]:
 
 
 def _is_blank(value: object) -> bool:
-    return isinstance(value, Text) and not value.text.strip()
+    return isinstance(value, Text) and (not value.text or value.text.isspace())
 
 
 def _own_id(call: ToolCall, data: Mapping[str, Any], taken: set[str]) -> str | None:
