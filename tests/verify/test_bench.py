@@ -27,6 +27,11 @@ def test_contenders_take_turns_to_start_and_the_first_round_does_not_count():
     assert result.samples == {"a": [[4], [5]], "b": [[3], [6]]}
 
 
+def test_a_row_whose_time_is_up_still_takes_one_round():
+    late = Row("name", 0, {"a": lambda rig: lambda: [1]}, [])
+    assert interleave(late, None, settle=0).samples == {"a": [[1]]}
+
+
 def test_a_goal_is_judged_by_medians_against_the_faster_peer():
     goals = Goal("3x", ["slow", "fast"], at_least=3), Goal("5x", ["slow", "fast"], at_least=5)
     samples = {"hostd": [[1], [2], [90]], "slow": [[40]] * 3, "fast": [[7], [8], [9]]}

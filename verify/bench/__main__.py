@@ -25,7 +25,7 @@ ROWS = {row.name: row for row in (*comparisons.ROWS, *growth.ROWS)}
 _FOLDER = ARTIFACTS / "bench"
 
 
-def measure(row: Row, rounds: int) -> object:
+def measure(row: Row, rounds: int | None) -> object:
     """Print the row's lines, and return its samples."""
     with (
         tempfile.TemporaryDirectory(dir=_FOLDER, ignore_cleanup_errors=True) as folder,
@@ -46,7 +46,7 @@ def conditions() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m verify.bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="ROW", help=f"of: {', '.join(ROWS)}")
-    parser.add_argument("--rounds", type=int, help="samples of each contender")
+    parser.add_argument("--rounds", type=int, help="by default, as many as fit a row's time")
     parser.add_argument("--only", action="append", metavar="NAME", help="a contender, as hostd")
     parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -77,7 +77,7 @@ def main() -> None:
     for row in rows:
         started = time.monotonic()
         try:
-            samples = measure(row, args.rounds or row.rounds)
+            samples = measure(row, args.rounds)
         except Exception:  # such as a harness that does not stop; the other rows still count
             traceback.print_exc()
             continue

@@ -60,6 +60,7 @@ def ask(harness: Harness, prompt: str) -> tuple[float, str]:
             stdout=subprocess.PIPE,
             stderr=errors,
             text=True,
+            start_new_session=True,
         ) as process,
     ):
         assert process.stdout
@@ -71,6 +72,7 @@ def ask(harness: Harness, prompt: str) -> tuple[float, str]:
             process.wait()
         finally:
             watchdog.cancel()
+            process.kill()
         if not answer.startswith(ANSWER) or process.returncode:
             errors.seek(0)
             raise RuntimeError(f"{harness.name} printed {answer!r}, and {errors.read()[-500:]!r}")
@@ -176,7 +178,7 @@ _SERVERS = (Codex, Opencode, Dsh)
 ROWS = [
     Row(
         "job",
-        3,
+        220,
         _each(real_job, Rig.ready, HostdWithFileTools, *_PEERS),
         [
             Figure(
@@ -186,10 +188,11 @@ ROWS = [
             ),
             Figure("the bytes sent to the model", "MB", [_beats("below every peer", _PEERS)]),
         ],
+        warm_up=False,
     ),
     Row(
         "reads",
-        5,
+        45,
         _each(reads, Rig.running, *_PEERS),
         [
             Figure(
@@ -204,7 +207,7 @@ ROWS = [
     ),
     Row(
         "calls",
-        5,
+        55,
         _each(calls, _confined, *_SANDBOXES),
         [
             Figure(
@@ -216,13 +219,13 @@ ROWS = [
     ),
     Row(
         "turn",
-        11,
+        15,
         _each(turn, Rig.running, Codex),
         [Figure("a warm one-word turn", "ms", [_beats("5 times as fast as Codex", [Codex], 5)])],
     ),
     Row(
         "run",
-        5,
+        45,
         _each(command, Rig.ready, *_PEERS),
         [
             Figure(
@@ -234,7 +237,7 @@ ROWS = [
     ),
     Row(
         "cold",
-        5,
+        35,
         _each(cold_command, Rig.installed, Opencode, Dsh),
         [
             Figure(
@@ -246,7 +249,7 @@ ROWS = [
     ),
     Row(
         "deltas",
-        9,
+        18,
         _each(deltas, Rig.running, Codex),
         [
             Figure(
@@ -258,13 +261,13 @@ ROWS = [
     ),
     Row(
         "memory",
-        2,
+        40,
         _each(memory, Rig.installed, *_PEERS),
         [Figure("all processes, after a command", "MiB", [_beats("below every peer", _PEERS)])],
     ),
     Row(
         "crowd",
-        3,
+        150,
         _each(crowd, Rig.installed, *_SERVERS),
         [
             Figure(
@@ -274,10 +277,11 @@ ROWS = [
             ),
             Figure("all processes, after that", "MiB", [_beats("below every peer", _SERVERS)]),
         ],
+        warm_up=False,
     ),
     Row(
         "method",
-        7,
+        18,
         {
             "echo": lambda rig: partial(round_trip, rig.echo()),
             "in process": lambda rig: partial(round_trip, rig.probed().lines),

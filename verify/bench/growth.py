@@ -104,7 +104,7 @@ def _tenfold(name: str, work: str, count: int, prepare: Callable[[Hostd, int], W
     sizes = {f"{size:,}": partial(trial, size) for size in (count, 10 * count)}
     small, large = sizes
     goal = Goal("at most 11 times the CPU time", [large], small, at_most=11)
-    return Row(name, 3, sizes, [Figure(work, "ms", [goal])])
+    return Row(name, 25, sizes, [Figure(work, "ms", [goal])])
 
 
 ROWS = [

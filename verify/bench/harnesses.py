@@ -78,6 +78,7 @@ class Harness(ABC):
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=errors,
+                start_new_session=True,  # as hostd's daemon has; Linux shares CPU out by session
             )
         stack.callback(_end, process)
         self.pid, self.lines = process.pid, stack.enter_context(closing(Lines(ours)))
@@ -253,6 +254,11 @@ class Opencode(Harness):
         self.env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
         for feature in ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"):
             self.env[f"OPENCODE_DISABLE_{feature}"] = "1"
+        # As after a first start with a network. Else each start would try to install this package.
+        folder = Path(self.env["HOME"], ".config/opencode")
+        (folder / "node_modules").mkdir(parents=True)
+        lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        (folder / "package-lock.json").write_text(json.dumps(lock))
 
     def command(self, prompt: str) -> list[str]:
         return [self._program, "run", prompt]

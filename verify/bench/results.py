@@ -1,9 +1,11 @@
 """Samples, what they come to, and whether that meets a goal. Less is better in every row."""
 
+import itertools
 import math
 import statistics
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -50,10 +52,13 @@ class Figure:
 @dataclass(frozen=True)
 class Row:
     name: str
-    rounds: int
+    seconds: float
+    """How long the row may take."""
     contenders: Mapping[str, Callable[[Rig], Trial]]
     """For each, a function that prepares it."""
     figures: Sequence[Figure]
+    warm_up: bool = True
+    """Whether a round comes first that is not counted. False if each sample warms itself up."""
 
 
 @dataclass
@@ -73,36 +78,39 @@ class Result:
         medians = {name: statistics.median(taken) for name, taken in values.items()}
         cells = [f"{name}: {_summary(taken, figure.unit)}" for name, taken in values.items()]
         cells += [f"{name}: not run ({why})" for name, why in self.troubles.items()]
-        start = f"`{self.row.name}`: {figure.work} | {'<br>'.join(cells)}"
+        rounds = max(map(len, values.values()), default=0)
+        start = f"`{self.row.name}`: {figure.work} (n={rounds}) | {'<br>'.join(cells)}"
         for goal in figure.goals:
             yield f"| {start} | {goal.wording} | {goal.judge(medians)} |"
             start = "|"
 
 
-def interleave(row: Row, rig: Rig, rounds: int, settle: float = _SETTLE) -> Result:
-    """Each round starts with another contender. One more round comes first, to warm up.
+def interleave(row: Row, rig: Rig, rounds: int | None = None, settle: float = _SETTLE) -> Result:
+    """Take `rounds` rounds, or else as many as fit in the row's time, and at least one.
 
-    A contender that fails loses its samples and leaves the row.
+    Each round starts with another contender. One that fails loses its samples and leaves the row.
     """
-    names = list(row.contenders)
-    result, trials = Result(row, {name: [] for name in names}), dict[str, Trial]()
-    for round_ in range(rounds + 1):
-        first = round_ % len(names)
-        for name in names[first:] + names[:first]:
-            if name in result.troubles:
-                continue
-            time.sleep(settle)
+    deadline = time.monotonic() + row.seconds
+    result = Result(row, {name: [] for name in row.contenders})
+    waiting, trials = deque(row.contenders), dict[str, Trial]()
+    for round_ in itertools.count(0 if row.warm_up else 1):
+        started = time.monotonic()
+        for name in list(waiting):
             try:
-                if round_:
-                    result.samples[name].append(trials[name]())
-                else:
-                    trials[name] = row.contenders[name](rig)
-                    trials[name]()
+                trials[name] = trials.get(name) or row.contenders[name](rig)
+                time.sleep(settle)
+                sample = trials[name]()
+                result.samples[name] += [sample] if round_ else []
             except Exception as error:
                 if not isinstance(error, NotRun):
                     traceback.print_exc()
+                waiting.remove(name)
                 del result.samples[name]
                 result.troubles[name] = " ".join(str(error).replace("|", " ").split())[:120]
+        waiting.rotate(-1)
+        another_fits = 2 * time.monotonic() - started < deadline
+        if not waiting or (round_ == rounds if rounds else round_ and not another_fits):
+            break
     return result
 
 
