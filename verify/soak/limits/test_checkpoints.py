@@ -10,13 +10,14 @@ from verify.soak.limits.attempts import MIB, assert_limit, changes_by
 def _checkpoint_of(daemon, sizes):
     (folder := daemon.workspace / f"{len(sizes)}-{sum(sizes)}").mkdir()
     for number, size in enumerate(sizes):
-        (file := folder / str(number)).touch()
+        # Content that git or an earlier checkpoint has would not count.
+        (file := folder / str(number)).write_text(f"{number} {folder.name}")
         os.truncate(file, size)  # sparse
     return not changes_by(daemon, "rm 0", folder)["files"] and "the change is not seen"
 
 
 def file_count(daemon, size):
-    return _checkpoint_of(daemon, [0] * size)
+    return _checkpoint_of(daemon, [32] * size)
 
 
 def total_size(daemon, size):
