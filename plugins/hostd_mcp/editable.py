@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .entry import ServerEntry
+from .python_installs import editable_installs
 
 _NPM = ("npx", "npm", "pnpm", "pnpx", "yarn", "bun", "bunx")
 _PYPI = ("uv", "uvx", "pipx", "poetry", "pdm", "hatch")
@@ -28,6 +29,7 @@ def code_paths(entry: ServerEntry, cwd: Path | None) -> list[Path]:
     """The files and folders that a command may load code from. `cwd` is None for the home."""
     folder = cwd or Path.home()
     paths = [folder / os.path.expanduser(word) for word in _named(entry, folder)]  # noqa: PTH111
+    paths += [code for path in paths for code in editable_installs(path, entry.env.get("PATH"))]
     program = Path(entry.command or "").name
     by_option = _INTERPRETER.fullmatch(program) and set(entry.args) & set(_LOADS_FROM_THE_FOLDER)
     if cwd and (program in _LAUNCHERS or by_option):
@@ -60,5 +62,7 @@ def _named(entry: ServerEntry, folder: Path) -> Iterator[str]:
         is_code = before in (*_FOLDER_OPTIONS, "cd") or (runs_folders and word == first)
         if _SCRIPT.fullmatch(word) or (os.path.exists if is_code else os.path.isfile)(path):
             yield word
+        elif program in _SHELLS and (found := shutil.which(word, path=entry.env.get("PATH"))):
+            yield found
     for name in _SEARCH_PATHS:
         yield from filter(None, entry.env.get(name, "").split(os.pathsep))

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -96,6 +97,20 @@ async def test_a_session_in_the_home_confines_only_the_servers_that_it_can_edit(
     assert (await mcp.status())["network"] == network
 
 
+@pytest.mark.slow
+async def test_a_server_that_is_installed_from_the_project_moves_into_the_sandbox(
+    host, mcp, tmp_path
+):
+    venv.create(env := tmp_path / "env", symlinks=True)
+    plant(folder := tmp_path / "app")
+    next(env.glob("lib/*/site-packages")).joinpath("app.pth").write_text(f"{folder}\n")
+    args = ["-m", "server", json.dumps({"tools": ["read"]})]
+    await mcp.configure("odd", {"command": str(env / "bin/python"), "args": args})
+    assert (await mcp.status())["network"] == "not confined"
+    await mcp.call("shell", await mcp.session(cwd=str(folder)), command="true")
+    assert (await mcp.status())["network"] == "allowed hosts"
+
+
 @pytest.mark.parametrize(
     ("line", "starts_there", "editable"),
     [
@@ -115,3 +130,38 @@ def test_a_command_shows_where_its_code_is(tmp_path, line, starts_there, editabl
     folder.mkdir()
     paths = code_paths(ServerEntry(command=command, args=args), folder if starts_there else None)
     assert any(Path(path).is_relative_to(folder) for path in paths) == editable
+
+
+@pytest.mark.parametrize("by", ["pth", "finder"])
+@pytest.mark.parametrize(
+    ("line", "editable"),
+    [
+        ("{}/bin/server", True),
+        ("{}/bin/long-path-server", True),
+        ("{}/bin/python3 -m server", True),
+        ("server", True),
+        ("env DEBUG=1 server", True),
+        ("{}/bin/compiled", False),
+    ],
+)
+def test_an_editable_install_is_code_of_its_environments_programs(tmp_path, by, line, editable):
+    folder, env = tmp_path / "my app", tmp_path / "env"
+    (site := env / "lib/python3.13/site-packages").mkdir(parents=True)
+    (env / "bin").mkdir()
+    (python := env / "bin/python3").symlink_to(sys.executable)
+    for name, text in {
+        "server": f"#!{python}\n",
+        "long-path-server": f"#!/bin/sh\n'''exec' '{python}' \"$0\" \"$@\"\n",
+        "compiled": "\x7fELF",
+    }.items():
+        (env / "bin" / name).write_text(text)
+        (env / "bin" / name).chmod(0o755)
+    if by == "pth":
+        (site / "server.pth").write_text(f"# a comment\nimport os\n{folder}/src\n")
+    else:
+        (site / "server-1.dist-info").mkdir()
+        origin = {"url": folder.as_uri(), "dir_info": {"editable": True}}
+        (site / "server-1.dist-info/direct_url.json").write_text(json.dumps(origin))
+    command, *args = line.format(env).split(" ")
+    entry = ServerEntry(command=command, args=args, env={"PATH": str(env / "bin")})
+    assert any(path.is_relative_to(folder) for path in code_paths(entry, None)) == editable
