@@ -6,8 +6,10 @@ import binascii
 import os
 import re
 import select
+import stat
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import webencodings
@@ -46,19 +48,19 @@ def gather(words: Sequence[str], images: Sequence[str] = (), *, attended: bool) 
 
 
 def read_pipe(descriptor: int, give_up_after: float | None = None) -> bytes:
-    """Read to the end. Only a pipe that has not sent one byte is ever given up on.
+    """Read to the end. Only a silent pipe that is no command's output is ever given up on.
 
     Programs that start other programs often leave them a stdin that is open and never used.
     """
     data = bytearray()
     explained = os.isatty(descriptor)
+    if give_up_after is not None and _is_unused(descriptor, give_up_after):
+        warn(
+            f"Continuing without stdin, which was silent for {give_up_after:g} s. "
+            "Add `-` to wait for it, or `</dev/null` not to."
+        )
+        return b""
     while len(data) <= MAX_PIPED:
-        if give_up_after is not None and not data and not _readable(descriptor, give_up_after):
-            warn(
-                f"Continuing without stdin, which was silent for {give_up_after:g} s. "
-                "Add `-` to wait for it, or `</dev/null` not to."
-            )
-            return b""
         if not explained and not _readable(descriptor, _EXPLAIN_AFTER):
             warn("Waiting for piped input to end. If there is none, add `</dev/null`.")
             explained = True
@@ -77,6 +79,24 @@ def decode(data: bytes) -> str:
     if "\0" in text:
         raise UsageError("The piped input is not text. Attach a picture with `--image FILE`.")
     return text
+
+
+def _is_unused(descriptor: int, within: float) -> bool:
+    if _readable(descriptor, within) or _is_a_commands_output(descriptor):
+        return False
+    return not _readable(descriptor, 0)  # the command may have ended just now
+
+
+def _is_a_commands_output(descriptor: int) -> bool:
+    """Whether a process has this pipe as its stdout, as `make test` has in `make test | hostd`."""
+    if not (stat.S_ISFIFO(os.fstat(descriptor).st_mode) and os.path.isdir("/proc/self/fd")):
+        return False
+    pipe = os.readlink(f"/proc/self/fd/{descriptor}")
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):  # it has ended, or is another user's
+            if os.readlink(f"/proc/{pid}/fd/1") == pipe:
+                return True
+    return False
 
 
 def _readable(descriptor: int, within: float | None) -> bool:

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -34,6 +36,15 @@ def test_a_pipe_that_has_begun_is_waited_for_with_an_explanation(pipe, monkeypat
     (producer := threading.Thread(target=finish)).start()
     assert task.read_pipe(reader, give_up_after=0) == b"quick and slow"
     producer.join()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only /proc names a pipe's writer")
+def test_a_command_that_is_piped_in_is_waited_for_however_slow(monkeypatch):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", "read go; echo 3 failed"], **pipes) as slow:
+        monkeypatch.setattr(task, "_EXPLAIN_AFTER", 0)
+        monkeypatch.setattr(task, "warn", lambda message: slow.stdin.close())
+        assert task.read_pipe(slow.stdout.fileno(), give_up_after=0) == b"3 failed\n"
 
 
 def test_endless_input_is_refused():
