@@ -9,14 +9,17 @@ HIDDEN = "<hidden>"
 _SECRET_TABLES = frozenset(
     {"env", "set", "headers", "http_headers", "query_params", "credentials", "secrets"}
 )
-_WORD = r"(?:keys?|token|secrets?|password|passwd|credentials?|(?<![a-z])(?:pat|auth))"
-_SECRET_NAME = re.compile(rf"(?ix) (?: {_WORD} | authorization ) $")
+_WORD = r"(?:keys?|token|secrets?|pass(?:word|wd|phrase)|credentials?|(?<![a-z])(?:pat|auth|pwd))"
+_SECRET_NAME = re.compile(rf"(?ix) (?: {_WORD} | authorization | cookie | [_-]pass ) $")
 _SECRET_IN_TEXT = re.compile(
     rf"""(?ix)
     (?P<keep> :// ) [^/\s@]+ (?=@)
     | (?P<header> (?: authorization | cookie ) :\s* ) [^\n]+
-    | (?P<flag> {_WORD} (?: = | :\s* (?: bearer\s+ )? ) | bearer\s+ | [?&][\w-]+= ) [^&\s]+
-    | (?P<option> --[\w-]{{0,64}} {_WORD} \s+ ) \S+
+    | (?P<login> (?<!\S) (?: -u | --user ) [\s=] [^\s:]+ : ) \S+
+    | (?P<dsn> (?<!\S) \w+ : ) [^\s@]+ (?= @ (?: tcp | unix ) \( )
+    | (?P<flag> (?: {_WORD} | [_-]pass ) (?: = | :\s* (?: bearer\s+ )? )
+        | bearer\s+ | [?&][\w-]+= ) [^&\s]+
+    | (?P<option> --[\w-]{{0,64}} (?: {_WORD} | (?<=-)pass ) \s+ ) \S+
     """
 )
 _COMMAND_LINES = frozenset({"args", "command", "notify"})
@@ -37,6 +40,8 @@ def redacted(value: Any, name: str = "") -> Any:
         return [redacted(item, flag) for item, flag in zip(value, flags, strict=False)]
     if _SECRET_NAME.search(name) and name != "env_key" and type(value) in (str, int):
         return HIDDEN
+    if isinstance(value, str) and name in ("-u", "--user"):
+        value = re.sub(r":(?!//).+", f":{HIDDEN}", value)
     if isinstance(value, str):
         value = _SECRET_IN_TEXT.sub(lambda hit: hit[hit.lastgroup or 0] + HIDDEN, value)
         is_argument = name in _COMMAND_LINES or name.startswith("-")

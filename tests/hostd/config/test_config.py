@@ -189,6 +189,14 @@ def test_any_edits_read_back_as_they_were_made(edits):
         {"api_keys": ["hunter2"]},
         {"credentials": {"github": "hunter2"}},
         {"password": 2222},
+        {"args": ["--pass", "hunter2"]},
+        {"args": ["--db-pwd=hunter2"]},
+        {"args": ["Server=db;Uid=me;Pwd=hunter2"]},
+        {"args": ["--user", "me:hunter2"]},
+        {"command": "curl -u me:hunter2 localhost"},
+        {"args": ["me:hunter2@tcp(db)/app"]},
+        {"passphrase": "hunter2"},
+        {"cookie": "hunter2"},
     ],
 )
 def test_a_secret_is_hidden_however_it_is_spelled(tables):
@@ -198,6 +206,7 @@ def test_a_secret_is_hidden_however_it_is_spelled(tables):
 def test_names_and_numbers_that_only_sound_secret_are_shown():
     tables = {"env_key": "A", "bearer_token_env_var": "B", "model_max_output_tokens": 5}
     tables |= {"auth": {"command": "sign-in"}, "mcp_servers": {"monkey": {"command": "run"}}}
+    tables |= {"pass": ["NPM_TOKEN"], "args": ["--bypass", "cache", "git@host:a/b", "npm:a@1"]}
     assert redacted(tables) == tables
 
 
