@@ -17,6 +17,8 @@ class JobQueue(Protocol):
     """Why the queue starts no job now, if it is held up."""
     runs_here: bool
     """Whether this Host runs the queue's jobs, and so must have their folders and agents."""
+    follows_clock_changes: bool
+    """Whether a time that the clock skips or repeats runs once."""
 
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> set[str]:
         """Queue the jobs that it lacks, and return their ids.

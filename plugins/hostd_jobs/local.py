@@ -33,6 +33,7 @@ class LocalQueue:
     """
 
     runs_here = True
+    follows_clock_changes = True
 
     def __init__(
         self,

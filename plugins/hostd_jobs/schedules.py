@@ -11,7 +11,7 @@ from runtime_bridge.protocol import Empty, JobState, JobSummary, ScheduleEntry, 
 from .backend import JobQueue
 from .job import timestamp
 from .selection import ENDED, OPEN, Selection
-from .spec import JobId, JobSpec, Schedule
+from .spec import JobId, Schedule
 
 
 class ScheduleMethods:
@@ -30,7 +30,7 @@ class ScheduleMethods:
 
     async def add(self, caller: Caller, schedule: Schedule) -> ScheduleEntry:
         """Submit a job at the times of a cron expression."""
-        if problem := await self._problem_of(schedule.job):
+        if problem := await self._problem_of(schedule):
             raise InvalidArguments(problem)
         self._audit.record("job", action="schedule", schedule=schedule.name, by=caller.name)
         if not await self._backend.add_schedule(schedule):
@@ -52,7 +52,7 @@ class ScheduleMethods:
         self, caller: Caller, schedule: Schedule, revision: str | None = None
     ) -> ScheduleEntry:
         """Replace the schedule of that name. With `revision`, only if it has not changed since."""
-        if problem := await self._problem_of(schedule.job):
+        if problem := await self._problem_of(schedule):
             raise InvalidArguments(problem)
         async with self._updating:
             if not (current := await self._backend.get_schedule(schedule.name)):
@@ -84,15 +84,23 @@ class ScheduleMethods:
             "next": timestamp(upcoming) if upcoming else None,
             "current": await self._latest(schedule, OPEN),
             "last": await self._latest(schedule, ENDED),
-            "problem": await self._problem_of(schedule.job),
+            "problem": await self._problem_of(schedule),
         }
 
     async def _latest(self, schedule: Schedule, states: tuple[JobState, ...]) -> JobSummary | None:
         jobs = await self._backend.newest(Selection(schedule.name, states), 1)
         return jobs[0].abridged().summary() if jobs else None
 
-    async def _problem_of(self, job: JobSpec) -> str | None:
-        """Why each run of the job would fail, as far as this Host can tell."""
+    async def _problem_of(self, schedule: Schedule) -> str | None:
+        """Why its runs would go wrong, as far as this Host can tell."""
+        job, now = schedule.job, datetime.now(UTC)
+        if not self._backend.follows_clock_changes and (
+            moment := schedule.time_in_a_clock_change(now)
+        ):
+            return (
+                f"The clock in {schedule.time_zone} skips or repeats {moment:%H:%M on %Y-%m-%d},"
+                " and Temporal would drop that run or start it twice. Choose another hour, or UTC."
+            )
         if not self._backend.runs_here:
             return None
         if job.cwd and not await _is_folder(job.cwd):

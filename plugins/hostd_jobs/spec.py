@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time, timedelta
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -28,6 +28,7 @@ _SHORTHANDS = {
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
 }
+_DAYS_AHEAD = 12 * 366  # by then each date has fallen on each weekday
 _NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
 _CRON_FIELD = re.compile(r"(\*|\d+|[a-z]{3})([-,/](\d+|[a-z]{3}))*")
 
@@ -86,7 +87,23 @@ class Schedule(BaseModel):
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
         times = _times(self.cron, moment.astimezone(ZoneInfo(self.time_zone)))
-        return (time.astimezone(UTC) for time in times)
+        return (each.astimezone(UTC) for each in times)
+
+    def time_in_a_clock_change(self, after: datetime) -> datetime | None:
+        """The next of its fixed times of day that its zone's clock skips or repeats."""
+        if any(field.startswith("*") for field in self.cron.split()[:2]):
+            return None  # it follows the clock, on either back end
+        zone, start = ZoneInfo(self.time_zone), datetime.combine(after, time())
+        midnights = (start + timedelta(days) for days in range(_DAYS_AHEAD))
+        for day, next_day in itertools.pairwise(midnights):
+            if zone.utcoffset(day) == zone.utcoffset(next_day):
+                continue
+            for moment in _times(self.cron, day - timedelta(seconds=1)):
+                if moment >= next_day:
+                    break
+                if zone.utcoffset(moment) != zone.utcoffset(moment.replace(fold=1)):
+                    return moment
+        return None
 
     def with_weekdays_listed(self) -> str:
         """Return the expression with each weekday listed: Temporal's `1-7` omits Sunday."""

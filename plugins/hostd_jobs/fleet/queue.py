@@ -11,6 +11,7 @@ from typing import TypeVar
 import anyio
 from pydantic import TypeAdapter
 from temporalio import client as temporal
+from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.api.workflowservice.v1 import UpdateScheduleRequest
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -41,6 +42,7 @@ class FleetQueue:
     """The job queue on Temporal."""
 
     waiting: str | None = None  # other Hosts go on taking its jobs
+    follows_clock_changes = False
 
     def __init__(self, connection: TemporalConnection, settings: Settings) -> None:
         self._connection = connection
@@ -275,5 +277,7 @@ def _ignoring_absence() -> Iterator[None]:
     try:
         yield
     except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND or "namespace" in error.message.lower():
+        details = error.grpc_status.details
+        no_namespace = any(each.Is(NamespaceNotFoundFailure.DESCRIPTOR) for each in details)
+        if error.status != RPCStatusCode.NOT_FOUND or no_namespace:
             raise

@@ -10,7 +10,8 @@ import sqlite3
 import ssl
 import subprocess
 import sys
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing, nullcontext, suppress
+from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -31,6 +32,7 @@ from hostd.client import RpcError
 from hostd.testing import Call, Fail, Hold, ScratchHost
 from hostd_jobs.checkout import Checkouts
 from hostd_jobs.settings import Settings
+from hostd_jobs.spec import Schedule as JobSchedule
 from tests.plugins.jobs.schedules import make_due, rarely
 
 APPEND = Call("shell", {"command": "echo once >> effect"})
@@ -336,6 +338,8 @@ async def test_a_worker_begins_once_its_namespace_exists(tmp_path, model, tempor
         jobs = Jobs(host, host)
         with pytest.raises(RpcError, match="late"):
             await jobs.submit()
+        with pytest.raises(RpcError, match="late"):
+            await host.call("jobs.show", job_id="any")
         create = ("operator", "namespace", "create", "-n", "late")
         await anyio.to_thread.run_sync(temporal.cli, *create)
         job_id = None
@@ -418,6 +422,38 @@ async def test_a_schedule_is_added_listed_and_removed(jobs):
     await jobs.desk.call("schedule.remove", name="night")
     with pytest.raises(RpcError, match="no schedule"):
         await jobs.desk.call("schedule.remove", name="night")
+
+
+async def test_only_a_fleet_refuses_a_time_that_the_clock_repeats(jobs, fleet):
+    job = {"task": "look", "cwd": str(jobs.host.workspace)}
+    schedule = {"name": "n", "cron": "30 1 1-7 11 *", "time_zone": "America/New_York", "job": job}
+    with pytest.raises(RpcError, match="repeats 01:30") if fleet else nullcontext():
+        await jobs.desk.call("schedule.add", schedule=schedule)
+
+
+@pytest.mark.parametrize(
+    ("cron", "zone", "found"),
+    [
+        ("30 2 * * *", "America/New_York", "2026-03-08 02:30:00"),
+        ("30 1 * * *", "America/New_York", "2026-11-01 01:30:00"),
+        ("0 2 25 * *", "Europe/Berlin", "2026-10-25 02:00:00"),
+        ("@daily", "America/Santiago", "2026-09-06 00:00:00"),
+        ("0 3 * * *", "Europe/Berlin", "None"),
+        ("30 2 * * mon-fri", "Europe/Berlin", "None"),
+        ("@hourly", "Europe/Berlin", "None"),
+        ("30 2 * * *", "UTC", "None"),
+    ],
+)
+def test_a_schedule_knows_which_of_its_times_a_clock_change_hits(cron, zone, found):
+    schedule = JobSchedule(name="n", cron=cron, time_zone=zone, job={"task": "t", "cwd": "/"})
+    assert str(schedule.time_in_a_clock_change(datetime(2026, 1, 1, tzinfo=UTC))) == found
+
+
+@fleet_only
+async def test_a_missing_job_is_not_taken_for_a_missing_namespace(jobs):
+    with pytest.raises(RpcError) as caught:
+        await jobs.desk.call("jobs.show", job_id="namespace-1")
+    assert caught.value.kind == "not_found"
 
 
 async def run_now(jobs, fleet, name):
