@@ -50,7 +50,7 @@ class HeldEvents:
         self._queues: dict[tuple[str, int], Listener] = {}
         for place, entry in _listeners(old):
             queue = self._queues[place] = Listener(self._scope, entry.value.callback, entry.site)
-            queue.paused = True
+            queue.paused, queue.owner = True, entry.value.owner
             parent.kernel.registry.add(self._scope, LISTENERS, entry.name, queue, entry.site)
             entry.value.pass_backlog(queue)
             entry.release()

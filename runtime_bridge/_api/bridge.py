@@ -21,6 +21,7 @@ from .._process.launch import Confinement, Launch, Stdio, base_environment
 from .._process.process import Process, open_process
 from ..protocol.errors import HostError
 from .commands import COMMAND_PREFIX, command_method
+from .event_types import check_event_type
 from .function_tool import function_tool
 from .hooks import checked_hooks
 from .methods import Caller
@@ -239,6 +240,7 @@ class RuntimeBridge:
 
     def listen(self, event_type: str, callback: Callable[[Event], object]) -> Handle:
         """Call `callback` with each session or Host event of this type, or of any type for `*`."""
+        check_event_type(event_type)
         listener = Listener(self._scope, _checked_callable(callback, "listen"))
         listener.entry = self._registry.add(self._scope, LISTENERS, event_type, listener)
         return listener.entry

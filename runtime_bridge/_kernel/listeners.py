@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ..protocol import EventsMissed
+from ..protocol.errors import HostError
 from .registry import Table
 from .resource import Problem, Resource, calling_site, describe, name_of
 from .tasks import maybe_await
@@ -33,6 +35,8 @@ class Listener:
         """Its registry entry. Releasing that before the scope closes drops the backlog."""
         self.paused = False
         """Whether events only gather in the queue, for `pass_backlog`."""
+        self.owner = scope.activation.owner
+        """Whose events these are."""
         self._scope = scope
         self.callback = callback
         self._site = site or calling_site()
@@ -49,8 +53,9 @@ class Listener:
         if self._scope.closing:
             return
         if len(self._backlog) >= _MAX_BACKLOG:
-            self._backlog.clear()
+            dropped, self._backlog = self._backlog, deque()
             self._report(f"fell {_MAX_BACKLOG} events behind; they were dropped")
+            self._announce_missed(dropped)
         self._backlog.append(event)
         if self._delivery is None and not self.paused:
             self._delivery = self._scope.spawn(self._deliver)
@@ -69,14 +74,30 @@ class Listener:
     async def _deliver(self) -> None:
         try:
             while self._backlog and not self._released():
+                event = self._backlog.popleft()
                 try:
-                    await maybe_await(self.callback(dict(self._backlog.popleft())))
+                    await maybe_await(self.callback(dict(event)))
                 except (Exception, SystemExit, asyncio.CancelledError) as error:
                     if isinstance(error, asyncio.CancelledError) and self._cancelled():
                         raise
                     self._report(describe(error), error)
+                    # An announcement that ends the worker must not end the next one too.
+                    if self._died_of(error) and event["type"] != "events.missed":
+                        self._announce_missed([event])
         finally:
             self._delivery = None
+
+    def _died_of(self, error: BaseException) -> bool:
+        """Return whether the callback's own worker crashed, which withdraws its listeners."""
+        crashed = isinstance(error, HostError) and error.kind == "plugin_crashed"
+        return crashed and bool(self.entry and self.entry.ended)
+
+    def _announce_missed(self, events: Sequence[Event]) -> None:
+        after = {each["session_id"]: each["seq"] - 1 for each in reversed(events) if "seq" in each}
+        missed = EventsMissed(
+            type="events.missed", owner=self.owner, count=len(events), first=events[0], after=after
+        )
+        self._scope.kernel.emit(missed)
 
     def _cancelled(self) -> bool:
         """Return whether the delivery was cancelled, not just something the callback awaited."""

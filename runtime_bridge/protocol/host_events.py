@@ -1,7 +1,7 @@
 """The Host's own events, which plugins hear with `listen`, and the notifications to clients."""
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from typing_extensions import TypedDict
 
@@ -37,6 +37,19 @@ class CredentialsChanged(TypedDict):
     type: Literal["credentials.changed"]
     name: str
     by: str | None
+
+
+class EventsMissed(TypedDict):
+    """A plugin's listener fell too far behind, or its worker died while it had an event."""
+
+    type: Literal["events.missed"]
+    owner: str
+    """The plugin's `bridge.owner`."""
+    count: int
+    first: dict[str, Any]
+    """The first of these events."""
+    after: dict[str, int]
+    """For each session, the `after` with which `session.events` gives the logged ones again."""
 
 
 class HostStopping(TypedDict):
@@ -106,6 +119,7 @@ HostEvent: TypeAlias = (
     AgentChanged
     | ConfigChanged
     | CredentialsChanged
+    | EventsMissed
     | HostStopping
     | ModelFinished
     | PluginChanged

@@ -238,13 +238,13 @@ async def test_a_failing_task_timer_or_listener_is_reported_and_the_plugin_goes_
 
     bridge.spawn(fail)
     await runs.acquire()
-    bridge.listen("ping", fail)
+    bridge.listen("notice", fail)
     timer = bridge.every(0.001, fail)
     await runs.acquire()
     await runs.acquire()
     timer.release()
-    rig.kernel.emit({"type": "ping"})
-    rig.kernel.emit({"type": "ping"})
+    rig.kernel.emit({"type": "notice"})
+    rig.kernel.emit({"type": "notice"})
     await anyio.wait_all_tasks_blocked()
     assert [problem.kind for problem in rig.problems].count("listener") == 2
     assert [problem.kind for problem in rig.problems].count("task") >= 3
@@ -298,9 +298,9 @@ async def test_a_call_into_added_hooks_ends_before_the_stack_unwinds(rig):
 
 async def test_a_released_listener_hears_no_more_of_its_backlog(rig):
     heard = []
-    handle = rig.plugin().listen("tick", lambda event: (heard.append(event), handle.release()))
+    handle = rig.plugin().listen("notice", lambda event: (heard.append(event), handle.release()))
     for _ in range(3):
-        rig.kernel.emit({"type": "tick"})
+        rig.kernel.emit({"type": "notice"})
     await anyio.wait_all_tasks_blocked()
     assert len(heard) == 1
 
@@ -313,20 +313,46 @@ async def test_a_listener_that_is_cancelled_from_within_still_gets_the_next_even
         heard.append(event)
         raise failure
 
-    rig.plugin().listen("tick", hear)
+    rig.plugin().listen("notice", hear)
     for _ in range(2):
-        rig.kernel.emit({"type": "tick"})
+        rig.kernel.emit({"type": "notice"})
     await anyio.wait_all_tasks_blocked()
     assert (len(heard), len(rig.problems)) == (2, 2)
 
 
+@pytest.mark.parametrize(
+    ("event_type", "advice"),
+    [("turn.finish", "turn.finished"), ("tool.*", "tool.started"), ("text.delta", "subscribe")],
+)
+async def test_listening_for_an_event_that_never_comes_is_refused(rig, event_type, advice):
+    with pytest.raises(HostError, match=advice):
+        rig.plugin().listen(event_type, print)
+
+
+async def test_a_plugin_that_falls_behind_is_told_where_to_read_on(rig, monkeypatch):
+    monkeypatch.setattr("runtime_bridge._kernel.listeners._MAX_BACKLOG", 3)
+    bridge, heard, missed = rig.plugin(), [], []
+    bridge.listen("notice", heard.append)
+    bridge.listen("events.missed", missed.append)
+    events = [
+        {"type": "notice", "session_id": session_id, "seq": seq}
+        for session_id, seq in [("a", 5), ("b", 2), ("a", 6), ("a", 7)]
+    ]
+    for event in events:
+        rig.kernel.emit(event)
+    await anyio.wait_all_tasks_blocked()
+    assert heard == events[3:]
+    told = {"owner": bridge.owner, "count": 3, "first": events[0], "after": {"a": 4, "b": 1}}
+    assert missed == [{"type": "events.missed", **told}]
+
+
 async def test_a_listener_that_edits_an_event_harms_no_other(rig):
-    heard, event = [], {"type": "tick", "text": "a"}
-    rig.plugin("greedy").listen("tick", lambda event: event.pop("text"))
-    rig.plugin().listen("tick", heard.append)
+    heard, event = [], {"type": "notice", "text": "a"}
+    rig.plugin("greedy").listen("notice", lambda event: event.pop("text"))
+    rig.plugin().listen("notice", heard.append)
     rig.kernel.emit(event)
     await anyio.wait_all_tasks_blocked()
-    assert heard == [event] == [{"type": "tick", "text": "a"}]
+    assert heard == [event] == [{"type": "notice", "text": "a"}]
 
 
 @pytest.mark.parametrize(
@@ -336,7 +362,7 @@ async def test_a_listener_that_edits_an_event_harms_no_other(rig):
         lambda bridge: bridge.after(1, None),
         lambda bridge: bridge.every(1, None),
         lambda bridge: bridge.spawn(None),
-        lambda bridge: bridge.listen("tick", None),
+        lambda bridge: bridge.listen("notice", None),
         lambda bridge: bridge.add_method("demo.ask", None),
         lambda bridge: bridge.add_runtime("demo", None),
         lambda bridge: bridge.add_route("/demo", None),

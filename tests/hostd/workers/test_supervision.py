@@ -87,6 +87,29 @@ async def test_a_listener_gets_the_events_of_a_restart_once_and_in_order(
     assert seen == sessions
 
 
+@pytest.mark.slow
+async def test_a_restarted_plugin_is_told_of_the_event_that_it_died_with(plugins, host):
+    await plugins.load("""
+        missed, told = [], anyio.Event()
+        bridge.listen("session.created", lambda event: os._exit(3))
+        bridge.listen("events.missed", lambda event: (missed.append(event), told.set()))
+        async def ask():
+            await told.wait()
+            return missed
+        bridge.add_method("demo.missed", ask)
+    """)
+    session_id = await host.session()
+    with anyio.fail_after(60):
+        while not (await host.call("plugin.workers"))["workers"][0]["restarts"]:
+            await anyio.sleep(0.01)
+        [missed] = await host.call("demo.missed")
+    assert (missed["owner"], missed["count"]) == ("plugin:demo", 1)
+    page = await host.call(
+        "session.events", session_id=session_id, after=missed["after"][session_id]
+    )
+    assert page["events"][0]["type"] == missed["first"]["type"] == "session.created"
+
+
 async def test_the_gate_denies_while_a_guard_is_down_until_it_is_back_or_unloaded(
     plugins, host, monkeypatch
 ):
