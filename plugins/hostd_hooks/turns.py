@@ -3,6 +3,8 @@
 from contextlib import suppress
 from functools import partial
 
+import anyio
+
 from runtime_bridge import (
     CompactionInfo,
     Event,
@@ -18,6 +20,7 @@ from .replies import Reply
 from .sessions import Sessions
 from .sources import Sources
 
+_BEFORE_A_MESSAGE = 115.0  # after 120 s the Host would go on without these hooks, in silence
 _ERRORS = {
     "auth": "authentication_failed",
     "quota": "billing_error",
@@ -49,21 +52,33 @@ class TurnHooks:
         session.notes.clear()
         session.prompt = turn.input.text
         replies, starts, session.started = [], not session.started, True
-        if starts and session.is_subagent:
-            replies = await session.fire("SubagentStart", session.fields["agent_type"])
-        elif starts:
-            source = "startup" if is_first else "resume"
-            replies = await session.fire("SessionStart", source, source=source)
+        with anyio.move_on_after(_BEFORE_A_MESSAGE) as waiting:
+            if starts and session.is_subagent:
+                replies = await session.fire("SubagentStart", session.fields["agent_type"])
+            elif starts:
+                source = "startup" if is_first else "resume"
+                replies = await session.fire("SessionStart", source, source=source)
+        if waiting.cancelled_caught:
+            await session.tell(f"The hooks at the start were ended after {_BEFORE_A_MESSAGE:g} s.")
         _refuse_if_blocked([reply for reply in replies if reply.stops], "message")
-        on_prompt = None if turn.resumed else await self.hostd_before_steering(turn, turn.input)
-        return "\n\n".join(filter(None, [_context(replies), on_prompt]))
+        return _context(replies)
+
+    @hookimpl(specname="hostd_before_turn")
+    async def check_prompt(self, turn: TurnInfo) -> str | None:
+        """It has a time limit of its own, and by its name runs after `hostd_before_turn`."""
+        if turn.resumed or turn.session_id not in self._sessions:
+            return None
+        return await self.hostd_before_steering(turn, turn.input)
 
     @hookimpl
     async def hostd_before_steering(self, turn: TurnInfo, message: Message) -> str | None:
         session = self._sessions.get(turn.session_id) or await self._sessions.load(turn)
         if not session or session.is_subagent:
             return None
-        replies = await session.fire("UserPromptSubmit", None, prompt=message.text)
+        late = f"The hooks did not end within {_BEFORE_A_MESSAGE:g} s. Give the slow one a timeout."
+        replies = [Reply("deny", late)]
+        with anyio.move_on_after(_BEFORE_A_MESSAGE):
+            replies = await session.fire("UserPromptSubmit", None, prompt=message.text)
         _refuse_if_blocked(replies, "message")
         return _context(replies)
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -17,6 +18,7 @@ from hostd.testing import Call, Fail, Hold
 from hostd_hooks.file import parse
 from hostd_hooks.replies import read_reply
 from runtime_bridge import Effects, HostError
+from runtime_bridge.kernel import HOOK_SPECS
 
 pytestmark = pytest.mark.usefixtures("few_plugins")
 
@@ -145,6 +147,24 @@ async def test_a_blocked_result_is_withheld_and_context_is_added(host, own):
     own(PreToolUse=says(additionalContext="Mind this."), PostToolUse="! grep -q 4711 || exit 2")
     assert (await shell(host, "echo fine"))["output"] == "fine\n\n\nMind this."
     assert "4711" not in (await shell(host, "echo $((4700 + 11))"))["output"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slow", ["SessionStart", "UserPromptSubmit"])
+async def test_a_slow_hook_lets_no_message_past_the_next(host, model, monkeypatch, slow):
+    spec = replace(HOOK_SPECS["hostd_before_turn"], timeout=10)
+    monkeypatch.setitem(HOOK_SPECS, "hostd_before_turn", spec)
+    monkeypatch.setattr("hostd_hooks.turns._BEFORE_A_MESSAGE", 1)
+    commands = {"SessionStart": [], "UserPromptSubmit": ["exit 2"]}
+    commands[slow].insert(0, "sleep 600")
+    hooks = {
+        event: [{"hooks": [{"command": command} for command in listed]}]
+        for event, listed in commands.items()
+    }
+    (host.home / "hooks.json").write_text(json.dumps({"hooks": hooks}))
+    model.script("It got through.")
+    assert (await host.run("My password is hunter2."))["error_kind"] == "denied"
+    assert not model.requests
 
 
 async def test_a_prompt_is_blocked_or_annotated_and_stop_sends_back(host, model, own):
