@@ -150,7 +150,7 @@ def check_a_turn(rpc, model, session):
     assert live == ["me\n", "hm", "done"]
 
     first, *events = rpc("session.events", **session)["events"]
-    assert (first["type"], first["seq"], first["format"]) == ("session.created", 1, 1)
+    assert (first["type"], first["seq"], first["format"]) == ("session.created", 1, 2)
     assert all(event["turn_id"] == turn_id and event["time"] for event in events)
     assert all(e["call_id"] for e in events if e["type"].startswith(("tool.", "approval.")))
     ends = [event["status"] for event in events if event["type"] == "tool.finished"]
