@@ -19,7 +19,7 @@ from runtime_bridge.kernel import ensure_format, sync_folder
 
 from ..wire import now
 from . import chain
-from .chain import Finding, Link
+from .chain import ChainCheck, ChainLink
 
 FORMAT = 1
 
@@ -38,7 +38,7 @@ class AuditUnavailable(HostError):
 class _Head:
     """The contents of the file `head`: the last record, and where it ends."""
 
-    link: Link
+    link: ChainLink
     day: str
     size: int
     """Of that day's file, with the record."""
@@ -53,7 +53,7 @@ class _Head:
                 raise AuditUnavailable(str(error)) from None
         try:
             seq, digest, day, size = words[2:]
-            return cls(Link(int(seq), digest), day, int(size))
+            return cls(ChainLink(int(seq), digest), day, int(size))
         except ValueError:
             return None
 
@@ -106,17 +106,17 @@ class AuditLog:
     def file_of(self, day: str) -> Path:
         return self.folder / f"{day}.jsonl"
 
-    def verify(self, after: int = 0) -> Finding:
+    def verify(self, after: int = 0) -> ChainCheck:
         """Check the chain as it stands now, while others go on appending."""
         if not self.folder.exists():
-            return Finding(0, Link())
+            return ChainCheck(0, ChainLink())
         try:
             with self._locked(only_reading=True) as lock:
                 head = _Head.read(lock)
                 sizes = {file: file.stat().st_size for file in self.files()}
             return chain.verify(_placed_lines(sizes), head.link if head else None, after)
         except OSError as error:
-            return Finding(0, Link(), f"{error.filename} cannot be read: {error.strerror}.")
+            return ChainCheck(0, ChainLink(), f"{error.filename} cannot be read: {error.strerror}.")
 
     def _append(self, fields: Mapping[str, object], head: _Head, today: str) -> tuple[bytes, _Head]:
         day = max(today, head.day)  # the clock may have been set back
@@ -138,7 +138,7 @@ class AuditLog:
         for file in reversed(self.files()):
             if link := last_link(file):
                 return _Head(link, file.stem, -1)
-        return _Head(Link(), "", -1)
+        return _Head(ChainLink(), "", -1)
 
     @contextmanager
     def _locked(self, *, only_reading: bool = False) -> Iterator[int]:
@@ -182,7 +182,7 @@ def lines_backwards(file: Path) -> Iterator[bytes]:
             yield carried
 
 
-def last_link(file: Path) -> Link | None:
+def last_link(file: Path) -> ChainLink | None:
     return next((links[1] for links in map(chain.unseal, lines_backwards(file)) if links), None)
 
 

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from hostd.cli.turns import TurnRunner
+from hostd.cli.turns import TurnClient
 from hostd.client import RpcError
 from hostd.client.terminal import plain, warn
 
@@ -36,7 +36,7 @@ def typed_tasks() -> Iterator[str]:
             yield line
 
 
-def converse(turns: TurnRunner, tasks: Iterable[str]) -> int:
+def converse(turns: TurnClient, tasks: Iterable[str]) -> int:
     """Run each task as a turn. Without a terminal, stop at the first that does not complete."""
     attended = sys.stdin.isatty()
     for task in tasks:

@@ -58,7 +58,7 @@ def session_client(*, private: bool) -> Iterator[SyncClient]:
             yield client
 
 
-class TurnRunner:
+class TurnClient:
     """Runs the turns of one session. Each method that runs one returns its exit code."""
 
     def __init__(

@@ -107,7 +107,7 @@ class WorkspaceWrite(Section):
         return self.network_access and self.other_hosts != "deny"
 
 
-class History(Section):
+class HistorySettings(Section):
     """The table `[history]`, about the chat's file of what was typed."""
 
     persistence: Annotated[Literal["save-all", "none"], BeforeValidator(_keyword)] = "save-all"
@@ -148,7 +148,7 @@ class Config(Section):
     """The MCP tools that the policy `never` runs with no rule. Full access runs all."""
     sandbox_workspace_write: WorkspaceWrite = Field(default_factory=WorkspaceWrite)
     shell_environment_policy: ShellEnvironmentPolicy = Field(default_factory=ShellEnvironmentPolicy)
-    history: History = Field(default_factory=History)
+    history: HistorySettings = Field(default_factory=HistorySettings)
     runtime: str = "native"
     env_vars: list[str] = []
     http_host: str = "127.0.0.1"

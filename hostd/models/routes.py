@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from runtime_bridge import HostError, ModelError, ModelRoute
 
 from ..config.schema import Config, ProviderConfig
-from ..sessions.destination import Destination, History
+from ..sessions.destination import Destination, Destinations
 
 Secrets = Callable[[str], str | None]
 
@@ -58,7 +58,7 @@ class Choice:
 
     model: str | None = None
     provider: str | None = None
-    history: History | None = None
+    history: Destinations | None = None
     """Where nobody names a provider, this decides, and a default does not."""
     config: Config | None = None
     """The configuration with the session's overrides."""
@@ -225,7 +225,11 @@ def _asks_for(model: str, name: str | None, last: Destination, config: Config) -
 
 
 def _provider_of_unlogged(
-    config: Config, history: History, default: str | None, env: Mapping[str, str], secret: Secrets
+    config: Config,
+    history: Destinations,
+    default: str | None,
+    env: Mapping[str, str],
+    secret: Secrets,
 ) -> str | None:
     """The provider that a session from 0.1.0 must have used. Raises if that is not certain."""
     candidates = {*config.model_providers, *_with_key(secret)}

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from runtime_bridge import HostError
 
 from .patterns import anchored
-from .schema import Allowance, Allowed, BoundSecret, Document, Required, Rule
+from .schema import Allowance, Allowed, BoundSecret, PolicyFile, Required, Rule
 
 Author = Literal["administrator", "user", "agent", "project", "session"]
 
@@ -54,7 +54,7 @@ class Layer:
 
     author: Author
     source: str
-    document: Document | None = None
+    document: PolicyFile | None = None
     rules: tuple[CitedRule, ...] = ()
     error: str | None = None
 
@@ -63,7 +63,7 @@ class Layer:
         if not tables:
             return cls(author, source)
         try:
-            document = Document.model_validate(tables)
+            document = PolicyFile.model_validate(tables)
         except ValidationError as error:
             return cls(author, source, error=f"{source}: {_explain(error)}")
         if misplaced := sorted(document.model_fields_set - _SECTIONS.get(author, _COMMON_SECTIONS)):
@@ -145,7 +145,7 @@ class EffectivePolicy:
         tables = (doc.retention for _, doc in self._documents() if doc.retention)
         return next(filter(None, (getattr(table, f"{what}_days") for table in tables)), None)
 
-    def _documents(self) -> Iterator[tuple[str, Document]]:
+    def _documents(self) -> Iterator[tuple[str, PolicyFile]]:
         return ((layer.source, layer.document) for layer in self.layers if layer.document)
 
     def _in_force(self, cited: CitedRule) -> CitedRule | None:

@@ -80,7 +80,7 @@ HostPattern = Annotated[Text, AfterValidator(_host)]
 Amount = Annotated[float, Field(gt=0, le=1e9)]
 
 
-class Table(BaseModel):
+class PolicyTable(BaseModel):
     """A table of policy.toml. It refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, str_strip_whitespace=True)
@@ -96,7 +96,7 @@ class Table(BaseModel):
         return given
 
 
-class Rule(Table):
+class Rule(PolicyTable):
     """One `[[rules]]` entry: a subject, and the decision on it."""
 
     command: Words | None = None
@@ -174,7 +174,7 @@ class Rule(Table):
         return f"{name} `{getattr(self, name)}`"
 
 
-class BoundSecret(Table):
+class BoundSecret(PolicyTable):
     """One `[[secrets]]` entry: a secret that only the proxy holds, and where it may be sent."""
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.:/@-]{0,199}$")]
@@ -189,7 +189,7 @@ class BoundSecret(Table):
         return self
 
 
-class Allowance(Table):
+class Allowance(PolicyTable):
     """How much may be spent in one period."""
 
     tokens: PositiveInt | None = None
@@ -198,7 +198,7 @@ class Allowance(Table):
     dollars: Amount | None = None
 
 
-class Budget(Table):
+class Budget(PolicyTable):
     """The table `[budget]`."""
 
     turn: Allowance | None = None
@@ -215,19 +215,19 @@ class Budget(Table):
         return rest | {"turn": bare} if bare else given
 
 
-class ApprovalSettings(Table):
+class ApprovalSettings(PolicyTable):
     """The table `[approvals]`."""
 
     timeout_seconds: Amount | None = None
 
 
-class AuditSettings(Table):
+class AuditSettings(PolicyTable):
     """The table `[audit]`."""
 
     syslog: Annotated[Text, AfterValidator(_syslog)] | None = None
 
 
-class RetentionSettings(Table):
+class RetentionSettings(PolicyTable):
     """The table `[retention]`."""
 
     audit_days: Amount | None = None
@@ -235,7 +235,7 @@ class RetentionSettings(Table):
     spill_days: Amount | None = None
 
 
-class Required(Table):
+class Required(PolicyTable):
     """The administrator's table `[require]`."""
 
     plugins: Many[Text] = ()
@@ -243,7 +243,7 @@ class Required(Table):
     """One of these back ends must be in force."""
 
 
-class Allowed(Table):
+class Allowed(PolicyTable):
     """The administrator's table `[allowed]`. A missing list allows all, and an empty one none."""
 
     escalation: bool = True
@@ -256,7 +256,7 @@ class Allowed(Table):
     plugins: Many[Text] | None = None
 
 
-class Document(Table):
+class PolicyFile(PolicyTable):
     """All of one policy file."""
 
     rules: Annotated[tuple[Rule, ...], Field(max_length=MAX_RULES)] = ()

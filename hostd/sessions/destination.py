@@ -14,7 +14,7 @@ class Destination:
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class Destinations:
     """Where a session's conversation has been sent so far."""
 
     destination: Destination | None = None

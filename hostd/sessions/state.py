@@ -7,7 +7,7 @@ from typing import Any, Literal, cast, get_args
 
 from runtime_bridge import ApprovalPolicy, Event, SandboxMode, protocol
 
-from .destination import Destination, History
+from .destination import Destination, Destinations
 from .proposals import proposes_a_plan
 
 ApprovalMode = Literal["wait", "deny"]
@@ -79,7 +79,7 @@ class State:
     """The `seq` of each turn's `turn.finished`, rewound turns included."""
     steered: dict[str, str] = field(default_factory=dict)
     """The turn of each logged message that has a `message_id`."""
-    history: History | None = None
+    history: Destinations | None = None
     """Where the conversation has gone. None until a turn has sent it anywhere."""
     open_turn: str | None = None
     open_calls: dict[str, Event] = field(default_factory=dict)
@@ -164,17 +164,17 @@ class State:
                 self._unlogged = False
                 if route:
                     known = Destination(route["provider"], route["model"], route.get("moved_to"))
-                    self.history = History(known, event.get("model"))
+                    self.history = Destinations(known, event.get("model"))
             case {"type": "turn.started"} if event.get("runtime") != "import":
                 self._unlogged = True
-                self.history = History(last, event.get("model"))
+                self.history = Destinations(last, event.get("model"))
             case {"provider_data": {"origin": str(origin)}} if self._unlogged and self.history:
                 named = self.history.named_model
                 match origin.split(":", 2):
                     case [_, "local", _]:  # the origin has a file's stem, which names no model
-                        self.history = History(Destination("local", named or ""), named)
+                        self.history = Destinations(Destination("local", named or ""), named)
                     case [_, provider, model]:
-                        self.history = History(Destination(provider, model), named)
+                        self.history = Destinations(Destination(provider, model), named)
             case {"type": "session.updated", "model": None} if last:
                 if (self.settings.model or "").startswith(f"{last.provider}:"):
                     self.history = None  # the user chose the default in place of this provider

@@ -19,7 +19,7 @@ GUARDING_EVENTS = ("PreToolUse", "PermissionRequest", "UserPromptSubmit", "PreMo
 _RESTRICTS = re.compile(r"(?i)allow|deny|denied|forbid|block|restrict|approv|permi|sandbox|policy")
 
 
-class Outcome(NamedTuple):
+class ReportLine(NamedTuple):
     """One line of the import's report."""
 
     verdict: Verdict
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Plan:
+class ImportPlan:
     """Another program's settings in hostd's terms."""
 
     settings: Table = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Plan:
     rules: dict[str, list[Table]] = field(default_factory=dict)
     """Rules of policy.toml, by the setting that they come from."""
     hooks: dict[str, list[Table]] = field(default_factory=dict)
-    notes: list[Outcome] = field(default_factory=list)
+    notes: list[ReportLine] = field(default_factory=list)
     incomplete: bool = False
     """Some restriction has no equal here. Then every command asks, and no rule may allow one."""
 
@@ -45,7 +45,7 @@ class Plan:
     def all_rules(self) -> list[Table]:
         return [rule for rules in self.rules.values() for rule in rules]
 
-    def restrictions_beyond(self, other: "Plan") -> list[Table]:
+    def restrictions_beyond(self, other: "ImportPlan") -> list[Table]:
         """The rules that make `other` at least as strict as this plan."""
         ours, theirs = self.all_rules, other.all_rules
         added = [rule for rule in ours if rule not in theirs and rule["decision"] != "allow"]
@@ -55,7 +55,7 @@ class Plan:
 
     def note(self, verdict: Verdict, what: str, why: str) -> None:
         """Add a line to the report."""
-        self.notes.append(Outcome(verdict, what, why))
+        self.notes.append(ReportLine(verdict, what, why))
 
     def set(self, key: str, value: object) -> None:
         """Set a dotted key of config.toml."""

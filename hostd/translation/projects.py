@@ -12,7 +12,7 @@ from hostd.config.overrides import as_tables, merged
 from hostd.config.schema import Config
 from hostd.policy.patterns import anchored
 
-from .plan import ACTING_TOOLS, GUARDING_EVENTS, Plan, Table, dotted, is_off, table_at
+from .plan import ACTING_TOOLS, GUARDING_EVENTS, ImportPlan, Table, dotted, is_off, table_at
 from .strictness import ORDERS, narrowed
 
 _ROOTS = "sandbox_workspace_write.writable_roots"
@@ -35,9 +35,9 @@ class Project:
     """The repository that it is in."""
     origin: str
     """Its files, as the report names them."""
-    own: Plan
+    own: ImportPlan
     """The plan with those files."""
-    inherited: Plan
+    inherited: ImportPlan
     """The plan without them."""
     may_grant: bool
     """The user trusts it in the other program, and no agent of hostd can have edited it."""
@@ -45,7 +45,7 @@ class Project:
     """Whether hostd runs its hooks from where they are."""
 
 
-def add(project: Project, ours: Table, plan: Plan) -> None:
+def add(project: Project, ours: Table, plan: ImportPlan) -> None:
     """Add a project to the plan. `ours` is hostd's config.toml before the import."""
     own, inherited = project.own, project.inherited
     if own.hooks != inherited.hooks and not project.hooks_run:
@@ -64,7 +64,7 @@ def add(project: Project, ours: Table, plan: Plan) -> None:
     plan.notes += [note._replace(what=f"{project.origin} {note.what}") for note in notes]
 
 
-def _rules(project: Project, plan: Plan) -> None:
+def _rules(project: Project, plan: ImportPlan) -> None:
     own, inherited = project.own, project.inherited
     rules = own.restrictions_beyond(inherited)
     if own.incomplete:  # policy.toml may allow commands
@@ -135,7 +135,7 @@ def _values(settings: Table) -> Table:
     return {key: table_at(config, *path[:-1])[path[-1]] for key, path in paths.items()}
 
 
-def _for_all_projects(project: Project, plan: Plan) -> None:
+def _for_all_projects(project: Project, plan: ImportPlan) -> None:
     """hostd has one value of these settings, so the project's holds everywhere."""
     own, inherited = project.own.settings, project.inherited.settings
     for path in _HOST_WIDE:

@@ -22,7 +22,7 @@ from ..gate.call_environment import CallEnvironment
 from ..gate.git_folders import own_folders, read_bytes
 from ..gate.sandboxing import Sandboxing
 from ..sessions import events
-from .git import Git
+from .git import ReadOnlyGit
 
 SOURCE = "hostd/circumstances"
 
@@ -50,7 +50,7 @@ class GitStatuses:
 
     async def of(self, env: CallEnvironment) -> str | None:
         """The uncommitted changes in the working folder, or None if git does not tell in time."""
-        git, asked = Git(env, self._sandboxing), time.monotonic()
+        git, asked = ReadOnlyGit(env, self._sandboxing), time.monotonic()
         alike = env.cwd, git.limits, frozenset(env.context.env.items())
         status = self._wanted.setdefault(alike, _Status())
         with anyio.move_on_after(_STATUS_TIMEOUT), suppress(HostError, OSError):

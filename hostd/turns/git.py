@@ -17,7 +17,7 @@ _SANDBOX = "hostd/git"
 """All sessions ask in one sandbox, since building one takes longer than most questions."""
 
 
-class Git(NamedTuple):
+class ReadOnlyGit(NamedTuple):
     """Read-only git in a session's working folder."""
 
     env: CallEnvironment

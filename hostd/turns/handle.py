@@ -51,7 +51,7 @@ from .budgets import Meter
 from .project_notes import nested_notes
 from .routing import SessionModels
 from .suspension import Pause
-from .window import Window
+from .window import ContextWindow
 
 SMALL_WINDOW = 16_384
 SMALL_WINDOW_OUTPUT_LIMIT = 2_000
@@ -94,7 +94,7 @@ class TurnHandle:
         self.resumed = False
         self.pause = Pause()
         self.usage = Usage()
-        self.window = Window(env, models, self.emit, self._spend)
+        self.window = ContextWindow(env, models, self.emit, self._spend)
         self.steering: list[Message] = []
         self.takes_steering = False
 

@@ -18,7 +18,7 @@ from ..gate.sandboxing import Sandboxing
 from ..policy import shell
 from ..sessions.state import ApprovalMode, Settings
 from ..sessions.store import SessionStore
-from .git import Git
+from .git import ReadOnlyGit
 from .review_target import Target
 from .runner import TurnRequest, TurnRunner
 from .turn import RunningTurn
@@ -60,7 +60,7 @@ class Reviews:
         """Check the target, and start the turn. `grace` is as in `RunningTurn`."""
         session = await self._sessions.get(session_id)
         self._sessions.set_environment(session, variables)
-        git = Git(self._runner.call_environment(session, session.scope), self._sandboxing)
+        git = ReadOnlyGit(self._runner.call_environment(session, session.scope), self._sandboxing)
         with anyio.move_on_after(GIT_TIMEOUT) as waiting:
             briefing = await session.scope.call(target.briefing, git)
         if waiting.cancelled_caught:

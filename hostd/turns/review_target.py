@@ -6,7 +6,7 @@ from typing import Self
 
 from runtime_bridge import HostError, InvalidArguments, NotFound
 
-from .git import MORE, Git
+from .git import MORE, ReadOnlyGit
 
 _NAMED = re.compile(r"(?:--)?(against|base|commit)(?:[\s=]+(\S+)|$)\s*(.*)", re.DOTALL)
 _COMMIT = re.compile(r"([0-9a-f]{7,64}|HEAD(?:[~^]\d*)*)(?:\s+(.*))?", re.DOTALL)
@@ -55,7 +55,7 @@ class Target:
     def _is_open(self) -> bool:
         return bool(self.instructions) and not self.uncommitted
 
-    async def briefing(self, git: Git) -> str:
+    async def briefing(self, git: ReadOnlyGit) -> str:
         """The reviewer's task. Raises if the target does not exist, or has no changes."""
         if sum(map(bool, (self.base, self.commit, self.uncommitted))) > 1:
             raise InvalidArguments("Give only one of uncommitted, base and commit.")
@@ -69,7 +69,7 @@ class Target:
                 ) from None
             raise
 
-    async def _briefing(self, git: Git) -> str:
+    async def _briefing(self, git: ReadOnlyGit) -> str:
         if self.commit:
             show = ("show", "--diff-merges=first-parent", await _commit_id(git, self.commit))
             how = f"`git {' '.join(show)}` shows it. The working files may be newer."
@@ -100,7 +100,7 @@ class Target:
         return f"{self.request}\n\n{how} The changed files:\n{files}"
 
 
-async def _commit_id(git: Git, name: str) -> str:
+async def _commit_id(git: ReadOnlyGit, name: str) -> str:
     verify = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
     found = None if "\0" in name else await git.lines(*verify)
     if not (found and found.isalnum()):
@@ -108,7 +108,7 @@ async def _commit_id(git: Git, name: str) -> str:
     return found
 
 
-async def _listed(git: Git, *arguments: str) -> str:
+async def _listed(git: ReadOnlyGit, *arguments: str) -> str:
     if (lines := await git.lines(*arguments)) is None:
         raise HostError(f"`git {' '.join(arguments)}` failed. Run it yourself to see why.")
     return lines

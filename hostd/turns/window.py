@@ -25,7 +25,7 @@ _RECENT, _ENOUGH = 0.25, 0.6
 """Shares of the limit: what pruning leaves alone, and what it must reach to spare a summary."""
 
 
-class Window:
+class ContextWindow:
     """Tracks how full the model's window is, and makes room: by pruning, or else by compaction."""
 
     def __init__(

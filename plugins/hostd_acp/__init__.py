@@ -2,12 +2,12 @@
 
 from runtime_bridge import RuntimeBridge, hookimpl
 
-from .runtimes import Runtimes
+from .runtimes import HarnessRuntimes
 
 
 @hookimpl
 def hostd_setup(bridge: RuntimeBridge) -> None:
-    runtimes = Runtimes(bridge)
+    runtimes = HarnessRuntimes(bridge)
     runtimes.follow_config()
     bridge.listen("config.changed", lambda _: runtimes.follow_config())
     bridge.add_hooks(runtimes)

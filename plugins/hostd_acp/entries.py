@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from runtime_bridge import HostError, RuntimeBridge
 
-from .presets import Preset, catalogue
+from .presets import HarnessPreset, catalogue
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _HOST = r"^((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(:\d{1,5})?$"
@@ -42,12 +42,12 @@ class HarnessEntry(BaseModel):
     _name: str = ""
 
     @property
-    def preset(self) -> Preset:
+    def preset(self) -> HarnessPreset:
         """The preset of the program that it runs, or else of its name. Empty if there is none."""
         presets = {} if self.remote else catalogue().presets
         programs = {Path(word).name for word in self._words}
         known = (preset for preset in presets.values() if preset.command in programs)
-        return next(known, None) or presets.get(self._name) or Preset()
+        return next(known, None) or presets.get(self._name) or HarnessPreset()
 
     @property
     def argv(self) -> list[str]:

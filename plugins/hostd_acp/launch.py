@@ -30,7 +30,7 @@ from runtime_bridge import (
 from .entries import HarnessEntry
 from .logins import Lend, LoginFinder, UserDocuments
 from .state import Furnishing, state_folder
-from .variables import Variables
+from .variables import HarnessVariables
 
 STATE_VARIABLE, TEMP_VARIABLE = "HOSTD_HARNESS_HOME", "HOSTD_SESSION_TMP"
 UNCONFINED = Limits("danger-full-access")
@@ -40,7 +40,7 @@ _GRACE = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class HarnessPlace:
     """Where a harness is to run: in a session, or in a scratch folder for `hostd doctor`."""
 
     cwd: Path
@@ -117,7 +117,9 @@ async def plan_turn(
     policy: Policy = await bridge.require("policy")
     mask = partial(policy.mask, session_id=turn.session_id)
     state, temp = state_folder(name, turn), turn.temp_dir
-    place = Place(turn.cwd, turn.env, turn.variable, turn.limits, state, temp, mask, turn.stand_in)
+    place = HarnessPlace(
+        turn.cwd, turn.env, turn.variable, turn.limits, state, temp, mask, turn.stand_in
+    )
     launch = await plan(bridge, name, entry, place)
     if entry.remote:
         return launch
@@ -130,13 +132,15 @@ async def plan_turn(
 
 
 async def plan(
-    bridge: RuntimeBridge, name: str, entry: HarnessEntry, place: Place
+    bridge: RuntimeBridge, name: str, entry: HarnessEntry, place: HarnessPlace
 ) -> HarnessLaunch:
     """Work out the command, environment and sandbox of a harness. Nothing is started."""
     policy: Policy = await bridge.require("policy")
     credentials: Credentials = await bridge.require("credentials")
     folders = {STATE_VARIABLE: str(place.state), TEMP_VARIABLE: str(place.temp)}
-    variables = Variables(name, lambda n: folders.get(n) or place.exported(n), credentials.get)
+    variables = HarnessVariables(
+        name, lambda n: folders.get(n) or place.exported(n), credentials.get
+    )
     own = {key: variables.expand(value) for key, value in entry.env.items()}
     argv = (variables.expand(entry.argv[0]), *map(variables.substitute, entry.argv[1:]))
     launch = HarnessLaunch(name, entry, argv, place.cwd, {**place.env, **own}, place.mask)
@@ -193,7 +197,7 @@ def _as_it_is(name: str, value: str, hosts: Sequence[str], header: str) -> str:
 
 
 def _links(
-    entry: HarnessEntry, variables: Variables, state: Path
+    entry: HarnessEntry, variables: HarnessVariables, state: Path
 ) -> tuple[dict[Path, Path], list[Path]]:
     """Return the links for a preset's mirrors, and the targets that become readable."""
     links, opened = {}, []

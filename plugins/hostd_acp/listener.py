@@ -22,7 +22,7 @@ _BROKEN = (OSError, anyio.BrokenResourceError, h11.ProtocolError, ValueError)
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class ListenerResponse:
     """An HTTP response."""
 
     status: int
@@ -30,7 +30,7 @@ class Reply:
     media_type: str = "text/plain"
 
 
-class Request:
+class ListenerRequest:
     """An HTTP request, whose body is read only on demand."""
 
     method = b""
@@ -57,7 +57,7 @@ class Request:
                 raise ValueError("too long")
         return body
 
-    async def answer(self, reply: Reply) -> None:
+    async def answer(self, reply: ListenerResponse) -> None:
         """Send the response, and wait for the client to close, so that no reset can destroy it."""
         body = reply.body.encode()
         headers = {"content-type": reply.media_type, "content-length": str(len(body))}
@@ -75,7 +75,9 @@ class Request:
         return event
 
 
-def listen(bridge: RuntimeBridge, serve: Callable[[Request], Awaitable[Reply]]) -> int:
+def listen(
+    bridge: RuntimeBridge, serve: Callable[[ListenerRequest], Awaitable[ListenerResponse]]
+) -> int:
     """Serve on a free port of 127.0.0.1 until `bridge` closes, and return the port."""
     listener = socket.create_server(("127.0.0.1", 0))
     bridge.defer(listener.close)
@@ -86,7 +88,7 @@ def listen(bridge: RuntimeBridge, serve: Callable[[Request], Awaitable[Reply]]) 
         try:
             with suppress(*_BROKEN), connection:
                 async with await SocketStream.from_socket(connection) as stream:
-                    await (request := Request(stream)).read_head()
+                    await (request := ListenerRequest(stream)).read_head()
                     await request.answer(await serve(request))
         finally:
             slots.release()

@@ -18,8 +18,8 @@ from runtime_bridge import HostError, Limits
 
 from .documents import Document, Keys, merged, parse_json, read_document, texts, with_texts
 from .entries import HarnessEntry
-from .presets import ModelProvider, Source, catalogue
-from .variables import Variables
+from .presets import LoginSource, ProviderHosts, catalogue
+from .variables import HarnessVariables
 
 Lend: TypeAlias = Callable[[str, str, Sequence[str], str], str]
 """Takes a secret's name, value, hosts and header, and returns what the harness gets."""
@@ -31,18 +31,22 @@ _ENDPOINT_FIELD = re.compile(r"baseURL|api|\w+_BASE_URL")
 _KEY_VARIABLE = re.compile(r"(?i)(.*_)?api_?key")
 _SCHEME = re.compile(r"(?i)(bearer +)?(.*)", re.DOTALL)
 _REFERENCE = re.compile(r"\{(env|file):([^{}]+)\}")  # as opencode's settings write one
-_UNKNOWN = ModelProvider()
+_UNKNOWN = ProviderHosts()
 
 
 @dataclass(frozen=True, slots=True)
 class UserDocuments:
     """What a preset's sources hold now."""
 
-    found: Sequence[tuple[Source, Document]]
+    found: Sequence[tuple[LoginSource, Document]]
 
     @classmethod
     def read(
-        cls, entry: HarnessEntry, own: Mapping[str, str], variables: Variables, limits: Limits
+        cls,
+        entry: HarnessEntry,
+        own: Mapping[str, str],
+        variables: HarnessVariables,
+        limits: Limits,
     ) -> "UserDocuments":
         """Read the sources. `own` has the entry's variables, and `limits` are the session's."""
         found = []
@@ -57,7 +61,7 @@ class UserDocuments:
 
 
 @dataclass(slots=True)
-class Login:
+class HarnessLogin:
     """What a harness gets in order to reach its model."""
 
     env: dict[str, str] = field(default_factory=dict)
@@ -67,14 +71,14 @@ class Login:
 
 
 class LoginFinder:
-    """Builds the `Login` for one start of a harness. `own` has the variables of its entry."""
+    """Builds the login for one start of a harness. `own` has the variables of its entry."""
 
     def __init__(
         self,
         entry: HarnessEntry,
         own: Mapping[str, str],
         documents: UserDocuments,
-        variables: Variables,
+        variables: HarnessVariables,
         lend: Lend,
     ) -> None:
         self._preset = entry.preset
@@ -86,9 +90,9 @@ class LoginFinder:
         self._named_hosts = [*entry.hosts, *_hosts_in(own)]
         self._endpoints: dict[str, str] = {}
         """The `host:port` of each provider that has a base URL."""
-        self._login = Login()
+        self._login = HarnessLogin()
 
-    def find(self) -> Login:
+    def find(self) -> HarnessLogin:
         """Return the variables, files and hosts."""
         login = self._login
         login.env = self._gather_variables()
@@ -138,7 +142,7 @@ class LoginFinder:
                 if named and (address := _address(self._resolved(value))):
                     self._endpoints[self._provider_of(source, path)] = address
 
-    def _copy(self, source: Source, document: Document) -> None:
+    def _copy(self, source: LoginSource, document: Document) -> None:
         if not (source.copy_to or source.pass_in):
             return
         kept = {k: v for k, v in document.items() if source.keep is None or k in source.keep}
@@ -155,7 +159,7 @@ class LoginFinder:
         elif text:
             self._login.env[source.pass_in] = text
 
-    def _copied_text(self, source: Source, path: Keys, value: str) -> str:
+    def _copied_text(self, source: LoginSource, path: Keys, value: str) -> str:
         if source.withheld and re.fullmatch(source.withheld, ".".join(path)):
             return ""
         if path[-1] == "baseURL":
@@ -196,7 +200,7 @@ class LoginFinder:
         return _REFERENCE.sub(value, text)
 
     @staticmethod
-    def _provider_of(source: Source, path: Keys) -> str:
+    def _provider_of(source: LoginSource, path: Keys) -> str:
         return "".join(path[source.provider_at :][:1])
 
 

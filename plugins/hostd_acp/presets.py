@@ -14,7 +14,7 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class ModelProvider(_Table):
+class ProviderHosts(_Table):
     """Where a provider's keys may go."""
 
     hosts: list[str] = []
@@ -26,7 +26,7 @@ class ModelProvider(_Table):
     """The header that may carry a key, besides `Authorization`."""
 
 
-class Source(_Table):
+class LoginSource(_Table):
     """A document of the user's with a login or settings. The harness never sees the original.
 
     A value under the name of a variable that the harness reads is passed in that variable.
@@ -76,7 +76,7 @@ class Reports(_Table):
     """Matches the words that the harness puts around a command's output. They are dropped."""
 
 
-class Preset(_Table):
+class HarnessPreset(_Table):
     """How to run one well-known harness."""
 
     command: str = ""
@@ -99,15 +99,15 @@ class Preset(_Table):
     """A variable for the mode of its own sandbox, which cannot start within hostd's."""
     seeds: dict[str, str] = {}
     """Files to put into its state folder, with their text."""
-    sources: list[Source] = []
+    sources: list[LoginSource] = []
     mirrors: list[Mirror] = []
 
 
 class Catalogue(_Table):
     """All of presets.toml."""
 
-    presets: dict[str, Preset]
-    providers: dict[str, ModelProvider]
+    presets: dict[str, HarnessPreset]
+    providers: dict[str, ProviderHosts]
 
 
 @cache

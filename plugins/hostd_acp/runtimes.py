@@ -16,7 +16,7 @@ from .presets import catalogue, preset_names
 from .resume_points import ResumePoints
 
 
-class Runtimes:
+class HarnessRuntimes:
     """The runtimes that are registered for the configured harnesses."""
 
     def __init__(self, bridge: RuntimeBridge) -> None:

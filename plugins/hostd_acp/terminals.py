@@ -20,7 +20,7 @@ MAX_OUTPUT = 1 << 20
 MAX_TERMINALS = 64
 
 
-class Terminal:
+class HarnessTerminal:
     """One command started by `terminal/create`, with the end of its output."""
 
     def __init__(self, process: Process, limit: int) -> None:
@@ -58,7 +58,7 @@ class TerminalRequests:
 
     def __init__(self, actions: GatedActions) -> None:
         self._actions = actions
-        self._terminals: dict[str, Terminal] = {}
+        self._terminals: dict[str, HarnessTerminal] = {}
 
     async def create(self, params: Json) -> Json:
         request = schema.CreateTerminalRequest.model_validate(params)
@@ -75,7 +75,9 @@ class TerminalRequests:
                 allowed, argv, cwd=cwd, env=turn.env, publish=True
             )
         limit = MAX_OUTPUT if request.output_byte_limit is None else request.output_byte_limit
-        terminal = self._terminals[allowed.call_id] = Terminal(process, min(limit, MAX_OUTPUT))
+        terminal = self._terminals[allowed.call_id] = HarnessTerminal(
+            process, min(limit, MAX_OUTPUT)
+        )
         turn.bridge.spawn(self._follow, allowed.call_id, terminal)
         return {"terminalId": allowed.call_id}
 
@@ -99,12 +101,12 @@ class TerminalRequests:
         self._terminals.pop(params["terminalId"], None)
         return {}
 
-    def _find(self, params: Json) -> Terminal:
+    def _find(self, params: Json) -> HarnessTerminal:
         if terminal := self._terminals.get(str(params.get("terminalId"))):
             return terminal
         raise HostError("There is no such terminal: it was released, or its turn has ended.")
 
-    async def _follow(self, call_id: str, terminal: Terminal) -> None:
+    async def _follow(self, call_id: str, terminal: HarnessTerminal) -> None:
         process = terminal.process
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._read, call_id, terminal)
@@ -116,7 +118,7 @@ class TerminalRequests:
             call_id, "failed" if code else "completed", output, exit_code=code
         )
 
-    async def _read(self, call_id: str, terminal: Terminal) -> None:
+    async def _read(self, call_id: str, terminal: HarnessTerminal) -> None:
         assert terminal.process.stdout
         decoder, streamed = codecs.getincrementaldecoder("utf-8")("replace"), 0
         async for chunk in terminal.process.stdout:

@@ -16,7 +16,7 @@ import anyio
 from runtime_bridge import HostError, Part, RuntimeBridge, Text, ToolSpec
 
 from .calls import SERVER_NAME
-from .listener import Reply, Request, listen
+from .listener import ListenerRequest, ListenerResponse, listen
 from .peer import MAX_LINE, Json
 from .request_handler import RequestHandler
 
@@ -53,11 +53,11 @@ class ToolServer:
             "env": [{"name": "HOSTD_TOOLS_TOKEN", "value": self._authorization}],
         }
 
-    async def _serve(self, request: Request) -> Reply:
+    async def _serve(self, request: ListenerRequest) -> ListenerResponse:
         if not secrets.compare_digest(request.authorization, self._authorization.encode()):
-            return Reply(401, "The token is wrong.\n")
+            return ListenerResponse(401, "The token is wrong.\n")
         if request.method != b"POST":
-            return Reply(405)
+            return ListenerResponse(405)
         try:
             message = json.loads(await request.body(MAX_LINE))
         except (ValueError, RecursionError):
@@ -66,7 +66,7 @@ class ToolServer:
             case {"id": number, "method": str(method)}:
                 reply = await self._answer(number, method, message.get("params"))
                 body = json.dumps({"jsonrpc": "2.0", "id": number, **reply})
-                return Reply(200, body, "application/json")
+                return ListenerResponse(200, body, "application/json")
             case {"method": "notifications/cancelled", "params": {"requestId": number}}:
                 if call := self._calls.get(repr(number)):
                     call.cancel()
@@ -74,8 +74,8 @@ class ToolServer:
                 pass
             case _:
                 limit = MAX_LINE >> 20
-                return Reply(400, f"Send one JSON-RPC message of up to {limit} MiB.\n")
-        return Reply(202)
+                return ListenerResponse(400, f"Send one JSON-RPC message of up to {limit} MiB.\n")
+        return ListenerResponse(202)
 
     async def _answer(self, number: object, method: str, params: object) -> Json:
         match method, params:

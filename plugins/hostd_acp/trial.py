@@ -10,7 +10,7 @@ from runtime_bridge import Policy, RuntimeBridge, base_environment
 
 from .entries import HarnessEntry
 from .harness import Harness
-from .launch import HarnessLaunch, Place, plan
+from .launch import HarnessLaunch, HarnessPlace, plan
 
 TIMEOUT = 25.0
 """Below the 30 s that a doctor hook has."""
@@ -30,7 +30,7 @@ async def try_harness(
         given = base_environment(env)
         if entry.remote and "SSH_AUTH_SOCK" in env:
             given["SSH_AUTH_SOCK"] = env["SSH_AUTH_SOCK"]
-        place = Place(cwd, given, env.get, limits, state, temp, policy.mask, _made_up)
+        place = HarnessPlace(cwd, given, env.get, limits, state, temp, policy.mask, _made_up)
         launch = await plan(bridge, name, entry, place)
         async with bridge.child(f"harness:{name}") as owner:
             harness = Harness(owner, launch, await launch.start(owner))

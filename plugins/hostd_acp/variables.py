@@ -12,7 +12,7 @@ _REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*+))?
 
 
 @dataclass(frozen=True, slots=True)
-class Variables:
+class HarnessVariables:
     """The variables that one harness's settings may refer to."""
 
     harness: str

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from runtime_bridge import Check, RuntimeBridge, hookimpl
 
-from .hooks import TurnHooks
+from .hooks import CheckpointHooks
 from .legacy import Migration
 from .objects import Objects
 from .record import Record
@@ -47,7 +47,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     for name in ("turns", "preview", "apply", "preview_undo", "undo", "diff"):
         bridge.add_method(f"rewind.{name}", getattr(rewind, name))
 
-    hooks = TurnHooks(bridge, record, objects, tracker, migration)
+    hooks = CheckpointHooks(bridge, record, objects, tracker, migration)
     bridge.add_hooks(hooks)
     bridge.listen("tool.finished", hooks.call_finished)
 

@@ -23,8 +23,8 @@ from runtime_bridge import (
 from .git import common_dir_of, git_dir_of
 from .legacy import Migration
 from .objects import Objects
-from .record import Action as RecordedAction
 from .record import Record, name_of_turn
+from .record import RecordedAction as RecordedAction
 from .scan import CLOCK_TICK
 from .tracker import FAILURES, Tracker
 from .versions import UNSAVED_FOLDER, Change
@@ -50,7 +50,7 @@ class _Turn:
     ending: anyio.Event = field(default_factory=anyio.Event)
 
 
-class TurnHooks:
+class CheckpointHooks:
     """Opens a window before each call that can change files, and settles it afterwards."""
 
     def __init__(

@@ -61,7 +61,7 @@ _AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class RecordedAction:
     """A turn or a rewind."""
 
     name: str
@@ -103,7 +103,7 @@ class Record:
 
     # Actions
 
-    def add_action(self, action: Action, session_id: str) -> None:
+    def add_action(self, action: RecordedAction, session_id: str) -> None:
         """Add an action. If it exists, only give it a problem or an event that it lacks."""
         row = [action.name, os.fsencode(action.root), action.time, action.problem, action.seq]
         with self.database as database:
@@ -116,17 +116,17 @@ class Record:
                 "INSERT OR IGNORE INTO owners VALUES (?, ?)", [session_id, action.name]
             )
 
-    def action(self, name: str) -> Action | None:
+    def action(self, name: str) -> RecordedAction | None:
         return next(iter(self._actions("name = ?", name)), None)
 
-    def turns(self, session_id: str, turn_ids: Collection[str]) -> dict[str, Action]:
+    def turns(self, session_id: str, turn_ids: Collection[str]) -> dict[str, RecordedAction]:
         """Return the actions of a session's turns, by turn id. In 0.1.0 that id was the name."""
         owned = "name IN (SELECT name FROM owners WHERE session_id = ?)"
         actions = self._actions(f"{owned} OR name {_AMONG}", session_id, _json(turn_ids))
         by_turn = {action.name.rpartition("/")[2]: action for action in actions}
         return {turn_id: by_turn[turn_id] for turn_id in turn_ids if turn_id in by_turn}
 
-    def rewinds(self, session_id: str) -> list[Action]:
+    def rewinds(self, session_id: str) -> list[RecordedAction]:
         """Return a session's rewinds, the oldest first."""
         owned = "name IN (SELECT name FROM owners WHERE session_id = ? AND name GLOB ?)"
         return self._actions(owned, session_id, f"{REWIND}*")
@@ -282,9 +282,9 @@ class Record:
                 self._execute(f"DELETE FROM {table} WHERE root NOT IN (SELECT root FROM windows)")
         return True
 
-    def _actions(self, condition: str, *values: object) -> list[Action]:
+    def _actions(self, condition: str, *values: object) -> list[RecordedAction]:
         rows = self._execute(f"SELECT * FROM actions WHERE {condition} ORDER BY rowid", *values)
-        return [Action(name, os.fsdecode(root), *rest) for name, root, *rest in rows]
+        return [RecordedAction(name, os.fsdecode(root), *rest) for name, root, *rest in rows]
 
     def _windows(self, condition: str, *values: object) -> list[Window]:
         rows = self._execute(f"SELECT id, ended, fields FROM windows WHERE {condition}", *values)

@@ -31,7 +31,7 @@ from .legacy import Migration
 from .objects import Objects
 from .past import PastTurn, turns_in_log
 from .plan import Plan, digest_of
-from .record import REWIND, Action, Record
+from .record import REWIND, Record, RecordedAction
 from .tracker import FAILURES, Tracker
 from .versions import Change
 from .windows import Window
@@ -47,9 +47,9 @@ class _Request:
     """What a rewind or an undo takes back."""
 
     session: Event
-    actions: Sequence[Action] | None
+    actions: Sequence[RecordedAction] | None
     """None if it leaves the files alone."""
-    earlier: Sequence[Action] = ()
+    earlier: Sequence[RecordedAction] = ()
     """Of these, it takes back only the changes that are not older than `since`."""
     since: float = 0.0
     conversation: tuple[str, Event] | None = None
@@ -206,7 +206,7 @@ class Rewind:
         earlier, since = [*recorded.values(), *rewinds], later[0].started if turn_id else 0
         return replace(request, actions=actions, earlier=earlier, since=since)
 
-    def _rewinds(self, session_id: str) -> list[Action]:
+    def _rewinds(self, session_id: str) -> list[RecordedAction]:
         with _as_host_error():
             return self.record.rewinds(session_id) if self.record.exists else []
 
@@ -288,7 +288,9 @@ class Rewind:
         session = await self._session(request.session_id)
         seq = session["seq"] + 1 if request.conversation else None
         name = REWIND + transaction.name
-        action = Action(name, str(request.root), time.time(), seq=seq, undoes=request.undoes)
+        action = RecordedAction(
+            name, str(request.root), time.time(), seq=seq, undoes=request.undoes
+        )
         self.tracker.active.add(action.name)
         try:
             self.record.add_action(action, request.session_id)
@@ -313,7 +315,7 @@ class Rewind:
             self.tracker.active.discard(action.name)
 
     async def _change_conversation(
-        self, request: _Request, transaction: FileTransaction, action: Action
+        self, request: _Request, transaction: FileTransaction, action: RecordedAction
     ) -> None:
         if not request.conversation:
             return
@@ -328,16 +330,16 @@ class Rewind:
                 self.record.add_action(replace(action, seq=event["seq"]), request.session_id)
 
 
-def _in_force(actions: Sequence[Action]) -> tuple[Action, ...]:
+def _in_force(actions: Sequence[RecordedAction]) -> tuple[RecordedAction, ...]:
     """The rewinds that still hold after a session's rewinds and undos."""
-    states: list[tuple[Action, ...]] = [()]  # before each action, and after the last
+    states: list[tuple[RecordedAction, ...]] = [()]  # before each action, and after the last
     for index, action in enumerate(actions):
         earlier = states[max(index - action.undoes, 0)]
         states.append(earlier if action.undoes else (*earlier, action))
     return states[-1]
 
 
-def _listed(rewind: Action) -> PastRewind:
+def _listed(rewind: RecordedAction) -> PastRewind:
     moment = datetime.fromtimestamp(rewind.time, UTC).isoformat(timespec="milliseconds")
     return {
         "rewind_id": rewind.name.removeprefix(REWIND),
@@ -363,7 +365,7 @@ def _ensure_current(revision: str, request: _Request, plan: Plan, *, with_confli
         raise Conflict(_STALE)
 
 
-def _ensure_recorded(turns: Sequence[PastTurn], recorded: dict[str, Action]) -> None:
+def _ensure_recorded(turns: Sequence[PastTurn], recorded: dict[str, RecordedAction]) -> None:
     for turn in turns:
         action = recorded.get(turn.turn_id)
         if cause := action.problem if action else turn.acted and "It was pruned, or never taken.":

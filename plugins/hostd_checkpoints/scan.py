@@ -48,7 +48,7 @@ class Summary(NamedTuple):
     """Whether its content is left out: it is ignored and large, unreadable, or too deep."""
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """One name in a folder's listing."""
 
     version: Version
@@ -82,14 +82,16 @@ class _Folder:
     place: _Place
     summary: Summary | None
     time: float
-    old: dict[str, Entry]
-    kept: dict[str, Entry] = field(default_factory=dict)
+    old: dict[str, FolderEntry]
+    kept: dict[str, FolderEntry] = field(default_factory=dict)
     fresh: dict[str, File] = field(default_factory=dict)
 
 
-def parse_listing(text: str) -> dict[str, Entry]:
+def parse_listing(text: str) -> dict[str, FolderEntry]:
     """Parse the stored listing of one folder."""
-    return {name: Entry(Version(*v), digest) for name, (v, digest) in json.loads(text).items()}
+    return {
+        name: FolderEntry(Version(*v), digest) for name, (v, digest) in json.loads(text).items()
+    }
 
 
 class Scan:
@@ -311,7 +313,7 @@ class Scan:
             after, moment = ABSENT, folder.time
             if file and file.status:
                 after, moment = file.version, file.status.st_ctime
-                entries[name] = Entry(after, self._trusted(file.status))
+                entries[name] = FolderEntry(after, self._trusted(file.status))
             if before != after:
                 ignored = bool(file and file.ignored)
                 ignored |= before.exists and is_within(path, ignored_before)
@@ -367,7 +369,7 @@ class Scan:
             for each in self.changes
         ]
 
-    def _listing(self, path: str) -> dict[str, Entry]:
+    def _listing(self, path: str) -> dict[str, FolderEntry]:
         if path not in self._summaries:
             return {}
         return parse_listing(anyio.from_thread.run_sync(self._load_listing, path))

@@ -9,7 +9,7 @@ from runtime_bridge import RuntimeBridge, hookimpl
 
 from .calls import CallHooks
 from .notify import notifier
-from .sessions import Sessions
+from .sessions import HookedSessions
 from .sources import Sources
 from .turns import TurnHooks
 
@@ -29,7 +29,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     settings = bridge.settings(Settings)
     more = [home / Path(file).expanduser() for file in settings.files]
     sources = Sources(bridge, [home / "hooks.json", *more], notifier(settings.notify))
-    sessions = Sessions(bridge, sources, home)
+    sessions = HookedSessions(bridge, sources, home)
     bridge.add_method("hooks.get", sources.get)
     bridge.add_method("hooks.trust", sources.trust)
     bridge.add_hooks(sources)

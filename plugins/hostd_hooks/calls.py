@@ -22,13 +22,13 @@ from runtime_bridge import (
 )
 
 from .file import CommandHook
-from .replies import Reply
-from .sessions import HookedSession, Sessions
-from .views import View, selected, views_of
+from .replies import HookReply
+from .sessions import HookedSession, HookedSessions
+from .views import ToolView, selected, views_of
 
 _STRICTNESS = (None, "allow", "ask", "deny")
 
-_Seen = tuple[CommandHook, View, Reply]
+_Seen = tuple[CommandHook, ToolView, HookReply]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class _Checked:
     """A call as the `PreToolUse` hooks left it, and their verdict."""
 
     arguments: Mapping[str, Any]
-    views: list[list[View]]
+    views: list[list[ToolView]]
     verdict: Verdict | None
     seen: list[_Seen]
 
@@ -44,7 +44,7 @@ class _Checked:
 class CallHooks:
     """Runs `PreToolUse`, `PermissionRequest` and `Notification`. The gate has the last word."""
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: HookedSessions) -> None:
         self._sessions = sessions
         self._checked: dict[tuple[str, str], _Checked] = {}
 
@@ -117,12 +117,12 @@ async def _check(
                 try:
                     arguments = view.rewritten(arguments, reply.updated_input)
                 except ValueError as error:
-                    reply = Reply("deny", f"A hook's updatedInput cannot be used: {error}.")
+                    reply = HookReply("deny", f"A hook's updatedInput cannot be used: {error}.")
             if reply.context:
                 session.notes.setdefault(call_id, []).append(reply.context)
             seen.append((hook, view, reply))
     replies = (reply for *_, reply in seen)
-    strictest = max(replies, key=lambda each: _STRICTNESS.index(each.decision), default=Reply())
+    strictest = max(replies, key=lambda each: _STRICTNESS.index(each.decision), default=HookReply())
     reason = strictest.reason or "A PreToolUse hook decided this."
     verdict = Verdict(strictest.decision, reason) if strictest.decision else None
     return _Checked(arguments, views_of(tool, arguments, cwd), verdict, seen)
@@ -158,7 +158,7 @@ class ResultHooks:
     As a container, it holds the sessions whose results it may change. The others keep live output.
     """
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: HookedSessions) -> None:
         self._sessions = sessions
 
     def __contains__(self, session_id: object) -> bool:
@@ -194,11 +194,11 @@ class ResultHooks:
         return replace(output, text="\n\n".join(filter(None, [output.text, *notes])))
 
 
-def _about(view: View) -> dict[str, Any]:
+def _about(view: ToolView) -> dict[str, Any]:
     return {"tool_name": view.names[0], "tool_input": view.input}
 
 
-def _response(view: View, output: ToolOutput) -> dict[str, Any]:
+def _response(view: ToolView, output: ToolOutput) -> dict[str, Any]:
     response = {**output.details, "output": output.text, "success": not output.failed}
     if "Bash" in view.names:
         return response | {"stdout": output.text, "stderr": "", "interrupted": False}

@@ -19,7 +19,7 @@ _TEXT_IS_CONTEXT = ("SessionStart", "SubagentStart", "UserPromptSubmit")
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class HookReply:
     """One script's answer. The default asks for nothing."""
 
     decision: Decision | None = None
@@ -35,29 +35,29 @@ class Reply:
     updated_output: Any = None
 
 
-def read_reply(event: str, code: int, stdout: str, stderr: str) -> Reply:
+def read_reply(event: str, code: int, stdout: str, stderr: str) -> HookReply:
     """Exit code 2 blocks, and with 0 the output counts. Raises `ValueError` for a failure."""
     objection = objection_in(stdout)
     if code == 2:
-        said = objection or Reply()
+        said = objection or HookReply()
         reason = stderr.strip() or said.reason or f"A {event} hook blocked this, with no reason."
-        return Reply("deny", reason, stops=said.stops)
+        return HookReply("deny", reason, stops=said.stops)
     if reply := objection if code else _from_json(stdout):
         return reply
     if code:
         raise ValueError(f"it exited with {code}. {stderr.strip()[-500:]}".strip())
     if stdout.lstrip().startswith("{"):
         raise ValueError("its output is not valid JSON")
-    return Reply(context=stdout.strip() if event in _TEXT_IS_CONTEXT else "")
+    return HookReply(context=stdout.strip() if event in _TEXT_IS_CONTEXT else "")
 
 
-def objection_in(stdout: str) -> Reply | None:
+def objection_in(stdout: str) -> HookReply | None:
     """An answer that blocks, asks or stops. It counts whatever the exit code is."""
     reply = _from_json(stdout)
     return reply if reply and (reply.stops or reply.decision in ("deny", "ask")) else None
 
 
-def _from_json(stdout: str) -> Reply | None:
+def _from_json(stdout: str) -> HookReply | None:
     said = None
     with suppress(ValueError, RecursionError):
         said = json.loads(stdout)
@@ -72,7 +72,7 @@ def _from_json(stdout: str) -> Reply | None:
         permission.get("message"),
         said.get("reason"),
     )
-    return Reply(
+    return HookReply(
         decision=_DECISIONS.get(_text(*words).lower()),
         reason=_text(said.get("stopReason") if stops else None, *reasons),
         context=_text(specific.get("additionalContext")),

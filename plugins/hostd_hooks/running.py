@@ -40,7 +40,7 @@ class Hindered(HostError):
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class HookPlace:
     """Where a session's hooks run."""
 
     session_id: str
@@ -72,7 +72,7 @@ class Run:
 
     bridge: RuntimeBridge
     hook: CommandHook
-    place: Place
+    place: HookPlace
     stdin: str
     timeout: float
     last_arguments: tuple[str, ...] = ()

@@ -22,8 +22,8 @@ from runtime_bridge import (
 
 from .file import MAX_TIMEOUT, CommandHook
 from .notify import last_arguments
-from .replies import Reply, read_reply
-from .running import Hindered, Outcome, Place, Run
+from .replies import HookReply, read_reply
+from .running import Hindered, HookPlace, Outcome, Run
 from .sources import Sources
 
 _END_TIMEOUT = 3.0  # a session has 5 s to close
@@ -42,7 +42,7 @@ class HookedSession:
 
     bridge: RuntimeBridge
     id: str
-    place: Place
+    place: HookPlace
     hooks: list[CommandHook] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
     prompt: str = ""
@@ -59,16 +59,16 @@ class HookedSession:
     def of(self, *events: str) -> list[CommandHook]:
         return [hook for hook in self.hooks if hook.event in events]
 
-    async def fire(self, event: str, subject: str | None, **fields: Any) -> list[Reply]:
+    async def fire(self, event: str, subject: str | None, **fields: Any) -> list[HookReply]:
         """Run the hooks of an event whose matchers select `subject`. None selects all."""
         hooks = [hook for hook in self.of(event) if subject is None or hook.matches(subject)]
         return [await self.run(hook, fields) for hook in hooks]
 
-    async def run(self, hook: CommandHook, fields: Mapping[str, Any]) -> Reply:
+    async def run(self, hook: CommandHook, fields: Mapping[str, Any]) -> HookReply:
         """Run one hook. If it fails the user is told, and the work goes on, as the format says."""
         if hook.handler.background and hook.event != "SessionEnd":
             self.bridge.spawn(self._run, hook, fields)
-            return Reply()
+            return HookReply()
         return await self._run(hook, fields)
 
     async def tell(self, text: str) -> None:
@@ -79,7 +79,7 @@ class HookedSession:
         await self.tell(f"A hook stopped the turn. {reason}".strip())
         await self.bridge.call("turn.cancel", {"session_id": self.id})
 
-    async def _run(self, hook: CommandHook, fields: Mapping[str, Any]) -> Reply:
+    async def _run(self, hook: CommandHook, fields: Mapping[str, Any]) -> HookReply:
         audit: Audit = await self.bridge.require("audit")
         policy: Policy = await self.bridge.require("policy")
         event, command = hook.event, hook.handler.command
@@ -95,7 +95,7 @@ class HookedSession:
         except (HostError, ValueError) as error:
             if self.bridge.closed:
                 raise
-            reply = Reply(message=f"The {event} hook `{command[:200]}` failed: {error}")
+            reply = HookReply(message=f"The {event} hook `{command[:200]}` failed: {error}")
             if isinstance(error, Hindered) and event == "PreToolUse":  # it may be a guard
                 reply = replace(reply, decision="ask", reason=reply.message)
         if reply.message:
@@ -103,10 +103,10 @@ class HookedSession:
         return reply
 
 
-async def _reply_of(run: Run) -> Reply:
+async def _reply_of(run: Run) -> HookReply:
     """An `allow` must not depend on an agent's files, or the agent could approve its own calls."""
 
-    def read(outcome: Outcome) -> Reply:
+    def read(outcome: Outcome) -> HookReply:
         return read_reply(run.hook.event, outcome.code, outcome.stdout, outcome.stderr)
 
     reply = read(outcome := await run.outcome())
@@ -126,7 +126,7 @@ def _each_once(hooks: Iterable[CommandHook]) -> list[CommandHook]:
     return list(first.values())
 
 
-class Sessions:
+class HookedSessions:
     """The sessions in memory that have hooks. As a container, it holds their ids."""
 
     def __init__(self, bridge: RuntimeBridge, sources: Sources, home: Path) -> None:
@@ -150,7 +150,9 @@ class Sessions:
         if not hooks and session_id not in self:
             return None
         fields = await self._common_fields(session_id)
-        place = Place(session_id, where.session_bridge, where.cwd, project, where.limits, where.env)
+        place = HookPlace(
+            session_id, where.session_bridge, where.cwd, project, where.limits, where.env
+        )
         if not (session := self.get(session_id)):
             session = HookedSession(self._bridge, session_id, place)
             self._open[session_id] = (

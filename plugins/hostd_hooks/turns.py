@@ -16,8 +16,8 @@ from runtime_bridge import (
     hookimpl,
 )
 
-from .replies import Reply
-from .sessions import Sessions
+from .replies import HookReply
+from .sessions import HookedSessions
 from .sources import Sources
 
 _BEFORE_A_MESSAGE = 115.0  # after 120 s the Host would go on without these hooks, in silence
@@ -36,7 +36,7 @@ _ERRORS = {
 class TurnHooks:
     """Runs the hooks of every event that is not about a call, except `SessionEnd`."""
 
-    def __init__(self, sessions: Sessions, sources: Sources) -> None:
+    def __init__(self, sessions: HookedSessions, sources: Sources) -> None:
         self._sessions = sessions
         self._sources = sources
 
@@ -143,13 +143,13 @@ class TurnHooks:
         return lines
 
 
-def _refuse_if_blocked(replies: list[Reply], what: str) -> None:
+def _refuse_if_blocked(replies: list[HookReply], what: str) -> None:
     for reply in replies:
         if reply.stops or reply.decision == "deny":
             raise HostError(f"A hook refused the {what}. {reply.reason}".strip(), kind="denied")
 
 
-def _context(replies: list[Reply]) -> str:
+def _context(replies: list[HookReply]) -> str:
     return "\n\n".join(reply.context for reply in replies if reply.context)
 
 

@@ -24,7 +24,7 @@ _PATCHED = re.compile(r"(?m)^[ \t]*\*\*\* (?:(Add|Update|Delete) File|Move to): 
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class ToolView:
     """The `tool_name` and `tool_input` of one run of a script."""
 
     names: tuple[str, ...]
@@ -49,7 +49,7 @@ class View:
 
 def views_of(
     tool: str, arguments: Mapping[str, Any], cwd: Path, effects: Effects | None = None
-) -> list[list[View]]:
+) -> list[list[ToolView]]:
     """The ways to show a call, of which a script gets the first that its matcher selects.
 
     Before the gate has inspected a call it has no `effects`, and only its arguments tell.
@@ -59,24 +59,24 @@ def views_of(
     if command or tool in ("shell", "background_start"):
         line = _as_line(command or arguments.get("command"))
         return [
-            [View(("Bash", tool), {**arguments, "command": line}, own | {"command": "command"})]
+            [ToolView(("Bash", tool), {**arguments, "command": line}, own | {"command": "command"})]
         ]
     if tool == "apply_patch":
         return _of_patch(str(arguments.get("input", "")), cwd, effects)
     if tool in _FILE_TOOLS:
         key = "file_path" if "file_path" in arguments else "path"
         shown = {**arguments, "file_path": _absolute(cwd, arguments.get(key, ""))}
-        views = [[View((*_FILE_TOOLS[tool], tool), shown, own | {"file_path": key})]]
+        views = [[ToolView((*_FILE_TOOLS[tool], tool), shown, own | {"file_path": key})]]
         return views if "Read" in _FILE_TOOLS[tool] else [*views, [_as_patch(shown)]]
     if effects and effects.writes:  # a harness's own tool
         names = ("Edit", "Write", tool)
-        return [[View(names, {**arguments, "file_path": str(path)}) for path in effects.writes]]
+        return [[ToolView(names, {**arguments, "file_path": str(path)}) for path in effects.writes]]
     if "." in tool or (effects is None and "__" in tool):
-        return [[View((f"mcp__{tool.replace('.', '__', 1)}",), arguments)]]
-    return [[View((*_OTHER_NAMES.get(tool, ()), tool), arguments)]]
+        return [[ToolView((f"mcp__{tool.replace('.', '__', 1)}",), arguments)]]
+    return [[ToolView((*_OTHER_NAMES.get(tool, ()), tool), arguments)]]
 
 
-def selected(hook: CommandHook, views: list[list[View]]) -> list[View]:
+def selected(hook: CommandHook, views: list[list[ToolView]]) -> list[ToolView]:
     """The views for which a hook runs."""
     for group in views:
         if fitting := [view for view in group if any(map(hook.matches, view.names))]:
@@ -84,31 +84,33 @@ def selected(hook: CommandHook, views: list[list[View]]) -> list[View]:
     return []
 
 
-def _of_patch(patch: str, cwd: Path, effects: Effects | None) -> list[list[View]]:
+def _of_patch(patch: str, cwd: Path, effects: Effects | None) -> list[list[ToolView]]:
     """Codex's scripts take a whole patch, and Claude Code's one file at a time."""
     _, *parts = _PATCHED.split(patch)
-    files: dict[str, View] = {}
+    files: dict[str, ToolView] = {}
     keys = {"command": "input"}
     for verb, name, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         new, old = ("\n".join(re.findall(rf"(?m)^\{sign}(.*)", body)) for sign in "+-")
         path = _absolute(cwd, name.rstrip())
         change = {"content": new} if verb == "Add" else {"old_string": old, "new_string": new}
         names = ("Write", "Edit") if verb == "Add" else ("Edit", "Write", "MultiEdit")
-        files[path] = View(names, {"file_path": path, "command": patch, **change}, keys)
+        files[path] = ToolView(names, {"file_path": path, "command": patch, **change}, keys)
     for path in map(str, effects.writes if effects else ()):  # such as the target of a link
-        files.setdefault(path, View(("Edit", "Write"), {"file_path": path, "command": patch}, keys))
-    whole = View(("apply_patch",), {"command": patch, "file_path": next(iter(files), "")}, keys)
+        files.setdefault(
+            path, ToolView(("Edit", "Write"), {"file_path": path, "command": patch}, keys)
+        )
+    whole = ToolView(("apply_patch",), {"command": patch, "file_path": next(iter(files), "")}, keys)
     return [[whole], list(files.values())]
 
 
-def _as_patch(edit: Mapping[str, Any]) -> View:
+def _as_patch(edit: Mapping[str, Any]) -> ToolView:
     """An edit or a write for a script that guards `apply_patch`, for which they stand in."""
     path, verb = edit["file_path"], "Add" if "content" in edit else "Update"
     lines = [f"*** {verb} File: {path}", *(["@@"] if verb == "Update" else [])]
     for sign, key in (("-", "old_string"), ("+", "new_string"), ("+", "content")):
         lines += (sign + line for line in str(edit.get(key, "")).splitlines())
     patch = "\n".join(["*** Begin Patch", *lines, "*** End Patch"])
-    return View(("apply_patch",), {"command": patch, "file_path": path}, {})
+    return ToolView(("apply_patch",), {"command": patch, "file_path": path}, {})
 
 
 def _as_line(command: object) -> str:
@@ -124,7 +126,7 @@ def _absolute(cwd: Path, name: object) -> str:
     return os.path.normpath(cwd / str(name))
 
 
-def _meets(condition: str | None, view: View) -> bool:
+def _meets(condition: str | None, view: ToolView) -> bool:
     """Whether a view fits a handler's `if`. One that cannot be read fits all."""
     if not (parts := re.fullmatch(r"(\w+)(?:\((.*)\))?", condition or "", re.DOTALL)):
         return True

@@ -9,7 +9,7 @@ from .sources import HubModel
 
 
 @dataclass(frozen=True, slots=True)
-class Preset:
+class ModelPreset:
     """A known model: its repository, its download size and its chat template."""
 
     repository: str
@@ -31,11 +31,11 @@ class Preset:
         )
 
 
-DEFAULT = Preset("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_424_887_180, "smollm2.jinja")
-PRESETS = (DEFAULT, Preset("HuggingFaceTB/SmolLM3-3B", 6_167_501_701, "smollm3.jinja"))
+DEFAULT = ModelPreset("HuggingFaceTB/SmolLM2-1.7B-Instruct", 3_424_887_180, "smollm2.jinja")
+PRESETS = (DEFAULT, ModelPreset("HuggingFaceTB/SmolLM3-3B", 6_167_501_701, "smollm3.jinja"))
 
 
-def preset_of(source: object) -> Preset | None:
+def preset_of(source: object) -> ModelPreset | None:
     """Return the preset for a model source, if it has one."""
     name = source.repository.lower() if isinstance(source, HubModel) else None
     return next((preset for preset in PRESETS if preset.repository.lower() == name), None)

@@ -26,8 +26,8 @@ from runtime_bridge import (
 
 from . import sources
 from .children import Child
-from .presets import DEFAULT, PRESETS, Preset, preset_of, simplified
-from .server import Server, ServerOptions
+from .presets import DEFAULT, PRESETS, ModelPreset, preset_of, simplified
+from .server import LlamaServer, ServerOptions
 from .sources import HubModel
 
 DEFAULT_WINDOW = 8192
@@ -55,7 +55,7 @@ class LocalProvider(Provider):
         self._bridge = bridge
         self._models = models
         self._settings = settings
-        self._servers: dict[ServerOptions, Server] = {}
+        self._servers: dict[ServerOptions, LlamaServer] = {}
 
     async def describe(self, route: ModelRoute) -> ModelInfo:
         """Return the model's window, and the question to ask first if it needs a download."""
@@ -102,12 +102,12 @@ class LocalProvider(Provider):
             )
             return await self._models.complete(replace(request, route=served), on_delta)
 
-    def _server(self, path: Path, preset: Preset | None, window: int) -> Server:
+    def _server(self, path: Path, preset: ModelPreset | None, window: int) -> LlamaServer:
         options = ServerOptions(str(path), window, self._settings.threads)
         if preset:
             options = replace(options, template=preset.template, temperature=0.0)
         if options not in self._servers:
-            self._servers[options] = Server(self._bridge, options, self._settings.idle_seconds)
+            self._servers[options] = LlamaServer(self._bridge, options, self._settings.idle_seconds)
         return self._servers[options]
 
     async def _file(self, source: Path | HubModel, route: ModelRoute, on_delta: OnDelta) -> Path:

@@ -32,7 +32,7 @@ class ServerOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class ServerAddress:
     """The URL and API key of a running server."""
 
     url: str
@@ -44,7 +44,7 @@ class RunningServer:
     """One server process. It stops at the deadline of `idle`, which each request postpones."""
 
     child: Child
-    endpoint: Endpoint
+    endpoint: ServerAddress
     idle: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
     @property
@@ -53,7 +53,7 @@ class RunningServer:
         return self.child.running and not self.idle.cancel_called
 
 
-class Server:
+class LlamaServer:
     """Starts a llama.cpp server on demand, and stops it when it is idle."""
 
     def __init__(self, bridge: RuntimeBridge, options: ServerOptions, idle_seconds: float) -> None:
@@ -65,7 +65,7 @@ class Server:
         self._requests = 0
 
     @asynccontextmanager
-    async def use(self, on_delta: OnDelta) -> AsyncIterator[Endpoint]:
+    async def use(self, on_delta: OnDelta) -> AsyncIterator[ServerAddress]:
         """Keep the server running for one request."""
         async with self._starting:
             if not (self._run and self._run.usable):
@@ -93,7 +93,7 @@ class Server:
             with anyio.move_on_after(START_TIMEOUT):
                 child = await Child.start(scope, "serve", asdict(self._options) | {"key": key}, {})
                 address = await child.result(failure, on_delta)
-                run = RunningServer(child, Endpoint(f"{address}/v1", key))
+                run = RunningServer(child, ServerAddress(f"{address}/v1", key))
                 scope.spawn(close_when_unused, scope, run)
                 on_delta(Progress("Reading the prompt"))  # which takes longer than loading
                 return run

@@ -8,7 +8,7 @@ Only `connection` and the modules below it import the SDK, which takes most of a
 from runtime_bridge import RuntimeBridge, hookimpl
 
 from .hooks import Hooks
-from .launch import Services
+from .launch import HostServices
 from .methods import McpMethods
 from .pool import ServerPool
 from .trusting import TrustMethods
@@ -16,7 +16,7 @@ from .trusting import TrustMethods
 
 @hookimpl
 async def hostd_setup(bridge: RuntimeBridge) -> None:
-    services = Services(
+    services = HostServices(
         credentials=await bridge.require("credentials"),
         policy=await bridge.require("policy"),
         audit=await bridge.require("audit"),

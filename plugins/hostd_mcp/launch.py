@@ -35,7 +35,7 @@ _SANDBOX_TIMEOUT = 5.0
 
 
 @dataclass(frozen=True, slots=True)
-class Services:
+class HostServices:
     """The Host services that this plugin uses."""
 
     credentials: Credentials
@@ -69,7 +69,7 @@ class ServerLaunch:
     """The entry with its variables expanded, so it may hold secrets."""
     variables: Variables
     log: ServerLog
-    services: Services
+    services: HostServices
     editable: Path | None = None
     """The folder in which an agent can edit its code, if that is why it is in the sandbox."""
 

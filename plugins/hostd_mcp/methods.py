@@ -23,7 +23,7 @@ from runtime_bridge.protocol import (
 
 from .entry import ServerEntry, read_entry, snake_case
 from .importing import MAX_SERVERS, MAX_TEXT, ImportedServer, find_servers, in_project
-from .launch import ServerLaunch, Services, import_sdk
+from .launch import HostServices, ServerLaunch, import_sdk
 from .pool import ServerPool
 from .secrets import SecretExtractor, login_name, secret_prefix
 from .server import Server
@@ -34,7 +34,7 @@ from .variables import REFERENCE
 class McpMethods:
     """The handlers of the `mcp.*` methods."""
 
-    def __init__(self, bridge: RuntimeBridge, pool: ServerPool, services: Services) -> None:
+    def __init__(self, bridge: RuntimeBridge, pool: ServerPool, services: HostServices) -> None:
         self._bridge = bridge
         self._pool = pool
         self._credentials = services.credentials

@@ -10,7 +10,7 @@ from runtime_bridge import Event, NotFound, RuntimeBridge, is_within
 
 from .attachments import Attachments
 from .discovery import DiscoveryTools
-from .launch import Services
+from .launch import HostServices
 from .projects import ProjectFiles, ProjectServer
 from .server import Origin, Server, Source
 from .tools import PublishedTools
@@ -24,7 +24,7 @@ _NOT_YET_STARTED = ("starting", "idle")
 class ServerPool:
     """Starts, replaces and stops the MCP servers, and knows which sessions each one serves."""
 
-    def __init__(self, bridge: RuntimeBridge, services: Services) -> None:
+    def __init__(self, bridge: RuntimeBridge, services: HostServices) -> None:
         self.servers: dict[str, Server] = {}
         """By name, and those of projects' files by `NAME@FOLDER`."""
         self.attachments = Attachments(bridge, self.reconcile)

@@ -19,7 +19,7 @@ FILES = (".mcp.json", ".codex/config.toml")
 FORMAT = 1
 
 
-class Trust(BaseModel, frozen=True, defer_build=True):
+class Consent(BaseModel, frozen=True, defer_build=True):
     """The user's consent to one entry."""
 
     revision: str
@@ -29,7 +29,7 @@ class Trust(BaseModel, frozen=True, defer_build=True):
 
 class _TrustFile(BaseModel, defer_build=True):
     format: int = FORMAT
-    servers: dict[str, Trust] = {}
+    servers: dict[str, Consent] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class ProjectServer:
     file: Path
     entry: ServerEntry
     warnings: list[str]
-    consent: Trust | None
+    consent: Consent | None
 
     @property
     def key(self) -> str:
@@ -59,7 +59,7 @@ class ProjectServer:
     def running(self) -> ServerEntry:
         """The entry as it runs. It starts in a folder that agents write, so in the sandbox."""
         settings: dict[str, object] = {"project": str(self.folder)}
-        consent = self.consent if self.consent and self.trusted else Trust(revision="")
+        consent = self.consent if self.consent and self.trusted else Consent(revision="")
         if self.entry.command and consent.sandbox:
             given = (*(self.entry.allowed_hosts or ()), *consent.allowed_hosts)
             settings["allowed_hosts"] = list(dict.fromkeys((*registry_hosts(self.entry), *given)))
@@ -95,7 +95,7 @@ class ProjectFiles:
                 self._trusted[folder] = trusted
         return servers, problems
 
-    def store(self, server: ProjectServer, consent: Trust) -> None:
+    def store(self, server: ProjectServer, consent: Consent) -> None:
         """Record the user's consent to an entry."""
         stored = self._load(server.folder)
         stored.servers[server.name] = consent

@@ -29,7 +29,7 @@ from .catalog import Catalog, Offer
 from .editable import code_paths, registry_hosts
 from .entry import ServerEntry, check_name, read_entry
 from .instance import Instance
-from .launch import ServerLaunch, Services, SessionExpired, address_of
+from .launch import HostServices, ServerLaunch, SessionExpired, address_of
 from .log import MAX_LINE, ServerLog
 from .secrets import shown_target
 from .variables import Variables
@@ -64,7 +64,7 @@ class Server:
         self,
         bridge: RuntimeBridge,
         source: Source,
-        services: Services,
+        services: HostServices,
         on_change: Callable[[], None],
         previous: RuntimeBridge | None,
     ) -> None:

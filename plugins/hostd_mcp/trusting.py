@@ -11,7 +11,7 @@ from runtime_bridge import Audit, Caller, Conflict, InvalidArguments, NotFound
 from runtime_bridge.protocol import Empty, ProjectMcpServer, ProjectMcpServers
 
 from .pool import ServerPool
-from .projects import ProjectServer, Trust
+from .projects import Consent, ProjectServer
 
 Hosts = Annotated[list[Annotated[str, Field(pattern=r"^[\w*.:\[\]-]+$")]], Field(max_length=1_000)]
 
@@ -45,7 +45,7 @@ class TrustMethods:
             self._pool.projects.revoke(folder, name)
         else:
             server = self._shown(folder, name, revision)
-            consent = Trust(revision=revision, allowed_hosts=allowed_hosts or [], sandbox=sandbox)
+            consent = Consent(revision=revision, allowed_hosts=allowed_hosts or [], sandbox=sandbox)
             grants = consent.model_dump(exclude={"revision"})
             self._audit.record("setting", what="mcp.trusted", **what, **grants)
             self._pool.projects.store(server, consent)

@@ -8,7 +8,7 @@ from runtime_bridge import ModelRequest, ModelRoute, Part, Text, ToolCall, Usage
 
 from .failures import RequestFailure, content_filter_failure
 from .history import AssistantMessage, Item, UserMessage, schema_of
-from .parser import Block, Kind, ResponseParser, token_count
+from .parser import AnswerPart, Kind, ResponseParser, token_count
 from .structured import NO_SCHEMA, closed_schema
 from .wire import (
     CACHED,
@@ -150,8 +150,8 @@ class MessagesParser(ResponseParser):
 
     def __init__(self, request: ModelRequest) -> None:
         super().__init__(request)
-        self._latest: dict[int | None, Block | None] = {}
-        self._starts: list[tuple[Block, Json]] = []
+        self._latest: dict[int | None, AnswerPart | None] = {}
+        self._starts: list[tuple[AnswerPart, Json]] = []
         self._counts: Json = {}
 
     def on_event(self, event: Json) -> None:
@@ -188,7 +188,7 @@ class MessagesParser(ResponseParser):
                 signature = block.replay.get("signature", "")
                 block.replay = {"type": "thinking", "thinking": block.text, "signature": signature}
 
-    def _start(self, content: Json) -> Block | None:
+    def _start(self, content: Json) -> AnswerPart | None:
         if not (kind := _KINDS.get(content["type"])):
             return None
         block = self.open(kind)
@@ -197,7 +197,7 @@ class MessagesParser(ResponseParser):
         self._on_delta(block, content)
         return block
 
-    def _on_delta(self, block: Block, delta: Json) -> None:
+    def _on_delta(self, block: AnswerPart, delta: Json) -> None:
         if block.kind == "call":
             block.add_arguments(delta.get("partial_json"))
             return

@@ -8,7 +8,7 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 
 from .failures import RequestFailure, content_filter_failure
 from .history import AssistantMessage, Item, data_url, is_object, schema_of
-from .parser import Block, Kind, ResponseParser, stated_cost, token_count
+from .parser import AnswerPart, Kind, ResponseParser, stated_cost, token_count
 from .structured import NO_SCHEMA, named_schema
 from .wire import (
     CACHED,
@@ -133,13 +133,13 @@ class ChatParser(ResponseParser):
 
     def __init__(self, request: ModelRequest) -> None:
         super().__init__(request)
-        self._single: dict[Kind, Block] = {}
+        self._single: dict[Kind, AnswerPart] = {}
         self._reasoning_field = ""
         self._details: list[Json] = []
-        self._by_index: dict[int, Block] = {}
-        self._by_id: dict[str, Block] = {}
-        self._last_call: Block | None = None
-        self._possible_repeats: list[Block] = []
+        self._by_index: dict[int, AnswerPart] = {}
+        self._by_id: dict[str, AnswerPart] = {}
+        self._last_call: AnswerPart | None = None
+        self._possible_repeats: list[AnswerPart] = []
 
     def on_event(self, event: Json) -> None:
         """Apply one chunk."""
@@ -165,7 +165,7 @@ class ChatParser(ResponseParser):
             text = {self._reasoning_field: block.text} if self._reasoning_field else {}
             block.replay = non_empty(**text, reasoning_details=_joined(self._details))
 
-    def _block(self, kind: Kind) -> Block:
+    def _block(self, kind: Kind) -> AnswerPart:
         return self._single.get(kind) or self._single.setdefault(kind, self.open(kind))
 
     def _on_delta(self, delta: Json) -> None:
@@ -206,7 +206,7 @@ class ChatParser(ResponseParser):
         if call_id:
             self._by_id[call_id] = call
 
-    def _begins_another(self, call: Block, call_id: str, name: str, arguments: Any) -> bool:
+    def _begins_another(self, call: AnswerPart, call_id: str, name: str, arguments: Any) -> bool:
         if not call.name:
             return False
         if call_id and call_id != call.call_id:

@@ -32,7 +32,7 @@ Kind = Literal["reasoning", "text", "call"]
 
 
 @dataclass(slots=True)
-class Block:
+class AnswerPart:
     """One part of the answer (text, reasoning or a tool call), which grows as events arrive."""
 
     kind: Kind
@@ -58,7 +58,7 @@ class ResponseParser(ABC):
 
     def __init__(self, request: ModelRequest) -> None:
         self.request = request
-        self.blocks: list[Block] = []
+        self.blocks: list[AnswerPart] = []
         self.usage = Usage()
         self.truncated = False
         self.complete = False
@@ -111,12 +111,12 @@ class ResponseParser(ABC):
             )
         raise RequestFailure("network", "ended its stream before the answer was complete")
 
-    def open(self, kind: Kind) -> Block:
+    def open(self, kind: Kind) -> AnswerPart:
         """Start a new block."""
-        self.blocks.append(block := Block(kind))
+        self.blocks.append(block := AnswerPart(kind))
         return block
 
-    def write(self, block: Block, text: str | None) -> None:
+    def write(self, block: AnswerPart, text: str | None) -> None:
         """Append text or reasoning to a block, and queue it as a delta."""
         if not text:
             return
@@ -148,7 +148,7 @@ class ResponseParser(ABC):
         )
         return ModelResponse(message, usage=self.usage, truncated=self.truncated)
 
-    def _with_unique_ids(self, calls: list[Block]) -> Iterator[ToolCall]:
+    def _with_unique_ids(self, calls: list[AnswerPart]) -> Iterator[ToolCall]:
         taken = {item.call_id for item in self.request.surface if isinstance(item, ToolResult)}
         for block in calls:
             usable = SAFE_CALL_ID.fullmatch(block.call_id) and block.call_id not in taken
@@ -156,7 +156,7 @@ class ResponseParser(ABC):
             taken.add(call_id)
             yield ToolCall(call_id, _fix_surrogates(block.name), block.text)
 
-    def _distinct_blocks(self) -> list[Block]:
+    def _distinct_blocks(self) -> list[AnswerPart]:
         """Return the blocks without empty text and duplicate calls.
 
         Equal calls with different ids count as two, except from a small model, since those often

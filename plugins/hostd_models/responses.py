@@ -8,7 +8,7 @@ from runtime_bridge import Image, ModelRequest, Part, Text, ToolCall, ToolResult
 
 from .failures import content_filter_failure, failure_from_event
 from .history import Item, UserMessage, data_url, schema_of
-from .parser import Block, Kind, ResponseParser, stated_cost, token_count
+from .parser import AnswerPart, Kind, ResponseParser, stated_cost, token_count
 from .structured import NO_SCHEMA, named_schema
 from .wire import (
     NEAREST_EFFORT,
@@ -110,7 +110,7 @@ def _block(value: Text | ToolCall | None) -> Json:
 
 @dataclass(slots=True)
 class _Unfinished:
-    block: Block
+    block: AnswerPart
     item_id: str | None
     index: int | None
 
@@ -207,7 +207,7 @@ class ResponsesParser(ResponseParser):
         self.complete = True
 
 
-def _describe(block: Block, item: Json) -> None:
+def _describe(block: AnswerPart, item: Json) -> None:
     block.call_id = str(item.get("call_id") or block.call_id)
     block.name = str(item.get("name") or block.name)
     if block.kind == "text":

@@ -53,7 +53,7 @@ _NOT_FOR_CHAT = re.compile(r"embed|whisper|\btts\b|dall-e|moderation|transcribe|
 
 
 @dataclass(frozen=True, slots=True)
-class Server:
+class ServerFacts:
     """What one server has told."""
 
     models: Mapping[str, ModelInfo] = field(default_factory=dict)
@@ -75,25 +75,25 @@ class Servers:
     """Asks servers, and keeps the answers. One that the user runs is asked anew for each turn."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[Server, float]] = {}
+        self._kept: dict[str, tuple[ServerFacts, float]] = {}
         self._unreached: set[str] = set()
 
-    def last_told(self, endpoint: Endpoint) -> Server:
+    def last_told(self, endpoint: Endpoint) -> ServerFacts:
         """Return a server's last answer, without asking."""
-        return self._kept.get(endpoint.route.base_url, (Server(), 0))[0]
+        return self._kept.get(endpoint.route.base_url, (ServerFacts(), 0))[0]
 
     def was_unreached(self, endpoint: Endpoint) -> bool:
         """Whether the last attempt to ask a server failed for want of a connection."""
         return endpoint.route.base_url in self._unreached
 
-    async def get(self, endpoint: Endpoint) -> Server:
+    async def get(self, endpoint: Endpoint) -> ServerFacts:
         """Return what a server tells. A failure is left for the model request to report."""
         if anyio.current_time() >= self._kept.get(endpoint.route.base_url, (None, 0))[1]:
             with suppress(RequestFailure):
                 return await self.ask(endpoint)
         return self.last_told(endpoint)
 
-    async def ask(self, endpoint: Endpoint) -> Server:
+    async def ask(self, endpoint: Endpoint) -> ServerFacts:
         """Ask a server now. Raises `RequestFailure` if it does not answer."""
         key, expires = endpoint.route.base_url, anyio.current_time() + KEPT_SECONDS
         self._unreached.discard(key)
@@ -112,16 +112,18 @@ class Servers:
         raise RequestFailure("network", f"did not list its models within {TIMEOUT:g} s")
 
 
-async def _ask(endpoint: Endpoint) -> Server:
+async def _ask(endpoint: Endpoint) -> ServerFacts:
     entries = _entries(await endpoint.get(endpoint.models_url), "data", "id")
     models = {name: _info(entry) for name, entry in entries.items()}
     owners = {str(entry.get("owned_by")) for entry in entries.values()}
     if "vllm" in owners:
-        return Server({name: _like(_VLLM, info.context_window) for name, info in models.items()})
+        return ServerFacts(
+            {name: _like(_VLLM, info.context_window) for name, info in models.items()}
+        )
     if "llamacpp" not in owners and any(info.context_window for info in models.values()):
-        return Server(models)
+        return ServerFacts(models)
     if not endpoint.is_plain and not owners & {"llamacpp", "library", "organization_owner"}:
-        return Server(models)
+        return ServerFacts(models)
 
     async def page(path: str) -> Json:
         try:
@@ -136,15 +138,15 @@ async def _ask(endpoint: Endpoint) -> Server:
                 window = token_count(loaded.get(_in_full(name)), "context_length")
                 in_cloud = name.endswith("cloud")  # for which Ollama is only a relay
                 models[name] = ModelInfo() if in_cloud else _like(_OLLAMA, window)
-            return Server(models, _OLLAMA, is_ollama=True)
+            return ServerFacts(models, _OLLAMA, is_ollama=True)
         if listed := _entries(await page("/api/v0/models"), "data", "id"):
             windows = {name: token_count(e, "loaded_context_length") for name, e in listed.items()}
-            return Server({name: _like(_LM_STUDIO, size) for name, size in windows.items()})
+            return ServerFacts({name: _like(_LM_STUDIO, size) for name, size in windows.items()})
     window = token_count(await page("/props"), "default_generation_settings", "n_ctx")
     if window or "llamacpp" in owners:
         models = {name: _like(_LLAMA_CPP, window or i.context_window) for name, i in models.items()}
-        return Server(models, _like(_LLAMA_CPP, window))
-    return Server(models)
+        return ServerFacts(models, _like(_LLAMA_CPP, window))
+    return ServerFacts(models)
 
 
 def _in_full(name: str) -> str:

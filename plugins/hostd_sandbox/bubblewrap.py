@@ -18,7 +18,7 @@ from . import seccomp
 from .backend import Command, PreparedCommand, Unavailable
 from .paths import is_real, outermost, within, writable_ancestors
 from .private_tmp import MachineTmp, PrivateTmp
-from .shared import SharedSandbox, View, hold, lend
+from .shared import MountView, SharedSandbox, hold, lend
 
 # Not the user's PATH, which may lead into a workspace.
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
@@ -38,7 +38,7 @@ class Bubblewrap:
         self._brokered = brokered
         self._machine_tmp = MachineTmp()
         self._filter = seccomp.program(
-            platform.machine(), seccomp.Filter(brokered, True, broker_renames=brokered)
+            platform.machine(), seccomp.FilterOptions(brokered, True, broker_renames=brokered)
         )
         gaps = (
             "a git control file or a dotfile that does not exist yet can be made, and is set aside",
@@ -80,14 +80,14 @@ class Bubblewrap:
                 kind: hold(f"/proc/{pid}/ns/{kind}", shared.descriptors) for kind in self._kinds
             }
 
-    async def _view(self, command: Command, shared: SharedSandbox) -> View:
+    async def _view(self, command: Command, shared: SharedSandbox) -> MountView:
         """Return the mounts for a command's limits. They are built again if they are stale."""
         options = (*_mounts(command), *(() if _uses_dev(command) else ("--remount-ro", "/dev")))
         view = shared.views.pop(options, None)
         if view is None or view.is_stale():
             if view:
                 view.close()
-            view = View({word for word in options if word.startswith("/")})
+            view = MountView({word for word in options if word.startswith("/")})
             user = [shared.namespaces["user"]] if "user" in self._kinds else []
             async with self._running([*(["--userns", "4"] if user else []), *options], user) as pid:
                 shared.ensure_open()

@@ -15,7 +15,7 @@ from anyio.streams.tls import TLSStream
 
 from runtime_bridge import proxy_for
 
-from .messages import BROKEN, Headers, HttpStream, ProxyError, Request, unreachable
+from .messages import BROKEN, Headers, HttpStream, ProxyError, RequestHead, unreachable
 
 CONNECT_TIMEOUT = 30.0
 
@@ -30,7 +30,7 @@ class Dialer:
     """The user's environment, which may name an upstream proxy."""
     ensure_allowed: Callable[[str, int], Awaitable[None]]
 
-    async def open(self, request: Request) -> tuple[HttpStream, Headers | None]:
+    async def open(self, request: RequestHead) -> tuple[HttpStream, Headers | None]:
         """Return the connection, and the headers for an upstream proxy if it gets the request."""
         tunnelled = request.is_tunnel or request.tls
         upstream = proxy_for("https" if tunnelled else "http", request.host, request.port, self.env)
@@ -64,7 +64,7 @@ class Dialer:
         raise failure
 
 
-async def secured(request: Request, stream: ByteStream, context: ssl.SSLContext) -> HttpStream:
+async def secured(request: RequestHead, stream: ByteStream, context: ssl.SSLContext) -> HttpStream:
     """Start TLS on a connection to a server, and verify that it is the request's."""
     try:
         with anyio.fail_after(CONNECT_TIMEOUT):
@@ -96,8 +96,8 @@ def _login(via: SplitResult) -> Headers:
     return [(b"Proxy-Authorization", b"Basic " + token)] if token else []
 
 
-async def _request_tunnel(request: Request, via: SplitResult, server: HttpStream) -> None:
-    tunnel = Request("CONNECT", request.host, request.port, "", [])
+async def _request_tunnel(request: RequestHead, via: SplitResult, server: HttpStream) -> None:
+    tunnel = RequestHead("CONNECT", request.host, request.port, "", [])
     try:
         with anyio.fail_after(CONNECT_TIMEOUT):
             await server.send(tunnel.outgoing(_login(via)))

@@ -83,7 +83,7 @@ class Landlock:
         lent.callback(os.close, ruleset)
         for path, access in _grants(command):
             _grant(ruleset, path, access & self._handled)
-        wanted = seccomp.Filter(
+        wanted = seccomp.FilterOptions(
             self._brokered, command.network, guard_truncation=self.abi < 3, shared_processes=True
         )
         program = seccomp.program(platform.machine(), wanted)

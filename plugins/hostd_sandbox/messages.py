@@ -30,7 +30,7 @@ _DESCRIBE_THE_BODY = {b"content-length", b"transfer-encoding", b"content-encodin
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _WEBSOCKET = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
 _REASONS = {
-    400: "Bad Request",
+    400: "Bad RequestHead",
     403: "Denied by hostd's sandbox",
     431: "Request Header Fields Too Large",
     502: "Bad Gateway",
@@ -62,7 +62,7 @@ class ProxyError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class RequestHead:
     """The head of one request to the proxy. A CONNECT request has no path and no headers."""
 
     method: str
@@ -75,7 +75,7 @@ class Request:
     wants_websocket: bool = False
 
     @classmethod
-    def parse(cls, head: h11.Request, tunnel: "Request | None" = None) -> "Request":
+    def parse(cls, head: h11.Request, tunnel: "RequestHead | None" = None) -> "RequestHead":
         """Find the destination of a request. Raises `ProxyError` if it has no valid one.
 
         Inside a `tunnel`, that is the tunnel's, whatever the request says.
@@ -142,7 +142,7 @@ class Request:
         return h11.Request(method=self.method, target=target, headers=headers)
 
 
-def unreachable(request: Request, error: Exception) -> ProxyError:
+def unreachable(request: RequestHead, error: Exception) -> ProxyError:
     """Return the answer for a server that could not be reached, or did not speak HTTP."""
     cause = getattr(error, "strerror", None) or "no valid answer"
     text = f"Cannot reach {request.authority}: {cause}."

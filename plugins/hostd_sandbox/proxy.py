@@ -30,7 +30,7 @@ from runtime_bridge import (
 from . import relay
 from .compressed import accepting_what_is_searched
 from .dialer import Dialer, secured
-from .messages import BROKEN, MAX_HEAD, Headers, HttpStream, ProxyError, Request
+from .messages import BROKEN, MAX_HEAD, Headers, HttpStream, ProxyError, RequestHead
 from .own_servers import OwnServers
 from .ssh_relay import SshRelay
 from .trust import JAVA_BUILD_VARIABLES, Trust
@@ -137,7 +137,7 @@ class Proxy:
                     slots.release()
                     await anyio.sleep(_ACCEPT_RETRY_DELAY)
 
-    async def _serve(self, client: HttpStream, tunnel: Request | None = None) -> None:
+    async def _serve(self, client: HttpStream, tunnel: RequestHead | None = None) -> None:
         """Handle a connection's requests in turn. Outside a tunnel, each names its own host."""
         idle_timeout = None
         kept: dict[str, HttpStream] = {}  # by host, the connection of its last download
@@ -145,7 +145,7 @@ class Proxy:
             while head := await _next_head(client, idle_timeout):
                 if not tunnel and self.ssh and self.ssh.is_meant(head):
                     return await self.ssh.serve(head, client)
-                if (request := Request.parse(head, tunnel)).is_tunnel:
+                if (request := RequestHead.parse(head, tunnel)).is_tunnel:
                     return await self._tunnel(request, client)
                 await self._forward(request, client, kept, reviewed=bool(tunnel))
                 if not client.start_next():
@@ -158,7 +158,7 @@ class Proxy:
                 await anyio.aclose_forcefully(server.stream)
         return None
 
-    async def _tunnel(self, request: Request, client: HttpStream) -> None:
+    async def _tunnel(self, request: RequestHead, client: HttpStream) -> None:
         if not await self._inspects(request):
             await self._ensure_allowed(request.host, request.port)
             server, _ = await self._dialer.open(request)
@@ -184,7 +184,7 @@ class Proxy:
                 async with server.stream:
                     await relay.splice(HttpStream(stream, h11.SERVER), server)
 
-    async def _end_tls(self, tunnel: Request, stream: ByteStream, trust: Trust) -> None:
+    async def _end_tls(self, tunnel: RequestHead, stream: ByteStream, trust: Trust) -> None:
         context = trust.authority.context_for(tunnel.host)
         first = b""
         try:
@@ -199,7 +199,12 @@ class Proxy:
             await tls.aclose()  # which tells the client that nothing was cut off
 
     async def _forward(
-        self, request: Request, client: HttpStream, kept: dict[str, HttpStream], *, reviewed: bool
+        self,
+        request: RequestHead,
+        client: HttpStream,
+        kept: dict[str, HttpStream],
+        *,
+        reviewed: bool,
     ) -> None:
         if reviewed or await self._inspects(request):
             allowed = await self._review(request, client)
@@ -224,7 +229,7 @@ class Proxy:
         return await exchange(*await self._connect(request, has_secret=allowed.has_secret))
 
     async def _connect(
-        self, request: Request, *, has_secret: bool
+        self, request: RequestHead, *, has_secret: bool
     ) -> tuple[HttpStream, Headers | None]:
         """As `Dialer.open`, but also make sure who is at the other end."""
         unverified = has_secret and not request.tls
@@ -242,7 +247,7 @@ class Proxy:
             on_failure.pop_all()
         return server, proxy_headers
 
-    async def _inspects(self, request: Request) -> bool:
+    async def _inspects(self, request: RequestHead) -> bool:
         try:
             return self._guard is not None and await self._guard.inspects(
                 request.host, request.port
@@ -250,7 +255,7 @@ class Proxy:
         except HostError as error:
             raise ProxyError(403, f"hostd's sandbox cannot check this request. {error}") from None
 
-    async def _review(self, request: Request, client: HttpStream) -> Forwarding:
+    async def _review(self, request: RequestHead, client: HttpStream) -> Forwarding:
         assert self._guard
         shown = partial(HttpRequest, request.method, request.host, request.port, request.path)
         try:

@@ -9,12 +9,12 @@ from anyio.streams.tls import TLSStream
 from runtime_bridge import Forwarding, HostError
 
 from .download import Download
-from .messages import BROKEN, Headers, HttpStream, ProxyError, Request, unreachable
+from .messages import BROKEN, Headers, HttpStream, ProxyError, RequestHead, unreachable
 from .scrubbing import Scrubber
 
 
 async def forward(
-    request: Request,
+    request: RequestHead,
     proxy_headers: Headers | None,
     client: HttpStream,
     server: HttpStream,

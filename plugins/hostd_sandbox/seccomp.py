@@ -59,7 +59,7 @@ Rule = tuple[str, int, *tuple[Test, ...]]
 
 
 @dataclass(frozen=True, slots=True)
-class Filter:
+class FilterOptions:
     """The options that determine a seccomp filter."""
 
     brokered: bool
@@ -74,7 +74,7 @@ class Filter:
 
 
 @cache
-def program(machine: str, wanted: Filter) -> bytes:
+def program(machine: str, wanted: FilterOptions) -> bytes:
     """Compile the filter for a processor architecture."""
     column = list(ARCHITECTURES).index(machine)
     code = [
@@ -97,7 +97,7 @@ def program(machine: str, wanted: Filter) -> bytes:
     return b"".join(struct.pack("=HBBI", *instruction) for instruction in code)
 
 
-def _kernel_rules(wanted: Filter) -> Iterator[Rule]:
+def _kernel_rules(wanted: FilterOptions) -> Iterator[Rule]:
     yield "io_uring_setup", ABSENT  # it makes calls that no filter sees
     for name in ("add_key", "keyctl", "request_key"):
         yield name, DENY  # the user's keyrings hold credentials
@@ -123,7 +123,7 @@ def _kernel_rules(wanted: Filter) -> Iterator[Rule]:
                 yield name, DENY, (flags, _O_TRUNC | _O_ACCMODE, _O_TRUNC | not_for_writing)
 
 
-def _socket_rules(wanted: Filter) -> Iterator[Rule]:
+def _socket_rules(wanted: FilterOptions) -> Iterator[Rule]:
     # A datagram can be sent to any path without `connect`, so unix sockets come only as streams.
     for kind in (_STREAM, _SEQPACKET):
         for name in ("socketpair", "socket") if wanted.brokered else ("socketpair",):

@@ -14,7 +14,7 @@ MAX_VIEWS = 4
 """How many sets of mounts a session keeps, for commands that run under different limits."""
 
 
-class View:
+class MountView:
     """A mount namespace, and the means to tell whether it still shows what it was built to."""
 
     def __init__(self, paths: Iterable[str]) -> None:
@@ -47,7 +47,7 @@ class SharedSandbox:
         self.descriptors = ExitStack()
         self.servers = self.descriptors.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         self.namespaces: dict[str, int] = {}
-        self.views: dict[tuple[str, ...], View] = {}
+        self.views: dict[tuple[str, ...], MountView] = {}
         """By the options that built them. The one that was used last comes last."""
         self.tmp: PrivateTmp | None = None
         self.building = anyio.Lock(fast_acquire=True)
@@ -57,7 +57,7 @@ class SharedSandbox:
         if self.servers.closed:
             raise OSError("its session has closed")
 
-    def add_view(self, options: tuple[str, ...], view: View) -> None:
+    def add_view(self, options: tuple[str, ...], view: MountView) -> None:
         """Keep a view, in place of the one that was used longest ago if there are too many."""
         self.views[options] = view
         if len(self.views) > MAX_VIEWS:

@@ -34,7 +34,7 @@ from .catalog import (
     read_skills,
 )
 from .front_matter import split
-from .guard import Guard
+from .guard import SkillGuard
 from .restrictions import Restrictions
 
 INDEX_CHARACTERS = 16_000
@@ -58,7 +58,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     settings = bridge.settings(Settings)
     folders = [home / Path(folder).expanduser() for folder in ("skills", *settings.folders)]
     prompts = [home / Path(folder).expanduser() for folder in ("prompts", *settings.prompts)]
-    skills = Skills(bridge, Guard(bridge), home, folders, prompts, settings.disabled)
+    skills = Skills(bridge, SkillGuard(bridge), home, folders, prompts, settings.disabled)
     bridge.add_command("skill", skills.start)
     bridge.add_hooks(skills)
     bridge.add_tool("skill", skills.load, read_only=True)
@@ -70,7 +70,7 @@ class Skills:
     """The `skill` tool, the `skill.list` method, and the index of skills in the prompt."""
 
     _bridge: RuntimeBridge
-    _guard: Guard
+    _guard: SkillGuard
     _home: Path
     _own_folders: list[Path]
     _own_prompts: list[Path]

@@ -20,7 +20,7 @@ from runtime_bridge import (
 from .restrictions import Restrictions
 
 
-class Guard:
+class SkillGuard:
     """Keeps the restrictions in a file for each session, so that they outlast a restart."""
 
     def __init__(self, bridge: RuntimeBridge) -> None:

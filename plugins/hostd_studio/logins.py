@@ -24,7 +24,7 @@ MAX_ENTRIES = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Login:
+class StudioLogin:
     """The secrets that a logged-in client presents: a cookie and, from a browser, a key."""
 
     cookie: str
@@ -45,17 +45,19 @@ class Logins:
         self._write(self._read() | {_digest("link", token): self._clock() + LINK_SECONDS})
         return token
 
-    def redeem(self, token: str, *, with_key: bool) -> Login | None:
+    def redeem(self, token: str, *, with_key: bool) -> StudioLogin | None:
         """Exchange a link for a login. Return None if the link is unknown, used or expired."""
         entries = self._read()
         if entries.pop(_digest("link", token), None) is None:
             return None
-        login = Login(secrets.token_urlsafe(32), secrets.token_urlsafe(32) if with_key else "")
+        login = StudioLogin(
+            secrets.token_urlsafe(32), secrets.token_urlsafe(32) if with_key else ""
+        )
         entries[_digest("login", login.cookie, login.key)] = self._clock() + self.lifetime
         self._write(entries)
         return login
 
-    def admits(self, login: Login) -> bool:
+    def admits(self, login: StudioLogin) -> bool:
         """Whether the login is valid. For a cookie issued without a key, any key is ignored."""
         entries = self._read()
         return any(_digest("login", login.cookie, key) in entries for key in (login.key, ""))

@@ -14,7 +14,7 @@ from runtime_bridge import Audit, HostError, Rpc, RuntimeBridge
 
 from .assets import load_assets, security_headers
 from .callbacks import Callbacks
-from .logins import Login, Logins
+from .logins import Logins, StudioLogin
 from .origins import refusal
 
 MAX_BODY = 64 << 20
@@ -45,7 +45,7 @@ class WebApp:
         self._allowed_hosts = allowed_hosts
         self._assets = load_assets()
         self._headers = security_headers(self._assets["/"])
-        self._sockets: dict[anyio.CancelScope, Login] = {}
+        self._sockets: dict[anyio.CancelScope, StudioLogin] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -186,8 +186,8 @@ def _cookie_name(connection: HTTPConnection) -> str:
     return f"hostd_studio_{connection.scope['server'][1]}"
 
 
-def _login_of(connection: HTTPConnection) -> Login:
+def _login_of(connection: HTTPConnection) -> StudioLogin:
     offered = connection.scope.get("subprotocols", ())
     keys = (each.removeprefix(_KEY_PROTOCOL) for each in offered if each.startswith(_KEY_PROTOCOL))
     key = next(keys, connection.headers.get("studio-key", ""))
-    return Login(connection.cookies.get(_cookie_name(connection), ""), key)
+    return StudioLogin(connection.cookies.get(_cookie_name(connection), ""), key)

@@ -24,7 +24,7 @@ from runtime_bridge import (
     protocol,
 )
 
-from .background_command import BackgroundCommand
+from .background_command import RunningCommand
 from .background_ids import BackgroundIds
 from .shell import NON_INTERACTIVE_ENV, argv_of, inspect_shell, parse_command, working_folder
 
@@ -44,7 +44,7 @@ class BackgroundTools:
 
     def __init__(self, bridge: RuntimeBridge) -> None:
         self._bridge = bridge
-        self._commands: dict[int, BackgroundCommand] = {}
+        self._commands: dict[int, RunningCommand] = {}
         self._disposers: dict[int, Handle] = {}
         self._starting: set[int] = set()
         self._ids = BackgroundIds(bridge.data_dir)
@@ -95,7 +95,7 @@ class BackgroundTools:
         finally:
             self._starting.remove(id)
         line = parsed if isinstance(parsed, str) else shlex.join(parsed)
-        self._commands[id] = BackgroundCommand(id, line, owner, process, context, tty=tty)
+        self._commands[id] = RunningCommand(id, line, owner, process, context, tty=tty)
         return await self.read(context, id, wait_ms)
 
     async def read(
@@ -210,7 +210,7 @@ class BackgroundTools:
             note=note,
         )
 
-    async def _report(self, context: ToolContext, command: BackgroundCommand) -> ToolOutput:
+    async def _report(self, context: ToolContext, command: RunningCommand) -> ToolOutput:
         """Take a command's output. Once that tells of its end, forget the command."""
         output = command.take_output(context)
         if command.finished:
@@ -233,7 +233,7 @@ class BackgroundTools:
             lines.append(f"[Background command {id} {ending}.]")
         return lines
 
-    def _find(self, session_id: str, id: int) -> BackgroundCommand:
+    def _find(self, session_id: str, id: int) -> RunningCommand:
         own = {each.id: each for each in self._of(session_id)}
         if id not in own:
             known = ", ".join(map(str, own)) or "none"
@@ -242,7 +242,7 @@ class BackgroundTools:
             )
         return own[id]
 
-    def _of(self, session_id: str | None) -> list[BackgroundCommand]:
+    def _of(self, session_id: str | None) -> list[RunningCommand]:
         return [each for each in self._commands.values() if session_id in (None, each.session_id)]
 
     def _forget(self, id: int) -> None:
@@ -259,7 +259,7 @@ class BackgroundTools:
             await owner.aclose()
 
 
-def _typed(command: BackgroundCommand, text: str) -> str:
+def _typed(command: RunningCommand, text: str) -> str:
     """Return the command's unfinished line with `text` added, as a shell would read it."""
     typed = command.partial_line + text
     return re.sub(f"[\r{_CTRL_C}{_CTRL_D}]", "\n", typed) if command.tty else typed

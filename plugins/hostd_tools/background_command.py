@@ -17,7 +17,7 @@ _QUIET = 0.15
 """A terminal's answer comes in pieces, and is taken as whole after this many silent seconds."""
 
 
-class BackgroundCommand:
+class RunningCommand:
     """A command that outlives its call. `owner` owns the process, and closes when that ends."""
 
     def __init__(

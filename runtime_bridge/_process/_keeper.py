@@ -110,7 +110,7 @@ def _keep(channel: socket.socket, host: list[int], start: "Start") -> None:
         channel.sendall(b"failed %s %d\n" % failure.args)
         _kill_all(child_ended, None)
     else:
-        meter = request["quota"] and _quota.Meter(**request["quota"])
+        meter = request["quota"] and _quota.QuotaMeter(**request["quota"])
         _supervise(channel, child, reports, meter, child_ended, host)
     if not (request["reach"] and request["reach"]["publish"]):  # else its ports must close first
         channel.shutdown(socket.SHUT_WR)  # the Host need not wait while this process is torn down
@@ -120,7 +120,7 @@ def _supervise(
     channel: socket.socket,
     child: int,
     reports: list[int],
-    meter: "_quota.Meter | None",
+    meter: "_quota.QuotaMeter | None",
     child_ended: int,
     host: list[int],
 ) -> None:

@@ -12,7 +12,7 @@ INTERVAL = 0.1
 """Seconds between measurements."""
 
 
-class Meter:
+class QuotaMeter:
     """Checks one tree against a `Quota`, whose fields are the arguments."""
 
     def __init__(self, memory: int, temp: bytes, temp_space: int) -> None:

@@ -90,7 +90,7 @@ class RemoteSignature:
 
 
 @dataclass(frozen=True, slots=True)
-class State:
+class WorkerState:
     """What the Host reads without waiting. A change is sent ahead of the next message."""
 
     exclusive: bool = False
@@ -245,7 +245,7 @@ class HostLink(SharingLink):
         self._calls, self._answers = socket.socket(fileno=CALLS), socket.socket(fileno=ANSWERS)
         self._answer_stream = Messages()
         self._blocking = threading.RLock()
-        self._state = State()
+        self._state = WorkerState()
         self._find_leaks = find_leaks
         self._leftovers: Leftovers | None = None
         self._reported: list[Problem] = []
@@ -292,9 +292,9 @@ class HostLink(SharingLink):
     def _disown(self) -> None:
         self.refusal = "Only the plugin's first process can call the Host."
 
-    def _current_state(self) -> State:
+    def _current_state(self) -> WorkerState:
         activation, watched = self.scope.activation, self._kernel.registry.sessions
-        return State(
+        return WorkerState(
             activation.exclusive,
             "settings_model" in activation.metadata,
             {number: frozenset(ids) for number, ids in list(watched.items())} or None,

@@ -79,7 +79,7 @@ class Messages:
             yield kind, number, cause, body
 
 
-class Reply:
+class LinkReply:
     """The answer to a call that has been sent. Cancelling an `await` of it cancels the call."""
 
     def __init__(self, link: "Link", number: int) -> None:
@@ -126,7 +126,7 @@ class Link:
         self.forgotten: deque[int] = deque()
         self._numbers = itertools.count(1)
         self._shared: dict[int, _Shared] = {}
-        self._waiting: dict[int, Reply] = {}
+        self._waiting: dict[int, LinkReply] = {}
         self._running: dict[int, _Answer] = {}
         self._incoming = Messages()
         self._sending = threading.RLock()
@@ -156,9 +156,9 @@ class Link:
         self._shared[number] = _Shared(target, members, scope)
         return number
 
-    def call(self, target: int, member: str, arguments: Arguments) -> Reply:
+    def call(self, target: int, member: str, arguments: Arguments) -> LinkReply:
         """Send a call now. Nobody needs to await the reply."""
-        reply = Reply(self, number := next(self._numbers))
+        reply = LinkReply(self, number := next(self._numbers))
         if self.refusal:
             reply.settle(Kind.ERROR, HostError(self.refusal, kind="plugin_failed"))
         else:
@@ -166,7 +166,7 @@ class Link:
             self._waiting[number] = reply
         return reply
 
-    def ask(self, member: str, *args: object) -> Reply:
+    def ask(self, member: str, *args: object) -> LinkReply:
         """Call a method of the other side's root object."""
         return self.call(ROOT, member, (args, {}))
 

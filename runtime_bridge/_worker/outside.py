@@ -16,8 +16,8 @@ from .._kernel.scope import Scope
 from .._kernel.services import SERVICES, ServiceHandle, provider_of
 from ..protocol.errors import HostError
 from . import codec
-from .inside import State
-from .link import MAX_MESSAGE, Reply
+from .inside import WorkerState
+from .link import MAX_MESSAGE, LinkReply
 from .remote import Remote, SharingLink, operation
 from .services import WorkerService, look_up
 
@@ -41,7 +41,7 @@ class WorkerLink(SharingLink, asyncio.Protocol):
     def __init__(self, plugin: Scope, scope: Scope, on_fault: Callable[[str | None], None]) -> None:
         super().__init__(scope, scope)
         assert isinstance(plugin.kernel, PluginHost)
-        self.state = State()
+        self.state = WorkerState()
         self.blocking_allowed = scope.supervisor.deadline
         """Seconds for which the worker may block while it closes."""
         self.problems_reported = 0
@@ -86,7 +86,7 @@ class WorkerLink(SharingLink, asyncio.Protocol):
         if remote._members["__call__"] == "async":
             return super().function(remote)
 
-        def send(*args: object, **kwargs: object) -> Reply:
+        def send(*args: object, **kwargs: object) -> LinkReply:
             return self.call(remote._number, "__call__", (args, kwargs))
 
         return send
@@ -119,7 +119,7 @@ class WorkerLink(SharingLink, asyncio.Protocol):
             entry.release()
 
     @operation
-    def update(self, state: State) -> None:
+    def update(self, state: WorkerState) -> None:
         """Take what has changed in the worker."""
         self.state = state
         self._plugin.activation.exclusive = state.exclusive

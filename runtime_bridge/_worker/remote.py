@@ -20,7 +20,7 @@ from .._kernel.scope import Scope
 from .._process.pipes import PipeReader, PipeWriter
 from .._process.process import Process
 from . import codec
-from .link import ROOT, Link, Members, Reply
+from .link import ROOT, Link, LinkReply, Members
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -129,7 +129,7 @@ class _RemoteReader(ByteReceiveStream):
     def __init__(self, pipe: Remote) -> None:
         self.finish, self.close = pipe.finish, pipe.close
         self._pipe = pipe
-        self._reading: Reply | None = None
+        self._reading: LinkReply | None = None
         self._unread = b""
 
     async def receive(self, max_bytes: int = 65536) -> bytes:

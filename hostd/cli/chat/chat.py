@@ -44,7 +44,7 @@ class Chat:
         self.view = View(self.submit, verbose=verbose)
         self.session_id = session_id
         self.methods: set[str] = set()
-        self.host_commands: dict[str, slash.Command] = {}
+        self.host_commands: dict[str, slash.ChatCommand] = {}
         self.here: AttachedSession
         self.connected = False
         self.left_running = False

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .chat import Chat
 
 
-class Command(NamedTuple):
+class ChatCommand(NamedTuple):
     """A slash command. It is offered only if the daemon has the RPC method in `needs`."""
 
     summary: str
@@ -47,32 +47,34 @@ async def _in_the_host(name: str, chat: Chat, text: str) -> None:
 
 
 COMMANDS = {
-    "model": Command("choose the model and its effort", settings.model),
-    "effort": Command("choose how much the model reasons", settings.effort),
-    "runtime": Command("choose what runs the turns", settings.runtime),
-    "agent": Command("choose a named preset", settings.agent),
-    "approvals": Command("choose what needs approval", settings.approvals),
-    "sandbox": Command("choose what commands may change", settings.sandbox),
-    "add-dir": Command("allow writing in another folder: /add-dir DIR", settings.add_dir),
-    "ps": Command("list background commands; /ps stop ID", reports.ps, "background.list"),
-    "stop": Command("stop all background commands", reports.stop, "background.stop"),
-    "diff": Command("show what changed in this session", reports.diff, "rewind.diff"),
-    "compact": Command("summarise the history, to free the window", history.compact),
-    "rewind": Command("go back to before a turn", history.rewind, "rewind.apply"),
-    "undo": Command("undo the last rewind", history.undo, "rewind.undo"),
-    "fork": Command("continue in a copy of this session", history.fork),
-    "new": Command("begin a new session", history.new),
-    "resume": Command("go to an earlier session", history.resume),
-    "cd": Command("move this session to another folder: /cd DIR", history.move),
-    "export": Command("save this session as Markdown: /export FILE", history.export),
-    "copy": Command("put the last answer on the clipboard", history.copy_answer),
-    "memory": Command("show what is remembered; /memory forget", reports.memory, "memory.get"),
-    "mcp": Command("list the MCP servers", reports.mcp, "mcp.list"),
-    "skills": Command("list the skills", reports.skills, "skill.list"),
-    "status": Command("show this session's settings, cost and background commands", reports.status),
-    "verbose": Command("switch between short and full output", _verbose),
-    "help": Command("list commands and keys", _help),
-    "exit": Command("exit the chat", leaving.exit_chat),
+    "model": ChatCommand("choose the model and its effort", settings.model),
+    "effort": ChatCommand("choose how much the model reasons", settings.effort),
+    "runtime": ChatCommand("choose what runs the turns", settings.runtime),
+    "agent": ChatCommand("choose a named preset", settings.agent),
+    "approvals": ChatCommand("choose what needs approval", settings.approvals),
+    "sandbox": ChatCommand("choose what commands may change", settings.sandbox),
+    "add-dir": ChatCommand("allow writing in another folder: /add-dir DIR", settings.add_dir),
+    "ps": ChatCommand("list background commands; /ps stop ID", reports.ps, "background.list"),
+    "stop": ChatCommand("stop all background commands", reports.stop, "background.stop"),
+    "diff": ChatCommand("show what changed in this session", reports.diff, "rewind.diff"),
+    "compact": ChatCommand("summarise the history, to free the window", history.compact),
+    "rewind": ChatCommand("go back to before a turn", history.rewind, "rewind.apply"),
+    "undo": ChatCommand("undo the last rewind", history.undo, "rewind.undo"),
+    "fork": ChatCommand("continue in a copy of this session", history.fork),
+    "new": ChatCommand("begin a new session", history.new),
+    "resume": ChatCommand("go to an earlier session", history.resume),
+    "cd": ChatCommand("move this session to another folder: /cd DIR", history.move),
+    "export": ChatCommand("save this session as Markdown: /export FILE", history.export),
+    "copy": ChatCommand("put the last answer on the clipboard", history.copy_answer),
+    "memory": ChatCommand("show what is remembered; /memory forget", reports.memory, "memory.get"),
+    "mcp": ChatCommand("list the MCP servers", reports.mcp, "mcp.list"),
+    "skills": ChatCommand("list the skills", reports.skills, "skill.list"),
+    "status": ChatCommand(
+        "show this session's settings, cost and background commands", reports.status
+    ),
+    "verbose": ChatCommand("switch between short and full output", _verbose),
+    "help": ChatCommand("list commands and keys", _help),
+    "exit": ChatCommand("exit the chat", leaving.exit_chat),
 }
 
 _OTHER_NAMES = {
@@ -101,7 +103,7 @@ async def load(chat: Chat, client: Client) -> None:
     chat.host_commands = {}
     for added in listed["commands"]:
         name, plugin = added["name"], added["owner"].removeprefix("plugin:")
-        command = Command(one_line(added["summary"]), partial(_in_the_host, name))
+        command = ChatCommand(one_line(added["summary"]), partial(_in_the_host, name))
         chat.host_commands[one_line(f"{plugin}:{name}" if name in COMMANDS else name)] = command
     chat.view.composer.suggestions.commands = summaries(chat)
 

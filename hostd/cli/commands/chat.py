@@ -15,7 +15,7 @@ from hostd.cli import options
 from hostd.cli.conversation import can_draw, converse, say_how_to_resume, typed_tasks
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import read_image
-from hostd.cli.turns import TurnRunner
+from hostd.cli.turns import TurnClient
 from hostd.cli.worktree import add_worktree_option, working_folder
 from hostd.client import UsageError, connect
 
@@ -52,7 +52,7 @@ def _line_by_line(args: argparse.Namespace, cwd: str, task: str) -> int:
         raise UsageError("No task came on stdin. See `hostd --help`.")
     with connect(reconnect=False) as client, open_terminal() as terminal:
         session = client.create_session(cwd, env=os.environ, **options.settings(args))
-        turns = TurnRunner(client, session["session_id"], terminal, verbose=args.verbose)
+        turns = TurnClient(client, session["session_id"], terminal, verbose=args.verbose)
         try:
             return converse(turns, chain([first], tasks))
         finally:

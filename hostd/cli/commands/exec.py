@@ -21,7 +21,7 @@ from hostd.cli.codex_events import CodexEvents
 from hostd.cli.commands import review
 from hostd.cli.finding import find
 from hostd.cli.task import gather
-from hostd.cli.turns import TurnRunner, session_client
+from hostd.cli.turns import TurnClient, session_client
 from hostd.cli.worktree import add_worktree_option, working_folder
 from hostd.client import ClientError, RpcError, SyncClient, UsageError
 from hostd.client.terminal import warn
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
             session_id = _create(client, args, cwd, as_configured=trusted or bool(wanted))
         if args.ephemeral:
             stack.callback(client.call, "session.delete", {"session_id": session_id})
-        turns = TurnRunner(
+        turns = TurnClient(
             client, session_id, None, as_json=args.json, verbose=args.verbose, answer=answer
         )
         turns.translate = CodexEvents(session_id).translate

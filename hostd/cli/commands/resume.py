@@ -16,7 +16,7 @@ from hostd.cli.conversation import can_draw, converse, say_how_to_resume, typed_
 from hostd.cli.finding import find, recent
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import gather
-from hostd.cli.turns import TurnRunner
+from hostd.cli.turns import TurnClient
 from hostd.client import SyncClient, UsageError, connect
 from hostd.client.terminal import warn
 from hostd.client.types import Session
@@ -64,7 +64,7 @@ def _line_by_line(
         for damage in session["damage"]:
             warn(damage)
         answer = options.answer_options(args)
-        turns = TurnRunner(client, session_id, terminal, verbose=args.verbose, answer=answer)
+        turns = TurnClient(client, session_id, terminal, verbose=args.verbose, answer=answer)
         try:
             code = _catch_up(client, session, turns)
             if code and (task or not sys.stdin.isatty()):
@@ -75,7 +75,7 @@ def _line_by_line(
             say_how_to_resume(session_id)
 
 
-def _catch_up(client: SyncClient, session: Session, turns: TurnRunner) -> int:
+def _catch_up(client: SyncClient, session: Session, turns: TurnClient) -> int:
     """Replay the last turns, and follow the one that is running, if any, to its exit code."""
     session_id, seq = session["session_id"], session["seq"]
     page = client.read_events(session_id, after=max(0, seq - _REPLAYED_EVENTS))

@@ -16,7 +16,7 @@ from hostd.cli import options
 from hostd.cli.conversation import say_how_to_resume
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import gather
-from hostd.cli.turns import TurnRunner, session_client
+from hostd.cli.turns import TurnClient, session_client
 from hostd.client import RpcError, UsageError
 
 
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     with open_terminal() as terminal, session_client(private=args.no_daemon) as client:
         settings = {"cwd": cwd, "env": os.environ, "title": args.title, **options.settings(args)}
         session_id = client.call("session.create", settings)["session_id"]
-        turns = TurnRunner(
+        turns = TurnClient(
             client, session_id, terminal, as_json=args.json, verbose=args.verbose, answer=answer
         )
         try:

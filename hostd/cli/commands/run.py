@@ -18,7 +18,7 @@ from hostd.cli import options
 from hostd.cli.conversation import say_how_to_resume
 from hostd.cli.questions import open_terminal
 from hostd.cli.task import gather
-from hostd.cli.turns import TurnRunner, session_client
+from hostd.cli.turns import TurnClient, session_client
 from hostd.cli.worktree import add_worktree_option, working_folder
 from hostd.client import RpcError, SyncClient, UsageError
 from hostd.client.terminal import warn
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
             working_folder(lambda: nullcontext(client), cwd, worktree=args.worktree)
         )
         session_id = args.session if known else _create(client, args, cwd)
-        turns = TurnRunner(
+        turns = TurnClient(
             client, session_id, terminal, as_json=args.json, verbose=args.verbose, answer=answer
         )
         code = turns.run(task, after=None if known else 0)

@@ -10,7 +10,14 @@ from pathlib import Path
 from hostd.cli.imports.importer import Importer, Part, read_json
 from hostd.client import RpcError
 from hostd.translation.claude import agents, permissions, settings
-from hostd.translation.plan import GUARDING_EVENTS, Outcome, Plan, Table, table_at, texts_at
+from hostd.translation.plan import (
+    GUARDING_EVENTS,
+    ImportPlan,
+    ReportLine,
+    Table,
+    table_at,
+    texts_at,
+)
 from runtime_bridge import HostError, read_text
 
 _PROJECT_FILES = ("settings.json", "settings.local.json")
@@ -32,7 +39,7 @@ class ClaudeImporter(Importer):
     _restricted = False
     """Whether the rules have arrived. Servers and agents must not come without them."""
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> ImportPlan:
         plan = settings.translate(self._settings_file(), self._source)
         projects = table_at(self._state(), "projects")
         for path in projects:
@@ -51,7 +58,7 @@ class ClaudeImporter(Importer):
         paths = filter(os.path.isabs, projects)
         return {path: projects[path].get("hasTrustDialogAccepted") is True for path in paths}
 
-    def _project_plans(self, folder: Path) -> tuple[Plan, Plan]:
+    def _project_plans(self, folder: Path) -> tuple[ImportPlan, ImportPlan]:
         users = settings.inherited(self._settings_file())
         shared, local = (read_json(folder / ".claude" / name) for name in _PROJECT_FILES)
         hooks = table_at(local, "hooks")  # which `hostd trust` does not read
@@ -65,7 +72,7 @@ class ClaudeImporter(Importer):
     def _settings_file(self) -> Table:
         return read_json(self._source / "settings.json")
 
-    def _apply(self) -> Iterator[Outcome]:
+    def _apply(self) -> Iterator[ReportLine]:
         yield from super()._apply()
         self._restricted = True
 
@@ -77,19 +84,19 @@ class ClaudeImporter(Importer):
         beside = self._source.name == ".claude"
         return read_json((self._source.parent if beside else self._source) / ".claude.json")
 
-    def _servers(self) -> Iterator[Outcome]:
+    def _servers(self) -> Iterator[ReportLine]:
         if self._restricted:
             yield from self._add_servers(table_at(state := self._state(), "mcpServers"), None)
             for path in filter(os.path.isdir, filter(os.path.isabs, table_at(state, "projects"))):
                 yield from self._add_servers(table_at(state, "projects", path, "mcpServers"), path)
 
-    def _add_servers(self, given: Table, project: str | None) -> Iterator[Outcome]:
+    def _add_servers(self, given: Table, project: str | None) -> Iterator[ReportLine]:
         servers = {}
         for name, entry in given.items():
             if settings.may_start(self._settings_file(), name):
                 servers[name] = entry
             else:
-                yield Outcome("dropped", f"mcpServers.{name}", "a list of servers may forbid it")
+                yield ReportLine("dropped", f"mcpServers.{name}", "a list of servers may forbid it")
         if not servers:
             return
         known = {server["name"] for server in self._client.call("mcp.list")["servers"]}
@@ -97,13 +104,13 @@ class ClaudeImporter(Importer):
         for server in self._client.call("mcp.import", params)["servers"]:
             what = f"mcpServers.{server['name']}"
             if server["state"] == "skipped":
-                yield Outcome("dropped", what, server["error"])
+                yield ReportLine("dropped", what, server["error"])
             elif server["name"] in known:
-                yield Outcome("kept", what)
+                yield ReportLine("kept", what)
             else:
-                yield Outcome("brought", what, " ".join(server["warnings"]))
+                yield ReportLine("brought", what, " ".join(server["warnings"]))
 
-    def _agents(self) -> Iterator[Outcome]:
+    def _agents(self) -> Iterator[ReportLine]:
         known = {agent["name"] for agent in self._client.call("agent.list")["agents"]}
         for file in sorted(self._source.glob("agents/**/*.md")) if self._restricted else ():
             what = str(file.relative_to(self._source))
@@ -112,15 +119,15 @@ class ClaudeImporter(Importer):
                 if name not in known:
                     self._client.call("agent.save", {"name": name, "preset": preset})
             except (RpcError, HostError, ValueError) as error:
-                yield Outcome("dropped", what, str(error))
+                yield ReportLine("dropped", what, str(error))
             else:
-                yield Outcome("kept" if name in known else "brought", what)
+                yield ReportLine("kept" if name in known else "brought", what)
                 known.add(name)
 
-    def _memory(self) -> Iterator[Outcome]:
+    def _memory(self) -> Iterator[ReportLine]:
         if text := read_text(self._source / "CLAUDE.md").strip():
             yield self._add_instructions("CLAUDE.md", text)
         for name in re.findall(r"(?<!\S)@([\w~./-]+\.md)\b", text):
-            yield Outcome(
+            yield ReportLine(
                 "dropped", f"@{name} in CLAUDE.md", "copy its text into hostd's AGENTS.md"
             )

@@ -20,7 +20,7 @@ from hostd.cli.imports.importer import (
 from hostd.client import ClientError, Disconnected
 from hostd.translation.codex import config, rules
 from hostd.translation.codex.rollouts import Rollout
-from hostd.translation.plan import GUARDING_EVENTS, Outcome, Plan, Table, table_at
+from hostd.translation.plan import GUARDING_EVENTS, ImportPlan, ReportLine, Table, table_at
 from runtime_bridge import read_text
 
 _KEY = "OPENAI_API_KEY"
@@ -42,7 +42,7 @@ class CodexImporter(Importer):
     _uses_openai = False
     _may_use_a_key = True
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> ImportPlan:
         codex = read_toml(self._source / "config.toml")
         for file in sorted(self._source.glob("*.config.toml")):
             name = file.name.removesuffix(".config.toml")
@@ -62,7 +62,7 @@ class CodexImporter(Importer):
         paths = filter(os.path.isabs, table_at(codex, "projects"))
         return {path: config.is_trusted(codex, path) for path in paths}
 
-    def _project_plans(self, folder: Path) -> tuple[Plan, Plan]:
+    def _project_plans(self, folder: Path) -> tuple[ImportPlan, ImportPlan]:
         users = read_toml(self._source / "config.toml")
         users = {key: value for key, value in users.items() if key not in ("profiles", "projects")}
         given = read_toml(folder / ".codex/config.toml")
@@ -81,56 +81,56 @@ class CodexImporter(Importer):
             "sessions": self._sessions,
         }
 
-    def _login(self) -> Iterator[Outcome]:
+    def _login(self) -> Iterator[ReportLine]:
         auth = read_json(self._source / "auth.json")
         if not self._may_use_a_key:
             auth.pop(_KEY, None)
         stored = is_stored(self._client, _KEY)
         if auth.get(_KEY) and stored:
-            yield Outcome("kept", _KEY)
+            yield ReportLine("kept", _KEY)
         elif auth.get(_KEY):
             self._client.call("credentials.set", {"name": _KEY, "value": auth[_KEY]})
-            yield Outcome("brought", _KEY)
+            yield ReportLine("brought", _KEY)
         elif auth.get("tokens"):
             yield self._chatgpt_login(has_key=stored or bool(os.environ.get(_KEY)))
         elif self._uses_openai and not (stored or os.environ.get(_KEY)):
-            yield Outcome("dropped", "login", "it is not in auth.json: run `hostd login openai`")
+            yield ReportLine("dropped", "login", "it is not in auth.json: run `hostd login openai`")
 
-    def _chatgpt_login(self, *, has_key: bool) -> Outcome:
+    def _chatgpt_login(self, *, has_key: bool) -> ReportLine:
         runtime = read_toml(self._home.config).get("runtime")
         if runtime == "codex":
-            return Outcome("kept", "runtime")
+            return ReportLine("kept", "runtime")
         if runtime or has_key or not self._uses_openai:
-            return Outcome("dropped", "ChatGPT login", "hostd already has a model configured")
+            return ReportLine("dropped", "ChatGPT login", "hostd already has a model configured")
         self._client.call("config.set", {"key": "runtime", "value": "codex"})
-        return Outcome("brought", "ChatGPT login", 'as runtime = "codex": only Codex can use it')
+        return ReportLine("brought", "ChatGPT login", 'as runtime = "codex": only Codex can use it')
 
-    def _instructions(self) -> Iterator[Outcome]:
+    def _instructions(self) -> Iterator[ReportLine]:
         texts = (
             (n, read_text(self._source / n).strip()) for n in ("AGENTS.override.md", "AGENTS.md")
         )
         for rank, (name, text) in enumerate(pair for pair in texts if pair[1]):
             if rank:
-                yield Outcome("dropped", name, "Codex reads the override in its place")
+                yield ReportLine("dropped", name, "Codex reads the override in its place")
             else:
                 yield self._add_instructions(name, text)
 
-    def _memory(self) -> Iterator[Outcome]:
+    def _memory(self) -> Iterator[ReportLine]:
         for file in sorted(self._source.glob("memories/[!.]*")):
             name = f"memories/{file.name}"
             if file.name not in ("MEMORY.md", "memory_summary.md"):
-                yield Outcome("dropped", name, "Codex's working notes")
+                yield ReportLine("dropped", name, "Codex's working notes")
                 continue
             ours, text = self._client.call("memory.get"), read_text(file).strip()
             if set(text.splitlines()) <= set(ours["text"].splitlines()):
-                yield Outcome("kept", name)
+                yield ReportLine("kept", name)
             else:
                 section = f"# From Codex\n\n{text}"  # or it would join the last project's facts
                 edit = {"text": joined(ours["text"], section), "revision": ours["revision"]}
                 self._client.call("memory.set", edit)
-                yield Outcome("brought", name)
+                yield ReportLine("brought", name)
 
-    def _sessions(self) -> Iterator[Outcome]:
+    def _sessions(self) -> Iterator[ReportLine]:
         known = {s["session_id"] for s in self._client.list_sessions(limit=100_000)["sessions"]}
         counts, dropped = Counter[Literal["brought", "kept"]](), Counter[str]()
         for file in sorted(self._source.glob("sessions/**/rollout-*")):
@@ -143,11 +143,11 @@ class CodexImporter(Importer):
             except Disconnected:
                 raise
             except (ClientError, OSError) as error:
-                yield Outcome("dropped", file.name, str(error))
+                yield ReportLine("dropped", file.name, str(error))
         for verdict, count in counts.items():
-            yield Outcome(verdict, plural(count, "session"))
+            yield ReportLine(verdict, plural(count, "session"))
         for what, count in dropped.items():
-            yield Outcome("dropped", "in sessions", f"{what}: {count:,}")
+            yield ReportLine("dropped", "in sessions", f"{what}: {count:,}")
 
     def _session(self, file: Path) -> Counter[str]:
         if file.suffix != ".jsonl":
@@ -181,7 +181,7 @@ class CodexImporter(Importer):
         return [first, *self._lines(origin, end, depth + 1), *rest]
 
 
-def _add_hooks_and_rules(codex: Table, folder: Path, plan: Plan) -> None:
+def _add_hooks_and_rules(codex: Table, folder: Path, plan: ImportPlan) -> None:
     config.add_hooks(codex, "hooks.json", table_at(read_json(folder / "hooks.json"), "hooks"), plan)
     for file in sorted(folder.glob("rules/*.rules")):
         rules.add(f"rules/{file.name}", read_text(file), plan)

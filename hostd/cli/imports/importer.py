@@ -15,12 +15,12 @@ from hostd.client import RpcError, SyncClient
 from hostd.home import Home
 from hostd.policy.patterns import escaped
 from hostd.translation import projects, strictness
-from hostd.translation.plan import ACTING_TOOLS, Outcome, Plan, Table, dotted, table_at
+from hostd.translation.plan import ACTING_TOOLS, ImportPlan, ReportLine, Table, dotted, table_at
 from hostd.translation.projects import Project
 from runtime_bridge import HostError, read_text, repository_root, write_atomically
 from runtime_bridge.kernel import parse_toml
 
-Part = Callable[[], Iterable[Outcome]]
+Part = Callable[[], Iterable[ReportLine]]
 
 _MODEL_KEYS = ("model", "model_provider", "profile")
 # How many levels of these tables are entries of their own, which hostd may or may not have.
@@ -65,7 +65,7 @@ class Importer(ABC):
         self._home = home
 
     @abstractmethod
-    def _plan(self) -> Plan:
+    def _plan(self) -> ImportPlan:
         """Read the program's settings, rules and hooks."""
 
     @abstractmethod
@@ -73,22 +73,22 @@ class Importer(ABC):
         """The folders that the program has worked in, and whether the user trusts each there."""
 
     @abstractmethod
-    def _project_plans(self, folder: Path) -> tuple[Plan, Plan]:
+    def _project_plans(self, folder: Path) -> tuple[ImportPlan, ImportPlan]:
         """Read the files in a project's own folder. Return the plans with and without them."""
 
     @abstractmethod
     def _parts(self) -> dict[str, Part]:
         """What else is imported, by name. None of it may depend on a restriction."""
 
-    def run(self) -> Iterator[Outcome]:
+    def run(self) -> Iterator[ReportLine]:
         """Import every part and yield the outcomes. A part that fails does not stop the others."""
         for name, part in {"settings": self._apply, **self._parts()}.items():
             try:
                 yield from part()
             except _FAILURES as error:
-                yield Outcome("failed", name, str(error))
+                yield ReportLine("failed", name, str(error))
 
-    def _apply(self) -> Iterator[Outcome]:
+    def _apply(self) -> Iterator[ReportLine]:
         """Restrictions go first, so that a failure on the way leaves nothing more open."""
         try:
             plan = self._plan()
@@ -104,7 +104,7 @@ class Importer(ABC):
         yield from self._rules(plan, allowing=True)
         yield from (*skills, *plan.notes)
 
-    def _add_projects(self, plan: Plan) -> None:
+    def _add_projects(self, plan: ImportPlan) -> None:
         """Add the settings of the projects that the program knows, and of the current one."""
         known = {Path(p).expanduser().resolve(): ok for p, ok in self._known_projects().items()}
         here = Path.cwd()
@@ -134,7 +134,7 @@ class Importer(ABC):
             return bool(hooks["trusted"] and hooks["path"] == str(file))
         return False
 
-    def _add_skills(self, plan: Plan) -> Iterator[Outcome]:
+    def _add_skills(self, plan: ImportPlan) -> Iterator[ReportLine]:
         """They stay where they are, since their scripts and texts name paths there."""
         ours = table_at(read_toml(self._home.config), "plugins", "skills")
         for key, name in (("folders", "skills"), ("prompts", self.prompts)):
@@ -144,11 +144,11 @@ class Importer(ABC):
                 known = str(folder) in ours.get(key, ())
                 for entry in sorted(folder.glob("[!.]*")):
                     if entry.is_dir() or (key == "prompts" and entry.suffix == ".md"):
-                        yield Outcome("kept" if known else "brought", f"{name}/{entry.name}")
+                        yield ReportLine("kept" if known else "brought", f"{name}/{entry.name}")
         if (skills := self._source / "skills").is_dir():
             plan.rule("skills", "allow", path=escaped(skills), access="read", sandbox=False)
 
-    def _rules(self, plan: Plan, *, allowing: bool) -> Iterator[Outcome]:
+    def _rules(self, plan: ImportPlan, *, allowing: bool) -> Iterator[ReportLine]:
         policy = self._client.call("policy.get")
         ours = parse_toml(policy["text"], self._home.policy).get("rules", [])
         seen = {json.dumps(rule, sort_keys=True) for rule in ours}
@@ -160,9 +160,9 @@ class Importer(ABC):
                 if (rule["decision"] == "allow") == allowing
             }
             if new := [rule for key, rule in found.items() if key not in seen]:
-                outcomes.append(Outcome("brought", origin, _described(new)))
+                outcomes.append(ReportLine("brought", origin, _described(new)))
             elif found:
-                outcomes.append(Outcome("kept", origin))
+                outcomes.append(ReportLine("kept", origin))
             added += new
             seen.update(found)
         if added:
@@ -170,7 +170,7 @@ class Importer(ABC):
             self._client.call("policy.set", {"text": text, "revision": policy["revision"]})
         yield from outcomes
 
-    def _hooks(self, plan: Plan) -> Iterator[Outcome]:
+    def _hooks(self, plan: ImportPlan) -> Iterator[ReportLine]:
         if not plan.hooks:
             return
         ours = read_json(file := self._home.path / "hooks.json")
@@ -178,11 +178,11 @@ class Importer(ABC):
         for event, groups in plan.hooks.items():
             new = [group for group in groups if group not in events.get(event, ())]
             events.setdefault(event, []).extend(new)
-            outcomes.append(Outcome("brought" if new else "kept", f"hooks.{event}"))
+            outcomes.append(ReportLine("brought" if new else "kept", f"hooks.{event}"))
         write_atomically(file, json.dumps(ours, indent=2, default=str) + "\n")
         yield from outcomes
 
-    def _settings(self, settings: Table) -> Iterator[Outcome]:
+    def _settings(self, settings: Table) -> Iterator[ReportLine]:
         """Add what hostd lacks. Where it has a value, the stricter one holds."""
         added = list(self._add_missing(settings))
         try:
@@ -192,10 +192,12 @@ class Importer(ABC):
             raise ValueError(cause) from None
         for key, value in changes.items():
             self._client.call("config.set", {"key": key, "value": value})
-            yield Outcome("tightened", key, f"hostd's own was looser, and is now {_shown(value)}")
+            yield ReportLine(
+                "tightened", key, f"hostd's own was looser, and is now {_shown(value)}"
+            )
         yield from (outcome for outcome in added if outcome.what not in changes)
 
-    def _add_missing(self, settings: Table) -> Iterator[Outcome]:
+    def _add_missing(self, settings: Table) -> Iterator[ReportLine]:
         ours = read_toml(self._home.config)
         other_model = has_other_model(ours, settings)
         for path, value in _entries(settings):
@@ -205,25 +207,25 @@ class Importer(ABC):
                 present = value if value == present else None
             if present is not None or (other_model and key in _MODEL_KEYS):
                 why = "" if present == value else "hostd has a different value, which holds"
-                yield Outcome("kept", key, why)
+                yield ReportLine("kept", key, why)
                 continue
             try:
                 self._client.call("config.set", {"key": key, "value": value})
-                yield Outcome("brought", key)
+                yield ReportLine("brought", key)
             except (RpcError, TypeError) as error:
                 if path[0] in _RESTRICTING:
                     raise ValueError(f"{key} was refused, so no more is set. {error}") from None
-                yield Outcome("dropped", key, str(error))
+                yield ReportLine("dropped", key, str(error))
         if servers := settings.get("mcp_servers"):  # whose keys only their plugin knows
             for server in self._client.call("mcp.list")["servers"]:
                 for warning in server["warnings"] if server["name"] in servers else ():
-                    yield Outcome("dropped", f"in mcp_servers.{server['name']}", warning)
+                    yield ReportLine("dropped", f"in mcp_servers.{server['name']}", warning)
 
-    def _add_instructions(self, name: str, text: str) -> Outcome:
+    def _add_instructions(self, name: str, text: str) -> ReportLine:
         if text in (ours := read_text(self._home.instructions)):
-            return Outcome("kept", name)
+            return ReportLine("kept", name)
         write_atomically(self._home.instructions, joined(ours, text))
-        return Outcome("brought", name, "added below hostd's own" if ours else "")
+        return ReportLine("brought", name, "added below hostd's own" if ours else "")
 
 
 def has_other_model(ours: Table, theirs: Table) -> bool:
@@ -252,7 +254,7 @@ def joined(ours: str, theirs: str) -> str:
     return f"{ours.rstrip()}\n\n{theirs.strip()}\n".lstrip("\n")
 
 
-def _withdraw_from_namesakes(plan: Plan, ours: Table) -> None:
+def _withdraw_from_namesakes(plan: ImportPlan, ours: Table) -> None:
     """A server's tools must not be allowed for another server that has its name in hostd."""
     for name, entry in table_at(plan.settings, "mcp_servers").items():
         present, origin = table_at(ours, "mcp_servers", name), dotted("mcp_servers", name, "tools")

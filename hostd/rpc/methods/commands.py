@@ -33,7 +33,7 @@ class Invocation:
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
+class PluginCommand:
     """A slash command, and the plugin that it comes from."""
 
     summary: str
@@ -84,28 +84,32 @@ class CommandMethods:
             raise NotFound(f"There is no command /{name[:100]}.{hint}", command=name[:100])
         return await command.run(Invocation(caller, session_id, text.strip(), env, approvals))
 
-    def _commands(self) -> dict[str, Command]:
+    def _commands(self) -> dict[str, PluginCommand]:
         commands = {
-            "plan": Command("plan before changing anything: /plan [TASK|accept|off]", self._plan),
-            "review": Command("find faults: /review [against BRANCH|commit ID]", self._review),
-            "init": Command("have an AGENTS.md written", _init),
-            "rename": Command("give this session a title: /rename TITLE", self._rename),
+            "plan": PluginCommand(
+                "plan before changing anything: /plan [TASK|accept|off]", self._plan
+            ),
+            "review": PluginCommand(
+                "find faults: /review [against BRANCH|commit ID]", self._review
+            ),
+            "init": PluginCommand("have an AGENTS.md written", _init),
+            "rename": PluginCommand("give this session a title: /rename TITLE", self._rename),
         }
         for method in self._registry.all(METHODS):
             if method.name.startswith(COMMAND_PREFIX):
                 summary = method.value.description.partition("\n")[0]
                 run = partial(self._call, method.name, "")
-                command = Command(summary, run, method.scope.activation.owner)
+                command = PluginCommand(summary, run, method.scope.activation.owner)
                 _add(commands, method.name.removeprefix(COMMAND_PREFIX), command)
         return commands
 
-    async def _add_aliases(self, commands: dict[str, Command], session_id: str) -> None:
+    async def _add_aliases(self, commands: dict[str, PluginCommand], session_id: str) -> None:
         session = await self._store.get(session_id)
         cwd = Path(session.state.settings.cwd)
         for found in await call_hooks(self._registry, "hostd_commands", session.mask(), cwd=cwd):
             for alias in found.value:
                 run = partial(self._call, COMMAND_PREFIX + alias["command"], alias["name"])
-                _add(commands, alias["name"], Command(alias["summary"], run, found.owner))
+                _add(commands, alias["name"], PluginCommand(alias["summary"], run, found.owner))
 
     async def _call(self, method: str, alias: str, use: Invocation) -> protocol.CommandResult:
         params = {"session_id": use.session_id, "text": f"{alias} {use.text}".strip()}
@@ -142,10 +146,10 @@ async def _init(use: Invocation) -> protocol.CommandResult:
     return {"text": None, "prompt": f"{prompt('init')}\n{use.text}".strip()}
 
 
-def _add(commands: dict[str, Command], name: str, command: Command) -> None:
+def _add(commands: dict[str, PluginCommand], name: str, command: PluginCommand) -> None:
     """Add a plugin's command. If its name is taken, it is `PLUGIN:NAME`."""
     commands[f"{_plugin(command)}:{name}" if name in commands else name] = command
 
 
-def _plugin(command: Command) -> str:
+def _plugin(command: PluginCommand) -> str:
     return command.owner.removeprefix("plugin:")

@@ -28,7 +28,7 @@ from ...gate.request_trial import trial_verdict
 from ...policy.layers import EffectivePolicy, Layer
 from ...policy.patterns import canonical_host, path_of, split_host
 from ...policy.requests import MAX_PATH
-from ...policy.schema import Document
+from ...policy.schema import PolicyFile
 from ...policy.store import PROJECT_POLICY, PolicyStore, digest_of, parse, read_policy
 from ...policy.verdicts import PolicyVerdict
 from ...sessions.state import Settings
@@ -182,7 +182,7 @@ def _file(path: Path) -> protocol.PolicyFile:
 
 
 def _described(layer: Layer) -> protocol.PolicyLayer:
-    document = layer.document or Document()
+    document = layer.document or PolicyFile()
     rules = [cited.rule.model_dump(mode="json", exclude_defaults=True) for cited in layer.rules]
     return {
         "author": layer.author,

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hostd.translation.plan import Plan, Table
+from hostd.translation.plan import ImportPlan, Table
 
 from . import permissions
 
@@ -30,7 +30,7 @@ def translate(text: str, file: Path) -> tuple[str, Table]:
         preset["tools"] = list(dict.fromkeys(tools))
         if "background_start" in preset["tools"]:
             preset["tools"] += ["background_read", "background_stop"]
-    plan = Plan()
+    plan = ImportPlan()
     for entry in _ENTRY.findall(fields.get("disallowedtools", "")):
         permissions.add(entry, "deny", file.parent, plan)
     if plan.incomplete:

@@ -6,7 +6,7 @@ import shlex
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from hostd.translation.plan import COMMAND_TOOLS, Plan
+from hostd.translation.plan import COMMAND_TOOLS, ImportPlan
 
 _ENTRY = re.compile(r"\s*([\w*.-]+)\s*+(?:\((.*)\))?\s*", re.DOTALL)
 _ALLOWABLE = re.compile(r"[A-Z]\w*|mcp__[\w-]+|mcp__(?>[\w-]+?__)[\w*.-]+")
@@ -45,7 +45,7 @@ def server_pattern(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9*-]+", "*", name)
 
 
-def add(entry: str, decision: str, home: Path, plan: Plan) -> None:
+def add(entry: str, decision: str, home: Path, plan: ImportPlan) -> None:
     """Add the rules for one entry. They allow no more than it does, and restrict no less."""
     origin, label = f"permissions.{decision}", f"permissions.{decision} {entry}"
     found = _ENTRY.fullmatch(entry.replace("\N{NO-BREAK SPACE}", " "))
@@ -76,7 +76,7 @@ def add(entry: str, decision: str, home: Path, plan: Plan) -> None:
             plan.rule(origin, decision, tool=name)
 
 
-def _command(pattern: str, decision: str, label: str, plan: Plan) -> None:
+def _command(pattern: str, decision: str, label: str, plan: ImportPlan) -> None:
     origin, start = f"permissions.{decision}", re.sub(r"(?<!\s)\s*[: ]\*$", "", pattern)
     try:
         words = shlex.split(start)

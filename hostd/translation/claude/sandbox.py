@@ -3,7 +3,15 @@
 import re
 from pathlib import Path
 
-from hostd.translation.plan import COMMAND_TOOLS, Plan, Table, dotted, is_off, table_at, texts_at
+from hostd.translation.plan import (
+    COMMAND_TOOLS,
+    ImportPlan,
+    Table,
+    dotted,
+    is_off,
+    table_at,
+    texts_at,
+)
 
 _PROXY_PORTS = ("httpProxyPort", "socksProxyPort")
 # For each table, the keys that are carried over, and those that restrict nothing.
@@ -27,7 +35,7 @@ _KEYS = {
 }
 
 
-def add(sandbox: Table, folders: list[str], home: Path, plan: Plan) -> None:
+def add(sandbox: Table, folders: list[str], home: Path, plan: ImportPlan) -> None:
     """Add the sandbox's settings to the plan. `folders` are further folders to write."""
     _files(sandbox, folders, home, plan)
     _network(table_at(sandbox, "network"), plan)
@@ -50,7 +58,7 @@ def add(sandbox: Table, folders: list[str], home: Path, plan: Plan) -> None:
                 plan.no_equal(name, "deny", "it is not known, and may restrict something")
 
 
-def _files(sandbox: Table, folders: list[str], home: Path, plan: Plan) -> None:
+def _files(sandbox: Table, folders: list[str], home: Path, plan: ImportPlan) -> None:
     files = table_at(sandbox, "filesystem")
     secrets = [each["path"] for each in table_at(sandbox, "credentials").get("files", ())]
     denied = {"read": texts_at(files, "denyRead") + secrets, "write": texts_at(files, "denyWrite")}
@@ -67,7 +75,7 @@ def _files(sandbox: Table, folders: list[str], home: Path, plan: Plan) -> None:
         plan.set("sandbox_workspace_write.writable_roots", roots)
 
 
-def _network(network: Table, plan: Plan) -> None:
+def _network(network: Table, plan: ImportPlan) -> None:
     for host in texts_at(network, "deniedDomains"):
         plan.rule("sandbox.network", "deny", host=host)
     for host in texts_at(network, "allowedDomains"):

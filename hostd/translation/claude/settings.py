@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hostd.gate.known_secrets import holds_secret
-from hostd.translation.plan import Plan, Table, dotted, is_off, table_at, texts_at
+from hostd.translation.plan import ImportPlan, Table, dotted, is_off, table_at, texts_at
 
 from . import permissions, sandbox
 
@@ -33,9 +33,9 @@ _HARMLESS = (
 _OWN_VARIABLE = re.compile(r"ANTHROPIC_|CLAUDE_|OTEL_")
 
 
-def translate(claude: Table, home: Path) -> Plan:
+def translate(claude: Table, home: Path) -> ImportPlan:
     """The plan for the settings.json in `home`."""
-    plan, given = Plan(), table_at(claude, "permissions")
+    plan, given = ImportPlan(), table_at(claude, "permissions")
     for decision in _DECISIONS:
         for entry in texts_at(given, decision):
             permissions.add(entry, decision, home, plan)
@@ -64,7 +64,7 @@ def translate(claude: Table, home: Path) -> Plan:
     return plan
 
 
-def _other_keys(claude: Table, plan: Plan) -> None:
+def _other_keys(claude: Table, plan: ImportPlan) -> None:
     given = table_at(claude, "permissions")
     unread = {dotted(key): value for key, value in claude.items() if key not in _READ}
     read = (*_DECISIONS, "defaultMode", "additionalDirectories")
@@ -115,13 +115,13 @@ def may_start(claude: Table, server: str) -> bool:
     return server not in denied and (names is None or (server in names and None not in names))
 
 
-def _servers(claude: Table, plan: Plan) -> None:
+def _servers(claude: Table, plan: ImportPlan) -> None:
     denied = [entry.get("serverName") for entry in claude.get("deniedMcpServers") or ()]
     for name in (*filter(None, denied), *texts_at(claude, "disabledMcpjsonServers")):
         plan.rule("disabled MCP servers", "deny", tool=f"{permissions.server_pattern(name)}.*")
 
 
-def _mode(mode: str, plan: Plan) -> None:
+def _mode(mode: str, plan: ImportPlan) -> None:
     """Claude Code asks about whatever no entry allows, unless its mode says otherwise."""
     if mode == "bypasspermissions":
         plan.note("tightened", "permissions.defaultMode", "commands run in the sandbox")
@@ -137,7 +137,7 @@ def _mode(mode: str, plan: Plan) -> None:
         plan.note("tightened", "permissions.defaultMode", "you are asked about what no rule allows")
 
 
-def _variables(env: Table, plan: Plan) -> None:
+def _variables(env: Table, plan: ImportPlan) -> None:
     kept = {}
     for name, value in env.items():
         if _OWN_VARIABLE.match(name) or holds_secret(name, str(value)) or "$" in str(value):

@@ -8,7 +8,7 @@ from hostd.config.schema import Config, ProviderConfig
 from hostd.translation.plan import (
     ACTING_TOOLS,
     COMMAND_TOOLS,
-    Plan,
+    ImportPlan,
     Table,
     dotted,
     is_off,
@@ -53,7 +53,7 @@ _THE_USERS = ("model_provider", "model_providers", "profile", "profiles", "proje
 _FOR_ALL_SESSIONS = ("mcp_servers", "plugins", "profile")
 
 
-def translate(codex: Table) -> Plan:
+def translate(codex: Table) -> ImportPlan:
     """The plan for a whole config.toml, with its profiles."""
     base = {key: value for key, value in codex.items() if key != "profiles"}
     plan = _translate(base)
@@ -79,7 +79,7 @@ def is_trusted(codex: Table, path: str) -> bool:
     return bool(table_at(codex, "projects", path).get("trust_level") == "trusted")
 
 
-def add_hooks(codex: Table, origin: str, events: Table, plan: Plan) -> None:
+def add_hooks(codex: Table, origin: str, events: Table, plan: ImportPlan) -> None:
     """Add the hooks of one file, less those that are switched off."""
     features = table_at(codex, "features")
     if events and is_off(features.get("hooks", features.get("codex_hooks"))):
@@ -97,8 +97,8 @@ def add_hooks(codex: Table, origin: str, events: Table, plan: Plan) -> None:
             plan.add_hooks(origin, {event: [group | {"hooks": handlers}]})
 
 
-def _translate(codex: Table) -> Plan:
-    plan = Plan({"model_provider": "openai"})  # hostd would guess it, and might guess another
+def _translate(codex: Table) -> ImportPlan:
+    plan = ImportPlan({"model_provider": "openai"})  # hostd would guess it, and might guess another
     for key, value in codex.items():
         if key in keys.SAME:
             plan.settings[key] = value
@@ -120,7 +120,7 @@ def _translate(codex: Table) -> Plan:
     return plan
 
 
-def _profile(name: str, own: Plan, base: Plan) -> Table:
+def _profile(name: str, own: ImportPlan, base: ImportPlan) -> Table:
     """The table `[profiles.NAME]`: how the plan with that profile differs from the one without."""
     origin = dotted("profiles", name)
     table = {k: v for k, v in own.settings.items() if v != base.settings.get(k)}
@@ -146,7 +146,7 @@ def _profile(name: str, own: Plan, base: Plan) -> Table:
     return table | ({"rules": rules} if rules else {})
 
 
-def _other_keys(codex: Table, plan: Plan) -> None:
+def _other_keys(codex: Table, plan: ImportPlan) -> None:
     unused: dict[str, list[str]] = {}
     for path, value, harmless in keys.not_carried(codex):
         *above, key = path
@@ -164,7 +164,7 @@ def _other_keys(codex: Table, plan: Plan) -> None:
         plan.note("dropped", f"in {table}", f"hostd has no {', '.join(names)}")
 
 
-def _providers(codex: Table, plan: Plan) -> None:
+def _providers(codex: Table, plan: ImportPlan) -> None:
     kept = {}
     for name in table_at(codex, "model_providers"):
         given = table_at(codex, "model_providers", name)
@@ -173,7 +173,7 @@ def _providers(codex: Table, plan: Plan) -> None:
         plan.set("model_providers", kept)
 
 
-def _approvals(codex: Table, plan: Plan) -> None:
+def _approvals(codex: Table, plan: ImportPlan) -> None:
     if (policy := codex.get("approval_policy")) is not None:
         try:
             read = Config.model_validate({"approval_policy": policy})
@@ -192,7 +192,7 @@ def _approvals(codex: Table, plan: Plan) -> None:
                 plan.rule(dotted("projects", path), "ask", tool=tool, project=path)
 
 
-def _variables(codex: Table, plan: Plan) -> None:
+def _variables(codex: Table, plan: ImportPlan) -> None:
     given = table_at(codex, "shell_environment_policy")
     policy: Table = {key: given[key] for key in ("inherit", "set") if key in given}
     lists = {key: [*texts_at(given, key)] for key in ("exclude", "include_only")}
@@ -207,7 +207,7 @@ def _variables(codex: Table, plan: Plan) -> None:
         plan.set("shell_environment_policy", policy)
 
 
-def _tools(codex: Table, plan: Plan) -> None:
+def _tools(codex: Table, plan: ImportPlan) -> None:
     for (section, key), tools in _SWITCHES.items():
         for tool in tools if is_off(table_at(codex, section).get(key)) else ():
             plan.rule(dotted(section, key), "deny", tool=tool)
@@ -225,7 +225,7 @@ def _tools(codex: Table, plan: Plan) -> None:
         plan.no_equal("features.rollout_budget", "deny", "hostd's budgets are for a turn or a day")
 
 
-def _sub_agents(codex: Table, plan: Plan) -> None:
+def _sub_agents(codex: Table, plan: ImportPlan) -> None:
     for ours, paths in _SUB_AGENT_LIMITS.items():
         limits = []
         for path in paths:
@@ -238,7 +238,7 @@ def _sub_agents(codex: Table, plan: Plan) -> None:
             plan.set(f"plugins.subagents.{ours}", min(limits))
 
 
-def _search(codex: Table, plan: Plan) -> None:
+def _search(codex: Table, plan: ImportPlan) -> None:
     search, mode = table_at(codex, "tools").get("web_search"), codex.get("web_search", "live")
     if isinstance(search, dict) and search.get("allowed_domains"):
         plan.rule("tools.web_search", "deny", tool="web_search")
@@ -252,7 +252,7 @@ def _search(codex: Table, plan: Plan) -> None:
         plan.rule("web_search", "deny", tool="web_search")
 
 
-def _servers(codex: Table, plan: Plan) -> None:
+def _servers(codex: Table, plan: ImportPlan) -> None:
     for name in table_at(codex, "mcp_servers"):
         origin, entry = dotted("mcp_servers", name), dict(table_at(codex, "mcp_servers", name))
         tools = table_at(entry, "tools")

@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 from hostd.config.overrides import merged
 from hostd.config.schema import Config
-from hostd.translation.plan import GUARDING_EVENTS, Plan, Table, may_restrict, table_at
+from hostd.translation.plan import GUARDING_EVENTS, ImportPlan, Table, may_restrict, table_at
 
 from . import config, keys
 
@@ -24,7 +24,7 @@ def with_restrictions(tables: Table) -> tuple[Table, list[str]]:
             return tables, []
         plan = config.translate(codex)
     except (ValueError, TypeError, AttributeError, KeyError) as error:
-        plan = Plan({"sandbox_workspace_write": {"network_access": False}})
+        plan = ImportPlan({"sandbox_workspace_write": {"network_access": False}})
         plan.no_equal("A setting of Codex", "deny", f"it cannot be read ({error})")
     if any(event in plan.hooks for event in GUARDING_EVENTS):
         plan.no_equal("hooks", "deny", "they run only after `hostd import codex`")

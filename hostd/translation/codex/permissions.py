@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hostd.config.overrides import merged
-from hostd.translation.plan import Plan, Table, dotted, is_off, table_at, texts_at
+from hostd.translation.plan import ImportPlan, Table, dotted, is_off, table_at, texts_at
 
 _MODES = ("read-only", "workspace-write", "danger-full-access")
 _BUILT_IN = dict(zip((":read-only", ":workspace", ":danger-full-access"), _MODES, strict=True))
@@ -13,7 +13,7 @@ _SEPARATE = (":tmpdir", ":slash_tmp")  # a session has its own
 _NARROWS_REQUESTS = ("mitm", "mitm_hooks", "credentials")
 
 
-def translate(codex: Table, plan: Plan) -> None:
+def translate(codex: Table, plan: ImportPlan) -> None:
     """Add to the plan what commands may read, write and reach."""
     workspace = table_at(codex, "sandbox_workspace_write")
     mode, roots = codex.get("sandbox_mode"), texts_at(workspace, "writable_roots")
@@ -61,7 +61,7 @@ def _inherited(profiles: Table, name: str) -> tuple[str | None, Table]:
     return _BUILT_IN.get(name), profile
 
 
-def _files(base: str | None, table: Table, origin: str, plan: Plan) -> tuple[str, list[str]]:
+def _files(base: str | None, table: Table, origin: str, plan: ImportPlan) -> tuple[str, list[str]]:
     """Add the rules on paths. Return the sandbox mode, and the further writable folders."""
     entries = dict(_paths(table))
     roots = [p for p, access in entries.items() if access == "write" and p.startswith(("/", "~"))]
@@ -96,7 +96,7 @@ def _paths(table: Table) -> Iterator[tuple[str, str]]:
                 yield below if key in _WORKSPACE else whole, str(access).lower()
 
 
-def _hosts(proxy: Table, origin: str, plan: Plan, *, online: bool) -> None:
+def _hosts(proxy: Table, origin: str, plan: ImportPlan, *, online: bool) -> None:
     domains = dict.fromkeys(texts_at(proxy, "allowed_domains"), "allow")
     domains |= table_at(proxy, "domains")
     domains |= dict.fromkeys(texts_at(proxy, "denied_domains"), "deny")

@@ -9,7 +9,7 @@ import itertools
 import math
 from typing import Any
 
-from hostd.translation.plan import Plan
+from hostd.translation.plan import ImportPlan
 
 Rule = dict[str, Any]
 
@@ -17,7 +17,7 @@ _DECISIONS = {"allow": "allow", "prompt": "ask", "forbidden": "deny", "deny": "d
 _MAX_ALTERNATIVES = 1000
 
 
-def add(origin: str, source: str, plan: Plan) -> None:
+def add(origin: str, source: str, plan: ImportPlan) -> None:
     """Add a file's rules to the plan. A statement that is not understood may have forbidden."""
     found, dropped = translate(source)
     for rule in found:

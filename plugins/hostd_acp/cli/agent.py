@@ -14,7 +14,7 @@ from hostd.client.types import SessionSettings, TurnResult
 
 from .content import turn_input
 from .options import set_option, settings_of
-from .prompt import Prompt
+from .prompt import EditorPrompt
 from .servers import EditorServers
 from .updates import Updates
 
@@ -154,7 +154,7 @@ class EditorAgent:
         try:
             async with _host() as host:
                 await self._servers.renew(session_id)
-                running = Prompt(host, self._editor, session_id, cancelled, self._shows_forms)
+                running = EditorPrompt(host, self._editor, session_id, cancelled, self._shows_forms)
                 result = await running.run(turn_input(prompt), os.environ)
         finally:
             del self._prompts[session_id]

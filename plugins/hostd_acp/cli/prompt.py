@@ -14,7 +14,7 @@ from hostd.client.types import ApprovalRequested, Decision, Input, QuestionAsked
 from .updates import Updates
 
 
-class Prompt:
+class EditorPrompt:
     """One `session/prompt` request from the editor, run as a turn."""
 
     def __init__(

@@ -9,7 +9,7 @@ from runtime_bridge import FileTransaction, FileWrite
 
 
 @dataclass(slots=True)
-class Change:
+class PlannedFile:
     """The planned new state of one path."""
 
     path: Path
@@ -21,7 +21,7 @@ class Change:
     content: bytes | None = None
 
 
-def commit(changes: Sequence[Change], journals: Path) -> None:
+def commit(changes: Sequence[PlannedFile], journals: Path) -> None:
     """Apply all changes or none. Raises `Conflict` if a file has changed since it was drafted."""
     transaction = FileTransaction(journals)
     transaction.apply(

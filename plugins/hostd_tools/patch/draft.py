@@ -9,9 +9,9 @@ from pathlib import Path
 from runtime_bridge import Limits, folder_of
 
 from ..files import MIB, absolute, check_readable, read_file, resolve, resolve_within
-from .commit import Change
+from .commit import PlannedFile
 from .diff import unified_diff
-from .edits import MAX_PLACES, Document, Edit
+from .edits import MAX_PLACES, Edit, FileLines
 from .replacing import encoded, replacement, rewrite
 from .syntax import Add, Delete, Operation, PatchError, Replace, Update, Write
 
@@ -25,12 +25,12 @@ class Draft:
     def __init__(self, cwd: Path, limits: Limits) -> None:
         self._cwd = resolve(cwd, ".")
         self._limits = limits
-        self._changes: dict[Path, Change] = {}
+        self._changes: dict[Path, PlannedFile] = {}
         self._diffs: list[str] = []
         self._summary: list[str] = []
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[PlannedFile]:
         """The changes to pass to `commit`."""
         return list(self._changes.values())
 
@@ -91,7 +91,7 @@ class Draft:
         change.content, change.exists = None, False
 
     def _update(self, update: Update) -> None:
-        edits_of = partial(Document.edits, hunks=update.hunks) if update.hunks else None
+        edits_of = partial(FileLines.edits, hunks=update.hunks) if update.hunks else None
         self._edit(update.path, edits_of, update.move_to)
         self._summary += (
             f"  Hunk {number} has no context lines, so it went to the end of the file."
@@ -102,7 +102,7 @@ class Draft:
     def _edit(
         self,
         name: str,
-        edits_of: Callable[[Document], list[Edit]] | None,
+        edits_of: Callable[[FileLines], list[Edit]] | None,
         move_to: str | None = None,
     ) -> None:
         path = self._entry(name)
@@ -120,7 +120,7 @@ class Draft:
         lines: list[bytes] = []
         edits: list[Edit] = []
         if edits_of:
-            document = Document(old_name, content)
+            document = FileLines(old_name, content)
             try:
                 lines, edits = document.lines, edits_of(document)
             except PatchError as error:
@@ -146,13 +146,15 @@ class Draft:
         check_readable(entry, self._limits)
         return entry
 
-    def _change(self, path: Path) -> Change:
+    def _change(self, path: Path) -> PlannedFile:
         if path not in self._changes:
             found = _lstat(path)
-            self._changes[path] = Change(path, found, found is not None, path if found else None)
+            self._changes[path] = PlannedFile(
+                path, found, found is not None, path if found else None
+            )
         return self._changes[path]
 
-    def _existing(self, path: Path) -> Change:
+    def _existing(self, path: Path) -> PlannedFile:
         change = self._change(path)
         if not change.exists:
             raise PatchError(f"{self._name(path)} does not exist. Paths start at {self._cwd}.")
@@ -160,7 +162,7 @@ class Draft:
             raise PatchError(f"{self._name(path)} is not a regular file.")
         return change
 
-    def _create(self, path: Path, content: bytes) -> Change:
+    def _create(self, path: Path, content: bytes) -> PlannedFile:
         change = self._change(path)
         if change.exists:
             raise PatchError(
@@ -172,7 +174,7 @@ class Draft:
             change.attributes_from = None
         return change
 
-    def _shown_content(self, change: Change) -> bytes:
+    def _shown_content(self, change: PlannedFile) -> bytes:
         """What the diff shows of a file that is deleted."""
         if change.content is not None or change.found is None:
             return change.content or b""

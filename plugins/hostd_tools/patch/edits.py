@@ -41,7 +41,7 @@ class _Placed:
     top: int
 
 
-class Document:
+class FileLines:
     """A file's content as lines of bytes, with their line endings."""
 
     def __init__(self, name: str, content: bytes) -> None:

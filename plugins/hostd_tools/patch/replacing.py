@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from .edits import MAX_PLACES, Document, Edit, ending_of, places
+from .edits import MAX_PLACES, Edit, FileLines, ending_of, places
 from .syntax import MAX_PATCH_CHARACTERS, PatchError
 
 _MAX_COMPARED_LINES = 500  # comparing takes more than linear time
@@ -26,7 +26,7 @@ def encoded(text: str) -> bytes:
 
 
 def replacement(
-    document: Document, old_text: str, new_text: str, *, everywhere: bool, max_growth: int
+    document: FileLines, old_text: str, new_text: str, *, everywhere: bool, max_growth: int
 ) -> list[Edit]:
     """Return the edits that replace `old_text`, which must occur once unless `everywhere`."""
     old, new = _with_newlines(encoded(old_text)), _with_newlines(encoded(new_text))
@@ -67,7 +67,7 @@ def replacement(
     ]
 
 
-def rewrite(document: Document, content: bytes) -> list[Edit]:
+def rewrite(document: FileLines, content: bytes) -> list[Edit]:
     """Return the edits that lead to `content`. Line endings stay, unless it has a CR itself."""
     document.check_encoding([content])  # or bytes that the model could not read would be lost
     if b"\r" in content:
@@ -77,7 +77,7 @@ def rewrite(document: Document, content: bytes) -> list[Edit]:
 
 
 def _changes(
-    document: Document, lines: Sequence[bytes], first: int, stop: int, new: bytes
+    document: FileLines, lines: Sequence[bytes], first: int, stop: int, new: bytes
 ) -> Iterator[Edit]:
     for edit in _differences(lines[first:stop], new.splitlines(keepends=True)):
         start, last = first + edit.start, max(first + edit.stop - 1, 0)

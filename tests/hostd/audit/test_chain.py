@@ -13,7 +13,7 @@ from hostd.audit.log import AuditLog
 
 
 def sealed(count):
-    lines, link = [], chain.Link()
+    lines, link = [], chain.ChainLink()
     for number in range(count):
         line, link = chain.seal({"kind": "action", "text": f"é{number}"}, link)
         lines.append(line)

@@ -21,7 +21,7 @@ DAYS = ("2030-01-30", "2030-01-31")
 def index(tmp_path, host):
     """The Host is there to start worker processes."""
     (folder := tmp_path / "audit").mkdir()
-    rng, link = random.Random(1), chain.Link()
+    rng, link = random.Random(1), chain.ChainLink()
     for day in DAYS:
         with (folder / f"{day}.jsonl").open("wb") as file:
             for minute in range(0, 300, 4):

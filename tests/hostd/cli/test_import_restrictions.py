@@ -11,7 +11,7 @@ import pytest
 from hostd.config.schema import Config
 from hostd.testing.scripted import Call
 from hostd.translation.codex import config, keys, rules
-from hostd.translation.plan import Plan
+from hostd.translation.plan import ImportPlan
 from hostd_mcp.entry import read_entry
 
 from .test_import import CODEX, write
@@ -158,7 +158,7 @@ def test_a_server_with_a_relative_path_starts_in_the_session_s_folder(entry):
 
 
 def test_no_command_is_allowed_by_a_file_that_is_only_partly_understood():
-    plan = Plan()
+    plan = ImportPlan()
     rules.add("a.rules", 'prefix_rule(pattern=["git"])\nfor a in b: forbid(a)', plan)
     plan.settle()
     assert rules_of(plan) == []

@@ -6,7 +6,7 @@ import pytest
 
 from hostd.config.schema import Config
 from hostd.models.routes import Choice, destination
-from hostd.sessions.destination import Destination, History
+from hostd.sessions.destination import Destination, Destinations
 from hostd.testing import Call, ScratchHost, ScriptedModel
 from runtime_bridge import HostError
 
@@ -96,16 +96,16 @@ def provider(history, named=None, env=KEYS, **config):
     ],
 )
 def test_what_counts_as_a_choice(last, model, config, expected):
-    assert provider(History(Destination(last, "m")), model, **config) == expected
+    assert provider(Destinations(Destination(last, "m")), model, **config) == expected
 
 
 @pytest.mark.parametrize(
     "history",
     [
-        History(Destination("removed", "m")),
-        History(Destination("openai", "m", moved_to="relay.test")),
-        History(audited_host="127.0.0.1"),
-        History(),
+        Destinations(Destination("removed", "m")),
+        Destinations(Destination("openai", "m", moved_to="relay.test")),
+        Destinations(audited_host="127.0.0.1"),
+        Destinations(),
     ],
 )
 def test_no_other_provider_stands_in_for_one_that_is_gone_or_unknown(history):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hostd_sandbox import relay
 from hostd_sandbox.compressed import CompressedBody, Decoder, accepting_what_is_searched
 from hostd_sandbox.download import MAX_HELD
-from hostd_sandbox.messages import BROKEN, HttpStream, ProxyError, Request
+from hostd_sandbox.messages import BROKEN, HttpStream, ProxyError, RequestHead
 from hostd_sandbox.scrubbing import Scrubber
 from runtime_bridge import Forwarding
 
@@ -37,7 +37,7 @@ async def exchange(method="GET"):
 
     async def proxy():
         await near.receive()
-        request, allowed = Request(method, "a.test", 80, "/", []), {SECRET: STAND_IN}
+        request, allowed = RequestHead(method, "a.test", 80, "/", []), {SECRET: STAND_IN}
         async with near.stream, far.stream:
             try:
                 await relay.forward(

@@ -14,7 +14,7 @@ with socket.create_server(("127.0.0.1", 0)) as server:
 
 
 async def test_a_tree_that_shares_no_servers_reaches_its_own(host):
-    program = seccomp.program(platform.machine(), seccomp.Filter(True, False))
+    program = seccomp.program(platform.machine(), seccomp.FilterOptions(True, False))
     confinement = Confinement(seccomp_filter=program, reach=Reach())
     argv = [sys.executable, "-IS", "-c", CONNECT_TO_ITSELF]
     process = await host.bridge().open_process(argv, confinement=confinement)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostd_sandbox.messages import MAX_HEAD, ProxyError, Request
+from hostd_sandbox.messages import MAX_HEAD, ProxyError, RequestHead
 from hostd_sandbox.proxy import Proxy
 
 CURL = "curl -sS --noproxy ''"
@@ -170,7 +170,7 @@ async def test_an_upload_that_expects_100_continue_goes_through(box, site, monke
 def parse(head):
     reader = h11.Connection(h11.SERVER)
     reader.receive_data(head)
-    return Request.parse(reader.next_event())
+    return RequestHead.parse(reader.next_event())
 
 
 def test_a_chunked_request_is_forwarded_without_a_length():

@@ -14,12 +14,12 @@ from hostd_sandbox.seccomp import (
     DENY,
     KILL,
     NUMBERS,
-    Filter,
+    FilterOptions,
     program,
 )
 
-OFF = Filter(brokered=True, any_address=False)
-UNBROKERED = Filter(brokered=False, any_address=False, guard_truncation=True)
+OFF = FilterOptions(brokered=True, any_address=False)
+UNBROKERED = FilterOptions(brokered=False, any_address=False, guard_truncation=True)
 HEADERS = "x86_64-linux-gnu/asm/unistd_64.h", "asm-generic/unistd.h"
 
 

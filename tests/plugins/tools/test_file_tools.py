@@ -4,7 +4,7 @@ import re
 import pytest
 
 from hostd_tools.habits import understood
-from hostd_tools.patch.edits import Document
+from hostd_tools.patch.edits import FileLines
 from hostd_tools.patch.replacing import replacement, rewrite
 
 PATCH = "*** Begin Patch\n*** Add File: a\n+$x\n*** End Patch"
@@ -34,7 +34,7 @@ def test_edits_of_lines_agree_with_replacing_in_the_whole_text():
         text, new = ("".join(rng.choices("ab\n", k=rng.randrange(size))) for size in (30, 5))
         old = text[(start := rng.randrange(30)) : start + rng.randint(1, 4)]
         ending = rng.choice(["\n", "\r\n"]) if "\n" in text else "\n"
-        document = Document("f", text.replace("\n", ending).encode())
+        document = FileLines("f", text.replace("\n", ending).encode())
         assert document.edited(rewrite(document, new.encode())).decode() == new.replace(
             "\n", ending
         )

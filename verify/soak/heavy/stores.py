@@ -36,7 +36,7 @@ def _events(cwd: Path, turns: int, words: str) -> Iterator[dict[str, Any]]:
 def write_audit(folder: Path, records: int) -> None:
     """An intact chain, spread over January 2020. The Host continues it."""
     folder.mkdir()
-    link, per_day = chain.Link(), -(-records // 31)
+    link, per_day = chain.ChainLink(), -(-records // 31)
     for day in range(1, 32):
         with (folder / f"2020-01-{day:02}.jsonl").open("wb") as file:
             for number in range(min(per_day, records - link.seq)):
