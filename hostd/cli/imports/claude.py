@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
@@ -20,6 +21,9 @@ from hostd.translation.plan import (
 )
 from runtime_bridge import HostError, read_text
 
+_MANAGED = (
+    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+)
 _PROJECT_FILES = ("settings.json", "settings.local.json")
 _LEFT_BEHIND = {
     ".credentials.json": "only Claude Code can use that login: run `hostd login anthropic`",
@@ -70,7 +74,14 @@ class ClaudeImporter(Importer):
         return own, settings.translate(users, folder)
 
     def _settings_file(self) -> Table:
-        return read_json(self._source / "settings.json")
+        """The user's settings, under those that an administrator manages."""
+        folder = Path(os.environ.get("HOSTD_SYSTEM_CLAUDE") or _MANAGED)
+        files = [
+            folder / "managed-settings.json",
+            *sorted(folder.glob("managed-settings.d/*.json")),
+        ]
+        managed = reduce(settings.combined, map(read_json, files))
+        return settings.under(managed, read_json(self._source / "settings.json"))
 
     def _apply(self) -> Iterator[ReportLine]:
         yield from super()._apply()

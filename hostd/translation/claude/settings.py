@@ -107,6 +107,13 @@ def combined(base: Table, over: Table) -> Table:
     return both
 
 
+def under(managed: Table, own: Table) -> Table:
+    """A user's settings under an administrator's, whose hooks the user cannot switch off."""
+    if managed.get("hooks") and own.get("disableAllHooks") is True:
+        own = {key: value for key, value in own.items() if key not in ("hooks", "disableAllHooks")}
+    return combined(own, managed)
+
+
 def may_start(claude: Table, server: str) -> bool:
     """Whether the lists of servers surely allow this one. Only entries with a name are compared."""
     denied = [entry.get("serverName", server) for entry in claude.get("deniedMcpServers") or ()]

@@ -21,6 +21,7 @@ class Hostd:
         self.program = [sys.executable, "-m", "hostd"]
         self.env = {"PATH": os.defpath, "HOME": str(home), "HOSTD_HOME": str(home), "TERM": "xterm"}
         self.env["LANG"] = "C.UTF-8"
+        self.env["HOSTD_SYSTEM_CLAUDE"] = str(home / "no-claude-code")
         self.identity = {}
         self._stack = stack
 

@@ -110,3 +110,25 @@ def test_a_home_is_brought_over_and_its_denials_hold(fresh, model, tmp_path):
     assert ["forbids" in result for result in request.tool_results] == [False, True]
     assert "FROM-HOOK" in request.text
     assert "Be brief." in request.instructions
+
+
+@pytest.mark.slow
+def test_what_an_administrator_forbade_stays_forbidden(fresh, model, tmp_path):
+    guard = {"matcher": "Bash", "hooks": [{"command": "! grep -q three || exit 2"}]}
+    files = {
+        "managed-settings.json": {"permissions": {"deny": ["Bash(echo one:*)"]}},
+        "managed-settings.d/a.json": {"permissions": {"deny": ["Bash(echo two:*)"]}},
+        "managed-settings.d/b.json": {"hooks": {"PreToolUse": [guard]}},
+    }
+    write(managed := tmp_path / "etc", {name: json.dumps(each) for name, each in files.items()})
+    own = {"permissions": {"allow": ["Bash(echo:*)"]}, "disableAllHooks": True}
+    write(source := tmp_path / "claude", {"settings.json": json.dumps(own)})
+    provider = f'model = "m"\nmodel_providers.s.base_url = "{model.url}"\n'
+    write(fresh.home, {"config.toml": provider})
+    fresh.env["HOSTD_SYSTEM_CLAUDE"] = str(managed)
+    fresh("import", "claude", "--from", str(source))
+    words = ("one", "two", "three", "four")
+    model.script([Call("shell", {"command": f"echo {word}"}) for word in words], "Done.")
+    events = map(json.loads, fresh("run", "--json", "go").stdout.splitlines())
+    ends = [event["status"] for event in events if event["type"] == "tool.finished"]
+    assert sorted(ends) == ["completed", "denied", "denied", "denied"]
