@@ -7,6 +7,7 @@ asks is matched loosely, and needs to fit only one command in it.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .layers import CitedRule, EffectivePolicy
@@ -96,7 +97,12 @@ def _objections(rules: list[CitedRule], line: Line) -> Iterator[PolicyVerdict]:
         wanted = cited.rule.command
         if not wanted or cited.rule.decision == "allow":
             continue
-        same, unknown = by_program.get(program_of(wanted), []), by_program.get(None, [])
+        if wanted[1:] and wanted[-1] == "*":  # further arguments match anyway
+            wanted = wanted[:-1]
+        program = program_of(wanted) or ""
+        names = [n for n in by_program if _matches(program, n)] if "*" in program else [program]
+        same = [words for name in names for words in by_program.get(name, [])]
+        unknown = by_program.get(None, [])
         if any(_fits(wanted[1:], words[1:], guessing=False) for words in same):
             yield PolicyVerdict.of(cited)
         elif any(_fits(wanted[1:], words[1:], guessing=True) for words in same) or any(
@@ -116,7 +122,8 @@ def _fits(wanted: Sequence[str], arguments: Words, *, guessing: bool) -> bool:
         if len(operands) in matched or not matched:
             break
         is_option = word is not None and word.startswith(("-", "+"))
-        advanced = {n + 1 for n in matched if word == operands[n] or (guessing and word is None)}
+        fits_any = guessing and word is None
+        advanced = {n + 1 for n in matched if fits_any or _matches(operands[n], word)}
         matched = advanced | (matched if is_option or after_option or word is None else set())
         after_option = is_option
     return len(operands) in matched
@@ -124,7 +131,11 @@ def _fits(wanted: Sequence[str], arguments: Words, *, guessing: bool) -> bool:
 
 def _has_option(option: str, arguments: Words) -> bool:
     given = [word for word in arguments if word and word.startswith("-")]
-    if any(option in (word, word.partition("=")[0]) for word in given):
+    if any(_matches(option, word) or option == word.partition("=")[0] for word in given):
         return True
     letters = "".join(word for word in given if not word.startswith("--"))
     return not option.startswith("--") and set(option) <= set(letters)  # -rf is also -f -r
+
+
+def _matches(wanted: str, word: str | None) -> bool:
+    return word == wanted or (word is not None and "*" in wanted and fnmatchcase(word, wanted))

@@ -100,6 +100,24 @@ def test_words_that_only_look_like_it_are_not(command):
     assert said(GIT, command) is None
 
 
+@pytest.mark.parametrize(
+    ("rule", "command", "other"),
+    [
+        ("git push *", "git push", "git stash push"),
+        ("git push *", "git push origin main", "git pull"),
+        ("git push*", "git push origin", "git pull"),
+        ("git push --force*", "git push origin --force-with-lease", "git push origin"),
+        ("kubectl * secrets", "kubectl get secrets", "kubectl get pods"),
+        ("mkfs*", "/sbin/mkfs.ext4 disk.img", "mkdir a"),
+        ("sudo *", "sudo ls", "ls"),
+    ],
+)
+def test_a_star_in_a_rule_that_restricts_is_a_wildcard(rule, command, other):
+    rules = policy_of(layer(f'{{command = "{rule}", decision = "deny"}}'))
+    assert (said(rules, command), said(rules, other)) == ("deny", None)
+    assert said(policy_of(layer(f'{{command = "{rule}", decision = "allow"}}')), command) is None
+
+
 @pytest.mark.parametrize("command", ["git $VERB", "$GIT push", "git {push,}", "git pus?"])
 def test_a_command_that_may_turn_out_to_be_a_denied_one_asks(command):
     assert said(GIT, command) == "ask"
