@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,7 +41,9 @@ _EFFORTS = {
 async def model(chat: Chat, name: str) -> None:
     """`/model [NAME [EFFORT]]`: set the session's model. After a list, ask for the effort too."""
     named, _, level = name.rpartition(" ")
-    if level.lower() not in _EFFORTS or not named:
+    if named:
+        _require_one_of("effort", level.lower(), _EFFORTS)
+    else:
         named, level = name, ""
     title = "Which model? Choose one, or type any name or PROVIDER:NAME."
     known = {} if name else await _models(chat)
@@ -56,8 +58,7 @@ async def effort(chat: Chat, level: str) -> None:
     asked = Question("How much reasoning?", _options(_EFFORTS, current))
     if not (value := level.lower() or await chat.view.menu.ask(asked)):
         return
-    if value not in _EFFORTS:
-        raise ClientError(f"The effort is one of: {', '.join(_EFFORTS)}.")
+    _require_one_of("effort", value, _EFFORTS)
     await here.call("session.update", config={key: None if value == _DEFAULT else value})
     await here.refresh()
     chat.view.say(f"Effort: {value}{', from the next turn on' if here.running else ''}.")
@@ -90,6 +91,7 @@ async def runtime(chat: Chat, name: str) -> None:
     """`/runtime`: set the session's runtime."""
     listed = (await chat.here.client.call("runtime.list"))["runtimes"]
     known = {runtime["name"]: "" for runtime in listed}
+    _require_one_of("runtime", name or _DEFAULT, [_DEFAULT, *known])
     await _set(chat, "runtime", name, "Which runtime?", known)
 
 
@@ -144,6 +146,11 @@ async def _set(
     if here.model_problem:
         chat.view.say(here.model_problem, "yellow")
     return True
+
+
+def _require_one_of(what: str, value: str, known: Collection[str]) -> None:
+    if value not in known:
+        raise ClientError(f"The {what} is one of: {', '.join(known)}.")
 
 
 def _options(notes: Mapping[str, str], current: str) -> list[Option]:

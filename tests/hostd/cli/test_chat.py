@@ -181,6 +181,17 @@ def test_a_turn_outlives_its_terminal_and_resume_attaches_again(hostd, model):
     again.shows("> an older task\n\nOther.")
 
 
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [("/model other hihg", "The effort is one of"), ("/runtime nativ", "The runtime is one of")],
+)
+def test_a_mistyped_setting_is_refused_before_it_can_fail_a_turn(hostd, command, advice):
+    chat = hostd.chat()
+    chat.enter(command)
+    chat.until(lambda screen: advice in screen or "Model: " in screen or "Runtime: " in screen)
+    assert advice in chat.screen
+
+
 def test_settings_change_by_name_or_from_a_list_and_show_in_the_status_line(hostd, model):
     config = hostd.home / "config.toml"
     config.write_text(f"model_context_window = 100000\n{config.read_text()}")
