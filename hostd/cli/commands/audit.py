@@ -15,10 +15,12 @@ Filters take wildcards. Times are in UTC. `verify` exits 1 at the first changed 
 
 import argparse
 import csv
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from fnmatch import fnmatchcase
+from itertools import chain, islice
 from typing import Any
 
 from hostd.client import SyncClient, UsageError, connect
@@ -31,6 +33,8 @@ _SHOWN = 50
 _OF_A_SUMMARY = ("agent", "host", "by", "day", "since", "until")
 _FILTERS = ("kind", "session_id", "tool", "decision", "secret", "text", *_OF_A_SUMMARY)
 _TAKEN_BY = {"summary": _OF_A_SUMMARY, "verify": (), "prune": ()}
+_DECISIONS = ("allow", "deny", "allow_session", "allow_always", "cancelled", "expired")
+_BESIDE_A_HOST = re.compile(r"^\w+://|(:\d+)?(/.*)?$")
 _COLUMNS = (
     "seq",
     "time",
@@ -86,6 +90,10 @@ def run(args: argparse.Namespace) -> int:
             case _:
                 limit = args.limit or (_SHOWN if form == "table" else None)
                 records = _records(client, filters, limit)
+                first = list(islice(records, 1))
+                if not first and ((hint := _hint(client, filters)) or form == "table"):
+                    warn(f"No record matches.{hint}")
+                records = chain(first, records)
                 _print(list(islice(records, limit))[::-1] if limit else records, form)
     return 0
 
@@ -98,6 +106,19 @@ def _refuse_unused(args: argparse.Namespace) -> None:
     if unused or args.format == "csv":
         option = unused[0].removesuffix("_id") if unused else "format csv"
         raise UsageError(f"`hostd audit {args.action}` takes no --{option}.")
+
+
+def _hint(client: SyncClient, filters: Record) -> str:
+    """Name a filter that looks mistyped, since no records would read as "it never happened"."""
+    meant = {"host": _BESIDE_A_HOST.sub("", filters["host"])} if "host" in filters else {}
+    kinds = client.call("audit.summary")["kinds"] if "kind" in filters else ()
+    for name, known in (("kind", kinds), ("decision", _DECISIONS)):
+        given = filters.get(name, "")
+        near = [each for each in known if each[:3] == given[:3].lower()]
+        if near and not any(fnmatchcase(each, given) for each in known):
+            meant[name] = near[0]
+    options = [f"--{name} {value}" for name, value in meant.items() if value != filters[name]]
+    return f" Did you mean {' '.join(options)}?" if options else ""
 
 
 def _say_pruned(removed: Record, form: str) -> None:
@@ -172,8 +193,6 @@ def _print(records: Iterable[Record], form: str) -> None:
             writer.writerow(map(_cell, [*(record.get(n, "") for n in _COLUMNS), _what(record)]))
     elif rows := [_row(record) for record in records]:
         table([("SEQ", "TIME (UTC)", "KIND", "SESSION", "DECISION", "WHAT"), *rows])
-    else:
-        warn("No record matches.")
 
 
 def _row(record: Record) -> tuple[object, ...]:

@@ -44,6 +44,13 @@ def test_the_agent_is_refused_at_the_socket_and_the_record_shows_any_edit(fresh,
     assert [row["what"] for row in rows if row["kind"] == "action"] == [own_call, "'=1+1"]
     assert "refused" in {row["kind"] for row in rows}
     assert fresh("audit", "verify").returncode == 0
+    for mistake, meant in (
+        ("--decision=denied", "--decision deny?"),
+        ("--kind=actions", "--kind action?"),
+        ("--host=a.test:443", "--host a.test?"),
+        ("--host=https://a.test/x", "--host a.test?"),
+    ):
+        assert meant in fresh("audit", "export", mistake).stderr
 
     [file] = (fresh.home / "audit").glob("*.jsonl")
     file.write_text(file.read_text().replace("=1+1", "=1+2"))
