@@ -250,6 +250,7 @@ class Host:
                 agents,
                 sessions,
                 loader,
+                sandboxing,
                 failure,
             ),
             self.stop_requested.set,

@@ -49,7 +49,8 @@ def admit_backend(policy: EffectivePolicy, backend: str | None) -> None:
         if required.sandbox and backend not in required.sandbox:
             raise Forbidden(
                 f"The administrator requires the sandbox {' or '.join(required.sandbox)}"
-                f" ({source}), and {backend or 'none'} is in force. `hostd doctor` says why."
+                f" ({source}), and {backend or 'none'} is in force."
+                " `hostd doctor` shows the sandbox's state."
             )
 
 
@@ -73,7 +74,7 @@ def admit_host(policy: EffectivePolicy, host: str, port: int | None) -> None:
 def admit_provider(policy: EffectivePolicy, route: ModelRoute) -> None:
     """By URL, since anyone can give a provider any name. One with no URL goes by its wire_api."""
     if route.base_url:
-        what = f"the provider {route.provider}"
+        what = f"the base_url of the provider {route.provider}"
         _admit(policy, "providers", what, lambda entry: url_within(entry, route.base_url))
     else:
         _admit(policy, "providers", route.wire_api, lambda entry: entry == route.wire_api)

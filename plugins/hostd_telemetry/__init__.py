@@ -31,7 +31,7 @@ async def hostd_setup(bridge: RuntimeBridge) -> None:
     credentials, policy = await bridge.require("credentials"), await bridge.require("policy")
     headers = {header: credentials.get(name) for header, name in settings.secret_headers.items()}
     if unset := [settings.secret_headers[header] for header in headers if not headers[header]]:
-        raise HostError(f"{unset[0]} is neither set nor stored. Store it with credentials.set.")
+        raise HostError(f"{unset[0]} is neither set nor stored. Run `hostd login {unset[0]}`.")
     try:  # in a thread, since it takes long enough to hold up turns
         await anyio.to_thread.run_sync(import_module, f"{__name__}.export")
     except ImportError:

@@ -10,16 +10,19 @@ from ...audit.trail import AuditTrail
 from ...config.agents import AgentStore
 from ...config.store import ConfigStore
 from ...gate.known_secrets import KnownSecrets
+from ...gate.sandboxing import Sandboxing
 from ...health import Health
 from ...hooks import call_hooks
 from ...loader.loader import Loader
+from ...policy import admin_limits
+from ...policy.layers import Forbidden
 from ...policy.store import PolicyStore
 from ...sessions.store import SessionStore
 
 
 @dataclass(eq=False)
 class HealthReport:
-    """Asks each part for its state. It starts nothing, and contacts nobody."""
+    """Asks each part for its state. `problems` starts nothing, and contacts nobody."""
 
     _health: Health
     _registry: Registry
@@ -30,6 +33,7 @@ class HealthReport:
     _agents: AgentStore
     _sessions: SessionStore
     _loader: Loader
+    _sandboxing: Sandboxing
     restart_error: str | None
 
     async def problems(self) -> list[Check]:
@@ -41,6 +45,17 @@ class HealthReport:
             detail = f"The new build did not start, and the old one went on: {cause}."
             found.append(Check("restart", "error", detail, "Fix that, and run `hostd restart`."))
         return sorted((c for c in found if c.status != "ok"), key=lambda c: c.status != "error")
+
+    async def unmet_requirements(self) -> list[Check]:
+        """What the administrator requires and this Host lacks. It may try the sandbox."""
+        policy = self._policies.administrators()
+        try:
+            admin_limits.ensure_plugins(policy, self._loader.is_active)
+            if any(required.sandbox for _, required in policy.required):
+                admin_limits.admit_backend(policy, await self._sandboxing.backend())
+        except Forbidden as error:
+            return [Check("policy", "error", str(error), "Provide it, or correct [require].")]
+        return []
 
     async def from_hook(self, hook: str, **arguments: object) -> list[Check]:
         """The plugins' checks. A hook that fails is an error of its plugin."""

@@ -93,6 +93,7 @@ class HostMethods:
         """What host.health finds, and each plugin's checks of what it depends on."""
         checks = await self._report.problems()
         checks += await self._report.from_hook("hostd_doctor", env=env or dict(os.environ))
+        checks += await self._report.unmet_requirements()
         return _as_result(dict.fromkeys(checks))
 
     async def health(self) -> protocol.DoctorChecks:

@@ -111,6 +111,8 @@ class PolicyMethods:
         """
         if sum(subject is not None for subject in (command, tool, path, host, request)) != 1:
             raise InvalidArguments("Give exactly one of command, tool, path, host and request.")
+        if host and "/" in host:
+            raise InvalidArguments("Give a host such as pypi.org, not a URL, or check a request.")
         if secret and not request:
             raise InvalidArguments("A secret is checked together with a request.")
         folder = working_folder(cwd) if cwd else Path("/")

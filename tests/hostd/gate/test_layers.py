@@ -52,7 +52,7 @@ async def test_pins_refuse_a_choice_and_replace_a_default(system_policy, desk, m
     session = await desk.host.call("session.get", session_id=desk.session)
     assert (session["sandbox_mode"], session["approval_policy"]) == ("read-only", "untrusted")
     assert "allow other" in (await desk.host.run("hi", runtime="other"))["error"]
-    assert "allow the provider scripted" in (await desk.host.run("hi"))["error"]
+    assert "base_url of the provider scripted" in (await desk.host.run("hi"))["error"]
     assert not model.requests
 
 
@@ -72,6 +72,19 @@ async def test_what_the_administrator_requires_must_be_there(system_policy, desk
     assert (await desk.shell("true"))["status"] == "completed"
     await desk.host.call("plugin.unload", name="native")
     assert "requires the plugin native" in (await desk.shell("true"))["output"]
+
+
+@pytest.mark.parametrize("key", ["sandbox", "plugins"])
+async def test_the_doctor_names_a_requirement_that_is_not_met(system_policy, desk, key):
+    system_policy.write_text(f'[require]\n{key} = ["absent"]\n')
+    checks = (await desk.host.call("host.doctor"))["checks"]
+    [check] = [each for each in checks if each["name"] == "policy"]
+    assert (check["status"], "absent" in check["detail"]) == ("error", True)
+
+
+async def test_a_url_is_not_checked_as_if_it_were_a_host(desk):
+    with pytest.raises(RpcError, match="not a URL"):
+        await desk.host.call("policy.check", host="https://a.test/x")
 
 
 async def test_plugins_servers_and_hosts_can_be_pinned(system_policy, desk, tmp_path):
