@@ -76,7 +76,7 @@ class TurnHooks:
         if not session or session.is_subagent:
             return None
         late = f"The hooks did not end within {_BEFORE_A_MESSAGE:g} s. Give the slow one a timeout."
-        replies = [Reply("deny", late)]
+        replies = [HookReply("deny", late)]
         with anyio.move_on_after(_BEFORE_A_MESSAGE):
             replies = await session.fire("UserPromptSubmit", None, prompt=message.text)
         _refuse_if_blocked(replies, "message")
