@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from hostd.testing import ScratchHost
 
@@ -13,6 +14,8 @@ pytest_plugins = ["hostd.testing.fixtures", "tests.api.conformance"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Else the examples would depend on which modules the earlier tests of a process have imported.
+providers._get_local_constants = providers.Constants
 
 KEPT_VARIABLES = ("PATH", "LANG", "LC_", "TERM", "CI", "PYTEST_", "LD_LIBRARY_PATH", "PYENV_")
 

@@ -299,7 +299,7 @@ def _with_nested(redirects: Sequence[Node]) -> Iterator[Node]:
 
 def _literal(node: Node) -> str | None:
     match node.type:
-        case "word" | "number":
+        case "word" | "number" | "==" | "=~":
             text = _text(node)
             return None if _is_pattern(text) else re.sub(r"\\(.)", r"\1", text)
         case "raw_string":

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hostd.home import Home
@@ -197,6 +197,7 @@ WORDS = st.lists(st.text("ab $'\"\\*{},;&|<>()`#=!\n\té", max_size=6), max_size
 
 
 @given(WORDS)
+@example(["==", ""])
 def test_quoted_words_read_back_as_they_were_or_the_line_is_opaque(words):
     line = shell.read(shlex.join(["show", *words]))
     assert line.opaque or [command.words for command in line.commands] == [("show", *words)]
