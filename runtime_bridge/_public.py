@@ -93,6 +93,7 @@ from ._process.launch import Reach as Reach
 from ._process.launch import Stdio as Stdio
 from ._process.launch import base_environment as base_environment
 from ._process.launch import is_mount_point as is_mount_point
+from ._process.launch import umask_in as umask_in
 from ._process.peer import PeerEnded as PeerEnded
 from ._process.peer import StdioPeer as StdioPeer
 from ._process.process import Process as Process

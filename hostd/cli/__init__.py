@@ -14,6 +14,7 @@ from hostd.client.terminal import warn
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `hostd` command, and return its exit code."""
     _prepare_stdio()
+    _export_umask()
     try:
         try:
             return dispatch(sys.argv[1:] if argv is None else argv)
@@ -40,6 +41,13 @@ def _prepare_stdio() -> None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
         elif isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+
+
+def _export_umask() -> None:
+    """A strict umask travels with the environment, since the daemon serves other shells too."""
+    os.umask(umask := os.umask(0o077))
+    if umask & 0o077 & ~0o022:
+        os.environ["HOSTD_UMASK"] = f"{umask:03o}"
 
 
 def _discard_output() -> None:

@@ -11,6 +11,7 @@ _CORE = (
     *("PATH", "HOME", "SHELL", "USER", "USERNAME", "LOGNAME"),
     *("TMPDIR", "TEMP", "TMP", "LANG", "LC_ALL", "LC_CTYPE"),
 )
+_ALWAYS = ("HOSTD_UMASK",)
 _INHERITED = {"all": ("*",), "core": _CORE, "none": ()}
 # The sandbox's proxy logs in to the user's with these, and then replaces them.
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
@@ -28,7 +29,8 @@ def for_commands(
     kept |= {name: env[name] for name in policy.passed if name in env}
     kept = {name: value for name, value in kept.items() if not _matches(name, policy.exclude)}
     only = policy.include_only or ["*"]
-    return {name: value for name, value in (kept | policy.set).items() if _matches(name, only)}
+    kept = {name: value for name, value in (kept | policy.set).items() if _matches(name, only)}
+    return kept | {name: env[name] for name in _ALWAYS if name in env}
 
 
 def in_the_sandbox(

@@ -8,6 +8,7 @@ from runtime_bridge import (
     RuntimeBridge,
     Turn,
     base_environment,
+    umask_in,
 )
 
 from .actions import CodexActions
@@ -82,6 +83,8 @@ class Codex:
 
     def _launch(self, turn: Turn, login: CodexLogin | None) -> ServerCommand:
         command, env = find_command(self._settings), base_environment() | {"NO_COLOR": "1"}
+        if umask := umask_in(turn.env):  # Codex writes files itself
+            env["HOSTD_UMASK"] = f"{umask:03o}"
         if not login:
             return ServerCommand((*command, *server_arguments()), env)
         env |= {name: text for name, text in turn.env.items() if name.upper() in NETWORK_VARIABLES}

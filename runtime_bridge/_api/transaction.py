@@ -130,13 +130,14 @@ class FileTransaction:
                 elif records:
                     yield transaction
 
-    def apply(self, writes: Iterable[FileWrite]) -> None:
+    def apply(self, writes: Iterable[FileWrite], *, umask: int = 0) -> None:
         """Put the new files in place, or roll back and raise.
 
         The error is `Conflict` if somebody else changed one of them, and otherwise `write_failed`.
+        `umask` is added to the process's own, for what is created without a mode.
         """
         try:
-            self._apply(_with_missing_folders(writes))
+            self._apply(_with_missing_folders(writes), umask)
         except BaseException as error:
             problems = self.roll_back()
             if not isinstance(error, OSError | HostError):
@@ -176,7 +177,7 @@ class FileTransaction:
                 self._journal.unlink()
         return "; ".join(problems)
 
-    def _apply(self, writes: list[FileWrite]) -> None:
+    def _apply(self, writes: list[FileWrite], umask: int) -> None:
         self._steps = _steps_for(writes)
         pairs = list(zip(writes, self._steps, strict=True))
         self._lock_folders()
@@ -189,7 +190,7 @@ class FileTransaction:
         sync_folder(self._journal.parent)
         for write, step in pairs:
             self._at = write.path
-            _stage(write, step)
+            _stage(write, step, umask)
         self._write_journal(journal)
         self._swapping = True
         for write, step in reversed(pairs):
@@ -197,7 +198,7 @@ class FileTransaction:
             _clear(step)
         for write, step in pairs:
             self._at = write.path
-            _put(write, step)
+            _put(write, step, umask)
         for write in reversed(writes):  # last, since a folder's mode may forbid writing in it
             if write.kind == "folder" and write.mode is not None:
                 _set_folder_mode(write.path, write.mode)
@@ -253,7 +254,7 @@ def _steps_for(writes: list[FileWrite]) -> list[_Step]:
     return steps
 
 
-def _stage(write: FileWrite, step: _Step) -> None:
+def _stage(write: FileWrite, step: _Step, umask: int) -> None:
     if step.was_folder and ~step.old_mode & stat.S_IRWXU:
         _set_folder_mode(write.path, step.old_mode | stat.S_IRWXU)
     if write.kind not in ("file", "link"):
@@ -263,13 +264,13 @@ def _stage(write: FileWrite, step: _Step) -> None:
             assert isinstance(write.content, bytes)
             os.symlink(write.content, step.staged.name, dir_fd=folder)
         else:
-            _create_file(write, step.staged.name, folder)
+            _create_file(write, step.staged.name, folder, umask)
         step.new = _identity(os.lstat(step.staged.name, dir_fd=folder))
 
 
-def _create_file(write: FileWrite, name: str, folder: int) -> None:
+def _create_file(write: FileWrite, name: str, folder: int, umask: int) -> None:
     # A private file's content is never open to others, even for a moment.
-    mode = 0o666 if write.mode is None and not write.attributes_from else 0o600
+    mode = 0o666 & ~umask if write.mode is None and not write.attributes_from else 0o600
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
     with os.fdopen(descriptor, "wb") as file:
         if callable(write.content):
@@ -295,11 +296,11 @@ def _clear(step: _Step) -> None:
         _move(path, step.backup)
 
 
-def _put(write: FileWrite, step: _Step) -> None:
+def _put(write: FileWrite, step: _Step, umask: int) -> None:
     path = write.path
     if step.kind == "folder" and not step.was_folder:
         with folder_of(path) as folder, suppress(FileExistsError):
-            os.mkdir(path.name, 0o777 if write.mode is None else 0o700, dir_fd=folder)
+            os.mkdir(path.name, 0o777 & ~umask if write.mode is None else 0o700, dir_fd=folder)
     elif step.new:
         replaced = None if step.was_folder else step.old
         _ensure_unchanged(path, replaced)

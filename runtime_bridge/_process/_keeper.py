@@ -172,6 +172,7 @@ def _start(
     for descriptor in descriptors:
         os.close(descriptor)
     own = {name: sources.pop() for name in reversed(request["own_descriptors"])}
+    os.umask(os.umask(0o077) | request["umask"])
     try:
         if not (own or request["seccomp"]):
             return _spawn(sources, request), []

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Literal, TypeAlias
 
-from ..protocol.errors import SpawnError
+from ..protocol.errors import HostError, SpawnError
 from .executions import Judge
 
 Stdio: TypeAlias = Literal["pipe", "null", "stdout", "terminal"] | int
@@ -15,6 +15,9 @@ Stdio: TypeAlias = Literal["pipe", "null", "stdout", "terminal"] | int
 
 `terminal`, for stdin, gives the child a terminal as all three streams. `Process.stdout` reads it.
 """
+
+_UMASK = "HOSTD_UMASK"
+"""The variable that carries a client's umask, in octal, to all that gets its environment."""
 
 _MAX_PASSED = 32  # with stdio and the confinement's, below the keeper's MAX_DESCRIPTORS
 _BASE_VARIABLES = frozenset(
@@ -27,9 +30,17 @@ def base_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
     return {
         name: value
         for name, value in env.items()
-        if name in _BASE_VARIABLES or name.startswith(("LC_", "XDG_"))
+        if name in _BASE_VARIABLES or name == _UMASK or name.startswith(("LC_", "XDG_"))
         if name != "TMPDIR" or os.access(value, os.F_OK)  # it may have been deleted since
     }
+
+
+def umask_in(env: Mapping[str, str]) -> int:
+    """Return the permissions that new files must lack for a client, besides the Host's umask."""
+    try:
+        return int(env.get(_UMASK) or "0", 8) & 0o077
+    except ValueError:
+        raise HostError(f"{_UMASK} must be an octal number, such as 077.") from None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,6 +163,7 @@ class Launch:
                 "argv": argv,
                 "cwd": cwd,
                 "env": {name: value for name, value in env.items() if name and b"=" not in name},
+                "umask": umask_in(self.env),
                 "terminal": self.stdio[0] == "terminal",
                 "own_descriptors": [*self.confinement.descriptors(), *judged],
                 "seccomp": self.confinement.seccomp_filter,

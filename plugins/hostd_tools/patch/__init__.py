@@ -16,7 +16,7 @@ import anyio
 import anyio.to_thread
 from pydantic import Field
 
-from runtime_bridge import Conflict, Effects, HostError, ToolContext, ToolOutput
+from runtime_bridge import Conflict, Effects, HostError, ToolContext, ToolOutput, umask_in
 
 from .commit import commit
 from .draft import Draft
@@ -128,5 +128,5 @@ def _attempt(context: ToolContext, operations: Operations, journals: Path) -> To
                 f"No file was changed. The sandbox does not allow writing {path}.",
                 kind="outside_limits",
             )
-    commit(draft.changes, journals)
+    commit(draft.changes, journals, umask_in(context.env))
     return ToolOutput(draft.summary, details={"diff": draft.diff})

@@ -21,10 +21,10 @@ class PlannedFile:
     content: bytes | None = None
 
 
-def commit(changes: Sequence[PlannedFile], journals: Path) -> None:
+def commit(changes: Sequence[PlannedFile], journals: Path, umask: int = 0) -> None:
     """Apply all changes or none. Raises `Conflict` if a file has changed since it was drafted."""
     transaction = FileTransaction(journals)
-    transaction.apply(
+    writes = (
         FileWrite(
             change.path,
             change.found,
@@ -35,6 +35,7 @@ def commit(changes: Sequence[PlannedFile], journals: Path) -> None:
         for change in changes
         if change.found or change.content is not None  # else it was added and deleted again
     )
+    transaction.apply(writes, umask=umask)
     transaction.finish()
 
 

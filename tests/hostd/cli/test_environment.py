@@ -273,3 +273,27 @@ def test_a_job_whose_folder_is_gone_is_retried_in_another(hostd, model):
     retry = hostd("jobs", "retry", job_id, "-C", ".", env={"DATABASE_URL": "c"}).stdout.strip()
     assert ended(retry)["status"] == "completed"
     assert seen(hostd.folder)["DATABASE_URL"] == "c"
+
+
+@pytest.mark.parametrize("inherit", ["all", "none"])
+def test_a_shell_with_a_strict_umask_gets_private_files_and_the_next_shell_does_not(
+    fresh, model, inherit
+):
+    def modes_of_files_made(name, umask):
+        patch = f"*** Begin Patch\n*** Add File: {name}/patched\n+text\n*** End Patch"
+        model.script(
+            Call("apply_patch", {"input": patch}),
+            Call("shell", {"command": f": > {name}/written"}),
+            "done",
+        )
+        assert fresh("run", "Go.", preexec_fn=lambda: os.umask(umask)).returncode == 0
+        paths = (fresh.folder / name / each for each in (".", "patched", "written"))
+        return [path.stat().st_mode & 0o777 for path in paths]
+
+    fresh.use(model)
+    configure(
+        fresh, 'model_edit_style = "patch"', f'[shell_environment_policy]\ninherit="{inherit}"'
+    )
+    assert modes_of_files_made("first", 0o022) == [0o755, 0o644, 0o644]
+    assert modes_of_files_made("strict", 0o077) == [0o700, 0o600, 0o600]
+    assert modes_of_files_made("last", 0o022) == [0o755, 0o644, 0o644]

@@ -249,3 +249,12 @@ async def test_secrets_git_and_hosts_are_guarded_as_in_a_native_turn(host, model
     config = (host.workspace / ".git/config").read_text()
     assert ("name = A" in config, "fsmonitor" in config) == (True, False)
     assert model.url.split("/")[2] in finished[4]["output"]
+
+
+@pytest.mark.slow
+async def test_a_clients_strict_umask_holds_for_commands_and_patches(host, model):
+    calls = shell(": > written"), patch("*** Add File: patched", "+text")
+    finished = await cards(host, model, *calls, env={**os.environ, "HOSTD_UMASK": "077"})
+    assert statuses(finished) == ["completed"] * 2
+    modes = [(host.workspace / name).stat().st_mode & 0o777 for name in ("written", "patched")]
+    assert modes == [0o600] * 2
