@@ -27,6 +27,20 @@ LOSE_THE_NEXT_ANSWER = """(method) => {
         send.call(this, text);
     };
 }"""
+HOLD_THE_NEXT_CALL = """(method) => {
+    const { send } = WebSocket.prototype;
+    WebSocket.prototype.send = function (text) {
+        if (JSON.parse(text).method !== method) return send.call(this, text);
+        WebSocket.prototype.send = send;
+        window.release = () => this.send(text);
+    };
+}"""
+ASKS_BEFORE_LEAVING = '() => !dispatchEvent(new Event("beforeunload", { cancelable: true }))'
+FILL_STORAGE = """() => {
+    for (let size = 1 << 23; size; size >>= 1) {
+        try { localStorage.setItem(size, "x".repeat(size)); } catch {}
+    }
+}"""
 DRAFTS = "() => Object.keys(localStorage).filter((name) => name.includes('.draft.'))"
 
 
@@ -284,6 +298,7 @@ async def test_a_message_runs_once_and_a_logout_is_done_or_says_that_it_is_not(s
     await host.wait_for(session, "turn.finished")
     await page.evaluate("deaf.close()")
     await studio.shows("Once.", studio.log)
+    await page.reload()
     await studio.press("Send")
     await expect(studio.field("Message")).to_have_value("")
     assert len(await host.events(session, "turn.started")) == 1
@@ -318,3 +333,95 @@ async def test_a_message_runs_once_and_a_logout_is_done_or_says_that_it_is_not(s
     await studio.shows("Log in to Studio")
     assert await page.evaluate(DRAFTS) == []
     studio.excuse_lost_connections()
+
+
+async def test_a_first_message_runs_once_but_one_typed_anew_runs_again(studio, host, model):
+    page, model.default = studio.page, "Heard."
+
+    async def send_and_lose_the_answer(text):
+        await page.evaluate(LOSE_THE_NEXT_ANSWER, "turn.start")
+        await studio.send(text)
+        await page.wait_for_function("() => window.deaf")
+        await page.reload()
+
+    await studio.open(f"sessions?cwd={host.workspace}")
+    await send_and_lose_the_answer("Go")
+    await studio.press("Send")
+    await expect(page.locator(".turn-end")).to_have_count(1)
+    assert len((await host.call("session.list"))["sessions"]) == 1
+
+    await send_and_lose_the_answer("More")
+    await expect(page.locator(".turn-end")).to_have_count(2)
+    await studio.field("Message").fill("")
+    await studio.send("More")
+    await expect(page.locator(".question")).to_have_text(["Go", "More", "More"])
+
+
+async def test_what_the_browser_does_not_keep_is_not_lost_unasked(studio, host, model):
+    page = studio.page
+
+    async def asks(expected):
+        await page.wait_for_function(f"() => ({ASKS_BEFORE_LEAVING})() === {json.dumps(expected)}")
+
+    await studio.open("sessions?new")
+    await studio.field("Message").fill("Ask me")
+    await asks(False)
+    await studio.field("Folder").fill(str(host.workspace))
+    await page.locator("[type=file]").set_input_files(IMAGE)
+    await expect(page.locator(".composer img")).to_be_visible()
+    await studio.follow("Agents")
+    await studio.shows("No agents yet")
+    await asks(True)
+    await studio.follow("Sessions")
+    await expect(studio.field("Folder")).to_have_value(str(host.workspace))
+    model.script(Call("ask_user", {"question": "Which?"}), "Done.")
+    await studio.press("Send")
+    await studio.shows("A question for you")
+    await asks(False)
+    await studio.field("Your answer").fill("That one")
+    await asks(True)
+    await studio.press("Answer")
+    await expect(page.locator(".turn-end")).to_be_visible()
+    await asks(False)
+
+    await choose(studio, "Rename")
+    await studio.field("Title").fill("A long title")
+    await asks(True)
+    await page.keyboard.press("Escape")
+    await studio.shows("Press Esc again", studio.dialog)
+    await expect(studio.field("Title")).to_have_value("A long title")
+    await page.keyboard.press("Escape")
+    await expect(studio.dialog).to_have_count(0)
+    await asks(False)
+
+    await page.locator("[type=file]").set_input_files(IMAGE)
+    await studio.send("/rename Short")
+    await expect(studio.field("Message")).to_have_value("")
+    await expect(page.locator(".composer img")).to_be_visible()
+    await choose(studio, "Delete")
+    await studio.confirm("Delete")
+    await studio.shows("What should the agent do?")
+    await asks(False)
+
+    await page.evaluate(FILL_STORAGE)
+    await studio.field("Message").fill("There is no room for this draft.")
+    await asks(True)
+
+
+async def test_a_late_answer_to_a_closed_dialog_is_told_and_closes_no_other(studio, host):
+    page = studio.page
+    await studio.open(f"sessions/{await host.session()}")
+    await choose(studio, "Rename")
+    await studio.field("Title").fill("Late")
+    await page.evaluate(HOLD_THE_NEXT_CALL, "session.update")
+    await studio.press("Save")
+    await studio.press("Cancel")
+    await choose(studio, "Change folder")
+    await studio.field("Folder").fill("/no/such")
+    await page.evaluate("release()")
+    await expect(page.locator("h1")).to_have_text("Late")
+    await page.evaluate(HOLD_THE_NEXT_CALL, "session.update")
+    await studio.press("Save")
+    await studio.press("Cancel")
+    await page.evaluate("release()")
+    await expect(page.locator(".toast.bad")).to_contain_text("/no/such")

@@ -135,6 +135,18 @@ async def test_a_job_on_a_served_git_url_is_approved_and_never_rerun_by_accident
     await expect(place).to_have_value(str(host.workspace))
 
 
+async def test_a_job_whose_answer_was_lost_is_queued_once_also_after_a_reload(studio, host, model):
+    model.default = "Done."
+    await studio.open("jobs/queue?new")
+    await studio.field("Folder or git URL").fill(str(host.workspace))
+    await task_of(studio).fill("Only once")
+    await studio.drop_after("jobs.submit", "Submit")
+    await studio.page.reload()
+    await studio.press("Submit")
+    await studio.shows("Done.")
+    assert len((await host.call("jobs.list"))["jobs"]) == 1
+
+
 @on_both
 async def test_a_schedule_is_edited_without_loss_and_shows_its_own_last_result(
     studio, host, model, fleet

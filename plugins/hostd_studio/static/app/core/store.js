@@ -7,6 +7,10 @@ const PREFIX = "hostd.1.";
 /** @type {Map<string, Store<any>>} */
 const unsaved = new Map();
 
+/** What the user has entered, and a reload would lose. The browser asks first. */
+const atRisk = new Set();
+addEventListener("beforeunload", (event) => atRisk.size > 0 && event.preventDefault());
+
 /** @template T */
 export class Store {
   /** @type {Set<(value: T) => void>} */
@@ -57,10 +61,12 @@ export function stored(key, fallback) {
   }
   store.watch((value) => {
     try {
+      setAtRisk(name, false);
       if (value === fallback) localStorage.removeItem(name);
       else localStorage.setItem(name, JSON.stringify(value));
     } catch {
       // With storage full, the value lasts as long as the page.
+      setAtRisk(name, key.startsWith("draft."));
     }
   });
   return store;
@@ -91,8 +97,31 @@ export function useUnsaved(key, empty) {
   return [useStore(store), (change) => store.set(change(store.value))];
 }
 
+/** Empties a draft, its unsaved part too. @param {string} key */
+export function forgetDraft(key) {
+  stored(`draft.${key}`, null).set(null);
+  unsaved.delete(key);
+  setAtRisk(key, false);
+}
+
+/** @param {unknown} entry @param {boolean} risked Whether a reload would lose it. */
+export function setAtRisk(entry, risked) {
+  if (risked) atRisk.add(entry);
+  else atRisk.delete(entry);
+}
+
+/** The same, for as long as a component shows. @param {boolean} risked */
+export function useAtRisk(risked) {
+  useLayoutEffect(() => {
+    const entry = Symbol();
+    setAtRisk(entry, risked);
+    return () => setAtRisk(entry, false);
+  }, [risked]);
+}
+
 export function forgetDrafts() {
   unsaved.clear();
+  atRisk.clear();
   for (const name of Object.keys(localStorage)) {
     if (name.startsWith(`${PREFIX}draft.`)) localStorage.removeItem(name);
   }

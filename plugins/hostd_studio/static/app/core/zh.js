@@ -407,6 +407,7 @@ export const ZH = {
   "Plugins shows each plugin's state.": "“插件”中可以查看每个插件的状态。",
   Policy: "策略",
   policy: "策略",
+  "Press Esc again to discard what you typed.": "再按一次 Esc 将丢弃已输入的内容。",
   "Press Log in on the server, under Resources.": "请在“资源”中点击该服务器的“登录”。",
   "Press Run again on the job, and choose another folder.":
     "在该任务上点“重新运行”，并另选一个文件夹。",

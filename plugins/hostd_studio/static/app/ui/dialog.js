@@ -1,10 +1,12 @@
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { status } from "../core/connection.js";
 import { html } from "../core/html.js";
 import { t } from "../core/i18n.js";
-import { Store, useStore } from "../core/store.js";
+import { Store, useAtRisk, useStore } from "../core/store.js";
 import { Button } from "./controls.js";
 import { Form } from "./forms.js";
+import { Notice } from "./states.js";
+import { toast } from "./toasts.js";
 
 /** @import { Children } from "../core/html.js" */
 
@@ -32,21 +34,39 @@ export function CurrentDialog() {
 export function Dialog({ title, verb, onSubmit, danger, children }) {
   const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
   useLayoutEffect(() => dialog.current?.showModal(), []);
+  const [typing, setTyping] = useState(/** @type {"none" | "typed" | "warned"} */ ("none"));
+  useAtRisk(typing !== "none");
   function close() {
-    dialog.current?.close();
+    if (!dialog.current) return; // it was cancelled meanwhile, and another may be open
+    dialog.current.close();
     current.set(null);
   }
   async function submit() {
-    await onSubmit();
+    try {
+      await onSubmit();
+    } catch (error) {
+      if (dialog.current) throw error;
+      toast(error);
+    }
     close();
+  }
+  // A checkbox or a list sends a plain Event.
+  const input = (/** @type {Event} */ event) => event instanceof InputEvent && setTyping("typed");
+  function press(/** @type {KeyboardEvent} */ event) {
+    if (event.key !== "Escape" || event.isComposing || typing !== "typed") return;
+    event.preventDefault();
+    setTyping("warned");
   }
   const actions = html`
     <span class="grow" />
     <${Button} onClick=${close}>${t("Cancel")}<//>
     <${Button} kind=${danger ? "danger" : "primary"}>${verb}<//>
   `;
-  return html`<dialog ref=${dialog} aria-label=${title} onCancel=${close}>
-    <${Form} onSubmit=${submit} actions=${actions}><h2>${title}</h2>${children}<//>
+  return html`<dialog ref=${dialog} aria-label=${title} onCancel=${close} onInput=${input} onKeyDown=${press}>
+    <${Form} onSubmit=${submit} actions=${actions}>
+      <h2>${title}</h2>${children}
+      ${typing === "warned" && html`<${Notice}>${t("Press Esc again to discard what you typed.")}<//>`}
+    <//>
   </dialog>`;
 }
 

@@ -1,4 +1,5 @@
 import { html } from "../core/html.js";
+import { useAtRisk } from "../core/store.js";
 import { Button } from "./controls.js";
 
 /** @import { Children } from "../core/html.js" */
@@ -14,6 +15,7 @@ import { Button } from "./controls.js";
  * @param {Children} props.children What the button says.
  */
 export function ReplyField({ label, placeholder = label, value, onChange, button, children }) {
+  useAtRisk(Boolean(value));
   function press(/** @type {KeyboardEvent} */ event) {
     if (event.key !== "Enter" || event.isComposing || event.repeat) return;
     event.preventDefault();

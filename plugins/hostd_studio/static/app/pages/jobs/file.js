@@ -1,6 +1,6 @@
 // A batch from a file. The Host reads it, and the page shows its jobs before any is queued.
 
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { call } from "../../core/connection.js";
 import { absolute, tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
@@ -11,7 +11,7 @@ import { Button } from "../../ui/controls.js";
 import { bindings, Checkbox, Field, Form } from "../../ui/forms.js";
 import { Sheet } from "../../ui/layout.js";
 import { Table } from "../../ui/table.js";
-import { useSubmitOnce } from "./submission.js";
+import { newBatch } from "./submission.js";
 
 /** @import { Json } from "../../core/html.js" */
 /** @import { Column } from "../../ui/table.js" */
@@ -54,8 +54,11 @@ export function FileSubmission() {
 
 /** @param {{jobs: Json[]}} props */
 function Preview({ jobs }) {
-  const send = useSubmitOnce(jobs);
-  const submit = async () => go(["jobs", "batches", await send()]);
+  const batch = useMemo(newBatch, [JSON.stringify(jobs)]);
+  async function submit() {
+    await call("jobs.submit", { jobs: /** @type {any[]} */ (jobs), batch });
+    go(["jobs", "batches", batch]);
+  }
   /** @type {Column<Json>[]} */
   const columns = [
     [t("Task"), (job) => job.task.slice(0, SHOWN)],

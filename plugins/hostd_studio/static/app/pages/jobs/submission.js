@@ -1,4 +1,3 @@
-import { useMemo } from "preact/hooks";
 import { call } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
@@ -18,13 +17,14 @@ export function Submission() {
   const [draft, setDraft] = useDraft("job", /** @type {Json | null} */ (null));
   const { blank, fieldsOf } = useJobForm();
   const list = useParamSchema("jobs.submit", "jobs");
-  const form = { ...blank, ...draft };
-  const send = useSubmitOnce([fromForm(form)]);
+  const { batch, ...form } = /** @type {Json} */ ({ ...blank, ...draft });
   async function submit() {
-    go(["jobs", "queue", `${await send()}-1`]);
+    const queued = await call("jobs.submit", { jobs: [fromForm(form)], batch });
+    go(["jobs", "queue", `${queued.batch}-1`]);
     setDraft(null);
   }
-  const change = (/** @type {Json} */ changed) => setDraft({ place: "", ...changed });
+  const change = (/** @type {Json} */ changed) =>
+    setDraft({ place: "", ...changed, batch: newBatch() });
   return html`<${Sheet} title=${t("New job")} back=${link(["jobs", "queue"])}>
     ${
       list
@@ -37,15 +37,8 @@ export function Submission() {
   <//>`;
 }
 
-/**
- * A function that submits these jobs and returns their batch. If the answer is lost with the
- * connection, calling it again queues nothing twice.
- * @param {any[]} jobs
- */
-export function useSubmitOnce(jobs) {
-  const batch = useMemo(() => {
-    const digits = crypto.getRandomValues(new Uint8Array(10));
-    return Array.from(digits, (digit) => (digit % 16).toString(16)).join("");
-  }, [JSON.stringify(jobs)]);
-  return async () => (await call("jobs.submit", { jobs, batch })).batch;
+/** An id for jobs to submit. If the answer is lost, sending them again under it queues nothing twice. */
+export function newBatch() {
+  const digits = crypto.getRandomValues(new Uint8Array(10));
+  return Array.from(digits, (digit) => (digit % 16).toString(16)).join("");
 }

@@ -7,7 +7,7 @@ import { absolute } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
 import { go } from "../../core/router.js";
-import { stored } from "../../core/store.js";
+import { forgetDraft } from "../../core/store.js";
 import { FolderInput, useFolders } from "../../ui/choices.js";
 import { Button, Menu, Select } from "../../ui/controls.js";
 import { confirmFirst, Dialog, openDialog } from "../../ui/dialog.js";
@@ -127,7 +127,8 @@ async function download(session_id) {
 function remove(session_id) {
   async function run() {
     await call("session.delete", { session_id });
-    stored(`draft.session.${session_id}`, "").set("");
+    forgetDraft(`session.${session_id}`);
+    forgetDraft(`session.${session_id}.attempt`);
     go(["sessions"]);
   }
   confirmFirst({

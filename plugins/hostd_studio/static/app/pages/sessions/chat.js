@@ -62,7 +62,8 @@ export function Chat({ session, transcript, reload, stop }) {
     try {
       const { input, shown } = await runCommand(session_id, typed);
       setAnswered(shown);
-      if (input) await sendMessage(session_id, input, running);
+      if (input) await sendMessage({ session_id, steers: running }, input, draft.attempt);
+      return Boolean(input);
     } finally {
       reload(); // no event tells that the session's folder has gone
     }

@@ -1,8 +1,8 @@
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { status } from "../../core/connection.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
-import { useDraft, useStore, useUnsaved } from "../../core/store.js";
+import { setAtRisk, stored, useDraft, useStore, useUnsaved } from "../../core/store.js";
 import { Button } from "../../ui/controls.js";
 import { ICONS } from "../../ui/icons.js";
 import { toast } from "../../ui/toasts.js";
@@ -11,17 +11,36 @@ import { IMAGE_TYPES, Picture, readImage } from "./images.js";
 
 /** @import { Children } from "../../core/html.js" */
 /** @import { Image } from "./images.js" */
+/** @import { Attempt } from "./sending.js" */
 /** @import { ImagePart, SlashCommand, TextPart } from "../../core/protocol.js" */
 
 export function hasKeyboard() {
   return matchMedia("(hover: hover), (pointer: none)").matches;
 }
 
-/** A message that is not sent yet. Its text outlasts the page, and its images the view. @param {string} key */
+/**
+ * A message that is not sent yet. Its text outlasts the page, and its images the view. `attempt` is
+ * a sending of it that may have arrived. An edit makes it a new message.
+ * @param {string} key
+ */
 export function useMessageDraft(key) {
-  const [text, setText] = useDraft(key, "");
-  const [images, changeImages] = useUnsaved(key, /** @type {Image[]} */ ([]));
-  return { text, setText, images, changeImages };
+  const [text, storeText] = useDraft(key, "");
+  const [images, storeImages] = useUnsaved(key, /** @type {Image[]} */ ([]));
+  const none = /** @type {Attempt | null} */ (null);
+  const attempt = useMemo(() => stored(`draft.${key}.attempt`, none), [key]);
+  function setText(/** @type {string} */ typed) {
+    attempt.set(null);
+    storeText(typed);
+  }
+  function changeImages(/** @type {(images: Image[]) => Image[]} */ change) {
+    attempt.set(null);
+    storeImages((attached) => {
+      const changed = change(attached);
+      setAtRisk(key, changed.length > 0);
+      return changed;
+    });
+  }
+  return { text, setText, images, changeImages, attempt };
 }
 
 /**
@@ -29,7 +48,7 @@ export function useMessageDraft(key) {
  * @param {object} props
  * @param {ReturnType<typeof useMessageDraft>} props.draft
  * @param {SlashCommand[]} props.commands
- * @param {(input: (TextPart | ImagePart)[]) => Promise<void>} props.onSend
+ * @param {(input: (TextPart | ImagePart)[]) => Promise<boolean>} props.onSend Whether a message went to the agent. A command may take only the text.
  * @param {(() => Promise<void>) | false} [props.onStop] Given while a turn runs.
  * @param {string} props.placeholder
  * @param {Children} props.children
@@ -56,13 +75,13 @@ export function Composer({ draft, commands, onSend, onStop, placeholder, childre
     if (!ready) return;
     setSending(true);
     try {
-      await onSend([
+      const delivered = await onSend([
         { type: "text", text },
         ...images.map((each) => ({ type: /** @type {const} */ ("image"), ...each })),
       ]);
       const now = box.current?.value ?? text;
       setText(now.startsWith(text) ? now.slice(text.length) : now);
-      changeImages((attached) => attached.filter((each) => !images.includes(each)));
+      if (delivered) changeImages((attached) => attached.filter((each) => !images.includes(each)));
     } catch (error) {
       toast(error);
     }

@@ -1,11 +1,11 @@
-import { useRef } from "preact/hooks";
 import { call, isKind } from "../../core/connection.js";
 import { absolute, tilde } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { t } from "../../core/i18n.js";
+import { same } from "../../core/merge.js";
 import { useQuery } from "../../core/query.js";
 import { go, link } from "../../core/router.js";
-import { useUnsaved } from "../../core/store.js";
+import { useAtRisk, useUnsaved } from "../../core/store.js";
 import { ChoiceFields, FolderInput, ModelInput, useAgents, useFolders } from "../../ui/choices.js";
 import { Select } from "../../ui/controls.js";
 import { bindings, Field } from "../../ui/forms.js";
@@ -26,11 +26,11 @@ export function Start({ query }) {
   const draft = useMessageDraft("new-session");
   const commands = useCommands();
   const [chosen, change] = useUnsaved(
-    `start.${query}`,
+    `start.${query.get("agent")}.${query.get("cwd")}`,
     /** @type {Json} */ ({ agent: query.get("agent") }),
   );
-  /** A session that was made, but whose first message may not have arrived. */
-  const begun = useRef(/** @type {{session_id: string, given: string} | null} */ (null));
+  // Else a reload would keep the message, but not the folder and limits that were chosen for it.
+  useAtRisk(Boolean(draft.text) && !same(chosen, { agent: query.get("agent") }));
   /** @type {Json} */
   const settings = { ...chosen, cwd: chosen.cwd ?? tilde(query.get("cwd") ?? folders[0] ?? "") };
   const { text: field, choice } = bindings(settings, (values) => change(() => values));
@@ -40,23 +40,26 @@ export function Start({ query }) {
       throw new Error(t("Say which folder the agent should work in."));
     }
     const given = Object.fromEntries(Object.entries(settings).filter(([, value]) => value));
-    const { session_id } =
-      begun.current?.given === JSON.stringify(given)
-        ? begun.current
-        : await call("session.create", { ...given, cwd: absolute(settings.cwd) });
+    const target = { steers: false, settings: JSON.stringify(given) };
+    const earlier = draft.attempt.value;
+    const again = earlier?.settings === target.settings;
+    const { session_id } = again
+      ? earlier
+      : await call("session.create", { ...given, cwd: absolute(settings.cwd) });
     try {
       const { input, shown } = await runCommand(session_id, typed);
-      if (input) await sendMessage(session_id, input);
+      if (input) await sendMessage({ ...target, session_id }, input, draft.attempt);
       if (shown) toast(shown);
+      change(() => ({ agent: query.get("agent") }));
+      go(["sessions", session_id]);
+      return Boolean(input);
     } catch (error) {
       // Else each refused try would leave an empty session. After a drop, the turn may be running.
-      const dropped = isKind(error, "disconnected");
-      begun.current = dropped ? { session_id, given: JSON.stringify(given) } : null;
-      if (!dropped) call("session.delete", { session_id }).catch(() => {});
+      if (isKind(error, "disconnected")) throw error;
+      draft.attempt.set(null);
+      if (!again) call("session.delete", { session_id }).catch(() => {});
       throw error;
     }
-    change(() => ({ agent: query.get("agent") }));
-    go(["sessions", session_id]);
   }
 
   const consent = model.data?.consent;
