@@ -403,6 +403,12 @@ async def test_what_the_browser_does_not_keep_is_not_lost_unasked(studio, host, 
     await studio.shows("What should the agent do?")
     await asks(False)
 
+    await studio.field("Message").fill("Typed in this tab")
+    await page.evaluate("localStorage['hostd.1.draft.new-session'] = '\"Typed in another\"'")
+    await asks(True)
+    await studio.field("Message").fill("")
+    await asks(False)
+
     await page.evaluate(FILL_STORAGE)
     await studio.field("Message").fill("There is no room for this draft.")
     await asks(True)

@@ -89,6 +89,10 @@ async def test_a_batch_is_submitted_as_a_file_and_steered_as_a_whole(studio, hos
     await studio.page.go_back()
     await studio.press("Run again")
     await studio.shows("as a new batch: 0.")
+    await studio.press("Cancel", studio.dialog)
+    await studio.follow("Back")
+    await expect(studio.page.get_by_text(f"Jobs: {size}")).to_have_count(2)
+    await studio.is_accessible()
 
 
 async def test_a_job_on_a_served_git_url_is_approved_and_never_rerun_by_accident(

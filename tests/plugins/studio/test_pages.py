@@ -146,6 +146,11 @@ async def test_an_agent_is_made_edited_restored_and_tried_out(studio, host, mode
     await studio.shows("Looks fine.")
     assert (await host.call("session.list"))["sessions"][0]["agent"] == "reviewer"
 
+    await host.call("agent.delete", name="reviewer")
+    await studio.shows("This agent has been deleted")
+    await studio.follow("Revisions")
+    await studio.shows("Restore revision")
+
 
 async def test_resources_are_added_read_and_removed(studio, host):
     (script := host.workspace / "server.py").write_text(SERVER)
@@ -223,6 +228,9 @@ async def test_a_provider_is_added_keyed_and_tested_and_policy_is_edited(studio,
     await studio.open("settings")
     await studio.press("Add a provider")
     await studio.field("Name").fill("my.lab")
+    await studio.field("Base URL").fill(model.url.removeprefix("http://"))
+    await studio.press("Save", studio.dialog)
+    await expect(studio.dialog.get_by_role("alert")).to_contain_text("http://")
     await studio.field("Base URL").fill(model.url)
     await studio.field("Name of its key").fill("LAB_KEY")
     await studio.confirm("Save")

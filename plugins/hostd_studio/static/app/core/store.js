@@ -9,7 +9,13 @@ const unsaved = new Map();
 
 /** What the user has entered, and a reload would lose. The browser asks first. */
 const atRisk = new Set();
-addEventListener("beforeunload", (event) => atRisk.size > 0 && event.preventDefault());
+/** This tab's drafts, as it last wrote them. @type {Map<string, string>} */
+const written = new Map();
+addEventListener("beforeunload", (event) => {
+  // Storage may be full, or another tab may have written its own draft over one.
+  const displaced = [...written].some(([name, text]) => localStorage.getItem(name) !== text);
+  if (displaced || atRisk.size > 0) event.preventDefault();
+});
 
 /** @template T */
 export class Store {
@@ -60,13 +66,13 @@ export function stored(key, fallback) {
     // A damaged value reads as none.
   }
   store.watch((value) => {
+    if (value !== fallback && key.startsWith("draft.")) written.set(name, JSON.stringify(value));
+    else written.delete(name);
     try {
-      setAtRisk(name, false);
       if (value === fallback) localStorage.removeItem(name);
       else localStorage.setItem(name, JSON.stringify(value));
     } catch {
       // With storage full, the value lasts as long as the page.
-      setAtRisk(name, key.startsWith("draft."));
     }
   });
   return store;
@@ -122,6 +128,7 @@ export function useAtRisk(risked) {
 export function forgetDrafts() {
   unsaved.clear();
   atRisk.clear();
+  written.clear();
   for (const name of Object.keys(localStorage)) {
     if (name.startsWith(`${PREFIX}draft.`)) localStorage.removeItem(name);
   }

@@ -29,8 +29,10 @@ export function Schedules() {
     return html`<article class="stack schedule" key=${name} aria-label=${name}>
       <div class="row wrap">
         <div class="row wrap grow heading"><strong>${name}</strong><code>${cron}</code><small>${time_zone}</small></div>
-        <a class="button quiet" href=${link([...LIST, name])}>${t("Edit")}</a>
-        <${Actions} name=${name} onRemoved=${listed.reload} />
+        <div class="row">
+          <a class="button quiet" href=${link([...LIST, name])}>${t("Edit")}</a>
+          <${Actions} name=${name} onRemoved=${listed.reload} />
+        </div>
       </div>
       <span class="clip">${job.task}</span>
       <small class="clip">${tilde(job.repo ?? job.cwd)}</small>

@@ -65,8 +65,18 @@ export function Session({ id, tab }) {
         ${t("This session's folder was renamed or deleted.")}
       <//>`
     }
+    ${session.agent && html`<${DeletedAgent} name=${session.agent} />`}
     <${Tabbed} base=${["sessions", id]} chosen=${tab} views=${views} />
   `;
+}
+
+/** A session cannot go on without its agent. @param {{name: string}} props */
+function DeletedAgent({ name }) {
+  const listed = useQuery("agent.list", {}, { on: ["agent."] });
+  if (!listed.data?.deleted.includes(name)) return null;
+  return html`<${Notice} action=${html`<a href=${link(["agents", name, "revisions"])}>${t("Revisions")}</a>`}>
+    ${t("This agent has been deleted. Restore a revision to bring it back.")}
+  <//>`;
 }
 
 /**
