@@ -45,12 +45,15 @@ _RESULT = re.compile(
 )
 _PATCHED_FILE = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to): (.+)")
 _UNSEEN = "Denied: hostd cannot tell that this command would stay in the sandbox."
+_UNSAFE_PATCH = "Not applied: Codex could lose data with this patch. Call the patch tool with it."
 _STOPPED = "It was still running when the turn ended, and was stopped."
 
 
 @dataclass(slots=True)
 class _RunningAction:
     started: ToolStarted
+    refusal: str
+    """Why Codex may not run it, whatever the gate would say. Empty if it may."""
     asked: bool = False
     output: list[str] = field(default_factory=list)
     streamed: int = 0
@@ -89,9 +92,9 @@ class CodexActions:
         if call.name == EXEC:
             return not self._needs_hostds_shell(asked)
         is_patch = self.possible and call.name == PATCH
-        return is_patch and not _could_lose_data(
-            str(asked.get("input", call.arguments)), self._turn.cwd
-        )
+        files = _PATCHED_FILE.findall(str(asked.get("input", call.arguments)))
+        added = [self._turn.cwd / name.strip() for action, name in files if action == "Add File"]
+        return is_patch and not _could_lose_data(len(files), added)
 
     async def run_by_hostd(self, call: ToolCall) -> ToolResult:
         """Run a call through the gate. A command of Codex's is observed, as if Codex had run it."""
@@ -118,7 +121,7 @@ class CodexActions:
         self._known.add(item["id"])
         call = self.claim(item["id"])
         started = _command(item, call) if "command" in item else _patch(item, call, self._turn.cwd)
-        self._open[item["id"]] = _RunningAction(started)
+        self._open[item["id"]] = _RunningAction(started, _refusal(item, started, self._turn.cwd))
         self._turn.emit(started)
 
     async def decide(self, question: Json) -> bool:
@@ -131,8 +134,8 @@ class CodexActions:
             return False
         action.asked = True
         started = action.started
-        if started.effects.escalate:
-            authorization = Authorization(False, _UNSEEN)
+        if action.refusal:
+            authorization = Authorization(False, action.refusal)
         else:
             authorization = await self._turn.authorize(
                 started.call_id, started.tool, started.arguments, started.effects
@@ -226,11 +229,19 @@ def read_command(line: str) -> tuple[str, ...] | str:
     return argv[2] if plain else argv
 
 
-def _could_lose_data(patch: str, cwd: Path) -> bool:
+def _could_lose_data(paths: int, added: list[Path]) -> bool:
     """Codex replaces a file that is in the way, and does not undo a patch that fails midway."""
-    files = _PATCHED_FILE.findall(patch)
-    added = (cwd / name.strip() for action, name in files if action == "Add File")
-    return len(files) > 1 or any(map(os.path.lexists, added))
+    return paths > 1 or any(map(os.path.lexists, added))
+
+
+def _refusal(item: Json, started: ToolStarted, cwd: Path) -> str:
+    """Check what hostd could not take over: a patch under a login, or one inside a command."""
+    if started.tool == SHELL:
+        return _UNSEEN if started.effects.escalate else ""
+    changes = item["changes"]
+    paths = sum(2 if change["kind"].get("move_path") else 1 for change in changes)
+    added = [cwd / change["path"] for change in changes if change["kind"]["type"] == "add"]
+    return _UNSAFE_PATCH if _could_lose_data(paths, added) else ""
 
 
 def _leaves_sandbox(asked: Json) -> bool:

@@ -23,7 +23,7 @@ PATCH = "apply_patch"
 """Codex takes this tool's patch as bare text, which only OpenAI's models can send."""
 
 SPARE_PATCH = "hostd_patch"
-"""The name of hostd's patch tool when Codex also offers its own, which cannot work."""
+"""The name of hostd's patch tool when Codex also offers its own, which cannot be removed."""
 
 LOGIN_ORIGIN = "codex-login"
 """The origin of a message's `phase`, which tells commentary from a final answer."""

@@ -26,7 +26,6 @@ from runtime_bridge import (
     read_text,
 )
 
-from .actions import CodexActions
 from .configuration import PROVIDER
 from .failures import error_text
 from .gateway import ModelEndpoint, dynamic_tool
@@ -69,12 +68,12 @@ class LoginBackend:
     """A thread's model backend when Codex calls OpenAI with the user's login.
 
     Newer models call tools from inside scripts, where hostd cannot see a request to leave the
-    sandbox. So hostd's shell replaces Codex's here.
+    sandbox. So hostd's shell replaces Codex's here. So does its patch tool, since hostd sees
+    Codex's patches too late to take over one that could lose data.
     """
 
-    def __init__(self, turn: Turn, actions: CodexActions) -> None:
+    def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        self._actions = actions
         self._reasoning: list[str] = []
         self._retries = 0
 
@@ -82,7 +81,7 @@ class LoginBackend:
         tools = [dynamic_tool(tool) for tool in self._turn.tools() if tool.name != PATCH]
         instructions = [self._turn.instructions, prompt("login")]
         for tool in self._turn.tools():
-            if tool.name == PATCH and not self._actions.possible:
+            if tool.name == PATCH:
                 tools.append(dynamic_tool(tool) | {"name": SPARE_PATCH})
                 instructions.append(prompt("patch"))
         return {

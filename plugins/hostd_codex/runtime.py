@@ -53,7 +53,7 @@ class Codex:
             turn.emit(Progress("Waiting for a free Codex server"))
         async with self._pool.lease(self._launch(turn, login)) as lease:
             actions = CodexActions(turn, possible=await self._can_act(turn, lease.server))
-            model = LoginBackend(turn, actions) if login else await self._gateway(turn, actions)
+            model = LoginBackend(turn) if login else await self._gateway(turn, actions)
             thread = Thread(turn, lease, actions, model)
             try:
                 await thread.run()

@@ -146,3 +146,23 @@ async def test_a_session_stays_with_what_answered_it(login_host, model, codex_fi
         auth.unlink()
         assert (await host.run("Go.", late))["error_kind"] == "auth"
     assert len(asked) == 2
+
+
+@pytest.mark.slow
+async def test_a_patch_replaces_no_file_and_is_never_half_applied(login_host, model, codex_files):
+    (codex_files / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
+    update = "@@", "-a", "+new"
+    model.script(
+        patch("*** Add File: b", "+new"),
+        patch("*** Update File: a", "*** Move to: b", *update),
+        patch("*** Update File: a", *update, "*** Add File: b/inside", "+new"),
+        patch("*** Add File: c", "+c", "*** Add File: d", "+d", tool="hostd_patch"),
+        "Done.",
+    )
+    async with login_host() as host:
+        for name in "ab":
+            (host.workspace / name).write_text(f"{name}\n")
+        assert (await host.run("Go."))["text"] == "Done."
+    assert [(host.workspace / name).read_text() for name in "ab"] == ["a\n", "b\n"]
+    assert [(host.workspace / name).read_text() for name in "cd"] == ["c\n", "d\n"]
+    assert "hostd_patch" in model.requests[0].tools
