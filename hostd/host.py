@@ -25,6 +25,7 @@ from .gate.git_watch import GitWatch
 from .gate.known_secrets import KnownSecrets
 from .gate.limits import LimitsResolver
 from .gate.policy_service import PolicyService
+from .gate.project_guard import ProjectGuard
 from .gate.questions import QuestionQueue
 from .gate.sandboxing import Sandboxing
 from .gate.session_secrets import SessionSecrets
@@ -204,7 +205,10 @@ class Host:
         )
         questions = QuestionQueue()
         session_secrets = SessionSecrets(credentials)
-        gate = Gate(registry, authorizer, audit, git_watch, sandboxing, questions, session_secrets)
+        guard = ProjectGuard(home, authorizer, audit, sandboxing)
+        gate = Gate(
+            registry, authorizer, audit, git_watch, guard, sandboxing, questions, session_secrets
+        )
 
         # Turns
         turns = self._turns

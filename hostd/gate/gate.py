@@ -74,6 +74,7 @@ class Gate:
         authorizer: Authorizer,
         audit: AuditTrail,
         git_watch: GitWatch,
+        guard: ProjectGuard,
         sandboxing: Sandboxing,
         questions: QuestionQueue,
         secrets: SessionSecrets,
@@ -82,7 +83,7 @@ class Gate:
         self._authorizer = authorizer
         self._audit = audit
         self._git_watch = git_watch
-        self._guard = ProjectGuard(authorizer, audit, sandboxing)
+        self._guard = guard
         self._sandboxing = sandboxing
         self._questions = questions
         self._secrets = secrets

@@ -2,10 +2,11 @@
 
 It learns the secrets in .env files and key files, so that they are masked. And where the kernel
 cannot protect git's hooks and config, or a writable home from new dotfiles, it sets a change aside
-until the user approves it.
+until the user approves it. If the Host is killed first, the next call in the project does that.
 """
 
 import os
+import stat
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,10 +18,12 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import anyio
 import anyio.to_thread
 
-from runtime_bridge import Action, Process, RuntimeBridge
+from runtime_bridge import Action, Process, RuntimeBridge, is_within
 from runtime_bridge.kernel import Scope
 
 from ..audit.trail import AuditTrail
+from ..home import Home
+from ..policy.store import project_file
 from ..policy.verdicts import PolicyVerdict
 from ..sessions.session import Session
 from . import env_files, git_controls, secret_files
@@ -29,11 +32,13 @@ from .call_environment import CallEnvironment, shown
 from .git_controls import SetAside, Snapshot
 from .project_scan import ENV_FILE, MAX_FOLDERS, ProjectScanner
 from .sandboxing import Sandboxing
+from .watch_journal import HEARTBEAT, Baseline, WatchJournal, abandoned
 
 INTERVAL = 0.25
 """Seconds between two looks during a background command, or more if a look is slow."""
 
 _MAX_SHARE_OF_TIME = 0.1
+_CLOCK_TICK_NS = 20_000_000  # by which a file's time may lag
 _MAX_NAMED = 10
 _TOO_LARGE = (
     "[{root} has more than {limit:,} folders, and only the nearest are searched. In the others,"
@@ -48,9 +53,12 @@ class _Root:
     """The accepted state of the git controls below one folder. All who work there share it."""
 
     path: Path
+    journals: Path
     accepted: Snapshot = field(default_factory=dict)
     blind_before: int = 0
     """If the first search was cut short, its time: what is older may have been missed."""
+    began: int = 0
+    """A little before the first search. A later Host may see more files, and spares older ones."""
     approved: set[Path] = field(default_factory=set)
     """Files that an approved patch is about to write."""
     watches: set["ProjectWatch"] = field(default_factory=set)
@@ -60,7 +68,10 @@ class _Root:
 class ProjectGuard:
     """Starts the watches on projects, and holds what they share."""
 
-    def __init__(self, authorizer: Authorizer, audit: AuditTrail, sandboxing: Sandboxing) -> None:
+    def __init__(
+        self, home: Home, authorizer: Authorizer, audit: AuditTrail, sandboxing: Sandboxing
+    ) -> None:
+        self._home = home
         self.authorizer = authorizer
         self.audit = audit
         self.scanner = ProjectScanner()
@@ -76,7 +87,7 @@ class ProjectGuard:
         limits, effects = env.limits, action.effects
         own = (path for path in limits.writable if path not in (limits.temp, limits.cache))
         paths = dict.fromkeys((env.context.project, *own))
-        roots = [self._roots.setdefault(path, _Root(path)) for path in paths]
+        roots = [self._root(path) for path in paths]
         trusted = limits.mode == "danger-full-access" or (unsandboxed and not effects.writes)
         mounted = effects.kind == "command" and await self._sandboxing.enforces_read_only()
         protected = {path: _inode(path) for path in limits.read_only if mounted}
@@ -84,13 +95,22 @@ class ProjectGuard:
         during.defer(watch.close)
         for root in roots:
             async with root.lock:
+                if not root.watches:
+                    await watch.finish_abandoned(root)
+                    root.began = time.time_ns() - _CLOCK_TICK_NS
                 files, complete = await watch.look(root)
                 if not root.watches:
                     root.accepted, root.approved = files, set()
                     root.blind_before = 0 if complete else time.time_ns()
                 root.watches.add(watch)
                 root.approved.update(effects.writes if unsandboxed else ())
+        watch.keep_journals(RuntimeBridge(during))
         return watch
+
+    def _root(self, path: Path) -> _Root:
+        if (root := self._roots.get(path)) is None:
+            root = self._roots[path] = _Root(path, project_file(self._home, path, "watches"))
+        return root
 
     def note_too_large(self, session: Session, root: Path) -> None:
         """Tell a session, once, that a part of a folder is not watched."""
@@ -123,14 +143,37 @@ class ProjectWatch:
     """The user let the action out of the sandbox, so its changes stand."""
     _polled: bool = False
     _pending: list[SetAside] = field(default_factory=list)
+    _inherited: bool = False
+    """Some of the pending changes are from a Host that was killed."""
+    _journals: dict[_Root, WatchJournal] = field(default_factory=dict)
 
     def prolonged(self, owner: RuntimeBridge) -> "ProjectWatch":
         """A watch for what outlives the call. Make it before the process, so that it ends after."""
-        watch = replace(self, _pending=[], _polled=True)
+        watch = replace(self, _pending=[], _polled=True, _inherited=False, _journals={})
         for root in () if self.trusted else self._roots:
             root.watches.add(watch)
         owner.defer(watch.close)
+        watch.keep_journals(owner)
         return watch
+
+    def keep_journals(self, owner: RuntimeBridge) -> None:
+        """Leave what a later Host needs to finish this watch, until its last look."""
+        if not self.trusted:
+            roots = (r for r in self._roots if is_within(r.path, self._env.limits.writable))
+            self._journals = {root: WatchJournal(root.journals) for root in roots}
+        if self._journals:
+            self._write_journals()
+            owner.every(HEARTBEAT, lambda: [each.touch() for each in self._journals.values()])
+
+    async def finish_abandoned(self, root: _Root) -> None:
+        """Take the last look of each watch whose Host was killed."""
+        for baseline, ended in abandoned(root.journals):
+            root.accepted, root.approved = baseline.accepted, set()
+            root.blind_before = baseline.blind_before
+            files, _ = await self.look(root)
+            in_time = {path: new for path, new in files.items() if new.changed <= ended}
+            self._compare(root, in_time, baseline.writable, baseline.protected)
+            root.accepted, self._inherited = {}, bool(self._pending)
 
     async def poll(self, owner: RuntimeBridge, process: Process | None = None) -> None:
         """Keep looking until the process has ended, or else until `owner` closes."""
@@ -148,7 +191,11 @@ class ProjectWatch:
 
     async def close(self) -> None:
         """Look a last time."""
-        await self._sweep(last=True)
+        try:
+            await self._sweep(last=True)
+        finally:
+            while self._journals:
+                self._journals.popitem()[1].close()
         if self._polled and (changes := self._take_pending()):
             self._env.session.notes.append(_still_aside(changes, ""))
 
@@ -193,16 +240,36 @@ class ProjectWatch:
                     if self.trusted:
                         root.accepted = files
                     elif last or not any(watch.trusted for watch in root.watches):
-                        self._compare(root, files)
+                        self._compare(root, files, self._env.limits.writable, self._mounted())
             finally:
                 if last:
                     root.watches.discard(self)
+                    if journal := self._journals.pop(root, None):
+                        journal.close()
+        self._write_journals()
 
-    def _compare(self, root: _Root, files: Snapshot) -> None:
-        writable = self._env.limits.writable
+    def _write_journals(self) -> None:
+        limits = self._env.limits
+        for root, journal in self._journals.items():
+            protected = self._mounted()
+            accepted = {
+                # A dotfile may hold secrets, and only that it exists is compared.
+                path: replace(old, data=b"")
+                if path.parent in limits.homes and not stat.S_ISLNK(old.mode)
+                else old
+                for path, old in root.accepted.items()
+                if not is_within(path, protected)
+            }
+            journal.write(
+                Baseline(accepted, root.blind_before or root.began, limits.writable, protected)
+            )
+
+    def _compare(
+        self, root: _Root, files: Snapshot, writable: Sequence[Path], protected: Sequence[Path]
+    ) -> None:
         for path, new in files.items():
             old = root.accepted.get(path)
-            if new == old or not self._could_change(path):
+            if new == old or not is_within(path, writable) or is_within(path, protected):
                 continue
             missed = old is None and new.changed < root.blind_before
             if (
@@ -226,11 +293,9 @@ class ProjectWatch:
             record = {"call_id": self._action.call_id, "file": path, "kept_at": change.kept_at}
             self._guard.audit.note("set_aside", self._env.identity | record, self._env.mask)
 
-    def _could_change(self, path: Path) -> bool:
-        return any(map(path.is_relative_to, self._env.limits.writable)) and not any(
-            path.is_relative_to(above) and inode and inode == _inode(above)
-            for above, inode in self._protected.items()
-        )
+    def _mounted(self) -> list[Path]:
+        """The paths that the kernel still protects."""
+        return [path for path, inode in self._protected.items() if inode and inode == _inode(path)]
 
     def _take_pending(self) -> list[SetAside]:
         changes, self._pending = self._pending, []
@@ -245,7 +310,9 @@ class ProjectWatch:
 
     async def _ask(self, env: CallEnvironment, changes: list[SetAside]) -> str:
         names = _listed([change.path for change in changes])
-        reason = f"It changed {names}, which a program would run or obey outside the sandbox."
+        who = "It, or a command that ran when hostd was killed," if self._inherited else "It"
+        self._inherited = False
+        reason = f"{who} changed {names}, which a program would run or obey outside the sandbox."
         question = {**shown(self._action), "diff": "".join(change.diff for change in changes)}
         verdict = await self._guard.authorizer.ask_midway(
             env, question, PolicyVerdict("ask", reason)
@@ -261,6 +328,7 @@ class ProjectWatch:
                     left.pop()
                     for root in self._roots:
                         root.accepted[change.path] = change.wanted
+        self._write_journals()
         if left:
             return _still_aside(left, "A file changed while the approval waited.")
         return f"[The user approved the change to {names}.]"

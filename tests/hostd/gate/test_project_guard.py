@@ -1,12 +1,18 @@
 """Nothing that a command leaves in git's files runs later, unless the user approves it."""
 
 import os
+import signal
 import subprocess
+import sys
+import time
+from contextlib import suppress
 
+import anyio
 import pytest
 
+from hostd.client import Client, ClientError
 from hostd.gate import project_scan
-from hostd.testing import Call
+from hostd.testing import Call, ScratchHost
 from runtime_bridge.kernel import git_config
 
 COMMIT = "git -c user.name=T -c user.email=t@example.invalid commit -q --allow-empty -m a"
@@ -180,3 +186,68 @@ async def test_a_session_hears_once_that_a_project_is_too_large_to_search(desk, 
     first = await desk.shell("mkdir $(seq 20)")
     assert str(desk.host.workspace) in first["output"]
     assert (await desk.shell("echo again"))["output"] == "again\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["shell", "background_start"])
+async def test_a_change_is_set_aside_also_if_the_host_was_killed_before_it_looked(
+    tmp_path, model, tool
+):
+    async with ScratchHost(tmp_path, model) as host:
+        folder, session = host.workspace, await host.session(approvals="deny")
+    as_the_user(folder, "git init -q; git init -q inner; git init -q users")
+    os.mkfifo(folder / "planted")
+    os.mkfifo(folder / "go")
+    line = f"echo up; read < go; cd inner; {HOOK.format('.git/hooks/pre-commit')}"
+    call = {"name": tool, "arguments": {"command": f"{line}; echo > ../planted; sleep 600"}}
+    env = os.environ | {"HOSTD_HOME": str(host.home)}
+    async with await anyio.open_process(
+        [sys.executable, "-m", "hostd", "serve"], env=env
+    ) as daemon:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(call_when_up, host.home, {"session_id": session, **call})
+                async with await anyio.open_file(folder / "go", "w") as go:
+                    daemon.send_signal(signal.SIGSTOP)
+                    await go.write("\n")
+                await anyio.Path(folder / "planted").read_text()
+                tasks.cancel_scope.cancel()
+        finally:
+            daemon.kill()
+    assert (folder / "inner/.git/hooks/pre-commit").exists()
+
+    async with ScratchHost(tmp_path, model) as host:
+        call = {"name": "shell", "arguments": {"command": "true"}}
+        result = await host.call("tool.call", session_id=session, **call)
+        assert "pre-commit.1.set-aside" in result["output"]
+        assert not runs_later(folder / "inner")
+        as_the_user(folder / "users", HOOK.format(".git/hooks/pre-commit"))
+        await host.call("tool.call", session_id=session, **call)
+        assert runs_later(folder / "users")
+    assert list(host.home.glob("projects/*/watches/*")) == []
+
+
+async def call_when_up(home, params):
+    while True:
+        with suppress(ClientError):
+            async with Client(home, start=False) as client:
+                await client.call("tool.call", params)
+                return
+        await anyio.sleep(0.05)
+
+
+@pytest.mark.slow
+async def test_what_the_user_changed_after_the_host_died_stays(desk):
+    folder = desk.host.workspace
+    as_the_user(folder, "git init -q inner")
+    os.mkfifo(folder / "go")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(desk.shell, "cat go")
+        async with await anyio.open_file(folder / "go", "w"):
+            (journal,) = desk.host.home.glob("projects/*/watches/*")
+            left = journal.read_bytes()
+    journal.write_bytes(left)
+    os.utime(journal, (0, time.time() - 60))
+    as_the_user(folder / "inner", HOOK.format(".git/hooks/pre-commit"))
+    await desk.shell("true")
+    assert (runs_later(folder / "inner"), journal.exists()) == (True, False)
