@@ -163,7 +163,7 @@ class ProjectWatch:
             self._journals = {root: WatchJournal(root.journals) for root in roots}
         if self._journals:
             self._write_journals()
-            owner.every(HEARTBEAT, lambda: [each.touch() for each in self._journals.values()])
+            owner.every(HEARTBEAT, self._touch_journals)
 
     async def finish_abandoned(self, root: _Root) -> None:
         """Take the last look of each watch whose Host was killed."""
@@ -247,6 +247,10 @@ class ProjectWatch:
                     if journal := self._journals.pop(root, None):
                         journal.close()
         self._write_journals()
+
+    def _touch_journals(self) -> None:
+        for journal in self._journals.values():
+            journal.touch()
 
     def _write_journals(self) -> None:
         limits = self._env.limits
