@@ -12,6 +12,7 @@ import stat
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from enum import IntFlag, auto
 
 from runtime_bridge import Confinement, SandboxStatus
@@ -84,10 +85,16 @@ class Landlock:
         for path, access in _grants(command):
             _grant(ruleset, path, access & self._handled)
         wanted = seccomp.FilterOptions(
-            self._brokered, command.network, guard_truncation=self.abi < 3, shared_processes=True
+            self._brokered,
+            command.network,
+            guard_truncation=self.abi < 3,
+            shared_processes=True,
+            broker_attributes=self._brokered,
         )
         program = seccomp.program(platform.machine(), wanted)
-        reach = command.reach(shared, lent) if self._brokered else None
+        reach = None
+        if self._brokered:
+            reach = replace(command.reach(shared, lent), read_only=command.dotfiles)
         confinement = Confinement(
             landlock_ruleset=ruleset, seccomp_filter=program, reach=reach, quota=command.quota
         )
@@ -95,7 +102,8 @@ class Landlock:
 
     def _gaps(self) -> Iterator[str]:
         yield "git's hooks and config can be changed (the gate sets that aside), and so can .hostd"
-        yield "the mode, owner and times of files outside the workspace can be changed"
+        if not self._brokered:
+            yield "the mode, owner and times of files outside the workspace can be changed"
         yield "the names of the files in an unreadable folder can be listed"
         yield "where a settings file in the home holds a token, HOME is a view of the home"
         yield "/tmp is read-only, so programs have to use $TMPDIR"

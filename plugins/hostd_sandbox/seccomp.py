@@ -14,21 +14,32 @@ NUMBERS: dict[str, tuple[int, int | None]] = {  # on x86-64, on arm64
     "add_key": (248, 217),
     "bpf": (321, 280),
     "chmod": (90, None),
+    "chown": (92, None),
     "connect": (42, 203),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),
     "fchmodat2": (452, 452),
+    "fchown": (93, 55),
+    "fchownat": (260, 54),
+    "fremovexattr": (199, 16),
+    "fsetxattr": (190, 7),
+    "futimesat": (261, None),
     "io_uring_setup": (425, 425),
     "ioctl": (16, 29),
     "keyctl": (250, 219),
     "kill": (62, 129),
+    "lchown": (94, None),
     "listen": (50, 201),
+    "lremovexattr": (198, 15),
+    "lsetxattr": (189, 6),
     "open": (2, None),
     "open_by_handle_at": (304, 265),
     "openat": (257, 56),
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
     "prlimit64": (302, 261),
+    "removexattr": (197, 14),
+    "removexattrat": (466, 466),
     "rename": (82, None),
     "renameat": (264, 38),
     "request_key": (249, 218),
@@ -36,10 +47,15 @@ NUMBERS: dict[str, tuple[int, int | None]] = {  # on x86-64, on arm64
     "sendmmsg": (307, 269),
     "sendmsg": (46, 211),
     "sendto": (44, 206),
+    "setxattr": (188, 5),
+    "setxattrat": (463, 463),
     "socket": (41, 198),
     "socketpair": (53, 199),
     "truncate": (76, 45),
     "userfaultfd": (323, 282),
+    "utime": (132, None),
+    "utimensat": (280, 88),
+    "utimes": (235, None),
 }
 
 # Linux's values, which are the same on both architectures.
@@ -51,6 +67,11 @@ _MSG_FASTOPEN, _NEW_LISTENER, _SETUID = 0x20000000, 1 << 3, 0o4000
 _O_TRUNC, _O_ACCMODE = 0o1000, 0o3
 _X32_CALLS, _ALL_BITS = 0x40000000, 0xFFFFFFFF
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_ATTRIBUTE_CALLS = (
+    *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat"),
+    *("utime", "utimes", "futimesat", "utimensat"),
+    *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
+)
 
 Test = tuple[int, int, int]
 """The low 32 bits of an argument, a mask, and the value that they must give."""
@@ -71,6 +92,8 @@ class FilterOptions:
     """There is no pid namespace, so the user's other processes are visible."""
     broker_renames: bool = False
     """Show renames to the broker, which changes git's read-only config on git's behalf."""
+    broker_attributes: bool = False
+    """Have the broker change modes, owners and times, which Landlock does not restrict."""
 
 
 @cache
@@ -112,6 +135,9 @@ def _kernel_rules(wanted: FilterOptions) -> Iterator[Rule]:
     if wanted.broker_renames:
         yield "rename", ASK_BROKER
         yield "renameat", ASK_BROKER
+    if wanted.broker_attributes:
+        yield from ((name, ASK_BROKER) for name in _ATTRIBUTE_CALLS)
+        yield from ((name, ABSENT) for name in ("setxattrat", "removexattrat"))
     if wanted.shared_processes:  # a limit of no CPU time kills as surely as a signal
         yield "prlimit64", ALLOW, _is(0, 0)
         yield "prlimit64", DENY

@@ -32,6 +32,7 @@ _INODE = struct.Struct("=Q")
 _RECEIVE, _RESPOND, _STILL_WAITING, _ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _REPLACE_FD = 1
 _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438  # on every architecture
+_SYS_CONNECT = (42, 203)
 _SYS_LISTEN = (50, 201)  # x86-64 and arm64; neither number is `connect` on the other
 _SYS_RENAME, _SYS_RENAMEAT = 82, (264, 38)  # none of them is brokered on the other architecture
 _CONTINUE, _MAX_PATH = 1, 4096
@@ -128,14 +129,16 @@ def serve(listener: int, broker: "Broker | None", exec_calls: "ExecCalls | None"
                 _thread.start_new_thread(exec_calls.answer, (call,))
             elif broker and call.number in (_SYS_RENAME, *_SYS_RENAMEAT):
                 call.answer(broker.rename(call))
-            elif broker:
+            elif broker and call.number in (*_SYS_CONNECT, *_SYS_LISTEN):
                 _thread.start_new_thread(broker.answer, (call,))
+            elif broker:
+                call.answer(broker.change_attributes(call))
         except RuntimeError:
             call.answer(errno.EAGAIN)
 
 
 class Broker:
-    """Answers one tree's calls about sockets, and its renames.
+    """Answers one tree's calls about sockets, its renames, and its changes to files' attributes.
 
     `reach` has the fields of `Reach`, and `tmp` is the folder that the tree sees as /tmp, if any.
     """
@@ -147,6 +150,7 @@ class Broker:
         self._proxy_port: int = reach["proxy_port"]
         self._folders: list[bytes] = reach["folders"]
         self._except_folders: list[bytes] = reach["except_folders"]
+        self._read_only: list[bytes] = reach["read_only"]
         self._reserved_ports: list[int] = reach["reserved_ports"]
         self._servers: int | None = reach["servers"]
         self._tmp = tmp
@@ -187,6 +191,24 @@ class Broker:
         except (OSError, OverflowError):
             pass
         return None
+
+    def change_attributes(self, call: SystemCall) -> int:
+        """Make a call such as `chmod`, if its file may be written. Return its errno."""
+        try:
+            if TYPE_CHECKING:
+                from . import _attributes
+            else:  # most commands make no such call
+                import _attributes
+            _attributes.change(call, self._may_write)
+        except Exception as error:
+            return getattr(error, "errno", None) or errno.EINVAL
+        return 0
+
+    def _may_write(self, path: bytes) -> bool:
+        """Of the writable and the read-only folders around a path, the nearest decides."""
+        around = (each for each in (*self._read_only, *self._folders) if _within(path, [each]))
+        nearest = max(around, key=len, default=None)
+        return nearest in self._folders and not _within(path, self._except_folders)
 
     def _listen(self, theirs: socket.socket, backlog: int) -> None:
         if theirs.family == socket.AF_UNIX:

@@ -52,8 +52,10 @@ class Reach:
     proxy_port: int = 0
     """An HTTP proxy on 127.0.0.1. Connections to other local servers are tunnelled through it."""
     folders: Sequence[os.PathLike[str]] = ()
-    """The folders whose unix sockets it may connect to."""
+    """The folders whose unix sockets it may connect to, and whose files' attributes it may set."""
     except_folders: Sequence[os.PathLike[str]] = ()
+    read_only: Sequence[str] = ()
+    """Paths in `folders` whose attributes stay as they are."""
     git_configs: Sequence[os.PathLike[str]] = ()
     """Read-only config files, to which the broker makes the harmless changes that git asks for."""
     servers: int | None = None

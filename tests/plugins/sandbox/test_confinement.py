@@ -42,6 +42,64 @@ async def test_writes_stay_in_the_repository_its_roots_temp_and_cache(each_box):
     assert [(file.name, file.read_text()) for file in box.outside.iterdir()] == [("kept", "kept")]
 
 
+def attribute_changes(file):
+    opened, folder = f"os.open('{file}', os.O_RDONLY)", f"os.open('{file.parent}', os.O_RDONLY)"
+    return {
+        "mode": f"os.chmod('{file}', 0o640)",
+        "mode by descriptor": f"os.chmod({opened}, 0o641)",
+        "mode through /proc": f"os.chmod('/proc/self/fd/%d' % {opened}, 0o642)",
+        "mode from a folder": f"os.chmod('{file.name}', 0o644, dir_fd={folder})",
+        "mode through a link": "os.chmod('link', 0o664)",
+        "owner": f"os.chown('{file}', -1, os.getgid())",
+        "owner by descriptor": f"os.chown({opened}, os.getuid(), -1)",
+        "times of now": f"os.utime('{file}')",
+        "times by descriptor": f"os.utime({opened}, (1, 2))",
+        "times": f"os.utime('{file}', ns=(3, 4_000_000_005))",
+    }
+
+
+async def test_a_files_mode_owner_and_times_can_be_changed_only_where_it_can_be_written(box):
+    (kept := box.outside / "kept").touch(0o600)
+    (link := box.repo / "link").symlink_to(kept)
+    before = kept.stat()
+    tries = attribute_changes(kept) | {
+        "attribute": f"os.setxattr('{kept}', 'user.a', b'b')",
+        "the link itself": "os.utime('link', (6, 7), follow_symlinks=False)",
+        "the link's owner": "os.lchown('link', -1, os.getgid())",
+        "a missing file": "os.chmod('missing', 0o600)",
+    }
+    assert await box.attempts(tries) == {"the link itself", "the link's owner"}
+    assert (kept.stat(), link.lstat().st_mtime) == (before, 7)
+
+    link.unlink()
+    (own := box.repo / "own").touch(0o600)
+    link.symlink_to(own)
+    assert await box.attempts(tries := attribute_changes(own), mode="read-only") == set()
+    assert await box.attempts(tries) == set(tries)
+    await box.works("cp -a own copy; touch /dev/null")
+    for status in (own.stat(), (box.repo / "copy").stat()):
+        assert (status.st_mode & 0o777, status.st_mtime_ns) == (0o664, 4_000_000_005)
+
+
+async def test_a_dotfile_in_a_writable_home_keeps_its_mode(box):
+    for name in (".netrc", ".editorconfig", "notes"):
+        (box.user / name).touch(0o600)
+    await box.run("chmod 666 .netrc .editorconfig notes", cwd=box.user)
+    changed = [file.name for file in box.user.iterdir() if file.stat().st_mode & 0o777 == 0o666]
+    assert changed == ["notes"]
+
+
+async def test_extended_attributes_work_in_the_workspace(box):
+    (own := box.repo / "own").touch()
+    try:
+        os.setxattr(own, "user.old", b"")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+    source = "os.setxattr('own', 'user.new', b'a\\0b'); os.removexattr('own', 'user.old')"
+    await box.python(f"import os; {source}")
+    assert (os.getxattr(own, "user.new"), "user.old" in os.listxattr(own)) == (b"a\0b", False)
+
+
 async def test_read_only_leaves_only_the_temp_folder_writable(box):
     tries = {"repo": "open('new', 'w')", "temp": "open(os.environ['TMPDIR'] + '/new', 'w')"}
     assert await box.attempts(tries, mode="read-only") == {"temp"}

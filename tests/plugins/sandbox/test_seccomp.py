@@ -78,5 +78,6 @@ def test_the_numbers_are_those_of_the_kernels_headers(column, header):
         pytest.skip(f"{file} is missing: apt-get install linux-libc-dev")
     known = dict(re.findall(r"#define __NR(?:3264)?_(\w+)\s+(\d+)", file.read_text()))
     known.setdefault("fchmodat2", "452")  # Linux 6.6
+    known = {"setxattrat": "463", "removexattrat": "466"} | known  # Linux 6.13
     ours = {name: numbers[column] for name, numbers in NUMBERS.items()}
     assert ours == {name: int(known[name]) if name in known else None for name in ours}
