@@ -58,6 +58,8 @@ def test_unloads_under_an_open_page_leave_nothing(page, daemon, scaled, measure)
 
     daemon.call("plugin.unload", name="studio")
     wait_until(lambda: "LISTEN" not in held())
+    # The page asks for this check. SQLite keeps its descriptor for reuse while a database is open.
+    daemon.call("host.health")
     baseline = held()
     errors = errors_of(page)
     for number in range(scaled(20, at_least=2)):
