@@ -37,7 +37,9 @@ class Download:
     async def run(self) -> None:
         """Relay the response to its end, or to a switch of protocols."""
         while isinstance(head := await self._server.receive(), h11.InformationalResponse):
-            await self._client.send(forwarded_response(head, self._scrub))
+            # An HTTP/1.0 client would take an interim answer for the final one.
+            if head.status_code == 101 or self._client.state.their_http_version != b"1.0":
+                await self._client.send(forwarded_response(head, self._scrub))
             if head.status_code == 101:
                 return
         assert isinstance(head, h11.Response)  # h11 raises for anything else

@@ -30,7 +30,7 @@ _DESCRIBE_THE_BODY = {b"content-length", b"transfer-encoding", b"content-encodin
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _WEBSOCKET = [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
 _REASONS = {
-    400: "Bad RequestHead",
+    400: "Bad Request",
     403: "Denied by hostd's sandbox",
     431: "Request Header Fields Too Large",
     502: "Bad Gateway",

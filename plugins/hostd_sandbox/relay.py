@@ -10,7 +10,7 @@ from runtime_bridge import Forwarding, HostError
 
 from .download import Download
 from .messages import BROKEN, Headers, HttpStream, ProxyError, RequestHead, unreachable
-from .scrubbing import Scrubber
+from .scrubbing import FrameScrubber, Scrubber
 
 
 async def forward(
@@ -57,7 +57,7 @@ async def forward(
     if failure and client.state.our_state is h11.SEND_RESPONSE:
         raise failure if isinstance(failure, ProxyError) else unreachable(request, failure)
     if client.state.our_state is h11.SWITCHED_PROTOCOL:
-        await splice(client, server, Scrubber(allowed.replacements))
+        await splice(client, server, FrameScrubber(allowed.replacements))
 
 
 async def splice(client: HttpStream, server: HttpStream, scrub: Scrubber | None = None) -> None:

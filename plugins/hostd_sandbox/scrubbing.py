@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from .messages import Headers
 
+_MAX_FRAME_HEADER = 10
+
 
 class Scrubber:
     """Replaces values in a stream, also across chunks. Substitutes have their value's length."""
@@ -44,6 +46,32 @@ class Scrubber:
         """Return what was held back, at the end of the stream."""
         held, self._held = self._held, b""
         return held
+
+
+class FrameScrubber(Scrubber):
+    """Scrubs a WebSocket. It holds nothing back after a frame, which may be waiting for a reply."""
+
+    def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
+        super().__init__(replacements)
+        self._left_in_frame = 0
+        self._partial_header = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        data, end = self._partial_header + chunk, self._left_in_frame
+        while size := _frame_size(data[end : end + _MAX_FRAME_HEADER]):
+            end += size
+        self._partial_header, self._left_in_frame = data[end:], max(end - len(data), 0)
+        passed = super().feed(chunk)
+        return passed + self.finish() if end == len(data) else passed
+
+
+def _frame_size(start: bytes) -> int:
+    """Return the size of a server's frame (RFC 6455, 5.2), or 0 if its header is not whole."""
+    length = start[1] & 0x7F if start[1:] else 0
+    header = {126: 4, 127: _MAX_FRAME_HEADER}.get(length, 2)
+    if len(start) < header:
+        return 0
+    return header + (int.from_bytes(start[2:header]) if header > 2 else length)
 
 
 def _begun(data: bytes, value: bytes) -> int:

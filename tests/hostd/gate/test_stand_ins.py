@@ -366,6 +366,7 @@ async def test_an_open_network_still_swaps_and_a_websocket_passes(desk, authorit
     async def echo(connection):
         await connection.send(connection.request.headers["Authorization"])
         seen.append(connection.request.headers["Authorization"])
+        await connection.send(TOKEN[0])  # a whole message, though a secret begins the same way
         await connection.wait_closed()
 
     seen, context = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -373,14 +374,14 @@ async def test_an_open_network_still_swaps_and_a_websocket_passes(desk, authorit
     source = (
         "import os, sys; from websockets.sync.client import connect; t = os.environ['THING']\n"
         "with connect(sys.argv[1], additional_headers={'Authorization': t}) as c:\n"
-        "    print(c.recv() == t)"
+        "    print(c.recv() == t, len(c.recv(10)))"
     )
-    async with serve(echo, "127.0.0.1", 0, ssl=context) as server:
+    async with serve(echo, "127.0.0.1", 0, ssl=context, ping_interval=None) as server:
         address = f"localhost:{server.sockets[0].getsockname()[1]}"
         desk.rules(more=bound(address))
         await desk.open(config={"sandbox_workspace_write.network_access": True})
         line = shlex.join([sys.executable, "-c", source, f"wss://{address}/"])
-        assert (await desk.shell(line, "allow"))["output"].startswith("True")
+        assert (await desk.shell(line, "allow"))["output"].startswith("True 1")
     assert seen == [TOKEN]
 
 

@@ -12,12 +12,13 @@ import pytest
 from anyio.abc import UNIXSocketStream
 from hypothesis import given
 from hypothesis import strategies as st
+from websockets.frames import Frame, Opcode
 
 from hostd_sandbox import relay
 from hostd_sandbox.compressed import CompressedBody, Decoder, accepting_what_is_searched
 from hostd_sandbox.download import MAX_HELD
 from hostd_sandbox.messages import BROKEN, HttpStream, ProxyError, RequestHead
-from hostd_sandbox.scrubbing import Scrubber
+from hostd_sandbox.scrubbing import FrameScrubber, Scrubber
 from runtime_bridge import Forwarding
 
 SECRET, STAND_IN = b"the-real-token", b"its-stand-in-1"
@@ -164,3 +165,13 @@ def test_no_part_of_a_secret_passes_wherever_a_stream_is_cut(pieces, size):
         assert len(b"".join(Decoder(b"gzip").feed(taken))) <= data.index(b"ababc")
     else:
         assert taken == packed
+
+
+@pytest.mark.parametrize("step", [3, 7, 100_000])
+def test_a_websockets_frame_passes_whole_even_if_it_ends_as_a_secret_begins(step):
+    scrub = FrameScrubber({SECRET: STAND_IN})
+    for padding in (0, 200, 66_000, 0):
+        payload = SECRET + b"." * padding + SECRET[:3]
+        frame = Frame(Opcode.BINARY, payload).serialize(mask=False)
+        chunks = [frame[at : at + step] for at in range(0, len(frame), step)]
+        assert b"".join(map(scrub.feed, chunks)) == frame.replace(SECRET, STAND_IN)

@@ -2,6 +2,7 @@ import errno
 import re
 import socket
 import sys
+from http import HTTPStatus
 
 import anyio
 import h11
@@ -152,7 +153,19 @@ async def test_bytes_sent_right_after_connect_enter_the_tunnel(exchange, site):
     ids=["not HTTP", "no host", "two lengths", "long head"],
 )
 async def test_a_bad_request_is_refused(exchange, text, status):
-    assert statuses(await exchange(text)) == [status]
+    assert statuses(answer := await exchange(text)) == [status]
+    assert answer.startswith(f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n".encode())
+
+
+@pytest.mark.parametrize(("version", "expected"), [("1.0", [200]), ("1.1", [103, 200])])
+async def test_only_a_client_that_knows_interim_answers_gets_one(exchange, site, version, expected):
+    def answer(connection, _):
+        connection.recv(MAX_HEAD)
+        connection.sendall(b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\n\r\n")
+
+    site.finish_request = answer
+    request = f"GET {site.url} HTTP/{version}\r\nHost: a\r\nConnection: close\r\n\r\n"
+    assert statuses(await exchange(request)) == expected
 
 
 async def test_a_server_that_hangs_up_without_an_answer_is_a_bad_gateway(exchange, site):
