@@ -27,6 +27,13 @@ T = TypeVar("T")
 
 _HOST = re.compile(r"(\*|(\*\.)?[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\])(:\d{1,5})?")
 _SUBJECTS = ("command", "line", "tool", "group", "path", "folder", "host", "secret")
+_METHODS = """
+    ACL BASELINE-CONTROL BIND CHECKIN CHECKOUT CONNECT COPY DELETE GET HEAD LABEL LINK LOCK MERGE
+    MKACTIVITY MKCALENDAR MKCOL MKREDIRECTREF MKWORKSPACE MOVE OPTIONS ORDERPATCH PATCH POST PRI
+    PROPFIND PROPPATCH PUT QUERY REBIND REPORT SEARCH TRACE UNBIND UNCHECKOUT UNLINK UNLOCK UPDATE
+    UPDATEREDIRECTREF VERSION-CONTROL
+""".split()  # noqa: SIM905
+"""IANA's registry of HTTP methods."""
 
 
 def _keyword(value: object) -> object:
@@ -54,9 +61,13 @@ def _host(text: str) -> str:
 
 
 def _method(text: str) -> str:
-    if not (text.isascii() and text.isalpha()):
+    if (method := text.upper()) in _METHODS:
+        return method
+    if re.search(r"[\s,|]", method):
         raise ValueError('write each method by itself, as in ["GET", "POST"]')
-    return text.upper()
+    near = difflib.get_close_matches(method[:100], _METHODS, n=1, cutoff=0.7)
+    hint = f"did you mean {near[0]}?" if near else "leave methods out to cover all of them"
+    raise ValueError(f"{text[:100]!r} is not a registered HTTP method; {hint}")
 
 
 def _url_path(text: str) -> str:

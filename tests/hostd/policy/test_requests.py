@@ -196,6 +196,8 @@ def test_a_saved_answer_covers_its_request_and_no_longer_path(text):
     [
         ('rules = [{tool = "a", methods = "GET", decision = "allow"}]', "user", "rule 1"),
         ('rules = [{host = "a", methods = "GET, PUT", decision = "allow"}]', "user", "methods"),
+        ('rules = [{host = "a", methods = "DELET", decision = "deny"}]', "user", "mean DELETE?"),
+        ('rules = [{host = "a", methods = ["GET", "all"], decision = "ask"}]', "user", "leave"),
         ('rules = [{host = "a", methods = [], decision = "allow"}]', "user", "methods"),
         ('rules = [{host = "a", paths = "https://a/b", decision = "deny"}]', "user", "paths"),
         ('secrets = [{name = "A", hosts = "*"}]', "user", "secret 1"),
@@ -205,6 +207,12 @@ def test_a_saved_answer_covers_its_request_and_no_longer_path(text):
 )
 def test_a_mistake_is_named(text, author, named):
     assert named in layer(text, author).error
+
+
+@pytest.mark.parametrize("method", ["propfind", "QUERY", "VERSION-CONTROL"])
+async def test_a_rule_can_name_any_registered_method(method):
+    rules = policy(f'{{host = "a.test", methods = "{method}", decision = "deny"}}')
+    assert await decision(rules, f"{method.upper()} /") == "deny"
 
 
 def test_the_user_cannot_bind_the_administrators_secret_to_more_hosts():
