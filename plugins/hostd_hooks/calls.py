@@ -24,7 +24,7 @@ from runtime_bridge import (
 from .file import CommandHook
 from .replies import HookReply
 from .sessions import HookedSession, HookedSessions
-from .views import ToolView, selected, views_of
+from .views import Selector, ToolView, views_of
 
 _STRICTNESS = (None, "allow", "ask", "deny")
 
@@ -103,7 +103,7 @@ async def _check(
     earlier: Sequence[_Seen] = (),
 ) -> _Checked:
     """Run the hooks in order. Each sees the call as the one before it left it."""
-    seen, cwd = list[_Seen](), session.place.cwd
+    seen, cwd, selected = list[_Seen](), session.place.cwd, Selector()
     for hook in session.of("PreToolUse"):
         for view in selected(hook, views_of(tool, arguments, cwd, effects)):
             if known := [each for each in earlier if each[:2] == (hook, view)]:
@@ -132,6 +132,7 @@ async def _answer(session: HookedSession, approval: Event) -> None:
     """Let the hooks answer an approval. Only a person can let a call out of the sandbox."""
     effects = Effects(command=approval.get("command"))
     views = views_of(approval["tool"], approval["arguments"], session.place.cwd, effects)
+    selected = Selector()
     replies = [
         await session.run(hook, _about(view))
         for hook in session.of("PermissionRequest")
@@ -174,6 +175,7 @@ class ResultHooks:
         events = ["PostToolUseFailure"] if output.failed else []
         if action.effects.command or not output.failed:  # as in Codex, whatever its exit code
             events.append("PostToolUse")
+        selected = Selector()
         for hook in session.of(*events):
             for view in selected(hook, views):
                 fields = _about(view) | {"tool_use_id": action.call_id}

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -69,6 +70,12 @@ class CommandHook:
     handler: Handler
     of_project: bool
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for hooks that do the same. Of those that an event selects, only the first runs."""
+        handler = self.handler
+        return self.event, handler.command, repr(handler.args), handler.background, handler.sandbox
+
     def matches(self, name: str) -> bool:
         """A matcher is `*`, a list of whole names, or a regular expression."""
         if self.matcher in ("", "*"):
@@ -95,7 +102,7 @@ _TABLE = TypeAdapter(dict[str, list[_Group]])
 def parse(text: str, path: Path, *, of_project: bool) -> HookFile:
     """Read a file's text. Raises if it is wrong, since a guard must not be dropped in silence."""
     try:
-        table = _hooks_in(json.loads(text, object_pairs_hook=_unique) if text.strip() else {})
+        table = _hooks_in(_document(text, path))
         events = _TABLE.validate_python(table)
         hooks, skipped = [], []
         for found in _each_hook(events, of_project):
@@ -113,9 +120,31 @@ def parse(text: str, path: Path, *, of_project: bool) -> HookFile:
     except (ValueError, RecursionError) as error:
         cause = str(error)
     else:
-        shown = json.dumps({"hooks": table}, indent=2) if table else ""
-        return HookFile(tuple(hooks), tuple(skipped), shown)
+        return HookFile(tuple(hooks), tuple(skipped), _as_text(table))
     raise HostError(f"{path} is wrong: {cause}. Correct it, or remove it.", kind="invalid_config")
+
+
+def joined(files: Iterable[HookFile]) -> HookFile:
+    """Several files as one, with each event's hooks in the order of the files."""
+    hooks, skipped, table = list[CommandHook](), list[str](), dict[str, list[Any]]()
+    for file in (each for each in files if each.text):
+        hooks += file.hooks
+        skipped += file.skipped
+        for event, groups in json.loads(file.text)["hooks"].items():
+            table.setdefault(event, []).extend(groups)
+    return HookFile(tuple(hooks), tuple(skipped), _as_text(table))
+
+
+def _as_text(table: dict[str, Any]) -> str:
+    return json.dumps({"hooks": table}, indent=2, default=str) if table else ""
+
+
+def _document(text: str, path: Path) -> object:
+    if path.suffix != ".toml":
+        return json.loads(text, object_pairs_hook=_unique) if text.strip() else {}
+    if isinstance(table := tomllib.loads(text).get("hooks"), dict):
+        table.pop("state", None)  # where Codex notes the hooks that it trusts
+    return {"hooks": table}
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The open sessions that have hooks, and running an event's hooks for one of them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -61,8 +61,11 @@ class HookedSession:
 
     async def fire(self, event: str, subject: str | None, **fields: Any) -> list[HookReply]:
         """Run the hooks of an event whose matchers select `subject`. None selects all."""
-        hooks = [hook for hook in self.of(event) if subject is None or hook.matches(subject)]
-        return [await self.run(hook, fields) for hook in hooks]
+        hooks: dict[object, CommandHook] = {}
+        for hook in self.of(event):
+            if subject is None or hook.matches(subject):
+                hooks.setdefault(hook.identity, hook)
+        return [await self.run(hook, fields) for hook in hooks.values()]
 
     async def run(self, hook: CommandHook, fields: Mapping[str, Any]) -> HookReply:
         """Run one hook. If it fails the user is told, and the work goes on, as the format says."""
@@ -118,14 +121,6 @@ async def _reply_of(run: Run) -> HookReply:
     return replace(reply, decision=None)
 
 
-def _each_once(hooks: Iterable[CommandHook]) -> list[CommandHook]:
-    """A hook may be in several files, as after an import."""
-    first: dict[tuple[str, ...], CommandHook] = {}
-    for hook in hooks:
-        first.setdefault((hook.event, hook.matcher, repr(hook.handler)), hook)
-    return list(first.values())
-
-
 class HookedSessions:
     """The sessions in memory that have hooks. As a container, it holds their ids."""
 
@@ -145,8 +140,7 @@ class HookedSessions:
     async def load(self, where: TurnInfo | ToolContext | CompactionInfo) -> HookedSession | None:
         """Read a session's hooks as they are now. None if it has never had any."""
         session_id, project = where.session_id, self._sources.project_of(where.cwd)
-        listed = (hook for file in self._sources.in_force(project) for hook in file.hooks)
-        hooks = _each_once(listed)
+        hooks = [hook for file in self._sources.in_force(project) for hook in file.hooks]
         if not hooks and session_id not in self:
             return None
         fields = await self._common_fields(session_id)

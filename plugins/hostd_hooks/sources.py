@@ -19,9 +19,15 @@ from runtime_bridge import (
 )
 from runtime_bridge.protocol import Empty, ProjectHooks
 
-from .file import HookFile, parse
+from .file import HookFile, joined, parse
 
-PROJECT_FILES = (".hostd/hooks.json", ".codex/hooks.json", ".claude/settings.json")
+PROJECT_FILES = (
+    ".hostd/hooks.json",
+    ".codex/hooks.json",
+    ".codex/config.toml",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+)
 
 
 class Sources:
@@ -48,12 +54,11 @@ class Sources:
         """A project's command hooks, and whether the user trusts them as they are now."""
         project = _project(cwd)
         files = (project / name for name in PROJECT_FILES)
-        read = (
-            (file, _read(file, of_project=True)) for file in files if file not in self._own_files
-        )
-        path, found = next((each for each in read if each[1].text), (None, HookFile()))
+        read = {file: _read(file, of_project=True) for file in files if file not in self._own_files}
+        paths, found = [str(file) for file in read if read[file].text], joined(read.values())
         return {
-            "path": str(path or project / PROJECT_FILES[0]),
+            "path": paths[0] if paths else str(project / PROJECT_FILES[0]),
+            "paths": paths,
             "text": found.text,
             "revision": hashlib.sha256(found.text.encode()).hexdigest(),
             "trusted": found.text == read_text(self._copy(project)),
@@ -65,7 +70,7 @@ class Sources:
         audit: Audit = await self._bridge.require("audit")
         project, current = _project(cwd), self.get(cwd) if revision else None
         if current and current["revision"] != revision:
-            raise Conflict(f"{current['path']} changed after it was shown. Look at it again.")
+            raise Conflict(f"The hooks of {project} changed after they were shown. Look again.")
         what = "hooks.trusted" if current else "hooks.distrusted"
         audit.record("setting", what=what, project=project, by=caller.name, sha256=revision)
         if current and current["text"]:

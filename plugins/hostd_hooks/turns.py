@@ -137,9 +137,8 @@ class TurnHooks:
         lines = [line for file in files for line in file.skipped]
         with suppress(HostError):  # `hostd trust` names the fault
             if not (project := self._sources.get(str(turn.cwd)))["trusted"]:
-                lines.append(
-                    f"The hooks in {project['path']} are new or changed. See `hostd trust`."
-                )
+                paths = ", ".join(project["paths"]) or project["path"]
+                lines.append(f"The hooks in {paths} are new or changed. See `hostd trust`.")
         return lines
 
 

@@ -76,12 +76,27 @@ def views_of(
     return [[ToolView((*_OTHER_NAMES.get(tool, ()), tool), arguments)]]
 
 
-def selected(hook: CommandHook, views: list[list[ToolView]]) -> list[ToolView]:
+def _selected(hook: CommandHook, views: list[list[ToolView]]) -> list[ToolView]:
     """The views for which a hook runs."""
     for group in views:
         if fitting := [view for view in group if any(map(hook.matches, view.names))]:
             return [view for view in fitting if _meets(hook.handler.condition, view)]
     return []
+
+
+class Selector:
+    """Selects the views of one call, and each only once for a command that is listed twice."""
+
+    def __init__(self) -> None:
+        self._taken: set[tuple[object, ...]] = set()
+
+    def __call__(self, hook: CommandHook, views: list[list[ToolView]]) -> list[ToolView]:
+        def key(view: ToolView) -> tuple[object, ...]:
+            return hook.identity, view.names, str(view.input.get("file_path"))
+
+        new = [view for view in _selected(hook, views) if key(view) not in self._taken]
+        self._taken.update(map(key, new))
+        return new
 
 
 def _of_patch(patch: str, cwd: Path, effects: Effects | None) -> list[list[ToolView]]:

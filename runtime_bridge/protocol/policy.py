@@ -86,5 +86,7 @@ class PolicyCheck(TypedDict):
 class ProjectHooks(ProjectPolicy):
     """A project's command hooks as JSON, which is empty if it has none."""
 
+    paths: list[str]
+    """The files that have hooks. `path` is the first, and `text` joins them all."""
     skipped: list[str]
     """The parts that hostd does not run."""

@@ -69,7 +69,8 @@ def _trust_files(client: SyncClient, here: dict[str, str], *, ask: bool) -> bool
             if ask:
                 confirm(f"Trust these {what}?")
             client.call(method, here | {"revision": file["revision"]})
-        print(plain(f"{file['path']} is trusted, until its {what} change."))
+        for path in file.get("paths") or [file["path"]]:
+            print(plain(f"{path} is trusted, until its {what} change."))
     return bool(rules or hooks)
 
 

@@ -12,7 +12,6 @@ from hostd.cli.imports.importer import Importer, Part, read_json
 from hostd.client import RpcError
 from hostd.translation.claude import agents, permissions, settings
 from hostd.translation.plan import (
-    GUARDING_EVENTS,
     ImportPlan,
     ReportLine,
     Table,
@@ -39,7 +38,6 @@ class ClaudeImporter(Importer):
 
     prompts = "commands"
     project_folder = ".claude"
-    project_hooks = "settings.json"
     _restricted = False
     """Whether the rules have arrived. Servers and agents must not come without them."""
 
@@ -65,12 +63,7 @@ class ClaudeImporter(Importer):
     def _project_plans(self, folder: Path) -> tuple[ImportPlan, ImportPlan]:
         users = settings.inherited(self._settings_file())
         shared, local = (read_json(folder / ".claude" / name) for name in _PROJECT_FILES)
-        hooks = table_at(local, "hooks")  # which `hostd trust` does not read
-        local.pop("hooks", None)
         own = settings.translate(reduce(settings.combined, (users, shared, local)), folder)
-        if hooks:
-            effect = "deny" if any(event in hooks for event in GUARDING_EVENTS) else "allow"
-            own.no_equal("hooks", effect, "those in settings.local.json do not run here")
         return own, settings.translate(users, folder)
 
     def _settings_file(self) -> Table:

@@ -20,7 +20,7 @@ from hostd.cli.imports.importer import (
 from hostd.client import ClientError, Disconnected
 from hostd.translation.codex import config, rules
 from hostd.translation.codex.rollouts import Rollout
-from hostd.translation.plan import GUARDING_EVENTS, ImportPlan, ReportLine, Table, table_at
+from hostd.translation.plan import ImportPlan, ReportLine, Table, table_at
 from runtime_bridge import read_text
 
 _KEY = "OPENAI_API_KEY"
@@ -38,7 +38,6 @@ class CodexImporter(Importer):
 
     prompts = "prompts"
     project_folder = ".codex"
-    project_hooks = "hooks.json"
     _uses_openai = False
     _may_use_a_key = True
 
@@ -65,11 +64,9 @@ class CodexImporter(Importer):
     def _project_plans(self, folder: Path) -> tuple[ImportPlan, ImportPlan]:
         users = read_toml(self._source / "config.toml")
         users = {key: value for key, value in users.items() if key not in ("profiles", "projects")}
-        given = read_toml(folder / ".codex/config.toml")
+        given = read_toml(file := folder / ".codex/config.toml")
         own = config.translate(codex := config.for_project(users, given))
-        if given.get("hooks"):  # which `hostd trust` does not read
-            guards = any(event in given["hooks"] for event in GUARDING_EVENTS)
-            own.no_equal("hooks", "deny" if guards else "allow", "they belong in hooks.json here")
+        config.add_hooks(codex, str(file), table_at(given, "hooks"), own)
         _add_hooks_and_rules(codex, folder / ".codex", own)
         return own, config.translate(users)
 

@@ -56,8 +56,6 @@ class Importer(ABC):
     """The name of its folder of Markdown prompts."""
     project_folder: str
     """The name of its folder in a project."""
-    project_hooks: str
-    """The file of hooks in that folder."""
 
     def __init__(self, client: SyncClient, source: Path, home: Home) -> None:
         self._client = client
@@ -118,7 +116,7 @@ class Importer(ABC):
                 continue
             trusted = known.get(folder, known.get(root, False))
             may_grant = trusted and not any(map(folder.is_relative_to, used))
-            facts = may_grant, self._runs_hooks(files / self.project_hooks)
+            facts = may_grant, self._runs_hooks(files)
             try:
                 project = Project(folder, root, str(files), *self._project_plans(folder), *facts)
                 projects.add(project, ours, plan)
@@ -128,10 +126,10 @@ class Importer(ABC):
                 why = f"{error} Every command and edit there asks first"
                 plan.note("failed", str(files), why)
 
-    def _runs_hooks(self, file: Path) -> bool:
+    def _runs_hooks(self, folder: Path) -> bool:
         with suppress(RpcError):
-            hooks = self._client.call("hooks.get", {"cwd": str(file.parent)})
-            return bool(hooks["trusted"] and hooks["path"] == str(file))
+            hooks = self._client.call("hooks.get", {"cwd": str(folder.parent)})
+            return bool(hooks["trusted"] and any(Path(p).parent == folder for p in hooks["paths"]))
         return False
 
     def _add_skills(self, plan: ImportPlan) -> Iterator[ReportLine]:

@@ -55,3 +55,22 @@ def test_a_claude_project_s_permissions_hold_there_alone(fresh, tmp_path):
     assert [decision(fresh, each, command="make") for each in both] == ["allow", "ask"]
     assert [decision(fresh, each, path="docs/a") for each in both] == ["deny", "ask"]
     assert [decision(fresh, each, command="a", escalate=True) for each in both] == ["deny", "ask"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.parametrize("name", [".claude/settings.local.json", ".codex/config.toml"])
+def test_a_guard_in_a_second_file_makes_all_ask_only_if_it_does_not_run(
+    fresh, tmp_path, name, trusted
+):
+    program, guard = name[1:].partition("/")[0], {"hooks": [{"command": "exit 0"}]}
+    texts = {
+        "claude": json.dumps({"hooks": {"PreToolUse": [guard]}}),
+        "codex": 'hooks.PreToolUse = [{hooks = [{command = "exit 0"}]}]',
+    }
+    write(fresh.folder, {name: texts[program]})
+    write(tmp_path, {"source/settings.json": "{}", "source/config.toml": ""})
+    if trusted:
+        assert name in fresh("trust", "--yes").stdout
+    done = fresh("import", program, "--from", str(tmp_path / "source"))
+    assert ("`hostd trust` has shown" in " ".join(done.stdout.split())) != trusted, done.stdout

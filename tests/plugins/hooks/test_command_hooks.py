@@ -210,6 +210,24 @@ async def test_a_projects_hooks_run_only_as_they_were_trusted(host):
     assert (await shell(host, "true"))["status"] == "completed"
 
 
+async def test_all_of_a_projects_files_count_and_a_repeated_hook_runs_once(host):
+    names = ".hostd/hooks.json", ".codex/hooks.json", ".claude/settings.json"
+    for number, name in enumerate(names):
+        (file := host.workspace / name).parent.mkdir()
+        repeated = f"Bash|Other{number}", "echo all >> ran"
+        file.write_text(document(PreToolUse=[repeated, ("", f"echo {number} >> ran")]))
+    inline = '[[hooks.PreToolUse]]\nhooks = [{type = "command", command = "echo toml >> ran"}]'
+    (host.workspace / ".codex/config.toml").write_text(inline)
+    await trust(host)
+    (host.workspace / ".claude/settings.local.json").write_text(document(PreToolUse="exit 2"))
+    shown = await host.call("hooks.get", cwd=str(host.workspace))
+    assert (shown["trusted"], len(shown["paths"])) == (False, 5)
+    assert (await shell(host, "true"))["status"] == "completed"
+    assert (host.workspace / "ran").read_text().split() == ["all", "0", "1", "toml", "2"]
+    await trust(host)
+    assert (await shell(host, "true"))["status"] == "denied"
+
+
 @pytest.mark.parametrize(
     ("of_project", "command"),
     [
