@@ -248,6 +248,7 @@ class Host:
                 health,
                 registry,
                 secrets,
+                credentials,
                 config,
                 policies,
                 audit,
@@ -302,6 +303,7 @@ class Host:
         # Services for plugins, and then the plugins
         bridge.provide("audit", audit)
         bridge.provide("credentials", credentials)
+        bridge.provide("default_environment", lambda: dict(sessions.default_environment))
         bridge.provide("environments", self._environments)  # outlasts reloads, in memory only
         bridge.provide("health", health)
         bridge.provide("models", routes)

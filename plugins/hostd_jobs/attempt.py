@@ -18,6 +18,7 @@ import anyio
 
 from runtime_bridge import Event, HostError, Policy, RuntimeBridge, ScopeClosed
 
+from . import variables
 from .checkout import Checkouts
 from .job import Environment, Job, timestamp
 
@@ -42,7 +43,7 @@ _OF_APPROVAL = (
 class Attempt:
     """Runs a job once, and reports each change of its state to `on_change`.
 
-    Without the submitter's `env`, the job runs with the Host's environment.
+    Without the submitter's `env`, the job runs with its stored variables and the Host's others.
     """
 
     def __init__(
@@ -155,10 +156,16 @@ class Attempt:
             cwd = made["cwd"]
         settings = {name: spec[name] for name in _SESSION_SETTINGS if name in spec}
         session = {"session_id": session_id, "cwd": cwd, "origin": origin, **settings}
-        await self._bridge.call("session.create", session | {"env": self._env})
+        await self._bridge.call("session.create", session | {"env": await self._session_env()})
         await self._change(session_id=session_id, workspace=cwd)
         turn = {"input": spec["task"], "output_schema": spec.get("output_schema")}
         await self._bridge.call("turn.start", turn | {"session_id": session_id})
+
+    async def _session_env(self) -> Environment | None:
+        if self._env is not None or self.job.variables is None:
+            return self._env
+        default = await self._bridge.require("default_environment")
+        return variables.restored(self.job.variables, default())
 
     def _folder_advice(self) -> str:
         job = self.job

@@ -23,7 +23,7 @@ class JobQueue(Protocol):
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> set[str]:
         """Queue the jobs that it lacks, and return their ids.
 
-        `env` may hold secrets, so it is never stored or sent.
+        `env` may hold secrets, so it is never stored or sent whole.
         """
 
     async def get(self, job_id: str) -> Job | None: ...

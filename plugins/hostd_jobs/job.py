@@ -32,7 +32,9 @@ class Job:
     session_id: str | None = None
     workspace: str | None = None
     environment: Literal["submitter", "host"] | None = None
-    """Whose variables the latest attempt had. The variables themselves are never stored."""
+    """Whose variables the latest attempt had, besides `variables`."""
+    variables: dict[str, str] | None = None
+    """Those of the submitter's that hold no secret, for an attempt after the daemon stopped."""
     started: str | None = None
     finished: str | None = None
     cancelling: bool = False
@@ -96,7 +98,7 @@ class Job:
 
     def settled(self, now: datetime) -> "Job":
         """Return the job's state after an attempt: ended, or queued to run again."""
-        job = replace(self, approvals=[], finished=timestamp(now))
+        job = replace(self, approvals=[], variables=None, finished=timestamp(now))
         if job.ended:
             return job
         if job.acted and not job.spec.get("idempotent"):
@@ -105,9 +107,8 @@ class Job:
             return replace(job, status="cancelled")
         if job.attempt >= MAX_ATTEMPTS:
             return replace(job, status="failed", error=f"It was interrupted {job.attempt} times.")
-        return Job(
-            job.job_id, job.spec, job.created, "queued", job.schedule, job.retry_of, job.attempt
-        )
+        fresh = Job(job.job_id, job.spec, job.created, "queued", job.schedule, job.retry_of)
+        return replace(fresh, attempt=job.attempt, variables=self.variables)
 
 
 def timestamp(moment: datetime | None = None) -> str:

@@ -13,6 +13,7 @@ import anyio
 
 from runtime_bridge import Check, Event, Handle, RuntimeBridge, ScopeClosed, hookimpl
 
+from . import variables
 from .attempt import Attempt
 from .checkout import Checkouts
 from .job import Environment, Job, timestamp
@@ -63,7 +64,8 @@ class LocalQueue:
         return [Check("jobs", "warning", f"The job queue waits. {self.waiting}", fix)]
 
     async def submit(self, jobs: Sequence[Job], env: Environment | None) -> set[str]:
-        jobs = [job for job in jobs if not self._store.get(job.job_id)]
+        stored = None if env is None else variables.to_store(env)
+        jobs = [replace(job, variables=stored) for job in jobs if not self._store.get(job.job_id)]
         self._store.save(jobs)
         if env is not None:
             self._environments.update({job.job_id: env for job in jobs})

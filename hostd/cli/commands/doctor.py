@@ -19,6 +19,7 @@ Status = Literal["ok", "warning", "error"]
 
 _STYLES: dict[Status, Style] = {"ok": "green", "warning": "yellow", "error": "red"}
 _MODEL_FIXES = {
+    "forbidden": "Ask the administrator to correct that policy file, or keep to what it allows.",
     "auth": "Store a valid key with `hostd login`.",
     "network": "Check the provider's base_url, that its server runs, and your proxy variables.",
 }

@@ -1,13 +1,14 @@
 """Collects the parts of a Host that are broken or switched off."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from runtime_bridge import Check
+from runtime_bridge import Check, HostError
 from runtime_bridge.kernel import Registry
 
 from ...audit.trail import AuditTrail
 from ...config.agents import AgentStore
+from ...config.credentials import CredentialStore
 from ...config.store import ConfigStore
 from ...gate.known_secrets import KnownSecrets
 from ...gate.sandboxing import Sandboxing
@@ -27,6 +28,7 @@ class HealthReport:
     _health: Health
     _registry: Registry
     _secrets: KnownSecrets
+    _credentials: CredentialStore
     _config: ConfigStore
     _policies: PolicyStore
     _audit: AuditTrail
@@ -56,6 +58,17 @@ class HealthReport:
         except Forbidden as error:
             return [Check("policy", "error", str(error), "Provide it, or correct [require].")]
         return []
+
+    def secrets_without_value(self, env: Mapping[str, str]) -> Iterator[Check]:
+        """The names under `[[secrets]]` that are neither in `env` nor stored."""
+        fix = "Set that variable, or store the secret in auth.json: see `hostd login --help`."
+        try:
+            for name in (secret.name for secret in self._policies.effective().secrets):
+                if not self._credentials.get(name, env):
+                    detail = f"The policy binds the secret {name}, which is neither set nor stored."
+                    yield Check("secrets", "warning", detail, fix)
+        except HostError as error:
+            yield Check("secrets", "error", str(error))
 
     async def from_hook(self, hook: str, **arguments: object) -> list[Check]:
         """The plugins' checks. A hook that fails is an error of its plugin."""

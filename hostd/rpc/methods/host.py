@@ -92,7 +92,8 @@ class HostMethods:
     async def doctor(self, env: Environment | None = None) -> protocol.DoctorChecks:
         """What host.health finds, and each plugin's checks of what it depends on."""
         checks = await self._report.problems()
-        checks += await self._report.from_hook("hostd_doctor", env=env or dict(os.environ))
+        checks += await self._report.from_hook("hostd_doctor", env=(env := env or dict(os.environ)))
+        checks += self._report.secrets_without_value(env)
         checks += await self._report.unmet_requirements()
         return _as_result(dict.fromkeys(checks))
 

@@ -125,7 +125,7 @@ def test_no_session_or_job_gets_anything_of_the_shell_that_started_the_daemon(
 
 
 @pytest.mark.slow
-def test_a_queued_jobs_variables_outlast_a_reload_but_never_reach_the_disk(fresh, model):
+def test_a_queued_jobs_variables_outlast_a_reload_and_only_plain_ones_a_stop(fresh, model):
     secret = "made-up-secret-of-the-submitter"
     fresh.use(model)
     configure(fresh, tables="[plugins.jobs]\nconcurrency = 0")
@@ -147,10 +147,13 @@ def test_a_queued_jobs_variables_outlast_a_reload_but_never_reach_the_disk(fresh
     assert secret not in json.dumps(job)
     (fresh.folder / "seen").unlink()
 
-    queued = submit(fresh, MY_TOKEN=secret)["job_ids"][0]
+    plain = {"PATH": f"/own/bin:{os.defpath}", "VIRTUAL_ENV": "/own", "HOSTD_UMASK": "077"}
+    queued = submit(fresh, MY_TOKEN=secret, LC_TOKEN=secret, **plain)["job_ids"][0]
     fresh("restart", "--now")
     assert release_and_wait(queued)["environment"] == "host"
-    assert "MY_TOKEN" not in seen(fresh.folder)
+    assert "MY_TOKEN" not in (variables := seen(fresh.folder))
+    assert ("/own/bin" in variables["PATH"], variables.get("VIRTUAL_ENV")) == (True, "/own")
+    assert ("HOME" in variables, (fresh.folder / "umask").read_text()) == (True, "0077\n")
     stop_daemon(fresh.home)
     stored = (file for file in fresh.home.rglob("*") if file.is_file())
     assert not [file for file in stored if secret.encode() in file.read_bytes()]

@@ -76,6 +76,18 @@ def test_doctor_counts_a_broken_policy_as_an_error_in_that_file(hostd, model):
     assert "config.toml" not in str(found)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("text", ["[[rules]", 'allowed.providers = ["other"]'])
+def test_doctor_does_not_blame_the_model_for_the_administrators_policy(
+    fresh, model, tmp_path, text
+):
+    (policy := tmp_path / "system.toml").write_text(text)
+    fresh.env["HOSTD_SYSTEM_POLICY"] = str(policy)
+    fresh.use(model)
+    found = checks(fresh("doctor", "--json"))["model"]
+    assert (str(policy) in found["detail"], "policy" in found["fix"]) == (True, True)
+
+
 @pytest.mark.parametrize(
     ("line", "offered"),
     [

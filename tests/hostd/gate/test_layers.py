@@ -82,6 +82,17 @@ async def test_the_doctor_names_a_requirement_that_is_not_met(system_policy, des
     assert (check["status"], "absent" in check["detail"]) == ("error", True)
 
 
+async def test_the_doctor_names_a_bound_secret_that_has_no_value(desk):
+    entries = (f'[[secrets]]\nname = "{name}"\nhosts = "a.test"\n' for name in ("SET", "UNSET"))
+    (desk.host.home / "policy.toml").write_text("".join(entries))
+    checks = (await desk.host.call("host.doctor", env={"SET": "made-up", "UNSET": " "}))["checks"]
+    [check] = [each for each in checks if each["name"] == "secrets"]
+    assert (check["status"], "UNSET" in check["detail"]) == ("warning", True)
+    (desk.host.home / "auth.json").write_text("{")
+    checks = (await desk.host.call("host.doctor"))["checks"]
+    assert [each["status"] for each in checks if each["name"] == "secrets"] == ["error"]
+
+
 async def test_a_url_is_not_checked_as_if_it_were_a_host(desk):
     with pytest.raises(RpcError, match="not a URL"):
         await desk.host.call("policy.check", host="https://a.test/x")
