@@ -77,7 +77,7 @@ class Client(Methods):
 
     def events(self, session_id: str) -> AsyncIterator[Event]:
         """The events of a session that this client has subscribed to, as they come."""
-        return self._drain(self._exchange.events[session_id])
+        return self._events(session_id)
 
     def notifications(self) -> AsyncIterator[Notification]:
         """Every notification that is not a session's event, as it comes."""
@@ -89,6 +89,18 @@ class Client(Methods):
         if self._connection is None:
             raise ClientError("This client is not connected: use it in `async with`.")
         return self._connection
+
+    async def _events(self, session_id: str) -> AsyncIterator[Event]:
+        if not self._exchange.is_subscribed(session_id):
+            await anyio.lowlevel.checkpoint()  # a task that was started with this one may subscribe
+            async with self._sending:  # or be waiting to send that
+                pass
+        while not self._exchange.is_subscribed(session_id):
+            yield self._exchange.leftover_event(session_id)
+        queue = self._exchange.events[session_id]
+        while True:
+            await self._wait_until(lambda: queue)
+            yield queue.popleft()
 
     async def _drain(self, queue: deque[T]) -> AsyncIterator[T]:
         while True:

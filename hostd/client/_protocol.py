@@ -87,6 +87,26 @@ class Exchange:
         self._pending[number] = _Pending(method, params, line, reply, output_type)
         return line, reply
 
+    def is_subscribed(self, session_id: str) -> bool:
+        """Whether the session's events will come. A request that has no answer yet counts."""
+        asked = (
+            each.params for each in self._pending.values() if each.method == "session.subscribe"
+        )
+        return session_id in self._subscriptions or any(
+            isinstance(params, Mapping) and params.get("session_id") == session_id
+            for params in asked
+        )
+
+    def leftover_event(self, session_id: str) -> Event:
+        """An event from a subscription that has ended. Raises if there is none."""
+        if queue := self.events.get(session_id):
+            return queue.popleft()
+        self.check_open()
+        raise UsageError(
+            f"This client has not subscribed to the session {session_id}, so no event would come."
+            " Call subscribe(session_id) first, or read_events(session_id) for past events."
+        )
+
     def undelivered(self, reply: Reply) -> None:
         """Note that a request never reached the Host, so that it is safe to send again."""
         self._undelivered.add(reply)

@@ -67,7 +67,9 @@ class SyncClient(Methods):
 
     def events(self, session_id: str) -> Iterator[Event]:
         """The events of a session that this client has subscribed to, as they come."""
-        return self._drain(self._exchange.events[session_id])
+        while not self._exchange.is_subscribed(session_id):
+            yield self._exchange.leftover_event(session_id)
+        yield from self._drain(self._exchange.events[session_id])
 
     def notifications(self) -> Iterator[Notification]:
         """Every notification that is not a session's event, as it comes."""

@@ -4,7 +4,15 @@ import base64
 import binascii
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from runtime_bridge import Image, InvalidArguments, Message, Text
 
@@ -61,7 +69,37 @@ class ClientTool(BaseModel):
     """Hints as MCP defines them. With `readOnlyHint`, calls may run side by side."""
 
 
-Input = str | list[Annotated[TextPart | ImagePart, Field(discriminator="type")]]
+def _explained(given: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Pydantic would report on each branch of the union, under the names of Python's types."""
+    try:
+        return validate(given)
+    except ValidationError as error:
+        raise ValueError(
+            f'{_cause(error)}. Send text, or a list of {{"type": "text", "text": ...}} and'
+            ' {"type": "image", "media_type": ..., "data": ...}'
+        ) from None
+
+
+def _cause(error: ValidationError) -> str:
+    for detail in error.errors():
+        match detail["loc"], detail["type"]:
+            case (_, int(index)), "union_tag_invalid":
+                return f'item {index + 1} has an unknown "type"'
+            case (_, int(index)), _ if not isinstance(detail["input"], dict):
+                return f"item {index + 1} is not an object"
+            case (_, int(index)), _:
+                return f'item {index + 1} has no "type"'
+            case (_, int(index), _, key), "missing":
+                return f'item {index + 1} has no "{key}"'
+            case (_, int(index), _, key), _:
+                return f'item {index + 1} has a wrong "{key}": {detail["msg"]}'
+    return "it is neither text nor a list"
+
+
+Input = Annotated[
+    str | list[Annotated[TextPart | ImagePart, Field(discriminator="type")]],
+    WrapValidator(_explained),
+]
 
 
 def user_message(given: Input) -> Message:

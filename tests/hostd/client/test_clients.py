@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from hostd import Client, RpcError, SyncClient
-from hostd.client import Disconnected, types
+from hostd.client import Disconnected, UsageError, types
 from hostd.testing.scripted import Call, Hold, Say
 
 RPC_DOCS = Path(__file__).parents[3] / "docs" / "rpc.md"
@@ -156,3 +156,24 @@ def test_the_examples_in_the_docs_run(language, program, running_home, model, tm
         )
         assert (done.returncode, done.stderr) == (0, "")
         assert "It holds a.txt." in done.stdout
+
+
+def test_events_without_a_subscription_are_an_error(running_home, tmp_path):
+    with SyncClient(running_home) as client:
+        session_id = client.create_session(tmp_path)["session_id"]
+        with pytest.raises(UsageError, match="subscribe"):
+            next(client.events(session_id))
+
+
+async def test_events_need_a_subscription_which_may_be_under_way(running_home, tmp_path):
+    async with Client(running_home) as client:
+        session_id = (await client.create_session(tmp_path))["session_id"]
+        with anyio.fail_after(30):
+            with pytest.raises(UsageError, match="subscribe"):
+                await anext(client.events(session_id))
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(anext, client.events(session_id))
+                await client.subscribe(session_id, after=0)
+            await client.unsubscribe(session_id)
+            with pytest.raises(UsageError, match="subscribe"):
+                _ = [event async for event in client.events(session_id)]

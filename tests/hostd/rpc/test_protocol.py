@@ -9,9 +9,11 @@ import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter, ValidationError
 
 from hostd.client import RpcError
 from hostd.home import Home
+from hostd.rpc.methods.params import Input
 from hostd.testing import Hold
 from runtime_bridge import HostError
 
@@ -324,3 +326,23 @@ async def test_the_census_leaves_out_what_an_answered_request_is_just_letting_go
             *_, last = [await answers.receive_until(b"\n", 1 << 20) for _ in sent]
             counts.append(json.loads(last)["result"]["counts"])
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (["go"], "item 1 is not an object"),
+        ([{"role": "user", "content": "go"}], 'item 1 has no "type"'),
+        ([{"type": "text", "text": "a"}, {"type": "input_text"}], 'item 2 has an unknown "type"'),
+        ([{"type": "image", "url": "a"}], 'item 1 has no "media_type"'),
+        ([{"type": "image", "media_type": "image/png", "data": "?"}], "must be base64"),
+        ([{"type": "text", "text": 1}], 'item 1 has a wrong "text"'),
+        ({"type": "text", "text": "go"}, "neither text nor a list"),
+    ],
+)
+def test_a_malformed_input_is_told_its_cause_and_the_right_shape(given, cause):
+    with pytest.raises(ValidationError) as refused:
+        TypeAdapter(Input).validate_python(given)
+    [error] = refused.value.errors()
+    assert cause in error["msg"]
+    assert '{"type": "text", "text": ...}' in error["msg"]
