@@ -91,11 +91,11 @@ class Client(Methods):
         return self._connection
 
     async def _events(self, session_id: str) -> AsyncIterator[Event]:
-        if not self._exchange.is_subscribed(session_id):
+        if session_id not in self._exchange.subscribed:
             await anyio.lowlevel.checkpoint()  # a task that was started with this one may subscribe
             async with self._sending:  # or be waiting to send that
                 pass
-        while not self._exchange.is_subscribed(session_id):
+        while session_id not in self._exchange.subscribed:
             yield self._exchange.leftover_event(session_id)
         queue = self._exchange.events[session_id]
         while True:

@@ -57,6 +57,8 @@ class Exchange:
 
     def __init__(self, *, reconnect: bool = False) -> None:
         self.events: defaultdict[str, deque[Event]] = defaultdict(deque)
+        self.subscribed: set[str] = set()
+        """The sessions whose events were asked for. The answer may not have come yet."""
         self.notifications: deque[Notification] = deque()
         self.tool_calls: deque[tuple[FunctionTool, ToolRequest]] = deque()
         self.lost = False
@@ -85,17 +87,12 @@ class Exchange:
         if len(line) > MAX_LINE:
             raise UsageError(f"This {method} request is over the limit of {MAX_LINE >> 20} MiB.")
         self._pending[number] = _Pending(method, params, line, reply, output_type)
+        match method, params:
+            case "session.subscribe", {"session_id": str(session_id)} | [str(session_id), *_]:
+                self.subscribed.add(session_id)
+            case "session.unsubscribe", {"session_id": str(session_id)} | [str(session_id), *_]:
+                self.subscribed.discard(session_id)
         return line, reply
-
-    def is_subscribed(self, session_id: str) -> bool:
-        """Whether the session's events will come. A request that has no answer yet counts."""
-        asked = (
-            each.params for each in self._pending.values() if each.method == "session.subscribe"
-        )
-        return session_id in self._subscriptions or any(
-            isinstance(params, Mapping) and params.get("session_id") == session_id
-            for params in asked
-        )
 
     def leftover_event(self, session_id: str) -> Event:
         """An event from a subscription that has ended. Raises if there is none."""

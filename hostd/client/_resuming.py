@@ -58,9 +58,6 @@ class Subscriptions:
         self._open_questions: set[str] = set()
         self._others: dict[str, tuple[str, Any]] = {}
 
-    def __contains__(self, session_id: object) -> bool:
-        return session_id in self._last_seq
-
     def note_result(self, method: str, params: Any, result: Any) -> None:
         match method, params:
             case "session.subscribe", {"session_id": session_id}:

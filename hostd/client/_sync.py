@@ -67,7 +67,7 @@ class SyncClient(Methods):
 
     def events(self, session_id: str) -> Iterator[Event]:
         """The events of a session that this client has subscribed to, as they come."""
-        while not self._exchange.is_subscribed(session_id):
+        while session_id not in self._exchange.subscribed:
             yield self._exchange.leftover_event(session_id)
         yield from self._drain(self._exchange.events[session_id])
 

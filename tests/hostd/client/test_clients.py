@@ -121,15 +121,16 @@ async def test_cancelling_the_task_that_reads_strands_no_other(running_home, mod
     assert reader.cancelled_caught
 
 
-async def test_closing_wakes_every_waiting_task(running_home):
+async def test_closing_wakes_every_waiting_task(running_home, tmp_path):
     woken = []
 
     async def listen():
         with pytest.raises(Disconnected):
-            await anext(client.events("any"))
+            await anext(client.events(session_id))
         woken.append(True)
 
     async with Client(running_home) as client, anyio.create_task_group() as tasks:
+        await client.subscribe(session_id := (await client.create_session(tmp_path))["session_id"])
         for _ in range(3):
             tasks.start_soon(listen)
         await anyio.wait_all_tasks_blocked()
