@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from .peer import Json
 
 MAX_OUTPUT = 1 << 20
 MAX_TERMINALS = 64
+
+_CUT_MARKER = "\n[... earlier output is left out ...]\n"
+"""Masking recognizes this marker, and hides the rest of a secret after it."""
 
 
 class HarnessTerminal:
@@ -47,9 +51,10 @@ class HarnessTerminal:
             return {"signal": signal.Signals(-code).name}
         return {"signal": str(-code)}
 
-    def output(self) -> Json:
+    def output(self, mask: Callable[[str], str]) -> Json:
         ending = {"exitStatus": self.exit_status} if self.ended.is_set() else {}
-        text = self._kept.decode(errors="replace")
+        marker = _CUT_MARKER if self._truncated else ""
+        text = mask(marker + self._kept.decode(errors="replace")).removeprefix(marker)
         return {"output": text, "truncated": self._truncated, **ending}
 
 
@@ -82,8 +87,7 @@ class TerminalRequests:
         return {"terminalId": allowed.call_id}
 
     async def output(self, params: Json) -> Json:
-        output = self._find(params).output()
-        return output | {"output": self._actions.mask(output["output"])}
+        return self._find(params).output(self._actions.mask)
 
     async def wait_for_exit(self, params: Json) -> Json:
         terminal = self._find(params)
@@ -113,7 +117,7 @@ class TerminalRequests:
             code = await process.wait()
             await process.aclose()
         terminal.ended.set()
-        output = terminal.output()["output"]
+        output = terminal.output(self._actions.mask)["output"]
         self._actions.report.finish(
             call_id, "failed" if code else "completed", output, exit_code=code
         )

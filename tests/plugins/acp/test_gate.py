@@ -103,6 +103,16 @@ async def test_what_hostd_reads_or_runs_for_a_harness_is_masked(puppet, host):
     assert (heard.count("[masked:KEY]"), "hunter2" in heard) == (2, False)
 
 
+async def test_a_secret_that_a_terminals_limit_cuts_is_masked_too(puppet, host):
+    await host.call("credentials.set", name="KEY", value="hunter2-swordfish")
+    (host.workspace / "file").write_text("hunter2-swordfish ok")
+    ending = ["ask", "terminal/wait_for_exit"], ["ask", "terminal/output"]
+    steps, session = [terminal("cat file", outputByteLimit=15), *ending], await puppet.session()
+    *_, answer = await puppet.results(*steps, session=session)
+    assert (answer["output"], answer["truncated"]) == ("[masked:KEY] ok", True)
+    assert "swordfish" not in str(await host.events(session, "tool.finished"))
+
+
 async def test_with_no_sandbox_a_harness_starts_only_if_approved(puppet, host, monkeypatch):
     monkeypatch.setattr("hostd_acp.launch._SANDBOX_TIMEOUT", 0.01)
     await host.call("plugin.unload", name="sandbox")
