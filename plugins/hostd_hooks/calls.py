@@ -164,7 +164,8 @@ class ResultHooks:
 
     def __contains__(self, session_id: object) -> bool:
         session = self._sessions.get(str(session_id))
-        return bool(session and (session.notes or session.of("PostToolUse", "PostToolUseFailure")))
+        events = "PostToolUse", "PostToolUseFailure"
+        return bool(session and (session.notes or session.late_context or session.of(*events)))
 
     @hookimpl
     async def hostd_after_call(self, action: Action, output: ToolOutput) -> ToolOutput | None:
@@ -193,6 +194,7 @@ class ResultHooks:
                 notes += [reply.reason if reply.decision == "deny" else "", reply.context]
                 if reply.stops:
                     await session.stop_turn(reply.reason)
+        notes += session.take_late_context()
         return replace(output, text="\n\n".join(filter(None, [output.text, *notes])))
 
 

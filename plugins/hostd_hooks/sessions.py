@@ -1,6 +1,7 @@
 """The open sessions that have hooks, and running an event's hooks for one of them."""
 
 import json
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,7 @@ from .running import Hindered, HookPlace, Outcome, Run
 from .sources import Sources
 
 _END_TIMEOUT = 3.0  # a session has 5 s to close
+_MAX_LATE = 100
 _LEFT_OUT = {
     "SessionStart": ("turn_id",),
     "SessionEnd": ("turn_id", "model", "permission_mode"),
@@ -52,6 +54,9 @@ class HookedSession:
     notes: dict[str, list[str]] = field(default_factory=dict)
     """Text for the model, by the id of the call whose result will carry it."""
 
+    late_context: deque[str] = field(default_factory=partial(deque, maxlen=_MAX_LATE))
+    """Text for the model from `async` hooks, for the next result of a call or the next turn."""
+
     @property
     def is_subagent(self) -> bool:
         return "agent_id" in self.fields
@@ -70,9 +75,14 @@ class HookedSession:
     async def run(self, hook: CommandHook, fields: Mapping[str, Any]) -> HookReply:
         """Run one hook. If it fails the user is told, and the work goes on, as the format says."""
         if hook.handler.background and hook.event != "SessionEnd":
-            self.bridge.spawn(self._run, hook, fields)
+            self.bridge.spawn(self._run_in_background, hook, fields)
             return HookReply()
-        return await self._run(hook, fields)
+        if (reply := await self._reply(hook, fields)).message:
+            await self.tell(reply.message)
+        return reply
+
+    def take_late_context(self) -> list[str]:
+        return [self.late_context.popleft() for _ in range(len(self.late_context))]
 
     async def tell(self, text: str) -> None:
         with suppress(HostError):  # the session is closing
@@ -82,7 +92,14 @@ class HookedSession:
         await self.tell(f"A hook stopped the turn. {reason}".strip())
         await self.bridge.call("turn.cancel", {"session_id": self.id})
 
-    async def _run(self, hook: CommandHook, fields: Mapping[str, Any]) -> HookReply:
+    async def _run_in_background(self, hook: CommandHook, fields: Mapping[str, Any]) -> None:
+        reply = await self._reply(hook, fields)
+        if reply.context:
+            self.late_context.append(reply.context)
+        if reply.message:
+            await self.tell(reply.message)
+
+    async def _reply(self, hook: CommandHook, fields: Mapping[str, Any]) -> HookReply:
         audit: Audit = await self.bridge.require("audit")
         policy: Policy = await self.bridge.require("policy")
         event, command = hook.event, hook.handler.command
@@ -101,8 +118,6 @@ class HookedSession:
             reply = HookReply(message=f"The {event} hook `{command[:200]}` failed: {error}")
             if isinstance(error, Hindered) and event == "PreToolUse":  # it may be a guard
                 reply = replace(reply, decision="ask", reason=reply.message)
-        if reply.message:
-            await self.tell(reply.message)
         return reply
 
 

@@ -80,7 +80,7 @@ class TurnHooks:
         with anyio.move_on_after(_BEFORE_A_MESSAGE):
             replies = await session.fire("UserPromptSubmit", None, prompt=message.text)
         _refuse_if_blocked(replies, "message")
-        return _context(replies)
+        return "\n\n".join(filter(None, [*session.take_late_context(), _context(replies)]))
 
     @hookimpl
     async def hostd_before_compaction(self, compaction: CompactionInfo) -> None:

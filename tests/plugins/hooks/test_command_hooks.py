@@ -210,6 +210,26 @@ async def test_a_projects_hooks_run_only_as_they_were_trusted(host):
     assert (await shell(host, "true"))["status"] == "completed"
 
 
+@pytest.mark.parametrize("with_a_result", [True, False])
+async def test_an_async_hooks_context_reaches_the_model_once(host, model, with_a_result):
+    answer = {"systemMessage": "Ended.", "hookSpecificOutput": {"additionalContext": "LATE"}}
+    handler = {"command": f"echo {shlex.quote(json.dumps(answer))}", "async": True}
+    hooks = {"hooks": {"SessionStart": [{"hooks": [handler]}]}}
+    (host.home / "hooks.json").write_text(json.dumps(hooks))
+    then = Call("shell", {"command": "true"}) if with_a_result else "A."
+    model.script(hold := Hold(then=then), "B.")
+    await host.client.subscribe(session := await host.session())
+    turn = await host.client.start_turn(session, "Go.")
+    with anyio.fail_after(30):
+        while (await anext(host.client.events(session))).get("text") != "Ended.":
+            pass
+    hold.release()
+    await host.call("turn.wait", session_id=session, turn_id=turn["turn_id"])
+    if not with_a_result:
+        await host.run("Again.", session)
+    assert json.dumps(model.requests[-1].body).count("LATE") == 1
+
+
 async def test_all_of_a_projects_files_count_and_a_repeated_hook_runs_once(host):
     names = ".hostd/hooks.json", ".codex/hooks.json", ".claude/settings.json"
     for number, name in enumerate(names):
