@@ -1,15 +1,18 @@
 """The RPC methods that write config.toml."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runtime_bridge import Caller
+from runtime_bridge import Caller, InvalidArguments
 from runtime_bridge.protocol import ConfigUpdate
 
 from ...config.editing import Change, changes_in, split_key
 from ...config.store import ConfigStore
 from ...loader.loader import Loader
+
+_URL = re.compile(r"\s*https?://[^\s/]", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -29,4 +32,16 @@ class ConfigMethods:
 
     async def _write(self, changes: Sequence[Change], caller: Caller) -> ConfigUpdate:
         await self._loader.check_settings(changes)
+        if any(path[0] == "model_providers" for path, _ in changes):
+            self._check_new_urls(changes)
         return self._config.edit(changes, caller.name)[0]
+
+    def _check_new_urls(self, changes: Sequence[Change]) -> None:
+        """Not in the schema, where one unused provider would make the whole file unusable."""
+        old = {provider.base_url for provider in self._config.refresh().model_providers.values()}
+        for name, provider in self._config.preview(changes).model_providers.items():
+            if (url := provider.base_url) and url not in old and not _URL.match(url):
+                raise InvalidArguments(
+                    f"model_providers.{name}.base_url must begin with http:// or https://, and"
+                    " name a host."
+                )

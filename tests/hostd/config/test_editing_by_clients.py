@@ -82,3 +82,11 @@ async def test_a_server_is_enabled_however_it_was_disabled(host, off):
     assert error.kind == "invalid_config"
     assert (await host.call("mcp.configure", name="s", patch={"enabled": True}))["state"] == "idle"
     assert "command" in (await host.call("mcp.schema"))["schema"]["properties"]
+
+
+@pytest.mark.parametrize("url", ["localhost:11434/v1", "ftp://host/v1", "http:///v1"])
+async def test_a_providers_url_is_refused_when_it_is_written(host, url):
+    before = (host.home / "config.toml").read_bytes()
+    with pytest.raises(RpcError, match=r"model_providers\.lab\.base_url must begin with http"):
+        await host.call("config.set", key="model_providers.lab", value={"base_url": url})
+    assert (host.home / "config.toml").read_bytes() == before

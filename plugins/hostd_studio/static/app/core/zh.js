@@ -546,8 +546,6 @@ export const ZH = {
   "The agent says": "智能体的说明",
   "The agent will read this at its next step.": "智能体会在下一步读到这条消息。",
   "The agent's budget is used up.": "该智能体的预算已用完。",
-  "The base URL must begin with http:// or https://, and name a host.":
-    "接口地址必须以 http:// 或 https:// 开头，并包含主机名。",
   "The audit record cannot be written, so no agent may act.":
     "无法写入审计记录，因此所有智能体都不能执行操作。",
   "The chain is broken.": "哈希链已损坏。",

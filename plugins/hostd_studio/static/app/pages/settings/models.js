@@ -177,10 +177,6 @@ function keyName({ value = "", onChange }) {
 }
 
 /** @param {string} name @param {Json | null} patch */
-async function patchProvider(name, patch) {
-  // The Host would store it, and refuse it only at the first request.
-  if (patch?.base_url && !/^\s*https?:\/\/[^\s/]/i.test(patch.base_url)) {
-    throw new Error(t("The base URL must begin with http:// or https://, and name a host."));
-  }
+function patchProvider(name, patch) {
   return call("config.update", { patch: { model_providers: { [name]: patch } } });
 }
