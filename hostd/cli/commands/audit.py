@@ -34,7 +34,7 @@ _OF_A_SUMMARY = ("agent", "host", "by", "day", "since", "until")
 _FILTERS = ("kind", "session_id", "tool", "decision", "secret", "text", *_OF_A_SUMMARY)
 _TAKEN_BY = {"summary": _OF_A_SUMMARY, "verify": (), "prune": ()}
 _DECISIONS = ("allow", "deny", "allow_session", "allow_always", "cancelled", "expired")
-_BESIDE_A_HOST = re.compile(r"^\w+://|(:\d+)?(/.*)?$")
+_BESIDE_A_HOST = re.compile(r"(?s)^\w+://|(:\d+)?(/.*)?$")
 _COLUMNS = (
     "seq",
     "time",

@@ -14,8 +14,8 @@ def test_a_tools_output_is_cut_to_30_000_characters(daemon):
     assert longer.strip("y"), "a marker says so"
 
 
-def test_a_page_of_events_ends_at_16_mib(daemon):
-    for size, more in ((3 * MIB, False), (5 * MIB, True)):
+def test_a_page_of_events_ends_after_8_mib(daemon):
+    for size, more in ((MIB, False), (3 * MIB, True)):
         items = [{"role": "user", "text": "x" * size}] * 5
         imported = daemon.call("session.import", cwd="/", origin="soak", items=items)
         page = daemon.call("session.events", **imported)
