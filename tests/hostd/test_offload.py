@@ -40,6 +40,7 @@ async def test_sliced_work_lets_others_run_and_stops_when_cancelled():
     assert scope.cancelled_caught
 
 
+@pytest.mark.slow
 async def test_a_long_command_is_judged_as_a_short_one_is(host):
     await host.call("policy.set", text='rules = [{command = "git push", decision = "deny"}]')
     for last, decision in (("git push", "deny"), ("git status", "allow")):

@@ -71,6 +71,7 @@ def test_a_removed_socket_and_lock_come_back_and_status_and_doctor_name_damage()
         assert [check["status"] for check in checks if str(file) in check["detail"]] == ["error"]
 
 
+@pytest.mark.slow
 def test_a_daemon_whose_home_was_replaced_stops_and_leaves_the_new_socket():
     with Daemon() as daemon:
         shutil.move(daemon.home, daemon.folder / "old")

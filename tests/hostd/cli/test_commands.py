@@ -71,6 +71,7 @@ def test_a_package_adds_a_command_and_a_broken_one_spoils_no_help(hostd, tmp_pat
     assert "Cannot load absent" in listing
 
 
+@pytest.mark.slow
 def test_call_prints_the_result_or_the_error_with_its_kind(hostd):
     created = hostd("call", "session.create", "-", input='{"cwd": "/", "session_id": "by-call"}')
     assert json.loads(created.stdout)["session_id"] == "by-call"

@@ -43,6 +43,7 @@ def test_doctor_names_the_missing_key_login_stores_it_unseen_and_doctor_tries_it
     assert KEY not in (hostd.home / "auth.json").read_text()
 
 
+@pytest.mark.slow
 def test_login_takes_a_piped_key_but_repeats_none_given_as_an_argument(hostd):
     assert hostd("login", "MY_TOKEN", input=f"\ufeff{KEY}\r\n").returncode == 0
     assert hostd("login", "MY_TOKEN", input="two\nlines").returncode == 2

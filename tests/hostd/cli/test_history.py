@@ -1,5 +1,7 @@
 """The commands that work on stored sessions."""
 
+import pytest
+
 from hostd.testing.scripted import Call
 
 
@@ -22,6 +24,7 @@ def test_a_session_is_searched_exported_forked_and_deleted(hostd, model):
     assert hostd("sessions", "search", "walrus").stdout == ""
 
 
+@pytest.mark.slow
 def test_rewind_shows_asks_and_is_undone(hostd, model):
     made = hostd.folder / "made"
     model.script(Call("shell", {"command": "echo new > made"}), "Done.")

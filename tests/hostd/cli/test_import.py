@@ -133,6 +133,7 @@ def test_a_real_home_is_brought_over_untouched_and_its_sessions_go_on(fresh, mod
     assert forked.index("Patched.") < forked.index("In the fork.")
 
 
+@pytest.mark.slow
 def test_a_chatgpt_login_chooses_the_codex_runtime_and_a_broken_part_stops_no_other(
     fresh, tmp_path
 ):

@@ -43,6 +43,7 @@ def with_startup_code(hostd, folder, code):
     hostd.env |= {"PYTHONPATH": str(folder), "HOSTD_SYSTEM_CONFIG": str(defaults)}
 
 
+@pytest.mark.slow
 def test_ten_commands_at_once_start_one_interpreter_even_in_a_long_home(fresh, tmp_path):
     fresh.home = tmp_path / ("long" * 40)
     fresh.env["HOSTD_HOME"] = str(fresh.home)

@@ -1,4 +1,5 @@
 import anyio
+import pytest
 
 from hostd.testing import Call, Hold, Say, ScratchHost
 from runtime_bridge import ToolContext, Usage
@@ -6,6 +7,7 @@ from runtime_bridge import ToolContext, Usage
 STEP = Call("update_plan", {"plan": []})
 
 
+@pytest.mark.slow
 async def test_a_turn_ends_at_its_steps_or_its_time_and_the_next_starts_afresh(desk, model):
     desk.rules(more="[budget.turn]\nsteps = 2")
     model.script(STEP, STEP, STEP, "done")

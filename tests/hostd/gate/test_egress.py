@@ -21,6 +21,7 @@ async def test_one_question_lets_a_command_connect_and_it_stays_confined(confine
 
 
 @pytest.mark.parametrize("settings", [{}, {"approvals": "deny"}, {"approval_policy": "never"}])
+@pytest.mark.slow
 async def test_with_nobody_to_ask_it_is_refused_at_once_and_named(desk, model, settings):
     await desk.open(**settings)
     model.script(Call("shell", {"command": fetch(model)}), "done")
@@ -58,6 +59,7 @@ async def test_a_commands_timeout_pauses_while_the_user_is_asked(desk, model):
 
 
 @pytest.mark.parametrize(("hosts", "decision"), [(["127.0.0.1"], "allow"), ([], "deny")])
+@pytest.mark.slow
 async def test_a_strict_list_of_hosts_asks_nobody(confined, model, hosts, decision):
     table = {"allowed_hosts": hosts, "other_hosts": "deny", "network_access": True}
     await confined.host.call("config.set", key="sandbox_workspace_write", value=table)

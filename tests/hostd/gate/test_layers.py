@@ -75,6 +75,7 @@ async def test_what_the_administrator_requires_must_be_there(system_policy, desk
 
 
 @pytest.mark.parametrize("key", ["sandbox", "plugins"])
+@pytest.mark.slow
 async def test_the_doctor_names_a_requirement_that_is_not_met(system_policy, desk, key):
     system_policy.write_text(f'[require]\n{key} = ["absent"]\n')
     checks = (await desk.host.call("host.doctor"))["checks"]

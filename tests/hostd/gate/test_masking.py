@@ -262,6 +262,7 @@ LONG_KEY = "\n".join([KEY[:27], *KEY_LINES, "Ab==", KEY[-25:], ""])
         ("../other/.env", f"API_TOKEN={KEY_LINES[1]}\n", "cat ../other/.env"),
     ],
 )
+@pytest.mark.slow
 async def test_a_secret_that_a_command_cuts_out_of_a_file_is_masked(desk, name, text, line):
     (file := desk.host.workspace / name).parent.mkdir(exist_ok=True)
     file.write_bytes(text.encode())

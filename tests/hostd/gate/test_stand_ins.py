@@ -262,6 +262,7 @@ async def test_rules_on_requests_need_no_secret_and_open_only_what_they_name(des
     assert [check["decision"] for check in checks] == ["allow", "deny", "ask"]
 
 
+@pytest.mark.slow
 async def test_a_mutation_asks_by_its_name_and_a_query_does_not(desk, site):
     desk.rules(allow(site), more=bound(site.address))
 
@@ -310,6 +311,7 @@ async def test_plain_http_gets_the_value_on_loopback_but_not_at_a_commands_serve
     assert "GET" not in (confined.host.workspace / "log").read_text()
 
 
+@pytest.mark.slow
 async def test_a_login_is_offered_once_and_a_no_sends_the_request_without_it(
     desk, site, user, model
 ):

@@ -56,6 +56,7 @@ async def test_a_key_comes_from_the_client_or_from_codex_s_auth_file(host, model
     assert sent == ["Bearer stored", "Bearer exported"]
 
 
+@pytest.mark.slow
 async def test_a_cut_or_silent_stream_is_retried_with_no_half_call_and_no_doubled_text(host, model):
     ran = []
     host.bridge().add_tool("act", lambda what: ran.append(what))

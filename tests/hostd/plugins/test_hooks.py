@@ -79,6 +79,7 @@ async def test_an_optional_hook_that_is_unknown_is_ignored(host, load):
         "no_hostd_verdict = hookimpl(specname='hostd_verdict')(functools.partial(print))",
     ],
 )
+@pytest.mark.slow
 async def test_a_hook_that_would_not_run_as_written_fails_the_load(load, source):
     with pytest.raises(RpcError, match="hostd_verdict") as raised:
         await load(f"@hookimpl\ndef hostd_setup(): ...\n{source}")
@@ -109,6 +110,7 @@ async def test_resolving_is_a_chain_whose_last_call_is_judged(host, load, probe)
 @pytest.mark.parametrize(
     ("hook", "outcome"), [("hostd_resolve_call", "failed"), ("hostd_verdict", "denied")]
 )
+@pytest.mark.slow
 async def test_a_guard_that_fails_is_logged_and_its_call_does_not_run(
     host, load, probe, monkeypatch, hook, outcome, body
 ):

@@ -25,6 +25,7 @@ def small_model(answer, window=WINDOW):
 
 
 @pytest.mark.parametrize("wire_api", ["responses", "chat", "anthropic"])
+@pytest.mark.slow
 async def test_a_history_past_the_window_is_compacted_in_pieces(tmp_path, model, wire_api):
     async with ScratchHost(tmp_path, model, wire_api=wire_api) as host:
         host.bridge().add_tool("read", lambda: "data")

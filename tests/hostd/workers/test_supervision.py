@@ -33,6 +33,7 @@ def impatient(host, monkeypatch):
     host._host.plugins.supervisor.deadline = 1.0
 
 
+@pytest.mark.slow
 async def test_a_crash_fails_its_own_calls_and_the_code_that_ran_is_restarted(plugins, host):
     first = await plugins.load(CRASHES)
     other = await plugins.load("bridge.add_method('other.pid', lambda: os.getpid())", "other")
@@ -110,6 +111,7 @@ async def test_a_restarted_plugin_is_told_of_the_event_that_it_died_with(plugins
     assert page["events"][0]["type"] == missed["first"]["type"] == "session.created"
 
 
+@pytest.mark.slow
 async def test_the_gate_denies_while_a_guard_is_down_until_it_is_back_or_unloaded(
     plugins, host, monkeypatch
 ):

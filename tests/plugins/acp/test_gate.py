@@ -38,6 +38,7 @@ def outside(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["auto", "landlock"])
+@pytest.mark.slow
 async def test_the_harness_writes_only_where_the_session_may_and_in_its_own_folder(
     puppet, host, outside, backend
 ):

@@ -127,6 +127,7 @@ async def test_killing_a_waiting_program_withdraws_its_question(puppet, host):
     assert (await host.wait_for(session, "approval.resolved"))["decision"] == "cancelled"
 
 
+@pytest.mark.slow
 async def test_it_reaches_its_model_and_what_is_allowed_and_nothing_else(puppet, host, model):
     port, session = urlsplit(model.url).port, await puppet.session()
     assert await puppet.results(connect(port), session=session) == [1]

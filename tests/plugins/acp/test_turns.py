@@ -141,6 +141,7 @@ FAILURES = [
 ]
 
 
+@pytest.mark.slow
 async def test_a_failure_names_its_cause_and_leaves_no_process(puppet):
     for keys, step, cause in FAILURES:
         await puppet.configure(**keys)

@@ -140,6 +140,7 @@ async def test_a_copy_that_a_power_cut_left_empty_is_named(host, repository, tur
 
 
 @pytest.mark.parametrize("kept", [0, 4096])
+@pytest.mark.slow
 async def test_a_damaged_database_is_kept_and_shows_in_the_turn_and_the_doctor(
     tmp_path, model, kept
 ):

@@ -145,6 +145,7 @@ async def test_the_agent_s_commit_stays_and_the_preview_says_so(host, project, t
         "rm -rf .git; git init -qb main; GIT commit -qm agent --allow-empty",
     ],
 )
+@pytest.mark.slow
 async def test_rewritten_commits_come_back_on_a_branch_of_their_own(host, project, turn, command):
     tip = git(project, "rev-parse", "HEAD")
     await host.call("rewind.apply", **await turn(f"{command}; {PRUNE}"))
@@ -165,6 +166,7 @@ async def test_the_user_s_later_commit_and_stash_stay(host, project, turn, sessi
     assert {"user", "2"} <= {*git(project, "log", "--branches", "--format=%s").split()}
 
 
+@pytest.mark.slow
 async def test_content_outlives_the_pack_that_held_it(host, project, turn, session):
     point = await turn("rm b.txt")
     await turn(

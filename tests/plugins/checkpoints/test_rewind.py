@@ -51,6 +51,7 @@ async def test_a_rewind_takes_back_what_commands_did_and_can_be_undone(
     assert "break it" in model.requests[-1].text
 
 
+@pytest.mark.slow
 async def test_files_and_conversation_go_back_separately(host, model, repository, turn, session):
     point = await turn("echo changed > a.txt", "first")
     await host.call("rewind.apply", **point, files=False)
@@ -63,6 +64,7 @@ async def test_files_and_conversation_go_back_separately(host, model, repository
     assert "first" in model.requests[-1].text
 
 
+@pytest.mark.slow
 async def test_a_turn_with_no_tool_takes_no_checkpoint(host, repository, turn):
     point = await turn()
     assert not list(host.home.rglob("objects"))
@@ -89,6 +91,7 @@ async def test_a_folder_that_became_a_link_is_not_written_through(host, turn, tm
     assert (tmp_path / "elsewhere" / "file").read_text() == "elsewhere"
 
 
+@pytest.mark.slow
 async def test_no_program_that_a_repository_names_is_run(host, repository, turn, tmp_path):
     nested = repository / "nested"
     nested.mkdir()
@@ -114,6 +117,7 @@ async def test_a_runtime_that_acts_unasked_is_covered(host, session):
     assert content(host.workspace) == {}
 
 
+@pytest.mark.slow
 async def test_a_folder_past_the_limit_works_and_says_why_it_cannot_go_back(host, turn):
     for number in range(26):
         with (host.workspace / f"{number}").open("wb") as file:
@@ -200,6 +204,7 @@ async def test_what_the_user_ignores_everywhere_is_left_alone(host, repository, 
     assert (repository / "my.notes").exists()
 
 
+@pytest.mark.slow
 async def test_a_home_folder_is_never_taken_back_whole(host, model):
     git(Path.home(), "init", "-q")
     (project := Path.home() / "project").mkdir()
@@ -226,6 +231,7 @@ async def test_the_working_folder_stays_though_it_is_left_empty(host, model, rep
     assert not (repository / "too").exists()
 
 
+@pytest.mark.slow
 async def test_odd_names_come_back(host, repository, turn):
     for name in (b"caf\xe9", b"new\nline", b":(top)*", b"-rf", b'"q\\'):
         (repository / os.fsdecode(name)).write_bytes(name)
@@ -243,6 +249,7 @@ async def test_a_committed_file_is_stored_once(host, repository, turn):
     assert sum(status.st_size for status in stored) < (1 << 20) + 100_000
 
 
+@pytest.mark.slow
 async def test_deleted_files_come_back_with_their_modes_also_if_git_ignores_them(
     host, repository, turn
 ):
@@ -262,6 +269,7 @@ async def test_deleted_files_come_back_with_their_modes_also_if_git_ignores_them
     assert (repository / "keys").stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.slow
 async def test_an_ignored_file_goes_back_unasked_only_if_an_edit_tool_changed_it(
     host, repository, turn
 ):
@@ -289,6 +297,7 @@ async def test_a_tracked_file_that_matches_gitignore_is_restored(host, repositor
     assert content(repository) == before
 
 
+@pytest.mark.slow
 async def test_what_has_no_copy_is_named_and_left_alone(host, repository, turn, monkeypatch):
     monkeypatch.setattr("hostd_checkpoints.scan.MAX_IN_IGNORED_FOLDER", 2)
     (repository / ".gitignore").write_text("deps/\ndata/\n")
@@ -319,6 +328,7 @@ async def test_what_has_no_copy_is_named_and_left_alone(host, repository, turn, 
         ("rm deps/a/b/0; : > .gitignore", ["deps"]),
     ],
 )
+@pytest.mark.slow
 async def test_a_change_at_any_depth_of_a_large_ignored_folder_is_named(
     host, repository, turn, monkeypatch, command, named
 ):
@@ -345,6 +355,7 @@ async def test_a_file_with_no_copy_is_named_though_it_keeps_its_size_and_time(
     assert paths((await host.call("rewind.preview", **point))["not_covered"]) == [".env"]
 
 
+@pytest.mark.slow
 async def test_a_file_that_was_moved_in_is_not_removed_unasked(host, repository, turn, tmp_path):
     (outside := tmp_path / "thesis").write_text("the only copy")
     await next_tick(outside)
@@ -354,6 +365,7 @@ async def test_a_file_that_was_moved_in_is_not_removed_unasked(host, repository,
     assert paths(done["files"]) == ["b.txt", "copy", "renamed"]
 
 
+@pytest.mark.slow
 async def test_nested_repositories_submodules_and_other_writable_folders_are_covered(
     host, repository, turn, tmp_path
 ):
@@ -392,6 +404,7 @@ async def test_a_file_and_a_folder_change_places_and_back(host, repository, turn
     ]
 
 
+@pytest.mark.slow
 async def test_a_folder_that_was_deleted_whole_comes_back(host, repository, turn):
     before = content(repository)
     await host.call("rewind.apply", **await turn('rm -rf "$PWD"'))
@@ -427,6 +440,7 @@ async def test_a_diff_past_the_limit_is_cut_off(host, turn, monkeypatch):
     ] == f"{whole[:-1]}\n[The diff is cut off.]\n"
 
 
+@pytest.mark.slow
 async def test_committing_a_folder_past_the_limit_fixes_it(host, repository, turn, monkeypatch):
     monkeypatch.setattr("hostd_checkpoints.saving.MAX_COPIED_FILES", 120)
     for number in range(121):
@@ -438,6 +452,7 @@ async def test_committing_a_folder_past_the_limit_fixes_it(host, repository, tur
     assert paths((await host.call("rewind.apply", **await turn("rm 0")))["files"]) == ["0"]
 
 
+@pytest.mark.slow
 async def test_a_new_folder_of_ignored_files_stays_but_not_a_source_file_in_it(
     host, repository, turn
 ):

@@ -44,6 +44,7 @@ def python(code):
     return shell(shlex.join([sys.executable, "-ISc", code]))
 
 
+@pytest.mark.slow
 async def test_the_sandbox_keeps_a_command_in_and_secrets_out(codex_host, model, monkeypatch):
     key = "sk-not-for-codex-0123456789"
     monkeypatch.setenv("SCRIPTED_KEY", key)
@@ -83,6 +84,7 @@ async def test_the_sandbox_keeps_a_command_in_and_secrets_out(codex_host, model,
         assert secret not in json.dumps(model.requests[-1].body)
 
 
+@pytest.mark.slow
 async def test_a_command_in_hostds_sandbox_is_observed_and_has_no_short_time_limit(host, model):
     session, limits = await host.session(), []
 
@@ -107,6 +109,7 @@ async def test_a_command_in_hostds_sandbox_is_observed_and_has_no_short_time_lim
     assert "Status: failed\nError: exit code 3\nOutput:\n42" in later.text
 
 
+@pytest.mark.slow
 async def test_rules_deny_a_command_let_one_out_and_open_a_host(host, model, tmp_path):
     policy = host.home / "policy.toml"
     policy.write_text(
@@ -136,6 +139,7 @@ async def test_rules_deny_a_command_let_one_out_and_open_a_host(host, model, tmp
     assert "touch made" in audit
 
 
+@pytest.mark.slow
 async def test_an_approved_command_runs_once_and_leaves_only_if_it_asked(host, model, tmp_path):
     session, seen = await host.session(approval_policy="untrusted"), 0
     leave = shell("echo ran >> ../outside", sandbox_permissions="require_escalated")

@@ -62,6 +62,7 @@ async def test_a_bad_call_is_an_error_and_a_slow_one_keeps_one_card(host, model)
     assert cards[3]["output"] == "early\nlate\n"
 
 
+@pytest.mark.slow
 async def test_the_history_is_the_surface_and_nothing_else(host, model):
     (host.workspace / "AGENTS.md").write_text("Prefer tabs.")
     host.bridge().add_tool("long", lambda: "ab" * 14_000)

@@ -66,6 +66,7 @@ async def trust(host):
     await host.call("hooks.trust", cwd=str(host.workspace), revision=shown["revision"])
 
 
+@pytest.mark.slow
 async def test_each_event_comes_in_order_with_the_fields_of_the_format(host, model, own, seen):
     record, read = seen
     events = "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"
@@ -87,6 +88,7 @@ async def test_each_event_comes_in_order_with_the_fields_of_the_format(host, mod
 
 
 @pytest.mark.parametrize("command", ["rm -r x", ["rm", "-r", "x"], '["rm", "-r", "x"]'])
+@pytest.mark.slow
 async def test_exit_code_two_blocks_a_command_however_it_is_spelt(host, own, command):
     own(PreToolUse=[("Bash", "! grep -q 'rm -r' || { echo Keep it. >&2; exit 2; }")])
     result = await shell(host, command)
@@ -143,6 +145,7 @@ async def test_a_patch_is_whole_for_codexs_scripts_and_by_file_for_claude_codes(
     ]
 
 
+@pytest.mark.slow
 async def test_a_blocked_result_is_withheld_and_context_is_added(host, own):
     own(PreToolUse=says(additionalContext="Mind this."), PostToolUse="! grep -q 4711 || exit 2")
     assert (await shell(host, "echo fine"))["output"] == "fine\n\n\nMind this."
@@ -211,6 +214,7 @@ async def test_a_projects_hooks_run_only_as_they_were_trusted(host):
 
 
 @pytest.mark.parametrize("with_a_result", [True, False])
+@pytest.mark.slow
 async def test_an_async_hooks_context_reaches_the_model_once(host, model, with_a_result):
     answer = {"systemMessage": "Ended.", "hookSpecificOutput": {"additionalContext": "LATE"}}
     handler = {"command": f"echo {shlex.quote(json.dumps(answer))}", "async": True}
@@ -257,6 +261,7 @@ async def test_all_of_a_projects_files_count_and_a_repeated_hook_runs_once(host)
         (False, "make -s"),
     ],
 )
+@pytest.mark.slow
 async def test_what_an_agent_can_edit_runs_in_the_sandbox(host, own, tmp_path, of_project, command):
     subprocess.run(["git", "init", "-q", host.workspace], check=True)
     (host.workspace / "check.sh").write_text(f"touch inside {tmp_path}/outside; true")
@@ -285,6 +290,7 @@ async def test_an_agent_cannot_plant_a_program_or_an_approval(host, own, tmp_pat
     assert not (tmp_path / "outside").exists()
 
 
+@pytest.mark.slow
 async def test_a_hook_that_hangs_is_ended_and_an_unload_leaves_nothing(host):
     hook = {"command": "sleep 600", "timeout": 0.05}
     (host.home / "hooks.json").write_text(
@@ -363,6 +369,7 @@ async def test_a_read_only_subagent_runs_nothing_outside_that_its_parent_wrote(h
 
 
 @pytest.mark.parametrize("path", ["~/.claude/guard.sh", '"$HOME"/../home/guard.sh'])
+@pytest.mark.slow
 async def test_your_guard_still_blocks_when_it_must_run_in_the_sandbox(host, own, tmp_path, path):
     (tmp_path / "me/.claude").mkdir(parents=True)
     for folder in (tmp_path / "me/.claude", host.home):
@@ -468,6 +475,7 @@ async def test_a_compaction_can_be_blocked_and_is_followed_by_context(host, mode
     assert "Use tabs." in model.requests[-1].text
 
 
+@pytest.mark.slow
 async def test_steering_is_checked_and_a_turn_that_does_not_complete_is_told(
     host, model, own, seen
 ):

@@ -547,6 +547,7 @@ async def test_missed_runs_are_caught_up_within_their_window(jobs, model, overla
 
 
 @local_only
+@pytest.mark.slow
 async def test_the_command_waits_exits_with_1_and_retries_each_failure_once(jobs, model):
     def hostd_jobs(*arguments):
         argv = [sys.executable, "-m", "hostd", "jobs", *arguments]

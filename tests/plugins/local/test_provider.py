@@ -58,6 +58,7 @@ async def until_none_run(host):
             await anyio.lowlevel.checkpoint()
 
 
+@pytest.mark.slow
 async def test_the_default_is_downloaded_converted_served_and_restarted(
     host, hub, tiny, env, monkeypatch
 ):
@@ -85,6 +86,7 @@ async def test_the_default_is_downloaded_converted_served_and_restarted(
     assert len(hub.downloads) == len(tiny.files)
 
 
+@pytest.mark.slow
 async def test_a_turn_runs_on_a_file_whose_server_stops_when_idle(tmp_path, model, tiny):
     config = "model_max_output_tokens = 4\n[plugins.local]\nidle_seconds = 0.001\nthreads = 1"
     async with ScratchHost(tmp_path, model, config) as host:

@@ -96,6 +96,7 @@ async def test_steering_during_the_last_step_is_answered(run, host, session, mod
     ],
     ids=["empty", "cut text", "cut call"],
 )
+@pytest.mark.slow
 async def test_an_unfinished_reply_is_asked_for_again_but_not_for_ever(run, model, reply, cause):
     model.script(reply, reply, PLAN, reply, "Done.")
     assert (await run())["text"] == "Done."

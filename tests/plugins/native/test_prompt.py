@@ -23,6 +23,7 @@ def git(host, *arguments):
         ("claude-sonnet-5-6", EDITORS - {"apply_patch"}),
     ],
 )
+@pytest.mark.slow
 async def test_a_model_gets_the_tools_that_it_knows_and_may_call_all(host, model, name, offered):
     patch = "*** Begin Patch\n*** Add File: a\n+1\n*** End Patch"
     edit = {"path": "a", "old_string": "1", "new_string": "2"}

@@ -200,6 +200,7 @@ async def test_ending_one_command_leaves_the_others_running(box):
     ],
 )
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+@pytest.mark.slow
 async def test_a_runaway_tree_is_killed_and_the_next_command_runs(make_box, backend, limit, source):
     box = await make_box(backend=backend, **{f"{limit}_mb": 60})
     argv = [sys.executable, "-I", "-S", "-c", f"{source}; import time; time.sleep(300)"]

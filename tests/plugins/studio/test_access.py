@@ -107,6 +107,7 @@ async def test_the_cookie_of_a_browser_is_useless_without_its_key(host, navigati
 
 
 @pytest.mark.parametrize("ending", ["studio.logout", "plugin.reload", "plugin.unload"])
+@pytest.mark.slow
 async def test_an_open_socket_is_closed_by(host, ending):
     async with visitor(host) as (client, link):
         await client.get(link)

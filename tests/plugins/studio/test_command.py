@@ -26,6 +26,7 @@ def studio_command(host):
     return run
 
 
+@pytest.mark.slow
 async def test_without_a_screen_it_prints_a_link_to_this_folder(host, studio_command):
     done = await studio_command(SSH_CONNECTION="yes")
     link = urlsplit(done.stdout.strip())

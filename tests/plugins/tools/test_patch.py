@@ -31,7 +31,7 @@ class Project:
             read_only=(self.root / ".git",),
             unreadable=(self.secret,),
         )
-        self._context = SimpleNamespace(cwd=self.root, limits=self.limits)
+        self._context = SimpleNamespace(cwd=self.root, limits=self.limits, env={})
 
     def write(self, **files):
         for name, content in files.items():

@@ -82,7 +82,7 @@ async def test_a_patch_that_codex_applies_gives_the_same_files(tmp_path):
             env={"HOME": str(tmp_path)},
             capture_output=True,
         )
-        context = SimpleNamespace(cwd=ours, limits=Limits("danger-full-access"))
+        context = SimpleNamespace(cwd=ours, limits=Limits("danger-full-access"), env={})
         try:
             await EditTools(tmp_path / "journals").patch(context, patch)
         except HostError as error:

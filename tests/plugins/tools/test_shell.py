@@ -65,6 +65,7 @@ async def test_a_command_keeps_the_clients_path_but_not_its_pager(open_bench):
         assert await bench.call("shell", command=command) == ("completed", f"{path} cat\n")
 
 
+@pytest.mark.slow
 async def test_a_timeout_returns_the_output_so_far_and_ends_a_tree_that_ignores_sigterm(bench):
     command = "trap '' TERM; echo $$; sh -c 'echo $$; exec sleep 300' | cat"
     status, output = await bench.call("shell", command=command, timeout_ms=1000)

@@ -38,6 +38,7 @@ async def test_a_plan_is_logged_and_a_bad_one_is_not(bench):
     ],
     ids=["jpeg", "webp", "svg", "too large"],
 )
+@pytest.mark.slow
 async def test_an_image_is_judged_by_its_bytes_not_its_name(bench, content, status, said):
     (bench.folder / "shot.png").write_bytes(content)
     result = await bench.call("view_image", path="shot.png")
