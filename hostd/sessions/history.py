@@ -16,7 +16,7 @@ from .session import Session
 from .state import DAMAGE, State
 from .surface import Block, Surface
 
-MAX_EVENT_TEXT = 256 << 10
+MAX_EVENT_TEXT = 128 << 10
 """Characters. An event is masked, written and read in one step, so more than this is staged."""
 
 

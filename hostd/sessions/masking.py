@@ -120,7 +120,8 @@ class Mask:
 
     def knows_any_in(self, value: Any) -> bool:
         """Whether a JSON value holds a known secret. In random bytes a shape can be chance."""
-        return any(self._values.spans(json.dumps(to_jsonable_python(value), ensure_ascii=False)))
+        text = json.dumps(value, default=to_jsonable_python, ensure_ascii=False)
+        return any(self._values.spans(text))
 
     def within(self, value: Any) -> Any:
         """A JSON value with each of its strings masked."""

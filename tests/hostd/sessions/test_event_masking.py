@@ -102,3 +102,13 @@ def test_ids_images_keywords_and_signed_data_are_left_whole():
 def test_a_mask_is_not_masked_again():
     mask = Mask({"password": "db_password"})
     assert mask(mask("a password")) == "a [masked:db_password]"
+
+
+def test_signed_data_is_searched_at_any_depth():
+    def kept(innermost):
+        for _ in range(300):
+            innermost = [innermost]
+        event = {"type": "message", "provider_data": {"origin": "a:b:c", "data": innermost}}
+        return "provider_data" in masked_event(event, Mask({SECRET: "NAME"}))
+
+    assert (kept("a signature"), kept(SECRET)) == (True, False)
