@@ -10,7 +10,7 @@ import sys
 import tempfile
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ def in_hostd(project: Project, job: Job) -> dict[str, Any]:
         started = project.tool("background_start", command=job.server, wait_ms=60_000)
         asked += started.asked
         [listed] = project.daemon.call("background.list")["commands"]
+        assert listed["ports"], started.output
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         direct.open(f"http://127.0.0.1:{listed['ports'][0]}/").close()  # as the user's browser
     for step in job.steps:
@@ -74,12 +75,19 @@ def _result(succeeded: bool, output: str) -> dict[str, Any]:
     return {"works": succeeded and "42" in output.splitlines(), "output": output[-1500:]}
 
 
+def _free_port() -> int:
+    """One below those that the kernel hands out, so that no connection takes it meanwhile."""
+    for port in range(8_000, 9_000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise NotRun("no port from 8000 to 8999 is free")
+
+
 @contextmanager
 def _machine(sandbox: str, path: str) -> Iterator[Daemon]:
     """A daemon, and a user whose toolchains use the indexes."""
     config = "" if sandbox == "codex" else f'[plugins.sandbox]\nbackend = "{sandbox}"\n'
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        env = {"PATH": path, "PORT": str(probe.getsockname()[1]), "LC_ALL": "C.UTF-8"}
+    env = {"PATH": path, "PORT": str(_free_port()), "LC_ALL": "C.UTF-8"}
     env["TMPDIR"] = "/tmp"  # as by default; below a scratch folder, a socket's path gets too long
     with Daemon(None, config, env=env) as daemon:
         (served := daemon.folder / "indexes").mkdir()
