@@ -65,6 +65,7 @@ class Desk(Project):
         self.write("answer.py", "ANSWER = 0\n")
         self.by_hand(f"git remote add origin {forge.url}/{USER}/app.git; git add .")
         self.by_hand("git commit -qm answer; git push -qu origin main 2>&1")
+        assert wait_until(lambda: not forge.api(REPO)["empty"]), "Gitea handles a push in a queue"
 
     def works(self, line, questions=0, answer="allow_session"):
         run = self.shell(line, answer)
