@@ -260,7 +260,7 @@ async def test_idle_sessions_leave_memory_and_come_back_whole(host, model, monke
 async def test_instructions_come_from_the_home_and_from_the_root_down(host, model):
     deep = host.workspace / "a" / "b"
     deep.mkdir(parents=True)
-    (host.workspace / ".git").mkdir()
+    (host.workspace / ".git/objects").mkdir(parents=True)
     (host.workspace.parent / "AGENTS.md").write_text("ABOVE")
     (host.home / "AGENTS.md").write_text("HOME-NOTE")
     (host.workspace / "AGENTS.md").write_bytes("\ufeffROOT-NOTE\r\n".encode())
