@@ -227,7 +227,6 @@ def test_the_chat_keeps_its_open_approval(running, model):
     assert (running.folder / "runs").read_text() == "once\n"
 
 
-@pytest.mark.slow
 def test_a_clients_tool_is_attached_again_before_the_turn_goes_on(running, model):
     def look_up() -> str:
         """Look it up."""
