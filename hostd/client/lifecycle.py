@@ -10,7 +10,6 @@ import fcntl
 import os
 import selectors
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -79,6 +78,8 @@ def reopen_socket(home: HomePath, *, start: bool) -> socket.socket:
 @contextmanager
 def private_host(home: HomePath = None) -> Iterator[socket.socket]:
     """A connection to a Host that serves nobody else, and is gone when the block ends."""
+    import subprocess
+
     place = Home(home)
     ours, theirs = socket.socketpair()
     with ours:
@@ -151,6 +152,8 @@ def _start(home: Home) -> socket.socket | None:
 
 def _spawn(home: Home) -> None:
     """Start a daemon, and wait until it listens or has found that another one does."""
+    import subprocess
+
     from hostd.environment import daemon_environment
 
     read_end, write_end = os.pipe()
