@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_SHORTEST_SLICE, _LONGEST_SLICE = 0.002, 0.02
+_SHORTEST_SLICE, _LONGEST_SLICE = 0.002, 0.01
 _IDLE_TICK = 0.0001
 _LONGEST_PAUSE = 0.02
 

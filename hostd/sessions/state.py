@@ -207,7 +207,7 @@ def counted(usage: dict[str, Any], total_cost: float | None = None) -> dict[str,
 
 
 def title_of(text: str) -> str:
-    words = " ".join(text.strip()[: 4 * _MAX_TITLE].partition("\n")[0].split())
+    words = " ".join(text.lstrip()[: 4 * _MAX_TITLE].partition("\n")[0].split())
     return words if len(words) <= _MAX_TITLE else words[: _MAX_TITLE - 1] + "…"
 
 
