@@ -35,6 +35,7 @@ REST_AFTER_TOO_LARGE = 600.0
 SHORT_COMMAND = 1.0
 MAX_WAIT_FOR_OTHERS = 3.0
 BACKGROUND_POLL = 0.5
+OTHER_HOSTS_POLL = 0.02
 
 FAILURES = (HostError, OSError, sqlite3.Error)
 """What keeps a checkpoint from being taken, such as a full disk or a damaged database."""
@@ -51,6 +52,7 @@ class Tracker:
         self._queues: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         self._refusals: dict[str, tuple[float, float, str]] = {}
         """For a folder that is too large: until when, the time of its rules, and the message."""
+        self._a_window_ended = anyio.Event()
         self.active: set[str] = set()
         """The actions that this generation knows to be running."""
 
@@ -67,7 +69,8 @@ class Tracker:
         deadline = time.time() + MAX_WAIT_FOR_OTHERS
         async with self._locked(window.root):
             while time.time() < deadline and self._short_command_runs(window):
-                await anyio.sleep(0.01)
+                with anyio.move_on_after(OTHER_HOSTS_POLL):
+                    await self._a_window_ended.wait()
             try:
                 await self._scan(window.root, window)
             except TooLarge as error:
@@ -100,6 +103,8 @@ class Tracker:
         windows = [window for window in own if call_id in (None, window.call_id)]
         for window in windows:
             self._record.end_window(window, time.time())
+        self._a_window_ended.set()
+        self._a_window_ended = anyio.Event()
         return windows
 
     async def settle(self, paths: Collection[str]) -> None:
