@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .home import Home
+from .paths import nearest_repository
 
 _FOR_EVERYTHING = re.compile(
     r"""(?x) PATH | HOME | USER | LOGNAME | SHELL | TZ | LANG | LANGUAGE | LC_\w+
@@ -119,8 +120,7 @@ def _belongs_to_a_project(folder: Path, repository: Path | None) -> bool:
 def _current_repository() -> Path | None:
     """None for a repository that holds the user's whole home, as one of dotfiles does."""
     with suppress(OSError, RuntimeError):  # the current folder may be gone
-        here, user = Path.cwd(), Path.home().resolve()
-        for folder in (here, *here.parents):
-            if (folder / ".git").exists() and not user.is_relative_to(folder):
-                return folder
+        repository = nearest_repository(Path.cwd())
+        if repository and not Path.home().resolve().is_relative_to(repository):
+            return repository
     return None

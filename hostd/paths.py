@@ -22,3 +22,14 @@ def joined(folder: Path, name: str) -> Path:
 def resolved(path: Path) -> Path:
     """Return the path without links if it exists, and otherwise unchanged."""
     return Path(os.path.realpath(path)) if exists(path) else path
+
+
+def nearest_repository(cwd: Path) -> Path | None:
+    """As `repository_root`, which is too slow for the CLI to import, but None outside git.
+
+    An empty `.git` above `cwd`, which Codex's sandbox can leave in /tmp, is no repository.
+    """
+    if exists(cwd / ".git"):
+        return cwd
+    found = (up for up in cwd.parents if os.path.isfile(up / ".git") or exists(up / ".git/HEAD"))  # noqa: PTH113
+    return next(found, None)

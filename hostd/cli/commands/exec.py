@@ -25,6 +25,7 @@ from hostd.cli.turns import TurnClient, session_client
 from hostd.cli.worktree import add_worktree_option, working_folder
 from hostd.client import ClientError, RpcError, SyncClient, UsageError
 from hostd.client.terminal import warn
+from hostd.paths import nearest_repository
 
 _ACTIONS = ("resume", "fork", "review")
 
@@ -87,12 +88,8 @@ def _check(args: argparse.Namespace, action: str | None, cwd: str) -> None:
         raise UsageError("A review takes no --output-schema and no --image.")
     if action == "resume" and args.ephemeral:
         raise UsageError("--ephemeral would delete that session. Use `hostd exec fork` with it.")
-    if not (_repository(cwd) or args.skip_git_repo_check or args.unrestricted):
+    if not (nearest_repository(Path(cwd)) or args.skip_git_repo_check or args.unrestricted):
         raise ClientError("This folder is in no git repository. Add --skip-git-repo-check.")
-
-
-def _repository(cwd: str) -> str | None:
-    return next((str(up) for up in (Path(cwd), *Path(cwd).parents) if (up / ".git").exists()), None)
 
 
 def _is_trusted(client: SyncClient, cwd: str) -> bool:
@@ -103,7 +100,8 @@ def _is_trusted(client: SyncClient, cwd: str) -> bool:
         for path, project in projects.items()
         if path.startswith(("/", "~/"))
     }
-    return bool((levels.get(cwd) or levels.get(_repository(cwd) or cwd)) == "trusted")
+    repository = str(nearest_repository(Path(cwd)) or cwd)
+    return bool((levels.get(cwd) or levels.get(repository)) == "trusted")
 
 
 def _create(client: SyncClient, args: argparse.Namespace, cwd: str, *, as_configured: bool) -> str:

@@ -96,6 +96,14 @@ def test_the_daemons_path_has_no_folder_of_a_project(home, tmp_path, monkeypatch
     assert env["SSL_CERT_FILE"] == str(tmp_path / "repo/ca.pem")
 
 
+def test_an_empty_git_folder_above_takes_nothing_from_the_path(home, tmp_path, monkeypatch):
+    for folder in ("shared/.git", "shared/notes"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.setenv("PATH", tools := str(tmp_path / "shared/tools"))
+    monkeypatch.chdir(tmp_path / "shared/notes")
+    assert daemon_environment(home)["PATH"] == tools
+
+
 def test_no_session_or_job_gets_anything_of_the_shell_that_started_the_daemon(
     fresh, model, tmp_path
 ):

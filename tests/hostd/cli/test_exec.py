@@ -64,9 +64,11 @@ def test_exec_prints_the_events_of_codex_and_resumes(hostd, model):
     assert len(json.loads(hostd("sessions", "--here", "--json").stdout)) == 1
 
 
-def test_exec_refuses_a_folder_outside_git_unless_told(hostd, model):
+def test_exec_refuses_a_folder_outside_git_unless_told(hostd, model, tmp_path):
     model.script("Done.")
-    outside = ("-C", str(hostd.folder.parent))
+    (tmp_path / "shared/.git").mkdir(parents=True)  # as Codex's sandbox leaves in /tmp
+    (tmp_path / "shared/notes").mkdir()
+    outside = ("-C", str(tmp_path / "shared/notes"))
     assert hostd("exec", *outside, "go").returncode == 1
     assert hostd("exec", *outside, "--skip-git-repo-check", "go").stdout == "Done.\n"
 
