@@ -95,15 +95,22 @@ class RequestHandler:
     async def _permission(self, params: Json) -> Json:
         request = schema.RequestPermissionRequest.model_validate(params)
         tracked = self.report.track(request.tool_call, begins=True)
+        if all(option.kind != "allow_once" for option in request.options):
+            # After an `always`, it would stop asking the gate. So no approval could be passed on.
+            self.report.show(tracked)
+            tracked.denial = (
+                f"The harness {self._launch.name} offered no way to allow only this call, and "
+                "a wider permission would let later calls skip your rules. Update the harness, "
+                "or use another runtime."
+            )
         # hostd's own tools ask when they are called.
-        if tracked.call_id or not self.report.is_echo(tracked.call):
+        elif tracked.call_id or not self.report.is_echo(tracked.call):
             call, call_id = tracked.call, self.report.show(tracked)
             effects = self._effects(call)
             verdict = await self._turn.authorize(call_id, call.tool, call.arguments, effects)
             tracked.denial = None if verdict.allowed else verdict.reason
-        # `once` first: after an `always`, the harness would stop asking the gate.
-        answer = "allow" if tracked.denial is None else "reject"
-        for kind in (f"{answer}_once", f"{answer}_always"):
+        kinds = ("allow_once",) if tracked.denial is None else ("reject_once", "reject_always")
+        for kind in kinds:
             for option in request.options:
                 if option.kind == kind:
                     return {"outcome": {"outcome": "selected", "optionId": option.option_id}}

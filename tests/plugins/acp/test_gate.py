@@ -14,8 +14,8 @@ DENY_PUSH = '[[rules]]\ncommand = ["git", "push"]\ndecision = "deny"\nreason = "
 DENY_KEYS = '[[rules]]\npath = "keys/*.pem"\ndecision = "deny"\n'
 
 
-def permission(**call):
-    params = {"toolCall": {"toolCallId": json.dumps(call), **call}, "options": OPTIONS}
+def permission(options=OPTIONS, **call):
+    params = {"toolCall": {"toolCallId": json.dumps(call), **call}, "options": options}
     return ["ask", "session/request_permission", params]
 
 
@@ -147,6 +147,23 @@ async def test_permission_requests_get_the_gates_verdict_and_never_an_always(pup
     denied = [e for e in await host.events(session, "tool.finished") if e["status"] == "denied"]
     assert len(denied) == 7
     assert "Not from here." in denied[0]["output"]
+
+
+async def test_a_call_that_can_only_be_allowed_for_always_is_denied(puppet, host):
+    always, _, _, reject = OPTIONS
+    session = await puppet.session()
+    answers = await puppet.results(
+        permission([always, reject], kind="execute", rawInput={"command": "ls"}),
+        permission([always, reject], title="mcp__hostd__shell"),
+        permission([always], kind="execute", rawInput={"command": "pwd"}),
+        permission([always, reject], kind="fetch"),  # for which the gate would need a person
+        session=session,
+    )
+    chosen = [answer["outcome"].get("optionId") for answer in answers]
+    assert chosen == ["reject_once", "reject_once", None, "reject_once"]
+    calls = await host.events(session, "tool.finished")
+    assert [call["status"] for call in calls] == ["denied"] * 4
+    assert all("only this call" in call["output"] for call in calls)
 
 
 async def test_a_remote_harness_gets_nothing_of_this_machine_and_rules_deny_it(

@@ -80,10 +80,9 @@ async def test_cancel_tells_the_harness_hears_it_out_and_ends_it(puppet, host):
 
 async def test_steering_follows_the_prompt_within_the_turn(puppet, host):
     session = await puppet.session(approvals="wait")
-    await puppet.start(
-        ["ask", "session/request_permission", {"toolCall": {"toolCallId": "1"}, "options": []}],
-        session=session,
-    )
+    options = [{"optionId": "yes", "name": "yes", "kind": "allow_once"}]
+    request = {"toolCall": {"toolCallId": "1"}, "options": options}
+    await puppet.start(["ask", "session/request_permission", request], session=session)
     question = await host.wait_for(session, "approval.requested")
     await host.call("turn.steer", session_id=session, input="and this")
     await host.call("approval.respond", approval_id=question["approval_id"], decision="deny")
