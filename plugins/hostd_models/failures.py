@@ -37,10 +37,12 @@ _REFUSAL = re.compile(
 )
 _OVER_MINUTE_LIMIT = "request too large for"
 """A 429 for a request above a whole minute's allowance, so that no wait can help."""
+_STOPPED_FOR_REVIEW = "misalignment_policy_violation"
+"""OpenAI's code for a conversation that it stopped because of what the agent did."""
 _BAD_KEY = re.compile(r"api key not valid|pass a valid api key|incorrect api key")
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits)|credit balance|billing_(error|hard_limit|not_active)"
-    r"|usage_limit_reached|api usage limits"
+    r"|usage_limit_reached|api usage limits|credit_balance_exhausted|(spend|usage)_limit_exceeded"
 )
 _WAIT = re.compile(
     r"(?:try again|retry) (?:in|after) (?:(\d{1,4})m)?(\d{1,6}(?:\.\d+)?) ?(ms|s)", re.IGNORECASE
@@ -125,7 +127,7 @@ class RequestFailure(Exception):
             "auth": f"Check the API key for {entry}."
             if route.api_key
             else f"No API key was sent: name its variable with env_key in {entry}.",
-            "quota": "Add credit to the account, or choose another provider.",
+            "quota": "Add credit to the account or raise its limit, or choose another provider.",
             "rate_limit": "Wait a while, or raise the account's limits.",
             "overload": "Try again later.",
             "window_exceeded": "Start a new session, or choose a model with a larger window.",
@@ -139,6 +141,8 @@ def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) 
         detail, codes, _ = _read(json.loads(text))
     except (ValueError, RecursionError):
         detail, codes = re.sub(r"<[^<>]*>", " ", text), ""
+    if _STOPPED_FOR_REVIEW in codes:
+        return _stopped_for_review(detail)
     if 300 <= status < 400:
         detail = headers.get("location", "").partition("?")[0]
     wait = retry_after(headers, time.time())
@@ -156,6 +160,8 @@ def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) 
 def failure_from_event(event: Mapping[str, Any]) -> RequestFailure:
     """Classify an error event in a stream that began with a success status."""
     detail, codes, status = _read(event)
+    if _STOPPED_FOR_REVIEW in codes:
+        return _stopped_for_review(detail)
     kind = _classify(status, detail, codes)
     return RequestFailure(kind, "reported an error", detail=detail, adaptable=kind == "bad_request")
 
@@ -178,6 +184,12 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
     return None
 
 
+def _stopped_for_review(detail: str) -> RequestFailure:
+    """No workaround may get past this. Nor is it a `refusal`, which would remove history."""
+    hint = "Check what the agent did in this session before you go on."
+    return RequestFailure("bad_request", "stopped the conversation", hint, detail=detail)
+
+
 def _wait_from_message(detail: str) -> float | None:
     """Find a wait time in an error's text. Gemini and errors in streams give it only there."""
     if not (found := _WAIT.search(detail)):
@@ -198,6 +210,8 @@ def _read(body: Any) -> tuple[str, str, int | None]:
         detail += f" ({error['param']})"
     if isinstance(upstream := error.get("metadata"), dict) and upstream.get("raw"):
         detail += f" ({upstream['raw']})"  # OpenRouter's own message says only that one failed.
+    if isinstance(review := error.get("misalignment"), dict) and review.get("detailed_explanation"):
+        detail += f" ({review['detailed_explanation']})"
     code = error.get("code")
     status = int(str(code)) if re.fullmatch(r"[45][0-9][0-9]", str(code)) else None
     return detail, f"{code} {error.get('type')}", status
