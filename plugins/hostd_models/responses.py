@@ -152,6 +152,16 @@ class ResponsesParser(ResponseParser):
         elif event.get("object") == "response":  # The server did not stream.
             self._end(event, event.get("status"))
 
+    def finalize(self) -> None:
+        """Keep commentary out of a typed answer, which must be one JSON value."""
+        phases = [block.replay.get("phase") for block in self.blocks]
+        if self.request.output_schema is None or "final_answer" not in phases:
+            return
+        for block, phase in zip(self.blocks, phases, strict=True):
+            if phase not in (None, "final_answer") and block.pieces:
+                # It is logged as reasoning, and goes back as the message that it was.
+                block.kind, block.replay = "reasoning", _block(Text(block.text)) | block.replay
+
     def _begin(self, kind: Kind, item_id: str | None, index: int | None) -> _Unfinished:
         self._unfinished.append(_Unfinished(self.open(kind), item_id, index))
         return self._unfinished[-1]

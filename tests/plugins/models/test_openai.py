@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from hostd.testing import ScratchHost
 from hostd.testing.scripted import Fail, Raw, Say
 from runtime_bridge import Message, ModelError, Text
 
@@ -47,3 +48,27 @@ async def test_a_conversation_that_was_stopped_for_review_is_not_sent_again(ask,
     with pytest.raises(ModelError, match=r"deleted the backups.*what the agent did") as caught:
         await ask("responses", *history)
     assert (caught.value.kind, len(server.requests)) == ("bad_request", 2)
+
+
+COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}}
+
+
+def messages(*items):
+    done = ({"type": "response.output_item.done", "item": item} for item in items)
+    return stream(*done, {"type": "response.completed", "response": {}})
+
+
+def said(text, phase):
+    return {"type": "message", "phase": phase, "content": [{"type": "output_text", "text": text}]}
+
+
+async def test_commentary_is_no_part_of_a_typed_answer_and_still_goes_back(tmp_path, server):
+    server.default = messages(said('{"n": 0}', "commentary"), said('{"n": 4}', "final_answer"))
+    async with ScratchHost(tmp_path, server, wire_api="responses") as host:
+        session = await host.session()
+        assert (await host.run("Count.", session, output_schema=COUNT))["output"] == {"n": 4}
+        assert (await host.run("Again.", session))["text"] == '{"n": 0}\n{"n": 4}'
+    assert [item for item in server.requests[1].body["input"] if "phase" in item] == [
+        {"type": "message", "role": "assistant", "content": '{"n": 0}', "phase": "commentary"},
+        {"type": "message", "role": "assistant", "content": '{"n": 4}', "phase": "final_answer"},
+    ]
