@@ -177,6 +177,7 @@ class ChatParser(ResponseParser):
         if details := delta.get("reasoning_details"):
             self._block("reasoning")
             self._details += map(dict, details)
+        self.refused |= bool(delta.get("refusal"))
         if content := delta.get("content") or delta.get("refusal"):
             if isinstance(content, list):
                 content = "".join(part.get("text") or "" for part in content)

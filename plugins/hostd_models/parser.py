@@ -21,7 +21,7 @@ from runtime_bridge import (
     Usage,
 )
 
-from .failures import RequestFailure, failure_from_event
+from .failures import RequestFailure, content_filter_failure, failure_from_event
 from .history import SAFE_CALL_ID, is_object
 from .sse import EventDecoder
 
@@ -61,6 +61,8 @@ class ResponseParser(ABC):
         self.blocks: list[AnswerPart] = []
         self.usage = Usage()
         self.truncated = False
+        self.refused = False
+        """Whether the server has marked the answer's text as the model's refusal."""
         self.complete = False
         """Whether the server has ended the answer. Its token usage may still follow."""
         self.events = 0
@@ -103,6 +105,9 @@ class ResponseParser(ABC):
                 self._read(data)
         if self.complete:
             self.finalize()
+            # As plain text it is an answer. Where JSON is due, corrections would only hide it.
+            if self.refused and self.request.output_schema is not None:
+                raise content_filter_failure(self.response().message.text)
             return self._deltas()
         if other_lines and not streamed:
             hint = "Check base_url and wire_api."

@@ -182,6 +182,8 @@ class ResponsesParser(ResponseParser):
         self._finished.add(kind)
         block = found.block
         _describe(block, item)
+        if isinstance(parts := item.get("content"), list):
+            self.refused |= any(part.get("refusal") for part in parts)
         if kind != "call":
             whole = _text(item.get("summary"), "\n\n") or _text(item.get("content"), "")
             streamed = block.text

@@ -72,3 +72,21 @@ async def test_commentary_is_no_part_of_a_typed_answer_and_still_goes_back(tmp_p
         {"type": "message", "role": "assistant", "content": '{"n": 0}', "phase": "commentary"},
         {"type": "message", "role": "assistant", "content": '{"n": 4}', "phase": "final_answer"},
     ]
+
+
+REFUSALS = {
+    "responses": messages({"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}),
+    "chat": stream({"choices": [{"delta": {"refusal": "No."}, "finish_reason": "stop"}]}),
+}
+
+
+@pytest.mark.parametrize("wire_api", REFUSALS)
+async def test_a_refusal_to_give_a_typed_answer_is_not_taken_for_bad_json(
+    tmp_path, server, wire_api
+):
+    server.default = REFUSALS[wire_api]
+    async with ScratchHost(tmp_path, server, wire_api=wire_api) as host:
+        turn = await host.run("Count.", output_schema=COUNT)
+        assert (turn["error_kind"], len(server.requests)) == ("refusal", 1)
+        assert "No." in turn["error"]
+        assert (await host.run("Count."))["text"] == "No."
