@@ -42,6 +42,8 @@ _KEEP_ALIVE = 5.0  # short, since an idle connection counts towards MAX_CONNECTI
 _ACCEPT_RETRY_DELAY = 0.1
 _CLIENT_SPEAKS_FIRST = 3.0
 """Seconds of silence after which a tunnel to an unusual port is taken not to be HTTP."""
+_LINGER = 30.0
+_LINGER_IN_SILENCE = 2.0
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _TLS_HANDSHAKE = b"\x16"
 _HTTP_2_PREFACE = b"PRI * HTTP/2.0"
@@ -119,7 +121,9 @@ class Proxy:
             try:
                 with suppress(*BROKEN, ValueError, anyio.EndOfStream), connection:
                     async with await SocketStream.from_socket(connection) as client:
-                        await self._serve(HttpStream(client, h11.SERVER))
+                        with suppress(*BROKEN):
+                            await self._serve(HttpStream(client, h11.SERVER))
+                        await _linger(client)
             except Exception:  # the command's other connections go on
                 self._bridge.log.exception("a connection through the proxy failed")
             finally:
@@ -196,7 +200,7 @@ class Proxy:
         (client := HttpStream(tls, h11.SERVER)).state.receive_data(first)
         await self._serve(client, replace(tunnel, tls=True))
         with anyio.move_on_after(1):
-            await tls.aclose()  # which tells the client that nothing was cut off
+            await tls.unwrap()  # tells the client that nothing was cut off, and keeps the socket
 
     async def _forward(
         self,
@@ -289,3 +293,15 @@ async def _next_head(client: HttpStream, timeout: float | None) -> h11.Request |
             raise ProxyError(431, f"The headers are over {MAX_HEAD // 1024} KiB.") from None
         raise ProxyError(400, f"The request is not valid HTTP: {error}.") from None
     return None
+
+
+async def _linger(client: SocketStream) -> None:
+    """Stop sending, and discard what the client still sends (RFC 9112, 9.6).
+
+    Closing a socket with unread data resets it, and a client that is uploading loses its answer.
+    """
+    await relay.send_eof(client)
+    with anyio.move_on_after(_LINGER), suppress(TimeoutError, anyio.EndOfStream):
+        while True:
+            with anyio.fail_after(_LINGER_IN_SILENCE):
+                await client.receive()

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import anyio
 import h11
+from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
 from runtime_bridge import Forwarding, HostError
@@ -90,5 +91,10 @@ async def _end_sending(peer: HttpStream, exchange: anyio.CancelScope) -> None:
     if isinstance(peer.stream, TLSStream):
         exchange.cancel()
         return
-    with suppress(*BROKEN):
-        await peer.stream.send_eof()
+    await send_eof(peer.stream)
+
+
+async def send_eof(stream: ByteStream) -> None:
+    """Close the sending half of a connection, unless the peer has gone."""
+    with suppress(*BROKEN, RuntimeError):  # uvloop's error for a socket that was reset
+        await stream.send_eof()
