@@ -10,12 +10,13 @@ from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 import anyio
 import h11
-from anyio.abc import ByteStream, SocketStream
+from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
 from runtime_bridge import proxy_for
 
 from .messages import BROKEN, Headers, HttpStream, ProxyError, RequestHead, unreachable
+from .server_socket import ServerSocket
 
 CONNECT_TIMEOUT = 30.0
 
@@ -48,7 +49,7 @@ class Dialer:
                 raise
         return server, _login(via) if via and not tunnelled else None
 
-    async def _dial(self, host: str, port: int) -> SocketStream:
+    async def _dial(self, host: str, port: int) -> ByteStream:
         """Connect to the same addresses that were checked, so no second lookup can differ."""
         found = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
@@ -58,9 +59,9 @@ class Dialer:
                 await self.ensure_allowed(address, port)  # anyone can point a name here
             try:
                 with anyio.fail_after(CONNECT_TIMEOUT / min(len(addresses), 6)):
-                    return await anyio.connect_tcp(address, port)
+                    return await ServerSocket.connect(address, port)
             except OSError as error:
-                failure = error.__cause__ if isinstance(error.__cause__, OSError) else error
+                failure = error
         raise failure
 
 
@@ -84,7 +85,7 @@ async def secured(request: RequestHead, stream: ByteStream, context: ssl.SSLCont
     return HttpStream(tls, h11.CLIENT)
 
 
-async def _dial_proxy(via: SplitResult) -> SocketStream:
+async def _dial_proxy(via: SplitResult) -> ByteStream:
     if via.scheme != "http" or not via.hostname:
         raise ProxyError(502, "hostd's sandbox supports only an http:// upstream proxy.")
     with anyio.fail_after(CONNECT_TIMEOUT):

@@ -149,6 +149,29 @@ async def test_the_proxys_refusal_reaches_a_client_that_is_still_uploading(route
     assert status == 403
 
 
+@every_route
+async def test_an_early_answer_survives_the_reset_that_follows_it(route):
+    def serve():
+        with route.accept() as connection:  # closing with unread data resets the connection
+            connection.recv(1)
+            connection.sendall(head + page)
+
+    page = b"x" * 30_000
+    head = b"HTTP/1.1 401 Unauthorized\r\nContent-Length: %d\r\n\r\n" % len(page)
+    (status, body), _ = await route.run(route.upload, serve)
+    assert (status, len(body)) == (401, len(page))
+
+
+@read_routes
+async def test_a_reset_without_an_answer_during_an_upload_is_a_bad_gateway(route):
+    def serve():
+        with route.accept() as connection:
+            connection.recv(1)
+
+    (status, _), _ = await route.run(route.upload, serve)
+    assert status == 502
+
+
 async def test_a_client_that_resets_its_connection_is_not_logged_as_a_failure(route, monkeypatch):
     def use(client):
         client.request("GET", route.url)
