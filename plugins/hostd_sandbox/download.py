@@ -34,14 +34,14 @@ class Download:
         self._scrub = Scrubber(replacements)
         self._end: h11.EndOfMessage | None = None
 
-    async def run(self) -> None:
-        """Relay the response to its end, or to a switch of protocols."""
+    async def run(self) -> int:
+        """Relay the response to its end, or to a switch of protocols. Return its status."""
         while isinstance(head := await self._server.receive(), h11.InformationalResponse):
             # An HTTP/1.0 client would take an interim answer for the final one.
             if head.status_code == 101 or self._client.state.their_http_version != b"1.0":
                 await self._client.send(forwarded_response(head, self._scrub))
             if head.status_code == 101:
-                return
+                return head.status_code
         assert isinstance(head, h11.Response)  # h11 raises for anything else
         if self._replacements and (codings := codings_of(list(head.headers))):
             try:
@@ -49,13 +49,19 @@ class Download:
             except zlib.error:
                 raise unsearchable("has damaged compression") from None
         else:
-            await self._client.send(forwarded_response(head, self._scrub))
+            await self._send_head(head)
             while chunk := await self._next_chunk():
                 await self._client.send_data(self._scrub.feed(chunk))
         assert self._end
         await self._client.send_data(self._scrub.finish())
         trailers = self._scrub.headers(self._end.headers.raw_items())
         await self._client.send(h11.EndOfMessage(headers=trailers))
+        return head.status_code
+
+    async def _send_head(self, head: h11.Response, *, decoded: bool = False) -> None:
+        # The rest of a refused upload is not read, so no other request can follow it.
+        last = head.status_code >= 300 and self._client.state.their_state is h11.SEND_BODY
+        await self._client.send(forwarded_response(head, self._scrub, decoded=decoded, last=last))
 
     async def _pass_compressed(self, head: h11.Response, body: CompressedBody) -> None:
         has_length = b"content-length" in dict(head.headers)
@@ -66,7 +72,7 @@ class Download:
             if waiting.cancelled_caught:
                 break
             await self._search(head, body, chunk)
-        await self._client.send(forwarded_response(head, self._scrub, decoded=body.has_secret))
+        await self._send_head(head, decoded=body.has_secret)
         if body.has_secret:
             await self._pass_decoded(*body.rewound())
             return

@@ -155,13 +155,21 @@ def unreachable(request: RequestHead, error: Exception) -> ProxyError:
 
 
 def forwarded_response(
-    head: ResponseHead, scrub: Callable[[bytes], bytes], *, decoded: bool = False
+    head: ResponseHead,
+    scrub: Callable[[bytes], bytes],
+    *,
+    decoded: bool = False,
+    last: bool = False,
 ) -> ResponseHead:
-    """Rewrite the head of a server's response for the client, whose body may be `decoded`."""
+    """Rewrite the head of a server's response for the client, whose body may be `decoded`.
+
+    `last` says that the proxy closes the connection after it.
+    """
     dropped = (b"content-encoding", b"content-length") if decoded else ()
     kept = (header for header in _forwarded_headers(head) if header[0].lower() not in dropped)
     headers = [(scrub(name), scrub(value)) for name, value in kept]
     headers += _WEBSOCKET if head.status_code == 101 else []
+    headers += [(b"Connection", b"close")] if last else []
     return type(head)(status_code=head.status_code, reason=scrub(head.reason), headers=headers)
 
 
@@ -191,6 +199,7 @@ class HttpStream:
         """Prepare for another request. Return False if the connection cannot carry one."""
         if is_done := set(self.state.states.values()) == {h11.DONE}:
             self.state.start_next_cycle()
+            self._peeked.clear()  # what the server answered without reading
         return is_done
 
     async def receive(self) -> object:

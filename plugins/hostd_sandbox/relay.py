@@ -24,6 +24,7 @@ async def forward(
     """Relay one request and its response. Both stream at once, as the server may answer early."""
 
     failure: Exception | None = None
+    uploaded = anyio.Event()
 
     async def upload() -> None:
         nonlocal failure
@@ -33,6 +34,7 @@ async def forward(
                 await server.send(h11.EndOfMessage())
             else:
                 await client.copy_body_to(server, allowed.check_body)
+            uploaded.set()
             if request.wants_websocket or client.unparsed or await client.read():
                 return  # the client's next request, which waits its turn
         except HostError as error:
@@ -40,7 +42,7 @@ async def forward(
             tasks.cancel_scope.cancel()
             return
         except BROKEN:
-            pass
+            uploaded.set()
         await _end_sending(server, tasks.cancel_scope)
 
     with suppress(*BROKEN):  # reading the response fails too, and reports it
@@ -48,7 +50,9 @@ async def forward(
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(upload)
         try:
-            await Download(server, client, allowed.replacements).run()
+            status = await Download(server, client, allowed.replacements).run()
+            if 200 <= status < 300:  # a server may accept a request before it has read the body
+                await uploaded.wait()
         except Exception as error:  # raised below, outside the task group
             failure = error
         tasks.cancel_scope.cancel()

@@ -172,6 +172,32 @@ async def test_a_reset_without_an_answer_during_an_upload_is_a_bad_gateway(route
     assert status == 502
 
 
+@every_route
+async def test_a_server_that_accepts_early_gets_the_whole_upload(route):
+    def serve():
+        with route.accept() as connection:
+            connection.sendall(b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
+            return count_the_rest(connection)
+
+    assert await route.run(route.upload, serve) == ((202, b""), len(UPLOAD))
+
+
+@read_routes
+async def test_a_client_can_try_again_after_an_early_refusal(route):
+    def serve():
+        with route.accept() as first:
+            first.sendall(TOO_LARGE)
+            with route.accept() as second:
+                second.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+    def use(client):
+        route.upload(client)
+        client.request("GET", route.url)
+        return client.getresponse().status
+
+    assert (await route.run(use, serve))[0] == 204
+
+
 async def test_a_client_that_resets_its_connection_is_not_logged_as_a_failure(route, monkeypatch):
     def use(client):
         client.request("GET", route.url)
