@@ -20,6 +20,10 @@ MAX_HELD = 1 << 20
 
 _WAIT_FOR_A_FILE = 5.0
 _WAIT_FOR_A_STREAM = 0.2
+_SECRET_IN_A_RANGE = (
+    "The server's answer is a part of a compressed file that holds the user's secret, which"
+    " hostd's sandbox cannot take out of a part. Ask for the whole file."
+)
 
 
 class Download:
@@ -72,6 +76,8 @@ class Download:
             if waiting.cancelled_caught:
                 break
             await self._search(head, body, chunk)
+        if body.has_secret and head.status_code == 206:  # its range counts compressed bytes
+            raise ProxyError(502, _SECRET_IN_A_RANGE)
         await self._send_head(head, decoded=body.has_secret)
         if body.has_secret:
             await self._pass_decoded(*body.rewound())

@@ -127,6 +127,17 @@ async def test_a_body_that_cannot_be_searched_is_refused():
     assert [head.status_code for head, _, _ in answers] == [502, 502, 502, 502, 200]
 
 
+async def test_a_range_of_a_compressed_file_is_never_decoded():
+    async def first_part(body):
+        span = f"bytes 0-{len(body) - 1}/1000"
+        return await fetch(body, "gzip", ("Content-Range", span), status=206)
+
+    head, arrived, _ = await first_part(FILE)
+    assert (head.status_code, arrived) == (206, FILE)
+    head, _, _ = await first_part(gzip.compress(SECRET))
+    assert head.status_code == 502
+
+
 async def test_a_compressed_stream_arrives_event_by_event():
     packer = zlib.compressobj(wbits=31)
     async with exchange() as (client, server, tasks):
