@@ -37,6 +37,8 @@ class Dialer:
         upstream = proxy_for("https" if tunnelled else "http", request.host, request.port, self.env)
         try:
             via = urlsplit(upstream) if upstream else None
+            if via and not tunnelled and request.method.upper() == "TRACE" and _login(via):
+                raise ProxyError(403, "The answer to TRACE could show the user's proxy password.")
             stream = await (_dial_proxy(via) if via else self._dial(request.host, request.port))
         except (*BROKEN, ValueError) as error:
             raise unreachable(request, error) from None

@@ -74,6 +74,18 @@ async def test_the_users_own_proxy_is_used_and_its_password_stays_outside(box, s
     ]
 
 
+async def test_the_users_own_proxy_is_not_asked_to_echo_its_password(box, site):
+    def echo(connection, _):
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n" + connection.recv(MAX_HEAD))
+
+    site.finish_request = echo
+    env = {"http_proxy": site.url.replace("//", "//me:p%40ss@")}
+    line = "curl -sSi -X TRACE -H 'Max-Forwards: 0' http://site.test/"
+    output = await box.works(line, network=box.allowing("site.test"), env=env)
+    assert "bWU6cEBzcw==" not in output
+    assert statuses(output.encode()) == [403]
+
+
 async def test_a_failing_judge_denies_and_the_proxy_ends_with_its_command(box, site):
     async def broken(host, port):
         raise RuntimeError("no verdict")
