@@ -87,6 +87,13 @@ async def secured(request: RequestHead, stream: ByteStream, context: ssl.SSLCont
     return HttpStream(tls, h11.CLIENT)
 
 
+def can_reuse(server: HttpStream) -> bool:
+    """Whether an idle TLS connection is still usable. A server may end one with a 408."""
+    assert isinstance(server.stream, TLSStream)
+    below = server.stream.transport_stream
+    return not isinstance(below, ServerSocket) or below.is_quiet()
+
+
 async def _dial_proxy(via: SplitResult) -> ByteStream:
     if via.scheme != "http" or not via.hostname:
         raise ProxyError(502, "hostd's sandbox supports only an http:// upstream proxy.")

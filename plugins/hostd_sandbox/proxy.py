@@ -29,7 +29,7 @@ from runtime_bridge import (
 
 from . import relay
 from .compressed import accepting_what_is_searched
-from .dialer import Dialer, secured
+from .dialer import Dialer, can_reuse, secured
 from .messages import BROKEN, MAX_HEAD, Headers, HttpStream, ProxyError, RequestHead
 from .own_servers import OwnServers
 from .ssh_relay import SshRelay
@@ -227,9 +227,11 @@ class Proxy:
                     kept[request.host] = server
                     closing.pop_all()
 
-        if request.shares_connection and request.host in kept:
-            with suppress(ProxyError):  # the server has closed it meanwhile
-                return await exchange(kept.pop(request.host))
+        if request.shares_connection and (idle := kept.pop(request.host, None)):
+            if can_reuse(idle):
+                with suppress(ProxyError):  # the server has closed it meanwhile
+                    return await exchange(idle)
+            await anyio.aclose_forcefully(idle.stream)
         return await exchange(*await self._connect(request, has_secret=allowed.has_secret))
 
     async def _connect(

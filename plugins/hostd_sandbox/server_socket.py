@@ -37,6 +37,14 @@ class ServerSocket(ByteStream):
             raise
         return cls(connection)
 
+    def is_quiet(self) -> bool:
+        """Whether the connection is open, with nothing to read."""
+        try:
+            self._socket.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     async def receive(self, max_bytes: int = 65536) -> bytes:
         await anyio.lowlevel.checkpoint()
         while True:

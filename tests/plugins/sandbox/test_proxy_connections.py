@@ -5,6 +5,7 @@ import http.client
 import socket
 import ssl
 import struct
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -20,6 +21,7 @@ from runtime_bridge import Forwarding, GuardedNetwork
 
 UPLOAD = bytes(16 << 20)  # more than the sockets' buffers hold
 TIMEOUT = 3
+NO_CONTENT = b"HTTP/1.1 204 No Content\r\n\r\n"
 TOO_LARGE = b"HTTP/1.1 413 Content Too Large\r\nContent-Length: 4\r\n\r\nless"
 
 every_route = pytest.mark.parametrize("route", ["plain", "tunnel", "inspected"], indirect=True)
@@ -97,6 +99,11 @@ class Route:
     def upload(self, client):
         """Send the whole body before reading the answer, as most Python programs do."""
         client.request("POST", self.url, UPLOAD)
+        response = client.getresponse()
+        return response.status, response.read()
+
+    def download(self, client):
+        client.request("GET", self.url)
         response = client.getresponse()
         return response.status, response.read()
 
@@ -188,14 +195,13 @@ async def test_a_client_can_try_again_after_an_early_refusal(route):
         with route.accept() as first:
             first.sendall(TOO_LARGE)
             with route.accept() as second:
-                second.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+                second.sendall(NO_CONTENT)
 
     def use(client):
         route.upload(client)
-        client.request("GET", route.url)
-        return client.getresponse().status
+        return route.download(client)
 
-    assert (await route.run(use, serve))[0] == 204
+    assert (await route.run(use, serve))[0] == (204, b"")
 
 
 async def test_a_client_that_resets_its_connection_is_not_logged_as_a_failure(route, monkeypatch):
@@ -218,3 +224,37 @@ async def test_a_client_that_resets_its_connection_is_not_logged_as_a_failure(ro
     await route.run(use)
     await ended.wait()
     assert all(isinstance(error, BROKEN) for error in errors), errors
+
+
+@pytest.mark.parametrize("route", ["inspected"], indirect=True)
+async def test_what_a_server_says_on_an_idle_connection_answers_no_request(route):
+    answered, timed_out = threading.Event(), threading.Event()
+
+    def serve():
+        with route.accept() as first:
+            first.sendall(NO_CONTENT)
+            assert answered.wait(TIMEOUT)
+            first.sendall(b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\n\r\n")
+        timed_out.set()
+        with suppress(TimeoutError), route.accept() as second:
+            second.sendall(NO_CONTENT)
+
+    def use(client):
+        route.download(client)
+        answered.set()
+        assert timed_out.wait(TIMEOUT)
+        return route.download(client)
+
+    assert (await route.run(use, serve))[0] == (204, b"")
+
+
+@pytest.mark.parametrize("route", ["inspected"], indirect=True)
+async def test_downloads_share_a_connection_to_the_server(route):
+    def serve():
+        with route.accept() as connection:
+            connection.sendall(NO_CONTENT)
+            assert connection.recv(1000).startswith(b"GET ")
+            connection.sendall(NO_CONTENT)
+
+    statuses, _ = await route.run(lambda client: [route.download(client)[0] for _ in "12"], serve)
+    assert statuses == [204, 204]
