@@ -7,6 +7,7 @@ that the gate inspects, the proxy is the tunnel's other end, and has each reques
 
 import re
 import socket
+import struct
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
@@ -44,12 +45,17 @@ _CLIENT_SPEAKS_FIRST = 3.0
 """Seconds of silence after which a tunnel to an unusual port is taken not to be HTTP."""
 _LINGER = 30.0
 _LINGER_IN_SILENCE = 2.0
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _TLS_HANDSHAKE = b"\x16"
 _HTTP_2_PREFACE = b"PRI * HTTP/2.0"
 _REQUEST_LINE = re.compile(rb"[A-Z]+( /|\Z| \Z)")
 
 Allows = Callable[[str, int], Awaitable[bool]]
+
+
+class _CutOffError(Exception):
+    """A response ended early, and an HTTP/1.0 client would take an orderly close for its end."""
 
 
 def proxy_variables(port: int) -> dict[str, str]:
@@ -121,9 +127,7 @@ class Proxy:
             try:
                 with suppress(*BROKEN, ValueError, anyio.EndOfStream), connection:
                     async with await SocketStream.from_socket(connection) as client:
-                        with suppress(*BROKEN):
-                            await self._serve(HttpStream(client, h11.SERVER))
-                        await _linger(client)
+                        await self._serve_and_close(client, connection)
             except Exception:  # the command's other connections go on
                 self._bridge.log.exception("a connection through the proxy failed")
             finally:
@@ -141,6 +145,15 @@ class Proxy:
                     slots.release()
                     await anyio.sleep(_ACCEPT_RETRY_DELAY)
 
+    async def _serve_and_close(self, client: SocketStream, connection: socket.socket) -> None:
+        try:
+            with suppress(*BROKEN):
+                await self._serve(HttpStream(client, h11.SERVER))
+        except _CutOffError:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        else:
+            await _linger(client)
+
     async def _serve(self, client: HttpStream, tunnel: RequestHead | None = None) -> None:
         """Handle a connection's requests in turn. Outside a tunnel, each names its own host."""
         idle_timeout = None
@@ -152,6 +165,8 @@ class Proxy:
                 if (request := RequestHead.parse(head, tunnel)).is_tunnel:
                     return await self._tunnel(request, client)
                 await self._forward(request, client, kept, reviewed=bool(tunnel))
+                if head.http_version == b"1.0" and client.state.our_state is h11.SEND_BODY:
+                    raise _CutOffError
                 if not client.start_next():
                     return None
                 idle_timeout = _KEEP_ALIVE

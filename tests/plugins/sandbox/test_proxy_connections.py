@@ -5,6 +5,7 @@ import http.client
 import socket
 import ssl
 import struct
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -20,7 +21,7 @@ from hostd_sandbox.trust import Trust
 from runtime_bridge import Forwarding, GuardedNetwork
 
 UPLOAD = bytes(16 << 20)  # more than the sockets' buffers hold
-TIMEOUT = 3
+TIMEOUT = 10
 NO_CONTENT = b"HTTP/1.1 204 No Content\r\n\r\n"
 TOO_LARGE = b"HTTP/1.1 413 Content Too Large\r\nContent-Length: 4\r\n\r\nless"
 
@@ -38,7 +39,9 @@ async def spare_descriptor():
     """uvloop opens one with its first connection, and keeps it."""
     near, far = socket.socketpair()
     with far:
-        transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, sock=near)
+        transport, _ = await asyncio.get_running_loop().create_connection(
+            asyncio.Protocol, sock=near
+        )
         transport.close()
 
 
@@ -258,3 +261,21 @@ async def test_downloads_share_a_connection_to_the_server(route):
 
     statuses, _ = await route.run(lambda client: [route.download(client)[0] for _ in "12"], serve)
     assert statuses == [204, 204]
+
+
+@pytest.mark.parametrize(
+    ("end", "is_whole"), [(b"", False), (b"0\r\n\r\n", True), (b"0\r\nSum: 1\r\n\r\n", True)]
+)
+async def test_an_http_1_0_client_can_tell_that_an_answer_was_cut_off(route, need, end, is_whole):
+    def serve():
+        with route.accept() as connection:
+            head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+            connection.sendall(head + b"4\r\npart\r\n" + end)
+
+    def use(_):
+        options = ["--http1.0", "--noproxy", "", "--proxy", f"127.0.0.1:{route.proxy_port}"]
+        return subprocess.run(["curl", "-q", *options, route.url], capture_output=True).returncode
+
+    need("curl", "apt-get install curl")
+    code, _ = await route.run(use, serve)
+    assert (code == 0) == is_whole
